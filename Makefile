@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+DEMO := --home .flywheel-demo --config examples/demo.toml
+
+.PHONY: demo test quick lint install
+
+install: .venv/installed
+
+# pip, and not uv: it takes a CPU build of torch where the machine offers one.
+.venv/installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[train,dev]'
+	touch $@
+
+demo: install
+	$(BIN)/flywheel run --iterations 2 $(DEMO)
+	@echo "The Prefect UI is still up. End it with: $(BIN)/flywheel stop --home .flywheel-demo"
+
+test: lint
+	$(BIN)/pytest
+
+quick: lint
+	$(BIN)/pytest -m 'not slow and not docker'
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports

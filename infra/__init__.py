@@ -1,0 +1,1 @@
+"""Settings, the store, sandboxes and servers. Imports no other layer."""

@@ -1,0 +1,97 @@
+"""What works on this machine, and how to mend what does not."""
+
+import importlib.metadata
+import shutil
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from swe_flywheel.infra import index
+from swe_flywheel.infra.errors import FlywheelError
+from swe_flywheel.infra.home import Home
+from swe_flywheel.infra.sandbox.selection import chosen_backend, open_backend, try_out
+from swe_flywheel.infra.text import without_credentials
+
+_NEEDED_GB = 2
+# A kernel setting, the value at which it blocks the native sandbox, and one at which it does not.
+_NAMESPACE_SWITCHES = (
+    ("kernel.apparmor_restrict_unprivileged_userns", "1", "0"),
+    ("kernel.unprivileged_userns_clone", "0", "1"),
+    ("user.max_user_namespaces", "0", "15000"),
+)
+
+
+class Check(NamedTuple):
+    name: str
+    ok: bool
+    detail: str
+    mend: str = ""
+
+
+def examine_machine(home: Home) -> tuple[bool, list[Check]]:
+    """Whether mining and grading can run, and each check."""
+    git = shutil.which("git")
+    checks = [
+        Check("git", bool(git), git or "not found", "" if git else "install git"),
+        _attempt("native", lambda: _sandbox(home, "native"), native_mend(sys.platform, Path("/proc/sys"))),
+        _attempt("docker", lambda: _docker(home)),
+        _attempt("package index", lambda: _index(home)),
+        _attempt("training", _training),
+        _attempt("disk", lambda: _disk(home)),
+    ]
+    working = {check.name for check in checks if check.ok}
+    backend = chosen_backend(home.path, home.settings.sandbox)
+    return bool(git and working & ({"native", "docker"} if backend == "auto" else {backend})), checks
+
+
+def native_mend(platform: str, kernel_settings: Path) -> str:
+    if platform != "linux":
+        return "macOS and Windows need Docker: start Docker Desktop, and `auto` will use it"
+    for name, blocking, allowing in _NAMESPACE_SWITCHES:
+        with suppress(OSError):
+            if kernel_settings.joinpath(*name.split(".")).read_text().strip() == blocking:
+                which = " (the default on Ubuntu 24.04)" if "apparmor" in name else ""
+                return f"user namespaces are restricted{which}: run `sudo sysctl -w {name}={allowing}`, or use Docker"
+    return "allow unprivileged user namespaces (containers often forbid them), or use --sandbox docker"
+
+
+def _attempt(name: str, check: Callable[[], str], mend: str = "") -> Check:
+    try:
+        return Check(name, True, check())
+    except FlywheelError as error:
+        cause, _, advice = str(error).rpartition("; ")
+        return Check(name, False, cause or advice, mend or (advice if cause else ""))
+
+
+def _sandbox(home: Home, backend: str) -> str:
+    return f"runs {try_out(open_backend(backend, home.path, home.settings.sandbox))}"
+
+
+def _docker(home: Home) -> str:
+    from swe_flywheel.infra.sandbox.container import check_image
+
+    image = home.settings.sandbox.image
+    return _sandbox(home, "docker") if check_image(image) else f"an engine answers, and will pull {image} on first use"
+
+
+def _index(home: Home) -> str:
+    url = index.index_url(home.settings.build)
+    index.index_hosts(url)
+    return f"{without_credentials(url)} answers"
+
+
+def _training() -> str:
+    try:
+        return ", ".join(f"{name} {importlib.metadata.version(name)}" for name in ("torch", "transformers", "peft"))
+    except importlib.metadata.PackageNotFoundError as error:
+        mend = "only `run`, `rollout`, `train` and `eval` need it: pip install '.[train]'"
+        raise FlywheelError(f"{error.name} is not installed; {mend}") from error
+
+
+def _disk(home: Home) -> str:
+    free = shutil.disk_usage(next(path for path in (home.path, *home.path.parents) if path.exists())).free / 1e9
+    if free < _NEEDED_GB:
+        raise FlywheelError(f"only {free:.1f} GB is free; free some space, or choose another --home")
+    return f"{free:.0f} GB free"

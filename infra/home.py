@@ -1,0 +1,71 @@
+"""A home: the folder that holds all state, and the services that are opened on it."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from swe_flywheel.infra.blobs import Blobs, open_blobs
+from swe_flywheel.infra.errors import InputError
+from swe_flywheel.infra.sandbox.protocol import Limits, Sandbox
+from swe_flywheel.infra.sandbox.selection import open_sandbox
+from swe_flywheel.infra.settings import Settings
+from swe_flywheel.infra.store import Store
+
+
+class Home:
+    """Pickles as a path and settings, so that it can be sent to a worker.
+
+    Only the coordinator uses `store`. Workers use `blobs` and `sandbox`, and return records.
+    """
+
+    def __init__(self, path: Path, settings: Settings) -> None:
+        self.path = path.expanduser().resolve()
+        self.settings = settings
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Home, (self.path, self.settings)
+
+    def folder(self, *parts: str) -> Path:
+        path = self.path.joinpath(*parts)
+        try:
+            if not self.path.is_dir():
+                self.path.mkdir(parents=True, exist_ok=True)
+                (self.path / ".gitignore").write_text("*\n")
+            path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"cannot use {self.path} as a home: {error.strerror}; choose another --home") from error
+        return path
+
+    @cached_property
+    def store(self) -> Store:
+        return Store(self.folder() / "store.db")
+
+    @cached_property
+    def blobs(self) -> Blobs:
+        return open_blobs(str(self.folder("blobs")))
+
+    @cached_property
+    def sandbox(self) -> Sandbox:
+        return open_sandbox(self.folder(), self.settings.sandbox)
+
+    def limits(self, cpu_seconds: float, wall_seconds: float) -> Limits:
+        caps = self.settings.sandbox
+        return Limits(cpu_seconds, wall_seconds, caps.memory_mb, caps.processes, caps.disk_mb)
+
+
+@contextmanager
+def staged(folder: Path) -> Iterator[Path]:
+    """An empty folder that gets the name `folder` once it is whole."""
+    partial = folder.with_name(f"{folder.name}.partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    partial.mkdir(parents=True)
+    try:
+        yield partial
+        shutil.rmtree(folder, ignore_errors=True)
+        os.rename(partial, folder)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)

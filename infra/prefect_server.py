@@ -1,0 +1,133 @@
+"""One real Prefect server per home, on loopback: started on first use, and reused until `stop`."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+from filelock import FileLock
+
+from swe_flywheel.infra.errors import FlywheelError
+from swe_flywheel.infra.progress import say
+
+_START_SECONDS = 240
+NO_TELEMETRY = {
+    "DO_NOT_TRACK": "1",
+    "GX_ANALYTICS_ENABLED": "false",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+}
+
+
+class PrefectServer:
+    def __init__(self, home: Path) -> None:
+        self.folder = home / "prefect"
+        self._state = self.folder / "server.json"
+
+    def address(self) -> str | None:
+        """The UI's address, if the server is running."""
+        running = self._running()
+        return running[1] if running else None
+
+    def start(self) -> str:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.folder / "server.lock"):
+            process, address = self._running() or self._launch()
+            deadline = time.monotonic() + _START_SECONDS
+            while not _answers(address):
+                if not _alive(process) or time.monotonic() > deadline:
+                    self.stop()
+                    raise FlywheelError(f"the Prefect server did not start; see {self.folder / 'server.log'}")
+                time.sleep(0.2)
+        return address
+
+    def stop(self) -> bool:
+        """End the server, and say whether there was one."""
+        running = self._running()
+        self._state.unlink(missing_ok=True)
+        if running:
+            _end_tree(running[0])
+        return running is not None
+
+    def _running(self) -> tuple[psutil.Process, str] | None:
+        with suppress(OSError, ValueError, psutil.Error):
+            state = json.loads(self._state.read_text())
+            process = psutil.Process(state["pid"])
+            # A pid can be reused after a reboot; the command line tells whether it is still ours.
+            if _alive(process) and str(self._state) in process.cmdline():
+                return process, state["address"]
+        return None
+
+    def _launch(self) -> tuple[psutil.Process, str]:
+        say("Starting this home's Prefect server; `flywheel stop` ends it.")
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        address = f"http://127.0.0.1:{port}"
+        variables = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
+        variables |= NO_TELEMETRY | {
+            "PREFECT_HOME": str(self.folder),
+            # Relative, so that no character of the home's path needs quoting.
+            "PREFECT_SERVER_DATABASE_CONNECTION_URL": "sqlite+aiosqlite:///prefect.db",
+            "PREFECT_API_URL": f"{address}/api",
+            "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(self.folder / "ui"),
+            "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+        }
+        self._state.write_text("")
+        with (self.folder / "server.log").open("wb") as log:
+            child = subprocess.Popen(
+                [sys.executable, "-m", __name__, str(self._state), str(port)],
+                cwd=self.folder,
+                env=variables,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        self._state.write_text(json.dumps({"pid": child.pid, "address": address}))
+        return psutil.Process(child.pid), address
+
+
+def _alive(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def _answers(address: str) -> bool:
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with suppress(OSError), direct.open(f"{address}/api/health", timeout=5):
+        return True
+    return False
+
+
+def _end_tree(root: psutil.Process) -> None:
+    with suppress(psutil.Error):
+        processes = [*root.children(recursive=True), root]
+        for end in (psutil.Process.terminate, psutil.Process.kill):
+            for process in processes:
+                with suppress(psutil.Error):
+                    end(process)
+            deadline = time.monotonic() + 10
+            while any(map(_alive, processes)) and time.monotonic() < deadline:
+                time.sleep(0.05)
+
+
+def _serve(state: Path, port: str) -> None:
+    """Run the server while its state file exists, so that deleting a home leaves no process behind."""
+    command = [sys.executable, "-m", "prefect", "server", "start", "--host", "127.0.0.1", "--port", port]
+    server = subprocess.Popen(command)
+    while state.exists() and server.poll() is None:
+        time.sleep(1)
+    if server.poll() is None:
+        _end_tree(psutil.Process(server.pid))
+
+
+if __name__ == "__main__":
+    _serve(Path(sys.argv[1]), sys.argv[2])

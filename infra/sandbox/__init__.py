@@ -1,0 +1,1 @@
+"""Two sandboxes, `native` and `docker`, behind one protocol."""

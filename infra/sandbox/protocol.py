@@ -1,0 +1,79 @@
+"""What every sandbox offers: run one command on given files, within limits, and forget it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, NamedTuple, Protocol
+
+WORK = "/work"
+OUT = "/out"
+TOOLS = "/flywheel"
+USER_ID = 65534
+SYMLINK = 0o120000
+
+# "lost" means that the supervisor itself was killed after the command had started.
+Cap = Literal["cpu", "wall", "memory", "processes", "disk", "output", "lost"]
+
+
+class File(NamedTuple):
+    """A file's content and its mode, as git counts modes. A symlink's content is its target."""
+
+    data: bytes
+    mode: int = 0o100644
+
+
+@dataclass(frozen=True)
+class Limits:
+    cpu_seconds: float
+    wall_seconds: float
+    memory_mb: int
+    processes: int
+    disk_mb: int
+    output_mb: int = 16
+
+
+@dataclass(frozen=True)
+class Command:
+    argv: Sequence[str]
+    limits: Limits
+    files: Mapping[str, File] = field(default_factory=dict)
+    """By absolute path, each inside a scratch folder."""
+    variables: Mapping[str, str] = field(default_factory=dict)
+    read_only: Mapping[str, Path] = field(default_factory=dict)
+    """Host folders or files, by the path at which the command sees them."""
+    extra_scratch: Sequence[str] = ()
+    hosts: frozenset[str] = frozenset()
+    """The only `host:port` pairs that the command may reach, through a proxy."""
+
+    @property
+    def scratch(self) -> list[str]:
+        """The writable folders. They start empty, live in memory and end with the run."""
+        return [WORK, OUT, TOOLS, "/tmp", "/dev/shm", *self.extra_scratch]
+
+
+@dataclass(frozen=True)
+class Result:
+    status: int
+    """The exit status, or minus the signal that ended the command."""
+    exceeded: Cap | None
+    output: bytes
+    """The end of standard output and standard error."""
+    files: Mapping[str, bytes]
+    """The regular files that the command left directly in `/out`."""
+    cpu_seconds: float
+    wall_seconds: float
+
+
+class Sandbox(Protocol):
+    name: str
+
+    @property
+    def runtime(self) -> str:
+        """Identifies the interpreter and system that commands see. A build is valid for one runtime."""
+
+    @property
+    def python(self) -> str:
+        """The interpreter, as a command names it."""
+
+    def run(self, command: Command) -> Result:
+        """Raises `SandboxError` when the sandbox, and not the command, failed."""

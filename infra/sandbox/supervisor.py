@@ -1,0 +1,214 @@
+"""Process 1 of every sandbox: unpacks the files, runs the command, enforces the caps and reports.
+
+It runs on the sandbox's interpreter, so it imports only the standard library. A message, in either
+direction, is one line of JSON followed by the bytes of the files that it lists.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import os
+import resource
+import select
+import signal
+import stat
+import sys
+import time
+
+TYPE_CHECKING = False  # Importing `typing` would add a third to the start-up time.
+if TYPE_CHECKING:
+    from typing import Any, BinaryIO
+
+STARTED = b"started\n"
+PROXY_PORT = 3128
+_MB = 1 << 20
+_KEPT_OUTPUT = 64 << 10
+_POLL_SECONDS = 0.05
+_PR_SET_DUMPABLE = 4
+
+
+def supervise(request: dict[str, Any], stdin: BinaryIO) -> None:
+    # The command has our user id. This keeps it out of our memory and descriptors, and the kernel
+    # drops its signals to process 1 as long as we handle none.
+    ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    os.umask(0o022)
+    _unpack(request["files"], stdin)
+    if request["proxy"]:
+        _fork_relay(request["proxy"])
+    os.write(1, STARTED)
+    reply, output = _watch(request)
+    files = {} if reply["exceeded"] else _collect("/out", request["limits"]["disk_mb"] * _MB)
+    reply["sizes"] = [["", len(output)], *([name, len(data)] for name, data in files.items())]
+    sys.stdout.buffer.writelines([json.dumps(reply).encode(), b"\n", output, *files.values()])
+    sys.stdout.buffer.flush()
+
+
+def _unpack(files: list[tuple[str, int, int]], stdin: BinaryIO) -> None:
+    links = []
+    for path, mode, size in files:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        data = stdin.read(size)
+        if stat.S_ISLNK(mode):
+            links.append((data, path))
+            continue
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode & 0o777), "wb") as file:
+            file.write(data)
+    for target, path in links:
+        os.symlink(target, path)
+
+
+def _spawn(request: dict[str, Any], output: int) -> int:
+    if pid := os.fork():
+        return pid
+    try:
+        os.setsid()
+        os.dup2(os.open("/dev/null", os.O_RDONLY), 0)
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        limits = request["limits"]
+        # Polling names the cap that was passed. These stop what could do harm between two polls.
+        backstops = {
+            resource.RLIMIT_CORE: 0,
+            resource.RLIMIT_DATA: (2 * limits["memory_mb"] + 1024) * _MB,
+            resource.RLIMIT_FSIZE: limits["disk_mb"] * _MB,
+        }
+        if request["limit_forks"]:
+            backstops[resource.RLIMIT_NPROC] = limits["processes"] + 8
+        for kind, value in backstops.items():
+            hard = resource.getrlimit(kind)[1]
+            if hard == resource.RLIM_INFINITY or value < hard:
+                resource.setrlimit(kind, (value, value))
+        os.chdir("/work")
+        os.execvpe(request["argv"][0], request["argv"], request["variables"])
+    except OSError as error:
+        os.write(2, f"cannot run {request['argv'][0]}: {error}\n".encode())
+    os._exit(127)
+
+
+def _watch(request: dict[str, Any]) -> tuple[dict[str, Any], bytes]:
+    reader, writer = os.pipe()
+    began = time.monotonic()
+    pid = _spawn(request, writer)
+    os.close(writer)
+    watched, output, printed = [0, reader], b"", 0
+    status, exceeded, polled = None, None, began
+    while status is None and not exceeded:
+        # Once the pipe has closed, the exit is usually a moment away.
+        ready = select.select(watched, [], [], _POLL_SECONDS if reader in watched else 0.002)[0]
+        if 0 in ready:
+            os._exit(1)  # The host has gone. The kernel ends the whole namespace with us.
+        if ready:
+            chunk = os.read(reader, _KEPT_OUTPUT)
+            output, printed = (output + chunk)[-_KEPT_OUTPUT:], printed + len(chunk)
+            if not chunk:
+                watched.remove(reader)
+        status = _reap(pid)
+        if status is not None or time.monotonic() - polled >= _POLL_SECONDS:
+            polled = time.monotonic()
+            exceeded = _exceeded(request, polled - began, printed)
+    _kill_all()
+    output = (output + os.read(reader, _KEPT_OUTPUT))[-_KEPT_OUTPUT:]
+    return {
+        "status": -signal.SIGKILL if status is None else status,
+        "exceeded": exceeded,
+        "cpu_seconds": _usage()[0],
+        "wall_seconds": time.monotonic() - began,
+    }, output
+
+
+def _reap(command: int) -> int | None:
+    while True:
+        pid, status = os.waitpid(-1, os.WNOHANG)
+        if pid == command:
+            return os.waitstatus_to_exitcode(status)
+        if pid == 0:
+            return None
+
+
+def _kill_all() -> None:
+    try:
+        while True:
+            os.kill(-1, signal.SIGKILL)
+            os.wait()
+    except (ProcessLookupError, ChildProcessError):
+        pass
+
+
+def _exceeded(request: dict[str, Any], wall: float, printed: int) -> str | None:
+    limits = request["limits"]
+    cpu, resident, threads = _usage()
+    disks = map(os.statvfs, request["scratch"])
+    # An empty file costs memory too, so each counts as one block.
+    written = sum(max(d.f_blocks - d.f_bfree, d.f_files - d.f_ffree) * d.f_frsize for d in disks)
+    over = {
+        "processes": threads > limits["processes"],
+        "memory": resident > limits["memory_mb"] * _MB,
+        "disk": written >= limits["disk_mb"] * _MB,
+        "output": printed > limits["output_mb"] * _MB,
+        "cpu": cpu > limits["cpu_seconds"],
+        "wall": wall > limits["wall_seconds"],
+    }
+    return next((cap for cap, passed in over.items() if passed), None)
+
+
+def _usage() -> tuple[float, int, int]:
+    """CPU seconds, resident bytes and threads of everything but the supervisor."""
+    ticks = pages = threads = 0
+    for name in os.listdir("/proc"):
+        if name.isdigit() and name != "1":
+            try:
+                with open(f"/proc/{name}/stat", "rb") as file:
+                    fields = file.read().rpartition(b")")[2].split()
+                ticks += sum(map(int, fields[11:15]))
+                threads += int(fields[17])
+                pages += int(fields[21])
+            except (OSError, IndexError):
+                continue
+    reaped = resource.getrusage(resource.RUSAGE_CHILDREN)
+    seconds = reaped.ru_utime + reaped.ru_stime + ticks / os.sysconf("SC_CLK_TCK")
+    return seconds, pages * resource.getpagesize(), threads
+
+
+def _collect(folder: str, budget: int) -> dict[str, bytes]:
+    """Regular files only. Sparse files and hard links are larger than the disk, hence the budget."""
+    files = {}
+    for entry in os.scandir(folder) if os.access(folder, os.R_OK | os.X_OK) else ():
+        readable = entry.is_file(follow_symlinks=False) and os.access(entry.path, os.R_OK)
+        if readable and entry.stat().st_size <= budget:
+            with open(entry.path, "rb") as file:
+                files[entry.name] = file.read()
+            budget -= len(files[entry.name])
+    return files
+
+
+def _fork_relay(proxy: str) -> None:
+    """Offer the host's proxy, a Unix socket, on the sandbox's own loopback."""
+    import socket
+    import threading
+
+    def pump(source: socket.socket, sink: socket.socket) -> None:
+        try:
+            while data := source.recv(1 << 16):
+                sink.sendall(data)
+            sink.shutdown(socket.SHUT_WR)
+        except OSError:
+            pass
+
+    with socket.create_server(("127.0.0.1", PROXY_PORT)) as listener:
+        if os.fork():
+            return
+        try:
+            while True:
+                inner, outer = listener.accept()[0], socket.socket(socket.AF_UNIX)
+                outer.connect(proxy)
+                for ends in ((inner, outer), (outer, inner)):
+                    threading.Thread(target=pump, args=ends, daemon=True).start()
+        finally:
+            os._exit(1)
+
+
+if __name__ == "__main__":
+    supervise(json.loads(sys.stdin.buffer.readline()), sys.stdin.buffer)

@@ -1,0 +1,202 @@
+"""Typed settings, read from `flywheel.toml`."""
+
+import os
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+)
+
+from swe_flywheel.infra.errors import InputError
+from swe_flywheel.infra.text import nearest, read_user_text
+
+_AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+Effort = Literal["medium", "high", "max"]
+Hint = Literal["line", "function", "none"]
+Kind = Literal["commit", "mutation"]
+Split = Literal["train", "promotion", "test"]
+Backend = Literal["auto", "native", "docker"]
+EFFORTS: tuple[Effort, ...] = get_args(Effort)
+KINDS: tuple[Kind, ...] = get_args(Kind)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Recipe(Section):
+    requirements: list[str] = []
+
+
+class SourceSettings(Section):
+    location: str
+    ref: str | None = None
+    subfolder: str | None = None
+    split: Annotated[Split, _AnyCase] | None = None
+    recipe: Recipe = Recipe()
+
+
+class SandboxSettings(Section):
+    backend: Annotated[Backend, _AnyCase] = "auto"
+    image: str = "python:3.11-bookworm"
+    memory_mb: int = Field(2048, ge=64)
+    processes: int = Field(256, ge=8)
+    disk_mb: int = Field(1024, ge=16)
+    suite_seconds: PositiveInt = 300
+
+
+class BuildSettings(Section):
+    index_url: str | None = None
+    allow_hosts: list[str] = []
+    seconds: PositiveInt = 900
+    disk_mb: PositiveInt = 4096
+
+
+class MiningSettings(Section):
+    limit: PositiveInt = 20
+    kinds: list[Annotated[Kind, _AnyCase]] = Field(list(KINDS), min_length=1)
+    commits: PositiveInt = 60
+
+
+class AuditSettings(Section):
+    near_misses: PositiveInt = 4
+    inputs: PositiveInt = 80
+
+
+class ModelSettings(Section):
+    name: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    hint: Annotated[Literal["auto", Hint], _AnyCase] = "auto"
+    temperature: PositiveFloat = 1.0
+    context_tokens: PositiveInt = 8192
+
+
+class CostSettings(Section):
+    usd_per_million_input: NonNegativeFloat = 0.10
+    usd_per_million_output: NonNegativeFloat = 0.40
+    usd_per_hour: NonNegativeFloat = 0.05
+
+
+class Lambdas(Section):
+    medium: NonNegativeFloat = 40.0
+    high: NonNegativeFloat = 20.0
+    max: NonNegativeFloat = 10.0
+
+
+class RolloutSettings(Section):
+    samples: PositiveInt = 4
+    tasks: PositiveInt = 8
+
+
+class TrainingSettings(Section):
+    steps: PositiveInt = 4
+    groups: PositiveInt = 3
+    samples: int = Field(8, ge=2)
+    learning_rate: PositiveFloat = 1.5e-4
+    lora_rank: PositiveInt = 16
+    max_importance_ratio: float = Field(2.0, ge=1)
+    warm_start_examples: NonNegativeInt | None = None
+    warm_start_learning_rate: PositiveFloat = 5e-4
+    lambdas: Lambdas = Lambdas()
+
+
+class EvaluationSettings(Section):
+    samples: PositiveInt = 4
+    efforts: list[Annotated[Effort, _AnyCase]] = Field(list(EFFORTS), min_length=1)
+    significance: float = Field(0.05, gt=0, lt=1)
+
+
+class Settings(Section):
+    workers: PositiveInt | None = None
+    sources: list[SourceSettings] = []
+    sandbox: SandboxSettings = SandboxSettings()
+    build: BuildSettings = BuildSettings()
+    mining: MiningSettings = MiningSettings()
+    audit: AuditSettings = AuditSettings()
+    model: ModelSettings = ModelSettings()
+    cost: CostSettings = CostSettings()
+    rollout: RolloutSettings = RolloutSettings()
+    training: TrainingSettings = TrainingSettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
+
+    @property
+    def worker_count(self) -> int:
+        usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        return self.workers or usable or 1
+
+
+def load_settings(config: Path | None = None, backend: str | None = None) -> Settings:
+    """Settings from `config` or `./flywheel.toml`. Arguments outrank variables, which outrank the file."""
+    path = config or Path("flywheel.toml")
+    document = _read_toml(path) if config or path.exists() else {}
+    _validate(document, str(path))
+    overrides = {
+        "backend": backend or os.environ.get("FLYWHEEL_SANDBOX"),
+        "image": os.environ.get("FLYWHEEL_SANDBOX_IMAGE"),
+    }
+    document.setdefault("sandbox", {}).update({key: value for key, value in overrides.items() if value})
+    for source in document.get("sources", []):
+        if (path.parent / source["location"]).is_dir():
+            source["location"] = str(path.parent / source["location"])
+    return _validate(document, "--sandbox or FLYWHEEL_SANDBOX")
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        document: dict[str, Any] = _lower_keys(tomllib.loads(read_user_text(path, "settings file", 1 << 20)), path)
+        return document
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from error
+
+
+def _lower_keys(value: Any, path: Path) -> Any:
+    if isinstance(value, list):
+        return [_lower_keys(item, path) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if repeated := [key for key in value if key != key.lower() and sum(key.lower() == k.lower() for k in value) > 1]:
+        raise InputError(f"{path}: the key {repeated[0]!r} is given twice, in different letter case")
+    return {key.lower(): _lower_keys(item, path) for key, item in value.items()}
+
+
+def _validate(document: dict[str, Any], origin: str) -> Settings:
+    try:
+        return Settings.model_validate(document)
+    except ValidationError as error:
+        # A misspelt key also makes a required one missing; the misspelling is the cause.
+        first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+        key = ".".join(part for part in first["loc"] if isinstance(part, str))
+        if first["type"] == "extra_forbidden":
+            problem = f"unknown key {key!r}; did you mean {_nearest_key(key)!r}?"
+        elif first["type"] == "missing":
+            problem = f"{key} is missing"
+        else:
+            problem = f"{key}: {first['msg'].lower()}, not {first['input']!r}"
+        raise InputError(f"{origin}: {problem}") from error
+
+
+def _nearest_key(key: str) -> str:
+    table, _, name = key.rpartition(".")
+    keys = list(setting_keys())
+    misplaced = [valid for valid in keys if valid.rpartition(".")[2] == name]
+    siblings = [valid for valid in keys if valid.rpartition(".")[0] == table]
+    return nearest(key, misplaced or siblings)
+
+
+def setting_keys(section: type[Section] = Settings, prefix: str = "") -> Iterator[str]:
+    """Every valid key, dotted."""
+    for name, field in section.model_fields.items():
+        yield prefix + name
+        for inner in (field.annotation, *get_args(field.annotation)):
+            if isinstance(inner, type) and issubclass(inner, Section):
+                yield from setting_keys(inner, f"{prefix}{name}.")

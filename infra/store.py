@@ -1,0 +1,137 @@
+"""The store: append-only tables of typed records."""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, ClassVar, Self, TypeVar
+
+import sqlalchemy as sa
+from filelock import FileLock
+from pydantic import BaseModel, ConfigDict
+from sqlalchemy.dialects import sqlite
+
+from swe_flywheel.infra.errors import FlywheelError, InputError
+
+SCHEMA_REVISION = "0001"
+metadata = sa.MetaData()
+
+
+class Value(BaseModel):
+    """Immutable data that is stored inside a record."""
+
+    model_config = ConfigDict(frozen=True)
+
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+class Record(Value):
+    """One row. Adding an id that is already there changes nothing, which makes stages idempotent."""
+
+    table: ClassVar[sa.Table]
+    id: str
+
+
+def table(name: str, *indexed: str) -> sa.Table:
+    """A table of records. The `indexed` fields are copied out of the JSON body to be searched."""
+    return sa.Table(
+        name,
+        metadata,
+        sa.Column("seq", sa.Integer, primary_key=True),
+        sa.Column("id", sa.Text, nullable=False, unique=True),
+        *(sa.Column(field, sa.Text, index=True) for field in indexed),
+        sa.Column("body", sa.Text, nullable=False),
+    )
+
+
+R = TypeVar("R", bound=Record)
+
+
+class Store:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self.engine = sa.create_engine(sa.URL.create("sqlite", database=str(path)), connect_args={"timeout": 60})
+        with FileLock(f"{path}.lock"), self._transaction() as connection:
+            if _revision(connection) != SCHEMA_REVISION:
+                connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+                # The driver would commit each CREATE alone, and a kill would leave half a schema.
+                connection.exec_driver_sql("BEGIN")
+                _migrate(connection)
+
+    def add(self, *records: Record) -> None:
+        """Append all of `records`, or none."""
+        with self._transaction() as connection:
+            for record in records:
+                body = record.model_dump()
+                row = {name: body[name] for name in record.table.columns.keys() & body.keys()}
+                insert = sqlite.insert(record.table).on_conflict_do_nothing()
+                connection.execute(insert, row | {"body": json.dumps(body)})
+
+    def find(self, kind: type[R], **where: str | Iterable[str]) -> list[R]:
+        """Records, oldest first, whose indexed fields have the given value or one of the given values."""
+        query = sa.select(kind.table.c.body).order_by(kind.table.c.seq)
+        for name, value in where.items():
+            column = kind.table.c[name]
+            # Inlined, because a large set would pass the driver's limit on parameters.
+            listed = sa.bindparam(name, list(value), expanding=True, literal_execute=True, type_=sa.Text)
+            query = query.where(column == value if isinstance(value, str) else column.in_(listed))
+        with self._transaction() as connection:
+            return [kind.model_validate(json.loads(body)) for body in connection.scalars(query)]
+
+    def get(self, kind: type[R], id: str) -> R | None:
+        return next(iter(self.find(kind, id=id)), None)
+
+    def require(self, kind: type[R], id: str) -> R:
+        record = self.get(kind, id)
+        if record is None:
+            raise FlywheelError(f"the store has lost {kind.__name__.lower()} {id}; restore the home")
+        return record
+
+    def matching(self, kind: type[R], prefix: str) -> R | None:
+        """The record whose id starts with `prefix`, if there is one."""
+        prefix, column = prefix.strip().lower(), kind.table.c.id
+        if not (prefix.isascii() and prefix.isalnum()):
+            return None
+        with self._transaction() as connection:
+            ids = connection.scalars(sa.select(column).where(column.startswith(prefix)).limit(3)).all()
+        if len(ids) > 1:
+            what = kind.__name__.lower()
+            raise InputError(f"{prefix!r} starts more than one {what} id ({', '.join(ids)}); give more of it")
+        return self.get(kind, ids[0]) if ids else None
+
+    def count(self, kind: type[Record]) -> int:
+        with self._transaction() as connection:
+            return connection.scalar(sa.select(sa.func.count()).select_from(kind.table)) or 0
+
+    def tally(self, kind: type[Record], field: str) -> dict[str, int]:
+        column = kind.table.c[field]
+        with self._transaction() as connection:
+            rows = connection.execute(sa.select(column, sa.func.count()).group_by(column).order_by(column))
+            return {row[0]: row[1] for row in rows}
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sa.Connection]:
+        try:
+            with self.engine.begin() as connection:
+                yield connection
+        except sa.exc.DatabaseError as error:
+            raise FlywheelError(f"cannot use the store {self._path}: {error.orig}") from error
+
+
+def _revision(connection: sa.Connection) -> str | None:
+    if not sa.inspect(connection).has_table("alembic_version"):
+        return None
+    revision: str | None = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
+    return revision
+
+
+def _migrate(connection: sa.Connection) -> None:
+    from alembic import command, config, util
+
+    options = config.Config(attributes={"connection": connection})
+    options.set_main_option("script_location", str(Path(__file__).parent / "migrations").replace("%", "%%"))
+    try:
+        command.upgrade(options, "head")
+    except util.CommandError as error:
+        raise FlywheelError("this home was written by a newer swe-flywheel; upgrade to open it") from error

@@ -1,0 +1,68 @@
+"""Reading text as people save it, and showing text that we do not trust."""
+
+import codecs
+import difflib
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from swe_flywheel.infra.errors import InputError
+
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@")
+
+
+def read_user_file(path: Path, what: str, limit: int) -> bytes:
+    """The file's bytes, without a byte-order mark, and in UTF-8 if it was UTF-16."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise InputError(f"cannot read the {what} {path}: {error.strerror}") from error
+    if len(data) > limit:
+        raise InputError(f"the {what} {path} is larger than the limit of {limit >> 20} MB")
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", "replace").encode()
+    return data.removeprefix(codecs.BOM_UTF8)
+
+
+def read_user_text(path: Path, what: str, limit: int) -> str:
+    data = read_user_file(path, what, limit)
+    try:
+        return data.decode()
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {line}: not UTF-8; save the {what} as UTF-8") from error
+
+
+def printable(text: str) -> str:
+    """`text` with terminal escapes and undecodable bytes spelled out."""
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def one_line(text: str, width: int = 300) -> str:
+    line = printable(" ".join(text.split()))
+    return line if len(line) <= width else line[: width - 3] + "..."
+
+
+def without_credentials(text: str) -> str:
+    return _URL_CREDENTIALS.sub("", text)
+
+
+def some(names: Iterable[str], shown: int = 3) -> str:
+    """The first few names, and a count of the rest."""
+    listed = list(names)
+    more = f" and {len(listed) - shown} more" if len(listed) > shown else ""
+    return ", ".join(one_line(name, 120) for name in listed[:shown]) + more
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    return difflib.get_close_matches(word.lower(), list(choices), n=1, cutoff=0)[0]
+
+
+def choice(word: str, choices: Iterable[str], what: str) -> str:
+    """`word` as one of `choices`, in any letter case."""
+    valid = list(choices)
+    if word.lower() not in valid:
+        raise InputError(f"unknown {what} {word!r}; use one of: {', '.join(valid)}")
+    return word.lower()

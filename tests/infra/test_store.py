@@ -1,0 +1,59 @@
+import importlib
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from swe_flywheel.environments.records import Member
+from swe_flywheel.infra.blobs import Blobs
+from swe_flywheel.infra.errors import FlywheelError, InputError
+from swe_flywheel.infra.store import SCHEMA_REVISION, Store, metadata
+
+
+@pytest.fixture
+def store(tmp_path):
+    return Store(tmp_path / "odd %name?.db")
+
+
+def test_the_migrations_make_the_tables_that_the_layers_define(store):
+    importlib.import_module("swe_flywheel.api")
+    with store.engine.connect() as connection:
+        context = MigrationContext.configure(connection)
+        assert compare_metadata(context, metadata) == []
+        assert context.get_current_revision() == SCHEMA_REVISION
+
+
+def test_records_are_appended_and_never_overwritten(store):
+    store.add(Member(id="b", set="s", task="first"), Member(id="a", set="it's", task="second"))
+    store.add(Member(id="b", set="s", task="changed"))
+    assert [one.task for one in store.find(Member)] == ["first", "second"]
+    assert [one.id for one in store.find(Member, set=["it's", *map(str, range(40_000))])] == ["a"]
+    assert store.find(Member, set=[]) == []
+
+
+def test_a_prefix_must_be_unique_and_is_no_pattern(store):
+    store.add(*(Member(id=name, set="s", task="t") for name in ("abc1", "abc2")))
+    assert store.matching(Member, "ABC1").id == "abc1"
+    assert store.matching(Member, "%") is store.matching(Member, "") is store.matching(Member, "z") is None
+    with pytest.raises(InputError, match="more than one"):
+        store.matching(Member, "ab")
+
+
+def test_a_newer_or_damaged_store_is_refused_and_left_alone(tmp_path):
+    with Store(tmp_path / "new.db").engine.begin() as connection:
+        connection.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'")
+    with pytest.raises(FlywheelError, match="newer swe-flywheel"):
+        Store(tmp_path / "new.db")
+    (tmp_path / "bad.db").write_text("no database at all" * 100)
+    with pytest.raises(FlywheelError, match="cannot use the store"):
+        Store(tmp_path / "bad.db")
+    assert (tmp_path / "bad.db").read_text() == "no database at all" * 100
+
+
+def test_a_damaged_blob_is_noticed(tmp_path):
+    blobs = Blobs(str(tmp_path))
+    name = blobs.put(b"\0bytes")
+    assert blobs.get(name) == b"\0bytes"
+    (tmp_path / name[:2] / name).write_bytes(b"other")
+    with pytest.raises(FlywheelError, match="damaged"):
+        blobs.get(name)
