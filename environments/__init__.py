@@ -1,0 +1,1 @@
+"""Sources, builds, raw test outcomes, candidate tasks, statements, splits and the quality gate."""

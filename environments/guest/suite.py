@@ -1,0 +1,163 @@
+"""Runs pytest with a plugin that reports outcomes per test id and plants the canaries."""
+
+from __future__ import annotations
+
+import gc
+import inspect
+import json
+import linecache
+import os
+import random
+import sys
+import time
+import traceback
+from collections.abc import Callable, Generator
+from pathlib import Path
+from typing import Any
+
+# Imported while the workspace is still last on the path, so that nothing in it can stand in.
+import pytest
+
+from .canonical import without_addresses
+from .integrity import Integrity
+
+_WORST_LAST = ["passed", "skipped", "failed"]
+_OPTIONS = ["-q", "--tb=no", "--rootdir=/work", "--continue-on-collection-errors", "-o", "addopts="]
+
+
+class Selection:
+    """Leaves out every file but the wanted modules, and every test but the wanted ones."""
+
+    def __init__(self, modules: list[str], only: list[str] | None) -> None:
+        self._paths = {
+            folder for module in modules for folder in (Path("/work", module), *Path("/work", module).parents)
+        }
+        self._only = None if only is None else set(only)
+
+    def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
+        return None if collection_path in self._paths else True
+
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        items[:] = [item for item in items if self._only is None or item.nodeid in self._only]
+
+
+class Reporter:
+    def __init__(self, canaries: list[str], targets: list[str]) -> None:
+        self._tokens, self._targets = canaries, set(targets)
+        self._began = 0.0
+        self._canaries: dict[str, str] = {}
+        self._tests: dict[str, dict[str, Any]] = {}
+        self._messages: dict[str, str] = {}
+        self._defined: dict[str, str] = {}
+        self._uncollected: dict[str, str] = {}
+        self.finished = False
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        items, chance = session.items, random.SystemRandom()
+        self._defined = {item.nodeid: _definition(item) for item in items}
+        functions = [item for item in items if isinstance(item, pytest.Function)]
+        models = [item for item in functions if item.nodeid in self._targets] or functions
+        for index, token in enumerate(self._tokens if models else ()):
+            model = chance.choice(models)
+            module = model.getparent(pytest.Module)
+            assert module
+            name = f"{model.originalname}_{token}"
+            canary = pytest.Function.from_parent(module, name=name, callobj=_failing(index, name))
+            self._canaries[canary.nodeid] = token
+            # After the module's last test, so that no fixture is torn down earlier than it would be.
+            last = max(place for place, item in enumerate(items) if item.getparent(pytest.Module) is module)
+            items.insert(last + 1, canary)
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            lines = [line[1:].strip() for line in str(report.longrepr).splitlines() if line.startswith("E ")]
+            self._uncollected[report.nodeid] = lines[-1] if lines else str(report.longrepr)[-300:]
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self) -> None:
+        random.seed(0)
+        self._began = time.process_time()
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None]:
+        if call.excinfo and item.nodeid not in self._messages:
+            self._messages[item.nodeid] = _message(call.excinfo)
+        yield
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        # Only a body that ran can pass, and of several results for one id the worst stands.
+        if report.passed and report.when != "call":
+            return
+        status = "skipped" if hasattr(report, "wasxfail") or report.outcome not in _WORST_LAST else report.outcome
+        earlier = self._tests.get(report.nodeid, {"status": "passed"})["status"]
+        self._tests[report.nodeid] = {
+            "status": max(status, earlier, key=_WORST_LAST.index),
+            "message": self._messages.get(report.nodeid, ""),
+            "defined": self._defined.get(report.nodeid, ""),
+            "seconds": time.process_time() - self._began,
+        }
+
+    def pytest_sessionfinish(self) -> None:
+        self.finished = True
+
+    def report(self) -> dict[str, Any]:
+        tests = dict(self._tests)
+        canaries = {token: tests.pop(test)["status"] for test, token in self._canaries.items() if test in tests}
+        return {"tests": tests, "canaries": canaries, "uncollected": self._uncollected}
+
+
+def _failing(index: int, name: str) -> Callable[[], None]:
+    """A test that fails in one of the ways that real ones do."""
+    import unittest
+
+    def canary() -> None:
+        if index % 3 == 0:
+            raise AssertionError(f"assert {random.random()} == {random.random()}")
+        if index % 3 == 1:
+            unittest.TestCase().assertEqual(len(name), -1)
+        else:
+            with pytest.raises(ValueError):
+                len(name)
+
+    canary.__name__ = canary.__qualname__ = name
+    return canary
+
+
+def _message(error: pytest.ExceptionInfo[BaseException]) -> str:
+    text = error.exconly()
+    if text == "AssertionError":
+        frame, line = list(traceback.walk_tb(error.tb))[-1]
+        text += f": {linecache.getline(frame.f_code.co_filename, line).strip()}"
+    return without_addresses(text[:600])
+
+
+def _definition(item: pytest.Item) -> str:
+    function = inspect.unwrap(getattr(item, "function", len))
+    code = getattr(function, "__code__", None)
+    return f"{os.path.relpath(code.co_filename, '/work')}::{function.__qualname__}" if code else ""
+
+
+def _write(name: str, document: dict[str, Any]) -> None:
+    with open(f"/out/{name}", "w") as file:
+        json.dump(document, file)
+
+
+def main(request: dict[str, Any]) -> None:
+    sources = {f"/work/{path}" for path in request["sources"]}
+    reporter = Reporter(request.get("canaries", []), request.get("targets", []))
+    integrity = Integrity(sources, request.get("targets", []))
+    plugins: list[Any] = [Selection(request["modules"], request["only"]), reporter, integrity]
+    if request.get("record"):
+        from .recorder import Recorder
+
+        plugins.append(Recorder(sources))
+    gc.freeze()  # pytest collects garbage several times, and need not walk its own modules.
+    assertions = "rewrite" if request.get("explain") else "plain"
+    status = pytest.main([*_OPTIONS, f"--assert={assertions}", *request["arguments"]], plugins)
+    if reporter.finished:
+        _write("report.json", reporter.report() | {"runner_changes": integrity.changes()})
+    if request.get("record"):
+        _write("recording.json", plugins[-1].recording())
+    sys.stdout.flush()
+    os._exit(int(status))  # Neither exit handlers nor stray threads get a say.

@@ -1,0 +1,70 @@
+"""Keeping the fix and the hidden tests out of the tree that an agent gets."""
+
+import ast
+from collections import defaultdict
+from collections.abc import Mapping
+
+from swe_flywheel.environments.layout import is_source, is_test
+from swe_flywheel.environments.patches import hunks
+from swe_flywheel.environments.syntax import Definition, definitions, nodes
+from swe_flywheel.environments.trees import Tree, changes_between, content
+from swe_flywheel.infra.sandbox.protocol import File
+
+_CONTEXT_LINES = 2
+_SHORTEST_COPY = 30
+
+
+def without_tests(start: Tree, gold: Tree, tests: Mapping[str, str]) -> Tree:
+    """The starting tree less those tests that it shares with gold. Each id maps to where it is written."""
+    names = defaultdict(set)
+    # An inherited test is written elsewhere than its id says, and a decorator can hide where.
+    for path, _, name in (place.partition("::") for place in (*tests, *tests.values())):
+        names[path].add(name.partition("[")[0].replace("::", "."))
+    tree = dict(start)
+    for path in filter(is_test, names.keys() & start.keys()):
+        hidden = {ast.dump(found.node) for found in definitions(content(gold, path)) if found.name in names[path]}
+        source = content(start, path)
+        doomed = [
+            found for found in definitions(source) if found.name in names[path] and ast.dump(found.node) in hidden
+        ]
+        if doomed:
+            tree[path] = File(_without(source, doomed), start[path].mode)
+    return tree
+
+
+def _without(source: bytes, doomed: list[Definition]) -> bytes:
+    lines, gone = source.splitlines(True), {found.node.lineno for found in doomed}
+    blocks = [
+        block
+        for node in nodes(source)
+        if not isinstance(node, ast.Module)
+        for block in (getattr(node, "body", None), getattr(node, "orelse", None))
+        if isinstance(block, list) and block
+    ]
+    emptied = {block[0].lineno for block in blocks if all(statement.lineno in gone for statement in block)}
+    for found in sorted(doomed, key=lambda one: one.lines.start, reverse=True):
+        first, header = found.lines.start - 1, lines[found.node.lineno - 1]
+        # The gap and the comment above a test go with it, so that nothing marks where it stood.
+        while first and lines[first - 1].lstrip().startswith(b"#") and first > 2:
+            first -= 1
+        while first and not lines[first - 1].strip():
+            first -= 1
+        filler = header[: found.node.col_offset] + b"pass" + header[len(header.rstrip(b"\r\n")) :]
+        lines[first : found.lines.stop - 1] = [filler] if found.node.lineno in emptied else []
+    return b"".join(lines)
+
+
+def copy_of_fix(start: Tree, gold: Tree) -> str | None:
+    """A file of the starting tree, such as a vendored copy, that holds a changed passage as gold has it."""
+    for path in filter(is_source, changes_between(start, gold)):
+        lines = content(gold, path).splitlines(True)
+        for _, new in hunks(content(start, path), content(gold, path)):
+            passage = b"".join(lines[max(new.start - 1 - _CONTEXT_LINES, 0) : new.stop - 1 + _CONTEXT_LINES])
+            passage = passage.replace(b"\r", b"")
+            if len(b"".join(passage.split())) < _SHORTEST_COPY or passage in content(start, path).replace(b"\r", b""):
+                continue
+            for other, file in start.items():
+                # A file that gold also changes may be where the passage moved from.
+                if gold.get(other) == file and passage in file.data.replace(b"\r", b""):
+                    return other
+    return None

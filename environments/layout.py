@@ -1,0 +1,106 @@
+"""What each path of a repository is. Decided by whole path components, never by substrings."""
+
+import posixpath
+import re
+from fnmatch import fnmatch
+
+from swe_flywheel.environments.runner_options import CONFIG_FILES, option_words
+from swe_flywheel.environments.trees import Tree, folders_of
+
+_TEST_FOLDERS = {"test", "tests", "unittests", "unit_tests", "testdata", "test_data", "__snapshots__"}
+_TEST_MODULE = re.compile(r"test_.*\.py|.*_tests?\.py|tests\.py")
+_SIDE_FOLDERS = {"bench", "benchmarks", "doc", "docs", "example", "examples"}
+_BUILD_SCRIPTS = {"setup.py", "noxfile.py", "versioneer.py", "hatch_build.py", "tasks.py"}
+_CACHES = re.compile(
+    r"__pycache__|\.(git|hg|svn|tox|nox|eggs|venv|hypothesis|history|\w+_cache)|node_modules|htmlcov"
+    r"|site-packages|.*\.(egg|dist)-info"
+)
+_LEFTOVER_FILE = re.compile(r".*(\.(py[co]|orig|rej|bak|sw[op])|~)|\.coverage(\..*)?|\.env")
+_BUILD_OUTPUT = re.compile(
+    r"(?!(.*/)?tests?/).*\.(whl|egg)|(dist/.*|[^/]+-\d[^/]*)\.(zip|tgz|tar\.\w+)"
+    r"|build/(lib|bdist|temp)[^/]*/.*|docs?/_build/.*"
+)
+_PROSE = re.compile(r"(.*/)?(\.[^/]+|[A-Z_]+)|.*\.(md|rst|pyi|lock)|[^/]+\.txt|\.[^/]+/.*")
+
+
+def is_test(path: str) -> bool:
+    """A test module, or a helper or data file of the tests."""
+    *folders, name = path.split("/")
+    return (
+        name == "conftest.py"
+        or bool(_TEST_MODULE.fullmatch(name))
+        or not _TEST_FOLDERS.isdisjoint(map(str.lower, folders))
+        # Deeper down, these two are a package's helpers for its users' tests.
+        or path.split("/")[0] in ("testing", "test.py")
+    )
+
+
+def is_interpreter_hook(path: str) -> bool:
+    return path.endswith(".pth") or bool(re.search(r"(^|/)(site|user)customize(\.py$|/__init__\.py$)", path))
+
+
+def belongs_to_verifier(path: str) -> bool:
+    """In grading, this path's content comes from the verifier and never from the patch."""
+    return is_test(path) or is_interpreter_hook(path) or path.rpartition("/")[2] in CONFIG_FILES
+
+
+def is_source(path: str) -> bool:
+    """Python code that the project ships."""
+    aside = path.split("/")[0] in _SIDE_FOLDERS or path in _BUILD_SCRIPTS
+    return path.endswith(".py") and not aside and not belongs_to_verifier(path)
+
+
+def is_data(path: str) -> bool:
+    """Neither code, nor the verifier's, nor plainly meant for people and tools."""
+    return not (is_source(path) or belongs_to_verifier(path) or _PROSE.fullmatch(path))
+
+
+def holds_expectations(path: str, data: bytes) -> bool:
+    """A test, unless it is a shipped module that only has a test's name, such as a template engine's `tests.py`."""
+    return is_test(path) and (is_test(f"{path.rpartition('/')[0]}/_") or bool(re.search(rb"assert|pytest", data)))
+
+
+def root_of_test(path: str) -> str:
+    """The outermost test folder around a test module, or the module itself."""
+    return next((folder for folder in folders_of(path) if is_test(f"{folder}/_")), path)
+
+
+def is_cache_folder(name: str) -> bool:
+    return bool(_CACHES.fullmatch(name))
+
+
+def is_leftover(path: str) -> bool:
+    """A cache, a backup or build output. Any of them can hold another version of the code."""
+    *folders, name = path.split("/")
+    return any(map(is_cache_folder, folders)) or bool(_LEFTOVER_FILE.fullmatch(name) or _BUILD_OUTPUT.fullmatch(path))
+
+
+def runnable_tests(tree: Tree) -> list[str]:
+    """The modules to give to pytest."""
+    patterns = ["test*.py", "*_test.py", "*_tests.py", *option_words(tree, "python_files")]
+    found = [
+        path
+        for path in sorted(tree)
+        if path.endswith(".py")
+        and is_test(path)
+        and path.split("/")[0] not in _SIDE_FOLDERS
+        and not path.endswith(("conftest.py", "__init__.py"))
+        and any(fnmatch(path.rpartition("/")[2], pattern.rpartition("/")[2]) for pattern in patterns)
+    ]
+    folders = [folder.removeprefix("./").rstrip("/") for folder in option_words(tree, "testpaths")]
+    return [path for path in found if any(fnmatch(f"{path}/", f"{folder}/*") for folder in folders)] or found
+
+
+def import_roots(tree: Tree) -> list[str]:
+    configured = map(posixpath.normpath, option_words(tree, "pythonpath"))
+    holders = [folder for folder in dict.fromkeys([*configured, "src", "lib"]) if f"{folder}/__init__.py" not in tree]
+    return [*(folder for folder in holders if any(p.startswith(f"{folder}/") and is_source(p) for p in tree)), ""]
+
+
+def top_module(path: str, roots: list[str]) -> str | None:
+    """The top-level module that `path` would make importable."""
+    for root in roots:
+        inside = path.removeprefix(f"{root}/") if root else path
+        if (inside != path or not root) and (match := re.fullmatch(r"(\w+)(/__init__)?\.(py|(.*\.)?so)", inside)):
+            return match[1]
+    return None

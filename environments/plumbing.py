@@ -1,0 +1,89 @@
+"""Git as a pure function of trees: no work tree, and none of the user's configuration."""
+
+import io
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from swe_flywheel.environments.trees import MAX_TREE_BYTES, Tree
+from swe_flywheel.infra.errors import FlywheelError
+from swe_flywheel.infra.sandbox.protocol import File
+
+_SUBMODULE = 0o160000
+
+
+class GitRefused(FlywheelError):
+    pass
+
+
+class Plumbing:
+    def __init__(self, git_dir: Path) -> None:
+        self._git_dir = git_dir.resolve()
+
+    def __call__(self, *arguments: str, stdin: bytes = b"") -> bytes:
+        variables = {
+            "PATH": os.environ.get("PATH", os.defpath),
+            "LC_ALL": "C",
+            "GIT_DIR": str(self._git_dir),
+            "GIT_CONFIG_GLOBAL": os.devnull,
+            "GIT_CONFIG_NOSYSTEM": "1",
+        }
+        try:
+            done = subprocess.run(
+                ["git", *arguments], input=stdin, capture_output=True, env=variables, cwd=self._git_dir.parent
+            )
+        except FileNotFoundError:
+            raise FlywheelError("git is not installed; install it and try again") from None
+        if done.returncode < 0:
+            raise FlywheelError(f"git {arguments[0]} was ended by signal {-done.returncode}")
+        if done.returncode:
+            raise GitRefused(done.stderr.decode(errors="replace").strip())
+        return done.stdout
+
+    def commit(self, **trees: Tree) -> None:
+        """Make each tree the one root commit of a branch."""
+        stream = []
+        for branch, tree in trees.items():
+            stream.append(f"commit refs/heads/{branch}\ncommitter flywheel <> 946684800 +0000\n".encode())
+            stream.append(b"data 14\nStarting tree\n")
+            for path, file in tree.items():
+                quoted = "".join(f"\\{byte:03o}" for byte in os.fsencode(path))
+                stream += [
+                    f'M {file.mode:o} inline "{quoted}"\ndata {len(file.data)}\n'.encode(),
+                    file.data,
+                    b"\n",
+                ]
+        self("fast-import", "--quiet", stdin=b"".join(stream))
+
+    def read_index(self) -> Iterator[tuple[str, File]]:
+        rows = [row.split(b"\t", 1) for row in self("ls-files", "--stage", "-z").split(b"\0") if row]
+        entries = [(path, int(about.split()[0], 8), about.split()[1]) for about, path in rows]
+        entries = [entry for entry in entries if entry[1] != _SUBMODULE]
+        names = b"".join(name + b"\n" for _, _, name in entries)
+        if sum(map(int, self("cat-file", "--batch-check=%(objectsize)", stdin=names).split())) > MAX_TREE_BYTES:
+            raise GitRefused(f"the files grow past the limit of {MAX_TREE_BYTES >> 20} MB")
+        objects = io.BytesIO(self("cat-file", "--batch=%(objectsize)", stdin=names))
+        for path, mode, _ in entries:
+            yield os.fsdecode(path), File(objects.read(int(objects.readline()) + 1)[:-1], mode)
+
+
+@contextmanager
+def scratch_repository(**trees: Tree) -> Iterator[Plumbing]:
+    with tempfile.TemporaryDirectory(prefix="flywheel-") as folder:
+        git = Plumbing(Path(folder, "repository"))
+        git("init", "--bare", "--quiet", "--template=")
+        git.commit(**trees)
+        yield git
+
+
+def start_history(tree: Tree, root: Path) -> None:
+    """Give a written tree a repository whose only commit is that tree."""
+    git = Plumbing(root / ".git")
+    git("init", "--quiet", "--template=", "--initial-branch=main")
+    (root / ".git/info").mkdir(exist_ok=True)
+    (root / ".git/info/exclude").write_text("__pycache__/\n.*_cache/\n*.egg-info/\n.venv/\n")
+    git.commit(main=tree)
+    git("reset", "--quiet")

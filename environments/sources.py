@@ -1,0 +1,148 @@
+"""The four kinds of source: a git URL, a local repository, a plain folder and a release on the index."""
+
+import os
+import re
+import tarfile
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Literal
+
+from packaging.utils import canonicalize_name
+
+from swe_flywheel.environments.history import History, clone, is_repository
+from swe_flywheel.environments.layout import is_cache_folder, is_leftover, runnable_tests
+from swe_flywheel.environments.trees import (
+    MAX_TREE_BYTES,
+    Tree,
+    checked,
+    read_archive,
+    refuse_past,
+    regular_mode,
+    subtree,
+)
+from swe_flywheel.infra.errors import FlywheelError, InputError
+from swe_flywheel.infra.hashing import stable_id
+from swe_flywheel.infra.home import Home, staged
+from swe_flywheel.infra.index import download_sdist, index_url
+from swe_flywheel.infra.sandbox.protocol import SYMLINK, File
+from swe_flywheel.infra.settings import SourceSettings
+from swe_flywheel.infra.text import without_credentials
+
+_RELEASE = re.compile(r"pypi:\s*([A-Z0-9][\w.-]*)\s*==\s*([\w.!+-]+)", re.I)
+_GIT_URL = re.compile(r"(https?|ssh|git|file)://.+|[\w.-]+@[\w.-]+:.+", re.I)
+
+
+@dataclass(frozen=True)
+class Location:
+    kind: Literal["url", "repository", "folder", "release"]
+    address: str
+    repository: str
+    settings: SourceSettings
+
+    @property
+    def shown(self) -> str:
+        return without_credentials(self.address)
+
+    @property
+    def id(self) -> str:
+        return stable_id(self.shown, self.subfolder)
+
+    @property
+    def subfolder(self) -> str:
+        return "/".join(PurePosixPath(self.settings.subfolder or "").parts)
+
+
+@dataclass(frozen=True)
+class Fetched:
+    location: Location
+    tree: Tree
+    history: History | None = None
+
+
+def locate(settings: SourceSettings) -> Location:
+    """Tell which kind of source this is, without touching the network."""
+    text = settings.location.strip()
+    location = _locate(text, settings)
+    if settings.ref and location.kind in ("folder", "release"):
+        raise InputError(f"{text} is not a git repository, so it has no ref {settings.ref!r}")
+    return location
+
+
+def _locate(text: str, settings: SourceSettings) -> Location:
+    if text.lower().startswith("pypi:"):
+        if not (release := _RELEASE.fullmatch(text)):
+            raise InputError(f"{text!r} is not a release; write pypi:NAME==VERSION")
+        name = canonicalize_name(release[1])
+        return Location("release", f"pypi:{name}=={release[2]}", name, settings)
+    if _GIT_URL.fullmatch(url := text.removeprefix("git+")):
+        return Location("url", url.rstrip("/"), _project_name(url), settings)
+    path = Path(text).expanduser().resolve()
+    if not text or not path.is_dir():
+        problem = "is not a folder" if text and path.exists() else "does not exist"
+        raise InputError(f"the source {text!r} {problem}; give a folder, a git URL or pypi:NAME==VERSION")
+    return Location("repository" if is_repository(path) else "folder", str(path), _project_name(str(path)), settings)
+
+
+def _project_name(address: str) -> str:
+    return canonicalize_name(re.split("[/:]", address.rstrip("/").removesuffix(".git").rstrip("/"))[-1])
+
+
+def fetch(home: Home, location: Location) -> Fetched:
+    tree: Tree
+    history = None
+    if location.kind == "release":
+        tree = subtree(_release(home, location), location.subfolder)
+    elif location.kind == "folder":
+        tree = checked(_folder_entries(Path(location.address, location.subfolder), home.path))
+    else:
+        mirror = clone(location.address, home.folder("sources") / f"{stable_id(location.shown)}.git")
+        history = History(mirror, location.settings.ref, location.subfolder)
+        tree = history.tree(history.head)
+    tree = {path: file for path, file in tree.items() if not is_leftover(path)}
+    if not runnable_tests(tree):
+        where = f"{location.shown}/{location.subfolder}".rstrip("/")
+        mend = {
+            "release": "; mine its git repository instead",
+            "repository": "; only committed files are read",
+        }
+        raise InputError(f"{where} has no tests (files such as test_*.py){mend.get(location.kind, '')}")
+    return Fetched(location, tree, history)
+
+
+def _release(home: Home, location: Location) -> Tree:
+    name, version = location.address.removeprefix("pypi:").split("==")
+    folder = home.folder("sources") / f"{name}-{version}"
+    if not folder.exists():
+        archive = download_sdist(index_url(home.settings.build), name, version)
+        with staged(folder) as partial:
+            (partial / "sdist").write_bytes(archive)
+    try:
+        tree = read_archive((folder / "sdist").read_bytes())
+    except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
+        raise FlywheelError(f"the source distribution of {location.shown} is not a readable archive") from error
+    tops = {path.partition("/")[0] for path in tree}
+    return subtree(tree, tops.pop()) if len(tops) == 1 else tree
+
+
+def _folder_entries(root: Path, home: Path) -> Iterator[tuple[str, File]]:
+    for folder, children, names in os.walk(root):
+        links = [name for name in children if os.path.islink(Path(folder, name))]
+        children[:] = [name for name in children if _holds_source(Path(folder, name), home)]
+        for path in (Path(folder, name) for name in [*names, *links]):
+            relative = path.relative_to(root).as_posix()
+            if path.is_symlink():
+                yield relative, File(os.fsencode(os.readlink(path)), SYMLINK)
+            elif path.is_file() and not is_leftover(relative):
+                refuse_past(MAX_TREE_BYTES, path.stat().st_size)
+                try:
+                    yield relative, File(path.read_bytes(), regular_mode(path.stat().st_mode))
+                except PermissionError:
+                    raise InputError(f"cannot read {path}: permission denied") from None
+
+
+def _holds_source(folder: Path, home: Path) -> bool:
+    """Not a cache, a virtual environment or a home."""
+    marked = any(os.path.exists(folder / mark) for mark in ("pyvenv.cfg", "conda-meta", "store.db.lock"))
+    return not (marked or folder == home or is_cache_folder(folder.name))

@@ -1,0 +1,121 @@
+"""Finding things in Python source. Nothing here runs it."""
+
+import ast
+import io
+import threading
+import tokenize
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from typing import NamedTuple
+
+from swe_flywheel.environments.layout import is_source
+from swe_flywheel.environments.patches import hunks
+from swe_flywheel.environments.trees import Tree, changes_between, content
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+_PARSING = threading.RLock()
+# Old code is full of invalid escapes. `catch_warnings` is not safe in threads, so the filter is global.
+warnings.filterwarnings("ignore", module="<unknown>")
+
+
+class Definition(NamedTuple):
+    name: str
+    """Dotted, for a method."""
+    lines: range
+    """Decorators included."""
+    node: Function
+
+
+def parse_code(source: str | bytes) -> ast.Module:
+    """`ast.parse` for threads. Some releases of CPython 3.11 fail if a finaliser lets another parse begin."""
+    with _PARSING:
+        for _ in range(3):
+            with suppress(SystemError):
+                return ast.parse(source)
+        return ast.parse(source)
+
+
+@lru_cache(maxsize=64)
+def parse(source: bytes) -> ast.Module | None:
+    try:
+        return parse_code(source)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
+
+
+def nodes(source: bytes) -> Iterator[ast.AST]:
+    """Every node, and none if the source does not parse."""
+    module = parse(source)
+    return ast.walk(module) if module else iter(())
+
+
+def encoding_of(source: bytes) -> str:
+    try:
+        return tokenize.detect_encoding(io.BytesIO(source).readline)[0]
+    except SyntaxError:
+        return "latin-1"
+
+
+def definitions(source: bytes) -> list[Definition]:
+    """Functions and methods. A nested function is part of the one around it."""
+    module = parse(source)
+    return list(_definitions(module, "")) if module else []
+
+
+def _definitions(parent: ast.AST, prefix: str) -> Iterator[Definition]:
+    for node in ast.iter_child_nodes(parent):
+        if isinstance(node, Function):
+            first = min(part.lineno for part in (node, *node.decorator_list))
+            yield Definition(prefix + node.name, range(first, (node.end_lineno or first) + 1), node)
+        elif isinstance(node, ast.stmt | ast.ExceptHandler):
+            yield from _definitions(node, f"{prefix}{node.name}." if isinstance(node, ast.ClassDef) else prefix)
+
+
+def changed_functions(start: Tree, gold: Tree) -> list[tuple[str, Definition]]:
+    """The functions of gold's source that differ from the starting tree."""
+    found = []
+    for path in filter(is_source, changes_between(start, gold)):
+        source = content(gold, path)
+        # Where lines were only deleted, the line before the gap stands for them.
+        touched = {line for _, new in hunks(content(start, path), source) for line in new or [new.start - 1]}
+        found += [(path, function) for function in definitions(source) if not touched.isdisjoint(function.lines)]
+    return found
+
+
+def imported_modules(source: bytes) -> set[str]:
+    """Top-level names only."""
+    names = set()
+    for node in nodes(source):
+        if isinstance(node, ast.Import):
+            names |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            names.add(node.module)
+    return {name.partition(".")[0] for name in names}
+
+
+def strings(source: bytes) -> set[str]:
+    return {node.value for node in nodes(source) if isinstance(node, ast.Constant) and isinstance(node.value, str)}
+
+
+def same_code(one: bytes, other: bytes) -> bool:
+    """Equal but for comments and layout."""
+    first, second = parse(one), parse(other)
+    try:
+        return first is not None and second is not None and ast.dump(first) == ast.dump(second)
+    except RecursionError:
+        return False
+
+
+def starting_with(source: bytes, function: Definition, code: str) -> bytes | None:
+    """The source with `code` at the top of the function's body, unless the body shares the header's line."""
+    lines, first = source.splitlines(True), function.node.body[0]
+    number = min(part.lineno for part in (first, *getattr(first, "decorator_list", ())))
+    margin = lines[number - 1][: first.col_offset]
+    if margin.strip():
+        return None
+    added = (
+        margin + line + b"\n" for line in code.encode(encoding_of(source).removesuffix("-sig"), "replace").splitlines()
+    )
+    return b"".join([*lines[: number - 1], *added, *lines[number - 1 :]])

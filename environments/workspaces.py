@@ -1,0 +1,31 @@
+"""A task's trees, and the checkout that an agent works in."""
+
+from pathlib import Path
+
+from swe_flywheel.environments.builds import with_products
+from swe_flywheel.environments.plumbing import start_history
+from swe_flywheel.environments.records import Candidate, Environment
+from swe_flywheel.environments.trees import Tree, load_changes, load_tree, with_changes, write_tree
+from swe_flywheel.infra.errors import InputError
+from swe_flywheel.infra.home import Home
+
+
+def gold_tree(home: Home, task: Candidate) -> Tree:
+    return load_tree(home.blobs, task.snapshot)
+
+
+def starting_tree(home: Home, task: Candidate) -> Tree:
+    return with_changes(gold_tree(home, task), load_changes(home.blobs, task.delta))
+
+
+def check_out(home: Home, task: Candidate, environment: Environment, folder: Path) -> int:
+    """Write the agent's tree, with a history of one commit, and count its files."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} already exists and is not an empty folder; name a new one")
+    tree = with_products(home, environment, starting_tree(home, task))
+    try:
+        write_tree(tree, folder)
+    except (PermissionError, NotADirectoryError) as error:
+        raise InputError(f"cannot write to {folder}: {error.strerror}") from error
+    start_history(tree, folder)
+    return len(tree)

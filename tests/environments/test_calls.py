@@ -1,0 +1,114 @@
+"""Recording calls and observing them, in a real sandbox."""
+
+import pytest
+
+from swe_flywheel.environments.observations import agrees
+from swe_flywheel.environments.outcomes import record_suite
+from tests.helpers import case_for
+from tests.repositories import tree
+
+LIBRARY = """
+    import dataclasses, datetime, os, time
+
+    @dataclasses.dataclass
+    class Point:
+        x: int
+
+    class Stack:
+        def __init__(self):
+            self._items, self.top = [], Point(0)
+        def push(self, item):
+            self._items.append(item)
+        @property
+        def size(self):
+            return len(self._items)
+        def __contains__(self, item):
+            return item in self._items
+
+    def scale(point, by=2, offset=0):
+        return point.x * by + offset
+    def apply(function, items):
+        yield from map(function, items)
+    def _secret():
+        return 1
+    def today():
+        return datetime.date.today(), datetime.datetime.now().hour, time.time()
+    def coin():
+        return os.urandom(1) == b"x"
+    def refuse():
+        raise KeyError("no")
+"""
+TESTS = """
+    import pytest, lib
+
+    @pytest.fixture
+    def stack():
+        return lib.Stack()
+
+    def test_sequence(stack):
+        stack.push("a")
+        assert stack.size == 1
+        assert "a" in stack
+
+    @pytest.mark.parametrize("expected", [7])
+    def test_arguments(expected):
+        assert expected == lib.scale(lib.Point(3), offset=1)
+
+    def test_function():
+        assert list(lib.apply(lambda n: n + 1, [1])) == [2]
+
+    def test_helper():
+        double = lambda x: lib.scale(lib.Point(x))
+        assert double(4) == 8
+
+    def test_private():
+        assert lib._secret() == 1
+
+    def test_raises():
+        with pytest.raises(KeyError):
+            lib.refuse()
+"""
+FILES = tree({"lib.py": LIBRARY, "test_lib.py": TESTS})
+
+
+@pytest.fixture(scope="module")
+def observer(mined_shop):
+    return case_for(mined_shop[0], "commit", "clamp").observer(mined_shop[0])
+
+
+def test_calls_are_recorded_as_snippets_without_their_expected_values(observer):
+    names = ["sequence", "arguments[7]", "function", "helper", "private", "raises"]
+    only = [f"test_lib.py::test_{name}" for name in names]
+    recording = record_suite(observer.home, observer.environment, FILES, observer.limits, only)
+    asserted = [[call.code for call in recording.tests[test].calls if call.role == "asserted"] for test in only]
+    assert asserted == [
+        ["import lib\nv0 = lib.Stack()\nv1 = v0.push('a')\nv0.size"],
+        ["import lib\nlib.scale(lib.Point(3), offset=1)"],
+        ["import lib\nlist(lib.apply(lambda n: n + 1, [1]))"],
+        ["import lib\n(lambda x: lib.scale(lib.Point(x)))(4)"],
+        [],
+        ["import lib\nlib.refuse()"],
+    ]
+    source = FILES["lib.py"].data.decode().splitlines()
+    covered = {source[line - 1].strip() for line in recording.lines["lib.py"]}
+    assert "return point.x * by + offset" in covered and 'return os.urandom(1) == b"x"' not in covered
+
+
+def test_only_what_gold_does_on_purpose_and_every_time_is_kept(observer):
+    kept = ["lib.today()", "lib.refuse()", "{'a', 'b', 'c', 'd', 'e', 'f'}", "lib.Stack()"]
+    dropped = ["lib.coin()", "lib.scale(None)", "list({'a', 'b', 'c', 'd', 'e', 'f'})", "sum(iter(int, 1))"]
+    dropped += ["lib.time.sleep(600)", "lib.time.strftime('%Y')"]
+    seen = observer.observe_gold(FILES, [f"import lib\n{call}" for call in kept + dropped])
+    assert list(seen) == [f"import lib\n{call}" for call in kept]
+    assert seen["import lib\nlib.today()"].shown == "(datetime.date(2020, 6, 15), 12, 1592222400.0)"
+
+
+ALIKE = [("1", "1.0"), ("0.1 + 0.2", "0.3"), ("[1, 2]", "iter([1, 2])"), ("{1: 2, 3: 4}", "{3: 4, 1: 2}")]
+ALIKE += [("{}[1]", "{}['other wording']"), ("int('x')", "b'\\xff'.decode()"), ("float('nan')", "float('nan') + 1")]
+UNLIKE = [("1", "'1'"), ("[1]", "(1,)"), ("0", "None"), ("''", "None"), ("10**20", "10**20 + 1"), ("b'a'", "'a'")]
+UNLIKE += [("{}[1]", "[][1]"), ("1", "__import__('unittest.mock').mock.ANY"), ("[]", "['list']")]
+
+
+def test_canonical_forms_ignore_only_what_a_right_patch_may_change(observer):
+    seen = observer.observe(FILES, [call for pair in ALIKE + UNLIKE for call in pair]).calls
+    assert [pair for pair in ALIKE + UNLIKE if agrees(*(seen[call] for call in pair))] == ALIKE
