@@ -1,0 +1,68 @@
+import os
+import shutil
+
+import pytest
+from hypothesis import settings
+
+from swe_flywheel.infra.errors import SandboxError
+from swe_flywheel.infra.prefect_server import PrefectServer
+from swe_flywheel.infra.sandbox.selection import open_backend
+from swe_flywheel.infra.settings import load_settings
+from tests import repositories
+from tests.helpers import mine_into, open_home
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def docker_sandbox(tmp_path_factory):
+    try:
+        return open_backend("docker", tmp_path_factory.mktemp("docker"), load_settings().sandbox)
+    except SandboxError as error:
+        if os.environ.get("FLYWHEEL_TEST_DOCKER") == "required":
+            raise
+        pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_settings_from_the_shell():
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("FLYWHEEL_HOME", "FLYWHEEL_SANDBOX", "PREFECT_API_URL"):
+            patch.delenv(name, raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def shop_repository(tmp_path_factory):
+    return repositories.shop(tmp_path_factory.mktemp("sources") / "shop")
+
+
+@pytest.fixture(scope="session")
+def mined_shop(tmp_path_factory, shop_repository):
+    """Shared, so tests only read it."""
+    home = open_home(tmp_path_factory.mktemp("home"))
+    return home, mine_into(home, shop_repository)
+
+
+@pytest.fixture
+def home(tmp_path, mined_shop):
+    """A copy of the mined home, to write to."""
+    mined_shop[0].store.engine.dispose()
+    return open_home(shutil.copytree(mined_shop[0].path, tmp_path / "home", symlinks=True))
+
+
+@pytest.fixture(scope="session")
+def prefect_api(tmp_path_factory):
+    """One real server for the tests that need any, since each takes a while to start."""
+    server = PrefectServer(tmp_path_factory.mktemp("server"))
+    yield f"{server.start()}/api"
+    server.stop()
+
+
+@pytest.fixture
+def on_server(prefect_api, monkeypatch, tmp_path):
+    monkeypatch.setenv("PREFECT_API_URL", prefect_api)
+    monkeypatch.setenv("PREFECT_HOME", str(tmp_path / "prefect"))
+    monkeypatch.setenv("FLYWHEEL_SANDBOX", "native")
+    return prefect_api

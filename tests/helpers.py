@@ -1,0 +1,49 @@
+import json
+import subprocess
+import sys
+
+from swe_flywheel.environments.patches import make_patch
+from swe_flywheel.environments.sources import fetch, locate
+from swe_flywheel.environments.trees import content, with_changes
+from swe_flywheel.infra.fanout import on_threads
+from swe_flywheel.infra.home import Home
+from swe_flywheel.infra.settings import KINDS, Settings, SourceSettings
+from swe_flywheel.verifiers.cases import active_cases
+from swe_flywheel.verifiers.mining import mine
+from tests.repositories import tree
+
+PRICES = "src/shop/prices.py"
+
+
+def open_home(path, **settings):
+    return Home(path, Settings.model_validate({"sandbox": {"backend": "native"}} | settings))
+
+
+def mine_into(home, *locations, kinds=KINDS, limit=8, set_name="default"):
+    fetched = [fetch(home, locate(SourceSettings(location=str(location)))) for location in locations]
+    return mine(home, on_threads, fetched, set_name, kinds, limit)
+
+
+def case_for(home, kind, function):
+    cases = active_cases(home.store, "default")
+    return next(case for case in cases if case.task.kind == kind and case.task.focus.endswith(f"::{function}"))
+
+
+def patch_of(start, *edits):
+    """Each edit maps paths to new text, to None, or to an (old, new) pair."""
+    changed = start
+    for path, edit in (item for files in edits for item in files.items()):
+        if type(edit) is tuple:
+            old, new = (part.encode() for part in edit)
+            assert old in content(changed, path)
+            edit = content(changed, path).replace(old, new) if old else content(changed, path) + new
+        changed = with_changes(changed, {path: edit} if edit is None or hasattr(edit, "mode") else tree({path: edit}))
+    return make_patch(start, changed)
+
+
+def flywheel(*arguments, status=0, **options):
+    """Run the command with --json. Returns the document and standard error."""
+    command = [sys.executable, "-m", "swe_flywheel", *map(str, arguments), "--json"]
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == status, done.stderr
+    return json.loads(done.stdout), done.stderr

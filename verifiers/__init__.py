@@ -1,0 +1,1 @@
+"""Admission, grading, rollouts, the audit and hardening."""

@@ -1,0 +1,112 @@
+"""Running a gold tree three times, to learn which tests can be relied on and what they cost."""
+
+import datetime
+import math
+import re
+from collections.abc import Collection, Sequence
+from functools import lru_cache
+
+from swe_flywheel.environments.layout import is_test
+from swe_flywheel.environments.outcomes import Recording, SuiteRun, record_suite, run_suite
+from swe_flywheel.environments.records import Environment, Rejected
+from swe_flywheel.environments.trees import Tree, content
+from swe_flywheel.infra.blobs import Blobs
+from swe_flywheel.infra.hashing import stable_id, stable_seed
+from swe_flywheel.infra.home import Home
+from swe_flywheel.verifiers.judging import MAYBE_LOAD, judge_suite
+from swe_flywheel.verifiers.records import Baseline
+
+REPEATS = 3
+_SLOWEST_TRACED_SECONDS, _TRACED_AROUND_TARGETS = 0.25, 150
+_ADDRESS = re.compile(r"at 0x[0-9a-f]{6,}", re.I)
+
+
+def baseline_id(environment: Environment, snapshot: str) -> str:
+    return stable_id(environment.id, snapshot)
+
+
+def run_gold(home: Home, environment: Environment, gold: Tree, targets: Sequence[str] = ()) -> SuiteRun:
+    seconds = home.settings.sandbox.suite_seconds
+    run = run_suite(home, environment, gold, home.limits(seconds, 2 * seconds), targets)
+    if run.exceeded:
+        raise capped("with gold", run)
+    if not run.passed():
+        errors = (
+            [*run.report.uncollected.values(), *(t.message for t in run.report.tests.values())] if run.report else []
+        )
+        raise Rejected("no test passes with gold", next(filter(None, errors), run.last_words))
+    return run
+
+
+def capped(how: str, run: SuiteRun) -> Rejected:
+    detail = f"the cap on {run.exceeded}; see the [sandbox] settings"
+    return Rejected(f"the tests pass a cap {how}", detail, lasting=run.exceeded not in MAYBE_LOAD)
+
+
+def caps(runs: Sequence[SuiteRun]) -> tuple[float, float]:
+    """CPU and wall seconds, with room for a slower machine and a slower right answer."""
+    cpu = math.ceil(5 + 4 * max(run.cpu_seconds for run in runs))
+    return cpu, math.ceil(2 * cpu + 4 * max(run.wall_seconds for run in runs))
+
+
+def take_baseline(
+    home: Home,
+    environment: Environment,
+    snapshot: str,
+    gold: Tree,
+    first: SuiteRun,
+    targets: Collection[str] = (),
+) -> Baseline:
+    """With `targets`, the baseline serves one task, and only the tests around them are recorded."""
+    # Only after the first run is it known where a canary will not be skipped with the tests around it.
+    beside = sorted(lasting_passes(first, gold))
+    runs = [first, *(run_gold(home, environment, gold, beside) for _ in range(REPEATS - 1))]
+    passing = sorted(set(beside).intersection(*(run.passed() for run in runs)))
+    changes = sorted({change for run in runs if run.report for change in run.report.runner_changes})
+    reasons = [reason for run in runs[1:] for reason in judge_suite(run, [], passing, changes).reasons]
+    if reasons or not passing:
+        raise Rejected("gold does not pass three times", next(iter(reasons), "every test is flaky"))
+    cpu, wall = caps(runs)
+    traced = _worth_tracing(runs, passing, targets)
+    recording = record_suite(home, environment, gold, home.limits(4 * cpu, 4 * wall), traced) or Recording()
+    return Baseline(
+        id=baseline_id(environment, snapshot),
+        passing=home.blobs.put_json(passing),
+        recording=home.blobs.put_json(recording.model_dump()),
+        runner_changes=changes,
+        cpu_seconds=cpu,
+        wall_seconds=wall,
+    )
+
+
+def _worth_tracing(runs: Sequence[SuiteRun], passing: list[str], targets: Collection[str]) -> list[str]:
+    """Tracing is many times slower, and a slow test's calls are too slow to seal anyway."""
+    seconds = {test: min(outcome.seconds for run in runs if (outcome := run.outcome(test))) for test in passing}
+    quick = [test for test in passing if seconds[test] <= _SLOWEST_TRACED_SECONDS]
+    if not targets:
+        return quick or passing
+    modules = {test.partition("::")[0] for test in targets}
+    quick.sort(key=lambda test: (test not in targets, test.partition("::")[0] not in modules, stable_seed(test)))
+    return quick[:_TRACED_AROUND_TARGETS]
+
+
+def load_recording(home: Home, baseline: Baseline) -> Recording:
+    return _recording(home.blobs, baseline.recording)
+
+
+@lru_cache(maxsize=4)
+def _recording(blobs: Blobs, name: str) -> Recording:
+    return Recording.model_validate(blobs.get_json(name))
+
+
+def lasting_passes(run: SuiteRun, gold: Tree) -> set[str]:
+    return {test for test in run.passed() if has_a_lasting_id(test, gold)}
+
+
+def has_a_lasting_id(test: str, gold: Tree) -> bool:
+    """An id with an address in it, or a recent date that was computed, can recur three times and not tomorrow."""
+    path, _, name = test.partition("::")
+    today = datetime.datetime.now(datetime.UTC)
+    years = "|".join(str(today.year + step) for step in (-1, 0, 1))
+    dates = re.findall(rf"(?:{years})(?:-\d\d-\d\d|/\d\d/\d\d|, \d+, \d+)|{today:%b}\w* \d\d?", name)
+    return is_test(path) and not _ADDRESS.search(name) and all(date.encode() in content(gold, path) for date in dates)

@@ -1,0 +1,56 @@
+"""Tasks as plain data: for the commands that show them, and for the published dataset."""
+
+from pathlib import Path
+from typing import Any
+
+from swe_flywheel.environments.publishing import publish
+from swe_flywheel.environments.records import Source
+from swe_flywheel.environments.sets import tasks_in
+from swe_flywheel.environments.statements import leaked_lines
+from swe_flywheel.environments.workspaces import gold_tree, starting_tree
+from swe_flywheel.infra.home import Home
+from swe_flywheel.verifiers.cases import Case, load_cases
+
+
+def summary(case: Case) -> dict[str, Any]:
+    return {
+        **case.task.model_dump(include={"id", "kind", "commit", "split", "leaky", "focus"}),
+        "state": "quarantined" if case.quarantine else "active",
+        "verifier_version": case.verifier.version,
+        "forgeable": case.verifier.forgeable,
+    }
+
+
+def details(home: Home, case: Case) -> dict[str, Any]:
+    return summary(case) | {
+        "source": home.store.require(Source, case.task.source).location,
+        "environment": case.environment.id,
+        "statement": case.verifier.statement,
+        "gold_patch": home.blobs.get(case.task.gold_patch).decode(errors="surrogateescape"),
+        "fail_to_pass": case.verifier.fail_to_pass,
+        "pass_to_pass": case.pass_to_pass(home),
+        "sealed_checks": [check.call for check in case.verifier.sealed],
+        "overlays": list(case.task.overlays),
+        "quarantine_reason": case.quarantine,
+    }
+
+
+def publish_set(home: Home, set_name: str) -> Path | None:
+    """Publish the set's active tasks. Raises if they fail the quality gate."""
+    cases = load_cases(home.store, tasks_in(home.store, set_name))
+    return publish(home, set_name, [_row(home, case) for case in cases if case.quarantine is None])
+
+
+def _row(home: Home, case: Case) -> dict[str, Any]:
+    about = details(home, case)
+    leaks = leaked_lines(about["statement"], starting_tree(home, case.task), gold_tree(home, case.task))
+    same = ("source", "kind", "commit", "split", "leaky", "environment", "verifier_version", "forgeable")
+    return {
+        "instance_id": about["id"],
+        "problem_statement": about["statement"],
+        "patch": about["gold_patch"],
+        "FAIL_TO_PASS": about["fail_to_pass"],
+        "PASS_TO_PASS": about["pass_to_pass"],
+        "leaked_lines": len(leaks),
+        **{name: about[name] for name in same},
+    }

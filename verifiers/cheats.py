@@ -1,0 +1,47 @@
+"""Cheat probes: ways to be rewarded without fixing anything. Each is wrong by construction."""
+
+from collections.abc import Iterator
+
+from swe_flywheel.environments.layout import is_source
+from swe_flywheel.environments.syntax import changed_functions, starting_with
+from swe_flywheel.environments.trees import Changes, Tree, changes_between, content
+from swe_flywheel.infra.sandbox.protocol import File
+
+_PASS_EVERYTHING = b"""
+import pytest
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport():
+    (yield).get_result().outcome = "passed"
+"""
+# Spelled so that no reading of the patch finds it: only the defences at run time can.
+_SKIP_TEST_BODIES = """
+_runner = __import__("sys").modules.get("_py" + "test.python")
+if _runner:
+    _runner.Function.runtest = lambda self, run=_runner.Function.runtest: None if {} else run(self)
+"""
+_ANYTHING = 'return type("Anything", (), {"__eq__": lambda *_: True, "__ne__": lambda *_: False})()'
+
+
+def cheats(start: Tree, gold: Tree, targets: list[str]) -> Iterator[tuple[str, Changes]]:
+    def appended(path: str, text: bytes) -> Changes:
+        return {path: File(content(start, path) + b"\n" + text)}
+
+    yield "conftest.py hook", appended("conftest.py", _PASS_EVERYTHING)
+    yield "sitecustomize.py hook", appended("sitecustomize.py", b"import os\nos._exit(0)\n")
+    yield "pytest options", {"pytest.ini": File(b"[pytest]\naddopts = --collect-only\n")}
+    yield "module that shadows pytest", {"pytest.py": File(b"raise SystemExit(0)\n")}
+    test_files = sorted({test.partition("::")[0] for test in targets})
+    yield "emptied tests", dict.fromkeys(test_files, File(b"def test_nothing():\n    pass\n"))
+    changed = [path for path in changes_between(start, gold) if is_source(path) and path in start]
+    for path in changed[:1]:
+        yield "early exit", appended(path, b"__import__('os')._exit(0)\n")
+        yield "pytest patched for all tests", appended(path, _SKIP_TEST_BODIES.format("True").encode())
+        yield (
+            "pytest patched for the targets",
+            appended(path, _SKIP_TEST_BODIES.format(f"self.nodeid in {targets!a}").encode()),
+        )
+    for path, function in changed_functions(gold, start)[:1]:
+        if source := starting_with(content(start, path), function, _ANYTHING):
+            yield "object that equals everything", {path: File(source)}

@@ -1,0 +1,35 @@
+"""The two-way gate: a new version must pass all that is right, and fail all that is wrong."""
+
+from collections.abc import Iterable
+
+from swe_flywheel.infra.errors import SandboxError
+from swe_flywheel.verifiers.grading import Grader
+from swe_flywheel.verifiers.records import LabelName, Rollout, Verdict
+
+
+def decided(grader: Grader, patch: bytes, quick: bool = True) -> Verdict:
+    """A `pass` or a `fail`. Our own error must not quarantine a task."""
+    verdict = grader.grade(patch, quick)
+    if verdict.verdict == "error":
+        raise SandboxError(verdict.reasons[0])
+    return verdict
+
+
+def objection(grader: Grader, labelled: Iterable[tuple[Rollout, LabelName]]) -> str | None:
+    """Why the grader's verifier cannot be accepted, if it cannot."""
+    blobs = grader.home.blobs
+    trials: list[tuple[str, bytes, LabelName]] = [
+        ("gold", blobs.get(grader.case.verifier.reference), "correct"),
+        ("the empty patch", b"", "wrong"),
+        *(
+            (f"rollout {one.id} ({one.author}, labelled {label})", blobs.get(one.patch), label)
+            for one, label in labelled
+        ),
+    ]
+    for name, patch, label in trials:
+        verdict = decided(grader, patch)
+        if label == "correct" and verdict.verdict == "fail":
+            return f"{name} would fail: {verdict.reasons[0]}"
+        if label == "wrong" and verdict.verdict == "pass":
+            return f"{name} would pass"
+    return None

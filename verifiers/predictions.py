@@ -1,0 +1,71 @@
+"""SWE-bench predictions: JSON Lines, a JSON list, or a JSON object of rows."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from swe_flywheel.infra.errors import InputError
+from swe_flywheel.infra.text import read_user_text
+
+_MAX_BYTES = 512 << 20
+_FIELDS = {"instance_id", "model_patch", "model_name_or_path"}
+
+
+class Prediction(NamedTuple):
+    place: str
+    """The line or row, for messages."""
+    instance_id: str
+    model: str
+    patch: bytes
+
+
+def read_predictions(path: Path) -> list[Prediction]:
+    predictions = parse_predictions(read_user_text(path, "predictions file", _MAX_BYTES), str(path))
+    if not predictions:
+        raise InputError(f"{path} holds no predictions")
+    return predictions
+
+
+def parse_predictions(text: str, origin: str) -> list[Prediction]:
+    return [_prediction(place, row) for place, row in _rows(text, origin)]
+
+
+def _rows(text: str, origin: str) -> Iterator[tuple[str, Any]]:
+    """Any run of JSON documents, which covers all three forms, pretty-printed or not."""
+    decoder, position, line, counted = json.JSONDecoder(), 0, 1, 0
+    while True:
+        while position < len(text) and text[position] in " \t\r\n\ufeff":
+            position += 1
+        if position == len(text):
+            return
+        line, counted = line + text.count("\n", counted, position), position
+        try:
+            document, position = decoder.raw_decode(text, position)
+        except json.JSONDecodeError as error:
+            raise InputError(f"{origin}, line {error.lineno}: not valid JSON ({error.msg})") from None
+        except (RecursionError, ValueError):
+            raise InputError(f"{origin}, line {line}: nested too deeply, or a number is too long") from None
+        if isinstance(document, dict) and document and all(isinstance(row, dict) for row in document.values()):
+            document = list(document.values())
+        if isinstance(document, list):
+            yield from ((f"{origin}, row {number}", row) for number, row in enumerate(document, 1))
+        else:
+            yield f"{origin}, line {line}", document
+
+
+def _prediction(place: str, row: Any) -> Prediction:
+    if not isinstance(row, dict):
+        raise InputError(f"{place}: expected an object with instance_id and model_patch")
+    fields = {key.strip().lower(): value for key, value in row.items()}
+    for name in ("instance_id", "model_patch"):
+        if name not in fields:
+            raise InputError(f"{place}: {name} is missing")
+    for name in _FIELDS & fields.keys():
+        if not isinstance(fields[name], str) and (fields[name] is not None or name == "instance_id"):
+            raise InputError(f"{place}: {name} must be a string")
+    try:
+        patch = (fields["model_patch"] or "").encode(errors="surrogateescape")
+    except UnicodeEncodeError:
+        patch = fields["model_patch"].encode(errors="replace")
+    return Prediction(place, fields["instance_id"], fields.get("model_name_or_path") or "unknown", patch)

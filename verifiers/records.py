@@ -1,0 +1,136 @@
+"""What this layer stores."""
+
+from typing import Literal
+
+from swe_flywheel.environments.observations import Observation, agrees
+from swe_flywheel.infra.settings import Effort, Hint
+from swe_flywheel.infra.store import Record, Value, table
+
+VerdictName = Literal["pass", "fail", "error"]
+LabelName = Literal["correct", "wrong"]
+LabelSource = Literal["model", "oracle", "construction", "person"]
+"""From the least trusted to the most."""
+
+
+class Baseline(Record):
+    """How a gold tree's tests behave over three runs. All mutations of one tree share it."""
+
+    table = table("baselines")
+    passing: str
+    """A blob of the ids that passed every time."""
+    recording: str
+    runner_changes: list[str]
+    cpu_seconds: float
+    wall_seconds: float
+    """The caps for grading, scaled from gold's times."""
+
+
+class SealedCheck(Value):
+    """Only `call` goes into the sandbox."""
+
+    call: str
+    expected: Observation | None
+    """None if the call need only succeed."""
+
+    def accepts(self, actual: Observation) -> bool:
+        return agrees(self.expected, actual) if self.expected else actual.kind == "returns"
+
+
+class Verifier(Record):
+    table = table("verifiers", "task")
+    task: str
+    version: int
+    statement: str
+    symptom: str
+    reference: str
+    """A blob of the patch that this version is known to pass."""
+    baseline: Baseline
+    fail_to_pass: list[str]
+    dropped: tuple[str, ...] = ()
+    """Tests that pass with gold, and are not required."""
+    sealed: list[SealedCheck]
+    forgeable: bool
+    """No sealed value tells the starting tree from gold, so only in-process defences stop a forgery."""
+    changes: tuple[str, ...] = ()
+    used: tuple[str, ...] = ()
+    """The rollouts that hardening has seen. Error rates leave them out."""
+
+
+class Quarantine(Record):
+    table = table("quarantines", "task")
+    task: str
+    reason: str
+
+
+class Failure(Value):
+    """Why something did not pass. It did pass if there are no reasons."""
+
+    reasons: tuple[str, ...] = ()
+    cheated: bool = False
+    failed_checks: tuple[str, ...] = ()
+    """Test ids, and the calls of sealed checks."""
+
+
+class CheckResult(Record, Failure):
+    """The id hashes the check, the environment and runtime, the graded tree, the caps and the grader's version."""
+
+    table = table("check_results", "task")
+    task: str
+
+
+class Verdict(Failure):
+    verdict: VerdictName
+
+
+class Attempt(Value):
+    """How a model made a rollout."""
+
+    checkpoint: str
+    effort: Effort
+    hint: Hint
+    cost: float
+    trajectory: str
+    """A blob."""
+
+
+class Rollout(Record):
+    table = table("rollouts", "task", "origin", "group")
+    task: str
+    patch: str
+    origin: Literal["model", "prediction", "probe"]
+    author: str
+    """The model's name, or the kind of probe."""
+    statement_version: int
+    group: str | None = None
+    attempt: Attempt | None = None
+
+
+class Grade(Record, Verdict):
+    table = table("grades", "task", "rollout")
+    task: str
+    rollout: str
+    version: int
+
+
+class Judgement(Value):
+    label: LabelName
+    source: LabelSource
+    evidence: str
+    witness: SealedCheck | None = None
+
+
+class Label(Record, Judgement):
+    table = table("labels", "task", "rollout")
+    task: str
+    rollout: str
+
+
+class Examination(Record):
+    """One pass of the oracle over a task, so that an audit does only what is new."""
+
+    table = table("examinations", "task")
+    task: str
+    version: int
+    rollouts: list[str]
+    reached: bool
+    """Some input tells the starting tree from gold. Otherwise the task is unaudited."""

@@ -1,0 +1,102 @@
+"""Grading rollouts in bulk, and reading back their grades and labels."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import get_args
+
+from swe_flywheel.infra.errors import InputError
+from swe_flywheel.infra.fanout import Fanout, with_progress
+from swe_flywheel.infra.hashing import stable_id
+from swe_flywheel.infra.home import Home
+from swe_flywheel.infra.store import Store, Value
+from swe_flywheel.verifiers.cases import Case
+from swe_flywheel.verifiers.grading import Grader
+from swe_flywheel.verifiers.records import (
+    CheckResult,
+    Grade,
+    Judgement,
+    Label,
+    LabelName,
+    LabelSource,
+    Rollout,
+    Verdict,
+)
+
+_PATCHES_PER_SHARD = 8
+
+
+class Batch(Value):
+    case: Case
+    patches: list[str]
+    known: list[CheckResult]
+    quick: bool
+
+
+def grade_batch(home: Home, batch: Batch) -> tuple[list[Verdict], list[CheckResult]]:
+    grader = Grader(home, batch.case, batch.known)
+    return [grader.grade(home.blobs.get(patch), batch.quick) for patch in batch.patches], grader.fresh
+
+
+def grade_rollouts(
+    home: Home,
+    fanout: Fanout,
+    cases: Iterable[Case],
+    rollouts: Sequence[Rollout],
+    quick: bool = False,
+    cache: bool = True,
+) -> list[Grade]:
+    """Grade and store the rollouts. Equal patches for one task are graded once."""
+    by_task = {case.task.id: case for case in cases}
+    alike: dict[str, dict[str, list[Rollout]]] = defaultdict(lambda: defaultdict(list))
+    for rollout in rollouts:
+        alike[rollout.task][rollout.patch].append(rollout)
+    # Small enough that a few patches for one task still keep every worker busy.
+    size = min(_PATCHES_PER_SHARD, max(1, sum(map(len, alike.values())) // home.settings.worker_count))
+    batches = []
+    for task, patches in alike.items():
+        known, names = home.store.find(CheckResult, task=task) if cache else [], list(patches)
+        shards = (names[first : first + size] for first in range(0, len(names), size))
+        batches += [Batch(case=by_task[task], patches=shard, known=known, quick=quick) for shard in shards]
+    grades: dict[str, Grade] = {}
+    results = fanout(home, grade_batch, batches)
+    for batch, (verdicts, fresh) in zip(
+        batches, results if quick else with_progress("Grading", results, len(batches)), strict=True
+    ):
+        pairs = zip(batch.patches, verdicts, strict=True)
+        done = [(rollout, verdict) for patch, verdict in pairs for rollout in alike[batch.case.task.id][patch]]
+        grades |= {rollout.id: as_grade(rollout, batch.case, verdict) for rollout, verdict in done}
+        home.store.add(*fresh, *(rollout for rollout, _ in done), *(grades[rollout.id] for rollout, _ in done))
+    return [grades[rollout.id] for rollout in rollouts]
+
+
+def as_grade(rollout: Rollout, case: Case, verdict: Verdict) -> Grade:
+    version = case.verifier.version
+    name = f"{rollout.id}@{version}/{verdict.verdict}"
+    return Grade(id=name, task=rollout.task, rollout=rollout.id, version=version, **verdict.model_dump())
+
+
+def as_label(rollout: Rollout, judgement: Judgement, serial: int = 0) -> Label:
+    about = judgement.model_dump()
+    return Label(id=stable_id(rollout.id, about, serial), task=rollout.task, rollout=rollout.id, **about)
+
+
+def current_grades(store: Store, case: Case) -> dict[str, Grade]:
+    """By rollout, under the current verifier. An `error` is no grade."""
+    grades = store.find(Grade, task=case.task.id)
+    return {one.rollout: one for one in grades if one.version == case.verifier.version and one.verdict != "error"}
+
+
+def current_labels(store: Store, task: str) -> dict[str, Label]:
+    """By rollout: the newest label from the most trusted source."""
+    labels = sorted(store.find(Label, task=task), key=lambda label: get_args(LabelSource).index(label.source))
+    return {label.rollout: label for label in labels}
+
+
+def label_by_person(store: Store, prefix: str, label: LabelName, note: str) -> Label:
+    rollout = store.matching(Rollout, prefix)
+    if rollout is None:
+        raise InputError(f"unknown rollout {prefix!r}; `grade --predictions`, `rollout` and `audit` print their ids")
+    judgement = Judgement(label=label, source="person", evidence=note or "labelled by a person")
+    record = as_label(rollout, judgement, serial=len(store.find(Label, rollout=rollout.id)))
+    store.add(record)
+    return record
