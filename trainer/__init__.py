@@ -1,0 +1,1 @@
+"""The agent, the sampler, rewards, the training job, checkpoints and evaluation."""

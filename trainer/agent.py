@@ -1,0 +1,86 @@
+"""A one-turn agent: a prompt from a task, and a patch from the reply."""
+
+import math
+import re
+import textwrap
+from collections import Counter
+
+from swe_flywheel.environments.layout import is_source
+from swe_flywheel.environments.patches import make_patch
+from swe_flywheel.environments.syntax import definitions
+from swe_flywheel.environments.trees import Tree, content, with_changes
+from swe_flywheel.infra.settings import EFFORTS, Effort, Hint
+from swe_flywheel.trainer.edits import BLOCK_FORM, apply_blocks, gold_blocks, regions, replace_region, text_of
+
+Messages = list[dict[str, str]]
+
+CAPABLE_PARAMETERS = 1_000_000_000
+"""From this size on, `auto` gives no hint."""
+
+_MEDIUM_BUDGETS: dict[Hint, int] = {"line": 24, "function": 256, "none": 512}
+_LINES_AROUND = 2
+_CHARACTERS_PER_TOKEN = 3
+
+
+def token_budget(hint: Hint, effort: Effort) -> int:
+    """Each effort has twice the budget of the one below."""
+    return _MEDIUM_BUDGETS[hint] << EFFORTS.index(effort)
+
+
+class Agent:
+    """Gold tells it where the hint points, and is otherwise used only for `gold_reply`."""
+
+    def __init__(self, start: Tree, gold: Tree, statement: str, symptom: str, hint: Hint, context_tokens: int) -> None:
+        self._start, self._gold, self._hint = start, gold, hint
+        self._statement, self._symptom = statement, symptom
+        self._room = _CHARACTERS_PER_TOKEN * (context_tokens - token_budget(hint, "max")) - len(statement) - 500
+        self._regions = [] if hint == "none" else regions(start, gold, whole_functions=hint == "function")
+
+    def messages(self, effort: Effort) -> Messages:
+        request = self._region_request() if len(self._regions) == 1 else self._blocks_request()
+        return [{"role": "system", "content": f"Effort: {effort}"}, {"role": "user", "content": request}]
+
+    def patch(self, reply: str) -> bytes:
+        one = self._regions[0] if len(self._regions) == 1 else None
+        changes = replace_region(self._start, one, reply) if one else apply_blocks(self._start, reply)
+        return make_patch(self._start, with_changes(self._start, changes))
+
+    def gold_reply(self) -> str:
+        if len(self._regions) == 1:
+            return textwrap.dedent(self._regions[0].fixed).strip("\n")
+        return gold_blocks(self._start, self._gold)
+
+    def _region_request(self) -> str:
+        path, lines, _ = self._regions[0]
+        source = content(self._start, path)
+        faulty = textwrap.dedent(text_of(source, lines)).strip("\n")
+        if self._hint == "function":
+            return f"{self._statement}\n\nThe fault is in this code from {path}. Reply with it, fixed.\n\n{faulty}"
+        around = range(max(lines.start - _LINES_AROUND, 1), lines.stop + _LINES_AROUND)
+        code = textwrap.dedent(text_of(source, around)).strip("\n") + "\n\n"
+        return f"{code if len(code) <= self._room else ''}Bug: {self._symptom}\nFix this line:\n{faulty}"
+
+    def _blocks_request(self) -> str:
+        pieces = [(path, text_of(content(self._start, path), lines)) for path, lines, _ in self._regions]
+        heading = "The fault is in this code:" if pieces else "Parts of the project:"
+        shown, room = [], self._room
+        for path, text in pieces or _relevant_code(self._start, self._statement):
+            if len(piece := f"# {path}\n{text}") <= room:
+                shown.append(piece)
+                room -= len(piece)
+        return "\n\n".join(
+            [self._statement, heading, *shown, f"Reply with one or more edits in this form:\n\n{BLOCK_FORM}"]
+        )
+
+
+def _relevant_code(tree: Tree, statement: str) -> list[tuple[str, str]]:
+    """Every function, those that share the rarest words with the statement first."""
+    pieces = [
+        (path, text_of(content(tree, path), function.lines))
+        for path in sorted(filter(is_source, tree))
+        for function in definitions(content(tree, path))
+    ]
+    asked = set(re.findall(r"\w+", statement))
+    shared = {piece: asked.intersection(re.findall(r"\w+", " ".join(piece))) for piece in pieces}
+    frequency = Counter(word for words in shared.values() for word in words)
+    return sorted(pieces, key=lambda piece: -math.fsum(math.log(len(pieces) / frequency[w]) for w in shared[piece]))

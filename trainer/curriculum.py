@@ -1,0 +1,31 @@
+"""Which tasks a policy trains on, and in what order."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+from swe_flywheel.infra.errors import FlywheelError
+from swe_flywheel.infra.hashing import seeded
+from swe_flywheel.infra.settings import EFFORTS, Effort
+from swe_flywheel.trainer.agent import token_budget
+from swe_flywheel.trainer.policy import Policy
+from swe_flywheel.verifiers.cases import Case
+
+
+def training_split(cases: Sequence[Case]) -> list[Case]:
+    if chosen := [case for case in cases if case.task.split == "train"]:
+        return chosen
+    mend = 'mine more tasks, or give a source split = "train" in [[sources]]'
+    raise FlywheelError(f"none of the set's {len(cases)} active tasks is in the training split; {mend}")
+
+
+def within_reach(policy: Policy, cases: Sequence[Case]) -> list[Case]:
+    """The tasks whose gold fix fits the largest budget. The others could give no reward."""
+    budget = token_budget(policy.hint, "max")
+    return [case for case in cases if len(policy.sampler.encode_reply(policy.agent(case).gold_reply())) <= budget]
+
+
+def schedule(cases: Sequence[Case], seed: str) -> Iterator[tuple[Case, Effort]]:
+    """Endless shuffled passes over the tasks, with the three efforts in turn."""
+    chance = seeded(seed)
+    passes = (chance.sample(list(cases), len(cases)) for _ in itertools.count())
+    return zip(itertools.chain.from_iterable(passes), itertools.cycle(EFFORTS))

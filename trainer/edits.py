@@ -1,0 +1,111 @@
+"""The two forms that a model's answer takes: new text for a marked region, or search-and-replace blocks."""
+
+import re
+import textwrap
+from typing import NamedTuple
+
+from swe_flywheel.environments.layout import is_source
+from swe_flywheel.environments.patches import hunks
+from swe_flywheel.environments.syntax import definitions, encoding_of
+from swe_flywheel.environments.trees import Changes, Tree, changes_between, content
+from swe_flywheel.infra.sandbox.protocol import File
+
+BLOCK_FORM = "path/to/file.py\n<<<<<<< SEARCH\nlines to find, exactly\n=======\nlines to put there\n>>>>>>> REPLACE"
+_BLOCK = re.compile(r"^`*([^\n`]+?)`*\n(?:```\w*\n)?<{7} SEARCH\n(.*?)^={7}\n(.*?)^>{7} REPLACE", re.M | re.S)
+_FENCED = re.compile(r"^```\w*\n(.*?)(?:^```|\Z)", re.M | re.S)
+
+
+class Region(NamedTuple):
+    path: str
+    lines: range
+    """In the starting tree, from 1."""
+    fixed: str
+    """What gold has in their place."""
+
+
+def text_of(source: bytes, lines: range | None = None) -> str:
+    chosen = b"".join(source.splitlines(True)[lines.start - 1 : lines.stop - 1]) if lines is not None else source
+    return chosen.decode(encoding_of(source), "replace").replace("\r\n", "\n")
+
+
+def regions(start: Tree, gold: Tree, whole_functions: bool) -> list[Region]:
+    """Where gold changes existing source files."""
+    found = []
+    for path in changes_between(start, gold):
+        if is_source(path) and (old := content(start, path)) and (new := content(gold, path)):
+            changed = hunks(old, new)
+            functions = [function.lines for function in definitions(old)] if whole_functions else []
+            for lines in _merged([_widened(before, functions) for before, _ in changed]):
+                growth = [(_widened(before, []).start, len(after) - len(before)) for before, after in changed]
+                first = lines.start + sum(more for line, more in growth if line < lines.start)
+                stop = lines.stop + sum(more for line, more in growth if line < lines.stop)
+                found.append(Region(path, lines, text_of(new, range(first, stop))))
+    return found
+
+
+def _widened(lines: range, functions: list[range]) -> range:
+    """An insertion is marked by the line before it."""
+    first = lines.start if lines else max(lines.start - 1, 1)
+    stop = max(lines.stop, first + 1)
+    touching = [function for function in functions if function.start < stop and first < function.stop]
+    return range(min([first, *(one.start for one in touching)]), max([stop, *(one.stop for one in touching)]))
+
+
+def _merged(spans: list[range]) -> list[range]:
+    merged: list[range] = []
+    for span in spans:
+        if merged and span.start < merged[-1].stop:
+            merged[-1] = range(merged[-1].start, max(span.stop, merged[-1].stop))
+        else:
+            merged.append(span)
+    return merged
+
+
+def replace_region(start: Tree, region: Region, reply: str) -> Changes:
+    """The reply takes the region's place and indentation."""
+    source = content(start, region.path)
+    fenced = _FENCED.search(reply)
+    text = textwrap.dedent(fenced[1] if fenced else reply).strip("\n")
+    old = text_of(source, region.lines)
+    first = next((line for line in old.splitlines() if line.strip()), "")
+    margin = first[: len(first) - len(first.lstrip())].removesuffix(text[: len(text) - len(text.lstrip())])
+    lines = text_of(source).split("\n")
+    lines[region.lines.start - 1 : region.lines.stop - 1] = textwrap.indent(text, margin).split("\n") if text else []
+    return {region.path: _saved_like(start[region.path], "\n".join(lines))}
+
+
+def apply_blocks(start: Tree, reply: str) -> Changes:
+    """A block whose text is not there exactly once changes nothing. An empty search makes a new file."""
+    changes: dict[str, File] = {}
+    for name, search, replacement in _BLOCK.findall(reply):
+        path = name.strip()
+        file = changes.get(path) or start.get(path)
+        if file and search and text_of(file.data).count(search) == 1:
+            changes[path] = _saved_like(file, text_of(file.data).replace(search, replacement))
+        elif not file and not search and re.fullmatch(r"(\w[\w-]{0,80}/){0,9}\w{1,80}\.py", path):
+            changes[path] = _saved_like(File(b""), replacement)
+    return changes
+
+
+def gold_blocks(start: Tree, gold: Tree) -> str:
+    blocks = []
+    for region in regions(start, gold, whole_functions=False):
+        source, lines, above = content(start, region.path), region.lines, 0
+        while (
+            text_of(source).count(text_of(source, range(lines.start - above, lines.stop))) > 1
+            and above + 1 < lines.start
+        ):
+            above += 1
+        context = text_of(source, range(lines.start - above, lines.start))
+        blocks.append(_block(region.path, context + text_of(source, lines), context + region.fixed))
+    added = [path for path in gold if is_source(path) and path not in start]
+    return "\n".join([*blocks, *(_block(path, "", text_of(gold[path].data)) for path in added)])
+
+
+def _block(path: str, search: str, replacement: str) -> str:
+    return f"{path}\n<<<<<<< SEARCH\n{search}=======\n{replacement}>>>>>>> REPLACE"
+
+
+def _saved_like(file: File, text: str) -> File:
+    ending = "\r\n" if b"\r\n" in file.data else "\n"
+    return File(text.replace("\n", ending).encode(encoding_of(file.data), "replace"), file.mode)
