@@ -1,0 +1,18 @@
+"""Finding the run to resume, or starting a new one."""
+
+from swe_flywheel.flows.records import Iteration, Run
+from swe_flywheel.infra.hashing import stable_id
+from swe_flywheel.infra.progress import say
+from swe_flywheel.infra.store import Store
+from swe_flywheel.trainer.records import Checkpoint
+
+
+def open_run(store: Store, request: object, iterations: int, start: Checkpoint) -> Run:
+    key, runs = stable_id(request, iterations, start.model), store.find(Run)
+    for run in runs:
+        if run.request == key and len(store.find(Iteration, run=run.id)) < run.iterations:
+            say(f"Resuming run {run.id}")
+            return run
+    run = Run(id=stable_id(key, len(runs)), request=key, iterations=iterations, start=start.id)
+    store.add(start, run)
+    return run

@@ -1,0 +1,99 @@
+"""One flow per stage. Each returns the JSON of its command."""
+
+from collections import Counter
+from typing import Any
+
+from prefect import flow
+
+from swe_flywheel.environments.sets import find_task
+from swe_flywheel.flows.session import current, on_dask
+from swe_flywheel.infra.hashing import seeded
+from swe_flywheel.infra.settings import Effort, Kind, Split
+from swe_flywheel.trainer import evaluation, training
+from swe_flywheel.trainer.curriculum import training_split
+from swe_flywheel.trainer.policy import Order, Policy
+from swe_flywheel.trainer.records import Checkpoint
+from swe_flywheel.verifiers import audit as auditing
+from swe_flywheel.verifiers import hardening, mining
+from swe_flywheel.verifiers.cases import active_cases, load_cases
+from swe_flywheel.verifiers.catalogue import publish_set
+
+
+@flow(name="mine", flow_run_name="mine {set_name}")
+def mine(set_name: str, kinds: list[Kind], limit: int) -> dict[str, Any]:
+    home, sources = current().home, current().sources
+    mined = mining.mine(home, on_dask, sources, set_name, kinds, limit)
+    dataset = publish_set(home, set_name)
+    return vars(mined) | {"rejected": dict(mined.rejected), "dataset": dataset and str(dataset)}
+
+
+@flow(name="rollout", flow_run_name="roll out {set_name}")
+def rollout(
+    set_name: str,
+    checkpoint: Checkpoint,
+    effort: Effort,
+    samples: int,
+    seed: str,
+    training_tasks: int | None = None,
+) -> dict[str, Any]:
+    """On the whole set, or on a sample of `training_tasks` from its training split."""
+    home = current().home
+    cases, policy = active_cases(home.store, set_name), Policy(home, checkpoint)
+    if training_tasks:
+        cases = seeded(seed).sample(chosen := training_split(cases), min(training_tasks, len(chosen)))
+    groups = policy.roll_out(on_dask, [Order(case, effort, samples, seed) for case in cases], "Sampling")
+    graded = [one for group in groups for one in group]
+    return {
+        "rollouts": [one.rollout.id for one in graded],
+        "checkpoint": checkpoint.id,
+        "hint": policy.hint,
+        "solve_rate": evaluation.solve_rate(graded),
+        "errors": sum(one.grade.verdict == "error" for one in graded),
+    }
+
+
+@flow(name="audit", flow_run_name="audit {set_name}")
+def audit(set_name: str) -> dict[str, Any]:
+    home = current().home
+    return auditing.audit_report(auditing.audit(home, on_dask, active_cases(home.store, set_name)))
+
+
+@flow(name="harden", flow_run_name="harden {set_name}")
+def harden(set_name: str, task: str | None = None, dry_run: bool = False) -> dict[str, Any]:
+    home = current().home
+    cases = load_cases(home.store, [find_task(home.store, task)]) if task else active_cases(home.store, set_name)
+    dossiers = auditing.audit(home, on_dask, [case for case in cases if case.quarantine is None])
+    result = hardening.harden(home, on_dask, dossiers, dry_run)
+    if not dry_run:
+        publish_set(home, set_name)
+    return result
+
+
+@flow(name="warm start", flow_run_name="warm start on {set_name}")
+def warm_start(set_name: str, checkpoint: Checkpoint) -> dict[str, Any]:
+    home = current().home
+    publish_set(home, set_name)  # A set that fails the quality gate is not trained on.
+    return training.warm_start(home, checkpoint, active_cases(home.store, set_name)).model_dump()
+
+
+@flow(name="train", flow_run_name="train on {set_name}")
+def train(set_name: str, checkpoint: Checkpoint, steps: int, seed: str) -> dict[str, Any]:
+    home = current().home
+    publish_set(home, set_name)
+    cases = active_cases(home.store, set_name)
+    result = training.train(home, on_dask, training.warm_start(home, checkpoint, cases), cases, steps, seed)
+    versions = Counter(str(case.verifier.version) for case in cases)
+    return result | {"verifier_versions": dict(sorted(versions.items()))}
+
+
+@flow(name="evaluate", flow_run_name="evaluate on {set_name}")
+def evaluate(set_name: str, checkpoint: Checkpoint, against: Checkpoint | None, split: Split) -> dict[str, Any]:
+    home = current().home
+    cases = [case for case in active_cases(home.store, set_name) if case.task.split == split]
+    ours = evaluation.evaluate(home, on_dask, checkpoint, cases)
+    result = ours.report() | {"split": split, "leaky": any(case.task.leaky for case in cases)}
+    if against:
+        theirs = evaluation.evaluate(home, on_dask, against, cases)
+        comparison = evaluation.compare(ours, theirs, home.settings.evaluation.significance)
+        result |= {"against": theirs.report(), "comparison": comparison.model_dump()}
+    return result

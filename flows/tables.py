@@ -1,0 +1,109 @@
+"""Each stage's result in words, as rows of a two-column table. Used by the terminal and by Prefect's UI."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from swe_flywheel.flows.records import Iteration
+
+Rows = list[tuple[str, str]]
+Report = Mapping[str, Any]
+
+
+def told_rate(rate: Report) -> str:
+    if rate["value"] is None:
+        return "nothing to measure"
+    return f"{rate['value']:.1%} of {rate['n']} (95% interval {rate['low']:.1%} to {rate['high']:.1%})"
+
+
+def told_counts(counts: Mapping[str, int]) -> str:
+    return "; ".join(f"{name}: {count}" for name, count in counts.items()) or "none"
+
+
+def mine_rows(result: Report) -> Rows:
+    rows = [("tasks admitted", str(len(result["tasks"]))), ("rejected", told_counts(result["rejected"]))]
+    return rows + [(f"skipped {source}", cause) for source, cause in result["failed_sources"].items()]
+
+
+def rollout_rows(result: Report) -> Rows:
+    errors = f"; {result['errors']} could not be graded" if result["errors"] else ""
+    return [("rollouts solved", f"{told_rate(result['solve_rate'])}, hint: {result['hint']}{errors}")]
+
+
+def audit_rows(result: Report) -> Rows:
+    families = result["false_positive_rate_by_family"]
+    return [
+        (
+            "findings",
+            told_counts(Counter(finding["kind"].replace("_", " ") for finding in result["findings"])),
+        ),
+        ("wrong patches that pass", told_rate(result["false_positive_rate"])),
+        *((f"  {family}", told_rate(rate)) for family, rate in families.items()),
+        ("right patches that fail", told_rate(result["false_negative_rate"])),
+        (
+            "not settled",
+            "{unlabelled} rollouts unlabelled; {unaudited} tasks unaudited, {forgeable} forgeable".format(**result),
+        ),
+    ]
+
+
+def harden_rows(result: Report) -> Rows:
+    dry = " (dry run: nothing was changed)" if result["dry_run"] else ""
+    return [("verifiers", f"{len(result['revised'])} revised, {len(result['quarantined'])} quarantined{dry}")]
+
+
+def train_rows(result: Report) -> Rows:
+    steps = result["steps"]
+    solved, rollouts, mixed, groups = (
+        sum(s[key] for s in steps) for key in ("solved", "rollouts", "mixed_groups", "groups")
+    )
+    weights = "changed" if result["weights_changed"] else "did not change"
+    versions = {f"version {version}": count for version, count in result["verifier_versions"].items()}
+    return [
+        ("verifiers in training", told_counts(versions)),
+        ("training rollouts solved", f"{solved} of {rollouts} in {len(steps)} steps, hint: {result['hint']}"),
+        ("groups with both outcomes", f"{mixed} of {groups}; the weights {weights}"),
+        ("reward by step", ", ".join(f"{step['reward']:.3f}" for step in steps)),
+        ("inference-training KL", f"at most {max(step['kl'] for step in steps):.1e} per token"),
+        ("lambda (uncalibrated)", told_counts(result["lambda"])),
+        ("checkpoint", result["checkpoint"]),
+    ]
+
+
+def evaluation_rows(result: Report) -> Rows:
+    leaky = ", leaky: they share a repository with training" if result["leaky"] else ""
+    rows = [("held-out tasks", f"{result['tasks']} in the {result['split']} split{leaky}")]
+    for side in filter(None, (result.get("against"), result)):
+        rows += [
+            (
+                f"{side['checkpoint']} at {effort}",
+                f"{told_rate(at['solve_rate'])}, hint: {side['hint']}, ${at['cost']:.2g} each",
+            )
+            for effort, at in side["efforts"].items()
+        ]
+    return rows + ([("comparison", _told_comparison(result["comparison"]))] if "comparison" in result else [])
+
+
+def _told_comparison(comparison: Report) -> str:
+    if not comparison["tasks"]:
+        return 'none could be made; mine more tasks, or give a source split = "promotion"'
+    gain = 100 * (comparison["candidate_solve_rate"] - comparison["incumbent_solve_rate"])
+    verdict = "better" if comparison["promoted"] else "no improvement" if gain <= 0 else "not clearly better"
+    return f"{verdict}: {gain:+.1f} points, paired p = {comparison['p_value']:.3f}"
+
+
+def iteration_rows(iteration: Iteration) -> Rows:
+    stages, warm = iteration.stages, iteration.stages["warm start"]["id"]
+    return [
+        (
+            "started from",
+            iteration.started_from + (f", warm-started as {warm}" if warm != iteration.started_from else ""),
+        ),
+        *mine_rows(stages["mine"]),
+        *rollout_rows(stages["rollout"]),
+        *audit_rows(stages["audit"]),
+        *harden_rows(stages["harden"]),
+        *train_rows(stages["train"]),
+        *evaluation_rows(stages["evaluate"]),
+        ("promoted", "yes" if iteration.promoted else "no"),
+    ]

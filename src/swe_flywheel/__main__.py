@@ -1,0 +1,3 @@
+from swe_flywheel.cli.main import main
+
+main()

@@ -1,0 +1,186 @@
+"""The commands. Each passes its options to the method of `Flywheel` that has its name."""
+
+import io
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from swe_flywheel.cli.plumbing import command, common_options, fail
+from swe_flywheel.infra.errors import InputError
+
+if TYPE_CHECKING:
+    from swe_flywheel.api import Flywheel
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, context_settings={"help_option_names": ["-h", "--help"]})
+app.callback(help="Turn repositories into RL tasks with rewards you can trust, and train on them.")(common_options)
+tasks = typer.Typer(no_args_is_help=True)
+tasks.callback(help="Look at tasks.")(common_options)
+app.add_typer(tasks, name="tasks")
+
+_SOURCE = "A git URL, a repository, a folder or pypi:NAME==VERSION. Default: the sources in the settings."
+_MODEL = "A checkpoint's id, base, promoted, a folder or a name on the Hugging Face hub."
+Sources = Annotated[list[str] | None, Argument(metavar="[SOURCE]...", help=_SOURCE)]
+TaskId = Annotated[str, Argument(metavar="ID", help="A task's id, or the start of it.")]
+SetName = Annotated[str, Option("--set", metavar="NAME", help="The set of tasks.")]
+Model = Annotated[str | None, Option(help=f"{_MODEL} Default: the promoted checkpoint, or model.name.")]
+Limit = Annotated[int | None, Option(help="Tasks for each source. Default: mining.limit.")]
+
+
+@command(app, "run", "iterations")
+def run(
+    flywheel: "Flywheel",
+    sources: Sources = None,
+    iterations: Annotated[int, Option(help="Turns of the loop.")] = 1,
+    model: Model = None,
+    limit: Limit = None,
+    set_name: SetName = "default",
+) -> Any:
+    """Mine, roll out, audit, harden, train and evaluate. Resumes an unfinished run."""
+    return flywheel.run(sources or (), iterations=iterations, model=model, limit=limit, set=set_name)
+
+
+@command(app, "mine", "mined")
+def mine(
+    flywheel: "Flywheel",
+    sources: Sources = None,
+    kind: Annotated[list[str] | None, Option(help="commit or mutation; may be repeated. Default: both.")] = None,
+    limit: Limit = None,
+    set_name: SetName = "default",
+) -> Any:
+    """Build each source and admit tasks from it."""
+    return flywheel.mine(sources or (), kinds=kind or (), limit=limit, set=set_name)
+
+
+@command(tasks, "list", "task_list")
+def list_tasks(flywheel: "Flywheel", set_name: SetName = "default") -> Any:
+    """List a set's tasks."""
+    return flywheel.tasks_list(set=set_name)
+
+
+@command(tasks, "show", "task")
+def show_task(flywheel: "Flywheel", task: TaskId) -> Any:
+    """Show a task's statement, gold patch and checks."""
+    return flywheel.tasks_show(task)
+
+
+@command(tasks, "checkout", "fields")
+def check_out(flywheel: "Flywheel", task: TaskId, folder: Annotated[Path, Argument(metavar="DIR")]) -> Any:
+    """Write the tree that an agent gets into a new folder."""
+    return flywheel.tasks_checkout(task, folder)
+
+
+def _any_error(result: Any) -> bool:
+    return any(one["verdict"] == "error" for one in (result if isinstance(result, list) else [result]))
+
+
+@command(app, "grade", "verdicts", failed=_any_error)
+def grade(
+    flywheel: "Flywheel",
+    task: Annotated[str | None, Argument(metavar="[ID]", help="A task's id, or the start of it.")] = None,
+    patch: Annotated[Path | None, Option(metavar="FILE", help="A unified diff. It may be empty.")] = None,
+    gold: Annotated[bool, Option("--gold", help="Grade the task's own fix.")] = False,
+    predictions: Annotated[Path | None, Option(metavar="FILE", help="SWE-bench predictions, kept as rollouts.")] = None,
+    no_cache: Annotated[bool, Option("--no-cache", help="Run every check, even if its result is stored.")] = False,
+) -> Any:
+    """Grade one patch, or a file of predictions."""
+    if predictions and not (task or patch or gold):
+        return flywheel.grade_predictions(predictions, cache=not no_cache)
+    if predictions or task is None:
+        raise InputError("give a task's id with --patch FILE or --gold, or give --predictions FILE alone")
+    return flywheel.grade(task, patch, gold=gold, cache=not no_cache)
+
+
+@command(app, "rollout", "rollouts")
+def rollout(
+    flywheel: "Flywheel",
+    set_name: SetName = "default",
+    model: Model = None,
+    effort: Annotated[str, Option(help="medium, high or max.")] = "medium",
+    samples: Annotated[int | None, Option(help="Attempts at each task. Default: rollout.samples.")] = None,
+) -> Any:
+    """Let a model attempt every task of a set, and grade its patches."""
+    return flywheel.rollout(set=set_name, model=model, effort=effort, samples=samples)
+
+
+@command(app, "audit", "audited")
+def audit(flywheel: "Flywheel", set_name: SetName = "default") -> Any:
+    """Find wrong patches that pass and right ones that fail. Changes no verifier."""
+    return flywheel.audit(set=set_name)
+
+
+@command(app, "label", "fields")
+def label(
+    flywheel: "Flywheel",
+    rollout: Annotated[str, Argument(help="A rollout's id, or the start of it.")],
+    label: Annotated[str, Argument(metavar="correct|wrong")],
+    note: Annotated[str, Option(metavar="TEXT", help="Why.")] = "",
+) -> Any:
+    """Record your own label for a rollout. It outranks all others."""
+    return flywheel.label(rollout, label, note=note)
+
+
+@command(app, "harden", "hardened")
+def harden(
+    flywheel: "Flywheel",
+    set_name: SetName = "default",
+    task: Annotated[str | None, Option(metavar="ID", help="Only this task.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Say what would change, and change no verifier.")] = False,
+) -> Any:
+    """Audit, mend the verifiers that have findings, gate the new versions and regrade."""
+    return flywheel.harden(set=set_name, task=task, dry_run=dry_run)
+
+
+@command(app, "train", "trained")
+def train(
+    flywheel: "Flywheel",
+    set_name: SetName = "default",
+    model: Model = None,
+    steps: Annotated[int | None, Option(help="Optimiser steps. Default: training.steps.")] = None,
+) -> Any:
+    """Run one training job on the set's training split, and write a checkpoint."""
+    return flywheel.train(set=set_name, model=model, steps=steps)
+
+
+@command(app, "eval", "evaluated")
+def evaluate(
+    flywheel: "Flywheel",
+    model: Annotated[str, Argument(help=_MODEL)],
+    against: Annotated[str | None, Option(metavar="MODEL", help="Compare with this one, task by task.")] = None,
+    suite: Annotated[str, Option(help="The suite to run.")] = "heldout",
+    split: Annotated[str, Option(help="promotion or test.")] = "promotion",
+    set_name: SetName = "default",
+) -> Any:
+    """Measure solve rate and cost on held-out tasks. Promotes nothing."""
+    return flywheel.eval(model, against=against, suite=suite, split=split, set=set_name)
+
+
+@command(app, "status", "fields")
+def status(flywheel: "Flywheel") -> Any:
+    """Show what this home holds."""
+    return flywheel.status()
+
+
+@command(app, "doctor", "checks", failed=lambda result: not result["ok"])
+def doctor(flywheel: "Flywheel") -> Any:
+    """Say what works on this machine, and how to mend what does not."""
+    return flywheel.doctor()
+
+
+@command(app, "stop", "fields")
+def stop(flywheel: "Flywheel") -> Any:
+    """End this home's background server."""
+    return flywheel.stop()
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A statement may hold what the locale cannot show.
+    try:
+        app(prog_name="flywheel", standalone_mode=False)
+    except typer.TyperException as error:
+        if not (message := error.format_message().strip()):
+            sys.exit(InputError.exit_status)  # No command was given, and the help has been printed.
+        fail(f"{message} See `flywheel --help`.", InputError.exit_status, "--json" in sys.argv)

@@ -1,0 +1,112 @@
+"""What every command shares: the common options, JSON output, and errors as one line."""
+
+import functools
+import inspect
+import json
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+
+import typer
+
+from swe_flywheel.infra.errors import FlywheelError
+from swe_flywheel.infra.text import one_line, without_credentials
+
+if TYPE_CHECKING:
+    from swe_flywheel.api import Flywheel
+
+_PANEL = "Common options"
+_INTERRUPTED = 130
+
+
+def common_options(
+    context: typer.Context,
+    home: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR",
+            help="Where state lives. Default: FLYWHEEL_HOME, or .flywheel.",
+            rich_help_panel=_PANEL,
+        ),
+    ] = None,
+    config: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Settings. Default: flywheel.toml.", rich_help_panel=_PANEL),
+    ] = None,
+    sandbox: Annotated[
+        str | None,
+        typer.Option(help="auto, native or docker. Default: FLYWHEEL_SANDBOX.", rich_help_panel=_PANEL),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.", rich_help_panel=_PANEL)] = False,
+    verbose: Annotated[bool, typer.Option("--verbose", help="Show tracebacks.", rich_help_panel=_PANEL)] = False,
+) -> None:
+    # Accepted before and after a command's name, so each level adds what it was given.
+    given = {"home": home, "config": config, "sandbox": sandbox, "as_json": as_json, "verbose": verbose}
+    context.ensure_object(dict).update({name: value for name, value in given.items() if value})
+
+
+def command(
+    group: typer.Typer, name: str, view: str, failed: Callable[[Any], bool] = lambda result: False
+) -> Callable[[Callable[..., Any]], None]:
+    """Register a function of a `Flywheel` and its own options. `view` names what shows its result."""
+    shared = inspect.signature(common_options).parameters
+
+    def register(function: Callable[..., Any]) -> None:
+        @functools.wraps(function)
+        def run(**options: Any) -> None:
+            context = options["context"]
+            common_options(**{key: options.pop(key) for key in shared})
+            result = _attempt(lambda flywheel: function(flywheel, **options), context.obj)
+            if context.obj.get("as_json"):
+                print(json.dumps(result, indent=2))
+            else:
+                from swe_flywheel.cli import views
+
+                getattr(views, view)(result)
+            sys.exit(1 if failed(result) else 0)
+
+        own = list(inspect.signature(function).parameters.values())[1:]
+        parameters = [one.replace(kind=one.KEYWORD_ONLY) for one in (*own, *shared.values())]
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {one.name: one.annotation for one in parameters}
+        group.command(name)(run)
+
+    return register
+
+
+def _attempt(work: Callable[["Flywheel"], Any], options: dict[str, Any]) -> Any:
+    try:
+        with redirect_stdout(sys.stderr):  # Libraries print; standard output is for the result alone.
+            from swe_flywheel.api import Flywheel
+
+            return work(Flywheel(options.get("home"), config=options.get("config"), sandbox=options.get("sandbox")))
+    except KeyboardInterrupt:
+        fail("interrupted; run the same command again to go on", _INTERRUPTED, options.get("as_json", False))
+    except Exception as error:
+        if options.get("verbose"):
+            print(without_credentials(traceback.format_exc()), file=sys.stderr)
+        fail(_cause(error), getattr(error, "exit_status", 1), options.get("as_json", False))
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, FlywheelError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror + (f": {error.filename}" if error.filename else "")
+    return f"unexpected {type(error).__name__}: {error}; --verbose shows where"
+
+
+def fail(cause: str, status: int, as_json: bool) -> NoReturn:
+    line = one_line(without_credentials(cause), 1000)
+    print(f"error: {line}", file=sys.stderr)
+    if as_json:
+        print(json.dumps({"error": line}))
+    if status == _INTERRUPTED:
+        # An ordinary exit would wait for the workers. Sandboxes and jobs end when their pipes close.
+        sys.stdout.flush()
+        os._exit(status)
+    sys.exit(status)

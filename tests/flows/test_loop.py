@@ -1,0 +1,92 @@
+"""The whole loop with a real model, killed once on the way."""
+
+import subprocess
+import sys
+from collections import defaultdict
+
+import pytest
+
+from swe_flywheel.trainer.records import Checkpoint, Reward
+from tests.helpers import flywheel, open_home
+from tests.repositories import arithmetic, write
+
+pytestmark = pytest.mark.slow
+SETTINGS = """
+    [sandbox]
+    backend = "native"
+    [audit]
+    near_misses = 1
+    inputs = 16
+    [rollout]
+    tasks = 2
+    [training]
+    steps = 2
+    groups = 2
+    samples = 16
+    warm_start_examples = 10
+    [evaluation]
+    efforts = ["medium"]
+    significance = 0.2
+"""
+
+
+@pytest.fixture(scope="module")
+def turned(tmp_path_factory):
+    root = write(tmp_path_factory.mktemp("loop"), {"flywheel.toml": SETTINGS})
+    arguments = ["run", str(arithmetic(root / "sums", 20)), "--iterations", "2"]
+    try:
+        command = [sys.executable, "-m", "swe_flywheel", *arguments]
+        with subprocess.Popen(command, cwd=root, stderr=subprocess.PIPE, text=True) as first:
+            assert any(line.startswith("Step 1/2") for line in first.stderr)
+            first.kill()
+        yield root, *flywheel(*arguments, cwd=root)
+    finally:
+        flywheel("stop", cwd=root)
+
+
+def test_a_killed_run_resumes_and_reports_each_iteration(turned):
+    _, result, said = turned
+    assert "Resuming run" in said and "Iteration 1: mine" not in said and "Prefect UI: http://127.0.0.1:" in said
+    assert [(one["number"], one["tasks"], one["rollouts"]) for one in result["iterations"]] == [
+        (1, 20, 72),
+        (2, 20, 72),
+    ]
+    assert "Iteration 1 of 2" in said and "Iteration 2 of 2" in said and "hint: line" in said
+
+
+def test_the_second_iteration_builds_on_the_first(turned):
+    root, result, _ = turned
+    first, second = result["iterations"]
+    assert first["promoted"] and second["started_from"] == first["checkpoint"] != second["checkpoint"]
+    revised = {one["task"] for one in first["stages"]["harden"]["revised"]}
+    rewards = open_home(root / ".flywheel").store.find(Reward, checkpoint=second["checkpoint"])
+    assert {one.verifier_version > 1 for one in rewards if one.task in revised} == {True}
+
+
+def test_a_mixed_group_changed_the_weights_by_the_recipe(turned):
+    root, result, _ = turned
+    store, groups = open_home(root / ".flywheel").store, defaultdict(list)
+    checkpoint = store.get(Checkpoint, result["iterations"][0]["checkpoint"])
+    for one in store.find(Reward, checkpoint=checkpoint.id):
+        groups[one.group].append(one)
+    assert any({one.success for one in group} == {0, 1} for group in groups.values())
+    assert {group[0].effort for group in groups.values()} == {"medium", "high", "max"}
+    for group in groups.values():
+        baseline = sum(one.reward * one.trainable_tokens for one in group) / sum(one.trainable_tokens for one in group)
+        for one in group:
+            assert one.cost > 0 and one.reward == pytest.approx(one.success - one.cost_weight * one.cost)
+            assert one.advantage == pytest.approx(one.reward - baseline, abs=1e-12)
+    assert checkpoint.weights != store.get(Checkpoint, checkpoint.parent).weights
+    assert all(step["kl"] < 0.01 for step in result["iterations"][0]["stages"]["train"]["steps"])
+
+
+def test_the_model_commands_and_stop(turned):
+    root = turned[0]
+    assert len(flywheel("rollout", "--samples", 1, "--effort", "high", cwd=root)[0]["rollouts"]) == 20
+    trained, _ = flywheel("train", "--steps", 1, cwd=root)
+    assert trained["lambda"].keys() == {"medium", "high", "max"} and trained["steps"][0].keys() >= {"reward", "kl"}
+    evaluated, _ = flywheel("eval", trained["checkpoint"][:8], "--against", "base", cwd=root)
+    ours, base = (side["efforts"]["medium"] for side in (evaluated, evaluated["against"]))
+    assert ours["solve_rate"]["value"] > base["solve_rate"]["value"] and ours["cost"] > 0
+    assert [flywheel("stop", cwd=root)[0]["stopped"] for _ in range(2)] == [["prefect"], []]
+    assert flywheel("status", cwd=root)[0]["prefect_ui"] is None
