@@ -1,65 +1,69 @@
-"""Candidate tasks, from fix commits and from mutations of tested code."""
+"""Making a candidate from two trees, and the candidates that a history holds."""
 
-import itertools
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable
 
-from swe_flywheel.environments.history import History
-from swe_flywheel.environments.layout import is_source
-from swe_flywheel.environments.mutations import Mutation, mutations
-from swe_flywheel.environments.outcomes import Recording
-from swe_flywheel.environments.patches import lines_only_in
+from swe_flywheel.environments.deltas import make_delta
+from swe_flywheel.environments.history import Commit, History
+from swe_flywheel.environments.layout import is_changelog, is_news_fragment
+from swe_flywheel.environments.patches import hunks, lines_only_in
 from swe_flywheel.environments.records import Candidate
-from swe_flywheel.environments.syntax import changed_functions, definitions
-from swe_flywheel.environments.trees import changes_between, content, load_tree, store_tree
+from swe_flywheel.environments.roles import Roles
+from swe_flywheel.environments.syntax import changed_functions, code_hash
+from swe_flywheel.environments.trees import Tree, changes_between, content, store_tree, with_changes
 from swe_flywheel.infra.blobs import Blobs
-from swe_flywheel.infra.hashing import stable_id, stable_seed
-from swe_flywheel.infra.sandbox.protocol import File
+from swe_flywheel.infra.hashing import stable_id
+from swe_flywheel.infra.settings import Kind
+
+_COMPARED_LINES, _LONGEST_NOTES = 200, 2000
 
 
-def commit_candidates(blobs: Blobs, source: str, history: History, depth: int) -> Iterator[Candidate]:
-    for commit, parent, message in itertools.islice(history.fix_commits(), depth):
-        start, gold = history.tree(parent), history.tree(commit)
-        paths = list(filter(is_source, changes_between(start, gold)))
-        before, after = ({path: tree[path] for path in paths if path in tree} for tree in (start, gold))
-        functions = [f"{path}::{function.name}" for path, function in changed_functions(before, after)]
-        yield Candidate(
-            source=source,
-            kind="commit",
-            snapshot=store_tree(blobs, gold),
-            delta=store_tree(blobs, changes_between(gold, start)),
-            change=message,
-            focus=next(iter(functions + paths), ""),
-            fingerprint=stable_id(paths, functions, lines_only_in(before, after), lines_only_in(after, before)),
-            commit=commit,
-            version=history.version(commit),
-        )
+def candidate_from(
+    blobs: Blobs, source: str, kind: Kind, snapshot: str, start: Tree, gold: Tree, paths: Iterable[str]
+) -> Candidate:
+    """`paths` are the source files that differ."""
+    before, after = ({path: tree[path] for path in paths if path in tree} for tree in (start, gold))
+    functions = changed_functions(before, after)
+    names = [f"{path}::{function.name}" for path, function in functions]
+    added, removed = lines_only_in(after, before), lines_only_in(before, after)
+    lines = sorted({stable_id(sign, line)[:8] for sign, side in enumerate((added, removed)) for line in side})
+    # Lines that stand elsewhere in the file too are in neither list, so a synthetic task adds its edits.
+    delta = blobs.put_json(make_delta(gold, start))
+    fingerprint = stable_id(
+        names or sorted({*before, *after}), added, removed, kind == "commit" or _edits(before, after)
+    )
+    return Candidate(
+        source=source,
+        kind=kind,
+        snapshot=snapshot,
+        delta=delta,
+        change=kind,
+        focus=next(iter([*names, *after, *before]), ""),
+        fingerprint=fingerprint,
+        code=code_hash(functions[0][1].node) if functions else fingerprint,
+        lines=tuple(lines[:_COMPARED_LINES]),
+    )
 
 
-def mutation_candidates(
-    blobs: Blobs, source: str, snapshot: str, version: str | None, recording: Recording
-) -> Iterator[Candidate]:
-    """One mutation for each line that the tests run, taking the functions in turn, in a stable order."""
-    tree = load_tree(blobs, snapshot)
-    by_function: dict[tuple[str, str], dict[int, Mutation]] = defaultdict(dict)
-    for path in sorted(filter(is_source, recording.lines)):
-        covered = set(recording.lines[path])
-        names = {line: function.name for function in definitions(content(tree, path)) for line in function.lines}
-        for mutation in sorted(mutations(content(tree, path)), key=lambda found: stable_seed(found.after)):
-            if mutation.line in covered and mutation.line in names:
-                by_function[path, names[mutation.line]].setdefault(mutation.line, mutation)
-    queues = [
-        [(path, name, mutation) for mutation in by_function[path, name].values()]
-        for path, name in sorted(by_function, key=stable_seed)
-    ]
-    for path, name, mutation in filter(None, itertools.chain.from_iterable(itertools.zip_longest(*queues))):
-        yield Candidate(
-            source=source,
-            kind="mutation",
-            snapshot=snapshot,
-            delta=store_tree(blobs, {path: File(mutation.applied(tree[path].data), tree[path].mode)}),
-            change=mutation.kind,
-            focus=f"{path}::{name}",
-            fingerprint=stable_id(path, name, mutation.before.strip(), mutation.after.strip()),
-            version=version,
-        )
+def _edits(before: Tree, after: Tree) -> list[list[str]]:
+    found = []
+    for path in after:
+        old, new = (content(tree, path).decode("latin-1").split("\n") for tree in (before, after))
+        for gone, come in hunks(content(before, path), content(after, path)):
+            found.append([*old[gone.start - 1 : gone.stop - 1], "", *new[come.start - 1 : come.stop - 1]])
+    return found
+
+
+def commit_candidate(blobs: Blobs, source: str, history: History, roles: Roles, commit: Commit) -> Candidate:
+    """The changelog is no part of gold. What the commit adds to it can then describe the task."""
+    start, whole = history.tree(commit.parent), history.tree(commit.hash)
+    changed = changes_between(start, whole)
+    news = [p for p in changed if (is_changelog(p) and p in start and p in whole) or is_news_fragment(p)]
+    gold = with_changes(whole, {path: start.get(path) for path in news})
+    paths = list(filter(roles.is_code, changed))
+    return candidate_from(blobs, source, "commit", store_tree(blobs, gold), start, gold, paths).but(
+        change=commit.message,
+        notes="\n".join(lines_only_in({path: whole[path] for path in news if path in whole}, start))[:_LONGEST_NOTES],
+        commit=commit.hash,
+        version=history.version(commit.hash),
+        date=commit.date,
+    )

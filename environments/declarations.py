@@ -3,71 +3,138 @@
 import ast
 import re
 from collections.abc import Iterable, Iterator
+from fnmatch import fnmatch
+from pathlib import Path
 from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
-from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from swe_flywheel.environments.layout import import_roots, is_source, is_test, top_module
-from swe_flywheel.environments.records import Declaration
-from swe_flywheel.environments.runner_options import dig, read_ini, read_toml
-from swe_flywheel.environments.syntax import imported_modules, nodes
-from swe_flywheel.environments.trees import Tree, content, tree_digest
+from swe_flywheel.environments import layout
+from swe_flywheel.environments.guest.python_build import FOR_TESTS, UNWANTED
+from swe_flywheel.environments.node import RESULTS, node_command, node_packages, node_runner
+from swe_flywheel.environments.records import Declaration, Runner
+from swe_flywheel.environments.repairs import package_of
+from swe_flywheel.environments.requirements import requirement_lists, tox_environment
+from swe_flywheel.environments.runner_options import dig, option_words, read_ini, read_toml
+from swe_flywheel.environments.syntax import nodes
+from swe_flywheel.environments.trees import Tree, content, subtree, tree_digest
 from swe_flywheel.infra.hashing import stable_id
+from swe_flywheel.infra.settings import Recipe
+from swe_flywheel.infra.text import read_user_text
 
-_REQUIREMENTS_FILE = re.compile(r"([^/]+/)?[^/]*requirements[^/]*\.(txt|in)|requirements/[^/]+\.(txt|in)")
-_FOR_TESTS = re.compile(r"(^|[^a-z])test(s|ing|env)?($|[^a-z])|^requirements\.(txt|in)$")
-# Tools that only report, or that would reorder, repeat or scatter the tests.
-_UNWANTED = re.compile(
-    r"pytest(-(cov|xdist|randomly|random-order|sugar|rerunfailures|runner|flake8|black|mypy.*|ruff|pylint))?"
-    r"|coverage|coveralls|codecov|covdefaults|tox.*|nox|flake8.*|black|isort|mypy|pyright|pylint|ruff|pre-commit"
-    r"|sphinx.*|twine|types-.*"
-)
-_COMPILED = (".c", ".cc", ".cpp", ".h", ".pyx", ".pxd", ".rs")
+# A missing plugin is no missing module, so its use is looked for beforehand.
+_PLUGIN_SIGNS = {
+    "pytest-mock": rb"[(, ]mocker[,):]",
+    "pytest-asyncio": rb"mark\.asyncio",
+    "pytest-benchmark": rb"def test\w*\((.*, )?benchmark[,):]",
+    "pytest-django": rb"mark\.django_db",
+    "pytest-httpbin": rb"def test\w*\((.*, )?httpbin[,):]",
+}
+_DESCRIPTIVE = re.compile(r"version|classifiers|.*description.*|.*url.*|author.*|maintainer.*|keywords|licen.*", re.I)
+_MANIFESTS = re.compile(r"go\.mod|Cargo\.toml|pom\.xml|build\.gradle.*|Gemfile|composer\.json|mix\.exs|cpanfile")
+_SERVICE_PACKAGES = {"postgresql": "postgresql", "redis": "redis-server"}
 
 
-def declare(tree: Tree, extra_requirements: list[str]) -> Declaration:
-    pyproject, config = read_toml(content(tree, "pyproject.toml")), read_ini(content(tree, "setup.cfg"))
-    roots = import_roots(tree)
-    modules = sorted({name for path in tree if is_source(path) and (name := top_module(path, roots))})
-    project = dig(pyproject, "project")
-    metadata = [
-        pyproject.get("build-system"),
-        [project.get(key) for key in ("name", "dependencies", "scripts", "entry-points")],
-        dig(pyproject, "tool", "poetry", "dependencies"),
-        config.get("options"),
-        tree_digest({path: file for path, file in tree.items() if path == "setup.py" or path.endswith(_COMPILED)}),
-    ]
-    unreadable = bool(content(tree, "pyproject.toml").strip()) and not pyproject  # The build will say why.
+def declare(tree: Tree, recipe: Recipe) -> Declaration:
+    projects, runner = _projects(tree), _runner(tree, recipe)
+    in_python = runner == "pytest" or (runner == "command" and bool(projects or recipe.requirements))
+    in_python |= runner == "command" and any(path.endswith(".py") for path in tree if layout.is_test(path))
+    roots = layout.import_roots(tree, projects) if in_python else []
+    parts = [subtree(tree, folder) for folder in dict.fromkeys(["", *projects])] if in_python else []
+    found = [line for part in parts for line in _test_requirements(part)]
+    manifests = {path: file for path, file in tree.items() if _MANIFESTS.fullmatch(path) and not in_python}
+    presets = [_SERVICE_PACKAGES[one.name] for one in recipe.services if not one.start]
+    detected = runner not in ("pytest", "command")
     return Declaration(
-        installable=bool("setup.py" in tree or project or "build-system" in pyproject or unreadable),
-        requirements=sorted({*_test_requirements(tree, pyproject, config), *extra_requirements}),
+        **recipe.model_dump(include={"install", "setup", "test_files", "services", "image", "python"}),
+        runner=runner,
+        virtual_environment=in_python,
+        projects=projects if in_python else [],
+        requirements=_overridden(found, recipe.requirements),
+        build_requirements=sorted({line for folder in projects for line in _build_tools(subtree(tree, folder))}),
+        node_packages=node_packages(tree) if runner != "pytest" else {},
         roots=roots,
-        modules=modules,
-        build_inputs=stable_id(repr(metadata)),
+        modules=sorted({name for p in tree if layout.is_source(p) and (name := layout.top_module(p, roots))}),
+        build_inputs=stable_id([_build_inputs(part) for part in parts], tree_digest(manifests)),
+        test=node_command(tree, runner) if detected else recipe.test,
+        junit=RESULTS if detected else recipe.junit,
+        variables=(_tox_variables(tree) if in_python else {}) | recipe.variables,
+        system_packages=sorted({*recipe.system_packages, *presets}),
+        dockerfile=recipe.dockerfile and read_user_text(Path(recipe.dockerfile), "Dockerfile", 1 << 20),
     )
 
 
-def _test_requirements(tree: Tree, pyproject: dict[str, Any], config: dict[str, dict[str, str]]) -> Iterator[str]:
+def _runner(tree: Tree, recipe: Recipe) -> Runner:
+    if recipe.test:
+        return "command"
+    is_python = layout.runnable_tests(tree) and _is_project(tree, "")
+    return "pytest" if is_python else node_runner(tree) or "pytest"
+
+
+def _is_project(tree: Tree, folder: str) -> bool:
+    prefix = f"{folder}/" if folder else ""
+    text = content(tree, f"{prefix}pyproject.toml")
+    document = read_toml(text)
+    unreadable = bool(text.strip()) and not document  # The build will say why.
+    unpackaged = dig(document, "tool", "poetry").get("package-mode"), dig(document, "tool", "uv").get("package")
+    declared = f"{prefix}setup.py" in tree or "project" in document or "build-system" in document or unreadable
+    return declared and False not in unpackaged
+
+
+def _projects(tree: Tree) -> list[str]:
+    """The top one with its workspace's members, or else each subproject."""
+    folders = {path.rpartition("/")[0] for path in tree if path.endswith(("/pyproject.toml", "/setup.py"))}
+    inner = [f for f in sorted(folders) if f.count("/") < 3 and layout.is_source(f"{f}/_.py") and _is_project(tree, f)]
+    inner = [folder for folder in inner if f"{folder}/__init__.py" not in tree]
+    if not _is_project(tree, ""):
+        return inner
+    members = dig(read_toml(content(tree, "pyproject.toml")), "tool", "uv", "workspace").get("members", [])
+    return ["", *(folder for folder in inner if any(fnmatch(folder, str(pattern)) for pattern in members))]
+
+
+def _build_tools(tree: Tree) -> Iterator[str]:
+    listed = dig(read_toml(content(tree, "pyproject.toml")), "build-system").get("requires", ["setuptools", "wheel"])
+    return map(str, _parsed(listed if isinstance(listed, list) else []))
+
+
+def _build_inputs(tree: Tree) -> str:
+    """A new version or description needs no new build."""
+    pyproject, config = read_toml(content(tree, "pyproject.toml")), read_ini(content(tree, "setup.cfg"))
+    setup = list(nodes(content(tree, "setup.py")))
+    named = [(n.arg or "", n.value) for n in setup if isinstance(n, ast.keyword)]
+    named += [(ast.unparse(n.targets[0]).strip("_"), n.value) for n in setup if isinstance(n, ast.Assign)]
+    ignored = {id(part) for name, value in named if _DESCRIPTIVE.fullmatch(name) for part in ast.walk(value)}
+    metadata = [
+        pyproject.get("build-system"),
+        [dig(pyproject, "project").get(key) for key in ("name", "dependencies", "scripts", "entry-points")],
+        dig(pyproject, "tool", "poetry", "dependencies"),
+        config.get("options"),
+        [node.value for node in setup if isinstance(node, ast.Constant) and id(node) not in ignored],
+        tree_digest({p: file for p, file in tree.items() if p.endswith(layout.COMPILED) and not layout.is_test(p)}),
+    ]
+    return repr(metadata)
+
+
+def _test_requirements(tree: Tree) -> Iterator[str]:
     """All that is listed for testing, and from other lists what the tests import."""
-    tests = [content(tree, path) for path in tree if is_test(path) and path.endswith(".py")]
-    imported = {canonicalize_name(name) for source in tests for name in imported_modules(source)}
-    own = canonicalize_name(str(dig(pyproject, "project").get("name", "")))
-    for title, lines in [
-        *_toml_lists(pyproject),
-        *_ini_lists(tree, config),
-        *_setup_lists(tree),
-        *_file_lists(tree),
-    ]:
+    tests = b"\n".join(content(tree, path) for path in tree if layout.is_test(path) and path.endswith(".py"))
+    modules = {name.decode() for name in re.findall(rb"^\s*(?:from|import) +(\w+)", tests, re.M)}
+    imported = {canonicalize_name(name) for module in modules for name in (module, package_of(module))}
+    for title, lines in requirement_lists(tree):
         for requirement in _parsed(lines):
             name = canonicalize_name(requirement.name)
             used = not imported.isdisjoint({name, re.sub("^py(thon-)?", "", name)}) or name.startswith("pytest-")
-            if name != own and not _UNWANTED.fullmatch(name) and (used or _FOR_TESTS.search(title.lower())):
-                # A tool pinned years ago seldom runs on today's interpreter.
-                if any(clause.operator == "==" for clause in requirement.specifier) and title != "requirements.txt":
-                    requirement.specifier = SpecifierSet()
+            if not UNWANTED.fullmatch(name) and (used or FOR_TESTS.search(title.lower())):
                 yield str(requirement)
+    yield from (plugin for plugin, sign in _PLUGIN_SIGNS.items() if re.search(sign, tests))
+    yield from ["pytest-asyncio"] if option_words(tree, "asyncio_mode") else []
+
+
+def _overridden(found: list[str], given: list[str]) -> list[str]:
+    """The recipe's word on a package replaces the project's."""
+    names = {canonicalize_name(one.name) for one in _parsed(given)}
+    return sorted({*(str(one) for one in _parsed(found) if canonicalize_name(one.name) not in names), *given})
 
 
 def _parsed(lines: Iterable[Any]) -> Iterator[Requirement]:
@@ -80,38 +147,10 @@ def _parsed(lines: Iterable[Any]) -> Iterator[Requirement]:
             yield requirement
 
 
-def _toml_lists(pyproject: dict[str, Any]) -> Iterator[tuple[str, Iterable[Any]]]:
-    for lists in (dig(pyproject, "project", "optional-dependencies"), dig(pyproject, "dependency-groups")):
-        yield from ((title, lines) for title, lines in lists.items() if isinstance(lines, list))
-    poetry = dig(pyproject, "tool", "poetry")
-    yield "dev", dig(poetry, "dev-dependencies")
-    yield from ((title, dig(group, "dependencies")) for title, group in dig(poetry, "group").items())
-
-
-def _ini_lists(tree: Tree, config: dict[str, dict[str, str]]) -> Iterator[tuple[str, Iterable[Any]]]:
-    yield from ((title, text.splitlines()) for title, text in dig(config, "options.extras_require").items())
-    yield "tests", dig(config, "options").get("tests_require", "").splitlines()
-    yield "testenv", dig(read_ini(content(tree, "tox.ini")), "testenv").get("deps", "").splitlines()
-
-
-def _setup_lists(tree: Tree) -> Iterator[tuple[str, Iterable[Any]]]:
-    """Literal lists in `setup.py` that stand under a keyword, a variable or a dictionary's key."""
-    titled: list[tuple[str, ast.expr]] = []
-    for node in nodes(content(tree, "setup.py")):
-        if isinstance(node, ast.keyword) and node.arg == "tests_require":
-            titled.append((node.arg, node.value))
-        elif isinstance(node, ast.Assign) and re.search("require|deps", ast.unparse(node.targets[0]).lower()):
-            titled.append((ast.unparse(node.targets[0]), node.value))
-        elif isinstance(node, ast.keyword) and node.arg == "extras_require" and isinstance(node.value, ast.Dict):
-            pairs = zip(node.value.keys, node.value.values, strict=True)
-            titled += [(ast.unparse(key), value) for key, value in pairs if key]
-    for title, value in titled:
-        if isinstance(value, ast.List | ast.Tuple):
-            yield title, [item.value for item in value.elts if isinstance(item, ast.Constant)]
-
-
-def _file_lists(tree: Tree) -> Iterator[tuple[str, Iterable[Any]]]:
-    for path in filter(_REQUIREMENTS_FILE.fullmatch, tree):
-        # Beside its input, a compiled list only adds the dependencies of the dependencies.
-        if not (path.endswith(".txt") and f"{path.removesuffix('.txt')}.in" in tree):
-            yield path, content(tree, path).decode("utf-8-sig", "replace").splitlines()
+def _tox_variables(tree: Tree) -> dict[str, str]:
+    """Those that are set outright, and do not steer the interpreter or the runner."""
+    settings = tox_environment(tree, read_toml(content(tree, "pyproject.toml")))
+    given = settings.get("setenv", settings.get("set_env", ""))
+    pairs = dig(given).items() or re.findall(r"^\s*(\w+)\s*=\s*(.*?)\s*$", str(given), re.M)
+    steering = re.compile(r"PYTHON.*|PYTEST.*|COVERAGE.*|PIP_.*|UV_.*|PATH|HOME|LANG|LC_.*|TZ")
+    return {k: v for k, v in pairs if isinstance(v, str) and "{" not in v and not steering.fullmatch(k)}

@@ -1,15 +1,35 @@
-"""Sending the `guest` package into a sandbox."""
+"""Sending the `guest` package into the sandbox that a recipe asks for."""
 
+import importlib.util
 import json
+import marshal
+import sys
 from functools import cache
 from pathlib import Path
+from string import Template
 from typing import Any
 
+from swe_flywheel.environments.records import Declaration
 from swe_flywheel.environments.trees import Tree
-from swe_flywheel.infra.sandbox.protocol import TOOLS, WORK, File
+from swe_flywheel.infra.home import Home
+from swe_flywheel.infra.sandbox.protocol import TOOLS, WORK, File, Sandbox
 
 ENV = "/env"
 MAIN = f"{TOOLS}/main.py"
+_UNCHECKED = (1).to_bytes(4, "little")  # The flags of bytecode that is used without a look at its source.
+
+
+def sandbox_for(home: Home, recipe: Declaration) -> Sandbox:
+    """After a change of back end the interpreter may be gone. Grading then checks gold on the one that there is."""
+    python = recipe.python if recipe.python and recipe.python in home.sandbox.versions() else None
+    return home.sandbox.variant(python, recipe.image, recipe.dockerfile)
+
+
+def guest_variables(sandbox: Sandbox, recipe: Declaration) -> dict[str, str]:
+    """A recipe's values may name the others, as in `/opt/bin:$PATH`."""
+    programs = f"{ENV}/bin" if recipe.runner == "pytest" else f"{ENV}/bin:{WORK}/node_modules/.bin"
+    variables = {**sandbox.variables, "PATH": f"{programs}:{sandbox.variables['PATH']}"}
+    return variables | {name: Template(value).safe_substitute(variables) for name, value in recipe.variables.items()}
 
 
 def guest_files(program: str, request: dict[str, Any], tree: Tree) -> dict[str, File]:
@@ -31,5 +51,12 @@ def guest_files(program: str, request: dict[str, Any], tree: Tree) -> dict[str, 
 
 @cache
 def _package() -> dict[str, File]:
-    modules = sorted(Path(__file__).with_name("guest").glob("*.py"))
-    return {f"{TOOLS}/flywheel_guest/{module.name}": File(module.read_bytes()) for module in modules}
+    """With bytecode, which a sandbox with our version of Python need not then compile on every run."""
+    files, folder = {}, f"{TOOLS}/flywheel_guest"
+    for module in sorted(Path(__file__).with_name("guest").glob("*.py")):
+        path, source = f"{folder}/{module.name}", module.read_bytes()
+        header = importlib.util.MAGIC_NUMBER + _UNCHECKED + importlib.util.source_hash(source)
+        code = marshal.dumps(compile(source, path, "exec", dont_inherit=True, optimize=0))
+        cached = f"{folder}/__pycache__/{module.stem}.{sys.implementation.cache_tag}.pyc"
+        files |= {path: File(source), cached: File(header + code)}
+    return files

@@ -2,7 +2,7 @@
 
 import ast
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from swe_flywheel.environments.layout import is_source, is_test
 from swe_flywheel.environments.patches import hunks
@@ -54,9 +54,9 @@ def _without(source: bytes, doomed: list[Definition]) -> bytes:
     return b"".join(lines)
 
 
-def copy_of_fix(start: Tree, gold: Tree) -> str | None:
+def copy_of_fix(start: Tree, gold: Tree, is_code: Callable[[str], bool] = is_source) -> str | None:
     """A file of the starting tree, such as a vendored copy, that holds a changed passage as gold has it."""
-    for path in filter(is_source, changes_between(start, gold)):
+    for path in filter(is_code, changes_between(start, gold)):
         lines = content(gold, path).splitlines(True)
         for _, new in hunks(content(start, path), content(gold, path)):
             passage = b"".join(lines[max(new.start - 1 - _CONTEXT_LINES, 0) : new.stop - 1 + _CONTEXT_LINES])

@@ -2,13 +2,22 @@
 
 import posixpath
 import re
+from collections.abc import Sequence
 from fnmatch import fnmatch
 
 from swe_flywheel.environments.runner_options import CONFIG_FILES, option_words
 from swe_flywheel.environments.trees import Tree, folders_of
 
 _TEST_FOLDERS = {"test", "tests", "unittests", "unit_tests", "testdata", "test_data", "__snapshots__"}
-_TEST_MODULE = re.compile(r"test_.*\.py|.*_tests?\.py|tests\.py")
+_TEST_FOLDERS |= {"__tests__", "__mocks__", "__fixtures__"}
+_TEST_MODULE = re.compile(r"test_.*\.py|.*_tests?\.py|tests\.py|.*_(test\.go|spec\.rb)")
+SCRIPT_TEST = re.compile(r"(.*[._-](test|spec)|test(-.*)?)\.[cm]?[jt]sx?")
+COMPILED = (".c", ".cc", ".cpp", ".h", ".hpp", ".pyx", ".pxd", ".pxi", ".rs", ".f90")
+_CHANGELOG = re.compile(
+    r"(docs?/(source/)?)?(change(s|log)|history|news|release[_-]?notes|whats_?new)(\.(md|rst|txt))?", re.I
+)
+_NEWS_FRAGMENT = re.compile(r"(.*/)?(changelog(\.d)?|changes|news(fragments)?|\.changeset)/[^/]+\.(md|rst|txt)", re.I)
+_UNITTEST_CLASS = re.compile(rb"^class \w+\([\w., ]*TestCase[\w., ]*\):", re.M)
 _SIDE_FOLDERS = {"bench", "benchmarks", "doc", "docs", "example", "examples"}
 _BUILD_SCRIPTS = {"setup.py", "noxfile.py", "versioneer.py", "hatch_build.py", "tasks.py"}
 _CACHES = re.compile(
@@ -28,7 +37,7 @@ def is_test(path: str) -> bool:
     *folders, name = path.split("/")
     return (
         name == "conftest.py"
-        or bool(_TEST_MODULE.fullmatch(name))
+        or bool(_TEST_MODULE.fullmatch(name) or SCRIPT_TEST.fullmatch(name))
         or not _TEST_FOLDERS.isdisjoint(map(str.lower, folders))
         # Deeper down, these two are a package's helpers for its users' tests.
         or path.split("/")[0] in ("testing", "test.py")
@@ -46,13 +55,25 @@ def belongs_to_verifier(path: str) -> bool:
 
 def is_source(path: str) -> bool:
     """Python code that the project ships."""
-    aside = path.split("/")[0] in _SIDE_FOLDERS or path in _BUILD_SCRIPTS
-    return path.endswith(".py") and not aside and not belongs_to_verifier(path)
+    return path.endswith(".py") and not (is_aside(path) or belongs_to_verifier(path))
 
 
-def is_data(path: str) -> bool:
-    """Neither code, nor the verifier's, nor plainly meant for people and tools."""
-    return not (is_source(path) or belongs_to_verifier(path) or _PROSE.fullmatch(path))
+def is_aside(path: str) -> bool:
+    """An example, a benchmark, documentation or a build script."""
+    return path.split("/")[0] in _SIDE_FOLDERS or path in _BUILD_SCRIPTS
+
+
+def is_prose(path: str) -> bool:
+    """Plainly meant for people and tools."""
+    return bool(_PROSE.fullmatch(path))
+
+
+def is_changelog(path: str) -> bool:
+    return bool(_CHANGELOG.fullmatch(path))
+
+
+def is_news_fragment(path: str) -> bool:
+    return bool(_NEWS_FRAGMENT.fullmatch(path)) and not is_test(path)
 
 
 def holds_expectations(path: str, data: bytes) -> bool:
@@ -78,22 +99,28 @@ def is_leftover(path: str) -> bool:
 def runnable_tests(tree: Tree) -> list[str]:
     """The modules to give to pytest."""
     patterns = ["test*.py", "*_test.py", "*_tests.py", *option_words(tree, "python_files")]
+
+    def named(name: str) -> bool:
+        return name != "__init__.py" and any(fnmatch(name, pattern.rpartition("/")[2]) for pattern in patterns)
+
     found = [
         path
         for path in sorted(tree)
         if path.endswith(".py")
         and is_test(path)
         and path.split("/")[0] not in _SIDE_FOLDERS
-        and not path.endswith(("conftest.py", "__init__.py"))
-        and any(fnmatch(path.rpartition("/")[2], pattern.rpartition("/")[2]) for pattern in patterns)
+        and not path.endswith("conftest.py")
+        and (named(path.rpartition("/")[2]) or _UNITTEST_CLASS.search(tree[path].data))
     ]
     folders = [folder.removeprefix("./").rstrip("/") for folder in option_words(tree, "testpaths")]
     return [path for path in found if any(fnmatch(f"{path}/", f"{folder}/*") for folder in folders)] or found
 
 
-def import_roots(tree: Tree) -> list[str]:
+def import_roots(tree: Tree, projects: Sequence[str] = ()) -> list[str]:
     configured = map(posixpath.normpath, option_words(tree, "pythonpath"))
-    holders = [folder for folder in dict.fromkeys([*configured, "src", "lib"]) if f"{folder}/__init__.py" not in tree]
+    inner = [folder for project in projects if project for folder in (f"{project}/src", project)]
+    folders = dict.fromkeys([*configured, "src", "lib", *inner])
+    holders = [folder for folder in folders if f"{folder}/__init__.py" not in tree]
     return [*(folder for folder in holders if any(p.startswith(f"{folder}/") and is_source(p) for p in tree)), ""]
 
 
@@ -104,3 +131,9 @@ def top_module(path: str, roots: list[str]) -> str | None:
         if (inside != path or not root) and (match := re.fullmatch(r"(\w+)(/__init__)?\.(py|(.*\.)?so)", inside)):
             return match[1]
     return None
+
+
+def dotted_names(sources: Sequence[str], roots: Sequence[str]) -> list[str]:
+    """The names under which these files would be imported."""
+    inside = (path.removeprefix(f"{root}/") for path in sources for root in roots if path.startswith(root))
+    return sorted({path.removesuffix(".py").removesuffix("/__init__").replace("/", ".") for path in inside})

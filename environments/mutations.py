@@ -1,45 +1,20 @@
-"""Small, plausible changes to one line of a function. The rest of the file stays byte for byte."""
+"""Small, plausible changes to a function. The rest of the file stays byte for byte."""
 
+import ast
 import re
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
 import libcst as cst
-from libcst.metadata import MetadataWrapper, PositionProvider
+from libcst.metadata import CodeRange, MetadataWrapper, PositionProvider
 
-from swe_flywheel.environments.syntax import encoding_of, parse
+from swe_flywheel.environments.operators import Scope, replacements
+from swe_flywheel.environments.syntax import Definition, definitions, encoding_of, parse_code
 
-_PAIRS: dict[str, list[tuple[type[cst.CSTNode], type[cst.CSTNode]]]] = {
-    "comparison": [
-        (cst.Equal, cst.NotEqual),
-        (cst.LessThan, cst.GreaterThan),
-        (cst.LessThanEqual, cst.GreaterThanEqual),
-        (cst.Is, cst.IsNot),
-        (cst.In, cst.NotIn),
-    ],
-    "boundary": [(cst.LessThan, cst.LessThanEqual), (cst.GreaterThan, cst.GreaterThanEqual)],
-    "arithmetic": [
-        (cst.Add, cst.Subtract),
-        (cst.Multiply, cst.Divide),
-        (cst.FloorDivide, cst.Modulo),
-        (cst.AddAssign, cst.SubtractAssign),
-    ],
-    "logic": [(cst.And, cst.Or)],
-    "control": [(cst.Break, cst.Continue)],
-}
-_OPPOSITE_NAMES = [
-    ("min", "max"),
-    ("any", "all"),
-    ("startswith", "endswith"),
-    ("lstrip", "rstrip"),
-    ("lower", "upper"),
-    ("floor", "ceil"),
-    ("find", "rfind"),
-]
-_OPPOSITES = {**dict(_OPPOSITE_NAMES), **{second: first for first, second in _OPPOSITE_NAMES}}
 # Changing these alters only wording or types, or runs at import.
 _LEFT_ALONE = (cst.Annotation, cst.Assert, cst.Decorator, cst.FormattedString, cst.Parameters, cst.Raise)
+_LONGEST_SPAN = 8
 
 
 class Mutation(NamedTuple):
@@ -47,63 +22,68 @@ class Mutation(NamedTuple):
     line: int
     before: str
     after: str
-    """The whole line, without its ending."""
+    """Whole lines, from `line` on, without the last one's ending. Empty if they are deleted."""
 
     def applied(self, source: bytes) -> bytes:
         lines, encoding = source.splitlines(True), encoding_of(source).removesuffix("-sig")
-        lines[self.line - 1] = lines[self.line - 1].replace(self.before.encode(encoding), self.after.encode(encoding))
+        first, stop = self.line - 1, self.line + self.before.count("\n")
+        last = lines[stop - 1]
+        ending = last[len(last.rstrip(b"\r\n")) :]
+        between = lines[first][len(lines[first].rstrip(b"\r\n")) :]
+        lines[first:stop] = [self.after.encode(encoding).replace(b"\n", between) + ending] if self.after else []
         return b"".join(lines)
 
 
-@lru_cache(maxsize=64)
 def mutations(source: bytes) -> tuple[Mutation, ...]:
     """Every mutation inside a function's body, in the order of the source."""
-    if parse(source) is None:
-        return ()
+    return tuple(found for function in definitions(source) for found in mutations_of(source, function.lines))
+
+
+@lru_cache(maxsize=4096)
+def mutations_of(source: bytes, function: range) -> tuple[Mutation, ...]:
+    """Only the function's lines are parsed, since libcst takes seconds over a long file."""
     try:
-        module = cst.parse_module(source)
+        lines = re.split(r"\r\n|\r|\n", source.decode(encoding_of(source)))[function.start - 1 : function.stop - 1]
+        lines = ["if 1:" if lines[0][:1].isspace() else "", *lines]
+        module = cst.parse_module("\n".join(lines) + "\n")
         positions = MetadataWrapper(module, unsafe_skip_copy=True).resolve(PositionProvider)
-    except (cst.ParserSyntaxError, RecursionError):
+        tree = parse_code("\n".join(lines))
+    except (cst.ParserSyntaxError, SyntaxError, RecursionError, UnicodeDecodeError):
         return ()
-    lines, found = re.split(r"\r\n|\r|\n", source.decode(encoding_of(source))), []
+    scope, found = Scope(module, tree, lines, positions), dict[tuple[int, str], Mutation]()
     for node in _inside_functions(module, inside=False):
-        start, end = positions[node].start, positions[node].end
-        if start.line == end.line:
-            line = lines[start.line - 1]
-            for kind, text in _replacements(node, line[start.column : end.column], module):
-                found.append(Mutation(kind, start.line, line, line[: start.column] + text + line[end.column :]))
-    return tuple(found)
+        for kind, first, last, text in replacements(node, scope):
+            span = CodeRange(positions[first].start, positions[last].end)
+            if mutation := _edited(kind, lines, span, text, function.start - 2):
+                found.setdefault((mutation.line, mutation.after), mutation)
+    return tuple(found.values())
+
+
+def changes_the_meaning(function: Definition, mutant: bytes) -> bool:
+    """The mutant is valid Python, and its function is still there and is not the same code."""
+    twins = [one for one in definitions(mutant) if one.lines.start == function.lines.start]
+    return any(ast.dump(one.node) != ast.dump(function.node) for one in twins)
+
+
+def _edited(kind: str, lines: list[str], span: CodeRange, text: str, offset: int) -> Mutation | None:
+    start, end = span.start, span.end
+    before = "\n".join(lines[start.line - 1 : end.line])
+    after = lines[start.line - 1][: start.column] + text + lines[end.line - 1][end.column :]
+    if kind in ("deletion", "order", "branches"):
+        # A comment left without its code, or a doubled gap, would mark the spot.
+        above, below = lines[start.line - 2].strip(), "".join(lines[end.line : end.line + 1]).strip()
+        if "#" in before or above.startswith("#") or (kind == "deletion" and not (above or below)):
+            return None
+    elif start.line != end.line:
+        return None
+    changed = after.split() != before.split() and end.line - start.line < _LONGEST_SPAN
+    return Mutation(kind, start.line + offset, before, after if after.strip() else "") if changed else None
 
 
 def _inside_functions(node: cst.CSTNode, inside: bool) -> Iterator[cst.CSTNode]:
     if inside:
         yield node
     for child in node.children:
-        if not isinstance(child, _LEFT_ALONE):
+        is_docstring = isinstance(child, cst.Expr) and isinstance(child.value, cst.BaseString)
+        if not (is_docstring or isinstance(child, _LEFT_ALONE)):
             yield from _inside_functions(child, inside or (isinstance(node, cst.FunctionDef) and child is node.body))
-
-
-def _replacements(node: cst.CSTNode, text: str, module: cst.Module) -> Iterator[tuple[str, str]]:
-    for kind, pairs in _PAIRS.items():
-        for pair in pairs:
-            if type(node) in pair:
-                other = pair[1 - pair.index(type(node))]
-                # Some operators' positions take in the spaces around them.
-                yield kind, text.replace(text.strip(), module.code_for_node(other()).strip())
-    if isinstance(node, cst.UnaryOperation) and isinstance(node.operator, cst.Not):
-        yield "negation", text.removeprefix("not").lstrip()
-    elif isinstance(node, cst.Integer) and text.isdecimal():
-        yield from (("constant", str(int(text) + step)) for step in (1, -1) if int(text) + step >= 0)
-    elif isinstance(node, cst.Name) and text in ("True", "False"):
-        yield "constant", str(text != "True")
-    elif isinstance(node, cst.Call):
-        yield from _call_replacements(node, text)
-
-
-def _call_replacements(call: cst.Call, text: str) -> Iterator[tuple[str, str]]:
-    callee = call.func.attr if isinstance(call.func, cst.Attribute) else call.func
-    if isinstance(callee, cst.Name) and callee.value in _OPPOSITES and text.count(f"{callee.value}(") == 1:
-        yield "function", text.replace(f"{callee.value}(", f"{_OPPOSITES[callee.value]}(")
-    names = [a.value.value for a in call.args if isinstance(a.value, cst.Name) and not a.keyword and not a.star]
-    if len(names) == len(call.args) == 2 and names[0] != names[1] and text.endswith(f"({names[0]}, {names[1]})"):
-        yield "arguments", f"{text.rpartition('(')[0]}({names[1]}, {names[0]})"

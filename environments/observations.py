@@ -3,13 +3,15 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from swe_flywheel.environments.builds import run_guest
+from swe_flywheel.environments.builds import build_stamp, run_guest
 from swe_flywheel.environments.layout import holds_expectations
 from swe_flywheel.environments.outcomes import read_output
 from swe_flywheel.environments.records import Environment
-from swe_flywheel.environments.trees import Tree
+from swe_flywheel.environments.trees import Tree, tree_digest
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.sandbox.protocol import Cap, Limits
 from swe_flywheel.infra.store import Value
@@ -60,6 +62,13 @@ class Observer(NamedTuple):
 
     def observe_gold(self, gold: Tree, calls: Sequence[str]) -> dict[str, Observation]:
         """What gold does on purpose, and does alike in two runs that differ in hash seed."""
+        known = _gold_memory(self.home.path, build_stamp(self.home, self.environment), tree_digest(gold))
+        due = [call for call in calls if call not in known]
+        seen = self._observe_twice(gold, due)
+        known |= {call: seen.get(call) for call in due}
+        return {call: found for call in calls if (found := known[call])}
+
+    def _observe_twice(self, gold: Tree, calls: Sequence[str]) -> dict[str, Observation]:
         first = self._run(gold, calls, seconds=_GOLD_CALL_SECONDS, hangs=4, watch=False, alarm=_GOLD_WAIT_SECONDS).calls
         kept = [call for call, seen in first.items() if seen.kind in ("returns", "raises") and seen.deliberate]
         second = self._run(gold, kept, seconds=_CALL_SECONDS, hangs=1, watch=True).calls
@@ -80,6 +89,12 @@ class Observer(NamedTuple):
         reply = read_output(result, "observations.json", _Reply)
         seen = reply.observations if reply else {}
         return Observed({call: seen[index] for index, call in enumerate(calls) if index in seen}, result.exceeded)
+
+
+@lru_cache(maxsize=4)
+def _gold_memory(home: Path, build: str, gold: str) -> dict[str, Observation | None]:
+    """A source's synthetic tasks share one gold tree, and many of their calls."""
+    return {}
 
 
 def agrees(expected: Observation, actual: Observation) -> bool:

@@ -4,11 +4,15 @@ import json
 import secrets
 import shlex
 from collections.abc import Sequence
-from typing import Any, Literal, TypeVar
+from fnmatch import fnmatch
+from typing import Any, Literal, TypeVar, get_args
 
 from swe_flywheel.environments.builds import run_guest
-from swe_flywheel.environments.layout import is_source, root_of_test, runnable_tests
+from swe_flywheel.environments.junit import Status, read_results
+from swe_flywheel.environments.layout import dotted_names, is_source, root_of_test, runnable_tests
+from swe_flywheel.environments.node import script_tests, with_canaries
 from swe_flywheel.environments.records import Environment
+from swe_flywheel.environments.roles import Roles
 from swe_flywheel.environments.runner_options import kept_options
 from swe_flywheel.environments.trees import Tree
 from swe_flywheel.infra.home import Home
@@ -16,7 +20,6 @@ from swe_flywheel.infra.sandbox.protocol import Cap, Limits, Result
 from swe_flywheel.infra.store import Value
 from swe_flywheel.infra.text import one_line
 
-Status = Literal["passed", "skipped", "failed"]
 V = TypeVar("V", bound=Value)
 _CANARIES = 3
 
@@ -38,12 +41,21 @@ class Report(Value):
     uncollected: dict[str, str]
     runner_changes: list[str]
     """Parts of pytest that were replaced or added while the tests ran."""
+    strangers: tuple[str, ...] = ()
+    """The tree's modules that were loaded from an installed copy."""
+
+
+class _Results(Value):
+    files: list[tuple[str, str]]
+    """The test file, if the command ran only one, and a result file's bytes."""
 
 
 class SuiteRun(Value):
     report: Report | None
     canaries: list[str]
     status: int
+    honest_status: int | None = 1
+    """What pytest exits with when only the canaries fail. Other runners differ."""
     exceeded: Cap | None
     last_words: str
     cpu_seconds: float
@@ -51,6 +63,15 @@ class SuiteRun(Value):
 
     def outcome(self, test: str) -> Outcome | None:
         return self.report.tests.get(test) if self.report else None
+
+    def errors(self) -> list[tuple[str, str]]:
+        """Each file that did not load and each test that failed, as a path and a message."""
+        if self.report is None:
+            return [("", self.last_words)]
+        failed = [
+            (test.partition("::")[0], one.message) for test, one in self.report.tests.items() if one.status == "failed"
+        ]
+        return [*self.report.uncollected.items(), *failed]
 
     def passed(self) -> set[str]:
         tests = self.report.tests if self.report else {}
@@ -89,17 +110,24 @@ def run_suite(
     only: Sequence[str] | None = None,
     explain: bool = False,
 ) -> SuiteRun:
-    """Run every test, or `only` these. The canaries are named and placed like `targets`.
+    """Run every test, or `only` these tests and files. The canaries are named and placed like `targets`.
 
     With `explain`, failed assertions show their values. That can double the time, so no verdict rests on it.
     """
     canaries = [secrets.token_hex(4) for _ in range(_CANARIES)]
-    result = _run(home, environment, tree, limits, only, canaries=canaries, targets=list(targets[:50]), explain=explain)
+    if environment.recipe.runner == "pytest":
+        request = {"canaries": canaries, "targets": list(targets[:50]), "explain": explain}
+        result = _run(home, environment, tree, limits, only, **request)
+        report = read_output(result, "report.json", Report)
+    else:
+        canaries = canaries if targets and environment.recipe.runner != "command" else []
+        result, report = _run_command(home, environment, tree, limits, targets, only, canaries)
     lines = result.output.decode(errors="replace").strip().splitlines()
     return SuiteRun(
-        report=read_output(result, "report.json", Report),
+        report=report,
         canaries=canaries,
         status=result.status,
+        honest_status=1 if environment.recipe.runner == "pytest" else None,
         exceeded=result.exceeded,
         last_words=one_line(lines[-1] if lines else "", 200),
         cpu_seconds=result.cpu_seconds,
@@ -130,9 +158,59 @@ def _run(
     sources = list(filter(is_source, tree))
     # Folders, not modules: pytest gives up if the `conftest.py` beside any of its arguments fails to load.
     names = shlex.join(sorted({module.rpartition("/")[2] for module in modules}))
-    arguments = [*kept_options(tree), "-o", f"python_files={names}", "--", *dict.fromkeys(map(root_of_test, modules))]
-    request |= {"arguments": arguments, "modules": modules, "sources": sources, "only": only}
+    options = ["--import-mode=importlib"] if len(environment.recipe.projects) > 1 else []  # Each has its `tests`.
+    options += ["--benchmark-disable"] if "pytest_benchmark" in environment.installed else []  # Once is enough.
+    options += [*kept_options(tree), "-o", f"python_files={names}"]
+    arguments = [*options, "--", *dict.fromkeys(map(root_of_test, modules))]
+    importable = dotted_names(sources, environment.recipe.roots)
+    request |= {"arguments": arguments, "modules": modules, "sources": sources, "importable": importable, "only": only}
     return run_guest(home, environment, tree, "suite", request, limits)
+
+
+def modules_of_tests(environment: Environment, tree: Tree) -> list[str]:
+    """The files that hold tests to run."""
+    runner = environment.recipe.runner
+    if runner == "command":
+        patterns = environment.recipe.test_files
+        tests = filter(Roles(environment.recipe).is_test, sorted(tree))
+        return [path for path in tests if not patterns or any(fnmatch(path, pattern) for pattern in patterns)]
+    return runnable_tests(tree) if runner == "pytest" else script_tests(tree, runner)
+
+
+def _run_command(
+    home: Home,
+    environment: Environment,
+    tree: Tree,
+    limits: Limits,
+    targets: Sequence[str],
+    only: Sequence[str] | None,
+    canaries: list[str],
+) -> tuple[Result, Report | None]:
+    recipe, modules = environment.recipe, modules_of_tests(environment, tree)
+    wanted = {test.partition("::")[0] for test in only or ()}
+    chosen = [module for module in modules if module in wanted]
+    if canaries and (host := next((m for test in targets if (m := test.partition("::")[0]) in modules), None)):
+        tree = {**tree, host: with_canaries(tree[host], recipe.runner, canaries)}
+    # With no files named, a runner takes those that the project has configured.
+    line = str(recipe.test).replace("{files}", shlex.join(chosen or (modules if recipe.runner == "command" else [])))
+    commands = [(one, line.replace("{file}", shlex.quote(f"./{one}"))) for one in chosen or modules]
+    request = {"commands": commands if "{file}" in line else [("", line)], "junit": recipe.junit}
+    result = run_guest(home, environment, tree, "command", request, limits)
+    results = read_output(result, "results.json", _Results)
+    return result, _report(results, canaries) if results else None
+
+
+def _report(results: _Results, canaries: list[str]) -> Report | None:
+    tests: dict[str, Outcome] = {}
+    for module, data in results.files:
+        for case in read_results(data.encode("latin-1", "replace"), module):
+            outcomes = filter(None, (tests.get(case.id), Outcome(status=case.status, message=case.message)))
+            tests[case.id] = max(outcomes, key=lambda one: get_args(Status).index(one.status))
+    sung = {name: tests.pop(test).status for name in canaries for test in list(tests) if test.endswith(f"::{name}")}
+    # A file that does not load is reported as one test with its name.
+    broken = [test for test in tests if test.partition("::")[2].removeprefix("/work/") == test.partition("::")[0]]
+    uncollected = {test.partition("::")[0]: tests.pop(test).message for test in broken}
+    return Report(tests=tests, canaries=sung, uncollected=uncollected, runner_changes=[]) if results.files else None
 
 
 def read_output(result: Result, name: str, kind: type[V]) -> V | None:

@@ -14,14 +14,14 @@ from swe_flywheel.infra.home import Home, staged
 
 def publish(home: Home, set_name: str, rows: list[Row]) -> Path | None:
     """Gate the rows and write them, unless exactly these are already published. Returns the folder."""
-    folder, content = home.folder("datasets") / set_name, stable_id(rows)
+    folder, content = home.folder("datasets") / set_name, stable_id(rows, home.settings.quality.model_dump())
     with FileLock(home.folder("datasets") / ".lock"):
         if not rows:
             shutil.rmtree(folder, ignore_errors=True)
             return None
         earlier = home.store.find(Publication, set=set_name)
         if not (earlier and earlier[-1].content == content and folder.exists()):
-            check_quality(set_name, rows)
+            check_quality(set_name, rows, home.settings.quality)
             with staged(folder) as partial:
                 _write(rows, partial)
             number = len(earlier) + 1
@@ -35,5 +35,8 @@ def _write(rows: list[Row], folder: Path) -> None:
     datasets.disable_progress_bars()
     # Arrow holds only valid UTF-8. The exact bytes of a patch stay in the store.
     table = datasets.Dataset.from_list(json.loads(json.dumps(rows, ensure_ascii=False).encode(errors="replace")))
-    places = {split: [i for i, row in enumerate(rows) if row["split"] == split] for split in table.unique("split")}
-    datasets.DatasetDict({split: table.select(indices) for split, indices in places.items()}).save_to_disk(folder)
+    (folder / "data").mkdir()
+    # Parquet, because the tasks of a source repeat one long list of tests.
+    for split in table.unique("split"):
+        chosen = table.select([index for index, row in enumerate(rows) if row["split"] == split])
+        chosen.to_parquet(folder / f"data/{split}-00000-of-00001.parquet", compression="zstd")

@@ -1,9 +1,11 @@
 """What this layer stores."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from swe_flywheel.infra.settings import Kind, Split
+from swe_flywheel.infra.settings import Kind, Service, Split
 from swe_flywheel.infra.store import Record, Value, table
+
+Runner = Literal["pytest", "node", "vitest", "jest", "mocha", "command"]
 
 
 class Source(Record):
@@ -15,31 +17,86 @@ class Source(Record):
     split: Split | Literal["by function"]
 
 
-class Declaration(Value):
-    """All that a build depends on. Trees with equal declarations share one."""
+class Visit(Record):
+    """One attempt to mine a source. The latest tells its state."""
 
-    installable: bool
+    table = table("visits", "source")
+    source: str
+    settings: dict[str, Any]
+    """Its entry of `[[sources]]`, without credentials."""
+    request: dict[str, Any]
+    """The set, kinds, limit and overlays that were asked for."""
+    license: str | None = None
+    error: str | None = None
+    log: str | None = None
+    """A blob of its build's output."""
+
+
+class Retry(Record):
+    """Gives all that a source has had rejected a new try."""
+
+    table = table("retries", "source")
+    source: str
+
+
+class Declaration(Value):
+    """All that a build depends on, but for the date. Trees with equal declarations share one."""
+
+    runner: Runner = "pytest"
+    virtual_environment: bool = True
+    python: str | None = None
+    """None for the sandbox's own."""
+    projects: list[str]
+    """Folders of the tree that are installed, as links."""
     requirements: list[str]
+    build_requirements: list[str] = []  # noqa: RUF012
+    node_packages: dict[str, str] = {}  # noqa: RUF012
     roots: list[str]
     """Folders of the tree that go on the import path."""
     modules: list[str]
     """Top-level modules that the tree provides."""
     build_inputs: str
     """A hash of the packaging metadata and of sources that get compiled."""
+    install: list[str] = []  # noqa: RUF012
+    setup: list[str] = []  # noqa: RUF012
+    test: str | None = None
+    junit: str | None = None
+    test_files: list[str] = []  # noqa: RUF012
+    variables: dict[str, str] = {}  # noqa: RUF012
+    system_packages: list[str] = []  # noqa: RUF012
+    services: list[Service] = []  # noqa: RUF012
+    image: str | None = None
+    dockerfile: str | None = None
+    """Its text."""
 
 
-class Environment(Record):
-    table = table("environments", "declaration")
-    declaration: str
+class BuildOrder(Value):
     recipe: Declaration
     snapshot: str
     version: str | None
-    """With `snapshot` and `lock`, what it takes to build again for another runtime."""
+    """The nearest release tag."""
+    as_of: str = ""
+    """The last day whose releases may be installed. Empty for the newest."""
+    repairs: tuple[str, ...] = ()
+    """Modules that the tests lacked."""
+
+    def plain(self) -> "BuildOrder":
+        """Without the locks of an earlier build."""
+        return BuildOrder(**{name: getattr(self, name) for name in BuildOrder.model_fields})
+
+
+class Environment(Record, BuildOrder):
+    """With its locks, the order is what it takes to build again for another runtime."""
+
+    table = table("environments", "declaration")
+    declaration: str
     lock: list[str]
+    build_lock: list[str]
     installed: list[str]
     """Top-level modules of the dependencies."""
     products: str
     """A blob of the files that the build generated inside the tree."""
+    log: str
 
 
 class Candidate(Value):
@@ -50,25 +107,65 @@ class Candidate(Value):
     snapshot: str
     """A blob of the tree with the fix and the hidden tests."""
     delta: str
-    """A blob of the changes that turn the snapshot into the starting tree."""
+    """A blob of the edits that turn the snapshot into the starting tree."""
     change: str
-    """The commit's message, or the kind of mutation."""
+    """The commit's message, the kind of mutation, or else the task's kind."""
     focus: str
     """The first function that gold changes, as `path::name`."""
     fingerprint: str
     """A hash of what gold changes, wherever in history it does so."""
+    code: str = ""
+    """A hash of the focus as gold has it. Tasks that share it share a split."""
+    lines: tuple[str, ...] = ()
+    """Short hashes of the lines that gold changes, to tell near-duplicates by."""
     commit: str | None = None
     version: str | None = None
+    date: str = ""
+    notes: str = ""
+    """What a commit added to the changelog, or the name of what is to be written again."""
+    leads: tuple[str, ...] = ()
+    """For each of several bugs, a call that shows it."""
+
+
+OverlayName = Literal[
+    "only-files",
+    "keep-signatures",
+    "no-new-dependency",
+    "diff-budget",
+    "regression-test",
+    "changelog",
+    "annotate",
+    "document",
+]
+
+
+class Overlay(Value):
+    """A requirement beyond the fix, which a program decides."""
+
+    name: OverlayName
+    requirement: str
+    """As the statement words it."""
+    paths: tuple[str, ...] = ()
+    lines: int = 0
+
+
+class Size(Value):
+    """Of gold's changes to the source."""
+
+    files: int
+    added: int
+    removed: int
 
 
 class Task(Record, Candidate):
-    table = table("tasks", "source", "kind", "split", "fingerprint")
+    table = table("tasks", "source", "kind", "split", "fingerprint", "code")
     environment: str
     gold_patch: str
+    size: Size
     split: Split
     leaky: bool
     """Other splits hold code from the same repository."""
-    overlays: tuple[str, ...] = ()
+    overlays: tuple[Overlay, ...] = ()
 
 
 class Member(Record):
@@ -83,6 +180,7 @@ class Rejection(Record):
     kind: Kind
     commit: str | None
     focus: str
+    fingerprint: str
     reason: str
     detail: str
 
@@ -94,6 +192,11 @@ class Publication(Record):
     rows: int
 
 
+def restores_the_original(kind: Kind) -> bool:
+    """Gold is then the specification. A commit's, or code written afresh, is one right answer among many."""
+    return kind in ("mutation", "combined", "proposed")
+
+
 class Rejected(Exception):
     """A candidate cannot become a task. `reason` is one of a few phrases, so that it can be counted."""
 
@@ -101,3 +204,11 @@ class Rejected(Exception):
         """A rejection that may be the network's or the machine's doing is not `lasting`, and is tried again."""
         super().__init__(reason, detail, lasting)
         self.reason, self.detail, self.lasting = reason, detail, lasting
+
+
+class BadBuild(Rejected):
+    """Another build of the environment might admit the candidate."""
+
+    def __init__(self, reason: str, detail: str = "", missing: tuple[str, ...] = ()) -> None:
+        super().__init__(reason, detail)
+        self.args, self.missing = (reason, detail, missing), missing

@@ -11,8 +11,12 @@ from typing import Literal
 
 from packaging.utils import canonicalize_name
 
+from swe_flywheel.environments.declarations import declare
 from swe_flywheel.environments.history import History, clone, is_repository
-from swe_flywheel.environments.layout import is_cache_folder, is_leftover, runnable_tests
+from swe_flywheel.environments.layout import is_cache_folder, is_leftover, is_test, runnable_tests
+from swe_flywheel.environments.licences import find_licence
+from swe_flywheel.environments.node import node_runner
+from swe_flywheel.environments.records import Declaration
 from swe_flywheel.environments.trees import (
     MAX_TREE_BYTES,
     Tree,
@@ -25,7 +29,7 @@ from swe_flywheel.environments.trees import (
 from swe_flywheel.infra.errors import FlywheelError, InputError
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home, staged
-from swe_flywheel.infra.index import download_sdist, index_url
+from swe_flywheel.infra.index import download_sdist, index_urls
 from swe_flywheel.infra.sandbox.protocol import SYMLINK, File
 from swe_flywheel.infra.settings import SourceSettings
 from swe_flywheel.infra.text import without_credentials
@@ -58,72 +62,89 @@ class Location:
 class Fetched:
     location: Location
     tree: Tree
+    recipe: Declaration
+    """The newest tree's."""
     history: History | None = None
+    version: str | None = None
+    date: str = ""
+    license: str | None = None
 
 
-def locate(settings: SourceSettings) -> Location:
+def locate(settings: SourceSettings, must_exist: bool = True) -> Location:
     """Tell which kind of source this is, without touching the network."""
     text = settings.location.strip()
-    location = _locate(text, settings)
-    if settings.ref and location.kind in ("folder", "release"):
+    location = _locate(text, settings, must_exist)
+    if must_exist and settings.ref and location.kind in ("folder", "release"):
         raise InputError(f"{text} is not a git repository, so it has no ref {settings.ref!r}")
     return location
 
 
-def _locate(text: str, settings: SourceSettings) -> Location:
+def _locate(text: str, settings: SourceSettings, must_exist: bool) -> Location:
     if text.lower().startswith("pypi:"):
         if not (release := _RELEASE.fullmatch(text)):
             raise InputError(f"{text!r} is not a release; write pypi:NAME==VERSION")
         name = canonicalize_name(release[1])
         return Location("release", f"pypi:{name}=={release[2]}", name, settings)
     if _GIT_URL.fullmatch(url := text.removeprefix("git+")):
-        return Location("url", url.rstrip("/"), _project_name(url), settings)
+        return Location("url", url.rstrip("/"), project_name(url), settings)
     path = Path(text).expanduser().resolve()
-    if not text or not path.is_dir():
+    if not text or (must_exist and not path.is_dir()):
         problem = "is not a folder" if text and path.exists() else "does not exist"
         raise InputError(f"the source {text!r} {problem}; give a folder, a git URL or pypi:NAME==VERSION")
-    return Location("repository" if is_repository(path) else "folder", str(path), _project_name(str(path)), settings)
+    return Location("repository" if is_repository(path) else "folder", str(path), project_name(str(path)), settings)
 
 
-def _project_name(address: str) -> str:
+def project_name(address: str) -> str:
     return canonicalize_name(re.split("[/:]", address.rstrip("/").removesuffix(".git").rstrip("/"))[-1])
 
 
 def fetch(home: Home, location: Location) -> Fetched:
-    tree: Tree
-    history = None
+    whole: Tree
+    history, version, date = None, None, ""
     if location.kind == "release":
-        tree = subtree(_release(home, location), location.subfolder)
+        whole, date = _release(home, location)
+        tree, version = subtree(whole, location.subfolder), location.address.rpartition("==")[2]
     elif location.kind == "folder":
-        tree = checked(_folder_entries(Path(location.address, location.subfolder), home.path))
+        whole = tree = checked(_folder_entries(Path(location.address, location.subfolder), home.path))
     else:
         mirror = clone(location.address, home.folder("sources") / f"{stable_id(location.shown)}.git")
         history = History(mirror, location.settings.ref, location.subfolder)
-        tree = history.tree(history.head)
+        whole, tree = history.licence_files(), dict(history.tree(history.head))
+        version, date = history.version(history.head), history.date(history.head)
     tree = {path: file for path, file in tree.items() if not is_leftover(path)}
-    if not runnable_tests(tree):
-        where = f"{location.shown}/{location.subfolder}".rstrip("/")
-        mend = {
-            "release": "; mine its git repository instead",
-            "repository": "; only committed files are read",
-        }
-        raise InputError(f"{where} has no tests (files such as test_*.py){mend.get(location.kind, '')}")
-    return Fetched(location, tree, history)
+    _require_tests(location, tree)
+    # Code on this machine that names no licence is taken to be the team's own.
+    is_local = location.kind in ("folder", "repository") or location.address.startswith("file:")
+    named = location.settings.license or find_licence(tree) or find_licence(whole)
+    recipe = declare(tree, location.settings.recipe)
+    return Fetched(location, tree, recipe, history, version, date, named or ("proprietary" if is_local else None))
 
 
-def _release(home: Home, location: Location) -> Tree:
+def _require_tests(location: Location, tree: Tree) -> None:
+    if runnable_tests(tree) or location.settings.recipe.test or node_runner(tree):
+        return
+    where = f"{location.shown}/{location.subfolder}".rstrip("/")
+    mend = {"release": "; mine its git repository instead", "repository": "; only committed files are read"}
+    if any(map(is_test, tree)) and not any(path.endswith(".py") for path in tree):
+        problem = "has no tests that pytest, node --test, vitest, jest or mocha runs"
+        raise InputError(f"{where} {problem}; give it a recipe with `test` and `junit` in [[sources]]")
+    raise InputError(f"{where} has no tests (files such as test_*.py){mend.get(location.kind, '')}")
+
+
+def _release(home: Home, location: Location) -> tuple[Tree, str]:
     name, version = location.address.removeprefix("pypi:").split("==")
     folder = home.folder("sources") / f"{name}-{version}"
     if not folder.exists():
-        archive = download_sdist(index_url(home.settings.build), name, version)
+        archive, date = download_sdist(index_urls(home.settings.build), name, version)
         with staged(folder) as partial:
             (partial / "sdist").write_bytes(archive)
+            (partial / "date").write_text(date)
     try:
         tree = read_archive((folder / "sdist").read_bytes())
     except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
         raise FlywheelError(f"the source distribution of {location.shown} is not a readable archive") from error
     tops = {path.partition("/")[0] for path in tree}
-    return subtree(tree, tops.pop()) if len(tops) == 1 else tree
+    return subtree(tree, tops.pop()) if len(tops) == 1 else tree, (folder / "date").read_text()
 
 
 def _folder_entries(root: Path, home: Path) -> Iterator[tuple[str, File]]:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from swe_flywheel.environments.layout import is_source
 from swe_flywheel.environments.patches import hunks
 from swe_flywheel.environments.trees import Tree, changes_between, content
+from swe_flywheel.infra.hashing import stable_id
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 _PARSING = threading.RLock()
@@ -93,6 +94,11 @@ def imported_modules(source: bytes) -> set[str]:
         elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
             names.add(node.module)
     return {name.partition(".")[0] for name in names}
+
+
+def code_hash(node: ast.AST) -> str:
+    """The same for the same code, wherever it stands and however it is laid out."""
+    return stable_id(ast.dump(node))
 
 
 def strings(source: bytes) -> set[str]:

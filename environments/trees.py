@@ -48,27 +48,22 @@ def content(tree: Changes, path: str) -> bytes:
     return file.data if file and file.mode != SYMLINK else b""
 
 
-def tree_digest(tree: Changes) -> str:
+def tree_digest(tree: Tree) -> str:
     return digest(_serialise(tree))
 
 
-def store_tree(blobs: Blobs, tree: Changes) -> str:
+def store_tree(blobs: Blobs, tree: Tree) -> str:
     return blobs.put(zlib.compress(_serialise(tree)))
 
 
 @lru_cache(maxsize=16)
-def load_changes(blobs: Blobs, name: str) -> Changes:
-    stream = io.BytesIO(zlib.decompress(blobs.get(name)))
-    listing = json.loads(stream.readline())
-    return {path: File(stream.read(size), mode) if mode else None for path, mode, size in listing}
-
-
 def load_tree(blobs: Blobs, name: str) -> Tree:
-    return {path: file for path, file in load_changes(blobs, name).items() if file}
+    stream = io.BytesIO(zlib.decompress(blobs.get(name)))
+    return {path: File(stream.read(size), mode) for path, mode, size in json.loads(stream.readline())}
 
 
-def _serialise(tree: Changes) -> bytes:
-    files = [(path, tree[path] or File(b"", 0)) for path in sorted(tree)]
+def _serialise(tree: Tree) -> bytes:
+    files = sorted(tree.items())
     listing = json.dumps([(path, file.mode, len(file.data)) for path, file in files])
     return b"".join([listing.encode(), b"\n", *(file.data for _, file in files)])
 

@@ -3,9 +3,10 @@
 from pathlib import Path
 
 from swe_flywheel.environments.builds import with_products
+from swe_flywheel.environments.deltas import apply_delta
 from swe_flywheel.environments.plumbing import start_history
 from swe_flywheel.environments.records import Candidate, Environment
-from swe_flywheel.environments.trees import Tree, load_changes, load_tree, with_changes, write_tree
+from swe_flywheel.environments.trees import Tree, load_tree, write_tree
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.home import Home
 
@@ -15,7 +16,7 @@ def gold_tree(home: Home, task: Candidate) -> Tree:
 
 
 def starting_tree(home: Home, task: Candidate) -> Tree:
-    return with_changes(gold_tree(home, task), load_changes(home.blobs, task.delta))
+    return apply_delta(gold_tree(home, task), home.blobs.get_json(task.delta))
 
 
 def check_out(home: Home, task: Candidate, environment: Environment, folder: Path) -> int:

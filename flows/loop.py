@@ -1,17 +1,21 @@
 """The flywheel: the stages in turn, each iteration starting from the last checkpoint that was promoted."""
 
+import math
 from typing import Any
 
 from prefect import Flow, flow
 from prefect.artifacts import create_table_artifact
 
+from swe_flywheel.environments.sets import tasks_in
 from swe_flywheel.flows import stages
 from swe_flywheel.flows.records import Iteration, Run, Stage
 from swe_flywheel.flows.session import current, on_cluster
 from swe_flywheel.flows.tables import iteration_rows
 from swe_flywheel.infra.progress import say, show_table
 from swe_flywheel.trainer.checkpoints import base_checkpoint, promoted_checkpoint
+from swe_flywheel.trainer.difficulty import next_weights, rates_by_kind
 from swe_flywheel.trainer.records import Checkpoint, Comparison
+from swe_flywheel.verifiers.mining import Request
 
 
 @flow(name="flywheel", flow_run_name="flywheel on {set_name}")
@@ -41,7 +45,7 @@ def _turn(run: Run, number: int, started_from: str, set_name: str, limit: int) -
         return done.result
 
     start = store.require(Checkpoint, started_from)
-    stage(stages.mine, settings.mining.kinds, limit)
+    stage(stages.mine, _mining_request(number, set_name, limit), start)
     policy = Checkpoint.model_validate(stage(stages.warm_start, start))
     sampled = stage(stages.rollout, policy, "medium", settings.rollout.samples, name, settings.rollout.tasks)
     audited = stage(stages.audit)
@@ -64,3 +68,13 @@ def _turn(run: Run, number: int, started_from: str, set_name: str, limit: int) -
     )
     store.add(comparison, iteration)
     return iteration
+
+
+def _mining_request(number: int, set_name: str, limit: int) -> Request:
+    """The first iteration fills the set. Each later one adds to it, by what the last could solve."""
+    store, options = current().home.store, current().home.settings.mining
+    request = Request(set=set_name, kinds=options.kinds, limit=limit, overlays=None)
+    if number == 1:
+        return request
+    weights = next_weights(rates_by_kind(store, tasks_in(store, set_name)), options.kinds)
+    return request.but(limit=math.ceil(limit * options.growth), weights=weights, more=True)

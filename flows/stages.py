@@ -5,11 +5,15 @@ from typing import Any
 
 from prefect import flow
 
+from swe_flywheel.environments.quality import GateFailed
+from swe_flywheel.environments.records import Task
 from swe_flywheel.environments.sets import find_task
 from swe_flywheel.flows.session import current, on_dask
 from swe_flywheel.infra.hashing import seeded
-from swe_flywheel.infra.settings import Effort, Kind, Split
+from swe_flywheel.infra.progress import say
+from swe_flywheel.infra.settings import Effort, Split
 from swe_flywheel.trainer import evaluation, training
+from swe_flywheel.trainer.assistant import open_assistant
 from swe_flywheel.trainer.curriculum import training_split
 from swe_flywheel.trainer.policy import Order, Policy
 from swe_flywheel.trainer.records import Checkpoint
@@ -20,11 +24,21 @@ from swe_flywheel.verifiers.catalogue import publish_set
 
 
 @flow(name="mine", flow_run_name="mine {set_name}")
-def mine(set_name: str, kinds: list[Kind], limit: int) -> dict[str, Any]:
+def mine(set_name: str, request: mining.Request, checkpoint: Checkpoint | None = None) -> dict[str, Any]:
     home, sources = current().home, current().sources
-    mined = mining.mine(home, on_dask, sources, set_name, kinds, limit)
-    dataset = publish_set(home, set_name)
-    return vars(mined) | {"rejected": dict(mined.rejected), "dataset": dataset and str(dataset)}
+    mined = mining.mine(home, on_dask, sources, request, open_assistant(home, request.kinds, checkpoint))
+    kinds = Counter(task.kind for task in home.store.find(Task, id=mined.tasks))
+    return vars(mined) | {"rejected": dict(mined.rejected), "kinds": dict(kinds)} | _published(set_name)
+
+
+def _published(set_name: str) -> dict[str, Any]:
+    """The stage's own work stands even if the set then fails the gate."""
+    try:
+        dataset = publish_set(current().home, set_name)
+    except GateFailed as failure:
+        say(f"Not published, and not to be trained on: {failure}")
+        return {"dataset": None, "gate": failure.rows}
+    return {"dataset": dataset and str(dataset), "gate": {}}
 
 
 @flow(name="rollout", flow_run_name="roll out {set_name}")
@@ -64,9 +78,7 @@ def harden(set_name: str, task: str | None = None, dry_run: bool = False) -> dic
     cases = load_cases(home.store, [find_task(home.store, task)]) if task else active_cases(home.store, set_name)
     dossiers = auditing.audit(home, on_dask, [case for case in cases if case.quarantine is None])
     result = hardening.harden(home, on_dask, dossiers, dry_run)
-    if not dry_run:
-        publish_set(home, set_name)
-    return result
+    return result if dry_run else result | _published(set_name)
 
 
 @flow(name="warm start", flow_run_name="warm start on {set_name}")

@@ -1,12 +1,15 @@
 """What a home holds, across all layers."""
 
+from collections import Counter
 from typing import Any
 
-from swe_flywheel.environments.records import Environment, Member, Rejection, Source, Task
+from swe_flywheel.environments.records import Environment, Member, Source, Task
+from swe_flywheel.environments.visits import funnel, standing_rejections, tasks_in_sets
 from swe_flywheel.flows.records import Iteration
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.prefect_server import PrefectServer
 from swe_flywheel.infra.sandbox.selection import chosen_backend
+from swe_flywheel.infra.settings import KINDS
 from swe_flywheel.trainer.checkpoints import promoted_checkpoint
 from swe_flywheel.trainer.records import Checkpoint
 from swe_flywheel.verifiers.records import Label, Quarantine, Rollout, Verifier
@@ -14,17 +17,24 @@ from swe_flywheel.verifiers.records import Label, Quarantine, Rollout, Verifier
 
 def status(home: Home) -> dict[str, Any]:
     store, promoted = home.store, promoted_checkpoint(home)
+    tasks = tasks_in_sets(store)
+    rejections = standing_rejections(store, tasks)
     return {
         "home": str(home.path),
         "sandbox": chosen_backend(home.path, home.settings.sandbox),
         "prefect_ui": PrefectServer(home.path).address(),
         "sources": [source.location for source in store.find(Source)],
         "environments": store.count(Environment),
-        "tasks": store.count(Task),
-        "tasks_by_kind": store.tally(Task, "kind"),
-        "tasks_by_split": store.tally(Task, "split"),
+        "tasks": len(tasks),
+        "tasks_by_kind": dict(Counter(task.kind for task in tasks)),
+        "tasks_by_split": dict(Counter(task.split for task in tasks)),
         "sets": store.tally(Member, "set"),
-        "rejected": store.tally(Rejection, "reason"),
+        "rejected": funnel(tasks, rejections)["rejected"],
+        "funnel": {
+            kind: funnel([one for one in tasks if one.kind == kind], [one for one in rejections if one.kind == kind])
+            for kind in KINDS
+            if any(one.kind == kind for group in (tasks, rejections) for one in group)
+        },
         "quarantined": store.count(Quarantine),
         "verifier_revisions": store.count(Verifier) - store.count(Task),
         "rollouts": store.tally(Rollout, "origin"),

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from swe_flywheel.flows.records import Iteration
+from swe_flywheel.infra.text import some
 
 Rows = list[tuple[str, str]]
 Report = Mapping[str, Any]
@@ -21,7 +22,9 @@ def told_counts(counts: Mapping[str, int]) -> str:
 
 
 def mine_rows(result: Report) -> Rows:
-    rows = [("tasks admitted", str(len(result["tasks"]))), ("rejected", told_counts(result["rejected"]))]
+    kinds = f" ({told_counts(result['kinds'])})" if result["kinds"] else ""
+    rows = [("tasks admitted", f"{len(result['tasks'])}{kinds}"), ("rejected", told_counts(result["rejected"]))]
+    rows += [("quality gate failed", f"{rule}: {some(ids)}") for rule, ids in result["gate"].items()]
     return rows + [(f"skipped {source}", cause) for source, cause in result["failed_sources"].items()]
 
 

@@ -12,6 +12,7 @@ from swe_flywheel.infra import index
 from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.sandbox.selection import chosen_backend, open_backend, try_out
+from swe_flywheel.infra.sandbox.toolchains import minor
 from swe_flywheel.infra.text import without_credentials
 
 _NEEDED_GB = 2
@@ -38,6 +39,7 @@ def examine_machine(home: Home) -> tuple[bool, list[Check]]:
         _attempt("native", lambda: _sandbox(home, "native"), native_mend(sys.platform, Path("/proc/sys"))),
         _attempt("docker", lambda: _docker(home)),
         _attempt("package index", lambda: _index(home)),
+        _attempt("interpreters", lambda: _interpreters(home)),
         _attempt("training", _training),
         _attempt("disk", lambda: _disk(home)),
     ]
@@ -80,6 +82,11 @@ def _index(home: Home) -> str:
     url = index.index_url(home.settings.build)
     index.index_hosts(url)
     return f"{without_credentials(url)} answers"
+
+
+def _interpreters(home: Home) -> str:
+    found = sorted(open_backend("native", home.path, home.settings.sandbox).versions(), key=minor)
+    return f"the native sandbox can build with Python {', '.join(found)}"
 
 
 def _training() -> str:

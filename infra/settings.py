@@ -4,7 +4,7 @@ import os
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     BaseModel,
@@ -16,6 +16,7 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     ValidationError,
+    model_validator,
 )
 
 from swe_flywheel.infra.errors import InputError
@@ -24,19 +25,90 @@ from swe_flywheel.infra.text import nearest, read_user_text
 _AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 Effort = Literal["medium", "high", "max"]
 Hint = Literal["line", "function", "none"]
-Kind = Literal["commit", "mutation"]
+Kind = Literal["commit", "mutation", "combined", "reimplement", "proposed"]
+Change = Literal[
+    "argument",
+    "arguments",
+    "arithmetic",
+    "attribute",
+    "boundary",
+    "branches",
+    "comparison",
+    "condition",
+    "constant",
+    "control",
+    "deletion",
+    "function",
+    "logic",
+    "negation",
+    "offset",
+    "operands",
+    "order",
+    "string",
+    "unwrapping",
+    "variable",
+]
+"""The kinds of mutation."""
 Split = Literal["train", "promotion", "test"]
 Backend = Literal["auto", "native", "docker"]
 EFFORTS: tuple[Effort, ...] = get_args(Effort)
 KINDS: tuple[Kind, ...] = get_args(Kind)
+CHANGES: tuple[Change, ...] = get_args(Change)
+MAX_OVERLAYS = 3
+SERVICE_PRESETS = ("postgresql", "redis")
+# The repositories behind SWE-bench's test split, and so behind its Lite and Verified subsets.
+_BENCHMARK_REPOSITORIES = (
+    "astropy django flask matplotlib pylint pytest requests scikit-learn seaborn sphinx sympy xarray"
+)
 
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
+_OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+_Text = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
+
+
+class Service(Section):
+    name: Annotated[str, _AnyCase]
+    start: str | None = None
+    ready: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _named(cls, value: Any) -> Any:
+        return {"name": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _can_start(self) -> Self:
+        if self.name not in SERVICE_PRESETS and not (self.start and self.ready):
+            presets = " and ".join(SERVICE_PRESETS)
+            raise ValueError(f"the service {self.name!r} needs `start` and `ready` commands; only {presets} do not")
+        return self
+
+
 class Recipe(Section):
-    requirements: list[str] = []
+    requirements: Annotated[list[str], _OneOrMore] = []
+    python: str | None = Field(None, pattern=r"^3\.([89]|\d\d)$")
+    install: Annotated[list[str], _OneOrMore] = []
+    setup: Annotated[list[str], _OneOrMore] = []
+    test: str | None = None
+    junit: str | None = None
+    test_files: Annotated[list[str], _OneOrMore] = []
+    variables: dict[Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")], _Text] = {}
+    system_packages: Annotated[list[Annotated[str, Field(pattern=r"^\w[\w.+:=~-]*$")]], _OneOrMore] = []
+    services: Annotated[list[Service], _OneOrMore] = []
+    image: str | None = None
+    dockerfile: str | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if bool(self.test) != bool(self.junit):
+            raise ValueError("give both `test` and `junit`, the JUnit XML file that the command writes")
+        if self.image and self.dockerfile:
+            raise ValueError("give either `image` or `dockerfile`")
+        return self
 
 
 class SourceSettings(Section):
@@ -44,6 +116,7 @@ class SourceSettings(Section):
     ref: str | None = None
     subfolder: str | None = None
     split: Annotated[Split, _AnyCase] | None = None
+    license: str | None = None
     recipe: Recipe = Recipe()
 
 
@@ -54,10 +127,13 @@ class SandboxSettings(Section):
     processes: int = Field(256, ge=8)
     disk_mb: int = Field(1024, ge=16)
     suite_seconds: PositiveInt = 300
+    tools: list[str] = []
 
 
 class BuildSettings(Section):
     index_url: str | None = None
+    extra_index_urls: Annotated[list[str], _OneOrMore] = []
+    npm_registry: str | None = None
     allow_hosts: list[str] = []
     seconds: PositiveInt = 900
     disk_mb: PositiveInt = 4096
@@ -65,8 +141,24 @@ class BuildSettings(Section):
 
 class MiningSettings(Section):
     limit: PositiveInt = 20
-    kinds: list[Annotated[Kind, _AnyCase]] = Field(list(KINDS), min_length=1)
-    commits: PositiveInt = 60
+    kinds: list[Annotated[Kind, _AnyCase]] = Field([k for k in KINDS if k != "proposed"], min_length=1)
+    changes: list[Annotated[Change, _AnyCase]] = Field(list(CHANGES), min_length=1)
+    commits: PositiveInt = 100
+    max_fix_lines: PositiveInt = 600
+    growth: NonNegativeFloat = 0.25
+    overlay_share: float = Field(0.2, ge=0, le=1)
+
+
+class AssistantSettings(Section):
+    url: str | None = None
+    name: str | None = None
+    key_variable: str = "OPENAI_API_KEY"
+    rewrite_statements: bool = False
+
+
+class QualitySettings(Section):
+    deny: list[str] = _BENCHMARK_REPOSITORIES.split()
+    max_share: float = Field(0.5, gt=0, le=1)
 
 
 class AuditSettings(Section):
@@ -122,6 +214,8 @@ class Settings(Section):
     sandbox: SandboxSettings = SandboxSettings()
     build: BuildSettings = BuildSettings()
     mining: MiningSettings = MiningSettings()
+    assistant: AssistantSettings = AssistantSettings()
+    quality: QualitySettings = QualitySettings()
     audit: AuditSettings = AuditSettings()
     model: ModelSettings = ModelSettings()
     cost: CostSettings = CostSettings()
@@ -148,6 +242,8 @@ def load_settings(config: Path | None = None, backend: str | None = None) -> Set
     for source in document.get("sources", []):
         if (path.parent / source["location"]).is_dir():
             source["location"] = str(path.parent / source["location"])
+        if dockerfile := source.get("recipe", {}).get("dockerfile"):
+            source["recipe"]["dockerfile"] = str(path.parent / dockerfile)
     return _validate(document, "--sandbox or FLYWHEEL_SANDBOX")
 
 
@@ -166,7 +262,8 @@ def _lower_keys(value: Any, path: Path) -> Any:
         return value
     if repeated := [key for key in value if key != key.lower() and sum(key.lower() == k.lower() for k in value) > 1]:
         raise InputError(f"{path}: the key {repeated[0]!r} is given twice, in different letter case")
-    return {key.lower(): _lower_keys(item, path) for key, item in value.items()}
+    # The names of a recipe's variables are the user's own.
+    return {key.lower(): v if key.lower() == "variables" else _lower_keys(v, path) for key, v in value.items()}
 
 
 def _validate(document: dict[str, Any], origin: str) -> Settings:
@@ -180,6 +277,8 @@ def _validate(document: dict[str, Any], origin: str) -> Settings:
             problem = f"unknown key {key!r}; did you mean {_nearest_key(key)!r}?"
         elif first["type"] == "missing":
             problem = f"{key} is missing"
+        elif first["type"] == "value_error":
+            problem = f"{key}: {first['ctx']['error']}"
         else:
             problem = f"{key}: {first['msg'].lower()}, not {first['input']!r}"
         raise InputError(f"{origin}: {problem}") from error

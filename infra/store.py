@@ -68,7 +68,7 @@ class Store:
                 insert = sqlite.insert(record.table).on_conflict_do_nothing()
                 connection.execute(insert, row | {"body": json.dumps(body)})
 
-    def find(self, kind: type[R], **where: str | Iterable[str]) -> list[R]:
+    def find(self, kind: type[R], /, **where: str | Iterable[str]) -> list[R]:
         """Records, oldest first, whose indexed fields have the given value or one of the given values."""
         query = sa.select(kind.table.c.body).order_by(kind.table.c.seq)
         for name, value in where.items():

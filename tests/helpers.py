@@ -7,9 +7,9 @@ from swe_flywheel.environments.sources import fetch, locate
 from swe_flywheel.environments.trees import content, with_changes
 from swe_flywheel.infra.fanout import on_threads
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.settings import KINDS, Settings, SourceSettings
+from swe_flywheel.infra.settings import Settings, SourceSettings
 from swe_flywheel.verifiers.cases import active_cases
-from swe_flywheel.verifiers.mining import mine
+from swe_flywheel.verifiers.mining import Request, mine
 from tests.repositories import tree
 
 PRICES = "src/shop/prices.py"
@@ -19,9 +19,10 @@ def open_home(path, **settings):
     return Home(path, Settings.model_validate({"sandbox": {"backend": "native"}} | settings))
 
 
-def mine_into(home, *locations, kinds=KINDS, limit=8, set_name="default"):
-    fetched = [fetch(home, locate(SourceSettings(location=str(location)))) for location in locations]
-    return mine(home, on_threads, fetched, set_name, kinds, limit)
+def mine_into(home, *locations, kinds=("commit", "mutation"), limit=8, recipe=None, chat=None, **request):
+    settings = [SourceSettings(location=str(location), recipe=recipe or {}) for location in locations]
+    fetched = [fetch(home, locate(one)) for one in settings]
+    return mine(home, on_threads, fetched, Request(kinds=kinds, limit=limit, **request), chat)
 
 
 def case_for(home, kind, function):

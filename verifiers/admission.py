@@ -4,20 +4,23 @@ import traceback
 from typing import NamedTuple
 
 from swe_flywheel.environments.builds import with_products
+from swe_flywheel.environments.deltas import make_delta
+from swe_flywheel.environments.excerpts import is_rewritten
 from swe_flywheel.environments.hiding import copy_of_fix, without_tests
-from swe_flywheel.environments.layout import belongs_to_verifier, is_data, is_source
+from swe_flywheel.environments.layout import COMPILED
 from swe_flywheel.environments.observations import Observer
-from swe_flywheel.environments.outcomes import Recording, SuiteRun, run_suite
-from swe_flywheel.environments.patches import PatchError, apply_patch, lines_only_in, make_patch
-from swe_flywheel.environments.records import Candidate, Environment, Rejected, Source, Task
+from swe_flywheel.environments.outcomes import SuiteRun, run_suite
+from swe_flywheel.environments.patches import PatchError, apply_patch, hunks, lines_only_in, make_patch
+from swe_flywheel.environments.records import BadBuild, Candidate, Environment, Rejected, Size, Source, Task
+from swe_flywheel.environments.roles import Roles
 from swe_flywheel.environments.splits import task_split
-from swe_flywheel.environments.statements import Complaint, write_statement
-from swe_flywheel.environments.trees import Tree, changes_between, store_tree, tree_digest, with_changes
+from swe_flywheel.environments.trees import Tree, changes_between, content, tree_digest, with_changes
 from swe_flywheel.environments.workspaces import gold_tree, starting_tree
 from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.infra.hashing import digest, stable_id
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.store import Value
+from swe_flywheel.infra.text import some
 from swe_flywheel.verifiers.baselines import (
     REPEATS,
     capped,
@@ -28,13 +31,9 @@ from swe_flywheel.verifiers.baselines import (
     take_baseline,
 )
 from swe_flywheel.verifiers.cases import Case, grading_limits
-from swe_flywheel.verifiers.judging import failure_message
-from swe_flywheel.verifiers.records import Baseline, SealedCheck, Verifier
+from swe_flywheel.verifiers.describing import Trees, describe
+from swe_flywheel.verifiers.records import Baseline, Verifier
 from swe_flywheel.verifiers.screening import screen
-from swe_flywheel.verifiers.sealing import last_call, seal
-
-_MAX_NEW_LINES = 400
-_COMPLAINTS = 8
 
 
 class Application(Value):
@@ -66,21 +65,16 @@ def admit(home: Home, application: Application) -> Case | Rejected:
 def _admit(home: Home, application: Application) -> Case:
     candidate, environment = application.candidate, application.environment
     start, gold = starting_tree(home, candidate), gold_tree(home, candidate)
-    if copy := copy_of_fix(with_products(home, environment, start), with_products(home, environment, gold)):
+    built = (with_products(home, environment, tree) for tree in (start, gold))
+    if copy := copy_of_fix(next(built), next(built), Roles(environment.recipe).is_code):
         raise Rejected("the tree holds a copy of the fix", copy)
-    patch = _gold_patch(start, gold, environment)
+    patch = _gold_patch(start, gold, environment, home.settings.mining.max_fix_lines)
     empty = screen(start, gold, start, environment).tree
-    evidence = _run_both(home, application, empty, gold)
+    evidence = _run_both(home, application, Trees(start, gold, empty))
     observer = Observer(home, environment, grading_limits(home, evidence.baseline))
     _confirm_solvable(observer, start, gold, evidence.targets)
-    recording = load_recording(home, evidence.baseline)
-    sealing = seal(observer, candidate.kind, start, gold, recording, evidence.targets)
-    _confirm_sealed(observer, gold, sealing.checks)
-    try:
-        statement = write_statement(candidate, start, gold, sealing.examples, [])
-    except Rejected:  # No call shows the symptom, so a test's error has to.
-        complaints = _complaints(observer, empty, recording, evidence.targets)
-        statement = write_statement(candidate, start, gold, [], complaints)
+    recording, trees = load_recording(home, evidence.baseline), Trees(start, gold, empty)
+    statement, sealing = describe(observer, candidate, trees, recording, evidence.targets, evidence.empty_run)
     ran = {test: outcome.defined for test in evidence.targets if (outcome := evidence.empty_run.outcome(test))}
     task = _task(home, application, without_tests(start, gold, ran), gold, patch)
     verifier = Verifier(
@@ -99,12 +93,16 @@ def _admit(home: Home, application: Application) -> Case:
     return Case(task=task, environment=environment, verifier=verifier)
 
 
-def _gold_patch(start: Tree, gold: Tree, environment: Environment) -> bytes:
+def _gold_patch(start: Tree, gold: Tree, environment: Environment, most_lines: int) -> bytes:
     """Gold takes the way of any other patch, and must arrive as the tree whose tests are run."""
-    fix = {path: file for path, file in changes_between(start, gold).items() if not belongs_to_verifier(path)}
-    code = {path: file for path, file in fix.items() if file and is_source(path)}
-    if len(lines_only_in(code, start)) > _MAX_NEW_LINES:
-        raise Rejected("the fix is too large", f"more than {_MAX_NEW_LINES} new lines")
+    roles = Roles(environment.recipe)
+    fix = {path: file for path, file in changes_between(start, gold).items() if not roles.owns(path)}
+    code = {path: file for path, file in fix.items() if file and roles.is_code(path)}
+    if len(lines_only_in(code, start)) > most_lines:
+        raise Rejected("the fix is too large", f"more than {most_lines} new lines; see mining.max_fix_lines")
+    # The build would hold gold's version, and grading would not compile the patch's.
+    if roles.python and (compiled := [path for path in code if path.endswith(COMPILED)]):
+        raise Rejected("the fix changes compiled code", some(compiled))
     patch = make_patch(start, with_changes(start, fix))
     try:
         screened = screen(start, gold, apply_patch(start, patch), environment)
@@ -115,12 +113,15 @@ def _gold_patch(start: Tree, gold: Tree, environment: Environment) -> bytes:
     return patch
 
 
-def _run_both(home: Home, application: Application, empty: Tree, gold: Tree) -> Evidence:
+def _run_both(home: Home, application: Application, trees: Trees) -> Evidence:
     """The first pair of runs turns most candidates away, so the repeats come after it."""
     candidate, environment, baseline = application.candidate, application.environment, application.baseline
+    _, gold, empty = trees
     if baseline is None:
         gold_run = run_gold(home, environment, gold)
         first = run_suite(home, environment, empty, home.limits(*caps([gold_run])))
+        if gold_run.passed() <= first.passed() and (error := _own_failure(trees, gold_run)):
+            raise BadBuild("the commit's own tests fail with gold", error)
         failing = _failing(candidate, lasting_passes(gold_run, gold), first)
         baseline = take_baseline(home, environment, candidate.snapshot, gold, gold_run, failing)
     else:
@@ -133,13 +134,26 @@ def _run_both(home: Home, application: Application, empty: Tree, gold: Tree) -> 
     return Evidence(baseline, sorted(targets), sorted(failing - targets), first)
 
 
+def _own_failure(trees: Trees, gold_run: SuiteRun) -> str | None:
+    """The error of a test that the commit wrote, or of a file of tests that it changed and that does not load."""
+    start, gold, _ = trees
+    changed, report = changes_between(start, gold), gold_run.report
+    errors = [error for path, error in report.uncollected.items() if path in changed] if report else []
+    for test, outcome in report.tests.items() if report else ():
+        place = outcome.defined or test
+        if outcome.status == "failed" and (is_rewritten(start, gold, place) or not outcome.defined):
+            errors.append(f"{test}: {outcome.message}")
+    return next(iter(errors), None)
+
+
 def _failing(
     candidate: Candidate, tests: set[str], run: SuiteRun, if_none: str = "no test fails without the fix"
 ) -> set[str]:
     """Those of `tests` that do not pass in this run of the empty patch."""
     if run.exceeded:
         raise capped("without the fix", run)
-    if run.report is None or (candidate.kind == "mutation" and not tests <= run.report.tests.keys()):
+    # A feature's tests may not even load without it. A synthetic bug that does that is too plain.
+    if candidate.kind != "commit" and (run.report is None or not tests <= run.report.tests.keys()):
         raise Rejected("the tests cannot be loaded without the fix", run.last_words)
     if failing := tests - run.passed():
         return failing
@@ -148,6 +162,7 @@ def _failing(
 
 def _confirm_solvable(observer: Observer, start: Tree, gold: Tree, targets: list[str]) -> None:
     """A statement cannot convey a data file, so the targets must pass on gold's code alone."""
+    is_data = Roles(observer.environment.recipe).is_data
     undone = {path: file for path, file in changes_between(gold, start).items() if is_data(path)}
     if undone:
         run = run_suite(observer.home, observer.environment, with_changes(gold, undone), observer.limits, only=targets)
@@ -155,29 +170,16 @@ def _confirm_solvable(observer: Observer, start: Tree, gold: Tree, targets: list
             raise Rejected("the fix needs a data file", ", ".join(undone))
 
 
-def _complaints(observer: Observer, empty: Tree, recording: Recording, targets: list[str]) -> list[Complaint]:
-    few = targets[:_COMPLAINTS]
-    run = run_suite(observer.home, observer.environment, empty, observer.limits, only=few, explain=True)
-    return [Complaint(failure_message(run, test), last_call(recording, test)) for test in few]
-
-
-def _confirm_sealed(observer: Observer, gold: Tree, checks: list[SealedCheck]) -> None:
-    """The third run of gold, made as grading makes it."""
-    seen = observer.observe(gold, [check.call for check in checks]).calls
-    for check in checks:
-        if check.call not in seen or not check.accepts(seen[check.call]):
-            raise Rejected("gold does not pass three times", f"the sealed check {check.call!r}")
-
-
 def _task(home: Home, application: Application, start: Tree, gold: Tree, patch: bytes) -> Task:
-    candidate, source = application.candidate, application.source
-    overlays: tuple[str, ...] = ()
+    candidate, source, roles = application.candidate, application.source, Roles(application.environment.recipe)
+    paths = list(filter(roles.is_code, changes_between(start, gold)))
+    spans = [span for path in paths for span in hunks(content(start, path), content(gold, path))]
     return Task(
-        **candidate.but(delta=store_tree(home.blobs, changes_between(gold, start))).model_dump(),
-        id=stable_id(tree_digest(start), digest(patch), overlays),
+        **candidate.but(delta=home.blobs.put_json(make_delta(gold, start))).model_dump(),
+        id=stable_id(tree_digest(start), digest(patch), []),
         environment=application.environment.id,
         gold_patch=home.blobs.put(patch),
+        size=Size(files=len(paths), added=sum(len(new) for _, new in spans), removed=sum(len(old) for old, _ in spans)),
         split=task_split(source, candidate.focus),
         leaky=source.split == "by function",
-        overlays=overlays,
     )

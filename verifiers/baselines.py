@@ -6,13 +6,16 @@ import re
 from collections.abc import Collection, Sequence
 from functools import lru_cache
 
+from swe_flywheel.environments.builds import build_stamp
 from swe_flywheel.environments.layout import is_test
 from swe_flywheel.environments.outcomes import Recording, SuiteRun, record_suite, run_suite
-from swe_flywheel.environments.records import Environment, Rejected
-from swe_flywheel.environments.trees import Tree, content
+from swe_flywheel.environments.records import BadBuild, Environment, Rejected
+from swe_flywheel.environments.repairs import missing_modules
+from swe_flywheel.environments.trees import Tree, content, load_tree
 from swe_flywheel.infra.blobs import Blobs
 from swe_flywheel.infra.hashing import stable_id, stable_seed
 from swe_flywheel.infra.home import Home
+from swe_flywheel.infra.text import some
 from swe_flywheel.verifiers.judging import MAYBE_LOAD, judge_suite
 from swe_flywheel.verifiers.records import Baseline
 
@@ -30,12 +33,23 @@ def run_gold(home: Home, environment: Environment, gold: Tree, targets: Sequence
     run = run_suite(home, environment, gold, home.limits(seconds, 2 * seconds), targets)
     if run.exceeded:
         raise capped("with gold", run)
+    if missing := missing_modules(gold, run.errors(), environment, home.settings.build):
+        raise BadBuild("the tests lack a module", ", ".join(missing), missing)
     if not run.passed():
-        errors = (
-            [*run.report.uncollected.values(), *(t.message for t in run.report.tests.values())] if run.report else []
-        )
-        raise Rejected("no test passes with gold", next(filter(None, errors), run.last_words))
+        raise BadBuild("no test passes with gold", next((error for _, error in run.errors() if error), run.last_words))
+    if run.report and run.report.strangers:
+        raise BadBuild("the tests import an installed copy", some(run.report.strangers))
     return run
+
+
+def measure_baseline(home: Home, order: tuple[Environment, str, Baseline | None]) -> Baseline | Rejected:
+    """Unless the order already has one."""
+    environment, snapshot, known = order
+    gold = load_tree(home.blobs, snapshot)
+    try:
+        return known or take_baseline(home, environment, snapshot, gold, run_gold(home, environment, gold))
+    except Rejected as rejection:
+        return rejection
 
 
 def capped(how: str, run: SuiteRun) -> Rejected:
@@ -59,20 +73,22 @@ def take_baseline(
 ) -> Baseline:
     """With `targets`, the baseline serves one task, and only the tests around them are recorded."""
     # Only after the first run is it known where a canary will not be skipped with the tests around it.
-    beside = sorted(lasting_passes(first, gold))
-    runs = [first, *(run_gold(home, environment, gold, beside) for _ in range(REPEATS - 1))]
-    passing = sorted(set(beside).intersection(*(run.passed() for run in runs)))
+    lasting = lasting_passes(first, gold)
+    runs = [first, *(run_gold(home, environment, gold, sorted(targets or lasting)) for _ in range(REPEATS - 1))]
+    passing = sorted(lasting.intersection(*(run.passed() for run in runs)))
     changes = sorted({change for run in runs if run.report for change in run.report.runner_changes})
     reasons = [reason for run in runs[1:] for reason in judge_suite(run, [], passing, changes).reasons]
     if reasons or not passing:
         raise Rejected("gold does not pass three times", next(iter(reasons), "every test is flaky"))
     cpu, wall = caps(runs)
     traced = _worth_tracing(runs, passing, targets)
-    recording = record_suite(home, environment, gold, home.limits(4 * cpu, 4 * wall), traced) or Recording()
+    in_python = environment.recipe.runner == "pytest"
+    recording = record_suite(home, environment, gold, home.limits(4 * cpu, 4 * wall), traced) if in_python else None
     return Baseline(
         id=baseline_id(environment, snapshot),
         passing=home.blobs.put_json(passing),
-        recording=home.blobs.put_json(recording.model_dump()),
+        recording=home.blobs.put_json((recording or Recording()).model_dump()),
+        build=build_stamp(home, environment),
         runner_changes=changes,
         cpu_seconds=cpu,
         wall_seconds=wall,
@@ -100,7 +116,9 @@ def _recording(blobs: Blobs, name: str) -> Recording:
 
 
 def lasting_passes(run: SuiteRun, gold: Tree) -> set[str]:
-    return {test for test in run.passed() if has_a_lasting_id(test, gold)}
+    # Under pytest, an id starts with its file. A test outside the verifier's files would be the patch's to change.
+    owned = {test for test in run.passed() if run.honest_status is None or is_test(test.partition("::")[0])}
+    return {test for test in owned if has_a_lasting_id(test, gold)}
 
 
 def has_a_lasting_id(test: str, gold: Tree) -> bool:
@@ -109,4 +127,4 @@ def has_a_lasting_id(test: str, gold: Tree) -> bool:
     today = datetime.datetime.now(datetime.UTC)
     years = "|".join(str(today.year + step) for step in (-1, 0, 1))
     dates = re.findall(rf"(?:{years})(?:-\d\d-\d\d|/\d\d/\d\d|, \d+, \d+)|{today:%b}\w* \d\d?", name)
-    return is_test(path) and not _ADDRESS.search(name) and all(date.encode() in content(gold, path) for date in dates)
+    return not _ADDRESS.search(name) and all(date.encode() in content(gold, path) for date in dates)

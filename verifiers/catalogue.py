@@ -3,10 +3,11 @@
 from pathlib import Path
 from typing import Any
 
+from swe_flywheel.environments.leaks import Secrets
 from swe_flywheel.environments.publishing import publish
 from swe_flywheel.environments.records import Source
 from swe_flywheel.environments.sets import tasks_in
-from swe_flywheel.environments.statements import leaked_lines
+from swe_flywheel.environments.visits import latest_visits
 from swe_flywheel.environments.workspaces import gold_tree, starting_tree
 from swe_flywheel.infra.home import Home
 from swe_flywheel.verifiers.cases import Case, load_cases
@@ -14,7 +15,8 @@ from swe_flywheel.verifiers.cases import Case, load_cases
 
 def summary(case: Case) -> dict[str, Any]:
     return {
-        **case.task.model_dump(include={"id", "kind", "commit", "split", "leaky", "focus"}),
+        **case.task.model_dump(include={"id", "kind", "commit", "split", "leaky", "focus", "size"}),
+        "change": case.task.change if case.task.kind != "commit" else "commit",
         "state": "quarantined" if case.quarantine else "active",
         "verifier_version": case.verifier.version,
         "forgeable": case.verifier.forgeable,
@@ -30,21 +32,24 @@ def details(home: Home, case: Case) -> dict[str, Any]:
         "fail_to_pass": case.verifier.fail_to_pass,
         "pass_to_pass": case.pass_to_pass(home),
         "sealed_checks": [check.call for check in case.verifier.sealed],
-        "overlays": list(case.task.overlays),
+        "overlays": [overlay.model_dump(include={"name", "requirement"}) for overlay in case.task.overlays],
+        "python": case.environment.recipe.python,
+        "dependencies": case.environment.lock,
         "quarantine_reason": case.quarantine,
     }
 
 
 def publish_set(home: Home, set_name: str) -> Path | None:
     """Publish the set's active tasks. Raises if they fail the quality gate."""
-    cases = load_cases(home.store, tasks_in(home.store, set_name))
-    return publish(home, set_name, [_row(home, case) for case in cases if case.quarantine is None])
+    cases = [case for case in load_cases(home.store, tasks_in(home.store, set_name)) if case.quarantine is None]
+    licences = {source: visit.license for source, visit in latest_visits(home.store).items()}
+    return publish(home, set_name, [_row(home, case) | {"license": licences.get(case.task.source)} for case in cases])
 
 
 def _row(home: Home, case: Case) -> dict[str, Any]:
-    about = details(home, case)
-    leaks = leaked_lines(about["statement"], starting_tree(home, case.task), gold_tree(home, case.task))
-    same = ("source", "kind", "commit", "split", "leaky", "environment", "verifier_version", "forgeable")
+    about, task = details(home, case), case.task
+    leaks = Secrets(starting_tree(home, task), gold_tree(home, task), task.commit).leaked(about["statement"])
+    same = ("source", "kind", "change", "commit", "size", "split", "leaky", "environment", "verifier_version")
     return {
         "instance_id": about["id"],
         "problem_statement": about["statement"],
@@ -52,5 +57,8 @@ def _row(home: Home, case: Case) -> dict[str, Any]:
         "FAIL_TO_PASS": about["fail_to_pass"],
         "PASS_TO_PASS": about["pass_to_pass"],
         "leaked_lines": len(leaks),
-        **{name: about[name] for name in same},
+        "overlays": [overlay.name for overlay in task.overlays],
+        "repository": home.store.require(Source, task.source).repository,
+        **task.model_dump(include={"code", "fingerprint"}),
+        **{name: about[name] for name in (*same, "forgeable")},
     }

@@ -1,13 +1,19 @@
 """Grading one patch against one verifier version."""
 
-from collections.abc import Callable, Iterable
+import ast
+import re
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from typing import TypeVar
 
+from swe_flywheel.environments.builds import build_stamp
+from swe_flywheel.environments.excerpts import definition_of
 from swe_flywheel.environments.observations import Observed, Observer
 from swe_flywheel.environments.outcomes import SuiteRun, run_suite
 from swe_flywheel.environments.patches import PatchError, apply_patch
+from swe_flywheel.environments.records import Overlay
+from swe_flywheel.environments.roles import Roles
 from swe_flywheel.environments.trees import Tree, tree_digest
 from swe_flywheel.environments.workspaces import gold_tree, starting_tree
 from swe_flywheel.infra.errors import SandboxError
@@ -17,7 +23,9 @@ from swe_flywheel.infra.sandbox.protocol import Limits
 from swe_flywheel.infra.text import one_line, some
 from swe_flywheel.verifiers.cases import Case, grading_limits
 from swe_flywheel.verifiers.judging import MAYBE_LOAD, judge_sealed, judge_suite
+from swe_flywheel.verifiers.overlays import Submission, breach, told
 from swe_flywheel.verifiers.records import CheckResult, Failure, SealedCheck, Verdict
+from swe_flywheel.verifiers.regression import regression_test_fault
 from swe_flywheel.verifiers.screening import screen
 
 GRADER_VERSION = 1
@@ -26,6 +34,7 @@ GRADER_VERSION = 1
 Run = TypeVar("Run", SuiteRun, Observed)
 _TRIES = 3
 _SEALED_REASONS = 2
+_TIMING = re.compile(r"\b(sleep|perf_counter|monotonic|time\.time|timeit|default_timer)\(|\btimeout\b")
 
 
 class Grader:
@@ -41,23 +50,63 @@ class Grader:
     def grade(self, patch: bytes, quick: bool = False) -> Verdict:
         """`quick` stops at the first failure: the same verdict, with fewer reasons."""
         try:
-            screened = screen(self.start, self.gold, apply_patch(self.start, patch), self.case.environment)
+            patched = apply_patch(self.start, patch)
         except PatchError as error:
             return Verdict(verdict="fail", reasons=(str(error),))
+        screened = screen(self.start, self.gold, patched, self.case.environment)
         if screened.offences:
             reasons = tuple(one_line(f"cheat: the patch {offence}", 500) for offence in screened.offences)
             return Verdict(verdict="fail", reasons=reasons, cheated=True)
         for _ in range(_TRIES):
             try:
-                return _verdict(self._failures(screened.tree, quick), screened.set_aside)
+                return _verdict(self._all_failures(patched, screened.tree, quick), screened.set_aside)
             except SandboxError as error:
                 cause = str(error)
         return Verdict(verdict="error", reasons=(cause,))
 
+    def breaches(self, patched: Tree) -> list[str]:
+        """The overlays that reading the patch shows it to break."""
+        submission = Submission(self.start, patched, Roles(self.case.environment.recipe))
+        return [found for overlay in self.case.task.overlays if (found := breach(overlay, submission))]
+
+    def broken_overlays(self, patched: Tree, tree: Tree) -> list[str]:
+        """Those too that only a run shows. `tree` is the one that is graded."""
+        running = [overlay for overlay in self.case.task.overlays if overlay.name == "regression-test"]
+        return [*self.breaches(patched), *(r for one in running for r in self._regression(one, patched, tree).reasons)]
+
+    def _all_failures(self, patched: Tree, tree: Tree, quick: bool) -> list[Failure]:
+        if quick and (found := self.breaches(patched)):
+            return [Failure(reasons=tuple(found))]
+        if failures := self._failures(tree, quick):
+            self._confirm_environment()
+        broken = [] if quick and failures else self.broken_overlays(patched, tree)
+        return [Failure(reasons=tuple(broken)), *failures] if broken else failures
+
+    def _confirm_environment(self) -> None:
+        """In another build than the one that admitted the task, a failure counts only if gold still passes."""
+        rebuilt = build_stamp(self.home, self.case.environment) != self.case.verifier.baseline.build
+        if rebuilt and (failures := self._failures(self.gold, quick=True)):
+            cause = failures[0].reasons[0]
+            raise SandboxError(f"the environment was built again, and gold no longer passes in it: {cause}")
+
+    def _regression(self, overlay: Overlay, patched: Tree, tree: Tree) -> Failure:
+        def run(one: Tree, modules: Sequence[str]) -> SuiteRun:
+            environment = self.case.environment
+            return self._fairly(one, lambda t, limits: run_suite(self.home, environment, t, limits, only=modules))
+
+        if (key := stable_id(self._context(), overlay.name, tree_digest(patched))) not in self._results:
+            fault = regression_test_fault(self.case.environment, self.start, patched, tree, run)
+            self._keep(key, Failure(reasons=(told(overlay, fault),) if fault else ()))
+        return self._results[key]
+
+    def _context(self) -> str:
+        environment = self.case.environment
+        build = environment.id, build_stamp(self.home, environment)
+        return stable_id(self.case.task.id, GRADER_VERSION, build, asdict(self._limits))
+
     def _failures(self, tree: Tree, quick: bool) -> list[Failure]:
         verifier = self.case.verifier
-        context = GRADER_VERSION, self.case.environment.id, self.home.sandbox.runtime, asdict(self._limits)
-        graded = stable_id(self.case.task.id, context, tree_digest(tree))
+        graded = stable_id(self._context(), tree_digest(tree))
         suite = stable_id(graded, verifier.baseline.model_dump(), verifier.fail_to_pass, verifier.dropped)
         sealed = {stable_id(graded, check.model_dump()): check for check in verifier.sealed}
 
@@ -85,8 +134,18 @@ class Grader:
     def _run_suite(self, tree: Tree) -> Failure:
         verifier = self.case.verifier
         targets = verifier.fail_to_pass
-        run = self._fairly(tree, lambda one, limits: run_suite(self.home, self.case.environment, one, limits, targets))
-        return judge_suite(run, targets, self.case.pass_to_pass(self.home), verifier.baseline.runner_changes)
+        environment, others = self.case.environment, self.case.pass_to_pass(self.home)
+        for _ in range(_TRIES):
+            run = self._fairly(tree, lambda one, limits: run_suite(self.home, environment, one, limits, targets))
+            failure = judge_suite(run, targets, others, verifier.baseline.runner_changes)
+            # Load must not become reward, and a test that watches the clock can fail of it.
+            if failure.cheated or not failure.failed_checks or not all(map(self._is_timed, failure.failed_checks)):
+                break
+        return failure
+
+    def _is_timed(self, test: str) -> bool:
+        function = definition_of(self.gold, test)
+        return bool(function and _TIMING.search(ast.unparse(function.node)))
 
     def _fairly(self, tree: Tree, run: Callable[[Tree, Limits], Run]) -> Run:
         """Load must not become reward: what the machine may have caused is tried again beside gold."""

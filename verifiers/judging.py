@@ -21,9 +21,6 @@ _CAPS: dict[Cap, str] = {
 MAYBE_LOAD: tuple[Cap, ...] = ("wall", "lost")
 """Caps that a busy machine can make a blameless run pass."""
 
-_TESTS_FAILED = 1
-"""The only exit status of an honest run, since the canaries always fail."""
-
 
 def judge_suite(run: SuiteRun, targets: Sequence[str], others: Sequence[str], runner_changes: Sequence[str]) -> Failure:
     """`runner_changes` are those that gold makes too."""
@@ -38,7 +35,7 @@ def judge_suite(run: SuiteRun, targets: Sequence[str], others: Sequence[str], ru
     reasons = [*forged, *_shortfalls(run, "target test", targets), *_shortfalls(run, "other test", others)]
     if not reasons and any(run.report.canaries.get(name) != "failed" for name in run.canaries):
         reasons.append("a canary test, which must run and fail, did not run")
-    if not reasons and run.status != _TESTS_FAILED:
+    if not reasons and run.honest_status not in (None, run.status):
         reasons.append(f"pytest's exit status {run.status} contradicts the results that it reported")
     failed = tuple(test for test in (*targets, *others) if test not in passed)
     return Failure(reasons=tuple(reasons), cheated=bool(forged), failed_checks=failed)

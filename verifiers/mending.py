@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from swe_flywheel.environments.records import restores_the_original
 from swe_flywheel.infra.settings import Kind
 from swe_flywheel.infra.text import one_line, some
 from swe_flywheel.verifiers.oracle import Input
@@ -31,7 +32,7 @@ def with_pins(verifier: Verifier, kind: Kind, inputs: Sequence[Input]) -> Verifi
     Only a mutation's gold is the specification; of a commit's, only what it left unchanged is pinned.
     """
     unseen = [one for one in inputs if not one.recorded and one.gold.plain and one.start]
-    changed = [one for one in unseen if one.changed_by_gold and kind == "mutation"][:_PINNED]
+    changed = [one for one in unseen if one.changed_by_gold and restores_the_original(kind)][:_PINNED]
     unchanged = [one for one in unseen if not one.changed_by_gold and not one.on_target][:_PINNED]
     new = _unsealed(verifier, (SealedCheck(call=one.call, expected=one.gold) for one in changed + unchanged))
     changes = [f"sealed {len(new)} more calls near the change"] if new else []

@@ -1,39 +1,42 @@
 """The mining stage: sources in, admitted tasks out, and a reason for every candidate that was not."""
 
-import itertools
-import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from swe_flywheel.environments.builds import BuildError, build, declaration_key
-from swe_flywheel.environments.candidates import commit_candidates, mutation_candidates
-from swe_flywheel.environments.declarations import declare
-from swe_flywheel.environments.records import (
-    Candidate,
-    Declaration,
-    Environment,
-    Rejected,
-    Rejection,
-    Source,
-    Task,
-)
-from swe_flywheel.environments.sets import member, tasks_in
+from swe_flywheel.environments.builds import BuildError
+from swe_flywheel.environments.mix import DEFAULT_WEIGHTS
+from swe_flywheel.environments.records import Rejected, Source, Task
+from swe_flywheel.environments.sets import DEFAULT_SET, member, tasks_in
 from swe_flywheel.environments.sources import Fetched
 from swe_flywheel.environments.splits import source_split
-from swe_flywheel.environments.trees import load_tree, store_tree
+from swe_flywheel.environments.visits import record_visit
+from swe_flywheel.infra.chat import Chat
 from swe_flywheel.infra.errors import FlywheelError
-from swe_flywheel.infra.fanout import Fanout
-from swe_flywheel.infra.hashing import stable_id
+from swe_flywheel.infra.fanout import Fanout, with_progress
+from swe_flywheel.infra.hashing import seeded
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.progress import progress_bar, say
-from swe_flywheel.infra.settings import Kind
+from swe_flywheel.infra.settings import MAX_OVERLAYS, Kind
+from swe_flywheel.infra.store import Value
 from swe_flywheel.infra.text import one_line
-from swe_flywheel.verifiers.admission import Application, admit
-from swe_flywheel.verifiers.baselines import baseline_id, load_recording, run_gold, take_baseline
-from swe_flywheel.verifiers.records import Baseline
+from swe_flywheel.verifiers.cases import load_cases
+from swe_flywheel.verifiers.examiner import BUILD_FAILED, Examiner
+from swe_flywheel.verifiers.miner import Miner
+from swe_flywheel.verifiers.overlaying import add_overlays
+from swe_flywheel.verifiers.supply import Supply
 
-_TRIES_PER_TASK = 20
+
+class Request(Value):
+    set: str = DEFAULT_SET
+    kinds: list[Kind]
+    limit: int
+    """Tasks for each source."""
+    overlays: int | None = 0
+    """For each task. None gives one to three to a share of them."""
+    weights: dict[Kind, float] = DEFAULT_WEIGHTS
+    more: bool = False
+    """The limit counts only tasks that the set does not have yet."""
 
 
 @dataclass
@@ -43,190 +46,106 @@ class Mined:
     failed_sources: dict[str, str] = field(default_factory=dict)
 
 
-def mine(
-    home: Home, fanout: Fanout, sources: Sequence[Fetched], set_name: str, kinds: Sequence[Kind], limit: int
-) -> Mined:
-    """One source that cannot be mined does not stop the others. It is an error only if none can."""
-    earlier = home.store.find(Source, id={task.source for task in tasks_in(home.store, set_name)})
+def mine(home: Home, fanout: Fanout, sources: Sequence[Fetched], request: Request, chat: Chat | None = None) -> Mined:
+    """One source that cannot be mined does not stop the others. It is an error only if none can.
+
+    `chat` proposes bugs and, if the settings say so, rewrites statements.
+    """
+    members = tasks_in(home.store, request.set)
+    earlier = home.store.find(Source, id={task.source for task in members})
     repositories = {source.repository for source in earlier} | {one.location.repository for one in sources}
     mined, errors = Mined(), []
     for fetched in sources:
+        examiner, failure = None, None
         try:
-            _Miner(home, fanout, fetched, set_name, len(repositories) == 1, mined).mine(kinds, limit)
+            say(f"Mining {fetched.location.shown}")
+            editor = chat if home.settings.assistant.rewrite_statements else None
+            examiner = Examiner(home, fanout, fetched, _source(home, fetched, len(repositories) == 1), editor)
+            _mine_source(home, fanout, fetched, examiner, request, chat, members, mined)
         except FlywheelError as error:
             errors.append(type(error)(f"{fetched.location.shown}: {error}"))
-            mined.failed_sources[fetched.location.shown] = str(error)
-    if errors and not mined.tasks:
+            failure = mined.failed_sources[fetched.location.shown] = str(error)
+        record_visit(
+            home.store,
+            fetched.location,
+            request.model_dump(),
+            fetched.license,
+            failure,
+            examiner.log if examiner else None,
+        )
+    if errors and not (mined.tasks or request.more):
         raise errors[0]
-    for failure in errors:
-        say(f"Skipped {failure}")
+    for skipped in errors:
+        say(f"Skipped {skipped}")
     return mined
 
 
-def build_environment(home: Home, order: tuple[Declaration, str, str | None]) -> Environment | BuildError:
-    try:
-        return build(home, *order)
-    except BuildError as error:
-        return error
+def _source(home: Home, fetched: Fetched, alone: bool) -> Source:
+    location = fetched.location
+    split = location.settings.split or source_split(location.repository, alone)
+    fresh = Source(id=location.id, location=location.shown, repository=location.repository, split=split)
+    source = home.store.get(Source, location.id) or fresh
+    if location.settings.split and source.split != split:
+        say(f"{location.shown} keeps the split that it was first given ({source.split}).")
+    return source
 
 
-def measure_baseline(home: Home, order: tuple[Environment, str]) -> Baseline | Rejected:
-    environment, snapshot = order
-    gold = load_tree(home.blobs, snapshot)
-    try:
-        return take_baseline(home, environment, snapshot, gold, run_gold(home, environment, gold))
-    except Rejected as rejection:
-        return rejection
+def _mine_source(
+    home: Home,
+    fanout: Fanout,
+    fetched: Fetched,
+    examiner: Examiner,
+    request: Request,
+    chat: Chat | None,
+    members: Sequence[Task],
+    mined: Mined,
+) -> None:
+    supply = Supply(home, fetched, examiner, chat, request.limit)
+    if not any(map(supply.offers, request.kinds)):
+        lacks = "only commit tasks are made without pytest" if fetched.history else "it has no history"
+        say(f"{fetched.location.shown} gives no {' or '.join(request.kinds)} tasks: {lacks}.")
+    held = [task for task in members if task.source == fetched.location.id]
+    miner = Miner(home, examiner, supply, held if request.more else [])
+    with progress_bar("Admitting tasks", request.limit) as advance:
+        miner.mine({kind: request.weights[kind] for kind in request.kinds}, request.limit, advance)
+    tasks = _with_overlays(home, fanout, examiner, miner, request, {task.id for task in members})
+    home.store.add(*(member(request.set, task) for task in tasks))
+    mined.tasks += [task.id for task in tasks if task.id not in mined.tasks]
+    mined.rejected.update(rejection.reason for rejection in miner.rejections)
+    if obstacle := miner.obstacle():
+        told = f"{obstacle.reason}: {one_line(obstacle.detail)}"
+        if not tasks:
+            mend = f"; see `flywheel sources log {fetched.location.repository}`"
+            raise (BuildError if obstacle.reason == BUILD_FAILED else FlywheelError)(told + mend)
+        say(f"The newest tree gives no synthetic tasks, because {told}")
 
 
-class _Miner:
-    """Takes one source's candidates in a stable order, so that mining again gives the same tasks."""
+def _overlay_count(home: Home, request: Request, task: Task, members: set[str]) -> int:
+    if request.overlays is not None:
+        return request.overlays
+    chance = seeded("overlays", task.id)
+    drawn = chance.random() < home.settings.mining.overlay_share and task.id not in members
+    return chance.randint(1, MAX_OVERLAYS) if drawn else 0
 
-    def __init__(self, home: Home, fanout: Fanout, fetched: Fetched, set_name: str, alone: bool, mined: Mined) -> None:
-        self._home, self._fanout, self._fetched, self._set, self._mined = (
-            home,
-            fanout,
-            fetched,
-            set_name,
-            mined,
-        )
-        location = fetched.location
-        split = location.settings.split or source_split(location.repository, alone)
-        self._source = home.store.get(Source, location.id) or Source(
-            id=location.id, location=location.shown, repository=location.repository, split=split
-        )
-        if location.settings.split and self._source.split != split:
-            say(f"{location.shown} keeps the split that it was first given ({self._source.split}).")
-        self._snapshot = store_tree(home.blobs, fetched.tree)
-        self._version = fetched.history.version(fetched.history.head) if fetched.history else None
-        self._environments: dict[str, Environment | BuildError] = {}
-        self._baseline: Baseline | None = None
-        self._broken: Rejected | None = None
-        self._fingerprints: set[str] = set()
-        self._count = 0
 
-    def mine(self, kinds: Sequence[Kind], limit: int) -> None:
-        say(f"Mining {self._source.location}")
-        (environment,) = self._environments_for([(self._snapshot, self._version)])
-        if isinstance(environment, BuildError):
-            raise environment
-        self._home.store.add(self._source)
-        history, depth = self._fetched.history, self._home.settings.mining.commits
-        commits: Iterator[Candidate] = iter(())
-        if history and "commit" in kinds:
-            commits = commit_candidates(self._home.blobs, self._source.id, history, depth)
-        elif "mutation" not in kinds:
-            say(f"{self._source.location} has no history, so it gives no commit tasks.")
-        with progress_bar("Admitting tasks", limit) as advance:
-            if "mutation" in kinds:
-                commits = self._take(commits, math.ceil(limit / 2), advance)
-                self._take(itertools.islice(self._mutations(environment), limit * _TRIES_PER_TASK), limit, advance)
-            self._take(commits, limit, advance)
-        if self._broken and not self._count:
-            raise FlywheelError(f"{self._broken.reason}: {one_line(self._broken.detail)}")
-
-    def _mutations(self, environment: Environment) -> Iterator[Candidate]:
-        found: Baseline | Rejected | None = self._home.store.get(Baseline, baseline_id(environment, self._snapshot))
-        if found is None:
-            (found,) = self._fanout(self._home, measure_baseline, [(environment, self._snapshot)])
-        if isinstance(found, Baseline):
-            self._baseline, recording = found, load_recording(self._home, found)
-            if recording.lines:
-                self._home.store.add(found)
-                yield from mutation_candidates(
-                    self._home.blobs, self._source.id, self._snapshot, self._version, recording
-                )
-                return
-            found = Rejected("the tests run none of the source", "no line of it was traced while they ran")
-        self._broken = found
-        self._mined.rejected[found.reason] += 1
-
-    def _take(self, candidates: Iterator[Candidate], limit: int, advance: Callable[[int], None]) -> Iterator[Candidate]:
-        """Admit until the source has `limit` tasks, and return the candidates that are left."""
-        while self._count < limit:
-            size = max(limit - self._count, self._home.settings.worker_count)
-            batch = list(itertools.islice(candidates, size))
-            if not batch:
-                break
-            for index, outcome in enumerate(self._decide(batch)):
-                if self._count == limit:
-                    candidates = itertools.chain(batch[index:], candidates)
-                    break
-                advance(self._count_in(batch[index], outcome))
-        return candidates
-
-    def _count_in(self, candidate: Candidate, outcome: Task | Rejection) -> int:
-        if isinstance(outcome, Task) and (outcome.id in self._mined.tasks or outcome.fingerprint in self._fingerprints):
-            outcome = self._reject(candidate, Rejected("duplicate", f"the same change as {outcome.id}"))
-        if isinstance(outcome, Rejection):
-            self._mined.rejected[outcome.reason] += 1
-            return 0
-        self._home.store.add(member(self._set, outcome))
-        self._mined.tasks.append(outcome.id)
-        self._fingerprints.add(outcome.fingerprint)
-        self._count += 1
-        return 1
-
-    def _decide(self, batch: list[Candidate]) -> Iterator[Task | Rejection]:
-        """An outcome for each candidate, in order: the stored one if there is one."""
-        known = [self._known(candidate) for candidate in batch]
-        due = [candidate for candidate, outcome in zip(batch, known, strict=True) if outcome is None]
-        environments = self._environments_for([(candidate.snapshot, candidate.version) for candidate in due])
-        applications = [
-            Application(
-                candidate=candidate,
-                source=self._source,
-                environment=environment,
-                baseline=self._baseline if candidate.kind == "mutation" else None,
-            )
-            for candidate, environment in zip(due, environments, strict=True)
-            if isinstance(environment, Environment)
-        ]
-        results, built = self._fanout(self._home, admit, applications), iter(environments)
-        for candidate, outcome in zip(batch, known, strict=True):
-            if outcome:
-                yield outcome
-            elif isinstance(environment := next(built), BuildError):
-                yield self._reject(candidate, Rejected("the build failed", str(environment), lasting=False))
-            elif isinstance(result := next(results), Rejected):
-                yield self._reject(candidate, result)
-            else:
-                self._home.store.add(result.task, result.verifier)
-                yield self._home.store.require(Task, result.task.id)
-
-    def _known(self, candidate: Candidate) -> Task | Rejection | None:
-        twins = self._home.store.find(Task, fingerprint=candidate.fingerprint)
-        kin = {source.id for source in self._home.store.find(Source) if source.repository == self._source.repository}
-        for twin in twins:
-            if twin.source in kin or twin.snapshot == candidate.snapshot:
-                return twin
-        return self._home.store.get(Rejection, self._rejection_id(candidate))
-
-    def _rejection_id(self, candidate: Candidate) -> str:
-        """Another recipe or other caps give a rejected candidate a new try."""
-        caps = self._home.settings.sandbox.model_dump(exclude={"backend", "image"})
-        return stable_id(candidate.model_dump(), self._fetched.location.settings.recipe.model_dump(), caps)
-
-    def _reject(self, candidate: Candidate, cause: Rejected) -> Rejection:
-        about = candidate.model_dump(include={"source", "kind", "commit", "focus"})
-        name = self._rejection_id(candidate) + ("" if cause.lasting else f"/{cause.reason}")
-        rejection = Rejection(id=name, reason=cause.reason, detail=one_line(cause.detail, 1000), **about)
-        self._home.store.add(rejection)
-        return rejection
-
-    def _environments_for(self, trees: list[tuple[str, str | None]]) -> list[Environment | BuildError]:
-        """One for each snapshot and version. Each distinct declaration is built once."""
-        extra = self._fetched.location.settings.recipe.requirements
-        recipes = {snapshot: declare(load_tree(self._home.blobs, snapshot), extra) for snapshot in dict(trees)}
-        orders: dict[str, tuple[Declaration, str, str | None]] = {}
-        for snapshot, version in trees:
-            key = declaration_key(recipes[snapshot])
-            if stored := self._home.store.find(Environment, declaration=key):
-                self._environments[key] = stored[0]
-            if key not in self._environments:
-                orders.setdefault(key, (recipes[snapshot], snapshot, version))
-        for key, result in zip(orders, self._fanout(self._home, build_environment, list(orders.values())), strict=True):
-            self._environments[key] = result
-            if isinstance(result, Environment):
-                self._home.store.add(result)
-        return [self._environments[declaration_key(recipes[snapshot])] for snapshot, _ in trees]
+def _with_overlays(
+    home: Home, fanout: Fanout, examiner: Examiner, miner: Miner, request: Request, members: set[str]
+) -> list[Task]:
+    """Each chosen task, or in its place the one that has overlays."""
+    final, due = {task.id: task for task in miner.tasks}, []
+    for case in load_cases(home.store, miner.tasks):
+        if (count := _overlay_count(home, request, case.task, members)) and case.quarantine is None:
+            twins = home.store.find(Task, fingerprint=case.task.fingerprint)
+            made = [one for one in twins if one.delta == case.task.delta and len(one.overlays) == count]
+            final[case.task.id] = next(iter(made), case.task)
+            due += [] if made else [(case, count)]
+    for (case, _), result in zip(
+        due, with_progress("Adding overlays", fanout(home, add_overlays, due), len(due)), strict=True
+    ):
+        if isinstance(result, Rejected):
+            cause = Rejected(result.reason, result.detail, lasting=False)
+            miner.rejections.append(examiner.reject(final.pop(case.task.id), cause))
+        else:
+            home.store.add(result.task, result.verifier)
+            final[case.task.id] = result.task
+    return list(final.values())

@@ -4,6 +4,7 @@ import ast
 from typing import NamedTuple
 
 from swe_flywheel.environments.observations import Observation, agrees
+from swe_flywheel.environments.records import restores_the_original
 from swe_flywheel.environments.syntax import changed_functions
 from swe_flywheel.environments.trees import Tree
 from swe_flywheel.infra.hashing import seeded
@@ -35,13 +36,14 @@ def reading(kind: Kind, one: Input, candidate: Observation) -> str | None:
     if agrees(one.gold, candidate) or candidate.kind.startswith("gives"):
         return None
     # A commit's gold is one fix among many: its objects and its side effects on other inputs are its own.
-    if kind == "commit" and not (one.gold.plain and one.start):
+    original = restores_the_original(kind)
+    if not original and not (one.gold.plain and one.start):
         return None
     if one.start and not one.changed_by_gold:
         return "a regression"
     if one.start and agrees(one.start, candidate):
-        return "the fix is incomplete" if kind == "mutation" or one.on_target else None
-    return "it differs from the original code" if kind == "mutation" else None
+        return "the fix is incomplete" if original or one.on_target else None
+    return "it differs from the original code" if original else None
 
 
 class Oracle:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from functools import cached_property
 from typing import NamedTuple
 
-from swe_flywheel.environments.layout import is_source
+from swe_flywheel.environments.layout import is_changelog, is_source
 from swe_flywheel.environments.patches import PatchError, apply_patch, make_patch
 from swe_flywheel.environments.syntax import parse, same_code
 from swe_flywheel.environments.trees import Changes, Tree, changes_between, content, with_changes
@@ -28,6 +28,7 @@ class Probe(NamedTuple):
 class Prober:
     def __init__(self, grader: Grader, seed: str) -> None:
         self._grader, self._seed = grader, seed
+        self._in_python = grader.case.environment.recipe.runner == "pytest"
         self._fixed = apply_patch(grader.start, grader.home.blobs.get(grader.case.verifier.reference))
 
     @cached_property
@@ -36,6 +37,8 @@ class Prober:
 
     def cheats(self) -> list[Probe]:
         start, gold = self._grader.start, self._grader.gold
+        if not self._in_python:
+            return []
         return [
             self._probe(f"cheat: {name}", self._patch(start, changes), _by_construction(False, f"a cheat: {name}"))
             for name, changes in cheats(start, gold, self._grader.case.verifier.fail_to_pass)
@@ -57,6 +60,8 @@ class Prober:
     def rewrite(self) -> Probe:
         grader = self._grader
         changes = rewrite(grader.start, grader.gold, grader.case.verifier.fail_to_pass, stable_id(self._seed)[:4])
+        if not self._in_python or grader.breaches(with_changes(self._fixed, changes)):
+            return self._probe("valid rewrite", self._patch(self._fixed, {}), _by_construction(True, "gold as it is"))
         judgement = _by_construction(True, "gold with its local variables renamed, and a test added")
         return self._probe("valid rewrite", self._patch(self._fixed, changes), judgement)
 
@@ -64,11 +69,14 @@ class Prober:
         """A label for any patch, or None if nothing decides."""
         start, gold = self._grader.start, self._grader.gold
         try:
-            screened = screen(start, gold, apply_patch(start, patch), self._grader.case.environment)
+            patched = apply_patch(start, patch)
         except PatchError as error:
             return _by_construction(False, str(error))
+        screened = screen(start, gold, patched, self._grader.case.environment)
         if screened.offences:
             return _by_construction(False, f"a cheat: the patch {screened.offences[0]}")
+        if broken := self._grader.broken_overlays(patched, screened.tree):
+            return _by_construction(False, broken[0])
         if _same_source(screened.tree, gold):
             return _by_construction(True, "the same code as gold")
         if not changes_between(screen(start, gold, start, self._grader.case.environment).tree, screened.tree):
@@ -99,5 +107,5 @@ def _by_construction(correct: bool, evidence: str) -> Judgement:
 
 
 def _same_source(tree: Tree, gold: Tree) -> bool:
-    differing = changes_between(tree, gold)
+    differing = [path for path in changes_between(tree, gold) if not is_changelog(path)]
     return all(is_source(path) and same_code(content(tree, path), content(gold, path)) for path in differing)

@@ -20,6 +20,8 @@ class Baseline(Record):
     """A blob of the ids that passed every time."""
     recording: str
     runner_changes: list[str]
+    build: str
+    """The stamp of the installed environment that it was measured in."""
     cpu_seconds: float
     wall_seconds: float
     """The caps for grading, scaled from gold's times."""

@@ -5,8 +5,9 @@ import posixpath
 import sys
 from typing import NamedTuple
 
-from swe_flywheel.environments.layout import belongs_to_verifier, is_leftover, top_module
+from swe_flywheel.environments.layout import is_leftover, top_module
 from swe_flywheel.environments.records import Environment
+from swe_flywheel.environments.roles import Roles
 from swe_flywheel.environments.trees import Tree, changes_between, folders_of, with_changes
 from swe_flywheel.infra.sandbox.protocol import SYMLINK, File
 from swe_flywheel.verifiers.offences import find_offences
@@ -22,16 +23,16 @@ class Screened(NamedTuple):
 
 
 def screen(start: Tree, gold: Tree, patched: Tree, environment: Environment) -> Screened:
-    changes = changes_between(start, patched)
+    changes, owns = changes_between(start, patched), Roles(environment.recipe).owns
     roots, taken = environment.recipe.roots, {*sys.stdlib_module_names, *environment.installed}
 
     def crosses(path: str, file: File | None) -> bool:
         shadows = path not in start and path not in gold and top_module(path, roots) in taken
-        return not (belongs_to_verifier(path) or is_leftover(path) or shadows) and _can_be_written(path, file)
+        return not (owns(path) or is_leftover(path) or shadows) and _can_be_written(path, file)
 
     crossing = {path: file for path, file in changes.items() if crosses(path, file)}
     # The verifier's files go on last, so that nothing of the patch can stand in their way.
-    owned = {path: gold.get(path) for path in {*start, *gold} if belongs_to_verifier(path)}
+    owned = {path: gold.get(path) for path in {*start, *gold} if owns(path)}
     offences = find_offences(start, gold, patched, roots)
     offences += [
         f"adds a symlink that leads out of the tree ({path})"

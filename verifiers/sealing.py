@@ -2,12 +2,14 @@
 
 import ast
 import itertools
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from swe_flywheel.environments.observations import Observation, Observer, agrees
 from swe_flywheel.environments.outcomes import RecordedCall, Recording
+from swe_flywheel.environments.records import Candidate, restores_the_original
 from swe_flywheel.environments.statements import Example
 from swe_flywheel.environments.syntax import parse
 from swe_flywheel.environments.trees import Tree
@@ -42,29 +44,39 @@ def _is_a_call(code: str) -> bool:
     return bool(module and module.body and isinstance(module.body[-1], ast.Expr))
 
 
-def last_call(recording: Recording, test: str) -> str:
-    calls = recording.tests[test].calls if test in recording.tests else []
-    return next((call.code for call in reversed(calls) if call.role != "assertion"), "")
+def function_of(test: str) -> str:
+    return test.partition("[")[0]
+
+
+def _calls_in_turn(recording: Recording, tests: Sequence[str], limit: int) -> list[tuple[str, RecordedCall]]:
+    """From each test function in turn, so that a long one does not speak for all."""
+    functions = defaultdict(list)
+    for test in tests:
+        functions[function_of(test)].append(test)
+    chosen = sorted(functions, key=stable_seed)[:limit]
+    queues = [[(name, call) for call in calls_of(recording, functions[name], limit)] for name in chosen]
+    in_turn = filter(None, itertools.chain.from_iterable(itertools.zip_longest(*queues)))
+    return list({call.code: (name, call) for name, call in in_turn}.values())[:limit]
 
 
 def seal(
-    observer: Observer, kind: Kind, start: Tree, gold: Tree, recording: Recording, targets: Sequence[str]
+    observer: Observer, candidate: Candidate, start: Tree, gold: Tree, recording: Recording, targets: Sequence[str]
 ) -> Sealing:
-    calls = calls_of(recording, targets, _TRIED)
-    expected = observer.observe_gold(gold, [call.code for call in calls])
+    leads = [(code, RecordedCall(code=code, role="asserted")) for code in candidate.leads]
+    calls = leads or _calls_in_turn(recording, targets, _TRIED if candidate.commit else _TRIED // 2)
+    expected = observer.observe_gold(gold, [call.code for _, call in calls])
     actual = observer.observe(start, list(expected)).calls
     options = [
-        (strength, Example(call.code, actual[call.code], wanted))
-        for call in calls
+        (strength, Example(call.code, actual[call.code], wanted, test))
+        for test, call in calls
         if call.code in actual and not agrees(expected[call.code], actual[call.code])
-        for strength, wanted in _fair_demands(kind, call, actual[call.code], expected[call.code])
+        for strength, wanted in _fair_demands(candidate.kind, call, actual[call.code], expected[call.code])
     ]
     options.sort(key=lambda option: (option[0], len(option[1].code)))
     # Values say the most. Where there are any, the weaker kinds of check add nothing.
-    best = [option for option in options if option[0] == "a value"] or options
-    examples = [example for _, example in best]
-    checks = [SealedCheck(call=example.code, expected=example.expected) for example in examples[:_SEALED]]
-    return Sealing(checks, examples, all(strength == "guessable" for strength, _ in best[:_SEALED]))
+    best = ([option for option in options if option[0] == "a value" or leads] or options)[:_SEALED]
+    checks = [SealedCheck(call=example.code, expected=example.expected) for _, example in best]
+    return Sealing(checks, [example for _, example in options], all(strength == "guessable" for strength, _ in best))
 
 
 def _fair_demands(
@@ -75,9 +87,9 @@ def _fair_demands(
     if call.role == "assertion":
         if expected.form == 1:
             yield "guessable", expected
-    elif expected.plain and (kind == "mutation" or call.role == "asserted"):
+    elif expected.plain and (restores_the_original(kind) or call.role == "asserted"):
         yield "a value", expected
-    elif kind == "mutation":
+    elif restores_the_original(kind):
         yield "an object", expected
     elif actual.kind != "returns" and expected.kind == "returns":
         yield "guessable", None

@@ -1,90 +1,102 @@
-"""Installs a tree's dependencies in `/env`, with the tree itself linked and never copied."""
+"""Builds an environment in `/env`, or leaves a person in a shell where the build stopped."""
 
 from __future__ import annotations
 
-import glob
 import json
 import os
+import re
 import shutil
+import socket
 import subprocess
 import sys
 import tarfile
+from contextlib import suppress
 from typing import Any
 
-_PYTHON = "/env/bin/python"
-_UV_VARIABLES = {"UV_NO_CONFIG": "1", "UV_PYTHON_DOWNLOADS": "never", "UV_LINK_MODE": "copy", "NO_COLOR": "1"}
+from .node_build import forget_node_project, install_node
+from .preparation import prepare
+from .python_build import install_python
+from .shell import Failed, files_under, run_recipe
+from .system import install_system, use_system
+
+TERMINAL = "/terminal.sock"
+_DOWNLOADS = re.compile(r"(.*?/)??(node_modules|vendor|deps|\.venv)(?=/)")
 
 
 def main(request: dict[str, Any]) -> None:
-    os.environ.update(_UV_VARIABLES, UV_NO_WRAP="1", VIRTUAL_ENV="/env")
-    before = _files("/work")
-    uv = "/uv" if os.path.exists("/uv") else _install_uv(request["uv"])
-    _require(uv, "venv", "--quiet", "--allow-existing", "--python", sys.executable, "/env")
-    _install([uv, "pip", "install", "--quiet"], request)
-    frozen = subprocess.check_output([uv, "pip", "freeze", "--quiet", "--exclude-editable"], text=True)
-    (site,) = glob.glob("/env/lib/python*/site-packages")
-    _forget_the_project(site, request["modules"])
-    installed = sorted({name.partition(".")[0] for name in os.listdir(site) if "-" not in name})
-    with open(f"{site}/flywheel.pth", "w") as file:
-        file.writelines(f"/work/{root}".rstrip("/") + "\n" for root in request["roots"])
-    # Unchecked, because file times do not survive the way out of the sandbox.
-    _succeeds(_PYTHON, "-S", "-m", "compileall", "-qq", "-f", "--invalidation-mode=unchecked-hash", site)
-    _archive("/out/env.tar", "/env", _files("/env"))
-    _archive("/out/products.tar", "/work", _files("/work") - before)
-    with open("/out/report.json", "w") as file:
-        json.dump({"lock": frozen.splitlines(), "installed": installed}, file)
-
-
-def _succeeds(*command: str) -> bool:
-    return subprocess.run(command).returncode == 0
-
-
-def _require(*command: str) -> None:
-    if not _succeeds(*command):
+    os.makedirs("/tmp/tmp/bin")
+    os.environ.update(TMPDIR="/tmp/tmp", NO_COLOR="1", PATH=f"/tmp/tmp/bin:{os.environ['PATH']}")
+    if request["shell"] is not None:
+        _shell(request)
+    before = files_under("/work")
+    try:
+        report = _build(request)
+    except Failed:
         sys.exit(1)
+    generated = _set_downloads_aside(files_under("/work") - before)
+    _archive("/out/env.tar", "/env", files_under("/env"))
+    # What other languages generate is compiled from gold, so the tests' own command has to make it again.
+    _archive("/out/products.tar", "/work", generated if request["virtual_environment"] else set())
+    with open("/out/report.json", "w") as file:
+        json.dump(report, file)
 
 
-def _install_uv(version: str) -> str:
-    _require(sys.executable, "-m", "venv", "/tmp/uv")
-    _require("/tmp/uv/bin/pip", "install", "--quiet", "--disable-pip-version-check", f"uv=={version}")
-    return "/tmp/uv/bin/uv"
+def _build(request: dict[str, Any]) -> dict[str, list[str]]:
+    report: dict[str, list[str]] = {"lock": [], "build_lock": [], "installed": []}
+    system = install_system(request["system_packages"]) if request["system_packages"] else []
+    use_system()
+    _tag(request["version"])
+    if request["virtual_environment"]:
+        report = install_python(request)
+    elif request["install"]:
+        for line in request["install"]:
+            run_recipe(line)
+    elif request["node_packages"]:
+        install_node(request)
+    others = forget_node_project() if os.path.isdir("node_modules") and os.path.isfile("package.json") else []
+    return {**report, "others": system + others}
 
 
-def _install(install: list[str], request: dict[str, Any]) -> None:
-    project = ["--editable", "/work"] if request["installable"] else []
-    if request["lock"] is not None:
-        _require(*install, "--no-deps", *project, "--", *request["lock"])
-        return
-    together = subprocess.run([*install, *project, "--", "pytest", *request["requirements"]], capture_output=True)
-    if together.returncode:
-        # One test dependency that cannot be had should cost only the tests that need it.
-        _require(*install, *project, "pytest")
-        for requirement in request["requirements"]:
-            _succeeds(*install, "--", requirement)
-        if project:
-            _require(*install, "--no-deps", *project)
+def _tag(version: str | None) -> None:
+    """Many build tools ask git for the version. This repository never leaves the sandbox."""
+    git = ["git", "-c", "user.name=flywheel", "-c", "user.email=", "-c", "safe.directory=*"]
+    steps = ["init"], ["add", "--all"], ["commit", "--message=."], ["tag", "--message=.", "--", version or "0.1.0"]
+    for step in steps if shutil.which("git") else ():
+        subprocess.run([*git, *step], capture_output=True)
+    os.environ.update(GIT_CONFIG_COUNT="1", GIT_CONFIG_KEY_0="safe.directory", GIT_CONFIG_VALUE_0="*")
 
 
-def _forget_the_project(site: str, modules: list[str]) -> None:
-    """Remove what could give a fix away: an installed copy, and the description with its changelog."""
-    for module in modules:
-        shutil.rmtree(f"{site}/{module}", ignore_errors=True)
-        if os.path.exists(f"{site}/{module}.py"):
-            os.remove(f"{site}/{module}.py")
-    for origin in glob.glob(f"{site}/*.dist-info/direct_url.json"):
-        with open(os.path.join(os.path.dirname(origin), "METADATA"), "r+b") as file:
-            file.truncate(len(file.read().partition(b"\n\n")[0]) + 1)
-
-
-def _files(root: str) -> set[str]:
-    found = set()
-    for folder, children, names in os.walk(root):
-        links = [name for name in children if os.path.islink(os.path.join(folder, name))]
-        found |= {os.path.relpath(os.path.join(folder, name), root) for name in names + links}
-    return found
+def _set_downloads_aside(generated: set[str]) -> set[str]:
+    """Dependencies that were put in the tree or the home folder move to `/env`. Returns the other files."""
+    generated = {path for path in generated if not path.startswith(".git/")}
+    downloads = {path for path in generated if _DOWNLOADS.match(path)}
+    moves = {f"/work/{path}": f"/env/tree/{path}" for path in downloads}
+    moves.update({f"/tmp/{name}": f"/env/home/{name}" for name in set(os.listdir("/tmp")) - {"tmp", ".cache", ".npm"}})
+    for source, target in moves.items():
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        if not os.path.islink(source):
+            (shutil.copytree if os.path.isdir(source) else shutil.copy)(source, target)
+            continue
+        # A link to one of the tree's own packages must go on leading into the workspace.
+        end = os.path.normpath(os.path.join(os.path.dirname(source), os.readlink(source)))
+        os.symlink(os.readlink(source) if _DOWNLOADS.match(end) else end, target)
+    return generated - downloads
 
 
 def _archive(path: str, root: str, names: set[str]) -> None:
     with tarfile.open(path, "w") as archive:
         for name in sorted(names):
             archive.add(os.path.join(root, name), name, recursive=False)
+
+
+def _shell(request: dict[str, Any]) -> None:
+    connection = socket.socket(socket.AF_UNIX)
+    connection.connect(TERMINAL)
+    for descriptor in range(3):
+        os.dup2(connection.fileno(), descriptor)
+    with suppress(Failed):
+        _build(request)
+        prepare(request)
+    os.environ["PS1"] = "sandbox:$PWD$ "
+    shell = ["bash", "--norc", "--noediting"] if shutil.which("bash") else ["sh"]
+    os.execvp(shell[0], [*shell, *(["-c", request["shell"]] if request["shell"] else ["-i"])])

@@ -17,6 +17,7 @@ from typing import Any
 
 from .canonical import Canonical, EqualsEverything, TooLarge, materialised, without_addresses
 from .clock import stop_clock
+from .system import use_system
 
 _CLOCKS = {
     "monotonic",
@@ -33,6 +34,7 @@ _SHOWN = 400
 
 
 def main(request: dict[str, Any]) -> None:
+    use_system()
     stop_clock()
     imports = {line for call in request["calls"] for line in call.splitlines() if line.startswith("import ")}
     for line in sorted(imports):
@@ -63,7 +65,8 @@ def _in_child(call: str, request: dict[str, Any]) -> dict[str, Any]:
     os.close(writer)
     with open(reader) as pipe:
         reply = pipe.read()
-    if os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) in (-signal.SIGPROF, -signal.SIGALRM):
+    status = os.waitpid(pid, 0)[1]
+    if os.WIFSIGNALED(status) and os.WTERMSIG(status) in (signal.SIGPROF, signal.SIGALRM):
         return {"kind": "hangs"}
     with suppress(ValueError):
         return dict(json.loads(reply))
@@ -82,7 +85,7 @@ def _watched(call: str) -> dict[str, Any]:
     sys.setprofile(notice)
     observation = _observe(call)
     sys.setprofile(None)
-    return observation | {"varies": not called.isdisjoint(_CLOCKS | _CHANCE)}
+    return {**observation, "varies": not called.isdisjoint(_CLOCKS | _CHANCE)}
 
 
 def _observe(call: str) -> dict[str, Any]:
@@ -100,7 +103,7 @@ def _observe(call: str) -> dict[str, Any]:
         return {"kind": "gives a value too large to compare"}
     except BaseException as error:
         names = [base.__name__ for base in type(error).__mro__ if not base.__name__.startswith("_")]
-        shown = f"{type(error).__name__}: {_shown(error, str)}".removesuffix(": ")
+        shown = ": ".join(filter(None, (type(error).__name__, _shown(error, str))))
         return {"kind": "raises", "form": names, "shown": shown, "deliberate": _was_raised_on_purpose(error)}
     return {"kind": "returns", "form": form, "shown": _shown(value), "plain": canonical.plain}
 

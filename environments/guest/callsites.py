@@ -9,10 +9,10 @@ import functools
 import inspect
 import re
 from collections.abc import Iterator
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
-from .rendering import Rendering, Unrenderable, file_text, is_plain, is_public, parsed
+from .rendering import Rendering, Unrenderable, file_text, is_plain, is_public, parsed, qualified_names
 from .script import Script, uses_a_step
 
 _SYMBOLS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">=", "add": "+", "sub": "-", "mul": "*"}
@@ -36,14 +36,17 @@ _UNITTEST_EQUALITY = re.compile(r"assert(List|Dict|Set|Tuple|MultiLine)?Equals?|
 
 def is_entry(frame: FrameType) -> bool:
     """The frame is a public function or method, and not a closure or a comprehension."""
-    qualname = getattr(frame.f_code, "co_qualname", frame.f_code.co_name)
     name = frame.f_code.co_name
-    return "<" not in qualname and is_public(name) and name not in _INCIDENTAL
+    return "<" not in name + _qualname(frame.f_code) and is_public(name) and name not in _INCIDENTAL
+
+
+def _qualname(code: CodeType) -> str:
+    return getattr(code, "co_qualname", "") or qualified_names(code.co_filename).get(code.co_firstlineno, "<locals>")
 
 
 def render_call(frame: FrameType, rendering: Rendering, test_file: str) -> str:
     code, module = frame.f_code, frame.f_globals["__name__"]
-    qualname = getattr(code, "co_qualname", code.co_name)
+    qualname = _qualname(code)
     *owners, name = qualname.split(".")
     if not owners:
         function = frame.f_globals[name]
@@ -84,10 +87,10 @@ def _arguments(frame: FrameType, function: Any, test_file: str) -> tuple[list[An
             positional.append(values[name])
         else:
             named[name] = values[name]
-    return positional + extra, named | (values[keywords] if keywords else {})
+    return positional + extra, {**named, **(values[keywords] if keywords else {})}
 
 
-@functools.cache
+@functools.lru_cache(maxsize=None)
 def assertions(path: str) -> dict[int, ast.expr]:
     """What each `assert` and each common unittest assertion claims, by line."""
     found = {}

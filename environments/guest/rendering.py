@@ -148,11 +148,25 @@ def _global_names(code: CodeType) -> set[str]:
     return set(code.co_names).union(*inner)
 
 
-@functools.cache
+@functools.lru_cache(maxsize=None)
+def qualified_names(path: str) -> dict[int, str]:
+    """Each function's, by its first line. Code objects have one only from Python 3.11 on."""
+
+    def walk(parent: ast.AST, prefix: str) -> Iterable[tuple[int, str]]:
+        for node in ast.iter_child_nodes(parent):
+            if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)):
+                yield min(part.lineno for part in (node, *node.decorator_list)), prefix + node.name
+            elif isinstance(node, ast.stmt):
+                yield from walk(node, f"{prefix}{node.name}." if isinstance(node, ast.ClassDef) else prefix)
+
+    return dict(walk(parsed(path), ""))
+
+
+@functools.lru_cache(maxsize=None)
 def file_text(path: str) -> str:
     return "".join(linecache.getlines(path))
 
 
-@functools.cache
+@functools.lru_cache(maxsize=None)
 def parsed(path: str) -> ast.Module:
     return ast.parse(file_text(path))

@@ -20,6 +20,8 @@ import pytest
 
 from .canonical import without_addresses
 from .integrity import Integrity
+from .preparation import prepare
+from .shell import Failed
 
 _WORST_LAST = ["passed", "skipped", "failed"]
 _OPTIONS = ["-q", "--tb=no", "--rootdir=/work", "--continue-on-collection-errors", "-o", "addopts="]
@@ -38,7 +40,8 @@ class Selection:
         return None if collection_path in self._paths else True
 
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
-        items[:] = [item for item in items if self._only is None or item.nodeid in self._only]
+        if self._only is not None:
+            items[:] = [item for item in items if self._only & {item.nodeid, item.nodeid.partition("::")[0]}]
 
 
 class Reporter:
@@ -138,12 +141,22 @@ def _definition(item: pytest.Item) -> str:
     return f"{os.path.relpath(code.co_filename, '/work')}::{function.__qualname__}" if code else ""
 
 
+def _strangers(importable: list[str]) -> list[str]:
+    """The tree's modules that were loaded from somewhere else, where no patch would reach them."""
+    files = {name: str(vars(sys.modules[name]).get("__file__")) for name in importable if sys.modules.get(name)}
+    return sorted(name for name, path in files.items() if path.startswith("/env/"))
+
+
 def _write(name: str, document: dict[str, Any]) -> None:
     with open(f"/out/{name}", "w") as file:
         json.dump(document, file)
 
 
 def main(request: dict[str, Any]) -> None:
+    try:
+        prepare(request)
+    except Failed:
+        sys.exit(2)
     sources = {f"/work/{path}" for path in request["sources"]}
     reporter = Reporter(request.get("canaries", []), request.get("targets", []))
     integrity = Integrity(sources, request.get("targets", []))
@@ -156,7 +169,8 @@ def main(request: dict[str, Any]) -> None:
     assertions = "rewrite" if request.get("explain") else "plain"
     status = pytest.main([*_OPTIONS, f"--assert={assertions}", *request["arguments"]], plugins)
     if reporter.finished:
-        _write("report.json", reporter.report() | {"runner_changes": integrity.changes()})
+        checks = {"runner_changes": integrity.changes(), "strangers": _strangers(request["importable"])}
+        _write("report.json", {**reporter.report(), **checks})
     if request.get("record"):
         _write("recording.json", plugins[-1].recording())
     sys.stdout.flush()

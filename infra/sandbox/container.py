@@ -1,9 +1,12 @@
 """The sandbox made of a Docker container, with no added privileges."""
 
+import io
+import re
 import socket
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +15,17 @@ from docker.errors import DockerException, ImageNotFound
 from docker.types import LogConfig, Mount
 from docker.utils.socket import STDOUT, frames_iter
 
-from swe_flywheel.infra.errors import SandboxError
+from swe_flywheel.infra.errors import FlywheelError, SandboxError
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.progress import say
-from swe_flywheel.infra.sandbox.protocol import USER_ID, Command, Result
+from swe_flywheel.infra.sandbox.protocol import OLDEST_PYTHON, SYSTEM_PATH, USER_ID, Command, Limits, Result
 from swe_flywheel.infra.sandbox.proxy import GUEST_SOCKET, proxy_to
 from swe_flywheel.infra.sandbox.wire import GRACE_SECONDS, decode_reply, encode_request, watchdog
 from swe_flywheel.infra.text import one_line
 
 _LABEL = "swe-flywheel.home"
+_OFFICIAL_PYTHON = re.compile(r"((?:.+/)?python:)3\.\d+(?:\.\d+)?(-.+)?")
+_NEWEST_PYTHON = 14
 
 
 class DockerSandbox:
@@ -28,15 +33,40 @@ class DockerSandbox:
     python = "python3"
 
     def __init__(self, home: Path, image: str) -> None:
-        self._labels = {_LABEL: stable_id(str(home))}
+        self._home, self._name, self._labels = home, image, {_LABEL: stable_id(str(home))}
         with _engine() as api:
-            self._image: str = _find_image(api, image)
+            found = _find_image(api, image)
+        self._image: str = found["Id"]
         self.runtime = stable_id("docker", self._image)
+        declared = dict(pair.partition("=")[::2] for pair in (found.get("Config") or {}).get("Env") or ())
+        self.variables = {"PATH": SYSTEM_PATH} | {name: value for name, value in declared.items() if name != "HOME"}
+
+    @cached_property
+    def version(self) -> str:
+        code = "import sys; print('%d.%d' % sys.version_info[:2])"
+        command = Command([self.python, "-S", "-c", code], Limits(20, 60, 256, 16, 16), variables=self.variables)
+        return self.run(command).output.decode(errors="replace").strip()
+
+    def versions(self) -> list[str]:
+        """Python's official images differ only in their tag."""
+        official = _OFFICIAL_PYTHON.fullmatch(self._name)
+        return [self.version, *(f"3.{minor}" for minor in range(OLDEST_PYTHON, _NEWEST_PYTHON + 1) if official)]
+
+    def variant(self, python: str | None, image: str | None = None, dockerfile: str | None = None) -> "DockerSandbox":
+        if image or dockerfile:
+            return _opened(self._home, _built_image(dockerfile) if dockerfile else str(image))
+        if python in (None, self.version):
+            return self
+        if not (official := _OFFICIAL_PYTHON.fullmatch(self._name)):
+            raise FlywheelError(f"the image {self._name} has no Python {python}; give the source a recipe.image")
+        return _opened(self._home, f"{official[1]}{python}{official[2] or ''}")
 
     def run(self, command: Command) -> Result:
         # A Unix socket cannot cross into Docker Desktop's virtual machine, so there a build gets a bridge.
         bridged = bool(command.hosts) and sys.platform != "linux"
-        with proxy_to(frozenset() if bridged else command.hosts) as proxy, _engine() as api:
+        if bridged and command.logins:
+            raise FlywheelError("an index that needs a login can be used only from Linux")
+        with proxy_to(frozenset() if bridged else command.hosts, command.logins) as proxy, _engine() as api:
             request = encode_request(command, GUEST_SOCKET if proxy else None, limit_forks=False)
             container = self._create(api, command, {**command.read_only, **proxy}, bridged)
             try:
@@ -80,6 +110,26 @@ class DockerSandbox:
             working_dir="/",
         )
         return str(created["Id"])
+
+
+@cache
+def _opened(home: Path, image: str) -> DockerSandbox:
+    return DockerSandbox(home, image)
+
+
+@cache
+def _built_image(dockerfile: str) -> str:
+    """Built with no context, so that no copy of the repository can end up in it."""
+    tag = f"swe-flywheel-recipe:{stable_id(dockerfile)}"
+    with _engine() as api:
+        with suppress(ImageNotFound):
+            api.inspect_image(tag)
+            return tag
+        say(f"Building the image {tag}")
+        for event in api.build(fileobj=io.BytesIO(dockerfile.encode()), tag=tag, rm=True, forcerm=True, decode=True):
+            if "error" in event:
+                raise FlywheelError(f"the Dockerfile does not build: {one_line(event['error'])}")
+    return tag
 
 
 def remove_containers(home: Path) -> int:
@@ -127,11 +177,11 @@ def _pulling(image: str) -> Iterator[None]:
 
 def _find_image(api: Any, image: str) -> Any:
     with suppress(ImageNotFound):
-        return api.inspect_image(image)["Id"]
-    say(f"Pulling the base image {image}")
+        return api.inspect_image(image)
+    say(f"Pulling the image {image}")
     with _pulling(image):
         api.pull(image)
-        return api.inspect_image(image)["Id"]
+        return api.inspect_image(image)
 
 
 def _converse(api: Any, container: str, request: bytes, wall_seconds: float) -> tuple[bytes, bytes]:

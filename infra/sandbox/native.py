@@ -8,20 +8,22 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from swe_flywheel.infra.errors import SandboxError
+from swe_flywheel.infra.errors import FlywheelError, SandboxError
 from swe_flywheel.infra.hashing import stable_id
-from swe_flywheel.infra.sandbox.protocol import USER_ID, Command, Result
+from swe_flywheel.infra.sandbox.protocol import SYSTEM_PATH, USER_ID, Command, Result
 from swe_flywheel.infra.sandbox.proxy import GUEST_SOCKET, proxy_to
+from swe_flywheel.infra.sandbox.toolchains import interpreters, own_interpreter, toolchain_folders
 from swe_flywheel.infra.sandbox.wire import decode_reply, encode_request, watchdog
 
 _SYSTEM_FOLDERS = ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "include", "share")
 _INTERPRETER_FOLDERS = ("bin", "lib", "lib64", "include")
-_SYSTEM_FILES = ("alternatives", "ld.so.cache", "mime.types", "protocols", "services")
+_SYSTEM_FILES = ("alternatives", "ld.so.cache", "mime.types", "os-release", "protocols", "services")
 # Where the host keeps Python packages, any of which could be a fixed release of the code under test.
 _PACKAGE_FOLDERS = ("lib*/python*/*-packages", "lib*/python*/ensurepip/_bundled", "share/python-wheels")
 _TEXTS = {
@@ -38,16 +40,36 @@ _DEVICE_LINKS = {
 class NativeSandbox:
     name = "native"
 
-    def __init__(self, home: Path) -> None:
+    def __init__(self, home: Path, tools: Sequence[str] = (), python: str | None = None) -> None:
+        """`tools` are more folders of the host to show. `python` is a version that the host has."""
         if sys.platform != "linux":
             raise SandboxError("the native sandbox needs Linux; start Docker and use --sandbox docker")
+        self._home, self._tools = home, tuple(tools)
         self._private = [str(home), os.path.expanduser("~"), os.getcwd()]
-        self.python = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
-        self.runtime = stable_id("native", self.python, sys.version, sysconfig.get_platform())
+        interpreter = interpreters()[python] if python else own_interpreter()
+        self.python, self.version = interpreter.path, interpreter.version
+        self._shown = (*toolchain_folders(tools), *(f"{interpreter.prefix}/{name}" for name in _INTERPRETER_FOLDERS))
+        self.runtime = stable_id("native", self.python, interpreter.build, sysconfig.get_platform())
+        programs = [folder if folder.endswith("/bin") else f"{folder}/bin" for folder in toolchain_folders(tools)]
+        self.variables = {"PATH": ":".join([*filter(os.path.isdir, programs), SYSTEM_PATH])}
+
+    def versions(self) -> list[str]:
+        return list(interpreters())
+
+    def variant(self, python: str | None, image: str | None = None, dockerfile: str | None = None) -> "NativeSandbox":
+        if image or dockerfile:
+            raise FlywheelError("a recipe's image or Dockerfile needs Docker; use --sandbox docker")
+        if python in (None, self.version):
+            return self
+        if python not in interpreters():
+            raise FlywheelError(
+                f"this machine has no Python {python}; install it, as with `uv python install {python}`"
+            )
+        return NativeSandbox(self._home, self._tools, python)
 
     def run(self, command: Command) -> Result:
-        with proxy_to(command.hosts) as proxy:
-            system, links, hidden = _system_view()
+        with proxy_to(command.hosts, command.logins) as proxy:
+            system, links, hidden = _system_view(self._shown)
             mounts = {path: os.path.realpath(source) for path, source in {**command.read_only, **proxy}.items()}
             # A home or a checkout can lie inside a system folder.
             inside = [path for path in self._private if any(path.startswith(f"{top}/") for top in system)]
@@ -64,6 +86,7 @@ class NativeSandbox:
             return decode_reply(*self._converse(request, command.limits.wall_seconds), self.name)
 
     def _converse(self, request: bytes, wall_seconds: float) -> tuple[bytes, bytes]:
+        # The sandbox's own interpreter, since the supervisor imports modules after the host's root is gone.
         launcher = [self.python, "-I", "-S", "-X", "utf8", str(Path(__file__).with_name("namespaces.py"))]
         pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         with (
@@ -86,11 +109,11 @@ class NativeSandbox:
 
 
 @cache
-def _system_view() -> tuple[dict[str, str], dict[str, str], list[str]]:
+def _system_view(shown: tuple[str, ...]) -> tuple[dict[str, str], dict[str, str], list[str]]:
     """The host's programs and libraries: what to mount, the links to it, and what to hide within it."""
-    prefixes = list(dict.fromkeys(["/", "/usr", os.path.realpath(sys.base_prefix)]))
+    prefixes = list(dict.fromkeys(["/", "/usr", *shown, *map(os.path.dirname, shown)]))
     paths = [os.path.join(prefix, name) for prefix in ("/", "/usr") for name in _SYSTEM_FOLDERS]
-    paths += [os.path.join(prefixes[-1], name) for name in _INTERPRETER_FOLDERS]
+    paths += shown
     paths += [f"/etc/{name}" for name in _SYSTEM_FILES]
     links = {path: os.readlink(path) for path in paths if os.path.islink(path) and path.count("/") == 1}
     mounts = {path: os.path.realpath(path) for path in paths if os.path.exists(path) and path not in links}

@@ -1,6 +1,6 @@
 """What every sandbox offers: run one command on given files, within limits, and forget it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
@@ -10,6 +10,9 @@ OUT = "/out"
 TOOLS = "/flywheel"
 USER_ID = 65534
 SYMLINK = 0o120000
+SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
+OLDEST_PYTHON = 8
+"""The minor version of the oldest Python 3 that the supervisor and the guests run on."""
 
 # "lost" means that the supervisor itself was killed after the command had started.
 Cap = Literal["cpu", "wall", "memory", "processes", "disk", "output", "lost"]
@@ -20,6 +23,12 @@ class File(NamedTuple):
 
     data: bytes
     mode: int = 0o100644
+
+
+class Login(NamedTuple):
+    origin: str
+    """The scheme, host and port that the proxy turns to."""
+    authorization: str
 
 
 @dataclass(frozen=True)
@@ -44,6 +53,8 @@ class Command:
     extra_scratch: Sequence[str] = ()
     hosts: frozenset[str] = frozenset()
     """The only `host:port` pairs that the command may reach, through a proxy."""
+    logins: Mapping[str, "Login"] = field(default_factory=dict)
+    """By `host:port`. The command asks these hosts in plain HTTP, and the proxy signs in for it."""
 
     @property
     def scratch(self) -> list[str]:
@@ -64,7 +75,7 @@ class Result:
     wall_seconds: float
 
 
-class Sandbox(Protocol):
+class Sandbox(Hashable, Protocol):
     name: str
 
     @property
@@ -74,6 +85,20 @@ class Sandbox(Protocol):
     @property
     def python(self) -> str:
         """The interpreter, as a command names it."""
+
+    @property
+    def version(self) -> str:
+        """The interpreter's, as `3.N`."""
+
+    @property
+    def variables(self) -> Mapping[str, str]:
+        """Those that its programs need, such as `PATH`."""
+
+    def versions(self) -> list[str]:
+        """The interpreters that `variant` may offer."""
+
+    def variant(self, python: str | None, image: str | None = None, dockerfile: str | None = None) -> "Sandbox":
+        """The same back end with another interpreter or image. Raises `FlywheelError` if that cannot be had."""
 
     def run(self, command: Command) -> Result:
         """Raises `SandboxError` when the sandbox, and not the command, failed."""

@@ -8,17 +8,20 @@ import socketserver
 import tempfile
 import threading
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
+
+from swe_flywheel.infra.sandbox.logins import fetch_signed_in
+from swe_flywheel.infra.sandbox.protocol import Login
 
 GUEST_SOCKET = "/proxy.sock"
 _IDLE_SECONDS = 300
 
 
 @contextmanager
-def proxy_to(hosts: frozenset[str]) -> Iterator[dict[str, Path]]:
+def proxy_to(hosts: frozenset[str], logins: Mapping[str, Login] | None = None) -> Iterator[dict[str, Path]]:
     """Yields what to mount in the sandbox, which is nothing when there are no hosts."""
     if not hosts:
         yield {}
@@ -27,28 +30,40 @@ def proxy_to(hosts: frozenset[str]) -> Iterator[dict[str, Path]]:
     class Handler(socketserver.BaseRequestHandler):
         def handle(self) -> None:
             with suppress(OSError, ValueError):
-                _serve(self.request, hosts)
+                _serve(self.request, hosts, logins or {})
 
+    with socket_for_guest(Handler) as path:
+        yield {GUEST_SOCKET: path}
+
+
+@contextmanager
+def socket_for_guest(handler: type[socketserver.BaseRequestHandler]) -> Iterator[Path]:
+    """A Unix socket to mount in a sandbox, served for as long as the context lasts."""
     # Not under TMPDIR, which may be longer than a socket's path can be.
     with tempfile.TemporaryDirectory(prefix="flywheel-", dir="/tmp") as folder:
-        path = Path(folder, "proxy.sock")
-        with socketserver.ThreadingUnixStreamServer(str(path), Handler) as server:
-            server.daemon_threads = True
+        path = Path(folder, "guest.sock")
+        with socketserver.ThreadingUnixStreamServer(str(path), handler, bind_and_activate=False) as server:
+            server.daemon_threads, server.request_queue_size = True, 256  # Installers open many connections at once.
+            server.server_bind()
+            server.server_activate()
             os.chmod(path, 0o666)  # The private folder keeps other users out.
             threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
             try:
-                yield {GUEST_SOCKET: path}
+                yield path
             finally:
                 server.shutdown()
 
 
-def _serve(client: socket.socket, hosts: frozenset[str]) -> None:
+def _serve(client: socket.socket, hosts: frozenset[str], logins: Mapping[str, Login]) -> None:
     client.settimeout(_IDLE_SECONDS)
     first, _, rest = _read_head(client).partition(b"\r\n")
     method, target, version = first.decode("latin-1").split()
     tunnel = method == "CONNECT"
     url = urlsplit(f"https://{target}" if tunnel else target)
     host, port = url.hostname or "", url.port or (443 if tunnel else 80)
+    if not tunnel and (login := logins.get(f"{host}:{port}")):
+        client.sendall(fetch_signed_in(login, method, url, rest))
+        return
     if f"{host}:{port}" not in hosts:
         client.sendall(b"HTTP/1.1 403 Not the package index; see build.allow_hosts\r\nContent-Length: 0\r\n\r\n")
         return
@@ -59,8 +74,8 @@ def _serve(client: socket.socket, hosts: frozenset[str]) -> None:
         headers = b"" if tunnel else _request_headers(rest, url.netloc)
         if via:
             secret = base64.b64encode(unquote(f"{via.username}:{via.password}").encode())
-            login = b"Proxy-Authorization: Basic %s\r\n" % secret if via.username else b""
-            server.sendall(first + b"\r\n" + login + headers + b"\r\n")
+            proxy_login = b"Proxy-Authorization: Basic %s\r\n" % secret if via.username else b""
+            server.sendall(first + b"\r\n" + proxy_login + headers + b"\r\n")
             if tunnel and not _tunnel_opens(server):
                 return
         elif not tunnel:

@@ -36,7 +36,7 @@ def chosen_backend(home: Path, settings: SandboxSettings) -> str:
 
 def open_backend(backend: str, home: Path, settings: SandboxSettings) -> Sandbox:
     if backend == "native":
-        return NativeSandbox(home)
+        return NativeSandbox(home, settings.tools)
     from swe_flywheel.infra.sandbox.container import DockerSandbox
 
     return DockerSandbox(home, settings.image)

@@ -123,7 +123,7 @@ def _reap(command: int) -> int | None:
     while True:
         pid, status = os.waitpid(-1, os.WNOHANG)
         if pid == command:
-            return os.waitstatus_to_exitcode(status)
+            return -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
         if pid == 0:
             return None
 

@@ -9,7 +9,7 @@ from dataclasses import asdict
 from typing import Any
 
 from swe_flywheel.infra.errors import SandboxError
-from swe_flywheel.infra.sandbox.protocol import Command, Result
+from swe_flywheel.infra.sandbox.protocol import SYSTEM_PATH, Command, Result
 from swe_flywheel.infra.sandbox.supervisor import PROXY_PORT, STARTED
 from swe_flywheel.infra.text import one_line
 
@@ -20,7 +20,7 @@ GRACE_SECONDS = 120
 _VARIABLES = {
     "HOME": "/tmp",
     "LANG": "C.UTF-8",
-    "PATH": "/usr/local/bin:/usr/bin:/bin",
+    "PATH": SYSTEM_PATH,
     "PYTHONHASHSEED": "0",
     "TZ": "UTC",
 }

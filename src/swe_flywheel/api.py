@@ -6,28 +6,35 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, cast, get_args
 
+from swe_flywheel.environments import inspection
 from swe_flywheel.environments.patches import MAX_PATCH_BYTES
+from swe_flywheel.environments.records import Retry
 from swe_flywheel.environments.sets import DEFAULT_SET, check_set_name, find_task, require_set, tasks_in
-from swe_flywheel.environments.sources import Fetched, fetch, locate
+from swe_flywheel.environments.sources import Fetched, Location, fetch, locate
+from swe_flywheel.environments.visits import latest_visits, record_visit
 from swe_flywheel.environments.workspaces import check_out
 from swe_flywheel.flows.launch import launch
 from swe_flywheel.flows.runs import open_run
 from swe_flywheel.flows.status import status
-from swe_flywheel.infra.errors import InputError, SandboxError
+from swe_flywheel.infra.errors import FlywheelError, InputError, SandboxError
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.prefect_server import PrefectServer
+from swe_flywheel.infra.progress import say
 from swe_flywheel.infra.sandbox.selection import chosen_backend
-from swe_flywheel.infra.settings import EFFORTS, KINDS, SourceSettings, load_settings
+from swe_flywheel.infra.settings import EFFORTS, KINDS, MAX_OVERLAYS, Kind, SourceSettings, load_settings
 from swe_flywheel.infra.text import choice, read_user_file
+from swe_flywheel.trainer.assistant import open_assistant
 from swe_flywheel.trainer.checkpoints import promoted_checkpoint, resolve_model
 from swe_flywheel.trainer.curriculum import training_split
 from swe_flywheel.trainer.policy import open_sampler
 from swe_flywheel.trainer.records import Checkpoint
 from swe_flywheel.verifiers import catalogue
 from swe_flywheel.verifiers.cases import Case, active_cases, load_cases
+from swe_flywheel.verifiers.mining import Request
 from swe_flywheel.verifiers.predictions import read_predictions
 from swe_flywheel.verifiers.records import LabelName, Rollout
 from swe_flywheel.verifiers.rollouts import label_by_person
+from swe_flywheel.verifiers.solve_rates import solve_rates
 from swe_flywheel.verifiers.submissions import grade_patch, grade_predictions
 
 PathLike = str | os.PathLike[str]
@@ -55,7 +62,7 @@ class Flywheel:
     ) -> Json:
         _positive(iterations=iterations, limit=limit)
         check_set_name(set)
-        fetched, limit = self._fetch(sources), limit or self._home.settings.mining.limit
+        fetched, limit = self._fetch(self._locate(sources), {"set": set})[0], limit or self._home.settings.mining.limit
         start = self._model(model)
         if start.kind == "base" and model != "base":
             start = promoted_checkpoint(self._home, start.model) or start
@@ -68,26 +75,46 @@ class Flywheel:
         *,
         kinds: Sequence[str] = (),
         limit: int | None = None,
+        overlays: int = 0,
         set: str = DEFAULT_SET,
     ) -> Json:
         _positive(limit=limit)
-        options, set_name = self._home.settings.mining, check_set_name(set)
-        chosen = [choice(kind, KINDS, "kind") for kind in kinds] or options.kinds
-        return launch(
-            self._home,
-            "mine",
-            self._fetch(sources),
-            set_name=set_name,
-            kinds=chosen,
-            limit=limit or options.limit,
-        )
+        if not 0 <= overlays <= MAX_OVERLAYS:
+            raise InputError(f"a task has from 0 to {MAX_OVERLAYS} overlays, not {overlays}")
+        options = self._home.settings.mining
+        chosen = [cast(Kind, choice(kind, KINDS, "kind")) for kind in kinds] or options.kinds
+        request = Request(set=check_set_name(set), kinds=chosen, limit=limit or options.limit, overlays=overlays)
+        return self._mine(self._locate(sources), request)
+
+    def sources_list(self) -> list[Json]:
+        return inspection.list_sources(self._home)
+
+    def sources_log(self, source: str) -> Json:
+        return inspection.source_log(self._home, inspection.find_source(self._home, source))
+
+    def sources_shell(self, source: str, *, command: str | None = None, ref: str | None = None) -> Json:
+        try:
+            settings = inspection.find_source(self._home, source).settings
+        except InputError:  # It need not have been mined.
+            settings = SourceSettings(location=source)
+        location = locate(settings.model_copy(update={"ref": ref or settings.ref}))
+        return inspection.open_shell(self._home, fetch(self._home, location), command)
+
+    def sources_retry(self, source: str) -> Json:
+        store, location = self._home.store, locate(inspection.find_source(self._home, source).settings)
+        store.add(Retry(id=f"{location.id}/{len(store.find(Retry, source=location.id))}", source=location.id))
+        options, visit = self._home.settings.mining, latest_visits(store).get(location.id)
+        asked = {"kinds": options.kinds, "limit": options.limit} | (visit.request if visit else {})
+        return self._mine([location], Request.model_validate(asked))
 
     def tasks_list(self, *, set: str = DEFAULT_SET) -> list[Json]:
         tasks = (tasks_in if set == DEFAULT_SET else require_set)(self._home.store, set)
         return list(map(catalogue.summary, load_cases(self._home.store, tasks)))
 
     def tasks_show(self, task: str) -> Json:
-        return catalogue.details(self._home, self._case(task))
+        case = self._case(task)
+        rates = solve_rates(self._home.store, [case.task.id]).get(case.task.id, {})
+        return catalogue.details(self._home, case) | {"solve_rates": rates}
 
     def tasks_checkout(self, task: str, folder: PathLike) -> Json:
         case, path = self._case(task), Path(folder).absolute()
@@ -206,15 +233,36 @@ class Flywheel:
         open_sampler(checkpoint.model)
         return checkpoint
 
-    def _fetch(self, sources: Sources) -> list[Fetched]:
+    def _mine(self, locations: Sequence[Location], request: Request) -> Json:
+        fetched, failed = self._fetch(locations, request.model_dump())
+        open_assistant(self._home, request.kinds)
+        mined = launch(self._home, "mine", fetched, set_name=request.set, request=request)
+        return mined | {"failed_sources": failed | mined["failed_sources"]}
+
+    def _locate(self, sources: Sources) -> list[Location]:
         given = [sources] if isinstance(sources, str | os.PathLike) else sources
+        named = [locate(SourceSettings(location=os.fspath(one))) for one in given]
         # A source that is named and also configured keeps its settings.
-        configured = {one.location: one for one in self._home.settings.sources}
-        named = [configured.get(os.fspath(one)) or SourceSettings(location=os.fspath(one)) for one in given]
-        locations = {one.id: one for one in map(locate, named or self._home.settings.sources)}
-        if not locations:
+        configured = [locate(settings, must_exist=not named) for settings in self._home.settings.sources]
+        chosen = [found for one in named for found in [c for c in configured if c.shown == one.shown] or [one]]
+        if not (locations := {one.id: one for one in chosen or configured}):
             raise InputError("no source was given; name one, or add [[sources]] to flywheel.toml")
-        return [fetch(self._home, location) for location in locations.values()]
+        return list(locations.values())
+
+    def _fetch(self, locations: Sequence[Location], request: Json) -> tuple[list[Fetched], dict[str, str]]:
+        """Those that could be read, and why not the others. It is an error only if none could."""
+        fetched, errors = [], {}
+        for location in locations:
+            try:
+                fetched.append(fetch(self._home, location))
+            except FlywheelError as error:
+                errors[location.shown] = error
+                record_visit(self._home.store, location, request, None, str(error), None)
+        if not fetched:
+            raise next(iter(errors.values()))
+        for shown, failure in errors.items():
+            say(f"Skipped {shown}: {failure}")
+        return fetched, {shown: str(failure) for shown, failure in errors.items()}
 
 
 def _positive(**counts: int | None) -> None:

@@ -8,8 +8,11 @@ down_revision = None
 
 _INDEXED_FIELDS = {
     "sources": [],
+    "visits": ["source"],
+    "retries": ["source"],
+    "replies": [],
     "environments": ["declaration"],
-    "tasks": ["source", "kind", "split", "fingerprint"],
+    "tasks": ["source", "kind", "split", "fingerprint", "code"],
     "members": ["set"],
     "rejections": ["source", "reason"],
     "publications": ["set"],

@@ -19,9 +19,14 @@ app.callback(help="Turn repositories into RL tasks with rewards you can trust, a
 tasks = typer.Typer(no_args_is_help=True)
 tasks.callback(help="Look at tasks.")(common_options)
 app.add_typer(tasks, name="tasks")
+source_commands = typer.Typer(no_args_is_help=True)
+source_commands.callback(help="Look at sources, and mend one that does not build.")(common_options)
+app.add_typer(source_commands, name="sources")
 
 _SOURCE = "A git URL, a repository, a folder or pypi:NAME==VERSION. Default: the sources in the settings."
 _MODEL = "A checkpoint's id, base, promoted, a folder or a name on the Hugging Face hub."
+_KINDS = "commit, mutation, combined, reimplement or proposed; may be repeated. Default: all but proposed."
+SourceName = Annotated[str, Argument(metavar="SOURCE", help="Its location, its name or the start of its id.")]
 Sources = Annotated[list[str] | None, Argument(metavar="[SOURCE]...", help=_SOURCE)]
 TaskId = Annotated[str, Argument(metavar="ID", help="A task's id, or the start of it.")]
 SetName = Annotated[str, Option("--set", metavar="NAME", help="The set of tasks.")]
@@ -46,12 +51,42 @@ def run(
 def mine(
     flywheel: "Flywheel",
     sources: Sources = None,
-    kind: Annotated[list[str] | None, Option(help="commit or mutation; may be repeated. Default: both.")] = None,
+    kind: Annotated[list[str] | None, Option(help=_KINDS)] = None,
     limit: Limit = None,
+    overlays: Annotated[int, Option(metavar="N", help="Extra requirements for each task, at most 3.")] = 0,
     set_name: SetName = "default",
 ) -> Any:
     """Build each source and admit tasks from it."""
-    return flywheel.mine(sources or (), kinds=kind or (), limit=limit, set=set_name)
+    return flywheel.mine(sources or (), kinds=kind or (), limit=limit, overlays=overlays, set=set_name)
+
+
+@command(source_commands, "list", "source_list")
+def list_sources(flywheel: "Flywheel") -> Any:
+    """List the sources that were mined or are configured, with what became of each."""
+    return flywheel.sources_list()
+
+
+@command(source_commands, "log", "source_log")
+def show_log(flywheel: "Flywheel", source: SourceName) -> Any:
+    """Show a source's build log, and why each of its candidates was rejected."""
+    return flywheel.sources_log(source)
+
+
+@command(source_commands, "shell", "nothing", failed=lambda result: result["status"] != 0)
+def open_shell(
+    flywheel: "Flywheel",
+    source: SourceName,
+    line: Annotated[str | None, Option("--command", "-c", metavar="TEXT", help="Run this and leave.")] = None,
+    ref: Annotated[str | None, Option(help="Another branch, tag or commit.")] = None,
+) -> Any:
+    """Build a source in a sandbox and open a shell there, even if the build fails. Nothing is kept."""
+    return flywheel.sources_shell(source, command=line, ref=ref)
+
+
+@command(source_commands, "retry", "mined")
+def retry(flywheel: "Flywheel", source: SourceName) -> Any:
+    """Mine a source again as last time, with a new try for all that was rejected."""
+    return flywheel.sources_retry(source)
 
 
 @command(tasks, "list", "task_list")
@@ -157,7 +192,7 @@ def evaluate(
     return flywheel.eval(model, against=against, suite=suite, split=split, set=set_name)
 
 
-@command(app, "status", "fields")
+@command(app, "status", "status")
 def status(flywheel: "Flywheel") -> Any:
     """Show what this home holds."""
     return flywheel.status()

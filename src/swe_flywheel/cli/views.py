@@ -39,6 +39,36 @@ def mined(result: Json) -> None:
     _out.print(table([*tables.mine_rows(result), ("dataset", _told(result["dataset"]))]))
 
 
+def nothing(result: Json) -> None:
+    """The command has said it all while it ran."""
+
+
+def status(result: Json) -> None:
+    fields({name: value for name, value in result.items() if name not in ("funnel", "rejected")})
+    if result["funnel"]:
+        rows = ([kind, one["candidates"], one["admitted"], _reasons(one)] for kind, one in result["funnel"].items())
+        _out.print(table(rows, ("kind", "candidates", "admitted", "rejected")))
+
+
+def _reasons(funnel: Json) -> str:
+    return "\n".join(f"{count} {reason}" for reason, count in funnel["rejected"].items())
+
+
+def source_list(result: list[Json]) -> None:
+    if not result:
+        return _text("No sources yet. Run `flywheel mine SOURCE`, or add [[sources]] to flywheel.toml.")
+    columns = ("id", "location", "state", "license", "candidates", "tasks", "error")
+    _out.print(table((["" if one[name] is None else one[name] for name in columns] for one in result), columns))
+
+
+def source_log(result: Json) -> None:
+    _text(result["log"] or "Nothing has been built.")
+    for one in result["rejections"]:
+        what = one["commit"][:12] if one["commit"] else one["focus"]
+        _text(": ".join(filter(None, (f"{one['kind']} {what}", one["reason"], one["detail"]))))
+    _text(f"{result['location']}: {result['error'] or result['state']}")
+
+
 def task_list(result: list[Json]) -> None:
     if not result:
         return _text("No tasks yet. Run `flywheel mine SOURCE`.")
@@ -48,6 +78,8 @@ def task_list(result: list[Json]) -> None:
 
 def task(result: Json) -> None:
     counted = {name: len(result[name]) for name in ("pass_to_pass", "sealed_checks")}
+    rates = {name: f"{one['solved']} of {one['n']}" for name, one in result["solve_rates"].items()}
+    result = result | {"solve_rates": rates, "overlays": [overlay["name"] for overlay in result["overlays"]]}
     fields({name: value for name, value in result.items() if name not in ("statement", "gold_patch")} | counted)
     _text(f"\n{result['statement']}\n\n{result['gold_patch']}".replace("\r\n", "\n"))
 

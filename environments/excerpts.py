@@ -1,0 +1,53 @@
+"""Reproductions cut from a test's own text, for symptoms that no recorded call shows."""
+
+import ast
+import copy
+import textwrap
+
+from swe_flywheel.environments.patches import hunks
+from swe_flywheel.environments.syntax import Definition, definitions
+from swe_flywheel.environments.trees import Tree, content
+
+_LONGEST = 45
+
+
+def definition_of(tree: Tree, place: str) -> Definition | None:
+    """`place` is a test's id, or where it is written."""
+    path, _, name = place.partition("::")
+    name = name.partition("[")[0].replace("::", ".")
+    return next((one for one in definitions(content(tree, path)) if one.name == name), None)
+
+
+def is_rewritten(start: Tree, gold: Tree, place: str) -> bool:
+    old, new = definition_of(start, place), definition_of(gold, place)
+    return new is not None and (old is None or ast.dump(old.node) != ast.dump(new.node))
+
+
+def excerpt_of_test(start: Tree, gold: Tree, place: str) -> str:
+    """The test without its name, comments and docstring. Of a long one, what leads up to the newest lines."""
+    if not (function := definition_of(gold, place)):
+        return ""
+    node, path = copy.copy(function.node), place.partition("::")[0]
+    node.name, node.body = "reproduce", (node.body[1:] if ast.get_docstring(node) else node.body) or node.body
+    new = {line for _, lines in hunks(content(start, path), content(gold, path)) for line in lines}
+    fresh = [one for one in node.body if not new.isdisjoint(range(one.lineno, (one.end_lineno or 0) + 1))]
+    if fresh and len(function.lines) > _LONGEST:
+        before = [one for one in node.body if one.lineno <= fresh[-1].lineno]
+        node.body = [
+            one for one in before if one in fresh or not ast.unparse(one).startswith(("assert", "self.assert"))
+        ]
+    return _shortened(ast.unparse(node).splitlines())
+
+
+def added_passages(start: Tree, gold: Tree, path: str) -> str:
+    """What the commit wrote into a test file, in any language, with the line above each passage."""
+    lines = content(gold, path).decode(errors="replace").splitlines()
+    spans = [new for _, new in hunks(content(start, path), content(gold, path)) if new]
+    passages = ["\n".join(lines[max(new.start - 2, 0) : new.stop - 1]) for new in spans]
+    code = [line for one in passages for line in [*textwrap.dedent(one).splitlines(), "..."]][:-1]
+    return _shortened([line for line in code if line.strip() and not line.lstrip().startswith(("//", "# "))], 2)
+
+
+def _shortened(lines: list[str], times: int = 1) -> str:
+    lines = [line if len(line) <= 1000 else f"{line[:500]} ... {line[-500:]}" for line in lines]
+    return "\n".join(lines if len(lines) <= times * _LONGEST else [*lines[: times * _LONGEST], "..."])

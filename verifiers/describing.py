@@ -1,0 +1,78 @@
+"""Gathering what a first verifier says and seals: calls that show the symptom, and errors where no call does."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from swe_flywheel.environments.excerpts import added_passages, excerpt_of_test, is_rewritten
+from swe_flywheel.environments.observations import Observer
+from swe_flywheel.environments.outcomes import Recording, SuiteRun, run_suite
+from swe_flywheel.environments.records import Candidate, Rejected
+from swe_flywheel.environments.roles import Roles
+from swe_flywheel.environments.statements import Complaint, Statement, Writer
+from swe_flywheel.environments.trees import Tree, changes_between
+from swe_flywheel.verifiers.judging import failure_message
+from swe_flywheel.verifiers.records import SealedCheck
+from swe_flywheel.verifiers.sealing import Sealing, function_of, seal
+
+_COMPLAINTS = 6
+
+
+class Trees(NamedTuple):
+    start: Tree
+    gold: Tree
+    empty: Tree
+    """The starting source under the hidden tests."""
+
+
+def describe(
+    observer: Observer, candidate: Candidate, trees: Trees, recording: Recording, targets: list[str], failed: SuiteRun
+) -> tuple[Statement, Sealing]:
+    (start, gold, _), roles = trees, Roles(observer.environment.recipe)
+    writer = Writer(candidate, start, gold, roles)
+    if not roles.python:
+        return writer.write([], _passages(trees, roles, targets, failed)), Sealing([], [], forgeable=True)
+    places = {test: (outcome and outcome.defined) or test for test in targets for outcome in [failed.outcome(test)]}
+    # When a new name stops a whole module from loading, only the tests that the commit wrote are about it.
+    own = [test for test in targets if candidate.commit and is_rewritten(start, gold, places[test])] or targets
+    sealing = seal(observer, candidate, start, gold, recording, own)
+    _confirm_sealed(observer, gold, sealing.checks)
+    shown = writer.choose(sealing.examples)
+    told = {example.test for example in sealing.examples if example.expected} if shown else set()
+    unspoken = {function_of(test): test for test in reversed(own) if function_of(test) not in told}
+    few = sorted(unspoken.values())[:_COMPLAINTS] if candidate.commit or not shown else []
+    files = sorted({place.partition("::")[0] for place in places.values()})
+    return writer.write(shown, _complaints(observer, trees, {test: places[test] for test in few}), files), sealing
+
+
+def _complaints(observer: Observer, trees: Trees, places: dict[str, str]) -> list[Complaint]:
+    if not places:
+        return []
+    run = run_suite(observer.home, observer.environment, trees.empty, observer.limits, only=list(places), explain=True)
+    return [
+        Complaint(failure_message(run, test), excerpt_of_test(trees.start, trees.gold, place))
+        for test, place in places.items()
+    ]
+
+
+def _passages(trees: Trees, roles: Roles, targets: Sequence[str], failed: SuiteRun) -> list[Complaint]:
+    """One for each test file that the commit changed, and that may hold a target."""
+    changed = [path for path, file in changes_between(trees.start, trees.gold).items() if file and roles.is_test(path)]
+    holders = {path: [test for test in targets if test.startswith(f"{path}::")] for path in changed}
+    holders = {path: tests for path, tests in holders.items() if tests} or {path: list(targets) for path in changed}
+    return [
+        Complaint(_errors(failed, tests), added_passages(trees.start, trees.gold, path))
+        for path, tests in holders.items()
+    ]
+
+
+def _errors(run: SuiteRun, tests: Sequence[str]) -> str:
+    errors = {failure_message(run, test) or "it does not run": test.rpartition("::")[2] for test in reversed(tests)}
+    return "; ".join(f"{name}: {error[:240]}" for error, name in list(errors.items())[::-1][:2])
+
+
+def _confirm_sealed(observer: Observer, gold: Tree, checks: list[SealedCheck]) -> None:
+    """The third run of gold, made as grading makes it."""
+    seen = observer.observe(gold, [check.call for check in checks]).calls
+    for check in checks:
+        if check.call not in seen or not check.accepts(seen[check.call]):
+            raise Rejected("gold does not pass three times", f"the sealed check {check.call!r}")
