@@ -52,7 +52,7 @@ def guest_files(program: str, request: dict[str, Any], tree: Tree) -> dict[str, 
 @cache
 def _package() -> dict[str, File]:
     """With bytecode, which a sandbox with our version of Python need not then compile on every run."""
-    files, folder = {}, f"{TOOLS}/flywheel_guest"
+    files, folder = dict[str, File](), f"{TOOLS}/flywheel_guest"
     for module in sorted(Path(__file__).with_name("guest").glob("*.py")):
         path, source = f"{folder}/{module.name}", module.read_bytes()
         header = importlib.util.MAGIC_NUMBER + _UNCHECKED + importlib.util.source_hash(source)

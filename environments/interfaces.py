@@ -21,13 +21,13 @@ def interface(start: Tree, gold: Tree, roles: Roles, tests: Sequence[str], safe:
     sources = list(filter(roles.is_code, changes_between(start, gold)))
     tested = set(re.findall(r"\w+", texts(gold, tests)))
     known = texts(start, list(filter(roles.is_code, start)))
-    old_words, names = set(re.findall(r"\w+", known)), []
+    old_words, names = set() if roles.python else set(re.findall(r"\w+", known)), []
     for path in sources:
         new = _python_names(start, gold, path) if path.endswith(".py") else _new_words(gold, path, old_words)
         described = (next(filter(safe, spellings), None) for word, spellings in new if word in tested)
         names += [f"- {text} in `{path}`" for text in described if text]
-    written = [text for path in sources for text in _strings(gold, path) if "\n" not in text]
-    required = sorted({text for path in tests for text in _strings(gold, path)})
+    written = [text for path in sources for text in _strings(gold, path) - _strings(start, path) if "\n" not in text]
+    required = sorted({text for path in tests if written for text in _strings(gold, path)})
     wording = [f"- {text!r}" for text in required if text not in known and _quotes(text, written, known)]
     lists = {"The tests use these new names:": names, "The tests expect this wording:": list(filter(safe, wording))}
     return ["\n".join([title, "", *list(dict.fromkeys(items))[:_LISTED]]) for title, items in lists.items() if items]
@@ -96,7 +96,7 @@ def _other_names(source: bytes) -> Iterator[Spellings]:
     module = parse(source)
     for node in module.body if module else ():
         if isinstance(node, ast.ImportFrom) and node.module not in ("typing", "__future__"):
-            is_own = node.level or any(isinstance(one, ast.Name) and one.id == "__all__" for one in nodes(source))
+            is_own = node.level or b"__all__" in source
             yield from ((word, [f"`{word}`"]) for one in node.names if is_own and (word := one.asname or one.name))
     for part in nodes(source):
         if isinstance(part, ast.Attribute) and isinstance(part.ctx, ast.Store):

@@ -10,7 +10,7 @@ from swe_flywheel.environments.patches import make_patch
 from swe_flywheel.environments.syntax import definitions
 from swe_flywheel.environments.trees import Tree, content, with_changes
 from swe_flywheel.infra.settings import EFFORTS, Effort, Hint
-from swe_flywheel.trainer.edits import BLOCK_FORM, apply_blocks, gold_blocks, regions, replace_region, text_of
+from swe_flywheel.trainer.edits import APPENDING, BLOCK_FORM, apply_blocks, gold_blocks, regions, replace_region, text_of
 
 Messages = list[dict[str, str]]
 
@@ -28,27 +28,41 @@ def token_budget(hint: Hint, effort: Effort) -> int:
 
 
 class Agent:
-    """Gold tells it where the hint points, and is otherwise used only for `gold_reply`."""
+    """Gold tells it where the hint points, and is otherwise used only for `gold_reply`.
 
-    def __init__(self, start: Tree, gold: Tree, statement: str, symptom: str, hint: Hint, context_tokens: int) -> None:
+    `extras` are the tests and the changelog line that a task's overlays ask for. They need a reply in blocks.
+    """
+
+    def __init__(
+        self,
+        start: Tree,
+        gold: Tree,
+        statement: str,
+        symptom: str,
+        hint: Hint,
+        context_tokens: int,
+        extras: Tree | None = None,
+    ) -> None:
         self._start, self._gold, self._hint = start, gold, hint
         self._statement, self._symptom = statement, symptom
         self._room = _CHARACTERS_PER_TOKEN * (context_tokens - token_budget(hint, "max")) - len(statement) - 500
         self._regions = [] if hint == "none" else regions(start, gold, whole_functions=hint == "function")
+        self._extras = extras or {}
+        self._single = len(self._regions) == 1 and not extras
 
     def messages(self, effort: Effort) -> Messages:
-        request = self._region_request() if len(self._regions) == 1 else self._blocks_request()
+        request = self._region_request() if self._single else self._blocks_request()
         return [{"role": "system", "content": f"Effort: {effort}"}, {"role": "user", "content": request}]
 
     def patch(self, reply: str) -> bytes:
-        one = self._regions[0] if len(self._regions) == 1 else None
+        one = self._regions[0] if self._single else None
         changes = replace_region(self._start, one, reply) if one else apply_blocks(self._start, reply)
         return make_patch(self._start, with_changes(self._start, changes))
 
     def gold_reply(self) -> str:
-        if len(self._regions) == 1:
+        if self._single:
             return textwrap.dedent(self._regions[0].fixed).strip("\n")
-        return gold_blocks(self._start, self._gold)
+        return gold_blocks(self._start, self._gold, self._extras)
 
     def _region_request(self) -> str:
         path, lines, _ = self._regions[0]
@@ -68,9 +82,8 @@ class Agent:
             if len(piece := f"# {path}\n{text}") <= room:
                 shown.append(piece)
                 room -= len(piece)
-        return "\n\n".join(
-            [self._statement, heading, *shown, f"Reply with one or more edits in this form:\n\n{BLOCK_FORM}"]
-        )
+        form = ["Reply with one or more edits in this form:", BLOCK_FORM, *([APPENDING] if self._extras else [])]
+        return "\n\n".join([self._statement, heading, *shown, *form])
 
 
 def _relevant_code(tree: Tree, statement: str) -> list[tuple[str, str]]:

@@ -19,9 +19,10 @@ def training_split(cases: Sequence[Case]) -> list[Case]:
 
 
 def within_reach(policy: Policy, cases: Sequence[Case]) -> list[Case]:
-    """The tasks whose gold fix fits the largest budget. The others could give no reward."""
+    """The Python tasks whose gold fix fits the largest budget. The others could give no reward."""
     budget = token_budget(policy.hint, "max")
-    return [case for case in cases if len(policy.sampler.encode_reply(policy.agent(case).gold_reply())) <= budget]
+    replies = ((case, policy.agent(case).gold_reply()) for case in cases if case.environment.recipe.runner == "pytest")
+    return [case for case, reply in replies if len(policy.sampler.encode_reply(reply)) <= budget]
 
 
 def schedule(cases: Sequence[Case], seed: str) -> Iterator[tuple[Case, Effort]]:

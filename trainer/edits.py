@@ -11,6 +11,7 @@ from swe_flywheel.environments.trees import Changes, Tree, changes_between, cont
 from swe_flywheel.infra.sandbox.protocol import File
 
 BLOCK_FORM = "path/to/file.py\n<<<<<<< SEARCH\nlines to find, exactly\n=======\nlines to put there\n>>>>>>> REPLACE"
+APPENDING = "With nothing to find, the lines go at the end of the file."
 _BLOCK = re.compile(r"^`*([^\n`]+?)`*\n(?:```\w*\n)?<{7} SEARCH\n(.*?)^={7}\n(.*?)^>{7} REPLACE", re.M | re.S)
 _FENCED = re.compile(r"^```\w*\n(.*?)(?:^```|\Z)", re.M | re.S)
 
@@ -75,19 +76,21 @@ def replace_region(start: Tree, region: Region, reply: str) -> Changes:
 
 
 def apply_blocks(start: Tree, reply: str) -> Changes:
-    """A block whose text is not there exactly once changes nothing. An empty search makes a new file."""
+    """A block whose text is not there exactly once changes nothing. An empty search adds to a file or makes one."""
     changes: dict[str, File] = {}
     for name, search, replacement in _BLOCK.findall(reply):
         path = name.strip()
         file = changes.get(path) or start.get(path)
         if file and search and text_of(file.data).count(search) == 1:
             changes[path] = _saved_like(file, text_of(file.data).replace(search, replacement))
-        elif not file and not search and re.fullmatch(r"(\w[\w-]{0,80}/){0,9}\w{1,80}\.py", path):
+        elif file and not search:
+            changes[path] = _saved_like(file, text_of(file.data).removesuffix("\n") + "\n" + replacement)
+        elif not search and re.fullmatch(r"(\w[\w-]{0,80}/){0,9}\w[\w.-]{0,80}\.\w{1,8}", path):
             changes[path] = _saved_like(File(b""), replacement)
     return changes
 
 
-def gold_blocks(start: Tree, gold: Tree) -> str:
+def gold_blocks(start: Tree, gold: Tree, extras: Tree) -> str:
     blocks = []
     for region in regions(start, gold, whole_functions=False):
         source, lines, above = content(start, region.path), region.lines, 0
@@ -99,7 +102,11 @@ def gold_blocks(start: Tree, gold: Tree) -> str:
         context = text_of(source, range(lines.start - above, lines.start))
         blocks.append(_block(region.path, context + text_of(source, lines), context + region.fixed))
     added = [path for path in gold if is_source(path) and path not in start]
-    return "\n".join([*blocks, *(_block(path, "", text_of(gold[path].data)) for path in added)])
+    blocks += [_block(path, "", text_of(gold[path].data)) for path in added]
+    for path, file in extras.items():
+        new = [text_of(file.data, lines) for _, lines in hunks(content(start, path), file.data) if lines]
+        blocks.append(_block(path, "", "".join(new)))
+    return "\n".join(blocks)
 
 
 def _block(path: str, search: str, replacement: str) -> str:

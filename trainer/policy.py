@@ -7,6 +7,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+from swe_flywheel.environments.patches import apply_patch
+from swe_flywheel.environments.roles import Roles
+from swe_flywheel.environments.trees import changes_between
 from swe_flywheel.environments.workspaces import gold_tree, starting_tree
 from swe_flywheel.infra.errors import FlywheelError, InputError, SandboxError
 from swe_flywheel.infra.fanout import Fanout, with_progress
@@ -108,7 +111,13 @@ class Policy:
 
     def agent(self, case: Case) -> Agent:
         start, gold = starting_tree(self._home, case.task), gold_tree(self._home, case.task)
-        return Agent(start, gold, case.verifier.statement, case.verifier.symptom, self.hint, self._context)
+        overlays, roles = case.task.overlays, Roles(case.environment.recipe)
+        reference = apply_patch(start, self._home.blobs.get(case.task.gold_patch)) if overlays else start
+        asked = {path for overlay in overlays if overlay.name == "changelog" for path in overlay.paths}
+        extras = {p: f for p, f in changes_between(start, reference).items() if f and (p in asked or roles.is_test(p))}
+        # The line hint shows the symptom in place of the statement, so the requirements go with it.
+        symptom = "\n".join([case.verifier.symptom, *(overlay.requirement for overlay in overlays)])
+        return Agent(start, gold, case.verifier.statement, symptom, self.hint, self._context, extras)
 
     def roll_out(self, fanout: Fanout, orders: Sequence[Order], title: str) -> list[list[Graded]]:
         """A graded group for each order. Groups that are already stored are not sampled again."""

@@ -37,7 +37,7 @@ def describe(
     sealing = seal(observer, candidate, start, gold, recording, own)
     _confirm_sealed(observer, gold, sealing.checks)
     shown = writer.choose(sealing.examples)
-    told = {example.test for example in sealing.examples if example.expected} if shown else set()
+    told = {example.test for example in sealing.examples} if shown else set()
     unspoken = {function_of(test): test for test in reversed(own) if function_of(test) not in told}
     few = sorted(unspoken.values())[:_COMPLAINTS] if candidate.commit or not shown else []
     files = sorted({place.partition("::")[0] for place in places.values()})

@@ -76,7 +76,9 @@ def seal(
     # Values say the most. Where there are any, the weaker kinds of check add nothing.
     best = ([option for option in options if option[0] == "a value" or leads] or options)[:_SEALED]
     checks = [SealedCheck(call=example.code, expected=example.expected) for _, example in best]
-    return Sealing(checks, [example for _, example in options], all(strength == "guessable" for strength, _ in best))
+    # A bare true or false says less than the test's own text, which is then shown in its place.
+    examples = [example for strength, example in options if strength != "guessable" or leads]
+    return Sealing(checks, examples, all(strength == "guessable" for strength, _ in best))
 
 
 def _fair_demands(

@@ -7,6 +7,7 @@ import builtins
 import copy
 import functools
 import inspect
+import keyword
 import re
 from collections.abc import Iterator
 from types import CodeType, FrameType
@@ -136,6 +137,23 @@ class _Inline(ast.NodeTransformer):
         parts = list(ast.walk(root))
         self._bound = {part.arg for part in parts if isinstance(part, ast.arg)}
         self._bound |= {part.id for part in parts if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store)}
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        """`f(*[1], **{'a': 2})`, which a parametrised test becomes, reads better as `f(1, a=2)`."""
+        self.generic_visit(node)
+        arguments: list[ast.expr] = []
+        keywords: list[ast.keyword] = []
+        for one in node.args:
+            spread = one.value if isinstance(one, ast.Starred) else None
+            arguments += spread.elts if isinstance(spread, (ast.List, ast.Tuple)) else [one]
+        for named in node.keywords:
+            given = named.value if named.arg is None and isinstance(named.value, ast.Dict) else None
+            names = [str(getattr(key, "value", "")) for key in given.keys] if given else []
+            if given and all(name.isidentifier() and not keyword.iskeyword(name) for name in names):
+                keywords += [ast.keyword(name, value) for name, value in zip(names, given.values)]
+            else:
+                keywords.append(named)
+        return ast.Call(node.func, arguments, keywords)
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         if not is_public(node.attr):

@@ -33,8 +33,8 @@ def _check(status: int, action: str) -> None:
 
 
 def _write(path: str, text: str) -> None:
-    with open(path, "w") as file:
-        file.write(text)
+    with open(path, "wb") as file:  # Text would import a codec, which is out of reach while the root is built.
+        file.write(text.encode())
 
 
 def _mount(source: str, target: str, kind: str = "", flags: int = 0, options: str = "") -> None:
