@@ -1,6 +1,9 @@
 import json
 import subprocess
 import sys
+import zlib
+from contextlib import suppress
+from pathlib import Path
 
 from swe_flywheel.environments.patches import make_patch
 from swe_flywheel.environments.sources import fetch, locate
@@ -9,6 +12,7 @@ from swe_flywheel.infra.fanout import on_threads
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.settings import Settings, SourceSettings
 from swe_flywheel.verifiers.cases import active_cases
+from swe_flywheel.verifiers.grading import Grader
 from swe_flywheel.verifiers.mining import Request, mine
 from tests.repositories import tree
 
@@ -28,6 +32,27 @@ def mine_into(home, *locations, kinds=("commit", "mutation"), limit=8, recipe=No
 def case_for(home, kind, function):
     cases = active_cases(home.store, "default")
     return next(case for case in cases if case.task.kind == kind and case.task.focus.endswith(f"::{function}"))
+
+
+def only_case(home):
+    (case,) = active_cases(home.store, "default")
+    return case
+
+
+def verdicts(home, case):
+    """Of gold and of the empty patch."""
+    grader = Grader(home, case)
+    return tuple(grader.grade(patch).verdict for patch in (home.blobs.get(case.task.gold_patch), b""))
+
+
+def stored_bytes(home):
+    """All that the home holds, with its compressed blobs opened."""
+    found = []
+    for path in filter(Path.is_file, home.path.rglob("*")):
+        found.append(path.read_bytes())
+        with suppress(zlib.error):
+            found.append(zlib.decompress(found[-1]))
+    return b"".join(found)
 
 
 def patch_of(start, *edits):

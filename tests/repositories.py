@@ -1,5 +1,6 @@
 """Small generated repositories."""
 
+import os
 import subprocess
 import textwrap
 
@@ -125,15 +126,17 @@ def write(root, files):
     return root
 
 
-def git(root, *arguments):
+def git(root, *arguments, date=None):
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-    return subprocess.run(["git", *identity, *arguments], cwd=root, check=True, capture_output=True).stdout
+    variables = os.environ | ({"GIT_COMMITTER_DATE": f"{date}T12:00:00Z"} if date else {})
+    command = ["git", *identity, *arguments]
+    return subprocess.run(command, cwd=root, env=variables, check=True, capture_output=True).stdout
 
 
-def commit(root, message, files):
+def commit(root, message, files, date=None):
     git(write(root, files), "init", "--quiet")
     git(root, "add", "--all", "--force")
-    git(root, "commit", "--quiet", "--message", message)
+    git(root, "commit", "--quiet", "--message", message, date=date)
     return git(root, "rev-parse", "HEAD").decode().strip()
 
 
@@ -176,3 +179,17 @@ def arithmetic(root, functions=24):
     source = "".join(f"def add{n}(x):\n    return x + y{n}\n\n\ny{n} = {n}\n\n\n" for n in range(1, functions + 1))
     tests = "".join(f"\n\ndef test_add{n}():\n    assert sums.add{n}(5) == {5 + n}\n" for n in range(1, functions + 1))
     return write(root, {"sums.py": source, "test_sums.py": f"import sums\n{tests}"})
+
+
+TWICE = {"twice.py": "def twice(x):\n    return x + 2\n"}
+TEST_TWICE = "from twice import twice\n\n\ndef test_two():\n    assert twice(2) == 4\n"
+TWICE_FIX = {"twice.py": "def twice(x):\n    return x * 2\n"}
+TEST_FIVE = "\n\ndef test_five():\n    assert twice(5) == 10\n"
+
+
+def one_fix(root, files=(), header="", date=None):
+    """A first commit with `files`, and one that mends `twice`. `header` opens its test module."""
+    commit(root, "Begin", TWICE | {"test_twice.py": header + TEST_TWICE} | dict(files), date)
+    git(root, "tag", "v4.2.0")
+    commit(root, "Double every number", TWICE_FIX | {"test_twice.py": header + TEST_TWICE + TEST_FIVE}, date)
+    return root

@@ -10,7 +10,15 @@ from swe_flywheel.environments.patches import make_patch
 from swe_flywheel.environments.syntax import definitions
 from swe_flywheel.environments.trees import Tree, content, with_changes
 from swe_flywheel.infra.settings import EFFORTS, Effort, Hint
-from swe_flywheel.trainer.edits import APPENDING, BLOCK_FORM, apply_blocks, gold_blocks, regions, replace_region, text_of
+from swe_flywheel.trainer.edits import (
+    APPENDING,
+    BLOCK_FORM,
+    apply_blocks,
+    gold_blocks,
+    regions,
+    replace_region,
+    text_of,
+)
 
 Messages = list[dict[str, str]]
 

@@ -1,7 +1,7 @@
 """Making a task with overlays out of an admitted one, together with a reference patch that meets them all."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import get_args
 
 from swe_flywheel.environments.layout import is_changelog
@@ -31,20 +31,31 @@ _FIXED: dict[OverlayName, str] = {
 
 def add_overlays(home: Home, order: tuple[Case, int]) -> Case | Rejected:
     case, count = order
-    start, gold = starting_tree(home, case.task), gold_tree(home, case.task)
-    fixed = Submission(start, apply_patch(start, home.blobs.get(case.task.gold_patch)), Roles(case.environment.recipe))
+    fixed = _fixed(home, case)
+    secrets = Secrets(fixed.start, gold_tree(home, case.task), case.task.commit)
     names = [name for name in get_args(OverlayName) if fixed.roles.python or name not in _FOR_PYTHON]
     names = [name for name in names if name not in _FIXED or not breach(Overlay(name=name, requirement=""), fixed)]
     seeded(case.task.id).shuffle(names)
     # Only the regression test can turn out not to work, so one more try is enough.
     for chosen in dict.fromkeys((tuple(names[:count]), tuple(n for n in names if n != "regression-test")[:count])):
-        overlays = tuple(_overlays(sorted(chosen, key=get_args(OverlayName).index), fixed))
-        reference = make_patch(start, with_changes(fixed.patched, _additions(overlays, case, fixed, gold)))
-        made = _overlaid(home, case, start, overlays, reference)
-        verdict = decided(Grader(home, made), reference)
-        if verdict.verdict == "pass" and Secrets(start, gold, case.task.commit).kept(made.verifier.statement):
+        made = with_overlays(home, case, chosen)
+        verdict = decided(Grader(home, made), home.blobs.get(made.task.gold_patch))
+        if verdict.verdict == "pass" and secrets.kept(made.verifier.statement):
             return made
     return Rejected("no reference patch meets the overlays", "; ".join(verdict.reasons))
+
+
+def with_overlays(home: Home, case: Case, names: Collection[OverlayName]) -> Case:
+    """Its reference has yet to be graded."""
+    fixed = _fixed(home, case)
+    overlays = tuple(_overlays(sorted(names, key=get_args(OverlayName).index), fixed))
+    additions = _additions(overlays, case, fixed, gold_tree(home, case.task))
+    return _overlaid(home, case, fixed.start, overlays, make_patch(fixed.start, with_changes(fixed.patched, additions)))
+
+
+def _fixed(home: Home, case: Case) -> Submission:
+    start = starting_tree(home, case.task)
+    return Submission(start, apply_patch(start, home.blobs.get(case.task.gold_patch)), Roles(case.environment.recipe))
 
 
 def _overlays(names: list[OverlayName], fixed: Submission) -> Iterator[Overlay]:

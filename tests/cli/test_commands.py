@@ -90,6 +90,8 @@ def test_predictions_are_graded_in_order_and_kept_once(task, tmp_path):
         ("mine untested --kind typo", "unknown kind 'typo'"),
         ("mine untested --limit 0", "limit must be 1 or more"),
         ("mine untested --set ../up", "cannot name a set"),
+        ("mine untested --overlays 4", "from 0 to 3 overlays"),
+        ("sources log nothing", "unknown source 'nothing'"),
         ("mine --limit many", "--limit"),
         ("grade nothing --gold", "unknown task 'nothing'"),
         ("grade TASK", "either a patch"),
@@ -118,7 +120,8 @@ def test_common_options_go_before_or_after_the_command(tmp_path):
 
 def test_every_command_is_documented_and_has_a_method():
     page, top = (Path(__file__).parents[2] / "docs/commands.md").read_text(), typer.main.get_command(app).commands
-    commands = {f"tasks {name}": command for name, command in top.pop("tasks").commands.items()} | top
+    groups = {group: top.pop(group).commands for group in ("tasks", "sources")}
+    commands = {f"{group} {name}": one for group, inner in groups.items() for name, one in inner.items()} | top
     for name, command in commands.items():
         assert f"`{name}" in page and hasattr(Flywheel, name.replace(" ", "_"))
         assert [flag for option in command.params for flag in option.opts if flag[0] == "-" and flag not in page] == []

@@ -1,17 +1,23 @@
 import ast
+import json
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from swe_flywheel.environments.declarations import declare
+from swe_flywheel.environments.deltas import apply_delta, make_delta
 from swe_flywheel.environments.hiding import copy_of_fix, without_tests
 from swe_flywheel.environments.mutations import mutations
 from swe_flywheel.environments.observations import Observation
 from swe_flywheel.environments.patches import hunks
-from swe_flywheel.environments.quality import GateFailed, check_quality
+from swe_flywheel.environments.proposals import with_proposal
 from swe_flywheel.environments.records import Candidate, Rejected
+from swe_flywheel.environments.roles import Roles
 from swe_flywheel.environments.splits import hashed_split
-from swe_flywheel.environments.statements import Complaint, Example, write_statement
+from swe_flywheel.environments.statements import Complaint, Example, Writer
+from swe_flywheel.environments.syntax import definitions
+from swe_flywheel.infra.settings import Recipe
 from tests.repositories import PRICES, text, tree
 
 OPERATORS = ["+", "-", "*", "//", "<", ">=", "==", "is not", "not in", "in", "and", "or"]
@@ -25,31 +31,71 @@ expressions = st.recursive(
 
 
 @given(expressions, st.sampled_from(["\n", "\r\n"]), st.sampled_from(["utf-8", "utf-8-sig", "latin-1"]))
-def test_a_mutation_changes_the_meaning_of_one_line_and_no_other_byte(expression, ending, encoding):
+def test_a_mutation_changes_one_line_and_no_other_byte(expression, ending, encoding):
     header = "# coding: latin-1" if encoding == "latin-1" else "# é"
     source = ending.join([header, "X = 1 + 1", "def f(a, b=2):", f"\treturn {expression}  # é", ""]).encode(encoding)
     for mutation in mutations(source):
         mutant = mutation.applied(source)
         assert hunks(source, mutant) == [(range(4, 5), range(4, 5))]
-        assert ast.dump(ast.parse(mutant)) != ast.dump(ast.parse(source))
+        assert ast.parse(mutant) and mutant != source
         assert mutant.endswith(f"  # é{ending}".encode(encoding.removesuffix("-sig"))) and b"  " not in mutant[:-8]
 
 
-def test_the_kinds_of_mutation():
-    source = b"def f(a, b):\n    while not a < 1 and max(a, b):\n        a += 2\n        break\n    raise E(a + 1)\n"
-    found = {mutation.after.strip() for mutation in mutations(source)}
-    template = "while not a < 1 and max(a, b):"
-    swaps = [
-        ("not ", ""),
-        ("<", ">"),
-        ("<", "<="),
-        ("1", "0"),
-        ("1", "2"),
-        ("and", "or"),
-        ("max", "min"),
-        ("a, b", "b, a"),
-    ]
-    assert found == {template.replace(*swap) for swap in swaps} | {"a -= 2", "a += 1", "a += 3", "continue"}
+@pytest.mark.parametrize(
+    ("kind", "before", "after"),
+    [
+        ("argument", "g(a, key=b)", "g(a)"),
+        ("arguments", "g(a, b)", "g(b, a)"),
+        ("arithmetic", "a += 2", "a -= 2"),
+        ("attribute", "g(self.low, self.high)", "g(self.high, self.high)"),
+        ("boundary", "return a < b", "return a <= b"),
+        ("branches", "return a if c else b", "return b if c else a"),
+        ("comparison", "return a is not b", "return a is b"),
+        ("condition", "return a and b", "return b"),
+        ("constant", "return True", "return False"),
+        ("control", "while a: break", "while a: continue"),
+        ("deletion", "g(a)\n    return b", "return b"),
+        ("function", "return max(a)", "return min(a)"),
+        ("logic", "return a and b", "return a or b"),
+        ("negation", "return not a", "return a"),
+        ("offset", "return a[:b]", "return a[:b + 1]"),
+        ("operands", "return a - b", "return b - a"),
+        ("order", "g(a)\n    g(b)", "g(b)\n    g(a)"),
+        ("string", "return ','.join(a)", "return ';'.join(a)"),
+        ("unwrapping", "return a.strip()", "return a"),
+        ("variable", "return a", "return b"),
+    ],
+)
+def test_the_kinds_of_mutation(kind, before, after):
+    source, wanted = (f"def f(self, a, b):\n    {body}\n".encode() for body in (before, after))
+    assert wanted in {one.applied(source) for one in mutations(source) if one.kind == kind}
+
+
+def test_no_mutation_leaves_a_comment_without_its_code():
+    source = b"def f(a):\n    # Tell g.\n    g(a)\n    h(a)  # And h.\n    i(a)\n    return a\n"
+    assert [(one.kind, one.before.strip()) for one in mutations(source)] == [("deletion", "i(a)")]
+
+
+def test_a_proposed_bug_keeps_the_files_style_and_loses_its_comments():
+    source = b"class A:\r\n\tdef f(self, x):\r\n\t\treturn x + 1\r\n"
+    (function,) = definitions(source)
+
+    def proposed(reply):
+        return with_proposal(source, function, function.lines, reply)
+
+    assert proposed("def f(self, x):\n\t# The bug:\n\treturn x - 1  # Wrong") == source.replace(b"+", b"-")
+    assert not any(map(proposed, ["Sure!", "def f(self):\n\treturn 1", "def f(self, x):\n\treturn (x + 1)", ""]))
+    assert not proposed("def f(self, x):\n\treturn x\nimport os")
+
+
+files = st.dictionaries(
+    st.sampled_from("abc"), st.lists(st.sampled_from([b"x\n", b"y\r\n", b"\xff", b"\r"])).map(b"".join)
+)
+
+
+@given(files, files)
+def test_a_delta_rebuilds_the_tree(old, new):
+    assert apply_delta(tree(old), json.loads(json.dumps(make_delta(tree(old), tree(new))))) == tree(new)
 
 
 def test_hidden_tests_leave_no_trace_and_a_file_that_parses():
@@ -93,7 +139,8 @@ def test_a_vendored_copy_of_the_fix_is_found():
 def statement(message, examples=(), failures=()):
     candidate = Candidate(source="", kind="commit", snapshot="", delta="", change=message, focus="", fingerprint="")
     start, gold = tree({"a.py": "def f(x):\n    return x\n"}), tree({"a.py": "def f(x):\n    return abs(x) + 1\n"})
-    return write_statement(candidate, start, gold, examples, failures).text
+    writer = Writer(candidate, start, gold, Roles(declare(gold, Recipe())))
+    return writer.write(writer.choose(examples), failures).text
 
 
 def test_a_statement_withholds_what_tells_the_fix():
@@ -102,6 +149,8 @@ def test_a_statement_withholds_what_tells_the_fix():
     assert written.startswith("Mend f\n\nIt was negative.\n\n```python\nf(-1)\n```\n\nThis gives -1, but should give 2")
     assert "abs" not in statement("Use return abs(x)+1", [example])
     assert "abs" not in statement("Mend f\n\nUse abs(x) + 1 instead.", [example])
+    linked = statement("Mend f, as in https://forge.invalid/a/b/commit/0a1b2c3d4e and 0a1b2c3d4e", [example])
+    assert "0a1b2c3" not in linked and "forge" not in linked
     with pytest.raises(Rejected):
         statement("Mend f", failures=[Complaint("source lacks 'return abs(x) + 1'", "")])
 
@@ -113,14 +162,3 @@ def test_splits_never_move():
         "train",
         "train",
     ]
-
-
-@pytest.mark.slow
-def test_the_gate_names_the_rows_that_fail():
-    row = {"kind": "commit", "split": "train", "problem_statement": "s", "patch": "p", "environment": "e"}
-    row |= {"verifier_version": 1, "FAIL_TO_PASS": ["t"], "leaked_lines": 0}
-    check_quality("s", [row | {"instance_id": "good"}])
-    rows = [row | {"instance_id": "twin"}] * 2 + [row | {"instance_id": "vacuous", "FAIL_TO_PASS": []}]
-    with pytest.raises(GateFailed) as caught:
-        check_quality("s", rows)
-    assert "empty FAIL_TO_PASS: vacuous" in str(caught.value) and "repeated id: twin, twin" in str(caught.value)

@@ -1,13 +1,18 @@
 """What is read from a tree without running it."""
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from packaging.specifiers import SpecifierSet
 
 from swe_flywheel.environments.declarations import declare
 from swe_flywheel.environments.layout import is_leftover, is_source, is_test, runnable_tests
+from swe_flywheel.environments.pythons import choose_python
+from swe_flywheel.environments.requirements import poetry_specifier
 from swe_flywheel.environments.runner_options import kept_options
 from swe_flywheel.environments.sources import fetch, locate
 from swe_flywheel.infra.errors import FlywheelError, InputError
-from swe_flywheel.infra.settings import SourceSettings
+from swe_flywheel.infra.settings import Recipe, SourceSettings
 from tests.helpers import open_home
 from tests.repositories import commit, git, tree, write
 
@@ -53,10 +58,55 @@ def test_pytest_is_given_the_configured_tests_and_only_options_that_matter():
         {"tox.ini": "[testenv]\ndeps =\n  -r x.txt\n  pytest==3.0\n  freezegun\n"},
         {"requirements/tests.txt": b"\xef\xbb\xbffreezegun==0.1  # old\r\n\r\n-e .\r\n"},
         {"requirements-dev.txt": "furo\nfreezegun\n"},
+        {"noxfile.py": "@nox.session\ndef tests(session):\n    session.install('-e', '.', 'freezegun')\n"},
+        {"pyproject.toml": "[tool.hatch.envs.test]\ndependencies = ['freezegun']"},
+        {"Pipfile": "[dev-packages]\nfreezegun = '*'\nfuro = '*'"},
     ],
 )
 def test_test_dependencies_are_found_wherever_they_are_declared(files):
-    assert declare(tree(files | {"test_a.py": "import freezegun"}), []).requirements == ["freezegun"]
+    found = declare(tree(files | {"test_a.py": "import freezegun"}), Recipe()).requirements
+    assert [line.partition("==")[0] for line in found] == ["freezegun"]
+
+
+def test_a_projects_pin_stands_unless_the_recipe_names_the_package():
+    files = tree({"requirements-test.txt": "Six==1.12.0\nidna<3\n"})
+    assert declare(files, Recipe(requirements="six>=1.16")).requirements == ["idna<3", "six>=1.16"]
+
+
+@given(st.sampled_from("^~"), *[st.tuples(*[st.integers(0, 2)] * 3)] * 2)
+def test_poetrys_carets_and_tildes_allow_what_poetry_does(sign, least, version):
+    fixed = 2 if sign == "~" else next((place + 1 for place, number in enumerate(least) if number), 3)
+    allowed = SpecifierSet(poetry_specifier(sign + ".".join(map(str, least))))
+    assert (".".join(map(str, version)) in allowed) == (version >= least and version[:fixed] == least[:fixed])
+
+
+@pytest.mark.parametrize(
+    ("files", "date", "chosen"),
+    [
+        ({}, "2025-01-01", "3.11"),
+        ({}, "2022-06-01", "3.10"),
+        ({}, "2015-01-01", "3.9"),
+        ({"pyproject.toml": "[project]\nrequires-python = '>=3.12'"}, "2025-06-01", "3.13"),
+        ({"setup.py": "setup(python_requires='>=3.5,<3.9')"}, "2025-01-01", "3.8"),
+        ({"pyproject.toml": "[tool.poetry.dependencies]\npython = '~3.10'"}, "", "3.10"),
+    ],
+)
+def test_the_interpreter_is_one_that_the_commit_supports(files, date, chosen):
+    assert choose_python(tree(files), date, "3.11", [f"3.{minor}" for minor in range(8, 14)])[0] == chosen
+
+
+@pytest.mark.parametrize(
+    ("files", "licence"),
+    [
+        ({"pyproject.toml": "[project]\nlicense = {text = 'BSD-3-Clause'}"}, "BSD-3-Clause"),
+        ({"package.json": '{\n"license": "ISC",\n}'}, "ISC"),
+        ({"LICENSE.txt": b"Permission is hereby\r\ngranted, free of charge"}, "MIT"),
+        ({"COPYING": "Ours."}, "see COPYING"),
+        ({}, "proprietary"),
+    ],
+)
+def test_the_licence_is_recorded(tmp_path, files, licence):
+    assert fetched(tmp_path, write(tmp_path / "source", PROJECT | files)).license == licence
 
 
 def test_import_roots_follow_the_layout_and_pytests_options():
@@ -66,14 +116,14 @@ def test_import_roots_follow_the_layout_and_pytests_options():
         "src/b.py": "",
         "tests/c.py": "",
     }
-    declared = declare(tree(files), [])
+    declared = declare(tree(files), Recipe())
     assert (declared.roots, declared.modules) == (["python", "src", ""], ["a", "b"])
 
 
 def test_only_what_a_build_depends_on_changes_a_declaration():
     def declared(version, dependency, code):
         project = f"[project]\nname = 'a'\nversion = '{version}'\ndependencies = ['{dependency}']"
-        return declare(tree({"pyproject.toml": project, "a.py": code}), [])
+        return declare(tree({"pyproject.toml": project, "a.py": code}), Recipe())
 
     assert declared(1, "six", "A = 1") == declared(2, "six", "A = 2") != declared(1, "idna", "A = 1")
 

@@ -2,9 +2,9 @@ import datasets
 import pytest
 
 from swe_flywheel.environments.builds import BuildError
+from swe_flywheel.environments.leaks import Secrets
 from swe_flywheel.environments.quality import GateFailed
 from swe_flywheel.environments.records import Environment, Rejection, Source
-from swe_flywheel.environments.statements import leaked_lines
 from swe_flywheel.environments.workspaces import check_out
 from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.verifiers.cases import active_cases
@@ -34,7 +34,7 @@ def test_gold_passes_and_the_empty_patch_fails_on_every_task(mined_shop):
         assert grader.grade(home.blobs.get(case.task.gold_patch)).verdict == "pass"
         assert set(case.verifier.fail_to_pass) <= set(grader.grade(b"").failed_checks)
         assert case.verifier.sealed and not case.verifier.forgeable
-        assert not leaked_lines(case.verifier.statement, grader.start, grader.gold)
+        assert Secrets(grader.start, grader.gold).kept(case.verifier.statement)
 
 
 def test_every_stable_passing_test_is_guarded_under_its_exact_id(mined_shop):
@@ -89,8 +89,8 @@ def test_a_git_url_gives_the_same_ids_in_another_home(tmp_path, mined_shop, shop
     assert mined.tasks == mined_shop[1].tasks[:3]
 
 
-def test_a_set_is_published_and_a_leak_blocks_it(home):
-    published = datasets.load_from_disk(str(publish_set(home, "default")))
+def test_a_set_is_published_and_a_leak_blocks_it(home, tmp_path):
+    published = datasets.load_dataset(str(publish_set(home, "default")), cache_dir=str(tmp_path / "cache"))
     cases = active_cases(home.store, "default")
     assert {(row["instance_id"], split) for split in published for row in published[split]} == {
         (case.task.id, case.task.split) for case in cases
@@ -99,7 +99,7 @@ def test_a_set_is_published_and_a_leak_blocks_it(home):
     home.store.add(verifier.but(id="leaky", version=2, statement="Add `if value > high:` to it."))
     with pytest.raises(GateFailed, match=f"statement leaks the fix: {verifier.task}"):
         publish_set(home, "default")
-    assert "leaky" in datasets.load_from_disk(str(home.path / "datasets/default"))["train"].column_names
+    assert "leaky" in published["train"].column_names and list((home.path / "datasets/default/data").iterdir())
 
 
 def test_flaky_tests_and_those_that_need_a_network_are_not_required(tmp_path, monkeypatch):
