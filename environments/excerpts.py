@@ -2,13 +2,17 @@
 
 import ast
 import copy
+import re
 import textwrap
+from collections.abc import Iterator
 
 from swe_flywheel.environments.patches import hunks
-from swe_flywheel.environments.syntax import Definition, definitions
+from swe_flywheel.environments.syntax import Definition, Function, definitions, parse
 from swe_flywheel.environments.trees import Tree, content
 
-_LONGEST = 45
+_LONGEST, _HELPER_DEPTH = 45, 2
+_SET_UP = ("setUp", "setUpClass", "setup_method", "setup_class")
+_TEST_NAME = re.compile(r"test(?!_?(data|cases))|Test|.*TestCase$")
 
 
 def definition_of(tree: Tree, place: str) -> Definition | None:
@@ -36,7 +40,41 @@ def excerpt_of_test(start: Tree, gold: Tree, place: str) -> str:
         node.body = [
             one for one in before if one in fresh or not ast.unparse(one).startswith(("assert", "self.assert"))
         ]
-    return _shortened(ast.unparse(node).splitlines())
+    helpers = _shortened(_new_helpers(start, gold, path, function).splitlines())
+    return "\n\n".join(filter(None, [helpers, _shortened(_compact(node).splitlines())]))
+
+
+def _new_helpers(start: Tree, gold: Tree, path: str, test: Definition) -> str:
+    """The fixtures, helpers and data that the test reaches and that the commit wrote. The checkout has the rest."""
+    owner = test.name.rpartition(".")[0]
+    old = {ast.dump(node) for _, node in _beside(content(start, path), owner)}
+    beside = [(name, node) for name, node in _beside(content(gold, path), owner) if not _TEST_NAME.match(name)]
+    reached = {*_SET_UP, *_words(test.node)}
+    for _ in range(_HELPER_DEPTH):
+        reached.update(*(_words(node) for name, node in beside if name in reached))
+    return "\n\n".join(_compact(node) for name, node in beside if name in reached and ast.dump(node) not in old)
+
+
+def _compact(node: ast.AST) -> str:
+    """With no blank line, since those part one helper from the next."""
+    return "\n".join(filter(None, ast.unparse(node).splitlines()))
+
+
+def _beside(source: bytes, owner: str) -> Iterator[tuple[str, ast.stmt]]:
+    """What the module and the class `owner` define."""
+    module = parse(source)
+    body = module.body if module else []
+    inner = [one for node in body if isinstance(node, ast.ClassDef) and node.name == owner for one in node.body]
+    for node in (*body, *inner):
+        if isinstance(node, Function | ast.ClassDef) and node.name != owner:
+            yield node.name, node
+        elif isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
+            yield node.targets[0].id, node
+
+
+def _words(node: ast.AST) -> set[str]:
+    found = (getattr(part, field, None) for part in ast.walk(node) for field in ("id", "attr", "arg"))
+    return {word for word in found if isinstance(word, str)}
 
 
 def added_passages(start: Tree, gold: Tree, path: str) -> str:

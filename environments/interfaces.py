@@ -96,8 +96,8 @@ def _other_names(source: bytes) -> Iterator[Spellings]:
     module = parse(source)
     for node in module.body if module else ():
         if isinstance(node, ast.ImportFrom) and node.module not in ("typing", "__future__"):
-            is_own = node.level or b"__all__" in source
-            yield from ((word, [f"`{word}`"]) for one in node.names if is_own and (word := one.asname or one.name))
+            words = [one.asname or one.name for one in node.names]
+            yield from ((word, [f"`{word}`"]) for word in words if node.level or word in strings(source))
     for part in nodes(source):
         if isinstance(part, ast.Attribute) and isinstance(part.ctx, ast.Store):
             yield part.attr, [f"the attribute `{part.attr}`"]

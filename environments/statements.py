@@ -70,7 +70,7 @@ class Writer:
 
     def write(self, shown: Sequence[Example], failures: Sequence[Complaint], tests: Sequence[str] = ()) -> Statement:
         """`failures` are those of the tests that no example speaks for. `tests` are the target tests' files."""
-        errors = list(dict.fromkeys(filter(None, map(self._censored, failures))))
+        errors = _varied(list(dict.fromkeys(filter(None, map(self._censored, failures)))))
         errors = sorted(errors, key=lambda one: not one.code)[: _COMPLAINTS if self._candidate.commit else 1]
         errors = [one for one in errors if one.code] or ([] if shown else errors[:1])
         if not shown and not errors:
@@ -107,6 +107,18 @@ class Writer:
         code = _fenced([complaint.code], "python" if self._roles.python else "")
         setting = f"This should run without an error:\n\n{code}\n\nIt fails" if complaint.code else "A check fails"
         return f"{setting} with:\n\n{_fenced([one_line(complaint.message, 500)])}"
+
+
+def _varied(complaints: Sequence[Complaint]) -> list[Complaint]:
+    """Each error once before any is shown again, and each helper only with the first test that uses it."""
+    messages = [one.message for one in complaints]
+    in_turn = sorted(enumerate(complaints), key=lambda pair: messages[: pair[0]].count(pair[1].message))
+    varied, shown = [], set[str]()
+    for _, one in in_turn:
+        *helpers, test = one.code.split("\n\n")
+        varied.append(one._replace(code="\n\n".join([*(part for part in helpers if part not in shown), test])))
+        shown.update(helpers)
+    return varied
 
 
 def _example(example: Example) -> str:

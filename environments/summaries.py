@@ -13,7 +13,7 @@ _REFERENCES = re.compile(
     r"|https?://[^\s)]+|\b(?=\w*\d)(?=\w*[a-f])[0-9a-f]{7,40}\b|(\b(by|thanks( to)?) )?(?<!\w)@[\w-]+"
 )
 _EMPTIED = re.compile(r"(?i)\s+[(\[]\s*((by|and|thanks)\b[^()]*)?[\s,;]*[)\]]")
-_TRAILER = re.compile(r"[\w-]+-(by|session|id):|\(cherry picked|-{5,}|.{0,3}generated with", re.I)
+_TRAILER = re.compile(r"[\w-]+-(by|session|id):|\(cherry picked|this reverts|thanks|-{5,}|.{0,3}generated with", re.I)
 _HEADING = re.compile(r"#|[-=~^*+]{3,}$|.{0,30}:$|(version |v)?\[?\d+\.\d+|\W*(unreleased|released|bug ?fixes)\b", re.I)
 _CODE_WORD = re.compile(r"`([^`]+)`|(\w*[a-z]_\w+|_\w+|[a-z]+[A-Z]\w+|\w+(?=\(\)))")
 _SENTENCES, _WIDTH = 5, 800

@@ -15,13 +15,19 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("FLYWHEEL_TEST_SKIPS") == "forbidden":
+        report.outcome, report.longrepr = "failed", f"No test may be skipped here. {report.longrepr[-1]}"
+    return report
+
+
 @pytest.fixture(scope="session")
 def docker_sandbox(tmp_path_factory):
     try:
         return open_backend("docker", tmp_path_factory.mktemp("docker"), load_settings().sandbox)
     except SandboxError as error:
-        if os.environ.get("FLYWHEEL_TEST_DOCKER") == "required":
-            raise
         pytest.skip(str(error))
 
 

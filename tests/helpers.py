@@ -1,9 +1,12 @@
 import json
+import shutil
 import subprocess
 import sys
 import zlib
 from contextlib import suppress
 from pathlib import Path
+
+import pytest
 
 from swe_flywheel.environments.patches import make_patch
 from swe_flywheel.environments.sources import fetch, locate
@@ -17,6 +20,10 @@ from swe_flywheel.verifiers.mining import Request, mine
 from tests.repositories import tree
 
 PRICES = "src/shop/prices.py"
+
+
+def needs(program):
+    return pytest.mark.skipif(not shutil.which(program), reason=f"{program} is not installed")
 
 
 def open_home(path, **settings):

@@ -25,6 +25,9 @@ _UV_VARIABLES = {"UV_NO_CONFIG": "1", "UV_PYTHON_DOWNLOADS": "never", "UV_LINK_M
 # Compiling one of these takes longer than a build may. Without a wheel, a later release is taken.
 _HEAVY = "numpy,scipy,pandas,matplotlib,scikit-learn,pyarrow,grpcio,pillow,cryptography,lxml,pydantic-core"
 
+# Half of a small build's time would go into compiling these.
+_SELDOM_IMPORTED = r"/pygments/lexers/(?!__init__|_mapping|diff|python)|-packages/\w+/(.*/)?tests/"
+
 
 def install_python(request: dict[str, Any]) -> dict[str, list[str]]:
     os.environ.update(_UV_VARIABLES, VIRTUAL_ENV="/env", UV_CACHE_DIR="/tmp/tmp/uv-cache")
@@ -47,9 +50,8 @@ def install_python(request: dict[str, Any]) -> dict[str, list[str]]:
     with open(f"{site}/flywheel.pth", "w") as file:
         file.writelines(f"/work/{root}".rstrip("/") + "\n" for root in request["roots"])
     # Unchecked, because file times do not survive the way out of the sandbox.
-    subprocess.run(
-        ["/env/bin/python", "-S", "-m", "compileall", "-qq", "-f", "--invalidation-mode=unchecked-hash", site]
-    )
+    options = ["-qq", "-f", "--invalidation-mode=unchecked-hash", "-x", _SELDOM_IMPORTED]
+    subprocess.run(["/env/bin/python", "-S", "-m", "compileall", *options, site])
     lock = [line for line in frozen.splitlines() if " @ " not in line]
     return {"lock": lock, "build_lock": build_lock, "installed": installed}
 

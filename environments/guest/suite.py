@@ -8,6 +8,7 @@ import json
 import linecache
 import os
 import random
+import re
 import sys
 import time
 import traceback
@@ -24,6 +25,8 @@ from .preparation import prepare
 from .shell import Failed
 
 _WORST_LAST = ["passed", "skipped", "failed"]
+# Values inside values, the test's own name, the host's folders, and advice to run pytest again.
+_NOISE = re.compile(r"\n +\+ {3,}(where|and) .*|[\w.]+\.<locals>\.| from '/[^']*'|\n *(Use -v+ to|Omitting \d+ ).*")
 _OPTIONS = ["-q", "--tb=no", "--rootdir=/work", "--continue-on-collection-errors", "-o", "addopts="]
 
 
@@ -84,9 +87,9 @@ class Reporter:
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None]:
+        yield  # Only now has pytest moved a unittest case's error into the call.
         if call.excinfo and item.nodeid not in self._messages:
             self._messages[item.nodeid] = _message(call.excinfo)
-        yield
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         # Only a body that ran can pass, and of several results for one id the worst stands.
@@ -132,7 +135,7 @@ def _message(error: pytest.ExceptionInfo[BaseException]) -> str:
     if text == "AssertionError":
         frame, line = list(traceback.walk_tb(error.tb))[-1]
         text += f": {linecache.getline(frame.f_code.co_filename, line).strip()}"
-    return without_addresses(text[:600])
+    return without_addresses(_NOISE.sub("", text[:4000])[:600])
 
 
 def _definition(item: pytest.Item) -> str:

@@ -7,7 +7,7 @@ import pytest
 from swe_flywheel.environments.records import Environment, Rejection
 from swe_flywheel.environments.workspaces import starting_tree
 from swe_flywheel.verifiers.grading import Grader
-from tests.helpers import mine_into, only_case, open_home, patch_of, verdicts
+from tests.helpers import mine_into, needs, only_case, open_home, patch_of, verdicts
 from tests.repositories import TEST_FIVE, TEST_TWICE, TWICE, TWICE_FIX, commit, one_fix
 
 SETUP = "import setuptools\nsetuptools.setup(name='twice', version='1', py_modules=['twice'], {})\n"
@@ -26,7 +26,8 @@ def home(tmp_path):
 def admitted(home, source, **options):
     mine_into(home, source, kinds=["commit"], **options)
     assert [one.model_dump() for one in home.store.find(Rejection)] == []
-    assert verdicts(home, case := only_case(home)) == ("pass", "fail")
+    case = only_case(home)
+    assert verdicts(home, case) == ("pass", "fail")
     return case
 
 
@@ -56,6 +57,7 @@ def test_a_version_from_git_is_supplied_and_its_generated_file_kept(home, tmp_pa
     admitted(home, one_fix(tmp_path / "source", {"pyproject.toml": pyproject}, header))
 
 
+@needs("cc")
 def test_a_compiled_extension_is_built_once_and_reaches_every_run(home, tmp_path):
     files = {"setup.py": SETUP.format("ext_modules=[setuptools.Extension('fast', ['fast.c'])]"), "fast.c": EXTENSION}
     admitted(home, one_fix(tmp_path / "source", files, "import fast\n"))

@@ -8,7 +8,7 @@ import pytest
 from swe_flywheel.environments.workspaces import starting_tree
 from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.verifiers.grading import Grader
-from tests.helpers import mine_into, only_case, open_home, patch_of, verdicts
+from tests.helpers import mine_into, needs, only_case, open_home, patch_of, verdicts
 from tests.repositories import commit, one_fix, write
 
 pytestmark = pytest.mark.slow
@@ -59,6 +59,7 @@ def node_project(root, runner):
     return root
 
 
+@needs("npm")
 @pytest.mark.parametrize("runner", list(NODE))
 def test_a_node_project_needs_no_recipe(home, tmp_path, runner):
     mine_into(home, node_project(tmp_path / "source", runner))
@@ -89,6 +90,7 @@ def test_a_recipe_gives_tasks_in_any_language(home, tmp_path):
     assert Grader(home, case).grade(planted).verdict == "fail"
 
 
+@needs("apt-get")
 def test_postgresql_starts_inside_the_sandbox_and_is_new_for_each_grade(home, tmp_path):
     recipe = {"services": "postgresql", "setup": "createdb shop"}
     mine_into(home, one_fix(tmp_path / "source", header=DATABASE), kinds=["commit"], recipe=recipe)

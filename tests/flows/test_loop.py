@@ -14,6 +14,10 @@ pytestmark = pytest.mark.slow
 SETTINGS = """
     [sandbox]
     backend = "native"
+    [mining]
+    growth = 0.1
+    overlay_share = 0
+    changes = ["arithmetic"]
     [audit]
     near_misses = 1
     inputs = 16
@@ -33,7 +37,7 @@ SETTINGS = """
 @pytest.fixture(scope="module")
 def turned(tmp_path_factory):
     root = write(tmp_path_factory.mktemp("loop"), {"flywheel.toml": SETTINGS})
-    arguments = ["run", str(arithmetic(root / "sums", 20)), "--iterations", "2"]
+    arguments = ["run", str(arithmetic(root / "sums", 22)), "--iterations", "2"]
     try:
         command = [sys.executable, "-m", "swe_flywheel", *arguments]
         with subprocess.Popen(command, cwd=root, stderr=subprocess.PIPE, text=True) as first:
@@ -49,7 +53,7 @@ def test_a_killed_run_resumes_and_reports_each_iteration(turned):
     assert "Resuming run" in said and "Iteration 1: mine" not in said and "Prefect UI: http://127.0.0.1:" in said
     assert [(one["number"], one["tasks"], one["rollouts"]) for one in result["iterations"]] == [
         (1, 20, 72),
-        (2, 20, 72),
+        (2, 22, 72),
     ]
     assert "Iteration 1 of 2" in said and "Iteration 2 of 2" in said and "hint: line" in said
 
@@ -82,7 +86,7 @@ def test_a_mixed_group_changed_the_weights_by_the_recipe(turned):
 
 def test_the_model_commands_and_stop(turned):
     root = turned[0]
-    assert len(flywheel("rollout", "--samples", 1, "--effort", "high", cwd=root)[0]["rollouts"]) == 20
+    assert len(flywheel("rollout", "--samples", 1, "--effort", "high", cwd=root)[0]["rollouts"]) == 22
     trained, _ = flywheel("train", "--steps", 1, cwd=root)
     assert trained["lambda"].keys() == {"medium", "high", "max"} and trained["steps"][0].keys() >= {"reward", "kl"}
     evaluated, _ = flywheel("eval", trained["checkpoint"][:8], "--against", "base", cwd=root)

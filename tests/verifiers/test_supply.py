@@ -131,3 +131,23 @@ def test_an_endpoint_proposes_bugs_that_are_admitted_like_the_rest(tmp_path, mon
     with chat_server(lambda _: "", []) as host, pytest.raises(FlywheelError, match="status 401") as caught:
         Endpoint(home.settings.assistant.model_copy(update={"url": f"http://{host}"})).reply([{"content": ""}], 0, 1)
     assert "sk-not" not in str(caught.value) and b"sk-not" not in stored_bytes(home)
+
+
+def test_where_no_call_shows_the_symptom_the_test_does_with_its_error_and_new_helpers(tmp_path):
+    suite = """
+        import contextlib, io, unittest, greeting
+
+        def said():
+            with contextlib.redirect_stdout(io.StringIO()) as out:
+                greeting.greet()
+            return out.getvalue()
+
+        class Checks(unittest.TestCase):
+            def test_greeting(self):
+                self.assertEqual(said(), "hi!\\n")
+    """
+    commit(source := tmp_path / "source", "Begin", {"greeting.py": "def greet():\n    print('hi')\n"})
+    commit(source, "Greet warmly", {"greeting.py": "def greet():\n    print('hi' + '!')\n", "tests.py": suite})
+    mine_into(home := open_home(tmp_path / "home"), source, kinds=["commit"])
+    statement = only_case(home).verifier.statement
+    assert "def said():" in statement and "AssertionError: 'hi\\n' != 'hi!\\n'" in statement
