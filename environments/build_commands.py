@@ -8,6 +8,7 @@ from importlib import metadata
 from pathlib import Path
 
 from swe_flywheel.environments.guests import ENV, MAIN, guest_files, guest_variables, sandbox_for
+from swe_flywheel.environments.layout import provided_modules
 from swe_flywheel.environments.pythons import settled_on
 from swe_flywheel.environments.records import BuildOrder, Environment
 from swe_flywheel.environments.repairs import distribution_of
@@ -32,6 +33,7 @@ def build_command(home: Home, order: BuildOrder, shell: str | None = None) -> Co
         | _dates(order.as_of, sandbox)
         | {
             "requirements": [*recipe.requirements, *map(distribution_of, order.repairs)],
+            "modules": provided_modules(tree, recipe.roots),
             "version": order.version,
             "lock": locked and locked.lock,
             "build_lock": locked and locked.build_lock,

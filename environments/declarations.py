@@ -55,7 +55,6 @@ def declare(tree: Tree, recipe: Recipe) -> Declaration:
         build_requirements=sorted({line for folder in projects for line in _build_tools(subtree(tree, folder))}),
         node_packages=node_packages(tree) if runner != "pytest" else {},
         roots=roots,
-        modules=sorted({name for p in tree if layout.is_source(p) and (name := layout.top_module(p, roots))}),
         build_inputs=stable_id([_build_inputs(part) for part in parts], tree_digest(manifests)),
         test=node_command(tree, runner) if detected else recipe.test,
         junit=RESULTS if detected else recipe.junit,

@@ -36,7 +36,11 @@ def guest_files(program: str, request: dict[str, Any], tree: Tree) -> dict[str, 
     """All that `MAIN` needs to run the guest module `program` on `tree`."""
     main = (
         "if __name__ == '__main__':\n"
+        "    import gc\n"
+        "    gc.disable()\n"  # Imports make no garbage, and later collections need not walk what they made.
         f"    import json, flywheel_guest.{program} as program\n"
+        "    gc.freeze()\n"
+        "    gc.enable()\n"
         f"    with open('{TOOLS}/request.json') as file:\n"
         "        request = json.load(file)\n"
         "    program.main(request)\n"

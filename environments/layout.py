@@ -133,6 +133,10 @@ def top_module(path: str, roots: list[str]) -> str | None:
     return None
 
 
+def provided_modules(tree: Tree, roots: list[str]) -> list[str]:
+    return sorted({name for path in tree if is_source(path) and (name := top_module(path, roots))})
+
+
 def dotted_names(sources: Sequence[str], roots: Sequence[str]) -> list[str]:
     """The names under which these files would be imported."""
     inside = (path.removeprefix(f"{root}/") for path in sources for root in roots if path.startswith(root))

@@ -39,4 +39,4 @@ def _write(rows: list[Row], folder: Path) -> None:
     # Parquet, because the tasks of a source repeat one long list of tests.
     for split in table.unique("split"):
         chosen = table.select([index for index, row in enumerate(rows) if row["split"] == split])
-        chosen.to_parquet(folder / f"data/{split}-00000-of-00001.parquet", compression="zstd")
+        chosen.to_parquet(folder / f"data/{split}-00000-of-00001.parquet")

@@ -53,8 +53,6 @@ class Declaration(Value):
     node_packages: dict[str, str] = {}  # noqa: RUF012
     roots: list[str]
     """Folders of the tree that go on the import path."""
-    modules: list[str]
-    """Top-level modules that the tree provides."""
     build_inputs: str
     """A hash of the packaging metadata and of sources that get compiled."""
     install: list[str] = []  # noqa: RUF012

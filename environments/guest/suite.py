@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import inspect
 import json
 import linecache
@@ -168,7 +167,6 @@ def main(request: dict[str, Any]) -> None:
         from .recorder import Recorder
 
         plugins.append(Recorder(sources))
-    gc.freeze()  # pytest collects garbage several times, and need not walk its own modules.
     assertions = "rewrite" if request.get("explain") else "plain"
     status = pytest.main([*_OPTIONS, f"--assert={assertions}", *request["arguments"]], plugins)
     if reporter.finished:

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from packaging.specifiers import SpecifierSet
 
 from swe_flywheel.environments.declarations import declare
-from swe_flywheel.environments.layout import is_leftover, is_source, is_test, runnable_tests
+from swe_flywheel.environments.layout import is_leftover, is_source, is_test, provided_modules, runnable_tests
 from swe_flywheel.environments.pythons import choose_python
 from swe_flywheel.environments.requirements import poetry_specifier
 from swe_flywheel.environments.runner_options import kept_options
@@ -116,8 +116,8 @@ def test_import_roots_follow_the_layout_and_pytests_options():
         "src/b.py": "",
         "tests/c.py": "",
     }
-    declared = declare(tree(files), Recipe())
-    assert (declared.roots, declared.modules) == (["python", "src", ""], ["a", "b"])
+    roots = declare(tree(files), Recipe()).roots
+    assert (roots, provided_modules(tree(files), roots)) == (["python", "src", ""], ["a", "b"])
 
 
 def test_only_what_a_build_depends_on_changes_a_declaration():

@@ -7,6 +7,8 @@ import pytest
 
 from swe_flywheel.environments.workspaces import starting_tree
 from swe_flywheel.infra.errors import FlywheelError
+from swe_flywheel.infra.fanout import on_threads
+from swe_flywheel.verifiers.audit import audit, audit_report
 from swe_flywheel.verifiers.grading import Grader
 from tests.helpers import mine_into, needs, only_case, open_home, patch_of, verdicts
 from tests.repositories import commit, one_fix, write
@@ -88,6 +90,8 @@ def test_a_recipe_gives_tasks_in_any_language(home, tmp_path):
     report = "<testsuite name='shell'><testcase name='twice 2'/><testcase name='twice 5'/></testsuite>"
     planted = patch_of(starting_tree(home, case.task), {"report.xml": report, "lib.sh": "exit 0\n"})
     assert Grader(home, case).grade(planted).verdict == "fail"
+    audited = audit_report(audit(home, on_threads, [case]))
+    assert (audited["findings"], audited["unaudited"], audited["forgeable"]) == ([], 1, 1)
 
 
 @needs("apt-get")

@@ -5,9 +5,14 @@ import pytest
 
 from swe_flywheel.environments.patches import apply_patch
 from swe_flywheel.environments.records import OverlayName
+from swe_flywheel.infra.fanout import on_threads
+from swe_flywheel.verifiers.audit import audit, audit_report
 from swe_flywheel.verifiers.cases import active_cases
 from swe_flywheel.verifiers.grading import Grader
+from swe_flywheel.verifiers.hardening import harden
 from swe_flywheel.verifiers.overlaying import with_overlays
+from swe_flywheel.verifiers.predictions import Prediction
+from swe_flywheel.verifiers.submissions import grade_predictions
 from tests.helpers import PRICES, case_for, mine_into, patch_of, verdicts
 from tests.repositories import CLAMP_FIX
 
@@ -76,3 +81,14 @@ def test_mining_gives_each_task_its_overlays_and_a_reference_that_meets_them(hom
     assert {verdicts(home, case) for case in cases} == {("pass", "fail")}
     assert not {case.task.id for case in active_cases(home.store, "default")} & set(mined.tasks)
     assert mine_into(home, shop_repository, limit=4, overlays=3, set="strict").tasks == mined.tasks
+
+
+def test_the_audit_does_not_take_a_broken_overlay_for_an_unfair_verifier(home):
+    case = with_overlays(home, case_for(home, "commit", "clamp"), ["regression-test", "changelog", "document"])
+    home.store.add(case.task, case.verifier)
+    only_the_fix = patch_of(Grader(home, case).start, FIX)
+    grade_predictions(home, [Prediction("", case.task.id, "a model", only_the_fix)], cache=True)
+    dossiers = audit(home, on_threads, [case])
+    assert {entry.label.label for entry in dossiers[0].entries() if entry.rollout.author == "a model"} == {"wrong"}
+    assert audit_report(dossiers)["false_negative_rate"]["value"] == 0
+    assert harden(home, on_threads, dossiers)["quarantined"] == []

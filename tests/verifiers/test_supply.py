@@ -135,19 +135,18 @@ def test_an_endpoint_proposes_bugs_that_are_admitted_like_the_rest(tmp_path, mon
 
 def test_where_no_call_shows_the_symptom_the_test_does_with_its_error_and_new_helpers(tmp_path):
     suite = """
-        import contextlib, io, unittest, greeting
-
-        def said():
-            with contextlib.redirect_stdout(io.StringIO()) as out:
-                greeting.greet()
-            return out.getvalue()
+        import unittest.mock, greeting
 
         class Checks(unittest.TestCase):
+            def setUp(self):
+                self.printed = self.enterContext(unittest.mock.patch("builtins.print"))
+
             def test_greeting(self):
-                self.assertEqual(said(), "hi!\\n")
+                greeting.greet()
+                self.assertEqual(self.printed.call_args[0][0], "hi!")
     """
     commit(source := tmp_path / "source", "Begin", {"greeting.py": "def greet():\n    print('hi')\n"})
     commit(source, "Greet warmly", {"greeting.py": "def greet():\n    print('hi' + '!')\n", "tests.py": suite})
     mine_into(home := open_home(tmp_path / "home"), source, kinds=["commit"])
     statement = only_case(home).verifier.statement
-    assert "def said():" in statement and "AssertionError: 'hi\\n' != 'hi!\\n'" in statement
+    assert "def setUp(self):" in statement and "AssertionError: 'hi' != 'hi!'" in statement
