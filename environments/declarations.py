@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 
 from swe_flywheel.environments import layout
 from swe_flywheel.environments.guest.python_build import FOR_TESTS, UNWANTED
-from swe_flywheel.environments.node import RESULTS, node_command, node_packages, node_runner
+from swe_flywheel.environments.node import RESULTS, node_command, node_packages, node_runner, script_tests
 from swe_flywheel.environments.records import Declaration, Runner
 from swe_flywheel.environments.repairs import package_of
 from swe_flywheel.environments.requirements import requirement_lists, tox_environment
@@ -29,6 +29,7 @@ _PLUGIN_SIGNS = {
     "pytest-asyncio": rb"mark\.asyncio",
     "pytest-benchmark": rb"def test\w*\((.*, )?benchmark[,):]",
     "pytest-django": rb"mark\.django_db",
+    "pytest-xdist": rb"def pytest_(configure_node|xdist_|testnode)|def \w+\((.*, )?worker_id[,):]",
     "pytest-httpbin": rb"def test\w*\((.*, )?httpbin[,):]",
 }
 _DESCRIPTIVE = re.compile(r"version|classifiers|.*description.*|.*url.*|author.*|maintainer.*|keywords|licen.*", re.I)
@@ -67,8 +68,10 @@ def declare(tree: Tree, recipe: Recipe) -> Declaration:
 def _runner(tree: Tree, recipe: Recipe) -> Runner:
     if recipe.test:
         return "command"
-    is_python = layout.runnable_tests(tree) and _is_project(tree, "")
-    return "pytest" if is_python else node_runner(tree) or "pytest"
+    in_python, runner = layout.runnable_tests(tree), node_runner(tree)
+    if not runner or (in_python and (_is_project(tree, "") or len(in_python) >= len(script_tests(tree, runner)))):
+        return "pytest"
+    return runner
 
 
 def _is_project(tree: Tree, folder: str) -> bool:

@@ -12,6 +12,10 @@ from swe_flywheel.environments.trees import Tree, content
 
 _LONGEST, _HELPER_DEPTH = 45, 2
 _SET_UP = ("setUp", "setUpClass", "setup_method", "setup_class")
+_SIDE_EFFECT = re.compile(
+    r".*[wW]arn.*|deprecated_call|cap(log|sys|fd).*|assert(No)?Logs|assert_\w*(call|await).*|call(ed|_count|_args.*)"
+    r"|std(out|err)|getvalue|read(_text|_bytes)?|exists|mock.*|patch|monkeypatch"
+)
 _TEST_NAME = re.compile(r"test(?!_?(data|cases))|Test|.*TestCase$")
 
 
@@ -25,6 +29,12 @@ def definition_of(tree: Tree, place: str) -> Definition | None:
 def is_rewritten(start: Tree, gold: Tree, place: str) -> bool:
     old, new = definition_of(start, place), definition_of(gold, place)
     return new is not None and (old is None or ast.dump(old.node) != ast.dump(new.node))
+
+
+def asks_more_than_values(tree: Tree, place: str) -> bool:
+    """The test also watches warnings, logs, output, files or mocks, which a call and its result do not convey."""
+    function = definition_of(tree, place)
+    return bool(function and any(map(_SIDE_EFFECT.fullmatch, _words(function.node))))
 
 
 def excerpt_of_test(start: Tree, gold: Tree, place: str) -> str:

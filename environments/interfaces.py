@@ -5,6 +5,7 @@ import copy
 import re
 from collections.abc import Callable, Iterator, Sequence
 
+from swe_flywheel.environments.records import Rejected
 from swe_flywheel.environments.roles import Roles
 from swe_flywheel.environments.summaries import texts
 from swe_flywheel.environments.syntax import Function, definitions, nodes, parse, strings
@@ -28,9 +29,34 @@ def interface(start: Tree, gold: Tree, roles: Roles, tests: Sequence[str], safe:
         names += [f"- {text} in `{path}`" for text in described if text]
     written = [text for path in sources for text in _strings(gold, path) - _strings(start, path) if "\n" not in text]
     required = sorted({text for path in tests if written for text in _strings(gold, path)})
-    wording = [f"- {text!r}" for text in required if text not in known and _quotes(text, written, known)]
-    lists = {"The tests use these new names:": names, "The tests expect this wording:": list(filter(safe, wording))}
+    patterns = {one for path in tests if written for one in _patterns(gold, path) - _patterns(start, path)}
+    quoted = [text for text in required if text not in known and _quotes(text, written, known)]
+    matched = [one for one in sorted(patterns) if any(one.replace("\\", "").strip("^$") in text for text in written)]
+    wording = [_spelled(text, safe) for text in (*quoted, *matched)]
+    lists = {"The tests use these new names:": names, "The tests expect this wording:": wording}
     return ["\n".join([title, "", *list(dict.fromkeys(items))[:_LISTED]]) for title, items in lists.items() if items]
+
+
+def _spelled(wording: str, safe: Callable[[str], bool]) -> str:
+    """In its own quotes, a message can be a whole line of the fix."""
+    if found := next(filter(safe, (f"- {wording!r}", f"- `{wording}`")), None):
+        return found
+    raise Rejected("no symptom that does not give the fix away", "the tests require a line of the fix as wording")
+
+
+def _patterns(tree: Tree, path: str) -> set[str]:
+    """What the tests look for in a message, however short."""
+    found: list[ast.expr] = []
+    for node in nodes(content(tree, path)) if path.endswith(".py") else ():
+        if isinstance(node, ast.keyword) and node.arg == "match":
+            found.append(node.value)
+        elif isinstance(node, ast.Call) and re.fullmatch(
+            r"assert(Raises|Warns)Regexp?", getattr(node.func, "attr", "")
+        ):
+            found += node.args[1:2]
+        elif isinstance(node, ast.Compare) and ast.unparse(node.comparators[0]).startswith("str("):
+            found.append(node.left)
+    return {one.value for one in found if isinstance(one, ast.Constant) and isinstance(one.value, str) and one.value}
 
 
 def _strings(tree: Tree, path: str) -> set[str]:

@@ -23,7 +23,7 @@ def read_results(data: bytes, module: str = "") -> list[Case]:
     text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace").strip()
     try:
         if text.startswith("{"):
-            return list(_jest_cases(text))
+            return list(_jest_cases(text, module))
         if re.search(r"<!ENTITY", text.partition("<test")[0]):
             return []
         root = ElementTree.fromstring(re.sub(r"^<\?xml.*?\?>", "", _FORBIDDEN.sub("", _COLOURS.sub("", text))))
@@ -38,8 +38,8 @@ def _xml_cases(element: ElementTree.Element, module: str, suites: list[str]) -> 
         yield from (case for child in element for case in _xml_cases(child, module, inner))
         return
     names = [*suites, element.get("classname", "")]
-    if module:  # mocha's one suite and node's one class say nothing.
-        names = [module, *(name for name in names if name not in ("test", "Mocha Tests"))]
+    if module:  # mocha's one suite says nothing.
+        names = [module, *(name for name in names if name != "Mocha Tests")]
     bad = [child for child in element if child.tag in ("failure", "error", "flakyFailure", "rerunFailure")]
     skipped = element.find("skipped") is not None or element.get("status") in ("notrun", "disabled", "skipped")
     message = next((child.get("message") or child.text or "" for child in bad), "")
@@ -47,9 +47,9 @@ def _xml_cases(element: ElementTree.Element, module: str, suites: list[str]) -> 
     yield Case(test, "failed" if bad else "skipped" if skipped else "passed", _without_stack(message))
 
 
-def _jest_cases(text: str) -> Iterator[Case]:
+def _jest_cases(text: str, only: str) -> Iterator[Case]:
     for file in json.loads(text)["testResults"]:
-        module = file["name"].removeprefix("/work/")
+        module = only or file["name"].removeprefix("/work/")
         if not file["assertionResults"]:
             yield Case(f"{module}::{module}", "failed", _without_stack(file.get("message") or ""))
         for test in file["assertionResults"]:

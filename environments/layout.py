@@ -24,7 +24,10 @@ _CACHES = re.compile(
     r"__pycache__|\.(git|hg|svn|tox|nox|eggs|venv|hypothesis|history|\w+_cache)|node_modules|htmlcov"
     r"|site-packages|.*\.(egg|dist)-info"
 )
-_LEFTOVER_FILE = re.compile(r".*(\.(py[co]|orig|rej|bak|sw[op])|~)|\.coverage(\..*)?|\.env")
+_LEFTOVER_FILE = re.compile(
+    r".*(\.(py[co]|orig|rej|bak|sw[op])|~)|\.coverage(\..*)?"
+    r"|\.env(\.(.*local|dev.*|prod.*|stag.*))?|\.(npm|pypi|net)rc|\.git-credentials"
+)
 _BUILD_OUTPUT = re.compile(
     r"(?!(.*/)?tests?/).*\.(whl|egg)|(dist/.*|[^/]+-\d[^/]*)\.(zip|tgz|tar\.\w+)"
     r"|build/(lib|bdist|temp)[^/]*/.*|docs?/_build/.*"
@@ -91,7 +94,7 @@ def is_cache_folder(name: str) -> bool:
 
 
 def is_leftover(path: str) -> bool:
-    """A cache, a backup or build output. Any of them can hold another version of the code."""
+    """A cache, a backup, build output or a file of logins. Each can hold another version of the code, or a secret."""
     *folders, name = path.split("/")
     return any(map(is_cache_folder, folders)) or bool(_LEFTOVER_FILE.fullmatch(name) or _BUILD_OUTPUT.fullmatch(path))
 

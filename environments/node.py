@@ -11,9 +11,28 @@ from swe_flywheel.environments.trees import Tree, content
 from swe_flywheel.infra.sandbox.protocol import File
 
 RESULTS = "/tmp/results.out"
+REPORTER = ".flywheel-reporter.mjs"
+# Node's own JUnit report leaves out the failure of a test that has subtests. This one writes jest's JSON.
+REPORTER_CODE = b"""
+export default async function* (events) {
+  const titles = [], assertionResults = []
+  for await (const { type, data } of events) {
+    if (type === 'test:start') titles[data.nesting] = data.name
+    if (!['test:pass', 'test:fail'].includes(type) || data.details?.type === 'suite') continue
+    const error = data.details?.error
+    assertionResults.push({
+      ancestorTitles: titles.slice(0, data.nesting),
+      title: data.name,
+      status: data.skip || data.todo ? 'pending' : type === 'test:pass' ? 'passed' : 'failed',
+      failureMessages: error ? [String(error.cause?.message ?? error.message)] : [],
+    })
+  }
+  yield JSON.stringify({ testResults: [{ name: '', assertionResults }] })
+}
+"""
 COMMANDS: dict[Runner, str] = {
     # One file at a time for these two, since their reports do not say which file a test is in.
-    "node": f"node {{options}} --test --test-reporter=junit --test-reporter-destination={RESULTS} {{file}}",
+    "node": f"node {{options}} --test --test-reporter=./{REPORTER} --test-reporter-destination={RESULTS} {{file}}",
     "mocha": f"mocha {{options}} --exit --no-bail --reporter xunit --reporter-option output={RESULTS} {{file}}",
     "vitest": f"vitest run --coverage.enabled=false --bail=0 --reporter=junit --outputFile={RESULTS} {{files}}",
     "jest": f"jest --ci --runInBand --coverage=false --bail=0 --forceExit --json --outputFile={RESULTS} {{files}}",

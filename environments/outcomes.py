@@ -10,13 +10,13 @@ from typing import Any, Literal, TypeVar, get_args
 from swe_flywheel.environments.builds import run_guest
 from swe_flywheel.environments.junit import Status, read_results
 from swe_flywheel.environments.layout import dotted_names, is_source, root_of_test, runnable_tests
-from swe_flywheel.environments.node import script_tests, with_canaries
+from swe_flywheel.environments.node import REPORTER, REPORTER_CODE, script_tests, with_canaries
 from swe_flywheel.environments.records import Environment
 from swe_flywheel.environments.roles import Roles
 from swe_flywheel.environments.runner_options import kept_options
 from swe_flywheel.environments.trees import Tree
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.sandbox.protocol import Cap, Limits, Result
+from swe_flywheel.infra.sandbox.protocol import Cap, File, Limits, Result
 from swe_flywheel.infra.store import Value
 from swe_flywheel.infra.text import one_line
 
@@ -160,7 +160,7 @@ def _run(
     names = shlex.join(sorted({module.rpartition("/")[2] for module in modules}))
     options = ["--import-mode=importlib"] if len(environment.recipe.projects) > 1 else []  # Each has its `tests`.
     options += ["--benchmark-disable"] if "pytest_benchmark" in environment.installed else []  # Once is enough.
-    options += [*kept_options(tree), "-o", f"python_files={names}"]
+    options += [*kept_options(tree), "-o", f"python_files={names}", "-o", "required_plugins="]
     arguments = [*options, "--", *dict.fromkeys(map(root_of_test, modules))]
     importable = dotted_names(sources, environment.recipe.roots)
     request |= {"arguments": arguments, "modules": modules, "sources": sources, "importable": importable, "only": only}
@@ -191,6 +191,8 @@ def _run_command(
     chosen = [module for module in modules if module in wanted]
     if canaries and (host := next((m for test in targets if (m := test.partition("::")[0]) in modules), None)):
         tree = {**tree, host: with_canaries(tree[host], recipe.runner, canaries)}
+    if recipe.runner == "node":
+        tree = {**tree, REPORTER: File(REPORTER_CODE)}
     # With no files named, a runner takes those that the project has configured.
     line = str(recipe.test).replace("{files}", shlex.join(chosen or (modules if recipe.runner == "command" else [])))
     commands = [(one, line.replace("{file}", shlex.quote(f"./{one}"))) for one in chosen or modules]

@@ -50,6 +50,8 @@ def _groups(pyproject: dict[str, Any]) -> Iterator[tuple[str, list[Any]]]:
 
 def _tool_lists(pyproject: dict[str, Any]) -> Lists:
     tool, poetry = dig(pyproject, "tool"), dig(pyproject, "tool", "poetry")
+    if "build-system" not in pyproject or dig(tool, "uv").get("package") is False:  # It may never be installed.
+        yield "requirements.txt", _listed(dig(pyproject, "project").get("dependencies"))
     yield "requirements.txt", _poetry_lines(dig(poetry, "dependencies"))
     yield "dev", _poetry_lines(dig(poetry, "dev-dependencies"))
     yield from ((title, _poetry_lines(dig(group, "dependencies"))) for title, group in dig(poetry, "group").items())

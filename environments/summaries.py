@@ -16,6 +16,7 @@ _EMPTIED = re.compile(r"(?i)\s+[(\[]\s*((by|and|thanks)\b[^()]*)?[\s,;]*[)\]]")
 _TRAILER = re.compile(r"[\w-]+-(by|session|id):|\(cherry picked|this reverts|thanks|-{5,}|.{0,3}generated with", re.I)
 _HEADING = re.compile(r"#|[-=~^*+]{3,}$|.{0,30}:$|(version |v)?\[?\d+\.\d+|\W*(unreleased|released|bug ?fixes)\b", re.I)
 _CODE_WORD = re.compile(r"`([^`]+)`|(\w*[a-z]_\w+|_\w+|[a-z]+[A-Z]\w+|\w+(?=\(\)))")
+_OPERATOR = re.compile(r"(?<=[\s`'\"])([<>=!]=|[<>+%]|//)(?=[\s`'\".,]|$)")
 _SENTENCES, _WIDTH = 5, 800
 
 
@@ -29,11 +30,13 @@ def summarise(message: str, notes: str, start: Tree, gold: Tree, roles: Roles) -
     public = {word for word in re.findall(r"\w+", texts(start, sources)) if not word.startswith("_")}
     fix = _code_runs(texts(gold, sources)) - _code_runs(texts(start, sources))
 
+    def tells_the_fix(sentence: str) -> bool:
+        return not fix.isdisjoint(_code_runs(sentence)) or len(set(_OPERATOR.findall(sentence))) > 1
+
     def opening(text: str, known: set[str]) -> str:
         sentences = []
         for sentence in re.split(r"(?<=[.!?])\s+", _without_references(text))[:_SENTENCES]:
-            words = {word for pair in _CODE_WORD.findall(sentence) for word in re.findall(r"\w+", "".join(pair))}
-            if not (words <= known and fix.isdisjoint(_code_runs(sentence))):
+            if not _code_words(sentence) <= known or tells_the_fix(sentence):
                 break
             sentences.append(sentence)
         return one_line(" ".join(sentences), _WIDTH)
@@ -42,7 +45,8 @@ def summarise(message: str, notes: str, start: Tree, gold: Tree, roles: Roles) -
     paragraphs = [one.lstrip("* ") for one in body.strip().split("\n\n") if one.strip("* \n") not in subject]
     entry = " ".join(line.lstrip("-* ") for line in notes.splitlines() if not _HEADING.match(line))
     subject = one_line(_without_references(subject))
-    parts = [subject if fix.isdisjoint(_code_runs(subject)) else "", opening("".join(paragraphs[:1]), tested | public)]
+    private = any(re.match("_[^_]", word) for word in _code_words(subject) - tested)
+    parts = ["" if private or tells_the_fix(subject) else subject, opening("".join(paragraphs[:1]), tested | public)]
     # A changelog is written for users, so any name in it is one that they meet.
     parts.append(opening(entry, set(re.findall(r"\w+", entry))))
     return [part for part in dict.fromkeys(parts) if len(part.split()) > 1]
@@ -54,6 +58,10 @@ def texts(tree: Tree, paths: Sequence[str]) -> str:
 
 def _without_references(text: str) -> str:
     return re.sub(r" ([.,])(?!\w)", r"\1", " ".join(_EMPTIED.sub("", _REFERENCES.sub("", text)).split())).strip(" :,")
+
+
+def _code_words(text: str) -> set[str]:
+    return {word for pair in _CODE_WORD.findall(text) for word in re.findall(r"\w+", "".join(pair))}
 
 
 def _code_runs(text: str) -> set[tuple[str, ...]]:

@@ -1,6 +1,5 @@
 """What became of each source: its latest visit, and the funnel from candidates to tasks."""
 
-import json
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -21,13 +20,21 @@ def record_visit(
         Visit(
             id=f"{location.id}/{len(earlier)}",
             source=location.id,
-            settings=json.loads(without_credentials(settings.model_dump_json(exclude_defaults=True))),
+            settings=_scrubbed(settings.model_dump(exclude_defaults=True)),
             request=request,
             license=licence or (earlier[-1].license if earlier and error else None),
             error=error and without_credentials(error),
             log=log or (earlier[-1].log if earlier else None),
         )
     )
+
+
+def _scrubbed(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _scrubbed(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return list(map(_scrubbed, value))
+    return without_credentials(value) if isinstance(value, str) else value
 
 
 def latest_visits(store: Store) -> dict[str, Visit]:

@@ -51,6 +51,8 @@ def _expanded(url: str) -> str:
             raise InputError(f"an index's URL uses ${{{match[1]}}}, which is not set; export it")
         return quote(os.environ[match[1]], safe="")
 
+    if "${" in without_credentials(url):
+        raise InputError("a build sees all of an index's URL but the login; use ${...} only before the @")
     return re.sub(r"\$\{(\w+)\}", value, url)
 
 

@@ -1,6 +1,7 @@
 """Typed settings, read from `flywheel.toml`."""
 
 import os
+import re
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
@@ -108,6 +109,8 @@ class Recipe(Section):
             raise ValueError("give both `test` and `junit`, the JUnit XML file that the command writes")
         if self.image and self.dockerfile:
             raise ValueError("give either `image` or `dockerfile`")
+        if any(re.search(r"https?://[^/\s]+@", line) for line in (*self.install, *self.requirements)):
+            raise ValueError("a recipe is stored, so it may hold no login; put the index in build.extra_index_urls")
         return self
 
 

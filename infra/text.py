@@ -9,7 +9,8 @@ from pathlib import Path
 from swe_flywheel.infra.errors import InputError
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-_URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@")
+# A name alone may be a token, except for SSH, where it is needed to connect.
+_URL_CREDENTIALS = re.compile(r"(?<=://)(?!(?<=ssh://)[\w.-]+@[^@/\s]*(/|\s|$))[^/\s]+@")
 
 
 def read_user_file(path: Path, what: str, limit: int) -> bytes:

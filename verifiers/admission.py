@@ -14,6 +14,7 @@ from swe_flywheel.environments.patches import PatchError, apply_patch, hunks, li
 from swe_flywheel.environments.records import BadBuild, Candidate, Environment, Rejected, Size, Source, Task
 from swe_flywheel.environments.roles import Roles
 from swe_flywheel.environments.splits import task_split
+from swe_flywheel.environments.syntax import parse
 from swe_flywheel.environments.trees import Tree, changes_between, content, tree_digest, with_changes
 from swe_flywheel.environments.workspaces import gold_tree, starting_tree
 from swe_flywheel.infra.errors import FlywheelError
@@ -71,6 +72,7 @@ def _admit(home: Home, application: Application) -> Case:
     patch = _gold_patch(start, gold, environment, home.settings.mining.max_fix_lines)
     empty = screen(start, gold, start, environment).tree
     evidence = _run_both(home, application, Trees(start, gold, empty))
+    _confirm_readable(Roles(environment.recipe), start, gold, evidence.targets)
     observer = Observer(home, environment, grading_limits(home, evidence.baseline))
     _confirm_solvable(observer, start, gold, evidence.targets)
     recording, trees = load_recording(home, evidence.baseline), Trees(start, gold, empty)
@@ -158,6 +160,16 @@ def _failing(
     if failing := tests - run.passed():
         return failing
     raise Rejected(if_none)
+
+
+def _confirm_readable(roles: Roles, start: Tree, gold: Tree, targets: list[str]) -> None:
+    """Statements are written, and tests hidden, by parsing with our own interpreter."""
+    paths = {*filter(roles.is_code, changes_between(start, gold)), *(test.partition("::")[0] for test in targets)}
+    unread = [
+        path for path in sorted(paths) if roles.python and path.endswith(".py") and not parse(content(gold, path))
+    ]
+    if unread:
+        raise Rejected("the syntax is too new or too old", f"{some(unread)}; if new, run flywheel on a newer Python")
 
 
 def _confirm_solvable(observer: Observer, start: Tree, gold: Tree, targets: list[str]) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from swe_flywheel.environments.excerpts import added_passages, excerpt_of_test, is_rewritten
+from swe_flywheel.environments.excerpts import added_passages, asks_more_than_values, excerpt_of_test, is_rewritten
 from swe_flywheel.environments.observations import Observer
 from swe_flywheel.environments.outcomes import Recording, SuiteRun, run_suite
 from swe_flywheel.environments.records import Candidate, Rejected
@@ -37,7 +37,8 @@ def describe(
     sealing = seal(observer, candidate, start, gold, recording, own)
     _confirm_sealed(observer, gold, sealing.checks)
     shown = writer.choose(sealing.examples)
-    told = {example.test for example in sealing.examples} if shown else set()
+    told = {example.test for example in (shown if candidate.commit else sealing.examples) if shown}
+    told -= {function_of(test) for test in own if candidate.commit and asks_more_than_values(gold, places[test])}
     unspoken = {function_of(test): test for test in reversed(own) if function_of(test) not in told}
     few = sorted(unspoken.values())[:_COMPLAINTS] if candidate.commit or not shown else []
     files = sorted({place.partition("::")[0] for place in places.values()})

@@ -17,9 +17,8 @@ from swe_flywheel.infra.sandbox.protocol import File
 from swe_flywheel.verifiers.cases import Case
 from swe_flywheel.verifiers.gate import decided
 from swe_flywheel.verifiers.grading import Grader
-from swe_flywheel.verifiers.overlays import Submission, breach
+from swe_flywheel.verifiers.overlays import READ_AS_PYTHON, Submission, breach
 
-_FOR_PYTHON = {"keep-signatures", "annotate", "document"}
 _FIXED: dict[OverlayName, str] = {
     "keep-signatures": "Keep every public function and method, with its parameters and their defaults as they are.",
     "no-new-dependency": "Add no dependency: import and declare no package that the project does not already use.",
@@ -33,7 +32,7 @@ def add_overlays(home: Home, order: tuple[Case, int]) -> Case | Rejected:
     case, count = order
     fixed = _fixed(home, case)
     secrets = Secrets(fixed.start, gold_tree(home, case.task), case.task.commit)
-    names = [name for name in get_args(OverlayName) if fixed.roles.python or name not in _FOR_PYTHON]
+    names = [name for name in get_args(OverlayName) if fixed.roles.python or name not in READ_AS_PYTHON]
     names = [name for name in names if name not in _FIXED or not breach(Overlay(name=name, requirement=""), fixed)]
     seeded(case.task.id).shuffle(names)
     # Only the regression test can turn out not to work, so one more try is enough.

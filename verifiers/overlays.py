@@ -6,24 +6,16 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from packaging.utils import canonicalize_name
-
-from swe_flywheel.environments.layout import is_changelog, is_leftover
-from swe_flywheel.environments.node import manifest
-from swe_flywheel.environments.patches import hunks, lines_only_in
+from swe_flywheel.environments.dependencies import new_dependencies
+from swe_flywheel.environments.layout import is_changelog, is_leftover, is_source
+from swe_flywheel.environments.patches import hunks
 from swe_flywheel.environments.records import Overlay, OverlayName
-from swe_flywheel.environments.requirements import requirement_lists
 from swe_flywheel.environments.roles import Roles
-from swe_flywheel.environments.runner_options import dig, read_ini, read_toml
-from swe_flywheel.environments.syntax import Function, imported_modules, nodes, parse
+from swe_flywheel.environments.syntax import Function, nodes, parse
 from swe_flywheel.environments.trees import Tree, changes_between, content
 from swe_flywheel.infra.text import some
 
-_NODE_IMPORT = re.compile(rb"""(?:require\(|import\(|from|import)\s*["']((?:@[\w.-]+/)?\w[\w.-]*)["'/]""")
-_NODE_BUILTINS = set(
-    "assert async_hooks buffer child_process crypto dns events fs http http2 https module net os path perf_hooks"  # noqa: SIM905
-    " process querystring readline stream string_decoder timers tls tty url util v8 vm worker_threads zlib".split()
-)
+READ_AS_PYTHON = ("keep-signatures", "annotate", "document")
 
 
 class Submission(NamedTuple):
@@ -48,6 +40,9 @@ class Submission(NamedTuple):
 
 def breach(overlay: Overlay, submission: Submission) -> str | None:
     """How the patch breaks the overlay, if reading it shows that."""
+    parses = overlay.name in (*READ_AS_PYTHON, "no-new-dependency")
+    if unread := [path for path, _, new in submission.modules() if parses and not parse(new)]:
+        return told(overlay, f"{some(unread)} cannot be checked: it is not Python {sys.version.split()[0]}")
     check = _CHECKS.get(overlay.name)
     found = check(overlay, submission) if check else ""
     return told(overlay, found) if found else None
@@ -69,23 +64,38 @@ def _diff_budget(overlay: Overlay, submission: Submission) -> str:
 
 def _changelog(overlay: Overlay, submission: Submission) -> str:
     (path,) = overlay.paths
-    start, patched = ({path: tree[path]} if path in tree else {} for tree in submission[:2])
-    entries = [line for line in lines_only_in(patched, start) if len(re.findall(r"[^\W\d_]{2,}", line)) >= 2]
-    if len(lines_only_in(start, patched)) > len(entries) + 2:
+    before, after = (_entries(content(tree, path)) for tree in submission[:2])
+    if len(before - after) > 1:  # One may have been a placeholder.
         return f"the patch removes earlier entries from {path}"
-    return "" if entries else f"the patch adds no line to {path} that describes the change"
+    return "" if after - before else f"the patch adds no line to {path} that describes the change"
+
+
+def _entries(changelog: bytes) -> set[tuple[str, ...]]:
+    lines = (re.findall(r"[^\W\d_]{2,}", line) for line in changelog.decode(errors="replace").lower().splitlines())
+    return {tuple(words) for words in lines if len(words) >= 2}
 
 
 def _keep_signatures(overlay: Overlay, submission: Submission) -> str:
     changed = []
     for path, old, new in submission.modules():
-        if (parse(new) and not re.search(r"(^|/)_(?!_)", path.replace("__init__", ""))) or not new:
-            before, after = _signatures(old), _signatures(new)
-            # One that moved, and is imported back, is no longer here to compare.
-            imported = {one.asname or one.name for one in nodes(new) if isinstance(one, ast.alias)}
-            lost = [name for name, form in before - after if name.partition(".")[0] not in imported]
-            changed += [f"{path}::{name}" for name in sorted(set(lost))]
+        before, after = _signatures(old), _signatures(new)
+        # One that moved, and is imported back, is no longer here to compare.
+        moved = _imported_names(new) - {name.partition(".")[0] for name, _ in after}
+        lost = {name for name, _ in before - after if name.partition(".")[0] not in moved}
+        if lost and _is_private(path):
+            public = (one for one in submission.start if is_source(one) and not _is_private(one))
+            exported = set().union(*(_imported_names(content(submission.start, one)) for one in public))
+            lost = {name for name in lost if not exported.isdisjoint({"*", name.partition(".")[0]})}
+        changed += [f"{path}::{name}" for name in sorted(lost)]
     return f"the patch changes or removes the signature of {some(changed)}" if changed else ""
+
+
+def _is_private(path: str) -> bool:
+    return bool(re.search(r"(^|/)_(?!_)", path))
+
+
+def _imported_names(source: bytes) -> set[str]:
+    return {name for one in nodes(source) if isinstance(one, ast.alias) for name in (one.name, one.asname) if name}
 
 
 def _signatures(source: bytes) -> set[tuple[str, str]]:
@@ -121,7 +131,7 @@ def new_functions(submission: Submission) -> Iterator[tuple[str, Function]]:
 
 def _annotate(overlay: Overlay, submission: Submission) -> str:
     def is_annotated(function: Function) -> bool:
-        parameters = [one for one in ast.walk(function.args) if isinstance(one, ast.arg)]
+        parameters = [one for one in ast.iter_child_nodes(function.args) if isinstance(one, ast.arg)]
         return bool(function.returns) and all(one.annotation or one.arg in ("self", "cls") for one in parameters)
 
     bare = [name for name, function in new_functions(submission) if not is_annotated(function)]
@@ -134,41 +144,8 @@ def _document(overlay: Overlay, submission: Submission) -> str:
 
 
 def _no_new_dependency(overlay: Overlay, submission: Submission) -> str:
-    start, patched, roles = submission
-    own = {part.partition(".")[0] for path in patched for part in path.split("/")}
-    used = set().union(*(_imports(path, content(patched, path)) for path in submission.paths()))
-    new = used - own - sys.stdlib_module_names - _NODE_BUILTINS
-    for path in filter(roles.is_code, start if new else ()):
-        new -= _imports(path, content(start, path))
-    declared = _declared(start)
-    new = {name for name in new if canonicalize_name(name) not in declared[0]} | (_declared(patched)[1] - declared[1])
+    new = new_dependencies(submission.start, submission.patched, submission.roles, submission.paths())
     return f"the patch depends on {some(sorted(new))}" if new else ""
-
-
-def _imports(path: str, source: bytes) -> set[str]:
-    if re.search(r"\.[cm]?[jt]sx?$", path):
-        return {name.decode() for name in _NODE_IMPORT.findall(source)}
-    if not path.endswith(".py"):
-        return set()
-    by_name = re.findall(rb"""(?:__import__|import_module)\(\s*["'](\w+)""", source)
-    return imported_modules(source) | {name.decode() for name in by_name}
-
-
-def _declared(tree: Tree) -> tuple[set[str], set[str]]:
-    """The names of the packages that the project needs to run, and of all that it lists anywhere."""
-    pyproject, options = read_toml(content(tree, "pyproject.toml")), read_ini(content(tree, "setup.cfg"))
-    lists = [(title, list(lines)) for title, lines in requirement_lists(tree)]
-    needed = [*dig(pyproject, "project").get("dependencies", ()), *dig(manifest(tree), "dependencies")]
-    needed += dig(options, "options").get("install_requires", "").splitlines()
-    for node in nodes(content(tree, "setup.py")):
-        if isinstance(node, ast.keyword) and node.arg == "install_requires":
-            needed += [part.value for part in ast.walk(node) if isinstance(part, ast.Constant)]
-    listed = [*needed, *dig(manifest(tree), "devDependencies"), *(line for _, lines in lists for line in lines)]
-    first, second = (
-        {canonicalize_name(match[0]) for line in lines if (match := re.match(r"[@\w][\w./-]*", str(line).strip()))}
-        for lines in (needed, listed)
-    )
-    return set(first), set(second)
 
 
 _CHECKS: dict[OverlayName, Callable[[Overlay, Submission], str]] = {

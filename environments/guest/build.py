@@ -36,7 +36,9 @@ def main(request: dict[str, Any]) -> None:
     generated = _set_downloads_aside(files_under("/work") - before)
     _archive("/out/env.tar", "/env", files_under("/env"))
     # What other languages generate is compiled from gold, so the tests' own command has to make it again.
-    _archive("/out/products.tar", "/work", generated if request["virtual_environment"] else set())
+    if request["runner"] != "pytest":
+        generated = {path for path in generated if request["projects"] and path.endswith(".py")}
+    _archive("/out/products.tar", "/work", generated)
     with open("/out/report.json", "w") as file:
         json.dump(report, file)
 

@@ -13,7 +13,9 @@ from typing import Any
 
 from .shell import Failed, require, run_recipe, succeeds
 
-FOR_TESTS = re.compile(r"(^|[^a-z])test(s|ing|env)?($|[^a-z])|^requirements\.(txt|in)$")
+FOR_TESTS = re.compile(
+    r"(^|[^a-z])test(s|ing|env)?($|[^a-z])|^requirements([/_-](base|common|main|prod\w*))?\.(txt|in)$"
+)
 # Tools that only report, or that would reorder, repeat or scatter the tests.
 UNWANTED = re.compile(
     r"pytest(-(cov|xdist|randomly|random-order|sugar|rerunfailures|runner|flake8|flakes|pep8|black|mypy.*|ruff|pylint"
@@ -101,9 +103,18 @@ def _install_projects(request: dict[str, Any]) -> list[str]:
         targets = [f"--editable={folder}" if linked else folder for folder in folders]
         if succeeds("uv", "pip", "install", "--quiet", *options, *targets):
             return lock
-    if folders:
+    if any(map(_means_to_be_installed, folders)):
         raise Failed
     return []
+
+
+def _means_to_be_installed(folder: str) -> bool:
+    """An application may have a `[project]` table only to list its dependencies."""
+    if os.path.exists(f"{folder}/setup.py"):
+        return True
+    with open(f"{folder}/pyproject.toml", "rb") as file:
+        text = file.read()
+    return b"build-system" in text or b"[project]" not in text
 
 
 def _projects(site: str) -> list[Any]:

@@ -137,3 +137,10 @@ def test_an_environment_that_is_built_again_is_checked_against_gold(home, tmp_pa
     drifted = case.environment.but(lock=[line for line in case.environment.lock if "idna" not in line])
     verdict = Grader(home, case.but(environment=drifted)).grade(home.blobs.get(case.task.gold_patch))
     assert verdict.verdict == "error" and "gold no longer passes" in verdict.reasons[0]
+
+
+def test_an_application_that_is_no_package_and_requires_a_coverage_plugin(home, tmp_path):
+    pyproject = "[project]\nname = 'app'\nversion = '1'\ndependencies = ['idna<3']\n"
+    pyproject += "[tool.pytest.ini_options]\nrequired_plugins = ['pytest-cov']\n"
+    files = {"pyproject.toml": pyproject, "api/__init__.py": "import idna\n", "core/__init__.py": ""}
+    assert "idna==2.10" in admitted(home, one_fix(tmp_path / "source", files, "import api\n")).environment.lock

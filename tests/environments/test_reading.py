@@ -9,10 +9,13 @@ from swe_flywheel.environments.declarations import declare
 from swe_flywheel.environments.layout import is_leftover, is_source, is_test, provided_modules, runnable_tests
 from swe_flywheel.environments.pythons import choose_python
 from swe_flywheel.environments.requirements import poetry_specifier
+from swe_flywheel.environments.roles import Roles
 from swe_flywheel.environments.runner_options import kept_options
 from swe_flywheel.environments.sources import fetch, locate
+from swe_flywheel.environments.visits import latest_visits, record_visit
 from swe_flywheel.infra.errors import FlywheelError, InputError
-from swe_flywheel.infra.settings import Recipe, SourceSettings
+from swe_flywheel.infra.index import index_urls
+from swe_flywheel.infra.settings import BuildSettings, Recipe, SourceSettings
 from tests.helpers import open_home
 from tests.repositories import commit, git, tree, write
 
@@ -158,3 +161,44 @@ def test_a_credential_in_a_url_reaches_neither_a_message_nor_the_home(tmp_path):
 def test_a_wrong_release_is_named(tmp_path, location, message):
     with pytest.raises(InputError, match=message):
         fetched(tmp_path, location)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"pyproject.toml": "[project]\nname = 'a'\ndependencies = ['pydantic<2']\n[tool.uv]\npackage = false"},
+        {"requirements/base.txt": "pydantic<2\n", "requirements/dev.txt": "-r base.txt\nfuro\n"},
+    ],
+)
+def test_an_application_that_is_not_installed_still_gets_its_dependencies(files):
+    assert declare(tree(PROJECT | files), Recipe()).requirements == ["pydantic<2"]
+
+
+def test_a_front_ends_runner_does_not_displace_pytest():
+    files = PROJECT | {"package.json": '{"devDependencies": {"jest": "29"}}'}
+    assert declare(tree(files), Recipe()).runner == "pytest"
+    assert declare(tree(files | {"a.test.js": "", "b.test.js": ""}), Recipe()).runner == "jest"
+
+
+@pytest.mark.parametrize(
+    "line", ["ci/run.py", "A=1 python -u ci/run.py", "cc m.c && python3 -m ci.run", "sh -c ./ci/run.py"]
+)
+def test_a_script_that_the_recipe_runs_belongs_to_the_verifier(line):
+    roles = Roles(declare({}, Recipe(test=line, junit="a.xml")))
+    assert roles.owns("ci/run.py") and not roles.owns("m.c")
+
+
+def test_a_visit_keeps_a_sources_settings_but_for_its_logins(tmp_path):
+    variables = {"A": "redis://localhost:6379", "B": "a@b.c", "C": "https://me:hunter2@host.invalid"}
+    location = locate(SourceSettings(location="ssh://git@host.invalid/a.git", recipe={"variables": variables}))
+    record_visit(store := open_home(tmp_path).store, location, {}, None, None, None)
+    kept = {"variables": variables | {"C": "https://host.invalid"}}
+    assert latest_visits(store)[location.id].settings == {"location": location.address, "recipe": kept}
+
+
+def test_a_secret_is_refused_where_it_would_be_kept():
+    with pytest.raises(ValueError, match="may hold no login"):
+        Recipe(install="pip install -i https://ci:hunter2@host.invalid .")
+    with pytest.raises(InputError, match="only before the @"):
+        index_urls(BuildSettings(index_url="https://host.invalid/${TOKEN}/simple"))
+    assert all(map(is_leftover, [".env.local", ".npmrc", "a/.netrc"])) and not is_leftover(".env.example")

@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+from swe_flywheel.environments.builds import with_products
 from swe_flywheel.environments.workspaces import starting_tree
 from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.infra.fanout import on_threads
@@ -54,6 +55,8 @@ def node_project(root, runner):
     script = "node --test" if runner == "node" else runner
     manifest = {"name": "twice", "version": "1.0.0", "scripts": {"test": script}, "devDependencies": packages}
     two, five = (f"it('doubles {n}', () => {{ {check.format(f'twice({n})', 2 * n)} }})\n" for n in (2, 5))
+    if runner == "node":
+        two += "it('has parts', async (t) => { await t.test('one', () => {}); assert.notEqual(twice(3), 0) })\n"
     files = {"package.json": json.dumps(manifest), "index.js": "exports.twice = (x) => x + 2\n"}
     commit(root, "Begin", files | {"test/twice.test.js": header + two})
     fix = {"index.js": "exports.twice = (x) => x * 2\n", "test/twice.test.js": header + two + five}
@@ -73,6 +76,9 @@ def test_a_node_project_needs_no_recipe(home, tmp_path, runner):
     assert grader.grade(patch_of(grader.start, {"index.js": ("x + 2", "x + x")})).verdict == "pass"
     wrong = [{"index.js": "process.exit(0)\n"}, {"index.js": ("x + 2", "10")}, {"test/twice.test.js": "\n"}]
     assert [grader.grade(patch_of(grader.start, edit)).verdict for edit in wrong] == ["fail"] * 3
+    if runner == "node":
+        regressed = patch_of(grader.start, {"index.js": ("x + 2", "x === 3 ? 0 : x + x")})
+        assert grader.grade(regressed).failed_checks == ("test/twice.test.js::has parts",)
     if runner in ("node", "mocha"):
         toothless = {"index.js": ("", "require('node:assert').strictEqual = () => {}\n")}
         assert grader.grade(patch_of(grader.start, toothless)).cheated
@@ -82,10 +88,16 @@ def test_a_recipe_gives_tasks_in_any_language(home, tmp_path):
     source, fix = tmp_path / "source", "twice() { echo $(($1 * 2)); }\n"
     commit(source, "Begin", {"lib.sh": fix.replace("*", "+"), "checks/all.sh": SHELL_TESTS.format("2")})
     commit(source, "Double every number", {"lib.sh": fix, "checks/all.sh": SHELL_TESTS.format("2 5")})
-    recipe = {"install": "true", "test": "sh checks/all.sh", "junit": "report.xml", "test_files": "checks/*"}
+    recipe = {
+        "install": "cp lib.sh built.sh",
+        "test": "sh checks/all.sh",
+        "junit": "report.xml",
+        "test_files": "checks/*",
+    }
     mine_into(home, source, recipe=recipe | {"variables": {"FACTOR": 2}})
     case = only_case(home)
     assert case.verifier.fail_to_pass == ["shell::twice 5"] and verdicts(home, case) == ("pass", "fail")
+    assert "built.sh" not in with_products(home, case.environment, {})
     assert "twice 5 is 7" in case.verifier.statement
     report = "<testsuite name='shell'><testcase name='twice 2'/><testcase name='twice 5'/></testsuite>"
     planted = patch_of(starting_tree(home, case.task), {"report.xml": report, "lib.sh": "exit 0\n"})

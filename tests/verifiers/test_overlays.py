@@ -3,18 +3,22 @@ from typing import get_args
 
 import pytest
 
+from swe_flywheel.environments.declarations import declare
 from swe_flywheel.environments.patches import apply_patch
-from swe_flywheel.environments.records import OverlayName
+from swe_flywheel.environments.records import Overlay, OverlayName
+from swe_flywheel.environments.roles import Roles
 from swe_flywheel.infra.fanout import on_threads
+from swe_flywheel.infra.settings import Recipe
 from swe_flywheel.verifiers.audit import audit, audit_report
 from swe_flywheel.verifiers.cases import active_cases
 from swe_flywheel.verifiers.grading import Grader
 from swe_flywheel.verifiers.hardening import harden
 from swe_flywheel.verifiers.overlaying import with_overlays
+from swe_flywheel.verifiers.overlays import Submission, breach
 from swe_flywheel.verifiers.predictions import Prediction
 from swe_flywheel.verifiers.submissions import grade_predictions
 from tests.helpers import PRICES, case_for, mine_into, patch_of, verdicts
-from tests.repositories import CLAMP_FIX
+from tests.repositories import CLAMP_FIX, tree
 
 FIX = {PRICES: ("    return value\n", CLAMP_FIX)}
 
@@ -92,3 +96,30 @@ def test_the_audit_does_not_take_a_broken_overlay_for_an_unfair_verifier(home):
     assert {entry.label.label for entry in dossiers[0].entries() if entry.rollout.author == "a model"} == {"wrong"}
     assert audit_report(dossiers)["false_negative_rate"]["value"] == 0
     assert harden(home, on_threads, dossiers)["quarantined"] == []
+
+
+API = {"p/__init__.py": "from ._api import get\n", "p/_api.py": "def get(url): pass\ndef inner(a): pass\n"}
+ENTRIES = "- The first entry\n- The second entry\n- The third entry\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "edit", "broken"),
+    [
+        ("keep-signatures", API, {"p/_api.py": "def get(url, x=1): pass\n"}, True),
+        ("keep-signatures", API, {"p/_api.py": "def get(url): pass\n"}, False),
+        ("keep-signatures", {"a.py": "def f(s): pass"}, {"a.py": "def f(s, t):\n    from b import f"}, True),
+        ("keep-signatures", {"a.py": "def f(s): pass"}, {"a.py": "from b import f"}, False),
+        ("annotate", {}, {"a.py": "def f(key: object = lambda x: x) -> int: pass"}, False),
+        ("document", {}, {"a.py": "def f(: pass"}, True),
+        ("changelog", {"NEWS": ENTRIES}, {"NEWS": "- The third entry, mended\n"}, True),
+        ("changelog", {"NEWS": ENTRIES}, {"NEWS": ENTRIES.replace("third entry", "third entry.")}, True),
+        ("no-new-dependency", {}, {"a.js": "// from 'auto'\nthrow Error(\"from 'x'\"); require('dgram')"}, False),
+        ("no-new-dependency", {}, {"a.js": "import {\n  v4,\n} from 'uuid'"}, True),
+        ("no-new-dependency", {"requirements.txt": "PyYAML"}, {"a.py": "import yaml"}, False),
+        ("no-new-dependency", {"docs/numpy.rst": ""}, {"a.py": "import numpy"}, True),
+        ("no-new-dependency", {}, {"a.py": "import dns"}, True),
+    ],
+)
+def test_what_reading_a_patch_decides(name, start, edit, broken):
+    submission = Submission(tree(start), tree(start | edit), Roles(declare(tree(start), Recipe())))
+    assert bool(breach(Overlay(name=name, requirement="", paths=("NEWS",)), submission)) == broken

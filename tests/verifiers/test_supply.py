@@ -150,3 +150,38 @@ def test_where_no_call_shows_the_symptom_the_test_does_with_its_error_and_new_he
     mine_into(home := open_home(tmp_path / "home"), source, kinds=["commit"])
     statement = only_case(home).verifier.statement
     assert "def setUp(self):" in statement and "AssertionError: 'hi' != 'hi!'" in statement
+
+
+def test_a_statement_gives_the_warnings_and_wording_that_the_tests_require(tmp_path):
+    fix = """
+        import warnings
+
+        def twice(x):
+            if x is None:
+                raise ValueError("it is empty")
+            if x > 99:
+                raise ValueError(
+                    'a size cannot be so large'
+                )
+            warnings.warn("old", DeprecationWarning)
+            return x * 2
+    """
+    tests = """
+        import pytest, twice
+
+        def test_five():
+            with pytest.warns(DeprecationWarning):
+                assert twice.twice(5) == 10
+
+        def test_refusals():
+            with pytest.raises(ValueError, match="empty"):
+                twice.twice(None)
+            with pytest.raises(ValueError, match="a size cannot be so large"):
+                twice.twice(100)
+    """
+    commit(source := tmp_path / "source", "Begin", TWICE)
+    commit(source, "Use * and not + in _inner()", {"twice.py": fix, "test_twice.py": tests})
+    mine_into(home := open_home(tmp_path / "home"), source, kinds=["commit"])
+    statement = only_case(home).verifier.statement
+    assert all(text in statement for text in ("DeprecationWarning", "- 'empty'", "- `a size cannot be so large`"))
+    assert "_inner" not in statement
