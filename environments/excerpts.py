@@ -47,9 +47,14 @@ def excerpt_of_test(start: Tree, gold: Tree, place: str) -> str:
     fresh = [one for one in node.body if not new.isdisjoint(range(one.lineno, (one.end_lineno or 0) + 1))]
     if fresh and len(function.lines) > _LONGEST:
         before = [one for one in node.body if one.lineno <= fresh[-1].lineno]
-        node.body = [
-            one for one in before if one in fresh or not ast.unparse(one).startswith(("assert", "self.assert"))
-        ]
+        kept = [one for one in before if one in fresh or not ast.unparse(one).startswith(("assert", "self.assert"))]
+        spare = _length(kept) - _LONGEST + 1
+        # The oldest calls go first, and what defines a name last.
+        for one in sorted((one for one in kept if one not in fresh), key=lambda one: not isinstance(one, ast.Expr)):
+            if spare > 0:
+                kept.remove(one)
+                spare -= _length([one])
+        node.body = kept
     helpers = _shortened(_new_helpers(start, gold, path, function).splitlines())
     return "\n\n".join(filter(None, [helpers, _shortened(_compact(node).splitlines())]))
 
@@ -63,6 +68,10 @@ def _new_helpers(start: Tree, gold: Tree, path: str, test: Definition) -> str:
     for _ in range(_HELPER_DEPTH):
         reached.update(*(_words(node) for name, node in beside if name in reached))
     return "\n\n".join(_compact(node) for name, node in beside if name in reached and ast.dump(node) not in old)
+
+
+def _length(statements: list[ast.stmt]) -> int:
+    return sum(_compact(one).count("\n") + 1 for one in statements)
 
 
 def _compact(node: ast.AST) -> str:

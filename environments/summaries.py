@@ -10,8 +10,9 @@ from swe_flywheel.infra.text import one_line
 _REFERENCES = re.compile(
     r"(?i)\[#?\d+\]\(\S*\)|(?<=\])\(http\S*\)|:(issue|pr|pull|user|gh|commit|ghsa):`[^`]*`|`[^`<]*<http[^>]*>`_+"
     r"|(\b(fix(es|ed)?|closes?|resolves?|see|refs?):? ?)?([\w-]+/[\w.-]+#|#|\bissue ?|\bpr ?|\bgh-)\d+\b"
-    r"|https?://[^\s)]+|\b(?=\w*\d)(?=\w*[a-f])[0-9a-f]{7,40}\b|(\b(by|thanks( to)?) )?(?<!\w)@[\w-]+"
+    r"|https?://[^\s)]+|\b(?=\w*\d)(?=\w*[a-f])[0-9a-f]{7,40}\b"
 )
+_MENTION = re.compile(r"(?i)(?:\b(?:by|thanks(?: to)?) )?(?<!\w)@([\w-]+)")
 _EMPTIED = re.compile(r"(?i)\s+[(\[]\s*((by|and|thanks)\b[^()]*)?[\s,;]*[)\]]")
 _TRAILER = re.compile(r"[\w-]+-(by|session|id):|\(cherry picked|this reverts|thanks|-{5,}|.{0,3}generated with", re.I)
 _HEADING = re.compile(r"#|[-=~^*+]{3,}$|.{0,30}:$|(version |v)?\[?\d+\.\d+|\W*(unreleased|released|bug ?fixes)\b", re.I)
@@ -35,7 +36,7 @@ def summarise(message: str, notes: str, start: Tree, gold: Tree, roles: Roles) -
 
     def opening(text: str, known: set[str]) -> str:
         sentences = []
-        for sentence in re.split(r"(?<=[.!?])\s+", _without_references(text))[:_SENTENCES]:
+        for sentence in re.split(r"(?<=[.!?])\s+", _without_references(text, tested | public))[:_SENTENCES]:
             if not _code_words(sentence) <= known or tells_the_fix(sentence):
                 break
             sentences.append(sentence)
@@ -44,7 +45,7 @@ def summarise(message: str, notes: str, start: Tree, gold: Tree, roles: Roles) -
     # A squashed pull request's first paragraph may only repeat its title.
     paragraphs = [one.lstrip("* ") for one in body.strip().split("\n\n") if one.strip("* \n") not in subject]
     entry = " ".join(line.lstrip("-* ") for line in notes.splitlines() if not _HEADING.match(line))
-    subject = one_line(_without_references(subject))
+    subject = one_line(_without_references(subject, tested | public))
     private = any(re.match("_[^_]", word) for word in _code_words(subject) - tested)
     parts = ["" if private or tells_the_fix(subject) else subject, opening("".join(paragraphs[:1]), tested | public)]
     # A changelog is written for users, so any name in it is one that they meet.
@@ -56,7 +57,9 @@ def texts(tree: Tree, paths: Sequence[str]) -> str:
     return "\n".join(content(tree, path).decode(errors="replace") for path in paths)
 
 
-def _without_references(text: str) -> str:
+def _without_references(text: str, names: set[str]) -> str:
+    """`@` before one of the code's `names` marks a decorator, and no person."""
+    text = _MENTION.sub(lambda mention: mention[0] if mention[1] in names else "", text)
     return re.sub(r" ([.,])(?!\w)", r"\1", " ".join(_EMPTIED.sub("", _REFERENCES.sub("", text)).split())).strip(" :,")
 
 

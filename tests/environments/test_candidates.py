@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from swe_flywheel.environments.declarations import declare
 from swe_flywheel.environments.deltas import apply_delta, make_delta
+from swe_flywheel.environments.excerpts import excerpt_of_test
 from swe_flywheel.environments.hiding import copy_of_fix, without_tests
 from swe_flywheel.environments.mutations import mutations
 from swe_flywheel.environments.observations import Observation
@@ -162,3 +163,14 @@ def test_splits_never_move():
         "train",
         "train",
     ]
+
+
+def test_a_decorator_in_a_message_stays_and_a_person_goes():
+    example = Example("f(-1)", Observation(kind="returns", shown="-1"), Observation(kind="returns", shown="2"))
+    assert statement("Let @f take signs, thanks to @someone", [example]).startswith("Let @f take signs\n")
+
+
+def test_the_excerpt_of_a_long_test_reaches_its_newest_line():
+    old = "def test_a():\n    check = make()\n" + "".join(f"    check({n})\n" for n in range(90))
+    excerpt = excerpt_of_test(tree({"t.py": old}), tree({"t.py": f"{old}    check('new')\n"}), "t.py::test_a")
+    assert "check = make()" in excerpt and excerpt.endswith("check('new')") and "check(0)" not in excerpt
