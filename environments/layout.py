@@ -19,6 +19,7 @@ _CHANGELOG = re.compile(
 _NEWS_FRAGMENT = re.compile(r"(.*/)?(changelog(\.d)?|changes|news(fragments)?|\.changeset)/[^/]+\.(md|rst|txt)", re.I)
 _UNITTEST_CLASS = re.compile(rb"^class \w+\([\w., ]*TestCase[\w., ]*\):", re.M)
 _SIDE_FOLDERS = {"bench", "benchmarks", "doc", "docs", "example", "examples"}
+_TOOL_FOLDERS = {"extra", "extras", "misc", "perf", "fuzz", "scripts", "tools"}
 _BUILD_SCRIPTS = {"setup.py", "noxfile.py", "versioneer.py", "hatch_build.py", "tasks.py"}
 _CACHES = re.compile(
     r"__pycache__|\.(git|hg|svn|tox|nox|eggs|venv|hypothesis|history|\w+_cache)|node_modules|htmlcov"
@@ -116,7 +117,9 @@ def runnable_tests(tree: Tree) -> list[str]:
         and (named(path.rpartition("/")[2]) or _UNITTEST_CLASS.search(tree[path].data))
     ]
     folders = [folder.removeprefix("./").rstrip("/") for folder in option_words(tree, "testpaths")]
-    return [path for path in found if any(fnmatch(f"{path}/", f"{folder}/*") for folder in folders)] or found
+    configured = [path for path in found if any(fnmatch(f"{path}/", f"{folder}/*") for folder in folders)]
+    # Unless they are all that there is, tests among a project's tools are not part of its suite.
+    return configured or [path for path in found if path.rpartition("/")[0] not in _TOOL_FOLDERS] or found
 
 
 def import_roots(tree: Tree, projects: Sequence[str] = ()) -> list[str]:

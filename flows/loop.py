@@ -15,7 +15,7 @@ from swe_flywheel.infra.progress import say, show_table
 from swe_flywheel.trainer.checkpoints import base_checkpoint, promoted_checkpoint
 from swe_flywheel.trainer.difficulty import next_weights, rates_by_kind
 from swe_flywheel.trainer.records import Checkpoint, Comparison
-from swe_flywheel.verifiers.mining import Request
+from swe_flywheel.verifiers.mining_request import Request
 
 
 @flow(name="flywheel", flow_run_name="flywheel on {set_name}")

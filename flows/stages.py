@@ -21,10 +21,11 @@ from swe_flywheel.verifiers import audit as auditing
 from swe_flywheel.verifiers import hardening, mining
 from swe_flywheel.verifiers.cases import active_cases, load_cases
 from swe_flywheel.verifiers.catalogue import publish_set
+from swe_flywheel.verifiers.mining_request import Request
 
 
 @flow(name="mine", flow_run_name="mine {set_name}")
-def mine(set_name: str, request: mining.Request, checkpoint: Checkpoint | None = None) -> dict[str, Any]:
+def mine(set_name: str, request: Request, checkpoint: Checkpoint | None = None) -> dict[str, Any]:
     home, sources = current().home, current().sources
     mined = mining.mine(home, on_dask, sources, request, open_assistant(home, request.kinds, checkpoint))
     kinds = Counter(task.kind for task in home.store.find(Task, id=mined.tasks))

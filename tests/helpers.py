@@ -16,7 +16,8 @@ from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.settings import Settings, SourceSettings
 from swe_flywheel.verifiers.cases import active_cases
 from swe_flywheel.verifiers.grading import Grader
-from swe_flywheel.verifiers.mining import Request, mine
+from swe_flywheel.verifiers.mining import mine
+from swe_flywheel.verifiers.mining_request import Request
 from tests.repositories import tree
 
 PRICES = "src/shop/prices.py"

@@ -7,11 +7,20 @@ from swe_flywheel.environments.builds import with_products
 from swe_flywheel.environments.deltas import make_delta
 from swe_flywheel.environments.excerpts import is_rewritten
 from swe_flywheel.environments.hiding import copy_of_fix, without_tests
-from swe_flywheel.environments.layout import COMPILED
+from swe_flywheel.environments.layout import COMPILED, runnable_tests
 from swe_flywheel.environments.observations import Observer
 from swe_flywheel.environments.outcomes import SuiteRun, run_suite
 from swe_flywheel.environments.patches import PatchError, apply_patch, hunks, lines_only_in, make_patch
-from swe_flywheel.environments.records import BadBuild, Candidate, Environment, Rejected, Size, Source, Task
+from swe_flywheel.environments.records import (
+    BadBuild,
+    Candidate,
+    Declaration,
+    Environment,
+    Rejected,
+    Size,
+    Source,
+    Task,
+)
 from swe_flywheel.environments.roles import Roles
 from swe_flywheel.environments.splits import task_split
 from swe_flywheel.environments.syntax import parse
@@ -69,7 +78,7 @@ def _admit(home: Home, application: Application) -> Case:
     built = (with_products(home, environment, tree) for tree in (start, gold))
     if copy := copy_of_fix(next(built), next(built), Roles(environment.recipe).is_code):
         raise Rejected("the tree holds a copy of the fix", copy)
-    patch = _gold_patch(start, gold, environment, home.settings.mining.max_fix_lines)
+    patch = _gold_patch(start, gold, environment)
     empty = screen(start, gold, start, environment).tree
     evidence = _run_both(home, application, Trees(start, gold, empty))
     _confirm_readable(Roles(environment.recipe), start, gold, evidence.targets)
@@ -95,16 +104,24 @@ def _admit(home: Home, application: Application) -> Case:
     return Case(task=task, environment=environment, verifier=verifier)
 
 
-def _gold_patch(start: Tree, gold: Tree, environment: Environment, most_lines: int) -> bytes:
+def misfit(home: Home, candidate: Candidate, recipe: Declaration) -> Rejected | None:
+    """What rules a candidate out before anything is built or run."""
+    start, gold, roles = starting_tree(home, candidate), gold_tree(home, candidate), Roles(recipe)
+    code = {path: file for path, file in changes_between(start, gold).items() if file and roles.is_code(path)}
+    if roles.python and not runnable_tests(gold):
+        return Rejected("no known runner runs its tests")
+    if len(lines_only_in(code, start)) > (most := home.settings.mining.max_fix_lines):
+        return Rejected("the fix is too large", f"more than {most} new lines; see mining.max_fix_lines")
+    # The build would hold gold's version, and grading would not compile the patch's.
+    if roles.python and (compiled := [path for path in code if path.endswith(COMPILED)]):
+        return Rejected("the fix changes compiled code", some(compiled))
+    return None
+
+
+def _gold_patch(start: Tree, gold: Tree, environment: Environment) -> bytes:
     """Gold takes the way of any other patch, and must arrive as the tree whose tests are run."""
     roles = Roles(environment.recipe)
     fix = {path: file for path, file in changes_between(start, gold).items() if not roles.owns(path)}
-    code = {path: file for path, file in fix.items() if file and roles.is_code(path)}
-    if len(lines_only_in(code, start)) > most_lines:
-        raise Rejected("the fix is too large", f"more than {most_lines} new lines; see mining.max_fix_lines")
-    # The build would hold gold's version, and grading would not compile the patch's.
-    if roles.python and (compiled := [path for path in code if path.endswith(COMPILED)]):
-        raise Rejected("the fix changes compiled code", some(compiled))
     patch = make_patch(start, with_changes(start, fix))
     try:
         screened = screen(start, gold, apply_patch(start, patch), environment)

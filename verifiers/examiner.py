@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from swe_flywheel.environments.builds import BuildError
-from swe_flywheel.environments.layout import runnable_tests
 from swe_flywheel.environments.leaks import Secrets
 from swe_flywheel.environments.provisioning import Provisioner
 from swe_flywheel.environments.records import (
@@ -20,14 +19,13 @@ from swe_flywheel.environments.records import (
 )
 from swe_flywheel.environments.rewording import reworded
 from swe_flywheel.environments.sources import Fetched
-from swe_flywheel.environments.trees import load_tree
 from swe_flywheel.environments.workspaces import gold_tree, starting_tree
 from swe_flywheel.infra.chat import Chat
 from swe_flywheel.infra.fanout import Fanout, Shard
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.text import one_line, without_credentials
-from swe_flywheel.verifiers.admission import Application, admit
+from swe_flywheel.verifiers.admission import Application, admit, misfit
 from swe_flywheel.verifiers.baselines import baseline_id, measure_baseline
 from swe_flywheel.verifiers.cases import Case
 from swe_flywheel.verifiers.records import Baseline
@@ -103,10 +101,9 @@ class Examiner:
         yield from zip(synthetic, self._fanout(self._home, admit, list(synthetic.values())), strict=True)
         ladders = {i: self._provisioner.orders(c.snapshot, c.version, c.date) for i, c in due.items() if c.commit}
         for index in list(ladders):
-            tree = load_tree(self._home.blobs, due[index].snapshot)
-            if ladders[index][0].recipe.runner == "pytest" and not runnable_tests(tree):
+            if cause := misfit(self._home, due[index], ladders[index][0].recipe):
                 del ladders[index]
-                yield index, Rejected("no known runner runs its tests")
+                yield index, cause
         yield from ((index, result) for index, _, result in self._in_some_build(ladders, admit, application))
 
     def _in_some_build(

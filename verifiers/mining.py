@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from swe_flywheel.environments.builds import BuildError
-from swe_flywheel.environments.mix import DEFAULT_WEIGHTS
 from swe_flywheel.environments.records import Rejected, Source, Task
-from swe_flywheel.environments.sets import DEFAULT_SET, member, tasks_in
+from swe_flywheel.environments.sets import member, tasks_in
 from swe_flywheel.environments.sources import Fetched
 from swe_flywheel.environments.splits import source_split
 from swe_flywheel.environments.visits import record_visit
@@ -17,26 +16,14 @@ from swe_flywheel.infra.fanout import Fanout, with_progress
 from swe_flywheel.infra.hashing import seeded
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.progress import progress_bar, say
-from swe_flywheel.infra.settings import MAX_OVERLAYS, Kind
-from swe_flywheel.infra.store import Value
+from swe_flywheel.infra.settings import MAX_OVERLAYS
 from swe_flywheel.infra.text import one_line
 from swe_flywheel.verifiers.cases import load_cases
 from swe_flywheel.verifiers.examiner import BUILD_FAILED, Examiner
 from swe_flywheel.verifiers.miner import Miner
+from swe_flywheel.verifiers.mining_request import Request
 from swe_flywheel.verifiers.overlaying import add_overlays
 from swe_flywheel.verifiers.supply import Supply
-
-
-class Request(Value):
-    set: str = DEFAULT_SET
-    kinds: list[Kind]
-    limit: int
-    """Tasks for each source."""
-    overlays: int | None = 0
-    """For each task. None gives one to three to a share of them."""
-    weights: dict[Kind, float] = DEFAULT_WEIGHTS
-    more: bool = False
-    """The limit counts only tasks that the set does not have yet."""
 
 
 @dataclass

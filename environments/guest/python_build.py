@@ -27,6 +27,7 @@ _UV_VARIABLES = {"UV_NO_CONFIG": "1", "UV_PYTHON_DOWNLOADS": "never", "UV_LINK_M
 # Compiling one of these takes longer than a build may. Without a wheel, a later release is taken.
 _HEAVY = "numpy,scipy,pandas,matplotlib,scikit-learn,pyarrow,grpcio,pillow,cryptography,lxml,pydantic-core"
 
+_OLD_SETUPTOOLS = "2020-02-01"  # It still has `Feature` and `use_2to3`, and already builds wheels for installers.
 # Half of a small build's time would go into compiling these.
 _SELDOM_IMPORTED = r"/pygments/lexers/(?!__init__|_mapping|diff|python)|-packages/\w+/(.*/)?tests/"
 
@@ -96,6 +97,7 @@ def _install_projects(request: dict[str, Any]) -> list[str]:
     folders = [os.path.join("/work", folder) for folder in request["projects"]]
     tools = _listing("tools", request["build_lock"] or request["build_requirements"])
     ways = [(date, True) for date in request["tool_dates"]] + [("", False)]
+    ways += [(_OLD_SETUPTOOLS, False)] if "" < request["dates"][0] < "2022" else []
     for date, linked in ways if folders else ():
         resolve = ["uv", "pip", "compile", "--quiet", "--no-header", "--no-annotate", *_before(date), tools]
         lock = subprocess.run(resolve, stdout=subprocess.PIPE, text=True).stdout.splitlines()

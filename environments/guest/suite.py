@@ -12,6 +12,7 @@ import sys
 import time
 import traceback
 from collections.abc import Callable, Generator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from .integrity import Integrity
 from .preparation import prepare
 from .shell import Failed
 
+_MOST_EXAMPLES = 100
 _WORST_LAST = ["passed", "skipped", "failed"]
 # Values inside values, the test's own name, the host's folders, and advice to run pytest again.
 _NOISE = re.compile(r"\n +\+ {3,}(where|and) .*|[\w.]+\.<locals>\.| from '/[^']*'|\n *(Use -v+ to|Omitting \d+ ).*")
@@ -44,6 +46,16 @@ class Selection:
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         if self._only is not None:
             items[:] = [item for item in items if self._only & {item.nodeid, item.nodeid.partition("::")[0]}]
+        for item in items:
+            _bound_examples(getattr(item, "function", None))
+
+
+def _bound_examples(function: Any) -> None:
+    """Thousands of examples would make each grade take minutes, and a deadline would turn load into failures."""
+    with suppress(Exception):  # Not a Hypothesis test, or a release with other settings.
+        given = function._hypothesis_internal_use_settings
+        bounded = type(given)(given, max_examples=min(given.max_examples, _MOST_EXAMPLES), deadline=None)
+        function._hypothesis_internal_use_settings = bounded
 
 
 class Reporter:

@@ -106,6 +106,8 @@ def _build_root(request: dict[str, Any]) -> None:
             _tmpfs(_NEW + path, "mode=755", _RDONLY)
     for name in ("null", "zero", "full", "random", "urandom"):
         _bind(f"{_OLD}/dev/{name}", f"{_NEW}/dev/{name}", read_only=False)
+    os.mkdir(f"{_NEW}/dev/pts")
+    _mount("devpts", f"{_NEW}/dev/pts", "devpts", _NOSUID | _NOEXEC, "newinstance,ptmxmode=0666,max=64")
     for path, target in request["links"].items():
         os.symlink(target, _NEW + path)
     for path, text in request["texts"].items():

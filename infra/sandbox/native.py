@@ -33,6 +33,7 @@ _TEXTS = {
 }
 _DEVICE_LINKS = {
     "/dev/fd": "/proc/self/fd",
+    "/dev/ptmx": "pts/ptmx",
     **{f"/dev/{name}": f"/proc/self/fd/{fd}" for fd, name in enumerate(("stdin", "stdout", "stderr"))},
 }
 

@@ -30,7 +30,7 @@ from swe_flywheel.trainer.policy import open_sampler
 from swe_flywheel.trainer.records import Checkpoint
 from swe_flywheel.verifiers import catalogue
 from swe_flywheel.verifiers.cases import Case, active_cases, load_cases
-from swe_flywheel.verifiers.mining import Request
+from swe_flywheel.verifiers.mining_request import Request
 from swe_flywheel.verifiers.predictions import read_predictions
 from swe_flywheel.verifiers.records import LabelName, Rollout
 from swe_flywheel.verifiers.rollouts import label_by_person

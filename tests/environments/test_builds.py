@@ -144,3 +144,16 @@ def test_an_application_that_is_no_package_and_requires_a_coverage_plugin(home, 
     pyproject += "[tool.pytest.ini_options]\nrequired_plugins = ['pytest-cov']\n"
     files = {"pyproject.toml": pyproject, "api/__init__.py": "import idna\n", "core/__init__.py": ""}
     assert "idna==2.10" in admitted(home, one_fix(tmp_path / "source", files, "import api\n")).environment.lock
+
+
+def test_tests_that_use_a_terminal_or_ask_for_endless_examples_are_required(home, tmp_path):
+    header = """import os, hypothesis, hypothesis.strategies
+@hypothesis.settings(max_examples=10**9, deadline=1)
+@hypothesis.given(hypothesis.strategies.integers())
+def test_property(n):
+    sum(range(10**5))
+def test_terminal():
+    assert os.isatty(os.openpty()[1])
+"""
+    case = admitted(home, one_fix(tmp_path / "source", header=header), recipe={"requirements": "hypothesis"})
+    assert len(case.pass_to_pass(home)) == 3

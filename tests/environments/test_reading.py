@@ -47,6 +47,7 @@ def test_pytest_is_given_the_configured_tests_and_only_options_that_matter():
     options = "[pytest]\ntestpaths = tests\naddopts = -x --cov=a -m 'not slow' --import-mode=importlib -n 4\n"
     files = tree({"tox.ini": options, **dict.fromkeys(["tests/test_a.py", "tests/util.py", "other/test_b.py"], "")})
     assert runnable_tests(files) == ["tests/test_a.py"]
+    assert runnable_tests(tree({"tests/test_a.py": "", "scripts/test_b.py": ""})) == ["tests/test_a.py"]
     assert kept_options(files) == ["-m", "not slow", "--import-mode=importlib"]
 
 
