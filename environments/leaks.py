@@ -13,7 +13,7 @@ _LINK = re.compile(r"https?://\S+/(commits?|pulls?|merge_requests|compare|pull-r
 class Secrets:
     def __init__(self, start: Tree, gold: Tree, commit: str | None = None) -> None:
         fixed = {path: file for path, file in gold.items() if not is_test(path)}
-        lines = {line: "".join(line.split()) for line in lines_only_in(fixed, start)}
+        lines = {line: "".join(line.split()).removesuffix(":") for line in lines_only_in(fixed, start)}
         self._lines = {line: bare for line, bare in lines.items() if len(bare) >= _SHORTEST_LEAK}
         self._commit = commit
 

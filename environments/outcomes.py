@@ -43,6 +43,8 @@ class Report(Value):
     """Parts of pytest that were replaced or added while the tests ran."""
     strangers: tuple[str, ...] = ()
     """The tree's modules that were loaded from an installed copy."""
+    stopped: tuple[str, ...] = ()
+    """Tests that passed their own cap on CPU time."""
 
 
 class _Results(Value):
@@ -75,7 +77,10 @@ class SuiteRun(Value):
 
     def passed(self) -> set[str]:
         tests = self.report.tests if self.report else {}
-        return {test for test, outcome in tests.items() if outcome.status == "passed"}
+        return {test for test, outcome in tests.items() if outcome.status == "passed"}.difference(self.stopped())
+
+    def stopped(self) -> tuple[str, ...]:
+        return self.report.stopped if self.report else ()
 
 
 class RecordedCall(Value):
@@ -109,14 +114,18 @@ def run_suite(
     targets: Sequence[str] = (),
     only: Sequence[str] | None = None,
     explain: bool = False,
+    without: Sequence[str] = (),
+    test_seconds: float = 0,
 ) -> SuiteRun:
     """Run every test, or `only` these tests and files. The canaries are named and placed like `targets`.
 
     With `explain`, failed assertions show their values. That can double the time, so no verdict rests on it.
+    Under pytest, the tests in `without` are left out, and one that takes over `test_seconds` is stopped.
     """
     canaries = [secrets.token_hex(4) for _ in range(_CANARIES)]
     if environment.recipe.runner == "pytest":
         request = {"canaries": canaries, "targets": list(targets[:50]), "explain": explain}
+        request |= {"without": list(without), "test_seconds": test_seconds}
         result = _run(home, environment, tree, limits, only, **request)
         report = read_output(result, "report.json", Report)
     else:

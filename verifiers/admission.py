@@ -138,13 +138,13 @@ def _run_both(home: Home, application: Application, trees: Trees) -> Evidence:
     _, gold, empty = trees
     if baseline is None:
         gold_run = run_gold(home, environment, gold)
-        first = run_suite(home, environment, empty, home.limits(*caps([gold_run])))
+        first = run_suite(home, environment, empty, home.limits(*caps([gold_run])), without=gold_run.stopped())
         if gold_run.passed() <= first.passed() and (error := _own_failure(trees, gold_run)):
             raise BadBuild("the commit's own tests fail with gold", error)
         failing = _failing(candidate, lasting_passes(gold_run, gold), first)
         baseline = take_baseline(home, environment, candidate.snapshot, gold, gold_run, failing)
     else:
-        first = run_suite(home, environment, empty, grading_limits(home, baseline))
+        first = run_suite(home, environment, empty, grading_limits(home, baseline), without=baseline.too_slow)
     failing = targets = _failing(candidate, set(home.blobs.get_json(baseline.passing)), first)
     # One failing test fails the patch, so the repeats need run no others.
     for _ in range(REPEATS - 1):

@@ -21,6 +21,7 @@ from swe_flywheel.verifiers.records import Baseline
 
 REPEATS = 3
 _SLOWEST_TRACED_SECONDS, _TRACED_AROUND_TARGETS = 0.25, 150
+_SHARE_OF_ONE_TEST = 0.05
 _ADDRESS = re.compile(r"at 0x[0-9a-f]{6,}", re.I)
 
 
@@ -28,9 +29,15 @@ def baseline_id(environment: Environment, snapshot: str) -> str:
     return stable_id(environment.id, snapshot)
 
 
-def run_gold(home: Home, environment: Environment, gold: Tree, targets: Sequence[str] = ()) -> SuiteRun:
+def run_gold(
+    home: Home, environment: Environment, gold: Tree, targets: Sequence[str] = (), first: SuiteRun | None = None
+) -> SuiteRun:
+    """The first run finds the tests that are too slow, and the others leave them out."""
     seconds = home.settings.sandbox.suite_seconds
-    run = run_suite(home, environment, gold, home.limits(seconds, 2 * seconds), targets)
+    limits, each = home.limits(seconds, 2 * seconds), 0 if first else seconds * _SHARE_OF_ONE_TEST
+    run = run_suite(
+        home, environment, gold, limits, targets, without=first.stopped() if first else (), test_seconds=each
+    )
     if run.exceeded:
         raise capped("with gold", run)
     if missing := missing_modules(gold, run.errors(), environment, home.settings.build):
@@ -74,13 +81,13 @@ def take_baseline(
     """With `targets`, the baseline serves one task, and only the tests around them are recorded."""
     # Only after the first run is it known where a canary will not be skipped with the tests around it.
     lasting = lasting_passes(first, gold)
-    runs = [first, *(run_gold(home, environment, gold, sorted(targets or lasting)) for _ in range(REPEATS - 1))]
+    runs = [first, *(run_gold(home, environment, gold, sorted(targets or lasting), first) for _ in range(REPEATS - 1))]
     passing = sorted(lasting.intersection(*(run.passed() for run in runs)))
     changes = sorted({change for run in runs if run.report for change in run.report.runner_changes})
     reasons = [reason for run in runs[1:] for reason in judge_suite(run, [], passing, changes).reasons]
     if reasons or not passing:
         raise Rejected("gold does not pass three times", next(iter(reasons), "every test is flaky"))
-    cpu, wall = caps(runs)
+    cpu, wall = caps(runs[1:] if first.stopped() else runs)
     traced = _worth_tracing(runs, passing, targets)
     in_python = environment.recipe.runner == "pytest"
     recording = record_suite(home, environment, gold, home.limits(4 * cpu, 4 * wall), traced) if in_python else None
@@ -92,6 +99,7 @@ def take_baseline(
         runner_changes=changes,
         cpu_seconds=cpu,
         wall_seconds=wall,
+        too_slow=first.stopped(),
     )
 
 

@@ -91,8 +91,7 @@ class Grader:
 
     def _regression(self, overlay: Overlay, patched: Tree, tree: Tree) -> Failure:
         def run(one: Tree, modules: Sequence[str]) -> SuiteRun:
-            environment = self.case.environment
-            return self._fairly(one, lambda t, limits: run_suite(self.home, environment, t, limits, only=modules))
+            return self._tests(one, only=modules)
 
         if (key := stable_id(self._context(), overlay.name, tree_digest(patched))) not in self._results:
             fault = regression_test_fault(self.case.environment, self.start, patched, tree, run)
@@ -134,14 +133,19 @@ class Grader:
     def _run_suite(self, tree: Tree) -> Failure:
         verifier = self.case.verifier
         targets = verifier.fail_to_pass
-        environment, others = self.case.environment, self.case.pass_to_pass(self.home)
+        others = self.case.pass_to_pass(self.home)
         for _ in range(_TRIES):
-            run = self._fairly(tree, lambda one, limits: run_suite(self.home, environment, one, limits, targets))
-            failure = judge_suite(run, targets, others, verifier.baseline.runner_changes)
+            failure = judge_suite(self._tests(tree, targets), targets, others, verifier.baseline.runner_changes)
             # Load must not become reward, and a test that watches the clock can fail of it.
             if failure.cheated or not failure.failed_checks or not all(map(self._is_timed, failure.failed_checks)):
                 break
         return failure
+
+    def _tests(self, tree: Tree, targets: Sequence[str] = (), only: Sequence[str] | None = None) -> SuiteRun:
+        environment, slow = self.case.environment, self.case.verifier.baseline.too_slow
+        return self._fairly(
+            tree, lambda one, limits: run_suite(self.home, environment, one, limits, targets, only, without=slow)
+        )
 
     def _is_timed(self, test: str) -> bool:
         function = definition_of(self.gold, test)

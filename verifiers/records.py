@@ -25,6 +25,8 @@ class Baseline(Record):
     cpu_seconds: float
     wall_seconds: float
     """The caps for grading, scaled from gold's times."""
+    too_slow: tuple[str, ...] = ()
+    """Tests that are never run, because they were stopped with gold."""
 
 
 class SealedCheck(Value):

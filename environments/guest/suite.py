@@ -8,6 +8,7 @@ import linecache
 import os
 import random
 import re
+import signal
 import sys
 import time
 import traceback
@@ -34,11 +35,11 @@ _OPTIONS = ["-q", "--tb=no", "--rootdir=/work", "--continue-on-collection-errors
 class Selection:
     """Leaves out every file but the wanted modules, and every test but the wanted ones."""
 
-    def __init__(self, modules: list[str], only: list[str] | None) -> None:
+    def __init__(self, modules: list[str], only: list[str] | None, without: list[str]) -> None:
         self._paths = {
             folder for module in modules for folder in (Path("/work", module), *Path("/work", module).parents)
         }
-        self._only = None if only is None else set(only)
+        self._only, self._without = None if only is None else set(only), set(without)
 
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
         return None if collection_path in self._paths else True
@@ -46,6 +47,7 @@ class Selection:
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         if self._only is not None:
             items[:] = [item for item in items if self._only & {item.nodeid, item.nodeid.partition("::")[0]}]
+        items[:] = [item for item in items if item.nodeid not in self._without]
         for item in items:
             _bound_examples(getattr(item, "function", None))
 
@@ -56,6 +58,25 @@ def _bound_examples(function: Any) -> None:
         given = function._hypothesis_internal_use_settings
         bounded = type(given)(given, max_examples=min(given.max_examples, _MOST_EXAMPLES), deadline=None)
         function._hypothesis_internal_use_settings = bounded
+
+
+class Patience:
+    """Stops a test that passes its CPU time, so that one endless loop does not cost the whole suite."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self.stopped: set[str] = set()
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
+        def stop(*_: object) -> None:
+            self.stopped.add(item.nodeid)
+            pytest.fail(f"stopped after {self._seconds:g} s of CPU time")
+
+        signal.signal(signal.SIGPROF, stop)
+        signal.setitimer(signal.ITIMER_PROF, self._seconds, 1)  # Again and again, in case it is caught.
+        yield
+        signal.setitimer(signal.ITIMER_PROF, 0)
 
 
 class Reporter:
@@ -174,7 +195,9 @@ def main(request: dict[str, Any]) -> None:
     sources = {f"/work/{path}" for path in request["sources"]}
     reporter = Reporter(request.get("canaries", []), request.get("targets", []))
     integrity = Integrity(sources, request.get("targets", []))
-    plugins: list[Any] = [Selection(request["modules"], request["only"]), reporter, integrity]
+    selection = Selection(request["modules"], request["only"], request.get("without", []))
+    patience = Patience(request.get("test_seconds", 0))
+    plugins: list[Any] = [selection, reporter, integrity, *([patience] if request.get("test_seconds") else [])]
     if request.get("record"):
         from .recorder import Recorder
 
@@ -183,7 +206,7 @@ def main(request: dict[str, Any]) -> None:
     status = pytest.main([*_OPTIONS, f"--assert={assertions}", *request["arguments"]], plugins)
     if reporter.finished:
         checks = {"runner_changes": integrity.changes(), "strangers": _strangers(request["importable"])}
-        _write("report.json", {**reporter.report(), **checks})
+        _write("report.json", {**reporter.report(), **checks, "stopped": sorted(patience.stopped)})
     if request.get("record"):
         _write("recording.json", plugins[-1].recording())
     sys.stdout.flush()

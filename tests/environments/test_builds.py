@@ -157,3 +157,9 @@ def test_terminal():
 """
     case = admitted(home, one_fix(tmp_path / "source", header=header), recipe={"requirements": "hypothesis"})
     assert len(case.pass_to_pass(home)) == 3
+
+
+def test_a_test_that_never_ends_with_gold_is_left_out(tmp_path):
+    home = open_home(tmp_path / "home", sandbox={"backend": "native", "suite_seconds": 20})
+    case = admitted(home, one_fix(tmp_path / "source", header="def test_endless():\n    while True: pass\n"))
+    assert case.verifier.baseline.too_slow == ("test_twice.py::test_endless",)

@@ -15,6 +15,7 @@ SETTINGS = """
     [sandbox]
     backend = "native"
     [mining]
+    kinds = ["mutation"]
     growth = 0.1
     overlay_share = 0
     changes = ["arithmetic"]

@@ -25,7 +25,7 @@ def test_a_failed_build_leaves_the_home_usable(on_server, tmp_path):
 
 
 def test_audit_and_harden_run_as_flows_with_tasks_and_logs(on_server, home):
-    task = case_for(home, "mutation", "discounted").task.id
+    task = case_for(home, "mutation", "_share").task.id
     hardened, _ = flywheel("harden", "--task", task[:8], "--home", home.path)
     assert [(one["task"], one["from"], one["to"]) for one in hardened["revised"]] == [(task, 1, 2)]
     audited, _ = flywheel("audit", "--home", home.path)

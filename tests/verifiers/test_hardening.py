@@ -76,7 +76,7 @@ def test_a_false_positive_is_found_sealed_and_regraded(bench):
 
 
 def test_probes_alone_harden_a_fresh_mutation_task(home):
-    bench = Bench(home, "mutation", "discounted")
+    bench = Bench(home, "mutation", "_share")
     lookup = {PRICES: ("def discounted(price, percent=10):\n", "def discounted(price, percent=10):\n" + TABLE)}
     assert Grader(home, bench.case).grade(patch_of(Grader(home, bench.case).start, lookup)).verdict == "pass"
     (revision,) = bench.harden()["revised"]

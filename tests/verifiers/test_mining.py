@@ -33,7 +33,8 @@ def test_gold_passes_and_the_empty_patch_fails_on_every_task(mined_shop):
         grader = Grader(home, case)
         assert grader.grade(home.blobs.get(case.task.gold_patch)).verdict == "pass"
         assert set(case.verifier.fail_to_pass) <= set(grader.grade(b"").failed_checks)
-        assert case.verifier.sealed and not case.verifier.forgeable
+        # Without its guard `first` raises a subclass of the same error, which no sealed check tells apart.
+        assert bool(case.verifier.sealed) == (not case.verifier.forgeable) == (case.task.change != "deletion")
         assert Secrets(grader.start, grader.gold).kept(case.verifier.statement)
 
 
@@ -51,7 +52,7 @@ def test_a_statement_gives_the_symptom_and_the_interface(mined_shop):
     assert fix.startswith("Keep clamp below its upper bound\n") and "gives 15, but should give 10" in fix
     assert "value > high" not in fix and "Signed-off" not in fix and "test_clamp_high" not in fix
     feature = case_for(mined_shop[0], "commit", "Cart.first").verifier.statement
-    assert "`first` in `src/shop/cart.py`" in feature and "'cart is empty'" in feature
+    assert "`Cart.first()` in `src/shop/cart.py`" in feature and "'cart is empty'" in feature
 
 
 def test_a_checkout_holds_neither_the_fix_nor_the_hidden_tests(mined_shop, tmp_path):
