@@ -43,6 +43,7 @@ def excerpt_of_test(start: Tree, gold: Tree, place: str) -> str:
         return ""
     node, path = copy.copy(function.node), place.partition("::")[0]
     node.name, node.body = "reproduce", (node.body[1:] if ast.get_docstring(node) else node.body) or node.body
+    node.decorator_list = [_newest_cases(one, definition_of(start, place)) for one in node.decorator_list]
     new = {line for _, lines in hunks(content(start, path), content(gold, path)) for line in lines}
     fresh = [one for one in node.body if not new.isdisjoint(range(one.lineno, (one.end_lineno or 0) + 1))]
     if fresh and len(function.lines) > _LONGEST:
@@ -57,6 +58,16 @@ def excerpt_of_test(start: Tree, gold: Tree, place: str) -> str:
         node.body = kept
     helpers = _shortened(_new_helpers(start, gold, path, function).splitlines())
     return "\n\n".join(filter(None, [helpers, _shortened(_compact(node).splitlines())]))
+
+
+def _newest_cases(decorator: ast.expr, old: Definition | None) -> ast.expr:
+    """Of a list of parameters that grew, only what was added."""
+    known = {ast.dump(part) for one in (old.node.decorator_list if old else ()) for part in ast.walk(one)}
+    decorator = copy.deepcopy(decorator)
+    for cases in decorator.args[1:2] if isinstance(decorator, ast.Call) else ():
+        if isinstance(cases, ast.List | ast.Tuple):
+            cases.elts = [one for one in cases.elts if ast.dump(one) not in known] or cases.elts
+    return decorator
 
 
 def _new_helpers(start: Tree, gold: Tree, path: str, test: Definition) -> str:

@@ -15,7 +15,7 @@ from swe_flywheel.environments.trees import Tree, tree_digest
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.sandbox.protocol import Cap, Limits
 from swe_flywheel.infra.store import Value
-from swe_flywheel.infra.text import one_line
+from swe_flywheel.infra.text import one_line, value_line
 
 # A call is kept only if gold is this quick, so that a slower right answer has room.
 _GOLD_CALL_SECONDS, _CALL_SECONDS = 0.2, 2.0
@@ -37,7 +37,7 @@ class Observation(Value):
 
     def told(self, width: int = 400) -> str:
         verb = {"returns": "gives", "equals everything": "gives an object that equals everything"}
-        shown = f" {one_line(self.shown, width)}" if self.kind in ("returns", "raises") else ""
+        shown = f" {value_line(self.shown, width)}" if self.kind in ("returns", "raises") else ""
         return verb.get(self.kind, one_line(self.kind)) + shown
 
 

@@ -12,7 +12,7 @@ from swe_flywheel.environments.records import Candidate, Rejected
 from swe_flywheel.environments.roles import Roles
 from swe_flywheel.environments.summaries import summarise
 from swe_flywheel.environments.trees import Tree, changes_between
-from swe_flywheel.infra.text import one_line, printable
+from swe_flywheel.infra.text import one_line, printable, value_line
 
 _SHOWN = {"commit": 6, "reimplement": 4}
 _SHOWN_PER_TEST, _COMPLAINTS = 3, 4
@@ -33,7 +33,7 @@ class Example(NamedTuple):
         elif self.expected.kind == "raises":
             wanted = f"raise {self.expected.form[0]}"
         else:
-            wanted = f"give {one_line(self.expected.shown, width)}"
+            wanted = f"give {value_line(self.expected.shown, width)}"
         return f"{self.actual.told(width)}, but should {wanted}"
 
 
@@ -106,7 +106,7 @@ class Writer:
     def _complaint(self, complaint: Complaint) -> str:
         code = _fenced([complaint.code], "python" if self._roles.python else "")
         setting = f"This should run without an error:\n\n{code}\n\nIt fails" if complaint.code else "A check fails"
-        return f"{setting} with:\n\n{_fenced([one_line(complaint.message, 500)])}"
+        return f"{setting} with:\n\n{_fenced([value_line(complaint.message, 500)])}"
 
 
 def _varied(complaints: Sequence[Complaint]) -> list[Complaint]:

@@ -42,7 +42,12 @@ def printable(text: str) -> str:
 
 
 def one_line(text: str, width: int = 300) -> str:
-    line = printable(" ".join(text.split()))
+    return value_line(" ".join(text.split()), width)
+
+
+def value_line(text: str, width: int) -> str:
+    """On one line, with the spaces within each line kept, since they may be part of a value."""
+    line = printable(" ".join(part.strip() for part in text.strip().splitlines()))
     return line if len(line) <= width else line[: width - 3] + "..."
 
 

@@ -174,3 +174,10 @@ def test_the_excerpt_of_a_long_test_reaches_its_newest_line():
     old = "def test_a():\n    check = make()\n" + "".join(f"    check({n})\n" for n in range(90))
     excerpt = excerpt_of_test(tree({"t.py": old}), tree({"t.py": f"{old}    check('new')\n"}), "t.py::test_a")
     assert "check = make()" in excerpt and excerpt.endswith("check('new')") and "check(0)" not in excerpt
+
+
+def test_an_excerpt_shows_the_new_parameters_and_a_value_keeps_its_spaces():
+    test = "@pytest.mark.parametrize('n', [{}])\ndef test_a(n):\n    assert n\n"
+    assert "[3]" in excerpt_of_test(*(tree({"t.py": test.format(n)}) for n in ("1, 2", "1, 2, 3")), "t.py::test_a[3]")
+    example = Example("f(2)", Observation(kind="returns", shown="'a b'"), Observation(kind="returns", shown="'a  b'"))
+    assert "gives 'a b', but should give 'a  b'" in statement("Indent more", [example])
