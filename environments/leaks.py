@@ -7,13 +7,14 @@ from swe_flywheel.environments.patches import lines_only_in
 from swe_flywheel.environments.trees import Tree
 
 _SHORTEST_LEAK = 8
+_HEADER = re.compile(r"^((?:if|elif|for|while) .*):$")  # It tells as much without its colon.
 _LINK = re.compile(r"https?://\S+/(commits?|pulls?|merge_requests|compare|pull-requests)/\w")
 
 
 class Secrets:
     def __init__(self, start: Tree, gold: Tree, commit: str | None = None) -> None:
         fixed = {path: file for path, file in gold.items() if not is_test(path)}
-        lines = {line: "".join(line.split()).removesuffix(":") for line in lines_only_in(fixed, start)}
+        lines = {line: "".join(_HEADER.sub(r"\1", line).split()) for line in lines_only_in(fixed, start)}
         self._lines = {line: bare for line, bare in lines.items() if len(bare) >= _SHORTEST_LEAK}
         self._commit = commit
 
