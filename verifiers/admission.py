@@ -75,16 +75,17 @@ def admit(home: Home, application: Application) -> Case | Rejected:
 def _admit(home: Home, application: Application) -> Case:
     candidate, environment = application.candidate, application.environment
     start, gold = starting_tree(home, candidate), gold_tree(home, candidate)
-    built = (with_products(home, environment, tree) for tree in (start, gold))
-    if copy := copy_of_fix(next(built), next(built), Roles(environment.recipe).is_code):
+    roles = Roles(environment.recipe)
+    built_start, built_gold = (with_products(home, environment, tree) for tree in (start, gold))
+    if copy := copy_of_fix(built_start, built_gold, roles.is_code):
         raise Rejected("the tree holds a copy of the fix", copy)
     patch = _gold_patch(start, gold, environment)
-    empty = screen(start, gold, start, environment).tree
-    evidence = _run_both(home, application, Trees(start, gold, empty))
-    _confirm_readable(Roles(environment.recipe), start, gold, evidence.targets)
+    trees = Trees(start, gold, screen(start, gold, start, environment).tree)
+    evidence = _run_both(home, application, trees)
+    _confirm_readable(roles, start, gold, evidence.targets)
     observer = Observer(home, environment, grading_limits(home, evidence.baseline))
     _confirm_solvable(observer, start, gold, evidence.targets)
-    recording, trees = load_recording(home, evidence.baseline), Trees(start, gold, empty)
+    recording = load_recording(home, evidence.baseline)
     statement, sealing = describe(observer, candidate, trees, recording, evidence.targets, evidence.empty_run)
     ran = {test: outcome.defined for test in evidence.targets if (outcome := evidence.empty_run.outcome(test))}
     task = _task(home, application, without_tests(start, gold, ran), gold, patch)
