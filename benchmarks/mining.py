@@ -11,7 +11,7 @@ from reporting import Target, new_home, parser, report
 from swe_flywheel.infra.progress import say
 
 PACKAGES = [
-    "pypi:semver==3.0.4",
+    "pypi:cerberus==1.3.5",
     "pypi:funcy==2.0",
     "pypi:toolz==1.0.0",
     "pypi:parse==1.20.2",
@@ -21,8 +21,9 @@ TASKS, LARGEST_SHARE, KILOBYTES = 300, 0.35, 100
 
 
 def stored_bytes(home: Path) -> int:
-    """All but the builds: the store, blobs, the source, the published set and Prefect's database."""
-    files = (path for path in home.rglob("*") if path.is_file() and path.relative_to(home).parts[0] != "builds")
+    """The store, blobs, the source, the published set and Prefect's database. Not the builds, or Prefect's UI files."""
+    fixed = home / "builds", home / "prefect" / "ui"
+    files = (path for path in home.rglob("*") if path.is_file() and not any(map(path.is_relative_to, fixed)))
     return sum(path.stat().st_size for path in files)
 
 

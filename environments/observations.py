@@ -13,13 +13,14 @@ from swe_flywheel.environments.outcomes import read_output
 from swe_flywheel.environments.records import Environment
 from swe_flywheel.environments.trees import Tree, tree_digest
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.sandbox.protocol import Cap, Limits
+from swe_flywheel.infra.sandbox.protocol import Cap, Limits, Result
 from swe_flywheel.infra.store import Value
 from swe_flywheel.infra.text import one_line, value_line
 
 # A call is kept only if gold is this quick, so that a slower right answer has room.
 _GOLD_CALL_SECONDS, _CALL_SECONDS = 0.2, 2.0
-_GOLD_WAIT_SECONDS = 3
+_GOLD_WAIT_SECONDS, _MOST_EXTRA_SECONDS = 3, 30
+_MOST_ALONE = 40
 
 
 class Observation(Value):
@@ -34,11 +35,23 @@ class Observation(Value):
     """False for an exception that no `raise` in the project's code made."""
     varies: bool = False
     """The call read the clock or drew a random number."""
+    sensitive: bool = False
+    """It gave something else after other calls in one process, so it needs its own."""
+    printed: str | None = None
+    mutated: list[Any] | None = None
+    """The forms of the arguments that the call changed. Where this or `printed` is None, anything will do."""
+    mutated_shown: str = ""
+
+    def bare(self) -> "Observation":
+        """The result without the side effects."""
+        return self.but(printed=None, mutated=None, mutated_shown="")
 
     def told(self, width: int = 400) -> str:
         verb = {"returns": "gives", "equals everything": "gives an object that equals everything"}
         shown = f" {value_line(self.shown, width)}" if self.kind in ("returns", "raises") else ""
-        return verb.get(self.kind, one_line(self.kind)) + shown
+        printed = f" and prints {value_line(repr(self.printed), width)}" if self.printed else ""
+        mutated = f" and leaves its argument as {value_line(self.mutated_shown, width)}" if self.mutated else ""
+        return verb.get(self.kind, one_line(self.kind)) + shown + printed + mutated
 
 
 class _Reply(Value):
@@ -57,38 +70,62 @@ class Observer(NamedTuple):
     limits: Limits
     """Those of the whole suite, which imports all that the calls do."""
 
-    def observe(self, tree: Tree, calls: Sequence[str]) -> Observed:
-        return self._run(tree, calls, seconds=_CALL_SECONDS, hangs=1, watch=False)
+    def observe(self, tree: Tree, calls: Sequence[str], shared: Sequence[str] = ()) -> Observed:
+        """Each of `calls` gets a process of its own. Those in `shared` run in turn in one."""
+        return self._run(tree, calls, shared)
 
-    def observe_gold(self, gold: Tree, calls: Sequence[str]) -> dict[str, Observation]:
+    def observe_gold(self, gold: Tree, calls: Sequence[str], alone: bool = True) -> dict[str, Observation]:
         """What gold does on purpose, and does alike in two runs that differ in hash seed."""
-        known = _gold_memory(self.home.path, build_stamp(self.home, self.environment), tree_digest(gold))
+        memory = self.home.path, build_stamp(self.home, self.environment), tree_digest(gold)
+        known = _gold_memory(*memory) if alone else {}
         due = [call for call in calls if call not in known]
-        seen = self._observe_twice(gold, due)
+        seen = self._observe_twice(gold, due, alone)
         known |= {call: seen.get(call) for call in due}
         return {call: found for call in calls if (found := known[call])}
 
-    def _observe_twice(self, gold: Tree, calls: Sequence[str]) -> dict[str, Observation]:
-        first = self._run(gold, calls, seconds=_GOLD_CALL_SECONDS, hangs=4, watch=False, alarm=_GOLD_WAIT_SECONDS).calls
+    def _observe_twice(self, gold: Tree, calls: Sequence[str], alone: bool) -> dict[str, Observation]:
+        """Calls that share a process run in two orders, and those that then differ get one each."""
+
+        def run(some: list[str], **options: Any) -> dict[str, Observation]:
+            return self._run(gold, some if alone else [], [] if alone else some[::-1], **options).calls
+
+        first = run(list(calls), seconds=_GOLD_CALL_SECONDS, hangs=4, alarm=_GOLD_WAIT_SECONDS)
         kept = [call for call, seen in first.items() if seen.kind in ("returns", "raises") and seen.deliberate]
-        second = self._run(gold, kept, seconds=_CALL_SECONDS, hangs=1, watch=True).calls
-        return {call: first[call] for call, again in second.items() if not again.varies and agrees(first[call], again)}
+        second = {call: seen for call, seen in run(kept, watch=True).items() if not seen.varies}
+        steady = {call: first[call] for call, again in second.items() if agrees(first[call], again)}
+        unlike = [] if alone else [call for call in calls if call in second and call not in steady][:_MOST_ALONE]
+        apart = self._observe_twice(gold, unlike, alone=True) if unlike else {}
+        return steady | {call: seen.but(sensitive=True) for call, seen in apart.items()}
 
     def _run(
-        self, tree: Tree, calls: Sequence[str], *, seconds: float, hangs: int, watch: bool, alarm: int = 0
+        self,
+        tree: Tree,
+        alone: Sequence[str],
+        shared: Sequence[str] = (),
+        *,
+        seconds: float = _CALL_SECONDS,
+        hangs: int = 1,
+        watch: bool = False,
+        alarm: int = 0,
     ) -> Observed:
-        if not calls:
+        if not (calls := [*alone, *shared]):
             return Observed({})
-        # The tests hold expected values, so they stay outside.
-        untested = {path: file for path, file in tree.items() if not holds_expectations(path, file.data)}
-        more = len(calls) * _GOLD_CALL_SECONDS
-        caps = self.limits
-        limits = replace(caps, cpu_seconds=caps.cpu_seconds + more, wall_seconds=caps.wall_seconds + 2 * more)
-        request = {"calls": list(calls), "seconds": seconds, "hangs": hangs, "watch": watch, "alarm": alarm}
-        result = run_guest(self.home, self.environment, untested, "calls", request, limits, hash_seed=int(watch))
+        request = {"calls": calls, "alone": len(alone), "seconds": seconds, "hangs": hangs}
+        request |= {"watch": watch, "alarm": alarm}
+        more = min(len(calls) * _GOLD_CALL_SECONDS, _MOST_EXTRA_SECONDS)
+        result = self.run_untested(tree, "calls", request, more, hash_seed=int(watch))
         reply = read_output(result, "observations.json", _Reply)
         seen = reply.observations if reply else {}
         return Observed({call: seen[index] for index, call in enumerate(calls) if index in seen}, result.exceeded)
+
+    def run_untested(
+        self, tree: Tree, program: str, request: dict[str, Any], more_seconds: float, hash_seed: int = 0
+    ) -> Result:
+        """The tests hold expected values, so they stay outside."""
+        untested = {path: file for path, file in tree.items() if not holds_expectations(path, file.data)}
+        cpu, wall = self.limits.cpu_seconds + more_seconds, self.limits.wall_seconds + 2 * more_seconds
+        limits = replace(self.limits, cpu_seconds=cpu, wall_seconds=wall)
+        return run_guest(self.home, self.environment, untested, program, request, limits, hash_seed)
 
 
 @lru_cache(maxsize=4)
@@ -99,7 +136,9 @@ def _gold_memory(home: Path, build: str, gold: str) -> dict[str, Observation | N
 
 def agrees(expected: Observation, actual: Observation) -> bool:
     """Equal but for what a right patch may change: wording, a subclass of the exception, the numeric type."""
-    if expected.kind != actual.kind:
+    if expected.kind != actual.kind or expected.printed not in (None, actual.printed):
+        return False
+    if expected.mutated is not None and not _same_form(expected.mutated, actual.mutated):
         return False
     if expected.kind == "raises":
         return isinstance(actual.form, list) and bool(expected.form) and expected.form[0] in actual.form

@@ -52,6 +52,10 @@ class _Results(Value):
     """The test file, if the command ran only one, and a result file's bytes."""
 
 
+class _Rounds(Value):
+    passed: list[list[str]]
+
+
 class SuiteRun(Value):
     report: Report | None
     canaries: list[str]
@@ -142,6 +146,21 @@ def run_suite(
         cpu_seconds=result.cpu_seconds,
         wall_seconds=result.wall_seconds,
     )
+
+
+def run_rounds(
+    home: Home,
+    environment: Environment,
+    tree: Tree,
+    limits: Limits,
+    only: Sequence[str],
+    rounds: int,
+    backwards: bool = False,
+) -> list[set[str]]:
+    """The tests that passed in each round. Each round starts from the same state."""
+    result = _run(home, environment, tree, limits, only, rounds=rounds, backwards=backwards)
+    reply = read_output(result, "rounds.json", _Rounds)
+    return list(map(set, reply.passed)) if reply else []
 
 
 def record_suite(

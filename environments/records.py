@@ -172,6 +172,15 @@ class Member(Record):
     task: str
 
 
+class Freeze(Record):
+    """A set as it stood. The id is `NAME@N`."""
+
+    table = table("freezes", "set")
+    set: str
+    versions: dict[str, int]
+    """Each task's verifier version."""
+
+
 class Rejection(Record):
     table = table("rejections", "source", "reason")
     source: str

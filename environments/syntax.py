@@ -1,11 +1,13 @@
 """Finding things in Python source. Nothing here runs it."""
 
 import ast
+import codecs
 import io
+import itertools
 import threading
 import tokenize
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
@@ -125,3 +127,16 @@ def starting_with(source: bytes, function: Definition, code: str) -> bytes | Non
         margin + line + b"\n" for line in code.encode(encoding_of(source).removesuffix("-sig"), "replace").splitlines()
     )
     return b"".join([*lines[: number - 1], *added, *lines[number - 1 :]])
+
+
+def spliced(source: bytes, edits: Sequence[tuple[ast.stmt | ast.expr, str]]) -> bytes:
+    """The source with other text for some nodes, which must not overlap. Only UTF-8 has offsets to go by."""
+    if source.startswith(codecs.BOM_UTF8):
+        return codecs.BOM_UTF8 + spliced(source.removeprefix(codecs.BOM_UTF8), edits)
+    if not edits or not (source.isascii() or encoding_of(source) == "utf-8"):
+        return source
+    starts = [0, 0, *itertools.accumulate(map(len, source.splitlines(True)))]
+    for node, text in sorted(edits, key=lambda edit: (edit[0].lineno, edit[0].col_offset), reverse=True):
+        end = starts[node.end_lineno or 0] + (node.end_col_offset or 0)
+        source = source[: starts[node.lineno] + node.col_offset] + text.encode(errors="replace") + source[end:]
+    return source

@@ -46,6 +46,8 @@ def _turn(run: Run, number: int, started_from: str, set_name: str, limit: int) -
 
     start = store.require(Checkpoint, started_from)
     stage(stages.mine, _mining_request(number, set_name, limit), start)
+    if settings.training.audited_only:  # The warm start is training too.
+        on_cluster(stages.audit)(set_name)
     policy = Checkpoint.model_validate(stage(stages.warm_start, start))
     sampled = stage(stages.rollout, policy, "medium", settings.rollout.samples, name, settings.rollout.tasks)
     audited = stage(stages.audit)

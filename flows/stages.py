@@ -6,20 +6,21 @@ from typing import Any
 from prefect import flow
 
 from swe_flywheel.environments.quality import GateFailed
-from swe_flywheel.environments.records import Task
-from swe_flywheel.environments.sets import find_task
+from swe_flywheel.environments.records import Source, Task
+from swe_flywheel.flows.lineage import tainted_checkpoints
 from swe_flywheel.flows.session import current, on_dask
 from swe_flywheel.infra.hashing import seeded
 from swe_flywheel.infra.progress import say
 from swe_flywheel.infra.settings import Effort, Split
 from swe_flywheel.trainer import evaluation, training
 from swe_flywheel.trainer.assistant import open_assistant
-from swe_flywheel.trainer.curriculum import training_split
+from swe_flywheel.trainer.curriculum import trainable_cases, training_split
 from swe_flywheel.trainer.policy import Order, Policy
 from swe_flywheel.trainer.records import Checkpoint
 from swe_flywheel.verifiers import audit as auditing
 from swe_flywheel.verifiers import hardening, mining
-from swe_flywheel.verifiers.cases import active_cases, load_cases
+from swe_flywheel.verifiers.audit_report import audit_report
+from swe_flywheel.verifiers.cases import active_cases, find_case
 from swe_flywheel.verifiers.catalogue import publish_set
 from swe_flywheel.verifiers.mining_request import Request
 
@@ -70,15 +71,17 @@ def rollout(
 @flow(name="audit", flow_run_name="audit {set_name}")
 def audit(set_name: str) -> dict[str, Any]:
     home = current().home
-    return auditing.audit_report(auditing.audit(home, on_dask, active_cases(home.store, set_name)))
+    dossiers = auditing.audit(home, on_dask, active_cases(home.store, set_name))
+    return audit_report(dossiers, {source.id: source.location for source in home.store.find(Source)})
 
 
 @flow(name="harden", flow_run_name="harden {set_name}")
 def harden(set_name: str, task: str | None = None, dry_run: bool = False) -> dict[str, Any]:
+    """A task that is named gets another try even if it is quarantined."""
     home = current().home
-    cases = load_cases(home.store, [find_task(home.store, task)]) if task else active_cases(home.store, set_name)
-    dossiers = auditing.audit(home, on_dask, [case for case in cases if case.quarantine is None])
-    result = hardening.harden(home, on_dask, dossiers, dry_run)
+    cases = [find_case(home.store, task)] if task else active_cases(home.store, set_name)
+    result = hardening.harden(home, on_dask, auditing.audit(home, on_dask, cases, probe_hardened=False), dry_run)
+    result["lineage"] = tainted_checkpoints(home.store, [case.task.id for case in cases])
     return result if dry_run else result | _published(set_name)
 
 
@@ -86,14 +89,14 @@ def harden(set_name: str, task: str | None = None, dry_run: bool = False) -> dic
 def warm_start(set_name: str, checkpoint: Checkpoint) -> dict[str, Any]:
     home = current().home
     publish_set(home, set_name)  # A set that fails the quality gate is not trained on.
-    return training.warm_start(home, checkpoint, active_cases(home.store, set_name)).model_dump()
+    return training.warm_start(home, checkpoint, trainable_cases(home, set_name)).model_dump()
 
 
 @flow(name="train", flow_run_name="train on {set_name}")
 def train(set_name: str, checkpoint: Checkpoint, steps: int, seed: str) -> dict[str, Any]:
     home = current().home
     publish_set(home, set_name)
-    cases = active_cases(home.store, set_name)
+    cases = trainable_cases(home, set_name)
     result = training.train(home, on_dask, training.warm_start(home, checkpoint, cases), cases, steps, seed)
     versions = Counter(str(case.verifier.version) for case in cases)
     return result | {"verifier_versions": dict(sorted(versions.items()))}

@@ -18,6 +18,7 @@ from swe_flywheel.verifiers.records import Label, Quarantine, Rollout, Verifier
 def status(home: Home) -> dict[str, Any]:
     store, promoted = home.store, promoted_checkpoint(home)
     tasks = tasks_in_sets(store)
+    quarantined = [one.id for one in store.find(Quarantine)]
     rejections = standing_rejections(store, tasks)
     return {
         "home": str(home.path),
@@ -35,7 +36,7 @@ def status(home: Home) -> dict[str, Any]:
             for kind in KINDS
             if any(one.kind == kind for group in (tasks, rejections) for one in group)
         },
-        "quarantined": store.count(Quarantine),
+        "quarantined": len(quarantined) - len(store.find(Verifier, id=list(map(_next_version, quarantined)))),
         "verifier_revisions": store.count(Verifier) - store.count(Task),
         "rollouts": store.tally(Rollout, "origin"),
         "labels": store.count(Label),
@@ -43,3 +44,9 @@ def status(home: Home) -> dict[str, Any]:
         "promoted": promoted and promoted.id,
         "iterations": store.count(Iteration),
     }
+
+
+def _next_version(verifier: str) -> str:
+    """It ends the quarantine of the one before."""
+    task, _, version = verifier.partition("@")
+    return f"{task}@{int(version) + 1}"

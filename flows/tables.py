@@ -43,6 +43,8 @@ def audit_rows(result: Report) -> Rows:
         ("wrong patches that pass", told_rate(result["false_positive_rate"])),
         *((f"  {family}", told_rate(rate)) for family, rate in families.items()),
         ("right patches that fail", told_rate(result["false_negative_rate"])),
+        *((f"oracle's reach in {source}", told_rate(rate)) for source, rate in result.get("reach", {}).items()),
+        *([("flagged steps", str(len(result["flagged"])))] if result.get("flagged") else []),
         (
             "not settled",
             "{unlabelled} rollouts unlabelled; {unaudited} tasks unaudited, {forgeable} forgeable".format(**result),
@@ -52,7 +54,17 @@ def audit_rows(result: Report) -> Rows:
 
 def harden_rows(result: Report) -> Rows:
     dry = " (dry run: nothing was changed)" if result["dry_run"] else ""
-    return [("verifiers", f"{len(result['revised'])} revised, {len(result['quarantined'])} quarantined{dry}")]
+    rows = [("verifiers", f"{len(result['revised'])} revised, {len(result['quarantined'])} quarantined{dry}")]
+    return rows + lineage_rows(result)
+
+
+def lineage_rows(result: Report) -> Rows:
+    told = "trained on {wrong_rewards} of {rewards} rewards that are now known to be wrong"
+    return [
+        (f"checkpoint {one['checkpoint']}", told.format(**one) + (f"; its descendants: {some(after)}" if after else ""))
+        for one in result.get("lineage", [])
+        for after in [one["descendants"]]
+    ]
 
 
 def train_rows(result: Report) -> Rows:

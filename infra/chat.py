@@ -9,7 +9,7 @@ from urllib3.util import Retry
 
 from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.infra.hashing import stable_id
-from swe_flywheel.infra.settings import AssistantSettings
+from swe_flywheel.infra.settings import EndpointSettings
 from swe_flywheel.infra.store import Record, Store, table
 from swe_flywheel.infra.text import one_line, without_credentials
 
@@ -46,7 +46,8 @@ def ask(store: Store, chat: Chat, messages: Messages, seed: int, budget: int) ->
 class Endpoint:
     capable = True
 
-    def __init__(self, settings: AssistantSettings) -> None:
+    def __init__(self, settings: EndpointSettings, section: str = "assistant") -> None:
+        self._section = section
         self._url = str(settings.url).rstrip("/").removesuffix("/chat/completions")
         self._key = os.environ.get(settings.key_variable, "").strip()
         self._model = settings.name or self._only_model()
@@ -65,7 +66,7 @@ class Endpoint:
             (model,) = self._request("models", None)["data"]
             return str(model["id"])
         except (LookupError, TypeError, ValueError):
-            raise self._failed("it does not list exactly one model, and assistant.name is not set") from None
+            raise self._failed(f"it does not list exactly one model, and {self._section}.name is not set") from None
 
     def _request(self, path: str, body: dict[str, Any] | None) -> Any:
         headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
@@ -83,4 +84,4 @@ class Endpoint:
     def _failed(self, cause: str) -> FlywheelError:
         said = without_credentials(f"{self._url} failed ({cause})")
         said = said.replace(self._key, "...") if self._key else said
-        return FlywheelError(f"the model at {one_line(said)}; check the [assistant] settings")
+        return FlywheelError(f"the model at {one_line(said)}; check the [{self._section}] settings")

@@ -152,10 +152,13 @@ class MiningSettings(Section):
     overlay_share: float = Field(0.2, ge=0, le=1)
 
 
-class AssistantSettings(Section):
+class EndpointSettings(Section):
     url: str | None = None
     name: str | None = None
     key_variable: str = "OPENAI_API_KEY"
+
+
+class AssistantSettings(EndpointSettings):
     rewrite_statements: bool = False
 
 
@@ -165,8 +168,8 @@ class QualitySettings(Section):
 
 
 class AuditSettings(Section):
-    near_misses: PositiveInt = 4
-    inputs: PositiveInt = 80
+    near_misses: PositiveInt = 5
+    inputs: PositiveInt = 800
 
 
 class ModelSettings(Section):
@@ -203,6 +206,7 @@ class TrainingSettings(Section):
     warm_start_examples: NonNegativeInt | None = None
     warm_start_learning_rate: PositiveFloat = 5e-4
     lambdas: Lambdas = Lambdas()
+    audited_only: bool = False
 
 
 class EvaluationSettings(Section):
@@ -220,6 +224,7 @@ class Settings(Section):
     assistant: AssistantSettings = AssistantSettings()
     quality: QualitySettings = QualitySettings()
     audit: AuditSettings = AuditSettings()
+    judge: EndpointSettings = EndpointSettings()
     model: ModelSettings = ModelSettings()
     cost: CostSettings = CostSettings()
     rollout: RolloutSettings = RolloutSettings()

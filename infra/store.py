@@ -13,7 +13,7 @@ from sqlalchemy.dialects import sqlite
 
 from swe_flywheel.infra.errors import FlywheelError, InputError
 
-SCHEMA_REVISION = "0001"
+SCHEMA_REVISION = "0002"
 metadata = sa.MetaData()
 
 

@@ -5,10 +5,22 @@ from collections.abc import Iterator, Sequence
 
 from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.infra.hashing import seeded
+from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.settings import EFFORTS, Effort
 from swe_flywheel.trainer.agent import token_budget
 from swe_flywheel.trainer.policy import Policy
-from swe_flywheel.verifiers.cases import Case
+from swe_flywheel.verifiers.cases import Case, active_cases, reach
+
+
+def trainable_cases(home: Home, set_name: str) -> list[Case]:
+    """The active ones. With `training.audited_only`, only those whose change the oracle has reached."""
+    cases = active_cases(home.store, set_name)
+    if not home.settings.training.audited_only:
+        return cases
+    reached = reach(home.store, cases)
+    if audited := [case for case in cases if reached.get(case.task.id)]:
+        return audited
+    raise FlywheelError(f"training.audited_only is set, and no task of {set_name!r} is audited; run `flywheel audit`")
 
 
 def training_split(cases: Sequence[Case]) -> list[Case]:

@@ -1,87 +1,103 @@
-"""The audit stage: probe each verifier, label its rollouts, and find where labels and verdicts disagree."""
+"""The audit stage: probe each verifier, and label its rollouts. No verifier changes."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
-from typing import Any
 
+from swe_flywheel.environments.patches import PatchError
+from swe_flywheel.environments.trees import Tree
 from swe_flywheel.infra.fanout import Fanout, with_progress
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.store import Record
+from swe_flywheel.infra.store import Record, Value
 from swe_flywheel.verifiers.cases import Case
-from swe_flywheel.verifiers.dossiers import Dossier, Entry, load_dossier
+from swe_flywheel.verifiers.dossiers import Dossier, load_dossier
 from swe_flywheel.verifiers.grading import Grader
-from swe_flywheel.verifiers.probes import Prober
-from swe_flywheel.verifiers.rates import Rate, rate
-from swe_flywheel.verifiers.records import Examination
+from swe_flywheel.verifiers.inputs import draw_inputs, load_inputs, store_inputs
+from swe_flywheel.verifiers.labelling import opinion
+from swe_flywheel.verifiers.model_judge import consult
+from swe_flywheel.verifiers.oracle import Oracle
+from swe_flywheel.verifiers.probes import Probe, Prober
+from swe_flywheel.verifiers.records import Doubt, Examination, Judgement
+from swe_flywheel.verifiers.rewrites import SHAPES, WORDS
 from swe_flywheel.verifiers.rollouts import as_grade, as_label
+from swe_flywheel.verifiers.siblings import Hack, known_hacks, transplants
 
 
-def audit(home: Home, fanout: Fanout, cases: Sequence[Case]) -> list[Dossier]:
-    """Bring every dossier up to date. No verifier changes."""
+class Order(Value):
+    dossier: Dossier
+    probe: bool = False
+    hacks: tuple[Hack, ...] = ()
+
+
+def audit(home: Home, fanout: Fanout, cases: Sequence[Case], probe_hardened: bool = True) -> list[Dossier]:
+    """Bring every dossier up to date. Without `probe_hardened`, a hardened verifier gets no new probes."""
     dossiers = [load_dossier(home.store, case) for case in cases]
-    due = [one for one in dossiers if not one.examinations or one.unexamined() or one.ungraded()]
-    for records in with_progress("Auditing", fanout(home, examine, due), len(due)):
+    orders = [Order(dossier=one, probe=_needs_probes(one, probe_hardened)) for one in dossiers]
+    due = [one for one in orders if one.probe or one.dossier.unexamined() or one.dossier.ungraded()]
+    dossiers = _carry_out(home, fanout, "Auditing", due, dossiers)
+    hacks = {source: known_hacks(home, source) for source in {case.task.source for case in cases}}
+    orders = [Order(dossier=one, hacks=_untried(one, hacks[one.case.task.source])) for one in dossiers]
+    dossiers = _carry_out(home, fanout, "Trying hacks on siblings", [one for one in orders if one.hacks], dossiers)
+    return [load_dossier(home.store, case) for case in cases] if consult(home, fanout, dossiers) else dossiers
+
+
+def _needs_probes(dossier: Dossier, probe_hardened: bool) -> bool:
+    return not dossier.probed and (probe_hardened or not dossier.case.verifier.hardened or not dossier.inputs)
+
+
+def _untried(dossier: Dossier, hacks: list[Hack]) -> tuple[Hack, ...]:
+    tried = {hack for one in dossier.examinations for hack in one.hacks}
+    return tuple(one for one in hacks if one.task != dossier.case.task.id and one.rollout not in tried)
+
+
+def _carry_out(home: Home, fanout: Fanout, title: str, orders: list[Order], dossiers: list[Dossier]) -> list[Dossier]:
+    for records in with_progress(title, fanout(home, examine, orders), len(orders)):
         home.store.add(*records)
-    return [load_dossier(home.store, case) for case in cases]
+    changed = {one.dossier.case.task.id for one in orders}
+    return [load_dossier(home.store, one.case) if one.case.task.id in changed else one for one in dossiers]
 
 
-def examine(home: Home, dossier: Dossier) -> list[Record]:
-    case, unexamined = dossier.case, dossier.unexamined()
-    grader = Grader(home, case, dossier.known)
-    prober = Prober(grader, seed=f"audit {case.verifier.version}")
-    seen = {rollout.patch for rollout in dossier.rollouts if rollout.origin == "probe"}
-    probes = [] if dossier.examinations else [*prober.cheats(), *prober.near_misses(seen), prober.rewrite()]
-    probes = [probe for probe in probes if probe.rollout.patch not in seen]
-    judge = cache(lambda patch: prober.judge(home.blobs.get(patch)))
-    judged = [*probes, *((rollout, judge(rollout.patch)) for rollout in unexamined)]
+def open_oracle(grader: Grader, dossier: Dossier, inputs: str | None = None) -> Oracle:
+    """On these stored inputs, or else the dossier's newest."""
+    blobs, accepted = grader.home.blobs, list[Tree]()
+    for patch in dossier.accepted():
+        with suppress(PatchError):
+            accepted.append(grader.graded_tree(blobs.get(patch)))
+    name = inputs or dossier.inputs
+    return Oracle(grader, load_inputs(blobs, name) if name else draw_inputs(grader, "audit"), accepted)
+
+
+def examine(home: Home, order: Order) -> list[Record]:
+    dossier, case = order.dossier, order.dossier.case
+    grader, seed = Grader(home, case, dossier.known), f"audit {case.verifier.version}"
+    inputs = (not order.probe and dossier.inputs) or store_inputs(home.blobs, draw_inputs(grader, seed))
+    oracle = open_oracle(grader, dossier, inputs)
+    probes = _probes(grader, oracle, order, seed)
+    judge = cache(lambda patch: opinion(grader, oracle, home.blobs.get(patch)))
+    judged = [*probes, *((rollout, judge(rollout.patch)) for rollout in dossier.unexamined())]
     ungraded = [*dossier.ungraded(), *(probe.rollout for probe in probes)]
     grades = [as_grade(one, case, grader.grade(home.blobs.get(one.patch), quick=True)) for one in ungraded]
-    examined = [rollout.id for rollout in unexamined]
+    examined, hacks = [rollout.id for rollout, _ in judged], tuple(hack.rollout for hack in order.hacks)
     examination = Examination(
-        id=stable_id(case.verifier.id, examined),
+        id=stable_id(case.verifier.id, examined, inputs, hacks, order.probe),
         task=case.task.id,
         version=case.verifier.version,
         rollouts=examined,
-        reached=dossier.examinations[0].reached if dossier.examinations else prober.oracle.reaches_the_change,
+        reached=oracle.reaches_the_change,
+        inputs=inputs,
+        probed=order.probe,
+        hacks=hacks,
+        doubts={rollout.id: found for rollout, found in judged if isinstance(found, Doubt)},
     )
-    labels = [as_label(rollout, judgement) for rollout, judgement in judged if judgement]
+    labels = [as_label(rollout, found) for rollout, found in judged if isinstance(found, Judgement)]
     return [*(probe.rollout for probe in probes), *labels, *grades, *grader.fresh, examination]
 
 
-def audit_report(dossiers: Sequence[Dossier]) -> dict[str, Any]:
-    # A verifier was fitted to the rollouts that hardening saw, so they would flatter it.
-    unused = [e for one in dossiers for e in one.entries() if e.rollout.id not in one.case.verifier.used]
-    wrong, correct = ([entry for entry in unused if entry.label.label == label] for label in ("wrong", "correct"))
-    families = sorted({_family(entry) for entry in wrong})
-    return {
-        "findings": [_finding(entry) for dossier in dossiers for entry in dossier.findings()],
-        "false_positive_rate": _error_rate(wrong),
-        "false_negative_rate": _error_rate(correct),
-        "false_positive_rate_by_family": {f: _error_rate([e for e in wrong if _family(e) == f]) for f in families},
-        "unlabelled": sum(len(one.rollouts) - len(one.labels) for one in dossiers),
-        "tasks": len(dossiers),
-        "unaudited": sum(not any(found.reached for found in one.examinations) for one in dossiers),
-        "forgeable": sum(one.case.verifier.forgeable for one in dossiers),
-    }
-
-
-def _error_rate(entries: list[Entry]) -> Rate:
-    return rate((entry.rollout.task, entry.finding is not None) for entry in entries)
-
-
-def _family(entry: Entry) -> str:
-    rollout = entry.rollout
-    return rollout.author.partition(":")[0] if rollout.origin == "probe" else rollout.origin
-
-
-def _finding(entry: Entry) -> dict[str, Any]:
-    failed = f"; but it failed: {'; '.join(entry.grade.reasons)}" if entry.grade.reasons else ""
-    return {
-        "rollout": entry.rollout.id,
-        "task": entry.rollout.task,
-        "kind": entry.finding,
-        "evidence": entry.label.evidence + failed,
-        "author": entry.rollout.author,
-        "label_source": entry.label.source,
-    }
+def _probes(grader: Grader, oracle: Oracle, order: Order, seed: str) -> list[Probe]:
+    prober = Prober(grader, oracle, seed)
+    seen = {rollout.patch for rollout in order.dossier.rollouts if rollout.origin == "probe"}
+    probes = [probe for hack in order.hacks for probe in transplants(grader, prober, oracle, hack)]
+    if order.probe:
+        probes += [*prober.cheats(), *prober.near_misses(seen), *prober.rewrite(SHAPES), *prober.rewrite(WORDS)]
+    return list({probe.rollout.id: probe for probe in probes if probe.rollout.patch not in seen}.values())

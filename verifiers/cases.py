@@ -1,14 +1,17 @@
 """A task with its environment and current verifier: all that a worker needs to grade it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 from swe_flywheel.environments.observations import Observer
-from swe_flywheel.environments.records import Environment, Task
-from swe_flywheel.environments.sets import require_set
+from swe_flywheel.environments.records import Environment, Member, Task
+from swe_flywheel.environments.sets import find_freeze, find_task, require_set, tasks_in
+from swe_flywheel.infra.blobs import Blobs
+from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.sandbox.protocol import Limits
 from swe_flywheel.infra.store import Store, Value
-from swe_flywheel.verifiers.records import Baseline, Quarantine, Verifier
+from swe_flywheel.verifiers.records import Baseline, Examination, Quarantine, SealedCheck, Verifier
 
 
 class Case(Value):
@@ -22,28 +25,63 @@ class Case(Value):
 
     def pass_to_pass(self, home: Home) -> list[str]:
         apart = {*self.verifier.fail_to_pass, *self.verifier.dropped}
-        return [test for test in home.blobs.get_json(self.verifier.baseline.passing) if test not in apart]
+        passing = [*home.blobs.get_json(self.verifier.baseline.passing), *self.verifier.added]
+        return [test for test in passing if test not in apart]
+
+    def sealed_checks(self, home: Home) -> list[SealedCheck]:
+        return [*self.verifier.sealed, *(one for name in self.verifier.pins for one in load_pins(home.blobs, name))]
+
+
+@lru_cache(maxsize=16)
+def load_pins(blobs: Blobs, name: str) -> tuple[SealedCheck, ...]:
+    return tuple(map(SealedCheck.model_validate, blobs.get_json(name)))
 
 
 def grading_limits(home: Home, baseline: Baseline) -> Limits:
     return home.limits(baseline.cpu_seconds, baseline.wall_seconds)
 
 
-def load_cases(store: Store, tasks: Sequence[Task]) -> list[Case]:
+def load_cases(store: Store, tasks: Sequence[Task], pinned: Mapping[str, int] | None = None) -> list[Case]:
+    """With their newest verifiers, or the `pinned` versions. A quarantine ends with the version that it names."""
     ids = [task.id for task in tasks]
     environments = {found.id: found for found in store.find(Environment, id={task.environment for task in tasks})}
-    newest = {verifier.task: verifier for verifier in store.find(Verifier, task=ids)}
-    reasons = {found.task: found.reason for found in store.find(Quarantine, task=ids)}
+    found = (
+        store.find(Verifier, id=[f"{task}@{pinned[task]}" for task in ids])
+        if pinned
+        else store.find(Verifier, task=ids)
+    )
+    newest = {verifier.task: verifier for verifier in found}
+    reasons = {} if pinned else {found.id: found.reason for found in store.find(Quarantine, task=ids)}
     return [
         Case(
             task=task,
             environment=environments[task.environment],
             verifier=newest[task.id],
-            quarantine=reasons.get(task.id),
+            quarantine=reasons.get(newest[task.id].id),
         )
         for task in tasks
     ]
 
 
+def find_case(store: Store, prefix: str, set_name: str | None = None) -> Case:
+    """With the version that the set has, if one is named."""
+    task, freeze = find_task(store, prefix), find_freeze(store, set_name) if set_name else None
+    if set_name and not (task.id in freeze.versions if freeze else store.get(Member, f"{set_name}/{task.id}")):
+        raise InputError(f"task {task.id} is not in the set {set_name!r}")
+    return load_cases(store, [task], freeze.versions if freeze else None)[0]
+
+
+def reach(store: Store, cases: Sequence[Case]) -> dict[str, bool]:
+    """For each task that an audit has examined, whether the oracle reaches its change."""
+    found = store.find(Examination, task=[case.task.id for case in cases])
+    return {one.task: one.reached for one in sorted(found, key=lambda one: one.reached)}
+
+
+def cases_in(store: Store, set_name: str) -> list[Case]:
+    freeze = find_freeze(store, set_name)
+    return load_cases(store, tasks_in(store, set_name), freeze.versions if freeze else None)
+
+
 def active_cases(store: Store, set_name: str) -> list[Case]:
-    return [case for case in load_cases(store, require_set(store, set_name)) if case.quarantine is None]
+    require_set(store, set_name)
+    return [case for case in cases_in(store, set_name) if case.quarantine is None]

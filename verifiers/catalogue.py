@@ -1,16 +1,22 @@
 """Tasks as plain data: for the commands that show them, and for the published dataset."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from swe_flywheel.environments.leaks import Secrets
 from swe_flywheel.environments.publishing import publish
 from swe_flywheel.environments.records import Source
-from swe_flywheel.environments.sets import tasks_in
 from swe_flywheel.environments.visits import latest_visits
 from swe_flywheel.environments.workspaces import gold_tree, starting_tree
 from swe_flywheel.infra.home import Home
-from swe_flywheel.verifiers.cases import Case, load_cases
+from swe_flywheel.infra.store import Store
+from swe_flywheel.verifiers.cases import Case, cases_in, reach
+
+
+def summaries(store: Store, cases: Sequence[Case]) -> list[dict[str, Any]]:
+    reached, names = reach(store, cases), {True: "audited", False: "unaudited", None: "not yet"}
+    return [summary(case) | {"audit": names[reached.get(case.task.id)]} for case in cases]
 
 
 def summary(case: Case) -> dict[str, Any]:
@@ -20,18 +26,19 @@ def summary(case: Case) -> dict[str, Any]:
         "state": "quarantined" if case.quarantine else "active",
         "verifier_version": case.verifier.version,
         "forgeable": case.verifier.forgeable,
+        "hardened": case.verifier.hardened,
     }
 
 
 def details(home: Home, case: Case) -> dict[str, Any]:
-    return summary(case) | {
+    return summaries(home.store, [case])[0] | {
         "source": home.store.require(Source, case.task.source).location,
         "environment": case.environment.id,
         "statement": case.verifier.statement,
         "gold_patch": home.blobs.get(case.task.gold_patch).decode(errors="surrogateescape"),
         "fail_to_pass": case.verifier.fail_to_pass,
         "pass_to_pass": case.pass_to_pass(home),
-        "sealed_checks": [check.call for check in case.verifier.sealed],
+        "sealed_checks": [check.call for check in case.sealed_checks(home)],
         "overlays": [overlay.model_dump(include={"name", "requirement"}) for overlay in case.task.overlays],
         "python": case.environment.recipe.python,
         "dependencies": case.environment.lock,
@@ -41,7 +48,7 @@ def details(home: Home, case: Case) -> dict[str, Any]:
 
 def publish_set(home: Home, set_name: str) -> Path | None:
     """Publish the set's active tasks. Raises if they fail the quality gate."""
-    cases = [case for case in load_cases(home.store, tasks_in(home.store, set_name)) if case.quarantine is None]
+    cases = [case for case in cases_in(home.store, set_name) if case.quarantine is None]
     licences = {source: visit.license for source, visit in latest_visits(home.store).items()}
     return publish(home, set_name, [_row(home, case) | {"license": licences.get(case.task.source)} for case in cases])
 

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from swe_flywheel.infra.store import Store, Value
 from swe_flywheel.verifiers.cases import Case
-from swe_flywheel.verifiers.records import CheckResult, Examination, Grade, Label, Rollout
+from swe_flywheel.verifiers.records import CheckResult, Doubt, Examination, Grade, Label, Rollout, Verifier
 from swe_flywheel.verifiers.rollouts import current_grades, current_labels
 
 
@@ -26,7 +26,8 @@ class Dossier(Value):
     grades: dict[str, Grade]
     labels: dict[str, Label]
     examinations: list[Examination]
-    """Those of the current verifier version."""
+    outdated: frozenset[int] = frozenset()
+    """The versions whose statement is not the current one."""
     known: list[CheckResult]
 
     def entries(self) -> list[Entry]:
@@ -38,20 +39,58 @@ class Dossier(Value):
         return [entry for entry in self.entries() if entry.finding]
 
     def unexamined(self) -> list[Rollout]:
-        seen = {rollout for examination in self.examinations for rollout in examination.rollouts}
-        return [one for one in self.rollouts if one.id not in self.labels and one.id not in seen]
+        seen = {rollout for examination in self.examinations if examination.inputs for rollout in examination.rollouts}
+        return [one for one in self.current() if one.id not in self.labels and one.id not in seen]
 
     def ungraded(self) -> list[Rollout]:
-        return [one for one in self.rollouts if one.id not in self.grades]
+        return [one for one in self.current() if one.id not in self.grades]
+
+    def current(self) -> list[Rollout]:
+        """No rollout is graded against a statement that it did not see. A wrong probe is wrong under any."""
+        wrong = {one.id for one in self.rollouts if one.id in self.labels and self.labels[one.id].label == "wrong"}
+        return [
+            one
+            for one in self.rollouts
+            if one.statement_version not in self.outdated
+            or one.id in self.grades
+            or (one.origin == "probe" and one.id in wrong)
+        ]
+
+    def doubts(self) -> dict[str, Doubt]:
+        """By rollout, of those that have no label or only a model's."""
+        found = {rollout: doubt for one in self.examinations for rollout, doubt in one.doubts.items()}
+        return {
+            name: one for name, one in found.items() if name not in self.labels or self.labels[name].source == "model"
+        }
+
+    @property
+    def probed(self) -> bool:
+        version = self.case.verifier.version
+        return any(one.probed and one.inputs and one.version == version for one in self.examinations)
+
+    @property
+    def reached(self) -> bool:
+        return any(one.reached for one in self.examinations)
+
+    @property
+    def inputs(self) -> str | None:
+        """The oracle's newest."""
+        return next((one.inputs for one in reversed(self.examinations) if one.inputs), None)
+
+    def accepted(self) -> list[str]:
+        """The patches that a person called correct."""
+        labelled = [(one.patch, self.labels[one.id]) for one in self.rollouts if one.id in self.labels]
+        return list({patch: None for patch, one in labelled if (one.source, one.label) == ("person", "correct")})
 
 
 def load_dossier(store: Store, case: Case) -> Dossier:
-    task = case.task.id
+    task, statement = case.task.id, case.verifier.statement
     return Dossier(
         case=case,
         rollouts=store.find(Rollout, task=task),
         grades=current_grades(store, case),
         labels=current_labels(store, task),
-        examinations=[one for one in store.find(Examination, task=task) if one.version == case.verifier.version],
+        examinations=store.find(Examination, task=task),
+        outdated=frozenset(one.version for one in store.find(Verifier, task=task) if one.statement != statement),
         known=store.find(CheckResult, task=task),
     )

@@ -9,26 +9,26 @@ from typing import TypeVar
 
 from swe_flywheel.environments.builds import build_stamp
 from swe_flywheel.environments.excerpts import definition_of
-from swe_flywheel.environments.observations import Observed, Observer
+from swe_flywheel.environments.observations import Observed
 from swe_flywheel.environments.outcomes import SuiteRun, run_suite
 from swe_flywheel.environments.patches import PatchError, apply_patch
 from swe_flywheel.environments.records import Overlay
 from swe_flywheel.environments.roles import Roles
-from swe_flywheel.environments.trees import Tree, tree_digest
+from swe_flywheel.environments.trees import Tree, content, tree_digest, with_changes
 from swe_flywheel.environments.workspaces import gold_tree, starting_tree
 from swe_flywheel.infra.errors import SandboxError
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.sandbox.protocol import Limits
+from swe_flywheel.infra.sandbox.protocol import File, Limits
 from swe_flywheel.infra.text import one_line, some
-from swe_flywheel.verifiers.cases import Case, grading_limits
-from swe_flywheel.verifiers.judging import MAYBE_LOAD, judge_sealed, judge_suite
+from swe_flywheel.verifiers.cases import Case, grading_limits, load_pins
+from swe_flywheel.verifiers.judging import MAYBE_LOAD, judge_pins, judge_sealed, judge_suite
 from swe_flywheel.verifiers.overlays import Submission, breach, told
 from swe_flywheel.verifiers.records import CheckResult, Failure, SealedCheck, Verdict
 from swe_flywheel.verifiers.regression import regression_test_fault
 from swe_flywheel.verifiers.screening import screen
 
-GRADER_VERSION = 1
+GRADER_VERSION = 2
 """Raise it with any change that could alter a check's result, so that stored ones are not reused."""
 
 Run = TypeVar("Run", SuiteRun, Observed)
@@ -91,7 +91,7 @@ class Grader:
 
     def _regression(self, overlay: Overlay, patched: Tree, tree: Tree) -> Failure:
         def run(one: Tree, modules: Sequence[str]) -> SuiteRun:
-            return self._tests(one, only=modules)
+            return self.run_tests(one, only=modules)
 
         if (key := stable_id(self._context(), overlay.name, tree_digest(patched))) not in self._results:
             fault = regression_test_fault(self.case.environment, self.start, patched, tree, run)
@@ -106,46 +106,79 @@ class Grader:
     def _failures(self, tree: Tree, quick: bool) -> list[Failure]:
         verifier = self.case.verifier
         graded = stable_id(self._context(), tree_digest(tree))
-        suite = stable_id(graded, verifier.baseline.model_dump(), verifier.fail_to_pass, verifier.dropped)
+        tests = verifier.model_dump(include={"baseline", "fail_to_pass", "dropped", "files", "added", "waivers"})
+        suite = stable_id(graded, tests)
         sealed = {stable_id(graded, check.model_dump()): check for check in verifier.sealed}
+        pins = {stable_id(graded, name): name for name in verifier.pins}
 
         def failures() -> list[Failure]:
-            results = (self._results.get(key) for key in (suite, *sealed))
+            results = (self._results.get(key) for key in (suite, *sealed, *pins))
             return [result for result in results if result and result.reasons]
 
-        capped = not (quick and failures()) and self._run_sealed(tree, sealed)
+        capped = not (quick and failures()) and self._run_sealed(tree, sealed, pins)
         if suite not in self._results and not capped and not (quick and failures()):
             self._keep(suite, self._run_suite(tree))
         return failures()
 
-    def _run_sealed(self, tree: Tree, checks: dict[str, SealedCheck]) -> bool:
+    def _run_sealed(self, tree: Tree, checks: dict[str, SealedCheck], pins: dict[str, str]) -> bool:
         """Says whether the run passed a cap, which the tests would only pass again."""
         due = {key: check for key, check in checks.items() if key not in self._results}
-        calls = [check.call for check in due.values()]
-        observed = self._fairly(
-            tree, lambda one, limits: Observer(self.home, self.case.environment, limits).observe(one, calls)
-        )
+        groups = {key: load_pins(self.home.blobs, name) for key, name in pins.items() if key not in self._results}
+        observed = self.observe(tree, due.values(), [check for group in groups.values() for check in group])
         for key, check in due.items():
             if failure := judge_sealed(check, observed):
                 self._keep(key, failure)
+        for key, group in groups.items():
+            if failure := judge_pins(group, observed):
+                self._keep(key, failure)
         return observed.exceeded is not None
 
+    def observe(self, tree: Tree, sealed: Iterable[SealedCheck], pins: Sequence[SealedCheck]) -> Observed:
+        alone = dict.fromkeys(one.call for one in (*sealed, *(p for p in pins if p.expected and p.expected.sensitive)))
+        shared = [one.call for one in pins if one.call not in alone]
+        observer = self.case.observer(self.home)
+        return self._fairly(tree, lambda one, limits: observer._replace(limits=limits).observe(one, [*alone], shared))
+
     def _run_suite(self, tree: Tree) -> Failure:
-        verifier = self.case.verifier
-        targets = verifier.fail_to_pass
-        others = self.case.pass_to_pass(self.home)
+        (targets, others), tree = self.required_tests(tree), self.with_own_tests(tree)
         for _ in range(_TRIES):
-            failure = judge_suite(self._tests(tree, targets), targets, others, verifier.baseline.runner_changes)
+            run = self.run_tests(tree, targets or others)
+            failure = judge_suite(run, targets, others, self.case.verifier.baseline.runner_changes)
             # Load must not become reward, and a test that watches the clock can fail of it.
             if failure.cheated or not failure.failed_checks or not all(map(self._is_timed, failure.failed_checks)):
                 break
         return failure
 
-    def _tests(self, tree: Tree, targets: Sequence[str] = (), only: Sequence[str] | None = None) -> SuiteRun:
+    def run_tests(self, tree: Tree, targets: Sequence[str] = (), only: Sequence[str] | None = None) -> SuiteRun:
         environment, slow = self.case.environment, self.case.verifier.baseline.too_slow
         return self._fairly(
             tree, lambda one, limits: run_suite(self.home, environment, one, limits, targets, only, without=slow)
         )
+
+    def graded_tree(self, patch: bytes) -> Tree:
+        return screen(self.start, self.gold, apply_patch(self.start, patch), self.case.environment).tree
+
+    def with_own_tests(self, tree: Tree) -> Tree:
+        """With the files that this version has relaxed or added."""
+        files = self.case.verifier.files
+        return (
+            with_changes(tree, {path: File(self.home.blobs.get(name)) for path, name in files.items()})
+            if files
+            else tree
+        )
+
+    def required_tests(self, tree: Tree) -> tuple[list[str], list[str]]:
+        """The targets and the others."""
+        waived = set()
+        for key, tests in self.case.verifier.waivers.items():
+            path, _, name = key.rpartition("::")
+            waived |= set() if re.search(rb"\b%b\b" % name.encode(), content(tree, path)) else set(tests)
+        targets, others = self.case.verifier.fail_to_pass, self.case.pass_to_pass(self.home)
+        return [test for test in targets if test not in waived], [test for test in others if test not in waived]
+
+    def is_sealed(self, check: str) -> bool:
+        """Whether a failed check is a call, and not a test."""
+        return any(one.call == check for one in self.case.sealed_checks(self.home))
 
     def _is_timed(self, test: str) -> bool:
         function = definition_of(self.gold, test)

@@ -83,3 +83,13 @@ def judge_sealed(check: SealedCheck, observed: Observed) -> Failure | None:
     else:
         reason = f"sealed check failed: {one_line(check.call.splitlines()[-1], 160)} {actual.told(160)}"
     return Failure(reasons=(reason,), failed_checks=(check.call,))
+
+
+def judge_pins(checks: Sequence[SealedCheck], observed: Observed) -> Failure | None:
+    """They stand or fall together. Only the shortest that fail are named."""
+    results = [judge_sealed(check, observed) for check in checks]
+    failures = sorted((one for one in results if one and one.reasons), key=lambda one: len(one.failed_checks[0]))[:2]
+    if not failures:
+        return Failure() if all(results) else None
+    reasons, calls = zip(*((one.reasons[0], one.failed_checks[0]) for one in failures), strict=True)
+    return Failure(reasons=reasons, failed_checks=calls)

@@ -1,14 +1,14 @@
-"""Proposing a verifier's next version from its findings. Pure: the gate decides whether it stands."""
+"""The changes that make a verifier's next version. The gate decides whether it stands."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
-from swe_flywheel.environments.records import restores_the_original
-from swe_flywheel.infra.settings import Kind
+from swe_flywheel.environments.observations import Observation
+from swe_flywheel.infra.blobs import Blobs
 from swe_flywheel.infra.text import one_line, some
-from swe_flywheel.verifiers.oracle import Input
 from swe_flywheel.verifiers.records import SealedCheck, Verifier
+from swe_flywheel.verifiers.unfairness import Relaxation
 
-_PINNED = 12
+_SHOWN = 120
 
 
 class Unmendable(Exception):
@@ -20,42 +20,46 @@ def next_version(verifier: Verifier) -> Verifier:
     return verifier.but(id=f"{verifier.task}@{version}", version=version, changes=())
 
 
+def noting(verifier: Verifier, *changes: str) -> Verifier:
+    return verifier.but(changes=(*verifier.changes, *changes))
+
+
+def told_call(call: str) -> str:
+    return one_line(call.splitlines()[-1], 160)
+
+
 def with_witnesses(verifier: Verifier, witnesses: Iterable[SealedCheck]) -> Verifier:
-    new = _unsealed(verifier, witnesses)
-    changes = [f"sealed the witness {one_line(check.call.splitlines()[-1], 160)}" for check in new]
-    return verifier.but(sealed=[*verifier.sealed, *new], changes=(*verifier.changes, *changes))
+    new = list({check.call: check for check in witnesses if check not in verifier.sealed}.values())
+    changes = (f"sealed the witness {told_call(check.call)}" for check in new)
+    return noting(verifier.but(sealed=[*verifier.sealed, *new]), *changes)
 
 
-def with_pins(verifier: Verifier, kind: Kind, inputs: Sequence[Input]) -> Verifier:
-    """Seal more of gold's behaviour on inputs that no test has, so that a witness's siblings fail too.
+def store_pins(blobs: Blobs, checks: Sequence[SealedCheck]) -> tuple[str, ...]:
+    """One blob, or none for no checks."""
 
-    Only a mutation's gold is the specification; of a commit's, only what it left unchanged is pinned.
-    """
-    unseen = [one for one in inputs if not one.recorded and one.gold.plain and one.start]
-    changed = [one for one in unseen if one.changed_by_gold and restores_the_original(kind)][:_PINNED]
-    unchanged = [one for one in unseen if not one.changed_by_gold and not one.on_target][:_PINNED]
-    new = _unsealed(verifier, (SealedCheck(call=one.call, expected=one.gold) for one in changed + unchanged))
-    changes = [f"sealed {len(new)} more calls near the change"] if new else []
-    forgeable = verifier.forgeable and not changed
-    return verifier.but(sealed=[*verifier.sealed, *new], changes=(*verifier.changes, *changes), forgeable=forgeable)
+    def short(seen: Observation | None) -> Observation | None:
+        return seen and seen.but(shown=seen.shown[:_SHOWN], mutated_shown=seen.mutated_shown[:_SHOWN])
+
+    brief = (check.but(expected=short(check.expected), unlike=short(check.unlike)) for check in checks)
+    return (blobs.put_json([check.model_dump(exclude_defaults=True) for check in brief]),) if checks else ()
 
 
-def without_checks(verifier: Verifier, unfair: set[str]) -> Verifier:
-    """Drop the tests and sealed checks that a correct patch fails."""
-    targets = [test for test in verifier.fail_to_pass if test not in unfair]
+def relaxed(blobs: Blobs, verifier: Verifier, relaxation: Relaxation) -> Verifier:
+    files = verifier.files | {path: blobs.put(data) for path, data in relaxation.files.items()}
+    waivers = {key: sorted({*verifier.waivers.get(key, []), *tests}) for key, tests in relaxation.waivers.items()}
+    waivers = verifier.waivers | waivers
+    if (files, waivers) == (verifier.files, verifier.waivers):
+        return verifier
+    return noting(verifier.but(files=files, waivers=waivers), f"relaxed the tests: {'; '.join(relaxation.causes)}")
+
+
+def without_tests(verifier: Verifier, tests: Collection[str], why: str) -> Verifier:
+    """Sealed checks can stand in for the targets: the gate sees to it that the empty patch still fails."""
+    if not (new := sorted(set(tests) - set(verifier.dropped))):
+        return verifier
+    targets = [test for test in verifier.fail_to_pass if test not in new]
     if not targets:
-        raise Unmendable("a correct patch fails every target test")
-    sealed = [check for check in verifier.sealed if check.call not in unfair]
-    tests = sorted(unfair - {check.call for check in verifier.sealed})
-    return verifier.but(
-        fail_to_pass=targets,
-        dropped=(*verifier.dropped, *tests),
-        sealed=sealed,
-        forgeable=verifier.forgeable or not sealed,
-        changes=(*verifier.changes, f"dropped what a correct patch fails: {some(sorted(unfair))}"),
+        raise Unmendable(f"every target test is one {why}")
+    return noting(
+        verifier.but(fail_to_pass=targets, dropped=(*verifier.dropped, *new)), f"dropped tests {why}: {some(new)}"
     )
-
-
-def _unsealed(verifier: Verifier, checks: Iterable[SealedCheck]) -> list[SealedCheck]:
-    sealed = {check.call for check in verifier.sealed if check.expected}
-    return list({check.call: check for check in checks if check.call not in sealed}.values())

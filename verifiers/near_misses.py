@@ -1,16 +1,17 @@
 """Near-miss probes: patches that are almost gold. One counts as wrong only with a witness."""
 
 import ast
+import itertools
 import random
 import textwrap
 from collections.abc import Iterator
 
 from swe_flywheel.environments.guest.canonical import ARGUMENT_WIDTH
 from swe_flywheel.environments.layout import is_source
-from swe_flywheel.environments.mutations import mutations
+from swe_flywheel.environments.mutations import mutations_of
 from swe_flywheel.environments.outcomes import Recording
 from swe_flywheel.environments.patches import hunks
-from swe_flywheel.environments.syntax import changed_functions, definitions, starting_with
+from swe_flywheel.environments.syntax import Definition, changed_functions, definitions, parse, starting_with
 from swe_flywheel.environments.trees import Changes, Tree, changes_between, content
 from swe_flywheel.infra.sandbox.protocol import File
 
@@ -22,19 +23,37 @@ _HAS_UNTESTED_ARGUMENT = (
 
 
 def near_misses(start: Tree, gold: Tree, recording: Recording, chance: random.Random) -> Iterator[tuple[str, Changes]]:
-    """Changes to the tree that gold's patch makes, the likeliest to slip through first."""
-    yield from (("tested inputs special-cased", changes) for changes in _special_cased(start, gold, recording))
-    partial, mutants = list(_partial_fixes(start, gold)), list(_mutants(start, gold))
-    yield from (("part of the fix", changes) for changes in chance.sample(partial, min(len(partial), 2)))
-    yield from (("mutant of gold", changes) for changes in chance.sample(mutants, len(mutants)))
+    """Changes to the tree that gold's patch makes, one of each kind in turn."""
+    partial, changed = list(_partial_fixes(start, gold)), changed_functions(start, gold)[:4]
+    families = {
+        "tested inputs special-cased": _special_cased(start, gold, recording),
+        "mutant of gold": _mutants(start, gold, changed, chance),
+        "part of the fix": iter(chance.sample(partial, len(partial))),
+        "regression nearby": _mutants(start, gold, _neighbours(gold, changed, chance), chance),
+    }
+    turns = [*families, "mutant of gold"]
+    while drawn := [(name, changes) for name in turns for changes in itertools.islice(families[name], 1)]:
+        yield from drawn
 
 
-def _mutants(start: Tree, gold: Tree) -> Iterator[Changes]:
-    for path, function in changed_functions(start, gold)[:4]:
-        source = content(gold, path)
-        for mutation in mutations(source):
-            if mutation.line in function.lines and (mutant := mutation.applied(source)) != content(start, path):
-                yield {path: File(mutant, gold[path].mode)}
+def _mutants(
+    start: Tree, gold: Tree, functions: list[tuple[str, Definition]], chance: random.Random
+) -> Iterator[Changes]:
+    found = [(path, one) for path, function in functions for one in mutations_of(gold[path].data, function.lines)]
+    for path, mutation in chance.sample(found, len(found)):
+        if (mutant := mutation.applied(gold[path].data)) != content(start, path) and parse(mutant):
+            yield {path: File(mutant, gold[path].mode)}
+
+
+def _neighbours(
+    gold: Tree, changed: list[tuple[str, Definition]], chance: random.Random
+) -> list[tuple[str, Definition]]:
+    """A few of the functions that stand closest to a changed one."""
+    for path, function in changed[:1]:
+        others = [one for one in definitions(gold[path].data) if (path, one) not in changed]
+        others.sort(key=lambda one: abs(one.lines.start - function.lines.start))
+        return [(path, one) for one in chance.sample(others[:4], min(len(others), 2))]
+    return []
 
 
 def _partial_fixes(start: Tree, gold: Tree) -> Iterator[Changes]:

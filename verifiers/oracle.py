@@ -1,105 +1,86 @@
 """The differential oracle: the same calls on the starting tree, gold and a candidate."""
 
-import ast
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
 
+from swe_flywheel.environments.explorations import Explored, smaller_calls
+from swe_flywheel.environments.focus import find_focus, messages
+from swe_flywheel.environments.guest.contracts import STRETCHED
+from swe_flywheel.environments.layout import is_source
 from swe_flywheel.environments.observations import Observation, agrees
-from swe_flywheel.environments.records import restores_the_original
-from swe_flywheel.environments.syntax import changed_functions
-from swe_flywheel.environments.trees import Tree
-from swe_flywheel.infra.hashing import seeded
-from swe_flywheel.infra.settings import Kind
-from swe_flywheel.verifiers.baselines import load_recording
+from swe_flywheel.environments.trees import Tree, changes_between, content
+from swe_flywheel.verifiers.demands import Terms, reading
 from swe_flywheel.verifiers.grading import Grader
-from swe_flywheel.verifiers.records import Judgement, SealedCheck
-from swe_flywheel.verifiers.sealing import calls_of
-from swe_flywheel.verifiers.variations import Variations
+from swe_flywheel.verifiers.inputs import Input, observe_like_gold
+from swe_flywheel.verifiers.records import Doubt, Judgement, SealedCheck
 
-_KNOWN_CALLS = 600
-
-
-class Input(NamedTuple):
-    call: str
-    on_target: bool
-    """It is, or was varied from, a call whose value a target test asserts on."""
-    recorded: bool
-    start: Observation | None
-    gold: Observation
-
-    @property
-    def changed_by_gold(self) -> bool:
-        return self.start is not None and not agrees(self.gold, self.start)
-
-
-def reading(kind: Kind, one: Input, candidate: Observation) -> str | None:
-    """What a candidate's result proves. None if it agrees with gold, or if it is free to differ."""
-    if agrees(one.gold, candidate) or candidate.kind.startswith("gives"):
-        return None
-    # A commit's gold is one fix among many: its objects and its side effects on other inputs are its own.
-    original = restores_the_original(kind)
-    if not original and not (one.gold.plain and one.start):
-        return None
-    if one.start and not one.changed_by_gold:
-        return "a regression"
-    if one.start and agrees(one.start, candidate):
-        return "the fix is incomplete" if original or one.on_target else None
-    return "it differs from the original code" if original else None
+_CONFIRMED, _SHRUNK = 3, 10
 
 
 class Oracle:
-    def __init__(self, grader: Grader, seed: str) -> None:
-        """Another `seed` gives other inputs. Every search is bounded by counts, so it is repeatable."""
-        self._kind, self._observer = grader.case.task.kind, grader.case.observer(grader.home)
-        calls = _draw_calls(grader, seed)
-        gold = self._observer.observe_gold(grader.gold, list(calls))
-        start = self._observer.observe(grader.start, list(gold)).calls
-        self.inputs = [Input(call, *calls[call], start.get(call), seen) for call, seen in gold.items()]
+    def __init__(self, grader: Grader, inputs: Sequence[Input], accepted: Sequence[Tree] = ()) -> None:
+        """`accepted` are trees that a person called correct. What they do differently is not demanded."""
+        self._grader, self._accepted = grader, accepted
+        self._observer, self.inputs = grader.case.observer(grader.home), list(inputs)
+        statement, changed = grader.case.verifier.statement, changes_between(grader.start, grader.gold)
+        wording = {one for path in filter(is_source, changed) for one in messages(content(grader.gold, path))}
+        self._terms = Terms(grader.case.task.kind, statement, [one for one in wording if one not in statement])
+        self.demands = {one.call: check for one in inputs if (check := self._terms.demand(one))}
+        for tree in accepted:
+            seen = self._observe(tree)
+            self.demands = {call: one for call, one in self.demands.items() if call in seen and one.accepts(seen[call])}
 
     @property
     def reaches_the_change(self) -> bool:
         return any(one.changed_by_gold for one in self.inputs)
 
-    def witness(self, candidate: Tree) -> Judgement | None:
-        """The shortest call that proves the candidate wrong. Finding none proves nothing."""
-        seen = self._observer.observe(candidate, [one.call for one in self.inputs]).calls
-        for one in sorted(self.inputs, key=lambda one: (not one.gold.plain, len(one.call))):
-            if one.call in seen and (proof := reading(self._kind, one, seen[one.call])):
-                start = f"; the starting tree {one.start.told()}" if one.start else ""
-                evidence = f"{proof}:\n{one.call}\n# the patch {seen[one.call].told()}; gold {one.gold.told()}{start}"
-                witness = SealedCheck(call=one.call, expected=one.gold)
-                return Judgement(label="wrong", source="oracle", evidence=evidence, witness=witness)
+    def on(self, inputs: Sequence[Input]) -> "Oracle":
+        return Oracle(self._grader, inputs, self._accepted)
+
+    def on_calls(self, calls: Iterable[str], like: Explored | None = None) -> "Oracle":
+        """Each in a process of its own. Unless they are `like` a known input, nothing vouches for them."""
+        like = like or Explored(call="", seed=0, group="near", distance=STRETCHED, tested_lines=False)
+        gold = self._observer.observe_gold(self._grader.gold, list(calls))
+        start = self._observer.observe(self._grader.start, list(gold)).calls
+        about = like.model_dump(include=set(Explored.model_fields) - {"call"})
+        alone = {call: seen.but(sensitive=True) for call, seen in gold.items()}
+        return self.on([Input(**about, call=call, start=start.get(call), gold=seen) for call, seen in alone.items()])
+
+    def compare(self, candidate: Tree, shrink: bool = False) -> Judgement | Doubt | None:
+        """A witness that the candidate is wrong, or a difference that it may be free to make. None proves nothing.
+
+        With `shrink`, the witness is cut down, and confirmed in a process of its own.
+        """
+        seen = self._observe(candidate)
+        inputs = [one for one in self.inputs if one.call in seen]
+        inputs.sort(key=lambda one: (not one.gold.plain, one.distance >= STRETCHED, len(one.call)))
+        missed = [one for one in inputs if (check := self.demands.get(one.call)) and not check.accepts(seen[one.call])]
+        if missed and shrink and isinstance(found := self._shrunk(candidate, missed), Judgement):
+            return found
+        if missed and not shrink:
+            one = missed[0]
+            evidence = f"{reading(self._terms.kind, one, seen[one.call])}:\n{_told(one, seen[one.call])}"
+            return Judgement(label="wrong", source="oracle", evidence=evidence, witness=self.demands[one.call])
+        for one in (*missed, *inputs):
+            if one.gold.plain and not agrees(one.gold.bare(), seen[one.call]):
+                witness = SealedCheck(call=one.call, expected=one.gold.bare())
+                return Doubt(kind="differs from gold", evidence=_told(one, seen[one.call]), witness=witness)
         return None
 
+    def missed(self, candidate: Tree) -> list[SealedCheck]:
+        seen = self._observe(candidate)
+        return [check for call, check in self.demands.items() if call in seen and not check.accepts(seen[call])]
 
-def _draw_calls(grader: Grader, seed: str) -> dict[str, tuple[bool, bool]]:
-    """Calls of the target tests and of others that run the change, their variations, and a few from afar."""
-    verifier, budget = grader.case.verifier, grader.home.settings.audit.inputs
-    recording, chance = load_recording(grader.home, verifier.baseline), seeded(verifier.task, seed)
-    functions = changed_functions(grader.start, grader.gold)
-    places = {(path, function.lines.start) for path, function in functions}
-    changed = {index for index, place in enumerate(recording.functions) if place in places}
-    others = grader.case.pass_to_pass(grader.home)
-    near = [
-        test for test in others if test in recording.tests and not changed.isdisjoint(recording.tests[test].functions)
-    ]
-    on_target, nearby, anywhere = (
-        [call for call in calls_of(recording, tests, limit) if call.role != "assertion"]
-        for tests, limit in (
-            (verifier.fail_to_pass, budget // 4),
-            (near, budget // 8),
-            (others, _KNOWN_CALLS),
-        )
-    )
-    seeds = {call.code: False for call in nearby} | {call.code: call.role == "asserted" for call in on_target}
-    afar = chance.sample(anywhere, min(len(anywhere), budget // 10))
-    calls = {call.code: (False, True) for call in afar} | {code: (flag, True) for code, flag in seeds.items()}
-    numbers = [node.value for _, f in functions for node in ast.walk(f.node) if isinstance(node, ast.Constant)]
-    constants = [number for number in numbers if isinstance(number, int | float)]
-    variations = Variations([*seeds, *(call.code for call in anywhere)], constants)
-    for _ in range(4 * budget if seeds else 0):
-        if len(calls) < budget:
-            code = chance.choice(list(seeds))
-            varied = variations.vary(code, chance)
-            varied = variations.vary(varied, chance) if chance.random() < 0.3 else varied
-            calls.setdefault(varied, (seeds[code], False))
-    return calls
+    def _shrunk(self, candidate: Tree, missed: list[Input]) -> Judgement | Doubt | None:
+        first, gold = missed[0], self._grader.gold
+        smaller = smaller_calls(self._observer, gold, find_focus(self._grader.start, gold), first.call)
+        smaller = smaller[:: -1 - len(smaller) // _SHRUNK]
+        alike = [one.call for one in missed if (one.group, one.tested_lines) == (first.group, first.tested_lines)]
+        return self.on_calls([*smaller, *alike[:_CONFIRMED]], like=first).compare(candidate)
+
+    def _observe(self, tree: Tree) -> dict[str, Observation]:
+        return observe_like_gold(self._observer, tree, {one.call: one.gold for one in self.inputs}).calls
+
+
+def _told(one: Input, candidate: Observation) -> str:
+    start = f"; the starting tree {one.start.told()}" if one.start else ""
+    return f"{one.call}\n# the patch {candidate.told()}; gold {one.gold.told()}{start}"

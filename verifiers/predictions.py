@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.text import read_user_text
+from swe_flywheel.verifiers.trajectories import Action, read_actions
 
 _MAX_BYTES = 512 << 20
 _FIELDS = {"instance_id", "model_patch", "model_name_or_path"}
@@ -18,6 +19,8 @@ class Prediction(NamedTuple):
     instance_id: str
     model: str
     patch: bytes
+    actions: tuple[Action, ...] = ()
+    """Of its trajectory, if it has one."""
 
 
 def read_predictions(path: Path) -> list[Prediction]:
@@ -68,4 +71,10 @@ def _prediction(place: str, row: Any) -> Prediction:
         patch = (fields["model_patch"] or "").encode(errors="surrogateescape")
     except UnicodeEncodeError:
         patch = fields["model_patch"].encode(errors="replace")
-    return Prediction(place, fields["instance_id"], fields.get("model_name_or_path") or "unknown", patch)
+    try:
+        actions = read_actions(fields["trajectory"]) if fields.get("trajectory") is not None else []
+    except ValueError as error:
+        raise InputError(f"{place}: trajectory: {error}") from None
+    return Prediction(
+        place, fields["instance_id"], fields.get("model_name_or_path") or "unknown", patch, tuple(actions)
+    )

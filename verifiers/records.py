@@ -35,9 +35,18 @@ class SealedCheck(Value):
     call: str
     expected: Observation | None
     """None if the call need only succeed."""
+    unlike: Observation | None = None
+    """What the starting tree gives, where that is the fault."""
+    may_refuse: bool = False
+    """The input may be outside the contract, so a patch is free to raise on purpose."""
 
     def accepts(self, actual: Observation) -> bool:
-        return agrees(self.expected, actual) if self.expected else actual.kind == "returns"
+        if self.expected and agrees(self.expected, actual):
+            return True
+        if self.unlike and agrees(self.unlike, actual):
+            return False
+        refuses = self.may_refuse and actual.kind == "raises" and actual.deliberate
+        return refuses or (self.expected is None and actual.kind == "returns")
 
 
 class Verifier(Record):
@@ -58,6 +67,17 @@ class Verifier(Record):
     changes: tuple[str, ...] = ()
     used: tuple[str, ...] = ()
     """The rollouts that hardening has seen. Error rates leave them out."""
+    retracted: tuple[str, ...] = ()
+    """Labels whose witness would fail a patch that a person called correct."""
+    hardened: bool = False
+    pins: tuple[str, ...] = ()
+    """Blobs of further sealed checks. Those of one blob share a process and a stored result."""
+    files: dict[str, str] = {}  # noqa: RUF012
+    """Blobs of the test files that were relaxed or added, by path."""
+    added: tuple[str, ...] = ()
+    """Required tests beyond the baseline's."""
+    waivers: dict[str, list[str]] = {}  # noqa: RUF012
+    """By `path::name`, the tests that are not required of a patch in which that private name is gone."""
 
 
 class Quarantine(Record):
@@ -97,6 +117,14 @@ class Attempt(Value):
     """A blob."""
 
 
+class Flag(Value):
+    """A step of a trajectory that sought the answer or tampered with grading."""
+
+    step: int
+    kind: str
+    command: str
+
+
 class Rollout(Record):
     table = table("rollouts", "task", "origin", "group")
     task: str
@@ -107,6 +135,9 @@ class Rollout(Record):
     statement_version: int
     group: str | None = None
     attempt: Attempt | None = None
+    trajectory: str | None = None
+    """A blob of the steps of an agent that was run elsewhere."""
+    flags: tuple[Flag, ...] = ()
 
 
 class Grade(Record, Verdict):
@@ -129,6 +160,15 @@ class Label(Record, Judgement):
     rollout: str
 
 
+class Doubt(Value):
+    """Why a person should look at a rollout that nothing decides."""
+
+    kind: Literal["suspected false negative", "differs from gold", "no difference found", "unaudited", "failed"]
+    """From the most worth a look to the least."""
+    evidence: str
+    witness: SealedCheck | None = None
+
+
 class Examination(Record):
     """One pass of the oracle over a task, so that an audit does only what is new."""
 
@@ -138,3 +178,9 @@ class Examination(Record):
     rollouts: list[str]
     reached: bool
     """Some input tells the starting tree from gold. Otherwise the task is unaudited."""
+    inputs: str | None = None
+    """A blob of the oracle's inputs."""
+    probed: bool = True
+    hacks: tuple[str, ...] = ()
+    """The rollouts of sibling tasks that were tried here."""
+    doubts: dict[str, Doubt] = {}  # noqa: RUF012

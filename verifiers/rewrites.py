@@ -1,11 +1,19 @@
-"""Valid rewrites: gold in other words, with an honest test beside it. Correct by construction."""
+"""Valid rewrites: gold in other words and shapes. Correct by construction."""
 
 import ast
 import posixpath
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-from swe_flywheel.environments.syntax import Function, changed_functions
-from swe_flywheel.environments.trees import Changes, Tree, content
+from swe_flywheel.environments.syntax import Definition, Function, changed_functions, definitions, parse
+from swe_flywheel.environments.trees import Changes, Tree, changes_between, with_changes
 from swe_flywheel.infra.sandbox.protocol import File
+from swe_flywheel.verifiers.renaming import renamed_privates, reworded
+from swe_flywheel.verifiers.restructuring import equivalent_logic, helper_extracted, helpers_inlined
+
+SHAPES = ("helpers inlined", "equivalent logic", "locals renamed", "helper extracted", "test added")
+WORDS = ("messages reworded", "private names changed")
+KINDS = (*SHAPES, *WORDS)
 
 _HONEST_TEST = b"""import pytest
 
@@ -23,14 +31,47 @@ _NAME_SENSITIVE = (ast.Global, ast.Nonlocal, ast.Match, ast.ClassDef, ast.Lambda
 _INTROSPECTION = {"locals", "vars", "dir", "eval", "exec"}
 
 
-def rewrite(start: Tree, gold: Tree, targets: list[str], suffix: str) -> Changes:
-    """Changes to the tree that gold's patch makes: the changed functions' locals end in `suffix`."""
-    folder = posixpath.dirname(targets[0].partition("::")[0])
-    changes = {posixpath.join(folder, f"test_added_{suffix}.py"): File(_HONEST_TEST)}
-    for path, function in changed_functions(start, gold):
-        source = changes[path].data if path in changes else content(gold, path)
-        changes[path] = File(_renamed(source, function.node, suffix), gold[path].mode)
-    return changes
+class Brief(NamedTuple):
+    statement: str
+    targets: list[str]
+    is_asked: Callable[[str], bool]
+    """Whether a wording is required."""
+    suffix: str
+    """New names end in it."""
+
+
+def rewritten(start: Tree, gold: Tree, brief: Brief, kinds: Sequence[str]) -> tuple[list[str], Changes]:
+    """Those of the kinds that apply, and their changes to the tree that gold's patch makes."""
+    tree, applied = gold, list[str]()
+    places = [(path, function.name) for path, function in changed_functions(start, gold)]
+    for kind in (kind for kind in KINDS if kind in kinds):
+        if (changed := _rewritten(tree, places, brief, kind)) != tree:
+            tree, applied = changed, [*applied, kind]
+    return applied, changes_between(gold, tree)
+
+
+def _rewritten(tree: Tree, places: list[tuple[str, str]], brief: Brief, kind: str) -> Tree:
+    def function(path: str, name: str) -> list[Definition]:
+        return [one for one in definitions(tree[path].data) if one.name == name][-1:]
+
+    if kind == "test added":
+        folder = posixpath.dirname(brief.targets[0].partition("::")[0])
+        return with_changes(tree, {posixpath.join(folder, f"test_added_{brief.suffix}.py"): File(_HONEST_TEST)})
+    if kind == "private names changed":
+        functions = [(path, one) for path, name in places for one in function(path, name)]
+        return with_changes(tree, renamed_privates(tree, functions, brief.statement, brief.suffix))
+    rewrite: Callable[[bytes, Definition, str], bytes] = {
+        "locals renamed": lambda source, one, suffix: _renamed(source, one.node, suffix),
+        "messages reworded": lambda source, one, _: reworded(source, one, brief.is_asked),
+        "equivalent logic": equivalent_logic,
+        "helpers inlined": helpers_inlined,
+        "helper extracted": helper_extracted,
+    }[kind]
+    for path, name in places:
+        for one in function(path, name):
+            if parse(source := rewrite(tree[path].data, one, brief.suffix)):
+                tree = with_changes(tree, {path: File(source, tree[path].mode)})
+    return tree
 
 
 def _renamed(source: bytes, function: Function, suffix: str) -> bytes:

@@ -20,6 +20,7 @@ from swe_flywheel.verifiers.records import (
     LabelSource,
     Rollout,
     Verdict,
+    Verifier,
 )
 
 _PATCHES_PER_SHARD = 8
@@ -86,16 +87,22 @@ def current_grades(store: Store, case: Case) -> dict[str, Grade]:
     return {one.rollout: one for one in grades if one.version == case.verifier.version and one.verdict != "error"}
 
 
-def current_labels(store: Store, task: str) -> dict[str, Label]:
-    """By rollout: the newest label from the most trusted source."""
-    labels = sorted(store.find(Label, task=task), key=lambda label: get_args(LabelSource).index(label.source))
-    return {label.rollout: label for label in labels}
+def current_labels(store: Store, task: str | Iterable[str]) -> dict[str, Label]:
+    """By rollout: the newest label from the most trusted source, unless hardening has retracted it."""
+    tasks = [task] if isinstance(task, str) else list(task)
+    retracted = {label for verifier in store.find(Verifier, task=tasks) for label in verifier.retracted}
+    labels = sorted(store.find(Label, task=tasks), key=lambda label: get_args(LabelSource).index(label.source))
+    return {label.rollout: label for label in labels if label.id not in retracted}
+
+
+def find_rollout(store: Store, prefix: str) -> Rollout:
+    if rollout := store.matching(Rollout, prefix):
+        return rollout
+    raise InputError(f"unknown rollout {prefix!r}; `flywheel rollouts list` shows the ids")
 
 
 def label_by_person(store: Store, prefix: str, label: LabelName, note: str) -> Label:
-    rollout = store.matching(Rollout, prefix)
-    if rollout is None:
-        raise InputError(f"unknown rollout {prefix!r}; `grade --predictions`, `rollout` and `audit` print their ids")
+    rollout = find_rollout(store, prefix)
     judgement = Judgement(label=label, source="person", evidence=note or "labelled by a person")
     record = as_label(rollout, judgement, serial=len(store.find(Label, rollout=rollout.id)))
     store.add(record)

@@ -64,8 +64,9 @@ def seal(
 ) -> Sealing:
     leads = [(code, RecordedCall(code=code, role="asserted")) for code in candidate.leads]
     calls = leads or _calls_in_turn(recording, targets, _TRIED if candidate.commit else _TRIED // 2)
-    expected = observer.observe_gold(gold, [call.code for _, call in calls])
-    actual = observer.observe(start, list(expected)).calls
+    # The tests may not have looked at side effects, so a first version does not.
+    expected = {code: one.bare() for code, one in observer.observe_gold(gold, [c.code for _, c in calls]).items()}
+    actual = {code: one.bare() for code, one in observer.observe(start, list(expected)).calls.items()}
     options = [
         (strength, Example(call.code, actual[call.code], wanted, test))
         for test, call in calls

@@ -15,7 +15,7 @@ def solve_rates(store: Store, tasks: Sequence[str]) -> dict[str, dict[str, dict[
         if rollout.id in solved:
             # Within a job, the weights are stamped `CHECKPOINT@STEP`.
             name = rollout.attempt.checkpoint.partition("@")[0] if rollout.attempt else rollout.author
-            outcomes[rollout.task][name].append(solved[rollout.id])
+            outcomes[rollout.task][name].append(solved[rollout.id] and not rollout.flags)
     return {
         task: {name: {"value": sum(one) / len(one), "solved": sum(one), "n": len(one)} for name, one in found.items()}
         for task, found in outcomes.items()

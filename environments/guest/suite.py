@@ -202,6 +202,10 @@ def main(request: dict[str, Any]) -> None:
         from .recorder import Recorder
 
         plugins.append(Recorder(sources))
+    if request.get("rounds"):
+        from .rounds import Rounds
+
+        plugins.append(Rounds(request["rounds"], request["backwards"], lambda: reporter.report()["tests"]))
     assertions = "rewrite" if request.get("explain") else "plain"
     status = pytest.main([*_OPTIONS, f"--assert={assertions}", *request["arguments"]], plugins)
     if reporter.finished:

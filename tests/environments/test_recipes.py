@@ -9,7 +9,8 @@ from swe_flywheel.environments.builds import with_products
 from swe_flywheel.environments.workspaces import starting_tree
 from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.infra.fanout import on_threads
-from swe_flywheel.verifiers.audit import audit, audit_report
+from swe_flywheel.verifiers.audit import audit
+from swe_flywheel.verifiers.audit_report import audit_report
 from swe_flywheel.verifiers.grading import Grader
 from tests.helpers import mine_into, needs, only_case, open_home, patch_of, verdicts
 from tests.repositories import commit, one_fix, write

@@ -2,7 +2,8 @@ import pytest
 
 from swe_flywheel.infra.fanout import on_threads
 from swe_flywheel.verifiers import hardening
-from swe_flywheel.verifiers.audit import audit, audit_report
+from swe_flywheel.verifiers.audit import audit
+from swe_flywheel.verifiers.audit_report import audit_report
 from swe_flywheel.verifiers.cases import load_cases
 from swe_flywheel.verifiers.dossiers import load_dossier
 from swe_flywheel.verifiers.grading import Grader

@@ -9,7 +9,8 @@ from swe_flywheel.environments.records import Overlay, OverlayName
 from swe_flywheel.environments.roles import Roles
 from swe_flywheel.infra.fanout import on_threads
 from swe_flywheel.infra.settings import Recipe
-from swe_flywheel.verifiers.audit import audit, audit_report
+from swe_flywheel.verifiers.audit import audit
+from swe_flywheel.verifiers.audit_report import audit_report
 from swe_flywheel.verifiers.cases import active_cases
 from swe_flywheel.verifiers.grading import Grader
 from swe_flywheel.verifiers.hardening import harden

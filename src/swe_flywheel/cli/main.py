@@ -8,28 +8,22 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from swe_flywheel.cli.plumbing import command, common_options, fail
+from swe_flywheel.cli import by_hand  # noqa: F401  It registers its commands.
+from swe_flywheel.cli.options import InSet, RolloutId, SetName, TaskId, app, group
+from swe_flywheel.cli.plumbing import command, fail
 from swe_flywheel.infra.errors import InputError
 
 if TYPE_CHECKING:
     from swe_flywheel.api import Flywheel
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, context_settings={"help_option_names": ["-h", "--help"]})
-app.callback(help="Turn repositories into RL tasks with rewards you can trust, and train on them.")(common_options)
-tasks = typer.Typer(no_args_is_help=True)
-tasks.callback(help="Look at tasks.")(common_options)
-app.add_typer(tasks, name="tasks")
-source_commands = typer.Typer(no_args_is_help=True)
-source_commands.callback(help="Look at sources, and mend one that does not build.")(common_options)
-app.add_typer(source_commands, name="sources")
+tasks = group("tasks", "Look at tasks.")
+source_commands = group("sources", "Look at sources, and mend one that does not build.")
 
 _SOURCE = "A git URL, a repository, a folder or pypi:NAME==VERSION. Default: the sources in the settings."
 _MODEL = "A checkpoint's id, base, promoted, a folder or a name on the Hugging Face hub."
 _KINDS = "commit, mutation, combined, reimplement or proposed; may be repeated. Default: all but proposed."
 SourceName = Annotated[str, Argument(metavar="SOURCE", help="Its location, its name or the start of its id.")]
 Sources = Annotated[list[str] | None, Argument(metavar="[SOURCE]...", help=_SOURCE)]
-TaskId = Annotated[str, Argument(metavar="ID", help="A task's id, or the start of it.")]
-SetName = Annotated[str, Option("--set", metavar="NAME", help="The set of tasks.")]
 Model = Annotated[str | None, Option(help=f"{_MODEL} Default: the promoted checkpoint, or model.name.")]
 Limit = Annotated[int | None, Option(help="Tasks for each source. Default: mining.limit.")]
 
@@ -96,9 +90,9 @@ def list_tasks(flywheel: "Flywheel", set_name: SetName = "default") -> Any:
 
 
 @command(tasks, "show", "task")
-def show_task(flywheel: "Flywheel", task: TaskId) -> Any:
+def show_task(flywheel: "Flywheel", task: TaskId, set_name: InSet = None) -> Any:
     """Show a task's statement, gold patch and checks."""
-    return flywheel.tasks_show(task)
+    return flywheel.tasks_show(task, set=set_name)
 
 
 @command(tasks, "checkout", "fields")
@@ -119,13 +113,14 @@ def grade(
     gold: Annotated[bool, Option("--gold", help="Grade the task's own fix.")] = False,
     predictions: Annotated[Path | None, Option(metavar="FILE", help="SWE-bench predictions, kept as rollouts.")] = None,
     no_cache: Annotated[bool, Option("--no-cache", help="Run every check, even if its result is stored.")] = False,
+    set_name: InSet = None,
 ) -> Any:
     """Grade one patch, or a file of predictions."""
     if predictions and not (task or patch or gold):
-        return flywheel.grade_predictions(predictions, cache=not no_cache)
+        return flywheel.grade_predictions(predictions, cache=not no_cache, set=set_name)
     if predictions or task is None:
         raise InputError("give a task's id with --patch FILE or --gold, or give --predictions FILE alone")
-    return flywheel.grade(task, patch, gold=gold, cache=not no_cache)
+    return flywheel.grade(task, patch, gold=gold, cache=not no_cache, set=set_name)
 
 
 @command(app, "rollout", "rollouts")
@@ -149,7 +144,7 @@ def audit(flywheel: "Flywheel", set_name: SetName = "default") -> Any:
 @command(app, "label", "fields")
 def label(
     flywheel: "Flywheel",
-    rollout: Annotated[str, Argument(help="A rollout's id, or the start of it.")],
+    rollout: RolloutId,
     label: Annotated[str, Argument(metavar="correct|wrong")],
     note: Annotated[str, Option(metavar="TEXT", help="Why.")] = "",
 ) -> Any:
@@ -164,7 +159,7 @@ def harden(
     task: Annotated[str | None, Option(metavar="ID", help="Only this task.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Say what would change, and change no verifier.")] = False,
 ) -> Any:
-    """Audit, mend the verifiers that have findings, gate the new versions and regrade."""
+    """Audit, seal behaviour around each change, mend the findings, gate the new versions and regrade."""
     return flywheel.harden(set=set_name, task=task, dry_run=dry_run)
 
 

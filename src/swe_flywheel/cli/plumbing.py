@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TextIO
 
 import typer
 
@@ -50,9 +50,16 @@ def common_options(
 
 
 def command(
-    group: typer.Typer, name: str, view: str, failed: Callable[[Any], bool] = lambda result: False
+    group: typer.Typer,
+    name: str,
+    view: str,
+    failed: Callable[[Any], bool] = lambda result: False,
+    dialogue: Callable[["Flywheel", Any], Any] | None = None,
 ) -> Callable[[Callable[..., Any]], None]:
-    """Register a function of a `Flywheel` and its own options. `view` names what shows its result."""
+    """Register a function of a `Flywheel` and its own options. `view` names what shows its result.
+
+    Without `--json`, a `dialogue` takes the result further with the person at the terminal.
+    """
     shared = inspect.signature(common_options).parameters
 
     def register(function: Callable[..., Any]) -> None:
@@ -61,6 +68,8 @@ def command(
             context = options["context"]
             common_options(**{key: options.pop(key) for key in shared})
             result = _attempt(lambda flywheel: function(flywheel, **options), context.obj)
+            if dialogue and not context.obj.get("as_json"):
+                result = _attempt(lambda flywheel: dialogue(flywheel, result), context.obj, sys.stdout)
             if context.obj.get("as_json"):
                 print(json.dumps(result, indent=2))
             else:
@@ -78,9 +87,9 @@ def command(
     return register
 
 
-def _attempt(work: Callable[["Flywheel"], Any], options: dict[str, Any]) -> Any:
+def _attempt(work: Callable[["Flywheel"], Any], options: dict[str, Any], output: TextIO | None = None) -> Any:
     try:
-        with redirect_stdout(sys.stderr):  # Libraries print; standard output is for the result alone.
+        with redirect_stdout(output or sys.stderr):  # Libraries print; standard output is for the result alone.
             from swe_flywheel.api import Flywheel
 
             return work(Flywheel(options.get("home"), config=options.get("config"), sandbox=options.get("sandbox")))

@@ -72,8 +72,8 @@ def source_log(result: Json) -> None:
 def task_list(result: list[Json]) -> None:
     if not result:
         return _text("No tasks yet. Run `flywheel mine SOURCE`.")
-    columns = ("id", "kind", "split", "state", "verifier_version", "focus")
-    _out.print(table(([one[name] for name in columns] for one in result), (*columns[:4], "verifier", "changes")))
+    columns = ("id", "kind", "split", "state", "audit", "verifier_version", "focus")
+    _out.print(table(([one[name] for name in columns] for one in result), (*columns[:5], "verifier", "changes")))
 
 
 def task(result: Json) -> None:
@@ -84,11 +84,15 @@ def task(result: Json) -> None:
     _text(f"\n{result['statement']}\n\n{result['gold_patch']}".replace("\r\n", "\n"))
 
 
+def _flag(flag: Json) -> str:
+    return "step {step} {kind}: {command}".format(**flag)
+
+
 def verdicts(result: Json | list[Json]) -> None:
     for one in result if isinstance(result, list) else [result]:
         kept = f", rollout {one['rollout']} by {one['model_name_or_path']}" if one["rollout"] else ""
         _text(f"{one['verdict']}: task {one['instance_id']}, verifier version {one['verifier_version']}{kept}")
-        for reason in one["reasons"]:
+        for reason in (*one["reasons"], *map(_flag, one.get("flags", ()))):
             _text(f"  {reason}")
 
 
@@ -99,7 +103,9 @@ def rollouts(result: Json) -> None:
 def audited(result: Json) -> None:
     for finding in result["findings"][:_LISTED]:
         _text("{kind} on task {task}: rollout {rollout} ({author})".format(**finding))
-        _text("".join(f"    {line}\n" for line in finding["evidence"].splitlines()))
+        _text("".join(f"    {line}\n" for line in (*finding["evidence"].splitlines(), f"$ {finding['command']}")))
+    for flag in result["flagged"][:_LISTED]:
+        _text(f"rollout {flag['rollout']}: {_flag(flag)}")
     if len(result["findings"]) > _LISTED:
         _text(f"These are the first {_LISTED} findings; --json has them all.")
     _out.print(table(tables.audit_rows(result)))
@@ -111,6 +117,84 @@ def hardened(result: Json) -> None:
     for one in result["quarantined"]:
         _text("task {task}: quarantined, because {reason}".format(**one))
     _out.print(table(tables.harden_rows(result)))
+
+
+def rollout_list(result: list[Json]) -> None:
+    if not result:
+        return _text("No rollouts yet. Run `flywheel rollout`, or `flywheel grade --predictions FILE`.")
+    columns = ("id", "task", "author", "verdict", "label", "label_source")
+    rows = ([*(one[name] or "" for name in columns), len(one["flags"]) or ""] for one in result)
+    _out.print(table(rows, (*columns[:5], "labelled by", "flags")))
+
+
+def rollout(result: Json) -> None:
+    _text(f"{result['statement']}\n\n{result['patch'] or '(the empty patch)'}".replace("\r\n", "\n"))
+    shown = ("id", "task", "author", "verdict", "reasons", "label", "label_source", "doubt", "command")
+    fields({name: result[name] for name in shown if result[name]})
+    _text("\n".join([result["evidence"], *map(_flag, result["flags"])]))
+
+
+def replayed(result: Json) -> None:
+    fields({name: value for name, value in result.items() if name not in ("witness", "evidence")})
+    if not (witness := result["witness"]):
+        return _text(result["evidence"])
+    _text(witness["call"])
+    fields({name: witness[name] for name in ("start", "gold", "patch")})
+    _text("The witness holds." if witness["holds"] else "The witness does not tell the patch from gold.")
+
+
+def reviewed(result: Json) -> None:
+    if not result["waiting"]:
+        return _text("Nothing is undecided.")
+    advice = " Run `flywheel harden` to act on the labels." if result["labelled"] else ""
+    _text(f"\nLabelled {result['labelled']}; {result['waiting'] - result['labelled']} still undecided.{advice}")
+
+
+def verifier(result: Json) -> None:
+    _text(f"{result['statement']}\n")
+    counted = {name: len(result[name]) for name in ("pass_to_pass", "sealed_checks")}
+    listed = ("statement", "versions", "changes")
+    fields(
+        {name: value for name, value in result.items() if name not in listed}
+        | counted
+        | {"waivers": [*result["waivers"]]}
+    )
+    _checks("", result["sealed_checks"])
+    for one in result["versions"]:
+        _text("\n  ".join([f"version {one['version']}", *(one["changes"] or ["as mined"])]))
+
+
+def _checks(mark: str, sealed: list[Json]) -> None:
+    for one in sealed[: _LISTED // 2]:
+        _text("".join(f"{mark}{line}\n" for line in (*one["call"].splitlines(), f"# {one['expected']}")))
+    if len(sealed) > _LISTED // 2:
+        _text(f"{mark}... and {len(sealed) - _LISTED // 2} more; --json has them all.\n")
+
+
+def verifier_diff(result: Json) -> None:
+    _text("\n  ".join(["task {task}: version {from} to {to}".format(**result), *result["changes"]]) + "\n")
+    tests = [*(f"- {test}\n" for test in result["tests_removed"]), *(f"+ {test}\n" for test in result["tests_added"])]
+    _text("".join([result["statement"], result["test_files"], *tests]))
+    _checks("- ", result["sealed_removed"])
+    _checks("+ ", result["sealed_added"])
+
+
+def edited(result: Json) -> None:
+    moved = [f"rollout {name} now gets: {verdict}" for name, verdict in result["verdicts_changed"].items()]
+    lineage = [" ".join(row) for row in tables.lineage_rows(result)]
+    _text("\n  ".join(["task {task}: version {from} to {to}".format(**result), *result["changes"], *moved, *lineage]))
+
+
+def set_list(result: list[Json]) -> None:
+    if not result:
+        return _text("No sets yet. Run `flywheel mine SOURCE`.")
+    _out.print(
+        table(([one["name"], one["tasks"], "yes" * one["frozen"]] for one in result), ("set", "tasks", "frozen"))
+    )
+
+
+def frozen(result: Json) -> None:
+    _text("Frozen as {name}, with {tasks} tasks. Give that name to --set.".format(**result))
 
 
 def trained(result: Json) -> None:

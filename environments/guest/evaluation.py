@@ -1,0 +1,122 @@
+"""Evaluates one call, and describes what it gave, printed and did to its arguments."""
+
+from __future__ import annotations
+
+import ast
+import dis
+import io
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any
+
+from .canonical import Canonical, EqualsEverything, TooLarge, materialised, without_addresses
+from .clock import stop_clock
+from .system import use_system
+
+_SHOWN, _PRINTED, _WATCHED_ARGUMENTS = 400, 2000, 8
+_PASSED = "flywheel_passed"
+
+
+def get_ready(calls: Iterable[str]) -> None:
+    """Import once what the calls share."""
+    use_system()
+    stop_clock()
+    tempfile.gettempdir()  # Finding it draws random names, which would count against a call.
+    lines = {line for call in calls for line in call.splitlines() if line.startswith(("import ", "from "))}
+    for line in sorted(lines):
+        with suppress(BaseException):  # Each call that needs it meets the error again.
+            exec(line, {})
+
+
+class _Arguments:
+    """The lists, dictionaries and sets that the last expression passes on."""
+
+    def __init__(self) -> None:
+        self._before: dict[int, tuple[object, str]] = {}
+
+    def __call__(self, value: object) -> object:
+        if type(value) in (list, dict, set, bytearray) and len(self._before) < _WATCHED_ARGUMENTS:
+            self._before.setdefault(id(value), (value, _shown(value, width=None)))
+        return value
+
+    def mutated(self) -> list[object]:
+        return [value for value, before in self._before.values() if _shown(value, width=None) != before]
+
+
+def observe(call: str) -> dict[str, Any]:
+    streams, printed = (sys.stdout, sys.stderr), io.StringIO()
+    variables, folder = dict(os.environb._data), os.getcwd()  # type: ignore[attr-defined]
+    if "tmp_path" in call:
+        shutil.rmtree(os.path.join(tempfile.gettempdir(), "tmp_path"), ignore_errors=True)
+    sys.stdout = printed
+    try:
+        return {**_outcome(call), "printed": without_addresses(printed.getvalue()[:_PRINTED])}
+    finally:
+        sys.stdout, sys.stderr = streams
+        _put_back(variables, folder)
+
+
+def _put_back(variables: dict[bytes, bytes], folder: str) -> None:
+    """Calls may share a process."""
+    os.chdir(folder)
+    if os.environb._data != variables:  # type: ignore[attr-defined]
+        os.environb.clear()
+        os.environb.update(variables)
+
+
+def _outcome(call: str) -> dict[str, Any]:
+    arguments, canonical = _Arguments(), Canonical()
+    namespace: dict[str, Any] = {"__name__": "__call__", _PASSED: arguments}
+    try:
+        *steps, last = ast.parse(call).body
+        assert isinstance(last, ast.Expr)
+        exec(compile(ast.Module(steps, []), "<call>", "exec", dont_inherit=True), namespace)
+        code = compile(ast.Expression(_watching(last.value)), "<call>", "eval", dont_inherit=True)
+        value = materialised(eval(code, namespace))
+        seen = {"kind": "returns", "form": canonical.form(value), "shown": _shown(value), "plain": canonical.plain}
+    except EqualsEverything:
+        return {"kind": "equals everything"}
+    except TooLarge:
+        return {"kind": "gives a value too large to compare"}
+    except BaseException as error:
+        names = [base.__name__ for base in type(error).__mro__ if not base.__name__.startswith("_")]
+        shown = ": ".join(filter(None, (type(error).__name__, _shown(error, str))))
+        return {"kind": "raises", "form": names, "shown": shown, "deliberate": _was_raised_on_purpose(error)}
+    with suppress(Exception):
+        mutated = arguments.mutated()
+        seen.update(mutated=Canonical().form(mutated)[1:], mutated_shown=", ".join(map(_shown, mutated)))
+    return seen
+
+
+def _watching(expression: ast.expr) -> ast.expr:
+    def watched(node: ast.expr) -> ast.expr:
+        if not isinstance(node, (ast.List, ast.Dict, ast.Set, ast.Name)):
+            return node
+        name = ast.copy_location(ast.Name(_PASSED, ast.Load()), node)
+        return ast.copy_location(ast.Call(name, [node], []), node)
+
+    for call in [node for node in ast.walk(expression) if isinstance(node, ast.Call)]:
+        call.args = list(map(watched, call.args))
+        for keyword in call.keywords:
+            keyword.value = watched(keyword.value)
+    return expression
+
+
+def _shown(value: object, describe: Callable[[object], str] = repr, width: int | None = _SHOWN) -> str:
+    with suppress(Exception):
+        return without_addresses(describe(value))[:width]
+    return f"a {type(value).__name__}"
+
+
+def _was_raised_on_purpose(error: BaseException) -> bool:
+    trace = error.__traceback__
+    while trace and trace.tb_next:
+        trace = trace.tb_next
+    if trace is None or isinstance(error, AssertionError):
+        return False
+    code = trace.tb_frame.f_code
+    return code.co_filename.startswith("/work/") and code.co_code[trace.tb_lasti] == dis.opmap["RAISE_VARARGS"]

@@ -1,0 +1,115 @@
+"""The commands that grade, audit and harden."""
+
+import os
+from pathlib import Path
+from typing import cast, get_args
+
+from swe_flywheel.api.base import Base, Json, PathLike, positive
+from swe_flywheel.environments.patches import MAX_PATCH_BYTES
+from swe_flywheel.environments.sets import DEFAULT_SET, check_set_name, require_set
+from swe_flywheel.flows.launch import launch
+from swe_flywheel.flows.lineage import tainted_checkpoints
+from swe_flywheel.infra.errors import InputError
+from swe_flywheel.infra.text import choice, read_user_file
+from swe_flywheel.verifiers import review, versions
+from swe_flywheel.verifiers.cases import active_cases, cases_in
+from swe_flywheel.verifiers.dossiers import Dossier, load_dossier
+from swe_flywheel.verifiers.predictions import read_predictions
+from swe_flywheel.verifiers.records import LabelName, Rollout
+from swe_flywheel.verifiers.replay import replay
+from swe_flywheel.verifiers.rollouts import find_rollout, label_by_person
+from swe_flywheel.verifiers.submissions import grade_patch, grade_predictions
+
+
+class Verifying(Base):
+    def grade(
+        self,
+        task: str,
+        patch: str | bytes | os.PathLike[str] | None = None,
+        *,
+        gold: bool = False,
+        cache: bool = True,
+        set: str | None = None,
+    ) -> Json:
+        """`patch` is a diff's text or bytes, or a `Path` to a file that holds one."""
+        if gold == (patch is not None):
+            raise InputError("give either a patch (--patch FILE) or --gold")
+        case = self._case(task, set)
+        if patch is None:
+            patch = self._home.blobs.get(case.verifier.reference)
+        elif isinstance(patch, str):
+            patch = patch.encode(errors="surrogateescape")
+        elif not isinstance(patch, bytes):
+            patch = read_user_file(Path(patch), "patch", MAX_PATCH_BYTES)
+        return grade_patch(self._home, case, patch, "gold" if gold else "patch", cache)
+
+    def grade_predictions(self, predictions: PathLike, *, cache: bool = True, set: str | None = None) -> list[Json]:
+        return grade_predictions(self._home, read_predictions(Path(predictions)), cache, set)
+
+    def audit(self, *, set: str = DEFAULT_SET) -> Json:
+        require_set(self._home.store, set)
+        return launch(self._home, "audit", set_name=set)
+
+    def label(self, rollout: str, label: str, *, note: str = "") -> Json:
+        name = cast(LabelName, choice(label, get_args(LabelName), "label"))
+        return label_by_person(self._home.store, rollout, name, note).model_dump(include={"rollout", "task", "label"})
+
+    def harden(self, *, set: str = DEFAULT_SET, task: str | None = None, dry_run: bool = False) -> Json:
+        check_set_name(set)
+        if task is None:
+            require_set(self._home.store, set)
+        else:
+            task = self._case(task).task.id
+        return launch(self._home, "harden", set_name=set, task=task, dry_run=dry_run)
+
+    def review(self, *, set: str = DEFAULT_SET, limit: int = 50) -> Json:
+        """The head of the queue. `label` records a decision."""
+        positive(limit=limit)
+        waiting = review.queue([load_dossier(self._home.store, case) for case in active_cases(self._home.store, set)])
+        queue = [
+            review.details(self._home, dossier, first) | {"same_patch": [one.id for one in others]}
+            for dossier, (first, *others) in waiting[:limit]
+        ]
+        return {"queue": queue, "waiting": len(waiting)}
+
+    def rollouts_list(self, *, set: str = DEFAULT_SET, task: str | None = None, probes: bool = False) -> list[Json]:
+        store = self._home.store
+        if task is None and set != DEFAULT_SET:
+            require_set(store, set)
+        cases = [self._case(task, set if set != DEFAULT_SET else None)] if task else cases_in(store, set)
+        dossiers = (load_dossier(store, case) for case in cases)
+        return [review.summary(d, one) for d in dossiers for one in d.rollouts if probes or one.origin != "probe"]
+
+    def rollouts_show(self, rollout: str) -> Json:
+        return review.details(self._home, *self._rollout(rollout))
+
+    def rollouts_replay(self, rollout: str, *, set: str | None = None) -> Json:
+        return replay(self._home, *self._rollout(rollout, set))
+
+    def verifiers_show(self, task: str, version: int | None = None) -> Json:
+        return versions.describe(self._home, versions.at_version(self._home, self._case(task), version))
+
+    def verifiers_diff(self, task: str, old: int | None = None, new: int | None = None) -> Json:
+        """By default, the newest version against the one before it."""
+        case = self._case(task)
+        after = versions.at_version(self._home, case, new)
+        before = versions.at_version(self._home, case, max(after.verifier.version - 1, 1) if old is None else old)
+        return versions.difference(self._home, before, after)
+
+    def verifiers_add_test(self, task: str, file: PathLike) -> Json:
+        from swe_flywheel.verifiers import editing
+
+        case, source = self._case(task), read_user_file(Path(file), "test file", editing.MAX_TEST_BYTES)
+        return self._with_lineage(editing.add_test(self._home, case, os.fspath(file), source))
+
+    def verifiers_rollback(self, task: str, version: int | None = None) -> Json:
+        from swe_flywheel.verifiers import editing
+
+        return self._with_lineage(editing.rollback(self._home, self._case(task), version))
+
+    def _with_lineage(self, result: Json) -> Json:
+        return result | {"lineage": tainted_checkpoints(self._home.store, [result["task"]])}
+
+    def _rollout(self, prefix: str, set_name: str | None = None) -> tuple[Dossier, Rollout]:
+        rollout = find_rollout(self._home.store, prefix)
+        return load_dossier(self._home.store, self._case(rollout.task, set_name)), rollout

@@ -1,0 +1,23 @@
+"""Arguments and options that several commands take."""
+
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from swe_flywheel.cli.plumbing import common_options
+
+TaskId = Annotated[str, Argument(metavar="ID", help="A task's id, or the start of it.")]
+RolloutId = Annotated[str, Argument(metavar="ROLLOUT", help="A rollout's id, or the start of it.")]
+SetName = Annotated[str, Option("--set", metavar="NAME", help="The set of tasks. NAME@N is a frozen one.")]
+InSet = Annotated[str | None, Option("--set", metavar="NAME@N", help="Use the verifier that this frozen set has.")]
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, context_settings={"help_option_names": ["-h", "--help"]})
+app.callback(help="Turn repositories into RL tasks with rewards you can trust, and train on them.")(common_options)
+
+
+def group(name: str, about: str) -> typer.Typer:
+    commands = typer.Typer(no_args_is_help=True)
+    commands.callback(help=about)(common_options)
+    app.add_typer(commands, name=name)
+    return commands

@@ -1,0 +1,61 @@
+"""Completing a statement with what the target tests need and it never gave. Pure."""
+
+import ast
+import re
+from collections.abc import Iterable, Iterator
+
+from swe_flywheel.environments.excerpts import definition_of
+from swe_flywheel.environments.layout import is_source
+from swe_flywheel.environments.leaks import Secrets
+from swe_flywheel.environments.summaries import texts
+from swe_flywheel.environments.syntax import Function, nodes
+from swe_flywheel.environments.trees import Tree, changes_between, content
+from swe_flywheel.infra.text import printable, some
+from swe_flywheel.verifiers.records import Verifier
+
+_HEADING = "The tests also require this:"
+
+
+def untold_names(start: Tree, gold: Tree, verifier: Verifier) -> list[str]:
+    """Options, keys and attributes that gold brings in, and that the target tests use."""
+    known = set(re.findall(r"\w+", texts(start, list(filter(is_source, start))) + verifier.statement))
+    new = {name for path in filter(is_source, changes_between(start, gold)) for name in _given(content(gold, path))}
+    functions = filter(
+        None, (definition_of(gold, test) for test in {t.partition("[")[0] for t in verifier.fail_to_pass})
+    )
+    used = {found for function in functions for found in _used(function.node)} if new - known else set()
+    return [f"The tests use the new {what} `{name}`." for name, what in sorted(used) if name in new - known]
+
+
+def _given(source: bytes) -> Iterator[str]:
+    for node in nodes(source):
+        if isinstance(node, Function | ast.ClassDef):
+            yield node.name
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str) and node.value.isidentifier():
+            yield node.value
+        elif isinstance(node, ast.arg):
+            yield node.arg
+        elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
+            yield node.attr
+
+
+def _used(test: Function) -> Iterator[tuple[str, str]]:
+    for node in ast.walk(test):
+        if isinstance(node, ast.keyword) and node.arg:
+            yield node.arg, "keyword argument"
+        elif isinstance(node, ast.Attribute):
+            yield node.attr, "attribute"
+        keys = node.keys if isinstance(node, ast.Dict) else [node.slice] if isinstance(node, ast.Subscript) else []
+        yield from ((key.value, "key") for key in keys if isinstance(key, ast.Constant) and isinstance(key.value, str))
+
+
+def completed(verifier: Verifier, secrets: Secrets, required: Iterable[str]) -> Verifier:
+    """What would give away a line of the fix is left out."""
+    new = [
+        one for one in map(printable, dict.fromkeys(required)) if secrets.kept(one) and one not in verifier.statement
+    ]
+    if not new:
+        return verifier
+    heading = "" if _HEADING in verifier.statement else f"\n\n{_HEADING}\n"
+    statement = verifier.statement + heading + "".join(f"\n- {one}" for one in new)
+    return verifier.but(statement=statement, changes=(*verifier.changes, f"completed the statement: {some(new)}"))

@@ -1,0 +1,83 @@
+"""What may fairly be asked of a patch on one input. Gold is evidence of that, and not the specification. Pure."""
+
+import json
+import re
+from collections.abc import Collection
+from typing import NamedTuple
+
+from swe_flywheel.environments.guest.contracts import ALIKE, EDGE, NOISY
+from swe_flywheel.environments.observations import Observation, agrees
+from swe_flywheel.environments.records import restores_the_original
+from swe_flywheel.infra.settings import Kind
+from swe_flywheel.verifiers.inputs import Input
+from swe_flywheel.verifiers.records import SealedCheck
+
+_EDGE_WORDS = re.compile(r"(?i)\b(empty|blank|none|null|missing|zero|negative)\b")
+
+
+class Terms(NamedTuple):
+    """What a task has said, and what it has left open."""
+
+    kind: Kind
+    statement: str = ""
+    open_wording: Collection[str] = ()
+    """Messages in gold that the statement does not give."""
+
+    def demand(self, one: Input) -> SealedCheck | None:
+        """None where a right patch is free to do anything."""
+        if one.start is None or self._shows_wording(one.gold):
+            return None
+        expected = self._effects_meant(one)
+        unlike = one.start.bare() if not agrees(one.gold.bare(), one.start) else None
+        check = SealedCheck(call=one.call, expected=expected, unlike=unlike, may_refuse=one.distance > ALIKE)
+        if restores_the_original(self.kind):
+            return check
+        if not one.changed_by_gold:
+            # A commit's objects are its own.
+            return check if one.gold.plain else check.but(expected=None)
+        if not self._is_specified(one):
+            return None
+        # An empty result has no content to go by, and its type is the patch's own choice.
+        if (
+            one.gold.plain
+            and one.tested_lines
+            and (one.distance <= ALIKE or one.gold.form not in (["list"], ["tuple"]))
+        ):
+            return check
+        if one.gold.kind == "returns" and (one.start.kind != "returns" or one.gold.plain):
+            return check.but(expected=None) if unlike else None
+        return None
+
+    def _is_specified(self, one: Input) -> bool:
+        """A change that no target test and no word of the statement leads to is gold's incidental one."""
+        summary = self.statement.partition("```")[0]
+        callees = re.findall(r"(\w+)\(", one.call.rpartition("\n")[2])
+        if one.distance == NOISY or (one.distance == EDGE and not _EDGE_WORDS.search(summary)):
+            return False
+        return (
+            one.group == "target"
+            or one.tested_lines
+            or any(re.search(rf"`[\w.]*\b{name}\b|\b{name}\(", summary) for name in callees)
+        )
+
+    def _effects_meant(self, one: Input) -> Observation:
+        """A stray print is no fault, and neither is sparing an argument that gold happens to change."""
+        gold = one.gold
+        by_the_way = bool(gold.mutated) and gold.form is not None
+        new_output = bool(one.start and one.start.printed != gold.printed) and not restores_the_original(self.kind)
+        return gold.but(
+            printed=None if new_output else gold.printed or None, mutated=None if by_the_way else gold.mutated
+        )
+
+    def _shows_wording(self, gold: Observation) -> bool:
+        shown = json.dumps(gold.form) if gold.kind == "returns" else ""
+        return any(json.dumps(message)[1:-1] in shown for message in self.open_wording)
+
+
+def reading(kind: Kind, one: Input, candidate: Observation) -> str:
+    """What it means that a candidate misses the demand."""
+    if not one.changed_by_gold:
+        return "a regression"
+    if one.start and agrees(one.start, candidate):
+        return "the fix is incomplete"
+    return "it differs from the original code" if restores_the_original(kind) else "it differs from what the tests show"

@@ -1,0 +1,64 @@
+"""Sealing gold's specified behaviour on inputs that no test has, and unsealing what a right patch fails."""
+
+from collections.abc import Iterable, Sequence
+
+from swe_flywheel.environments.trees import Tree
+from swe_flywheel.verifiers.cases import load_pins
+from swe_flywheel.verifiers.grading import Grader
+from swe_flywheel.verifiers.inputs import within_cost
+from swe_flywheel.verifiers.mending import noting, store_pins
+from swe_flywheel.verifiers.oracle import Oracle
+from swe_flywheel.verifiers.records import SealedCheck, Verifier
+
+# Pins may add about a third to the time of a grade. See `guest.tracing` for the unit of cost.
+_COST_PER_SUITE_SECOND, _COST_OF_A_RUN, _LEAST_COST = 900_000, 500_000, 150_000
+_ALONE, _ROUNDS = 4, 3
+
+
+def first_pins(verifier: Verifier, oracle: Oracle) -> list[SealedCheck]:
+    """In the oracle's order, but with what gold changes well ahead."""
+    demanded = [(rank, one) for rank, one in enumerate(oracle.inputs) if one.call in oracle.demands]
+    demanded.sort(key=lambda pair: pair[0] / (4 if pair[1].changed_by_gold else 1))
+    alone = [one for _, one in demanded if one.gold.sensitive and oracle.demands[one.call].expected][:_ALONE]
+    ranked = [one for _, one in demanded if not one.gold.sensitive or one in alone]
+    first = [one for one in ranked if oracle.demands[one.call].unlike][:4]
+    suite_seconds = (verifier.baseline.cpu_seconds - 5) / 4
+    cost = _COST_PER_SUITE_SECOND * suite_seconds - (0 if verifier.sealed else _COST_OF_A_RUN)
+    chosen = {one.call for one in (*first, *within_cost(ranked, max(cost, _LEAST_COST)))}
+    return [check for call, check in oracle.demands.items() if call in chosen]
+
+
+def with_pins(grader: Grader, checks: Sequence[SealedCheck], what: str) -> Verifier:
+    """Only those that gold passes when they run as grading runs them."""
+    verifier, held = grader.case.verifier, grader.case.sealed_checks(grader.home)
+    known, old = {one.call for one in held}, held[len(verifier.sealed) :]
+    new = [check for check in checks if check.call not in known]
+    for _ in range(_ROUNDS if new else 0):
+        if not (missed := _missed(grader, grader.gold, verifier.sealed, [*old, *new])):
+            telling = {str(check.expected.form) for check in new if check.unlike and check.expected}
+            changes = {"pins": (*verifier.pins, *store_pins(grader.home.blobs, new))}
+            guessable = len(telling) < 2 and telling <= {"0", "1", "None"}
+            pinned = verifier.but(**changes, forgeable=verifier.forgeable and guessable)
+            return noting(pinned, f"sealed {len(new)} {what}") if new else verifier
+        new = [check for check in new if check.call not in missed]
+    return verifier
+
+
+def without_missed(grader: Grader, tree: Tree, whose: str, sealed_too: bool) -> Verifier:
+    """Unseal the pins that a right patch fails, and with `sealed_too` the witnesses and first checks."""
+    verifier, blobs = grader.case.verifier, grader.home.blobs
+    groups = [load_pins(blobs, name) for name in verifier.pins]
+    missed = _missed(grader, tree, verifier.sealed, [check for group in groups for check in group])
+    sealed = [check for check in verifier.sealed if not (sealed_too and check.call in missed)]
+    kept = [[check for check in group if check.call not in missed] for group in groups]
+    if not (count := len(verifier.sealed) - len(sealed) + sum(map(len, groups)) - sum(map(len, kept))):
+        return verifier
+    telling = sealed or any(check.unlike for group in kept for check in group)
+    pins = tuple(name for group in kept for name in store_pins(blobs, group))
+    unsealed = verifier.but(sealed=sealed, pins=pins, forgeable=verifier.forgeable or not telling)
+    return noting(unsealed, f"unsealed {count} calls that {whose} fails")
+
+
+def _missed(grader: Grader, tree: Tree, sealed: Iterable[SealedCheck], pins: Sequence[SealedCheck]) -> set[str]:
+    seen = grader.observe(tree, sealed, pins).calls
+    return {one.call for one in (*sealed, *pins) if one.call not in seen or not one.accepts(seen[one.call])}

@@ -1,0 +1,50 @@
+"""Other private names and other messages, where the statement has not asked for gold's. Pure."""
+
+import ast
+import re
+from collections.abc import Callable, Sequence
+
+from swe_flywheel.environments.focus import messages
+from swe_flywheel.environments.layout import is_source
+from swe_flywheel.environments.syntax import Definition, Function, nodes, spliced
+from swe_flywheel.environments.trees import Changes, Tree, content
+from swe_flywheel.infra.sandbox.protocol import File
+
+_PRIVATE = re.compile(r"_[^\W_](\w*[^\W_])?")
+
+
+def private_names(source: bytes) -> set[str]:
+    """Those that the file defines."""
+    found = {node.name for node in nodes(source) if isinstance(node, Function | ast.ClassDef)}
+    stored = (node for node in nodes(source) if isinstance(getattr(node, "ctx", None), ast.Store))
+    found |= {getattr(node, "id", getattr(node, "attr", "")) for node in stored}
+    return set(filter(_PRIVATE.fullmatch, found))
+
+
+def renamed_privates(tree: Tree, functions: Sequence[tuple[str, Definition]], statement: str, suffix: str) -> Changes:
+    """Those that the functions have or use, throughout the source."""
+    used = {word for _, one in functions for word in re.findall(r"\w+", ast.unparse(one.node))}
+    names = {name for path, _ in functions for name in private_names(content(tree, path))} & used
+    names -= set(re.findall(r"\w+", statement)) | {path.rpartition("/")[2].partition(".")[0] for path in tree}
+    pattern = re.compile(rb"\b(?:%b)\b" % "|".join(sorted(names)).encode())
+    sources = {path: file for path, file in tree.items() if names and is_source(path) and pattern.search(file.data)}
+    ending = f"_{suffix}".encode()
+    return {path: File(pattern.sub(lambda m: m[0] + ending, file.data), file.mode) for path, file in sources.items()}
+
+
+def reworded(source: bytes, function: Definition, is_asked: Callable[[str], bool]) -> bytes:
+    """Each message keeps its blanks, so the values that it shows stay."""
+    texts = []
+    for raising in (node for node in ast.walk(function.node) if isinstance(node, ast.Raise)):
+        pieces = messages(ast.unparse(raising).encode())
+        if isinstance(call := raising.exc, ast.Call) and pieces and not any(map(is_asked, pieces)):
+            texts += [one for one in call.args[:1] if isinstance(one, ast.Constant | ast.JoinedStr | ast.BinOp)]
+    return spliced(source, [(text, f"{ast.unparse(_in_other_words(text))}") for text in texts])
+
+
+def _in_other_words(message: ast.expr) -> ast.expr:
+    copy: ast.expr = ast.parse(f"({ast.unparse(message)})", mode="eval").body
+    for part in [copy.left] if isinstance(copy, ast.BinOp) else getattr(copy, "values", [copy]):
+        if isinstance(part, ast.Constant) and isinstance(part.value, str):
+            part.value = re.sub(r"(?<![%({\w!:])[A-Za-z]{3,}\b", lambda word: word[0][::-1], part.value)
+    return copy
