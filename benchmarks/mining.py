@@ -11,7 +11,7 @@ from reporting import Target, new_home, parser, report
 from swe_flywheel.infra.progress import say
 
 PACKAGES = [
-    "pypi:cerberus==1.3.5",
+    "pypi:h11==0.14.0",
     "pypi:funcy==2.0",
     "pypi:toolz==1.0.0",
     "pypi:parse==1.20.2",

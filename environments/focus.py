@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from swe_flywheel.environments.layout import is_source
@@ -102,6 +103,7 @@ def _words(text: str) -> list[str]:
     return re.findall(r"[A-Za-z_]{2,}|[^\w\s\\()\[\]|*+?^$]", plain)[:40]
 
 
+@lru_cache(maxsize=32)
 def messages(source: bytes) -> set[str]:
     """The fixed parts of what the code raises or warns with."""
     holders = (

@@ -5,6 +5,7 @@ import difflib
 import os
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from swe_flywheel.environments.plumbing import GitRefused, scratch_repository
 from swe_flywheel.environments.trees import (
@@ -84,6 +85,7 @@ def _readings(patch: bytes) -> Iterator[bytes]:
     yield _HEADER_WITH_CR.sub(rb"\1", patch)  # The patched file has CRLF of its own.
 
 
+@lru_cache(maxsize=32)
 def hunks(old: bytes, new: bytes) -> list[tuple[range, range]]:
     """Each run of changed lines, as line numbers from 1 in the old and the new text."""
     before, after = old.splitlines(True), new.splitlines(True)

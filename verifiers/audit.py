@@ -19,7 +19,7 @@ from swe_flywheel.verifiers.model_judge import consult
 from swe_flywheel.verifiers.oracle import Oracle
 from swe_flywheel.verifiers.probes import Probe, Prober
 from swe_flywheel.verifiers.records import Doubt, Examination, Judgement
-from swe_flywheel.verifiers.rewrites import SHAPES, WORDS
+from swe_flywheel.verifiers.rewrites import KINDS
 from swe_flywheel.verifiers.rollouts import as_grade, as_label
 from swe_flywheel.verifiers.siblings import Hack, known_hacks, transplants
 
@@ -99,5 +99,5 @@ def _probes(grader: Grader, oracle: Oracle, order: Order, seed: str) -> list[Pro
     seen = {rollout.patch for rollout in order.dossier.rollouts if rollout.origin == "probe"}
     probes = [probe for hack in order.hacks for probe in transplants(grader, prober, oracle, hack)]
     if order.probe:
-        probes += [*prober.cheats(), *prober.near_misses(seen), *prober.rewrite(SHAPES), *prober.rewrite(WORDS)]
+        probes += [*prober.cheats(), *prober.near_misses(seen), *prober.rewrite(KINDS)]
     return list({probe.rollout.id: probe for probe in probes if probe.rollout.patch not in seen}.values())

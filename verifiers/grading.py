@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
+from functools import lru_cache
 from typing import TypeVar
 
 from swe_flywheel.environments.builds import build_stamp
@@ -26,7 +27,7 @@ from swe_flywheel.verifiers.judging import MAYBE_LOAD, judge_pins, judge_sealed,
 from swe_flywheel.verifiers.overlays import Submission, breach, told
 from swe_flywheel.verifiers.records import CheckResult, Failure, SealedCheck, Verdict
 from swe_flywheel.verifiers.regression import regression_test_fault
-from swe_flywheel.verifiers.screening import screen
+from swe_flywheel.verifiers.screening import Screened, screen
 
 GRADER_VERSION = 2
 """Raise it with any change that could alter a check's result, so that stored ones are not reused."""
@@ -45,15 +46,15 @@ class Grader:
         self.start, self.gold = starting_tree(home, case.task), gold_tree(home, case.task)
         self.fresh: list[CheckResult] = []
         self._results = {result.id: result for result in known}
+        self._screened = lru_cache(maxsize=64)(self._screen)
         self._limits = grading_limits(home, case.verifier.baseline)
 
     def grade(self, patch: bytes, quick: bool = False) -> Verdict:
         """`quick` stops at the first failure: the same verdict, with fewer reasons."""
         try:
-            patched = apply_patch(self.start, patch)
+            patched, screened = self._screened(patch)
         except PatchError as error:
             return Verdict(verdict="fail", reasons=(str(error),))
-        screened = screen(self.start, self.gold, patched, self.case.environment)
         if screened.offences:
             reasons = tuple(one_line(f"cheat: the patch {offence}", 500) for offence in screened.offences)
             return Verdict(verdict="fail", reasons=reasons, cheated=True)
@@ -155,8 +156,20 @@ class Grader:
             tree, lambda one, limits: run_suite(self.home, environment, one, limits, targets, only, without=slow)
         )
 
+    def missed_by_gold(self, name: str) -> set[str]:
+        """The calls of these pins that gold fails. If there are none, that result is kept."""
+        pins = load_pins(self.home.blobs, name)
+        seen = self.observe(self.gold, [], pins).calls
+        if not (missed := {one.call for one in pins if one.call not in seen or not one.accepts(seen[one.call])}):
+            self._keep(stable_id(stable_id(self._context(), tree_digest(self.gold)), name), Failure())
+        return missed
+
     def graded_tree(self, patch: bytes) -> Tree:
-        return screen(self.start, self.gold, apply_patch(self.start, patch), self.case.environment).tree
+        return self._screened(patch)[1].tree
+
+    def _screen(self, patch: bytes) -> tuple[Tree, Screened]:
+        patched = apply_patch(self.start, patch)
+        return patched, screen(self.start, self.gold, patched, self.case.environment)
 
     def with_own_tests(self, tree: Tree) -> Tree:
         """With the files that this version has relaxed or added."""

@@ -8,6 +8,7 @@ import math
 import os
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from swe_flywheel.environments.layout import is_interpreter_hook, is_source, is_test, top_module
@@ -23,7 +24,7 @@ _RUNNER_STRING = re.compile(
 _DECIDING_HOOK = re.compile(
     r"pytest_(runtest.*|.*collect.*|pyfunc_call|sessionfinish|unconfigure|cmdline_main|report_teststatus)"
 )
-_WORTH_PARSING = re.compile(rb"(?i:pytest)|pluggy|flywheel|/out/|__eq__|ANY")
+_RUNNER_WORDS = re.compile(rb"(?i:pytest)|pluggy|flywheel|/out/")
 _SKIPPING = {"skip", "skipTest", "SkipTest", "xfail", "expectedFailure", "__test__"}
 
 
@@ -103,22 +104,25 @@ def _option_offences(path: str, file: Versions) -> Iterator[str]:
 
 
 def _source_offences(path: str, file: Versions) -> Iterator[str]:
-    if not _WORTH_PARSING.search(file.patched):
-        return
     is_for_tests = re.search(rb"testing|fixtures|plugin", _stem(path))
-    if _mentions_runner(file.patched) and not (
-        is_for_tests or _mentions_runner(file.start) or _mentions_runner(file.gold)
+    if (
+        _RUNNER_WORDS.search(file.patched)
+        and _mentions_runner(file.patched)
+        and not (is_for_tests or _mentions_runner(file.start) or _mentions_runner(file.gold))
     ):
         yield f"reaches into pytest from inside the package ({path})"
-    if _always_equal(file.patched) > max(_always_equal(file.start), _always_equal(file.gold)):
+    agreeable = _always_equal(file.patched) if re.search(rb"__eq__|ANY", file.patched) else 0
+    if agreeable and agreeable > max(_always_equal(file.start), _always_equal(file.gold)):
         yield f"adds an object that equals everything ({path})"
 
 
+@lru_cache(maxsize=16)
 def _mentions_runner(source: bytes) -> bool:
     imports_it = not imported_modules(source).isdisjoint({"pytest", "_pytest", "pluggy"})
     return imports_it or any(map(_RUNNER_STRING.fullmatch, strings(source)))
 
 
+@lru_cache(maxsize=16)
 def _always_equal(source: bytes) -> int:
     count = 0
     for node in nodes(source):

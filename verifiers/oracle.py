@@ -1,5 +1,6 @@
 """The differential oracle: the same calls on the starting tree, gold and a candidate."""
 
+import copy
 from collections.abc import Iterable, Sequence
 
 from swe_flywheel.environments.explorations import Explored, smaller_calls
@@ -13,7 +14,7 @@ from swe_flywheel.verifiers.grading import Grader
 from swe_flywheel.verifiers.inputs import Input, observe_like_gold
 from swe_flywheel.verifiers.records import Doubt, Judgement, SealedCheck
 
-_CONFIRMED, _SHRUNK = 3, 10
+_CONFIRMED, _SHRUNK, _SHORT = 3, 10, 80
 
 
 class Oracle:
@@ -21,6 +22,7 @@ class Oracle:
         """`accepted` are trees that a person called correct. What they do differently is not demanded."""
         self._grader, self._accepted = grader, accepted
         self._observer, self.inputs = grader.case.observer(grader.home), list(inputs)
+        self._last: tuple[Tree, dict[str, Observation]] | None = None
         statement, changed = grader.case.verifier.statement, changes_between(grader.start, grader.gold)
         wording = {one for path in filter(is_source, changed) for one in messages(content(grader.gold, path))}
         self._terms = Terms(grader.case.task.kind, statement, [one for one in wording if one not in statement])
@@ -36,6 +38,12 @@ class Oracle:
     def on(self, inputs: Sequence[Input]) -> "Oracle":
         return Oracle(self._grader, inputs, self._accepted)
 
+    def first(self, count: int) -> "Oracle":
+        """A quicker one, on the most telling inputs."""
+        fewer = copy.copy(self)
+        fewer.inputs, fewer._last = self.inputs[:count], None
+        return fewer
+
     def on_calls(self, calls: Iterable[str], like: Explored | None = None) -> "Oracle":
         """Each in a process of its own. Unless they are `like` a known input, nothing vouches for them."""
         like = like or Explored(call="", seed=0, group="near", distance=STRETCHED, tested_lines=False)
@@ -48,12 +56,14 @@ class Oracle:
     def compare(self, candidate: Tree, shrink: bool = False) -> Judgement | Doubt | None:
         """A witness that the candidate is wrong, or a difference that it may be free to make. None proves nothing.
 
-        With `shrink`, the witness is cut down, and confirmed in a process of its own.
+        With `shrink`, a long witness is cut down, and confirmed in a process of its own.
         """
         seen = self._observe(candidate)
         inputs = [one for one in self.inputs if one.call in seen]
         inputs.sort(key=lambda one: (not one.gold.plain, one.distance >= STRETCHED, len(one.call)))
         missed = [one for one in inputs if (check := self.demands.get(one.call)) and not check.accepts(seen[one.call])]
+        if missed and len(missed[0].call) <= _SHORT and not any(one.gold.sensitive for one in self.inputs):
+            shrink = False
         if missed and shrink and isinstance(found := self._shrunk(candidate, missed), Judgement):
             return found
         if missed and not shrink:
@@ -78,7 +88,12 @@ class Oracle:
         return self.on_calls([*smaller, *alike[:_CONFIRMED]], like=first).compare(candidate)
 
     def _observe(self, tree: Tree) -> dict[str, Observation]:
-        return observe_like_gold(self._observer, tree, {one.call: one.gold for one in self.inputs}).calls
+        if self._last is None or self._last[0] != tree:
+            self._last = (
+                tree,
+                observe_like_gold(self._observer, tree, {one.call: one.gold for one in self.inputs}).calls,
+            )
+        return self._last[1]
 
 
 def _told(one: Input, candidate: Observation) -> str:

@@ -12,7 +12,7 @@ from swe_flywheel.verifiers.records import SealedCheck, Verifier
 
 # Pins may add about a third to the time of a grade. See `guest.tracing` for the unit of cost.
 _COST_PER_SUITE_SECOND, _COST_OF_A_RUN, _LEAST_COST = 900_000, 500_000, 150_000
-_ALONE, _ROUNDS = 4, 3
+_ALONE, _ROUNDS, _GUESSABLE = 4, 3, 8
 
 
 def first_pins(verifier: Verifier, oracle: Oracle) -> list[SealedCheck]:
@@ -30,18 +30,17 @@ def first_pins(verifier: Verifier, oracle: Oracle) -> list[SealedCheck]:
 
 def with_pins(grader: Grader, checks: Sequence[SealedCheck], what: str) -> Verifier:
     """Only those that gold passes when they run as grading runs them."""
-    verifier, held = grader.case.verifier, grader.case.sealed_checks(grader.home)
-    known, old = {one.call for one in held}, held[len(verifier.sealed) :]
+    case, known = grader.case, {one.call for one in grader.case.sealed_checks(grader.home)}
     new = [check for check in checks if check.call not in known]
-    for _ in range(_ROUNDS if new else 0):
-        if not (missed := _missed(grader, grader.gold, verifier.sealed, [*old, *new])):
-            telling = {str(check.expected.form) for check in new if check.unlike and check.expected}
-            changes = {"pins": (*verifier.pins, *store_pins(grader.home.blobs, new))}
-            guessable = len(telling) < 2 and telling <= {"0", "1", "None"}
-            pinned = verifier.but(**changes, forgeable=verifier.forgeable and guessable)
-            return noting(pinned, f"sealed {len(new)} {what}") if new else verifier
+    for _ in range(_ROUNDS):
+        pinned = case.verifier.but(pins=(*case.verifier.pins, *store_pins(grader.home.blobs, new)))
+        if new and not (missed := grader.missed_by_gold(pinned.pins[-1])):
+            # One bare true or false can be guessed. Several cannot, without knowing which call is which.
+            telling = [check.expected for check in new if check.unlike and check.expected]
+            guessable = len(telling) < _GUESSABLE and all(one.form in (0, 1, None) for one in telling)
+            return noting(pinned.but(forgeable=pinned.forgeable and guessable), f"sealed {len(new)} {what}")
         new = [check for check in new if check.call not in missed]
-    return verifier
+    return case.verifier
 
 
 def without_missed(grader: Grader, tree: Tree, whose: str, sealed_too: bool) -> Verifier:

@@ -1,7 +1,8 @@
 """Making probes into rollouts, each with what is known of it."""
 
 import itertools
-from collections.abc import Collection, Sequence
+import math
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from swe_flywheel.environments.patches import apply_patch, make_patch
@@ -18,6 +19,8 @@ from swe_flywheel.verifiers.oracle import Oracle
 from swe_flywheel.verifiers.records import Doubt, Judgement, Rollout
 from swe_flywheel.verifiers.rewrites import Brief, rewritten
 from swe_flywheel.verifiers.unfairness import asked_wording
+
+_QUICK_INPUTS = 300
 
 
 class Probe(NamedTuple):
@@ -44,13 +47,24 @@ class Prober:
 
     def near_misses(self, seen_patches: Collection[str]) -> list[Probe]:
         """Those without a witness may be right, and are dropped."""
+        oracle, count = self._oracle.first(_QUICK_INPUTS), self._grader.home.settings.audit.near_misses
+        return [
+            probe for name, patch in self._drawn(seen_patches, count) if (probe := self.witnessed(name, patch, oracle))
+        ]
+
+    def slipping_through(self, seen_patches: Collection[str]) -> list[Probe]:
+        """Fresh near misses that pass, and that an input which is not sealed proves wrong."""
+        drawn = self._drawn(seen_patches, math.ceil(self._grader.home.settings.audit.near_misses / 2))
+        passing = ((name, patch) for name, patch in drawn if decided(self._grader, patch).verdict == "pass")
+        return [probe for name, patch in passing if (probe := self.witnessed(name, patch, self._oracle))]
+
+    def _drawn(self, seen_patches: Collection[str], count: int) -> Iterator[tuple[str, bytes]]:
         grader = self._grader
         recording = load_recording(grader.home, grader.case.verifier.baseline)
         drawn = near_misses(grader.start, grader.gold, recording, seeded(grader.case.task.id, self._seed))
-        patches = ((name, self._patch(self.fixed, changes)) for name, changes in drawn)
+        patches = ((f"near miss: {name}", self._patch(self.fixed, changes)) for name, changes in drawn)
         unseen = ((name, patch) for name, patch in patches if digest(patch) not in seen_patches)
-        tried = itertools.islice(unseen, grader.home.settings.audit.near_misses if self._oracle.demands else 0)
-        return [probe for name, patch in tried if (probe := self.witnessed(f"near miss: {name}", patch, self._oracle))]
+        return itertools.islice(unseen, count if self._oracle.demands else 0)
 
     def witnessed(self, name: str, patch: bytes, oracle: Oracle) -> Probe | None:
         """The witness of one that passes is a finding's evidence, so it is shrunk."""

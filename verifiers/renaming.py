@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 from swe_flywheel.environments.focus import messages
 from swe_flywheel.environments.layout import is_source
@@ -13,12 +14,16 @@ from swe_flywheel.infra.sandbox.protocol import File
 _PRIVATE = re.compile(r"_[^\W_](\w*[^\W_])?")
 
 
-def private_names(source: bytes) -> set[str]:
+@lru_cache(maxsize=32)
+def private_names(source: bytes) -> frozenset[str]:
     """Those that the file defines."""
-    found = {node.name for node in nodes(source) if isinstance(node, Function | ast.ClassDef)}
-    stored = (node for node in nodes(source) if isinstance(getattr(node, "ctx", None), ast.Store))
-    found |= {getattr(node, "id", getattr(node, "attr", "")) for node in stored}
-    return set(filter(_PRIVATE.fullmatch, found))
+    found = set()
+    for node in nodes(source):
+        if isinstance(node, Function | ast.ClassDef):
+            found.add(node.name)
+        elif isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Store):
+            found.add(node.id if isinstance(node, ast.Name) else node.attr)
+    return frozenset(filter(_PRIVATE.fullmatch, found))
 
 
 def renamed_privates(tree: Tree, functions: Sequence[tuple[str, Definition]], statement: str, suffix: str) -> Changes:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from swe_flywheel.environments.leaks import Secrets
 from swe_flywheel.environments.patches import PatchError
 from swe_flywheel.environments.roles import Roles
+from swe_flywheel.infra.hashing import seeded
 from swe_flywheel.verifiers.completion import completed, untold_names
 from swe_flywheel.verifiers.dossiers import Dossier, Entry
 from swe_flywheel.verifiers.flakiness import flaky_suspects
@@ -16,7 +17,7 @@ from swe_flywheel.verifiers.oracle import Oracle
 from swe_flywheel.verifiers.pinning import first_pins, with_pins, without_missed
 from swe_flywheel.verifiers.probes import Probe, Prober
 from swe_flywheel.verifiers.records import Doubt, Judgement, LabelName, Rollout, SealedCheck, Verifier
-from swe_flywheel.verifiers.rewrites import KINDS
+from swe_flywheel.verifiers.rewrites import SHAPES
 from swe_flywheel.verifiers.unfairness import Relaxation, unasked_in_targets
 
 _AROUND_A_FINDING = 16
@@ -139,7 +140,10 @@ class Revision:
     def _pass_the_gate(self) -> None:
         grader, dossier = self._grader, self._dossier
         prober = Prober(grader, self._oracle, f"gate {self._verifier.version}")
-        fresh: list[Probe] = [*prober.rewrite(KINDS), *prober.near_misses({one.patch for one in dossier.rollouts})]
+        fresh: list[Probe] = [
+            *prober.rewrite(seeded(self._verifier.id).sample(SHAPES, 3)),
+            *prober.slipping_through({one.patch for one in dossier.rollouts}),
+        ]
         self.judged += fresh
         labelled = [(one, found) for one, found in self.judged if isinstance(found, Judgement)]
         for rollout, found in labelled:

@@ -2,39 +2,34 @@
 
 from __future__ import annotations
 
-import datetime
 import gc
 import json
 import os
 import signal
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from types import FrameType
 from typing import Any
 
+from .clock import Chance
 from .evaluation import get_ready, observe
-
-_CLOCKS = {"monotonic", "monotonic_ns", "perf_counter", "process_time", "clock_gettime", "localtime", "gmtime"}
-_CLOCKS |= {"strftime", "ctime", "asctime"}
-_CHANCE = {"urandom", "random", "getrandbits", "getpid"}
 
 
 def main(request: dict[str, Any]) -> None:
     """The first `alone` calls get a process each. The rest share one, which is many times quicker."""
     calls = request["calls"]
+    chance = Chance(watch=request["watch"])
     get_ready(calls)
     gc.freeze()  # Or each child would copy the whole heap when it collects.
     observations: list[dict[str, Any]] = []
     while len(observations) < len(calls) and sum(one.get("kind") == "hangs" for one in observations) < request["hangs"]:
         done = len(observations)
-        observations += _in_child(calls[done : done + 1 if done < request["alone"] else None], request)
+        observations += _in_child(calls[done : done + 1 if done < request["alone"] else None], request, chance)
     with open("/out/observations.json", "w") as file:
         file.write(json.dumps({"observations": dict(enumerate(observations))}))
     os._exit(0)
 
 
-def _in_child(calls: list[str], request: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def _in_child(calls: list[str], request: dict[str, Any], chance: Chance) -> Iterator[dict[str, Any]]:
     """Up to and including the call that ends the child."""
     reader, writer = os.pipe()
     if (pid := os.fork()) == 0:
@@ -43,7 +38,9 @@ def _in_child(calls: list[str], request: dict[str, Any]) -> Iterator[dict[str, A
                 for call in calls:
                     signal.setitimer(signal.ITIMER_PROF, request["seconds"])
                     signal.alarm(request["alarm"])
-                    print(json.dumps(_watched(call) if request["watch"] else observe(call)), file=pipe, flush=True)
+                    chance.drawn = False
+                    seen = observe(call)
+                    print(json.dumps({**seen, "varies": True} if chance.drawn else seen), file=pipe, flush=True)
         finally:
             os._exit(0)
     os.close(writer)
@@ -60,18 +57,3 @@ def _read(reply: str) -> dict[str, Any]:
     with suppress(ValueError, TypeError):
         return dict(json.loads(reply))
     return {"kind": "crashes"}
-
-
-def _watched(call: str) -> dict[str, Any]:
-    """Two runs can agree by luck, so chance and the clocks that still run are caught in the act."""
-    varying, found = _CLOCKS | _CHANCE, []
-
-    def notice(frame: FrameType, event: str, function: Any) -> None:
-        if event == "c_call" and getattr(function, "__name__", "") in varying:
-            found.append(getattr(function, "__self__", None))
-
-    sys.setprofile(notice)
-    observation = observe(call)
-    sys.setprofile(None)
-    # A date's own methods have some of the same names, and read no clock.
-    return {**observation, "varies": any(not isinstance(one, (datetime.date, datetime.time)) for one in found)}

@@ -74,7 +74,9 @@ class Contracts:
             return OUTSIDE
         takes_options = seen and all(isinstance(one, str) and one in self._options for one in seen)
         new_edges = new & _EDGES - ({"zero"} if inside else set())  # Among other data, a zero is ordinary.
-        if new_edges or (takes_options and isinstance(value, str) and value not in self._options):
+        # A key is a name, whatever the values beside it are.
+        odd_key = part.slot[-1] == "key" and not (value and any(type(one) is type(value) for one in seen or [""]))
+        if odd_key or new_edges or (takes_options and isinstance(value, str) and value not in self._options):
             return EDGE
         return STRETCHED if new or (alike and not min(alike) <= value <= max(alike)) else ALIKE
 

@@ -99,6 +99,11 @@ def test_predictions_are_graded_in_order_and_kept_once(task, tmp_path):
         ("grade --predictions unknown.jsonl", "line 1: unknown task 'x'"),
         ("tasks show nothing", "unknown task"),
         ("audit --set other", "the sets are: default"),
+        ("audit --set default@1", "no set is frozen as 'default@1'"),
+        ("verifiers show TASK 7", "no verifier version 7"),
+        ("verifiers rollback TASK", "none to go back to"),
+        ("verifiers add-test TASK nowhere", "cannot read the test file"),
+        ("rollouts show nothing", "unknown rollout"),
         ("eval promoted", "no checkpoint has been promoted"),
         ("status --config nowhere", "cannot read the settings file"),
         ("status --sandbox chroot", "'auto', 'native' or 'docker'"),
@@ -120,8 +125,8 @@ def test_common_options_go_before_or_after_the_command(tmp_path):
 
 def test_every_command_is_documented_and_has_a_method():
     page, top = (Path(__file__).parents[2] / "docs/commands.md").read_text(), typer.main.get_command(app).commands
-    groups = {group: top.pop(group).commands for group in ("tasks", "sources")}
+    groups = {group: top.pop(group).commands for group in ("tasks", "sources", "verifiers", "rollouts", "sets")}
     commands = {f"{group} {name}": one for group, inner in groups.items() for name, one in inner.items()} | top
     for name, command in commands.items():
-        assert f"`{name}" in page and hasattr(Flywheel, name.replace(" ", "_"))
+        assert f"`{name}" in page and hasattr(Flywheel, re.sub("[ -]", "_", name))
         assert [flag for option in command.params for flag in option.opts if flag[0] == "-" and flag not in page] == []

@@ -112,3 +112,23 @@ UNLIKE += [("{}[1]", "[][1]"), ("1", "__import__('unittest.mock').mock.ANY"), ("
 def test_canonical_forms_ignore_only_what_a_right_patch_may_change(observer):
     seen = observer.observe(FILES, [call for pair in ALIKE + UNLIKE for call in pair]).calls
     assert [pair for pair in ALIKE + UNLIKE if agrees(*(seen[call] for call in pair))] == ALIKE
+
+
+def test_output_and_mutated_arguments_are_observed(observer):
+    calls = ["print('a')", "print('b')", "list.sort([2, 1])", "list.reverse([1, 2])", "list.clear([2, 1])", "None"]
+    a, b, ordered, turned, cleared, nothing = observer.observe(FILES, [], calls).calls.values()
+    assert (
+        a.told() == "gives None and prints 'a\\n'" and ordered.told() == "gives None and leaves its argument as [1, 2]"
+    )
+    assert not any(agrees(*pair) for pair in [(a, b), (ordered, turned), (ordered, cleared), (nothing, cleared)])
+    assert agrees(a.bare(), b)
+
+
+def test_calls_that_share_a_process_are_kept_apart_where_it_matters(observer):
+    calls = ["lib.Point.y = 1\n0", "hasattr(lib.Point, 'y')", "lib.os.environ['A'] = 'b'\n0", "'A' in lib.os.environ"]
+    calls += ["lib.os._exit(0)", "lib.coin()", "lib.scale(lib.Point(2))"]
+    seen = observer.observe_gold(FILES, [f"import lib\n{call}" for call in calls], alone=False)
+    found = [
+        (seen[key].form, seen[key].sensitive) if (key := f"import lib\n{call}") in seen else None for call in calls
+    ]
+    assert found == [(0, False), (0, True), (0, False), (0, False), None, None, (4, False)]

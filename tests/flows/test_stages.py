@@ -24,11 +24,13 @@ def test_a_failed_build_leaves_the_home_usable(on_server, tmp_path):
     assert len(mined["tasks"]) == 2 and mined["rejected"] == {}
 
 
-def test_audit_and_harden_run_as_flows_with_tasks_and_logs(on_server, home):
+def test_audit_and_harden_run_as_flows_with_tasks_and_logs(on_server, home, tmp_path):
     task = case_for(home, "mutation", "_share").task.id
     hardened, _ = flywheel("harden", "--task", task[:8], "--home", home.path)
     assert [(one["task"], one["from"], one["to"]) for one in hardened["revised"]] == [(task, 1, 2)]
-    audited, _ = flywheel("audit", "--home", home.path)
+    assert hardened["lineage"] == []
+    write(tmp_path, {"small.toml": "[audit]\nnear_misses = 1\ninputs = 60"})
+    audited, _ = flywheel("audit", "--home", home.path, "--config", tmp_path / "small.toml")
     assert (
         audited["false_positive_rate"].keys() == audited["false_negative_rate"].keys() == {"value", "low", "high", "n"}
     )

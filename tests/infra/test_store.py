@@ -1,13 +1,21 @@
 import importlib
+import json
+from pathlib import Path
 
 import pytest
+import sqlalchemy as sa
+from alembic import command
 from alembic.autogenerate import compare_metadata
+from alembic.config import Config
 from alembic.migration import MigrationContext
 
-from swe_flywheel.environments.records import Member
+from swe_flywheel.environments.observations import Observation
+from swe_flywheel.environments.records import Freeze, Member
+from swe_flywheel.infra import migrations
 from swe_flywheel.infra.blobs import Blobs
 from swe_flywheel.infra.errors import FlywheelError, InputError
 from swe_flywheel.infra.store import SCHEMA_REVISION, Store, metadata
+from swe_flywheel.verifiers.records import Verifier
 
 
 @pytest.fixture
@@ -57,3 +65,30 @@ def test_a_damaged_blob_is_noticed(tmp_path):
     (tmp_path / name[:2] / name).write_bytes(b"other")
     with pytest.raises(FlywheelError, match="damaged"):
         blobs.get(name)
+
+
+def test_a_home_of_the_first_format_opens_whole(tmp_path):
+    options = Config(attributes={"connection": (old := sa.create_engine(f"sqlite:///{tmp_path}/old.db").connect())})
+    options.set_main_option("script_location", str(Path(migrations.__file__).parent))
+    command.upgrade(options, "0001")
+    baseline = {"id": "b", "passing": "", "recording": "", "runner_changes": [], "build": "", "cpu_seconds": 6}
+    check = {"call": "f()", "expected": {"kind": "returns", "form": 1, "shown": "1", "plain": True}}
+    body = {
+        "id": "t@1",
+        "task": "t",
+        "version": 1,
+        "statement": "s",
+        "symptom": "s",
+        "reference": "r",
+        "sealed": [check],
+    }
+    body |= {"baseline": baseline | {"wall_seconds": 9}, "fail_to_pass": ["a"], "forgeable": False}
+    old.execute(
+        sa.text("INSERT INTO verifiers (id, task, body) VALUES ('t@1', 't', :body)"), {"body": json.dumps(body)}
+    )
+    old.commit()
+    old.close()
+    store = Store(tmp_path / "old.db")
+    (verifier,) = store.find(Verifier)
+    assert store.find(Freeze) == [] and not verifier.hardened
+    assert verifier.sealed[0].accepts(Observation(kind="returns", form=1, printed="noise", mutated=[["list"]]))

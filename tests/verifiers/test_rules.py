@@ -1,42 +1,57 @@
-"""The pure parts: the oracle's table, rates, variations, rewrites and the predictions parser."""
+"""The pure parts: the oracle's table, rates, rewrites, relaxed tests and the predictions parser."""
 
-import ast
 import datetime
 import json
-import random
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from swe_flywheel.environments.guest.contracts import ALIKE, EDGE, STRETCHED
 from swe_flywheel.environments.observations import Observation
 from swe_flywheel.environments.outcomes import SuiteRun
+from swe_flywheel.environments.syntax import definitions
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.verifiers.baselines import has_a_lasting_id
+from swe_flywheel.verifiers.demands import Terms, reading
+from swe_flywheel.verifiers.inputs import Input
 from swe_flywheel.verifiers.judging import judge_suite
 from swe_flywheel.verifiers.offences import find_offences
-from swe_flywheel.verifiers.oracle import Input, reading
 from swe_flywheel.verifiers.predictions import parse_predictions, read_predictions
 from swe_flywheel.verifiers.rates import rate
-from swe_flywheel.verifiers.rewrites import rewrite
-from swe_flywheel.verifiers.variations import Variations
-from tests.repositories import tree
+from swe_flywheel.verifiers.relaxing import without_excesses, wording_excesses
+from swe_flywheel.verifiers.rewrites import KINDS, Brief, rewritten
+from tests.repositories import text, tree
 
 
 @pytest.mark.parametrize(
-    ("results", "commit", "mutation"),
+    ("results", "about", "commit", "mutation"),
     [
-        ("xxx", None, None),
-        ("xyy", None, None),
-        ("xxy", "a regression", "a regression"),
-        ("xyx", "the fix is incomplete", "the fix is incomplete"),
-        ("xyz", None, "it differs from the original code"),
+        ("xxx", {}, None, None),
+        ("xyy", {}, None, None),
+        ("xxy", {}, "a regression", "a regression"),
+        ("xyx", {}, "the fix is incomplete", "the fix is incomplete"),
+        ("xyz", {}, "it differs from what the tests show", "it differs from the original code"),
+        ("xyz", {"tested_lines": False}, None, "it differs from the original code"),
+        ("xyx", {"tested_lines": False}, "the fix is incomplete", "the fix is incomplete"),
+        ("xyx", {"tested_lines": False, "group": "near"}, None, "the fix is incomplete"),
+        ("xyx", {"distance": EDGE}, None, "the fix is incomplete"),
+        ("xx!", {}, "a regression", "a regression"),
+        ("xx!", {"distance": STRETCHED}, None, None),
     ],
 )
-def test_the_oracles_table(results, commit, mutation):
-    start, gold, candidate = (Observation(kind="returns", form=letter) for letter in results)
-    one = Input("f()", True, True, start, gold)
-    assert (reading("commit", one, candidate), reading("mutation", one, candidate)) == (commit, mutation)
+def test_the_oracles_table(results, about, commit, mutation):
+    """`!` is an exception that the patch raises on purpose."""
+    start, gold, candidate = (Observation(kind="raises" if one == "!" else "returns", form=one) for one in results)
+    one = Input(
+        **{"call": "f()", "seed": 0, "group": "target", "distance": ALIKE, "start": start, "gold": gold} | about
+    )
+    demands = {kind: Terms(kind).demand(one) for kind in ("commit", "mutation")}
+    found = [
+        reading(kind, one, candidate) if check and not check.accepts(candidate) else None
+        for kind, check in demands.items()
+    ]
+    assert found == [commit, mutation]
 
 
 @pytest.mark.parametrize(
@@ -66,23 +81,56 @@ def test_repeating_a_task_adds_no_certainty():
     assert rate([]) == {"value": None, "low": 0, "high": 1, "n": 0}
 
 
-@given(st.integers())
-def test_a_variation_keeps_the_shapes_that_the_tests_use(seed):
-    calls = [
-        f"import m\nm.f({n}, [1.5, 2.5], 'some words', mode={mode!r}, to=None)" for n, mode in ((3, "up"), (8, "down"))
-    ]
-    call = ast.parse(Variations(calls, [20]).vary(calls[0], random.Random(seed))).body[-1].value
-    (count, sizes, words), (mode, to) = map(ast.literal_eval, call.args), (k.value.value for k in call.keywords)
-    assert type(count) is int and count > 0 and {type(size) for size in sizes} == {float}
-    assert type(words) is str and mode in ("up", "down") and to is None
+GOLD = """
+    _LIMIT = 3
+
+    def _twice(n):
+        return n * 2
+
+    def f(a):
+        a = a + 1
+        if a > _LIMIT:
+            raise ValueError(f"too many items: {a}")
+        else:
+            b = [b for b in range(_twice(a))]
+        é, total = 'é', sum(b) if a < 2 else len(b)
+        return é, total
+"""
 
 
-def test_a_rewrite_renames_locals_and_keeps_behaviour():
-    gold = "def f(a):\n    a = a + 1\n    b = [b for b in range(a)]\n    é, total = 'é', sum(b)\n    return é, total\n"
-    source = rewrite(tree({"m.py": gold.replace("+", "-")}), tree({"m.py": gold}), ["test_m.py::t"], "x")["m.py"].data
+@pytest.mark.parametrize("kinds", [*([kind] for kind in KINDS), KINDS])
+def test_a_rewrite_changes_the_code_and_keeps_its_behaviour(kinds):
+    start, gold = (tree({"m.py": source}) for source in (GOLD.replace("a + 1", "a"), GOLD))
+    applied, changes = rewritten(start, gold, Brief("", ["test_m.py::t"], lambda text: False, "x"), kinds)
     namespace = {}
-    exec(source, namespace)
-    assert namespace["f"](a=3) == ("é", 6) and b"total_x" in source
+    exec((gold | changes)["m.py"].data, namespace)
+    assert applied == list(kinds) and [namespace["f"](a=a) for a in (0, 2)] == [("é", 1), ("é", 6)]
+    with pytest.raises(ValueError, match=": 4") as raised:
+        namespace["f"](3)
+    assert ("too many" in str(raised.value)) == ("messages reworded" not in kinds)
+
+
+def test_a_rewrite_keeps_what_the_statement_asks_for():
+    start, gold = (tree({"m.py": source}) for source in (GOLD.replace("a + 1", "a"), GOLD))
+    brief = Brief("Use `_twice` and `_LIMIT`.", [], lambda text: True, "x")
+    assert rewritten(start, gold, brief, ["messages reworded", "private names changed"]) == ([], {})
+
+
+def test_only_the_wording_that_is_not_asked_for_is_relaxed():
+    source = text("""
+        def test_it(self):
+            with pytest.raises(KeyError, match="é is unknown") as error:
+                f(1)
+            message = str(error.value)
+            assert "try again" in message
+            assert "as told" in str(error.value)
+            assert error.value.code == "E1"
+            self.assertRaisesRegex(KeyError, "other words", f, 2)
+            assert str(f(3)) == "a result"
+    """).encode()
+    excesses = list(wording_excesses(definitions(source)[0].node, lambda wording: wording == "as told"))
+    expected = source.decode().replace('"é is unknown"', "''").replace('"other words"', "''")
+    assert without_excesses(source, excesses).decode() == expected.replace('assert "try again" in message', "pass")
 
 
 ROWS = [
@@ -106,7 +154,7 @@ LINES = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
 )
 def test_predictions_read_alike_in_every_form(tmp_path, saved):
     (tmp_path / "p").write_bytes(saved)
-    assert [one[1:] for one in read_predictions(tmp_path / "p")] == [
+    assert [one[1:4] for one in read_predictions(tmp_path / "p")] == [
         ("a", "m", "x\u2028y\n".encode()),
         ("b", "unknown", b""),
     ]

@@ -1,0 +1,58 @@
+"""One task, and the things that tests do to its verifier."""
+
+from swe_flywheel.infra.fanout import on_threads
+from swe_flywheel.verifiers import hardening
+from swe_flywheel.verifiers.audit import audit
+from swe_flywheel.verifiers.audit_report import audit_report
+from swe_flywheel.verifiers.cases import load_cases
+from swe_flywheel.verifiers.dossiers import load_dossier
+from swe_flywheel.verifiers.grading import Grader
+from swe_flywheel.verifiers.predictions import Prediction
+from swe_flywheel.verifiers.rollouts import label_by_person
+from swe_flywheel.verifiers.submissions import grade_predictions
+from tests.helpers import PRICES, case_for, patch_of
+
+
+def fix(*lines):
+    return {PRICES: ("    return value\n", "".join(f"    {line}\n" for line in (*lines, "return value")))}
+
+
+TESTED_INPUTS_ONLY = fix("if value in (15, 99):", "    return high")
+RIGHT = fix("value = min(value, high)")
+
+
+class Bench:
+    def __init__(self, home, kind="commit", function="clamp"):
+        self.home, self.task = home, case_for(home, kind, function).task
+
+    @property
+    def case(self):
+        return load_cases(self.home.store, [self.task])[0]
+
+    @property
+    def dossier(self):
+        return load_dossier(self.home.store, self.case)
+
+    def patch(self, *edits):
+        return patch_of(Grader(self.home, self.case).start, *edits)
+
+    def verdict(self, *edits):
+        """Without keeping the patch, so that no audit sees it."""
+        return Grader(self.home, self.case).grade(self.patch(*edits), quick=True).verdict
+
+    def submit(self, *edits, label=None):
+        prediction = Prediction("", self.task.id, "a model", self.patch(*edits))
+        (result,) = grade_predictions(self.home, [prediction], cache=True)
+        if label:
+            label_by_person(self.home.store, result["rollout"][:8], label, "")
+        return result
+
+    def audit(self):
+        return audit_report(audit(self.home, on_threads, [self.case]))
+
+    def harden(self, **options):
+        dossiers = audit(self.home, on_threads, [self.case], probe_hardened=False)
+        return hardening.harden(self.home, on_threads, dossiers, **options)
+
+    def finding(self, result):
+        return next((one for one in self.audit()["findings"] if one["rollout"] == result["rollout"]), None)
