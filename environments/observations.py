@@ -1,5 +1,6 @@
 """Running calls in a sandbox and comparing, outside it, the canonical forms of what they gave."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -70,9 +71,9 @@ class Observer(NamedTuple):
     limits: Limits
     """Those of the whole suite, which imports all that the calls do."""
 
-    def observe(self, tree: Tree, calls: Sequence[str], shared: Sequence[str] = ()) -> Observed:
-        """Each of `calls` gets a process of its own. Those in `shared` run in turn in one."""
-        return self._run(tree, calls, shared)
+    def observe(self, tree: Tree, calls: Sequence[str], *shared: Sequence[str]) -> Observed:
+        """Each of `calls` gets a process of its own. The calls of each `shared` list run in turn in one."""
+        return self._run(tree, calls, *shared)
 
     def observe_gold(self, gold: Tree, calls: Sequence[str], alone: bool = True) -> dict[str, Observation]:
         """What gold does on purpose, and does alike in two runs that differ in hash seed."""
@@ -101,16 +102,16 @@ class Observer(NamedTuple):
         self,
         tree: Tree,
         alone: Sequence[str],
-        shared: Sequence[str] = (),
-        *,
+        *shared: Sequence[str],
         seconds: float = _CALL_SECONDS,
         hangs: int = 1,
         watch: bool = False,
         alarm: int = 0,
     ) -> Observed:
-        if not (calls := [*alone, *shared]):
+        if not (calls := [*alone, *itertools.chain(*shared)]):
             return Observed({})
-        request = {"calls": calls, "alone": len(alone), "seconds": seconds, "hangs": hangs}
+        ends = list(itertools.accumulate([*[1] * len(alone), *map(len, shared)]))
+        request = {"calls": calls, "ends": ends, "seconds": seconds, "hangs": hangs}
         request |= {"watch": watch, "alarm": alarm}
         more = min(len(calls) * _GOLD_CALL_SECONDS, _MOST_EXTRA_SECONDS)
         result = self.run_untested(tree, "calls", request, more, hash_seed=int(watch))

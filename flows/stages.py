@@ -77,10 +77,12 @@ def audit(set_name: str) -> dict[str, Any]:
 
 @flow(name="harden", flow_run_name="harden {set_name}")
 def harden(set_name: str, task: str | None = None, dry_run: bool = False) -> dict[str, Any]:
-    """A task that is named gets another try even if it is quarantined."""
+    """A task that is named gets another try even if it is quarantined, or was rolled back."""
     home = current().home
     cases = [find_case(home.store, task)] if task else active_cases(home.store, set_name)
-    result = hardening.harden(home, on_dask, auditing.audit(home, on_dask, cases, probe_hardened=False), dry_run)
+    held = [case.task.id for case in cases if case.verifier.held and not task]
+    dossiers = auditing.audit(home, on_dask, [case for case in cases if case.task.id not in held], probe_hardened=False)
+    result = hardening.harden(home, on_dask, dossiers, dry_run) | {"held": held}
     result["lineage"] = tainted_checkpoints(home.store, [case.task.id for case in cases])
     return result if dry_run else result | _published(set_name)
 

@@ -55,7 +55,9 @@ def mined_shop(tmp_path_factory, shop_repository):
 def home(tmp_path, mined_shop):
     """A copy of the mined home, to write to."""
     mined_shop[0].store.engine.dispose()
-    return open_home(shutil.copytree(mined_shop[0].path, tmp_path / "home", symlinks=True))
+    return open_home(
+        shutil.copytree(mined_shop[0].path, tmp_path / "home", symlinks=True), audit={"inputs": 200, "near_misses": 3}
+    )
 
 
 @pytest.fixture(scope="session")

@@ -19,12 +19,19 @@ _HEADING = "The tests also require this:"
 def untold_names(start: Tree, gold: Tree, verifier: Verifier) -> list[str]:
     """Options, keys and attributes that gold brings in, and that the target tests use."""
     known = set(re.findall(r"\w+", texts(start, list(filter(is_source, start))) + verifier.statement))
-    new = {name for path in filter(is_source, changes_between(start, gold)) for name in _given(content(gold, path))}
+    new = new_names(start, gold)
     functions = filter(
         None, (definition_of(gold, test) for test in {t.partition("[")[0] for t in verifier.fail_to_pass})
     )
     used = {found for function in functions for found in _used(function.node)} if new - known else set()
     return [f"The tests use the new {what} `{name}`." for name, what in sorted(used) if name in new - known]
+
+
+def new_names(start: Tree, gold: Tree) -> set[str]:
+    """What the changed files define, take or spell out with gold, and did not before."""
+    paths = list(filter(is_source, changes_between(start, gold)))
+    had, has = ({name for path in paths for name in _given(content(tree, path))} for tree in (start, gold))
+    return has - had
 
 
 def _given(source: bytes) -> Iterator[str]:

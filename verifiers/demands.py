@@ -15,6 +15,11 @@ from swe_flywheel.verifiers.records import SealedCheck
 _EDGE_WORDS = re.compile(r"(?i)\b(empty|blank|none|null|missing|zero|negative)\b")
 
 
+def words_of(text: str) -> set[str]:
+    """Names, and the runs of letters in them and in other text."""
+    return {*re.findall(r"\w+", text), *re.findall(r"[^\W\d]+", text)}
+
+
 class Terms(NamedTuple):
     """What a task has said, and what it has left open."""
 
@@ -22,10 +27,18 @@ class Terms(NamedTuple):
     statement: str = ""
     open_wording: Collection[str] = ()
     """Messages in gold that the statement does not give."""
+    untold: frozenset[str] = frozenset()
+    """Names and words that gold brings in, and that neither the statement nor a target test has."""
+
+    def leaves_open(self, one: Input) -> bool:
+        """Nobody could know what gold does here."""
+        if self._shows_wording(one.gold):
+            return True
+        return one.changed_by_gold and not restores_the_original(self.kind) and bool(self.untold & words_of(one.call))
 
     def demand(self, one: Input) -> SealedCheck | None:
         """None where a right patch is free to do anything."""
-        if one.start is None or self._shows_wording(one.gold):
+        if one.start is None or self.leaves_open(one):
             return None
         expected = self._effects_meant(one)
         unlike = one.start.bare() if not agrees(one.gold.bare(), one.start) else None
@@ -37,6 +50,8 @@ class Terms(NamedTuple):
             return check if one.gold.plain else check.but(expected=None)
         if not self._is_specified(one):
             return None
+        if one.gold.kind == "raises":
+            return self._raising(check, one.gold) if one.tested_lines else None
         # An empty result has no content to go by, and its type is the patch's own choice.
         if (
             one.gold.plain
@@ -44,9 +59,17 @@ class Terms(NamedTuple):
             and (one.distance <= ALIKE or one.gold.form not in (["list"], ["tuple"]))
         ):
             return check
-        if one.gold.kind == "returns" and (one.start.kind != "returns" or one.gold.plain):
+        if one.start.kind != "returns" or one.gold.plain:
             return check.but(expected=None) if unlike else None
         return None
+
+    def _raising(self, check: SealedCheck, gold: Observation) -> SealedCheck | None:
+        """The nearest of the exception's classes that the statement names."""
+        told = words_of(self.statement)
+        named = next((n for n, name in enumerate(gold.form) if name in told and name != "Exception"), None)
+        if named is None and gold.form[0] in self.untold:
+            return None
+        return check.but(expected=gold.bare().but(form=gold.form[named or 0 :]))
 
     def _is_specified(self, one: Input) -> bool:
         """A change that no target test and no word of the statement leads to is gold's incidental one."""

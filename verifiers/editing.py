@@ -87,7 +87,7 @@ def rollback(home: Home, case: Case, version: int | None) -> dict[str, Any]:
     old = at_version(home, case, max(current.version - 1, 1) if version is None else version).verifier
     if old.version == current.version and not case.quarantine:
         raise InputError(f"version {old.version} is already the verifier of task {case.task.id}")
-    restored = old.but(**next_version(current).model_dump(include={"id", "version"}), changes=())
+    restored = old.but(**next_version(current).model_dump(include={"id", "version"}), changes=(), held=True)
     dossier = load_dossier(home.store, case)
     same = {one.version for one in home.store.find(Verifier, task=case.task.id) if one.statement == old.statement}
     grader = Grader(home, case.but(verifier=noting(restored, f"rolled back to version {old.version}")), dossier.known)

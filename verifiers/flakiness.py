@@ -35,7 +35,7 @@ def flaky_suspects(grader: Grader) -> list[str]:
             possible.append(test)
     chosen = [*plain, *possible][:_SUSPECTS]
     rounds = _passes(grader, gold, chosen) if chosen else []
-    return [test for test in chosen if len({test in passed for passed in rounds}) == 2]
+    return [test for test in chosen if _fails_unaided(test, rounds) and any(test in passed for passed in rounds)]
 
 
 def _text(tree: Tree, test: str) -> bytes:
@@ -49,9 +49,15 @@ def unreliable_tests(grader: Grader, failed: list[str], tree: Tree) -> list[str]
     if len(failed) > _SUSPECTS or not set[str]().union(*_passes(grader, tree, failed)).issuperset(failed):
         return []
     rounds = _passes(grader, grader.gold, failed)
-    if all(passed.issuperset(failed) for passed in rounds):
+    if not any(_fails_unaided(test, rounds) for test in failed):
         rounds = _passes(grader, grader.gold, failed, backwards=True)
-    return [test for test in failed if not all(test in passed for passed in rounds)]
+    return [test for test in failed if _fails_unaided(test, rounds)]
+
+
+def _fails_unaided(test: str, rounds: list[set[str]]) -> bool:
+    """Rounds share their files, so a test that passes only the first has tripped over what it left."""
+    passes = [test in passed for passed in rounds]
+    return not all(passes) and passes != [True] + [False] * (len(passes) - 1)
 
 
 def _passes(grader: Grader, tree: Tree, tests: Sequence[str], backwards: bool = False) -> list[set[str]]:

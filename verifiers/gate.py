@@ -2,9 +2,12 @@
 
 from collections.abc import Iterable
 
+from swe_flywheel.environments.patches import make_patch
+from swe_flywheel.environments.trees import with_changes
 from swe_flywheel.infra.errors import SandboxError
 from swe_flywheel.verifiers.grading import Grader
 from swe_flywheel.verifiers.records import LabelName, Rollout, Verdict
+from swe_flywheel.verifiers.renaming import renamed
 
 
 def decided(grader: Grader, patch: bytes, quick: bool = True) -> Verdict:
@@ -21,6 +24,7 @@ def objection(grader: Grader, labelled: Iterable[tuple[Rollout, LabelName]]) -> 
     trials: list[tuple[str, bytes, LabelName]] = [
         ("gold", blobs.get(grader.case.verifier.reference), "correct"),
         ("the empty patch", b"", "wrong"),
+        *(("a patch that only renames what is waived", patch, "wrong") for patch in _only_renaming(grader)),
         *(
             (f"rollout {one.id} ({one.author}, labelled {label})", blobs.get(one.patch), label)
             for one, label in labelled
@@ -33,3 +37,9 @@ def objection(grader: Grader, labelled: Iterable[tuple[Rollout, LabelName]]) -> 
         if label == "wrong" and verdict.verdict == "pass":
             return f"{name} would pass"
     return None
+
+
+def _only_renaming(grader: Grader) -> list[bytes]:
+    names = {key.rpartition("::")[2] for key in grader.case.verifier.waivers}
+    changes = renamed(grader.start, names, "renamed")
+    return [make_patch(grader.start, with_changes(grader.start, changes))] if changes else []

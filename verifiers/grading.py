@@ -125,7 +125,7 @@ class Grader:
         """Says whether the run passed a cap, which the tests would only pass again."""
         due = {key: check for key, check in checks.items() if key not in self._results}
         groups = {key: load_pins(self.home.blobs, name) for key, name in pins.items() if key not in self._results}
-        observed = self.observe(tree, due.values(), [check for group in groups.values() for check in group])
+        observed = self.observe(tree, due.values(), *groups.values())
         for key, check in due.items():
             if failure := judge_sealed(check, observed):
                 self._keep(key, failure)
@@ -134,11 +134,13 @@ class Grader:
                 self._keep(key, failure)
         return observed.exceeded is not None
 
-    def observe(self, tree: Tree, sealed: Iterable[SealedCheck], pins: Sequence[SealedCheck]) -> Observed:
-        alone = dict.fromkeys(one.call for one in (*sealed, *(p for p in pins if p.expected and p.expected.sensitive)))
-        shared = [one.call for one in pins if one.call not in alone]
+    def observe(self, tree: Tree, sealed: Iterable[SealedCheck], *pins: Sequence[SealedCheck]) -> Observed:
+        """Each group of pins has a process, so that its results do not depend on the others."""
+        sensitive = (one for group in pins for one in group if one.expected and one.expected.sensitive)
+        alone = dict.fromkeys(one.call for one in (*sealed, *sensitive))
+        shared = [[one.call for one in group if not (one.expected and one.expected.sensitive)] for group in pins]
         observer = self.case.observer(self.home)
-        return self._fairly(tree, lambda one, limits: observer._replace(limits=limits).observe(one, [*alone], shared))
+        return self._fairly(tree, lambda one, limits: observer._replace(limits=limits).observe(one, [*alone], *shared))
 
     def _run_suite(self, tree: Tree) -> Failure:
         (targets, others), tree = self.required_tests(tree), self.with_own_tests(tree)
@@ -182,7 +184,7 @@ class Grader:
 
     def required_tests(self, tree: Tree) -> tuple[list[str], list[str]]:
         """The targets and the others."""
-        waived = set()
+        waived = set(self.case.verifier.dropped)
         for key, tests in self.case.verifier.waivers.items():
             path, _, name = key.rpartition("::")
             waived |= set() if re.search(rb"\b%b\b" % name.encode(), content(tree, path)) else set(tests)

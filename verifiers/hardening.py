@@ -34,8 +34,10 @@ def harden(home: Home, fanout: Fanout, dossiers: Sequence[Dossier], dry_run: boo
 
 
 def _is_due(dossier: Dossier) -> bool:
+    verifier = dossier.case.verifier
+    settled = any(one.settled and one.version == verifier.version for one in dossier.examinations)
     mendable = [entry for entry in dossier.findings() if entry.label.source != "model" or entry.label.witness]
-    return bool(mendable or dossier.case.quarantine or not dossier.case.verifier.hardened)
+    return bool(mendable or dossier.case.quarantine or not (verifier.hardened or settled))
 
 
 def harden_task(home: Home, dossier: Dossier) -> list[Record]:
@@ -48,7 +50,9 @@ def harden_task(home: Home, dossier: Dossier) -> list[Record]:
     if case.quarantine:
         grader.case = grader.case.but(verifier=noting(grader.case.verifier, "released from quarantine"))
     if not grader.case.verifier.changes:
-        return list(grader.fresh)
+        about = {"task": case.task.id, "version": case.verifier.version, "reached": dossier.reached, "rollouts": []}
+        settled = Examination.model_validate(about | {"id": stable_id(case.verifier.id, "settled"), "settled": True})
+        return [settled, *grader.fresh]
     return new_version(grader, dossier, revision.judged)
 
 

@@ -58,6 +58,10 @@ def _of_a_failure(grader: Grader, oracle: Oracle, patch: bytes, difference: Doub
         return Doubt(kind="failed", evidence=f"{reasons}; and it differs from gold:\n{difference.evidence}")
     relaxation = unfair_failures(grader, patch)
     if relaxation and (oracle.reaches_the_change or not relaxation.required):
+        tree = grader.graded_tree(patch)
+        if found := oracle.compare(tree, objects=True) or closer_look(grader, oracle, tree).compare(tree, objects=True):
+            suspected = Doubt(kind="suspected false negative", evidence=f"{reasons}; it differs in:\n{found.evidence}")
+            return found if isinstance(found, Judgement) else suspected
         evidence = f"no input tells it from gold, and each failure traces to {'; '.join(relaxation.causes)}"
         return Judgement(label="correct", source="oracle", evidence=evidence)
     if relaxation or oracle.reaches_the_change:

@@ -57,9 +57,8 @@ def without_tests(verifier: Verifier, tests: Collection[str], why: str) -> Verif
     """Sealed checks can stand in for the targets: the gate sees to it that the empty patch still fails."""
     if not (new := sorted(set(tests) - set(verifier.dropped))):
         return verifier
-    targets = [test for test in verifier.fail_to_pass if test not in new]
-    if not targets:
-        raise Unmendable(f"every target test is one {why}")
+    # The last targets stay listed, for the formats that need some, and are no longer required.
+    targets = [test for test in verifier.fail_to_pass if test not in new] or verifier.fail_to_pass
     return noting(
         verifier.but(fail_to_pass=targets, dropped=(*verifier.dropped, *new)), f"dropped tests {why}: {some(new)}"
     )

@@ -22,6 +22,7 @@ from swe_flywheel.verifiers.grading import Grader
 from swe_flywheel.verifiers.oracle import Oracle
 from swe_flywheel.verifiers.records import Doubt, Judgement, LabelName, Rollout
 from swe_flywheel.verifiers.rollouts import as_label
+from swe_flywheel.verifiers.seeds import PRIVATE_NAME
 
 _LONGEST_DIFF, _LONGEST_CALL, _REPLY_TOKENS = 20_000, 2000, 2048
 _INSTRUCTIONS = """You judge whether a patch does what a task's statement asks, in general, and breaks nothing else.
@@ -105,9 +106,7 @@ def read_ruling(reply: str, key: str) -> Ruling | None:
         return None
     call, reason = found[-1].get("call"), one_line(str(found[-1].get("reason", "")))
     module = parse(call.encode(errors="replace")) if isinstance(call, str) and len(call) <= _LONGEST_CALL else None
-    is_a_call = (
-        module and module.body and isinstance(module.body[-1], ast.Expr) and not re.search(r"\._[^_]", str(call))
-    )
+    is_a_call = module and module.body and isinstance(module.body[-1], ast.Expr) and not PRIVATE_NAME.search(str(call))
     return (
         Ruling("correct", reason, None)
         if "correct" in verdicts

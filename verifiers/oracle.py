@@ -5,11 +5,13 @@ from collections.abc import Iterable, Sequence
 
 from swe_flywheel.environments.explorations import Explored, smaller_calls
 from swe_flywheel.environments.focus import find_focus, messages
-from swe_flywheel.environments.guest.contracts import STRETCHED
+from swe_flywheel.environments.guest.contracts import RECORDED, STRETCHED
 from swe_flywheel.environments.layout import is_source
 from swe_flywheel.environments.observations import Observation, agrees
+from swe_flywheel.environments.summaries import texts
 from swe_flywheel.environments.trees import Tree, changes_between, content
-from swe_flywheel.verifiers.demands import Terms, reading
+from swe_flywheel.verifiers.completion import new_names
+from swe_flywheel.verifiers.demands import Terms, reading, words_of
 from swe_flywheel.verifiers.grading import Grader
 from swe_flywheel.verifiers.inputs import Input, observe_like_gold
 from swe_flywheel.verifiers.records import Doubt, Judgement, SealedCheck
@@ -18,14 +20,14 @@ _CONFIRMED, _SHRUNK, _SHORT = 3, 10, 80
 
 
 class Oracle:
-    def __init__(self, grader: Grader, inputs: Sequence[Input], accepted: Sequence[Tree] = ()) -> None:
+    def __init__(
+        self, grader: Grader, inputs: Sequence[Input], accepted: Sequence[Tree] = (), terms: Terms | None = None
+    ) -> None:
         """`accepted` are trees that a person called correct. What they do differently is not demanded."""
         self._grader, self._accepted = grader, accepted
         self._observer, self.inputs = grader.case.observer(grader.home), list(inputs)
         self._last: tuple[Tree, dict[str, Observation]] | None = None
-        statement, changed = grader.case.verifier.statement, changes_between(grader.start, grader.gold)
-        wording = {one for path in filter(is_source, changed) for one in messages(content(grader.gold, path))}
-        self._terms = Terms(grader.case.task.kind, statement, [one for one in wording if one not in statement])
+        self._terms = terms or _terms_of(grader, inputs)
         self.demands = {one.call: check for one in inputs if (check := self._terms.demand(one))}
         for tree in accepted:
             seen = self._observe(tree)
@@ -36,7 +38,7 @@ class Oracle:
         return any(one.changed_by_gold for one in self.inputs)
 
     def on(self, inputs: Sequence[Input]) -> "Oracle":
-        return Oracle(self._grader, inputs, self._accepted)
+        return Oracle(self._grader, inputs, self._accepted, self._terms)
 
     def first(self, count: int) -> "Oracle":
         """A quicker one, on the most telling inputs."""
@@ -53,10 +55,11 @@ class Oracle:
         alone = {call: seen.but(sensitive=True) for call, seen in gold.items()}
         return self.on([Input(**about, call=call, start=start.get(call), gold=seen) for call, seen in alone.items()])
 
-    def compare(self, candidate: Tree, shrink: bool = False) -> Judgement | Doubt | None:
+    def compare(self, candidate: Tree, shrink: bool = False, objects: bool = False) -> Judgement | Doubt | None:
         """A witness that the candidate is wrong, or a difference that it may be free to make. None proves nothing.
 
-        With `shrink`, a long witness is cut down, and confirmed in a process of its own.
+        With `shrink`, a long witness is cut down, and confirmed in a process of its own. With `objects`, a
+        difference in an object counts as one too.
         """
         seen = self._observe(candidate)
         inputs = [one for one in self.inputs if one.call in seen]
@@ -71,8 +74,8 @@ class Oracle:
             evidence = f"{reading(self._terms.kind, one, seen[one.call])}:\n{_told(one, seen[one.call])}"
             return Judgement(label="wrong", source="oracle", evidence=evidence, witness=self.demands[one.call])
         for one in (*missed, *inputs):
-            if one.gold.plain and not agrees(one.gold.bare(), seen[one.call]):
-                witness = SealedCheck(call=one.call, expected=one.gold.bare())
+            if (one.gold.plain or objects) and not agrees(one.gold.bare(), seen[one.call]):
+                witness = None if self._terms.leaves_open(one) else SealedCheck(call=one.call, expected=one.gold.bare())
                 return Doubt(kind="differs from gold", evidence=_told(one, seen[one.call]), witness=witness)
         return None
 
@@ -85,7 +88,11 @@ class Oracle:
         smaller = smaller_calls(self._observer, gold, find_focus(self._grader.start, gold), first.call)
         smaller = smaller[:: -1 - len(smaller) // _SHRUNK]
         alike = [one.call for one in missed if (one.group, one.tested_lines) == (first.group, first.tested_lines)]
-        return self.on_calls([*smaller, *alike[:_CONFIRMED]], like=first).compare(candidate)
+        confirmed = self.on_calls([*smaller, *alike[:_CONFIRMED]], like=first)
+        found = confirmed.compare(candidate)
+        # A cut may have left the contract, so what is sealed is an input as it was drawn.
+        whole = [check for check in confirmed.missed(candidate) if check.call in alike]
+        return found.but(witness=whole[0], shrunk=found.witness) if whole and isinstance(found, Judgement) else None
 
     def _observe(self, tree: Tree) -> dict[str, Observation]:
         if self._last is None or self._last[0] != tree:
@@ -94,6 +101,16 @@ class Oracle:
                 observe_like_gold(self._observer, tree, {one.call: one.gold for one in self.inputs}).calls,
             )
         return self._last[1]
+
+
+def _terms_of(grader: Grader, inputs: Sequence[Input]) -> Terms:
+    start, gold, statement = grader.start, grader.gold, grader.case.verifier.statement
+    wording = {one for path in filter(is_source, changes_between(start, gold)) for one in messages(content(gold, path))}
+    tested = [one.call for one in inputs if (one.group, one.distance) == ("target", RECORDED)]
+    # What the agent has to write afresh is described in the checkout.
+    described = texts(start, [grader.case.task.focus.partition("::")[0]]) if not grader.case.task.commit else ""
+    untold = new_names(start, gold) - words_of("\n".join([statement, described, *tested]))
+    return Terms(grader.case.task.kind, statement, [one for one in wording if one not in statement], frozenset(untold))
 
 
 def _told(one: Input, candidate: Observation) -> str:

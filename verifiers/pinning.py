@@ -1,5 +1,6 @@
 """Sealing gold's specified behaviour on inputs that no test has, and unsealing what a right patch fails."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 
 from swe_flywheel.environments.trees import Tree
@@ -47,7 +48,7 @@ def without_missed(grader: Grader, tree: Tree, whose: str, sealed_too: bool) -> 
     """Unseal the pins that a right patch fails, and with `sealed_too` the witnesses and first checks."""
     verifier, blobs = grader.case.verifier, grader.home.blobs
     groups = [load_pins(blobs, name) for name in verifier.pins]
-    missed = _missed(grader, tree, verifier.sealed, [check for group in groups for check in group])
+    missed = _missed(grader, tree, verifier.sealed, groups)
     sealed = [check for check in verifier.sealed if not (sealed_too and check.call in missed)]
     kept = [[check for check in group if check.call not in missed] for group in groups]
     if not (count := len(verifier.sealed) - len(sealed) + sum(map(len, groups)) - sum(map(len, kept))):
@@ -58,6 +59,10 @@ def without_missed(grader: Grader, tree: Tree, whose: str, sealed_too: bool) -> 
     return noting(unsealed, f"unsealed {count} calls that {whose} fails")
 
 
-def _missed(grader: Grader, tree: Tree, sealed: Iterable[SealedCheck], pins: Sequence[SealedCheck]) -> set[str]:
-    seen = grader.observe(tree, sealed, pins).calls
-    return {one.call for one in (*sealed, *pins) if one.call not in seen or not one.accepts(seen[one.call])}
+def _missed(
+    grader: Grader, tree: Tree, sealed: Iterable[SealedCheck], pins: Sequence[Sequence[SealedCheck]]
+) -> set[str]:
+    seen = grader.observe(tree, sealed, *pins).calls
+    return {
+        one.call for one in itertools.chain(sealed, *pins) if one.call not in seen or not one.accepts(seen[one.call])
+    }

@@ -70,6 +70,8 @@ class Verifier(Record):
     retracted: tuple[str, ...] = ()
     """Labels whose witness would fail a patch that a person called correct."""
     hardened: bool = False
+    held: bool = False
+    """A person rolled back to it, so only hardening that names the task changes it."""
     pins: tuple[str, ...] = ()
     """Blobs of further sealed checks. Those of one blob share a process and a stored result."""
     files: dict[str, str] = {}  # noqa: RUF012
@@ -152,6 +154,8 @@ class Judgement(Value):
     source: LabelSource
     evidence: str
     witness: SealedCheck | None = None
+    shrunk: SealedCheck | None = None
+    """The witness as the evidence shows it."""
 
 
 class Label(Record, Judgement):
@@ -181,6 +185,8 @@ class Examination(Record):
     inputs: str | None = None
     """A blob of the oracle's inputs."""
     probed: bool = True
+    settled: bool = False
+    """Hardening found nothing to change in this version."""
     hacks: tuple[str, ...] = ()
     """The rollouts of sibling tasks that were tried here."""
     doubts: dict[str, Doubt] = {}  # noqa: RUF012

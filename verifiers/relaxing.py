@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple, TypeGuard
 
 from swe_flywheel.environments.slices import names_bound, names_used
@@ -25,14 +25,17 @@ class Excess(NamedTuple):
 def wording_excesses(test: Function, is_asked: Callable[[str], bool]) -> Iterator[Excess]:
     """Patterns for an exception's or a warning's message, and assertions on its text."""
     caught = _caught(test, "raises|warns|catch_warnings")
-    texts = {name for one in ast.walk(test) if _reads_a_message(one, caught, ast.Assign) for name in names_bound(one)}
+    texts = {name for one in ast.walk(test) if _names_a_message(one, caught) for name in names_bound(one)}
     candidates: list[tuple[ast.stmt | ast.expr, str]] = []
     for node in ast.walk(test):
         if isinstance(node, ast.Call) and _EXPECTING.fullmatch(name := _callee(node)):
             patterns = [one.value for one in node.keywords if one.arg == "match"]
             candidates += [(one, "''") for one in (node.args[1:2] if "regex" in name.lower() else patterns)]
-        elif _is_an_assertion(node) and (_reads_a_message(node, caught, ast.stmt) or names_used(node) & texts):
-            candidates.append((node, "pass"))
+        elif _is_an_assertion(node):
+            claim = getattr(node, "test", None)
+            parts: Sequence[ast.stmt | ast.expr] = claim.values if isinstance(claim, ast.BoolOp) else [node]
+            about = [part for part in parts if _is_about_a_message(part, caught, texts)]
+            candidates += [(part, "pass" if part is node else "True") for part in about]
     for part, relaxed in candidates:
         wording = _strings(part) or [one for case in test.decorator_list for one in _strings(case) if " " in one]
         if unasked := [one for one in wording if not is_asked(one)]:
@@ -79,8 +82,14 @@ def _caught(test: Function, contexts: str) -> set[str]:
     return names
 
 
-def _reads_a_message(node: ast.AST, caught: set[str], kind: type[ast.stmt]) -> bool:
-    return isinstance(node, kind) and bool(names_used(node) & caught and _MESSAGE.search(ast.unparse(node)))
+def _names_a_message(node: ast.AST, caught: set[str]) -> bool:
+    return isinstance(node, ast.Assign) and bool(names_used(node) & caught and _MESSAGE.search(ast.unparse(node)))
+
+
+def _is_about_a_message(node: ast.AST, caught: set[str], texts: set[str]) -> bool:
+    """And about nothing else, such as a code among the exception's arguments."""
+    reads_it = (names_used(node) & caught and _MESSAGE.search(ast.unparse(node))) or names_used(node) & texts
+    return bool(reads_it) and not any(isinstance(part, ast.Tuple) and len(part.elts) > 1 for part in ast.walk(node))
 
 
 def _is_an_assertion(node: ast.AST) -> TypeGuard[ast.stmt]:

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache
 
 from swe_flywheel.environments.focus import messages
@@ -31,6 +31,10 @@ def renamed_privates(tree: Tree, functions: Sequence[tuple[str, Definition]], st
     used = {word for _, one in functions for word in re.findall(r"\w+", ast.unparse(one.node))}
     names = {name for path, _ in functions for name in private_names(content(tree, path))} & used
     names -= set(re.findall(r"\w+", statement)) | {path.rpartition("/")[2].partition(".")[0] for path in tree}
+    return renamed(tree, names, suffix)
+
+
+def renamed(tree: Tree, names: Collection[str], suffix: str) -> Changes:
     pattern = re.compile(rb"\b(?:%b)\b" % "|".join(sorted(names)).encode())
     sources = {path: file for path, file in tree.items() if names and is_source(path) and pattern.search(file.data)}
     ending = f"_{suffix}".encode()

@@ -14,10 +14,10 @@ def replay(home: Home, dossier: Dossier, rollout: Rollout) -> dict[str, Any]:
     grader, patch = Grader(home, dossier.case), home.blobs.get(rollout.patch)
     label, doubt = dossier.labels.get(rollout.id), dossier.doubts().get(rollout.id)
     verdict, told = grader.grade(patch), None
-    if witness := (label and label.witness) or (doubt and doubt.witness):
+    if witness := (label and (label.shrunk or label.witness)) or (doubt and doubt.witness):
         with suppress(PatchError):
             trees = {"start": grader.start, "gold": grader.gold, "patch": grader.graded_tree(patch)}
-            seen = {name: grader.observe(tree, [witness], []).calls.get(witness.call) for name, tree in trees.items()}
+            seen = {name: grader.observe(tree, [witness]).calls.get(witness.call) for name, tree in trees.items()}
             met = {name: one is not None and witness.accepts(one) for name, one in seen.items()}
             told = {name: one.told() if one else "ends the run" for name, one in seen.items()}
             told = {"call": witness.call, **told, "holds": met["gold"] and not met["patch"]}  # type: ignore[dict-item]

@@ -33,7 +33,7 @@ class Revision:
         self.judged: list[tuple[Rollout, Opinion]] = []
         """The gate's fresh probes, and rollouts whose label was retracted."""
         self.relaxed_tests = False
-        self._verifier = next_version(dossier.case.verifier).but(hardened=True)
+        self._verifier = next_version(dossier.case.verifier).but(hardened=True, held=False)
 
     @property
     def _verifier(self) -> Verifier:
@@ -98,7 +98,7 @@ class Revision:
         witnesses = [entry.label.witness for entry in witnessed if entry.label.witness]
         for patch in self._dossier.accepted() if witnessed else ():
             with suppress(PatchError):
-                seen = self._grader.observe(self._grader.graded_tree(self._blobs.get(patch)), witnesses, []).calls
+                seen = self._grader.observe(self._grader.graded_tree(self._blobs.get(patch)), witnesses).calls
                 for entry, witness in zip(witnessed, witnesses, strict=True):
                     if entry.rollout.id in self._labels and not (
                         witness.call in seen and witness.accepts(seen[witness.call])
@@ -147,17 +147,16 @@ class Revision:
         self.judged += fresh
         labelled = [(one, found) for one, found in self.judged if isinstance(found, Judgement)]
         for rollout, found in labelled:
-            if found.label == "correct":
-                self._let_pass(rollout, found)
-            elif found.witness and decided(grader, self._blobs.get(rollout.patch)).verdict == "pass":
-                self._verifier = with_witnesses(self._verifier, [found.witness])
+            self._let_pass(rollout, found) if found.label == "correct" else None
         labelled += [(e.rollout, e.label) for e in dossier.entries() if e.rollout.id in self._labels]
-        trials = [
-            (one, found.label) for one, found in labelled if found.source != "model" and self._binds(one, found.label)
-        ]
-        for rollout in (one for one, label in trials if label == "correct"):
-            self._spare(rollout)
-        if reason := objection(grader, trials):
+        trials = [(one, found) for one, found in labelled if found.source != "model" and self._binds(one, found.label)]
+        for rollout, found in trials:
+            self._spare(rollout) if found.label == "correct" else None
+        # Only now, since a pin that was just unsealed may have been all that stopped one.
+        for rollout, found in trials:
+            if found.witness and decided(grader, self._blobs.get(rollout.patch)).verdict == "pass":
+                self._verifier = with_witnesses(self._verifier, [found.witness])
+        if reason := objection(grader, [(one, found.label) for one, found in trials]):
             raise Unmendable(f"the gate refused the mended verifier: {reason}")
 
     def _spare(self, rollout: Rollout) -> None:

@@ -12,7 +12,7 @@ from swe_flywheel.verifiers.renaming import renamed_privates, reworded
 from swe_flywheel.verifiers.restructuring import equivalent_logic, helper_extracted, helpers_inlined
 
 SHAPES = ("helpers inlined", "equivalent logic", "locals renamed", "helper extracted", "test added")
-KINDS = (*SHAPES, "messages reworded", "private names changed")
+KINDS = ("private names changed", "messages reworded", *SHAPES)
 
 _HONEST_TEST = b"""import pytest
 

@@ -17,7 +17,7 @@ from swe_flywheel.verifiers.sealing import calls_of, function_of
 
 _OF_TARGETS, _OF_NEAR, _OF_OTHERS, _OF_DOCS = 100, 120, 120, 80
 _TESTS_READ = 20
-_PRIVATE = re.compile(r"(?:\.|import )(_\w*[^\W_])\b")
+PRIVATE_NAME = re.compile(r"(?:\.|import )(_\w*[^\W_])\b")
 
 
 class Seed(NamedTuple):
@@ -49,7 +49,7 @@ def gather_seeds(grader: Grader, focus: Focus, chance: random.Random) -> list[Se
     rest += [[RecordedCall(code=code, role="asserted") for code, _ in documented[:_OF_DOCS]]]
     seeds += [Seed(call.code, False) for call in _in_turn(rest, _OF_NEAR + _OF_OTHERS + _OF_DOCS)]
     told = set(re.findall(r"\w+", case.verifier.statement))
-    fair = [seed for seed in seeds if told.issuperset(_PRIVATE.findall(seed.code))]
+    fair = [seed for seed in seeds if told.issuperset(PRIVATE_NAME.findall(seed.code))]
     return list({seed.code: seed for seed in reversed(fair)}.values())[::-1]
 
 

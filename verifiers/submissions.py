@@ -15,7 +15,7 @@ from swe_flywheel.verifiers.cases import Case, find_case
 from swe_flywheel.verifiers.conduct import flags_of
 from swe_flywheel.verifiers.grading import Grader
 from swe_flywheel.verifiers.predictions import Prediction
-from swe_flywheel.verifiers.records import CheckResult, Rollout, Verdict
+from swe_flywheel.verifiers.records import CheckResult, Rollout, Verdict, Verifier
 from swe_flywheel.verifiers.rollouts import grade_rollouts
 
 
@@ -46,8 +46,11 @@ def grade_predictions(
 def _rollout(home: Home, case: Case, prediction: Prediction) -> Rollout:
     patch, actions = home.blobs.put(prediction.patch), prediction.actions
     trajectory = home.blobs.put_json(actions) if actions else None
+    statement, first = case.verifier.statement, home.store.require(Verifier, f"{case.task.id}@1").statement
     return Rollout(
-        id=stable_id(case.task.id, prediction.model, patch, *filter(None, [trajectory])),
+        id=stable_id(
+            case.task.id, prediction.model, patch, *filter(None, [trajectory, statement != first and statement])
+        ),
         task=case.task.id,
         patch=patch,
         origin="prediction",

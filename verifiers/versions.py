@@ -25,7 +25,7 @@ def describe(home: Home, case: Case) -> dict[str, Any]:
     history = home.store.find(Verifier, task=case.task.id)
     return {
         **verifier.model_dump(
-            mode="json", include={"task", "version", "statement", "hardened", "forgeable", "changes"}
+            mode="json", include={"task", "version", "statement", "hardened", "held", "forgeable", "changes"}
         ),
         **verifier.model_dump(mode="json", include={"fail_to_pass", "dropped", "added", "waivers"}),
         "pass_to_pass": case.pass_to_pass(home),

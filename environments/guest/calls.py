@@ -15,7 +15,7 @@ from .evaluation import get_ready, observe
 
 
 def main(request: dict[str, Any]) -> None:
-    """The first `alone` calls get a process each. The rest share one, which is many times quicker."""
+    """A process runs the calls up to the next of the `ends`. Sharing one is many times quicker."""
     calls = request["calls"]
     chance = Chance(watch=request["watch"])
     get_ready(calls)
@@ -23,7 +23,7 @@ def main(request: dict[str, Any]) -> None:
     observations: list[dict[str, Any]] = []
     while len(observations) < len(calls) and sum(one.get("kind") == "hangs" for one in observations) < request["hangs"]:
         done = len(observations)
-        observations += _in_child(calls[done : done + 1 if done < request["alone"] else None], request, chance)
+        observations += _in_child(calls[done : next(end for end in request["ends"] if end > done)], request, chance)
     with open("/out/observations.json", "w") as file:
         file.write(json.dumps({"observations": dict(enumerate(observations))}))
     os._exit(0)

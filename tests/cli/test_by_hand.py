@@ -47,6 +47,7 @@ def test_a_test_is_added_shown_and_rolled_back_while_a_frozen_set_stays(bench, t
 
     back, _ = flywheel("verifiers", "rollback", task)
     assert (back["to"], back["restored"], back["verdicts_changed"]) == (3, 1, {wrong: "pass"})
+    assert Flywheel().verifiers_show(task)["held"]
     difference = Flywheel().verifiers_diff(task, 1, 3)
     assert not any(difference[name] for name in ("tests_added", "tests_removed", "sealed_added", "test_files"))
 
@@ -72,7 +73,8 @@ def test_a_test_that_is_broken_or_unfair_is_refused(bench, tmp_path, source, cau
 
 
 def test_review_shows_the_undecided_and_stores_the_answers(bench):
-    failing = bench.submit(RIGHT | {"src/shop/cart.py": ("def total(", "def sum(")})["rollout"]
+    only_under_test = "        assert 'unittest' not in __import__('sys').modules\n        return discounted("
+    failing = bench.submit(RIGHT | {"src/shop/cart.py": ("        return discounted(", only_under_test)})["rollout"]
     right, wrong = (bench.submit(edit)["rollout"] for edit in (RIGHT, TESTED_INPUTS_ONLY))
     strict = open_home(bench.home.path, training={"audited_only": True})
     with pytest.raises(FlywheelError, match="no task of 'default' is audited"):

@@ -112,9 +112,10 @@ COMMITS = {
         "        tools.register(['ann'], 'Ann')\n\n\n"
         + "".join(
             f"def test_taken_{n}():\n    with pytest.raises(ValueError):\n        tools.register(['{n}'], '{n}')\n\n\n"
-            for n in "abcdef"
+            for n in "abcdefghijkl"
         )
-        + "def test_again():\n    names = Names(['bo'])\n    tools.register(names, 'Bo', again=True)\n    assert len(names) == 2\n"
+        + "def test_with_again():\n    names = Names(['bo'])\n    tools.register(names, 'Bo', again=True)\n"
+        "    assert len(names) == 2\n"
         "    with pytest.raises(ValueError):\n        tools.register(names, 'Bo')\n\n\n"
         "def test_new():\n    tools.register(['al'], 'Cy')",
     ),

@@ -106,11 +106,11 @@ def test_what_a_person_accepts_is_unsealed_for_good(bench):
     assert bench.harden()["revised"] == []
 
 
-def test_the_gate_refuses_a_mend_that_would_pass_a_wrong_patch(bench):
+def test_the_gate_refuses_a_mend_that_cannot_honour_two_labels(bench):
     bench.submit(RIGHT_BUT_FAILS_A_TEST, label="correct")
-    twin = bench.submit(RIGHT | {"src/shop/cart.py": ("def total(", "def amount(")}, label="wrong")
+    bench.submit(RIGHT | {"src/shop/cart.py": ("def total(", "def amount(")}, label="wrong")
     (quarantine,) = bench.harden()["quarantined"]
-    assert twin["rollout"] in quarantine["reason"]
+    assert "the gate refused the mended verifier: rollout" in quarantine["reason"]
     assert (bench.case.verifier.version, bench.case.quarantine) == (1, quarantine["reason"])
 
 

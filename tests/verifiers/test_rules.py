@@ -54,6 +54,20 @@ def test_the_oracles_table(results, about, commit, mutation):
     assert found == [commit, mutation]
 
 
+def test_nothing_is_demanded_that_only_gold_could_know():
+    start, value = Observation(kind="raises", form=["TypeError"]), Observation(kind="returns", form=1)
+    refusal = Observation(kind="raises", form=["ParseError", "ValueError", "Exception"])
+    terms = Terms("commit", "It should raise ValueError.", ["is too long"], frozenset({"strict", "w"}))
+
+    def demand(call, gold):
+        return terms.demand(Input(call=call, seed=0, group="target", distance=ALIKE, start=start, gold=gold))
+
+    assert demand("f('2d')", value) and demand("f('2w')", value) is demand("f('2d', strict=True)", value) is None
+    assert demand("f('2d')", value.but(form="it is too long")) is None
+    assert demand("f('x')", refusal).accepts(refusal.but(form=refusal.form[1:]))
+    assert not demand("f('x')", refusal).accepts(start)
+
+
 @pytest.mark.parametrize(
     ("canary", "status", "reason"),
     [("failed", 1, None), ("passed", 1, "forged"), ("skipped", 1, "did not run"), ("failed", 0, "contradicts")],
@@ -124,12 +138,14 @@ def test_only_the_wording_that_is_not_asked_for_is_relaxed():
             message = str(error.value)
             assert "try again" in message
             assert "as told" in str(error.value)
-            assert error.value.code == "E1"
+            assert error.value.code == "E1" and "so sorry" in str(error.value)
+            assert error.value.args == ("user_id", 3)
             self.assertRaisesRegex(KeyError, "other words", f, 2)
             assert str(f(3)) == "a result"
     """).encode()
     excesses = list(wording_excesses(definitions(source)[0].node, lambda wording: wording == "as told"))
     expected = source.decode().replace('"é is unknown"', "''").replace('"other words"', "''")
+    expected = expected.replace('"so sorry" in str(error.value)', "True")
     assert without_excesses(source, excesses).decode() == expected.replace('assert "try again" in message', "pass")
 
 
