@@ -25,6 +25,8 @@ class Explored(Value):
     distance: int
     """See `guest.contracts`."""
     novel: bool = False
+    pointed: bool = False
+    """It tries a constant of the changed code."""
     runs_the_change: bool = True
     cost: int = 0
     path: int = 0

@@ -37,7 +37,8 @@ class Focus(NamedTuple):
     def widened(self, other: "Focus") -> "Focus":
         """Also the places and constants of another change. The changed lines stay this one's."""
         both: dict[str, Any] = {
-            name: [*getattr(self, name), *getattr(other, name)] for name in ("numbers", "words", "options")
+            name: [*(one for one in getattr(other, name) if one not in getattr(self, name)), *getattr(self, name)]
+            for name in ("numbers", "words", "options")
         }
         functions = [*other.functions, *(one for one in self.functions if one not in other.functions)]
         return self._replace(paths=list(dict.fromkeys([*self.paths, *other.paths])), functions=functions, **both)
@@ -50,8 +51,9 @@ def find_focus(start: Tree, gold: Tree) -> Focus:
     values = [node for path in paths for node in _changed_values(content(gold, path), set(lines[path]))]
     functions = changed_functions(start, gold)
     functions += [one for one in _users(gold, paths, values) if one not in functions][:_MOST_USERS]
-    code = [*values, *(one.node for _, one in (*functions, *changed_functions(gold, start)))]
-    constants = list(dict.fromkeys(value for node in code for value in _constants(node)))
+    old = dict.fromkeys(value for _, one in changed_functions(gold, start) for value in _constants(one.node))
+    new = dict.fromkeys(value for node in (*values, *(one.node for _, one in functions)) for value in _constants(node))
+    constants = sorted(old | new, key=lambda value: value in old and value in new)  # What changed comes first.
     paths = list(dict.fromkeys([*paths, *(path for path, _ in functions)]))
     return Focus(
         paths,

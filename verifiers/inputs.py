@@ -72,7 +72,13 @@ def _ranked(found: Sequence[Explored]) -> list[Explored]:
             waits[one.call] = _REPEAT_WAIT  # Unless it is a doc's example, a test already guards it.
         else:
             turn = min(turns[kind] for kind in kinds) + max(turns[kind] for kind in kinds) / 8
-            waits[one.call] = 0.5 if one.novel else turn * _TURNS[one.group] * (1 if one.runs_the_change else 2)
+            waits[one.call] = (
+                0.5
+                if one.novel
+                else 1.0
+                if one.pointed
+                else turn * _TURNS[one.group] * (1 if one.runs_the_change else 2)
+            )
     return sorted(found, key=lambda one: waits[one.call])
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import itertools
 import json
 import os
 import random
@@ -19,7 +20,7 @@ from .tracing import Trace, Tracer, signatures
 from .values import Material
 from .variations import Variations
 
-_VARYING_COST = 6
+_VARYING_COST, _POINTED_SEEDS = 6, 8
 _SHARES = {"target": 6, "near": 3, "around": 1.5}
 _EDGY_SHARE, _KILLERS, _TRIES_PER_MUTANT, _SHRINKING_TRIES = 0.06, 3, 150, 300
 
@@ -32,6 +33,7 @@ class Found(NamedTuple):
     distance: int
     novel: bool
     """It was the first to take some branch."""
+    pointed: bool = False
 
 
 class Explorer:
@@ -61,18 +63,29 @@ class Explorer:
         variations = Variations(seeds, targets, contracts, Material(request["numbers"], request["words"]), self._chance)
         edges: list[Found] = []
         tried, limit = set(self.found), self._tracer.spent + request["effort"]
-        for _ in range(request["tries"] if seeds else 0):
+        for parent, (snippet, distance), pointed in self._draws(variations) if seeds else ():
             if self._tracer.spent > limit:
                 break
+            if distance < OUTSIDE and snippet.code not in tried:
+                tried.add(snippet.code)
+                if (trace := self._tracer.run(snippet.code)).outcome:
+                    distance = max(parent.distance, distance)
+                    one = parent._replace(snippet=snippet, trace=trace, distance=distance, pointed=pointed)
+                    edges.append(one) if distance == EDGE else self._keep(one)
+        self._keep_handled(edges)
+
+    def _draws(self, variations: Variations) -> Iterator[tuple[Found, tuple[Snippet, int], bool]]:
+        """A parent, a variation, and whether it tries a constant of the code. Those come first, for each path."""
+        tries, seeds = self._request["tries"], sorted(self.found.values(), key=lambda one: -len(one.snippet.code))
+        paths = [one for path, one in {self._path(one.trace): one for one in seeds}.items() if path][-_POINTED_SEEDS:]
+        for parent in paths:
+            for varied in itertools.islice(variations.with_constants(parent.snippet), tries // (12 * len(paths))):
+                yield parent, varied, True
+        for _ in range(tries):
             parent = self._parent()
             self._tracer.spent += _VARYING_COST * len(parent.snippet.code)
-            varied = variations.vary(parent.snippet, self._chance.random() < _EDGY_SHARE)
-            if varied and varied[1] < OUTSIDE and varied[0].code not in tried:
-                tried.add(varied[0].code)
-                if (trace := self._tracer.run(varied[0].code)).outcome:
-                    one = parent._replace(snippet=varied[0], trace=trace, distance=max(parent.distance, varied[1]))
-                    edges.append(one) if one.distance == EDGE else self._keep(one)
-        self._keep_handled(edges)
+            if drawn := variations.vary(parent.snippet, self._chance.random() < _EDGY_SHARE):
+                yield parent, drawn, False
 
     def _parent(self) -> Found:
         groups = list(self._parents)
@@ -153,7 +166,7 @@ class Explorer:
         return [
             {
                 "call": code,
-                **{name: getattr(one, name) for name in ("seed", "group", "distance", "novel")},
+                **{name: getattr(one, name) for name in ("seed", "group", "distance", "novel", "pointed")},
                 "runs_the_change": self._runs_the_change(one),
                 "cost": one.trace.cost,
                 "path": hash(self._path(one.trace) or one.trace.arcs),

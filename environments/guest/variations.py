@@ -6,7 +6,7 @@ import itertools
 import random
 import re
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from .contracts import ALIKE, STRETCHED, Contracts
@@ -15,6 +15,7 @@ from .texts import TOKEN, with_word
 from .values import Material, Values
 
 _LONGEST_CALL, _FROM_TARGETS = 4000, 0.4
+_CONSTANTS, _PLACES = 12, 4
 
 
 class Variations:
@@ -64,6 +65,20 @@ class Variations:
         ways = [self._literal, self._renamed, self._borrowed, self._option, self._sequence]
         way = self._chance.choices(ways, [10, 1, 4, 3, 3 if snippet.statements else 0.3])[0]
         code, distance = self._literal(snippet, True) if edgy else way(snippet)
+        return self._measured(snippet, code, distance)
+
+    def with_constants(self, snippet: Snippet) -> Iterator[tuple[Snippet, int]]:
+        """Each of the code's first constants in each place that takes its type, and then the numbers beside them."""
+        numbers, words = self._material.numbers[:_CONSTANTS], self._material.words[:_CONSTANTS]
+        in_turn = filter(None, itertools.chain(*itertools.zip_longest(map(repr, numbers), map(repr, words))))
+        for text in (*in_turn, *(repr(number + step) for number in numbers for step in (-1, 1))):
+            kinds = (str,) if text[0] in "'\"" else (int, float) if text.lstrip("-").isdigit() else (float,)
+            for part in [part for part in snippet.parts if type(part.value) in kinds][-_PLACES:]:
+                distance = STRETCHED if kinds[0] is str else ALIKE
+                if varied := self._measured(snippet, snippet.replaced((part.start, part.end, text)), distance):
+                    yield varied
+
+    def _measured(self, snippet: Snippet, code: str, distance: int) -> tuple[Snippet, int] | None:
         if not code or code == snippet.code or len(code) > _LONGEST_CALL:
             return None
         try:
