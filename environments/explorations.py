@@ -63,7 +63,7 @@ def _run(
     observer: Observer, gold: Tree, focus: Focus, seeds: Sequence[tuple[str, bool]], request: dict[str, Any]
 ) -> list[Explored]:
     place = focus.paths.index
-    request |= {name: getattr(focus, name) for name in ("paths", "numbers", "words", "options")}
+    request |= {name: getattr(focus, name) for name in ("paths", "numbers", "words", "options", "zero")}
     request |= {
         "seeds": list(seeds),
         "focus": [(place(path), one.lines.start, one.lines.stop - 1) for path, one in focus.functions],

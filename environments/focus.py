@@ -33,6 +33,8 @@ class Focus(NamedTuple):
     words: list[str]
     options: list[str]
     """Every short string in the files."""
+    zero: bool = False
+    """One of the functions compares a variable with zero."""
 
     def widened(self, other: "Focus") -> "Focus":
         """Also the places and constants of another change. The changed lines stay this one's."""
@@ -62,7 +64,13 @@ def find_focus(start: Tree, gold: Tree) -> Focus:
         numbers=[one for one in constants if isinstance(one, int | float) and abs(one) < 1e100],
         words=list(dict.fromkeys(word for one in constants if isinstance(one, str) for word in _words(one))),
         options=sorted({one for path in paths for one in strings(content(gold, path)) if len(one) <= _LONGEST_WORD}),
+        zero=any(_compares_with_zero(node) for _, one in functions for node in ast.walk(one.node)),
     )
+
+
+def _compares_with_zero(node: ast.AST) -> bool:
+    named = isinstance(node, ast.Compare) and isinstance(node.left, ast.Name | ast.Attribute)
+    return named and any(ast.unparse(other) == "0" for other in getattr(node, "comparators", ()))
 
 
 def _changed_values(source: bytes, lines: set[int]) -> Iterator[ast.stmt]:

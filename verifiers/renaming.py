@@ -12,6 +12,7 @@ from swe_flywheel.environments.trees import Changes, Tree, content
 from swe_flywheel.infra.sandbox.protocol import File
 
 _PRIVATE = re.compile(r"_[^\W_](\w*[^\W_])?")
+_COMPUTES_NAMES = re.compile(rb"""\.__slots__|in __slots__|__dict__|\bvars\(|attr\([\w.]+, *f?["']\w*_(["']|%s|\{)""")
 
 
 @lru_cache(maxsize=32)
@@ -29,7 +30,11 @@ def private_names(source: bytes) -> frozenset[str]:
 def renamed_privates(tree: Tree, functions: Sequence[tuple[str, Definition]], statement: str, suffix: str) -> Changes:
     """Those that the functions have or use, throughout the source."""
     used = {word for _, one in functions for word in re.findall(r"\w+", ast.unparse(one.node))}
-    names = {name for path, _ in functions for name in private_names(content(tree, path))} & used
+    sources = {content(tree, path) for path, _ in functions}
+    names = {name for source in sources for name in private_names(source)} & used
+    # Code that computes with its attributes' names would break.
+    for source in filter(_COMPUTES_NAMES.search, sources):
+        names -= {node.attr for node in nodes(source) if isinstance(node, ast.Attribute)}
     names -= set(re.findall(r"\w+", statement)) | {path.rpartition("/")[2].partition(".")[0] for path in tree}
     return renamed(tree, names, suffix)
 

@@ -42,9 +42,15 @@ class Signature(NamedTuple):
 
 
 class Contracts:
-    def __init__(self, seeds: Iterable[Snippet], signatures: Mapping[str, Signature], options: Collection[str]) -> None:
-        """`options` are the strings that the code spells out."""
-        self.signatures, self._options = signatures, options
+    def __init__(
+        self,
+        seeds: Iterable[Snippet],
+        signatures: Mapping[str, Signature],
+        options: Collection[str],
+        zero: bool = False,
+    ) -> None:
+        """`options` are the strings that the code spells out. With `zero`, it compares a variable with zero."""
+        self.signatures, self._options, self._zero = signatures, options, zero
         self.seen: dict[tuple[str, ...], list[Any]] = defaultdict(list)
         self._traits: dict[tuple[str, ...], set[str]] = defaultdict(set)
         self._orders: dict[tuple[str, ...], set[tuple[float, float]]] = defaultdict(set)
@@ -73,7 +79,9 @@ class Contracts:
         if alike and not all(low <= value <= high for low, high in _bounds(said, alike)):
             return OUTSIDE
         takes_options = seen and all(isinstance(one, str) and one in self._options for one in seen)
-        new_edges = new & _EDGES - ({"zero"} if inside else set())  # Among other data, a zero is ordinary.
+        new_edges = new & _EDGES - (
+            {"zero"} if inside or self._zero else set()
+        )  # Among other data, a zero is ordinary.
         # A key is a name, whatever the values beside it are.
         odd_key = part.slot[-1] == "key" and not (value and any(type(one) is type(value) for one in seen or [""]))
         if odd_key or new_edges or (takes_options and isinstance(value, str) and value not in self._options):

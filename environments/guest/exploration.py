@@ -58,7 +58,7 @@ class Explorer:
 
     def grow(self) -> None:
         request, seeds = self._request, [one.snippet for one in self.found.values()]
-        contracts = Contracts(seeds, signatures(self._tracer.functions()), set(request["options"]))
+        contracts = Contracts(seeds, signatures(self._tracer.functions()), set(request["options"]), request["zero"])
         targets = {one.snippet for one in self._parents.get("target", [])}
         variations = Variations(seeds, targets, contracts, Material(request["numbers"], request["words"]), self._chance)
         edges: list[Found] = []

@@ -114,11 +114,18 @@ class Snippet:
         elif isinstance(node, (ast.List, ast.Tuple, ast.Set)):
             for index, item in enumerate(node.elts):
                 self._visit(item, slot and (*slot, f"[{index}]" if _is_record(node) else "[]"))
+        elif isinstance(node, ast.Subscript):
+            self._visit(node.value, ())
+            self._visit(node.slice, ("[]", "0"))
+        elif isinstance(node, ast.Compare):
+            for side in (node.left, *node.comparators):
+                self._visit(side, (type(node.ops[0]).__name__, "0"))
         elif isinstance(node, ast.Assign):
+            self._visit(node.targets[0], ())
             self._visit(node.value, (getattr(node.targets[0], "id", getattr(node.targets[0], "attr", "[]")), "="))
         elif not (isinstance(node, ast.JoinedStr) or (part and value is not NO_VALUE)):
             for child in ast.iter_child_nodes(node):
-                self._visit(child, slot if isinstance(node, ast.BinOp) else ())
+                self._visit(child, slot if type(node).__name__ in ("BinOp", "Slice", "Index") else ())
         return part
 
     def _visit_call(self, call: ast.Call) -> None:
