@@ -12,15 +12,16 @@ from contextlib import suppress
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
-from .contracts import EDGE, OUTSIDE, RECORDED, Contracts
+from .contracts import EDGE, NOISY, OUTSIDE, RECORDED, Contracts
 from .evaluation import get_ready
 from .reductions import reductions
 from .snippets import Snippet
 from .tracing import Trace, Tracer, signatures
+from .untested import applied, guesses, untested_functions
 from .values import Material
 from .variations import Variations
 
-_VARYING_COST, _POINTED_SEEDS = 6, 8
+_VARYING_COST, _POINTED_SEEDS, _GUESSES = 6, 8, 20
 _SHARES = {"target": 6, "near": 3, "around": 1.5}
 _EDGY_SHARE, _KILLERS, _TRIES_PER_MUTANT, _SHRINKING_TRIES = 0.06, 3, 150, 300
 
@@ -61,6 +62,7 @@ class Explorer:
         contracts = Contracts(seeds, signatures(self._tracer.functions()), set(request["options"]), request["zero"])
         targets = {one.snippet for one in self._parents.get("target", [])}
         variations = Variations(seeds, targets, contracts, Material(request["numbers"], request["words"]), self._chance)
+        self._try_untested(variations, {site.callee for seed in seeds for site in seed.sites})
         edges: list[Found] = []
         tried, limit = set(self.found), self._tracer.spent + request["effort"]
         for parent, (snippet, distance), pointed in self._draws(variations) if seeds else ():
@@ -73,6 +75,21 @@ class Explorer:
                     one = parent._replace(snippet=snippet, trace=trace, distance=distance, pointed=pointed)
                     edges.append(one) if distance == EDGE else self._keep(one)
         self._keep_handled(edges)
+
+    def _try_untested(self, variations: Variations, called: set[str]) -> None:
+        """Nothing vouches for these inputs, so they count as noise."""
+        request, limit = self._request, self._tracer.spent + self._request["effort"] / 8
+        for function, is_changed in untested_functions(request["paths"], request["focus"], called):
+            kept, calls = 0, guesses(function, not is_changed, variations.given_as, self._chance)
+            for call in filter(None, dict.fromkeys(itertools.islice(calls, _GUESSES))):
+                if kept == _KILLERS or self._tracer.spent > limit:
+                    break
+                trace = self._tracer.run(call)
+                if trace.outcome.startswith('["returns", ["callable"]'):
+                    trace = self._tracer.run(call := applied(call, self._chance))
+                if trace.outcome.startswith('["returns"') and call not in self.found:
+                    self._keep(Found(Snippet(call), trace, 0, "near" if is_changed else "around", NOISY, False, True))
+                    kept += 1
 
     def _draws(self, variations: Variations) -> Iterator[tuple[Found, tuple[Snippet, int], bool]]:
         """A parent, a variation, and whether it tries a constant of the code. Those come first, for each path."""

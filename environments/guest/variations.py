@@ -60,6 +60,11 @@ class Variations:
         text = self._chance.choice(list(pool))
         return (text, *pool[text])
 
+    def given_as(self, parameter: str) -> str:
+        """A literal that some seed passes for a parameter of this name, if there is one."""
+        donated = self._donation(parameter)
+        return donated[0] if donated and donated[1].value is not NO_VALUE else ""
+
     def vary(self, snippet: Snippet, edgy: bool = False) -> tuple[Snippet, int] | None:
         """A variation and its distance, if the draw gives one. With `edgy`, a value becomes empty, zero or None."""
         ways = [self._literal, self._renamed, self._borrowed, self._option, self._sequence]

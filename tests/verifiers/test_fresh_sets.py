@@ -30,6 +30,10 @@ LIBRARY = '''
         return " ".join(word.capitalize() for word in words)
 
 
+    def initial(name):
+        return name[:1].upper()
+
+
     class Queue:
         def __init__(self):
             self._items = []
@@ -138,6 +142,7 @@ WRONG = {
     "share": [
         edit("    return amount *", "    if amount == 200:\n        return 20\n    return amount *"),
         edit("amount * percent // 10\n", "amount // 10\n"),
+        {"tools.py": text(LIBRARY).replace("// 10\n", "// 100\n").replace("name[:1]", "name[-1:]")},
         edit("amount * percent // 10\n", "amount // 100 * percent\n"),
         {
             "tools.py": text(LIBRARY)
