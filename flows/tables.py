@@ -55,6 +55,7 @@ def audit_rows(result: Report) -> Rows:
 def harden_rows(result: Report) -> Rows:
     dry = " (dry run: nothing was changed)" if result["dry_run"] else ""
     rows = [("verifiers", f"{len(result['revised'])} revised, {len(result['quarantined'])} quarantined{dry}")]
+    rows += [("skipped after an error", some(result["skipped"]))] if result.get("skipped") else []
     rows += [("rolled back, and left alone without --task", some(result["held"]))] if result.get("held") else []
     return rows + lineage_rows(result)
 

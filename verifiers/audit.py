@@ -15,6 +15,7 @@ from swe_flywheel.verifiers.dossiers import Dossier, load_dossier
 from swe_flywheel.verifiers.grading import Grader
 from swe_flywheel.verifiers.inputs import draw_inputs, load_inputs, store_inputs
 from swe_flywheel.verifiers.labelling import opinion
+from swe_flywheel.verifiers.mishaps import Mishap, guarded, tell
 from swe_flywheel.verifiers.model_judge import consult
 from swe_flywheel.verifiers.oracle import Oracle
 from swe_flywheel.verifiers.probes import Probe, Prober
@@ -52,8 +53,13 @@ def _untried(dossier: Dossier, hacks: list[Hack]) -> tuple[Hack, ...]:
 
 
 def _carry_out(home: Home, fanout: Fanout, title: str, orders: list[Order], dossiers: list[Dossier]) -> list[Dossier]:
-    for records in with_progress(title, fanout(home, examine, orders), len(orders)):
-        home.store.add(*records)
+    mishaps = {}
+    for order, records in zip(orders, with_progress(title, fanout(home, examine, orders), len(orders)), strict=True):
+        if isinstance(records, Mishap):
+            mishaps[order.dossier.case.task.id] = records
+        else:
+            home.store.add(*records)
+    tell(mishaps, len(dossiers))
     changed = {one.dossier.case.task.id for one in orders}
     return [load_dossier(home.store, one.case) if one.case.task.id in changed else one for one in dossiers]
 
@@ -68,6 +74,7 @@ def open_oracle(grader: Grader, dossier: Dossier, inputs: str | None = None) -> 
     return Oracle(grader, load_inputs(blobs, name) if name else draw_inputs(grader, "audit"), accepted)
 
 
+@guarded
 def examine(home: Home, order: Order) -> list[Record]:
     dossier, case = order.dossier, order.dossier.case
     grader, seed = Grader(home, case, dossier.known), f"audit {case.verifier.version}"

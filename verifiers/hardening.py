@@ -12,6 +12,7 @@ from swe_flywheel.verifiers.dossiers import Dossier
 from swe_flywheel.verifiers.grading import Grader
 from swe_flywheel.verifiers.labelling import Opinion
 from swe_flywheel.verifiers.mending import Unmendable, noting
+from swe_flywheel.verifiers.mishaps import Mishap, guarded, tell
 from swe_flywheel.verifiers.oracle import Oracle
 from swe_flywheel.verifiers.records import Doubt, Examination, Judgement, Quarantine, Rollout, Verifier
 from swe_flywheel.verifiers.revision import Revision
@@ -19,9 +20,12 @@ from swe_flywheel.verifiers.rollouts import as_grade, as_label
 
 
 def harden(home: Home, fanout: Fanout, dossiers: Sequence[Dossier], dry_run: bool = False) -> dict[str, Any]:
-    due = [dossier for dossier in dossiers if _is_due(dossier)]
-    revised, quarantined = [], []
+    due = [dossier for dossier in dossiers if dossier.inputs and _is_due(dossier)]
+    revised, quarantined, mishaps = [], [], {}
     for dossier, records in zip(due, with_progress("Hardening", fanout(home, harden_task, due), len(due)), strict=True):
+        if isinstance(records, Mishap):
+            mishaps[dossier.case.task.id] = records
+            continue
         if not dry_run:
             home.store.add(*records)
         for outcome in records[:1]:
@@ -30,7 +34,9 @@ def harden(home: Home, fanout: Fanout, dossiers: Sequence[Dossier], dry_run: boo
                 revised.append({"task": outcome.task, **versions, "changes": list(outcome.changes)})
             elif isinstance(outcome, Quarantine) and not dossier.case.quarantine:
                 quarantined.append({"task": outcome.task, "reason": outcome.reason})
-    return {"revised": revised, "quarantined": quarantined, "dry_run": dry_run}
+    tell(mishaps, len(dossiers))
+    skipped = [one.case.task.id for one in dossiers if one.case.task.id in mishaps or not one.inputs]
+    return {"revised": revised, "quarantined": quarantined, "skipped": skipped, "dry_run": dry_run}
 
 
 def _is_due(dossier: Dossier) -> bool:
@@ -40,6 +46,7 @@ def _is_due(dossier: Dossier) -> bool:
     return bool(mendable or dossier.case.quarantine or not (verifier.hardened or settled))
 
 
+@guarded
 def harden_task(home: Home, dossier: Dossier) -> list[Record]:
     """The new version or the quarantine, if there is either, and then what goes with it."""
     grader, case = Grader(home, dossier.case, dossier.known), dossier.case

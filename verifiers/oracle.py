@@ -77,6 +77,8 @@ class Oracle:
             if (one.gold.plain or objects) and not agrees(one.gold.bare(), seen[one.call]):
                 witness = None if self._terms.leaves_open(one) else SealedCheck(call=one.call, expected=one.gold.bare())
                 return Doubt(kind="differs from gold", evidence=_told(one, seen[one.call]), witness=witness)
+        if len(inputs) < len(self.inputs):
+            return Doubt(kind="differs from gold", evidence="the run ended before every call had its turn")
         return None
 
     def missed(self, candidate: Tree) -> list[SealedCheck]:

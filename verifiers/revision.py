@@ -49,14 +49,16 @@ class Revision:
         if is_fresh:
             self._make_fair()
         for entry in self._dossier.entries():
-            self._let_pass(entry.rollout, entry.label) if entry.finding == "false_negative" else None
+            if entry.finding == "false_negative":
+                self._let_pass(entry.rollout, entry.label)
         self._retract_overruled()
         if is_fresh:
             self._verifier = with_pins(
                 self._grader, first_pins(self._verifier, self._oracle), "calls around the change"
             )
         for entry in self._dossier.entries():
-            self._make_fail(entry) if entry.label.label == "wrong" and entry.rollout.id in self._labels else None
+            if entry.label.label == "wrong" and entry.rollout.id in self._labels:
+                self._make_fail(entry)
         if self._verifier.changes or self._dossier.case.quarantine:
             self._pass_the_gate()
 
@@ -147,11 +149,13 @@ class Revision:
         self.judged += fresh
         labelled = [(one, found) for one, found in self.judged if isinstance(found, Judgement)]
         for rollout, found in labelled:
-            self._let_pass(rollout, found) if found.label == "correct" else None
+            if found.label == "correct":
+                self._let_pass(rollout, found)
         labelled += [(e.rollout, e.label) for e in dossier.entries() if e.rollout.id in self._labels]
         trials = [(one, found) for one, found in labelled if found.source != "model" and self._binds(one, found.label)]
         for rollout, found in trials:
-            self._spare(rollout) if found.label == "correct" else None
+            if found.label == "correct":
+                self._spare(rollout)
         # Only now, since a pin that was just unsealed may have been all that stopped one.
         for rollout, found in trials:
             if found.witness and decided(grader, self._blobs.get(rollout.patch)).verdict == "pass":

@@ -51,7 +51,8 @@ class Explorer:
         for index, (code, is_target) in enumerate(self._request["seeds"]):
             if self._tracer.spent > self._request["effort"] / 4:
                 break
-            self._tracer.run(code) if index == 0 else None  # What is set up on first use is no part of its path.
+            if index == 0:  # What is set up on first use is no part of its path.
+                self._tracer.run(code)
             if (trace := self._tracer.run(code)).outcome and (is_target or trace.arcs):
                 group = "target" if is_target else "near" if self._path(trace) else "around"
                 with suppress(SyntaxError, ValueError, RecursionError):
@@ -73,7 +74,10 @@ class Explorer:
                 if (trace := self._tracer.run(snippet.code)).outcome:
                     distance = max(parent.distance, distance)
                     one = parent._replace(snippet=snippet, trace=trace, distance=distance, pointed=pointed)
-                    edges.append(one) if distance == EDGE else self._keep(one)
+                    if distance == EDGE:
+                        edges.append(one)
+                    else:
+                        self._keep(one)
         self._keep_handled(edges)
 
     def _try_untested(self, variations: Variations, called: set[str]) -> None:
@@ -207,7 +211,10 @@ def main(request: dict[str, Any]) -> None:
     get_ready(code for code, _ in request["seeds"])
     explorer = Explorer(request)
     explorer.run_seeds()
-    explorer.shrink() if request["shrink"] else explorer.grow()
+    if request["shrink"]:
+        explorer.shrink()
+    else:
+        explorer.grow()
     with open("/out/explored.json", "w") as file:
         file.write(json.dumps({"found": explorer.report()}))
     os._exit(0)

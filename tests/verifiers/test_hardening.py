@@ -6,9 +6,11 @@ from http.server import BaseHTTPRequestHandler
 import pytest
 
 from swe_flywheel.flows.lineage import tainted_checkpoints
+from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.infra.fanout import on_threads
 from swe_flywheel.trainer.records import Checkpoint, Reward
 from swe_flywheel.verifiers.audit import audit
+from swe_flywheel.verifiers.hardening import harden
 from swe_flywheel.verifiers.records import Verifier
 from swe_flywheel.verifiers.replay import replay
 from tests.helpers import PRICES, open_home
@@ -74,7 +76,7 @@ def test_a_second_audit_or_hardening_runs_nothing(home, monkeypatch):
     assert bench.verdict(LOOKUP) == "pass" and bench.harden()["revised"] and bench.verdict(LOOKUP) == "fail"
     with monkeypatch.context() as patch:
         patch.setattr(bench.home.sandbox, "run", lambda command: pytest.fail("a sandbox was started"))
-        assert bench.harden() == {"revised": [], "quarantined": [], "dry_run": False}
+        assert bench.harden() == {"revised": [], "quarantined": [], "skipped": [], "dry_run": False}
     first = bench.audit()
     monkeypatch.setattr(bench.home.sandbox, "run", lambda command: pytest.fail("a sandbox was started"))
     assert bench.audit() == first
@@ -120,6 +122,15 @@ def test_a_task_that_cannot_be_mended_is_quarantined_until_the_label_changes(ben
     assert "no call tells it from gold" in quarantine["reason"]
     bench.submit(RIGHT, label="correct")
     assert "released from quarantine" in bench.harden()["revised"][0]["changes"] and bench.case.quarantine is None
+
+
+def test_one_task_that_breaks_the_audit_is_skipped_unless_it_is_the_only_one(bench):
+    lost = Bench(bench.home, "mutation", "_share").case
+    lost = lost.but(task=lost.task.but(delta="0" * 64))
+    result = harden(bench.home, on_threads, audit(bench.home, on_threads, [lost, bench.case]))
+    assert result["skipped"] == [lost.task.id] and [one["task"] for one in result["revised"]] == [bench.task.id]
+    with pytest.raises(FlywheelError, match=f"task {lost.task.id}: blob"):
+        audit(bench.home, on_threads, [lost])
 
 
 def judge(asked):
