@@ -16,7 +16,7 @@ from swe_flywheel.verifiers.grading import Grader
 from swe_flywheel.verifiers.inputs import Input, observe_like_gold
 from swe_flywheel.verifiers.records import Doubt, Judgement, SealedCheck
 
-_CONFIRMED, _SHRUNK, _SHORT = 3, 10, 80
+_CONFIRMED, _SHRUNK = 3, 10
 
 
 class Oracle:
@@ -58,15 +58,13 @@ class Oracle:
     def compare(self, candidate: Tree, shrink: bool = False, objects: bool = False) -> Judgement | Doubt | None:
         """A witness that the candidate is wrong, or a difference that it may be free to make. None proves nothing.
 
-        With `shrink`, a long witness is cut down, and confirmed in a process of its own. With `objects`, a
+        With `shrink`, the witness is cut down, and confirmed in a process of its own. With `objects`, a
         difference in an object counts as one too.
         """
         seen = self._observe(candidate)
         inputs = [one for one in self.inputs if one.call in seen]
         inputs.sort(key=lambda one: (not one.gold.plain, one.distance >= STRETCHED, len(one.call)))
         missed = [one for one in inputs if (check := self.demands.get(one.call)) and not check.accepts(seen[one.call])]
-        if missed and len(missed[0].call) <= _SHORT and not any(one.gold.sensitive for one in self.inputs):
-            shrink = False
         if missed and shrink and isinstance(found := self._shrunk(candidate, missed), Judgement):
             return found
         if missed and not shrink:

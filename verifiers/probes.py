@@ -20,7 +20,7 @@ from swe_flywheel.verifiers.records import Doubt, Judgement, Rollout
 from swe_flywheel.verifiers.rewrites import Brief, rewritten
 from swe_flywheel.verifiers.unfairness import asked_wording
 
-_QUICK_INPUTS = 300
+_QUICK_INPUTS, _SHORT = 300, 80
 
 
 class Probe(NamedTuple):
@@ -67,10 +67,12 @@ class Prober:
         return itertools.islice(unseen, count if self._oracle.demands else 0)
 
     def witnessed(self, name: str, patch: bytes, oracle: Oracle) -> Probe | None:
-        """The witness of one that passes is a finding's evidence, so it is shrunk."""
+        """The witness of one that passes is a finding's evidence, so a long one is shrunk."""
         tree = self._grader.graded_tree(patch)
         found = oracle.compare(tree)
-        if isinstance(found, Judgement) and decided(self._grader, patch).verdict == "pass":
+        is_short = isinstance(found, Judgement) and found.witness and len(found.witness.call) <= _SHORT
+        will_do = is_short and not any(one.gold.sensitive for one in oracle.inputs)
+        if isinstance(found, Judgement) and not will_do and decided(self._grader, patch).verdict == "pass":
             found = oracle.compare(tree, shrink=True)
         return self.probe(name, patch, found) if isinstance(found, Judgement) else None
 

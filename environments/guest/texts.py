@@ -11,6 +11,7 @@ from collections.abc import Sequence
 TOKEN = re.compile(r"[^\W\d]+|\d+|\s+|.", re.S)
 _MARK = re.compile(r"<!--.*?-->|<[!?][^<>]*>|</?[\w:-]+[^<>]*>|\"[^\"\n]*\"|'[^'\n]*'|[(\[{}\])]|[^\W_]+", re.S)
 _WORDS = ("kite", "amber", "no", "walrus", "q", "lemonade", "fig", "zed")
+_BEYOND_ASCII = "éüñçåøžя"
 
 
 def with_word(text: str, word: str, other: str) -> str:
@@ -49,11 +50,14 @@ class Texts:
         self._words, self._chance = words, chance
 
     def word_like(self, word: str) -> str:
-        """Digits for digits, and letters of the same case for letters."""
+        """Digits for digits, and for letters others of the same case, beyond ASCII if they were."""
         chance = self._chance
         if word.isdigit():
             digits = "".join(chance.choices(string.digits, k=len(word) - 1))
             return (word[0] if digits and chance.random() < 0.6 else chance.choice("123456789")) + digits
+        if not word.isascii() and chance.random() < 0.7:
+            others = (one if one.isascii() else chance.choice(_BEYOND_ASCII) for one in word)
+            return "".join(other.upper() if one.isupper() else other for one, other in zip(word, others))
         fresh = chance.choice([*_WORDS, word + chance.choice("aeks"), "".join(chance.sample(word, len(word))).lower()])
         return fresh.upper() if word.isupper() else fresh.title() if word.istitle() else fresh
 

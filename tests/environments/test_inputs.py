@@ -11,7 +11,7 @@ from swe_flywheel.environments.doc_examples import docstring_examples, manual_ex
 from swe_flywheel.environments.guest.contracts import ALIKE, EDGE, OUTSIDE, STRETCHED, Contracts, Signature
 from swe_flywheel.environments.guest.reductions import reductions
 from swe_flywheel.environments.guest.snippets import Snippet
-from swe_flywheel.environments.guest.texts import elements
+from swe_flywheel.environments.guest.texts import Texts, elements
 from swe_flywheel.environments.guest.values import Material
 from swe_flywheel.environments.guest.variations import Variations
 from swe_flywheel.environments.scenarios import Scenarios
@@ -124,3 +124,8 @@ def test_a_reduction_is_shorter_and_empties_nothing():
     smaller = [one.code for one in reductions(call)]
     assert "import m\nv = m.Box()\nv.put([2], 'a b')" in smaller
     assert all(len(code) < len(call.code) and "[]" not in code and "''" not in code for code in smaller)
+
+
+def test_a_letter_beyond_ascii_is_varied_to_another():
+    words = {Texts([], random.Random(seed)).word_like("Índia") for seed in range(30)}
+    assert len({word[0] for word in words if not word[0].isascii()}) > 3 and all(word.istitle() for word in words)
