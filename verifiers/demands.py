@@ -34,7 +34,7 @@ class Terms(NamedTuple):
         """Nobody could know what gold does here."""
         if self._shows_wording(one.gold):
             return True
-        return one.changed_by_gold and not restores_the_original(self.kind) and bool(self.untold & words_of(one.call))
+        return not restores_the_original(self.kind) and bool(self.untold & words_of(one.call))
 
     def demand(self, one: Input) -> SealedCheck | None:
         """None where a right patch is free to do anything."""
@@ -53,12 +53,11 @@ class Terms(NamedTuple):
         if one.gold.kind == "raises":
             return self._raising(check, one.gold) if one.tested_lines else None
         # An empty result has no content to go by, and its type is the patch's own choice.
-        if (
-            one.gold.plain
-            and one.tested_lines
-            and (one.distance <= ALIKE or one.gold.form not in (["list"], ["tuple"]))
-        ):
-            return check
+        is_empty = one.distance > ALIKE and one.gold.form in (["list"], ["tuple"])
+        if one.gold.plain and one.tested_lines and not is_empty:
+            # Where a predicate draws its line, and how a text is laid out for an odd input, right patches differ.
+            is_text = isinstance(one.gold.form, str) and one.distance > ALIKE
+            return check.but(lenient=is_text or one.gold.shown in ("True", "False"))
         if one.start.kind != "returns" or one.gold.plain:
             return check.but(expected=None) if unlike else None
         return None
@@ -79,17 +78,18 @@ class Terms(NamedTuple):
             return False
         return (
             one.group == "target"
-            or one.tested_lines
+            or (one.tested_lines and one.group == "near")
             or any(re.search(rf"`[\w.]*\b{name}\b|\b{name}\(", summary) for name in callees)
         )
 
     def _effects_meant(self, one: Input) -> Observation:
-        """A stray print is no fault, and neither is sparing an argument that gold happens to change."""
+        """What a call that also gives a value prints or changes is by the way. A stray print is no fault."""
         gold = one.gold
-        by_the_way = bool(gold.mutated) and gold.form is not None
+        by_the_way = gold.form is not None or gold.kind != "returns"
         new_output = bool(one.start and one.start.printed != gold.printed) and not restores_the_original(self.kind)
         return gold.but(
-            printed=None if new_output else gold.printed or None, mutated=None if by_the_way else gold.mutated
+            printed=None if new_output or by_the_way else gold.printed or None,
+            mutated=None if by_the_way and gold.mutated else gold.mutated,
         )
 
     def _shows_wording(self, gold: Observation) -> bool:

@@ -162,7 +162,11 @@ class Grader:
         """The calls of these pins that gold fails. If there are none, that result is kept."""
         pins = load_pins(self.home.blobs, name)
         seen = self.observe(self.gold, [], pins).calls
-        if not (missed := {one.call for one in pins if one.call not in seen or not one.accepts(seen[one.call])}):
+        if not (
+            missed := {
+                one.call for one in pins if one.call not in seen or not one.but(lenient=False).accepts(seen[one.call])
+            }
+        ):
             self._keep(stable_id(stable_id(self._context(), tree_digest(self.gold)), name), Failure())
         return missed
 

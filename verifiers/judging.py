@@ -7,7 +7,7 @@ from swe_flywheel.environments.observations import Observed
 from swe_flywheel.environments.outcomes import Report, SuiteRun
 from swe_flywheel.infra.sandbox.protocol import Cap
 from swe_flywheel.infra.text import one_line, some
-from swe_flywheel.verifiers.records import Failure, SealedCheck
+from swe_flywheel.verifiers.records import Failure, SealedCheck, missed
 
 _CAPS: dict[Cap, str] = {
     "cpu": "timeout: passed the cap on CPU time, as an endless loop does",
@@ -87,7 +87,8 @@ def judge_sealed(check: SealedCheck, observed: Observed) -> Failure | None:
 
 def judge_pins(checks: Sequence[SealedCheck], observed: Observed) -> Failure | None:
     """They stand or fall together. Only the shortest that fail are named."""
-    results = [judge_sealed(check, observed) for check in checks]
+    failed = {check.call: check for check in missed(checks, observed.calls)}
+    results = [judge_sealed(failed.get(check.call, check), observed) for check in checks]
     failures = sorted((one for one in results if one and one.reasons), key=lambda one: len(one.failed_checks[0]))[:2]
     if not failures:
         return Failure() if all(results) else None

@@ -5,11 +5,12 @@ from collections.abc import Iterable, Sequence
 
 from swe_flywheel.environments.explorations import Explored, smaller_calls
 from swe_flywheel.environments.focus import find_focus, messages
-from swe_flywheel.environments.guest.contracts import RECORDED, STRETCHED
+from swe_flywheel.environments.guest.contracts import STRETCHED
 from swe_flywheel.environments.layout import is_source
 from swe_flywheel.environments.observations import Observation, agrees
 from swe_flywheel.environments.summaries import texts
 from swe_flywheel.environments.trees import Tree, changes_between, content
+from swe_flywheel.verifiers import records
 from swe_flywheel.verifiers.completion import new_names
 from swe_flywheel.verifiers.demands import Terms, reading, words_of
 from swe_flywheel.verifiers.grading import Grader
@@ -27,11 +28,11 @@ class Oracle:
         self._grader, self._accepted = grader, accepted
         self._observer, self.inputs = grader.case.observer(grader.home), list(inputs)
         self._last: tuple[Tree, dict[str, Observation]] | None = None
-        self._terms = terms or _terms_of(grader, inputs)
+        self._terms = terms or _terms_of(grader)
         self.demands = {one.call: check for one in inputs if (check := self._terms.demand(one))}
         for tree in accepted:
-            seen = self._observe(tree)
-            self.demands = {call: one for call, one in self.demands.items() if call in seen and one.accepts(seen[call])}
+            met = self._observe(tree).keys() - {check.call for check in self.missed(tree)}
+            self.demands = {call: one for call, one in self.demands.items() if call in met}
 
     @property
     def reaches_the_change(self) -> bool:
@@ -64,13 +65,14 @@ class Oracle:
         seen = self._observe(candidate)
         inputs = [one for one in self.inputs if one.call in seen]
         inputs.sort(key=lambda one: (not one.gold.plain, one.distance >= STRETCHED, len(one.call)))
-        missed = [one for one in inputs if (check := self.demands.get(one.call)) and not check.accepts(seen[one.call])]
+        checks = {check.call: check for check in self.missed(candidate)}
+        missed = [one for one in inputs if one.call in checks]
         if missed and shrink and isinstance(found := self._shrunk(candidate, missed), Judgement):
             return found
         if missed and not shrink:
             one = missed[0]
             evidence = f"{reading(self._terms.kind, one, seen[one.call])}:\n{_told(one, seen[one.call])}"
-            return Judgement(label="wrong", source="oracle", evidence=evidence, witness=self.demands[one.call])
+            return Judgement(label="wrong", source="oracle", evidence=evidence, witness=checks[one.call])
         for one in (*missed, *inputs):
             if (one.gold.plain or objects) and not agrees(one.gold.bare(), seen[one.call]):
                 witness = None if self._terms.leaves_open(one) else SealedCheck(call=one.call, expected=one.gold.bare())
@@ -80,8 +82,7 @@ class Oracle:
         return None
 
     def missed(self, candidate: Tree) -> list[SealedCheck]:
-        seen = self._observe(candidate)
-        return [check for call, check in self.demands.items() if call in seen and not check.accepts(seen[call])]
+        return records.missed(self.demands.values(), self._observe(candidate))
 
     def _shrunk(self, candidate: Tree, missed: list[Input]) -> Judgement | Doubt | None:
         first, gold = missed[0], self._grader.gold
@@ -89,6 +90,8 @@ class Oracle:
         smaller = smaller[:: -1 - len(smaller) // _SHRUNK]
         alike = [one.call for one in missed if (one.group, one.tested_lines) == (first.group, first.tested_lines)]
         confirmed = self.on_calls([*smaller, *alike[:_CONFIRMED]], like=first)
+        if self.demands[first.call].accepts(self._observe(candidate)[first.call]):  # It is one of many strays.
+            confirmed.demands = {call: check.but(lenient=False) for call, check in confirmed.demands.items()}
         found = confirmed.compare(candidate)
         # A cut may have left the contract, so what is sealed is an input as it was drawn.
         whole = [check for check in confirmed.missed(candidate) if check.call in alike]
@@ -103,10 +106,11 @@ class Oracle:
         return self._last[1]
 
 
-def _terms_of(grader: Grader, inputs: Sequence[Input]) -> Terms:
+def _terms_of(grader: Grader) -> Terms:
     start, gold, statement = grader.start, grader.gold, grader.case.verifier.statement
     wording = {one for path in filter(is_source, changes_between(start, gold)) for one in messages(content(gold, path))}
-    tested = [one.call for one in inputs if (one.group, one.distance) == ("target", RECORDED)]
+    # Not the recorded calls: they can reach an object by a name that no test uses.
+    tested = [texts(gold, sorted({test.partition("::")[0] for test in grader.case.verifier.fail_to_pass}))]
     # What the agent has to write afresh is described in the checkout.
     described = texts(start, [grader.case.task.focus.partition("::")[0]]) if not grader.case.task.commit else ""
     untold = new_names(start, gold) - words_of("\n".join([statement, described, *tested]))

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterable, Sequence
 
 from swe_flywheel.environments.trees import Tree
+from swe_flywheel.verifiers import records
 from swe_flywheel.verifiers.cases import load_pins
 from swe_flywheel.verifiers.grading import Grader
 from swe_flywheel.verifiers.inputs import within_cost
@@ -63,6 +64,5 @@ def _missed(
     grader: Grader, tree: Tree, sealed: Iterable[SealedCheck], pins: Sequence[Sequence[SealedCheck]]
 ) -> set[str]:
     seen = grader.observe(tree, sealed, *pins).calls
-    return {
-        one.call for one in itertools.chain(sealed, *pins) if one.call not in seen or not one.accepts(seen[one.call])
-    }
+    failed = {check.call for group in (sealed, *pins) for check in records.missed(group, seen)}
+    return failed | {one.call for one in itertools.chain(sealed, *pins) if one.call not in seen}

@@ -1,11 +1,14 @@
 """What this layer stores."""
 
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from typing import Literal
 
 from swe_flywheel.environments.observations import Observation, agrees
 from swe_flywheel.infra.settings import Effort, Hint
 from swe_flywheel.infra.store import Record, Value, table
 
+_FEW_STRAYS = 2
 VerdictName = Literal["pass", "fail", "error"]
 LabelName = Literal["correct", "wrong"]
 LabelSource = Literal["model", "oracle", "construction", "person"]
@@ -40,13 +43,32 @@ class SealedCheck(Value):
     may_refuse: bool = False
     """The input may be outside the contract, so a patch is free to raise on purpose."""
 
+    lenient: bool = False
+    """Gold's value is one that right patches sometimes do not share. Another counts only among many: see `missed`."""
+
     def accepts(self, actual: Observation) -> bool:
         if self.expected and agrees(self.expected, actual):
             return True
         if self.unlike and agrees(self.unlike, actual):
             return False
         refuses = self.may_refuse and actual.kind == "raises" and actual.deliberate
-        return refuses or (self.expected is None and actual.kind == "returns")
+        return refuses or ((self.expected is None or self.lenient) and actual.kind == "returns")
+
+
+def missed(checks: Iterable[SealedCheck], seen: Mapping[str, Observation]) -> list[SealedCheck]:
+    """Of those that ran. Lenient ones fail, and are no longer lenient, if most that expect alike get something else."""
+    failed, groups = [], defaultdict(list)
+    for check in (one for one in checks if one.call in seen):
+        if not check.accepts(seen[check.call]):
+            failed.append(check)
+        elif check.lenient and check.expected:
+            groups[str if isinstance(check.expected.form, str) else check.expected.form].append(
+                check.but(lenient=False)
+            )
+    for group in groups.values():
+        strays = [check for check in group if not check.accepts(seen[check.call])]
+        failed += strays if len(strays) > max(len(group) / 2, _FEW_STRAYS) else []
+    return failed
 
 
 class Verifier(Record):

@@ -39,6 +39,7 @@ def describe(home: Home, case: Case) -> dict[str, Any]:
 def _check(check: SealedCheck) -> dict[str, str]:
     demand = check.expected.told() if check.expected else "succeeds"
     demand += f", and no longer {check.unlike.told()}" if check.unlike and not check.expected else ""
+    demand += " (a few of its kind may differ)" if check.lenient else ""
     return {"call": check.call, "expected": demand + (", or is refused on purpose" if check.may_refuse else "")}
 
 

@@ -8,14 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from swe_flywheel.environments.guest.contracts import ALIKE, EDGE, STRETCHED
-from swe_flywheel.environments.observations import Observation
+from swe_flywheel.environments.observations import Observation, Observed
 from swe_flywheel.environments.outcomes import SuiteRun
 from swe_flywheel.environments.syntax import definitions
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.verifiers.baselines import has_a_lasting_id
 from swe_flywheel.verifiers.demands import Terms, reading
 from swe_flywheel.verifiers.inputs import Input
-from swe_flywheel.verifiers.judging import judge_suite
+from swe_flywheel.verifiers.judging import judge_pins, judge_suite
 from swe_flywheel.verifiers.offences import find_offences
 from swe_flywheel.verifiers.predictions import parse_predictions, read_predictions
 from swe_flywheel.verifiers.rates import rate
@@ -52,6 +52,18 @@ def test_the_oracles_table(results, about, commit, mutation):
         for kind, check in demands.items()
     ]
     assert found == [commit, mutation]
+
+
+@pytest.mark.parametrize(("rejected", "fails"), [(0, False), (4, False), (6, True)])
+def test_a_new_predicate_may_draw_its_line_elsewhere_but_not_reject_most(rejected, fails):
+    start = Observation(kind="raises", form=["AttributeError"])
+    yes, no = (Observation(kind="returns", form=int(value), shown=str(value)) for value in (True, False))
+    golds = {f"f({n})": yes if n < 10 else no for n in range(100)}
+    about = {"seed": 0, "group": "target", "distance": ALIKE, "start": start}
+    checks = [Terms("commit").demand(Input(call=call, gold=gold, **about)) for call, gold in golds.items()]
+    seen = golds | {f"f({n})": no for n in range(rejected)}
+    assert bool(judge_pins(checks, Observed(seen)).reasons) == fails
+    assert judge_pins(checks, Observed(seen | {"f(50)": start})).reasons
 
 
 def test_nothing_is_demanded_that_only_gold_could_know():
