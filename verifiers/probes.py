@@ -77,12 +77,13 @@ class Prober:
         return self.probe(name, patch, found) if isinstance(found, Judgement) else None
 
     def rewrite(self, kinds: Sequence[str]) -> list[Probe]:
-        """Gold, changed in each of these ways that applies. None if none does, or if that breaks an overlay."""
+        """Gold, changed in each of these ways that applies. As it is if none does, or if they break an overlay."""
         grader, verifier = self._grader, self._grader.case.verifier
         brief = Brief(verifier.statement, verifier.fail_to_pass, asked_wording(grader), stable_id(self._seed)[:4])
         applied, changes = rewritten(grader.start, grader.gold, brief, kinds) if self._in_python else ([], {})
         if not applied or grader.breaches(with_changes(self.fixed, changes)):
-            return []
+            as_it_is = by_construction(True, "gold as it is")
+            return [self.probe("valid rewrite: none", self._patch(self.fixed, {}), as_it_is)]
         name, patch = f"valid rewrite: {', '.join(applied)}", self._patch(self.fixed, changes)
         verdict = decided(grader, patch, quick=False)
         failed_tests = not all(map(grader.is_sealed, verdict.failed_checks))
