@@ -33,6 +33,7 @@ GRADER_VERSION = 2
 """Raise it with any change that could alter a check's result, so that stored ones are not reused."""
 
 Run = TypeVar("Run", SuiteRun, Observed)
+Recall = Callable[[list[str]], Iterable[CheckResult]]
 _TRIES = 3
 _SEALED_REASONS = 2
 _TIMING = re.compile(r"\b(sleep|perf_counter|monotonic|time\.time|timeit|default_timer)\(|\btimeout\b")
@@ -41,8 +42,9 @@ _TIMING = re.compile(r"\b(sleep|perf_counter|monotonic|time\.time|timeit|default
 class Grader:
     """Runs only the checks whose results it does not have. New results collect in `fresh`."""
 
-    def __init__(self, home: Home, case: Case, known: Iterable[CheckResult] = ()) -> None:
-        self.home, self.case = home, case
+    def __init__(self, home: Home, case: Case, known: Iterable[CheckResult] = (), recall: Recall | None = None) -> None:
+        """`recall` looks results up by id, where a task may have too many to load."""
+        self.home, self.case, self._recall = home, case, recall
         self.start, self.gold = starting_tree(home, case.task), gold_tree(home, case.task)
         self.fresh: list[CheckResult] = []
         self._results = {result.id: result for result in known}
@@ -94,7 +96,8 @@ class Grader:
         def run(one: Tree, modules: Sequence[str]) -> SuiteRun:
             return self.run_tests(one, only=modules)
 
-        if (key := stable_id(self._context(), overlay.name, tree_digest(patched))) not in self._results:
+        self._look_up(key := stable_id(self._context(), overlay.name, tree_digest(patched)))
+        if key not in self._results:
             fault = regression_test_fault(self.case.environment, self.start, patched, tree, run)
             self._keep(key, Failure(reasons=(told(overlay, fault),) if fault else ()))
         return self._results[key]
@@ -111,6 +114,7 @@ class Grader:
         suite = stable_id(graded, tests)
         sealed = {stable_id(graded, check.model_dump()): check for check in verifier.sealed}
         pins = {stable_id(graded, name): name for name in verifier.pins}
+        self._look_up(suite, *sealed, *pins)
 
         def failures() -> list[Failure]:
             results = (self._results.get(key) for key in (suite, *sealed, *pins))
@@ -214,6 +218,10 @@ class Grader:
         if result.exceeded in MAYBE_LOAD and gold.result().exceeded:
             raise SandboxError("the machine is too busy: gold did not finish in time either")
         return result
+
+    def _look_up(self, *keys: str) -> None:
+        if self._recall and (due := [key for key in keys if key not in self._results]):
+            self._results |= {result.id: result for result in self._recall(due)}
 
     def _keep(self, key: str, failure: Failure) -> None:
         self._results[key] = CheckResult(id=key, task=self.case.task.id, **failure.model_dump())
