@@ -1,7 +1,10 @@
 """The store: append-only tables of typed records."""
 
 import json
-from collections.abc import Iterable, Iterator
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
@@ -13,8 +16,22 @@ from sqlalchemy.dialects import sqlite
 
 from swe_flywheel.infra.errors import FlywheelError, InputError
 
-SCHEMA_REVISION = "0002"
+SCHEMA_REVISION = "0003"
 metadata = sa.MetaData()
+
+_TALLIED = {"rollouts.origin", "labels", "examinations.task/reached"}
+"""Tables and fields that grow with every step of training. Triggers keep their counts in `_tallies`.
+
+The values of several fields are joined by `/`, as their names are.
+"""
+_tallies = sa.Table(
+    "tallies",
+    metadata,
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("value", sa.Text, primary_key=True),
+    sa.Column("total", sa.Integer, nullable=False),
+)
+_BATCH_RECORDS, _BATCH_SECONDS = 1000, 1.0
 
 
 class Value(BaseModel):
@@ -51,6 +68,7 @@ R = TypeVar("R", bound=Record)
 class Store:
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._writing = threading.Lock()  # SQLite would have waiting writers sleep and poll.
         self.engine = sa.create_engine(sa.URL.create("sqlite", database=str(path)), connect_args={"timeout": 60})
         with FileLock(f"{path}.lock"), self._transaction() as connection:
             if _revision(connection) != SCHEMA_REVISION:
@@ -61,12 +79,33 @@ class Store:
 
     def add(self, *records: Record) -> None:
         """Append all of `records`, or none."""
-        with self._transaction() as connection:
-            for record in records:
-                body = record.model_dump()
-                row = {name: body[name] for name in record.table.columns.keys() & body.keys()}
-                insert = sqlite.insert(record.table).on_conflict_do_nothing()
-                connection.execute(insert, row | {"body": json.dumps(body)})
+        if not records:
+            return
+        rows: dict[sa.Table, list[dict[str, Any]]] = defaultdict(list)
+        for record in records:
+            rows[record.table].append(_row(record))
+        with self._writing, self._transaction() as connection:
+            for into, listed in rows.items():
+                connection.execute(sqlite.insert(into).on_conflict_do_nothing(), listed)
+
+    @contextmanager
+    def batched(self) -> Iterator[Callable[[Iterable[Record]], None]]:
+        """Yields an `add` that joins many calls in one transaction. What it holds is written even after an error."""
+        held: list[Record] = []
+        written = time.monotonic()
+
+        def add(records: Iterable[Record]) -> None:
+            nonlocal written
+            held.extend(records)
+            if len(held) >= _BATCH_RECORDS or time.monotonic() - written >= _BATCH_SECONDS:
+                self.add(*held)
+                held.clear()
+                written = time.monotonic()
+
+        try:
+            yield add
+        finally:
+            self.add(*held)
 
     def find(self, kind: type[R], /, **where: str | Iterable[str]) -> list[R]:
         """Records, oldest first, whose indexed fields have the given value or one of the given values."""
@@ -94,21 +133,31 @@ class Store:
         if not (prefix.isascii() and prefix.isalnum()):
             return None
         with self._transaction() as connection:
-            ids = connection.scalars(sa.select(column).where(column.startswith(prefix)).limit(3)).all()
+            # A range, since LIKE would walk the whole index.
+            ids = connection.scalars(sa.select(column).where(column.between(prefix, f"{prefix}\x7f")).limit(3)).all()
         if len(ids) > 1:
             what = kind.__name__.lower()
             raise InputError(f"{prefix!r} starts more than one {what} id ({', '.join(ids)}); give more of it")
         return self.get(kind, ids[0]) if ids else None
 
     def count(self, kind: type[Record]) -> int:
+        if kind.table.name in _TALLIED:
+            return sum(self._tallied(kind.table.name).values())
         with self._transaction() as connection:
             return connection.scalar(sa.select(sa.func.count()).select_from(kind.table)) or 0
 
     def tally(self, kind: type[Record], field: str) -> dict[str, int]:
+        if (name := f"{kind.table.name}.{field}") in _TALLIED:
+            return self._tallied(name)
         column = kind.table.c[field]
         with self._transaction() as connection:
             rows = connection.execute(sa.select(column, sa.func.count()).group_by(column).order_by(column))
             return {row[0]: row[1] for row in rows}
+
+    def _tallied(self, name: str) -> dict[str, int]:
+        query = sa.select(_tallies.c.value, _tallies.c.total).where(_tallies.c.name == name, _tallies.c.total > 0)
+        with self._transaction() as connection:
+            return {row[0]: row[1] for row in connection.execute(query.order_by(_tallies.c.value))}
 
     @contextmanager
     def _transaction(self) -> Iterator[sa.Connection]:
@@ -117,6 +166,11 @@ class Store:
                 yield connection
         except sa.exc.DatabaseError as error:
             raise FlywheelError(f"cannot use the store {self._path}: {error.orig}") from error
+
+
+def _row(record: Record) -> dict[str, Any]:
+    body = record.model_dump()
+    return {name: body[name] for name in record.table.columns.keys() & body.keys()} | {"body": json.dumps(body)}
 
 
 def _revision(connection: sa.Connection) -> str | None:

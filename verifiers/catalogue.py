@@ -1,6 +1,6 @@
 """Tasks as plain data: for the commands that show them, and for the published dataset."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,17 @@ from swe_flywheel.environments.visits import latest_visits
 from swe_flywheel.environments.workspaces import gold_tree, starting_tree
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.store import Store
-from swe_flywheel.verifiers.cases import Case, cases_in, reach
+from swe_flywheel.verifiers.cases import Case, cases_in
+from swe_flywheel.verifiers.records import Examination
 
 
 def summaries(store: Store, cases: Sequence[Case]) -> list[dict[str, Any]]:
-    reached, names = reach(store, cases), {True: "audited", False: "unaudited", None: "not yet"}
-    return [summary(case) | {"audit": names[reached.get(case.task.id)]} for case in cases]
+    examined = store.tally(Examination, "task/reached")  # The records themselves list every rollout.
+    return [summary(case) | {"audit": _audit_state(case.task.id, examined)} for case in cases]
+
+
+def _audit_state(task: str, examined: Container[str]) -> str:
+    return "audited" if f"{task}/1" in examined else "unaudited" if f"{task}/0" in examined else "not yet"
 
 
 def summary(case: Case) -> dict[str, Any]:

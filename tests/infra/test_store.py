@@ -15,7 +15,7 @@ from swe_flywheel.infra import migrations
 from swe_flywheel.infra.blobs import Blobs
 from swe_flywheel.infra.errors import FlywheelError, InputError
 from swe_flywheel.infra.store import SCHEMA_REVISION, Store, metadata
-from swe_flywheel.verifiers.records import Verifier
+from swe_flywheel.verifiers.records import Examination, Label, Rollout, Verifier
 
 
 @pytest.fixture
@@ -92,3 +92,40 @@ def test_a_home_of_the_first_format_opens_whole(tmp_path):
     (verifier,) = store.find(Verifier)
     assert store.find(Freeze) == [] and not verifier.hardened
     assert verifier.sealed[0].accepts(Observation(kind="returns", form=1, printed="noise", mutated=[["list"]]))
+
+
+def rollout(name, origin):
+    return Rollout(id=name, task="t", patch="p", origin=origin, author="a", statement_version=1)
+
+
+def test_a_home_of_the_second_format_is_counted_once_and_then_kept_count_of(tmp_path):
+    with sa.create_engine(f"sqlite:///{tmp_path}/old.db").begin() as old:
+        options = Config(attributes={"connection": old})
+        options.set_main_option("script_location", str(Path(migrations.__file__).parent))
+        command.upgrade(options, "0002")
+        rows = [{"id": name, "origin": "model", "body": rollout(name, "model").model_dump_json()} for name in "ab"]
+        old.execute(Rollout.table.insert(), rows)
+        examination = Examination(id="e", task="t", version=1, rollouts=["a"], reached=False)
+        old.execute(Examination.table.insert(), {"id": "e", "task": "t", "body": examination.model_dump_json()})
+    store = Store(tmp_path / "old.db")
+    assert (store.tally(Rollout, "origin"), store.count(Label)) == ({"model": 2}, 0)
+    label = Label(id="l", task="t", rollout="a", label="wrong", source="person", evidence="")
+    store.add(rollout("a", "model"), label, rollout("c", "probe"), rollout("c", "probe"), rollout("d", "model"), label)
+    assert (store.tally(Rollout, "origin"), store.count(Label)) == ({"model": 3, "probe": 1}, 1)
+    assert [one.id for one in store.find(Rollout)] == list("abcd")
+    store.add(examination.but(id="f", reached=True))
+    assert store.tally(Examination, "task/reached") == {"t/0": 1, "t/1": 1}
+    with store.engine.begin() as connection:
+        connection.exec_driver_sql("DELETE FROM rollouts WHERE id = 'c'")
+    assert store.tally(Rollout, "origin") == {"model": 3}
+
+
+def test_batched_writes_share_transactions_and_outlive_an_error(store):
+    commits = []
+    sa.event.listen(store.engine, "commit", commits.append)
+    with pytest.raises(KeyboardInterrupt), store.batched() as add:
+        for number in range(2500):
+            add([rollout(str(number), "model")])
+        assert commits
+        raise KeyboardInterrupt
+    assert len(commits) < 100 and store.count(Rollout) == 2500

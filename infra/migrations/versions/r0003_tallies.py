@@ -1,0 +1,31 @@
+"""Running counts of what grows with training, so that `status` and `tasks list` need not read it."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0003"
+down_revision = "0002"
+
+_COUNTED = {
+    "rollouts": ("rollouts.origin", "{row}.origin"),
+    "labels": ("labels", "''"),
+    "examinations": ("examinations.task/reached", "{row}.task || '/' || json_extract({row}.body, '$.reached')"),
+}
+"""By table: the tally's name, and the value that a row counts under."""
+
+
+def upgrade() -> None:
+    op.create_table(
+        "tallies",
+        sa.Column("name", sa.Text, primary_key=True),
+        sa.Column("value", sa.Text, primary_key=True),
+        sa.Column("total", sa.Integer, nullable=False),
+    )
+    for table, (name, value) in _COUNTED.items():
+        op.execute(f"INSERT INTO tallies SELECT '{name}', {value.format(row=table)}, count(*) FROM {table} GROUP BY 2")
+        for event, row, step in (("insert", "new", 1), ("delete", "old", -1)):
+            op.execute(
+                f"CREATE TRIGGER tally_{table}_{event} AFTER {event} ON {table} BEGIN"
+                f" INSERT INTO tallies VALUES ('{name}', {value.format(row=row)}, {step})"
+                " ON CONFLICT (name, value) DO UPDATE SET total = total + excluded.total; END"
+            )
