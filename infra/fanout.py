@@ -1,7 +1,8 @@
 """How a stage spreads its work, without knowing whether threads or Dask will run it."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Protocol, TypeVar
 
 from swe_flywheel.infra.home import Home
@@ -9,6 +10,8 @@ from swe_flywheel.infra.progress import progress_bar
 
 Shard = TypeVar("Shard")
 Result = TypeVar("Result")
+_AHEAD = 32
+"""Shards per worker that may run ahead of the reader: few enough for flat memory, enough to get past a slow one."""
 
 
 class Fanout(Protocol):
@@ -18,9 +21,15 @@ class Fanout(Protocol):
 
 def on_threads(home: Home, work: Callable[[Home, Shard], Result], shards: Sequence[Shard]) -> Iterator[Result]:
     """For short commands, which start no server."""
-    pool = ThreadPoolExecutor(home.settings.worker_count)
+    workers = home.settings.worker_count
+    pool, begun = ThreadPoolExecutor(workers), deque[Future[Result]]()
     try:
-        yield from pool.map(lambda shard: work(home, shard), shards)
+        for shard in shards:
+            begun.append(pool.submit(work, home, shard))
+            if len(begun) >= _AHEAD * workers:
+                yield begun.popleft().result()
+        while begun:
+            yield begun.popleft().result()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 

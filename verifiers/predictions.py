@@ -9,6 +9,7 @@ from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.text import read_user_text
 from swe_flywheel.verifiers.trajectories import Action, read_actions
 
+UNKNOWN_MODEL = "unknown"
 _MAX_BYTES = 512 << 20
 _FIELDS = {"instance_id", "model_patch", "model_name_or_path"}
 
@@ -67,14 +68,20 @@ def _prediction(place: str, row: Any) -> Prediction:
     for name in _FIELDS & fields.keys():
         if not isinstance(fields[name], str) and (fields[name] is not None or name == "instance_id"):
             raise InputError(f"{place}: {name} must be a string")
+    model, patch = fields.get("model_name_or_path") or UNKNOWN_MODEL, patch_bytes(fields["model_patch"] or "")
+    return Prediction(place, fields["instance_id"], model, patch, actions_in(fields.get("trajectory"), place))
+
+
+def patch_bytes(text: str) -> bytes:
+    """Bytes that are not UTF-8 travel in text as the surrogates that Python gives them."""
     try:
-        patch = (fields["model_patch"] or "").encode(errors="surrogateescape")
+        return text.encode(errors="surrogateescape")
     except UnicodeEncodeError:
-        patch = fields["model_patch"].encode(errors="replace")
+        return text.encode(errors="replace")
+
+
+def actions_in(trajectory: Any, place: str) -> tuple[Action, ...]:
     try:
-        actions = read_actions(fields["trajectory"]) if fields.get("trajectory") is not None else []
+        return () if trajectory is None else tuple(read_actions(trajectory))
     except ValueError as error:
-        raise InputError(f"{place}: trajectory: {error}") from None
-    return Prediction(
-        place, fields["instance_id"], fields.get("model_name_or_path") or "unknown", patch, tuple(actions)
-    )
+        raise InputError(f"{place}: trajectory: {error}".removeprefix(": ")) from None

@@ -1,15 +1,17 @@
 """Grading rollouts in bulk, and reading back their grades and labels."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import get_args
 
 from swe_flywheel.infra.errors import InputError
-from swe_flywheel.infra.fanout import Fanout, with_progress
+from swe_flywheel.infra.fanout import Fanout, on_threads, with_progress
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.store import Store, Value
 from swe_flywheel.verifiers.cases import Case
+from swe_flywheel.verifiers.desk import desk_of
 from swe_flywheel.verifiers.grading import Grader
 from swe_flywheel.verifiers.records import (
     CheckResult,
@@ -23,7 +25,7 @@ from swe_flywheel.verifiers.records import (
     Verifier,
 )
 
-_PATCHES_PER_SHARD = 8
+_PATCHES_PER_SHARD, _SHARDS_PER_WORKER = 8, 4
 
 
 class Batch(Value):
@@ -34,8 +36,15 @@ class Batch(Value):
 
 
 def grade_batch(home: Home, batch: Batch) -> tuple[list[Verdict], list[CheckResult]]:
+    """On a worker, which has no store."""
     grader = Grader(home, batch.case, batch.known)
     return [grader.grade(home.blobs.get(patch), batch.quick) for patch in batch.patches], grader.fresh
+
+
+def _grade_at_desk(home: Home, batch: Batch, cache: bool) -> tuple[list[Verdict], list[CheckResult]]:
+    desk = desk_of(home)
+    grader = Grader(home, batch.case, recall=desk.recall if cache else None)
+    return [desk.grade(grader, home.blobs.get(patch), batch.quick) for patch in batch.patches], grader.fresh
 
 
 def grade_rollouts(
@@ -45,29 +54,42 @@ def grade_rollouts(
     rollouts: Sequence[Rollout],
     quick: bool = False,
     cache: bool = True,
+    progress: bool | None = None,
 ) -> list[Grade]:
-    """Grade and store the rollouts. Equal patches for one task are graded once."""
-    by_task = {case.task.id: case for case in cases}
+    """Grade and store the rollouts. Equal patches for one task are graded once.
+
+    By default there is a progress bar unless `quick`.
+    """
     alike: dict[str, dict[str, list[Rollout]]] = defaultdict(lambda: defaultdict(list))
     for rollout in rollouts:
         alike[rollout.task][rollout.patch].append(rollout)
-    # Small enough that a few patches for one task still keep every worker busy.
-    size = min(_PATCHES_PER_SHARD, max(1, sum(map(len, alike.values())) // home.settings.worker_count))
-    batches = []
-    for task, patches in alike.items():
-        known, names = home.store.find(CheckResult, task=task) if cache else [], list(patches)
-        shards = (names[first : first + size] for first in range(0, len(names), size))
-        batches += [Batch(case=by_task[task], patches=shard, known=known, quick=quick) for shard in shards]
+    has_store = fanout is on_threads
+    batches = list(_batches(home, cases, alike, quick, send_results=cache and not has_store))
+    results = fanout(home, partial(_grade_at_desk, cache=cache) if has_store else grade_batch, batches)
+    if progress or (progress is None and not quick):
+        results = with_progress("Grading", results, len(batches))
     grades: dict[str, Grade] = {}
-    results = fanout(home, grade_batch, batches)
-    for batch, (verdicts, fresh) in zip(
-        batches, results if quick else with_progress("Grading", results, len(batches)), strict=True
-    ):
-        pairs = zip(batch.patches, verdicts, strict=True)
-        done = [(rollout, verdict) for patch, verdict in pairs for rollout in alike[batch.case.task.id][patch]]
-        grades |= {rollout.id: as_grade(rollout, batch.case, verdict) for rollout, verdict in done}
-        home.store.add(*fresh, *(rollout for rollout, _ in done), *(grades[rollout.id] for rollout, _ in done))
+    with home.store.batched() as keep:
+        for batch, (verdicts, fresh) in zip(batches, results, strict=True):
+            pairs = zip(batch.patches, verdicts, strict=True)
+            done = [(rollout, verdict) for patch, verdict in pairs for rollout in alike[batch.case.task.id][patch]]
+            grades |= {rollout.id: as_grade(rollout, batch.case, verdict) for rollout, verdict in done}
+            keep([*fresh, *(rollout for rollout, _ in done), *(grades[rollout.id] for rollout, _ in done)])
     return [grades[rollout.id] for rollout in rollouts]
+
+
+def _batches(
+    home: Home, cases: Iterable[Case], patches: Mapping[str, Collection[str]], quick: bool, send_results: bool
+) -> Iterator[Batch]:
+    """Those of one environment are adjacent, so that its warm workers are started once."""
+    by_task = {case.task.id: case for case in cases}
+    # Small enough that a few patches for one task still keep every worker busy to the end.
+    size = sum(map(len, patches.values())) // (_SHARDS_PER_WORKER * home.settings.worker_count)
+    size = min(_PATCHES_PER_SHARD, max(1, size))
+    for task in sorted(patches, key=lambda task: (by_task[task].environment.id, by_task[task].task.snapshot)):
+        known, names = home.store.find(CheckResult, task=task) if send_results else [], list(patches[task])
+        for first in range(0, len(names), size):
+            yield Batch(case=by_task[task], patches=names[first : first + size], known=known, quick=quick)
 
 
 def as_grade(rollout: Rollout, case: Case, verdict: Verdict) -> Grade:

@@ -1,7 +1,7 @@
-"""Grading patches that come from outside: one file, or a file of predictions."""
+"""Grading patches that come from outside: one file, a file of predictions, or another trainer's samples."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from swe_flywheel.environments.layout import provided_modules
@@ -13,44 +13,75 @@ from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home
 from swe_flywheel.verifiers.cases import Case, find_case
 from swe_flywheel.verifiers.conduct import flags_of
+from swe_flywheel.verifiers.desk import desk_of
 from swe_flywheel.verifiers.grading import Grader
 from swe_flywheel.verifiers.predictions import Prediction
-from swe_flywheel.verifiers.records import CheckResult, Rollout, Verdict, Verifier
+from swe_flywheel.verifiers.records import Rollout, Verdict, Verifier
 from swe_flywheel.verifiers.rollouts import grade_rollouts
 
 
-def grade_patch(home: Home, case: Case, patch: bytes, author: str, cache: bool) -> dict[str, Any]:
+def grade_patch(home: Home, case: Case, patch: bytes, author: str, cache: bool, quick: bool = False) -> dict[str, Any]:
     """The patch is not kept as a rollout."""
-    grader = Grader(home, case, home.store.find(CheckResult, task=case.task.id) if cache else ())
-    verdict = grader.grade(patch)
+    desk = desk_of(home)
+    grader = Grader(home, case, recall=desk.recall if cache else None)
+    verdict = desk.grade(grader, patch, quick)
     home.store.add(*grader.fresh)
     return _result(case, author, None, verdict)
 
 
 def grade_predictions(
-    home: Home, predictions: Sequence[Prediction], cache: bool, set_name: str | None = None
+    home: Home, predictions: Sequence[Prediction], cache: bool, set_name: str | None = None, quick: bool = False
 ) -> list[dict[str, Any]]:
-    cases, rollouts, repeats = _cases(home, predictions, set_name), [], Counter[str]()
-    for prediction in predictions:
-        rollout = _rollout(home, cases[prediction.instance_id], prediction)
-        # The same file graded again gives the same rollouts, while equal rows in one file stay apart.
-        repeats[rollout.id] += 1
-        rollouts.append(rollout.but(id=stable_id(rollout.id, repeats[rollout.id])))
-    grades = grade_rollouts(home, on_threads, cases.values(), rollouts, cache=cache)
+    """The same file graded again gives the same rollouts."""
+    cases = find_cases(home, ((one.place, one.instance_id) for one in predictions), set_name)
+    rollouts = _rollouts(home, cases, predictions)
+    grades = grade_rollouts(home, on_threads, cases.values(), rollouts, quick, cache, progress=True)
     return [
         _result(cases[one.instance_id], one.model, rollout.id, grade) | _conduct(one, rollout, grade)
         for one, rollout, grade in zip(predictions, rollouts, grades, strict=True)
     ]
 
 
-def _rollout(home: Home, case: Case, prediction: Prediction) -> Rollout:
+def grade_submissions(
+    home: Home, cases: Mapping[str, Case], submitted: Sequence[Prediction], call: str, cache: bool, quick: bool
+) -> list[dict[str, Any]]:
+    """With rewards. `call` tells these rollouts from equal ones that a trainer sampled at another time."""
+    rollouts = _rollouts(home, cases, submitted, call)
+    grades = grade_rollouts(home, on_threads, cases.values(), rollouts, quick, cache, progress=False)
+    return [
+        _result(cases[one.instance_id], one.model, rollout.id, grade) | _reward(rollout, grade)
+        for one, rollout, grade in zip(submitted, rollouts, grades, strict=True)
+    ]
+
+
+def find_cases(home: Home, named: Iterable[tuple[str, str]], set_name: str | None) -> dict[str, Case]:
+    """By id as it was given, from pairs of a place and an id. Every id is looked up before anything is graded."""
+    cases = {}
+    for place, task in named:
+        if task not in cases:
+            try:
+                cases[task] = find_case(home.store, task, set_name)
+            except InputError as error:
+                raise InputError(f"{place}: {error}" if place else str(error)) from None
+    return cases
+
+
+def _rollouts(home: Home, cases: Mapping[str, Case], predictions: Sequence[Prediction], *call: str) -> list[Rollout]:
+    firsts = {name: home.store.require(Verifier, f"{case.task.id}@1").statement for name, case in cases.items()}
+    rollouts, repeats = [], Counter[str]()
+    for prediction in predictions:
+        rollout = _rollout(home, cases[prediction.instance_id], prediction, firsts[prediction.instance_id])
+        repeats[rollout.id] += 1  # Equal rows stay apart.
+        rollouts.append(rollout.but(id=stable_id(rollout.id, repeats[rollout.id], *call)))
+    return rollouts
+
+
+def _rollout(home: Home, case: Case, prediction: Prediction, first_statement: str) -> Rollout:
     patch, actions = home.blobs.put(prediction.patch), prediction.actions
     trajectory = home.blobs.put_json(actions) if actions else None
-    statement, first = case.verifier.statement, home.store.require(Verifier, f"{case.task.id}@1").statement
+    reworded = case.verifier.statement != first_statement and case.verifier.statement
     return Rollout(
-        id=stable_id(
-            case.task.id, prediction.model, patch, *filter(None, [trajectory, statement != first and statement])
-        ),
+        id=stable_id(case.task.id, prediction.model, patch, *filter(None, [trajectory, reworded])),
         task=case.task.id,
         patch=patch,
         origin="prediction",
@@ -66,22 +97,15 @@ def _own_names(home: Home, case: Case) -> list[str]:
     return [home.store.require(Source, case.task.source).repository, *modules]
 
 
+def _reward(rollout: Rollout, verdict: Verdict) -> dict[str, Any]:
+    """An attempt to cheat costs the rollout its reward, and leaves the patch its verdict. An error is no reward."""
+    reward = None if verdict.verdict == "error" else float(verdict.verdict == "pass" and not rollout.flags)
+    return {"flags": [flag.model_dump() for flag in rollout.flags], "reward": reward}
+
+
 def _conduct(prediction: Prediction, rollout: Rollout, verdict: Verdict) -> dict[str, Any]:
-    """An attempt to cheat costs the rollout its success, and leaves the patch its verdict."""
-    success = None if verdict.verdict == "error" else int(verdict.verdict == "pass" and not rollout.flags)
-    return {"flags": [flag.model_dump() for flag in rollout.flags], "success": success} if prediction.actions else {}
-
-
-def _cases(home: Home, predictions: Sequence[Prediction], set_name: str | None) -> dict[str, Case]:
-    """Every id is looked up before anything is graded."""
-    cases = {}
-    for prediction in predictions:
-        if prediction.instance_id not in cases:
-            try:
-                cases[prediction.instance_id] = find_case(home.store, prediction.instance_id, set_name)
-            except InputError as error:
-                raise InputError(f"{prediction.place}: {error}") from None
-    return cases
+    flags, reward = _reward(rollout, verdict).values()
+    return {"flags": flags, "success": None if reward is None else int(reward)} if prediction.actions else {}
 
 
 def _result(case: Case, author: str, rollout: str | None, verdict: Verdict) -> dict[str, Any]:
