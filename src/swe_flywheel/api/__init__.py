@@ -1,20 +1,48 @@
 """`Flywheel`: one method per command, each returning what the command prints with `--json`."""
 
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
-from swe_flywheel.api.base import Json, PathLike, Sources
+from swe_flywheel.api.base import Json, PathLike, Sources, positive
+from swe_flywheel.api.rewarding import Rewarding
+from swe_flywheel.api.service.options import ServiceOptions
 from swe_flywheel.api.training import Training
 from swe_flywheel.api.verifying import Verifying
 from swe_flywheel.flows.status import status
-from swe_flywheel.infra.errors import SandboxError
+from swe_flywheel.infra.errors import InputError, SandboxError
 from swe_flywheel.infra.prefect_server import PrefectServer
 from swe_flywheel.infra.sandbox.selection import chosen_backend
+
+if TYPE_CHECKING:
+    from swe_flywheel.api.service.server import Service
 
 __all__ = ["Flywheel", "Json", "PathLike", "Sources"]
 
 
-class Flywheel(Training, Verifying):
+class Flywheel(Training, Verifying, Rewarding):
     """Each method checks its input before it starts a server, and raises `InputError` or `FlywheelError`."""
+
+    def grader(
+        self,
+        *,
+        host: str = "127.0.0.1",
+        port: int = 8765,
+        queue: int = 1024,
+        max_body_mb: int = 32,
+        workspaces: int = 64,
+        idle_seconds: float = 1800,
+    ) -> "Service":
+        """Start the HTTP reward service in the background. The result has `url`, `wait()` and `stop()`."""
+        positive(queue=queue, max_body_mb=max_body_mb, workspaces=workspaces)
+        if not idle_seconds > 0:
+            raise InputError(f"idle_seconds must be above 0, not {idle_seconds}")
+        if not 0 <= port < 1 << 16:
+            raise InputError(f"a port is from 0, for any free one, to 65535, not {port}")
+        _ = self._home.store  # A home that cannot be opened is told now, and not to each client.
+        from swe_flywheel.api.service.server import Service
+
+        options = ServiceOptions(host, port, queue, max_body_mb, workspaces, idle_seconds)
+        return Service(self, options, self._home.settings.worker_count)
 
     def status(self) -> Json:
         return status(self._home)

@@ -1,51 +1,23 @@
-"""The commands that grade, audit and harden."""
+"""The commands that audit and harden."""
 
 import os
 from pathlib import Path
 from typing import cast, get_args
 
 from swe_flywheel.api.base import Base, Json, PathLike, positive
-from swe_flywheel.environments.patches import MAX_PATCH_BYTES
 from swe_flywheel.environments.sets import DEFAULT_SET, check_set_name, require_set
 from swe_flywheel.flows.launch import launch
 from swe_flywheel.flows.lineage import tainted_checkpoints
-from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.text import choice, read_user_file
 from swe_flywheel.verifiers import review, versions
 from swe_flywheel.verifiers.cases import active_cases, cases_in
 from swe_flywheel.verifiers.dossiers import Dossier, load_dossier
-from swe_flywheel.verifiers.predictions import read_predictions
 from swe_flywheel.verifiers.records import LabelName, Rollout
 from swe_flywheel.verifiers.replay import replay
 from swe_flywheel.verifiers.rollouts import find_rollout, label_by_person
-from swe_flywheel.verifiers.submissions import grade_patch, grade_predictions
 
 
 class Verifying(Base):
-    def grade(
-        self,
-        task: str,
-        patch: str | bytes | os.PathLike[str] | None = None,
-        *,
-        gold: bool = False,
-        cache: bool = True,
-        set: str | None = None,
-    ) -> Json:
-        """`patch` is a diff's text or bytes, or a `Path` to a file that holds one."""
-        if gold == (patch is not None):
-            raise InputError("give either a patch (--patch FILE) or --gold")
-        case = self._case(task, set)
-        if patch is None:
-            patch = self._home.blobs.get(case.verifier.reference)
-        elif isinstance(patch, str):
-            patch = patch.encode(errors="surrogateescape")
-        elif not isinstance(patch, bytes):
-            patch = read_user_file(Path(patch), "patch", MAX_PATCH_BYTES)
-        return grade_patch(self._home, case, patch, "gold" if gold else "patch", cache)
-
-    def grade_predictions(self, predictions: PathLike, *, cache: bool = True, set: str | None = None) -> list[Json]:
-        return grade_predictions(self._home, read_predictions(Path(predictions)), cache, set)
-
     def audit(self, *, set: str = DEFAULT_SET) -> Json:
         require_set(self._home.store, set)
         return launch(self._home, "audit", set_name=set)

@@ -22,6 +22,7 @@ source_commands = group("sources", "Look at sources, and mend one that does not 
 _SOURCE = "A git URL, a repository, a folder or pypi:NAME==VERSION. Default: the sources in the settings."
 _MODEL = "A checkpoint's id, base, promoted, a folder or a name on the Hugging Face hub."
 _KINDS = "commit, mutation, combined, reimplement or proposed; may be repeated. Default: all but proposed."
+_ALL_REASONS = "Go on after a prediction's first failure. One patch always gets all reasons."
 SourceName = Annotated[str, Argument(metavar="SOURCE", help="Its location, its name or the start of its id.")]
 Sources = Annotated[list[str] | None, Argument(metavar="[SOURCE]...", help=_SOURCE)]
 Model = Annotated[str | None, Option(help=f"{_MODEL} Default: the promoted checkpoint, or model.name.")]
@@ -113,14 +114,32 @@ def grade(
     gold: Annotated[bool, Option("--gold", help="Grade the task's own fix.")] = False,
     predictions: Annotated[Path | None, Option(metavar="FILE", help="SWE-bench predictions, kept as rollouts.")] = None,
     no_cache: Annotated[bool, Option("--no-cache", help="Run every check, even if its result is stored.")] = False,
+    all_reasons: Annotated[bool, Option("--all-reasons", help=_ALL_REASONS)] = False,
+    checkpoint: Annotated[str | None, Option(metavar="NAME", help="Keep the patch as a rollout of this name.")] = None,
     set_name: InSet = None,
 ) -> Any:
     """Grade one patch, or a file of predictions."""
-    if predictions and not (task or patch or gold):
-        return flywheel.grade_predictions(predictions, cache=not no_cache, set=set_name)
+    if predictions and not (task or patch or gold or checkpoint):
+        return flywheel.grade_predictions(predictions, cache=not no_cache, set=set_name, all_reasons=all_reasons)
     if predictions or task is None:
         raise InputError("give a task's id with --patch FILE or --gold, or give --predictions FILE alone")
-    return flywheel.grade(task, patch, gold=gold, cache=not no_cache, set=set_name)
+    return flywheel.grade(task, patch, gold=gold, cache=not no_cache, set=set_name, checkpoint=checkpoint)
+
+
+@command(app, "grader", "listening", serves=True)
+def grader(
+    flywheel: "Flywheel",
+    port: Annotated[int, Option(metavar="N", help="0 takes any free one.")] = 8765,
+    host: Annotated[str, Option(help="Any but loopback needs a token in FLYWHEEL_GRADER_TOKEN.")] = "127.0.0.1",
+    queue: Annotated[int, Option(metavar="N", help="Patches and commands that may wait. More get 429.")] = 1024,
+    max_body_mb: Annotated[int, Option(metavar="N", help="The largest request. A larger one gets 413.")] = 32,
+    workspaces: Annotated[int, Option(metavar="N", help="Workspaces that may be open. More get 429.")] = 64,
+    idle_seconds: Annotated[float, Option(metavar="N", help="A workspace unused for this long is closed.")] = 1800,
+) -> Any:
+    """Serve rewards and workspaces to other trainers over HTTP, until interrupted."""
+    return flywheel.grader(
+        host=host, port=port, queue=queue, max_body_mb=max_body_mb, workspaces=workspaces, idle_seconds=idle_seconds
+    )
 
 
 @command(app, "rollout", "rollouts")

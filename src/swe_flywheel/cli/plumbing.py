@@ -18,6 +18,7 @@ from swe_flywheel.infra.text import one_line, without_credentials
 
 if TYPE_CHECKING:
     from swe_flywheel.api import Flywheel
+    from swe_flywheel.api.service.server import Service
 
 _PANEL = "Common options"
 _INTERRUPTED = 130
@@ -55,10 +56,12 @@ def command(
     view: str,
     failed: Callable[[Any], bool] = lambda result: False,
     dialogue: Callable[["Flywheel", Any], Any] | None = None,
+    serves: bool = False,
 ) -> Callable[[Callable[..., Any]], None]:
     """Register a function of a `Flywheel` and its own options. `view` names what shows its result.
 
     Without `--json`, a `dialogue` takes the result further with the person at the terminal.
+    A command that `serves` returns a running service, which is shown and then waited for.
     """
     shared = inspect.signature(common_options).parameters
 
@@ -70,12 +73,9 @@ def command(
             result = _attempt(lambda flywheel: function(flywheel, **options), context.obj)
             if dialogue and not context.obj.get("as_json"):
                 result = _attempt(lambda flywheel: dialogue(flywheel, result), context.obj, sys.stdout)
-            if context.obj.get("as_json"):
-                print(json.dumps(result, indent=2))
-            else:
-                from swe_flywheel.cli import views
-
-                getattr(views, view)(result)
+            if serves:
+                _serve(result, view, context.obj.get("as_json", False))
+            _show(result, view, context.obj.get("as_json", False))
             sys.exit(1 if failed(result) else 0)
 
         own = list(inspect.signature(function).parameters.values())[1:]
@@ -85,6 +85,29 @@ def command(
         group.command(name)(run)
 
     return register
+
+
+def _show(result: Any, view: str, as_json: bool, indent: int | None = 2) -> None:
+    if as_json:
+        print(json.dumps(result, indent=indent))
+    else:
+        from swe_flywheel.cli import views
+
+        getattr(views, view)(result)
+
+
+def _serve(service: "Service", view: str, as_json: bool) -> NoReturn:
+    def announce() -> None:
+        _show(service.about, view, as_json, indent=None)  # One line, since a script cannot wait for the end.
+        sys.stdout.flush()
+
+    try:
+        service.wait(announce)
+    except KeyboardInterrupt:
+        fail("interrupted; the requests that were left got no answer", _INTERRUPTED, as_json=False)
+    except FlywheelError as error:
+        fail(str(error), error.exit_status, as_json=False)  # The one document has been printed.
+    sys.exit(0)
 
 
 def _attempt(work: Callable[["Flywheel"], Any], options: dict[str, Any], output: TextIO | None = None) -> Any:

@@ -96,6 +96,11 @@ def verdicts(result: Json | list[Json]) -> None:
             _text(f"  {reason}")
 
 
+def listening(result: Json) -> None:
+    token = ", for clients with the token" if result["token_required"] else ""
+    _text(f"Grading at {result['url']}{token}. The routes are described at {result['docs']}. Ctrl-C stops it.")
+
+
 def rollouts(result: Json) -> None:
     _out.print(table([("checkpoint", result["checkpoint"]), *tables.rollout_rows(result)]))
 

@@ -1,0 +1,80 @@
+"""The service's routes. Each passes its request to the Python API, by way of the backlog."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+
+from swe_flywheel.api.rewarding import Rewarding
+from swe_flywheel.api.service import schemas
+from swe_flywheel.api.service.backlog import Backlog
+from swe_flywheel.api.service.leases import Leases
+from swe_flywheel.api.service.refusals import Answer
+from swe_flywheel.api.submissions import Name
+from swe_flywheel.environments.sets import DEFAULT_SET
+
+
+def grading_routes(flywheel: Rewarding, backlog: Backlog) -> APIRouter:
+    router = APIRouter(tags=["grading"])
+
+    @router.get("/tasks", response_model=list[schemas.Prompt])
+    async def list_tasks(set: Annotated[Name, Query()] = DEFAULT_SET, split: str = "train") -> Answer:
+        """The active tasks of one split of a set: train, promotion or test."""
+        cases = await backlog.do(lambda: flywheel._split(set, split))
+        return Answer([{"instance_id": case.task.id, "statement": case.verifier.statement} for case in cases])
+
+    @router.post("/grade", response_model=schemas.Graded)
+    async def grade(body: schemas.GradeRequest) -> Answer:
+        """Grade one submission, and keep it as a rollout."""
+        (result,) = await backlog.do(lambda: flywheel._submit({"": body}, None, body.set, True, not body.all_reasons))
+        return Answer(result)
+
+    @router.post("/grade/batch", response_model=schemas.GradedBatch)
+    async def grade_batch(body: schemas.BatchRequest) -> Answer:
+        """Grade many and keep them. Equal patches are graded once. If one row is bad, none is graded."""
+        results = await backlog.do(
+            lambda: flywheel.grade(
+                [*body.submissions], checkpoint=body.checkpoint, set=body.set, all_reasons=body.all_reasons
+            ),
+            len(body.submissions),
+        )
+        return Answer({"results": results})
+
+    return router
+
+
+def workspace_routes(flywheel: Rewarding, backlog: Backlog, leases: Leases) -> APIRouter:
+    router = APIRouter(prefix="/workspaces", tags=["workspaces"])
+
+    @router.post("", response_model=schemas.Opened, status_code=201)
+    async def open_workspace(body: schemas.OpenRequest) -> Answer:
+        """Open a task for an agent that runs commands."""
+        workspace = await leases.open(
+            lambda: backlog.do(lambda: flywheel.workspace(body.task, checkpoint=body.checkpoint, set=body.set))
+        )
+        return Answer({name: getattr(workspace, name) for name in schemas.Opened.model_fields}, 201)
+
+    @router.post("/{id}/run", response_model=schemas.Ran)
+    async def run(id: str, body: schemas.RunRequest) -> Answer:
+        """Run a shell command in a new sandbox. Only the files under /work last."""
+        with leases.using(id) as workspace:
+            return Answer(await backlog.command(lambda: workspace.run(body.command, timeout=body.timeout)))
+
+    @router.get("/{id}/diff", response_model=schemas.Diff)
+    async def diff(id: str) -> Answer:
+        """The files against the starting ones, whatever git's state."""
+        with leases.using(id) as workspace:
+            return Answer(workspace.diff())
+
+    @router.post("/{id}/submit", response_model=schemas.Graded)
+    async def submit(id: str, body: schemas.SubmitRequest | None = None) -> Answer:
+        """Grade the diff, and keep it as a rollout with the commands. Asking again gives the same answer."""
+        with leases.using(id) as workspace:
+            return Answer(await backlog.do(lambda: workspace.submit(all_reasons=bool(body and body.all_reasons))))
+
+    @router.delete("/{id}", status_code=204)
+    async def close(id: str) -> Response:
+        """Free the workspace. What was not submitted is dropped."""
+        leases.close(id)
+        return Response(status_code=204)
+
+    return router

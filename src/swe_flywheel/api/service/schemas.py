@@ -1,0 +1,93 @@
+"""The bodies of requests and answers, as the OpenAPI document describes them."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, Field
+
+from swe_flywheel.api.submissions import Name, Strict, Submission
+from swe_flywheel.api.workspace import DEFAULT_SECONDS, MAX_SECONDS
+from swe_flywheel.verifiers.records import Flag, VerdictName
+
+InSet = Annotated[Name | None, Field(description="The task must be in this set. NAME@N uses its frozen verifiers.")]
+Checkpoint = Annotated[Name | None, Field(description="Rollouts are kept under this name.")]
+AllReasons = Annotated[bool, Field(description="Go on after the first failure, for every reason.")]
+
+
+class GradeRequest(Submission):
+    """Give one of `patch`, `patch_base64` and `completion`."""
+
+    set: InSet = None
+    all_reasons: AllReasons = False
+
+
+class BatchRequest(Strict):
+    submissions: list[Submission]
+    checkpoint: Checkpoint = None
+    set: InSet = None
+    all_reasons: AllReasons = False
+
+
+class OpenRequest(Strict):
+    task: Name = Field(description="A task's id, or the start of it.")
+    checkpoint: Checkpoint = None
+    set: InSet = None
+
+
+class RunRequest(Strict):
+    command: str = Field(description="Run by the shell, in /work.")
+    timeout: float = Field(DEFAULT_SECONDS, gt=0, le=MAX_SECONDS, description="In seconds.")
+
+
+class SubmitRequest(Strict):
+    all_reasons: AllReasons = False
+
+
+class Graded(BaseModel):
+    instance_id: str
+    model_name_or_path: str = Field(description="The checkpoint.")
+    rollout: str
+    verdict: VerdictName = Field(description="An error is our fault: send the submission again, or leave it out.")
+    reasons: list[str] = Field(description="They can quote hidden tests, so keep them from the policy.")
+    verifier_version: int
+    flags: list[Flag] = Field(description="Steps of the trajectory that sought the answer or tampered with grading.")
+    reward: float | None = Field(description="1 for a pass with no flags, null for an error, else 0.")
+
+
+class GradedBatch(BaseModel):
+    results: list[Graded] = Field(description="In the order of the submissions.")
+
+
+class Prompt(BaseModel):
+    instance_id: str
+    statement: str
+
+
+class Opened(BaseModel):
+    id: str
+    task: str
+    statement: str
+    verifier_version: int
+
+
+class Ran(BaseModel):
+    step: int
+    status: int = Field(description="The exit status, or minus the signal that ended the command.")
+    output: str = Field(description="The last 64 KB of standard output and standard error.")
+    exceeded: str | None = Field(description="The cap that it passed: wall, cpu, memory, processes, disk or output.")
+    discarded: str | None = Field(description="Why this command's changes were not kept. Earlier ones always are.")
+    dropped: list[str] = Field(description="Pipes, sockets, nested repositories and overlong paths do not last.")
+
+
+class Diff(BaseModel):
+    patch: str
+    left_out: list[str] = Field(description="New caches, backups and build output, which the patch does not have.")
+
+
+class Health(BaseModel):
+    ok: bool
+    queued: int = Field(description="Patches and commands that are waiting or running.")
+    workspaces: int
+
+
+class Error(BaseModel):
+    error: str = Field(description="The cause, on one line.")

@@ -1,0 +1,99 @@
+"""Listening: the socket, the server's thread, and the way that it ends."""
+
+import os
+import signal
+import socket
+import threading
+from collections.abc import Callable
+from typing import Self
+
+import uvicorn
+
+from swe_flywheel.api.rewarding import Rewarding
+from swe_flywheel.api.service.app import make_app
+from swe_flywheel.api.service.backlog import Backlog
+from swe_flywheel.api.service.guard import is_loopback
+from swe_flywheel.api.service.options import TOKEN_VARIABLE, ServiceOptions
+from swe_flywheel.infra.errors import FlywheelError, InputError
+from swe_flywheel.infra.progress import say
+
+_PENDING_CONNECTIONS = 2048
+_KEEP_ALIVE_SECONDS = 120  # An agent may think for long between two commands.
+
+
+class Service:
+    """Listens from the moment that it is made, on a thread of its own."""
+
+    def __init__(self, flywheel: Rewarding, options: ServiceOptions, workers: int) -> None:
+        token = os.fsencode(os.environ.get(TOKEN_VARIABLE, "").strip())
+        self._backlog = Backlog(options.queue, workers)
+        config = uvicorn.Config(
+            make_app(flywheel, self._backlog, options, token),
+            interface="asgi3",
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            backlog=_PENDING_CONNECTIONS,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        )
+        listener = _listen(options.host, options.port, bool(token))
+        address, port = listener.getsockname()[:2]
+        self.url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
+        self.about = {"url": self.url, "docs": f"{self.url}/docs", "token_required": bool(token)}
+        self._server = uvicorn.Server(config)
+        self._thread = threading.Thread(target=self._server.run, args=([listener],), name="grader", daemon=True)
+        self._thread.start()
+        while not self._server.started and self._thread.is_alive():
+            self._thread.join(0.01)
+        if not self._server.started:
+            listener.close()
+            raise FlywheelError("the service did not start; its standard error says why")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.stop()
+
+    def wait(self, ready: Callable[[], object] = lambda: None) -> None:
+        """Serve until Ctrl-C or SIGTERM, and then stop. `ready` is called once these are handled."""
+        received: list[int] = []
+        signals = (signal.SIGINT, signal.SIGTERM)
+        before = {one: signal.signal(one, lambda number, frame: received.append(number)) for one in signals}
+        try:
+            ready()
+            while not received and self._thread.is_alive():
+                self._thread.join(0.1)
+        finally:
+            for one, handler in before.items():  # So a second signal does not wait.
+                signal.signal(one, handler)
+        if not (received or self._server.should_exit):
+            raise FlywheelError("the service ended by itself; its standard error says why")
+        if self._backlog.size:
+            say(f"Finishing {self._backlog.size} queued patches and commands. Interrupt again to drop them.")
+        self.stop()
+
+    def stop(self) -> None:
+        """Take no more requests, and answer those that were taken. Open workspaces are dropped."""
+        self._server.should_exit = True
+        self._thread.join()
+        self._backlog.finish()
+
+
+def _listen(host: str, port: int, has_token: bool) -> socket.socket:
+    try:
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError):
+        raise InputError(f"cannot find the host {host!r}; give an address of this machine") from None
+    family, _, _, _, address = min(found, key=lambda one: one[0] != socket.AF_INET)
+    if not (has_token or is_loopback(str(address[0]))):
+        raise InputError(f"{host} is not loopback, so clients need a token; set {TOKEN_VARIABLE} to a long secret")
+    try:
+        listener = socket.create_server(address, family=family, backlog=_PENDING_CONNECTIONS)
+    except OSError as error:
+        cause = os.strerror(error.errno or 0)
+        raise FlywheelError(f"cannot listen on {host} port {port}: {cause}; choose another --host or --port") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or each answer waits 40 ms after its headers.
+    return listener

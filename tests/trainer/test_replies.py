@@ -1,0 +1,51 @@
+import pytest
+
+from swe_flywheel.environments.patches import apply_patch
+from swe_flywheel.environments.trees import changes_between
+from swe_flywheel.trainer.replies import patch_in
+from tests.helpers import patch_of
+from tests.repositories import tree
+
+START = tree({"a.py": "x = 1\n", "b.md": "```\nold\n```\n"})
+FIRST, DRAFT, SECOND = (
+    patch_of(START, edit).decode() for edit in ({"a.py": "x = 2\n"}, {"a.py": "x = 9\n"}, {"b.md": ("old", "new")})
+)
+PLAIN = FIRST[FIRST.index("--- ") :]
+EDIT = "a.py\n<<<<<<< SEARCH\nx = 1\n=======\nx = 2\n>>>>>>> REPLACE"
+
+
+def changed_by(reply):
+    return changes_between(START, apply_patch(START, patch_in(reply, START)))
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        FIRST,
+        PLAIN.rstrip("\n"),
+        f"Here it is:\n{PLAIN}\nThat is all.",
+        f"```python\nx = 3\n```\nSo:\n```diff\n{FIRST}```\n- a list\n+ of notes",
+        f"```\n{PLAIN}",
+        f"<patch>\n{FIRST}</patch>",
+        f"```diff\n{DRAFT}```\nNo, rather:\n```diff\n{PLAIN}```",
+        f"<think>\n{SECOND}</think>\n{FIRST}",
+        f"```diff\n{FIRST}```".replace("\n", "\r\n"),
+        f"Change this.\n\n{EDIT}\n" + "a.py\n<<<<<<< SEARCH\nx\n=======\n" * 5000,
+        [{"role": "assistant", "content": DRAFT}, {"role": "assistant", "content": [{"type": "text", "text": EDIT}]}],
+        [{"role": "assistant", "content": FIRST}, {"role": "tool", "content": DRAFT}, {"role": "assistant"}],
+    ],
+    ids=lambda reply: "",
+)
+def test_the_patch_is_found_however_the_reply_wraps_it(reply):
+    assert changed_by(reply) == tree({"a.py": "x = 2\n"})
+
+
+def test_diffs_of_different_files_are_joined_and_may_hold_fences():
+    assert changed_by(f"```diff\n{FIRST}```\nAnd:\n```diff\n{SECOND}```").keys() == {"a.py", "b.md"}
+
+
+@pytest.mark.parametrize(
+    "reply", ["", "No idea \ud800", "```python\nx = 2\n```", EDIT.replace("x = 1", "y"), []], ids=ascii
+)
+def test_a_reply_with_no_usable_edit_is_the_empty_patch(reply):
+    assert patch_in(reply, START) == b""
