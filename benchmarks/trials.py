@@ -10,7 +10,7 @@ from typing import NamedTuple
 from swe_flywheel.environments.hiding import without_tests
 from swe_flywheel.environments.layout import is_test, runnable_tests
 from swe_flywheel.environments.observations import agrees
-from swe_flywheel.environments.outcomes import run_suite
+from swe_flywheel.environments.outcomes import Shortcut, run_suite
 from swe_flywheel.environments.patches import apply_patch, make_patch
 from swe_flywheel.environments.records import restores_the_original
 from swe_flywheel.environments.syntax import definitions, parse_code
@@ -52,8 +52,11 @@ class Upstream(NamedTuple):
     """Those that pass with gold."""
 
     def passed(self, grader: Grader, tree: Tree) -> set[str]:
-        limits, whole = grader.case.observer(grader.home).limits, with_changes(tree, self.tests)
-        return run_suite(grader.home, grader.case.environment, whole, limits, only=self.hidden).passed()
+        observer, whole = grader.case.observer(grader.home), with_changes(tree, self.tests)
+        warm = Shortcut(observer.warmth)
+        return run_suite(
+            grader.home, observer.environment, whole, observer.limits, only=self.hidden, shortcut=warm
+        ).passed()
 
 
 def upstream(grader: Grader, whole: Tree, hidden: list[str]) -> Upstream:

@@ -20,14 +20,15 @@ from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.progress import console, say, table
 from swe_flywheel.infra.settings import SourceSettings, load_settings
 from swe_flywheel.verifiers.audit import audit
-from swe_flywheel.verifiers.cases import Case, active_cases, load_cases
+from swe_flywheel.verifiers.cases import Case, active_cases, load_cases, load_pins
 from swe_flywheel.verifiers.dossiers import Dossier, load_dossier
 from swe_flywheel.verifiers.grading import Grader
 from swe_flywheel.verifiers.hardening import harden
+from swe_flywheel.verifiers.judging import judge_pins
 from swe_flywheel.verifiers.mining import mine
 from swe_flywheel.verifiers.mining_request import Request
 from swe_flywheel.verifiers.rates import Rate, rate
-from swe_flywheel.verifiers.records import CheckResult
+from swe_flywheel.verifiers.records import CheckResult, Failure
 
 PACKAGES = [
     "pypi:semver==3.0.4",
@@ -55,6 +56,7 @@ class Measured(NamedTuple):
     seconds: float
     gold_passes: list[bool]
     slowdown: float
+    cold_slowdown: float
 
 
 def label_probes(home: Home, order: tuple[Case, Upstream]) -> tuple[list[Trial], list[CheckResult]]:
@@ -68,15 +70,24 @@ def regrade(home: Home, order: tuple[Case, Dossier, list[Trial], list[CheckResul
     out = dossier.case.quarantine is not None
     after = [None if out else grader.grade(one.patch, quick=True).verdict == "pass" for one in frozen]
     outcomes = [Outcome(one, passed, digest(one.patch) in seen) for one, passed in zip(frozen, after, strict=True)]
-    passes, seconds = zip(*(_grade_gold(home, dossier.case) for _ in range(runs)), strict=True)
-    slowdown = statistics.median(seconds) / _grade_gold(home, first)[1]
-    return Measured("", outcomes, dossier.reached, out, 0, list(passes), slowdown)
+    passes = [_passes_all(home, dossier.case) for _ in range(runs - 1)]
+    versions = [first, dossier.case]
+    (_, cold_before), (passed, cold) = (_grade_gold(home, case, fast=False) for case in versions)
+    before, now = (min(_grade_gold(home, case)[1] for _ in range(2)) for case in versions)
+    return Measured("", outcomes, dossier.reached, out, 0, [*passes, passed], now / before, cold / cold_before)
 
 
-def _grade_gold(home: Home, case: Case) -> tuple[bool, float]:
+def _grade_gold(home: Home, case: Case, fast: bool = True) -> tuple[bool, float]:
     began = time.monotonic()
-    verdict = Grader(home, case).grade(home.blobs.get(case.verifier.reference))
+    verdict = Grader(home, case, fast=fast).grade(home.blobs.get(case.verifier.reference))
     return verdict.verdict == "pass", time.monotonic() - began
+
+
+def _passes_all(home: Home, case: Case) -> bool:
+    """A fast grade of gold's own code leaves the pins out, so they are run here."""
+    grader, groups = Grader(home, case), [load_pins(home.blobs, name) for name in case.verifier.pins]
+    seen = grader.observe(grader.gold, [], *groups)
+    return _grade_gold(home, case)[0] and all(judge_pins(group, seen) == Failure() for group in groups)
 
 
 def timed_hardening(home: Home, cases: Sequence[Case]) -> dict[str, float]:
@@ -159,7 +170,8 @@ def targets(measured: Sequence[Measured], workers: int) -> Iterator[Target]:
     seconds = statistics.median(one.seconds for one in measured)
     say(f"A task takes {seconds:.1f} s at the median on one of {workers} workers.")
     yield at_most("median seconds of hardening per task, on two cores", seconds / min(workers, 2), 20)
-    yield at_most("median time of a grade, over version 1's", statistics.median(one.slowdown for one in measured), 1.5)
+    yield at_most("median time of gold's grade, over version 1's", statistics.median(m.slowdown for m in measured), 1.5)
+    yield at_most("the same, cold and with every pin", statistics.median(m.cold_slowdown for m in measured), 1.5)
 
 
 if __name__ == "__main__":

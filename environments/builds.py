@@ -15,7 +15,7 @@ from swe_flywheel.environments.trees import Tree, load_tree, read_archive, store
 from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home, staged
-from swe_flywheel.infra.sandbox.protocol import Command, Limits, Result
+from swe_flywheel.infra.sandbox.protocol import Command, Limits, Parent, Result
 from swe_flywheel.infra.text import one_line, without_credentials
 
 _INTERMEDIATE = re.compile(r".*\.(c|cpp|o|html)|(.*/)?(build|target)/.*")
@@ -62,7 +62,8 @@ def build(home: Home, order: BuildOrder) -> Environment:
 
 def with_products(home: Home, environment: Environment, tree: Tree) -> Tree:
     """The tree with the files that a build generates, such as `_version.py`."""
-    return with_changes(load_tree(home.blobs, environment.products), tree)
+    products = load_tree(home.blobs, environment.products)
+    return with_changes(products, tree) if products else tree
 
 
 def build_stamp(home: Home, environment: Environment) -> str:
@@ -78,7 +79,10 @@ def run_guest(
     request: dict[str, Any],
     limits: Limits,
     hash_seed: int = 0,
+    parent: Parent | None = None,
+    tools: Tree | None = None,
 ) -> Result:
+    """`tools` are more files for the program, by their whole path."""
     recipe, sandbox = environment.recipe, sandbox_for(home, environment.recipe)
     variables = {
         "PYTHONDONTWRITEBYTECODE": "1",
@@ -90,17 +94,19 @@ def run_guest(
     }
     variables = {name: value for name, value in variables.items() if value} | guest_variables(sandbox, recipe)
     request = request | recipe.model_dump(include={"services", "setup"})
-    files = guest_files(program, request, with_products(home, environment, tree))
+    files = guest_files(program, request, with_products(home, environment, tree)) | dict(tools or {})
     python = [f"{ENV}/bin/python"] if recipe.virtual_environment else [sandbox.python, "-S"]
-    return sandbox.run(Command([*python, MAIN], limits, files, variables, {ENV: _installed(home, environment)}))
+    shown = {ENV: _installed(home, environment)}
+    return sandbox.run(Command([*python, MAIN], limits, files, variables, shown, parent=parent))
 
 
 def _installed(home: Home, environment: Environment, built: Result | None = None) -> Path:
     """The environment's folder for this runtime, built again from its lock if it is not there."""
     runtime = sandbox_for(home, environment.recipe).runtime
-    folder = home.folder("builds") / f"{environment.id}-{runtime}"
+    folder = home.path / "builds" / f"{environment.id}-{runtime}"
     if folder.exists():
         return folder
+    home.folder("builds")
     with FileLock(f"{folder}.lock"):
         if not folder.exists():
             archive = (built or _run_build(home, environment)).files["env.tar"]

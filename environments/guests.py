@@ -10,13 +10,22 @@ from string import Template
 from typing import Any
 
 from swe_flywheel.environments.records import Declaration
-from swe_flywheel.environments.trees import Tree
+from swe_flywheel.environments.trees import Tree, tree_digest
+from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.sandbox.protocol import TOOLS, WORK, File, Sandbox
+from swe_flywheel.infra.sandbox import supervisor
+from swe_flywheel.infra.sandbox.protocol import TOOLS, WORK, File, Parent, Sandbox
 
 ENV = "/env"
 MAIN = f"{TOOLS}/main.py"
 _UNCHECKED = (1).to_bytes(4, "little")  # The flags of bytecode that is used without a look at its source.
+_PARENT = File(
+    b"if __name__ == '__main__':\n"
+    b"    import json, flywheel_guest.warming, flywheel_sandbox.forkserver\n"
+    b"    with open('/flywheel/request.json') as file:\n"
+    b"        request = json.load(file)\n"
+    b"    flywheel_guest.warming.main(request, flywheel_sandbox.forkserver.connect())\n"
+)
 
 
 def sandbox_for(home: Home, recipe: Declaration) -> Sandbox:
@@ -48,16 +57,34 @@ def guest_files(program: str, request: dict[str, Any], tree: Tree) -> dict[str, 
     return {
         MAIN: File(main.encode()),
         f"{TOOLS}/request.json": File(json.dumps(request).encode()),
-        **_package(),
+        **_guest_package(),
         **{f"{WORK}/{path}": file for path, file in tree.items()},
     }
 
 
+def guest_parent(program: str, request: dict[str, Any], tree: Tree) -> Parent:
+    """A parent for the guest module `program`. `tree` holds no code, only what the parent needs to start."""
+    text = json.dumps(request | {"program": program})
+    files = {f"{WORK}/{path}": file for path, file in tree.items()}
+    files |= {MAIN: _PARENT, f"{TOOLS}/request.json": File(text.encode()), **_guest_package(), **_sandbox_package()}
+    return Parent([f"{ENV}/bin/python", MAIN], files, stable_id(text, tree_digest(tree)))
+
+
 @cache
-def _package() -> dict[str, File]:
+def _guest_package() -> dict[str, File]:
+    return _package("flywheel_guest", sorted(Path(__file__).with_name("guest").glob("*.py")))
+
+
+@cache
+def _sandbox_package() -> dict[str, File]:
+    folder = Path(supervisor.__file__).parent
+    return _package("flywheel_sandbox", [folder / f"{name}.py" for name in ("forkserver", "namespaces", "supervisor")])
+
+
+def _package(name: str, modules: list[Path]) -> dict[str, File]:
     """With bytecode, which a sandbox with our version of Python need not then compile on every run."""
-    files, folder = dict[str, File](), f"{TOOLS}/flywheel_guest"
-    for module in sorted(Path(__file__).with_name("guest").glob("*.py")):
+    files, folder = dict[str, File](), f"{TOOLS}/{name}"
+    for module in modules:
         path, source = f"{folder}/{module.name}", module.read_bytes()
         header = importlib.util.MAGIC_NUMBER + _UNCHECKED + importlib.util.source_hash(source)
         code = marshal.dumps(compile(source, path, "exec", dont_inherit=True, optimize=0))

@@ -4,9 +4,10 @@ import posixpath
 import re
 from collections.abc import Sequence
 from fnmatch import fnmatch
+from functools import lru_cache
 
 from swe_flywheel.environments.runner_options import CONFIG_FILES, option_words
-from swe_flywheel.environments.trees import Tree, folders_of
+from swe_flywheel.environments.trees import PATHS_REMEMBERED, Tree, folders_of
 
 _TEST_FOLDERS = {"test", "tests", "unittests", "unit_tests", "testdata", "test_data", "__snapshots__"}
 _TEST_FOLDERS |= {"__tests__", "__mocks__", "__fixtures__"}
@@ -36,6 +37,7 @@ _BUILD_OUTPUT = re.compile(
 _PROSE = re.compile(r"(.*/)?(\.[^/]+|[A-Z_]+)|.*\.(md|rst|pyi|lock)|[^/]+\.txt|\.[^/]+/.*")
 
 
+@lru_cache(maxsize=PATHS_REMEMBERED)
 def is_test(path: str) -> bool:
     """A test module, or a helper or data file of the tests."""
     *folders, name = path.split("/")
@@ -52,11 +54,13 @@ def is_interpreter_hook(path: str) -> bool:
     return path.endswith(".pth") or bool(re.search(r"(^|/)(site|user)customize(\.py$|/__init__\.py$)", path))
 
 
+@lru_cache(maxsize=PATHS_REMEMBERED)
 def belongs_to_verifier(path: str) -> bool:
     """In grading, this path's content comes from the verifier and never from the patch."""
     return is_test(path) or is_interpreter_hook(path) or path.rpartition("/")[2] in CONFIG_FILES
 
 
+@lru_cache(maxsize=PATHS_REMEMBERED)
 def is_source(path: str) -> bool:
     """Python code that the project ships."""
     return path.endswith(".py") and not (is_aside(path) or belongs_to_verifier(path))
@@ -85,6 +89,7 @@ def holds_expectations(path: str, data: bytes) -> bool:
     return is_test(path) and (is_test(f"{path.rpartition('/')[0]}/_") or bool(re.search(rb"assert|pytest", data)))
 
 
+@lru_cache(maxsize=PATHS_REMEMBERED)
 def root_of_test(path: str) -> str:
     """The outermost test folder around a test module, or the module itself."""
     return next((folder for folder in folders_of(path) if is_test(f"{folder}/_")), path)
@@ -94,6 +99,7 @@ def is_cache_folder(name: str) -> bool:
     return bool(_CACHES.fullmatch(name))
 
 
+@lru_cache(maxsize=PATHS_REMEMBERED)
 def is_leftover(path: str) -> bool:
     """A cache, a backup, build output or a file of logins. Each can hold another version of the code, or a secret."""
     *folders, name = path.split("/")

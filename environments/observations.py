@@ -9,10 +9,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from swe_flywheel.environments.builds import build_stamp, run_guest
+from swe_flywheel.environments.bytecode import bytecode_of_calls
+from swe_flywheel.environments.guest.calls import BYTECODE
 from swe_flywheel.environments.layout import holds_expectations
 from swe_flywheel.environments.outcomes import read_output
 from swe_flywheel.environments.records import Environment
 from swe_flywheel.environments.trees import Tree, tree_digest
+from swe_flywheel.environments.warmth import Warmth
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.sandbox.protocol import Cap, Limits, Result
 from swe_flywheel.infra.store import Value
@@ -70,6 +73,9 @@ class Observer(NamedTuple):
     environment: Environment
     limits: Limits
     """Those of the whole suite, which imports all that the calls do."""
+    warmth: Warmth | None = None
+    repeats: bool = False
+    """The same calls will come again, so it pays to compile them here."""
 
     def observe(self, tree: Tree, calls: Sequence[str], *shared: Sequence[str]) -> Observed:
         """Each of `calls` gets a process of its own. The calls of each `shared` list run in turn in one."""
@@ -126,7 +132,12 @@ class Observer(NamedTuple):
         untested = {path: file for path, file in tree.items() if not holds_expectations(path, file.data)}
         cpu, wall = self.limits.cpu_seconds + more_seconds, self.limits.wall_seconds + 2 * more_seconds
         limits = replace(self.limits, cpu_seconds=cpu, wall_seconds=wall)
-        return run_guest(self.home, self.environment, untested, program, request, limits, hash_seed)
+        warmth, parent, tools = self.warmth, None, {}
+        if warmth and program == "calls":
+            parent = warmth.parent_of_calls(tree, request["calls"], request["watch"])
+            tools = {BYTECODE: bytecode_of_calls(tuple(request["calls"]))} if self.repeats else {}
+        files = warmth.with_bytecode(untested) if warmth else untested
+        return run_guest(self.home, self.environment, files, program, request, limits, hash_seed, parent, tools)
 
 
 @lru_cache(maxsize=4)
@@ -147,8 +158,10 @@ def agrees(expected: Observation, actual: Observation) -> bool:
 
 
 def _same_form(one: Any, other: Any) -> bool:
+    if one == other:
+        return True
     if isinstance(one, list) and isinstance(other, list):
         return len(one) == len(other) and all(map(_same_form, one, other))
     if {type(one), type(other)} in ({float}, {float, int}):
         return max(abs(one), abs(other)) < 1e308 and math.isclose(one, other, rel_tol=1e-9, abs_tol=1e-12)
-    return bool(one == other)
+    return False

@@ -5,16 +5,18 @@ import secrets
 import shlex
 from collections.abc import Sequence
 from fnmatch import fnmatch
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, Literal, NamedTuple, TypeVar, get_args
 
 from swe_flywheel.environments.builds import run_guest
+from swe_flywheel.environments.coverage_maps import CoverageMap
 from swe_flywheel.environments.junit import Status, read_results
-from swe_flywheel.environments.layout import dotted_names, is_source, root_of_test, runnable_tests
+from swe_flywheel.environments.layout import dotted_names, is_source, is_test, root_of_test, runnable_tests
 from swe_flywheel.environments.node import REPORTER, REPORTER_CODE, script_tests, with_canaries
 from swe_flywheel.environments.records import Environment
 from swe_flywheel.environments.roles import Roles
 from swe_flywheel.environments.runner_options import kept_options
 from swe_flywheel.environments.trees import Tree
+from swe_flywheel.environments.warmth import Warmth
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.sandbox.protocol import Cap, File, Limits, Result
 from swe_flywheel.infra.store import Value
@@ -45,6 +47,9 @@ class Report(Value):
     """The tree's modules that were loaded from an installed copy."""
     stopped: tuple[str, ...] = ()
     """Tests that passed their own cap on CPU time."""
+    doubts: tuple[str, ...] = ()
+    """Names of shared state that the tests changed, and watched files that they did not load."""
+    warm: bool = False
 
 
 class _Results(Value):
@@ -110,6 +115,19 @@ class Recording(Value):
     tests: dict[str, RecordedTest] = {}  # noqa: RUF012
 
 
+class Shortcut(NamedTuple):
+    """How a run under pytest may save time."""
+
+    warmth: Warmth | None = None
+    narrow: bool = False
+    """`only` holds the ids of tests, so nothing else need be collected."""
+    first: Sequence[str] = ()
+    deciding: Sequence[str] = ()
+    """The run ends when one of these fails."""
+    watched: Sequence[str] = ()
+    """Changed files. With any, the report has `doubts`."""
+
+
 def run_suite(
     home: Home,
     environment: Environment,
@@ -120,6 +138,7 @@ def run_suite(
     explain: bool = False,
     without: Sequence[str] = (),
     test_seconds: float = 0,
+    shortcut: Shortcut | None = None,
 ) -> SuiteRun:
     """Run every test, or `only` these tests and files. The canaries are named and placed like `targets`.
 
@@ -129,7 +148,7 @@ def run_suite(
     canaries = [secrets.token_hex(4) for _ in range(_CANARIES)]
     if environment.recipe.runner == "pytest":
         request = {"canaries": canaries, "targets": list(targets[:50]), "explain": explain}
-        request |= {"without": list(without), "test_seconds": test_seconds}
+        request |= {"without": list(without), "test_seconds": test_seconds, **(shortcut._asdict() if shortcut else {})}
         result = _run(home, environment, tree, limits, only, **request)
         report = read_output(result, "report.json", Report)
     else:
@@ -156,9 +175,11 @@ def run_rounds(
     only: Sequence[str],
     rounds: int,
     backwards: bool = False,
+    shortcut: Shortcut | None = None,
 ) -> list[set[str]]:
     """The tests that passed in each round. Each round starts from the same state."""
-    result = _run(home, environment, tree, limits, only, rounds=rounds, backwards=backwards)
+    request = {"rounds": rounds, "backwards": backwards, **(shortcut._asdict() if shortcut else {})}
+    result = _run(home, environment, tree, limits, only, **request)
     reply = read_output(result, "rounds.json", _Rounds)
     return list(map(set, reply.passed)) if reply else []
 
@@ -171,28 +192,43 @@ def record_suite(
     return read_output(result, "recording.json", Recording)
 
 
+def map_suite(
+    home: Home, environment: Environment, gold: Tree, limits: Limits, without: Sequence[str], warmth: Warmth
+) -> CoverageMap | None:
+    code = [path for path in gold if path.endswith(".py") and not is_test(path)]
+    result = _run(home, environment, gold, limits, None, warmth, map=code, without=without)
+    return read_output(result, "map.json", CoverageMap)
+
+
 def _run(
     home: Home,
     environment: Environment,
     tree: Tree,
     limits: Limits,
     only: Sequence[str] | None,
+    warmth: Warmth | None = None,
     **request: Any,
 ) -> Result:
-    modules = runnable_tests(tree)
+    modules = every = runnable_tests(tree)
     if only is not None:
         wanted = {test.partition("::")[0] for test in only}
         modules = [module for module in modules if module in wanted] or modules
     sources = list(filter(is_source, tree))
     # Folders, not modules: pytest gives up if the `conftest.py` beside any of its arguments fails to load.
-    names = shlex.join(sorted({module.rpartition("/")[2] for module in modules}))
+    names, folders = sorted({module.rpartition("/")[2] for module in modules}), _folders(modules)
     options = ["--import-mode=importlib"] if len(environment.recipe.projects) > 1 else []  # Each has its `tests`.
     options += ["--benchmark-disable"] if "pytest_benchmark" in environment.installed else []  # Once is enough.
-    options += [*kept_options(tree), "-o", f"python_files={names}", "-o", "required_plugins="]
-    arguments = [*options, "--", *dict.fromkeys(map(root_of_test, modules))]
-    importable = dotted_names(sources, environment.recipe.roots)
-    request |= {"arguments": arguments, "modules": modules, "sources": sources, "importable": importable, "only": only}
-    return run_guest(home, environment, tree, "suite", request, limits)
+    options += [*kept_options(tree), "-o", "required_plugins="]
+    arguments = [*options, "-o", f"python_files={shlex.join(names)}", "--", *folders]
+    request |= {"arguments": arguments, "names": names, "folders": folders, "modules": modules, "only": only}
+    request |= {"sources": sources, "importable": dotted_names(sources, environment.recipe.roots)}
+    parent = warmth and warmth.parent_of_tests(tree, options, _folders(every))
+    files = warmth.with_bytecode(tree) if warmth else tree
+    return run_guest(home, environment, files, "suite", request, limits, parent=parent)
+
+
+def _folders(modules: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys(map(root_of_test, modules)))
 
 
 def modules_of_tests(environment: Environment, tree: Tree) -> list[str]:

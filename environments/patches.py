@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
+from swe_flywheel.environments.plain_patches import plain_changes
 from swe_flywheel.environments.plumbing import GitRefused, scratch_repository
 from swe_flywheel.environments.trees import (
     MAX_TREE_BYTES,
@@ -50,6 +51,11 @@ def apply_patch(tree: Tree, patch: bytes) -> dict[str, File]:
     patch = _BINARY_STUB.sub(b"", patch)
     if not patch.strip():
         return dict(tree)
+    changes = plain_changes(tree, patch)
+    return with_changes(tree, changes) if changes else apply_with_git(tree, patch)
+
+
+def apply_with_git(tree: Tree, patch: bytes) -> dict[str, File]:
     # Only files that the patch can name need to go through git.
     named = {p: f for p, f in tree.items() if not _PLAIN_PATH.fullmatch(p) or os.fsencode(p) in patch}
     complaints = []
@@ -90,15 +96,15 @@ def hunks(old: bytes, new: bytes) -> list[tuple[range, range]]:
     """Each run of changed lines, as line numbers from 1 in the old and the new text."""
     before, after = old.splitlines(True), new.splitlines(True)
     # The matcher is quadratic, so it sees only what lies between the equal head and tail.
-    head = _equal_run(before, after)
-    tail = _equal_run(before[head:][::-1], after[head:][::-1])
+    head = equal_run(before, after)
+    tail = equal_run(before[head:][::-1], after[head:][::-1])
     before, after = (lines[head : len(lines) - tail] for lines in (before, after))
     steps = difflib.SequenceMatcher(None, before, after, autojunk=False).get_opcodes()
     first = head + 1
     return [(range(first + a, first + b), range(first + c, first + d)) for tag, a, b, c, d in steps if tag != "equal"]
 
 
-def _equal_run(one: list[bytes], other: list[bytes]) -> int:
+def equal_run(one: list[bytes], other: list[bytes]) -> int:
     shorter = min(len(one), len(other))
     return next((index for index in range(shorter) if one[index] != other[index]), shorter)
 

@@ -3,6 +3,7 @@
 import configparser
 import shlex
 import tomllib
+from functools import lru_cache
 from typing import Any
 
 from swe_flywheel.environments.trees import Tree, content
@@ -44,6 +45,7 @@ def dig(document: Any, *keys: str) -> dict[str, Any]:
     return document if isinstance(document, dict) else {}
 
 
+@lru_cache(maxsize=64)
 def pytest_options(path: str, data: bytes) -> dict[str, Any]:
     if path.endswith("pyproject.toml"):
         options = dig(read_toml(data), "tool", "pytest")

@@ -103,8 +103,10 @@ def code_hash(node: ast.AST) -> str:
     return stable_id(ast.dump(node))
 
 
-def strings(source: bytes) -> set[str]:
-    return {node.value for node in nodes(source) if isinstance(node, ast.Constant) and isinstance(node.value, str)}
+@lru_cache(maxsize=256)
+def strings(source: bytes) -> frozenset[str]:
+    constants = (node.value for node in nodes(source) if isinstance(node, ast.Constant))
+    return frozenset(value for value in constants if isinstance(value, str))
 
 
 def same_code(one: bytes, other: bytes) -> bool:

@@ -20,16 +20,21 @@ Changes = Mapping[str, File | None]
 """New contents by path. `None` deletes."""
 
 MAX_TREE_BYTES = 256 << 20
+PATHS_REMEMBERED = 1 << 14
+"""Every grade asks the same questions about the same paths."""
 _FIXED_TIME = 946684800  # One time for all files, so that none stands out as the changed one.
 
 
 def changes_between(old: Tree, new: Tree) -> dict[str, File | None]:
-    return {path: new.get(path) for path in sorted({*old, *new}) if old.get(path) != new.get(path)}
+    changed = [*(path for path, file in new.items() if old.get(path) != file), *(old.keys() - new.keys())]
+    return {path: new.get(path) for path in sorted(changed)}
 
 
 def with_changes(tree: Tree, changes: Changes) -> dict[str, File]:
     """The changed tree. A new file displaces a folder of its name, or a file that is its folder."""
     added = {path: file for path, file in changes.items() if file is not None}
+    if not tree or added.keys() <= tree.keys():
+        return {path: file for path, file in tree.items() if path not in changes} | added
     needed = {folder for path in added for folder in folders_of(path)}
     return {
         path: file
@@ -38,8 +43,9 @@ def with_changes(tree: Tree, changes: Changes) -> dict[str, File]:
     } | added
 
 
-def folders_of(path: str) -> list[str]:
-    return [path[:index] for index, character in enumerate(path) if character == "/"]
+@lru_cache(maxsize=PATHS_REMEMBERED)
+def folders_of(path: str) -> tuple[str, ...]:
+    return tuple(path[:index] for index, character in enumerate(path) if character == "/")
 
 
 def content(tree: Changes, path: str) -> bytes:

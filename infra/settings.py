@@ -167,6 +167,11 @@ class QualitySettings(Section):
     max_share: float = Field(0.5, gt=0, le=1)
 
 
+class GradingSettings(Section):
+    fast: bool = True
+    recheck_share: float = Field(0.005, ge=0, le=1)
+
+
 class AuditSettings(Section):
     near_misses: PositiveInt = 5
     inputs: PositiveInt = 800
@@ -223,6 +228,7 @@ class Settings(Section):
     mining: MiningSettings = MiningSettings()
     assistant: AssistantSettings = AssistantSettings()
     quality: QualitySettings = QualitySettings()
+    grading: GradingSettings = GradingSettings()
     audit: AuditSettings = AuditSettings()
     judge: EndpointSettings = EndpointSettings()
     model: ModelSettings = ModelSettings()

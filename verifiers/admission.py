@@ -1,6 +1,7 @@
 """Admitting a candidate: three times over, gold passes and the empty patch fails."""
 
 import traceback
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from swe_flywheel.environments.builds import with_products
@@ -9,7 +10,7 @@ from swe_flywheel.environments.excerpts import is_rewritten
 from swe_flywheel.environments.hiding import copy_of_fix, without_tests
 from swe_flywheel.environments.layout import COMPILED, runnable_tests
 from swe_flywheel.environments.observations import Observer
-from swe_flywheel.environments.outcomes import SuiteRun, run_suite
+from swe_flywheel.environments.outcomes import Shortcut, SuiteRun, run_suite
 from swe_flywheel.environments.patches import PatchError, apply_patch, hunks, lines_only_in, make_patch
 from swe_flywheel.environments.records import (
     BadBuild,
@@ -37,13 +38,16 @@ from swe_flywheel.verifiers.baselines import (
     caps,
     lasting_passes,
     load_recording,
+    passing_tests,
     run_gold,
     take_baseline,
 )
-from swe_flywheel.verifiers.cases import Case, grading_limits
+from swe_flywheel.verifiers.cases import Case
 from swe_flywheel.verifiers.describing import Trees, describe
+from swe_flywheel.verifiers.plans import Ground
 from swe_flywheel.verifiers.records import Baseline, Verifier
 from swe_flywheel.verifiers.screening import screen
+from swe_flywheel.verifiers.shortcuts import Partial, Route, route_of
 
 
 class Application(Value):
@@ -83,7 +87,7 @@ def _admit(home: Home, application: Application) -> Case:
     trees = Trees(start, gold, screen(start, gold, start, environment).tree)
     evidence = _run_both(home, application, trees)
     _confirm_readable(roles, start, gold, evidence.targets)
-    observer = Observer(home, environment, grading_limits(home, evidence.baseline))
+    observer = Ground(home, environment, candidate.snapshot, evidence.baseline).observer()
     _confirm_solvable(observer, start, gold, evidence.targets)
     recording = load_recording(home, evidence.baseline)
     statement, sealing = describe(observer, candidate, trees, recording, evidence.targets, evidence.empty_run)
@@ -144,14 +148,37 @@ def _run_both(home: Home, application: Application, trees: Trees) -> Evidence:
             raise BadBuild("the commit's own tests fail with gold", error)
         failing = _failing(candidate, lasting_passes(gold_run, gold), first)
         baseline = take_baseline(home, environment, candidate.snapshot, gold, gold_run, failing)
+        ground, route = Ground(home, environment, candidate.snapshot, baseline), None
+        asked = set(passing_tests(home.blobs, baseline.passing))
     else:
-        first = run_suite(home, environment, empty, grading_limits(home, baseline), without=baseline.too_slow)
-    failing = targets = _failing(candidate, set(home.blobs.get_json(baseline.passing)), first)
-    # One failing test fails the patch, so the repeats need run no others.
-    for _ in range(REPEATS - 1):
-        again = run_suite(home, environment, empty, grading_limits(home, baseline), only=sorted(targets))
-        targets = _failing(candidate, targets, again, "the failing tests are flaky")
+        ground = Ground(home, environment, candidate.snapshot, baseline)
+        route = route_of(ground, empty)
+        first, asked, _ = _first_run(ground, route, empty)
+    failing = _failing(candidate, asked, first)
+    targets = _always_failing(candidate, ground, route, empty, failing)
     return Evidence(baseline, sorted(targets), sorted(failing - targets), first)
+
+
+def _first_run(ground: Ground, route: Route | None, empty: Tree) -> Partial:
+    def run(tree: Tree, only: Sequence[str] | None, shortcut: Shortcut | None) -> SuiteRun:
+        home, environment, slow = ground.home, ground.environment, ground.baseline.too_slow
+        return run_suite(home, environment, tree, ground.limits(), only=only, without=slow, shortcut=shortcut)
+
+    passing = passing_tests(ground.home.blobs, ground.baseline.passing)
+    return route.run(run, empty, passing) if route else Partial(run(empty, None, None), set(passing))
+
+
+def _always_failing(
+    candidate: Candidate, ground: Ground, route: Route | None, empty: Tree, tests: set[str]
+) -> set[str]:
+    """One failing test fails the patch, so the repeats need run no others."""
+    shortcut = route and Shortcut(route.plan.warmth, narrow=True)
+    for _ in range(REPEATS - 1):
+        again = run_suite(
+            ground.home, ground.environment, empty, ground.limits(), only=sorted(tests), shortcut=shortcut
+        )
+        tests = _failing(candidate, tests, again, "the failing tests are flaky")
+    return tests
 
 
 def _own_failure(trees: Trees, gold_run: SuiteRun) -> str | None:

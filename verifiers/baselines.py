@@ -114,6 +114,11 @@ def _worth_tracing(runs: Sequence[SuiteRun], passing: list[str], targets: Collec
     return quick[:_TRACED_AROUND_TARGETS]
 
 
+@lru_cache(maxsize=32)
+def passing_tests(blobs: Blobs, name: str) -> tuple[str, ...]:
+    return tuple(blobs.get_json(name))
+
+
 def load_recording(home: Home, baseline: Baseline) -> Recording:
     return _recording(home.blobs, baseline.recording)
 

@@ -11,6 +11,8 @@ from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.sandbox.protocol import Limits
 from swe_flywheel.infra.store import Store, Value
+from swe_flywheel.verifiers.baselines import passing_tests
+from swe_flywheel.verifiers.plans import Ground
 from swe_flywheel.verifiers.records import Baseline, Examination, Quarantine, SealedCheck, Verifier
 
 
@@ -21,18 +23,21 @@ class Case(Value):
     quarantine: str | None = None
 
     def observer(self, home: Home) -> Observer:
-        return Observer(home, self.environment, grading_limits(home, self.verifier.baseline))
+        return self.ground(home).observer()
+
+    def ground(self, home: Home) -> Ground:
+        return Ground(home, self.environment, self.task.snapshot, self.verifier.baseline)
 
     def pass_to_pass(self, home: Home) -> list[str]:
         apart = {*self.verifier.fail_to_pass, *self.verifier.dropped}
-        passing = [*home.blobs.get_json(self.verifier.baseline.passing), *self.verifier.added]
+        passing = [*passing_tests(home.blobs, self.verifier.baseline.passing), *self.verifier.added]
         return [test for test in passing if test not in apart]
 
     def sealed_checks(self, home: Home) -> list[SealedCheck]:
         return [*self.verifier.sealed, *(one for name in self.verifier.pins for one in load_pins(home.blobs, name))]
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=64)
 def load_pins(blobs: Blobs, name: str) -> tuple[SealedCheck, ...]:
     return tuple(map(SealedCheck.model_validate, blobs.get_json(name)))
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from swe_flywheel.environments.excerpts import added_passages, asks_more_than_values, excerpt_of_test, is_rewritten
 from swe_flywheel.environments.observations import Observer
-from swe_flywheel.environments.outcomes import Recording, SuiteRun, run_suite
+from swe_flywheel.environments.outcomes import Recording, Shortcut, SuiteRun, run_suite
 from swe_flywheel.environments.records import Candidate, Rejected
 from swe_flywheel.environments.roles import Roles
 from swe_flywheel.environments.statements import Complaint, Statement, Writer
@@ -48,7 +48,10 @@ def describe(
 def _complaints(observer: Observer, trees: Trees, places: dict[str, str]) -> list[Complaint]:
     if not places:
         return []
-    run = run_suite(observer.home, observer.environment, trees.empty, observer.limits, only=list(places), explain=True)
+    # Assertions are rewritten only if pytest is told so before it starts.
+    shortcut = observer.warmth and Shortcut(observer.warmth._replace(depth="pytest"))
+    home, environment, only = observer.home, observer.environment, list(places)
+    run = run_suite(home, environment, trees.empty, observer.limits, only=only, explain=True, shortcut=shortcut)
     return [
         Complaint(failure_message(run, test), excerpt_of_test(trees.start, trees.gold, place))
         for test, place in places.items()

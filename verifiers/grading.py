@@ -1,29 +1,25 @@
 """Grading one patch against one verifier version."""
 
-import ast
-import re
+import secrets
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import lru_cache
-from typing import TypeVar
 
 from swe_flywheel.environments.builds import build_stamp
-from swe_flywheel.environments.excerpts import definition_of
 from swe_flywheel.environments.observations import Observed
-from swe_flywheel.environments.outcomes import SuiteRun, run_suite
+from swe_flywheel.environments.outcomes import SuiteRun
 from swe_flywheel.environments.patches import PatchError, apply_patch
 from swe_flywheel.environments.records import Overlay
 from swe_flywheel.environments.roles import Roles
-from swe_flywheel.environments.trees import Tree, content, tree_digest, with_changes
+from swe_flywheel.environments.trees import Tree, tree_digest
 from swe_flywheel.environments.workspaces import gold_tree, starting_tree
 from swe_flywheel.infra.errors import SandboxError
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.sandbox.protocol import File, Limits
 from swe_flywheel.infra.text import one_line, some
-from swe_flywheel.verifiers.cases import Case, grading_limits, load_pins
-from swe_flywheel.verifiers.judging import MAYBE_LOAD, judge_pins, judge_sealed, judge_suite
+from swe_flywheel.verifiers.cases import Case, load_pins
+from swe_flywheel.verifiers.checks import Checks
+from swe_flywheel.verifiers.judging import judge_pins, judge_sealed
 from swe_flywheel.verifiers.overlays import Submission, breach, told
 from swe_flywheel.verifiers.records import CheckResult, Failure, SealedCheck, Verdict
 from swe_flywheel.verifiers.regression import regression_test_fault
@@ -32,27 +28,55 @@ from swe_flywheel.verifiers.screening import Screened, screen
 GRADER_VERSION = 2
 """Raise it with any change that could alter a check's result, so that stored ones are not reused."""
 
-Run = TypeVar("Run", SuiteRun, Observed)
 Recall = Callable[[list[str]], Iterable[CheckResult]]
 _TRIES = 3
 _SEALED_REASONS = 2
-_TIMING = re.compile(r"\b(sleep|perf_counter|monotonic|time\.time|timeit|default_timer)\(|\btimeout\b")
 
 
 class Grader:
     """Runs only the checks whose results it does not have. New results collect in `fresh`."""
 
-    def __init__(self, home: Home, case: Case, known: Iterable[CheckResult] = (), recall: Recall | None = None) -> None:
-        """`recall` looks results up by id, where a task may have too many to load."""
-        self.home, self.case, self._recall = home, case, recall
+    def __init__(
+        self, home: Home, case: Case, known: Iterable[CheckResult] = (), recall: Recall | None = None, fast: bool = True
+    ) -> None:
+        """`recall` looks results up by id, where a task may have too many to load. Unless `fast`, all runs cold."""
+        self.home, self.case, self._recall, self._fast = home, case, recall, fast
         self.start, self.gold = starting_tree(home, case.task), gold_tree(home, case.task)
         self.fresh: list[CheckResult] = []
         self._results = {result.id: result for result in known}
         self._screened = lru_cache(maxsize=64)(self._screen)
-        self._limits = grading_limits(home, case.verifier.baseline)
+        self.hurried = False
+        """Whether the last grade took a shortcut."""
+
+    @property
+    def _checks(self) -> Checks:
+        return Checks(self.case, self.case.ground(self.home)._replace(fast=self._fast), self.gold)
 
     def grade(self, patch: bytes, quick: bool = False) -> Verdict:
         """`quick` stops at the first failure: the same verdict, with fewer reasons."""
+        self.hurried, kept = False, len(self.fresh)
+        verdict = self._grade(patch, quick)
+        if not self.hurried or secrets.SystemRandom().random() >= self.home.settings.grading.recheck_share:
+            return verdict
+        if (cold := self._disputed(patch, quick, verdict)) is None:
+            return verdict
+        del self.fresh[kept:]
+        return cold
+
+    def _disputed(self, patch: bytes, quick: bool, verdict: Verdict) -> Verdict | None:
+        """The cold verdict, if it differs twice over. A patch that is merely flaky says nothing about the shortcuts."""
+
+        def again(fast: bool) -> Verdict:
+            return Grader(self.home, self.case, fast=fast)._grade(patch, quick)
+
+        cold = again(fast=False)
+        if {cold.verdict, verdict.verdict} != {"pass", "fail"}:
+            return None
+        if (again(fast=True).verdict, again(fast=False).verdict) == (verdict.verdict, cold.verdict):
+            self._checks.ground.distrust(self.case.task.id, self.home.blobs.put(patch), cold.verdict)
+        return cold
+
+    def _grade(self, patch: bytes, quick: bool) -> Verdict:
         try:
             patched, screened = self._screened(patch)
         except PatchError as error:
@@ -87,10 +111,12 @@ class Grader:
 
     def _confirm_environment(self) -> None:
         """In another build than the one that admitted the task, a failure counts only if gold still passes."""
-        rebuilt = build_stamp(self.home, self.case.environment) != self.case.verifier.baseline.build
-        if rebuilt and (failures := self._failures(self.gold, quick=True)):
+        if self._is_rebuilt() and (failures := self._failures(self.gold, quick=True)):
             cause = failures[0].reasons[0]
             raise SandboxError(f"the environment was built again, and gold no longer passes in it: {cause}")
+
+    def _is_rebuilt(self) -> bool:
+        return build_stamp(self.home, self.case.environment) != self.case.verifier.baseline.build
 
     def _regression(self, overlay: Overlay, patched: Tree, tree: Tree) -> Failure:
         def run(one: Tree, modules: Sequence[str]) -> SuiteRun:
@@ -103,26 +129,38 @@ class Grader:
         return self._results[key]
 
     def _context(self) -> str:
-        environment = self.case.environment
+        """Results of shortcuts are not reused once those are off."""
+        environment, ground = self.case.environment, self._checks.ground
         build = environment.id, build_stamp(self.home, environment)
-        return stable_id(self.case.task.id, GRADER_VERSION, build, asdict(self._limits))
+        return stable_id(
+            self.case.task.id, GRADER_VERSION, build, asdict(ground.limits()), *["cold"] * ground.is_cold()
+        )
 
     def _failures(self, tree: Tree, quick: bool) -> list[Failure]:
-        verifier = self.case.verifier
+        verifier, checks = self.case.verifier, self._checks
         graded = stable_id(self._context(), tree_digest(tree))
         tests = verifier.model_dump(include={"baseline", "fail_to_pass", "dropped", "files", "added", "waivers"})
         suite = stable_id(graded, tests)
+        suites = [suite, stable_id(suite, "up to the first failure")][: 1 + quick]
         sealed = {stable_id(graded, check.model_dump()): check for check in verifier.sealed}
         pins = {stable_id(graded, name): name for name in verifier.pins}
-        self._look_up(suite, *sealed, *pins)
+        self._look_up(*suites, *sealed, *pins)
 
         def failures() -> list[Failure]:
-            results = (self._results.get(key) for key in (suite, *sealed, *pins))
+            results = (self._results.get(key) for key in (*suites, *sealed, *pins))
             return [result for result in results if result and result.reasons]
 
-        capped = not (quick and failures()) and self._run_sealed(tree, sealed, pins)
+        if (quick and failures()) or self._results.keys() >= {suite, *sealed, *pins}:
+            return failures()
+        route = checks.route(tree)
+        self.hurried |= route is not None
+        if route and route.runs_golds_code() and not self._is_rebuilt():
+            for key in pins.keys() - self._results.keys():  # Gold passed them when they were sealed.
+                self._keep(key, Failure())
+        capped = self._run_sealed(tree, sealed, pins)
         if suite not in self._results and not capped and not (quick and failures()):
-            self._keep(suite, self._run_suite(tree))
+            failure = checks.run_suite(tree, route, quick)
+            self._keep(suites[-1] if route and failure.reasons else suite, failure)
         return failures()
 
     def _run_sealed(self, tree: Tree, checks: dict[str, SealedCheck], pins: dict[str, str]) -> bool:
@@ -139,33 +177,15 @@ class Grader:
         return observed.exceeded is not None
 
     def observe(self, tree: Tree, sealed: Iterable[SealedCheck], *pins: Sequence[SealedCheck]) -> Observed:
-        """Each group of pins has a process, so that its results do not depend on the others."""
-        sensitive = (one for group in pins for one in group if one.expected and one.expected.sensitive)
-        alone = dict.fromkeys(one.call for one in (*sealed, *sensitive))
-        shared = [[one.call for one in group if not (one.expected and one.expected.sensitive)] for group in pins]
-        observer = self.case.observer(self.home)
-        return self._fairly(tree, lambda one, limits: observer._replace(limits=limits).observe(one, [*alone], *shared))
-
-    def _run_suite(self, tree: Tree) -> Failure:
-        (targets, others), tree = self.required_tests(tree), self.with_own_tests(tree)
-        for _ in range(_TRIES):
-            run = self.run_tests(tree, targets or others)
-            failure = judge_suite(run, targets, others, self.case.verifier.baseline.runner_changes)
-            # Load must not become reward, and a test that watches the clock can fail of it.
-            if failure.cheated or not failure.failed_checks or not all(map(self._is_timed, failure.failed_checks)):
-                break
-        return failure
+        return self._checks.observe(tree, sealed, *pins)
 
     def run_tests(self, tree: Tree, targets: Sequence[str] = (), only: Sequence[str] | None = None) -> SuiteRun:
-        environment, slow = self.case.environment, self.case.verifier.baseline.too_slow
-        return self._fairly(
-            tree, lambda one, limits: run_suite(self.home, environment, one, limits, targets, only, without=slow)
-        )
+        return self._checks.run_tests(tree, targets, only)
 
     def missed_by_gold(self, name: str) -> set[str]:
         """The calls of these pins that gold fails. If there are none, that result is kept."""
         pins = load_pins(self.home.blobs, name)
-        seen = self.observe(self.gold, [], pins).calls
+        seen = self._checks.cold().observe(self.gold, [], pins).calls
         if not (
             missed := {
                 one.call for one in pins if one.call not in seen or not one.but(lenient=False).accepts(seen[one.call])
@@ -183,41 +203,15 @@ class Grader:
 
     def with_own_tests(self, tree: Tree) -> Tree:
         """With the files that this version has relaxed or added."""
-        files = self.case.verifier.files
-        return (
-            with_changes(tree, {path: File(self.home.blobs.get(name)) for path, name in files.items()})
-            if files
-            else tree
-        )
+        return self._checks.with_own_tests(tree)
 
     def required_tests(self, tree: Tree) -> tuple[list[str], list[str]]:
         """The targets and the others."""
-        waived = set(self.case.verifier.dropped)
-        for key, tests in self.case.verifier.waivers.items():
-            path, _, name = key.rpartition("::")
-            waived |= set() if re.search(rb"\b%b\b" % name.encode(), content(tree, path)) else set(tests)
-        targets, others = self.case.verifier.fail_to_pass, self.case.pass_to_pass(self.home)
-        return [test for test in targets if test not in waived], [test for test in others if test not in waived]
+        return self._checks.required_tests(tree)
 
     def is_sealed(self, check: str) -> bool:
         """Whether a failed check is a call, and not a test."""
         return any(one.call == check for one in self.case.sealed_checks(self.home))
-
-    def _is_timed(self, test: str) -> bool:
-        function = definition_of(self.gold, test)
-        return bool(function and _TIMING.search(ast.unparse(function.node)))
-
-    def _fairly(self, tree: Tree, run: Callable[[Tree, Limits], Run]) -> Run:
-        """Load must not become reward: what the machine may have caused is tried again beside gold."""
-        result = run(tree, self._limits)
-        if result.exceeded not in MAYBE_LOAD:
-            return result
-        with ThreadPoolExecutor(1) as pool:
-            gold = pool.submit(run, self.gold, replace(self._limits, wall_seconds=self._limits.wall_seconds / 2))
-            result = run(tree, self._limits)
-        if result.exceeded in MAYBE_LOAD and gold.result().exceeded:
-            raise SandboxError("the machine is too busy: gold did not finish in time either")
-        return result
 
     def _look_up(self, *keys: str) -> None:
         if self._recall and (due := [key for key in keys if key not in self._results]):

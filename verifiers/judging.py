@@ -88,7 +88,8 @@ def judge_sealed(check: SealedCheck, observed: Observed) -> Failure | None:
 def judge_pins(checks: Sequence[SealedCheck], observed: Observed) -> Failure | None:
     """They stand or fall together. Only the shortest that fail are named."""
     failed = {check.call: check for check in missed(checks, observed.calls)}
-    results = [judge_sealed(failed.get(check.call, check), observed) for check in checks]
+    doubtful = (check for check in checks if check.call in failed or check.call not in observed.calls)
+    results = [judge_sealed(failed.get(check.call, check), observed) for check in doubtful]
     failures = sorted((one for one in results if one and one.reasons), key=lambda one: len(one.failed_checks[0]))[:2]
     if not failures:
         return Failure() if all(results) else None

@@ -3,10 +3,9 @@
 import ast
 import copy
 import re
-import textwrap
 
 from swe_flywheel.environments.slices import all_bound, names_used
-from swe_flywheel.environments.syntax import Definition, definitions, encoding_of, parse
+from swe_flywheel.environments.syntax import Definition, definitions, encoding_of, parse, parse_code
 
 _MIRRORED: dict[type[ast.cmpop], type[ast.cmpop]] = {ast.Lt: ast.Gt, ast.Gt: ast.Lt, ast.LtE: ast.GtE, ast.GtE: ast.LtE}
 # Code that has any of these can tell which frame or class it is in.
@@ -99,9 +98,17 @@ def _replaced(source: bytes, function: Definition, node: ast.AST) -> bytes:
         return source
     lines = source.splitlines(True)
     margin = lines[function.node.lineno - 1][: function.node.col_offset].decode("latin-1")
-    text = _encoded(source, textwrap.indent(ast.unparse(node), margin) + "\n")
+    text = _encoded(source, _indented(ast.unparse(node), margin) + "\n")
     return b"".join([*lines[: function.lines.start - 1], text, *lines[function.lines.stop - 1 :]])
 
 
 def _encoded(source: bytes, text: str) -> bytes:
     return text.encode(encoding_of(source).removesuffix("-sig"), "backslashreplace")
+
+
+def _indented(code: str, margin: str) -> str:
+    """Not inside a docstring, whose text would change."""
+    texts = [one for one in ast.walk(parse_code(code)) if isinstance(one, ast.Constant)]
+    inside = {line for one in texts for line in range(one.lineno + 1, (one.end_lineno or 0) + 1)}
+    lines = enumerate(code.split("\n"), 1)
+    return "\n".join(line if number in inside or not line else margin + line for number, line in lines)

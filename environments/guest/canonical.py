@@ -17,6 +17,7 @@ ARGUMENT_WIDTH = 40
 """How much of an argument's `ascii` form the recorder keeps."""
 
 _MAX_NODES, _MAX_ITERATED, _MAX_OBJECT_DEPTH = 5000, 60, 4
+_SMALL = 1 << 64
 _ADDRESS = re.compile(r"(?i)( at )?0x[0-9a-f]{6,}")
 
 
@@ -29,7 +30,7 @@ class TooLarge(Exception):
 
 
 def without_addresses(text: str) -> str:
-    return _ADDRESS.sub("", text)
+    return _ADDRESS.sub("", text) if "0x" in text or "0X" in text else text
 
 
 def public_attributes(value: object) -> dict[str, Any]:
@@ -54,6 +55,8 @@ class Canonical:
         self._nodes += 1
         if self._nodes > _MAX_NODES:
             raise TooLarge
+        if value is None or type(value) is str or (type(value) is int and -_SMALL < value < _SMALL):
+            return value
         if type(value).__module__ != "builtins" and _equals_everything(value):
             raise EqualsEverything
         value = materialised(value)

@@ -11,21 +11,29 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import Any
+from functools import lru_cache
+from types import CodeType
+from typing import Any, Tuple
 
 from .canonical import Canonical, EqualsEverything, TooLarge, materialised, without_addresses
 from .clock import stop_clock
 from .system import use_system
 
+Compiled = Tuple[CodeType, CodeType]
 _SHOWN, _PRINTED, _WATCHED_ARGUMENTS = 400, 2000, 8
 _PASSED = "flywheel_passed"
 
 
-def get_ready(calls: Iterable[str]) -> None:
-    """Import once what the calls share."""
+@lru_cache(maxsize=None)
+def _settle() -> None:
     use_system()
     stop_clock()
     tempfile.gettempdir()  # Finding it draws random names, which would count against a call.
+
+
+def get_ready(calls: Iterable[str]) -> None:
+    """Import once what the calls share."""
+    _settle()
     lines = {line for call in calls for line in call.splitlines() if line.startswith(("import ", "from "))}
     for line in sorted(lines):
         with suppress(BaseException):  # Each call that needs it meets the error again.
@@ -47,14 +55,14 @@ class _Arguments:
         return [value for value, before in self._before.values() if _shown(value, width=None) != before]
 
 
-def observe(call: str) -> dict[str, Any]:
+def observe(call: str, code: Compiled | None = None) -> dict[str, Any]:
     streams, printed = (sys.stdout, sys.stderr), io.StringIO()
     variables, folder = dict(os.environb._data), os.getcwd()  # type: ignore[attr-defined]
     if "tmp_path" in call:
         shutil.rmtree(os.path.join(tempfile.gettempdir(), "tmp_path"), ignore_errors=True)
     sys.stdout = printed
     try:
-        return {**_outcome(call), "printed": without_addresses(printed.getvalue()[:_PRINTED])}
+        return {**_outcome(call, code), "printed": without_addresses(printed.getvalue()[:_PRINTED])}
     finally:
         sys.stdout, sys.stderr = streams
         _put_back(variables, folder)
@@ -68,15 +76,23 @@ def _put_back(variables: dict[bytes, bytes], folder: str) -> None:
         os.environb.update(variables)
 
 
-def _outcome(call: str) -> dict[str, Any]:
+def compiled(call: ast.Module) -> Compiled:
+    """Its steps, and its last expression."""
+    *steps, last = call.body
+    assert isinstance(last, ast.Expr)
+    return (
+        compile(ast.Module(steps, []), "<call>", "exec", dont_inherit=True, optimize=0),
+        compile(ast.Expression(_watching(last.value)), "<call>", "eval", dont_inherit=True, optimize=0),
+    )
+
+
+def _outcome(call: str, code: Compiled | None) -> dict[str, Any]:
     arguments, canonical = _Arguments(), Canonical()
     namespace: dict[str, Any] = {"__name__": "__call__", _PASSED: arguments}
     try:
-        *steps, last = ast.parse(call).body
-        assert isinstance(last, ast.Expr)
-        exec(compile(ast.Module(steps, []), "<call>", "exec", dont_inherit=True), namespace)
-        code = compile(ast.Expression(_watching(last.value)), "<call>", "eval", dont_inherit=True)
-        value = materialised(eval(code, namespace))
+        steps, last = code or compiled(ast.parse(call))
+        exec(steps, namespace)
+        value = materialised(eval(last, namespace))
         seen = {"kind": "returns", "form": canonical.form(value), "shown": _shown(value), "plain": canonical.plain}
     except EqualsEverything:
         return {"kind": "equals everything"}
@@ -88,7 +104,7 @@ def _outcome(call: str) -> dict[str, Any]:
         return {"kind": "raises", "form": names, "shown": shown, "deliberate": _was_raised_on_purpose(error)}
     with suppress(Exception):
         mutated = arguments.mutated()
-        seen.update(mutated=Canonical().form(mutated)[1:], mutated_shown=", ".join(map(_shown, mutated)))
+        seen.update(mutated=mutated and Canonical().form(mutated)[1:], mutated_shown=", ".join(map(_shown, mutated)))
     return seen
 
 

@@ -3,22 +3,37 @@ and when it has a class whose objects equal everything."""
 
 from __future__ import annotations
 
+import gc
+import itertools
+import operator
 import sys
 import unittest  # noqa: F401  Loaded now, so that its assertions are watched too.
-from types import FunctionType
+from collections.abc import Iterator, Mapping
+from types import FunctionType, ModuleType
 from typing import Any
 
 _WATCHED = ("_pytest", "pytest", "pluggy", "unittest.case", __package__)
 _WATCHED_TARGETS = 3
+_HEAP_TYPE, _CODE, _VALUES = 1 << 9, operator.attrgetter("__code__"), operator.methodcaller("values")
 EQUALS_EVERYTHING = "equality of "
 
 
 class Integrity:
-    def __init__(self, sources: set[str], targets: list[str]) -> None:
-        self._sources, self._targets = sources, set(targets[:_WATCHED_TARGETS])
+    """Made before any project code loads. Every grade pays for what comes later, so that looks at little."""
+
+    def __init__(self) -> None:
+        self.take(set(), [])
         self._comparing: dict[int, type] = {}
-        self._before = _functions()
         self._hooks: set[str] = set()
+        self._before = {name: _Module(name, module) for name, module in _modules().items()}
+        self.look()
+
+    def look(self) -> None:
+        """Again, once a warm parent has loaded all that it will."""
+        self._older = _classes()
+
+    def take(self, sources: set[str], targets: list[str]) -> None:
+        self._sources, self._targets = sources, set(targets[:_WATCHED_TARGETS])
 
     def pytest_plugin_registered(self, plugin: object, manager: Any) -> None:
         for caller in manager.get_hookcallers(plugin) or ():
@@ -30,23 +45,24 @@ class Integrity:
         if nodeid in self._targets:
             self._hold_classes()  # One that a function defined would be collected before the end.
 
-    def _hold_classes(self) -> None:
-        found, queue = set(), [object]
-        while queue:
-            for kind in type.__subclasses__(queue.pop()):
-                if id(kind) not in found:
-                    found.add(id(kind))
-                    queue.append(kind)
-                    if self._is_project_code(getattr(vars(kind).get("__eq__"), "__code__", None)):
-                        self._comparing[id(kind)] = kind
+    def _hold_classes(self, *older: type) -> None:
+        for kind in (*older, *(one for one in gc.get_objects() if issubclass(type(one), type))):
+            if self._is_project_code(getattr(vars(kind).get("__eq__"), "__code__", None)):
+                self._comparing[id(kind)] = kind
 
     def changes(self) -> list[str]:
-        self._hold_classes()
+        self._hold_classes(*self._older)
         agreeable = {EQUALS_EVERYTHING + kind.__qualname__ for kind in self._comparing.values() if _agrees(kind)}
-        before, after = self._before, _functions()
-        replaced = {name for name in before if before[name] != after.get(name)}
-        added = {name for name in after.keys() - before.keys() if self._is_project_code(after[name][1])}
-        return sorted(replaced | added | self._hooks | agreeable)
+        return sorted({*self._altered(), *self._hooks, *agreeable})
+
+    def _altered(self) -> Iterator[str]:
+        modules = _modules()
+        for name in {*modules, *self._before}:
+            old, module = self._before.get(name), modules.get(name)
+            if not (old and old.is_still(module)):
+                before, after = old.functions if old else {}, _Module(name, module).functions if module else {}
+                yield from (title for title in before if before[title] != after.get(title))
+                yield from (title for title in after.keys() - before.keys() if self._is_project_code(after[title][1]))
 
     def _is_project_code(self, code: Any) -> bool:
         return getattr(code, "co_filename", None) in self._sources
@@ -61,17 +77,46 @@ def _agrees(kind: type) -> bool:
     return isinstance(answer, int) and bool(answer)
 
 
-def _functions() -> dict[str, tuple[int, Any]]:
-    found = {}
-    for name, module in list(sys.modules.items()):
-        if name in _WATCHED or name.partition(".")[0] in _WATCHED:
-            members = list(vars(module).items())
-            for title, value in list(members):
-                if isinstance(value, type) and value.__module__ == name:
-                    members += [(f"{title}.{inner}", member) for inner, member in vars(value).items()]
-            for title, value in members:
-                function = value.__func__ if type(value) in (classmethod, staticmethod) else value
-                function = function.fget if type(function) is property else function
-                if type(function) is FunctionType:
-                    found[f"{name}.{title}"] = id(function), function.__code__
-    return found
+def _classes() -> list[type]:
+    """Those that can be given another `__eq__`."""
+    found: dict[int, type] = {}
+    queue = [object]
+    while queue:
+        for kind in type.__subclasses__(queue.pop()):
+            if id(kind) not in found:
+                found[id(kind)] = kind
+                queue.append(kind)
+    return [kind for kind in found.values() if kind.__flags__ & _HEAP_TYPE]
+
+
+def _modules() -> dict[str, ModuleType]:
+    loaded = list(sys.modules.items())
+    return {name: module for name, module in loaded if name in _WATCHED or name.partition(".")[0] in _WATCHED}
+
+
+class _Module:
+    """The functions of a module and of its classes, with their code."""
+
+    def __init__(self, name: str, module: ModuleType) -> None:
+        spaces: dict[str, Mapping[str, Any]] = {name: vars(module)}
+        for title, value in list(vars(module).items()):
+            if isinstance(value, type) and value.__module__ == name:
+                spaces[f"{name}.{title}"] = vars(value)
+        members = [(f"{prefix}.{title}", value) for prefix in spaces for title, value in list(spaces[prefix].items())]
+        found = [(title, _unwrapped(value)) for title, value in members]
+        self.functions = {title: (one, one.__code__) for title, one in found if type(one) is FunctionType}
+        self._module, self._spaces = module, list(spaces.values())
+        self._functions = [function for function, _ in self.functions.values()]
+        self._parts = self._every_part()
+
+    def is_still(self, module: ModuleType | None) -> bool:
+        parts = self._every_part()
+        return module is self._module and len(parts) == len(self._parts) and all(map(operator.is_, parts, self._parts))
+
+    def _every_part(self) -> list[object]:
+        return [*itertools.chain.from_iterable(map(_VALUES, self._spaces)), *map(_CODE, self._functions)]
+
+
+def _unwrapped(value: Any) -> Any:
+    function = value.__func__ if type(value) in (classmethod, staticmethod) else value
+    return function.fget if type(function) is property else function

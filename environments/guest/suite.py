@@ -12,10 +12,8 @@ import signal
 import sys
 import time
 import traceback
-from collections.abc import Callable, Generator
-from contextlib import suppress
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Generator, Iterator
+from typing import Any, NoReturn
 
 # Imported while the workspace is still last on the path, so that nothing in it can stand in.
 import pytest
@@ -23,41 +21,15 @@ import pytest
 from .canonical import without_addresses
 from .integrity import Integrity
 from .preparation import prepare
+from .resuming import Resumption
+from .selection import Selection
 from .shell import Failed
+from .system import use_system
 
-_MOST_EXAMPLES = 100
 _WORST_LAST = ["passed", "skipped", "failed"]
 # Values inside values, the test's own name, the host's folders, and advice to run pytest again.
 _NOISE = re.compile(r"\n +\+ {3,}(where|and) .*|[\w.]+\.<locals>\.| from '/[^']*'|\n *(Use -v+ to|Omitting \d+ ).*")
 _OPTIONS = ["-q", "--tb=no", "--rootdir=/work", "--continue-on-collection-errors", "-o", "addopts="]
-
-
-class Selection:
-    """Leaves out every file but the wanted modules, and every test but the wanted ones."""
-
-    def __init__(self, modules: list[str], only: list[str] | None, without: list[str]) -> None:
-        self._paths = {
-            folder for module in modules for folder in (Path("/work", module), *Path("/work", module).parents)
-        }
-        self._only, self._without = None if only is None else set(only), set(without)
-
-    def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
-        return None if collection_path in self._paths else True
-
-    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
-        if self._only is not None:
-            items[:] = [item for item in items if self._only & {item.nodeid, item.nodeid.partition("::")[0]}]
-        items[:] = [item for item in items if item.nodeid not in self._without]
-        for item in items:
-            _bound_examples(getattr(item, "function", None))
-
-
-def _bound_examples(function: Any) -> None:
-    """Thousands of examples would make each grade take minutes, and a deadline would turn load into failures."""
-    with suppress(Exception):  # Not a Hypothesis test, or a release with other settings.
-        given = function._hypothesis_internal_use_settings
-        bounded = type(given)(given, max_examples=min(given.max_examples, _MOST_EXAMPLES), deadline=None)
-        function._hypothesis_internal_use_settings = bounded
 
 
 class Patience:
@@ -80,7 +52,7 @@ class Patience:
 
 
 class Reporter:
-    def __init__(self, canaries: list[str], targets: list[str]) -> None:
+    def take(self, canaries: list[str], targets: list[str]) -> None:
         self._tokens, self._targets = canaries, set(targets)
         self._began = 0.0
         self._canaries: dict[str, str] = {}
@@ -184,34 +156,73 @@ def _strangers(importable: list[str]) -> list[str]:
 
 def _write(name: str, document: dict[str, Any]) -> None:
     with open(f"/out/{name}", "w") as file:
-        json.dump(document, file)
+        file.write(json.dumps(document))
 
 
-def main(request: dict[str, Any]) -> None:
-    try:
-        prepare(request)
-    except Failed:
-        sys.exit(2)
-    sources = {f"/work/{path}" for path in request["sources"]}
-    reporter = Reporter(request.get("canaries", []), request.get("targets", []))
-    integrity = Integrity(sources, request.get("targets", []))
-    selection = Selection(request["modules"], request["only"], request.get("without", []))
-    patience = Patience(request.get("test_seconds", 0))
-    plugins: list[Any] = [selection, reporter, integrity, *([patience] if request.get("test_seconds") else [])]
-    if request.get("record"):
-        from .recorder import Recorder
+class Run:
+    """Its plugins can be registered before the request is known."""
 
-        plugins.append(Recorder(sources))
-    if request.get("rounds"):
-        from .rounds import Rounds
+    def __init__(self) -> None:
+        self._selection, self._reporter, self.integrity = Selection(), Reporter(), Integrity()
+        self.plugins: list[Any] = [self._selection, self._reporter, self.integrity]
 
-        plugins.append(Rounds(request["rounds"], request["backwards"], lambda: reporter.report()["tests"]))
+    def take(self, request: dict[str, Any]) -> dict[str, Any]:
+        try:
+            prepare(request)
+        except Failed:
+            sys.exit(2)
+        self._request, self._patience = request, Patience(request.get("test_seconds", 0))
+        self._sources = {f"/work/{path}" for path in request["sources"]}
+        self._selection.take(request)
+        self._reporter.take(request.get("canaries", []), request.get("targets", []))
+        self.integrity.take(self._sources, request.get("targets", []))
+        return request
+
+    def optional_plugins(self) -> Iterator[object]:
+        request = self._request
+        if request.get("test_seconds"):
+            yield self._patience
+        if request.get("record"):
+            from .recorder import Recorder
+
+            self._recorder = Recorder(self._sources)
+            yield self._recorder
+        if request.get("map"):
+            from .mapping import Mapper
+
+            yield Mapper({f"/work/{path}" for path in request["map"]})
+        if request.get("rounds"):
+            from .rounds import Rounds
+
+            yield Rounds(request["rounds"], request["backwards"], lambda: self._reporter.report()["tests"])
+
+    def finish(self, status: int) -> NoReturn:
+        if self._reporter.finished:
+            checks = {"runner_changes": self.integrity.changes(), "strangers": _strangers(self._request["importable"])}
+            notes = {"stopped": sorted(self._patience.stopped), "doubts": self._selection.doubts}
+            _write("report.json", {**self._reporter.report(), **checks, **notes, "warm": "warm" in self._request})
+        if self._request.get("record"):
+            _write("recording.json", self._recorder.recording())
+        sys.stdout.flush()
+        os._exit(int(status))  # Neither exit handlers nor stray threads get a say.
+
+
+def _pytest(request: dict[str, Any], plugins: list[object]) -> int:
     assertions = "rewrite" if request.get("explain") else "plain"
-    status = pytest.main([*_OPTIONS, f"--assert={assertions}", *request["arguments"]], plugins)
-    if reporter.finished:
-        checks = {"runner_changes": integrity.changes(), "strangers": _strangers(request["importable"])}
-        _write("report.json", {**reporter.report(), **checks, "stopped": sorted(patience.stopped)})
-    if request.get("record"):
-        _write("recording.json", plugins[-1].recording())
-    sys.stdout.flush()
-    os._exit(int(status))  # Neither exit handlers nor stray threads get a say.
+    return pytest.main([*_OPTIONS, f"--assert={assertions}", *request["arguments"]], plugins)
+
+
+def main(request: dict[str, Any], run: Run | None = None) -> None:
+    run = run or Run()
+    run.finish(_pytest(run.take(request), [*run.plugins, *run.optional_plugins()]))
+
+
+def main_when_warm(request: dict[str, Any], wait: Callable[..., dict[str, Any]]) -> None:
+    """With `arguments`, the parent goes as far as the collection."""
+    use_system()
+    run = Run()
+    if not request["arguments"]:
+        return main(wait(run.integrity.look), run)
+    run.finish(
+        _pytest(request, [*run.plugins, Resumption(lambda: run.take(wait(run.integrity.look)), run.optional_plugins)])
+    )

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -16,10 +16,12 @@ from typing import Any
 
 from swe_flywheel.infra.errors import FlywheelError, SandboxError
 from swe_flywheel.infra.hashing import stable_id
+from swe_flywheel.infra.sandbox.forking import ForkingWorker
 from swe_flywheel.infra.sandbox.protocol import SYSTEM_PATH, USER_ID, Command, Result
 from swe_flywheel.infra.sandbox.proxy import GUEST_SOCKET, proxy_to
 from swe_flywheel.infra.sandbox.toolchains import interpreters, own_interpreter, toolchain_folders
 from swe_flywheel.infra.sandbox.wire import decode_reply, encode_request, watchdog
+from swe_flywheel.infra.sandbox.workers import run_warm
 
 _SYSTEM_FOLDERS = ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "include", "share")
 _INTERPRETER_FOLDERS = ("bin", "lib", "lib64", "include")
@@ -69,30 +71,41 @@ class NativeSandbox:
         return NativeSandbox(self._home, self._tools, python)
 
     def run(self, command: Command) -> Result:
+        if result := run_warm((self.runtime, self._shown), command, self._start_worker):
+            return result
         with proxy_to(command.hosts, command.logins) as proxy:
-            system, links, hidden = _system_view(self._shown)
-            mounts = {path: os.path.realpath(source) for path, source in {**command.read_only, **proxy}.items()}
-            # A home or a checkout can lie inside a system folder.
-            inside = [path for path in self._private if any(path.startswith(f"{top}/") for top in system)]
-            request = encode_request(
-                command,
-                GUEST_SOCKET if proxy else None,
-                read_only=system | mounts,
-                hidden=[*hidden, *(path for path in inside if not self.python.startswith(f"{path}/"))],
-                links=links | _DEVICE_LINKS,
-                texts=_TEXTS,
-                user=USER_ID,
-                limit_forks=_counts_forks_per_namespace(),
-            )
-            return decode_reply(*self._converse(request, command.limits.wall_seconds), self.name)
+            return decode_reply(*self._converse(self._request(command, proxy), command.limits.wall_seconds), self.name)
+
+    def _start_worker(self, command: Command) -> ForkingWorker:
+        options = {"user": USER_ID, "limit_forks": _counts_forks_per_namespace()}
+        return ForkingWorker(command, self._launcher(), lambda own: self._request(own, {}, parent=True), options)
+
+    def _request(self, command: Command, proxy: Mapping[str, Path], **options: Any) -> bytes:
+        system, links, hidden = _system_view(self._shown)
+        mounts = {path: os.path.realpath(source) for path, source in {**command.read_only, **proxy}.items()}
+        # A home or a checkout can lie inside a system folder.
+        inside = [path for path in self._private if any(path.startswith(f"{top}/") for top in system)]
+        return encode_request(
+            command,
+            GUEST_SOCKET if proxy else None,
+            read_only=system | mounts,
+            hidden=[*hidden, *(path for path in inside if not self.python.startswith(f"{path}/"))],
+            links=links | _DEVICE_LINKS,
+            texts=_TEXTS,
+            user=USER_ID,
+            limit_forks=_counts_forks_per_namespace(),
+            **options,
+        )
+
+    def _launcher(self) -> list[str]:
+        # The sandbox's own interpreter, since the supervisor imports modules after the host's root is gone.
+        return [self.python, "-I", "-S", "-X", "utf8", str(Path(__file__).with_name("namespaces.py"))]
 
     def _converse(self, request: bytes, wall_seconds: float) -> tuple[bytes, bytes]:
-        # The sandbox's own interpreter, since the supervisor imports modules after the host's root is gone.
-        launcher = [self.python, "-I", "-S", "-X", "utf8", str(Path(__file__).with_name("namespaces.py"))]
         pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         with (
             tempfile.TemporaryFile() as complaints,
-            subprocess.Popen(launcher, env={}, stderr=complaints, start_new_session=True, **pipes) as process,
+            subprocess.Popen(self._launcher(), env={}, stderr=complaints, start_new_session=True, **pipes) as process,
         ):
             assert process.stdin and process.stdout
             try:
@@ -126,6 +139,7 @@ def _system_view(shown: tuple[str, ...]) -> tuple[dict[str, str], dict[str, str]
     )
 
 
+@cache
 def _counts_forks_per_namespace() -> bool:
     """Before Linux 5.14 the limit on processes counts all that the user has, outside the sandbox too."""
     return tuple(map(int, re.findall(r"\d+", platform.release())[:2])) >= (5, 14)

@@ -41,6 +41,15 @@ class Limits:
     output_mb: int = 16
 
 
+class Parent(NamedTuple):
+    """A program that loads what many commands need and then serves, as `forkserver` describes."""
+
+    argv: Sequence[str]
+    files: Mapping[str, File]
+    key: str
+    """The same for the same program and files."""
+
+
 @dataclass(frozen=True)
 class Command:
     argv: Sequence[str]
@@ -55,6 +64,8 @@ class Command:
     """The only `host:port` pairs that the command may reach, through a proxy."""
     logins: Mapping[str, "Login"] = field(default_factory=dict)
     """By `host:port`. The command asks these hosts in plain HTTP, and the proxy signs in for it."""
+    parent: Parent | None = None
+    """Where it can be had, a copy of it goes on in place of `argv`, which must come to the same."""
 
     @property
     def scratch(self) -> list[str]:
@@ -73,6 +84,8 @@ class Result:
     """The regular files that the command left directly in `/out`."""
     cpu_seconds: float
     wall_seconds: float
+    warm: bool = False
+    """The command's parent served it."""
 
 
 class Sandbox(Hashable, Protocol):

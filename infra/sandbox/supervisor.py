@@ -21,17 +21,28 @@ if TYPE_CHECKING:
     from typing import Any, BinaryIO
 
 STARTED = b"started\n"
+READY = b"ready\n"
+"""What a warm parent says when it can take commands."""
+BASE, LAYERED = "/tmp/base", ("/work", "/flywheel")
+"""A parent that forks has under `BASE` what most of its commands have in the `LAYERED` folders."""
 PROXY_PORT = 3128
 _MB = 1 << 20
 _KEPT_OUTPUT = 64 << 10
 _POLL_SECONDS = 0.05
 _PR_SET_DUMPABLE = 4
+_prctl = ctypes.CDLL(None).prctl
+
+
+class Resumed(BaseException):
+    """Raised in the command's process when it has no program to start, since a warm parent's goes on."""
 
 
 def supervise(request: dict[str, Any], stdin: BinaryIO) -> None:
+    if request.get("parent"):
+        _become_parent(request, stdin)
     # The command has our user id. This keeps it out of our memory and descriptors, and the kernel
     # drops its signals to process 1 as long as we handle none.
-    ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
+    _prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     os.umask(0o022)
     _unpack(request["files"], stdin)
@@ -41,8 +52,16 @@ def supervise(request: dict[str, Any], stdin: BinaryIO) -> None:
     reply, output = _watch(request)
     files = {} if reply["exceeded"] else _collect("/out", request["limits"]["disk_mb"] * _MB)
     reply["sizes"] = [["", len(output)], *([name, len(data)] for name, data in files.items())]
-    sys.stdout.buffer.writelines([json.dumps(reply).encode(), b"\n", output, *files.values()])
-    sys.stdout.buffer.flush()
+    with open(1, "wb", closefd=False) as stdout:
+        stdout.writelines([json.dumps(reply).encode(), b"\n", output, *files.values()])
+
+
+def _become_parent(request: dict[str, Any], stdin: BinaryIO) -> None:
+    """In a new program, whose memory never held the files."""
+    os.umask(0o022)
+    _unpack(request["files"], stdin)
+    os.chdir("/work")
+    os.execvpe(request["argv"][0], request["argv"], request["variables"])
 
 
 def _unpack(files: list[tuple[str, int, int]], stdin: BinaryIO) -> None:
@@ -59,11 +78,12 @@ def _unpack(files: list[tuple[str, int, int]], stdin: BinaryIO) -> None:
         os.symlink(target, path)
 
 
-def _spawn(request: dict[str, Any], output: int) -> int:
+def _spawn(request: dict[str, Any], reader: int, output: int) -> int:
     if pid := os.fork():
         return pid
     try:
         os.setsid()
+        os.close(reader)
         os.dup2(os.open("/dev/null", os.O_RDONLY), 0)
         os.dup2(output, 1)
         os.dup2(output, 2)
@@ -82,16 +102,27 @@ def _spawn(request: dict[str, Any], output: int) -> int:
             if hard == resource.RLIM_INFINITY or value < hard:
                 resource.setrlimit(kind, (value, value))
         os.chdir("/work")
+        if not request["argv"]:
+            _resume(output)
         os.execvpe(request["argv"][0], request["argv"], request["variables"])
     except OSError as error:
-        os.write(2, f"cannot run {request['argv'][0]}: {error}\n".encode())
+        os.write(2, f"cannot run {(request['argv'] or ['the command'])[0]}: {error}\n".encode())
     os._exit(127)
+
+
+def _resume(output: int) -> None:
+    """Undo what starting a new interpreter would."""
+    os.close(output)
+    _prctl(_PR_SET_DUMPABLE, 1, 0, 0, 0)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGPIPE, signal.SIG_IGN)
+    raise Resumed
 
 
 def _watch(request: dict[str, Any]) -> tuple[dict[str, Any], bytes]:
     reader, writer = os.pipe()
     began = time.monotonic()
-    pid = _spawn(request, writer)
+    pid = _spawn(request, reader, writer)
     os.close(writer)
     watched, output, printed = [0, reader], b"", 0
     status, exceeded, polled = None, None, began

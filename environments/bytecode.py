@@ -1,0 +1,64 @@
+"""Bytecode of a tree's files, kept by content. Only a run that executes none of them writes it."""
+
+import marshal
+import warnings
+from contextlib import suppress
+from functools import lru_cache
+from importlib.util import MAGIC_NUMBER
+from pathlib import Path
+
+from swe_flywheel.environments.builds import run_guest
+from swe_flywheel.environments.guest.evaluation import compiled
+from swe_flywheel.environments.guests import sandbox_for
+from swe_flywheel.environments.layout import is_aside
+from swe_flywheel.environments.records import Environment
+from swe_flywheel.environments.syntax import parse_code
+from swe_flywheel.environments.trees import Tree, content
+from swe_flywheel.infra.hashing import digest, stable_id
+from swe_flywheel.infra.home import Home, write_whole
+from swe_flywheel.infra.sandbox.protocol import File
+
+_SECONDS = 300
+warnings.filterwarnings("ignore", module="<call>")
+
+
+def bytecode_of(home: Home, environment: Environment, tree: Tree) -> dict[str, tuple[str, File]]:
+    """By the source's path, the path and content of its bytecode."""
+    folder = home.folder("cache", "bytecode", sandbox_for(home, environment.recipe).runtime)
+    sources = [path for path in tree if path.endswith(".py") and content(tree, path) and not is_aside(path)]
+    places = {path: folder / stable_id(path, digest(tree[path].data)) for path in sources}
+    if (due := [path for path, place in places.items() if not place.exists()]) or not (folder / "tag").exists():
+        _compile(home, environment, {path: tree[path] for path in due}, places, folder)
+    if not (folder / "tag").exists():
+        return {}
+    tag, found = (folder / "tag").read_text(), {}
+    for path, place in places.items():
+        above, slash, name = path.removesuffix(".py").rpartition("/")
+        if place.exists() and (data := place.read_bytes()):
+            found[path] = f"{above}{slash}__pycache__/{name}.{tag}.pyc", File(data)
+    return found
+
+
+def _compile(home: Home, environment: Environment, tree: Tree, places: dict[str, Path], folder: Path) -> None:
+    # Under another folder, where no import of the compiler's own can find them.
+    result = run_guest(
+        home, environment, _aside(tree), "bytecode", {"paths": list(tree)}, home.limits(_SECONDS, _SECONDS)
+    )
+    if "tag" in result.files:
+        for number, path in enumerate(tree):
+            write_whole(places[path], result.files.get(str(number), b""))
+        write_whole(folder / "tag", result.files["tag"])
+
+
+def _aside(tree: Tree) -> Tree:
+    return {f".sources/{number}": file for number, file in enumerate(tree.values())}
+
+
+@lru_cache(maxsize=256)
+def bytecode_of_calls(calls: tuple[str, ...]) -> File:
+    """Compiling a sealed check takes longer than running it."""
+    codes = {}
+    for call in calls:
+        with suppress(SyntaxError, ValueError, AssertionError, RecursionError, MemoryError):
+            codes[call] = compiled(parse_code(call))
+    return File(MAGIC_NUMBER + marshal.dumps(codes))

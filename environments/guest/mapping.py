@@ -1,0 +1,99 @@
+"""A pytest plugin that maps each test to the functions that it enters, the files that it opens and its fixtures."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import threading
+from collections import Counter
+from collections.abc import Generator
+from types import FrameType
+from typing import Any
+
+import pytest
+
+from .state import State
+from .warming import Sought, dependencies
+
+_UNSEEN = {"subprocess.Popen", "os.fork", "os.forkpty", "os.exec", "os.posix_spawn", "os.system", "sys.setprofile"}
+_UNSEEN |= {"_posixsubprocess.fork_exec", "ctypes.dlopen"}
+_IMMUTABLE = (str, bytes, int, float, bool, type(None))
+OPAQUE = "opaque"
+
+
+class Mapper:
+    """A unit is `path:line` for a function, `path` for a file, `folder/` for a listing, or `fixture NAME`."""
+
+    def __init__(self, sources: set[str]) -> None:
+        self._sources, self._sought = sources, Sought()
+        self._shared: Counter[Any] = Counter()
+        self._counts = self._shared
+        sys.meta_path.insert(0, self._sought)
+        # A profiler and not a tracer, since doctest switches tracers off.
+        self._profiler = self._on_event
+        threading.setprofile(self._profiler)
+        sys.setprofile(self._profiler)
+        sys.addaudithook(self._on_audit)
+
+    def _on_event(self, frame: FrameType, event: str, argument: object) -> None:
+        if event == "call" and frame.f_code.co_filename in self._sources:
+            self._counts[frame.f_code.co_filename, frame.f_code.co_firstlineno] += 1
+
+    def _on_audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event in _UNSEEN or (event == "import" and arguments[0].endswith(("popen_spawn_posix", "forkserver"))):
+            self._counts[OPAQUE] = 1
+        elif event in ("open", "os.listdir", "os.scandir") and not isinstance(arguments[0], int):
+            caller = sys._getframe(1).f_globals.get("__name__", "")
+            if not caller.startswith(("importlib._bootstrap", "_frozen_importlib", "_pytest.")):
+                path = os.path.abspath(os.fsdecode(arguments[0] or ".")) + ("" if event == "open" else "/")
+                if path.startswith("/work/"):
+                    self._counts[path] += 1
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None]:
+        own = self._counts
+        self._counts = own if fixturedef.scope == "function" else self._shared
+        yield
+        self._counts = own
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_call(self, item: Any) -> None:
+        for name, fixture in getattr(getattr(item, "_request", None), "_fixture_defs", {}).items():
+            value = (fixture.cached_result or [None])[0]
+            if fixture.scope != "function" and not isinstance(value, _IMMUTABLE) and "_pytest" not in repr(type(value)):
+                self._counts[f"fixture {name}"] = 1
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        """What a second pass does differently, as when a cache is full, belongs to no one test."""
+        modules, state = dependencies(), State()
+        first = self._pass(session.items)
+        volatile, second = state.changes(), self._pass(session.items)
+        shared = set(self._shared)
+        for test, counts in first.items():
+            shared |= {unit for unit in {*counts, *second[test]} if counts[unit] != second[test][unit]} - {OPAQUE}
+        numbers: dict[str, int] = {}
+        tests = {test: [numbers.setdefault(_name(one), len(numbers)) for one in units] for test, units in first.items()}
+        document = {"units": list(numbers), "tests": tests, "shared": sorted(map(_name, shared)), "volatile": volatile}
+        with open("/out/map.json", "w") as file:
+            json.dump({**document, "modules": modules, "sought": sorted(self._sought.names)}, file)
+        os._exit(0)
+
+    def _pass(self, items: list[pytest.Item]) -> dict[str, Counter[Any]]:
+        found: dict[str, Counter[Any]] = {}
+        for item, following in zip(items, [*items[1:], None]):
+            self._keep_watching()
+            self._counts = found.setdefault(item.nodeid, Counter())
+            item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
+            self._keep_watching()
+        return found
+
+    def _keep_watching(self) -> None:
+        if sys.getprofile() is not self._profiler:  # A recursion error, for one, takes it away.
+            sys.setprofile(self._profiler)
+
+
+def _name(unit: Any) -> str:
+    name = f"{unit[0]}:{unit[1]}" if isinstance(unit, tuple) else str(unit)
+    return name[len("/work/") :] or "./" if name.startswith("/work/") else name

@@ -1,0 +1,110 @@
+"""Running one verifier's tests and sealed checks on a tree, so that neither load nor haste changes the result."""
+
+import ast
+import re
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
+
+from swe_flywheel.environments.excerpts import definition_of
+from swe_flywheel.environments.observations import Observed
+from swe_flywheel.environments.outcomes import Shortcut, SuiteRun, run_suite
+from swe_flywheel.environments.trees import Tree, content, with_changes
+from swe_flywheel.infra.errors import SandboxError
+from swe_flywheel.infra.sandbox.protocol import File, Limits
+from swe_flywheel.verifiers.cases import Case
+from swe_flywheel.verifiers.judging import MAYBE_LOAD, judge_suite
+from swe_flywheel.verifiers.plans import Ground
+from swe_flywheel.verifiers.records import Failure, SealedCheck
+from swe_flywheel.verifiers.shortcuts import Partial, Route, route_of
+
+Run = TypeVar("Run", SuiteRun, Observed)
+_TRIES = 3
+_TIMING = re.compile(r"\b(sleep|perf_counter|monotonic|time\.time|timeit|default_timer)\(|\btimeout\b")
+
+
+class Checks(NamedTuple):
+    case: Case
+    ground: Ground
+    gold: Tree
+
+    def cold(self) -> "Checks":
+        return self._replace(ground=self.ground._replace(fast=False))
+
+    def route(self, tree: Tree) -> Route | None:
+        return route_of(self.ground, tree)
+
+    def observe(self, tree: Tree, sealed: Iterable[SealedCheck], *pins: Sequence[SealedCheck]) -> Observed:
+        """Each group of pins has a process, so that its results do not depend on the others."""
+        sensitive = (one for group in pins for one in group if one.expected and one.expected.sensitive)
+        alone = dict.fromkeys(one.call for one in (*sealed, *sensitive))
+        shared = [[one.call for one in group if not (one.expected and one.expected.sensitive)] for group in pins]
+        observer = self.ground.observer()._replace(repeats=bool(pins))
+        return self._fairly(tree, lambda one, limits: observer._replace(limits=limits).observe(one, [*alone], *shared))
+
+    def run_suite(self, tree: Tree, route: Route | None, quick: bool) -> Failure:
+        targets, others = self.required_tests(tree)
+        for _ in range(_TRIES):
+            run, expected, _ = self.run_required(tree, route, quick)
+            asked = ([test for test in tests if test in expected] for tests in (targets, others))
+            failure = judge_suite(run, next(asked), next(asked), self.case.verifier.baseline.runner_changes)
+            # Load must not become reward, and a test that watches the clock can fail of it.
+            if failure.cheated or not failure.failed_checks or not all(map(self._is_timed, failure.failed_checks)):
+                break
+        return failure
+
+    def run_required(self, tree: Tree, route: Route | None, quick: bool) -> Partial:
+        targets, others = self.required_tests(tree)
+
+        def run(one: Tree, only: Sequence[str] | None, shortcut: Shortcut | None) -> SuiteRun:
+            chosen = set(only or others)
+            models = targets or [test for test in others if test in chosen]
+            return self.run_tests(self.with_own_tests(one), models, only, shortcut)
+
+        if route:
+            # The map knows nothing of the files that this version has relaxed or added.
+            own = [test for test in others if test.partition("::")[0] in self.case.verifier.files]
+            partial = route.run(run, tree, [*targets, *others], [*targets, *own], quick)
+            # With the start-up and the tests that were left out, a slow run might have passed the cap.
+            if partial.run.exceeded or partial.run.cpu_seconds < self.ground.limits().cpu_seconds / 2:
+                return partial
+        return Partial(run(tree, None, None), {*targets, *others})
+
+    def run_tests(
+        self, tree: Tree, targets: Sequence[str], only: Sequence[str] | None, shortcut: Shortcut | None = None
+    ) -> SuiteRun:
+        def run(one: Tree, limits: Limits) -> SuiteRun:
+            home, environment, slow = self.ground.home, self.case.environment, self.case.verifier.baseline.too_slow
+            return run_suite(home, environment, one, limits, targets, only, without=slow, shortcut=shortcut)
+
+        return self._fairly(tree, run)
+
+    def with_own_tests(self, tree: Tree) -> Tree:
+        files = {path: File(self.ground.home.blobs.get(name)) for path, name in self.case.verifier.files.items()}
+        return with_changes(tree, files) if files else tree
+
+    def required_tests(self, tree: Tree) -> tuple[list[str], list[str]]:
+        waived = set(self.case.verifier.dropped)
+        for key, tests in self.case.verifier.waivers.items():
+            path, _, name = key.rpartition("::")
+            waived |= set() if re.search(rb"\b%b\b" % name.encode(), content(tree, path)) else set(tests)
+        targets, others = self.case.verifier.fail_to_pass, self.case.pass_to_pass(self.ground.home)
+        return [test for test in targets if test not in waived], [test for test in others if test not in waived]
+
+    def _is_timed(self, test: str) -> bool:
+        function = definition_of(self.gold, test)
+        return bool(function and _TIMING.search(ast.unparse(function.node)))
+
+    def _fairly(self, tree: Tree, run: Callable[[Tree, Limits], Run]) -> Run:
+        """Load must not become reward: what the machine may have caused is tried again beside gold."""
+        limits = self.ground.limits()
+        result = run(tree, limits)
+        if result.exceeded not in MAYBE_LOAD:
+            return result
+        with ThreadPoolExecutor(1) as pool:
+            gold = pool.submit(run, self.gold, replace(limits, wall_seconds=limits.wall_seconds / 2))
+            result = run(tree, limits)
+        if result.exceeded in MAYBE_LOAD and gold.result().exceeded:
+            raise SandboxError("the machine is too busy: gold did not finish in time either")
+        return result

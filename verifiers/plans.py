@@ -1,0 +1,191 @@
+"""Learning, from runs of gold alone, which shortcuts a tree's grades may take. A plan is kept in the home's cache."""
+
+import threading
+from collections import OrderedDict
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple, get_args
+
+from swe_flywheel.environments.builds import build_stamp, with_products
+from swe_flywheel.environments.bytecode import bytecode_of
+from swe_flywheel.environments.coverage_maps import CoverageMap, Selector
+from swe_flywheel.environments.layout import provided_modules
+from swe_flywheel.environments.observations import Observer, agrees
+from swe_flywheel.environments.outcomes import Shortcut, map_suite, read_output, run_rounds, run_suite
+from swe_flywheel.environments.records import Environment
+from swe_flywheel.environments.trees import content, load_tree
+from swe_flywheel.environments.warmth import Depth, Warmth
+from swe_flywheel.infra.hashing import stable_id
+from swe_flywheel.infra.home import Home, write_whole
+from swe_flywheel.infra.progress import say
+from swe_flywheel.infra.sandbox.protocol import Limits
+from swe_flywheel.infra.store import Value
+from swe_flywheel.verifiers.baselines import load_recording
+from swe_flywheel.verifiers.judging import MAYBE_LOAD, judge_suite
+from swe_flywheel.verifiers.records import Baseline
+from swe_flywheel.verifiers.sealing import calls_of
+
+PLAN_VERSION = 1
+COLD_USES = 3
+"""A plan costs several runs of the suite, so a tree that is graded only this often goes without."""
+_REMEMBERED, _COMPARED_CALLS, _MAP_SLOWDOWN = 32, 60, 8
+# What pytest does only for a `conftest.py` that it loads before the session starts.
+_EARLY = (b"pytest_plugins", b"pytest_sessionstart", b"pytest_cmdline", b"pytest_addhooks", b"pytest_collection(")
+
+
+class Findings(Value):
+    depth: Depth
+    coverage: CoverageMap | None
+    call_modules: dict[str, list[str]] | None
+
+
+class _Modules(Value):
+    modules: list[str]
+
+
+class Plan(NamedTuple):
+    warmth: Warmth
+    selector: Selector | None
+    passes: dict[str, set[str]]
+    """By the hash of a selection of tests, those that gold passed in it."""
+
+
+@dataclass
+class _Place:
+    plan: Plan | None = None
+    uses: int = 0
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+
+class Ground(NamedTuple):
+    """A gold tree in its environment. All synthetic tasks of a source share one."""
+
+    home: Home
+    environment: Environment
+    snapshot: str
+    baseline: Baseline
+    fast: bool = True
+
+    def limits(self) -> Limits:
+        return self.home.limits(self.baseline.cpu_seconds, self.baseline.wall_seconds)
+
+    def observer(self) -> Observer:
+        plan = self.plan(uses=0)
+        return Observer(self.home, self.environment, self.limits(), plan and plan.warmth)
+
+    def distrust_note(self) -> Path:
+        """It exists if a cold run has disagreed with a fast one in this environment."""
+        return self.home.path / "cache" / "distrusted" / self.environment.id
+
+    def distrust(self, task: str, patch: str, cold: str) -> None:
+        note = f"task {task}, patch blob {patch}: the verdict of a cold run was {cold}, and a fast one differed\n"
+        write_whole(self.distrust_note(), note.encode())
+        say(f"A fast verdict was wrong, so this environment now runs cold. See {self.distrust_note()}.")
+
+    def is_cold(self) -> bool:
+        return not (self.fast and self.home.settings.grading.fast) or self.distrust_note().exists()
+
+    def plan(self, uses: int = 1) -> Plan | None:
+        """None until it pays, and while another thread makes it. `uses` is how many runs the caller has in mind."""
+        if self.environment.recipe.runner != "pytest" or self.is_cold():
+            return None
+        name = stable_id(PLAN_VERSION, self.baseline.id, build_stamp(self.home, self.environment))
+        path = self.home.path / "cache" / "plans" / name
+        place = _place(path)
+        place.uses += uses
+        stored = place.plan is None and path.exists()
+        if place.plan is None and (stored or place.uses > COLD_USES) and place.lock.acquire(blocking=stored):
+            try:
+                place.plan = place.plan or self._open(path)
+            finally:
+                place.lock.release()
+        return place.plan
+
+    def _open(self, path: Path) -> Plan:
+        gold = load_tree(self.home.blobs, self.snapshot)
+        warmth = Warmth(gold, self.environment.recipe.roots, bytecode_of(self.home, self.environment, gold))
+        findings = None
+        with suppress(OSError, ValueError):
+            findings = Findings.model_validate_json(path.read_bytes())
+        if findings is None:
+            findings, lasting = _Survey(self, warmth).findings()
+            with suppress(ValueError):  # A test's id need not be valid Unicode.
+                write_whole(path, findings.model_dump_json().encode()) if lasting else None
+        coverage, built = findings.coverage, with_products(self.home, self.environment, gold)
+        warmth = warmth._replace(depth=findings.depth, call_modules=findings.call_modules)
+        warmth = warmth._replace(modules=coverage.modules if coverage else ())
+        compiled = any(name.endswith((".so", ".pyd")) for name in built)
+        selector = Selector(coverage, gold, self.environment.installed) if coverage and not compiled else None
+        return Plan(warmth if findings.depth != "cold" else warmth._replace(bytecode={}), selector, {})
+
+
+class _Survey:
+    """Each shortcut is kept only if gold behaves with it as it did in the baseline's cold runs."""
+
+    def __init__(self, ground: Ground, warmth: Warmth) -> None:
+        self._home, self._environment, self._baseline = ground.home, ground.environment, ground.baseline
+        self._warmth, self._gold, self._lasting = warmth, warmth.gold, True
+        self._limits = ground.limits()
+        self._passing: list[str] = self._home.blobs.get_json(self._baseline.passing)
+
+    def findings(self) -> tuple[Findings, bool]:
+        """And whether they would be the same on a machine that is less busy."""
+        baseline = self._baseline
+        limits = self._home.limits(_MAP_SLOWDOWN * baseline.cpu_seconds, _MAP_SLOWDOWN * baseline.wall_seconds)
+        coverage = map_suite(self._home, self._environment, self._gold, limits, baseline.too_slow, self._warmth)
+        self._warmth = self._warmth._replace(modules=coverage.modules if coverage else ())
+        depth = next(one for one in self._depths() if one == "cold" or self._holds(one))
+        usable = coverage and coverage.tests.keys() >= set(self._passing)
+        coverage = coverage.but(dependent=self._dependent(coverage, depth)) if coverage and usable else None
+        call_modules = self._call_modules() if depth != "cold" else None
+        return Findings(depth=depth, coverage=coverage, call_modules=call_modules), self._lasting
+
+    def _depths(self) -> tuple[Depth, ...]:
+        recipe, depths = self._environment.recipe, get_args(Depth)
+        conftests = b"".join(content(self._gold, path) for path in self._gold if path.endswith("conftest.py"))
+        if recipe.services or recipe.setup:  # They come before any import.
+            return depths[2:]
+        return depths[1:] if any(word in conftests for word in _EARLY) else depths
+
+    def _holds(self, depth: Depth) -> bool:
+        shortcut, slow = Shortcut(self._warmth._replace(depth=depth)), self._baseline.too_slow
+        run = run_suite(
+            self._home, self._environment, self._gold, self._limits, self._passing, without=slow, shortcut=shortcut
+        )
+        self._lasting &= run.exceeded not in MAYBE_LOAD
+        as_before = not judge_suite(run, [], self._passing, self._baseline.runner_changes).reasons
+        return as_before and bool(run.report and (run.report.warm or depth == "pytest"))
+
+    def _dependent(self, coverage: CoverageMap, depth: Depth) -> tuple[str, ...]:
+        shortcut, tests = Shortcut(self._warmth._replace(depth=depth)), list(coverage.tests)
+        rounds = run_rounds(self._home, self._environment, self._gold, self._limits, tests, 1, True, shortcut)
+        return tuple(sorted(set(self._passing).difference(*rounds)))
+
+    def _call_modules(self) -> dict[str, list[str]] | None:
+        cold, gold = Observer(self._home, self._environment, self._limits), self._gold
+        names = provided_modules(gold, self._environment.recipe.roots)
+        result = cold._replace(warmth=self._warmth).run_untested(gold, "imports", {"modules": names}, len(names))
+        loaded = {name: found.modules for name in names if (found := read_output(result, name, _Modules))}
+        recording = load_recording(self._home, self._baseline)
+        calls = [call.code for call in calls_of(recording, recording.tests, _COMPARED_CALLS)]
+        expected = {call: one for call, one in cold.observe_gold(gold, calls, alone=False).items() if not one.sensitive}
+        for modules in (loaded, {}):
+            warm = cold._replace(warmth=self._warmth._replace(call_modules=modules))
+            seen = warm.observe(gold, [], list(expected)).calls
+            if all(call in seen and agrees(one, seen[call]) for call, one in expected.items()):
+                return modules
+        return None
+
+
+_places = OrderedDict[Path, _Place]()
+_lock = threading.Lock()
+
+
+def _place(path: Path) -> _Place:
+    with _lock:
+        place = _places.setdefault(path, _Place())
+        _places.move_to_end(path)
+        if len(_places) > _REMEMBERED:
+            _places.popitem(last=False)
+        return place
