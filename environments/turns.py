@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from swe_flywheel.environments.builds import run_guest, with_products
 from swe_flywheel.environments.layout import is_leftover
-from swe_flywheel.environments.patches import make_patch
+from swe_flywheel.environments.patches import MAX_PATCH_BYTES, make_patch
 from swe_flywheel.environments.plumbing import GitRefused, start_history
 from swe_flywheel.environments.records import Environment
 from swe_flywheel.environments.trees import Tree, read_archive, with_changes
@@ -33,7 +33,7 @@ class Work(NamedTuple):
     """The empty ones."""
     patch: bytes = b""
     left_out: tuple[str, ...] = ()
-    """New files that the patch does not have: caches, backups and build output."""
+    """New files that the patch does not have: caches, backups, build output and very large ones."""
 
 
 class Turn(NamedTuple):
@@ -87,12 +87,17 @@ class Shell:
         if not (report.removed or report.changed):
             return work._replace(folders=tuple(report.folders))
         tree = {path: file for path, file in files.items() if not path.startswith(".git/")}
-        left_out = {path for path in tree if path not in self._start and is_leftover(path)}
+        left_out = {path for path, file in tree.items() if path not in self._start and _is_stray(path, file)}
         try:  # Now, so that no command can leave files that will not submit.
             patch = make_patch(self._start, {path: file for path, file in tree.items() if path not in left_out})
         except GitRefused as error:
             raise _Discarded(f"git cannot make a patch of the files: {error}") from None
         return Work(files, tuple(report.folders), patch, tuple(sorted(left_out)))
+
+
+def _is_stray(path: str, file: File) -> bool:
+    """A dump or a log must not take the whole patch past its limit."""
+    return is_leftover(path) or len(file.data) > MAX_PATCH_BYTES // 2
 
 
 def _history_of(tree: Tree) -> dict[str, File]:

@@ -65,7 +65,7 @@ def test_every_kind_of_change_reaches_the_patch_and_no_link_is_followed(api, hom
     result = workspace.run(
         rf"printf '\0\377' > dump.rdb; printf 'a\r\n\351' > $'caf\351'; ln -s {private} link; chmod 0 dump.rdb;"
         "rm README.md; mkdir README.md __pycache__; touch README.md/x __pycache__/x.pyc; chmod +x pyproject.toml;"
-        "mkfifo pipe; exit 3"
+        "head -c 9M /dev/urandom > core; mkfifo pipe; exit 3"
     )
     assert (result["status"], result["dropped"]) == (3, ["pipe"])
     said(workspace, "test -L link -a -f __pycache__/x.pyc && touch later")
@@ -79,7 +79,7 @@ def test_every_kind_of_change_reaches_the_patch_and_no_link_is_followed(api, hom
         "link": File(bytes(private), SYMLINK),
         "pyproject.toml": File(start["pyproject.toml"].data, 0o100755),
     }
-    assert diff["left_out"] == ["__pycache__/x.pyc"]
+    assert diff["left_out"] == ["__pycache__/x.pyc", "core"]
 
 
 def test_a_command_that_passes_a_cap_loses_nothing_that_earlier_ones_did(home, task):

@@ -80,7 +80,7 @@ class Ran(BaseModel):
 
 class Diff(BaseModel):
     patch: str
-    left_out: list[str] = Field(description="New caches, backups and build output, which the patch does not have.")
+    left_out: list[str] = Field(description="New caches, backups, build output and files over 4 MB.")
 
 
 class Health(BaseModel):
