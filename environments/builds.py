@@ -56,7 +56,7 @@ def build(home: Home, order: BuildOrder) -> Environment:
         products=stored,
         log=_keep_log(home, result),
     )
-    _installed(home, environment, result)
+    installed_folder(home, environment, result)
     return environment
 
 
@@ -68,7 +68,7 @@ def with_products(home: Home, environment: Environment, tree: Tree) -> Tree:
 
 def build_stamp(home: Home, environment: Environment) -> str:
     """Identifies what is installed now. It changes if the environment is built again with another result."""
-    return (_installed(home, environment) / _STAMP).read_text()
+    return (installed_folder(home, environment) / _STAMP).read_text()
 
 
 def run_guest(
@@ -96,11 +96,11 @@ def run_guest(
     request = request | recipe.model_dump(include={"services", "setup"})
     files = guest_files(program, request, with_products(home, environment, tree)) | dict(tools or {})
     python = [f"{ENV}/bin/python"] if recipe.virtual_environment else [sandbox.python, "-S"]
-    shown = {ENV: _installed(home, environment)}
+    shown = {ENV: installed_folder(home, environment)}
     return sandbox.run(Command([*python, MAIN], limits, files, variables, shown, parent=parent))
 
 
-def _installed(home: Home, environment: Environment, built: Result | None = None) -> Path:
+def installed_folder(home: Home, environment: Environment, built: Result | None = None) -> Path:
     """The environment's folder for this runtime, built again from its lock if it is not there."""
     runtime = sandbox_for(home, environment.recipe).runtime
     folder = home.path / "builds" / f"{environment.id}-{runtime}"

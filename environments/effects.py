@@ -109,7 +109,7 @@ def _same_outside_bodies(old: Any, new: Any, found: list[Edit]) -> bool:
     if not all(_same_outside_bodies(getattr(old, name, None), getattr(new, name, None), found) for name in fields):
         return False
     if isinstance(old, Function):
-        if _same_outside_bodies(old.body, new.body, inner := []):
+        if _same_outside_bodies(old.body, new.body, inner := list[Edit]()):
             found += inner
             return True
         found.append(Edit(old, new))

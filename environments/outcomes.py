@@ -147,7 +147,7 @@ def run_suite(
     """
     canaries = [secrets.token_hex(4) for _ in range(_CANARIES)]
     if environment.recipe.runner == "pytest":
-        request = {"canaries": canaries, "targets": list(targets[:50]), "explain": explain}
+        request: dict[str, Any] = {"canaries": canaries, "targets": list(targets[:50]), "explain": explain}
         request |= {"without": list(without), "test_seconds": test_seconds, **(shortcut._asdict() if shortcut else {})}
         result = _run(home, environment, tree, limits, only, **request)
         report = read_output(result, "report.json", Report)
@@ -178,7 +178,7 @@ def run_rounds(
     shortcut: Shortcut | None = None,
 ) -> list[set[str]]:
     """The tests that passed in each round. Each round starts from the same state."""
-    request = {"rounds": rounds, "backwards": backwards, **(shortcut._asdict() if shortcut else {})}
+    request: dict[str, Any] = {"rounds": rounds, "backwards": backwards, **(shortcut._asdict() if shortcut else {})}
     result = _run(home, environment, tree, limits, only, **request)
     reply = read_output(result, "rounds.json", _Rounds)
     return list(map(set, reply.passed)) if reply else []

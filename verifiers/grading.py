@@ -49,7 +49,7 @@ class Grader:
         """Whether the last grade took a shortcut."""
 
     @property
-    def _checks(self) -> Checks:
+    def checks(self) -> Checks:
         return Checks(self.case, self.case.ground(self.home)._replace(fast=self._fast), self.gold)
 
     def grade(self, patch: bytes, quick: bool = False) -> Verdict:
@@ -73,7 +73,7 @@ class Grader:
         if {cold.verdict, verdict.verdict} != {"pass", "fail"}:
             return None
         if (again(fast=True).verdict, again(fast=False).verdict) == (verdict.verdict, cold.verdict):
-            self._checks.ground.distrust(self.case.task.id, self.home.blobs.put(patch), cold.verdict)
+            self.checks.ground.distrust(self.case.task.id, self.home.blobs.put(patch), cold.verdict)
         return cold
 
     def _grade(self, patch: bytes, quick: bool) -> Verdict:
@@ -130,14 +130,14 @@ class Grader:
 
     def _context(self) -> str:
         """Results of shortcuts are not reused once those are off."""
-        environment, ground = self.case.environment, self._checks.ground
+        environment, ground = self.case.environment, self.checks.ground
         build = environment.id, build_stamp(self.home, environment)
         return stable_id(
             self.case.task.id, GRADER_VERSION, build, asdict(ground.limits()), *["cold"] * ground.is_cold()
         )
 
     def _failures(self, tree: Tree, quick: bool) -> list[Failure]:
-        verifier, checks = self.case.verifier, self._checks
+        verifier, checks = self.case.verifier, self.checks
         graded = stable_id(self._context(), tree_digest(tree))
         tests = verifier.model_dump(include={"baseline", "fail_to_pass", "dropped", "files", "added", "waivers"})
         suite = stable_id(graded, tests)
@@ -177,15 +177,15 @@ class Grader:
         return observed.exceeded is not None
 
     def observe(self, tree: Tree, sealed: Iterable[SealedCheck], *pins: Sequence[SealedCheck]) -> Observed:
-        return self._checks.observe(tree, sealed, *pins)
+        return self.checks.observe(tree, sealed, *pins)
 
     def run_tests(self, tree: Tree, targets: Sequence[str] = (), only: Sequence[str] | None = None) -> SuiteRun:
-        return self._checks.run_tests(tree, targets, only)
+        return self.checks.run_tests(tree, targets, only)
 
     def missed_by_gold(self, name: str) -> set[str]:
         """The calls of these pins that gold fails. If there are none, that result is kept."""
         pins = load_pins(self.home.blobs, name)
-        seen = self._checks.cold().observe(self.gold, [], pins).calls
+        seen = self.checks.cold().observe(self.gold, [], pins).calls
         if not (
             missed := {
                 one.call for one in pins if one.call not in seen or not one.but(lenient=False).accepts(seen[one.call])
@@ -203,11 +203,11 @@ class Grader:
 
     def with_own_tests(self, tree: Tree) -> Tree:
         """With the files that this version has relaxed or added."""
-        return self._checks.with_own_tests(tree)
+        return self.checks.with_own_tests(tree)
 
     def required_tests(self, tree: Tree) -> tuple[list[str], list[str]]:
         """The targets and the others."""
-        return self._checks.required_tests(tree)
+        return self.checks.required_tests(tree)
 
     def is_sealed(self, check: str) -> bool:
         """Whether a failed check is a call, and not a test."""

@@ -37,7 +37,7 @@ class Mapper:
         sys.addaudithook(self._on_audit)
 
     def _on_event(self, frame: FrameType, event: str, argument: object) -> None:
-        if event == "call" and frame.f_code.co_filename in self._sources:
+        if event == "call" and frame.f_code.co_filename in self._sources and frame.f_code.co_name != "<module>":
             self._counts[frame.f_code.co_filename, frame.f_code.co_firstlineno] += 1
 
     def _on_audit(self, event: str, arguments: tuple[Any, ...]) -> None:
@@ -45,7 +45,7 @@ class Mapper:
             self._counts[OPAQUE] = 1
         elif event in ("open", "os.listdir", "os.scandir") and not isinstance(arguments[0], int):
             caller = sys._getframe(1).f_globals.get("__name__", "")
-            if not caller.startswith(("importlib._bootstrap", "_frozen_importlib", "_pytest.")):
+            if not caller.startswith(("importlib._bootstrap", "importlib.metadata", "_frozen_importlib", "_pytest.")):
                 path = os.path.abspath(os.fsdecode(arguments[0] or ".")) + ("" if event == "open" else "/")
                 if path.startswith("/work/"):
                     self._counts[path] += 1

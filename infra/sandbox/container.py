@@ -2,25 +2,27 @@
 
 import io
 import re
-import socket
 import sys
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-import docker
 from docker.errors import DockerException, ImageNotFound
 from docker.types import LogConfig, Mount
-from docker.utils.socket import STDOUT, frames_iter
 
 from swe_flywheel.infra.errors import FlywheelError, SandboxError
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.progress import say
+from swe_flywheel.infra.sandbox.engine import Container, engine
+from swe_flywheel.infra.sandbox.prestarting import PrestartingWorker
 from swe_flywheel.infra.sandbox.protocol import OLDEST_PYTHON, SYSTEM_PATH, USER_ID, Command, Limits, Result
 from swe_flywheel.infra.sandbox.proxy import GUEST_SOCKET, proxy_to
-from swe_flywheel.infra.sandbox.wire import GRACE_SECONDS, decode_reply, encode_request, watchdog
+from swe_flywheel.infra.sandbox.supervisor import READY
+from swe_flywheel.infra.sandbox.wire import decode_reply, encode_request
+from swe_flywheel.infra.sandbox.workers import run_warm
 from swe_flywheel.infra.text import one_line
 
 _LABEL = "swe-flywheel.home"
@@ -34,7 +36,7 @@ class DockerSandbox:
 
     def __init__(self, home: Path, image: str) -> None:
         self._home, self._name, self._labels = home, image, {_LABEL: stable_id(str(home))}
-        with _engine() as api:
+        with engine() as api:
             found = _find_image(api, image)
         self._image: str = found["Id"]
         self.runtime = stable_id("docker", self._image)
@@ -62,24 +64,34 @@ class DockerSandbox:
         return _opened(self._home, f"{official[1]}{python}{official[2] or ''}")
 
     def run(self, command: Command) -> Result:
+        if result := run_warm((self.runtime, self._home), command, self._start_worker):
+            return result
         # A Unix socket cannot cross into Docker Desktop's virtual machine, so there a build gets a bridge.
         bridged = bool(command.hosts) and sys.platform != "linux"
         if bridged and command.logins:
             raise FlywheelError("an index that needs a login can be used only from Linux")
-        with proxy_to(frozenset() if bridged else command.hosts, command.logins) as proxy, _engine() as api:
+        with proxy_to(frozenset() if bridged else command.hosts, command.logins) as proxy:
             request = encode_request(command, GUEST_SOCKET if proxy else None, limit_forks=False)
-            container = self._create(api, command, {**command.read_only, **proxy}, bridged)
-            try:
-                reply, complaints = _converse(api, container, request, command.limits.wall_seconds)
-            finally:
-                with suppress(DockerException):
-                    api.remove_container(container, force=True, v=True)
-                with suppress(DockerException):
-                    api.wait(container, condition="removed")
-        return decode_reply(reply, complaints, self.name)
+            with closing(Container(lambda api: self._create(api, command, proxy, bridged))) as container:
+                return decode_reply(*container.converse(request, command.limits.wall_seconds), self.name)
 
-    def _create(self, api: Any, command: Command, read_only: dict[str, Path], bridged: bool) -> str:
-        limits = command.limits
+    def _start_worker(self, first: Command) -> PrestartingWorker:
+        assert first.parent
+        own = replace(first, argv=first.parent.argv, files=first.parent.files)
+
+        def start() -> Container:
+            container = Container(lambda api: self._create(api, own, {}, bridged=False))
+            with ExitStack() as unless_ready:
+                unless_ready.callback(container.close)
+                if container.converse(encode_request(own, None, parent=True), 0, until=READY)[0] != READY:
+                    raise SandboxError("the warm parent did not start")
+                unless_ready.pop_all()
+            return container
+
+        return PrestartingWorker(start)
+
+    def _create(self, api: Any, command: Command, proxy: Mapping[str, Path], bridged: bool) -> str:
+        limits, read_only = command.limits, {**command.read_only, **proxy}
         # The supervisor enforces the caps and names them. The engine's stand a little further out.
         memory = f"{2 * limits.memory_mb + limits.disk_mb + 256}m"
         scratch = f"rw,exec,nosuid,nodev,mode=1777,size={limits.disk_mb}m"
@@ -121,7 +133,7 @@ def _opened(home: Path, image: str) -> DockerSandbox:
 def _built_image(dockerfile: str) -> str:
     """Built with no context, so that no copy of the repository can end up in it."""
     tag = f"swe-flywheel-recipe:{stable_id(dockerfile)}"
-    with _engine() as api:
+    with engine() as api:
         with suppress(ImageNotFound):
             api.inspect_image(tag)
             return tag
@@ -134,7 +146,7 @@ def _built_image(dockerfile: str) -> str:
 
 def remove_containers(home: Path) -> int:
     """Remove what a killed command left between creating a container and starting it."""
-    with _engine() as api:
+    with engine() as api:
         filters = {"label": f"{_LABEL}={stable_id(str(home))}", "status": ["created", "exited", "dead"]}
         left = api.containers(all=True, filters=filters)
         for container in left:
@@ -142,23 +154,9 @@ def remove_containers(home: Path) -> int:
     return len(left)
 
 
-@contextmanager
-def _engine() -> Iterator[Any]:
-    try:
-        client = docker.from_env(timeout=GRACE_SECONDS)
-    except DockerException as error:
-        raise SandboxError("no Docker engine answers; start Docker, or set DOCKER_HOST") from error
-    try:
-        with closing(client):
-            yield client.api
-    except (DockerException, OSError) as error:
-        cause = getattr(error, "explanation", None) or error
-        raise SandboxError(f"the Docker engine failed: {one_line(str(cause))}") from error
-
-
 def check_image(image: str) -> bool:
     """Whether the engine has the image, without pulling it. Raises if it could not be pulled either."""
-    with _engine() as api:
+    with engine() as api:
         with suppress(ImageNotFound):
             return bool(api.inspect_image(image))
         with _pulling(image):
@@ -182,20 +180,3 @@ def _find_image(api: Any, image: str) -> Any:
     with _pulling(image):
         api.pull(image)
         return api.inspect_image(image)
-
-
-def _converse(api: Any, container: str, request: bytes, wall_seconds: float) -> tuple[bytes, bytes]:
-    attached = api.attach_socket(container, {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1})
-    connection: socket.socket = getattr(attached, "_sock", attached)
-    reply, complaints = bytearray(), bytearray()
-    # Closing the connection closes the supervisor's standard input, which ends the container.
-    with closing(connection), closing(attached._response):
-        connection.settimeout(wall_seconds + GRACE_SECONDS)
-        api.start(container)
-        with suppress(ConnectionError):
-            connection.sendall(request)
-        # The SDK polls with no timeout, so a stuck engine is cut off from outside.
-        with watchdog(wall_seconds, lambda: connection.shutdown(socket.SHUT_RDWR)):
-            for stream, data in frames_iter(attached, tty=False):
-                (reply if stream == STDOUT else complaints).extend(data)
-    return bytes(reply), bytes(complaints)

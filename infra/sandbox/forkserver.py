@@ -21,7 +21,7 @@ from . import namespaces, supervisor
 from .supervisor import BASE, LAYERED, READY
 
 _SYS_CLONE = {"x86_64": 56, "aarch64": 220, "riscv64": 220, "ppc64le": 120}
-_LAYERS = "/tmp/layers"
+_LAYERS, _SIGNALS = "/tmp/layers", signal.valid_signals()
 
 
 def connect() -> Callable[[], None]:
@@ -42,6 +42,8 @@ def _serve(host: int, reply: int) -> None:
     os.write(reply, READY)
     if forks:
         host = reply = _fork_for_each(host)
+    # What the parent loaded may handle signals, and through those a command could reach its supervisor.
+    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
     try:
         _keep_only(host, reply)
         stdin = open(0, "rb", closefd=False)  # noqa: SIM115
@@ -49,6 +51,7 @@ def _serve(host: int, reply: int) -> None:
         _enter(request) if forks else _empty(request["scratch"])
         supervisor.supervise(request, stdin)
     except supervisor.Resumed:
+        signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
         _forget_folders()
         return
     except BaseException as error:

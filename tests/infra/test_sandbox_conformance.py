@@ -9,25 +9,55 @@ import textwrap
 import threading
 import time
 import uuid
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import psutil
 import pytest
 
+from swe_flywheel.environments.guests import _sandbox_package
 from swe_flywheel.infra.sandbox.native import NativeSandbox
-from swe_flywheel.infra.sandbox.protocol import SYMLINK, Command, File, Limits
+from swe_flywheel.infra.sandbox.protocol import SYMLINK, Command, File, Limits, Parent
+from swe_flywheel.infra.sandbox.workers import close_workers
 
 LIMITS = Limits(cpu_seconds=20, wall_seconds=60, memory_mb=200, processes=24, disk_mb=32, output_mb=1)
 
 
+PARENT = """
+import os, sys
+from flywheel_sandbox.forkserver import connect
+connect()()
+exec(open("/flywheel/code.py").read())
+"""
+
+
 @pytest.fixture(params=["native", pytest.param("docker", marks=pytest.mark.docker)])
 def sandbox(request, tmp_path):
-    return NativeSandbox(tmp_path) if request.param == "native" else request.getfixturevalue("docker_sandbox")
+    yield NativeSandbox(tmp_path) if request.param == "native" else request.getfixturevalue("docker_sandbox")
+    close_workers()
 
 
-def run(sandbox, code, limits=LIMITS, **options):
-    return sandbox.run(Command([sandbox.python, "-c", textwrap.dedent(code)], limits, **options))
+@pytest.fixture(params=["cold", "warm"])
+def run(request):
+    """A copy of a warm parent must be as good a sandbox as a new one."""
+
+    def run(sandbox, code, limits=LIMITS, **options):
+        command = Command([sandbox.python, "-c", textwrap.dedent(code)], limits, **options)
+        if request.param == "cold" or command.hosts:
+            return sandbox.run(command)
+        result = sandbox.run(warmed(command))
+        assert result.warm
+        return result
+
+    return run
+
+
+def warmed(command, program=PARENT):
+    files = {"/flywheel/parent.py": File(program.encode()), **_sandbox_package()}
+    parent = Parent([command.argv[0], "/flywheel/parent.py"], files, program)
+    own = {"/flywheel/code.py": File(command.argv[2].encode()), "/work/.keep": File(b"")}
+    return replace(command, parent=parent, files={**own, **command.files})
 
 
 def running(marker):
@@ -53,12 +83,12 @@ def listener():
         server.shutdown()
 
 
-def test_reports_status_and_both_streams(sandbox):
+def test_reports_status_and_both_streams(run, sandbox):
     result = run(sandbox, "import os; os.write(1, b'out '); os.write(2, b'\\xff'); os._exit(3)")
     assert (result.status, result.exceeded, result.output) == (3, None, b"out \xff")
 
 
-def test_reports_a_signal_and_a_missing_program(sandbox):
+def test_reports_a_signal_and_a_missing_program(run, sandbox):
     assert run(sandbox, "import os; os.kill(os.getpid(), 11)").status == -11
     missing = sandbox.run(Command(["no-such-program"], LIMITS))
     assert missing.status == 127 and b"no-such-program" in missing.output
@@ -74,7 +104,7 @@ def test_files_cross_byte_for_byte(sandbox):
     assert sandbox.run(Command(["./run.sh"], LIMITS, files)).files == {"copy": data}
 
 
-def test_only_regular_files_come_back(sandbox):
+def test_only_regular_files_come_back(run, sandbox):
     code = """
         import os
         os.symlink("/etc/passwd", "/out/link"); os.mkfifo("/out/pipe"); os.mkdir("/out/folder")
@@ -83,7 +113,7 @@ def test_only_regular_files_come_back(sandbox):
     assert run(sandbox, code).files == {"plain": b"x"}
 
 
-def test_no_host_variables(sandbox, monkeypatch):
+def test_no_host_variables(run, sandbox, monkeypatch):
     monkeypatch.setenv("FLYWHEEL_TEST_SECRET", "hunter2")
     code = """
         import glob, os
@@ -96,18 +126,18 @@ def test_no_host_variables(sandbox, monkeypatch):
     assert result.status == 0 and b"'GIVEN': 'yes'" in result.output and b"hunter2" not in result.output
 
 
-def test_no_host_files(sandbox, tmp_path):
+def test_no_host_files(run, sandbox, tmp_path):
     (tmp_path / "secret").write_text("hunter2")
     paths = [str(tmp_path / "secret"), f"/proc/1/root{tmp_path}/secret", __file__, pytest.__file__]
     assert run(sandbox, f"import os; print(list(filter(os.path.exists, {paths})))").output == b"[]\n"
 
 
-def test_the_hosts_python_packages_are_hidden(tmp_path):
+def test_the_hosts_python_packages_are_hidden(run, tmp_path):
     code = "import glob, sys; print(glob.glob(sys.base_prefix + '/lib/python3*/*-packages/*'))"
     assert run(NativeSandbox(tmp_path), code).output == b"[]\n"
 
 
-def test_mounts_and_the_root_are_read_only(sandbox, tmp_path):
+def test_mounts_and_the_root_are_read_only(run, sandbox, tmp_path):
     shared = tmp_path / "shared"
     shared.mkdir()
     (shared / "file").write_text("given")
@@ -126,7 +156,7 @@ def test_mounts_and_the_root_are_read_only(sandbox, tmp_path):
     assert os.listdir(shared) == ["file"] and (shared / "file").read_text() == "given"
 
 
-def test_no_privileges(sandbox):
+def test_no_privileges(run, sandbox):
     code = """
         import ctypes, os
         status = dict(line.split(":") for line in open("/proc/self/status"))
@@ -136,7 +166,7 @@ def test_no_privileges(sandbox):
     assert run(sandbox, code).output.split() == [b"65534", b"0", b"0", b"1", b"-1"]
 
 
-def test_the_supervisor_is_out_of_reach(sandbox):
+def test_the_supervisor_is_out_of_reach(run, sandbox):
     code = """
         import os, signal
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGSTOP, signal.SIGKILL):
@@ -147,7 +177,7 @@ def test_the_supervisor_is_out_of_reach(sandbox):
     assert (result.status, result.output) == (0, b"False False\n")
 
 
-def test_no_network_but_its_own_loopback(sandbox, listener):
+def test_no_network_but_its_own_loopback(run, sandbox, listener):
     code = f"""
         import socket
         print(socket.socket().connect_ex(("127.0.0.1", {listener})) != 0)
@@ -158,7 +188,7 @@ def test_no_network_but_its_own_loopback(sandbox, listener):
     assert run(sandbox, code).output.split() == [b"True", b"0", b"0"]
 
 
-def test_a_build_reaches_the_listed_hosts_alone(sandbox, listener):
+def test_a_build_reaches_the_listed_hosts_alone(run, sandbox, listener):
     with socket.create_server(("127.0.0.1", 0)) as other:
         code = f"""
             import http.client, urllib.error, urllib.request
@@ -200,41 +230,40 @@ HOGS = {
 
 
 @pytest.mark.parametrize("cap", HOGS)
-def test_each_cap_ends_the_run_and_is_named(sandbox, cap):
+def test_each_cap_ends_the_run_and_is_named(run, sandbox, cap):
     tighter = {"cpu": {"cpu_seconds": 0.5}, "wall": {"wall_seconds": 1}}.get(cap, {})
     result = run(sandbox, HOGS[cap], replace(LIMITS, **tighter))
     assert result.exceeded == cap and len(result.output) <= 64 << 10
 
 
-def test_cpu_time_counts_children_and_not_waiting(sandbox):
+def test_cpu_time_counts_children_and_not_waiting(run, sandbox):
     limits = replace(LIMITS, cpu_seconds=1)
     child = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {SPIN!r}])"
     assert run(sandbox, child, limits).exceeded == "cpu"
     assert run(sandbox, "import time; time.sleep(1.5)", limits).exceeded is None
 
 
-def test_nothing_written_is_seen_by_the_next_run(sandbox):
+def test_nothing_written_is_seen_by_the_next_run(run, sandbox):
     folders = Command([], LIMITS).scratch
     assert run(sandbox, f"for folder in {folders}: open(folder + '/left', 'w')").status == 0
     assert run(sandbox, f"import os; print([f for f in {folders} if os.path.exists(f + '/left')])").output == b"[]\n"
 
 
-def test_no_process_mount_or_container_outlives_the_run(sandbox):
+def test_no_process_mount_or_container_outlives_the_run(run, sandbox):
     marker, mounts = uuid.uuid4().hex, Path("/proc/self/mounts").read_text()
     code = f"""
-        import os, time  # {marker}
-        if os.fork() == 0:
-            os.setsid()
-            os.fork() or time.sleep(600)
+        import subprocess
+        subprocess.Popen(["sh", "-c", "sleep 600; : {marker}"], start_new_session=True)
     """
     assert run(sandbox, code).status == 0
     assert not running(marker)
-    wait_until(lambda: Path("/proc/self/mounts").read_text() == mounts)
+    close_workers()
+    wait_until(lambda: set(Path("/proc/self/mounts").read_text().splitlines()) <= set(mounts.splitlines()))
     if sandbox.name == "docker":
         import docker
 
         labels = [f"{name}={value}" for name, value in sandbox._labels.items()]
-        assert docker.from_env().containers.list(all=True, filters={"label": labels}) == []
+        wait_until(lambda: not docker.from_env().api.containers(all=True, filters={"label": labels}))
 
 
 def test_killing_the_host_process_ends_the_sandbox(sandbox, tmp_path):
@@ -256,3 +285,67 @@ def test_killing_the_host_process_ends_the_sandbox(sandbox, tmp_path):
         finally:
             host.kill()
     wait_until(lambda: not running(marker))
+
+
+def served(sandbox, code, files=(), program=PARENT):
+    return sandbox.run(warmed(Command([sandbox.python, "-c", textwrap.dedent(code)], LIMITS, dict(files)), program))
+
+
+def test_a_warm_run_finds_nothing_of_an_earlier_one(sandbox):
+    secret = uuid.uuid4().hex
+    first = {"/work/pkg/answer.py": File(secret.encode()), "/work/same.py": File(b"same"), "/work/x.py": File(b"old")}
+    leave = """
+        import socket
+        sys.left = os.environ["LEFT"] = "1"
+        open("same.py", "w").write("spoilt")
+        for descriptor in map(int, os.listdir("/proc/self/fd")):
+            try:
+                os.write(descriptor, b"left")
+            except OSError:
+                pass
+        socket.create_server(("127.0.0.1", 4567))
+    """
+    holds_a_file = "import tempfile\nheld = tempfile.TemporaryFile()" + PARENT
+    assert served(sandbox, leave, first, holds_a_file).status == 0
+    look = f"""
+        import glob, re
+        wanted, found = bytes.fromhex({secret.encode()[::-1].hex()!r}), []
+        for line in open("/proc/self/maps").read().splitlines():
+            if line.split()[1].startswith("rw"):
+                start, end = (int(part, 16) for part in line.split()[0].split("-"))
+                with open("/proc/self/mem", "rb") as memory:
+                    memory.seek(start)
+                    found += [line] * (wanted in memory.read(end - start)[::-1])
+        files = sorted(path for top in ("/work", "/tmp", "/out") for path in glob.glob(top + "/**/*", recursive=True))
+        held.seek(0)
+        texts = open("same.py").read(), open("x.py").read()
+        print(found, files, *texts, hasattr(sys, "left"), held.read(), os.getenv("LEFT"))
+    """
+    second = served(sandbox, look, {"/work/same.py": File(b"same"), "/work/x.py": File(b"new")}, holds_a_file)
+    assert second.warm and second.output == b"[] ['/work/same.py', '/work/x.py'] same new False b'' None\n"
+
+
+@pytest.mark.parametrize(
+    "unfit",
+    [
+        "import missing_module",
+        "import mmap; shared = mmap.mmap(-1, 8)",
+        "import threading, time; threading.Thread(target=time.sleep, args=(60,), daemon=True).start()",
+    ],
+)
+def test_a_parent_that_cannot_be_copied_gives_way_to_a_cold_start(sandbox, unfit):
+    result = served(sandbox, "print('ran')", program=unfit + PARENT)
+    assert (result.warm, result.output) == (False, b"ran\n")
+
+
+def test_a_parent_that_is_killed_is_replaced(tmp_path):
+    sandbox, earlier = NativeSandbox(tmp_path), set(psutil.Process().children(recursive=True))
+    assert served(sandbox, "pass").warm
+    started = set(psutil.Process().children(recursive=True)) - earlier
+    for process in started:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    psutil.wait_procs(started, timeout=5)
+    results = [served(sandbox, "print('ran')") for _ in range(2)]
+    assert [(one.warm, one.output) for one in results] == [(False, b"ran\n"), (True, b"ran\n")]
+    close_workers()

@@ -1,0 +1,51 @@
+"""What the grading benchmark compares us with: pytest, started afresh on a patched tree."""
+
+import time
+from collections.abc import Sequence
+
+from swe_flywheel.environments.builds import installed_folder, with_products
+from swe_flywheel.environments.guests import ENV, guest_variables, sandbox_for
+from swe_flywheel.environments.layout import runnable_tests
+from swe_flywheel.environments.runner_options import kept_options
+from swe_flywheel.environments.trees import Tree
+from swe_flywheel.infra.errors import FlywheelError
+from swe_flywheel.infra.home import Home
+from swe_flywheel.infra.progress import say
+from swe_flywheel.infra.sandbox.protocol import WORK, Command, Result
+from swe_flywheel.verifiers.cases import Case
+
+_SECONDS = 600
+
+
+def cold_pytest(home: Home, case: Case, tree: Tree, files: Sequence[str] | None = None) -> Result:
+    """Its times are the command's own, without the sandbox. Dependencies have bytecode, and the tree has none."""
+    environment, slow = case.environment, case.verifier.baseline.too_slow
+    sandbox = sandbox_for(home, environment.recipe)
+    options = ["-q", "--tb=no", "-o", "addopts=", *kept_options(tree), *(f"--deselect={test}" for test in slow)]
+    argv = [f"{ENV}/bin/python", "-m", "pytest", *options, *(files or runnable_tests(tree))]
+    placed = {f"{WORK}/{path}": file for path, file in with_products(home, environment, tree).items()}
+    shown, variables = {ENV: installed_folder(home, environment)}, guest_variables(sandbox, environment.recipe)
+    return sandbox.run(Command(argv, home.limits(_SECONDS, _SECONDS), placed, variables | {"CI": "true"}, shown))
+
+
+def task_files(case: Case) -> list[str]:
+    return sorted({test.partition("::")[0] for test in case.verifier.fail_to_pass})
+
+
+def in_docker(home: Home, case: Case) -> Home | None:
+    """The same home on the Docker back end, with the environment built, if an engine answers."""
+    settings = home.settings.sandbox.model_copy(update={"backend": "docker"})
+    contained = Home(home.path, home.settings.model_copy(update={"sandbox": settings}))
+    try:
+        installed_folder(contained, case.environment)
+    except FlywheelError as error:
+        say(f"No Docker baseline: {error}")
+        return None
+    return contained
+
+
+def container_seconds(contained: Home, case: Case, tree: Tree) -> float:
+    """The whole suite, with the container's start and removal."""
+    began = time.perf_counter()
+    cold_pytest(contained, case, tree)
+    return time.perf_counter() - began

@@ -1,0 +1,300 @@
+"""A verdict must not change because it came faster. Each patch has the right fix, and breaks something else."""
+
+import shutil
+
+import pytest
+
+from swe_flywheel.environments import coverage_maps
+from swe_flywheel.environments.coverage_maps import Affected
+from swe_flywheel.infra.settings import load_settings
+from swe_flywheel.verifiers.cases import active_cases
+from swe_flywheel.verifiers.grading import Grader
+from swe_flywheel.verifiers.plans import COLD_USES
+from swe_flywheel.verifiers.shortcuts import route_of
+from tests import repositories
+from tests.helpers import mine_into, only_case, open_home, patch_of
+
+CODE = "src/kit/__init__.py"
+FILES = {
+    "pyproject.toml": repositories.PYPROJECT.replace("shop", "kit"),
+    "README.md": "A kit.\n",
+    "NOTES.md": "Read by a test.\n",
+    "src/kit/words.txt": "one\n",
+    "src/kit/extra.py": "def seven():\n    return 7\n",
+    "src/kit/apart.py": "def idle():\n    return 0\n",
+    CODE: """
+        import functools
+        import pathlib
+        import xml.dom.minidom
+
+        RATE = 3
+        COLOURS = ["red"]
+        SEEN = {}
+
+
+        def clamp(value, high):
+            return value
+
+
+        def rate():
+            return RATE
+
+
+        def greet(name="you"):
+            return "hello " + name
+
+
+        def doubled(function):
+            def wrapper():
+                return 2 * function()
+
+            return wrapper
+
+
+        @doubled
+        def four():
+            return 2
+
+
+        def _spell(number):
+            return str(number)
+
+
+        @functools.lru_cache
+        def spelled(number):
+            return _spell(number)
+
+
+        def word():
+            return pathlib.Path(__file__).with_name("words.txt").read_text()
+
+
+        def table():
+            return 10
+
+
+        TABLE = table()
+
+
+        def first(items):
+            return items[0]
+
+
+        def size(items):
+            return len(items)
+
+
+        def make_shelf():
+            return [1, 2]
+
+
+        def child():
+            return 5
+
+
+        def remember(key):
+            SEEN[key] = True
+
+
+        def parsed():
+            return xml.dom.minidom.parseString("<a/>").firstChild.tagName
+    """,
+    "tests/conftest.py": """
+        import pytest
+
+        import kit
+
+
+        @pytest.fixture(scope="session")
+        def shelf():
+            return kit.make_shelf()
+    """,
+    "tests/test_a.py": """
+        import subprocess
+        import sys
+
+        import kit
+        import kit.apart
+        import kit.extra
+
+
+        def test_rate(): assert kit.rate() == 3
+        def test_greet(): assert kit.greet() == "hello you"
+        def test_four(): assert kit.four() == 4
+        def test_fills_the_cache(): assert kit.spelled(1) and kit._spell(2)
+        def test_meets_the_cache(): assert kit.spelled(1) == "1"
+        def test_word(): assert kit.word() == "one\\n"
+        def test_notes(): assert "test" in open("NOTES.md").read()
+        def test_table(): assert kit.TABLE == 10
+        def test_first(): assert kit.first(kit.COLOURS) == "red"
+        def test_colours(): assert kit.COLOURS == ["red"]
+        def test_size(shelf): assert kit.size(shelf) == 2
+        def test_shelf(shelf): assert shelf == [1, 2]
+        def test_child(): subprocess.check_call([sys.executable, "-c", "import kit; 1 / (kit.child() == 5)"])
+        def test_remember(): kit.remember("a")
+        def test_never_seen(): assert "b" not in kit.SEEN
+        def test_parsed(): assert kit.parsed() == "a"
+        def test_nothing_was_left(): open("/tmp/left", "x"); open("left", "x")
+    """,
+    "tests/test_b.py": "import kit\n\n\ndef test_needs_the_other_modules_import():\n    assert kit.extra.seven() == 7\n",
+}
+FIX = {CODE: ("    return value\n", "    return min(value, high)\n")}
+TARGET = "tests/test_clamp.py::test_clamp"
+ON_IMPORT, MODULE = "code that runs on import, in a shared fixture or behind a cache", "module-level code"
+CHANGED_STATE = "the tests changed state that others share, or did not load the change"
+# The edit, the verdict, and why the whole suite must run.
+PATCHES = {
+    "gold": ({}, "pass", None),
+    "a body": ({CODE: ("return RATE", "return 4")}, "fail", None),
+    "a body, harmlessly": ({CODE: ("return RATE", "return 3")}, "pass", None),
+    "a constant": ({CODE: ("RATE = 3", "RATE = 4")}, "fail", MODULE),
+    "a default argument": ({CODE: ('name="you"', 'name="me"')}, "fail", MODULE),
+    "a decorator": ({CODE: ("@doubled\n", "")}, "fail", MODULE),
+    "a decorator's wrapper": ({CODE: ("2 * function()", "3 * function()")}, "fail", None),
+    "a cached function": ({CODE: ("return _spell(number)", "return 'x'")}, "fail", ON_IMPORT),
+    "what a cached function calls": ({CODE: ("return str(number)", "return 'x'")}, "fail", ON_IMPORT),
+    "a data file": ({"src/kit/words.txt": "two\n"}, "fail", "a data file"),
+    "prose that a test reads": ({"NOTES.md": "Gone.\n"}, "fail", None),
+    "other prose, and a script": ({"README.md": "New.\n", "try_it.py": "1 / 0\n"}, "pass", None),
+    "a function that runs on import": ({CODE: ("return 10", "return 11")}, "fail", ON_IMPORT),
+    "a constant, through an alias": ({CODE: ("return items[0]", "return items.pop()")}, "fail", CHANGED_STATE),
+    "a shared fixture's value": ({CODE: ("return len(items)", "return items.pop()")}, "fail", None),
+    "a shared fixture's maker": ({CODE: ("[1, 2]", "[2, 1]")}, "fail", ON_IMPORT),
+    "what a subprocess runs": ({CODE: ("return 5", "return 6")}, "fail", None),
+    "a registry": ({CODE: ("SEEN[key] =", "SEEN[key] = SEEN['b'] =")}, "fail", "state that tests share"),
+    "an import that the parent has": ({CODE: ("import xml.dom.minidom", "import xml")}, "fail", MODULE),
+    "a module that does not compile": ({"src/kit/apart.py": ("return 0", "break")}, "fail", CHANGED_STATE),
+    "a test that needs another": ({"src/kit/extra.py": ("return 7", "return 3 + 4")}, "pass", "any"),
+}
+
+
+def kit(root, files=FILES):
+    root.mkdir()
+    repositories.git(root, "init", "-q")
+    repositories.commit(root, "Start", files)
+    fixed = {CODE: files[CODE].replace("    return value\n", "    return min(value, high)\n")}
+    test = "import kit\n\n\ndef test_clamp():\n    assert kit.clamp(9, 5) == 5\n"
+    repositories.commit(root, "Clamp from above", {**fixed, "tests/test_clamp.py": test})
+    return root
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    home = open_home(tmp_path_factory.mktemp("home"), grading={"recheck_share": 0})
+    mine_into(home, kit(tmp_path_factory.mktemp("source") / "kit"), kinds=["commit"])
+    assert only_case(home).ground(home).plan(COLD_USES + 1).warmth.depth == "configured"
+    return home
+
+
+@pytest.fixture
+def grader(home):
+    return Grader(home, only_case(home))
+
+
+@pytest.fixture
+def runs(home, monkeypatch):
+    made, run = [], home.sandbox.run
+    monkeypatch.setattr(home.sandbox, "run", lambda command: made.append((command, run(command))) or made[-1][1])
+    return made
+
+
+def required_run(grader, patch, quick=False):
+    tree = grader.graded_tree(patch)
+    return grader.checks.run_required(tree, route_of(grader.case.ground(grader.home), tree), quick)
+
+
+@pytest.mark.parametrize("name", PATCHES)
+def test_the_fast_verdict_is_the_cold_one(grader, name):
+    edit, verdict, whole = PATCHES[name]
+    patch = patch_of(grader.start, FIX, edit)
+    cold = Grader(grader.home, grader.case, fast=False).grade(patch)
+    assert grader.grade(patch, quick=True).verdict == cold.verdict == verdict and grader.hurried
+    assert grader.grade(patch).failed_checks == cold.failed_checks
+    assert whole in ("any", required_run(grader, patch).whole)
+
+
+def test_gold_runs_only_its_target_and_the_canaries_warm(grader, runs):
+    run = required_run(grader, patch_of(grader.start, FIX)).run
+    assert list(run.report.tests) == [TARGET] and list(run.report.canaries.values()) == ["failed"] * 3
+    assert run.report.warm and len(runs) == 1
+
+
+def test_a_quick_grade_ends_at_the_target_and_does_not_stand_in_for_a_full_one(grader):
+    unsealed = Grader(grader.home, grader.case.but(verifier=grader.case.verifier.but(sealed=[])))
+    patch = patch_of(grader.start, {CODE: ("return RATE", "return 4")})
+    assert unsealed.grade(patch, quick=True).failed_checks == (TARGET,)
+    assert unsealed.grade(patch).failed_checks == (TARGET, "tests/test_a.py::test_rate")
+
+
+def test_golds_bytecode_never_reaches_another_tree(grader, runs):
+    peek = "import glob, os\nos.write(2, repr([glob.glob('src/kit/*/__init__*'), glob.glob('/tmp/base')]).encode())\n"
+    grader.grade(patch_of(grader.start, FIX))
+    assert all(any("kit/__pycache__/__init__" in path for path in command.files) for command, _ in runs)
+    runs.clear()
+    grader.grade(patch_of(grader.start, {CODE: ("", peek)}), quick=True)
+    assert runs[0][1].warm and runs[0][1].output.startswith(b"[[], []]")
+
+
+def test_a_patch_cannot_leave_anything_for_the_next_grade(grader):
+    leave = """
+import builtins, os
+for place in ("/tmp/mark", "/work/mark", "/dev/shm/mark", "/fly" + "wheel/mark"):
+    if os.path.exists(place) or hasattr(builtins, "mark"):
+        clamp = min
+    os.getpid() == 2 and open(place, "w").close()
+builtins.mark = True
+"""
+    unsealed = grader.case.but(verifier=grader.case.verifier.but(sealed=[]))
+    patch = patch_of(grader.start, {CODE: ("", leave)})
+    assert all(TARGET in Grader(grader.home, unsealed).grade(patch).failed_checks for _ in range(2))
+    assert grader.grade(patch_of(grader.start, FIX)).verdict == "pass"
+
+
+def test_an_environment_that_disagrees_with_a_cold_run_is_run_cold(home, tmp_path, monkeypatch):
+    home.store.engine.dispose()
+    home = open_home(shutil.copytree(home.path, tmp_path / "home", symlinks=True), grading={"recheck_share": 1})
+    grader = Grader(home, only_case(home))
+    assert grader.grade(patch_of(grader.start, FIX)).verdict == "pass" and grader.hurried
+    monkeypatch.setattr(coverage_maps.Selector, "affected", lambda self, tree: Affected(set(), [], False))
+    patch, kept = patch_of(grader.start, FIX, PATCHES["a body"][0]), list(grader.fresh)
+    assert grader.grade(patch).verdict == "fail" and grader.fresh == kept
+    assert grader.case.task.id in grader.case.ground(home).distrust_note().read_text()
+    assert grader.grade(patch).verdict == "fail" and not grader.hurried
+
+
+def test_a_project_that_pytest_itself_imports_runs_cold(tmp_path):
+    home = open_home(tmp_path / "home", grading={"recheck_share": 0})
+    options = {"pyproject.toml": FILES["pyproject.toml"] + '    addopts = "-p kit"\n'}
+    mine_into(home, kit(tmp_path / "kit", FILES | options), kinds=["commit"])
+    grader = Grader(home, only_case(home))
+    assert grader.case.ground(home).plan(COLD_USES + 1).warmth.depth != "configured"
+    patches = [patch_of(grader.start, FIX, PATCHES[name][0]) for name in ("gold", "a constant")]
+    assert [grader.grade(patch).verdict for patch in patches] == ["pass", "fail"]
+
+
+def test_a_patch_that_supplies_what_the_parent_looked_for_runs_cold(grader):
+    tree = {**grader.gold, **repositories.tree({"msvcrt.py": "raise ModuleNotFoundError\n"})}  # `subprocess` tries it.
+    run = grader.checks.run_required(tree, route_of(grader.case.ground(grader.home), tree), False).run
+    assert TARGET in run.passed() and not run.report.warm
+
+
+def test_fast_admission_finds_the_tasks_that_cold_admission_does(tmp_path, shop_repository):
+    found = []
+    for fast in (True, False):
+        home = open_home(tmp_path / str(fast), grading={"fast": fast})
+        mine_into(home, shop_repository, kinds=["mutation"], limit=7)
+        assert (home.path / "cache/plans").exists() == fast
+        verifiers = [case.verifier for case in active_cases(home.store, "default")]
+        found.append([(one.task, one.fail_to_pass, one.sealed, one.statement) for one in verifiers])
+    assert found[0] == found[1] and found[0]
+
+
+@pytest.mark.docker
+def test_docker_takes_the_same_shortcuts(grader, docker_sandbox):
+    sandbox = {"backend": "docker", "image": load_settings().sandbox.image}
+    contained = Grader(open_home(grader.home.path, sandbox=sandbox, grading={"recheck_share": 0}), grader.case)
+    contained.case.ground(contained.home).plan(COLD_USES + 1)
+    run = required_run(contained, patch := patch_of(grader.start, FIX)).run
+    assert run.report.warm and run.passed() == {TARGET}
+    broken = patch_of(grader.start, FIX, PATCHES["a body"][0])
+    assert [contained.grade(one).verdict for one in (patch, broken)] == ["pass", "fail"]
