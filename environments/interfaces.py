@@ -61,7 +61,7 @@ def _patterns(tree: Tree, path: str) -> set[str]:
 
 def _strings(tree: Tree, path: str) -> set[str]:
     if path.endswith(".py"):
-        return strings(content(tree, path))
+        return set(strings(content(tree, path)))
     return {"".join(groups) for groups in _QUOTED.findall(texts(tree, [path]))}
 
 

@@ -57,7 +57,7 @@ class Container:
                 self._connection.sendall(request)
             for stream, data in self._frames:
                 (reply if stream == STDOUT else complaints).extend(data)
-                if reply == until:
+                if until and reply.endswith(until):
                     break
         return bytes(reply), bytes(complaints)
 

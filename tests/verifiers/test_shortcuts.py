@@ -136,7 +136,7 @@ FILES = {
         def test_parsed(): assert kit.parsed() == "a"
         def test_nothing_was_left(): open("/tmp/left", "x"); open("left", "x")
     """,
-    "tests/test_b.py": "import kit\n\n\ndef test_needs_the_other_modules_import():\n    assert kit.extra.seven() == 7\n",
+    "tests/test_b.py": "import kit\n\n\ndef test_needs_an_import_in_test_a():\n    assert kit.extra.seven() == 7\n",
 }
 FIX = {CODE: ("    return value\n", "    return min(value, high)\n")}
 TARGET = "tests/test_clamp.py::test_clamp"
