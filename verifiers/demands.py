@@ -42,6 +42,8 @@ class Terms(NamedTuple):
             return None
         expected = self._effects_meant(one)
         unlike = one.start.bare() if not agrees(one.gold.bare(), one.start) else None
+        if self._spoils_output(one):
+            expected, unlike = expected.but(printed=one.gold.printed), unlike or one.start
         check = SealedCheck(call=one.call, expected=expected, unlike=unlike, may_refuse=one.distance > ALIKE)
         if restores_the_original(self.kind):
             return check
@@ -61,6 +63,12 @@ class Terms(NamedTuple):
         if one.start.kind != "returns" or one.gold.plain:
             return check.but(expected=None) if unlike else None
         return None
+
+    def _spoils_output(self, one: Input) -> bool:
+        """The bug changes what the original code prints, so here that is not by the way."""
+        differs = one.start and one.gold.printed and one.start.printed != one.gold.printed
+        worded = any(message in (one.gold.printed or "") for message in self.open_wording)
+        return bool(differs) and restores_the_original(self.kind) and not worded
 
     def _raising(self, check: SealedCheck, gold: Observation) -> SealedCheck | None:
         """The nearest of the exception's classes that the statement names."""

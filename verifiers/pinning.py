@@ -39,7 +39,9 @@ def with_pins(grader: Grader, checks: Sequence[SealedCheck], what: str) -> Verif
         if new and not (missed := grader.missed_by_gold(pinned.pins[-1])):
             # One bare true or false can be guessed. Several cannot, without knowing which call is which.
             telling = [check.expected for check in new if check.unlike and check.expected]
-            guessable = len(telling) < _GUESSABLE and all(one.form in (0, 1, None) for one in telling)
+            guessable = len(telling) < _GUESSABLE and all(
+                one.form in (0, 1, None) and not one.printed for one in telling
+            )
             return noting(pinned.but(forgeable=pinned.forgeable and guessable), f"sealed {len(new)} {what}")
         new = [check for check in new if check.call not in missed]
     return case.verifier

@@ -24,6 +24,14 @@ from swe_flywheel.verifiers.rewrites import KINDS, Brief, rewritten
 from tests.repositories import text, tree
 
 
+def test_output_that_a_synthetic_bug_spoils_is_demanded_beside_the_value():
+    start, gold = (Observation(kind="returns", form=0, printed=printed) for printed in ("", "2.0.0\n"))
+    one = Input(call="main()", group="target", seed=0, distance=ALIKE, start=start, gold=gold)
+    check = Terms("mutation").demand(one)
+    assert check.unlike and check.accepts(gold) and not check.accepts(start)
+    assert Terms("mutation").demand(one.but(start=gold)).accepts(start)
+
+
 @pytest.mark.parametrize(
     ("results", "about", "commit", "mutation"),
     [
