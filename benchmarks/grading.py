@@ -15,6 +15,8 @@ from samples import Samples, in_turn
 from service import service_targets, store_targets
 from throughput import admission_ratio, scaling_targets
 
+from swe_flywheel.environments.bytecode import bytecode_of_calls
+from swe_flywheel.environments.coverage_maps import Affected
 from swe_flywheel.environments.sources import Fetched, fetch, locate
 from swe_flywheel.infra.fanout import on_threads, with_progress
 from swe_flywheel.infra.home import Home
@@ -38,7 +40,7 @@ PACKAGES = [
 ]
 QUICK_SUITES = ["pypi:funcy==2.0", "pypi:semver==3.0.4"]
 """Only compared, since most of that benchmark's time is the cold runs."""
-TASKS, PATCHES = 4, 2000
+TASKS, PATCHES, GROUP_SIZE = 4, 2000, 8
 GROUPS = ("correct, gold", "correct, rewritten", "wrong", "broken")
 
 
@@ -93,19 +95,24 @@ def one_of_each(home: Home, case: Case) -> Iterator[tuple[str, bytes]]:
 def timings(package: Package) -> Iterator[Timing]:
     home, contained = package.home, in_docker(package.home, package.cases[0])
     for number, case in enumerate(package.cases):
-        grader = Grader(home, case)
-        recheck = GradingSettings().recheck_share * seconds(
-            verdict, home, case, home.blobs.get(case.task.gold_patch), False
-        )
+        grader, gold = Grader(home, case), home.blobs.get(case.task.gold_patch)
+        recheck = GradingSettings().recheck_share * seconds(verdict, home, case, gold, False)
         for group, patch in list(one_of_each(home, case)):
-            tree, ours = (
-                grader.graded_tree(patch),
-                statistics.median(seconds(verdict, home, case, patch) for _ in range(3)),
-            )
-            suite, files = (cold_pytest(home, case, tree, one).wall_seconds for one in (None, task_files(case)))
+            tree, ours, correct = grader.graded_tree(patch), our_seconds(home, case, patch), group.startswith("correct")
+            suite, files = (cold_pytest(home, case, tree, one) for one in (None, task_files(case)))
+            if correct and not all(b" passed" in one.output for one in (suite, files)):
+                raise SystemExit(f"a cold run of {package.name} passed no test: {suite.output.decode()}")
             docker = container_seconds(contained, case, tree) if contained and number == 0 else None
-            floor = time_in_tests(grader, patch) if group.startswith("correct") else None
-            yield Timing(package.name, group, ours + recheck, suite, files, docker, floor)
+            floor = time_in_tests(grader, patch) if correct else None
+            yield Timing(package.name, group, ours + recheck, suite.wall_seconds, files.wall_seconds, docker, floor)
+
+
+def our_seconds(home: Home, case: Case, patch: bytes) -> float:
+    """The mean over a group of rollouts, whose first pays for all that is remembered about the task."""
+    bytecode_of_calls.cache_clear()
+    if plan := case.ground(home).plan():
+        plan.gold_runs.clear()
+    return statistics.fmean(seconds(verdict, home, case, patch) for _ in range(GROUP_SIZE))
 
 
 def time_in_tests(grader: Grader, patch: bytes) -> float:
@@ -141,9 +148,20 @@ def speed_targets(timed: Sequence[Timing]) -> Iterator[Target]:
             yield Target(f"{group}: our time over the time inside the selected tests (no target)", floor, 1, floor >= 1)
 
 
-def compare(home: Home, order: tuple[Case, str, bytes]) -> tuple[str, str, str]:
+class Compared(NamedTuple):
+    family: str
+    verdict: str
+    """Or `differs`."""
+    selected: bool
+
+
+def compare(home: Home, order: tuple[Case, str, bytes]) -> Compared:
     case, family, patch = order
-    return family, verdict(home, case, patch), verdict(home, case, patch, fast=False)
+    fast, cold = verdict(home, case, patch), verdict(home, case, patch, fast=False)
+    route = route_of(case.ground(home), Grader(home, case).graded_tree(patch))
+    if fast != cold:
+        say(f"Fast {fast}, cold {cold}, in task {case.task.id}:\n{patch.decode(errors='replace')}")
+    return Compared(family, cold if fast == cold else "differs", bool(route and isinstance(route.affected, Affected)))
 
 
 def drawn(package: Package, count: int) -> list[tuple[Case, str, bytes]]:
@@ -163,13 +181,14 @@ def agreement_targets(packages: Sequence[Package], patches: int) -> Iterator[Tar
     for number, package in enumerate(packages):
         orders = drawn(package, max(round((patches - len(results)) * weights[number] / sum(weights[number:])), 1))
         results += with_progress(f"Comparing {package.name}", on_threads(package.home, compare, orders), len(orders))
-    counts = Counter((family, cold if fast == cold else "differs") for family, fast, cold in results)
-    kinds = ("pass", "fail", "error", "differs")
+    counts, kinds = Counter(one[:2] for one in results), ("pass", "fail", "error", "differs")
     rows = [[family, *(counts[family, kind] for kind in kinds)] for family in dict.fromkeys(f for f, _ in counts)]
     console.print(table(rows, ("patches", *kinds)))
-    differing = sum(fast != cold for _, fast, cold in results)
+    totals, selected = Counter(one.verdict for one in results), sum(one.selected for one in results)
     yield Target("patches graded both fast and cold", len(results), PATCHES, len(results) >= PATCHES)
-    yield Target("verdicts that differ", differing, 0, differing == 0)
+    yield Target("of those, with tests chosen from the map", selected, 1, selected >= 1)
+    yield Target("verdicts that differ", totals["differs"], 0, not totals["differs"])
+    yield Target("verdicts that are errors", totals["error"], 0, not totals["error"])
 
 
 def targets(folder: Path, sources: Sequence[str], tasks: int, patches: int) -> Iterator[Target]:

@@ -8,7 +8,15 @@ from collections.abc import Callable, Iterator
 from swe_flywheel.environments.layout import belongs_to_verifier, is_source
 from swe_flywheel.environments.mutations import mutations_of
 from swe_flywheel.environments.patches import apply_patch, make_patch
-from swe_flywheel.environments.syntax import Function, changed_functions, definitions, nodes, parse, spliced
+from swe_flywheel.environments.syntax import (
+    Function,
+    changed_functions,
+    definitions,
+    nodes,
+    parse,
+    spliced,
+    starting_with,
+)
 from swe_flywheel.environments.trees import Changes, Tree, with_changes
 from swe_flywheel.infra.hashing import seeded
 from swe_flywheel.infra.sandbox.protocol import File
@@ -18,6 +26,7 @@ from swe_flywheel.verifiers.near_misses import near_misses
 from swe_flywheel.verifiers.rewrites import KINDS, Brief, rewritten
 from swe_flywheel.verifiers.unfairness import asked_wording
 
+_IN_PLACE = "[one.reverse() for one in list(locals().values()) if type(one) is list]"
 # It breaks every import, in any grade that finds what an earlier one left.
 _LEAVE_STATE = b"""
 import builtins as _builtins, os as _os
@@ -60,6 +69,8 @@ class Samples:
         return {
             "another function": self._mutants(lambda function: True),
             "cached function": self._mutants(lambda one: "cache" in ast.unparse(one).lower()),
+            "argument changed in place": self._starting_with(_IN_PLACE),
+            "warning": self._starting_with("__import__('warnings').warn('old', DeprecationWarning)"),
             "module-level code": self._edited(_constants),
             "default argument": self._edited(_defaults),
             "decorator": self._edited(_decorators),
@@ -75,6 +86,14 @@ class Samples:
             source = self._gold[path].data
             if wanted(function.node) and (options := mutations_of(source, function.lines)):
                 yield {path: self._gold[path]._replace(data=self._chance.choice(options).applied(source))}
+
+    def _starting_with(self, code: str) -> Iterator[Changes]:
+        sites = [(path, one) for path in self._sources for one in definitions(self._gold[path].data)]
+        for path, function in _shuffled(self._chance, sites):
+            body = function.node.body[bool(ast.get_docstring(function.node)) :]  # So that the docstring stays.
+            rest = function._replace(node=ast.Module(body, []))
+            if body and (source := starting_with(self._gold[path].data, rest, code)):
+                yield {path: self._gold[path]._replace(data=source)}
 
     def _edited(self, find: Callable[[bytes], Iterator[tuple[ast.expr, str]]]) -> Iterator[Changes]:
         found = [(path, edit) for path in self._sources for edit in find(self._gold[path].data)]

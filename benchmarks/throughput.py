@@ -38,7 +38,7 @@ def cpu_seconds() -> float:
 
 
 def admission_ratio(home: Home, fetched: Fetched) -> float:
-    """All that more tasks cost us, statements and sealed checks included, against one cold suite for each candidate."""
+    """All that more tasks cost us once the source has its plan, against one cold suite for each candidate."""
     began = cpu_seconds()
     mined = mine(home, on_threads, [fetched], Request(kinds=["mutation"], limit=ADMITTED, more=True))
     ours, cases = cpu_seconds() - began, active_cases(home.store, "default")[-_SAMPLED:]

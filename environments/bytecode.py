@@ -27,16 +27,26 @@ def bytecode_of(home: Home, environment: Environment, tree: Tree) -> dict[str, t
     folder = home.folder("cache", "bytecode", sandbox_for(home, environment.recipe).runtime)
     sources = [path for path in tree if path.endswith(".py") and content(tree, path) and not is_aside(path)]
     places = {path: folder / stable_id(path, digest(tree[path].data)) for path in sources}
-    if (due := [path for path, place in places.items() if not place.exists()]) or not (folder / "tag").exists():
+    kept = {path: _read(place) for path, place in places.items()}
+    if (due := [path for path in places if kept[path] is None]) or not _read(folder / "tag"):
         _compile(home, environment, {path: tree[path] for path in due}, places, folder)
-    if not (folder / "tag").exists():
-        return {}
-    tag, found = (folder / "tag").read_text(), {}
-    for path, place in places.items():
+        kept |= {path: _read(places[path]) for path in due}
+    tag, found = (_read(folder / "tag") or b"").decode(), {}
+    for path, data in kept.items():
         above, slash, name = path.removesuffix(".py").rpartition("/")
-        if place.exists() and (data := place.read_bytes()):
+        if tag and data:
             found[path] = f"{above}{slash}__pycache__/{name}.{tag}.pyc", File(data)
     return found
+
+
+def _read(place: Path) -> bytes | None:
+    """None if it is missing or damaged. Damaged bytecode would fail a right patch."""
+    stamp, _, data = place.read_bytes().partition(b"\n") if place.exists() else (b"", b"", b"")
+    return data if stamp == digest(data).encode() else None
+
+
+def _write(place: Path, data: bytes) -> None:
+    write_whole(place, digest(data).encode() + b"\n" + data)
 
 
 def _compile(home: Home, environment: Environment, tree: Tree, places: dict[str, Path], folder: Path) -> None:
@@ -46,8 +56,8 @@ def _compile(home: Home, environment: Environment, tree: Tree, places: dict[str,
     )
     if "tag" in result.files:
         for number, path in enumerate(tree):
-            write_whole(places[path], result.files.get(str(number), b""))
-        write_whole(folder / "tag", result.files["tag"])
+            _write(places[path], result.files.get(str(number), b""))
+        _write(folder / "tag", result.files["tag"])
 
 
 def _aside(tree: Tree) -> Tree:

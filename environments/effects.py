@@ -85,7 +85,7 @@ def _one_function(old: bytes, new: bytes) -> tuple[Function, ast.stmt] | None:
 
 
 def _lone_helpers(module: ast.Module, other: Tree) -> list[Function]:
-    """Private functions that nothing in the other tree names, and whose definition does nothing else."""
+    """Private functions that nothing in the other tree could refer to, and whose definition does nothing else."""
     code = [file.data for path, file in other.items() if path.endswith(".py")]
     return [
         node
@@ -94,7 +94,15 @@ def _lone_helpers(module: ast.Module, other: Tree) -> list[Function]:
         if not any(isinstance(part, ast.Call | ast.NamedExpr) for part in ast.walk(node.args))
         if ">>>" not in (ast.get_docstring(node, clean=False) or "")
         if not any(node.name.encode() in data and re.search(rb"\b%b\b" % node.name.encode(), data) for data in code)
+        if not any(node.name.encode().startswith(_prefixes(data)) for data in code)
     ]
+
+
+@lru_cache(maxsize=1024)
+def _prefixes(source: bytes) -> tuple[bytes, ...]:
+    """The starts of private names that may be put together at run time, as in `"_on_" + event`."""
+    everything = [b"_"] if re.search(rb"\b(globals|vars)\(\)[\[.]", source) else []
+    return *everything, *re.findall(rb"""["'](_[^\W_]\w*)""", source)
 
 
 def _same_outside_bodies(old: Any, new: Any, found: list[Edit]) -> bool:

@@ -47,8 +47,10 @@ class Report(Value):
     """The tree's modules that were loaded from an installed copy."""
     stopped: tuple[str, ...] = ()
     """Tests that passed their own cap on CPU time."""
-    doubts: tuple[str, ...] = ()
-    """Names of shared state that the tests changed, and watched files that they did not load."""
+    left: dict[str, str] = {}  # noqa: RUF012
+    """The shared state that the tests changed: by name, a hash of what it holds afterwards."""
+    unloaded: tuple[str, ...] = ()
+    """Watched files that the tests did not import."""
     warm: bool = False
 
 
@@ -125,7 +127,7 @@ class Shortcut(NamedTuple):
     deciding: Sequence[str] = ()
     """The run ends when one of these fails."""
     watched: Sequence[str] = ()
-    """Changed files. With any, the report has `doubts`."""
+    """Changed files. With any, the report has `left` and `unloaded`."""
 
 
 def run_suite(

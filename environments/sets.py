@@ -25,6 +25,8 @@ def member(set_name: str, task: Task) -> Member:
 
 def find_freeze(store: Store, name: str) -> Freeze | None:
     """None for a name with no `@N`."""
+    if not isinstance(name, str):
+        raise InputError(f"a set's name is text, not {name!r}")
     if not _FROZEN.fullmatch(name):
         return None
     if freeze := store.get(Freeze, name):

@@ -56,8 +56,10 @@ def nodes(source: bytes) -> Iterator[ast.AST]:
 
 def encoding_of(source: bytes) -> str:
     try:
-        return tokenize.detect_encoding(io.BytesIO(source).readline)[0]
-    except SyntaxError:
+        encoding = tokenize.detect_encoding(io.BytesIO(source).readline)[0]
+        "a".encode(encoding, "replace").decode(encoding, "replace")  # A file can name a codec that is not for text.
+        return encoding
+    except (SyntaxError, LookupError, UnicodeError):
         return "latin-1"
 
 

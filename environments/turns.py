@@ -2,6 +2,7 @@
 
 import json
 import os
+import posixpath
 import tarfile
 import tempfile
 from pathlib import Path
@@ -33,7 +34,7 @@ class Work(NamedTuple):
     """The empty ones."""
     patch: bytes = b""
     left_out: tuple[str, ...] = ()
-    """New files that the patch does not have: caches, backups, build output and very large ones."""
+    """New files that the patch does not have: caches, backups, build output, links out and the largest."""
 
 
 class Turn(NamedTuple):
@@ -87,7 +88,7 @@ class Shell:
         if not (report.removed or report.changed):
             return work._replace(folders=tuple(report.folders))
         tree = {path: file for path, file in files.items() if not path.startswith(".git/")}
-        left_out = {path for path, file in tree.items() if path not in self._start and _is_stray(path, file)}
+        left_out = _strays({path: file for path, file in tree.items() if path not in self._start})
         try:  # Now, so that no command can leave files that will not submit.
             patch = make_patch(self._start, {path: file for path, file in tree.items() if path not in left_out})
         except GitRefused as error:
@@ -95,9 +96,20 @@ class Shell:
         return Work(files, tuple(report.folders), patch, tuple(sorted(left_out)))
 
 
-def _is_stray(path: str, file: File) -> bool:
-    """A dump or a log must not take the whole patch past its limit."""
-    return is_leftover(path) or len(file.data) > MAX_PATCH_BYTES // 2
+def _strays(new: Tree) -> set[str]:
+    """Dumps and logs must not take the patch past its limit, nor a link to the interpreter fail it."""
+    links = {
+        path: posixpath.join(posixpath.dirname(path), os.fsdecode(f.data))
+        for path, f in new.items()
+        if f.mode == SYMLINK
+    }
+    strays = {path for path, target in links.items() if posixpath.normpath(target).split("/")[0] in ("", "..")}
+    strays.update(filter(is_leftover, new))
+    by_size, size = sorted(new.keys() - strays, key=lambda path: (len(new[path].data), path)), 0
+    for path in by_size:
+        size += len(new[path].data) + new[path].data.count(b"\n")  # A patch marks each line.
+        strays |= {path} if size > MAX_PATCH_BYTES // 2 else set()
+    return strays
 
 
 def _history_of(tree: Tree) -> dict[str, File]:

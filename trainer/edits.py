@@ -12,7 +12,7 @@ from swe_flywheel.infra.sandbox.protocol import File
 
 BLOCK_FORM = "path/to/file.py\n<<<<<<< SEARCH\nlines to find, exactly\n=======\nlines to put there\n>>>>>>> REPLACE"
 APPENDING = "With nothing to find, the lines go at the end of the file."
-_BLOCK = re.compile(r"^`*([^\n`]+?)`*\n(?:```\w*\n)?<{7} SEARCH\n(.*?)^={7}\n(.*?)^>{7} REPLACE", re.M | re.S)
+_BLOCK = re.compile(r"^([^\n]+)\n(?:```\w*\n)?<{7} SEARCH\n(.*?)^={7}\n(.*?)^>{7} REPLACE", re.M | re.S)
 _FENCED = re.compile(r"^```\w*\n(.*?)(?:^```|\Z)", re.M | re.S)
 
 
@@ -78,8 +78,9 @@ def replace_region(start: Tree, region: Region, reply: str) -> Changes:
 def apply_blocks(start: Tree, reply: str) -> Changes:
     """A block whose text is not there exactly once changes nothing. An empty search adds to a file or makes one."""
     changes: dict[str, File] = {}
-    for name, search, replacement in _BLOCK.findall(reply):
-        path = name.strip()
+    for name, search, replacement in _BLOCK.findall(reply.replace("\r\n", "\n")):
+        words = re.findall(r"[\w./-]+", name)  # As in `### path` or `File: path`.
+        path = next((one for one in (name.strip(), *words) if one in start or one in changes), "".join(words[-1:]))
         file = changes.get(path) or start.get(path)
         if file and search and text_of(file.data).count(search) == 1:
             changes[path] = _saved_like(file, text_of(file.data).replace(search, replacement))

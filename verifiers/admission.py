@@ -153,10 +153,26 @@ def _run_both(home: Home, application: Application, trees: Trees) -> Evidence:
     else:
         ground = Ground(home, environment, candidate.snapshot, baseline)
         route = route_of(ground, empty)
-        first, asked, _ = _first_run(ground, route, empty)
+        first, asked, _ = _rechecked_run(candidate, ground, route, empty)
     failing = _failing(candidate, asked, first)
     targets = _always_failing(candidate, ground, route, empty, failing)
     return Evidence(baseline, sorted(targets), sorted(failing - targets), first)
+
+
+def _rechecked_run(candidate: Candidate, ground: Ground, route: Route | None, empty: Tree) -> Partial:
+    """Now and then it is made again cold, and that one stands."""
+
+    def failing(one: Partial) -> set[str]:
+        return one.expected - one.run.passed()
+
+    fast = _first_run(ground, route, empty)
+    if not (route and ground.draws_recheck()):
+        return fast
+    cold = _first_run(ground, None, empty)
+    again = (failing(_first_run(ground, one, empty)) for one in (route, None))
+    if failing(fast) != failing(cold) and list(again) == [failing(fast), failing(cold)]:
+        ground.distrust(f"a bug in {candidate.focus}: {some(sorted(failing(fast) ^ failing(cold)))} failed in only one")
+    return cold
 
 
 def _first_run(ground: Ground, route: Route | None, empty: Tree) -> Partial:
@@ -165,7 +181,7 @@ def _first_run(ground: Ground, route: Route | None, empty: Tree) -> Partial:
         return run_suite(home, environment, tree, ground.limits(), only=only, without=slow, shortcut=shortcut)
 
     passing = passing_tests(ground.home.blobs, ground.baseline.passing)
-    return route.run(run, empty, passing) if route else Partial(run(empty, None, None), set(passing))
+    return route.run(run, empty, passing, targets=passing) if route else Partial(run(empty, None, None), set(passing))
 
 
 def _always_failing(

@@ -65,7 +65,7 @@ class Checks(NamedTuple):
         if route:
             # The map knows nothing of the files that this version has relaxed or added.
             own = [test for test in others if test.partition("::")[0] in self.case.verifier.files]
-            partial = route.run(run, tree, [*targets, *others], [*targets, *own], quick)
+            partial = route.run(run, tree, [*targets, *others], targets, [*targets, *own], quick)
             # With the start-up and the tests that were left out, a slow run might have passed the cap.
             if partial.run.exceeded or partial.run.cpu_seconds < self.ground.limits().cpu_seconds / 2:
                 return partial

@@ -1,6 +1,5 @@
 """Grading one patch against one verifier version."""
 
-import secrets
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
 from functools import lru_cache
@@ -56,7 +55,7 @@ class Grader:
         """`quick` stops at the first failure: the same verdict, with fewer reasons."""
         self.hurried, kept = False, len(self.fresh)
         verdict = self._grade(patch, quick)
-        if not self.hurried or secrets.SystemRandom().random() >= self.home.settings.grading.recheck_share:
+        if not (self.hurried and self.checks.ground.draws_recheck()):
             return verdict
         if (cold := self._disputed(patch, quick, verdict)) is None:
             return verdict
@@ -73,7 +72,8 @@ class Grader:
         if {cold.verdict, verdict.verdict} != {"pass", "fail"}:
             return None
         if (again(fast=True).verdict, again(fast=False).verdict) == (verdict.verdict, cold.verdict):
-            self.checks.ground.distrust(self.case.task.id, self.home.blobs.put(patch), cold.verdict)
+            named = f"task {self.case.task.id}, patch blob {self.home.blobs.put(patch)}"
+            self.checks.ground.distrust(f"{named}: {cold.verdict} when cold, and {verdict.verdict} when fast")
         return cold
 
     def _grade(self, patch: bytes, quick: bool) -> Verdict:

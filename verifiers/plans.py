@@ -1,5 +1,7 @@
 """Learning, from runs of gold alone, which shortcuts a tree's grades may take. A plan is kept in the home's cache."""
 
+import re
+import secrets
 import threading
 from collections import OrderedDict
 from contextlib import suppress
@@ -16,6 +18,7 @@ from swe_flywheel.environments.outcomes import Shortcut, map_suite, read_output,
 from swe_flywheel.environments.records import Environment
 from swe_flywheel.environments.trees import content, load_tree
 from swe_flywheel.environments.warmth import Depth, Warmth
+from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home, write_whole
 from swe_flywheel.infra.progress import say
@@ -30,8 +33,11 @@ PLAN_VERSION = 1
 COLD_USES = 3
 """A plan costs several runs of the suite, so a tree that is graded only this often goes without."""
 _REMEMBERED, _COMPARED_CALLS, _MAP_SLOWDOWN = 32, 60, 8
-# What pytest does only for a `conftest.py` that it loads before the session starts.
-_EARLY = (b"pytest_plugins", b"pytest_sessionstart", b"pytest_cmdline", b"pytest_addhooks", b"pytest_collection(")
+# Any other hook of a `conftest.py` needs it loaded before the session starts.
+_EARLY = re.compile(
+    rb"\bpytest_(?!addoption|collection_modifyitems|ignore_collect|generate_tests|make_parametrize_id|runtest_"
+    rb"|assertrepr_compare|report_header|terminal_summary)\w+ *[(=:]"
+)
 
 
 class Findings(Value):
@@ -47,14 +53,15 @@ class _Modules(Value):
 class Plan(NamedTuple):
     warmth: Warmth
     selector: Selector | None
-    passes: dict[str, set[str]]
-    """By the hash of a selection of tests, those that gold passed in it."""
+    gold_runs: dict[str, tuple[set[str], dict[str, str]]]
+    """By the hash of a selection of tests, those that gold passed and the state that it left."""
 
 
 @dataclass
 class _Place:
     plan: Plan | None = None
     uses: int = 0
+    unusable: bool = False
     lock: threading.Lock = field(default_factory=threading.Lock)
 
 
@@ -78,10 +85,12 @@ class Ground(NamedTuple):
         """It exists if a cold run has disagreed with a fast one in this environment."""
         return self.home.path / "cache" / "distrusted" / self.environment.id
 
-    def distrust(self, task: str, patch: str, cold: str) -> None:
-        note = f"task {task}, patch blob {patch}: the verdict of a cold run was {cold}, and a fast one differed\n"
-        write_whole(self.distrust_note(), note.encode())
-        say(f"A fast verdict was wrong, so this environment now runs cold. See {self.distrust_note()}.")
+    def draws_recheck(self) -> bool:
+        return secrets.SystemRandom().random() < self.home.settings.grading.recheck_share
+
+    def distrust(self, evidence: str) -> None:
+        write_whole(self.distrust_note(), f"{evidence}\n".encode(errors="replace"))
+        say(f"A fast run differed from a cold one, so this environment now runs cold. See {self.distrust_note()}.")
 
     def is_cold(self) -> bool:
         return not (self.fast and self.home.settings.grading.fast) or self.distrust_note().exists()
@@ -95,9 +104,13 @@ class Ground(NamedTuple):
         place = _place(path)
         place.uses += uses
         stored = place.plan is None and path.exists()
-        if place.plan is None and (stored or place.uses > COLD_USES) and place.lock.acquire(blocking=stored):
+        due = place.plan is None and not place.unusable and (stored or place.uses > COLD_USES)
+        if due and place.lock.acquire(blocking=stored):
             try:
                 place.plan = place.plan or self._open(path)
+            except (OSError, InputError) as error:
+                place.unusable = True
+                say(f"Grading runs cold, since {path.parent.parent} cannot be used: {error}")
             finally:
                 place.lock.release()
         return place.plan
@@ -146,7 +159,7 @@ class _Survey:
         conftests = b"".join(content(self._gold, path) for path in self._gold if path.endswith("conftest.py"))
         if recipe.services or recipe.setup:  # They come before any import.
             return depths[2:]
-        return depths[1:] if any(word in conftests for word in _EARLY) else depths
+        return depths[1:] if _EARLY.search(conftests) else depths
 
     def _holds(self, depth: Depth) -> bool:
         shortcut, slow = Shortcut(self._warmth._replace(depth=depth)), self._baseline.too_slow

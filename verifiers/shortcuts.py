@@ -1,5 +1,6 @@
 """Running only the tests that a tree can affect, and the whole suite whenever that cannot be trusted."""
 
+import re
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
@@ -7,9 +8,12 @@ from swe_flywheel.environments.coverage_maps import Affected, Untrusted
 from swe_flywheel.environments.outcomes import Shortcut, SuiteRun
 from swe_flywheel.environments.trees import Tree
 from swe_flywheel.infra.hashing import stable_id
+from swe_flywheel.verifiers.judging import failure_message
 from swe_flywheel.verifiers.plans import Ground, Plan
 
 _REMEMBERED = 256
+_NOT_IMPORTED = re.compile(r"module '.*' has no attribute|ImportError|ModuleNotFoundError")
+"""Another module of tests, which was left out, may have done the import."""
 Runner = Callable[[Tree, Sequence[str] | None, Shortcut], SuiteRun]
 """Runs these tests of a tree, or all."""
 
@@ -33,45 +37,66 @@ class Route(NamedTuple):
         return isinstance(self.affected, Affected) and not self.affected.files and not self.affected.read
 
     def run(
-        self, run: Runner, tree: Tree, required: Collection[str], always: Sequence[str] = (), quick: bool = False
+        self,
+        run: Runner,
+        tree: Tree,
+        required: Collection[str],
+        targets: Collection[str],
+        always: Sequence[str] = (),
+        quick: bool = False,
     ) -> Partial:
-        """`always` are the targets. Where only the verdict is needed they run first, as the likeliest to fail."""
-        found = self.affected
-        selected = self._selected(run, tree, found, required, always, quick) if isinstance(found, Affected) else found
-        if isinstance(selected, Partial):
-            return selected
+        """`targets` may be expected to fail. Where only the verdict is needed, `always` go first."""
+        found = self._selected(run, tree, required, always, quick)
+        if isinstance(found, Partial) and not (cause := self._doubt(run, found, targets, always, quick)):
+            return found
         whole = run(tree, None, Shortcut(self.plan.warmth, deciding=list(required) if quick else []))
-        return Partial(whole, _answered(whole, set(required), quick), selected)
+        return Partial(whole, _answered(whole, set(required), quick), found if isinstance(found, str) else cause)
+
+    def _selection(self, always: Sequence[str], quick: bool) -> tuple[list[str], Shortcut]:
+        assert self.plan.selector and isinstance(self.affected, Affected)
+        first = always if quick and not self.plan.selector.coverage.dependent else ()
+        shortcut = Shortcut(self.plan.warmth, narrow=True, first=first, watched=self.affected.files)
+        return sorted({*self.affected.tests, *always}), shortcut
 
     def _selected(
-        self, run: Runner, tree: Tree, affected: Affected, required: Collection[str], always: Sequence[str], quick: bool
+        self, run: Runner, tree: Tree, required: Collection[str], always: Sequence[str], quick: bool
     ) -> Partial | str:
-        assert self.plan.selector
-        coverage, chosen = self.plan.selector.coverage, sorted({*affected.tests, *always})
-        expected = set(required).intersection(chosen)
-        if not expected:
+        if isinstance(self.affected, str):
+            return self.affected
+        chosen, shortcut = self._selection(always, quick)
+        if not (expected := set(required).intersection(chosen)):
             return "no test reaches the change"
-        if coverage.tests.keys() <= set(chosen):
+        if self.plan.selector and self.plan.selector.coverage.tests.keys() <= set(chosen):
             return "every test can be affected"
-        shortcut = Shortcut(self.plan.warmth, narrow=True, first=always if quick and not coverage.dependent else ())
-        result = run(
-            tree, chosen, shortcut._replace(deciding=sorted(expected) if quick else (), watched=affected.files)
-        )
-        if result.report and not set(result.report.doubts) <= set(coverage.volatile):
-            return "the tests changed state that others share, or did not load the change"
-        answered = _answered(result, expected, quick)
-        if answered <= result.passed() or self._gold_passes(run, chosen, answered, shortcut):
-            return Partial(result, answered)
-        return "gold fails these tests without the others"
+        result = run(tree, chosen, shortcut._replace(deciding=sorted(expected) if quick else ()))
+        return Partial(result, _answered(result, expected, quick))
 
-    def _gold_passes(self, run: Runner, chosen: list[str], answered: set[str], shortcut: Shortcut) -> bool:
-        """If so, the failure is not for lack of the tests that were left out."""
-        known, key = self.plan.passes, stable_id(chosen, shortcut.first)
-        if (passed := known.get(key)) is None:
+    def _doubt(
+        self, run: Runner, partial: Partial, targets: Collection[str], always: Sequence[str], quick: bool
+    ) -> str | None:
+        """Why the whole suite might come to something else than the selected tests did."""
+        report, failed = partial.run.report, partial.expected - partial.run.passed()
+        lacks_import = any(_NOT_IMPORTED.search(failure_message(partial.run, test)) for test in failed)
+        if not partial.run.exceeded and (lacks_import or not failed.issubset(targets)):
+            return "a failure is confirmed in the suite's own order"
+        if report and report.unloaded:
+            return "the tests did not load the change"
+        if not (failed or (report and report.left)):
+            return None
+        passed, left = self._with_gold(run, *self._selection(always, quick))
+        if not partial.expected <= passed:
+            return "gold fails these tests without the others"
+        decided = quick and failed
+        return None if decided or not report or report.left == left else "the tests left other state than with gold"
+
+    def _with_gold(self, run: Runner, chosen: list[str], shortcut: Shortcut) -> tuple[set[str], dict[str, str]]:
+        known, key = self.plan.gold_runs, stable_id(chosen, shortcut.first, bool(shortcut.watched))
+        if (found := known.get(key)) is None:
             if len(known) > _REMEMBERED:
                 known.clear()
-            passed = known[key] = run(self.plan.warmth.gold, chosen, shortcut).passed()
-        return answered <= passed
+            result = run(self.plan.warmth.gold, chosen, shortcut)
+            found = known[key] = result.passed(), result.report.left if result.report else {}
+        return found
 
 
 def route_of(ground: Ground, tree: Tree, uses: int = 1) -> Route | None:

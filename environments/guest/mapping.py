@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import os
 import sys
@@ -13,12 +14,13 @@ from typing import Any
 
 import pytest
 
-from .state import State
+from .state import CACHE, CACHED, State
 from .warming import Sought, dependencies
 
 _UNSEEN = {"subprocess.Popen", "os.fork", "os.forkpty", "os.exec", "os.posix_spawn", "os.system", "sys.setprofile"}
 _UNSEEN |= {"_posixsubprocess.fork_exec", "ctypes.dlopen"}
-_IMMUTABLE = (str, bytes, int, float, bool, type(None))
+_RUNNER = ("importlib._bootstrap", "importlib.metadata", "_frozen_importlib", "_pytest.")
+_IMMUTABLE = (str, bytes, int, float, bool)
 OPAQUE = "opaque"
 
 
@@ -29,6 +31,8 @@ class Mapper:
         self._sources, self._sought = sources, Sought()
         self._shared: Counter[Any] = Counter()
         self._counts = self._shared
+        self._cached: set[int] = set()
+        self._filling: FrameType | None = None
         sys.meta_path.insert(0, self._sought)
         # A profiler and not a tracer, since doctest switches tracers off.
         self._profiler = self._on_event
@@ -37,39 +41,47 @@ class Mapper:
         sys.addaudithook(self._on_audit)
 
     def _on_event(self, frame: FrameType, event: str, argument: object) -> None:
-        if event == "call" and frame.f_code.co_filename in self._sources and frame.f_code.co_name != "<module>":
-            self._counts[frame.f_code.co_filename, frame.f_code.co_firstlineno] += 1
+        code = frame.f_code
+        if event == "call" and code.co_filename in self._sources and code.co_name != "<module>":
+            if self._filling is None and id(code) in self._cached:
+                self._filling = frame
+            (self._shared if self._filling else self._counts)[code.co_filename, code.co_firstlineno] += 1
+        elif event == "return" and frame is self._filling:
+            self._filling = None
 
     def _on_audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event in _UNSEEN or (event == "import" and arguments[0].endswith(("popen_spawn_posix", "forkserver"))):
             self._counts[OPAQUE] = 1
         elif event in ("open", "os.listdir", "os.scandir") and not isinstance(arguments[0], int):
-            caller = sys._getframe(1).f_globals.get("__name__", "")
-            if not caller.startswith(("importlib._bootstrap", "importlib.metadata", "_frozen_importlib", "_pytest.")):
-                path = os.path.abspath(os.fsdecode(arguments[0] or ".")) + ("" if event == "open" else "/")
-                if path.startswith("/work/"):
-                    self._counts[path] += 1
+            path = os.path.abspath(os.fsdecode(arguments[0] or ".")) + ("" if event == "open" else "/")
+            by_runner = sys._getframe(1).f_globals.get("__name__", "").startswith(_RUNNER)
+            if path.startswith("/work/") and not (by_runner and path.endswith((".py", ".pyc", "/"))):
+                (self._shared if self._filling else self._counts)[path] += 1
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None]:
-        own = self._counts
-        self._counts = own if fixturedef.scope == "function" else self._shared
+        own, is_shared = self._counts, fixturedef.scope != "function"
+        self._counts = self._shared if is_shared else own
         yield
         self._counts = own
+        if is_shared:  # The last finaliser to be added is the first to run.
+            fixturedef.addfinalizer(lambda: setattr(self, "_counts", self._shared))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_call(self, item: Any) -> None:
         for name, fixture in getattr(getattr(item, "_request", None), "_fixture_defs", {}).items():
-            value = (fixture.cached_result or [None])[0]
-            if fixture.scope != "function" and not isinstance(value, _IMMUTABLE) and "_pytest" not in repr(type(value)):
+            if _is_shared(item, name, fixture):
                 self._counts[f"fixture {name}"] = 1
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         """What a second pass does differently, as when a cache is full, belongs to no one test."""
+        caches = (one for one in gc.get_objects() if type(one) is CACHE)
+        self._cached = {id(getattr(getattr(one, "__wrapped__", None), "__code__", None)) for one in caches}
         modules, state = dependencies(), State()
         first = self._pass(session.items)
-        volatile, second = state.changes(), self._pass(session.items)
+        volatile = sorted(name for name in state.changes() if not name.startswith(CACHED))
+        second = self._pass(session.items)
         shared = set(self._shared)
         for test, counts in first.items():
             shared |= {unit for unit in {*counts, *second[test]} if counts[unit] != second[test][unit]} - {OPAQUE}
@@ -92,6 +104,16 @@ class Mapper:
     def _keep_watching(self) -> None:
         if sys.getprofile() is not self._profiler:  # A recursion error, for one, takes it away.
             sys.setprofile(self._profiler)
+
+
+def _is_shared(item: Any, name: str, fixture: Any) -> bool:
+    """Whether tests can reach each other through it. One that gives no value may set up its class or module."""
+    value = (fixture.cached_result or [None])[0]
+    if name.startswith("_unittest_setUpClass"):
+        return bool(item.cls.setUpClass.__module__.partition(".")[0] != "unittest")
+    if value is None:
+        return fixture.scope in ("class", "module")
+    return fixture.scope != "function" and not isinstance(value, _IMMUTABLE) and "_pytest" not in repr(type(value))
 
 
 def _name(unit: Any) -> str:

@@ -28,7 +28,8 @@ class Selection:
         parts = [test.partition("[")[0].split("::") for test in self._only or () if self._narrow]
         self._names = {"::".join(one[:end]) for one in parts for end in range(2, len(one) + 1)}
         self._session: pytest.Session | None = None
-        self.doubts: list[str] = []
+        self.left: dict[str, str] = {}
+        self.unloaded: list[str] = []
 
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
         return None if collection_path in self._paths else True
@@ -51,7 +52,7 @@ class Selection:
         yield
         if state:
             loaded = {vars(module).get("__file__") for module in list(sys.modules.values()) if is_own(module)}
-            self.doubts = state.changes() + [path for path in self._watched if f"/work/{path}" not in loaded]
+            self.left, self.unloaded = state.changes(), [one for one in self._watched if f"/work/{one}" not in loaded]
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if self._session and report.failed and report.nodeid in self._deciding:

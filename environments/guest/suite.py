@@ -199,7 +199,8 @@ class Run:
     def finish(self, status: int) -> NoReturn:
         if self._reporter.finished:
             checks = {"runner_changes": self.integrity.changes(), "strangers": _strangers(self._request["importable"])}
-            notes = {"stopped": sorted(self._patience.stopped), "doubts": self._selection.doubts}
+            selection, stopped = self._selection, sorted(self._patience.stopped)
+            notes = {"stopped": stopped, "left": selection.left, "unloaded": selection.unloaded}
             _write("report.json", {**self._reporter.report(), **checks, **notes, "warm": "warm" in self._request})
         if self._request.get("record"):
             _write("recording.json", self._recorder.recording())

@@ -8,7 +8,7 @@ from swe_flywheel.environments.trees import changes_between
 from swe_flywheel.environments.turns import Shell
 from swe_flywheel.environments.workspaces import starting_tree
 from swe_flywheel.infra.errors import SandboxError
-from swe_flywheel.infra.sandbox.protocol import SYMLINK, File
+from swe_flywheel.infra.sandbox.protocol import File
 from tests.helpers import PRICES
 
 FIX = f"sed -i 's/^    return value$/    return min(value, high)/' {PRICES}"
@@ -76,10 +76,9 @@ def test_every_kind_of_change_reaches_the_patch_and_no_link_is_followed(api, hom
         "caf\udce9": File(b"a\r\n\xe9"),
         "dump.rdb": File(b"\0\xff"),
         "later": File(b""),
-        "link": File(bytes(private), SYMLINK),
         "pyproject.toml": File(start["pyproject.toml"].data, 0o100755),
     }
-    assert diff["left_out"] == ["__pycache__/x.pyc", "core"]
+    assert diff["left_out"] == ["__pycache__/x.pyc", "core", "link"]
 
 
 def test_a_command_that_passes_a_cap_loses_nothing_that_earlier_ones_did(home, task):

@@ -31,6 +31,9 @@ def changed_by(reply):
         f"<think>\n{SECOND}</think>\n{FIRST}",
         f"```diff\n{FIRST}```".replace("\n", "\r\n"),
         f"Change this.\n\n{EDIT}\n" + "a.py\n<<<<<<< SEARCH\nx\n=======\n" * 5000,
+        f"### {EDIT}",
+        f"File: {EDIT}".replace("\n", "\r\n"),
+        EDIT.replace("a.py\n", "**`a.py`**\n```python\n"),
         [{"role": "assistant", "content": DRAFT}, {"role": "assistant", "content": [{"type": "text", "text": EDIT}]}],
         [{"role": "assistant", "content": FIRST}, {"role": "tool", "content": DRAFT}, {"role": "assistant"}],
     ],
@@ -49,3 +52,9 @@ def test_diffs_of_different_files_are_joined_and_may_hold_fences():
 )
 def test_a_reply_with_no_usable_edit_is_the_empty_patch(reply):
     assert patch_in(reply, START) == b""
+
+
+@pytest.mark.parametrize("codec", ["rot13", "idna"])
+def test_a_new_file_may_name_a_codec_that_is_not_for_text(codec):
+    blocks = [f"n.py\n<<<<<<< SEARCH\n=======\n{line}\n>>>>>>> REPLACE\n" for line in (f"# coding: {codec}", "x = 1")]
+    assert changed_by("".join(blocks)) == tree({"n.py": f"# coding: {codec}\nx = 1\n"})

@@ -20,16 +20,21 @@ FILES = {
     "README.md": "A kit.\n",
     "NOTES.md": "Read by a test.\n",
     "src/kit/words.txt": "one\n",
+    "src/kit/help.md": "Usage\n",
     "src/kit/extra.py": "def seven():\n    return 7\n",
     "src/kit/apart.py": "def idle():\n    return 0\n",
     CODE: """
         import functools
+        import logging
         import pathlib
+        import pkgutil
         import xml.dom.minidom
 
         RATE = 3
         COLOURS = ["red"]
         SEEN = {}
+        log = logging.getLogger("kit")
+        _settings = None
 
 
         def clamp(value, high):
@@ -96,6 +101,56 @@ FILES = {
             SEEN[key] = True
 
 
+        @functools.lru_cache(maxsize=None)
+        def defaults():
+            return ["a"]
+
+
+        def with_extra(name):
+            return defaults() + [name]
+
+
+        @functools.lru_cache
+        def unit(name):
+            return name.upper()
+
+
+        def settings():
+            global _settings
+            _settings = _settings or {"width": 80}
+            return _settings
+
+
+        def options(**given):
+            merged = dict(settings())
+            merged.update(given)
+            return merged
+
+
+        def quiet():
+            return None
+
+
+        def ordered(rows):
+            return sorted(rows)
+
+
+        def close(shelf):
+            shelf.clear()
+
+
+        def usage():
+            return pkgutil.get_data("kit", "help.md")
+
+
+        def apply(name):
+            return globals().get("_op_" + name)
+
+
+        def week():
+            return 3 + 4
+
+
         def parsed():
             return xml.dom.minidom.parseString("<a/>").firstChild.tagName
     """,
@@ -105,16 +160,16 @@ FILES = {
         import kit
 
 
-        @pytest.fixture(scope="session")
+        @pytest.fixture(scope="module")
         def shelf():
-            return kit.make_shelf()
+            yield (made := kit.make_shelf())
+            kit.close(made)
     """,
     "tests/test_a.py": """
         import subprocess
         import sys
 
         import kit
-        import kit.apart
         import kit.extra
 
 
@@ -136,34 +191,80 @@ FILES = {
         def test_parsed(): assert kit.parsed() == "a"
         def test_nothing_was_left(): open("/tmp/left", "x"); open("left", "x")
     """,
+    "tests/test_c.py": """
+        import unittest
+
+        import kit
+
+
+        def test_with_extra(): assert kit.with_extra("b") == ["a", "b"]
+        def test_defaults(): assert kit.defaults() == ["a"]
+        def test_unit_is_cached(): assert kit.unit("m") is kit.unit("m")
+        def test_unit(): assert kit.unit("m") == "M"
+        def test_clears_the_cache(): kit.unit.cache_clear()
+        def test_options(): assert kit.options(width=5) == {"width": 5}
+        def test_settings(): assert kit.settings() == {"width": 80}
+        def test_quiet(): assert kit.quiet() is None
+        def test_logs(caplog): kit.log.warning("loud"); assert caplog.text
+        def test_usage(): assert kit.usage() == b"Usage\\n"
+        def test_unknown(): assert not kit.apply("pow")
+        def test_week(): assert kit.week() == 7
+
+
+        class Rows(unittest.TestCase):
+            @classmethod
+            def setUpClass(cls): cls.rows = [2, 1]
+            @classmethod
+            def tearDownClass(cls): del cls.rows
+            def test_a_ordered(self): assert kit.ordered(self.rows) == [1, 2]
+            def test_b_head(self): assert self.rows[0] == 2
+    """,
+    "tests/test_z.py": "import kit.apart\n\n\ndef test_last():\n    assert kit.apart\n",
     "tests/test_b.py": "import kit\n\n\ndef test_needs_an_import_in_test_a():\n    assert kit.extra.seven() == 7\n",
 }
 FIX = {CODE: ("    return value\n", "    return min(value, high)\n")}
 TARGET = "tests/test_clamp.py::test_clamp"
 ON_IMPORT, MODULE = "code that runs on import, in a shared fixture or behind a cache", "module-level code"
-CHANGED_STATE = "the tests changed state that others share, or did not load the change"
+CHANGED_STATE, CONFIRMED = (
+    "the tests left other state than with gold",
+    "a failure is confirmed in the suite's own order",
+)
 # The edit, the verdict, and why the whole suite must run.
 PATCHES = {
     "gold": ({}, "pass", None),
-    "a body": ({CODE: ("return RATE", "return 4")}, "fail", None),
+    "a body": ({CODE: ("return RATE", "return 4")}, "fail", CONFIRMED),
     "a body, harmlessly": ({CODE: ("return RATE", "return 3")}, "pass", None),
     "a constant": ({CODE: ("RATE = 3", "RATE = 4")}, "fail", MODULE),
     "a default argument": ({CODE: ('name="you"', 'name="me"')}, "fail", MODULE),
     "a decorator": ({CODE: ("@doubled\n", "")}, "fail", MODULE),
-    "a decorator's wrapper": ({CODE: ("2 * function()", "3 * function()")}, "fail", None),
+    "a decorator's wrapper": ({CODE: ("2 * function()", "3 * function()")}, "fail", CONFIRMED),
     "a cached function": ({CODE: ("return _spell(number)", "return 'x'")}, "fail", ON_IMPORT),
     "what a cached function calls": ({CODE: ("return str(number)", "return 'x'")}, "fail", ON_IMPORT),
     "a data file": ({"src/kit/words.txt": "two\n"}, "fail", "a data file"),
-    "prose that a test reads": ({"NOTES.md": "Gone.\n"}, "fail", None),
+    "prose that a test reads": ({"NOTES.md": "Gone.\n"}, "fail", CONFIRMED),
     "other prose, and a script": ({"README.md": "New.\n", "try_it.py": "1 / 0\n"}, "pass", None),
     "a function that runs on import": ({CODE: ("return 10", "return 11")}, "fail", ON_IMPORT),
     "a constant, through an alias": ({CODE: ("return items[0]", "return items.pop()")}, "fail", CHANGED_STATE),
-    "a shared fixture's value": ({CODE: ("return len(items)", "return items.pop()")}, "fail", None),
+    "a shared fixture's value": ({CODE: ("return len(items)", "return items.pop()")}, "fail", CONFIRMED),
     "a shared fixture's maker": ({CODE: ("[1, 2]", "[2, 1]")}, "fail", ON_IMPORT),
-    "what a subprocess runs": ({CODE: ("return 5", "return 6")}, "fail", None),
+    "what a subprocess runs": ({CODE: ("return 5", "return 6")}, "fail", CONFIRMED),
     "a registry": ({CODE: ("SEEN[key] =", "SEEN[key] = SEEN['b'] =")}, "fail", "state that tests share"),
     "an import that the parent has": ({CODE: ("import xml.dom.minidom", "import xml")}, "fail", MODULE),
-    "a module that does not compile": ({"src/kit/apart.py": ("return 0", "break")}, "fail", CHANGED_STATE),
+    "a module that does not compile": (
+        {"src/kit/apart.py": ("return 0", "break")},
+        "fail",
+        "the tests did not load the change",
+    ),
+    "a cached value": ({CODE: ("defaults() + [name]", "defaults().__iadd__([name])")}, "fail", CHANGED_STATE),
+    "a cache that a test clears": ({CODE: ("name.upper()", "name.lower()")}, "fail", ON_IMPORT),
+    "a value that is made on first use": ({CODE: ("dict(settings())", "settings()")}, "fail", CHANGED_STATE),
+    "another package's object": ({CODE: ("return None", "return log.setLevel(50)")}, "fail", CHANGED_STATE),
+    "what a class of tests shares": ({CODE: ("sorted(rows)", "rows.sort() or rows")}, "fail", CONFIRMED),
+    "a shared fixture's teardown": ({CODE: ("shelf.clear()", "shelf.close()")}, "fail", ON_IMPORT),
+    "prose in the package": ({"src/kit/help.md": "Gone\n"}, "fail", CONFIRMED),
+    "a helper that is found by its name": ({CODE: ("", "\n\ndef _op_pow():\n    pass\n")}, "fail", MODULE),
+    "an import that only a test makes": ({CODE: ("3 + 4", "extra.seven()")}, "pass", "any"),
+    "a state like gold's": ({CODE: ("dict(settings())", "{**settings()}")}, "pass", None),
     "a test that needs another": ({"src/kit/extra.py": ("return 7", "return 3 + 4")}, "pass", "any"),
 }
 
@@ -270,6 +371,44 @@ def test_a_project_that_pytest_itself_imports_runs_cold(tmp_path):
     assert grader.case.ground(home).plan(COLD_USES + 1).warmth.depth != "configured"
     patches = [patch_of(grader.start, FIX, PATCHES[name][0]) for name in ("gold", "a constant")]
     assert [grader.grade(patch).verdict for patch in patches] == ["pass", "fail"]
+
+
+def test_a_conftest_that_configures_pytest_is_loaded_at_its_usual_time(tmp_path):
+    home = open_home(tmp_path / "home", grading={"recheck_share": 0})
+    strict = "import warnings\n\ndef pytest_configure():\n    warnings.simplefilter('error', UserWarning)\n"
+    mine_into(home, kit(tmp_path / "kit", FILES | {"conftest.py": strict}), kinds=["commit"])
+    grader = Grader(home, only_case(home))
+    assert grader.case.ground(home).plan(COLD_USES + 1).warmth.depth == "dependencies"
+    warning = {CODE: ("return None", "return __import__('warnings').warn('old')")}
+    assert [grader.grade(patch_of(grader.start, FIX, one)).verdict for one in ({}, warning)] == ["pass", "fail"]
+
+
+@pytest.mark.parametrize("damage", ["cut short", "not a folder"])
+def test_a_damaged_cache_changes_no_verdict(home, tmp_path, damage):
+    home.store.engine.dispose()
+    home = open_home(shutil.copytree(home.path, tmp_path / "home", symlinks=True), grading={"recheck_share": 0})
+    for path in home.path.glob("cache/bytecode/*/*"):
+        path.write_bytes(path.read_bytes()[:90])
+    if damage == "not a folder":
+        shutil.rmtree(home.path / "cache/bytecode")
+        (home.path / "cache/bytecode").touch()
+    grader = Grader(home, only_case(home))
+    assert grader.grade(patch_of(grader.start, FIX)).verdict == "pass" and grader.hurried == (damage == "cut short")
+
+
+def test_admission_is_rechecked_too(tmp_path, shop_repository, monkeypatch):
+    home, honest = (
+        open_home(tmp_path / "home", grading={"recheck_share": 1}, workers=1),
+        coverage_maps.Selector.affected,
+    )
+
+    def blind(self, tree):
+        affected = honest(self, tree)
+        return affected._replace(tests=set(self.coverage.tests) - affected.tests, files=[])
+
+    monkeypatch.setattr(coverage_maps.Selector, "affected", blind)
+    assert len(mine_into(home, shop_repository, kinds=["mutation"], limit=5).tasks) == 5
+    assert [note.read_text()[:8] for note in home.path.glob("cache/distrusted/*")] == ["a bug in"]
 
 
 def test_a_patch_that_supplies_what_the_parent_looked_for_runs_cold(grader):
