@@ -49,6 +49,7 @@ def explore(
     request |= {"seed": chance.getrandbits(60)}
     found = _run(observer, gold, focus, seeds, request | {"mutants": _mutants(gold, focus, chance)})
     # One call can end the process. The seeds are then all that there is.
+    found = found or _run(observer, gold, focus, seeds, request | {"tries": 0, "mutants": []})
     ungrown = [Explored(call=code, seed=n, group="target", distance=0) for n, (code, own) in enumerate(seeds) if own]
     return found or ungrown
 

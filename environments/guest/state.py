@@ -109,7 +109,8 @@ class State:
         return {name: self._hash(values) for name, values in found.items()}
 
     def _hash(self, value: object) -> str:
-        words, due = [], [value]
+        words: list[str] = []
+        due = [value]
         met: dict[int, object] = {}
         while due:
             one = due.pop()

@@ -6,6 +6,7 @@ import gc
 import inspect
 import json
 import re
+import resource
 import signal
 import sys
 import time
@@ -18,7 +19,8 @@ from .contracts import Signature
 from .evaluation import observe
 
 _MOST_EVENTS, _MOST_SECONDS = 40_000, 2
-_CALL_COST, _CHARACTER_COST = 200, 3
+_MOST_BYTES = 192 << 20
+_CALL_COST, _CHARACTER_COST, _EXHAUSTION_COST = 200, 3, 100_000
 
 
 class Trace(NamedTuple):
@@ -42,6 +44,7 @@ class Tracer:
         self._entered: set[str] = set()
         signal.signal(signal.SIGALRM, self._abandon)
         time.sleep = self._abandon
+        _bound_memory()
 
     def _abandon(self, *_: object) -> NoReturn:
         self._events = _MOST_EVENTS + 1
@@ -58,7 +61,7 @@ class Tracer:
                 sys.settrace(None)
                 signal.setitimer(signal.ITIMER_REAL, 0)
         cost = self._events + _CALL_COST + _CHARACTER_COST * len(call)
-        self.spent += cost
+        self.spent += cost + _EXHAUSTION_COST * str(seen.get("shown")).startswith("MemoryError")
         usable = self._events <= _MOST_EVENTS and seen["kind"] in ("returns", "raises") and seen.get("deliberate", True)
         outcome = json.dumps([seen.get(name) for name in ("kind", "form", "printed", "mutated")]) if usable else ""
         return Trace(outcome, frozenset(self._arcs), cost)
@@ -90,6 +93,14 @@ class Tracer:
         found = [one for one in found if one.__code__.co_filename.startswith("/work/")]
         found = [one for one in found if one.__code__.co_name in self._entered]
         return sorted(found, key=lambda one: (one.__code__.co_filename, one.__code__.co_firstlineno, one.__qualname__))
+
+
+def _bound_memory() -> None:
+    """No event is traced while `list` drains an endless iterator. That must fail the call, and not the search."""
+    with open("/proc/self/statm") as file:
+        used = int(file.read().split()[5]) * resource.getpagesize()
+    with suppress(ValueError):  # The sandbox allows less.
+        resource.setrlimit(resource.RLIMIT_DATA, (used + _MOST_BYTES, resource.getrlimit(resource.RLIMIT_DATA)[1]))
 
 
 def signatures(functions: Collection[FunctionType]) -> dict[str, Signature]:

@@ -1,7 +1,11 @@
 """Recording calls and observing them, in a real sandbox."""
 
+import random
+
 import pytest
 
+from swe_flywheel.environments.explorations import explore
+from swe_flywheel.environments.focus import find_focus
 from swe_flywheel.environments.observations import agrees
 from swe_flywheel.environments.outcomes import record_suite
 from tests.helpers import case_for
@@ -132,3 +136,13 @@ def test_calls_that_share_a_process_are_kept_apart_where_it_matters(observer):
         (seen[key].form, seen[key].sensitive) if (key := f"import lib\n{call}") in seen else None for call in calls
     ]
     assert found == [(0, False), (0, True), (0, False), (0, False), None, None, (4, False)]
+
+
+def test_a_call_that_drains_an_endless_iterator_does_not_end_the_search(observer):
+    code = (
+        "import itertools\n\ndef first(count):\n    return list(itertools.islice(itertools.count(), count or None))\n"
+    )
+    gold, start = tree({"lib.py": code}), tree({"lib.py": code.replace("count()", "count(1)")})
+    seeds = [(f"import lib\nlib.first({count})", True) for count in (0, 3)]
+    found = explore(observer, gold, find_focus(start, gold), seeds, 20, random.Random(0))
+    assert len(found) > 2 and seeds[0][0] not in [one.call for one in found]
