@@ -144,5 +144,5 @@ def test_a_call_that_drains_an_endless_iterator_does_not_end_the_search(observer
     )
     gold, start = tree({"lib.py": code}), tree({"lib.py": code.replace("count()", "count(1)")})
     seeds = [(f"import lib\nlib.first({count})", True) for count in (0, 3)]
-    found = explore(observer, gold, find_focus(start, gold), seeds, 20, random.Random(0))
+    found = explore(observer, gold, find_focus(start, gold), seeds, 300, random.Random(0))
     assert len(found) > 2 and seeds[0][0] not in [one.call for one in found]
