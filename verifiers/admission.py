@@ -1,19 +1,15 @@
 """Admitting a candidate: three times over, gold passes and the empty patch fails."""
 
 import traceback
-from collections.abc import Sequence
-from typing import NamedTuple
 
 from swe_flywheel.environments.builds import with_products
 from swe_flywheel.environments.deltas import make_delta
-from swe_flywheel.environments.excerpts import is_rewritten
 from swe_flywheel.environments.hiding import copy_of_fix, without_tests
 from swe_flywheel.environments.layout import COMPILED, runnable_tests
 from swe_flywheel.environments.observations import Observer
-from swe_flywheel.environments.outcomes import Shortcut, SuiteRun, run_suite
+from swe_flywheel.environments.outcomes import run_suite
 from swe_flywheel.environments.patches import PatchError, apply_patch, hunks, lines_only_in, make_patch
 from swe_flywheel.environments.records import (
-    BadBuild,
     Candidate,
     Declaration,
     Environment,
@@ -33,21 +29,16 @@ from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.store import Value
 from swe_flywheel.infra.text import some
 from swe_flywheel.verifiers.baselines import (
-    REPEATS,
-    capped,
-    caps,
-    lasting_passes,
     load_recording,
-    passing_tests,
-    run_gold,
-    take_baseline,
 )
 from swe_flywheel.verifiers.cases import Case
 from swe_flywheel.verifiers.describing import Trees, describe
+from swe_flywheel.verifiers.evidence import Evidence, run_both
 from swe_flywheel.verifiers.plans import Ground
 from swe_flywheel.verifiers.records import Baseline, Verifier
 from swe_flywheel.verifiers.screening import screen
-from swe_flywheel.verifiers.shortcuts import Partial, Route, route_of
+
+__all__ = ["Application", "Evidence", "admit", "misfit"]
 
 
 class Application(Value):
@@ -56,13 +47,6 @@ class Application(Value):
     environment: Environment
     baseline: Baseline | None
     """Given where candidates share a gold tree."""
-
-
-class Evidence(NamedTuple):
-    baseline: Baseline
-    targets: list[str]
-    flaky: list[str]
-    empty_run: SuiteRun
 
 
 def admit(home: Home, application: Application) -> Case | Rejected:
@@ -85,7 +69,7 @@ def _admit(home: Home, application: Application) -> Case:
         raise Rejected("the tree holds a copy of the fix", copy)
     patch = _gold_patch(start, gold, environment)
     trees = Trees(start, gold, screen(start, gold, start, environment).tree)
-    evidence = _run_both(home, application, trees)
+    evidence = run_both(home, candidate, environment, application.baseline, trees)
     _confirm_readable(roles, start, gold, evidence.targets)
     observer = Ground(home, environment, candidate.snapshot, evidence.baseline).observer()
     _confirm_solvable(observer, start, gold, evidence.targets)
@@ -135,92 +119,6 @@ def _gold_patch(start: Tree, gold: Tree, environment: Environment) -> bytes:
     if screened.offences or screened.tree != gold:
         raise Rejected("gold cannot be graded as a patch", "; ".join(screened.offences + screened.set_aside))
     return patch
-
-
-def _run_both(home: Home, application: Application, trees: Trees) -> Evidence:
-    """The first pair of runs turns most candidates away, so the repeats come after it."""
-    candidate, environment, baseline = application.candidate, application.environment, application.baseline
-    _, gold, empty = trees
-    if baseline is None:
-        gold_run = run_gold(home, environment, gold)
-        first = run_suite(home, environment, empty, home.limits(*caps([gold_run])), without=gold_run.stopped())
-        if gold_run.passed() <= first.passed() and (error := _own_failure(trees, gold_run)):
-            raise BadBuild("the commit's own tests fail with gold", error)
-        failing = _failing(candidate, lasting_passes(gold_run, gold), first)
-        baseline = take_baseline(home, environment, candidate.snapshot, gold, gold_run, failing)
-        ground, route = Ground(home, environment, candidate.snapshot, baseline), None
-        asked = set(passing_tests(home.blobs, baseline.passing))
-    else:
-        ground = Ground(home, environment, candidate.snapshot, baseline)
-        route = route_of(ground, empty)
-        first, asked, _ = _rechecked_run(candidate, ground, route, empty)
-    failing = _failing(candidate, asked, first)
-    targets = _always_failing(candidate, ground, route, empty, failing)
-    return Evidence(baseline, sorted(targets), sorted(failing - targets), first)
-
-
-def _rechecked_run(candidate: Candidate, ground: Ground, route: Route | None, empty: Tree) -> Partial:
-    """Now and then it is made again cold, and that one stands."""
-
-    def failing(one: Partial) -> set[str]:
-        return one.expected - one.run.passed()
-
-    fast = _first_run(ground, route, empty)
-    if not (route and ground.draws_recheck()):
-        return fast
-    cold = _first_run(ground, None, empty)
-    again = (failing(_first_run(ground, one, empty)) for one in (route, None))
-    if failing(fast) != failing(cold) and list(again) == [failing(fast), failing(cold)]:
-        ground.distrust(f"a bug in {candidate.focus}: {some(sorted(failing(fast) ^ failing(cold)))} failed in only one")
-    return cold
-
-
-def _first_run(ground: Ground, route: Route | None, empty: Tree) -> Partial:
-    def run(tree: Tree, only: Sequence[str] | None, shortcut: Shortcut | None) -> SuiteRun:
-        home, environment, slow = ground.home, ground.environment, ground.baseline.too_slow
-        return run_suite(home, environment, tree, ground.limits(), only=only, without=slow, shortcut=shortcut)
-
-    passing = passing_tests(ground.home.blobs, ground.baseline.passing)
-    return route.run(run, empty, passing, targets=passing) if route else Partial(run(empty, None, None), set(passing))
-
-
-def _always_failing(
-    candidate: Candidate, ground: Ground, route: Route | None, empty: Tree, tests: set[str]
-) -> set[str]:
-    """One failing test fails the patch, so the repeats need run no others."""
-    shortcut = route and Shortcut(route.plan.warmth, narrow=True)
-    for _ in range(REPEATS - 1):
-        again = run_suite(
-            ground.home, ground.environment, empty, ground.limits(), only=sorted(tests), shortcut=shortcut
-        )
-        tests = _failing(candidate, tests, again, "the failing tests are flaky")
-    return tests
-
-
-def _own_failure(trees: Trees, gold_run: SuiteRun) -> str | None:
-    """The error of a test that the commit wrote, or of a file of tests that it changed and that does not load."""
-    start, gold, _ = trees
-    changed, report = changes_between(start, gold), gold_run.report
-    errors = [error for path, error in report.uncollected.items() if path in changed] if report else []
-    for test, outcome in report.tests.items() if report else ():
-        place = outcome.defined or test
-        if outcome.status == "failed" and (is_rewritten(start, gold, place) or not outcome.defined):
-            errors.append(f"{test}: {outcome.message}")
-    return next(iter(errors), None)
-
-
-def _failing(
-    candidate: Candidate, tests: set[str], run: SuiteRun, if_none: str = "no test fails without the fix"
-) -> set[str]:
-    """Those of `tests` that do not pass in this run of the empty patch."""
-    if run.exceeded:
-        raise capped("without the fix", run)
-    # A feature's tests may not even load without it. A synthetic bug that does that is too plain.
-    if candidate.kind != "commit" and (run.report is None or not tests <= run.report.tests.keys()):
-        raise Rejected("the tests cannot be loaded without the fix", run.last_words)
-    if failing := tests - run.passed():
-        return failing
-    raise Rejected(if_none)
 
 
 def _confirm_readable(roles: Roles, start: Tree, gold: Tree, targets: list[str]) -> None:

@@ -76,8 +76,8 @@ class Route(NamedTuple):
     ) -> str | None:
         """Why the whole suite might come to something else than the selected tests did."""
         report, failed = partial.run.report, partial.expected - partial.run.passed()
-        lacks_import = any(_NOT_IMPORTED.search(failure_message(partial.run, test)) for test in failed)
-        if not partial.run.exceeded and (lacks_import or not failed.issubset(targets)):
+        messages = (failure_message(partial.run, test) for test in failed.intersection(targets))
+        if failed and not partial.run.exceeded and all(map(_NOT_IMPORTED.search, messages)):
             return "a failure is confirmed in the suite's own order"
         if report and report.unloaded:
             return "the tests did not load the change"

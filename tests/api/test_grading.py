@@ -54,11 +54,11 @@ def test_one_patch_is_kept_only_with_a_checkpoint_and_the_audit_sees_it(api, ben
 def test_all_reasons_are_an_option(api, task, tmp_path):
     (tmp_path / "p.json").write_text(f'{{"instance_id": "{task}", "model_patch": ""}}')
     few = api.grade([(task, "")])[0]["reasons"]
-    assert api.grade_predictions(tmp_path / "p.json")[0]["reasons"] == few
+    assert api.grade_predictions(tmp_path / "p.json", all_reasons=False)[0]["reasons"] == few
     every = api.grade(task, "")["reasons"]
     assert len(every) > len(few) > 0
     assert api.grade([(task, "")], all_reasons=True)[0]["reasons"] == every
-    assert api.grade_predictions(tmp_path / "p.json", all_reasons=True)[0]["reasons"] == every
+    assert api.grade_predictions(tmp_path / "p.json")[0]["reasons"] == every
 
 
 def test_threads_and_coroutines_share_the_work_and_lose_no_rollout(api, task, gold, grades, monkeypatch):

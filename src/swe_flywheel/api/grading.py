@@ -75,7 +75,7 @@ class Grading(Base):
         return await asyncio.get_running_loop().run_in_executor(desk_of(self._home).callers, work)
 
     def grade_predictions(
-        self, predictions: PathLike, *, cache: bool = True, set: str | None = None, all_reasons: bool = False
+        self, predictions: PathLike, *, cache: bool = True, set: str | None = None, all_reasons: bool = True
     ) -> list[Json]:
         return grade_predictions(self._home, read_predictions(Path(predictions)), cache, set, quick=not all_reasons)
 

@@ -22,7 +22,7 @@ source_commands = group("sources", "Look at sources, and mend one that does not 
 _SOURCE = "A git URL, a repository, a folder or pypi:NAME==VERSION. Default: the sources in the settings."
 _MODEL = "A checkpoint's id, base, promoted, a folder or a name on the Hugging Face hub."
 _KINDS = "commit, mutation, combined, reimplement or proposed; may be repeated. Default: all but proposed."
-_ALL_REASONS = "Go on after a prediction's first failure. One patch always gets all reasons."
+_ALL_REASONS = "Whether to go on after a prediction's first failure. The verdict is the same, and stopping is quicker."
 SourceName = Annotated[str, Argument(metavar="SOURCE", help="Its location, its name or the start of its id.")]
 Sources = Annotated[list[str] | None, Argument(metavar="[SOURCE]...", help=_SOURCE)]
 Model = Annotated[str | None, Option(help=f"{_MODEL} Default: the promoted checkpoint, or model.name.")]
@@ -114,7 +114,7 @@ def grade(
     gold: Annotated[bool, Option("--gold", help="Grade the task's own fix.")] = False,
     predictions: Annotated[Path | None, Option(metavar="FILE", help="SWE-bench predictions, kept as rollouts.")] = None,
     no_cache: Annotated[bool, Option("--no-cache", help="Run every check, even if its result is stored.")] = False,
-    all_reasons: Annotated[bool, Option("--all-reasons", help=_ALL_REASONS)] = False,
+    all_reasons: Annotated[bool, Option("--all-reasons/--first-reason", help=_ALL_REASONS)] = True,
     checkpoint: Annotated[str | None, Option(metavar="NAME", help="Keep the patch as a rollout of this name.")] = None,
     set_name: InSet = None,
 ) -> Any:
