@@ -12,6 +12,7 @@ import tempfile
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import lru_cache
+from itertools import takewhile
 from types import CodeType
 from typing import Any, Tuple
 
@@ -21,7 +22,8 @@ from .system import use_system
 
 Compiled = Tuple[CodeType, CodeType]
 _SHOWN, _PRINTED, _WATCHED_ARGUMENTS = 400, 2000, 8
-_PASSED = "flywheel_passed"
+_PASSED, _IMPORTS = "flywheel_passed", ("import ", "from ")
+_broken: dict[str, BaseException] = {}
 
 
 @lru_cache(maxsize=None)
@@ -34,10 +36,28 @@ def _settle() -> None:
 def get_ready(calls: Iterable[str]) -> None:
     """Import once what the calls share."""
     _settle()
-    lines = {line for call in calls for line in call.splitlines() if line.startswith(("import ", "from "))}
-    for line in sorted(lines):
-        with suppress(BaseException):  # Each call that needs it meets the error again.
-            exec(line, {})
+    lines = sorted({line for call in calls for line in call.splitlines() if line.startswith(_IMPORTS)})
+    if sum(map(_imported, lines)):  # One import may work only after another.
+        for line in list(_broken):
+            _imported(line)
+
+
+def _imported(line: str) -> bool:
+    _broken.pop(line, None)
+    try:
+        exec(line, {})
+    except BaseException as error:
+        if not (isinstance(error, SyntaxError) and error.filename == "<string>"):  # Part of a longer statement.
+            _broken[line] = error
+        return False
+    return True
+
+
+def _raise_if_broken(call: str) -> None:
+    """Python would compile and run a broken package again for each of hundreds of calls."""
+    for line in takewhile(lambda line: line.startswith(_IMPORTS), call.splitlines() if _broken else ()):
+        if line in _broken:
+            raise _broken[line]
 
 
 class _Arguments:
@@ -90,6 +110,7 @@ def _outcome(call: str, code: Compiled | None) -> dict[str, Any]:
     arguments, canonical = _Arguments(), Canonical()
     namespace: dict[str, Any] = {"__name__": "__call__", _PASSED: arguments}
     try:
+        _raise_if_broken(call)
         steps, last = code or compiled(ast.parse(call))
         exec(steps, namespace)
         value = materialised(eval(last, namespace))

@@ -146,3 +146,15 @@ def test_a_call_that_drains_an_endless_iterator_does_not_end_the_search(observer
     seeds = [(f"import lib\nlib.first({count})", True) for count in (0, 3)]
     found = explore(observer, gold, find_focus(start, gold), seeds, 300, random.Random(0))
     assert len(found) > 2 and seeds[0][0] not in [one.call for one in found]
+
+
+def test_a_broken_import_is_not_run_again_for_each_call(observer):
+    counting = "import sys\nsys.tries = getattr(sys, 'tries', 0) + 1\nraise KeyError(sys.tries)\n"
+    files = tree(
+        {"broken.py": counting, "early.py": "import sys\nsys.ready\n", "late.py": "import sys\nsys.ready = 1\n"}
+    )
+    broken = [f"import broken\n{number}" for number in range(20)]
+    working = ["import late\nimport early\n1", "from os import (\n    sep)\n1", "len('''\nimport broken\n''') // 15"]
+    seen = observer.observe(files, [], broken + working).calls
+    assert {seen[call].told() for call in broken} == {"raises KeyError: 2"}
+    assert [seen[call].told() for call in working] == ["gives 1"] * 3
