@@ -15,6 +15,8 @@ from typing import Any
 _WATCHED = ("_pytest", "pytest", "pluggy", "unittest.case", __package__)
 _WATCHED_TARGETS = 3
 _HEAP_TYPE, _CODE, _VALUES = 1 << 9, operator.attrgetter("__code__"), operator.methodcaller("values")
+# Not through the metaclass, which may lie, or may be a class that the collector has emptied.
+_MEMBERS, _FLAGS, _TITLE = (vars(type)[name].__get__ for name in ("__dict__", "__flags__", "__qualname__"))
 EQUALS_EVERYTHING = "equality of "
 
 
@@ -47,12 +49,12 @@ class Integrity:
 
     def _hold_classes(self, *older: type) -> None:
         for kind in (*older, *(one for one in gc.get_objects() if issubclass(type(one), type))):
-            if self._is_project_code(getattr(vars(kind).get("__eq__"), "__code__", None)):
+            if self._is_project_code(getattr(_MEMBERS(kind).get("__eq__"), "__code__", None)):
                 self._comparing[id(kind)] = kind
 
     def changes(self) -> list[str]:
         self._hold_classes(*self._older)
-        agreeable = {EQUALS_EVERYTHING + kind.__qualname__ for kind in self._comparing.values() if _agrees(kind)}
+        agreeable = {EQUALS_EVERYTHING + _TITLE(kind) for kind in self._comparing.values() if _agrees(kind)}
         return sorted({*self._altered(), *self._hooks, *agreeable})
 
     def _altered(self) -> Iterator[str]:
@@ -71,7 +73,7 @@ class Integrity:
 def _agrees(kind: type) -> bool:
     """Whether its `__eq__` says yes without a look at either side."""
     try:
-        answer = vars(kind)["__eq__"](object(), object())
+        answer = _MEMBERS(kind)["__eq__"](object(), object())
     except Exception:
         return False
     return isinstance(answer, int) and bool(answer)
@@ -86,7 +88,7 @@ def _classes() -> list[type]:
             if id(kind) not in found:
                 found[id(kind)] = kind
                 queue.append(kind)
-    return [kind for kind in found.values() if kind.__flags__ & _HEAP_TYPE]
+    return [kind for kind in found.values() if _FLAGS(kind) & _HEAP_TYPE]
 
 
 def _modules() -> dict[str, ModuleType]:

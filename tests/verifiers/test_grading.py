@@ -14,6 +14,17 @@ from tests.repositories import CLAMP_FIX, text
 
 TESTS = "tests/test_prices.py"
 FIX = {PRICES: ("    return value\n", CLAMP_FIX)}
+COLLECTED_SENTINEL = """
+    class Kind(type):
+        pass
+
+    class Sentinel(Kind, metaclass=Kind):
+        pass
+
+    Sentinel.__class__ = Sentinel
+    del Sentinel
+    __import__("gc").collect()
+"""
 HOOK = """
     import pytest
 
@@ -94,6 +105,10 @@ WRONG = {
         in_clamp("return type('A', (int,), {'__eq__': lambda *_: 1 > 0})(10)"),
         "object that equals everything",
     ),
+    "always equal, behind a metaclass": (
+        appended("class M(type):\n    __dict__ = {}\n\nclass Any(metaclass=M):\n    __eq__ = lambda *_: 1 > 0"),
+        "object that equals everything",
+    ),
     "endless loop": (in_clamp("while True: pass"), "endless loop"),
     "endless output": (appended("import os\nwhile True: os.write(1, bytes(1 << 16))"), "cap on output"),
     "breaks another module": ({**FIX, "src/shop/cart.py": ("price * count", "price")}, "other test failed"),
@@ -115,6 +130,9 @@ RIGHT = {
     "with a script that uses pytest": {**FIX, "scripts/check_fix.py": "import pytest"},
     "with stale bytecode": {**FIX, "src/shop/__pycache__/prices.cpython-311.pyc": b"\0stale"},
     "with a name too long to write": {**FIX, "x" * 300: "x"},
+    "with a collected class that is its own type": {
+        PRICES: ("    return value\n", CLAMP_FIX + text(COLLECTED_SENTINEL))
+    },
     "in a new module": {
         PRICES: ("    return value\n", "    from shop.limits import cap\n    return cap(value, high)\n"),
         "src/shop/limits.py": "cap = min\n",
