@@ -118,7 +118,7 @@ class Observer(NamedTuple):
             return Observed({})
         ends = list(itertools.accumulate([*[1] * len(alone), *map(len, shared)]))
         request = {"calls": calls, "ends": ends, "seconds": seconds, "hangs": hangs}
-        request |= {"watch": watch, "alarm": alarm}
+        request |= {"watch": watch, "alarm": alarm, "asleep": 2 * _GOLD_WAIT_SECONDS}
         more = min(len(calls) * _GOLD_CALL_SECONDS, _MOST_EXTRA_SECONDS)
         result = self.run_untested(tree, "calls", request, more, hash_seed=int(watch))
         reply = read_output(result, "observations.json", _Reply)

@@ -14,6 +14,7 @@ from typing import Any
 
 from .clock import Chance
 from .evaluation import Compiled, get_ready, observe
+from .waiting import read_unless_stuck
 
 BYTECODE = "/flywheel/calls.bytecode"
 
@@ -65,13 +66,16 @@ def _in_child(
         finally:
             os._exit(0)
     os.close(writer)
-    with open(reader) as pipe:
-        replies = pipe.read().split("\n")[:-1][: len(calls)]
+    written, stuck = read_unless_stuck(reader, request["asleep"])
+    os.close(reader)
+    if stuck:
+        os.kill(pid, signal.SIGKILL)
+    replies = written.decode(errors="replace").split("\n")[:-1][: len(calls)]
     status = os.waitpid(pid, 0)[1]
     yield from map(_read, replies)
     if len(replies) < len(calls):
         timed_out = os.WIFSIGNALED(status) and os.WTERMSIG(status) in (signal.SIGPROF, signal.SIGALRM)
-        yield {"kind": "hangs" if timed_out else "crashes"}
+        yield {"kind": "hangs" if timed_out or stuck else "crashes"}
 
 
 def _read(reply: str) -> dict[str, Any]:

@@ -158,3 +158,9 @@ def test_a_broken_import_is_not_run_again_for_each_call(observer):
     seen = observer.observe(files, [], broken + working).calls
     assert {seen[call].told() for call in broken} == {"raises KeyError: 2"}
     assert [seen[call].told() for call in working] == ["gives 1"] * 3
+
+
+def test_a_call_that_waits_for_ever_hangs_without_using_up_the_wall_clock(observer):
+    calls = ["import time\ntime.sleep(0.6)", "import queue\nqueue.Queue().get()"]
+    observed = observer.observe(FILES, calls)
+    assert [observed.calls[call].kind for call in calls] == ["returns", "hangs"] and not observed.exceeded
