@@ -22,6 +22,7 @@ def cold_pytest(home: Home, case: Case, tree: Tree, files: Sequence[str] | None 
     environment, slow = case.environment, case.verifier.baseline.too_slow
     sandbox = sandbox_for(home, environment.recipe)
     options = ["-q", "--tb=no", "-o", "addopts=", *kept_options(tree), *(f"--deselect={test}" for test in slow)]
+    options.append("--continue-on-collection-errors")  # Or a file that even gold cannot load would end the run.
     argv = [f"{ENV}/bin/python", "-m", "pytest", *options, *(files or runnable_tests(tree))]
     placed = {f"{WORK}/{path}": file for path, file in with_products(home, environment, tree).items()}
     shown, variables = {ENV: installed_folder(home, environment)}, guest_variables(sandbox, environment.recipe)
