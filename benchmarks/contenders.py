@@ -1,5 +1,6 @@
 """What the grading benchmark compares us with: pytest, started afresh on a patched tree."""
 
+import re
 import time
 from collections.abc import Sequence
 
@@ -8,6 +9,7 @@ from swe_flywheel.environments.guests import ENV, guest_variables, sandbox_for
 from swe_flywheel.environments.layout import runnable_tests
 from swe_flywheel.environments.runner_options import kept_options
 from swe_flywheel.environments.trees import Tree
+from swe_flywheel.environments.workspaces import gold_tree
 from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.progress import say
@@ -29,18 +31,24 @@ def cold_pytest(home: Home, case: Case, tree: Tree, files: Sequence[str] | None 
     return sandbox.run(Command(argv, home.limits(_SECONDS, _SECONDS), placed, variables | {"CI": "true"}, shown))
 
 
+def passes_a_test(output: bytes) -> bool:
+    return bool(re.search(rb"\d passed", output))
+
+
 def task_files(case: Case) -> list[str]:
     return sorted({test.partition("::")[0] for test in case.verifier.fail_to_pass})
 
 
 def in_docker(home: Home, case: Case) -> Home | None:
-    """The same home on the Docker back end, with the environment built, if an engine answers."""
+    """The same home on the Docker back end, with the environment built, if an engine answers and gold's tests run."""
     settings = home.settings.sandbox.model_copy(update={"backend": "docker"})
     contained = Home(home.path, home.settings.model_copy(update={"sandbox": settings}))
     try:
-        installed_folder(contained, case.environment)
+        output = cold_pytest(contained, case, gold_tree(home, case.task)).output
     except FlywheelError as error:
-        say(f"No Docker baseline: {error}")
+        output = str(error).encode()
+    if not passes_a_test(output):  # A run that dies at once would look fast.
+        say(f"No Docker baseline: {output[-300:].decode(errors='replace')}")
         return None
     return contained
 

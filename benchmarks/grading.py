@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from contenders import cold_pytest, container_seconds, in_docker, task_files
+from contenders import cold_pytest, container_seconds, in_docker, passes_a_test, task_files
 from reporting import Target, parser, report
 from samples import Samples, in_turn
 from service import service_targets, store_targets
@@ -100,7 +100,7 @@ def timings(package: Package) -> Iterator[Timing]:
         for group, patch in list(one_of_each(home, case)):
             tree, ours, correct = grader.graded_tree(patch), our_seconds(home, case, patch), group.startswith("correct")
             suite, files = (cold_pytest(home, case, tree, one) for one in (None, task_files(case)))
-            if correct and not all(b" passed" in one.output for one in (suite, files)):
+            if correct and not all(passes_a_test(one.output) for one in (suite, files)):
                 raise SystemExit(f"a cold run of {package.name} passed no test: {suite.output.decode()}")
             docker = container_seconds(contained, case, tree) if contained and number == 0 else None
             floor = time_in_tests(grader, patch) if correct else None
