@@ -82,14 +82,15 @@ def take_baseline(
     # Only after the first run is it known where a canary will not be skipped with the tests around it.
     lasting = lasting_passes(first, gold)
     runs = [first, *(run_gold(home, environment, gold, sorted(targets or lasting), first) for _ in range(REPEATS - 1))]
-    passing = sorted(lasting.intersection(*(run.passed() for run in runs)))
+    in_python = environment.recipe.runner == "pytest"
+    shuffled = _shuffled_functions(runs, gold) if in_python else set()
+    passing = sorted(one for one in lasting.intersection(*map(SuiteRun.passed, runs)) if _function(one) not in shuffled)
     changes = sorted({change for run in runs if run.report for change in run.report.runner_changes})
     reasons = [reason for run in runs[1:] for reason in judge_suite(run, [], passing, changes).reasons]
     if reasons or not passing:
         raise Rejected("gold does not pass three times", next(iter(reasons), "every test is flaky"))
     cpu, wall = caps(runs[1:] if first.stopped() else runs)
     traced = _worth_tracing(runs, passing, targets)
-    in_python = environment.recipe.runner == "pytest"
     recording = record_suite(home, environment, gold, home.limits(4 * cpu, 4 * wall), traced) if in_python else None
     return Baseline(
         id=baseline_id(environment, snapshot),
@@ -101,6 +102,17 @@ def take_baseline(
         wall_seconds=wall,
         too_slow=first.stopped(),
     )
+
+
+def _function(test: str) -> str:
+    return test.partition("[")[0]
+
+
+def _shuffled_functions(runs: Sequence[SuiteRun], gold: Tree) -> set[str]:
+    """Those whose cases change ids between runs, as when they come from a set. An id that recurs does so by luck."""
+    seen = [set(run.report.tests) for run in runs if run.report]
+    fleeting = set.union(*seen) - set.intersection(*seen) - set(runs[0].stopped())
+    return {_function(test) for test in fleeting if has_a_lasting_id(test, gold)}
 
 
 def _worth_tracing(runs: Sequence[SuiteRun], passing: list[str], targets: Collection[str]) -> list[str]:

@@ -132,6 +132,25 @@ def test_flaky_tests_and_those_that_need_a_network_are_not_required(tmp_path, mo
     assert case_for(home, "mutation", "twice").pass_to_pass(home) == ["test_unreliable.py::test_fixed_chance"]
 
 
+def test_cases_whose_ids_change_between_runs_are_not_required_even_if_some_recur(tmp_path):
+    shuffled = """
+        import secrets, pytest
+
+        REST = secrets.SystemRandom().sample(range(1, 20), 19)
+
+        @pytest.mark.parametrize("number, boxed", [(number, [number]) for number in [0, *REST]])
+        def test_shuffled(number, boxed):
+            assert boxed == [number]
+
+        @pytest.mark.parametrize("value", [1, object()], ids=repr)
+        def test_with_an_address(value):
+            assert value
+    """
+    source = write(tmp_path / "source", DOUBLE | {"test_twice.py": TEST_DOUBLE, "test_ids.py": shuffled})
+    mine_into(home := open_home(tmp_path / "home"), source)
+    assert case_for(home, "mutation", "twice").pass_to_pass(home) == ["test_ids.py::test_with_an_address[1]"]
+
+
 def test_a_source_that_cannot_be_built_does_not_stop_the_others(tmp_path):
     files = DOUBLE | {"test_twice.py": TEST_DOUBLE}
     broken = write(tmp_path / "broken", files | {"setup.py": "raise RuntimeError('no compiler for you')"})
