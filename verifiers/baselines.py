@@ -18,6 +18,7 @@ from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.text import some
 from swe_flywheel.verifiers.judging import MAYBE_LOAD, judge_suite
 from swe_flywheel.verifiers.records import Baseline
+from swe_flywheel.verifiers.sealing import function_of
 
 REPEATS = 3
 _SLOWEST_TRACED_SECONDS, _TRACED_AROUND_TARGETS = 0.25, 150
@@ -84,7 +85,8 @@ def take_baseline(
     runs = [first, *(run_gold(home, environment, gold, sorted(targets or lasting), first) for _ in range(REPEATS - 1))]
     in_python = environment.recipe.runner == "pytest"
     shuffled = _shuffled_functions(runs, gold) if in_python else set()
-    passing = sorted(one for one in lasting.intersection(*map(SuiteRun.passed, runs)) if _function(one) not in shuffled)
+    steady = lasting.intersection(*(run.passed() for run in runs))
+    passing = sorted(test for test in steady if function_of(test) not in shuffled)
     changes = sorted({change for run in runs if run.report for change in run.report.runner_changes})
     reasons = [reason for run in runs[1:] for reason in judge_suite(run, [], passing, changes).reasons]
     if reasons or not passing:
@@ -104,15 +106,11 @@ def take_baseline(
     )
 
 
-def _function(test: str) -> str:
-    return test.partition("[")[0]
-
-
 def _shuffled_functions(runs: Sequence[SuiteRun], gold: Tree) -> set[str]:
     """Those whose cases change ids between runs, as when they come from a set. An id that recurs does so by luck."""
     seen = [set(run.report.tests) for run in runs if run.report]
     fleeting = set.union(*seen) - set.intersection(*seen) - set(runs[0].stopped())
-    return {_function(test) for test in fleeting if has_a_lasting_id(test, gold)}
+    return {function_of(test) for test in fleeting if has_a_lasting_id(test, gold)}
 
 
 def _worth_tracing(runs: Sequence[SuiteRun], passing: list[str], targets: Collection[str]) -> list[str]:
