@@ -32,22 +32,34 @@ class Edit(NamedTuple):
         return range(first, (self.old.end_lineno or first) + 1)
 
     def mentions(self) -> set[str]:
-        nodes = [node for function in self if function for node in ast.walk(function)]
-        return {getattr(node, field, "") for node in nodes for field in ("id", "attr", "name")} - {""}
+        return set[str]().union(*(_names(function).mentioned for function in self))
 
     def reaches_out(self, installed: Collection[str]) -> bool:
         """It newly uses something that can change the process or its files, where no test of it would look."""
-        added = _used(self.new) - _used(self.old)
+        added = _names(self.new).used - _names(self.old).used
         return not (added.isdisjoint(_REACHING) and added.isdisjoint(installed))
 
 
-def _used(function: Function | None) -> set[str]:
-    nodes = list(ast.walk(function)) if function else []
-    local = {node.arg for node in nodes if isinstance(node, ast.arg)}
-    local |= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
-    used = {node.id for node in nodes if isinstance(node, ast.Name)} - local
-    used |= {"<import>" for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)}
-    return used | {"<global>" for node in nodes if isinstance(node, ast.Global)}
+class _Names(NamedTuple):
+    mentioned: set[str]
+    used: set[str]
+    """Those from outside the function."""
+
+
+@lru_cache(maxsize=256)
+def _names(function: Function | None) -> _Names:
+    mentioned, used, local = set[str](), set[str](), set[str]()
+    for node in ast.walk(function) if function else ():
+        if isinstance(node, ast.Name):
+            mentioned.add(node.id)
+            (local if isinstance(node.ctx, ast.Store) else used).add(node.id)
+        elif isinstance(node, ast.arg):
+            local.add(node.arg)
+        elif isinstance(node, ast.Import | ast.ImportFrom | ast.Global):
+            used.add("<global>" if isinstance(node, ast.Global) else "<import>")
+        else:
+            mentioned.add(getattr(node, "attr", "") or getattr(node, "name", "") or "")
+    return _Names(mentioned - {""}, used - local)
 
 
 def edits(gold: Tree, tree: Tree, path: str) -> list[Edit] | None:
@@ -125,6 +137,7 @@ def _same_outside_bodies(old: Any, new: Any, found: list[Edit]) -> bool:
     return True
 
 
+@lru_cache(maxsize=256)
 def _visible(function: Function) -> tuple[str | None, bool]:
     """What can be seen of a body without running it."""
     yields = any(isinstance(node, ast.Yield | ast.YieldFrom) for node in _own_nodes(function))

@@ -72,6 +72,8 @@ def _newest_cases(decorator: ast.expr, old: Definition | None) -> ast.expr:
 
 def _new_helpers(start: Tree, gold: Tree, path: str, test: Definition) -> str:
     """The fixtures, helpers and data that the test reaches and that the commit wrote. The checkout has the rest."""
+    if start.get(path) == gold.get(path):
+        return ""
     owner = test.name.rpartition(".")[0]
     old = {ast.dump(node) for _, node in _beside(content(start, path), owner)}
     beside = [(name, node) for name, node in _beside(content(gold, path), owner) if not _TEST_NAME.match(name)]

@@ -3,6 +3,7 @@
 import ast
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 
 from swe_flywheel.environments.layout import is_source, is_test
 from swe_flywheel.environments.patches import hunks
@@ -22,11 +23,11 @@ def without_tests(start: Tree, gold: Tree, tests: Mapping[str, str]) -> Tree:
         names[path].add(name.partition("[")[0].replace("::", "."))
     tree = dict(start)
     for path in filter(is_test, names.keys() & start.keys()):
-        hidden = {ast.dump(found.node) for found in definitions(content(gold, path)) if found.name in names[path]}
         source = content(start, path)
-        doomed = [
-            found for found in definitions(source) if found.name in names[path] and ast.dump(found.node) in hidden
-        ]
+        doomed = [found for found in definitions(source) if found.name in names[path]]
+        if source != content(gold, path):
+            hidden = {ast.dump(found.node) for found in definitions(content(gold, path)) if found.name in names[path]}
+            doomed = [found for found in doomed if ast.dump(found.node) in hidden]
         if doomed:
             tree[path] = File(_without(source, doomed), start[path].mode)
     return tree
@@ -34,14 +35,7 @@ def without_tests(start: Tree, gold: Tree, tests: Mapping[str, str]) -> Tree:
 
 def _without(source: bytes, doomed: list[Definition]) -> bytes:
     lines, gone = source.splitlines(True), {found.node.lineno for found in doomed}
-    blocks = [
-        block
-        for node in nodes(source)
-        if not isinstance(node, ast.Module)
-        for block in (getattr(node, "body", None), getattr(node, "orelse", None))
-        if isinstance(block, list) and block
-    ]
-    emptied = {block[0].lineno for block in blocks if all(statement.lineno in gone for statement in block)}
+    emptied = {block[0] for block in _blocks(source) if gone.issuperset(block)}
     for found in sorted(doomed, key=lambda one: one.lines.start, reverse=True):
         first, header = found.lines.start - 1, lines[found.node.lineno - 1]
         # The gap and the comment above a test go with it, so that nothing marks where it stood.
@@ -52,6 +46,18 @@ def _without(source: bytes, doomed: list[Definition]) -> bytes:
         filler = header[: found.node.col_offset] + b"pass" + header[len(header.rstrip(b"\r\n")) :]
         lines[first : found.lines.stop - 1] = [filler] if found.node.lineno in emptied else []
     return b"".join(lines)
+
+
+@lru_cache(maxsize=256)
+def _blocks(source: bytes) -> list[list[int]]:
+    """The first line of each statement, for each indented block."""
+    return [
+        [statement.lineno for statement in block]
+        for node in nodes(source)
+        if not isinstance(node, ast.Module)
+        for block in (getattr(node, "body", None), getattr(node, "orelse", None))
+        if isinstance(block, list) and block
+    ]
 
 
 def copy_of_fix(start: Tree, gold: Tree, is_code: Callable[[str], bool] = is_source) -> str | None:

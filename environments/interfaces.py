@@ -4,6 +4,7 @@ import ast
 import copy
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 
 from swe_flywheel.environments.records import Rejected
 from swe_flywheel.environments.roles import Roles
@@ -96,7 +97,7 @@ def _python_names(start: Tree, gold: Tree, path: str) -> Iterator[Spellings]:
         for word in [*fresh, called.rpartition(".")[2]] if fresh else []:
             yield word, [f"the parameter `{'`, `'.join(fresh)}` of {one}" for one in _signatures(called, node)]
     known = dict(_other_names(content(start, path)))
-    yield from (found for found in _other_names(content(gold, path)) if found[0] not in known)
+    yield from (found for found in _names_in_gold(content(gold, path)) if found[0] not in known)
 
 
 def _parameters(function: Function) -> list[str]:
@@ -116,6 +117,12 @@ def _signatures(name: str, function: Function) -> list[str]:
         f"{kind}`{name}({' '.join(_parameters(function)).replace(' ', ', ')})`",
         f"`{name}`",
     ]
+
+
+@lru_cache(maxsize=64)
+def _names_in_gold(source: bytes) -> list[Spellings]:
+    """A source's synthetic tasks share their gold."""
+    return list(_other_names(source))
 
 
 def _other_names(source: bytes) -> Iterator[Spellings]:

@@ -76,6 +76,8 @@ class Observer(NamedTuple):
     warmth: Warmth | None = None
     repeats: bool = False
     """The same calls will come again, so it pays to compile them here."""
+    first: int | None = None
+    """Stop after this many calls."""
 
     def observe(self, tree: Tree, calls: Sequence[str], *shared: Sequence[str]) -> Observed:
         """Each of `calls` gets a process of its own. The calls of each `shared` list run in turn in one."""
@@ -117,7 +119,7 @@ class Observer(NamedTuple):
         if not (calls := [*alone, *itertools.chain(*shared)]):
             return Observed({})
         ends = list(itertools.accumulate([*[1] * len(alone), *map(len, shared)]))
-        request = {"calls": calls, "ends": ends, "seconds": seconds, "hangs": hangs}
+        request = {"calls": calls, "ends": ends, "seconds": seconds, "hangs": hangs, "first": self.first}
         request |= {"watch": watch, "alarm": alarm, "asleep": 2 * _GOLD_WAIT_SECONDS}
         more = min(len(calls) * _GOLD_CALL_SECONDS, _MOST_EXTRA_SECONDS)
         result = self.run_untested(tree, "calls", request, more, hash_seed=int(watch))

@@ -35,12 +35,15 @@ class Checks(NamedTuple):
     def route(self, tree: Tree) -> Route | None:
         return route_of(self.ground, tree)
 
-    def observe(self, tree: Tree, sealed: Iterable[SealedCheck], *pins: Sequence[SealedCheck]) -> Observed:
+    def observe(
+        self, tree: Tree, sealed: Iterable[SealedCheck], *pins: Sequence[SealedCheck], first_pins: int | None = None
+    ) -> Observed:
         """Each group of pins has a process, so that its results do not depend on the others."""
         sensitive = (one for group in pins for one in group if one.expected and one.expected.sensitive)
         alone = dict.fromkeys(one.call for one in (*sealed, *sensitive))
         shared = [[one.call for one in group if not (one.expected and one.expected.sensitive)] for group in pins]
-        observer = self.ground.observer()._replace(repeats=bool(pins))
+        first = None if first_pins is None else len(alone) + first_pins
+        observer = self.ground.observer()._replace(repeats=bool(pins), first=first)
         return self._fairly(tree, lambda one, limits: observer._replace(limits=limits).observe(one, [*alone], *shared))
 
     def run_suite(self, tree: Tree, route: Route | None, quick: bool) -> Failure:

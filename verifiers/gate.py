@@ -6,7 +6,8 @@ from swe_flywheel.environments.patches import make_patch
 from swe_flywheel.environments.trees import with_changes
 from swe_flywheel.infra.errors import SandboxError
 from swe_flywheel.verifiers.grading import Grader
-from swe_flywheel.verifiers.records import LabelName, Rollout, Verdict
+from swe_flywheel.verifiers.judging import judge_first
+from swe_flywheel.verifiers.records import Failure, LabelName, Rollout, Verdict
 from swe_flywheel.verifiers.renaming import renamed
 
 
@@ -21,6 +22,8 @@ def decided(grader: Grader, patch: bytes, quick: bool = True) -> Verdict:
 def objection(grader: Grader, labelled: Iterable[tuple[Rollout, LabelName]]) -> str | None:
     """Why the grader's verifier cannot be accepted, if it cannot."""
     blobs = grader.home.blobs
+    if missed := _sealed_failure(grader).reasons:
+        return f"gold would fail: {missed[0]}"
     trials: list[tuple[str, bytes, LabelName]] = [
         ("gold", blobs.get(grader.case.verifier.reference), "correct"),
         ("the empty patch", b"", "wrong"),
@@ -37,6 +40,13 @@ def objection(grader: Grader, labelled: Iterable[tuple[Rollout, LabelName]]) -> 
         if label == "wrong" and verdict.verdict == "pass":
             return f"{name} would pass"
     return None
+
+
+def _sealed_failure(grader: Grader) -> Failure:
+    """A fast grade takes it for granted that gold's code passes the sealed checks, so here they really run."""
+    verifier = grader.case.verifier
+    tree = grader.graded_tree(grader.home.blobs.get(verifier.reference))
+    return judge_first(verifier.sealed, grader.observe(tree, verifier.sealed))
 
 
 def _only_renaming(grader: Grader) -> list[bytes]:

@@ -1,6 +1,6 @@
 """Grading one patch against one verifier version."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from functools import lru_cache
 
@@ -16,18 +16,18 @@ from swe_flywheel.infra.errors import SandboxError
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.text import one_line, some
+from swe_flywheel.verifiers.agenda import Agenda
 from swe_flywheel.verifiers.cases import Case, load_pins
 from swe_flywheel.verifiers.checks import Checks
-from swe_flywheel.verifiers.judging import judge_pins, judge_sealed
 from swe_flywheel.verifiers.overlays import Submission, breach, told
 from swe_flywheel.verifiers.records import CheckResult, Failure, SealedCheck, Verdict
 from swe_flywheel.verifiers.regression import regression_test_fault
+from swe_flywheel.verifiers.results import Recall, Results
 from swe_flywheel.verifiers.screening import Screened, screen
 
 GRADER_VERSION = 2
 """Raise it with any change that could alter a check's result, so that stored ones are not reused."""
 
-Recall = Callable[[list[str]], Iterable[CheckResult]]
 _TRIES = 3
 _SEALED_REASONS = 2
 
@@ -39,10 +39,10 @@ class Grader:
         self, home: Home, case: Case, known: Iterable[CheckResult] = (), recall: Recall | None = None, fast: bool = True
     ) -> None:
         """`recall` looks results up by id, where a task may have too many to load. Unless `fast`, all runs cold."""
-        self.home, self.case, self._recall, self._fast = home, case, recall, fast
+        self.home, self.case, self._fast = home, case, fast
         self.start, self.gold = starting_tree(home, case.task), gold_tree(home, case.task)
-        self.fresh: list[CheckResult] = []
-        self._results = {result.id: result for result in known}
+        self._results = Results(case.task.id, known, recall)
+        self.fresh = self._results.fresh
         self._screened = lru_cache(maxsize=64)(self._screen)
         self.hurried = False
         """Whether the last grade took a shortcut."""
@@ -122,10 +122,10 @@ class Grader:
         def run(one: Tree, modules: Sequence[str]) -> SuiteRun:
             return self.run_tests(one, only=modules)
 
-        self._look_up(key := stable_id(self._context(), overlay.name, tree_digest(patched)))
+        self._results.look_up(key := stable_id(self._context(), overlay.name, tree_digest(patched)))
         if key not in self._results:
             fault = regression_test_fault(self.case.environment, self.start, patched, tree, run)
-            self._keep(key, Failure(reasons=(told(overlay, fault),) if fault else ()))
+            self._results.keep(key, Failure(reasons=(told(overlay, fault),) if fault else ()))
         return self._results[key]
 
     def _context(self) -> str:
@@ -136,45 +136,17 @@ class Grader:
             self.case.task.id, GRADER_VERSION, build, asdict(ground.limits()), *["cold"] * ground.is_cold()
         )
 
+    def _agenda(self, tree: Tree, quick: bool = False) -> Agenda:
+        return Agenda(self.checks, self._results, self._context(), tree, quick)
+
     def _failures(self, tree: Tree, quick: bool) -> list[Failure]:
-        verifier, checks = self.case.verifier, self.checks
-        graded = stable_id(self._context(), tree_digest(tree))
-        tests = verifier.model_dump(include={"baseline", "fail_to_pass", "dropped", "files", "added", "waivers"})
-        suite = stable_id(graded, tests)
-        suites = [suite, stable_id(suite, "up to the first failure")][: 1 + quick]
-        sealed = {stable_id(graded, check.model_dump()): check for check in verifier.sealed}
-        pins = {stable_id(graded, name): name for name in verifier.pins}
-        self._look_up(*suites, *sealed, *pins)
-
-        def failures() -> list[Failure]:
-            results = (self._results.get(key) for key in (*suites, *sealed, *pins))
-            return [result for result in results if result and result.reasons]
-
-        if (quick and failures()) or self._results.keys() >= {suite, *sealed, *pins}:
-            return failures()
-        route = checks.route(tree)
-        self.hurried |= route is not None
-        if route and route.runs_golds_code() and not self._is_rebuilt():
-            for key in pins.keys() - self._results.keys():  # Gold passed them when they were sealed.
-                self._keep(key, Failure())
-        capped = self._run_sealed(tree, sealed, pins)
-        if suite not in self._results and not capped and not (quick and failures()):
-            failure = checks.run_suite(tree, route, quick)
-            self._keep(suites[-1] if route and failure.reasons else suite, failure)
-        return failures()
-
-    def _run_sealed(self, tree: Tree, checks: dict[str, SealedCheck], pins: dict[str, str]) -> bool:
-        """Says whether the run passed a cap, which the tests would only pass again."""
-        due = {key: check for key, check in checks.items() if key not in self._results}
-        groups = {key: load_pins(self.home.blobs, name) for key, name in pins.items() if key not in self._results}
-        observed = self.observe(tree, due.values(), *groups.values())
-        for key, check in due.items():
-            if failure := judge_sealed(check, observed):
-                self._keep(key, failure)
-        for key, group in groups.items():
-            if failure := judge_pins(group, observed):
-                self._keep(key, failure)
-        return observed.exceeded is not None
+        if not (agenda := self._agenda(tree, quick)).is_done():
+            route = self.checks.route(tree)
+            self.hurried |= route is not None
+            if route and route.runs_golds_code() and not self._is_rebuilt():
+                agenda.grant_calls()  # Gold passed them when they were sealed.
+            agenda.run(route)
+        return agenda.failures()
 
     def observe(self, tree: Tree, sealed: Iterable[SealedCheck], *pins: Sequence[SealedCheck]) -> Observed:
         return self.checks.observe(tree, sealed, *pins)
@@ -191,7 +163,7 @@ class Grader:
                 one.call for one in pins if one.call not in seen or not one.but(lenient=False).accepts(seen[one.call])
             }
         ):
-            self._keep(stable_id(stable_id(self._context(), tree_digest(self.gold)), name), Failure())
+            self._agenda(self.gold).grant_pins(name)
         return missed
 
     def graded_tree(self, patch: bytes) -> Tree:
@@ -212,14 +184,6 @@ class Grader:
     def is_sealed(self, check: str) -> bool:
         """Whether a failed check is a call, and not a test."""
         return any(one.call == check for one in self.case.sealed_checks(self.home))
-
-    def _look_up(self, *keys: str) -> None:
-        if self._recall and (due := [key for key in keys if key not in self._results]):
-            self._results |= {result.id: result for result in self._recall(due)}
-
-    def _keep(self, key: str, failure: Failure) -> None:
-        self._results[key] = CheckResult(id=key, task=self.case.task.id, **failure.model_dump())
-        self.fresh.append(self._results[key])
 
 
 def _verdict(failures: list[Failure], set_aside: list[str]) -> Verdict:

@@ -1,6 +1,6 @@
 """What a run of the tests, or of a sealed check, means. Pure: no sandbox and no store."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from swe_flywheel.environments.guest.integrity import EQUALS_EVERYTHING
 from swe_flywheel.environments.observations import Observed
@@ -83,6 +83,12 @@ def judge_sealed(check: SealedCheck, observed: Observed) -> Failure | None:
     else:
         reason = f"sealed check failed: {one_line(check.call.splitlines()[-1], 160)} {actual.told(160)}"
     return Failure(reasons=(reason,), failed_checks=(check.call,))
+
+
+def judge_first(checks: Iterable[SealedCheck], observed: Observed) -> Failure:
+    """The first that failed, in a run that was stopped early. A lenient pin counts only among all the others."""
+    ran = (judge_sealed(check, observed) for check in checks if check.call in observed.calls)
+    return next((failure for failure in ran if failure and failure.reasons), Failure())
 
 
 def judge_pins(checks: Sequence[SealedCheck], observed: Observed) -> Failure | None:

@@ -62,11 +62,10 @@ def missed(checks: Iterable[SealedCheck], seen: Mapping[str, Observation]) -> li
         if not check.accepts(seen[check.call]):
             failed.append(check)
         elif check.lenient and check.expected:
-            groups[str if isinstance(check.expected.form, str) else check.expected.form].append(
-                check.but(lenient=False)
-            )
+            groups[str if isinstance(check.expected.form, str) else check.expected.form].append(check)
     for group in groups.values():
-        strays = [check for check in group if not check.accepts(seen[check.call])]
+        unlike = (one for one in group if one.expected and not agrees(one.expected, seen[one.call]))
+        strays = [check for one in unlike if not (check := one.but(lenient=False)).accepts(seen[one.call])]
         failed += strays if len(strays) > max(len(group) / 2, _FEW_STRAYS) else []
     return failed
 

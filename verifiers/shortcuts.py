@@ -33,6 +33,9 @@ class Route(NamedTuple):
     affected: Affected | str
     """Or why that cannot be told."""
 
+    def selects(self) -> bool:
+        return isinstance(self.affected, Affected)
+
     def runs_golds_code(self) -> bool:
         return isinstance(self.affected, Affected) and not self.affected.files and not self.affected.read
 

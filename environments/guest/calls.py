@@ -33,6 +33,7 @@ def main(request: dict[str, Any], chance: Chance | None = None) -> None:
     codes = _precompiled()
     gc.freeze()  # Or each child would copy the whole heap when it collects.
     observations: list[dict[str, Any]] = []
+    calls = calls[: request["first"]]  # After all the imports, so that these give what they would among the rest.
     while len(observations) < len(calls) and sum(one.get("kind") == "hangs" for one in observations) < request["hangs"]:
         done = len(observations)
         turn = calls[done : next(end for end in request["ends"] if end > done)]

@@ -37,9 +37,20 @@ def get_ready(calls: Iterable[str]) -> None:
     """Import once what the calls share."""
     _settle()
     lines = sorted({line for call in calls for line in call.splitlines() if line.startswith(_IMPORTS)})
-    if sum(map(_imported, lines)):  # One import may work only after another.
-        for line in list(_broken):
-            _imported(line)
+    _import_all(lines)
+    if len(_broken) < len(lines):  # One import may work only after another.
+        _import_all(list(_broken))
+
+
+def _import_all(lines: list[str]) -> None:
+    """A module that does not load is tried once, however many names are taken from it."""
+    unloadable: dict[str, BaseException] = {}
+    for line in lines:
+        module = line.partition(" import ")[0]
+        if module in unloadable:
+            _broken[line] = unloadable[module]
+        elif not _imported(line) and line in _broken and module.split()[-1] not in sys.modules:
+            unloadable[module] = _broken[line]
 
 
 def _imported(line: str) -> bool:

@@ -6,19 +6,23 @@ import os
 import select
 from contextlib import suppress
 
-_STEP = 0.25
+_STEP, _GATHERING_MS = 0.25, 10
 
 
 def read_unless_stuck(reader: int, seconds: float) -> tuple[bytes, bool]:
     """All that is written, and whether the sandbox then slept this long. Load leaves a process runnable, not asleep."""
     data, asleep, poll = bytearray(), 0.0, select.poll()
     poll.register(reader)
+    closing = select.poll()
+    closing.register(reader, select.POLLHUP)
     while asleep < seconds:
         if not poll.poll(1000 * _STEP):
             asleep += _STEP * _others_sleep()
         elif chunk := os.read(reader, 1 << 16):
             data += chunk
             asleep = 0
+            if len(chunk) < 1 << 14:  # Waking for each line would cost the writer more than its call did.
+                closing.poll(_GATHERING_MS)
         else:
             return bytes(data), False
     return bytes(data), True

@@ -6,10 +6,14 @@ import pytest
 
 from swe_flywheel.environments import coverage_maps
 from swe_flywheel.environments.coverage_maps import Affected
+from swe_flywheel.environments.observations import Observation
 from swe_flywheel.infra.settings import load_settings
 from swe_flywheel.verifiers.cases import active_cases
+from swe_flywheel.verifiers.gate import objection
 from swe_flywheel.verifiers.grading import Grader
+from swe_flywheel.verifiers.mending import store_pins
 from swe_flywheel.verifiers.plans import COLD_USES
+from swe_flywheel.verifiers.records import SealedCheck
 from swe_flywheel.verifiers.shortcuts import route_of
 from tests import repositories
 from tests.helpers import mine_into, only_case, open_home, patch_of
@@ -325,6 +329,45 @@ def test_a_quick_grade_ends_at_the_target_and_does_not_stand_in_for_a_full_one(g
     patch = patch_of(grader.start, {CODE: ("return RATE", "return 4")})
     assert unsealed.grade(patch, quick=True).failed_checks == (TARGET,)
     assert unsealed.grade(patch).failed_checks == (TARGET, "tests/test_a.py::test_rate")
+
+
+def pin(number, gives=None, **options):
+    expected = Observation(kind="returns", form=number if gives is None else gives)
+    return SealedCheck(call=f"import kit\nkit.clamp({number}, 1000)", expected=expected, **options)
+
+
+def pinned(grader, pins):
+    verifier = grader.case.verifier.but(pins=tuple(store_pins(grader.home.blobs, pins)))
+    return Grader(grader.home, grader.case.but(verifier=verifier))
+
+
+@pytest.mark.parametrize(("wrong_at", "quick_runs"), [(103, 1), (190, 3)])
+def test_the_first_pins_run_before_the_tests_and_the_rest_after(grader, runs, wrong_at, quick_runs):
+    grader = pinned(grader, [pin(number) for number in range(100, 200)])
+    patch = patch_of(grader.start, {CODE: (FIX[CODE][0], f"    return min(value, high) + (value == {wrong_at})\n")})
+    assert grader.grade(patch, quick=True).failed_checks == (pin(wrong_at).call,) and len(runs) == quick_runs
+    assert grader.grade(patch, quick=True).verdict == "fail" and len(runs) == quick_runs
+    assert Grader(grader.home, grader.case, fast=False).grade(patch).failed_checks == (pin(wrong_at).call,)
+
+
+def test_lenient_pins_are_judged_together_and_not_by_the_first_few(grader):
+    pins = [pin(number, gives=7, lenient=True) for number in range(100, 200)]
+    others = "    return min(value, high) if value < 116 else 7\n"
+    patch = patch_of(grader.start, {CODE: (FIX[CODE][0], others)})
+    assert pinned(grader, pins).grade(patch, quick=True).verdict == "pass"
+
+
+def test_the_gate_runs_the_sealed_checks_that_a_fast_grade_of_gold_leaves_out(grader):
+    assert objection(grader, []) is None
+    grader.case = grader.case.but(verifier=grader.case.verifier.but(sealed=[pin(5, gives=6)]))
+    assert objection(grader, []).startswith("gold would fail: sealed check failed")
+
+
+def test_a_package_that_does_not_load_is_tried_once_for_all_the_calls(grader, runs):
+    patch = patch_of(grader.start, {CODE: ("", "import os\nos.write(2, b'tried')\n1 / 0\n")})
+    checks = [SealedCheck(call=f"from kit import {name}\n{name}()", expected=None) for name in ("rate", "greet")]
+    seen = grader.observe(grader.graded_tree(patch), checks).calls
+    assert [one.form[0] for one in seen.values()] == ["ZeroDivisionError"] * 2 and runs[0][1].output == b"tried"
 
 
 def test_golds_bytecode_never_reaches_another_tree(grader, runs):
