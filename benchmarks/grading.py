@@ -13,7 +13,7 @@ from contenders import cold_pytest, container_seconds, in_docker, passes_a_test,
 from reporting import Target, parser, report
 from samples import Samples, in_turn
 from service import service_targets, store_targets
-from throughput import admission_ratio, scaling_targets
+from throughput import admission_ratios, scaling_targets
 
 from swe_flywheel.environments.bytecode import bytecode_of_calls
 from swe_flywheel.environments.coverage_maps import Affected
@@ -196,11 +196,12 @@ def targets(folder: Path, sources: Sequence[str], tasks: int, patches: int) -> I
     everything = [prepare(folder / str(number), name, tasks) for number, name in enumerate(names)]
     packages = everything[: len(sources or PACKAGES)]
     yield from speed_targets([one for package in packages for one in timings(package)])
-    admitted = [admission_ratio(package.home, package.fetched) for package in packages]
+    admitted, first = zip(*(admission_ratios(package.home, package.fetched) for package in packages), strict=True)
     say(f"Admission, by package: {', '.join(f'{one:.1f}' for one in admitted)}")
     yield Target(
         "mutation tasks per CPU-minute, over one cold run each", round(mean(admitted), 1), 10, mean(admitted) >= 10
     )
+    say(f"The first run of a bug alone is {mean(first):.1f} times faster than a cold one.")
     home = packages[0].home
     sent = [(case, patch) for case in packages[0].cases for _, patch in one_of_each(home, case)]
     yield from scaling_targets(home, sent)

@@ -12,13 +12,14 @@ from reporting import Target
 
 from swe_flywheel.environments.patches import apply_patch, make_patch
 from swe_flywheel.environments.sources import Fetched
-from swe_flywheel.environments.trees import changes_between
+from swe_flywheel.environments.trees import Tree, changes_between
 from swe_flywheel.environments.workspaces import gold_tree, starting_tree
 from swe_flywheel.infra.fanout import on_threads
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.progress import say
 from swe_flywheel.infra.sandbox.workers import close_workers
 from swe_flywheel.verifiers.cases import Case, active_cases
+from swe_flywheel.verifiers.grading import Grader
 from swe_flywheel.verifiers.mining import mine
 from swe_flywheel.verifiers.mining_request import Request
 from swe_flywheel.verifiers.predictions import Prediction
@@ -37,14 +38,24 @@ def cpu_seconds() -> float:
     return sum(one.ru_utime + one.ru_stime for one in usages)
 
 
-def admission_ratio(home: Home, fetched: Fetched) -> float:
-    """All that more tasks cost us once the source has its plan, against one cold suite for each candidate."""
+def admission_ratios(home: Home, fetched: Fetched) -> tuple[float, float]:
+    """One cold suite for each candidate, over all that more tasks cost us once the source has its plan.
+
+    The second is over our first run of a bug alone, which answers the same question as the cold one.
+    """
     began = cpu_seconds()
     mined = mine(home, on_threads, [fetched], Request(kinds=["mutation"], limit=ADMITTED, more=True))
     ours, cases = cpu_seconds() - began, active_cases(home.store, "default")[-_SAMPLED:]
     trees = [gold_tree(home, one.task) | _broken_source(home, one) for one in cases]
     cold = statistics.median(cold_pytest(home, case, tree).cpu_seconds for case, tree in zip(cases, trees, strict=True))
-    return cold * (len(mined.tasks) + mined.rejected.total()) / ours
+    first = statistics.median(_first_run_seconds(home, case, tree) for case, tree in zip(cases, trees, strict=True))
+    return cold * (len(mined.tasks) + mined.rejected.total()) / ours, cold / first
+
+
+def _first_run_seconds(home: Home, case: Case, tree: Tree) -> float:
+    checks, began = Grader(home, case).checks, time.perf_counter()
+    checks.run_required(tree, checks.route(tree), quick=False)
+    return time.perf_counter() - began
 
 
 def _broken_source(home: Home, case: Case) -> dict:

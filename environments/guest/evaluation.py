@@ -39,18 +39,19 @@ def get_ready(calls: Iterable[str]) -> None:
     lines = sorted({line for call in calls for line in call.splitlines() if line.startswith(_IMPORTS)})
     _import_all(lines)
     if len(_broken) < len(lines):  # One import may work only after another.
-        _import_all(list(_broken))
+        _import_all([line for line, error in _broken.items() if not isinstance(error, SyntaxError)])
 
 
 def _import_all(lines: list[str]) -> None:
-    """A module that does not load is tried once, however many names are taken from it."""
+    """A module that does not load is tried once, however many names or modules are taken from it."""
     unloadable: dict[str, BaseException] = {}
     for line in lines:
-        module = line.partition(" import ")[0]
-        if module in unloadable:
-            _broken[line] = unloadable[module]
-        elif not _imported(line) and line in _broken and module.split()[-1] not in sys.modules:
-            unloadable[module] = _broken[line]
+        parts = "".join(line.split()[1:2]).rstrip(",").split(".")
+        packages = [".".join(parts[:end]) for end in range(1, len(parts) + 1)]
+        if known := [unloadable[name] for name in packages if name in unloadable]:
+            _broken[line] = known[0]
+        elif not _imported(line) and line in _broken:
+            unloadable.update(dict.fromkeys([name for name in packages if name not in sys.modules][:1], _broken[line]))
 
 
 def _imported(line: str) -> bool:
