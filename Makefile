@@ -18,7 +18,7 @@ demo: install
 	@echo "The Prefect UI is still up. End it with: $(BIN)/flywheel stop --home .flywheel-demo"
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 quick: lint
 	$(BIN)/pytest -m 'not slow and not docker'

@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,20 +28,21 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     return options
 
 
+def run_command(home: Path, config: Path, *arguments: str) -> Any:
+    command = [sys.executable, "-m", "swe_flywheel", "--json", "--home", str(home), "--config", str(config)]
+    done = subprocess.run([*command, *arguments], stdout=subprocess.PIPE)
+    if done.returncode:  # It has said why.
+        sys.exit(done.returncode)
+    return json.loads(done.stdout)
+
+
 @contextmanager
 def new_home(settings: str) -> Iterator[tuple[Path, Callable[..., Any]]]:
     """Yields the home, and a function that runs a command in it and returns the JSON."""
     with tempfile.TemporaryDirectory() as folder:
         home, config = Path(folder, "home"), Path(folder, "flywheel.toml")
         config.write_text(settings)
-        command = [sys.executable, "-m", "swe_flywheel", "--json", "--home", str(home), "--config", str(config)]
-
-        def flywheel(*arguments: str) -> Any:
-            done = subprocess.run([*command, *arguments], stdout=subprocess.PIPE)
-            if done.returncode:  # It has said why.
-                sys.exit(done.returncode)
-            return json.loads(done.stdout)
-
+        flywheel = partial(run_command, home, config)
         try:
             yield home, flywheel
         finally:

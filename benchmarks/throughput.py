@@ -76,9 +76,9 @@ def scaling_targets(home: Home, sent: Sequence[tuple[Case, bytes]]) -> Iterator[
         return time.perf_counter() - began, sum(one.memory_info().rss for one in family if one.is_running())
 
     timed(2, many[:FEW])
-    (one, _), (two, little), (tenfold, much) = timed(1, many[:FEW]), timed(2, many[:FEW]), timed(2, many)
-    say(f"{FEW} patches: {one:.1f} s on one worker, {two:.1f} s on two. {len(many)} patches: {tenfold:.1f} s.")
-    yield Target("two workers over one", round(one / two, 2), 1.7, one / two >= 1.7)
+    (two, little), (tenfold, much), (one, _) = timed(2, many[:FEW]), timed(2, many), timed(1, many)
+    say(f"{len(many)} patches: {one:.1f} s on one worker, {tenfold:.1f} s on two. {FEW} patches: {two:.1f} s on two.")
+    yield Target("two workers over one", round(one / tenfold, 2), 1.7, one / tenfold >= 1.7)
     yield Target("time for ten times the patches", round(tenfold / two, 1), 11, tenfold / two <= 11)
     yield Target("memory after ten times the patches", round(much / little, 2), 1.1, much / little <= 1.1)
 

@@ -12,7 +12,7 @@ from swe_flywheel.flows.records import Iteration, Run, Stage
 from swe_flywheel.flows.session import current, on_cluster
 from swe_flywheel.flows.tables import iteration_rows
 from swe_flywheel.infra.progress import say, show_table
-from swe_flywheel.trainer.checkpoints import base_checkpoint, promoted_checkpoint
+from swe_flywheel.trainer.checkpoints import base_checkpoint, earlier_checkpoints, promoted_checkpoint
 from swe_flywheel.trainer.difficulty import next_weights, rates_by_kind
 from swe_flywheel.trainer.records import Checkpoint, Comparison
 from swe_flywheel.verifiers.mining_request import Request
@@ -49,7 +49,8 @@ def _turn(run: Run, number: int, started_from: str, set_name: str, limit: int) -
     if settings.training.audited_only:  # The warm start is training too.
         on_cluster(stages.audit)(set_name)
     policy = Checkpoint.model_validate(stage(stages.warm_start, start))
-    sampled = stage(stages.rollout, policy, "medium", settings.rollout.samples, name, settings.rollout.tasks)
+    earlier = earlier_checkpoints(store, policy, settings.rollout.earlier_checkpoints)
+    sampled = stage(stages.rollout, policy, "medium", settings.rollout.samples, name, settings.rollout.tasks, earlier)
     audited = stage(stages.audit)
     stage(stages.harden)
     trained = stage(stages.train, policy, settings.training.steps, name)

@@ -1,20 +1,25 @@
 """One flow per stage. Each returns the JSON of its command."""
 
+import importlib.util
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from prefect import flow
 
 from swe_flywheel.environments.quality import GateFailed
 from swe_flywheel.environments.records import Source, Task
+from swe_flywheel.environments.sets import find_freeze
 from swe_flywheel.flows.lineage import tainted_checkpoints
 from swe_flywheel.flows.session import current, on_dask
-from swe_flywheel.infra.hashing import seeded
+from swe_flywheel.flows.work_pools import on_work_pool
+from swe_flywheel.infra.hashing import seeded, stable_id
 from swe_flywheel.infra.progress import say
 from swe_flywheel.infra.settings import Effort, Split
 from swe_flywheel.trainer import evaluation, training
 from swe_flywheel.trainer.assistant import open_assistant
 from swe_flywheel.trainer.curriculum import trainable_cases, training_split
+from swe_flywheel.trainer.plots import plot_curves
 from swe_flywheel.trainer.policy import Order, Policy
 from swe_flywheel.trainer.records import Checkpoint
 from swe_flywheel.verifiers import audit as auditing
@@ -51,18 +56,24 @@ def rollout(
     samples: int,
     seed: str,
     training_tasks: int | None = None,
+    earlier: Sequence[Checkpoint] = (),
 ) -> dict[str, Any]:
-    """On the whole set, or on a sample of `training_tasks` from its training split."""
+    """On the whole set, or on a sample of `training_tasks`. `earlier` checkpoints give the audit other mistakes."""
     home = current().home
-    cases, policy = active_cases(home.store, set_name), Policy(home, checkpoint)
+    cases = active_cases(home.store, set_name)
     if training_tasks:
         cases = seeded(seed).sample(chosen := training_split(cases), min(training_tasks, len(chosen)))
-    groups = policy.roll_out(on_dask, [Order(case, effort, samples, seed) for case in cases], "Sampling")
-    graded = [one for group in groups for one in group]
+    orders, rollouts = [Order(case, effort, samples, seed) for case in cases], list[str]()
+    for source in (*earlier, checkpoint):  # A task's solve rate is that of the last to try it.
+        groups = (policy := Policy(home, source)).roll_out(on_dask, orders, "Sampling")
+        graded = [one for group in groups for one in group]
+        rollouts += [one.rollout.id for one in graded]
     return {
-        "rollouts": [one.rollout.id for one in graded],
+        "rollouts": rollouts,
+        "earlier": [one.id for one in earlier],
         "checkpoint": checkpoint.id,
         "hint": policy.hint,
+        "agent": policy.setup.agent,
         "solve_rate": evaluation.solve_rate(graded),
         "errors": sum(one.grade.verdict == "error" for one in graded),
     }
@@ -91,7 +102,7 @@ def harden(set_name: str, task: str | None = None, dry_run: bool = False) -> dic
 def warm_start(set_name: str, checkpoint: Checkpoint) -> dict[str, Any]:
     home = current().home
     publish_set(home, set_name)  # A set that fails the quality gate is not trained on.
-    return training.warm_start(home, checkpoint, trainable_cases(home, set_name)).model_dump()
+    return training.warm_start(home, checkpoint, trainable_cases(home, set_name), on_work_pool).model_dump()
 
 
 @flow(name="train", flow_run_name="train on {set_name}")
@@ -99,7 +110,8 @@ def train(set_name: str, checkpoint: Checkpoint, steps: int, seed: str) -> dict[
     home = current().home
     publish_set(home, set_name)
     cases = trainable_cases(home, set_name)
-    result = training.train(home, on_dask, training.warm_start(home, checkpoint, cases), cases, steps, seed)
+    start, frozen = training.warm_start(home, checkpoint, cases, on_work_pool), bool(find_freeze(home.store, set_name))
+    result = training.train(home, on_dask, start, cases, steps, seed, frozen=frozen, on_pool=on_work_pool)
     versions = Counter(str(case.verifier.version) for case in cases)
     return result | {"verifier_versions": dict(sorted(versions.items()))}
 
@@ -110,8 +122,14 @@ def evaluate(set_name: str, checkpoint: Checkpoint, against: Checkpoint | None, 
     cases = [case for case in active_cases(home.store, set_name) if case.task.split == split]
     ours = evaluation.evaluate(home, on_dask, checkpoint, cases)
     result = ours.report() | {"split": split, "leaky": any(case.task.leaky for case in cases)}
+    result["by_task"] = ours.by_task()
     if against:
         theirs = evaluation.evaluate(home, on_dask, against, cases)
         comparison = evaluation.compare(ours, theirs, home.settings.evaluation.significance)
         result |= {"against": theirs.report(), "comparison": comparison.model_dump()}
-    return result
+        result["gains"] = evaluation.gains(ours, theirs)
+    if importlib.util.find_spec("matplotlib") is None:  # An endpoint is evaluated without the train extra.
+        return result | {"plot": None}
+    plot = home.folder("evaluations") / f"{checkpoint.id}-{stable_id(result)[:8]}.svg"
+    plot_curves([ours.report(), *([theirs.report()] if against else [])], plot)
+    return result | {"plot": str(plot)}

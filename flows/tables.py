@@ -82,9 +82,18 @@ def train_rows(result: Report) -> Rows:
         ("groups with both outcomes", f"{mixed} of {groups}; the weights {weights}"),
         ("reward by step", ", ".join(f"{step['reward']:.3f}" for step in steps)),
         ("inference-training KL", f"at most {max(step['kl'] for step in steps):.1e} per token"),
-        ("lambda (uncalibrated)", told_counts(result["lambda"])),
+        ("lambda", _told_lambdas(result)),
+        *([("held back until hardened", f"{len(held)} tasks")] if (held := result.get("held_back")) else []),
         ("checkpoint", result["checkpoint"]),
     ]
+
+
+def _told_lambdas(result: Report) -> str:
+    found = result.get("calibration", {}).get("lambdas", {})
+    marks = {
+        effort: "" if found.get(effort, {}).get("calibrated") else " (uncalibrated)" for effort in result["lambda"]
+    }
+    return ", ".join(f"{effort} {value:.4g}{marks[effort]}" for effort, value in result["lambda"].items())
 
 
 def evaluation_rows(result: Report) -> Rows:
@@ -98,7 +107,12 @@ def evaluation_rows(result: Report) -> Rows:
             )
             for effort, at in side["efforts"].items()
         ]
-    return rows + ([("comparison", _told_comparison(result["comparison"]))] if "comparison" in result else [])
+    for effort, gain in ((effort, one["solve_rate"]) for effort, one in result.get("gains", {}).items()):
+        if gain["low"] is not None:
+            value, low, high = (100 * gain[end] for end in ("value", "low", "high"))
+            rows.append((f"gain at {effort}", f"{value:+.1f} points ({low:+.1f} to {high:+.1f})"))
+    rows += [("comparison", _told_comparison(result["comparison"]))] if "comparison" in result else []
+    return rows + ([("plot", result["plot"])] if result.get("plot") else [])
 
 
 def _told_comparison(comparison: Report) -> str:

@@ -14,6 +14,7 @@ import psutil
 from filelock import FileLock
 
 from swe_flywheel.infra.errors import FlywheelError
+from swe_flywheel.infra.processes import end_tree, is_alive
 from swe_flywheel.infra.progress import say
 
 _START_SECONDS = 240
@@ -42,7 +43,7 @@ class PrefectServer:
             process, address = self._running() or self._launch()
             deadline = time.monotonic() + _START_SECONDS
             while not _answers(address):
-                if not _alive(process) or time.monotonic() > deadline:
+                if not is_alive(process) or time.monotonic() > deadline:
                     self.stop()
                     raise FlywheelError(f"the Prefect server did not start; see {self.folder / 'server.log'}")
                 time.sleep(0.2)
@@ -53,7 +54,7 @@ class PrefectServer:
         running = self._running()
         self._state.unlink(missing_ok=True)
         if running:
-            _end_tree(running[0])
+            end_tree(running[0])
         return running is not None
 
     def _running(self) -> tuple[psutil.Process, str] | None:
@@ -61,7 +62,7 @@ class PrefectServer:
             state = json.loads(self._state.read_text())
             process = psutil.Process(state["pid"])
             # A pid can be reused after a reboot; the command line tells whether it is still ours.
-            if _alive(process) and str(self._state) in process.cmdline():
+            if is_alive(process) and str(self._state) in process.cmdline():
                 return process, state["address"]
         return None
 
@@ -94,29 +95,11 @@ class PrefectServer:
         return psutil.Process(child.pid), address
 
 
-def _alive(process: psutil.Process) -> bool:
-    with suppress(psutil.Error):
-        return process.status() != psutil.STATUS_ZOMBIE
-    return False
-
-
 def _answers(address: str) -> bool:
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with suppress(OSError), direct.open(f"{address}/api/health", timeout=5):
         return True
     return False
-
-
-def _end_tree(root: psutil.Process) -> None:
-    with suppress(psutil.Error):
-        processes = [*root.children(recursive=True), root]
-        for end in (psutil.Process.terminate, psutil.Process.kill):
-            for process in processes:
-                with suppress(psutil.Error):
-                    end(process)
-            deadline = time.monotonic() + 10
-            while any(map(_alive, processes)) and time.monotonic() < deadline:
-                time.sleep(0.05)
 
 
 def _serve(state: Path, port: str) -> None:
@@ -126,7 +109,7 @@ def _serve(state: Path, port: str) -> None:
     while state.exists() and server.poll() is None:
         time.sleep(1)
     if server.poll() is None:
-        _end_tree(psutil.Process(server.pid))
+        end_tree(psutil.Process(server.pid))
 
 
 if __name__ == "__main__":

@@ -8,24 +8,48 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
     PositiveInt,
     ValidationError,
     model_validator,
 )
 
 from swe_flywheel.infra.errors import InputError
+from swe_flywheel.infra.sections import AnyCase, Section
 from swe_flywheel.infra.text import nearest, read_user_text
+from swe_flywheel.infra.training_settings import (
+    EFFORTS,
+    AgentKind,
+    Baseline,
+    CostSettings,
+    Effort,
+    EvaluationSettings,
+    Hint,
+    Lambdas,
+    LauncherSettings,
+    ModelSettings,
+    RolloutSettings,
+    SamplerSettings,
+    ServedModelSettings,
+    TrainingSettings,
+)
 
-_AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
-Effort = Literal["medium", "high", "max"]
-Hint = Literal["line", "function", "none"]
+__all__ = [
+    "EFFORTS",
+    "AgentKind",
+    "Baseline",
+    "CostSettings",
+    "Effort",
+    "Hint",
+    "Lambdas",
+    "LauncherSettings",
+    "ModelSettings",
+    "Section",
+    "ServedModelSettings",
+]
+
 Kind = Literal["commit", "mutation", "combined", "reimplement", "proposed"]
 Change = Literal[
     "argument",
@@ -52,7 +76,6 @@ Change = Literal[
 """The kinds of mutation."""
 Split = Literal["train", "promotion", "test"]
 Backend = Literal["auto", "native", "docker"]
-EFFORTS: tuple[Effort, ...] = get_args(Effort)
 KINDS: tuple[Kind, ...] = get_args(Kind)
 CHANGES: tuple[Change, ...] = get_args(Change)
 MAX_OVERLAYS = 3
@@ -63,16 +86,12 @@ _BENCHMARK_REPOSITORIES = (
 )
 
 
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-
 _OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 _Text = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
 
 
 class Service(Section):
-    name: Annotated[str, _AnyCase]
+    name: Annotated[str, AnyCase]
     start: str | None = None
     ready: str | None = None
 
@@ -118,13 +137,13 @@ class SourceSettings(Section):
     location: str
     ref: str | None = None
     subfolder: str | None = None
-    split: Annotated[Split, _AnyCase] | None = None
+    split: Annotated[Split, AnyCase] | None = None
     license: str | None = None
     recipe: Recipe = Recipe()
 
 
 class SandboxSettings(Section):
-    backend: Annotated[Backend, _AnyCase] = "auto"
+    backend: Annotated[Backend, AnyCase] = "auto"
     image: str = "python:3.11-bookworm"
     memory_mb: int = Field(2048, ge=64)
     processes: int = Field(256, ge=8)
@@ -144,8 +163,8 @@ class BuildSettings(Section):
 
 class MiningSettings(Section):
     limit: PositiveInt = 20
-    kinds: list[Annotated[Kind, _AnyCase]] = Field([k for k in KINDS if k != "proposed"], min_length=1)
-    changes: list[Annotated[Change, _AnyCase]] = Field(list(CHANGES), min_length=1)
+    kinds: list[Annotated[Kind, AnyCase]] = Field([k for k in KINDS if k != "proposed"], min_length=1)
+    changes: list[Annotated[Change, AnyCase]] = Field(list(CHANGES), min_length=1)
     commits: PositiveInt = 100
     max_fix_lines: PositiveInt = 600
     growth: NonNegativeFloat = 0.25
@@ -177,49 +196,6 @@ class AuditSettings(Section):
     inputs: PositiveInt = 800
 
 
-class ModelSettings(Section):
-    name: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    hint: Annotated[Literal["auto", Hint], _AnyCase] = "auto"
-    temperature: PositiveFloat = 1.0
-    context_tokens: PositiveInt = 8192
-
-
-class CostSettings(Section):
-    usd_per_million_input: NonNegativeFloat = 0.10
-    usd_per_million_output: NonNegativeFloat = 0.40
-    usd_per_hour: NonNegativeFloat = 0.05
-
-
-class Lambdas(Section):
-    medium: NonNegativeFloat = 40.0
-    high: NonNegativeFloat = 20.0
-    max: NonNegativeFloat = 10.0
-
-
-class RolloutSettings(Section):
-    samples: PositiveInt = 4
-    tasks: PositiveInt = 8
-
-
-class TrainingSettings(Section):
-    steps: PositiveInt = 4
-    groups: PositiveInt = 3
-    samples: int = Field(8, ge=2)
-    learning_rate: PositiveFloat = 1.5e-4
-    lora_rank: PositiveInt = 16
-    max_importance_ratio: float = Field(2.0, ge=1)
-    warm_start_examples: NonNegativeInt | None = None
-    warm_start_learning_rate: PositiveFloat = 5e-4
-    lambdas: Lambdas = Lambdas()
-    audited_only: bool = False
-
-
-class EvaluationSettings(Section):
-    samples: PositiveInt = 4
-    efforts: list[Annotated[Effort, _AnyCase]] = Field(list(EFFORTS), min_length=1)
-    significance: float = Field(0.05, gt=0, lt=1)
-
-
 class Settings(Section):
     workers: PositiveInt | None = None
     sources: list[SourceSettings] = []
@@ -232,9 +208,12 @@ class Settings(Section):
     audit: AuditSettings = AuditSettings()
     judge: EndpointSettings = EndpointSettings()
     model: ModelSettings = ModelSettings()
+    sampler: SamplerSettings = SamplerSettings()
+    endpoint: ServedModelSettings = ServedModelSettings()
     cost: CostSettings = CostSettings()
     rollout: RolloutSettings = RolloutSettings()
     training: TrainingSettings = TrainingSettings()
+    launcher: LauncherSettings = LauncherSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
 
     @property
@@ -276,8 +255,11 @@ def _lower_keys(value: Any, path: Path) -> Any:
         return value
     if repeated := [key for key in value if key != key.lower() and sum(key.lower() == k.lower() for k in value) > 1]:
         raise InputError(f"{path}: the key {repeated[0]!r} is given twice, in different letter case")
-    # The names of a recipe's variables are the user's own.
-    return {key.lower(): v if key.lower() == "variables" else _lower_keys(v, path) for key, v in value.items()}
+    # The names of variables are the user's own.
+    return {
+        key.lower(): v if key.lower() in ("variables", "job_variables") else _lower_keys(v, path)
+        for key, v in value.items()
+    }
 
 
 def _validate(document: dict[str, Any], origin: str) -> Settings:

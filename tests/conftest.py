@@ -11,6 +11,7 @@ from swe_flywheel.infra.settings import load_settings
 from tests import repositories
 from tests.helpers import mine_into, open_home
 
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # Or torch crawls while other tests run.
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 

@@ -1,4 +1,4 @@
-"""A one-turn agent: a prompt from a task, and a patch from the reply."""
+"""What the editing agents share: a prompt from a task, and a patch from a reply."""
 
 import math
 import re
@@ -19,6 +19,7 @@ from swe_flywheel.trainer.edits import (
     replace_region,
     text_of,
 )
+from swe_flywheel.trainer.episodes import CHARACTERS_PER_TOKEN
 
 Messages = list[dict[str, str]]
 
@@ -27,7 +28,6 @@ CAPABLE_PARAMETERS = 1_000_000_000
 
 _MEDIUM_BUDGETS: dict[Hint, int] = {"line": 24, "function": 256, "none": 512}
 _LINES_AROUND = 2
-_CHARACTERS_PER_TOKEN = 3
 
 
 def token_budget(hint: Hint, effort: Effort) -> int:
@@ -53,19 +53,29 @@ class Agent:
     ) -> None:
         self._start, self._gold, self._hint = start, gold, hint
         self._statement, self._symptom = statement, symptom
-        self._room = _CHARACTERS_PER_TOKEN * (context_tokens - token_budget(hint, "max")) - len(statement) - 500
+        self._room = CHARACTERS_PER_TOKEN * (context_tokens - token_budget(hint, "max")) - len(statement) - 500
         self._regions = [] if hint == "none" else regions(start, gold, whole_functions=hint == "function")
         self._extras = extras or {}
         self._single = len(self._regions) == 1 and not extras
+        self._patches: dict[str, bytes] = {}
 
     def messages(self, effort: Effort) -> Messages:
         request = self._region_request() if self._single else self._blocks_request()
         return [{"role": "system", "content": f"Effort: {effort}"}, {"role": "user", "content": request}]
 
     def patch(self, reply: str) -> bytes:
-        one = self._regions[0] if self._single else None
-        changes = replace_region(self._start, one, reply) if one else apply_blocks(self._start, reply)
-        return make_patch(self._start, with_changes(self._start, changes))
+        if reply not in self._patches:
+            one = self._regions[0] if self._single else None
+            changes = replace_region(self._start, one, reply) if one else apply_blocks(self._start, reply)
+            self._patches[reply] = make_patch(self._start, with_changes(self._start, changes))
+        return self._patches[reply]
+
+    def idle_reply(self) -> str:
+        """One that changes nothing."""
+        if not self._single:
+            return ""
+        path, lines, _ = self._regions[0]
+        return textwrap.dedent(text_of(content(self._start, path), lines)).strip("\n")
 
     def gold_reply(self) -> str:
         if self._single:
@@ -75,7 +85,7 @@ class Agent:
     def _region_request(self) -> str:
         path, lines, _ = self._regions[0]
         source = content(self._start, path)
-        faulty = textwrap.dedent(text_of(source, lines)).strip("\n")
+        faulty = self.idle_reply()
         if self._hint == "function":
             return f"{self._statement}\n\nThe fault is in this code from {path}. Reply with it, fixed.\n\n{faulty}"
         around = range(max(lines.start - _LINES_AROUND, 1), lines.stop + _LINES_AROUND)

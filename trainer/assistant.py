@@ -7,8 +7,8 @@ from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.settings import Kind
 from swe_flywheel.trainer.agent import CAPABLE_PARAMETERS
 from swe_flywheel.trainer.checkpoints import adapter_folder, resolve_model
-from swe_flywheel.trainer.policy import open_sampler
 from swe_flywheel.trainer.records import Checkpoint
+from swe_flywheel.trainer.samplers import open_sampler
 from swe_flywheel.trainer.tokens import Request
 
 
@@ -24,7 +24,7 @@ def open_assistant(home: Home, kinds: Sequence[Kind], current: Checkpoint | None
 
 class CheckpointChat:
     def __init__(self, home: Home, checkpoint: Checkpoint) -> None:
-        self._sampler, self._adapter = open_sampler(checkpoint.model), adapter_folder(home, checkpoint)
+        self._sampler, self._adapter = open_sampler(checkpoint.model, home), adapter_folder(home, checkpoint)
         self.name, self.capable = checkpoint.id, self._sampler.parameters >= CAPABLE_PARAMETERS
 
     def reply(self, messages: Messages, seed: int, budget: int) -> str:
@@ -32,4 +32,4 @@ class CheckpointChat:
         if (budget := min(budget, self._sampler.context_tokens - len(prompt))) < 1:
             return ""
         self._sampler.load(self._adapter)
-        return next(self._sampler.sample([Request(prompt, [seed], budget)], 1.0))[0].text
+        return next(self._sampler.sample([Request(prompt, [seed], budget, messages)], 1.0))[0].text

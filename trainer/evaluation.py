@@ -2,8 +2,8 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypedDict
 
 from swe_flywheel.infra.fanout import Fanout
 from swe_flywheel.infra.hashing import stable_id
@@ -16,6 +16,18 @@ from swe_flywheel.verifiers.rates import Rate, rate
 
 _RESOLUTION = 120
 """Differences in solve rate are counted in these parts of one."""
+_MEASURES: dict[str, Callable[[Graded], float]] = {
+    "solve_rate": lambda one: one.solved,
+    "cost": lambda one: one.attempt.cost,
+}
+
+
+class Gain(TypedDict):
+    value: float | None
+    low: float | None
+    """None if the tasks do not differ, so that nothing shows how much they could."""
+    high: float | None
+    n: int
 
 
 class Evaluation(NamedTuple):
@@ -24,11 +36,14 @@ class Evaluation(NamedTuple):
     rollouts: list[Graded]
     """Without those whose grading ended in an error."""
 
-    def by_task(self) -> dict[str, float]:
-        outcomes = defaultdict(list)
+    def by_task(self, measure: Callable[[Graded], float] = lambda one: one.solved) -> dict[str, float]:
+        values = defaultdict(list)
         for one in self.rollouts:
-            outcomes[one.rollout.task].append(one.solved)
-        return {task: statistics.fmean(solved) for task, solved in outcomes.items()}
+            values[one.rollout.task].append(measure(one))
+        return {task: statistics.fmean(found) for task, found in values.items()}
+
+    def at(self, effort: str) -> "Evaluation":
+        return self._replace(rollouts=[one for one in self.rollouts if effort in (one.attempt.effort, "all")])
 
     def report(self) -> dict[str, Any]:
         efforts = defaultdict(list)
@@ -37,11 +52,13 @@ class Evaluation(NamedTuple):
         return {
             "checkpoint": self.checkpoint.id,
             "hint": self.hint,
+            "agent": next((one.attempt.agent for one in self.rollouts), None),
             "tasks": len(self.by_task()),
             "efforts": {
                 effort: {
                     "solve_rate": solve_rate(made),
                     "cost": statistics.fmean(one.attempt.cost for one in made),
+                    "turns": statistics.fmean(one.attempt.turns for one in made),
                 }
                 for effort, made in efforts.items()
             },
@@ -53,7 +70,8 @@ def solve_rate(rollouts: Sequence[Graded]) -> Rate:
 
 
 def evaluate(home: Home, fanout: Fanout, checkpoint: Checkpoint, cases: Sequence[Case]) -> Evaluation:
-    policy, options = Policy(home, checkpoint), home.settings.evaluation
+    options = home.settings.evaluation
+    policy = Policy(home, checkpoint, options.temperature)
     orders = [Order(case, effort, options.samples, "held out") for effort in options.efforts for case in cases]
     groups = policy.roll_out(fanout, orders, f"Evaluating {checkpoint.id}")
     return Evaluation(
@@ -77,6 +95,30 @@ def compare(candidate: Evaluation, incumbent: Evaluation, significance: float) -
         p_value=p_value,
         promoted=p_value <= significance,
     )
+
+
+def gains(candidate: Evaluation, incumbent: Evaluation) -> dict[str, dict[str, Gain]]:
+    """For each effort and for `all`, how much higher the candidate's solve rate and cost are on the same tasks."""
+    efforts = dict.fromkeys(one.attempt.effort for one in candidate.rollouts)
+    return {
+        effort: {
+            name: paired_gain(candidate.at(effort).by_task(measure), incumbent.at(effort).by_task(measure))
+            for name, measure in _MEASURES.items()
+        }
+        for effort in (*efforts, "all")
+    }
+
+
+def paired_gain(ours: Mapping[str, float], theirs: Mapping[str, float]) -> Gain:
+    """Student's 95% interval over the tasks that both have."""
+    from scipy.stats import t
+
+    differences = [ours[task] - theirs[task] for task in sorted(ours.keys() & theirs.keys())]
+    count, mean = len(differences), statistics.fmean(differences) if differences else None
+    if mean is None or len(set(differences)) < 2:
+        return Gain(value=mean, low=None, high=None, n=count)
+    half = float(t.ppf(0.975, count - 1)) * statistics.stdev(differences) / count**0.5
+    return Gain(value=mean, low=mean - half, high=mean + half, n=count)
 
 
 def sign_flip_p_value(differences: Sequence[float]) -> float:

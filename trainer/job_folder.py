@@ -2,8 +2,12 @@
 
 job.json          the job's settings
 batches/N.json    written by the coordinator
-weights/N/        written by the job: the adapter, the optimiser's state, then COMPLETE
+weights/N/        written by the job: the adapter or the model, the optimiser's state, then COMPLETE
 metrics/N.json    written by the job, and kept when old weights are removed
+trial.json        written by the coordinator: samples to score before the first step
+scores.json       written by the job, for them
+calibration.json  written by the coordinator, once
+tensorboard/      written by the coordinator
 """
 
 import json
@@ -14,7 +18,7 @@ from pathlib import Path
 from typing import Any, Literal, NotRequired, TypedDict
 
 ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
-_COMPLETE = "COMPLETE"
+OPTIMISER, _COMPLETE = "optimiser.pt", "COMPLETE"
 
 
 @dataclass(frozen=True)
@@ -22,18 +26,27 @@ class JobSpec:
     objective: Literal["supervised", "policy"]
     model: str
     adapter: str | None
-    """The folder of the adapter to go on from."""
+    """The folder of the weights to go on from. Full ones stay full, whatever `weights` says."""
     steps: int
     learning_rate: float
     lora_rank: int
     temperature: float
     max_importance_ratio: float
     seed: int
+    weights: Literal["lora", "full"] = "lora"
+    pack_tokens: int = 1024
+    gradient_checkpointing: bool = False
+    max_staleness: int = 0
+    """The weights of this many earlier steps are kept, since the sampler may be reading them."""
 
 
 class Sample(TypedDict):
     tokens: list[int]
+    """All that follows the prompt."""
+    mask: NotRequired[list[int]]
+    """1 for each token that the policy sampled. Without it, all were."""
     logprobs: NotRequired[list[float]]
+    """The sampler's, for those tokens alone."""
     advantage: NotRequired[float]
 
 
@@ -48,15 +61,53 @@ class Batch(TypedDict):
     """The coordinator's own, for when it resumes. The job does not read them."""
 
 
+class TrialScores(TypedDict):
+    tokens: int
+    kl: float
+    evidence: list[tuple[float, float]]
+    """For each sharpness, the logarithm of the odds that the tokens came from the distribution to that power."""
+
+
+def is_adapter(weights: Path) -> bool:
+    return (weights / ADAPTER_FILES[0]).exists()
+
+
+def model_files(weights: Path) -> list[Path]:
+    """What a checkpoint keeps of a step's folder."""
+    if is_adapter(weights):
+        return [weights / name for name in ADAPTER_FILES]
+    return sorted(path for path in weights.iterdir() if path.is_file() and path.name not in (OPTIMISER, _COMPLETE))
+
+
 class JobFolder:
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path, self.events = path, path / "tensorboard"
 
     def write_spec(self, spec: JobSpec) -> None:
         self._write("job.json", asdict(spec))
 
     def spec(self) -> JobSpec:
         return JobSpec(**self._read("job.json"))
+
+    def write_calibration(self, calibration: dict[str, Any]) -> None:
+        self._write("calibration.json", calibration)
+
+    def calibration(self) -> Any:
+        return self._read("calibration.json")
+
+    def write_trial(self, trial: Batch) -> None:
+        (self.path / "scores.json").unlink(missing_ok=True)
+        self._write("trial.json", trial)
+
+    def open_trial(self) -> Batch | None:
+        return None if self.scores() else self._read("trial.json")
+
+    def write_scores(self, scores: TrialScores) -> None:
+        self._write("scores.json", scores)
+
+    def scores(self) -> TrialScores | None:
+        scores: TrialScores | None = self._read("scores.json")
+        return scores
 
     def write_batch(self, step: int, batch: Batch) -> None:
         self._write(f"batches/{step}.json", batch)
@@ -71,13 +122,16 @@ class JobFolder:
     def finished_steps(self) -> int:
         return max((int(marker.parent.name) for marker in self.path.glob(f"weights/*/{_COMPLETE}")), default=0)
 
-    def publish(self, step: int, metrics: dict[str, float]) -> None:
-        """Mark a step's weights as whole, and remove the ones before."""
+    def publish(self, step: int, metrics: dict[str, float], earlier_kept: int = 0) -> None:
+        """Mark a step's weights as whole, and remove old ones."""
         self._write(f"metrics/{step}.json", metrics)
         (self.weights(step) / _COMPLETE).touch()
         for folder in self.path.glob("weights/*"):
-            if int(folder.name) < step:
+            if int(folder.name) < step - earlier_kept:
                 shutil.rmtree(folder)
+
+    def has_metrics(self, step: int) -> bool:
+        return (self.path / f"metrics/{step}.json").exists()
 
     def metrics(self, step: int) -> dict[str, float]:
         return dict(self._read(f"metrics/{step}.json"))

@@ -22,7 +22,12 @@ def policy_loss(
     """Its gradient is that of `-sum(advantage * logprob)`, each token weighted by a bounded importance ratio."""
     gap = torch.where(mask, logprobs.detach() - sampled, 0.0)
     weights = gap.exp().clamp(max=max_ratio) * advantages[:, None]
-    return Loss(-torch.where(mask, weights * logprobs, 0.0).sum(), float((gap.expm1() - gap).sum()))
+    return Loss(-torch.where(mask, weights * logprobs, 0.0).sum(), divergence(gap))
+
+
+def divergence(gap: torch.Tensor) -> float:
+    """From each sampled token's log-probability in the trainer, less that in the sampler."""
+    return float((gap.expm1() - gap).sum())
 
 
 def supervised_loss(logprobs: torch.Tensor, mask: torch.Tensor) -> Loss:

@@ -1,6 +1,7 @@
 """Loading a language model. Needs only torch and transformers."""
 
 import ctypes
+import os
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -9,14 +10,28 @@ from typing import Any
 import torch
 import transformers
 
+_DTYPES = {"bfloat16": torch.bfloat16, "float32": torch.float32}
 
-def load_model(name: str) -> Any:
+
+def load_model(name: str, device: str | None = None, dtype: torch.dtype | None = None) -> Any:
     _keep_freed_memory()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    dtype = torch.bfloat16 if _has_fast_bfloat16(device) else torch.float32
-    return transformers.AutoModelForCausalLM.from_pretrained(name, dtype=dtype).to(device).eval()
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=dtype or compute_dtype())
+    return model.to(device or default_device()).eval()
+
+
+def default_device() -> str:
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def compute_dtype() -> torch.dtype:
+    """`FLYWHEEL_DTYPE` may name one."""
+    if name := os.environ.get("FLYWHEEL_DTYPE", "").strip().lower():
+        if name not in _DTYPES:
+            raise ValueError(f"FLYWHEEL_DTYPE is {name!r}; it may be {' or '.join(_DTYPES)}")
+        return _DTYPES[name]
+    return torch.bfloat16 if _has_fast_bfloat16(default_device()) else torch.float32
 
 
 def _has_fast_bfloat16(device: str) -> bool:

@@ -9,11 +9,11 @@ from swe_flywheel.infra.store import Record, table
 class Checkpoint(Record):
     table = table("checkpoints", "model")
     model: str
-    """The base model's name or folder. Any other checkpoint is a LoRA adapter on it."""
+    """The base model's name or folder. Any other checkpoint is a LoRA adapter on it, or full weights for it."""
     kind: Literal["base", "warm start", "rl"]
     parent: str | None = None
     weights: str | None = None
-    """A hash of the adapter."""
+    """A hash of them."""
 
 
 class Reward(Record):

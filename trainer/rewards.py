@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from swe_flywheel.infra.settings import CostSettings
+from swe_flywheel.infra.settings import Baseline, CostSettings
 
 
 def rollout_cost(prices: CostSettings, input_tokens: int, output_tokens: int, seconds: float) -> float:
@@ -16,9 +16,12 @@ def reward(success: bool, cost: float, cost_weight: float) -> float:
     return success - cost_weight * cost
 
 
-def advantages(rewards: Sequence[float], lengths: Sequence[int]) -> list[float]:
-    """Each reward less the group's mean weighted by trainable tokens. Not divided by a deviation."""
+def advantages(rewards: Sequence[float], lengths: Sequence[int], baseline: Baseline = "length-weighted") -> list[float]:
+    """Each reward less the baseline: by default, the mean weighted by trainable tokens. Not divided by a deviation."""
     if len(set(rewards)) <= 1 or not any(lengths):
         return [0.0] * len(rewards)
-    baseline = math.fsum(value * length for value, length in zip(rewards, lengths, strict=True)) / sum(lengths)
-    return [value - baseline for value in rewards]
+    weights = lengths if baseline == "length-weighted" else [1] * len(rewards)
+    total = math.fsum(value * weight for value, weight in zip(rewards, weights, strict=True))
+    if baseline == "leave-one-out":
+        return [value - (total - value) / (len(rewards) - 1) for value in rewards]
+    return [value - total / sum(weights) for value in rewards]

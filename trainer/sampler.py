@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
 from safetensors.torch import load_file
 
+from swe_flywheel.trainer.job_folder import is_adapter
 from swe_flywheel.trainer.models import load_model
+from swe_flywheel.trainer.templates import Template
 from swe_flywheel.trainer.tokens import Completion, Request
 
 _WAVE_TOKENS = 8192
@@ -28,21 +29,23 @@ class _Draft:
     seconds: float = 0.0
 
 
-class TransformersSampler:
+class TransformersSampler(Template):
+    concurrency = 1
+
     def __init__(self, name: str) -> None:
-        self._model = load_model(name)
-        self._tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-        ends = self._model.generation_config.eos_token_id
-        self._ends = {self._tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
+        self._model, self._loaded = load_model(name), name
+        super().__init__(name)
         self._undo: list[Callable[[], object]] = []
         self.parameters: int = self._model.num_parameters()
-        self.context_tokens: int = getattr(self._model.config, "max_position_embeddings", 1 << 20)
 
     @torch.no_grad()
     def load(self, adapter: Path | None) -> None:
         while self._undo:
             self._undo.pop()()
-        if adapter is None:
+        full = str(adapter) if adapter and not is_adapter(adapter) else None
+        if (wanted := full or self._name) != self._loaded:
+            self._model, self._loaded = load_model(wanted), wanted
+        if adapter is None or full:
             return
         options = json.loads((adapter / "adapter_config.json").read_text())
         tensors = load_file(adapter / "adapter_model.safetensors", device=str(self._model.device))
@@ -51,20 +54,8 @@ class TransformersSampler:
             up = tensors[key.replace("lora_A", "lora_B")].float() * (options["lora_alpha"] / options["r"])
             self._undo.append(_adapt(layer, tensors[key].float(), up))
 
-    def encode_prompt(self, messages: list[dict[str, str]]) -> list[int]:
-        tokenizer = self._tokenizer
-        if not tokenizer.chat_template:
-            return list(tokenizer.encode("".join(f"{message['content']}\n\n" for message in messages)))
-        # A repository's text must not be able to end the turn.
-        for marker in tokenizer.all_special_tokens:
-            messages = [
-                one | {"content": one["content"].replace(marker, f"{marker[0]} {marker[1:]}")} for one in messages
-            ]
-        text = tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
-        return list(tokenizer.encode(text, add_special_tokens=False))
-
-    def encode_reply(self, text: str) -> list[int]:
-        return [*self._tokenizer.encode(text, add_special_tokens=False), self._tokenizer.eos_token_id]
+    def close(self) -> None:
+        """It started nothing."""
 
     def sample(self, requests: Sequence[Request], temperature: float) -> Iterator[list[Completion]]:
         for wave in _waves(requests):
@@ -93,7 +84,7 @@ class TransformersSampler:
                 use_cache=True,
                 logits_to_keep=1,
             )
-            logprobs = torch.log_softmax(output.logits[:, -1].float() / temperature, dim=-1).cpu()
+            logprobs = _distribution(output.logits[:, -1].float(), temperature).cpu()
             # A fixed share of the step, so that a sample does not pay more once its neighbours have ended.
             _draw(active, logprobs, (time.monotonic() - began) / len(drafts))
             active = [one for one in active if one.tokens[-1] not in self._ends and len(one.tokens) < one.budget]
@@ -108,8 +99,14 @@ class TransformersSampler:
         return list(map(self._completion, drafts))
 
     def _completion(self, draft: _Draft) -> Completion:
-        text = self._tokenizer.decode(draft.tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
-        return Completion(draft.tokens, draft.logprobs, text, draft.seconds)
+        return Completion(draft.tokens, draft.logprobs, self.decode(draft.tokens), draft.seconds)
+
+
+def _distribution(logits: torch.Tensor, temperature: float) -> torch.Tensor:
+    """Its logarithm. At 0 the likeliest token has it all."""
+    if temperature:
+        return torch.log_softmax(logits / temperature, dim=-1)
+    return torch.full_like(logits, -torch.inf).scatter(-1, logits.argmax(-1, keepdim=True), 0.0)
 
 
 def _adapt(layer: Any, down: torch.Tensor, up: torch.Tensor) -> Callable[[], object]:

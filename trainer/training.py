@@ -1,161 +1,152 @@
-"""The coordinator's side of training: the warm start, and reinforcement learning. Both resume from their folders."""
+"""The coordinator's side of reinforcement learning. It resumes from the job's folder."""
 
-import itertools
-import math
-import shutil
-import statistics
-from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any, Literal
+from statistics import fmean
+from typing import Any, NamedTuple
 
+from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.infra.fanout import Fanout
-from swe_flywheel.infra.hashing import stable_id, stable_seed
+from swe_flywheel.infra.hashing import seeded, stable_id
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.jobs import WaitUntil, launched
-from swe_flywheel.infra.progress import progress_bar, say
-from swe_flywheel.trainer.agent import CAPABLE_PARAMETERS
+from swe_flywheel.infra.launches import Starter
+from swe_flywheel.infra.settings import Lambdas
 from swe_flywheel.trainer.batches import policy_batch
-from swe_flywheel.trainer.checkpoints import adapter_folder, keep_weights
-from swe_flywheel.trainer.curriculum import schedule, training_split, within_reach
-from swe_flywheel.trainer.job_folder import Batch, Group, JobFolder, JobSpec, Sample
-from swe_flywheel.trainer.policy import Order, Policy
-from swe_flywheel.trainer.records import Checkpoint, Reward
+from swe_flywheel.trainer.calibration import FEWEST_TASKS, LEVELS, Calibration, Point, calibrate
+from swe_flywheel.trainer.curriculum import Curriculum, training_split, within_reach
+from swe_flywheel.trainer.job_folder import JobFolder
+from swe_flywheel.trainer.jobs import finish, job_folder, running
+from swe_flywheel.trainer.policy import Graded, Order, Policy
+from swe_flywheel.trainer.records import Checkpoint
+from swe_flywheel.trainer.steps import reporting, rewards_of, step_report
+from swe_flywheel.trainer.trial import draw_trial, require_agreement
+from swe_flywheel.trainer.warm_start import warm_start
+from swe_flywheel.trainer.watch import Watch
 from swe_flywheel.verifiers.cases import Case
+from swe_flywheel.verifiers.solve_rates import solve_rates
 
-_JOB = "swe_flywheel.trainer.job"
-_WARM_BATCH, _WARM_EXAMPLES, _WARM_PASSES = 2, 128, 2
-
-
-def warm_start(home: Home, start: Checkpoint, cases: Sequence[Case]) -> Checkpoint:
-    """Teach a small base model the form of an answer on the training split's gold fixes, or it earns no reward."""
-    policy, options = Policy(home, start), home.settings.training
-    count = options.warm_start_examples
-    if start.kind != "base" or count == 0 or (count is None and policy.sampler.parameters >= CAPABLE_PARAMETERS):
-        return start
-    if not (teachable := within_reach(policy, training_split(cases))):
-        say("No gold fix fits the token budget, so there is no warm start.")
-        return start
-    lessons = itertools.islice(
-        schedule(teachable, start.id), count or min(_WARM_EXAMPLES, _WARM_PASSES * len(teachable))
-    )
-    groups = []
-    for case, effort in lessons:
-        agent, sampler = policy.agent(case), policy.sampler
-        reply = Sample(tokens=sampler.encode_reply(agent.gold_reply()))
-        groups.append(Group(prompt=sampler.encode_prompt(agent.messages(effort)), samples=[reply]))
-    name = stable_id(start.id, groups, options.warm_start_learning_rate, options.lora_rank)
-    return home.store.get(Checkpoint, name) or _supervise(home, start, name, groups)
-
-
-def _supervise(home: Home, start: Checkpoint, name: str, groups: list[Group]) -> Checkpoint:
-    steps = math.ceil(len(groups) / _WARM_BATCH)
-    folder = _job_folder(home, name, start, "supervised", steps)
-    say(f"Warm start on {len(groups)} gold fixes from the training split")
-    for step in range(1, steps + 1):
-        folder.write_batch(step, Batch(groups=groups[(step - 1) * _WARM_BATCH : step * _WARM_BATCH]))
-    with launched(_JOB, folder.path) as wait_until, progress_bar("Warm start", steps) as advance:
-        for step in range(1, steps + 1):
-            _await_step(wait_until, folder, step)
-            advance(1)
-    return _finish(home, folder, start, "warm start", [])
+__all__ = ["train", "warm_start"]
+_MECHANICS = {"pack_tokens", "gradient_checkpointing", "max_sampler_kl"}
+"""They do not change the update, so a job that ran out of memory resumes with others."""
 
 
 def train(
-    home: Home, fanout: Fanout, start: Checkpoint, cases: Sequence[Case], steps: int, seed: str
+    home: Home,
+    fanout: Fanout,
+    start: Checkpoint,
+    cases: Sequence[Case],
+    steps: int,
+    seed: str,
+    *,
+    frozen: bool = False,
+    on_pool: Starter | None = None,
 ) -> dict[str, Any]:
-    """One job. Each step samples from the weights of the step before, so no rollout is stale."""
-    policy, options = Policy(home, start), home.settings.training
+    """One job. Unless the set is `frozen`, a task that is held back returns once another command has hardened it."""
+    policy, settings = Policy(home, start), home.settings
     tasks = within_reach(policy, training_split(cases)) or training_split(cases)
-    setting = options.model_dump(), home.settings.model.model_dump(), home.settings.cost.model_dump()
-    name = stable_id(start.id, [case.verifier.id for case in tasks], setting, steps, seed)
-    folder = _job_folder(home, name, start, "policy", steps)
+    setting = settings.training.model_dump(exclude=_MECHANICS), settings.model.model_dump(), settings.cost.model_dump()
+    name = stable_id(start.id, [case.verifier.id if frozen else case.task.id for case in tasks], setting, steps, seed)
+    folder, watch = job_folder(home, name, start, "policy", steps), Watch(home, fanout, tasks, frozen)
     if home.store.get(Checkpoint, name) is None:
-        lessons = schedule(tasks, name)
-        with launched(_JOB, folder.path) as wait_until:
-            for step in range(1, steps + 1):
-                chosen = enumerate(itertools.islice(lessons, options.groups))
-                orders = [Order(case, effort, options.samples, f"{name}/{step}/{i}") for i, (case, effort) in chosen]
-                if folder.batch(step) is None:
-                    if step > 1:
-                        policy.follow(f"{name}@{step - 1}", folder.weights(step - 1))
-                    groups = policy.roll_out(fanout, orders, f"Sampling for step {step}")
-                    folder.write_batch(step, policy_batch(home, name, step, groups))
-                _await_step(wait_until, folder, step)
-                say(_told(step, steps, policy.hint, _step_report(folder, step)))
-        _finish(home, folder, start, "rl", [one for step in range(1, steps + 1) for one in _rewards(folder, step)])
-    reports = [_step_report(folder, step) for step in range(1, steps + 1)]
+        _Job(home, fanout, policy, folder, watch).run(start.id, on_pool)
+        finish(home, folder, start, "rl", [one for step in range(1, steps + 1) for one in rewards_of(folder, step)])
+    calibration, scores = Calibration.model_validate(folder.calibration()), folder.scores()
+    reports = [step_report(folder, step) for step in range(1, steps + 1)]
     return {
         "checkpoint": name,
         "started_from": start.id,
         "folder": str(home.path / "checkpoints" / name),
-        "lambda": options.lambdas.model_dump(),
-        "lambda_calibrated": False,
+        "tensorboard": str(folder.events),
+        "lambda": calibration.values(),
+        "lambda_calibrated": all(one.calibrated for one in calibration.lambdas.values()),
+        "calibration": calibration.model_dump(mode="json"),
         "hint": policy.hint,
+        "agent": policy.setup.agent,
+        "sampler_kl": scores and scores["kl"],
+        "held_back": sorted(watch.held),
         "steps": reports,
         "weights_changed": any(report["gradient_norm"] for report in reports),
     }
 
 
-def _job_folder(
-    home: Home, name: str, start: Checkpoint, objective: Literal["supervised", "policy"], steps: int
-) -> JobFolder:
-    options, adapter, supervised = (
-        home.settings.training,
-        adapter_folder(home, start),
-        objective == "supervised",
-    )
-    spec = JobSpec(
-        objective=objective,
-        model=start.model,
-        adapter=str(adapter) if adapter else None,
-        steps=steps,
-        learning_rate=options.warm_start_learning_rate if supervised else options.learning_rate,
-        lora_rank=options.lora_rank,
-        temperature=1.0 if supervised else home.settings.model.temperature,
-        max_importance_ratio=options.max_importance_ratio,
-        seed=stable_seed(name),
-    )
-    folder = JobFolder(home.folder("jobs", name))
-    folder.write_spec(spec)
-    return folder
+class _Job(NamedTuple):
+    home: Home
+    fanout: Fanout
+    policy: Policy
+    folder: JobFolder
+    watch: Watch
+
+    def run(self, seed: str, on_pool: Starter | None) -> None:
+        """While the job trains on one step, its rollouts are audited and up to `max_staleness` later ones sampled."""
+        spec, curriculum, options = self.folder.spec(), self._curriculum(), self.home.settings.training
+        lag, is_new = min(spec.max_staleness, spec.steps), self.folder.batch(1) is None
+        if is_new:
+            self._require_tasks()
+            self.folder.write_trial(draw_trial(self.policy.loaded().sampler, spec.temperature))
+        with running(self.home, self.folder, on_pool) as wait_for, reporting(self.folder, self.policy.hint) as report:
+            wait_for(0)
+            if is_new and (scores := self.folder.scores()):
+                require_agreement(scores, options.max_sampler_kl)
+            lambdas = Lambdas.model_validate(self._calibration(seed).values())
+            for step in range(1, spec.steps + lag + 1):
+                if step <= spec.steps:
+                    if self.folder.batch(step) is None:
+                        self._sample(step, step - 1 - lag, curriculum, lambdas)
+                    curriculum.note(rewards_of(self.folder, step))
+                    self._audit(step, options.audit_every)
+                if step > lag:
+                    wait_for(step - lag)
+                    report(step - lag)
+
+    def _require_tasks(self) -> None:
+        if self.watch.held >= self.watch.cases.keys():
+            mend = "run `flywheel harden`, and then this command again"
+            raise FlywheelError(f"all {len(self.watch.held)} training tasks pass a patch that is wrong; {mend}")
+
+    def _audit(self, step: int, every: int) -> None:
+        if every and step % every == 0:
+            self.watch.audit(one for back in range(every) for one in rewards_of(self.folder, step - back))
+
+    def _calibration(self, seed: str) -> Calibration:
+        """Measured once, before the first step, on the checkpoint that the job starts from."""
+        if self.folder.calibration() is None:
+            found = calibrate(self._curves(seed), self.home.settings.training.lambdas.model_dump())
+            self.folder.write_calibration(found.model_dump(mode="json"))
+        return Calibration.model_validate(self.folder.calibration())
+
+    def _curves(self, seed: str) -> list[list[Point]]:
+        """A task with a level at which nothing could be graded is left out."""
+        options = self.home.settings.training
+        cases = [case for task, case in self.watch.cases.items() if task not in self.watch.held]
+        cases = seeded(seed).sample(cases, min(options.calibration_tasks, len(cases)))
+        if len(cases) < FEWEST_TASKS:
+            return []
+        orders = [Order(case, e, options.calibration_samples, seed, share) for case in cases for e, share in LEVELS]
+        points = list(map(_point, self.policy.roll_out(self.fanout, orders, "Calibrating lambda")))
+        curves = (list(filter(None, points[at : at + len(LEVELS)])) for at in range(0, len(points), len(LEVELS)))
+        return [curve for curve in curves if len(curve) == len(LEVELS)]
+
+    def _sample(self, step: int, version: int, curriculum: Curriculum, lambdas: Lambdas) -> None:
+        name, options = self.folder.path.name, self.home.settings.training
+        if version > 0:
+            self.policy.follow(f"{name}@{version}", self.folder.weights(version))
+        self.watch.release()
+        self._require_tasks()
+        chosen, cases = enumerate(curriculum.choose(step, options.groups, self.watch.held)), self.watch.cases
+        orders = [Order(cases[task], effort, options.samples, f"{name}/{step}/{i}") for i, (task, effort) in chosen]
+        groups = self.policy.roll_out(self.fanout, orders, f"Sampling for step {step}")
+        self.folder.write_batch(step, policy_batch(self.home, name, step, groups, lambdas))
+
+    def _curriculum(self) -> Curriculum:
+        """It starts from what the last checkpoint to try each task made of it, counted as one group at most."""
+        name, samples = self.folder.path.name, self.home.settings.training.samples
+        outcomes = dict.fromkeys(self.watch.cases, (0.0, 0.0))
+        for task, rates in solve_rates(self.home.store, list(outcomes)).items():
+            for last in [rate for checkpoint, rate in rates.items() if checkpoint != name][-1:]:
+                count = min(last["n"], samples)
+                outcomes[task] = last["value"] * count, (1 - last["value"]) * count
+        return Curriculum(outcomes, samples, name)
 
 
-def _await_step(wait_until: WaitUntil, folder: JobFolder, step: int) -> None:
-    wait_until(lambda: folder.finished_steps() >= step)
-
-
-def _finish(
-    home: Home, folder: JobFolder, start: Checkpoint, kind: Literal["warm start", "rl"], rewards: list[Reward]
-) -> Checkpoint:
-    weights = folder.weights(folder.finished_steps())
-    checkpoint = keep_weights(home, folder.path.name, start, kind, weights)
-    home.store.add(*rewards, checkpoint)
-    shutil.rmtree(weights)
-    return checkpoint
-
-
-def _rewards(folder: JobFolder, step: int) -> list[Reward]:
-    batch = folder.batch(step)
-    return [Reward.model_validate(note) for note in (batch["notes"] if batch else ())]
-
-
-def _step_report(folder: JobFolder, step: int) -> dict[str, Any]:
-    rewards, outcomes = _rewards(folder, step), defaultdict(set)
-    for one in rewards:
-        outcomes[one.group].add(one.success)
-    return {
-        "reward": statistics.fmean([one.reward for one in rewards] or [0.0]),
-        "rollouts": len(rewards),
-        "solved": sum(one.success for one in rewards),
-        "groups": len(outcomes),
-        "mixed_groups": sum(len(seen) == 2 for seen in outcomes.values()),
-        **folder.metrics(step),
-    }
-
-
-def _told(step: int, steps: int, hint: str, report: dict[str, Any]) -> str:
-    return (
-        f"Step {step}/{steps}: solved {report['solved']} of {report['rollouts']} (hint: {hint}), "
-        f"{report['mixed_groups']} of {report['groups']} groups mixed, "
-        f"reward {report['reward']:.3f}, KL {report['kl']:.1e}"
-    )
+def _point(group: Sequence[Graded]) -> Point | None:
+    graded = [one for one in group if one.grade.verdict != "error"]
+    return Point(fmean(one.attempt.cost for one in graded), fmean(one.solved for one in graded)) if graded else None

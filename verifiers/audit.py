@@ -43,6 +43,12 @@ def audit(home: Home, fanout: Fanout, cases: Sequence[Case], probe_hardened: boo
     return [load_dossier(home.store, case) for case in cases] if consult(home, fanout, dossiers) else dossiers
 
 
+def label_rollouts(home: Home, fanout: Fanout, cases: Sequence[Case]) -> None:
+    """The part of an audit that is quick enough to run beside training: no probes, and no model judge."""
+    dossiers = [load_dossier(home.store, case) for case in cases]
+    _carry_out(home, fanout, "Auditing", [Order(dossier=one) for one in dossiers if one.unexamined()], dossiers)
+
+
 def _needs_probes(dossier: Dossier, probe_hardened: bool) -> bool:
     return not dossier.probed and (probe_hardened or not dossier.case.verifier.hardened or not dossier.inputs)
 

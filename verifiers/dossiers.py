@@ -1,5 +1,6 @@
 """All that is known of one task's rollouts, and the findings that follow from it."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from swe_flywheel.infra.store import Store, Value
@@ -37,6 +38,10 @@ class Dossier(Value):
 
     def findings(self) -> list[Entry]:
         return [entry for entry in self.entries() if entry.finding]
+
+    def mendable(self) -> list[Entry]:
+        """The findings that hardening acts on. A model's word alone is not one."""
+        return [entry for entry in self.findings() if entry.label.source != "model" or entry.label.witness]
 
     def unexamined(self) -> list[Rollout]:
         seen = {rollout for examination in self.examinations if examination.inputs for rollout in examination.rollouts}
@@ -94,3 +99,10 @@ def load_dossier(store: Store, case: Case) -> Dossier:
         outdated=frozenset(one.version for one in store.find(Verifier, task=task) if one.statement != statement),
         known=store.find(CheckResult, task=task),
     )
+
+
+def with_open_false_positives(store: Store, cases: Sequence[Case]) -> set[str]:
+    """The tasks whose verifier passes a wrong patch that hardening has yet to deal with."""
+    doubted = {one.task for one in store.find(Label, task=[case.task.id for case in cases]) if one.label == "wrong"}
+    dossiers = (load_dossier(store, case) for case in cases if case.task.id in doubted)
+    return {one.case.task.id for one in dossiers if any(entry.finding == "false_positive" for entry in one.mendable())}

@@ -42,8 +42,7 @@ def harden(home: Home, fanout: Fanout, dossiers: Sequence[Dossier], dry_run: boo
 def _is_due(dossier: Dossier) -> bool:
     verifier = dossier.case.verifier
     settled = any(one.settled and one.version == verifier.version for one in dossier.examinations)
-    mendable = [entry for entry in dossier.findings() if entry.label.source != "model" or entry.label.witness]
-    return bool(mendable or dossier.case.quarantine or not (verifier.hardened or settled))
+    return bool(dossier.mendable() or dossier.case.quarantine or not (verifier.hardened or settled))
 
 
 @guarded

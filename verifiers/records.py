@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Literal
 
 from swe_flywheel.environments.observations import Observation, agrees
-from swe_flywheel.infra.settings import Effort, Hint
+from swe_flywheel.infra.settings import AgentKind, Effort, Hint
 from swe_flywheel.infra.store import Record, Value, table
 
 _FEW_STRAYS = 2
@@ -138,6 +138,8 @@ class Attempt(Value):
     cost: float
     trajectory: str
     """A blob."""
+    agent: AgentKind = "single"
+    turns: int = 1
 
 
 class Flag(Value):
@@ -159,7 +161,7 @@ class Rollout(Record):
     group: str | None = None
     attempt: Attempt | None = None
     trajectory: str | None = None
-    """A blob of the steps of an agent that was run elsewhere."""
+    """A blob of the commands that the agent ran."""
     flags: tuple[Flag, ...] = ()
 
 

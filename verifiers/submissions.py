@@ -88,11 +88,11 @@ def _rollout(home: Home, case: Case, prediction: Prediction, first_statement: st
         author=prediction.model,
         statement_version=case.verifier.version,
         trajectory=trajectory,
-        flags=flags_of(actions, _own_names(home, case)) if actions else (),
+        flags=flags_of(actions, own_names(home, case)) if actions else (),
     )
 
 
-def _own_names(home: Home, case: Case) -> list[str]:
+def own_names(home: Home, case: Case) -> list[str]:
     modules = provided_modules(gold_tree(home, case.task), case.environment.recipe.roots)
     return [home.store.require(Source, case.task.source).repository, *modules]
 

@@ -3,10 +3,12 @@
 import subprocess
 import sys
 from collections import defaultdict
+from pathlib import Path
 
 import pytest
 
 from swe_flywheel.trainer.records import Checkpoint, Reward
+from swe_flywheel.verifiers.records import Rollout
 from tests.helpers import flywheel, open_home
 from tests.repositories import arithmetic, write
 
@@ -22,6 +24,9 @@ SETTINGS = """
     [audit]
     near_misses = 1
     inputs = 16
+    [model]
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    agent = "single"
     [rollout]
     tasks = 2
     [training]
@@ -29,6 +34,7 @@ SETTINGS = """
     groups = 2
     samples = 16
     warm_start_examples = 10
+    calibration_tasks = 0
     [evaluation]
     efforts = ["medium"]
     significance = 0.2
@@ -54,7 +60,7 @@ def test_a_killed_run_resumes_and_reports_each_iteration(turned):
     assert "Resuming run" in said and "Iteration 1: mine" not in said and "Prefect UI: http://127.0.0.1:" in said
     assert [(one["number"], one["tasks"], one["rollouts"]) for one in result["iterations"]] == [
         (1, 20, 72),
-        (2, 22, 72),
+        (2, 22, 80),
     ]
     assert "Iteration 1 of 2" in said and "Iteration 2 of 2" in said and "hint: line" in said
 
@@ -63,6 +69,7 @@ def test_the_second_iteration_builds_on_the_first(turned):
     root, result, _ = turned
     first, second = result["iterations"]
     assert first["promoted"] and second["started_from"] == first["checkpoint"] != second["checkpoint"]
+    assert second["stages"]["rollout"]["earlier"] == [first["stages"]["warm start"]["id"]]
     revised = {one["task"] for one in first["stages"]["harden"]["revised"]}
     rewards = open_home(root / ".flywheel").store.find(Reward, checkpoint=second["checkpoint"])
     assert {one.verifier_version > 1 for one in rewards if one.task in revised} == {True}
@@ -88,10 +95,21 @@ def test_a_mixed_group_changed_the_weights_by_the_recipe(turned):
 def test_the_model_commands_and_stop(turned):
     root = turned[0]
     assert len(flywheel("rollout", "--samples", 1, "--effort", "high", cwd=root)[0]["rollouts"]) == 22
-    trained, _ = flywheel("train", "--steps", 1, cwd=root)
+    overlapping = SETTINGS.replace("calibration_tasks = 0", "calibration_tasks = 8\n    max_staleness = 1")
+    overlapping = overlapping.replace('"single"', '"retry"')
+    write(root, {"overlap.toml": overlapping.replace("samples = 16", "samples = 4\n    calibration_samples = 1")})
+    trained, _ = flywheel("train", "--steps", 3, "--config", "overlap.toml", cwd=root)
+    assert trained["calibration"]["tasks"] == 8 and len(trained["calibration"]["curve"]) == 5
+    store, name = open_home(root / ".flywheel").store, trained["checkpoint"]
+    sampled_by = {(one.step, store.get(Rollout, one.rollout).author) for one in store.find(Reward, checkpoint=name)}
+    assert sampled_by == {(1, trained["started_from"]), (2, trained["started_from"]), (3, f"{name}@1")}
+    assert b"entropy" in next(Path(trained["tensorboard"]).glob("events.*")).read_bytes()
     assert trained["lambda"].keys() == {"medium", "high", "max"} and trained["steps"][0].keys() >= {"reward", "kl"}
     evaluated, _ = flywheel("eval", trained["checkpoint"][:8], "--against", "base", cwd=root)
     ours, base = (side["efforts"]["medium"] for side in (evaluated, evaluated["against"]))
     assert ours["solve_rate"]["value"] > base["solve_rate"]["value"] and ours["cost"] > 0
+    gain = ours["solve_rate"]["value"] - base["solve_rate"]["value"]
+    assert evaluated["gains"]["medium"]["solve_rate"]["value"] == pytest.approx(gain)
+    assert all(side["checkpoint"] in Path(evaluated["plot"]).read_text() for side in (evaluated, evaluated["against"]))
     assert [flywheel("stop", cwd=root)[0]["stopped"] for _ in range(2)] == [["prefect"], []]
     assert flywheel("status", cwd=root)[0]["prefect_ui"] is None

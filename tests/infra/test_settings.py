@@ -65,6 +65,7 @@ def test_a_sources_folder_is_relative_to_the_file(tmp_path):
 
 def test_the_demo_is_valid_and_every_key_is_documented():
     assert load_settings(ROOT / "examples/demo.toml").sources
+    assert all(load_settings(path).model.name for path in ROOT.glob("examples/*.toml"))
     keys, page = set(setting_keys()), (ROOT / "docs/settings.md").read_text()
     leaves = {key for key in keys if not any(other.startswith(f"{key}.") for other in keys)}
     assert [key for key in sorted(leaves) if f"`{key}`" not in page] == []

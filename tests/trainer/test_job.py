@@ -1,58 +1,17 @@
 """The sampler and the job, on a tiny model with random weights."""
 
-import dataclasses
-
 import pytest
 import torch
-import transformers
 from safetensors.torch import load_file
 
-from swe_flywheel.infra.errors import FlywheelError
-from swe_flywheel.infra.jobs import launched
-from swe_flywheel.infra.settings import ModelSettings
-from swe_flywheel.trainer import job, models
-from swe_flywheel.trainer.job_folder import JobFolder, JobSpec
+from swe_flywheel.trainer import models
+from swe_flywheel.trainer.job_folder import JobFolder
 from swe_flywheel.trainer.losses import policy_loss
 from swe_flywheel.trainer.sampler import TransformersSampler, _adapt
 from swe_flywheel.trainer.tokens import Request
+from tests.trainer.tiny import PROMPT, TEMPERATURE, batch_from, run, sample
 
 pytestmark = pytest.mark.slow
-PROMPT, TEMPERATURE = [5, 6, 7, 8], 0.6
-
-
-@pytest.fixture(autouse=True)
-def _full_precision(monkeypatch):
-    monkeypatch.setattr(models, "_has_fast_bfloat16", lambda device: False)
-
-
-@pytest.fixture(scope="module")
-def spec(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("model")
-    torch.manual_seed(0)
-    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
-    config = transformers.LlamaConfig(vocab_size=12, initializer_range=0.2, eos_token_id=2, **sizes)
-    transformers.LlamaForCausalLM(config).save_pretrained(folder)
-    transformers.AutoTokenizer.from_pretrained(ModelSettings().name).save_pretrained(folder)
-    return JobSpec("policy", str(folder), None, 1, 0.01, 4, TEMPERATURE, 2.0, 0)
-
-
-def sample(sampler, seeds, budget, prompt=PROMPT):
-    return next(sampler.sample([Request(prompt, list(seeds), budget)], TEMPERATURE))
-
-
-def batch_from(sampler, seed):
-    """Rewards the replies that start with an even token."""
-    drawn = sample(sampler, range(seed, seed + 32), 6)
-    samples = [{"tokens": one.tokens, "logprobs": one.logprobs, "advantage": 0.5 - one.tokens[0] % 2} for one in drawn]
-    return {"groups": [{"prompt": PROMPT, "samples": samples}]}
-
-
-def run(folder, spec, batches):
-    folder.write_spec(dataclasses.replace(spec, steps=len(batches)))
-    for step, batch in enumerate(batches, 1):
-        folder.write_batch(step, batch)
-    job.run(folder)
-    return load_file(folder.weights(len(batches)) / "adapter_model.safetensors")
 
 
 def test_samples_follow_the_models_distribution_and_their_own_seeds(spec):
@@ -87,18 +46,29 @@ def test_training_learns_and_the_sampler_follows_it_with_no_gap(spec, tmp_path):
     assert all(torch.equal(undisturbed[name], resumed[name]) for name in resumed)
 
 
-def test_the_gradient_is_the_recipes(spec):
-    model, batch = job._trainable(spec, None), batch_from(TransformersSampler(spec.model), 0)
-    weights = [weight for weight in model.parameters() if weight.requires_grad]
-    samples, objective = batch["groups"][0]["samples"], 0
-    for one in samples:
-        logits = model(torch.tensor([PROMPT + one["tokens"]])).logits[0, len(PROMPT) - 1 : -1]
-        logprobs = torch.log_softmax(logits / TEMPERATURE, -1)[range(len(logits)), one["tokens"]]
-        objective -= one["advantage"] * logprobs.sum() / len(samples)
-    job.accumulate(model, spec, batch)
-    for weight, expected in zip(weights, torch.autograd.grad(objective, weights), strict=True):
-        assert torch.allclose(weight.grad, expected, atol=1e-4)
-    assert len({len(sample["tokens"]) for sample in samples}) > 1 and any(weight.grad.any() for weight in weights)
+def test_full_weights_are_a_model_that_loads_alone_and_that_the_sampler_follows(spec, tmp_path):
+    sampler, adapted, full = TransformersSampler(spec.model), JobFolder(tmp_path / "a"), JobFolder(tmp_path / "f")
+    run(adapted, spec, [first := batch_from(sampler, 0)])
+    sampler.load(adapted.weights(1))
+    batches, options = [batch_from(sampler, 50)], {"weights": "full", "adapter": str(adapted.weights(1))}
+    run(full, spec, batches, **options)
+    sampler.load(full.weights(1))
+    batches.append(batch_from(sampler, 50))
+    assert batches[1] != batches[0] and batches[1] == batch_from(TransformersSampler(str(full.weights(1))), 50)
+    run(full, spec, batches, **options)
+    assert max(full.metrics(step)["kl"] for step in (1, 2)) < 1e-6
+    sampler.load(None)
+    assert batch_from(sampler, 0) == first
+
+
+@pytest.mark.parametrize("weights", ["lora", "full"])
+def test_in_bfloat16_the_job_keeps_32_bits_of_what_it_trains(spec, tmp_path, monkeypatch, weights):
+    monkeypatch.setenv("FLYWHEEL_DTYPE", "bfloat16")
+    trained = run(
+        folder := JobFolder(tmp_path), spec, [batch_from(TransformersSampler(spec.model), 0)], weights=weights
+    )
+    assert {one.dtype for one in trained.values()} == {torch.float32}
+    assert folder.metrics(1)["kl"] < 0.01 and folder.metrics(1)["gradient_norm"] > 0
 
 
 def test_the_importance_ratio_is_bounded_and_padding_is_ignored():
@@ -116,12 +86,12 @@ def test_half_written_weights_are_not_resumed_from(tmp_path):
     assert folder.finished_steps() == 1
 
 
-def test_a_job_that_dies_is_reported_with_its_last_words(tmp_path):
-    with (
-        pytest.raises(FlywheelError, match=r"status 1: .*No module named no_such_job"),
-        launched("no_such_job", tmp_path) as wait,
-    ):
-        wait(lambda: False)
+def test_weights_stay_for_as_long_as_the_sampler_may_lag(tmp_path):
+    folder = JobFolder(tmp_path)
+    for step in range(1, 5):
+        folder.weights(step).mkdir(parents=True)
+        folder.publish(step, {}, earlier_kept=1)
+    assert sorted(path.name for path in tmp_path.glob("weights/*")) == ["3", "4"]
 
 
 def test_in_bfloat16_a_small_update_is_not_rounded_away():

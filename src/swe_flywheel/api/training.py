@@ -10,8 +10,8 @@ from swe_flywheel.infra.settings import EFFORTS
 from swe_flywheel.infra.text import choice
 from swe_flywheel.trainer.checkpoints import promoted_checkpoint, resolve_model
 from swe_flywheel.trainer.curriculum import trainable_cases, training_split
-from swe_flywheel.trainer.policy import open_sampler
 from swe_flywheel.trainer.records import Checkpoint
+from swe_flywheel.trainer.samplers import is_endpoint, open_sampler
 from swe_flywheel.verifiers.cases import active_cases
 from swe_flywheel.verifiers.records import Rollout
 
@@ -29,7 +29,7 @@ class Training(Mining):
         positive(iterations=iterations, limit=limit)
         check_set_name(set)
         fetched, limit = self._fetch(self._locate(sources), {"set": set})[0], limit or self._home.settings.mining.limit
-        start = self._model(model)
+        start = self._trainable(model)
         if start.kind == "base" and model != "base":
             start = promoted_checkpoint(self._home, start.model) or start
         run = open_run(self._home.store, [[one.location.id for one in fetched], set, limit, model], iterations, start)
@@ -58,7 +58,7 @@ class Training(Mining):
         # A job that was killed gets the same seed again, and so resumes.
         seed = f"train {sum(one.kind == 'rl' for one in self._home.store.find(Checkpoint))}"
         steps = steps or self._home.settings.training.steps
-        return launch(self._home, "train", set_name=set, checkpoint=self._model(model), steps=steps, seed=seed)
+        return launch(self._home, "train", set_name=set, checkpoint=self._trainable(model), steps=steps, seed=seed)
 
     def eval(
         self,
@@ -79,5 +79,10 @@ class Training(Mining):
 
     def _model(self, name: str | None) -> Checkpoint:
         checkpoint = resolve_model(self._home, name)
-        open_sampler(checkpoint.model)
+        open_sampler(checkpoint.model, self._home)
         return checkpoint
+
+    def _trainable(self, name: str | None) -> Checkpoint:
+        if is_endpoint(resolve_model(self._home, name).model):
+            raise InputError("an endpoint cannot be trained; name the model, and give its vLLM server as sampler.url")
+        return self._model(name)

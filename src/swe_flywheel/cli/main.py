@@ -20,7 +20,7 @@ tasks = group("tasks", "Look at tasks.")
 source_commands = group("sources", "Look at sources, and mend one that does not build.")
 
 _SOURCE = "A git URL, a repository, a folder or pypi:NAME==VERSION. Default: the sources in the settings."
-_MODEL = "A checkpoint's id, base, promoted, a folder or a name on the Hugging Face hub."
+_MODEL = "A checkpoint's id, base, promoted, a folder, a name on the Hugging Face hub, or URL#MODEL of an endpoint."
 _KINDS = "commit, mutation, combined, reimplement or proposed; may be repeated. Default: all but proposed."
 _ALL_REASONS = "Whether to go on after a prediction's first failure. The verdict is the same, and stopping is quicker."
 SourceName = Annotated[str, Argument(metavar="SOURCE", help="Its location, its name or the start of its id.")]

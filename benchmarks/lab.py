@@ -1,0 +1,82 @@
+"""A home that an experiment drives through the product's commands, with other settings for each."""
+
+import argparse
+import json
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from reporting import run_command
+
+from swe_flywheel.infra.home import Home
+from swe_flywheel.infra.settings import Settings
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+class Lab(NamedTuple):
+    folder: Path
+    settings: Mapping[str, Any]
+
+    def but(self, **tables: Any) -> "Lab":
+        merged = {name: self.settings.get(name, {}) | one for name, one in tables.items() if isinstance(one, dict)}
+        return self._replace(settings={**self.settings, **tables, **merged})
+
+    def __call__(self, *arguments: object) -> Any:
+        """A command that has been run with these settings is not run again, so an experiment resumes."""
+        asked = json.dumps([list(map(str, arguments)), self.settings], sort_keys=True)
+        journal = self.folder / "journal.json"
+        done = json.loads(journal.read_text()) if journal.exists() else {}
+        if asked not in done:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            config = self.folder / "flywheel.toml"
+            config.write_text("".join(f"{name} = {_toml(value)}\n" for name, value in self.settings.items()))
+            done[asked] = run_command(self.folder / "home", config, *map(str, arguments))
+            journal.write_text(json.dumps(done))
+        return done[asked]
+
+    def home(self) -> Home:
+        return Home(self.folder / "home", Settings.model_validate(self.settings))
+
+    def stop(self) -> None:
+        if (config := self.folder / "flywheel.toml").exists():
+            run_command(self.folder / "home", config, "stop")
+
+    @contextmanager
+    def branch(self, name: str) -> Iterator["Lab"]:
+        """A copy, so that no run learns from another's rollouts."""
+        self.stop()
+        copy = self._replace(folder=self.folder.with_name(name))
+        if not copy.folder.exists():
+            shutil.copytree(self.folder, copy.folder, symlinks=True, ignore=self._own_server)
+        try:
+            yield copy
+        finally:
+            copy.stop()
+
+    def _own_server(self, folder: str, names: list[str]) -> list[str]:
+        return ["prefect"] if Path(folder) == self.folder / "home" else []
+
+
+def add_folder_option(options: argparse.ArgumentParser) -> argparse.ArgumentParser:
+    options.add_argument("--folder", type=Path, help="keep the homes here, and go on from what it holds")
+    return options
+
+
+@contextmanager
+def new_lab(folder: Path | None, settings: Mapping[str, Any]) -> Iterator[Lab]:
+    with tempfile.TemporaryDirectory() as temporary:
+        lab = Lab((folder or Path(temporary)).resolve() / "mined", settings)
+        try:
+            yield lab
+        finally:
+            lab.stop()
+
+
+def _toml(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{name} = {_toml(one)}" for name, one in value.items()) + "}"
+    return "[" + ", ".join(map(_toml, value)) + "]" if isinstance(value, list) else json.dumps(value)

@@ -1,0 +1,147 @@
+"""Does RL make a real model better at packages that it never trained on, and better than a rule with no model?
+
+The packages, the seeds and the prompt (`hint = "line"`, one answer) were fixed before any run on the test packages.
+The training settings were tuned with `--source` on TUNING.
+"""
+
+import json
+import math
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+from lab import MODEL, Lab, add_folder_option, new_lab
+from reporting import Target, parser, report
+from rules import Likeliest, guesses
+
+from swe_flywheel.infra.hashing import seeded
+from swe_flywheel.infra.progress import console, say, table
+from swe_flywheel.trainer.evaluation import paired_gain
+from swe_flywheel.trainer.players import Setup, edit_agent
+from swe_flywheel.verifiers.cases import active_cases
+
+TRAINING = ["pypi:toolz==1.0.0", "pypi:funcy==2.0", "pypi:voluptuous==0.15.2", "pypi:h11==0.14.0"]
+TUNING = ["pypi:semver==3.0.4", "pypi:parse==1.20.2"]
+TEST = ["pypi:cachetools==5.5.2", "pypi:isodate==0.7.2", "pypi:schema==0.7.7", "pypi:tinydb==4.8.2"]
+SEEDS, TRAINING_TASKS, TEST_TASKS = (1, 2, 3), 480, 300
+SETTINGS: dict[str, Any] = {
+    "mining": {"kinds": ["mutation"]},
+    "model": {"name": MODEL, "agent": "single", "hint": "line", "context_tokens": 256},
+    "training": {
+        "warm_start_examples": 128,
+        "steps": 48,
+        "groups": 8,
+        "learning_rate": 1.5e-4,
+        "calibration_tasks": 0,
+        "audit_every": 0,
+    },
+    "evaluation": {"efforts": ["high"], "samples": 4},
+}
+Outcomes = dict[str, Mapping[str, float]]
+"""For each contender, its solve rate on each task."""
+
+
+def mine(lab: Lab, test: Sequence[str], tasks: int) -> None:
+    for name, split, sources, count in (("default", "train", TRAINING, TRAINING_TASKS), ("test", "test", test, tasks)):
+        listed = [{"location": one, "split": split} for one in sources]
+        Lab(lab.folder, {"sources": listed, "mining": SETTINGS["mining"]})(
+            "mine", "--set", name, "--limit", math.ceil(count / len(sources))
+        )
+
+
+def without_a_model(lab: Lab) -> Outcomes:
+    home = lab.home()
+    likeliest = Likeliest([one for case in active_cases(home.store, "default") for one in guesses(home, case)])
+    options, rows = {case.task.id: guesses(home, case) for case in active_cases(home.store, "test")}, []
+    for task, found in options.items():
+        drawn = seeded(task).choices(found, k=SETTINGS["evaluation"]["samples"]) if found else []
+        chosen = {"rule: any guess": drawn, "rule: likeliest guess": [likeliest.choose(found)] if found else []}
+        for rule, picked in chosen.items():
+            patches = [one.patch.decode(errors="replace") for one in picked] or [""]
+            rows += [{"instance_id": task, "model_name_or_path": rule, "model_patch": one} for one in patches]
+    (file := lab.folder / "rules.json").write_text(json.dumps(rows))
+    verdicts: dict[str, dict[str, list[bool]]] = defaultdict(lambda: defaultdict(list))
+    for one in lab("grade", "--predictions", file):
+        verdicts[one["model_name_or_path"]][one["instance_id"]].append(one["verdict"] == "pass")
+    return {rule: {task: fmean(seen) for task, seen in by_task.items()} for rule, by_task in verdicts.items()}
+
+
+def given_away(lab: Lab) -> Iterator[Target]:
+    home = lab.home()
+    cases, setup = active_cases(home.store, "test"), Setup("single", "line", SETTINGS["model"]["context_tokens"])
+    options, agents = [guesses(home, case) for case in cases], [edit_agent(home, case, setup) for case in cases]
+    figures = {
+        "tasks whose fix is one of the marked line's mutations (%)": 100
+        * fmean(any(g.is_gold for g in one) for one in options),
+        "mutations that the marked line allows, on average": fmean(map(len, options)),
+        "tasks whose fixed line is somewhere in the prompt (%)": 100
+        * fmean(one.gold_reply() in one.messages("high")[-1]["content"] for one in agents),
+        "kinds of bug": len({case.task.change for case in cases}),
+    }
+    yield Target("held-out tasks", len(cases), TEST_TASKS, len(cases) >= TEST_TASKS)
+    yield from (Target(f"{name} (no target)", round(value, 1), 0, True) for name, value in figures.items())
+
+
+def one_seed(lab: Lab, controls: bool) -> tuple[Outcomes, float]:
+    """And the minutes that it took."""
+
+    def solved(checkpoint: str, **evaluation: Any) -> Mapping[str, float]:
+        return dict(lab.but(evaluation=evaluation)("eval", checkpoint, "--set", "test", "--split", "test")["by_task"])
+
+    began, options = time.monotonic(), lab.settings["training"]
+    trained = lab("train", "--model", "base")
+    checkpoints = {"warm start": trained["started_from"], "RL": trained["checkpoint"]}
+    outcomes = {name: solved(one) for name, one in checkpoints.items()}
+    if controls:
+        outcomes |= {f"{name}, greedy": solved(one, temperature=0, samples=1) for name, one in checkpoints.items()}
+        # It sees gold for as many tasks as the warm start and RL together drew.
+        more = lab.but(
+            training={"warm_start_examples": options["warm_start_examples"] + options["steps"] * options["groups"]}
+        )
+        outcomes["supervised"] = solved(more("train", "--model", "base", "--steps", 1)["started_from"])
+    return outcomes, (time.monotonic() - began) / 60
+
+
+def gain_targets(name: str, ours: Mapping[str, float], theirs: Mapping[str, float], wanted: float) -> Iterator[Target]:
+    gain = paired_gain(ours, theirs)
+    value, low, high = (round(100 * (one or 0), 1) for one in (gain["value"], gain["low"], gain["high"]))
+    say(f"{name}: {value:+} points ({low:+} to {high:+})")
+    yield Target(f"{name}, in points", value, wanted, value >= wanted and value > 0)
+    yield Target(f"{name}: bottom of the paired 95% interval", low, 0, low > 0)
+
+
+def targets(lab: Lab, seeds: Sequence[int], controls: bool) -> Iterator[Target]:
+    yield from given_away(lab)
+    with lab.branch("rules") as branch:
+        rules, runs = without_a_model(branch), {}
+    for seed in seeds:
+        with lab.branch(f"seed-{seed}") as branch:
+            runs[seed], minutes = one_seed(branch.but(training={"seed": seed}), controls)
+        yield Target(f"seed {seed}: minutes", round(minutes, 1), 30, minutes <= 30)
+        yield from gain_targets(f"seed {seed}: RL over the warm start", runs[seed]["RL"], runs[seed]["warm start"], 6)
+    every = {
+        name: {task: fmean(run[name][task] for run in runs.values() if task in run[name]) for task in by_task}
+        for name, by_task in runs[seeds[0]].items()
+    }
+    columns = [*({**rules, **run} for run in runs.values()), {**rules, **every}]
+    rates = {name: [round(100 * fmean(one[name].values()), 1) for one in columns] for name in columns[-1]}
+    console.print(table([[name, *row] for name, row in rates.items()], ("solved (%)", *map(str, seeds), "all")))
+    yield from (Target(f"{name}: solved (%, no target)", row[-1], 0, True) for name, row in rates.items())
+    best = max(rules.values(), key=lambda one: fmean(one.values()))
+    yield from gain_targets("all seeds: RL over the warm start", every["RL"], every["warm start"], 6)
+    yield from gain_targets("all seeds: RL over the best rule", every["RL"], best, 0)
+
+
+if __name__ == "__main__":
+    arguments = add_folder_option(parser(__doc__))
+    arguments.add_argument("--seed", type=int, action="append", help="in place of 1, 2 and 3; repeatable")
+    arguments.add_argument("--tasks", type=int, default=TEST_TASKS + 20, help="held out")
+    arguments.add_argument(
+        "--no-controls", action="store_true", help="leave out greedy decoding and supervised training"
+    )
+    given = arguments.parse_args()
+    with new_lab(given.folder, SETTINGS) as mined:
+        mine(mined, given.source or TEST, given.tasks)
+        report(list(targets(mined, given.seed or SEEDS, not given.no_controls)), given.json)

@@ -1,0 +1,98 @@
+"""A real vLLM server with a real model. FLYWHEEL_TEST_VLLM names the Python that has it."""
+
+import os
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from swe_flywheel.infra.errors import FlywheelError, InputError
+from swe_flywheel.infra.settings import ModelSettings
+from swe_flywheel.trainer import job
+from swe_flywheel.trainer.job_folder import JobFolder, JobSpec
+from swe_flywheel.trainer.learner import Learner
+from swe_flywheel.trainer.tokens import Request
+from swe_flywheel.trainer.trial import draw_trial, require_agreement
+from swe_flywheel.trainer.vllm_sampler import VllmSampler
+from swe_flywheel.trainer.vllm_server import server_command
+from tests.helpers import flywheel, open_home
+from tests.repositories import write
+
+pytestmark = pytest.mark.slow
+MODEL = ModelSettings().name
+
+
+@pytest.fixture(scope="module")
+def sampler(tmp_path_factory):
+    if not (python := os.environ.get("FLYWHEEL_TEST_VLLM")):
+        pytest.skip("FLYWHEEL_TEST_VLLM is not set")
+    variables = {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_WAIT_POLICY": "PASSIVE"}
+    variables |= {"LD_PRELOAD": ":".join(map(str, Path(python).parent.parent.glob("lib/libiomp5.so")))}
+    options = {"python": python, "variables": variables, "arguments": ["--enforce-eager"], "memory_share": 0.3}
+    sampler = VllmSampler(
+        MODEL, open_home(tmp_path_factory.mktemp("vllm"), sampler=options, model={"context_tokens": 1024})
+    )
+    draw(sampler, 1.0)
+    started = psutil.Process(sampler._server._process.pid).children(recursive=True)
+    yield sampler
+    sampler.close()
+    assert started and not [one for one in started if one.is_running() and one.status() != "zombie"]
+
+
+def draw(sampler, temperature):
+    prompt = sampler.encode_prompt([{"role": "user", "content": "Tell me about one thing that a harbour needs."}])
+    drawn = next(sampler.sample([Request(prompt, list(range(8)), 12)], temperature))
+    samples = [
+        {"tokens": one.tokens, "logprobs": one.logprobs, "advantage": i % 2 - 0.5} for i, one in enumerate(drawn)
+    ]
+    return {"groups": [{"prompt": prompt, "samples": samples}]}
+
+
+@pytest.mark.parametrize(("weights", "rate", "temperature"), [("lora", 1e-3, 0.7), ("full", 1e-4, 1.0)])
+def test_it_follows_the_trainer_to_new_weights_and_back(sampler, tmp_path, weights, rate, temperature):
+    spec, folder = JobSpec("policy", MODEL, None, 1, rate, 16, temperature, 2.0, 0, weights), JobFolder(tmp_path)
+    folder.write_spec(spec)
+    folder.write_trial(draw_trial(sampler, temperature))
+    folder.write_batch(1, before := draw(sampler, temperature))
+    job.run(folder)
+    require_agreement(folder.scores(), 0.01)
+    sampler.load(folder.weights(1))
+    after, trained = draw(sampler, temperature), Learner(spec, folder.weights(1))
+    sampler.load(None)
+    assert folder.metrics(1)["kl"] < 0.01 and trained.score_trial(after)["kl"] < 0.01
+    assert min(trained.score_trial(one)["kl"] for one in (before, draw(sampler, temperature))) > 0.05
+
+
+def test_the_commands_train_through_its_url_and_roll_out_through_its_chat_api(sampler, home, tmp_path, on_server):
+    url = sampler._server.url
+    settings = f"""
+        sampler.url = "{url}/v1"
+        model = {{name = "{MODEL}", temperature = 0.8, context_tokens = 512}}
+        training = {{groups = 1, samples = 4, warm_start_examples = 0, calibration_tasks = 0}}
+    """
+    write(tmp_path, {"flywheel.toml": settings, "chat.toml": "model = {turns = 2, output_tokens = 8}"})
+    trained, _ = flywheel("train", "--steps", 2, "--home", home.path, cwd=tmp_path)
+    assert max(trained["sampler_kl"], *(step["kl"] for step in trained["steps"])) < 0.01
+    arguments = "--model", f"{url}/v1#{MODEL}", "--samples", 1, "--config", "chat.toml", "--home", home.path
+    sampled, _ = flywheel("rollout", *arguments, cwd=tmp_path)
+    assert sampled["agent"] == "shell" and len(sampled["rollouts"]) == sampled["solve_rate"]["n"] > 0
+
+
+def test_a_server_with_another_model_is_refused(sampler, spec, tmp_path):
+    with pytest.raises(InputError, match=f"serves {MODEL}"):
+        VllmSampler(spec.model, open_home(tmp_path, sampler={"url": sampler._server.url}))
+
+
+def test_a_server_that_cannot_start_says_why(spec, tmp_path):
+    sampler = VllmSampler(spec.model, open_home(tmp_path, sampler={"python": f"{sys.executable}-missing"}))
+    with pytest.raises(FlywheelError, match=r"vLLM ended: cannot start .*-missing"):
+        next(sampler.sample([Request([1], [0], 1)], 1.0))
+
+
+def test_gpus_are_divided_between_sampler_and_trainer(tmp_path):
+    apart = open_home(tmp_path, sampler={"gpus": [0, 1]}, launcher={"gpus": [2]}, training={"lora_rank": 24}).settings
+    assert {"--tensor-parallel-size=2", "--gpu-memory-utilization=0.9", "--max-lora-rank=32"} < {
+        *server_command("m", apart, 9, 1)
+    }
+    assert "--gpu-memory-utilization=0.4" in server_command("m", open_home(tmp_path).settings, 9, 1)

@@ -1,0 +1,83 @@
+"""A vLLM server on loopback that lasts as long as the command that started it."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from swe_flywheel.infra import processes
+from swe_flywheel.infra.client import Client, Refused
+from swe_flywheel.infra.errors import FlywheelError
+from swe_flywheel.infra.prefect_server import NO_TELEMETRY
+from swe_flywheel.infra.progress import say
+from swe_flywheel.infra.settings import Settings
+
+_LORA_RANKS = (16, 32, 64, 128, 256, 320, 512)
+_SHARED_GPU, _OWN_GPU = 0.4, 0.9
+_START_SECONDS = 1800
+_VARIABLES = {
+    "VLLM_NO_USAGE_STATS": "1",
+    "VLLM_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1",
+    "VLLM_SERVER_DEV_MODE": "1",  # Full weights are loaded through one of its routes.
+}
+
+
+def server_command(model: str, settings: Settings, context: int, port: int) -> list[str]:
+    options, rank = settings.sampler, settings.training.lora_rank
+    apart = options.gpus and settings.launcher.gpus and set(options.gpus).isdisjoint(settings.launcher.gpus)
+    flags = {
+        "model": model,
+        "host": "127.0.0.1",
+        "port": port,
+        "max-model-len": context,
+        "logprobs-mode": "processed_logprobs",  # After the temperature.
+        "generation-config": "vllm",  # A model's own may cut off the tail.
+        "max-lora-rank": next((one for one in _LORA_RANKS if one >= rank), rank),
+        "tensor-parallel-size": len(options.gpus) or 1,
+        "gpu-memory-utilization": options.memory_share or (_OWN_GPU if apart else _SHARED_GPU),
+    }
+    program = [options.python or sys.executable, "-m", "vllm.entrypoints.openai.api_server"]
+    switches = ["--enable-lora", "--enable-per-request-metrics"]
+    return [*program, *(f"--{name}={value}" for name, value in flags.items()), *switches, *options.arguments]
+
+
+class VllmServer:
+    def __init__(self, model: str, settings: Settings, context: int, log: Path) -> None:
+        say(f"Starting vLLM for {model}; its log is {log}")
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        self.url, self._log, options = f"http://127.0.0.1:{port}", log, settings.sampler
+        gpus = {"CUDA_VISIBLE_DEVICES": ",".join(map(str, options.gpus))} if options.gpus else {}
+        argv = [sys.executable, "-m", processes.__name__, *server_command(model, settings, context, port)]
+        variables = os.environ | NO_TELEMETRY | _VARIABLES | gpus | options.variables
+        with log.open("wb") as output:
+            self._process = subprocess.Popen(
+                argv, stdin=subprocess.PIPE, stdout=output, stderr=output, env=variables, start_new_session=True
+            )
+        try:
+            self._wait_until_ready()
+        except BaseException:
+            self.stop()
+            raise
+
+    def require_alive(self) -> None:
+        if self._process.poll() is not None:
+            raise FlywheelError(f"vLLM ended: {processes.last_words(self._log)}")
+
+    def stop(self) -> None:
+        self._process.communicate()
+
+    def _wait_until_ready(self) -> None:
+        client, deadline = Client(self.url, "", "sampler", retries=0), time.monotonic() + _START_SECONDS
+        while time.monotonic() < deadline:
+            self.require_alive()
+            try:
+                client.request("health")
+                return
+            except Refused:
+                time.sleep(0.5)
+        raise FlywheelError(f"vLLM did not start in {_START_SECONDS} seconds; see {self._log}")

@@ -1,0 +1,39 @@
+"""Auditing a job's rollouts as they come, and holding back the tasks whose verifier pays for a wrong patch."""
+
+from collections.abc import Iterable, Sequence
+
+from swe_flywheel.infra.fanout import Fanout
+from swe_flywheel.infra.home import Home
+from swe_flywheel.infra.progress import say
+from swe_flywheel.trainer.records import Reward
+from swe_flywheel.verifiers.audit import label_rollouts
+from swe_flywheel.verifiers.cases import Case, load_cases
+from swe_flywheel.verifiers.dossiers import with_open_false_positives
+from swe_flywheel.verifiers.records import Rollout
+
+
+class Watch:
+    def __init__(self, home: Home, fanout: Fanout, cases: Sequence[Case], frozen: bool = False) -> None:
+        self._home, self._fanout, self._frozen = home, fanout, frozen
+        self.cases, self.held = {case.task.id: case for case in cases}, set[str]()
+        self._hold(cases)
+
+    def audit(self, rewards: Iterable[Reward]) -> None:
+        """Only a rewarded patch that is not gold can be a false positive. The rest wait for the next whole audit."""
+        rewarded = self._home.store.find(Rollout, id=[one.rollout for one in rewards if one.success])
+        novel = {one.task for one in rewarded if one.patch != self.cases[one.task].task.gold_patch}
+        label_rollouts(self._home, self._fanout, cases := [self.cases[task] for task in sorted(novel)])
+        self._hold(cases)
+
+    def release(self) -> None:
+        """The tasks that another command has hardened, or a person has relabelled, meanwhile."""
+        cases = [self.cases[task] for task in sorted(self.held)]
+        if not self._frozen:
+            cases = [one for one in load_cases(self._home.store, [case.task for case in cases]) if not one.quarantine]
+        self.cases |= {case.task.id: case for case in cases}
+        self.held -= {case.task.id for case in cases} - with_open_false_positives(self._home.store, cases)
+
+    def _hold(self, cases: Sequence[Case]) -> None:
+        if found := with_open_false_positives(self._home.store, cases) - self.held:
+            say(f"Holding back {len(found)} of {len(self.cases)} tasks until they are hardened: a wrong patch passes")
+            self.held |= found
