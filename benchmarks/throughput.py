@@ -41,15 +41,19 @@ def cpu_seconds() -> float:
 def admission_ratios(home: Home, fetched: Fetched) -> tuple[float, float]:
     """One cold suite for each candidate, over all that more tasks cost us once the source has its plan.
 
-    The second is over our first run of a bug alone, which answers the same question as the cold one.
+    The second, in wall time, is over our first run of a bug alone, which answers the same question as the cold one.
     """
     began = cpu_seconds()
     mined = mine(home, on_threads, [fetched], Request(kinds=["mutation"], limit=ADMITTED, more=True))
     ours, cases = cpu_seconds() - began, active_cases(home.store, "default")[-_SAMPLED:]
     trees = [gold_tree(home, one.task) | _broken_source(home, one) for one in cases]
-    cold = statistics.median(cold_pytest(home, case, tree).cpu_seconds for case, tree in zip(cases, trees, strict=True))
+    runs = [cold_pytest(home, case, tree) for case, tree in zip(cases, trees, strict=True)]
+    cold, cold_wall = (
+        statistics.median(one.cpu_seconds for one in runs),
+        statistics.median(one.wall_seconds for one in runs),
+    )
     first = statistics.median(_first_run_seconds(home, case, tree) for case, tree in zip(cases, trees, strict=True))
-    return cold * (len(mined.tasks) + mined.rejected.total()) / ours, cold / first
+    return cold * (len(mined.tasks) + mined.rejected.total()) / ours, cold_wall / first
 
 
 def _first_run_seconds(home: Home, case: Case, tree: Tree) -> float:

@@ -34,7 +34,7 @@ def step_report(folder: JobFolder, step: int) -> dict[str, Any]:
 
 
 @contextmanager
-def reporting(folder: JobFolder, hint: str) -> Iterator[Callable[[int], None]]:
+def reporting(folder: JobFolder, hint: str, max_kl: float) -> Iterator[Callable[[int], None]]:
     """A resumed job reports every step again, so the events start afresh."""
     from tensorboardX import SummaryWriter
 
@@ -43,6 +43,8 @@ def reporting(folder: JobFolder, hint: str) -> Iterator[Callable[[int], None]]:
 
         def report(step: int) -> None:
             say(_told(step, folder.spec().steps, hint, found := step_report(folder, step)))
+            if found["kl"] > max_kl:
+                say("That KL is high: the sampler may not have the new weights, or may be too many steps behind.")
             for name, value in found.items():
                 writer.add_scalar(name, value, step)
 

@@ -82,7 +82,8 @@ class _Job(NamedTuple):
         if is_new:
             self._require_tasks()
             self.folder.write_trial(draw_trial(self.policy.loaded().sampler, spec.temperature))
-        with running(self.home, self.folder, on_pool) as wait_for, reporting(self.folder, self.policy.hint) as report:
+        reports = reporting(self.folder, self.policy.hint, options.max_sampler_kl)
+        with running(self.home, self.folder, on_pool) as wait_for, reports as report:
             wait_for(0)
             if is_new and (scores := self.folder.scores()):
                 require_agreement(scores, options.max_sampler_kl)

@@ -40,7 +40,7 @@ def server_command(model: str, settings: Settings, context: int, port: int) -> l
         "tensor-parallel-size": len(options.gpus) or 1,
         "gpu-memory-utilization": options.memory_share or (_OWN_GPU if apart else _SHARED_GPU),
     }
-    program = [options.python or sys.executable, "-m", "vllm.entrypoints.openai.api_server"]
+    program = [options.python or sys.executable, "-m", "vllm.entrypoints.launchers.api_server.entry"]
     switches = ["--enable-lora", "--enable-per-request-metrics"]
     return [*program, *(f"--{name}={value}" for name, value in flags.items()), *switches, *options.arguments]
 

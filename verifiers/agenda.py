@@ -13,7 +13,7 @@ from swe_flywheel.verifiers.results import Results
 from swe_flywheel.verifiers.shortcuts import Route
 
 _FIRST_PINS = 16
-"""Pins are in the order in which they are likeliest to fail, so these few stop most wrong patches."""
+"""With the sealed checks, these few stop most wrong patches."""
 _STOPPED = "up to the first failure"
 
 

@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from swe_flywheel.environments.patches import make_patch
 from swe_flywheel.environments.trees import with_changes
 from swe_flywheel.infra.errors import SandboxError
+from swe_flywheel.verifiers.cases import load_pins
 from swe_flywheel.verifiers.grading import Grader
-from swe_flywheel.verifiers.judging import judge_first
+from swe_flywheel.verifiers.judging import judge_pins, judge_sealed
 from swe_flywheel.verifiers.records import Failure, LabelName, Rollout, Verdict
 from swe_flywheel.verifiers.renaming import renamed
 
@@ -43,10 +44,13 @@ def objection(grader: Grader, labelled: Iterable[tuple[Rollout, LabelName]]) -> 
 
 
 def _sealed_failure(grader: Grader) -> Failure:
-    """A fast grade takes it for granted that gold's code passes the sealed checks, so here they really run."""
+    """A fast grade takes it for granted that gold's code passes the sealed checks and pins, so here they really run."""
     verifier = grader.case.verifier
     tree = grader.graded_tree(grader.home.blobs.get(verifier.reference))
-    return judge_first(verifier.sealed, grader.observe(tree, verifier.sealed))
+    groups = [load_pins(grader.home.blobs, name) for name in verifier.pins]
+    observed = grader.observe(tree, verifier.sealed, *groups)
+    judged = [*(judge_sealed(one, observed) for one in verifier.sealed), *(judge_pins(one, observed) for one in groups)]
+    return next((failure for failure in judged if failure and failure.reasons), Failure())
 
 
 def _only_renaming(grader: Grader) -> list[bytes]:

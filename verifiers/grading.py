@@ -25,7 +25,7 @@ from swe_flywheel.verifiers.regression import regression_test_fault
 from swe_flywheel.verifiers.results import Recall, Results
 from swe_flywheel.verifiers.screening import Screened, screen
 
-GRADER_VERSION = 2
+GRADER_VERSION = 3
 """Raise it with any change that could alter a check's result, so that stored ones are not reused."""
 
 _TRIES = 3

@@ -1,4 +1,4 @@
-"""A real vLLM server with a real model. FLYWHEEL_TEST_VLLM names the Python that has it."""
+"""A real vLLM server with a small model of random weights. FLYWHEEL_TEST_VLLM names the Python that has it."""
 
 import os
 import sys
@@ -6,6 +6,8 @@ from pathlib import Path
 
 import psutil
 import pytest
+import torch
+import transformers
 
 from swe_flywheel.infra.errors import FlywheelError, InputError
 from swe_flywheel.infra.settings import ModelSettings
@@ -13,25 +15,36 @@ from swe_flywheel.trainer import job
 from swe_flywheel.trainer.job_folder import JobFolder, JobSpec
 from swe_flywheel.trainer.learner import Learner
 from swe_flywheel.trainer.tokens import Request
-from swe_flywheel.trainer.trial import draw_trial, require_agreement
 from swe_flywheel.trainer.vllm_sampler import VllmSampler
 from swe_flywheel.trainer.vllm_server import server_command
 from tests.helpers import flywheel, open_home
 from tests.repositories import write
 
 pytestmark = pytest.mark.slow
-MODEL = ModelSettings().name
 
 
 @pytest.fixture(scope="module")
-def sampler(tmp_path_factory):
+def model(tmp_path_factory):
+    """With a head of its own, since the CPU build keeps a tied one when it loads full weights."""
+    folder, sizes = tmp_path_factory.mktemp("small"), {"hidden_size": 128, "intermediate_size": 128}
+    torch.manual_seed(0)
+    config = transformers.LlamaConfig(
+        vocab_size=49152, num_hidden_layers=2, num_attention_heads=2, initializer_range=0.1, **sizes
+    )
+    transformers.LlamaForCausalLM(config).to(torch.bfloat16).save_pretrained(folder)
+    transformers.AutoTokenizer.from_pretrained(ModelSettings().name).save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture(scope="module")
+def sampler(model, tmp_path_factory):
     if not (python := os.environ.get("FLYWHEEL_TEST_VLLM")):
         pytest.skip("FLYWHEEL_TEST_VLLM is not set")
     variables = {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_WAIT_POLICY": "PASSIVE"}
     variables |= {"LD_PRELOAD": ":".join(map(str, Path(python).parent.parent.glob("lib/libiomp5.so")))}
     options = {"python": python, "variables": variables, "arguments": ["--enforce-eager"], "memory_share": 0.3}
     sampler = VllmSampler(
-        MODEL, open_home(tmp_path_factory.mktemp("vllm"), sampler=options, model={"context_tokens": 1024})
+        model, open_home(tmp_path_factory.mktemp("vllm"), sampler=options, model={"context_tokens": 1024})
     )
     draw(sampler, 1.0)
     started = psutil.Process(sampler._server._process.pid).children(recursive=True)
@@ -49,14 +62,12 @@ def draw(sampler, temperature):
     return {"groups": [{"prompt": prompt, "samples": samples}]}
 
 
-@pytest.mark.parametrize(("weights", "rate", "temperature"), [("lora", 1e-3, 0.7), ("full", 1e-4, 1.0)])
-def test_it_follows_the_trainer_to_new_weights_and_back(sampler, tmp_path, weights, rate, temperature):
-    spec, folder = JobSpec("policy", MODEL, None, 1, rate, 16, temperature, 2.0, 0, weights), JobFolder(tmp_path)
+@pytest.mark.parametrize(("weights", "rate", "temperature"), [("lora", 1e-2, 0.7), ("full", 1e-2, 1.0)])
+def test_it_follows_the_trainer_to_new_weights_and_back(sampler, model, tmp_path, weights, rate, temperature):
+    spec, folder = JobSpec("policy", model, None, 1, rate, 16, temperature, 2.0, 0, weights), JobFolder(tmp_path)
     folder.write_spec(spec)
-    folder.write_trial(draw_trial(sampler, temperature))
     folder.write_batch(1, before := draw(sampler, temperature))
     job.run(folder)
-    require_agreement(folder.scores(), 0.01)
     sampler.load(folder.weights(1))
     after, trained = draw(sampler, temperature), Learner(spec, folder.weights(1))
     sampler.load(None)
@@ -64,23 +75,25 @@ def test_it_follows_the_trainer_to_new_weights_and_back(sampler, tmp_path, weigh
     assert min(trained.score_trial(one)["kl"] for one in (before, draw(sampler, temperature))) > 0.05
 
 
-def test_the_commands_train_through_its_url_and_roll_out_through_its_chat_api(sampler, home, tmp_path, on_server):
+def test_the_commands_train_through_its_url_and_roll_out_through_its_chat_api(
+    sampler, model, home, tmp_path, on_server
+):
     url = sampler._server.url
     settings = f"""
         sampler.url = "{url}/v1"
-        model = {{name = "{MODEL}", temperature = 0.8, context_tokens = 512}}
+        model = {{name = "{model}", temperature = 0.8, context_tokens = 512}}
         training = {{groups = 1, samples = 4, warm_start_examples = 0, calibration_tasks = 0}}
     """
     write(tmp_path, {"flywheel.toml": settings, "chat.toml": "model = {turns = 2, output_tokens = 8}"})
     trained, _ = flywheel("train", "--steps", 2, "--home", home.path, cwd=tmp_path)
     assert max(trained["sampler_kl"], *(step["kl"] for step in trained["steps"])) < 0.01
-    arguments = "--model", f"{url}/v1#{MODEL}", "--samples", 1, "--config", "chat.toml", "--home", home.path
+    arguments = "--model", f"{url}/v1#{model}", "--samples", 1, "--config", "chat.toml", "--home", home.path
     sampled, _ = flywheel("rollout", *arguments, cwd=tmp_path)
     assert sampled["agent"] == "shell" and len(sampled["rollouts"]) == sampled["solve_rate"]["n"] > 0
 
 
-def test_a_server_with_another_model_is_refused(sampler, spec, tmp_path):
-    with pytest.raises(InputError, match=f"serves {MODEL}"):
+def test_a_server_with_another_model_is_refused(sampler, model, spec, tmp_path):
+    with pytest.raises(InputError, match=f"serves {model}"):
         VllmSampler(spec.model, open_home(tmp_path, sampler={"url": sampler._server.url}))
 
 

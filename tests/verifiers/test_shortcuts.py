@@ -361,6 +361,11 @@ def test_the_gate_runs_the_sealed_checks_that_a_fast_grade_of_gold_leaves_out(gr
     assert objection(grader, []) is None
     grader.case = grader.case.but(verifier=grader.case.verifier.but(sealed=[pin(5, gives=6)]))
     assert objection(grader, []).startswith("gold would fail: sealed check failed")
+    flood = SealedCheck(call="import os\nwhile True: os.write(2, b'x' * 9999)\n1", expected=None)
+    grader.case = grader.case.but(verifier=grader.case.verifier.but(sealed=[flood]))
+    assert objection(grader, []).startswith("gold would fail: ")
+    grader.case = grader.case.but(verifier=grader.case.verifier.but(sealed=[]))
+    assert objection(pinned(grader, [pin(5), pin(6, gives=7)]), []).startswith("gold would fail: sealed check failed")
 
 
 def test_a_package_that_does_not_load_is_tried_once_for_all_the_calls(grader, runs):
