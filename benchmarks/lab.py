@@ -2,15 +2,18 @@
 
 import argparse
 import json
+import math
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from reporting import run_command
 
+from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.settings import Settings
 
@@ -28,15 +31,31 @@ class Lab(NamedTuple):
     def __call__(self, *arguments: object) -> Any:
         """A command that has been run with these settings is not run again, so an experiment resumes."""
         asked = json.dumps([list(map(str, arguments)), self.settings], sort_keys=True)
-        journal = self.folder / "journal.json"
-        done = json.loads(journal.read_text()) if journal.exists() else {}
+        done = self._journal()
         if asked not in done:
             self.folder.mkdir(parents=True, exist_ok=True)
             config = self.folder / "flywheel.toml"
             config.write_text("".join(f"{name} = {_toml(value)}\n" for name, value in self.settings.items()))
-            done[asked] = run_command(self.folder / "home", config, *map(str, arguments))
-            journal.write_text(json.dumps(done))
-        return done[asked]
+            began, result = time.monotonic(), run_command(self.folder / "home", config, *map(str, arguments))
+            done[asked] = {"result": result, "seconds": time.monotonic() - began}
+            (self.folder / "journal.json").write_text(json.dumps(done))
+        return done[asked]["result"]
+
+    def minutes(self) -> float:
+        """In all the commands that this home has seen."""
+        return float(sum(one["seconds"] for one in self._journal().values()) / 60)
+
+    def mine(self, name: str, split: str, sources: Sequence[str], tasks: int) -> None:
+        about, note = json.dumps([sources, tasks, self.settings["mining"]]), self.folder / f"{name}.json"
+        if note.exists() and note.read_text() != about:
+            raise SystemExit(f"{self.folder.parent} holds other tasks; give another --folder")
+        own = {"sources": [{"location": one, "split": split} for one in sources]}
+        own |= {table: self.settings[table] for table in ("mining", "quality") if table in self.settings}
+        Lab(self.folder, own)("mine", "--set", name, "--limit", math.ceil(tasks / len(sources)))
+        note.write_text(about)
+
+    def _journal(self) -> dict[str, Any]:
+        return json.loads(path.read_text()) if (path := self.folder / "journal.json").exists() else {}
 
     def home(self) -> Home:
         return Home(self.folder / "home", Settings.model_validate(self.settings))
@@ -49,7 +68,7 @@ class Lab(NamedTuple):
     def branch(self, name: str) -> Iterator["Lab"]:
         """A copy, so that no run learns from another's rollouts."""
         self.stop()
-        copy = self._replace(folder=self.folder.with_name(name))
+        copy = self._replace(folder=self.folder.with_name(f"{name}-{stable_id(self.settings)[:6]}"))
         if not copy.folder.exists():
             shutil.copytree(self.folder, copy.folder, symlinks=True, ignore=self._own_server)
         try:

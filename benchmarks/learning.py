@@ -5,8 +5,6 @@ The training settings were tuned with `--source` on TUNING.
 """
 
 import json
-import math
-import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
@@ -28,7 +26,7 @@ TEST = ["pypi:cachetools==5.5.2", "pypi:isodate==0.7.2", "pypi:schema==0.7.7", "
 SEEDS, TRAINING_TASKS, TEST_TASKS = (1, 2, 3), 480, 300
 SETTINGS: dict[str, Any] = {
     "mining": {"kinds": ["mutation"]},
-    "model": {"name": MODEL, "agent": "single", "hint": "line", "context_tokens": 256},
+    "model": {"name": MODEL, "agent": "single", "hint": "line", "context_tokens": 640},
     "training": {
         "warm_start_examples": 128,
         "steps": 48,
@@ -41,14 +39,6 @@ SETTINGS: dict[str, Any] = {
 }
 Outcomes = dict[str, Mapping[str, float]]
 """For each contender, its solve rate on each task."""
-
-
-def mine(lab: Lab, test: Sequence[str], tasks: int) -> None:
-    for name, split, sources, count in (("default", "train", TRAINING, TRAINING_TASKS), ("test", "test", test, tasks)):
-        listed = [{"location": one, "split": split} for one in sources]
-        Lab(lab.folder, {"sources": listed, "mining": SETTINGS["mining"]})(
-            "mine", "--set", name, "--limit", math.ceil(count / len(sources))
-        )
 
 
 def without_a_model(lab: Lab) -> Outcomes:
@@ -84,13 +74,11 @@ def given_away(lab: Lab) -> Iterator[Target]:
     yield from (Target(f"{name} (no target)", round(value, 1), 0, True) for name, value in figures.items())
 
 
-def one_seed(lab: Lab, controls: bool) -> tuple[Outcomes, float]:
-    """And the minutes that it took."""
-
+def one_seed(lab: Lab, controls: bool) -> Outcomes:
     def solved(checkpoint: str, **evaluation: Any) -> Mapping[str, float]:
         return dict(lab.but(evaluation=evaluation)("eval", checkpoint, "--set", "test", "--split", "test")["by_task"])
 
-    began, options = time.monotonic(), lab.settings["training"]
+    options = lab.settings["training"]
     trained = lab("train", "--model", "base")
     checkpoints = {"warm start": trained["started_from"], "RL": trained["checkpoint"]}
     outcomes = {name: solved(one) for name, one in checkpoints.items()}
@@ -101,15 +89,15 @@ def one_seed(lab: Lab, controls: bool) -> tuple[Outcomes, float]:
             training={"warm_start_examples": options["warm_start_examples"] + options["steps"] * options["groups"]}
         )
         outcomes["supervised"] = solved(more("train", "--model", "base", "--steps", 1)["started_from"])
-    return outcomes, (time.monotonic() - began) / 60
+    return outcomes
 
 
 def gain_targets(name: str, ours: Mapping[str, float], theirs: Mapping[str, float], wanted: float) -> Iterator[Target]:
     gain = paired_gain(ours, theirs)
-    value, low, high = (round(100 * (one or 0), 1) for one in (gain["value"], gain["low"], gain["high"]))
-    say(f"{name}: {value:+} points ({low:+} to {high:+})")
-    yield Target(f"{name}, in points", value, wanted, value >= wanted and value > 0)
-    yield Target(f"{name}: bottom of the paired 95% interval", low, 0, low > 0)
+    value, low, high = (100 * (one or 0) for one in (gain["value"], gain["low"], gain["high"]))
+    say(f"{name}: {value:+.1f} points ({low:+.1f} to {high:+.1f})")
+    yield Target(f"{name}, in points", round(value, 1), wanted, value >= wanted and value > 0)
+    yield Target(f"{name}: bottom of the paired 95% interval", round(low, 1), 0, low > 0)
 
 
 def targets(lab: Lab, seeds: Sequence[int], controls: bool) -> Iterator[Target]:
@@ -118,7 +106,8 @@ def targets(lab: Lab, seeds: Sequence[int], controls: bool) -> Iterator[Target]:
         rules, runs = without_a_model(branch), {}
     for seed in seeds:
         with lab.branch(f"seed-{seed}") as branch:
-            runs[seed], minutes = one_seed(branch.but(training={"seed": seed}), controls)
+            runs[seed] = one_seed(branch.but(training={"seed": seed}), controls)
+        minutes = branch.minutes() - lab.minutes()
         yield Target(f"seed {seed}: minutes", round(minutes, 1), 30, minutes <= 30)
         yield from gain_targets(f"seed {seed}: RL over the warm start", runs[seed]["RL"], runs[seed]["warm start"], 6)
     every = {
@@ -143,5 +132,6 @@ if __name__ == "__main__":
     )
     given = arguments.parse_args()
     with new_lab(given.folder, SETTINGS) as mined:
-        mine(mined, given.source or TEST, given.tasks)
+        mined.mine("default", "train", TRAINING, TRAINING_TASKS)
+        mined.mine("test", "test", given.source or TEST, given.tasks)
         report(list(targets(mined, given.seed or SEEDS, not given.no_controls)), given.json)

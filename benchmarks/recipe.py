@@ -1,6 +1,7 @@
 """What do the recipe's baseline and its calibrated lambda do, for an agent that may pay to check and retry?
 
-Every run starts from one warm start, with one seed.
+Every run starts from one warm start, with the same random numbers. Sampling is a step behind training, or the KL
+between them would be only rounding. An effort that cannot be calibrated keeps the default lambda, and that is reported.
 """
 
 from collections.abc import Iterator, Sequence
@@ -28,7 +29,14 @@ SETTINGS: dict[str, Any] = {
         "changes": ["arithmetic", "boundary", "comparison", "constant", "logic", "negation"],
     },
     "model": {"name": MODEL, "agent": "retry", "hint": "line", "context_tokens": 640},
-    "training": {"warm_start_examples": 160, "steps": 12, "groups": 6, "calibration_tasks": 0, "audit_every": 0},
+    "training": {
+        "warm_start_examples": 160,
+        "steps": 12,
+        "groups": 6,
+        "calibration_tasks": 0,
+        "audit_every": 0,
+        "max_staleness": 1,
+    },
     "evaluation": {"samples": 2},
 }
 
@@ -60,9 +68,8 @@ def curve(lab: Lab, checkpoint: str) -> dict[str, tuple[float, float, float]]:
 
 
 def targets(lab: Lab, test: Sequence[str]) -> Iterator[Target]:
-    for name, split, sources, count in (("default", "train", TRAINING, TASKS), ("test", "test", test, TEST_TASKS)):
-        listed = [{"location": one, "split": split} for one in sources]
-        lab.but(sources=listed)("mine", "--set", name, "--limit", count // len(sources))
+    lab.mine("default", "train", TRAINING, TASKS)
+    lab.mine("test", "test", test, TEST_TASKS)
     first = lab.but(training={"calibration_tasks": 64, "steps": 1, "groups": GROUPS_FOR_VARIANCE})(
         "train", "--model", "base"
     )

@@ -9,7 +9,6 @@ from prefect import flow
 
 from swe_flywheel.environments.quality import GateFailed
 from swe_flywheel.environments.records import Source, Task
-from swe_flywheel.environments.sets import find_freeze
 from swe_flywheel.flows.lineage import tainted_checkpoints
 from swe_flywheel.flows.session import current, on_dask
 from swe_flywheel.flows.work_pools import on_work_pool
@@ -110,8 +109,8 @@ def train(set_name: str, checkpoint: Checkpoint, steps: int, seed: str) -> dict[
     home = current().home
     publish_set(home, set_name)
     cases = trainable_cases(home, set_name)
-    start, frozen = training.warm_start(home, checkpoint, cases, on_work_pool), bool(find_freeze(home.store, set_name))
-    result = training.train(home, on_dask, start, cases, steps, seed, frozen=frozen, on_pool=on_work_pool)
+    start = training.warm_start(home, checkpoint, cases, on_work_pool)
+    result = training.train(home, on_dask, start, cases, steps, seed, set_name=set_name, on_pool=on_work_pool)
     versions = Counter(str(case.verifier.version) for case in cases)
     return result | {"verifier_versions": dict(sorted(versions.items()))}
 

@@ -12,7 +12,7 @@ from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.infra.text import one_line, without_credentials
 
 _PASSING = (408, 429, 500, 502, 503, 504, 529)
-_TIMEOUT_SECONDS, _LONGEST_WAIT_SECONDS = 600, 120
+_LONGEST_WAIT_SECONDS = 120
 
 
 class Refused(FlywheelError):
@@ -28,9 +28,15 @@ class Answer(NamedTuple):
 
 class Client:
     def __init__(
-        self, url: str, key_variable: str, section: str, per_minute: float | None = None, retries: int = 4
+        self,
+        url: str,
+        key_variable: str,
+        section: str,
+        per_minute: float | None = None,
+        retries: int = 4,
+        timeout: float = 600,
     ) -> None:
-        self.url, self._section, self._retries = url, section, retries
+        self.url, self._section, self._retries, self._timeout = url, section, retries, timeout
         self._key = os.environ.get(key_variable, "").strip()
         self._gap, self._next, self._lock = 60 / per_minute if per_minute else 0.0, 0.0, threading.Lock()
 
@@ -69,7 +75,7 @@ class Client:
         with requests.Session() as session:
             session.trust_env = urlsplit(self.url).hostname != "127.0.0.1"
             method = "GET" if body is None else "POST"
-            return session.request(method, f"{self.url}/{path}", json=body, headers=headers, timeout=_TIMEOUT_SECONDS)
+            return session.request(method, f"{self.url}/{path}", json=body, headers=headers, timeout=self._timeout)
 
     def _read(self, answer: requests.Response) -> Answer:
         if not answer.ok:

@@ -49,12 +49,14 @@ def _create(api: Any, launch: Launch) -> Any:
 
     settings, package = launch.settings, launch.module.rpartition(".")[0]
     hub = Path(os.environ.get("HF_HOME") or Path.home() / ".cache/huggingface").absolute()
-    hub.mkdir(parents=True, exist_ok=True)
+    caches = dict.fromkeys([hub, Path(os.environ.get("HF_HUB_CACHE") or hub).absolute()])
+    for folder in caches:
+        folder.mkdir(parents=True, exist_ok=True)
     found = importlib.util.find_spec(launch.module)
     code = Path(str(found and found.origin)).resolve().parent
     read = dict.fromkeys(map(os.path.abspath, [*map(str, launch.inputs), *settings.mounts]))
     mounts = [Mount(path, path, "bind", read_only=True) for path in read]
-    mounts += [Mount(str(path), str(path), "bind") for path in (launch.folder, hub)]
+    mounts += [Mount(str(path), str(path), "bind") for path in (launch.folder, *caches)]
     mounts.append(Mount(f"{_CODE}/{package.replace('.', '/')}", str(code), "bind", read_only=True))
     gpus = [DeviceRequest(device_ids=list(map(str, settings.gpus)), capabilities=[["gpu"]])] if settings.gpus else None
     variables = {name: value for name, value in os.environ.items() if name.startswith(_PASSED_ON)}

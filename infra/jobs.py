@@ -72,8 +72,8 @@ def launched(
 
 def _follow(output: BinaryIO) -> None:
     """Into the flow's log."""
-    if text := output.read(_FOLLOWED_BYTES).decode(errors="replace").strip():
-        log.info("%s", printable(without_credentials(text)))
+    while data := output.read(_FOLLOWED_BYTES):
+        log.info("%s", printable(without_credentials(data.decode(errors="replace").strip())))
 
 
 def job_command(module: str, folder: Path, settings: LauncherSettings, lease: Path) -> list[str]:

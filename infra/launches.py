@@ -1,5 +1,6 @@
 """One start of a job, wherever it runs."""
 
+import os
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -7,6 +8,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import NamedTuple
 
+from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.prefect_server import NO_TELEMETRY
 from swe_flywheel.infra.settings import LauncherSettings
 
@@ -36,12 +38,19 @@ class Launch(NamedTuple):
     def variables(self) -> dict[str, str]:
         """Only a local process is told its GPUs. Elsewhere it gets those that it may use, under other numbers."""
         elsewhere = self.settings.image or self.settings.work_pool
-        gpus = "" if elsewhere else ",".join(map(str, self.settings.gpus))
         loopback = {"GLOO_SOCKET_IFNAME": "lo"} if elsewhere or sys.platform == "linux" else {}
-        return NO_TELEMETRY | loopback | ({"CUDA_VISIBLE_DEVICES": gpus} if gpus else {})
+        return NO_TELEMETRY | loopback | ({} if elsewhere else visible_gpus(self.settings.gpus))
 
 
 Starter = Callable[[Launch], AbstractContextManager[Ended]]
+
+
+def visible_gpus(numbers: Sequence[int]) -> dict[str, str]:
+    """They count among those that this process was given."""
+    given = os.environ["CUDA_VISIBLE_DEVICES"].split(",") if os.environ.get("CUDA_VISIBLE_DEVICES") else []
+    if given and max(numbers, default=0) >= len(given):
+        raise InputError(f"the settings name GPU {max(numbers)}, and CUDA_VISIBLE_DEVICES has only {len(given)}")
+    return {"CUDA_VISIBLE_DEVICES": ",".join(given[one] if given else str(one) for one in numbers)} if numbers else {}
 
 
 def seldom(ask: Ended, seconds: float = 1.0) -> Ended:

@@ -100,7 +100,7 @@ class TrainingSettings(Section):
     max_staleness: NonNegativeInt = 0
     weights: Annotated[Literal["lora", "full"], AnyCase] = "lora"
     pack_tokens: NonNegativeInt = 1024
-    gradient_checkpointing: bool = False
+    gradient_checkpointing: bool | None = None
     audit_every: NonNegativeInt = 1
     max_sampler_kl: PositiveFloat = 0.05
     seed: int = 0

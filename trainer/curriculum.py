@@ -67,6 +67,7 @@ class Curriculum:
     def __init__(self, outcomes: Mapping[str, tuple[float, float]], samples: int, seed: str) -> None:
         """`outcomes` has every task, with how often it is known to have been solved and failed."""
         self._outcomes, self._samples, self._seed = dict(outcomes), samples, seed
+        self.tasks = list(outcomes)
 
     def note(self, rewards: Iterable[Reward]) -> None:
         seen = defaultdict(list)

@@ -8,10 +8,13 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from swe_flywheel.trainer.gradients import accumulate
 from swe_flywheel.trainer.job_folder import JobFolder
 from swe_flywheel.trainer.learner import Learner
 from swe_flywheel.trainer.ranks import ALONE, Ranks, join
+from swe_flywheel.trainer.scoring import token_logprobs
 
+__all__ = ["accumulate", "main", "run", "token_logprobs"]
 _LEASE_SECONDS = 300
 
 
@@ -51,11 +54,15 @@ def _exit_at_end_of_input(folder: JobFolder) -> None:
 def _exit_at_end_of_lease(folder: JobFolder, lease: Path) -> None:
     """By its content and our own clock, since another machine's may differ."""
     seen, since = None, time.monotonic()
-    with suppress(FileNotFoundError):
-        while time.monotonic() - since < _LEASE_SECONDS:
+    while time.monotonic() - since < _LEASE_SECONDS:
+        try:
             if (now := lease.read_bytes()) != seen:
                 seen, since = now, time.monotonic()
-            time.sleep(0.5)
+        except FileNotFoundError:
+            break
+        except OSError:  # A network file system may come back.
+            pass
+        time.sleep(0.5)
     _exit(folder)
 
 

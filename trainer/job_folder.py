@@ -4,15 +4,17 @@ job.json          the job's settings
 batches/N.json    written by the coordinator
 weights/N/        written by the job: the adapter or the model, the optimiser's state, then COMPLETE
 metrics/N.json    written by the job, and kept when old weights are removed
-trial.json        written by the coordinator: samples to score before the first step
+trial.json        written by the coordinator: samples for the job to score when it starts
 scores.json       written by the job, for them
 calibration.json  written by the coordinator, once
+curriculum.json   the same: the tasks, and what was known of each
 tensorboard/      written by the coordinator
 """
 
 import json
 import os
 import shutil
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal, NotRequired, TypedDict
@@ -35,7 +37,8 @@ class JobSpec:
     seed: int
     weights: Literal["lora", "full"] = "lora"
     pack_tokens: int = 1024
-    gradient_checkpointing: bool = False
+    gradient_checkpointing: bool | None = False
+    """None means on a GPU."""
     max_staleness: int = 0
     """The weights of this many earlier steps are kept, since the sampler may be reading them."""
 
@@ -89,8 +92,11 @@ class JobFolder:
     def spec(self) -> JobSpec:
         return JobSpec(**self._read("job.json"))
 
-    def write_calibration(self, calibration: dict[str, Any]) -> None:
-        self._write("calibration.json", calibration)
+    def once(self, name: str, work: Callable[[], object]) -> Any:
+        """What the coordinator works out before the first step, and must find the same when it resumes."""
+        if self._read(f"{name}.json") is None:
+            self._write(f"{name}.json", work())
+        return self._read(f"{name}.json")
 
     def calibration(self) -> Any:
         return self._read("calibration.json")
@@ -125,6 +131,9 @@ class JobFolder:
     def publish(self, step: int, metrics: dict[str, float], earlier_kept: int = 0) -> None:
         """Mark a step's weights as whole, and remove old ones."""
         self._write(f"metrics/{step}.json", metrics)
+        for path in self.weights(step).iterdir():  # Or a lost machine could leave the marker and not the weights.
+            with path.open("rb") as file:
+                os.fsync(file.fileno())
         (self.weights(step) / _COMPLETE).touch()
         for folder in self.path.glob("weights/*"):
             if int(folder.name) < step - earlier_kept:

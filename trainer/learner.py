@@ -9,25 +9,24 @@ from typing import Any
 import peft
 import torch
 import transformers
-from torch.nn.utils.rnn import pad_sequence
 
-from swe_flywheel.trainer.job_folder import OPTIMISER, Batch, JobSpec, Sample, TrialScores, is_adapter
-from swe_flywheel.trainer.losses import Loss, divergence, policy_loss, supervised_loss
+from swe_flywheel.trainer.gradients import accumulate
+from swe_flywheel.trainer.job_folder import OPTIMISER, Batch, JobSpec, TrialScores, is_adapter
+from swe_flywheel.trainer.losses import divergence
 from swe_flywheel.trainer.models import compute_dtype, default_device, load_model
-from swe_flywheel.trainer.packing import Pack, packs, share_of
+from swe_flywheel.trainer.packing import packs
 from swe_flywheel.trainer.ranks import ALONE, Ranks, sharded_like, whole
-from swe_flywheel.trainer.scoring import logits_of, packing_limit, score, scores_from
+from swe_flywheel.trainer.scoring import logits_of, packing_limit, scores_from
 
 _MAX_GRADIENT_NORM = 1.0
 _SHARPNESSES = (0.5, 0.85, 0.95, 1.05, 1.15, 1.5)
-(_IDLE,) = packs([{"prompt": [0], "samples": [Sample(tokens=[0], logprobs=[0.0], advantage=0.0)]}], 1)
 
 
 class Learner:
     def __init__(self, spec: JobSpec, resumed: Path | None = None, ranks: Ranks = ALONE) -> None:
         self._spec, self._ranks = spec, ranks
         self.model = _trainable(spec, resumed or (Path(spec.adapter) if spec.adapter else None))
-        if spec.gradient_checkpointing:
+        if spec.gradient_checkpointing or (spec.gradient_checkpointing is None and default_device() == "cuda"):
             _recompute_activations(self.model)
         if ranks.size > 1:
             ranks.shard(self.model, compute_dtype())
@@ -66,21 +65,7 @@ class Learner:
         return metrics | {"gradient_norm": norm}
 
     def accumulate(self, batch: Batch) -> dict[str, float]:
-        """Add the batch's gradient to the model's, a pack at a time."""
-        rollouts, ranks = sum(len(group["samples"]) for group in batch["groups"]), self._ranks
-        loss = kl = entropy = tokens = 0.0
-        for pack in share_of(list(packs(batch["groups"], self._limit)), ranks.own, ranks.size):
-            with self._precision():
-                scores = score(self.model, pack or _IDLE, self._spec.temperature)
-            found = _loss(self._spec, pack or _IDLE, scores.logprobs)
-            # FSDP takes the mean over ranks, and the recipe wants the sum.
-            (found.value * (ranks.size / rollouts if pack else 0.0)).backward()
-            if pack:
-                places = [place for _, row in pack.rows for place in row]
-                loss, kl = loss + found.value.item(), kl + found.kl
-                entropy, tokens = entropy + scores.entropies[places].sum().item(), tokens + len(places)
-        loss, kl, entropy, tokens = ranks.total([loss, kl, entropy, tokens])
-        return {"loss": loss / max(1, rollouts), "kl": kl / max(1, tokens), "entropy": entropy / max(1, tokens)}
+        return accumulate(self.model, self._spec, batch, self._ranks, self._limit, self._precision)
 
     def save(self, folder: Path) -> None:
         """Every rank must call it, and the first writes."""
@@ -146,16 +131,3 @@ def _write(model: Any, spec: JobSpec, weights: dict[str, torch.Tensor], folder: 
     buffers = {name: buffer.cpu() for name, buffer in model.named_buffers() if name in stored}
     model.save_pretrained(folder, state_dict=weights | buffers)
     transformers.AutoTokenizer.from_pretrained(spec.model).save_pretrained(folder)
-
-
-def _loss(spec: JobSpec, pack: Pack, logprobs: torch.Tensor) -> Loss:
-    def padded(rows: list[Any]) -> torch.Tensor:
-        return pad_sequence([torch.tensor(row) for row in rows], batch_first=True).to(logprobs.device)
-
-    samples, places = zip(*pack.rows, strict=True)
-    rows, mask = logprobs[padded(list(places))], padded([[True] * len(row) for row in places])
-    if spec.objective == "supervised":
-        return supervised_loss(rows, mask)
-    advantages = torch.tensor([sample["advantage"] for sample in samples], device=logprobs.device)
-    sampled = padded([sample["logprobs"] for sample in samples])
-    return policy_loss(rows, sampled, advantages, mask, spec.max_importance_ratio)

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
@@ -58,7 +59,8 @@ class _Plan(NamedTuple):
     player: Player
     brief: Brief
     prompt: list[int]
-    seeds: list[int]
+    seeds: dict[str, int]
+    """By the id that each rollout will have."""
     group: str
 
 
@@ -98,10 +100,10 @@ class Policy:
         return player_for(self._home, case, self.setup)
 
     def roll_out(self, fanout: Fanout, orders: Sequence[Order], title: str) -> list[list[Graded]]:
-        """A graded group for each order. Groups that are already stored are not sampled again."""
+        """A graded group for each order. Rollouts that are already stored are not sampled again."""
         store, plans = self._home.store, list(map(self._plan, orders))
-        due, names = deque(sorted(plans, key=lambda plan: len(plan.prompt))), [plan.group for plan in plans]
-        due = deque(plan for plan in due if not store.find(Rollout, group=plan.group))
+        due = deque(sorted(filter(None, map(self._unsampled, plans)), key=lambda plan: len(plan.prompt)))
+        names = [plan.group for plan in plans]
         del plans  # A player may hold a copy of the tree, and goes once its group is stored.
         for plan, transcripts in with_progress(title, self._play(due), len(due)):
             store.add(*self._rollouts(plan, transcripts))
@@ -121,12 +123,24 @@ class Policy:
         seeds = [stable_seed(order.seed, task, order.effort, sample) for sample in range(order.samples)]
         setting = self.temperature, self.setup, self._prices.model_dump(), self._home.settings.model.model_dump()
         group = stable_id(self._version, task, brief, seeds, setting)
-        return _Plan(order, player, brief, self.sampler.encode_prompt(brief.messages, brief.tools), seeds, group)
+        named = {stable_id(group, index): seed for index, seed in enumerate(seeds)}
+        return _Plan(order, player, brief, self.sampler.encode_prompt(brief.messages, brief.tools), named, group)
+
+    def _unsampled(self, plan: _Plan) -> _Plan | None:
+        stored = {one.id for one in self._home.store.find(Rollout, group=plan.group)}
+        seeds = {name: seed for name, seed in plan.seeds.items() if name not in stored}
+        return plan._replace(seeds=seeds) if seeds else None
 
     def _play(self, due: deque[_Plan]) -> Iterator[tuple[_Plan, list[Transcript]]]:
         """A server batches for itself, so each group goes at its own pace. Otherwise many take their turns together."""
-        at_once = -(-2 * self.sampler.concurrency // len(due[0].seeds)) if due and self.sampler.concurrency > 1 else 0
-        with ThreadPoolExecutor(self._home.settings.worker_count) as tools, ThreadPoolExecutor(at_once or 1) as pool:
+        at_once = (
+            -(-2 * self.sampler.concurrency // due[0].order.samples) if due and self.sampler.concurrency > 1 else 0
+        )
+        with ExitStack() as stack:
+            tools, pool = ThreadPoolExecutor(self._home.settings.worker_count), ThreadPoolExecutor(at_once or 1)
+            # After an error or Ctrl-C, the episodes that are under way end at their next turn.
+            stack.callback(tools.shutdown, wait=False, cancel_futures=True)
+            stack.callback(pool.shutdown, wait=False, cancel_futures=True)
             table, begun = self.loaded()._replace(spread=tools.map), deque[Future[list[_Played]]]()
             while due or begun:
                 if not at_once:
@@ -141,7 +155,7 @@ class Policy:
         names = own_names(self._home, case) if any(one.episode.actions for one in transcripts) else []
         return [
             Rollout(
-                id=stable_id(plan.group, index),
+                id=name,
                 task=case.task.id,
                 patch=self._home.blobs.put(one.episode.patch),
                 origin="model",
@@ -152,7 +166,7 @@ class Policy:
                 trajectory=self._home.blobs.put_json(one.episode.actions) if one.episode.actions else None,
                 flags=flags_of(one.episode.actions, names),
             )
-            for index, one in enumerate(transcripts)
+            for name, one in zip(plan.seeds, transcripts, strict=True)
             if one.ended != "error"
         ]
 
@@ -173,7 +187,8 @@ _Played = tuple[_Plan, list[Transcript]]
 
 def _played(table: Table, plans: list[_Plan]) -> list[_Played]:
     groups = [
-        (one, [Transcript(one.brief, one.prompt, seed, one.player.begin()) for seed in one.seeds]) for one in plans
+        (one, [Transcript(one.brief, one.prompt, seed, one.player.begin()) for seed in one.seeds.values()])
+        for one in plans
     ]
     table.play([transcript for _, group in groups for transcript in group])
     return groups

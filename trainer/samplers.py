@@ -22,7 +22,7 @@ def is_endpoint(model: str) -> bool:
 
 
 def require_training_packages() -> None:
-    needed = ("torch", "transformers", "peft", "tensorboardX", "matplotlib")
+    needed = ("torch", "transformers", "peft")
     if missing := [name for name in needed if importlib.util.find_spec(name) is None]:
         raise FlywheelError(f"this needs {', '.join(missing)}; install the train extra: pip install '.[train]'")
 
@@ -53,7 +53,7 @@ def open_sampler(model: str, home: Home | None = None) -> Sampler:
     if is_endpoint(model):
         return EndpointSampler(model, settings.endpoint)
     served = home if home and uses_vllm(settings) else None
-    key = repr((model, served and (settings.sampler, settings.model.longest_context, settings.training.lora_rank)))
+    key = repr((model, served and (served.path, settings.sampler, settings.model.longest_context)))
     if key not in _open:
         while _open:
             _open.popitem()[1].close()

@@ -23,6 +23,12 @@ def score(model: Any, pack: Pack, temperature: float) -> Scores:
     return scores_from(logits_of(model, pack), pack, temperature)
 
 
+def token_logprobs(model: Any, prompt: list[int], tokens: torch.Tensor, temperature: float) -> torch.Tensor:
+    """Of each row of `tokens` after the prompt."""
+    groups = (Group(prompt=prompt, samples=[Sample(tokens=row)]) for row in tokens.tolist())
+    return torch.stack([score(model, pack, temperature).logprobs for pack in packs(groups, 0)])
+
+
 def logits_of(model: Any, pack: Pack) -> torch.Tensor:
     def tensor(values: list[int]) -> torch.Tensor:
         return torch.tensor(values, device=model.device)

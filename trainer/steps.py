@@ -4,7 +4,7 @@ import shutil
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any
 
 from swe_flywheel.infra.progress import say
@@ -36,17 +36,23 @@ def step_report(folder: JobFolder, step: int) -> dict[str, Any]:
 @contextmanager
 def reporting(folder: JobFolder, hint: str, max_kl: float) -> Iterator[Callable[[int], None]]:
     """A resumed job reports every step again, so the events start afresh."""
-    from tensorboardX import SummaryWriter
-
     shutil.rmtree(folder.events, ignore_errors=True)
-    with closing(SummaryWriter(str(folder.events), flush_secs=5)) as writer:
+    with ExitStack() as stack:
+        writer = None
+        with suppress(ImportError):
+            from tensorboardX import SummaryWriter
+
+            writer = stack.enter_context(closing(SummaryWriter(str(folder.events), flush_secs=5)))
 
         def report(step: int) -> None:
             say(_told(step, folder.spec().steps, hint, found := step_report(folder, step)))
             if found["kl"] > max_kl:
                 say("That KL is high: the sampler may not have the new weights, or may be too many steps behind.")
+            if found["solved"] and found["reward"] < 0:
+                say("Cost outweighs the solves, so giving up at once would earn more; see training.lambdas.")
             for name, value in found.items():
-                writer.add_scalar(name, value, step)
+                if writer:
+                    writer.add_scalar(name, value, step)
 
         yield report
 

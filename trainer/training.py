@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from swe_flywheel.infra.errors import FlywheelError
+from swe_flywheel.environments.sets import find_freeze
 from swe_flywheel.infra.fanout import Fanout
 from swe_flywheel.infra.hashing import seeded, stable_id
 from swe_flywheel.infra.home import Home
@@ -12,6 +12,7 @@ from swe_flywheel.infra.launches import Starter
 from swe_flywheel.infra.settings import Lambdas
 from swe_flywheel.trainer.batches import policy_batch
 from swe_flywheel.trainer.calibration import FEWEST_TASKS, LEVELS, Calibration, Point, calibrate
+from swe_flywheel.trainer.checkpoints import adapter_folder
 from swe_flywheel.trainer.curriculum import Curriculum, training_split, within_reach
 from swe_flywheel.trainer.job_folder import JobFolder
 from swe_flywheel.trainer.jobs import finish, job_folder, running
@@ -37,17 +38,19 @@ def train(
     steps: int,
     seed: str,
     *,
-    frozen: bool = False,
+    set_name: str | None = None,
     on_pool: Starter | None = None,
 ) -> dict[str, Any]:
-    """One job. Unless the set is `frozen`, a task that is held back returns once another command has hardened it."""
+    """One job. With a `set_name` it resumes although the set's tasks or verifiers have changed."""
     policy, settings = Policy(home, start), home.settings
     tasks = within_reach(policy, training_split(cases)) or training_split(cases)
     setting = settings.training.model_dump(exclude=_MECHANICS), settings.model.model_dump(), settings.cost.model_dump()
-    name = stable_id(start.id, [case.verifier.id if frozen else case.task.id for case in tasks], setting, steps, seed)
-    folder, watch = job_folder(home, name, start, "policy", steps), Watch(home, fanout, tasks, frozen)
+    name = stable_id(start.id, set_name or [case.verifier.id for case in tasks], setting, steps, seed)
+    folder = job_folder(home, name, start, "policy", steps)
+    watch = Watch(home, fanout, tasks, frozen=not set_name or bool(find_freeze(home.store, set_name)))
     if home.store.get(Checkpoint, name) is None:
-        _Job(home, fanout, policy, folder, watch).run(start.id, on_pool)
+        # Jobs that differ only in their other settings get the same random numbers, which pairs them.
+        _Job(home, fanout, policy, folder, watch, start, stable_id(start.id, seed, settings.training.seed)).run(on_pool)
         finish(home, folder, start, "rl", [one for step in range(1, steps + 1) for one in rewards_of(folder, step)])
     calibration, scores = Calibration.model_validate(folder.calibration()), folder.scores()
     reports = [step_report(folder, step) for step in range(1, steps + 1)]
@@ -74,20 +77,23 @@ class _Job(NamedTuple):
     policy: Policy
     folder: JobFolder
     watch: Watch
+    start: Checkpoint
+    seed: str
 
-    def run(self, seed: str, on_pool: Starter | None) -> None:
+    def run(self, on_pool: Starter | None) -> None:
         """While the job trains on one step, its rollouts are audited and up to `max_staleness` later ones sampled."""
-        spec, curriculum, options = self.folder.spec(), self._curriculum(), self.home.settings.training
-        lag, is_new = min(spec.max_staleness, spec.steps), self.folder.batch(1) is None
-        if is_new:
-            self._require_tasks()
-            self.folder.write_trial(draw_trial(self.policy.loaded().sampler, spec.temperature))
+        spec, options = self.folder.spec(), self.home.settings.training
+        lag = min(spec.max_staleness, spec.steps)
+        self.watch.require_tasks(self.watch.cases)
+        self._follow(self.folder.finished_steps())
+        self.folder.write_trial(draw_trial(self.policy.loaded().sampler, spec.temperature))
         reports = reporting(self.folder, self.policy.hint, options.max_sampler_kl)
         with running(self.home, self.folder, on_pool) as wait_for, reports as report:
             wait_for(0)
-            if is_new and (scores := self.folder.scores()):
+            if scores := self.folder.scores():
                 require_agreement(scores, options.max_sampler_kl)
-            lambdas = Lambdas.model_validate(self._calibration(seed).values())
+            lambdas = Lambdas.model_validate(self._calibration().values())
+            curriculum = Curriculum(self.folder.once("curriculum", self._known_outcomes), options.samples, self.seed)
             for step in range(1, spec.steps + lag + 1):
                 if step <= spec.steps:
                     if self.folder.batch(step) is None:
@@ -98,25 +104,19 @@ class _Job(NamedTuple):
                     wait_for(step - lag)
                     report(step - lag)
 
-    def _require_tasks(self) -> None:
-        if self.watch.held >= self.watch.cases.keys():
-            mend = "run `flywheel harden`, and then this command again"
-            raise FlywheelError(f"all {len(self.watch.held)} training tasks pass a patch that is wrong; {mend}")
-
     def _audit(self, step: int, every: int) -> None:
         if every and step % every == 0:
             self.watch.audit(one for back in range(every) for one in rewards_of(self.folder, step - back))
 
-    def _calibration(self, seed: str) -> Calibration:
+    def _calibration(self) -> Calibration:
         """Measured once, before the first step, on the checkpoint that the job starts from."""
-        if self.folder.calibration() is None:
-            found = calibrate(self._curves(seed), self.home.settings.training.lambdas.model_dump())
-            self.folder.write_calibration(found.model_dump(mode="json"))
-        return Calibration.model_validate(self.folder.calibration())
+        configured = self.home.settings.training.lambdas.model_dump()
+        found = self.folder.once("calibration", lambda: calibrate(self._curves(), configured).model_dump(mode="json"))
+        return Calibration.model_validate(found)
 
-    def _curves(self, seed: str) -> list[list[Point]]:
+    def _curves(self) -> list[list[Point]]:
         """A task with a level at which nothing could be graded is left out."""
-        options = self.home.settings.training
+        options, seed = self.home.settings.training, self.start.id
         cases = [case for task, case in self.watch.cases.items() if task not in self.watch.held]
         cases = seeded(seed).sample(cases, min(options.calibration_tasks, len(cases)))
         if len(cases) < FEWEST_TASKS:
@@ -126,26 +126,31 @@ class _Job(NamedTuple):
         curves = (list(filter(None, points[at : at + len(LEVELS)])) for at in range(0, len(points), len(LEVELS)))
         return [curve for curve in curves if len(curve) == len(LEVELS)]
 
-    def _sample(self, step: int, version: int, curriculum: Curriculum, lambdas: Lambdas) -> None:
-        name, options = self.folder.path.name, self.home.settings.training
+    def _follow(self, version: int) -> None:
         if version > 0:
-            self.policy.follow(f"{name}@{version}", self.folder.weights(version))
-        self.watch.release()
-        self._require_tasks()
-        chosen, cases = enumerate(curriculum.choose(step, options.groups, self.watch.held)), self.watch.cases
-        orders = [Order(cases[task], effort, options.samples, f"{name}/{step}/{i}") for i, (task, effort) in chosen]
-        groups = self.policy.roll_out(self.fanout, orders, f"Sampling for step {step}")
-        self.folder.write_batch(step, policy_batch(self.home, name, step, groups, lambdas))
+            self.policy.follow(f"{self.folder.path.name}@{version}", self.folder.weights(version))
+        else:
+            self.policy.follow(self.start.id, adapter_folder(self.home, self.start))
 
-    def _curriculum(self) -> Curriculum:
-        """It starts from what the last checkpoint to try each task made of it, counted as one group at most."""
-        name, samples = self.folder.path.name, self.home.settings.training.samples
+    def _sample(self, step: int, version: int, curriculum: Curriculum, lambdas: Lambdas) -> None:
+        options, cases = self.home.settings.training, self.watch.cases
+        self._follow(version)
+        self.watch.release()
+        chosen = enumerate(curriculum.choose(step, options.groups, self.watch.require_tasks(curriculum.tasks)))
+        orders = [
+            Order(cases[task], effort, options.samples, f"{self.seed}/{step}/{i}") for i, (task, effort) in chosen
+        ]
+        groups = self.policy.roll_out(self.fanout, orders, f"Sampling for step {step}")
+        self.folder.write_batch(step, policy_batch(self.home, self.folder.path.name, step, groups, lambdas))
+
+    def _known_outcomes(self) -> dict[str, tuple[float, float]]:
+        """What the last checkpoint to try each task made of it, counted as one group at most."""
         outcomes = dict.fromkeys(self.watch.cases, (0.0, 0.0))
         for task, rates in solve_rates(self.home.store, list(outcomes)).items():
-            for last in [rate for checkpoint, rate in rates.items() if checkpoint != name][-1:]:
-                count = min(last["n"], samples)
+            for last in list(rates.values())[-1:]:
+                count = min(last["n"], self.home.settings.training.samples)
                 outcomes[task] = last["value"] * count, (1 - last["value"]) * count
-        return Curriculum(outcomes, samples, name)
+        return outcomes
 
 
 def _point(group: Sequence[Graded]) -> Point | None:

@@ -18,9 +18,11 @@ from swe_flywheel.trainer.job_folder import is_adapter
 from swe_flywheel.trainer.served import Served
 from swe_flywheel.trainer.templates import Template
 from swe_flywheel.trainer.tokens import Completion, Request
-from swe_flywheel.trainer.vllm_server import VllmServer
+from swe_flywheel.trainer.vllm_server import Capacity, VllmServer
 
 _WHOLE_DISTRIBUTION = {"top_p": 1, "top_k": 0, "min_p": 0, "repetition_penalty": 1, "presence_penalty": 0}
+_TIMEOUT_SECONDS = 7200
+"""A request may wait long in the server's queue."""
 _NEEDS = "the server needs {}, and must see this home's folders at the same paths"
 
 
@@ -39,13 +41,16 @@ class VllmSampler(Template):
         self._wanted: Path | None = None
         self._loaded: Path | None = None
         self._base = self._serving = name
-        self._salt = uuid.uuid4().hex
+        self._salt, training = uuid.uuid4().hex, home.settings.training
+        self._capacity = Capacity(max(16, training.lora_rank), training.weights == "full")
         if self._options.url:
             self._connect()
         atexit.register(self.close)
 
     def load(self, adapter: Path | None) -> None:
-        self._wanted = adapter
+        self._wanted, self._capacity = adapter, self._capacity.with_room_for(adapter)
+        if self._server and self._server.capacity != self._capacity:
+            self.close()
 
     def sample(self, requests: Sequence[Request], temperature: float) -> Iterator[list[Completion]]:
         if not requests:
@@ -73,9 +78,11 @@ class VllmSampler(Template):
     def _connect(self) -> Client:
         if not (url := self._options.url):
             log = self._home.folder() / "vllm.log"
-            self._server = VllmServer(self._name, self._home.settings, self.context_tokens, log)
+            self._server = VllmServer(self._name, self._home.settings, self.context_tokens, self._capacity, log)
             url = self._server.url
-        client = Client(url.rstrip("/").removesuffix("/v1"), self._options.key_variable, "sampler")
+        client = Client(
+            url.rstrip("/").removesuffix("/v1"), self._options.key_variable, "sampler", timeout=_TIMEOUT_SECONDS
+        )
         try:
             bases = [one for one in client.request("v1/models").document["data"] if not one.get("parent")]
             self._base = self._serving = bases[0]["id"]

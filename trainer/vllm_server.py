@@ -1,18 +1,22 @@
 """A vLLM server on loopback that lasts as long as the command that started it."""
 
+import json
 import os
 import socket
 import subprocess
 import sys
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 from swe_flywheel.infra import processes
 from swe_flywheel.infra.client import Client, Refused
 from swe_flywheel.infra.errors import FlywheelError
+from swe_flywheel.infra.launches import visible_gpus
 from swe_flywheel.infra.prefect_server import NO_TELEMETRY
 from swe_flywheel.infra.progress import say
 from swe_flywheel.infra.settings import Settings
+from swe_flywheel.trainer.job_folder import ADAPTER_FILES, is_adapter
 
 _LORA_RANKS = (16, 32, 64, 128, 256, 320, 512)
 _SHARED_GPU, _OWN_GPU = 0.4, 0.9
@@ -22,12 +26,24 @@ _VARIABLES = {
     "VLLM_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",
     "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1",
-    "VLLM_SERVER_DEV_MODE": "1",  # Full weights are loaded through one of its routes.
 }
 
 
-def server_command(model: str, settings: Settings, context: int, port: int) -> list[str]:
-    options, rank = settings.sampler, settings.training.lora_rank
+class Capacity(NamedTuple):
+    """Which weights a server can take."""
+
+    rank: int = 16
+    full: bool = False
+    """These go through a route that lets any local process run code in the server, so it is off unless needed."""
+
+    def with_room_for(self, weights: Path | None) -> "Capacity":
+        if weights and is_adapter(weights):
+            return self._replace(rank=max(self.rank, json.loads((weights / ADAPTER_FILES[0]).read_text())["r"]))
+        return self._replace(full=self.full or weights is not None)
+
+
+def server_command(model: str, settings: Settings, context: int, port: int, rank: int) -> list[str]:
+    options = settings.sampler
     apart = options.gpus and settings.launcher.gpus and set(options.gpus).isdisjoint(settings.launcher.gpus)
     flags = {
         "model": model,
@@ -46,14 +62,19 @@ def server_command(model: str, settings: Settings, context: int, port: int) -> l
 
 
 class VllmServer:
-    def __init__(self, model: str, settings: Settings, context: int, log: Path) -> None:
+    def __init__(self, model: str, settings: Settings, context: int, capacity: Capacity, log: Path) -> None:
         say(f"Starting vLLM for {model}; its log is {log}")
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
         self.url, self._log, options = f"http://127.0.0.1:{port}", log, settings.sampler
-        gpus = {"CUDA_VISIBLE_DEVICES": ",".join(map(str, options.gpus))} if options.gpus else {}
-        argv = [sys.executable, "-m", processes.__name__, *server_command(model, settings, context, port)]
-        variables = os.environ | NO_TELEMETRY | _VARIABLES | gpus | options.variables
+        self.capacity, reloading = capacity, {"VLLM_SERVER_DEV_MODE": str(int(capacity.full))}
+        argv = [
+            sys.executable,
+            "-m",
+            processes.__name__,
+            *server_command(model, settings, context, port, capacity.rank),
+        ]
+        variables = os.environ | NO_TELEMETRY | _VARIABLES | reloading | visible_gpus(options.gpus) | options.variables
         with log.open("wb") as output:
             self._process = subprocess.Popen(
                 argv, stdin=subprocess.PIPE, stdout=output, stderr=output, env=variables, start_new_session=True

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.infra.fanout import Fanout
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.progress import say
@@ -20,7 +21,9 @@ class Watch:
 
     def audit(self, rewards: Iterable[Reward]) -> None:
         """Only a rewarded patch that is not gold can be a false positive. The rest wait for the next whole audit."""
-        rewarded = self._home.store.find(Rollout, id=[one.rollout for one in rewards if one.success])
+        rewarded = self._home.store.find(
+            Rollout, id=[one.rollout for one in rewards if one.success and one.task in self.cases]
+        )
         novel = {one.task for one in rewarded if one.patch != self.cases[one.task].task.gold_patch}
         label_rollouts(self._home, self._fanout, cases := [self.cases[task] for task in sorted(novel)])
         self._hold(cases)
@@ -32,6 +35,14 @@ class Watch:
             cases = [one for one in load_cases(self._home.store, [case.task for case in cases]) if not one.quarantine]
         self.cases |= {case.task.id: case for case in cases}
         self.held -= {case.task.id for case in cases} - with_open_false_positives(self._home.store, cases)
+
+    def require_tasks(self, tasks: Iterable[str]) -> set[str]:
+        """Those of them that must be left out: held back, or quarantined since the job began."""
+        asked = set(tasks)
+        if (left_out := (asked & self.held) | (asked - self.cases.keys())) != asked:
+            return left_out
+        mend = "harden the set, and train on a new freeze" if self._frozen else "run `flywheel harden`, then this again"
+        raise FlywheelError(f"all {len(asked)} training tasks pass a patch that is wrong; {mend}")
 
     def _hold(self, cases: Sequence[Case]) -> None:
         if found := with_open_false_positives(self._home.store, cases) - self.held:

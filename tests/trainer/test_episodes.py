@@ -93,7 +93,9 @@ def test_a_sandbox_that_does_not_start_is_retried_and_never_scored(home, case, m
     assert [one.attempt.turns for one in played(home, monkeypatch, case, Scripted(*scripts))] == [2, 1, 1]
     assert "1 of 4 rollouts" in capsys.readouterr().err
     with pytest.raises(SandboxError, match="1 of 1 rollouts"):
-        played(home, monkeypatch, case, Scripted([bash("never")]))
+        played(home, monkeypatch, case, Scripted([bash("never"), "Done."]))
+    monkeypatch.setattr(Shell, "run", real)
+    assert played(home, monkeypatch, case, Scripted([bash("never"), "Done."]))[0].attempt.turns == 2
 
 
 def test_a_small_model_chooses_whether_to_check_and_pays_for_it(home, case, monkeypatch):

@@ -10,6 +10,7 @@ import torch
 import transformers
 
 from swe_flywheel.infra.errors import FlywheelError, InputError
+from swe_flywheel.infra.launches import visible_gpus
 from swe_flywheel.infra.settings import ModelSettings
 from swe_flywheel.trainer import job
 from swe_flywheel.trainer.job_folder import JobFolder, JobSpec
@@ -44,7 +45,13 @@ def sampler(model, tmp_path_factory):
     variables |= {"LD_PRELOAD": ":".join(map(str, Path(python).parent.parent.glob("lib/libiomp5.so")))}
     options = {"python": python, "variables": variables, "arguments": ["--enforce-eager"], "memory_share": 0.3}
     sampler = VllmSampler(
-        model, open_home(tmp_path_factory.mktemp("vllm"), sampler=options, model={"context_tokens": 1024})
+        model,
+        open_home(
+            tmp_path_factory.mktemp("vllm"),
+            sampler=options,
+            model={"context_tokens": 1024},
+            training={"weights": "full"},
+        ),
     )
     draw(sampler, 1.0)
     started = psutil.Process(sampler._server._process.pid).children(recursive=True)
@@ -103,9 +110,12 @@ def test_a_server_that_cannot_start_says_why(spec, tmp_path):
         next(sampler.sample([Request([1], [0], 1)], 1.0))
 
 
-def test_gpus_are_divided_between_sampler_and_trainer(tmp_path):
-    apart = open_home(tmp_path, sampler={"gpus": [0, 1]}, launcher={"gpus": [2]}, training={"lora_rank": 24}).settings
-    assert {"--tensor-parallel-size=2", "--gpu-memory-utilization=0.9", "--max-lora-rank=32"} < {
-        *server_command("m", apart, 9, 1)
-    }
-    assert "--gpu-memory-utilization=0.4" in server_command("m", open_home(tmp_path).settings, 9, 1)
+def test_gpus_are_divided_between_sampler_and_trainer(tmp_path, monkeypatch):
+    apart = open_home(tmp_path, sampler={"gpus": [0, 1]}, launcher={"gpus": [2]}).settings
+    flags = {"--tensor-parallel-size=2", "--gpu-memory-utilization=0.9", "--max-lora-rank=32"}
+    assert flags < {*server_command("m", apart, 9, 1, 24)}
+    assert "--gpu-memory-utilization=0.4" in server_command("m", open_home(tmp_path).settings, 9, 1, 16)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,7")
+    assert visible_gpus([0, 2]) == {"CUDA_VISIBLE_DEVICES": "4,7"}
+    with pytest.raises(InputError, match="has only 3"):
+        visible_gpus([3])
