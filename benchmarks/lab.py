@@ -11,11 +11,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from reporting import run_command
+from reporting import Target, run_command
 
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home
+from swe_flywheel.infra.progress import say
 from swe_flywheel.infra.settings import Settings
+from swe_flywheel.trainer.evaluation import paired_gain
+from swe_flywheel.verifiers.cases import Case, active_cases
+from swe_flywheel.verifiers.records import Rollout
+from swe_flywheel.verifiers.rollouts import current_grades
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -60,6 +65,17 @@ class Lab(NamedTuple):
     def home(self) -> Home:
         return Home(self.folder / "home", Settings.model_validate(self.settings))
 
+    def held_out(self, model: object) -> list[tuple[Case, Rollout, bool]]:
+        """The attempts that `eval` makes on the test set, and whether each passed."""
+        checkpoint, store = self("eval", model, "--set", "test", "--split", "test")["checkpoint"], self.home().store
+        return [
+            (case, one, grades[one.id].verdict == "pass")
+            for case in active_cases(store, "test")
+            for grades in [current_grades(store, case)]
+            for one in store.find(Rollout, task=case.task.id)
+            if one.author == checkpoint and grades[one.id].verdict != "error"
+        ]
+
     def stop(self) -> None:
         if (config := self.folder / "flywheel.toml").exists():
             run_command(self.folder / "home", config, "stop")
@@ -93,6 +109,14 @@ def new_lab(folder: Path | None, settings: Mapping[str, Any]) -> Iterator[Lab]:
             yield lab
         finally:
             lab.stop()
+
+
+def gain_targets(name: str, ours: Mapping[str, float], theirs: Mapping[str, float], wanted: float) -> Iterator[Target]:
+    gain = paired_gain(ours, theirs)
+    value, low, high = (100 * (one or 0) for one in (gain["value"], gain["low"], gain["high"]))
+    say(f"{name}: {value:+.1f} points ({low:+.1f} to {high:+.1f})")
+    yield Target(f"{name}, in points", round(value, 1), wanted, value >= wanted and value > 0)
+    yield Target(f"{name}: bottom of the paired 95% interval", round(low, 1), 0, low > 0)
 
 
 def _toml(value: Any) -> str:

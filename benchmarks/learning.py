@@ -10,13 +10,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from lab import MODEL, Lab, add_folder_option, new_lab
+from lab import MODEL, Lab, add_folder_option, gain_targets, new_lab
 from reporting import Target, parser, report
 from rules import Likeliest, guesses
 
 from swe_flywheel.infra.hashing import seeded
-from swe_flywheel.infra.progress import console, say, table
-from swe_flywheel.trainer.evaluation import paired_gain
+from swe_flywheel.infra.progress import console, table
 from swe_flywheel.trainer.players import Setup, edit_agent
 from swe_flywheel.verifiers.cases import active_cases
 
@@ -90,14 +89,6 @@ def one_seed(lab: Lab, controls: bool) -> Outcomes:
         )
         outcomes["supervised"] = solved(more("train", "--model", "base", "--steps", 1)["started_from"])
     return outcomes
-
-
-def gain_targets(name: str, ours: Mapping[str, float], theirs: Mapping[str, float], wanted: float) -> Iterator[Target]:
-    gain = paired_gain(ours, theirs)
-    value, low, high = (100 * (one or 0) for one in (gain["value"], gain["low"], gain["high"]))
-    say(f"{name}: {value:+.1f} points ({low:+.1f} to {high:+.1f})")
-    yield Target(f"{name}, in points", round(value, 1), wanted, value >= wanted and value > 0)
-    yield Target(f"{name}: bottom of the paired 95% interval", round(low, 1), 0, low > 0)
 
 
 def targets(lab: Lab, seeds: Sequence[int], controls: bool) -> Iterator[Target]:

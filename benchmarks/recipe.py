@@ -4,13 +4,15 @@ Every run starts from one warm start, with the same random numbers. Sampling is 
 between them would be only rounding. An effort that cannot be calibrated keeps the default lambda, and that is reported.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from statistics import fmean
-from typing import Any
+from random import Random
+from statistics import fmean, quantiles
+from typing import Any, NamedTuple
 
 import torch
-from lab import MODEL, Lab, add_folder_option, new_lab
+from lab import MODEL, Lab, add_folder_option, gain_targets, new_lab
 from reporting import Target, parser, report
 
 from swe_flywheel.infra.progress import console, say, table
@@ -41,30 +43,53 @@ SETTINGS: dict[str, Any] = {
 }
 
 
-def gradient_variances(job: JobFolder) -> dict[Baseline, float]:
-    """The trace of the covariance of one group's gradient, over the same groups, all from the warm start."""
+class Point(NamedTuple):
+    """One held-out attempt."""
+
+    task: str
+    effort: str
+    solved: bool
+    cost: float
+    turns: int
+
+
+def variance_ratio(job: JobFolder) -> tuple[float, float, float]:
+    """Length-weighted over plain mean, with a 95% bootstrap interval over groups.
+
+    Each is the trace of the covariance of one group's gradient, over the same groups, all from the warm start.
+    """
     learner, groups = Learner(job.spec()), (job.batch(1) or Batch(groups=[]))["groups"]
-    rewards, earned = iter(rewards_of(job, 1)), []
-    for group in groups:
-        earned.append([next(rewards) for _ in group["samples"]])
+    rewards = iter(rewards_of(job, 1))
+    earned = [[next(rewards) for _ in group["samples"]] for group in groups]
 
     def gradient(group: Group, centred: list[float]) -> torch.Tensor:
         samples = [one | {"advantage": value} for one, value in zip(group["samples"], centred, strict=True)]
-        learner.model.zero_grad()
+        learner.model.zero_grad(set_to_none=False)
         learner.accumulate({"groups": [group | {"samples": samples}]})
-        return torch.cat([weight.grad.flatten() for weight in learner.weights if weight.grad is not None])
+        return torch.cat([(torch.zeros_like(w) if w.grad is None else w.grad).flatten() for w in learner.weights])
 
-    found = {}
-    for baseline in ("length-weighted", "mean"):
+    def products(baseline: Baseline) -> torch.Tensor:
         centred = (advantages([r.reward for r in one], [r.trainable_tokens for r in one], baseline) for one in earned)
-        found[baseline] = float(torch.stack(list(map(gradient, groups, centred))).var(dim=0).sum())
-    return found
+        gradients = torch.stack(list(map(gradient, groups, centred)))
+        return gradients @ gradients.T
+
+    weighted, plain, chance = products("length-weighted"), products("mean"), Random(0)
+
+    def ratio(drawn: list[int]) -> float:
+        ours, theirs = (one.diagonal()[drawn].mean() - one[drawn][:, drawn].mean() for one in (weighted, plain))
+        return float(ours / theirs)
+
+    every = list(range(len(groups)))
+    low, *_, high = quantiles([ratio(chance.choices(every, k=len(every))) for _ in range(2000)], n=40)
+    return ratio(every), low, high
 
 
-def curve(lab: Lab, checkpoint: str) -> dict[str, tuple[float, float, float]]:
-    """For each effort: the solve rate, the cost and the turns."""
-    efforts = lab("eval", checkpoint, "--set", "test", "--split", "test")["efforts"]
-    return {name: (one["solve_rate"]["value"], one["cost"], one["turns"]) for name, one in efforts.items()}
+def curve(lab: Lab, checkpoint: str) -> list[Point]:
+    return [
+        Point(one.task, made.effort, passed, made.cost, made.turns)
+        for _, one, passed in lab.held_out(checkpoint)
+        if (made := one.attempt)
+    ]
 
 
 def targets(lab: Lab, test: Sequence[str]) -> Iterator[Target]:
@@ -77,8 +102,10 @@ def targets(lab: Lab, test: Sequence[str]) -> Iterator[Target]:
     say(f"Calibration: {first['calibration']}")
     calibrated = sum(one["calibrated"] for one in first["calibration"]["lambdas"].values())
     yield Target("efforts whose lambda could be calibrated", calibrated, 3, calibrated == 3)
-    weighted, plain = gradient_variances(JobFolder(Path(first["tensorboard"]).parent)).values()
-    yield Target("gradient variance: length-weighted over plain mean", round(weighted / plain, 3), 1, weighted < plain)
+    ratio, low, high = variance_ratio(JobFolder(Path(first["tensorboard"]).parent))
+    say(f"Gradient variance, length-weighted over plain mean: {ratio:.3f} ({low:.3f} to {high:.3f})")
+    yield Target("gradient variance: length-weighted over plain mean", round(ratio, 3), 1, ratio < 1)
+    yield Target("gradient variance: top of the 95% interval", round(high, 3), 1, high < 1)
     arms = {
         "calibrated": {"lambdas": lambdas},
         "plain mean": {"lambdas": lambdas, "baseline": "mean"},
@@ -97,23 +124,27 @@ def targets(lab: Lab, test: Sequence[str]) -> Iterator[Target]:
     yield from curve_targets(curves, lambdas)
 
 
-def curve_targets(
-    curves: dict[str, dict[str, tuple[float, float, float]]], lambdas: dict[str, float]
-) -> Iterator[Target]:
+def curve_targets(curves: dict[str, list[Point]], lambdas: dict[str, float]) -> Iterator[Target]:
     rows = [
-        [name, effort, round(100 * solved, 1), round(1e6 * cost, 1), round(turns, 2)]
+        [name, effort, round(100 * fmean(solved), 1), round(1e6 * fmean(cost), 1), round(fmean(turns), 2)]
         for name, points in curves.items()
-        for effort, (solved, cost, turns) in points.items()
+        for effort in lambdas
+        for _, _, solved, cost, turns in [zip(*(one for one in points if one.effort == effort), strict=True)]
     ]
     console.print(table(rows, ("trained with", "effort", "solved (%)", "millionths of a USD", "turns")))
     for name, effort, solved, cost, _ in rows:
         yield Target(f"{name}, {effort}: solved (%, no target)", solved, 0, True)
         yield Target(f"{name}, {effort}: millionths of a USD (no target)", cost, 0, True)
-    # At the starting curve's slopes, a higher reward is a point further beyond that curve.
-    worth = {name: fmean(s - lambdas[e] * c for e, (s, c, _) in points.items()) for name, points in curves.items()}
+
+    def worth(name: str) -> dict[str, float]:
+        """At the starting curve's slopes, a higher reward is a point further beyond that curve."""
+        rewards = defaultdict(list)
+        for one in curves[name]:
+            rewards[one.task].append(one.solved - lambdas[one.effort] * one.cost)
+        return {task: fmean(found) for task, found in rewards.items()}
+
     for other in ("warm start", "lambda 0", "lambda times 10"):
-        lead = worth["calibrated"] - worth[other]
-        yield Target(f"held-out reward at the calibrated lambda: calibrated less {other}", round(lead, 3), 0, lead > 0)
+        yield from gain_targets(f"held-out reward: calibrated over {other}", worth("calibrated"), worth(other), 0)
 
 
 if __name__ == "__main__":
