@@ -71,6 +71,17 @@ def build_stamp(home: Home, environment: Environment) -> str:
     return (installed_folder(home, environment) / _STAMP).read_text()
 
 
+def steadying_variables(recipe: Declaration, hash_seed: int = 0) -> dict[str, str]:
+    variables = {
+        "PYTHONDONTWRITEBYTECODE": "1",
+        "PYTHONHASHSEED": str(hash_seed),
+        "CI": "true",  # Hypothesis then draws the same examples every time.
+        # One thread, so that the caps mean the same on a machine with many cores.
+        **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
+    }
+    return variables | ({"NO_COLOR": "1"} if recipe.runner != "pytest" else {})
+
+
 def run_guest(
     home: Home,
     environment: Environment,
@@ -84,15 +95,7 @@ def run_guest(
 ) -> Result:
     """`tools` are more files for the program, by their whole path."""
     recipe, sandbox = environment.recipe, sandbox_for(home, environment.recipe)
-    variables = {
-        "PYTHONDONTWRITEBYTECODE": "1",
-        "PYTHONHASHSEED": str(hash_seed),
-        "CI": "true",  # Hypothesis then draws the same examples every time.
-        "NO_COLOR": "1" if recipe.runner != "pytest" else "",
-        # One thread, so that the caps mean the same on a machine with many cores.
-        **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
-    }
-    variables = {name: value for name, value in variables.items() if value} | guest_variables(sandbox, recipe)
+    variables = steadying_variables(recipe, hash_seed) | guest_variables(sandbox, recipe)
     request = request | recipe.model_dump(include={"services", "setup"})
     files = guest_files(program, request, with_products(home, environment, tree)) | dict(tools or {})
     python = [f"{ENV}/bin/python"] if recipe.virtual_environment else [sandbox.python, "-S"]

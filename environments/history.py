@@ -15,7 +15,7 @@ from swe_flywheel.environments.roles import Roles
 from swe_flywheel.environments.trees import MAX_TREE_BYTES, Tree, checked, refuse_past, regular_mode
 from swe_flywheel.infra.errors import FlywheelError, InputError
 from swe_flywheel.infra.sandbox.protocol import SYMLINK, File
-from swe_flywheel.infra.text import one_line, without_credentials
+from swe_flywheel.infra.text import one_line, printable, without_credentials
 
 if TYPE_CHECKING:
     import git
@@ -64,10 +64,14 @@ def clone(address: str, mirror: Path) -> "git.Repo":
 class History:
     def __init__(self, repository: "git.Repo", ref: str | None, subfolder: str) -> None:
         self._repository, self._prefix = repository, f"{subfolder}/" if subfolder else ""
-        revision = f"{_TIP if ref in (None, 'HEAD') else ref}^{{commit}}"
-        self.head: str = repository.git.rev_parse("-q", "--verify", "--end-of-options", revision, with_exceptions=False)
+        self.head = self.find(_TIP if ref is None or ref == "HEAD" else ref)
         if not self.head:
             raise InputError(f"the repository has no branch, tag or commit named {ref!r}")
+
+    def find(self, ref: str) -> str:
+        """The commit's hash, or nothing."""
+        arguments = "-q", "--verify", "--end-of-options", f"{printable(ref)}^{{commit}}"
+        return str(self._repository.git.rev_parse(*arguments, with_exceptions=False))
 
     def tree(self, commit: str) -> Tree:
         """From tree objects, which `export-ignore` and line-ending rules do not touch."""

@@ -6,13 +6,17 @@ from collections.abc import Sequence
 from fnmatch import fnmatch
 from functools import lru_cache
 
-from swe_flywheel.environments.runner_options import CONFIG_FILES, option_words
+from swe_flywheel.environments.guest.portable.paths import SCRIPT_TEST as SCRIPT_TEST
+from swe_flywheel.environments.guest.portable.paths import belongs_to_verifier as belongs_to_verifier
+from swe_flywheel.environments.guest.portable.paths import holds_expectations as holds_expectations
+from swe_flywheel.environments.guest.portable.paths import is_cache_folder as is_cache_folder
+from swe_flywheel.environments.guest.portable.paths import is_interpreter_hook as is_interpreter_hook
+from swe_flywheel.environments.guest.portable.paths import is_leftover as is_leftover
+from swe_flywheel.environments.guest.portable.paths import is_test as is_test
+from swe_flywheel.environments.guest.portable.paths import top_module as top_module
+from swe_flywheel.environments.runner_options import option_words
 from swe_flywheel.environments.trees import PATHS_REMEMBERED, Tree, folders_of
 
-_TEST_FOLDERS = {"test", "tests", "unittests", "unit_tests", "testdata", "test_data", "__snapshots__"}
-_TEST_FOLDERS |= {"__tests__", "__mocks__", "__fixtures__"}
-_TEST_MODULE = re.compile(r"test_.*\.py|.*_tests?\.py|tests\.py|.*_(test\.go|spec\.rb)")
-SCRIPT_TEST = re.compile(r"(.*[._-](test|spec)|test(-.*)?)\.[cm]?[jt]sx?")
 COMPILED = (".c", ".cc", ".cpp", ".h", ".hpp", ".pyx", ".pxd", ".pxi", ".rs", ".f90")
 _CHANGELOG = re.compile(
     r"(docs?/(source/)?)?(change(s|log)|history|news|release[_-]?notes|whats_?new)(\.(md|rst|txt))?", re.I
@@ -22,42 +26,7 @@ _UNITTEST_CLASS = re.compile(rb"^class \w+\([\w., ]*TestCase[\w., ]*\):", re.M)
 _SIDE_FOLDERS = {"bench", "benchmarks", "doc", "docs", "example", "examples"}
 _TOOL_FOLDERS = {"extra", "extras", "misc", "perf", "fuzz", "scripts", "tools"}
 _BUILD_SCRIPTS = {"setup.py", "noxfile.py", "versioneer.py", "hatch_build.py", "tasks.py"}
-_CACHES = re.compile(
-    r"__pycache__|\.(git|hg|svn|tox|nox|eggs|venv|hypothesis|history|\w+_cache)|node_modules|htmlcov"
-    r"|site-packages|.*\.(egg|dist)-info"
-)
-_LEFTOVER_FILE = re.compile(
-    r".*(\.(py[co]|orig|rej|bak|sw[op])|~)|\.coverage(\..*)?"
-    r"|\.env(\.(.*local|dev.*|prod.*|stag.*))?|\.(npm|pypi|net)rc|\.git-credentials"
-)
-_BUILD_OUTPUT = re.compile(
-    r"(?!(.*/)?tests?/).*\.(whl|egg)|(dist/.*|[^/]+-\d[^/]*)\.(zip|tgz|tar\.\w+)"
-    r"|build/(lib|bdist|temp)[^/]*/.*|docs?/_build/.*"
-)
 _PROSE = re.compile(r"(.*/)?(\.[^/]+|[A-Z_]+)|.*\.(md|rst|pyi|lock)|[^/]+\.txt|\.[^/]+/.*")
-
-
-@lru_cache(maxsize=PATHS_REMEMBERED)
-def is_test(path: str) -> bool:
-    """A test module, or a helper or data file of the tests."""
-    *folders, name = path.split("/")
-    return (
-        name == "conftest.py"
-        or bool(_TEST_MODULE.fullmatch(name) or SCRIPT_TEST.fullmatch(name))
-        or not _TEST_FOLDERS.isdisjoint(map(str.lower, folders))
-        # Deeper down, these two are a package's helpers for its users' tests.
-        or path.split("/")[0] in ("testing", "test.py")
-    )
-
-
-def is_interpreter_hook(path: str) -> bool:
-    return path.endswith(".pth") or bool(re.search(r"(^|/)(site|user)customize(\.py$|/__init__\.py$)", path))
-
-
-@lru_cache(maxsize=PATHS_REMEMBERED)
-def belongs_to_verifier(path: str) -> bool:
-    """In grading, this path's content comes from the verifier and never from the patch."""
-    return is_test(path) or is_interpreter_hook(path) or path.rpartition("/")[2] in CONFIG_FILES
 
 
 @lru_cache(maxsize=PATHS_REMEMBERED)
@@ -84,26 +53,10 @@ def is_news_fragment(path: str) -> bool:
     return bool(_NEWS_FRAGMENT.fullmatch(path)) and not is_test(path)
 
 
-def holds_expectations(path: str, data: bytes) -> bool:
-    """A test, unless it is a shipped module that only has a test's name, such as a template engine's `tests.py`."""
-    return is_test(path) and (is_test(f"{path.rpartition('/')[0]}/_") or bool(re.search(rb"assert|pytest", data)))
-
-
 @lru_cache(maxsize=PATHS_REMEMBERED)
 def root_of_test(path: str) -> str:
     """The outermost test folder around a test module, or the module itself."""
     return next((folder for folder in folders_of(path) if is_test(f"{folder}/_")), path)
-
-
-def is_cache_folder(name: str) -> bool:
-    return bool(_CACHES.fullmatch(name))
-
-
-@lru_cache(maxsize=PATHS_REMEMBERED)
-def is_leftover(path: str) -> bool:
-    """A cache, a backup, build output or a file of logins. Each can hold another version of the code, or a secret."""
-    *folders, name = path.split("/")
-    return any(map(is_cache_folder, folders)) or bool(_LEFTOVER_FILE.fullmatch(name) or _BUILD_OUTPUT.fullmatch(path))
 
 
 def runnable_tests(tree: Tree) -> list[str]:
@@ -134,15 +87,6 @@ def import_roots(tree: Tree, projects: Sequence[str] = ()) -> list[str]:
     folders = dict.fromkeys([*configured, "src", "lib", *inner])
     holders = [folder for folder in folders if f"{folder}/__init__.py" not in tree]
     return [*(folder for folder in holders if any(p.startswith(f"{folder}/") and is_source(p) for p in tree)), ""]
-
-
-def top_module(path: str, roots: list[str]) -> str | None:
-    """The top-level module that `path` would make importable."""
-    for root in roots:
-        inside = path.removeprefix(f"{root}/") if root else path
-        if (inside != path or not root) and (match := re.fullmatch(r"(\w+)(/__init__)?\.(py|(.*\.)?so)", inside)):
-            return match[1]
-    return None
 
 
 def provided_modules(tree: Tree, roots: list[str]) -> list[str]:

@@ -1,7 +1,6 @@
 """Running calls in a sandbox and comparing, outside it, the canonical forms of what they gave."""
 
 import itertools
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 from swe_flywheel.environments.builds import build_stamp, run_guest
 from swe_flywheel.environments.bytecode import bytecode_of_calls
 from swe_flywheel.environments.guest.calls import BYTECODE
+from swe_flywheel.environments.guest.portable.agreement import agrees as agrees
 from swe_flywheel.environments.layout import holds_expectations
 from swe_flywheel.environments.outcomes import read_output
 from swe_flywheel.environments.records import Environment
@@ -118,11 +118,9 @@ class Observer(NamedTuple):
     ) -> Observed:
         if not (calls := [*alone, *itertools.chain(*shared)]):
             return Observed({})
-        ends = list(itertools.accumulate([*[1] * len(alone), *map(len, shared)]))
-        request = {"calls": calls, "ends": ends, "seconds": seconds, "hangs": hangs, "first": self.first}
-        request |= {"watch": watch, "alarm": alarm, "asleep": 2 * _GOLD_WAIT_SECONDS}
-        more = min(len(calls) * _GOLD_CALL_SECONDS, _MOST_EXTRA_SECONDS)
-        result = self.run_untested(tree, "calls", request, more, hash_seed=int(watch))
+        request = calls_request(alone, *shared) | {"seconds": seconds, "hangs": hangs, "first": self.first}
+        request |= {"watch": watch, "alarm": alarm}
+        result = self.run_untested(tree, "calls", request, seconds_for(calls), hash_seed=int(watch))
         reply = read_output(result, "observations.json", _Reply)
         seen = reply.observations if reply else {}
         return Observed({call: seen[index] for index, call in enumerate(calls) if index in seen}, result.exceeded)
@@ -142,28 +140,19 @@ class Observer(NamedTuple):
         return run_guest(self.home, self.environment, files, program, request, limits, hash_seed, parent, tools)
 
 
+def calls_request(alone: Sequence[str], *shared: Sequence[str]) -> dict[str, Any]:
+    """For the guest program `calls`, as grading sends it."""
+    ends = list(itertools.accumulate([*[1] * len(alone), *map(len, shared)]))
+    request = {"calls": [*alone, *itertools.chain(*shared)], "ends": ends, "seconds": _CALL_SECONDS, "hangs": 1}
+    return request | {"first": None, "watch": False, "alarm": 0, "asleep": 2 * _GOLD_WAIT_SECONDS}
+
+
+def seconds_for(calls: Sequence[str]) -> float:
+    """Of CPU time, beyond the suite's cap."""
+    return min(len(calls) * _GOLD_CALL_SECONDS, _MOST_EXTRA_SECONDS)
+
+
 @lru_cache(maxsize=4)
 def _gold_memory(home: Path, build: str, gold: str) -> dict[str, Observation | None]:
     """A source's synthetic tasks share one gold tree, and many of their calls."""
     return {}
-
-
-def agrees(expected: Observation, actual: Observation) -> bool:
-    """Equal but for what a right patch may change: wording, a subclass of the exception, the numeric type."""
-    if expected.kind != actual.kind or expected.printed not in (None, actual.printed):
-        return False
-    if expected.mutated is not None and not _same_form(expected.mutated, actual.mutated):
-        return False
-    if expected.kind == "raises":
-        return isinstance(actual.form, list) and bool(expected.form) and expected.form[0] in actual.form
-    return _same_form(expected.form, actual.form)
-
-
-def _same_form(one: Any, other: Any) -> bool:
-    if one == other:
-        return True
-    if isinstance(one, list) and isinstance(other, list):
-        return len(one) == len(other) and all(map(_same_form, one, other))
-    if {type(one), type(other)} in ({float}, {float, int}):
-        return max(abs(one), abs(other)) < 1e308 and math.isclose(one, other, rel_tol=1e-9, abs_tol=1e-12)
-    return False

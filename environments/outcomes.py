@@ -2,23 +2,20 @@
 
 import json
 import secrets
-import shlex
 from collections.abc import Sequence
-from fnmatch import fnmatch
-from typing import Any, Literal, NamedTuple, TypeVar, get_args
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from swe_flywheel.environments.builds import run_guest
 from swe_flywheel.environments.coverage_maps import CoverageMap
-from swe_flywheel.environments.junit import Status, read_results
-from swe_flywheel.environments.layout import dotted_names, is_source, is_test, root_of_test, runnable_tests
-from swe_flywheel.environments.node import REPORTER, REPORTER_CODE, script_tests, with_canaries
+from swe_flywheel.environments.guest.portable.junit import Status, worst_results
+from swe_flywheel.environments.layout import is_test
 from swe_flywheel.environments.records import Environment
-from swe_flywheel.environments.roles import Roles
-from swe_flywheel.environments.runner_options import kept_options
+from swe_flywheel.environments.suite_requests import command_request, folders_of_tests, pytest_options, suite_request
+from swe_flywheel.environments.suite_requests import modules_of_tests as modules_of_tests
 from swe_flywheel.environments.trees import Tree
 from swe_flywheel.environments.warmth import Warmth
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.sandbox.protocol import Cap, File, Limits, Result
+from swe_flywheel.infra.sandbox.protocol import Cap, Limits, Result
 from swe_flywheel.infra.store import Value
 from swe_flywheel.infra.text import one_line
 
@@ -211,36 +208,10 @@ def _run(
     warmth: Warmth | None = None,
     **request: Any,
 ) -> Result:
-    modules = every = runnable_tests(tree)
-    if only is not None:
-        wanted = {test.partition("::")[0] for test in only}
-        modules = [module for module in modules if module in wanted] or modules
-    sources = list(filter(is_source, tree))
-    # Folders, not modules: pytest gives up if the `conftest.py` beside any of its arguments fails to load.
-    names, folders = sorted({module.rpartition("/")[2] for module in modules}), _folders(modules)
-    options = ["--import-mode=importlib"] if len(environment.recipe.projects) > 1 else []  # Each has its `tests`.
-    options += ["--benchmark-disable"] if "pytest_benchmark" in environment.installed else []  # Once is enough.
-    options += [*kept_options(tree), "-o", "required_plugins="]
-    arguments = [*options, "-o", f"python_files={shlex.join(names)}", "--", *folders]
-    request |= {"arguments": arguments, "names": names, "folders": folders, "modules": modules, "only": only}
-    request |= {"sources": sources, "importable": dotted_names(sources, environment.recipe.roots)}
-    parent = warmth and warmth.parent_of_tests(tree, options, _folders(every))
+    request |= suite_request(environment, tree, only)
+    parent = warmth and warmth.parent_of_tests(tree, pytest_options(environment, tree), folders_of_tests(tree))
     files = warmth.with_bytecode(tree) if warmth else tree
     return run_guest(home, environment, files, "suite", request, limits, parent=parent)
-
-
-def _folders(modules: Sequence[str]) -> list[str]:
-    return list(dict.fromkeys(map(root_of_test, modules)))
-
-
-def modules_of_tests(environment: Environment, tree: Tree) -> list[str]:
-    """The files that hold tests to run."""
-    runner = environment.recipe.runner
-    if runner == "command":
-        patterns = environment.recipe.test_files
-        tests = filter(Roles(environment.recipe).is_test, sorted(tree))
-        return [path for path in tests if not patterns or any(fnmatch(path, pattern) for pattern in patterns)]
-    return runnable_tests(tree) if runner == "pytest" else script_tests(tree, runner)
 
 
 def _run_command(
@@ -252,28 +223,15 @@ def _run_command(
     only: Sequence[str] | None,
     canaries: list[str],
 ) -> tuple[Result, Report | None]:
-    recipe, modules = environment.recipe, modules_of_tests(environment, tree)
-    wanted = {test.partition("::")[0] for test in only or ()}
-    chosen = [module for module in modules if module in wanted]
-    if canaries and (host := next((m for test in targets if (m := test.partition("::")[0]) in modules), None)):
-        tree = {**tree, host: with_canaries(tree[host], recipe.runner, canaries)}
-    if recipe.runner == "node":
-        tree = {**tree, REPORTER: File(REPORTER_CODE)}
-    # With no files named, a runner takes those that the project has configured.
-    line = str(recipe.test).replace("{files}", shlex.join(chosen or (modules if recipe.runner == "command" else [])))
-    commands = [(one, line.replace("{file}", shlex.quote(f"./{one}"))) for one in chosen or modules]
-    request = {"commands": commands if "{file}" in line else [("", line)], "junit": recipe.junit}
+    tree, request = command_request(environment, tree, targets, only, canaries)
     result = run_guest(home, environment, tree, "command", request, limits)
     results = read_output(result, "results.json", _Results)
     return result, _report(results, canaries) if results else None
 
 
 def _report(results: _Results, canaries: list[str]) -> Report | None:
-    tests: dict[str, Outcome] = {}
-    for module, data in results.files:
-        for case in read_results(data.encode("latin-1", "replace"), module):
-            outcomes = filter(None, (tests.get(case.id), Outcome(status=case.status, message=case.message)))
-            tests[case.id] = max(outcomes, key=lambda one: get_args(Status).index(one.status))
+    worst = worst_results(results.files).values()
+    tests = {case.id: Outcome(status=case.status, message=case.message) for case in worst}
     sung = {name: tests.pop(test).status for name in canaries for test in list(tests) if test.endswith(f"::{name}")}
     # A file that does not load is reported as one test with its name.
     broken = [test for test in tests if test.partition("::")[2].removeprefix("/work/") == test.partition("::")[0]]

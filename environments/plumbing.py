@@ -4,11 +4,11 @@ import io
 import os
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from swe_flywheel.environments.trees import MAX_TREE_BYTES, Tree
+from swe_flywheel.environments.trees import MAX_TREE_BYTES, Changes, Tree, read_folder
 from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.infra.sandbox.protocol import File
 
@@ -45,17 +45,15 @@ class Plumbing:
 
     def commit(self, **trees: Tree) -> None:
         """Make each tree the one root commit of a branch."""
+        stream = (part for branch, tree in trees.items() for part in _commit(branch, tree))
+        self("fast-import", "--quiet", stdin=b"".join(stream))
+
+    def branch_off(self, parent: str, branches: Iterable[tuple[str, Sequence[Changes]]]) -> None:
+        """Each branch gets a commit for each of its changes."""
         stream = []
-        for branch, tree in trees.items():
-            stream.append(f"commit refs/heads/{branch}\ncommitter flywheel <> 946684800 +0000\n".encode())
-            stream.append(b"data 14\nStarting tree\n")
-            for path, file in tree.items():
-                quoted = "".join(f"\\{byte:03o}" for byte in os.fsencode(path))
-                stream += [
-                    f'M {file.mode:o} inline "{quoted}"\ndata {len(file.data)}\n'.encode(),
-                    file.data,
-                    b"\n",
-                ]
+        for branch, steps in branches:
+            stream.append(f"reset refs/heads/{branch}\nfrom refs/heads/{parent}^0\n".encode())
+            stream += [part for changes in steps for part in _commit(branch, changes)]
         self("fast-import", "--quiet", stdin=b"".join(stream))
 
     def read_index(self) -> Iterator[tuple[str, File]]:
@@ -68,6 +66,16 @@ class Plumbing:
         objects = io.BytesIO(self("cat-file", "--batch=%(objectsize)", stdin=names))
         for path, mode, _ in entries:
             yield os.fsdecode(path), File(objects.read(int(objects.readline()) + 1)[:-1], mode)
+
+
+def _commit(branch: str, changes: Changes) -> Iterator[bytes]:
+    yield f"commit refs/heads/{branch}\ncommitter flywheel <> 946684800 +0000\ndata 14\nStarting tree\n".encode()
+    for path, file in sorted(changes.items(), key=lambda item: item[1] is not None):
+        quoted = "".join(f"\\{byte:03o}" for byte in os.fsencode(path))
+        if file is None:
+            yield f'D "{quoted}"\n'.encode()
+        else:
+            yield from (f'M {file.mode:o} inline "{quoted}"\ndata {len(file.data)}\n'.encode(), file.data, b"\n")
 
 
 @contextmanager
@@ -87,3 +95,12 @@ def start_history(tree: Tree, root: Path) -> None:
     (root / ".git/info/exclude").write_text("__pycache__/\n.*_cache/\n*.egg-info/\n.venv/\n")
     git.commit(main=tree)
     git("reset", "--quiet")
+
+
+def history_of(tree: Tree, branches: Sequence[tuple[str, Sequence[Changes]]] = ()) -> dict[str, File]:
+    """The files of that repository."""
+    with tempfile.TemporaryDirectory(prefix="flywheel-") as folder:
+        start_history(tree, root := Path(folder))
+        if branches:
+            Plumbing(root / ".git").branch_off("main", branches)
+        return dict(read_folder(root))

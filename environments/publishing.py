@@ -23,13 +23,13 @@ def publish(home: Home, set_name: str, rows: list[Row]) -> Path | None:
         if not (earlier and earlier[-1].content == content and folder.exists()):
             check_quality(set_name, rows, home.settings.quality)
             with staged(folder) as partial:
-                _write(rows, partial)
+                write_rows(rows, partial)
             number = len(earlier) + 1
             home.store.add(Publication(id=f"{set_name}/{number}", set=set_name, content=content, rows=len(rows)))
     return folder
 
 
-def _write(rows: list[Row], folder: Path) -> None:
+def write_rows(rows: list[Row], folder: Path) -> None:
     import datasets
 
     datasets.disable_progress_bars()

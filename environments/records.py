@@ -124,6 +124,11 @@ class Candidate(Value):
     leads: tuple[str, ...] = ()
     """For each of several bugs, a call that shows it."""
 
+    @property
+    def is_historical(self) -> bool:
+        """People wrote its fix and its tests. An imported one names no commit."""
+        return self.kind == "commit"
+
 
 OverlayName = Literal[
     "only-files",
@@ -169,6 +174,13 @@ class Task(Record, Candidate):
 class Member(Record):
     table = table("members", "set")
     set: str
+    task: str
+
+
+class Alias(Record):
+    """The id is what another tool calls the task, in lower case."""
+
+    table = table("aliases")
     task: str
 
 

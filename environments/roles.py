@@ -1,18 +1,13 @@
 """What each path is to one environment: `layout`, and what its language and recipe add."""
 
 import re
-from fnmatch import fnmatch
 from functools import cache
 from typing import NamedTuple
 
 from swe_flywheel.environments import layout
+from swe_flywheel.environments.guest.portable import paths
 from swe_flywheel.environments.records import Declaration
 
-_RUNNER_FILE = re.compile(
-    r"package(-lock)?\.json|\.(mocharc|babelrc|swcrc).*|(jest|vite|vitest|babel)[.-](config|setup|workspace).*"
-    r"|setupTests\..*|tsconfig.*\.json|(GNU)?[Mm]akefile|Cargo\.toml|build\.rs|go\.(mod|sum)|pom\.xml|build\.gradle.*"
-    r"|Rakefile|\.rspec|phpunit\.xml.*|CMakeLists\.txt"
-)
 _DATA = re.compile(r".*\.(json|ya?ml|toml|ini|cfg|csv|tsv|txt|xml|html|png|jpe?g|gif|svg|pdf|zip|gz|bin|snap|map)")
 _PRELUDE = re.compile(r"\w+=.*|-.*|env|exec|time|timeout|\d+[sm]?|then|do")
 _INTERPRETER = re.compile(r"(.*/)?((ba|da|z)?sh|source|\.|node|python[\d.]*|perl|ruby|php|lua)")
@@ -27,16 +22,16 @@ class Roles(NamedTuple):
         return self.recipe.runner == "pytest"
 
     def is_test(self, path: str) -> bool:
-        patterns = self.recipe.test_files
-        return layout.is_test(path) or any(fnmatch(path, one) or fnmatch(path, f"{one}/*") for one in patterns)
+        return paths.is_test_among(path, self.recipe.test_files)
 
     def owns(self, path: str) -> bool:
         """In grading, this path's content comes from the verifier and never from the patch."""
-        if layout.belongs_to_verifier(path) or self.is_test(path):
-            return True
-        # A script that the recipe runs would otherwise let a patch write its own results.
-        runs_it = path in _scripts_of("\n".join([self.recipe.test or "", *self.recipe.setup]))
-        return runs_it or (not self.python and bool(_RUNNER_FILE.fullmatch(path.rpartition("/")[2])))
+        return paths.is_owned(path, self.recipe.test_files, self.scripts, self.python)
+
+    @property
+    def scripts(self) -> frozenset[str]:
+        """Those that the recipe runs. A patch to one could write its own results."""
+        return _scripts_of("\n".join([self.recipe.test or "", *self.recipe.setup]))
 
     def is_code(self, path: str) -> bool:
         if self.owns(path) or layout.is_aside(path):

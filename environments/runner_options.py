@@ -6,18 +6,9 @@ import tomllib
 from functools import lru_cache
 from typing import Any
 
+from swe_flywheel.environments.guest.portable.paths import CONFIG_FILES as CONFIG_FILES
 from swe_flywheel.environments.trees import Tree, content
 
-# In the order in which pytest looks for them.
-CONFIG_FILES = (
-    "pytest.toml",
-    ".pytest.toml",
-    "pytest.ini",
-    ".pytest.ini",
-    "pyproject.toml",
-    "tox.ini",
-    "setup.cfg",
-)
 # These say how to load the tests and which to leave out. The rest are about reports, or need plugins.
 _KEPT_OPTIONS = ("--import-mode", "--ignore", "--ignore-glob", "--deselect", "-m", "-p")
 

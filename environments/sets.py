@@ -2,7 +2,7 @@
 
 import re
 
-from swe_flywheel.environments.records import Freeze, Member, Task
+from swe_flywheel.environments.records import Alias, Freeze, Member, Task
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.store import Store
 
@@ -21,6 +21,10 @@ def check_set_name(name: str) -> str:
 
 def member(set_name: str, task: Task) -> Member:
     return Member(id=f"{set_name}/{task.id}", set=set_name, task=task.id)
+
+
+def alias(name: str, task: Task) -> Alias:
+    return Alias(id=name.strip().lower(), task=task.id)
 
 
 def find_freeze(store: Store, name: str) -> Freeze | None:
@@ -52,6 +56,9 @@ def require_set(store: Store, set_name: str) -> list[Task]:
 
 
 def find_task(store: Store, prefix: str) -> Task:
+    # An alias that could be the start of an id is the whole of a name, so it comes first.
+    if known := prefix.isprintable() and store.get(Alias, prefix.strip().lower()):
+        return store.require(Task, known.task)
     if task := store.matching(Task, prefix):
         return task
     raise InputError(f"unknown task {prefix!r}; `flywheel tasks list` shows the ids")

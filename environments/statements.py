@@ -71,7 +71,7 @@ class Writer:
     def write(self, shown: Sequence[Example], failures: Sequence[Complaint], tests: Sequence[str] = ()) -> Statement:
         """`failures` are those of the tests that no example speaks for. `tests` are the target tests' files."""
         errors = _varied(list(dict.fromkeys(filter(None, map(self._censored, failures)))))
-        errors = sorted(errors, key=lambda one: not one.code)[: _COMPLAINTS if self._candidate.commit else 1]
+        errors = sorted(errors, key=lambda one: not one.code)[: _COMPLAINTS if self._candidate.is_historical else 1]
         errors = [one for one in errors if one.code] or ([] if shown else errors[:1])
         if not shown and not errors:
             raise Rejected("no symptom that does not give the fix away")

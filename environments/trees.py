@@ -6,10 +6,11 @@ import os
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
 
+from swe_flywheel.environments.guest.portable.paths import PATHS_REMEMBERED as PATHS_REMEMBERED
 from swe_flywheel.infra.blobs import Blobs
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.hashing import digest
@@ -20,8 +21,6 @@ Changes = Mapping[str, File | None]
 """New contents by path. `None` deletes."""
 
 MAX_TREE_BYTES = 256 << 20
-PATHS_REMEMBERED = 1 << 14
-"""Every grade asks the same questions about the same paths."""
 _FIXED_TIME = 946684800  # One time for all files, so that none stands out as the changed one.
 
 
@@ -116,6 +115,36 @@ def _zip_entries(data: bytes, limit: int) -> Iterable[tuple[str, File]]:
             refuse_past(limit, member.file_size)
             if not member.is_dir():
                 yield member.filename, File(archive.read(member), regular_mode(member.external_attr >> 16))
+
+
+def read_folder(root: Path) -> Iterator[tuple[str, File]]:
+    """All of it, following no link. A folder that is not there is empty."""
+    for folder, children, names in os.walk(root):
+        for path in (Path(folder, name) for name in [*children, *names]):
+            if path.is_symlink():
+                yield path.relative_to(root).as_posix(), File(os.fsencode(os.readlink(path)), SYMLINK)
+            elif path.is_file():
+                yield path.relative_to(root).as_posix(), File(path.read_bytes(), regular_mode(path.stat().st_mode))
+
+
+def make_archive(tree: Tree) -> bytes:
+    """A tar file, the same for the same tree."""
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w", format=tarfile.GNU_FORMAT) as archive:
+        for path, file in sorted(tree.items()):
+            member = tarfile.TarInfo(path)
+            member.mtime, member.mode = _FIXED_TIME, file.mode & 0o777
+            if file.mode == SYMLINK:
+                member.type, member.linkname, member.mode = tarfile.SYMTYPE, os.fsdecode(file.data), 0o777
+                archive.addfile(member)
+            else:
+                member.size = len(file.data)
+                archive.addfile(member, io.BytesIO(file.data))
+    return buffer.getvalue()
+
+
+def under(folder: str, tree: Tree) -> dict[str, File]:
+    return {f"{folder}/{path}": file for path, file in tree.items()}
 
 
 def subtree(tree: Tree, folder: str) -> dict[str, File]:

@@ -4,14 +4,12 @@ import json
 import os
 import posixpath
 import tarfile
-import tempfile
-from pathlib import Path
 from typing import NamedTuple
 
 from swe_flywheel.environments.builds import run_guest, with_products
 from swe_flywheel.environments.layout import is_leftover
 from swe_flywheel.environments.patches import MAX_PATCH_BYTES, make_patch
-from swe_flywheel.environments.plumbing import GitRefused, start_history
+from swe_flywheel.environments.plumbing import GitRefused, history_of
 from swe_flywheel.environments.records import Environment
 from swe_flywheel.environments.trees import Tree, read_archive, with_changes
 from swe_flywheel.infra.errors import InputError
@@ -63,7 +61,7 @@ class _Discarded(Exception):
 class Shell:
     def __init__(self, home: Home, environment: Environment, start: Tree) -> None:
         self._home, self._environment, self._start = home, environment, start
-        self.first = Work({**start, **_history_of(with_products(home, environment, start))})
+        self.first = Work({**start, **history_of(with_products(home, environment, start))})
 
     def run(self, work: Work, command: str, seconds: float) -> tuple[Work, Turn]:
         """Whatever the command does, `work` is the worst that comes back."""
@@ -110,12 +108,6 @@ def _strays(new: Tree) -> set[str]:
         size += len(new[path].data) + new[path].data.count(b"\n")  # A patch marks each line.
         strays |= {path} if size > MAX_PATCH_BYTES // 2 else set()
     return strays
-
-
-def _history_of(tree: Tree) -> dict[str, File]:
-    with tempfile.TemporaryDirectory(prefix="flywheel-") as folder:
-        start_history(tree, root := Path(folder))
-        return {str(path.relative_to(root)): File(path.read_bytes()) for path in root.rglob("*") if path.is_file()}
 
 
 def _unpack(result: Result) -> tuple[_Report, dict[str, File]]:

@@ -1,6 +1,7 @@
 """Content-addressed bytes, on any file system that fsspec knows."""
 
 import json
+import re
 import uuid
 import zlib
 from functools import cache
@@ -10,6 +11,11 @@ import fsspec
 
 from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.infra.hashing import digest
+
+
+def names_in(text: str) -> set[str]:
+    """All that could name a blob in a record's JSON."""
+    return set(re.findall(r"\b[0-9a-f]{64}\b", text))
 
 
 @cache
@@ -34,6 +40,9 @@ class Blobs:
             self._fs.pipe_file(partial, data)
             self._fs.mv(partial, path)
         return name
+
+    def has(self, name: str) -> bool:
+        return bool(self._fs.exists(self._path(name)))
 
     def get(self, name: str) -> bytes:
         try:

@@ -196,6 +196,10 @@ class AuditSettings(Section):
     inputs: PositiveInt = 800
 
 
+class ImageSettings(Section):
+    repository: str = Field("swe-flywheel", pattern=r"^([\w.-]+(:\d+)?/)?[a-z0-9][a-z0-9._/-]*$")
+
+
 class Settings(Section):
     workers: PositiveInt | None = None
     sources: list[SourceSettings] = []
@@ -215,6 +219,7 @@ class Settings(Section):
     training: TrainingSettings = TrainingSettings()
     launcher: LauncherSettings = LauncherSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
+    images: ImageSettings = ImageSettings()
 
     @property
     def worker_count(self) -> int:

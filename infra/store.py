@@ -16,7 +16,7 @@ from sqlalchemy.dialects import sqlite
 
 from swe_flywheel.infra.errors import FlywheelError, InputError
 
-SCHEMA_REVISION = "0003"
+SCHEMA_REVISION = "0004"
 metadata = sa.MetaData()
 
 _TALLIED = {"rollouts.origin", "labels", "examinations.task/reached"}

@@ -41,6 +41,11 @@ def printable(text: str) -> str:
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
+def in_markdown(text: str) -> str:
+    """On one line, and with no character left that Markdown or HTML would act on."""
+    return re.sub(r"[!-/:-@\[-`{-~]", lambda found: f"&#{ord(found[0])};", printable(" ".join(text.split())))
+
+
 def one_line(text: str, width: int = 300) -> str:
     return value_line(" ".join(text.split()), width)
 

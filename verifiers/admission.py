@@ -38,7 +38,14 @@ from swe_flywheel.verifiers.plans import Ground
 from swe_flywheel.verifiers.records import Baseline, Verifier
 from swe_flywheel.verifiers.screening import screen
 
-__all__ = ["Application", "Evidence", "admit", "misfit"]
+__all__ = ["Application", "Evidence", "Given", "admit", "misfit"]
+
+
+class Given(Value):
+    """What the tool that made an imported task says of it."""
+
+    statement: str = ""
+    targets: frozenset[str] = frozenset()
 
 
 class Application(Value):
@@ -47,6 +54,7 @@ class Application(Value):
     environment: Environment
     baseline: Baseline | None
     """Given where candidates share a gold tree."""
+    given: Given = Given()
 
 
 def admit(home: Home, application: Application) -> Case | Rejected:
@@ -70,11 +78,14 @@ def _admit(home: Home, application: Application) -> Case:
     patch = _gold_patch(start, gold, environment)
     trees = Trees(start, gold, screen(start, gold, start, environment).tree)
     evidence = run_both(home, candidate, environment, application.baseline, trees)
+    evidence = _narrowed(evidence, application.given.targets)
     _confirm_readable(roles, start, gold, evidence.targets)
     observer = Ground(home, environment, candidate.snapshot, evidence.baseline).observer()
     _confirm_solvable(observer, start, gold, evidence.targets)
     recording = load_recording(home, evidence.baseline)
-    statement, sealing = describe(observer, candidate, trees, recording, evidence.targets, evidence.empty_run)
+    statement, sealing = describe(
+        observer, candidate, trees, recording, evidence.targets, evidence.empty_run, application.given.statement
+    )
     ran = {test: outcome.defined for test in evidence.targets if (outcome := evidence.empty_run.outcome(test))}
     task = _task(home, application, without_tests(start, gold, ran), gold, patch)
     verifier = Verifier(
@@ -91,6 +102,12 @@ def _admit(home: Home, application: Application) -> Case:
         forgeable=sealing.forgeable,
     )
     return Case(task=task, environment=environment, verifier=verifier)
+
+
+def _narrowed(evidence: Evidence, wanted: frozenset[str]) -> Evidence:
+    """Another's statement speaks only for the targets that they chose. SWE-bench cuts its ids at a space."""
+    kept = [test for test in evidence.targets if wanted & {test, test.partition(" ")[0]}] or evidence.targets
+    return evidence._replace(targets=kept, flaky=sorted({*evidence.flaky, *evidence.targets}.difference(kept)))
 
 
 def misfit(home: Home, candidate: Candidate, recipe: Declaration) -> Rejected | None:

@@ -54,8 +54,12 @@ def details(home: Home, case: Case) -> dict[str, Any]:
 def publish_set(home: Home, set_name: str) -> Path | None:
     """Publish the set's active tasks. Raises if they fail the quality gate."""
     cases = [case for case in cases_in(home.store, set_name) if case.quarantine is None]
+    return publish(home, set_name, dataset_rows(home, cases))
+
+
+def dataset_rows(home: Home, cases: Sequence[Case]) -> list[dict[str, Any]]:
     licences = {source: visit.license for source, visit in latest_visits(home.store).items()}
-    return publish(home, set_name, [_row(home, case) | {"license": licences.get(case.task.source)} for case in cases])
+    return [_row(home, case) | {"license": licences.get(case.task.source)} for case in cases]
 
 
 def _row(home: Home, case: Case) -> dict[str, Any]:

@@ -24,6 +24,13 @@ _TRIES = 3
 _TIMING = re.compile(r"\b(sleep|perf_counter|monotonic|time\.time|timeit|default_timer)\(|\btimeout\b")
 
 
+def calls_by_process(sealed: Iterable[SealedCheck], *pins: Sequence[SealedCheck]) -> list[list[str]]:
+    """First the calls that run alone. Each group of pins then has a process, so that it depends on no other."""
+    sensitive = (one for group in pins for one in group if one.expected and one.expected.sensitive)
+    shared = [[one.call for one in group if not (one.expected and one.expected.sensitive)] for group in pins]
+    return [list(dict.fromkeys(one.call for one in (*sealed, *sensitive))), *shared]
+
+
 class Checks(NamedTuple):
     case: Case
     ground: Ground
@@ -38,13 +45,10 @@ class Checks(NamedTuple):
     def observe(
         self, tree: Tree, sealed: Iterable[SealedCheck], *pins: Sequence[SealedCheck], first_pins: int | None = None
     ) -> Observed:
-        """Each group of pins has a process, so that its results do not depend on the others."""
-        sensitive = (one for group in pins for one in group if one.expected and one.expected.sensitive)
-        alone = dict.fromkeys(one.call for one in (*sealed, *sensitive))
-        shared = [[one.call for one in group if not (one.expected and one.expected.sensitive)] for group in pins]
+        alone, *shared = calls_by_process(sealed, *pins)
         first = None if first_pins is None else len(alone) + first_pins
         observer = self.ground.observer()._replace(repeats=bool(pins), first=first)
-        return self._fairly(tree, lambda one, limits: observer._replace(limits=limits).observe(one, [*alone], *shared))
+        return self._fairly(tree, lambda one, limits: observer._replace(limits=limits).observe(one, alone, *shared))
 
     def run_suite(self, tree: Tree, route: Route | None, quick: bool) -> Failure:
         targets, others = self.required_tests(tree)

@@ -10,6 +10,7 @@ from swe_flywheel.environments.records import Candidate, Rejected
 from swe_flywheel.environments.roles import Roles
 from swe_flywheel.environments.statements import Complaint, Statement, Writer
 from swe_flywheel.environments.trees import Tree, changes_between
+from swe_flywheel.infra.text import one_line
 from swe_flywheel.verifiers.judging import failure_message
 from swe_flywheel.verifiers.records import SealedCheck
 from swe_flywheel.verifiers.sealing import Sealing, function_of, seal
@@ -25,22 +26,32 @@ class Trees(NamedTuple):
 
 
 def describe(
-    observer: Observer, candidate: Candidate, trees: Trees, recording: Recording, targets: list[str], failed: SuiteRun
+    observer: Observer,
+    candidate: Candidate,
+    trees: Trees,
+    recording: Recording,
+    targets: list[str],
+    failed: SuiteRun,
+    given: str = "",
 ) -> tuple[Statement, Sealing]:
+    """A statement that is `given` stands as it is."""
     (start, gold, _), roles = trees, Roles(observer.environment.recipe)
     writer = Writer(candidate, start, gold, roles)
+    theirs = Statement(given, one_line(given, 200)) if given else None
     if not roles.python:
-        return writer.write([], _passages(trees, roles, targets, failed)), Sealing([], [], forgeable=True)
+        return theirs or writer.write([], _passages(trees, roles, targets, failed)), Sealing([], [], forgeable=True)
     places = {test: (outcome and outcome.defined) or test for test in targets for outcome in [failed.outcome(test)]}
     # When a new name stops a whole module from loading, only the tests that the commit wrote are about it.
-    own = [test for test in targets if candidate.commit and is_rewritten(start, gold, places[test])] or targets
+    own = [test for test in targets if candidate.is_historical and is_rewritten(start, gold, places[test])] or targets
     sealing = seal(observer, candidate, start, gold, recording, own)
     _confirm_sealed(observer, gold, sealing.checks)
+    if theirs:
+        return theirs, sealing
     shown = writer.choose(sealing.examples)
-    told = {example.test for example in (shown if candidate.commit else sealing.examples) if shown}
-    told -= {function_of(test) for test in own if candidate.commit and asks_more_than_values(gold, places[test])}
+    told = {example.test for example in (shown if candidate.is_historical else sealing.examples) if shown}
+    told -= {function_of(test) for test in own if candidate.is_historical and asks_more_than_values(gold, places[test])}
     unspoken = {function_of(test): test for test in reversed(own) if function_of(test) not in told}
-    few = sorted(unspoken.values())[:_COMPLAINTS] if candidate.commit or not shown else []
+    few = sorted(unspoken.values())[:_COMPLAINTS] if candidate.is_historical or not shown else []
     files = sorted({place.partition("::")[0] for place in places.values()})
     return writer.write(shown, _complaints(observer, trees, {test: places[test] for test in few}), files), sealing
 

@@ -1,6 +1,6 @@
 """Deciding one source's candidates: finding each an environment, admitting it, and storing the outcome."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from swe_flywheel.environments.builds import BuildError
@@ -25,7 +25,7 @@ from swe_flywheel.infra.fanout import Fanout, Shard
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.text import one_line, without_credentials
-from swe_flywheel.verifiers.admission import Application, admit, misfit
+from swe_flywheel.verifiers.admission import Application, Given, admit, misfit
 from swe_flywheel.verifiers.baselines import baseline_id, measure_baseline
 from swe_flywheel.verifiers.cases import Case
 from swe_flywheel.verifiers.records import Baseline
@@ -62,11 +62,11 @@ class Examiner:
     def stand_on(self, snapshot: str, environment: Environment, baseline: Baseline) -> None:
         self._grounds.setdefault(snapshot, (environment, baseline))
 
-    def decide(self, batch: Sequence[Candidate | Outcome]) -> list[Outcome]:
-        """An outcome for each, in order: the stored one if there is one."""
+    def decide(self, batch: Sequence[Candidate | Outcome], given: Mapping[str, Given] | None = None) -> list[Outcome]:
+        """An outcome for each, in order: the stored one if there is one. `given` is by fingerprint."""
         items = [self._known(one) or one if type(one) is Candidate else one for one in batch]
         due = {index: one for index, one in enumerate(items) if type(one) is Candidate}
-        decided = {index: self._stored(due[index], result) for index, result in self._admitted(due)}
+        decided = {index: self._stored(due[index], result) for index, result in self._admitted(due, given or {})}
         return [one if isinstance(one, Outcome) else decided[index] for index, one in enumerate(items)]
 
     def rejection_of(self, key: str) -> Rejection | None:
@@ -89,17 +89,20 @@ class Examiner:
     def _known(self, candidate: Candidate) -> Outcome | None:
         for twin in self._home.store.find(Task, fingerprint=candidate.fingerprint):
             if not twin.overlays and (twin.source in self._kin or twin.snapshot == candidate.snapshot):
-                same = twin.commit == candidate.commit or twin.source != self._source.id
+                same = candidate.commit in (None, twin.commit) or twin.source != self._source.id
                 return twin if same else self.reject(candidate, Rejected("duplicate", f"the same change as {twin.id}"))
         return self.rejection_of(candidate.commit or candidate.fingerprint)
 
-    def _admitted(self, due: dict[int, Candidate]) -> Iterator[tuple[int, Case | Rejected]]:
+    def _admitted(self, due: dict[int, Candidate], given: Mapping[str, Given]) -> Iterator[tuple[int, Case | Rejected]]:
         def application(index: int, environment: Environment, baseline: Baseline | None = None) -> Application:
-            return Application(candidate=due[index], source=self._source, environment=environment, baseline=baseline)
+            made = Application(candidate=due[index], source=self._source, environment=environment, baseline=baseline)
+            return made.but(given=given.get(due[index].fingerprint, Given()))
 
-        synthetic = {i: application(i, *self._grounds[one.snapshot]) for i, one in due.items() if not one.commit}
+        synthetic = {i: application(i, *self._grounds[one.snapshot]) for i, one in due.items() if not one.is_historical}
         yield from zip(synthetic, self._fanout(self._home, admit, list(synthetic.values())), strict=True)
-        ladders = {i: self._provisioner.orders(c.snapshot, c.version, c.date) for i, c in due.items() if c.commit}
+        ladders = {
+            i: self._provisioner.orders(c.snapshot, c.version, c.date) for i, c in due.items() if c.is_historical
+        }
         for index in list(ladders):
             if cause := misfit(self._home, due[index], ladders[index][0].recipe):
                 del ladders[index]

@@ -47,7 +47,7 @@ def mine(home: Home, fanout: Fanout, sources: Sequence[Fetched], request: Reques
         try:
             say(f"Mining {fetched.location.shown}")
             editor = chat if home.settings.assistant.rewrite_statements else None
-            examiner = Examiner(home, fanout, fetched, _source(home, fetched, len(repositories) == 1), editor)
+            examiner = Examiner(home, fanout, fetched, source_record(home, fetched, len(repositories) == 1), editor)
             _mine_source(home, fanout, fetched, examiner, request, chat, members, mined)
         except FlywheelError as error:
             errors.append(type(error)(f"{fetched.location.shown}: {error}"))
@@ -67,7 +67,7 @@ def mine(home: Home, fanout: Fanout, sources: Sequence[Fetched], request: Reques
     return mined
 
 
-def _source(home: Home, fetched: Fetched, alone: bool) -> Source:
+def source_record(home: Home, fetched: Fetched, alone: bool) -> Source:
     location = fetched.location
     split = location.settings.split or source_split(location.repository, alone)
     fresh = Source(id=location.id, location=location.shown, repository=location.repository, split=split)

@@ -112,7 +112,7 @@ def _terms_of(grader: Grader) -> Terms:
     # Not the recorded calls: they can reach an object by a name that no test uses.
     tested = [texts(gold, sorted({test.partition("::")[0] for test in grader.case.verifier.fail_to_pass}))]
     # What the agent has to write afresh is described in the checkout.
-    described = texts(start, [grader.case.task.focus.partition("::")[0]]) if not grader.case.task.commit else ""
+    described = texts(start, [grader.case.task.focus.partition("::")[0]]) if not grader.case.task.is_historical else ""
     untold = new_names(start, gold) - words_of("\n".join([statement, described, *tested]))
     return Terms(grader.case.task.kind, statement, [one for one in wording if one not in statement], frozenset(untold))
 

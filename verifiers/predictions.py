@@ -10,7 +10,7 @@ from swe_flywheel.infra.text import read_user_text
 from swe_flywheel.verifiers.trajectories import Action, read_actions
 
 UNKNOWN_MODEL = "unknown"
-_MAX_BYTES = 512 << 20
+MAX_FILE_BYTES = 512 << 20
 _FIELDS = {"instance_id", "model_patch", "model_name_or_path"}
 
 
@@ -25,17 +25,17 @@ class Prediction(NamedTuple):
 
 
 def read_predictions(path: Path) -> list[Prediction]:
-    predictions = parse_predictions(read_user_text(path, "predictions file", _MAX_BYTES), str(path))
+    predictions = parse_predictions(read_user_text(path, "predictions file", MAX_FILE_BYTES), str(path))
     if not predictions:
         raise InputError(f"{path} holds no predictions")
     return predictions
 
 
 def parse_predictions(text: str, origin: str) -> list[Prediction]:
-    return [_prediction(place, row) for place, row in _rows(text, origin)]
+    return [prediction_from(place, row) for place, row in json_rows(text, origin)]
 
 
-def _rows(text: str, origin: str) -> Iterator[tuple[str, Any]]:
+def json_rows(text: str, origin: str) -> Iterator[tuple[str, Any]]:
     """Any run of JSON documents, which covers all three forms, pretty-printed or not."""
     decoder, position, line, counted = json.JSONDecoder(), 0, 1, 0
     while True:
@@ -58,7 +58,7 @@ def _rows(text: str, origin: str) -> Iterator[tuple[str, Any]]:
             yield f"{origin}, line {line}", document
 
 
-def _prediction(place: str, row: Any) -> Prediction:
+def prediction_from(place: str, row: Any) -> Prediction:
     if not isinstance(row, dict):
         raise InputError(f"{place}: expected an object with instance_id and model_patch")
     fields = {key.strip().lower(): value for key, value in row.items()}

@@ -1,14 +1,13 @@
 """What this layer stores."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Literal
 
-from swe_flywheel.environments.observations import Observation, agrees
+from swe_flywheel.environments.guest.portable import agreement
+from swe_flywheel.environments.observations import Observation
 from swe_flywheel.infra.settings import AgentKind, Effort, Hint
 from swe_flywheel.infra.store import Record, Value, table
 
-_FEW_STRAYS = 2
 VerdictName = Literal["pass", "fail", "error"]
 LabelName = Literal["correct", "wrong"]
 LabelSource = Literal["model", "oracle", "construction", "person"]
@@ -47,27 +46,13 @@ class SealedCheck(Value):
     """Gold's value is one that right patches sometimes do not share. Another counts only among many: see `missed`."""
 
     def accepts(self, actual: Observation) -> bool:
-        if self.expected and agrees(self.expected, actual):
-            return True
-        if self.unlike and agrees(self.unlike, actual):
-            return False
-        refuses = self.may_refuse and actual.kind == "raises" and actual.deliberate
-        return refuses or ((self.expected is None or self.lenient) and actual.kind == "returns")
+        return agreement.accepts(self, actual, self.lenient)
 
 
 def missed(checks: Iterable[SealedCheck], seen: Mapping[str, Observation]) -> list[SealedCheck]:
     """Of those that ran. Lenient ones fail, and are no longer lenient, if most that expect alike get something else."""
-    failed, groups = [], defaultdict(list)
-    for check in (one for one in checks if one.call in seen):
-        if not check.accepts(seen[check.call]):
-            failed.append(check)
-        elif check.lenient and check.expected:
-            groups[str if isinstance(check.expected.form, str) else check.expected.form].append(check)
-    for group in groups.values():
-        unlike = (one for one in group if one.expected and not agrees(one.expected, seen[one.call]))
-        strays = [check for one in unlike if not (check := one.but(lenient=False)).accepts(seen[one.call])]
-        failed += strays if len(strays) > max(len(group) / 2, _FEW_STRAYS) else []
-    return failed
+    failed, strays = agreement.failures(checks, seen)
+    return [*failed, *(one.but(lenient=False) for one in strays)]
 
 
 class Verifier(Record):

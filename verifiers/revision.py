@@ -64,7 +64,7 @@ class Revision:
 
     def _make_fair(self) -> None:
         grader = self._grader
-        if self._dossier.case.task.commit:
+        if self._dossier.case.task.is_historical:
             self._verifier = completed(
                 self._verifier, self._secrets, untold_names(grader.start, grader.gold, self._verifier)
             )

@@ -63,7 +63,7 @@ def seal(
     observer: Observer, candidate: Candidate, start: Tree, gold: Tree, recording: Recording, targets: Sequence[str]
 ) -> Sealing:
     leads = [(code, RecordedCall(code=code, role="asserted")) for code in candidate.leads]
-    calls = leads or _calls_in_turn(recording, targets, _TRIED if candidate.commit else _TRIED // 2)
+    calls = leads or _calls_in_turn(recording, targets, _TRIED if candidate.is_historical else _TRIED // 2)
     # The tests may not have looked at side effects, so a first version does not.
     expected = {code: one.bare() for code, one in observer.observe_gold(gold, [c.code for _, c in calls]).items()}
     actual = {code: one.bare() for code, one in observer.observe(start, list(expected)).calls.items()}

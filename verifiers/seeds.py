@@ -39,7 +39,7 @@ def gather_seeds(grader: Grader, focus: Focus, chance: random.Random) -> list[Se
 
     every = case.verifier.fail_to_pass
     # When a new name stops a whole module from loading, only the tests that the commit wrote are about it.
-    own = [test for test in every if case.task.commit and is_rewritten(grader.start, grader.gold, test)] or every
+    own = [test for test in every if case.task.is_historical and is_rewritten(grader.start, grader.gold, test)] or every
     others = sorted({*every, *case.pass_to_pass(grader.home)}.difference(own))
     near, around = _by_nearness(chance.sample(others, len(others)), own, recording, focus)
     documented = list(_documented(grader, focus))

@@ -46,7 +46,11 @@ def unasked_in_targets(grader: Grader) -> Relaxation:
     """The new wording and warnings that a commit's tests require, found by reading them."""
     start, asked, case = grader.start, asked_wording(grader), grader.case
     old = texts(start, list(filter(is_source, start)))
-    own = [test for test in case.verifier.fail_to_pass if case.task.commit and is_rewritten(start, grader.gold, test)]
+    own = [
+        test
+        for test in case.verifier.fail_to_pass
+        if case.task.is_historical and is_rewritten(start, grader.gold, test)
+    ]
     return _of_assertions(grader, own, lambda text: asked(text) or text.replace("\\", "").strip("^$") in old)
 
 
@@ -80,7 +84,7 @@ def trace(grader: Grader, tree: Tree, failed: Sequence[str]) -> Relaxation | Non
 
 def _of_assertions(grader: Grader, tests: Iterable[str], is_asked: Callable[[str], bool]) -> Relaxation:
     tree, found = grader.with_own_tests(grader.gold), defaultdict[str, list[Excess]](list)
-    silent = grader.case.task.commit and not re.search(r"(?i)warn|deprecat", grader.case.verifier.statement)
+    silent = grader.case.task.is_historical and not re.search(r"(?i)warn|deprecat", grader.case.verifier.statement)
     for test in dict.fromkeys(test.partition("[")[0] for test in tests):
         for path, function in _written(tree, test):
             old = [ast.unparse(node) for _, node in _written(grader.start, test)]

@@ -16,7 +16,7 @@ from docker.types import LogConfig, Mount
 from swe_flywheel.infra.errors import FlywheelError, SandboxError
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.progress import say
-from swe_flywheel.infra.sandbox.engine import Container, engine
+from swe_flywheel.infra.sandbox.engine import Container, engine, labels_of
 from swe_flywheel.infra.sandbox.prestarting import PrestartingWorker
 from swe_flywheel.infra.sandbox.protocol import OLDEST_PYTHON, SYSTEM_PATH, USER_ID, Command, Limits, Result
 from swe_flywheel.infra.sandbox.proxy import GUEST_SOCKET, proxy_to
@@ -25,7 +25,6 @@ from swe_flywheel.infra.sandbox.wire import decode_reply, encode_request
 from swe_flywheel.infra.sandbox.workers import run_warm
 from swe_flywheel.infra.text import one_line
 
-_LABEL = "swe-flywheel.home"
 _OFFICIAL_PYTHON = re.compile(r"((?:.+/)?python:)3\.\d+(?:\.\d+)?(-.+)?")
 _NEWEST_PYTHON = 14
 
@@ -35,7 +34,7 @@ class DockerSandbox:
     python = "python3"
 
     def __init__(self, home: Path, image: str) -> None:
-        self._home, self._name, self._labels = home, image, {_LABEL: stable_id(str(home))}
+        self._home, self.image, self._labels = home, image, labels_of(home)
         with engine() as api:
             found = _find_image(api, image)
         self._image: str = found["Id"]
@@ -51,7 +50,7 @@ class DockerSandbox:
 
     def versions(self) -> list[str]:
         """Python's official images differ only in their tag."""
-        official = _OFFICIAL_PYTHON.fullmatch(self._name)
+        official = _OFFICIAL_PYTHON.fullmatch(self.image)
         return [self.version, *(f"3.{minor}" for minor in range(OLDEST_PYTHON, _NEWEST_PYTHON + 1) if official)]
 
     def variant(self, python: str | None, image: str | None = None, dockerfile: str | None = None) -> "DockerSandbox":
@@ -59,8 +58,8 @@ class DockerSandbox:
             return _opened(self._home, _built_image(dockerfile) if dockerfile else str(image))
         if python in (None, self.version):
             return self
-        if not (official := _OFFICIAL_PYTHON.fullmatch(self._name)):
-            raise FlywheelError(f"the image {self._name} has no Python {python}; give the source a recipe.image")
+        if not (official := _OFFICIAL_PYTHON.fullmatch(self.image)):
+            raise FlywheelError(f"the image {self.image} has no Python {python}; give the source a recipe.image")
         return _opened(self._home, f"{official[1]}{python}{official[2] or ''}")
 
     def run(self, command: Command) -> Result:
@@ -147,7 +146,7 @@ def _built_image(dockerfile: str) -> str:
 def remove_containers(home: Path) -> int:
     """Remove what a killed command left between creating a container and starting it."""
     with engine() as api:
-        filters = {"label": f"{_LABEL}={stable_id(str(home))}", "status": ["created", "exited", "dead"]}
+        filters = {"label": list(map("=".join, labels_of(home).items())), "status": ["created", "exited", "dead"]}
         left = api.containers(all=True, filters=filters)
         for container in left:
             api.remove_container(container["Id"], force=True, v=True)

@@ -3,6 +3,7 @@
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import docker
@@ -10,8 +11,13 @@ from docker.errors import DockerException
 from docker.utils.socket import STDOUT, frames_iter
 
 from swe_flywheel.infra.errors import SandboxError
+from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.sandbox.wire import GRACE_SECONDS, watchdog
 from swe_flywheel.infra.text import one_line
+
+
+def labels_of(home: Path) -> dict[str, str]:
+    return {"swe-flywheel.home": stable_id(str(home))}
 
 
 @contextmanager

@@ -17,7 +17,7 @@ GRACE_SECONDS = 120
 """How long after the wall cap a silent supervisor is given up."""
 
 # Fixed, so that a verdict depends on neither the host nor chance.
-_VARIABLES = {
+FIXED_VARIABLES = {
     "HOME": "/tmp",
     "LANG": "C.UTF-8",
     "PATH": SYSTEM_PATH,
@@ -38,7 +38,7 @@ def watchdog(wall_seconds: float, give_up: Callable[[], None]) -> Iterator[None]
 
 
 def encode_request(command: Command, proxy: str | None, **options: Any) -> bytes:
-    variables = _VARIABLES | dict(command.variables)
+    variables = FIXED_VARIABLES | dict(command.variables)
     if proxy:
         names = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
         variables |= dict.fromkeys(names, f"http://127.0.0.1:{PROXY_PORT}")

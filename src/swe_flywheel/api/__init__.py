@@ -4,6 +4,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from swe_flywheel.api.base import Json, PathLike, Sources, positive
+from swe_flywheel.api.exchanging import Exchanging
 from swe_flywheel.api.rewarding import Rewarding
 from swe_flywheel.api.service.options import ServiceOptions
 from swe_flywheel.api.training import Training
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 __all__ = ["Flywheel", "Json", "PathLike", "Sources"]
 
 
-class Flywheel(Training, Verifying, Rewarding):
+class Flywheel(Training, Verifying, Rewarding, Exchanging):
     """Each method checks its input before it starts a server, and raises `InputError` or `FlywheelError`."""
 
     def grader(

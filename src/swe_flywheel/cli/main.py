@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from swe_flywheel.cli import by_hand  # noqa: F401  It registers its commands.
+from swe_flywheel.cli import by_hand, exchange  # noqa: F401  They register their commands.
 from swe_flywheel.cli.options import InSet, RolloutId, SetName, TaskId, app, group
 from swe_flywheel.cli.plumbing import command, fail
 from swe_flywheel.infra.errors import InputError

@@ -210,6 +210,23 @@ def evaluated(result: Json) -> None:
     _out.print(table(tables.evaluation_rows(result)))
 
 
+def exported(result: Json) -> None:
+    counts = [(name, result[name]) for name in ("tasks", "rollouts", "taskset") if name in result]
+    rows = [*counts, *(("wrote", path) for path in result["files"])]
+    rows += [(f"left out {task}", cause) for task, cause in list(result["skipped"].items())[:_LISTED]]
+    rows += [("not carried", f"{check}, for {len(tasks)} tasks") for check, tasks in result["not_carried"].items()]
+    rows += [("quality gate failed", f"{rule}: {some(ids)}") for rule, ids in result.get("gate", {}).items()]
+    _out.print(table([*rows, *([("its images come from", result["next"])] if "next" in result else [])]))
+
+
+def imported(result: Json) -> None:
+    fields({"tasks": len(result["tasks"]), "rollouts": len(result["rollouts"]), "rejected": result["rejected"]})
+
+
+def image_list(result: Json) -> None:
+    _out.print(table([("images", f"{len(result['images'])}: {_told(result['images'])}"), *result["failed"].items()]))
+
+
 def checks(result: Json) -> None:
     rows = ((one["name"], "ok" if one["ok"] else "no", one["detail"], one["mend"]) for one in result["checks"])
     _out.print(table(rows, ("check", "works", "detail", "to mend")))

@@ -1,0 +1,1 @@
+"""Tasks and rollouts in the formats of other tools: `exporting` writes them, and `importing` reads them."""

@@ -1,0 +1,144 @@
+"""Writing a set in another tool's format. Nothing has its name until it is whole."""
+
+import json
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from swe_flywheel.environments import publishing
+from swe_flywheel.environments.quality import GateFailed, check_quality
+from swe_flywheel.environments.sets import alias
+from swe_flywheel.environments.trees import write_tree
+from swe_flywheel.flows.exchange import atif, harbor, prime, swebench, swesmith
+from swe_flywheel.flows.exchange.cards import card
+from swe_flywheel.flows.exchange.packs import PACK, pack_beside, write_pack
+from swe_flywheel.flows.exchange.rollout_rows import rollout_rows
+from swe_flywheel.flows.exchange.rows import write_rows
+from swe_flywheel.infra.errors import InputError
+from swe_flywheel.infra.fanout import with_progress
+from swe_flywheel.infra.home import Home
+from swe_flywheel.verifiers.cases import Case, active_cases, cases_in
+from swe_flywheel.verifiers.catalogue import dataset_rows
+
+Json = dict[str, Any]
+_MARK = ".flywheel-export"
+"""A folder that has it may be replaced."""
+_SCREEN = "reading the patch for attempts to cheat"
+
+
+class Export(NamedTuple):
+    home: Home
+    set_name: str
+    cases: Sequence[Case]
+    out: Path
+
+    def in_turn(self) -> Iterable[Case]:
+        return with_progress("Exporting", iter(self.cases), len(self.cases))
+
+    def lost(self, sealed: bool = False) -> dict[str, list[str]]:
+        """The checks that an image does not run, each with the tasks that have one."""
+        having: dict[str, Callable[[Case], object]] = {_SCREEN: bool, "overlays": lambda one: one.task.overlays}
+        if sealed:
+            having["canaries and pytest's integrity"] = bool
+            having["sealed checks"] = lambda one: one.verifier.sealed or one.verifier.pins
+            having["waivers"] = lambda one: one.verifier.waivers
+        found = {check: [one.task.id for one in self.cases if has(one)] for check, has in having.items()}
+        return {check: tasks for check, tasks in found.items() if tasks}
+
+
+def _swebench(export: Export) -> Json:
+    write_rows((swebench.row(export.home, case) for case in export.in_turn()), export.out, export.out.suffix.lower())
+    write_pack(export.home, export.cases, pack_beside(export.out))
+    return {"tasks": len(export.cases), "not_carried": export.lost(), "next": "flywheel images build"}
+
+
+def _swesmith(export: Export) -> Json:
+    home, out, (groups, skipped) = export.home, export.out, swesmith.groups(export.cases)
+    if not (cases := [case for group in groups for case in group]):
+        raise InputError(f"SWE-smith can run none of these tasks: {next(iter(skipped.values()))}")
+    rows = (row for group in groups for row in swesmith.rows(home, group))
+    write_rows(with_progress("Exporting", rows, len(cases)), out, out.suffix.lower())
+    out.with_name(f"{out.stem}_profiles.py").write_text(swesmith.profiles(home, groups))
+    write_pack(home, cases, pack_beside(out))
+    home.store.add(*(alias(swesmith.instance_id(home, case), case.task) for case in cases))
+    lost, then = export._replace(cases=cases).lost(sealed=True), "flywheel images build --format swesmith"
+    return {"tasks": len(cases), "skipped": skipped, "not_carried": lost, "next": then}
+
+
+def _harbor(export: Export) -> Json:
+    for case in export.in_turn():
+        write_tree(harbor.task_folder(export.home, case), export.out / case.task.id)
+    write_pack(export.home, export.cases, export.out / PACK)
+    return {"tasks": len(export.cases), "not_carried": export.lost(), "next": "flywheel images build"}
+
+
+def _verifiers(export: Export) -> Json:
+    for path, file in prime.package(export.home, export.set_name, export.cases):
+        write_tree({path: file}, export.out)
+    write_pack(export.home, export.cases, export.out / PACK)
+    about = {"taskset": prime.taskset_id(export.set_name), "next": "flywheel images build"}
+    return {"tasks": len(export.cases), "not_carried": export.lost(), **about}
+
+
+def _datasets(export: Export) -> Json:
+    rows, gate = dataset_rows(export.home, export.cases), {}
+    try:
+        check_quality(export.set_name, rows, export.home.settings.quality)
+    except GateFailed as failure:  # It is still the way to move the set to another home.
+        gate = failure.rows
+    publishing.write_rows(rows, export.out)
+    (export.out / "README.md").write_text(card(export.set_name, rows), encoding="utf-8")
+    write_pack(export.home, export.cases, export.out / PACK)
+    return {"tasks": len(rows), "gate": gate}
+
+
+def _atif(export: Export) -> Json:
+    count = 0
+    for count, (rollout, row) in enumerate(rollout_rows(export.home, export.cases), 1):  # noqa: B007
+        (export.out / f"{rollout.id}.json").write_text(json.dumps(atif.trajectory(export.home, rollout, row)))
+    return {"rollouts": count}
+
+
+def _rollouts(export: Export) -> Json:
+    rows = (row for _, row in rollout_rows(export.home, export.cases))
+    return {"rollouts": write_rows(rows, export.out, export.out.suffix.lower())}
+
+
+_FILES = {"swebench": _swebench, "swesmith": _swesmith, "rollouts": _rollouts}
+_FOLDERS = {"harbor": _harbor, "verifiers": _verifiers, "datasets": _datasets, "atif": _atif}
+FORMATS = (*_FILES, *_FOLDERS)
+
+
+def export_set(home: Home, set_name: str, format_name: str, out: Path) -> Json:
+    """Rollouts are exported for quarantined tasks too, since training may have used them."""
+    cases = active_cases(home.store, set_name)
+    if not (cases := cases_in(home.store, set_name) if format_name in ("atif", "rollouts") else cases):
+        raise InputError(f"every task of the set {set_name!r} is quarantined")
+    _require_room(out, is_folder := format_name in _FOLDERS)
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        staging = tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent)
+    except OSError as error:
+        raise InputError(f"cannot write to {out.parent}: {error.strerror}") from None
+    with staging as folder:
+        if is_folder:
+            Path(folder, out.name).mkdir()
+            Path(folder, out.name, _MARK).touch()
+        result = (_FILES | _FOLDERS)[format_name](Export(home, set_name, cases, Path(folder, out.name)))
+        files = [_put_in_place(path, out.parent) for path in sorted(Path(folder).iterdir())]
+    return {"format": format_name, "path": str(out), "files": files, "skipped": {}, "not_carried": {}} | result
+
+
+def _require_room(out: Path, is_folder: bool) -> None:
+    if out.exists() and out.is_dir() != is_folder:
+        raise InputError(f"this format is a {'folder' if is_folder else 'file'}, and {out} is not one")
+    if out.is_dir() and any(out.iterdir()) and not (out / _MARK).exists():
+        raise InputError(f"{out} holds files that no export wrote; name a new or empty folder")
+
+
+def _put_in_place(path: Path, folder: Path) -> str:
+    if path.is_dir():
+        shutil.rmtree(folder / path.name, ignore_errors=True)
+    return str(path.replace(folder / path.name))

@@ -1,0 +1,66 @@
+"""Rows for SWE-bench's harness. Each one's script carries the whole verifier."""
+
+import base64
+from typing import Any
+
+from swe_flywheel.environments.builds import with_products
+from swe_flywheel.environments.guest.portable.grading import VERDICT, spaceless
+from swe_flywheel.environments.patches import make_patch
+from swe_flywheel.environments.plumbing import scratch_repository
+from swe_flywheel.environments.records import Source
+from swe_flywheel.environments.roles import Roles
+from swe_flywheel.environments.trees import Tree, changes_between, with_changes
+from swe_flywheel.environments.workspaces import starting_tree
+from swe_flywheel.flows.exchange.checks import GRADE, checks_archive, hidden_tree, required_tests
+from swe_flywheel.flows.exchange.naming import task_image
+from swe_flywheel.flows.exchange.rows import as_text
+from swe_flywheel.infra.home import Home
+from swe_flywheel.verifiers.cases import Case
+
+_SCRIPT = """#!/bin/bash
+set +x
+# The patch's code runs as another user, who must not read what is expected.
+chmod go-rwx "$0"
+checks=$(mktemp)
+base64 -d >"$checks" <<'END-OF-CHECKS'
+{checks}END-OF-CHECKS
+echo '>>>>> Start Test Output'
+{grade} "$checks"
+echo '>>>>> End Test Output'
+"""
+
+
+def with_hidden_tests(home: Home, case: Case) -> Tree:
+    """The starting source under the verifier's files."""
+    start, owns = starting_tree(home, case.task), Roles(case.environment.recipe).owns
+    changes = changes_between(start, hidden_tree(home, case))
+    return with_changes(
+        start, {path: one for path, one in changes.items() if owns(path) or path in case.verifier.files}
+    )
+
+
+def row(home: Home, case: Case) -> dict[str, Any]:
+    task, start, targets = case.task, starting_tree(home, case.task), set(case.verifier.fail_to_pass)
+    with scratch_repository(main=with_products(home, case.environment, start)) as git:
+        commit = git("rev-parse", "main").decode().strip()
+    tests = required_tests(home, case)
+    return {
+        "instance_id": task.id,
+        "repo": f"flywheel/{home.store.require(Source, task.source).repository}",
+        "version": task.version or "0",
+        "base_commit": commit,
+        "environment_setup_commit": commit,
+        "created_at": f"{task.date or '1970-01-01'}T00:00:00Z",
+        "problem_statement": case.verifier.statement,
+        "hints_text": "",
+        "patch": as_text(home.blobs.get(case.verifier.reference)),
+        "test_patch": as_text(make_patch(start, with_hidden_tests(home, case))),
+        "FAIL_TO_PASS": [*(spaceless(test) for test in tests if test in targets), VERDICT],
+        "PASS_TO_PASS": [spaceless(test) for test in tests if test not in targets],
+        "image": task_image(home, case),
+        "eval_script": _SCRIPT.format(checks=base64.encodebytes(checks_archive(home, case)).decode(), grade=GRADE),
+        "log_parser": "parse_log_pytest",
+        "eval_type": "pass_and_fail",
+        "split": task.split,
+        "flywheel_verifier": case.verifier.id,
+    }

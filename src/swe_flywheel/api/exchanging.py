@@ -1,0 +1,47 @@
+"""The commands that take tasks and rollouts to other tools, and from them."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from swe_flywheel.api.base import Base, Json, PathLike, Sources
+from swe_flywheel.environments.sets import DEFAULT_SET, check_set_name
+from swe_flywheel.environments.sources import locate
+from swe_flywheel.infra.settings import SourceSettings
+from swe_flywheel.infra.text import choice
+from swe_flywheel.verifiers.cases import active_cases
+
+if TYPE_CHECKING:
+    from swe_flywheel.flows.exchange.images import Order
+
+
+class Exchanging(Base):
+    def export(self, format: str, out: PathLike, *, set: str = DEFAULT_SET) -> Json:
+        from swe_flywheel.flows.exchange.exporting import FORMATS, export_set
+
+        return export_set(self._home, set, choice(format, FORMATS, "format"), Path(out).expanduser().resolve())
+
+    def import_(self, path: PathLike, *, set: str = DEFAULT_SET, sources: Sources = ()) -> Json:
+        """`sources`, and those of the settings, stand in for the GitHub repositories that rows name."""
+        from swe_flywheel.flows.exchange.importing import import_path
+
+        given = [sources] if isinstance(sources, str | os.PathLike) else sources
+        locations = [locate(SourceSettings(location=os.fspath(one))) for one in given]
+        locations += [locate(one, must_exist=False) for one in self._home.settings.sources]
+        return import_path(self._home, Path(path).expanduser(), check_set_name(set), locations)
+
+    def images_build(self, *, set: str = DEFAULT_SET, format: str = "swebench", check: bool = True) -> Json:
+        from swe_flywheel.flows.exchange.images import build_images
+
+        return build_images(self._home, [one._replace(check=check) for one in self._images(set, format)])
+
+    def images_push(self, *, set: str = DEFAULT_SET, format: str = "swebench") -> Json:
+        from swe_flywheel.flows.exchange.images import push_images
+
+        return push_images([one.name for one in self._images(set, format)])
+
+    def _images(self, set_name: str, format: str) -> list["Order"]:
+        from swe_flywheel.flows.exchange.images import orders_for
+
+        branches = choice(format, ("swebench", "swesmith", "harbor", "verifiers"), "format with images") == "swesmith"
+        return orders_for(self._home, active_cases(self._home.store, set_name), branches)

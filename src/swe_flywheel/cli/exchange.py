@@ -1,0 +1,56 @@
+"""The commands that take tasks and rollouts to other tools, and from them."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from swe_flywheel.cli.options import SetName, app, group
+from swe_flywheel.cli.plumbing import command
+
+if TYPE_CHECKING:
+    from swe_flywheel.api import Flywheel
+
+images = group("images", "Build and push the container images that exports name.")
+_FORMATS = "swebench, swesmith, harbor, verifiers, atif, datasets or rollouts."
+_SOURCE = "A clone to use in place of the GitHub repository of the same name; may be repeated."
+ImageFormat = Annotated[str, Option("--format", help="swesmith has images of its own. The others share theirs.")]
+
+
+@command(app, "export", "exported")
+def export(
+    flywheel: "Flywheel",
+    format_name: Annotated[str, Option("--format", metavar="F", help=_FORMATS)],
+    out: Annotated[Path, Option(metavar="PATH", help="A file for swebench, swesmith and rollouts; else a folder.")],
+    set_name: SetName = "default",
+) -> Any:
+    """Write a set's active tasks, or its rollouts, in another tool's format."""
+    return flywheel.export(format_name, out, set=set_name)
+
+
+@command(app, "import", "imported", failed=lambda result: not (result["tasks"] or result["rollouts"]))
+def import_(
+    flywheel: "Flywheel",
+    path: Annotated[Path, Argument(metavar="PATH", help="A file or a folder. Its format is detected.")],
+    source: Annotated[list[str] | None, Option(help=_SOURCE)] = None,
+    set_name: SetName = "default",
+) -> Any:
+    """Admit tasks, and grade trajectories or predictions, that were made elsewhere."""
+    return flywheel.import_(path, set=set_name, sources=source or ())
+
+
+@command(images, "build", "image_list", failed=lambda result: bool(result["failed"]))
+def build(
+    flywheel: "Flywheel",
+    set_name: SetName = "default",
+    format_name: ImageFormat = "swebench",
+    check: Annotated[bool, Option("--check/--no-check", help="Whether to grade gold in each image.")] = True,
+) -> Any:
+    """Build an image for each active task, from its locked dependencies."""
+    return flywheel.images_build(set=set_name, format=format_name, check=check)
+
+
+@command(images, "push", "image_list")
+def push(flywheel: "Flywheel", set_name: SetName = "default", format_name: ImageFormat = "swebench") -> Any:
+    """Push the set's images to images.repository."""
+    return flywheel.images_push(set=set_name, format=format_name)
