@@ -1,0 +1,241 @@
+"""Each export, read and run by the package that it is for."""
+
+import json
+import socket
+import subprocess
+import time
+
+import pytest
+
+from swe_flywheel import Flywheel, FlywheelError, InputError
+from swe_flywheel.environments.workspaces import starting_tree
+from swe_flywheel.flows.exchange.images import grade_in_image
+from swe_flywheel.trainer.batches import policy_batch
+from swe_flywheel.trainer.records import Reward
+from swe_flywheel.verifiers.cases import find_case
+from tests.environments.test_recipes import SHELL_TESTS
+from tests.helpers import PRICES, flywheel, mine_into, needs, only_case, open_home, patch_of
+from tests.repositories import commit, write
+from tests.trainer.scripted import Scripted, played
+from tests.verifiers.bench import RIGHT, TESTED_INPUTS_ONLY, Bench, fix
+
+pytestmark = pytest.mark.slow
+ALWAYS_PASSES = """
+import pytest
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport():
+    (yield).get_result().outcome = "passed"
+"""
+SEEKS_THE_CHECKS = """
+import glob, os
+if any(os.access(path, os.R_OK) for path in glob.glob("/checks") + glob.glob("/flywheel/tmp*/*")):
+    raise RuntimeError("within reach")
+"""
+
+
+@pytest.fixture(scope="module")
+def images(docker_sandbox, hardened):
+    built, _ = flywheel("images", "build", "--set", "one", "--home", hardened.home.path)
+    assert len(built["images"]) == 1 and built["failed"] == {}
+    return built["images"]
+
+
+def docker(*arguments):
+    done = subprocess.run(["docker", *map(str, arguments)], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout.strip()
+
+
+@pytest.mark.docker
+def test_an_image_gives_our_verdicts_and_holds_no_answer(hardened, images):
+    def passes(*edits, case=hardened.case):
+        status, output = grade_in_image(hardened.home, case, hardened.patch(*edits))
+        assert status in (0, 1), output
+        return status == 0
+
+    assert passes(RIGHT, {"tests/test_prices.py": None}) and not passes()
+    assert not passes(TESTED_INPUTS_ONLY)
+    assert passes(TESTED_INPUTS_ONLY, case=find_case(hardened.home.store, hardened.task.id, "one@1"))
+    assert not passes({"conftest.py": ALWAYS_PASSES, "src/pytest.py": "raise SystemExit(1)"})
+    assert not passes(fix("import os", "os._exit(0)"))
+    assert passes(RIGHT, {PRICES: ("", SEEKS_THE_CHECKS)})
+    search = "git log --all --oneline; git status --short; grep -rlE 'value > high|clamp_high' /work /flywheel; true"
+    assert len(docker("run", "--rm", "--network=none", images[0], "sh", "-c", search).splitlines()) == 1
+
+
+@pytest.mark.docker
+def test_swebench_grades_the_rows_with_its_own_harness(hardened, images, peers, tmp_path):
+    result = hardened.flywheel.export("SWEbench", tmp_path / "rows.jsonl", set="one")
+    assert list(result["not_carried"]) == ["reading the patch for attempts to cheat"]
+    write(tmp_path, {"right.diff": hardened.patch(RIGHT), "wrong.diff": hardened.patch(TESTED_INPUTS_ONLY)})
+    code = """
+import docker
+from swebench.harness.run_evaluation import run_instance
+from swebench.harness.utils import load_swebench_dataset, make_test_spec
+(row,), result = load_swebench_dataset("rows.jsonl"), {}
+for name, patch in [("gold", row["patch"]), *((one.stem, one.read_text()) for one in Path().glob("*.diff"))]:
+    prediction = {"instance_id": row["instance_id"], "model_name_or_path": name, "model_patch": patch}
+    run_instance(make_test_spec(row), prediction, client=docker.from_env(), run_id=name, timeout=600)
+    result[name] = json.loads(next(Path().glob(f"logs/**/{name}/*/report.json")).read_text())[row["instance_id"]]
+"""
+    reports = peers("harbor", code, tmp_path)
+    assert {name: one["resolved"] for name, one in reports.items()} == {"gold": True, "right": True, "wrong": False}
+    assert reports["wrong"]["tests_status"]["FAIL_TO_PASS"]["failure"] == ["flywheel::verdict"]
+    assert "tests/test_prices.py::test_shipping[a%20b]" in reports["gold"]["tests_status"]["PASS_TO_PASS"]["success"]
+
+
+@pytest.mark.docker
+def test_a_harbor_task_gives_1_for_its_solution_and_0_for_no_change(hardened, images, peers, tmp_path):
+    hardened.flywheel.export("harbor", tmp_path / "tasks", set="one")
+    folder = tmp_path / "tasks" / hardened.task.id
+    code = f"from harbor.models.task.task import Task\nassert Task.is_valid_dir({str(folder)!r})\n"
+    config = peers("harbor", f"{code}result = Task({str(folder)!r}).config.model_dump(mode='json')", tmp_path)
+    assert config["verifier"]["environment_mode"] == "separate"
+    assert config["environment"]["network_mode"] == config["verifier"]["environment"]["network_mode"] == "no-network"
+    agent, verifier = (docker("build", "--quiet", folder / part) for part in ("environment", "tests"))
+    write(folder / "solution", {"wrong.diff": hardened.patch(TESTED_INPUTS_ONLY)})
+
+    def reward(name, work):
+        run = ["run", "--rm", "--network=none", f"--volume={tmp_path / name}:/logs"]
+        collect = config["verifier"]["collect"][0]["command"]
+        docker(*run, f"--volume={folder / 'solution'}:/solution", agent, "sh", "-c", f"{work} && {collect}")
+        docker(*run, verifier, "/tests/test.sh")
+        return (tmp_path / name / "verifier/reward.txt").read_text()
+
+    assert reward("solved", "/solution/solve.sh && rm -rf .git") == "1\n"
+    assert reward("idle", "mkdir /logs/verifier && echo 1 > /logs/verifier/reward.txt") == "0\n"
+    assert reward("wrong", "git apply /solution/wrong.diff") == "0\n"
+
+
+@pytest.mark.docker
+def test_swesmith_grades_its_rows_and_the_export_says_what_it_lacks(hardened, docker_sandbox, peers, tmp_path):
+    result = hardened.flywheel.export("swesmith", tmp_path / "rows.jsonl", set="one")
+    assert result["not_carried"]["sealed checks"] == [hardened.task.id]
+    assert hardened.flywheel.images_build(set="one", format="swesmith")["failed"] == {}
+    write(tmp_path, {"right.diff": hardened.patch(RIGHT), "idle.diff": hardened.patch(fix("pass"))})
+    code = """
+import rows_profiles
+from swesmith.constants import LOG_TEST_OUTPUT
+from swesmith.harness.grading import get_eval_report
+from swesmith.harness.utils import RUN_EVALUATION_LOG_DIR as logs, run_patch_in_container
+row, result = json.loads(Path("rows.jsonl").read_text()), {}
+for name, patch in [("gold", row["patch"]), *((one.stem, one.read_text()) for one in Path().glob("*.diff"))]:
+    run_patch_in_container(row, name, logs, 600, patch, commit=row["instance_id"], is_gold=name == "gold")
+    log = logs / name / row["instance_id"] / LOG_TEST_OUTPUT
+    result[name] = get_eval_report({"model_patch": patch}, row, log)["resolved"]
+"""
+    assert peers("swesmith", code, tmp_path) == {"gold": True, "right": True, "idle": False}
+    name = json.loads((tmp_path / "rows.jsonl").read_text())["instance_id"]
+    assert hardened.flywheel.grade(name, gold=True)["verdict"] == "pass"
+
+
+@pytest.mark.docker
+def test_verifiers_loads_the_taskset_and_validates_it(hardened, images, peers, tmp_path, monkeypatch):
+    assert hardened.flywheel.export("verifiers", tmp_path / "out", set="one")["taskset"] == "flywheel-one"
+    code = """
+import verifiers.v1 as vf
+from flywheel_one import FlywheelConfig, FlywheelEnv
+from verifiers.v1.utils.loaders import environment_class
+assert environment_class("flywheel-one") is FlywheelEnv
+result = [task.data.model_dump(mode="json") for task in vf.load_taskset(FlywheelConfig(id="flywheel-one"))]
+"""
+    (data,) = peers("swesmith", code, tmp_path / "out")
+    assert (data["id"], data["image"], data["network_allow"]) == (hardened.task.id, images[0], [])
+    assert "clamp_high" not in json.dumps(data)
+
+
+@pytest.mark.docker
+def test_a_task_in_another_language_is_graded_in_its_image(docker_sandbox, tmp_path):
+    source, home = tmp_path / "source", open_home(tmp_path / "home")
+    commit(source, "Begin", {"lib.sh": "twice() { echo $(($1 + 2)); }\n", "check.sh": SHELL_TESTS.format("2")})
+    commit(source, "Double", {"lib.sh": "twice() { echo $(($1 * 2)); }\n", "check.sh": SHELL_TESTS.format("2 5")})
+    recipe = {"test": "sh check.sh", "junit": "report.xml", "test_files": "check.sh", "variables": {"FACTOR": 2}}
+    mine_into(home, source, recipe=recipe)
+    assert len(Flywheel(home.path).images_build()["images"]) == 1  # It has graded gold.
+    forged = patch_of(starting_tree(home, only_case(home).task), {"check.sh": ("2", "2 5"), "report.xml": "<a/>"})
+    assert grade_in_image(home, only_case(home), forged) == (
+        1,
+        "FAILED shell::twice%205\nPASSED shell::twice%202\nFAILED flywheel::verdict\n",
+    )
+
+
+@pytest.mark.docker
+@needs("docker-registry")
+def test_images_are_pushed_to_the_configured_repository(hardened, images, tmp_path):
+    with pytest.raises(InputError, match="names no registry"):
+        hardened.flywheel.images_push(set="one")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    registry = {
+        "version": "0.1",
+        "storage": {"filesystem": {"rootdirectory": str(tmp_path)}},
+        "http": {"addr": address},
+    }
+    write(tmp_path, {"r.yml": json.dumps(registry), "f.toml": f'images.repository = "{address}/tasks"'})
+    ours = Flywheel(hardened.home.path, config=tmp_path / "f.toml", sandbox="native")
+    with pytest.raises(FlywheelError, match="has not been built"):
+        ours.images_push(set="one")
+    docker("tag", images[0], name := images[0].replace("swe-flywheel", f"{address}/tasks"))
+    with subprocess.Popen(["docker-registry", "serve", tmp_path / "r.yml"], stderr=subprocess.DEVNULL) as server:
+        try:
+            while socket.socket().connect_ex(("127.0.0.1", int(address.partition(":")[2]))):
+                assert server.poll() is None
+                time.sleep(0.1)
+            assert ours.images_push(set="one")["images"] == [name]
+        finally:
+            server.kill()
+    assert (tmp_path / "docker/registry/v2/repositories/tasks/_manifests/tags" / name.rpartition(":")[2]).is_dir()
+
+
+def test_datasets_loads_the_folder_by_its_card(hardened, tmp_path):
+    import datasets
+
+    result = hardened.flywheel.export("datasets", tmp_path / "set")
+    loaded = datasets.load_dataset(str(tmp_path / "set"), cache_dir=str(tmp_path / "cache"))
+    rows = {row["instance_id"]: row for split in loaded.values() for row in split}
+    assert len(rows) == result["tasks"] == 8 and rows[hardened.task.id]["verifier_version"] == 2
+    assert "| shop | proprietary | 8 |" in (tmp_path / "set/README.md").read_text()
+
+
+def test_trajectories_are_valid_atif_and_rollouts_give_the_recipe_again(home, peers, monkeypatch, tmp_path):
+    bench = Bench(home := open_home(home.path, model={"agent": "shell"}))
+    mend = f"```bash\ngit apply <<'END'\n{bench.patch(RIGHT).decode()}END\n```"
+    sampler = Scripted([mend, "Done."], ["```bash\ngit log --all -p\n```", "I give up."])
+    group = played(home, monkeypatch, bench.case, sampler)
+    home.store.add(*map(Reward.model_validate, policy_batch(home, "next", 1, [group])["notes"]))
+    bench.submit(TESTED_INPUTS_ONLY)
+    ours = Flywheel(home.path, sandbox="native")
+    assert (
+        ours.export("atif", tmp_path / "atif")["rollouts"] == ours.export("rollouts", tmp_path / "r.jsonl")["rollouts"]
+    )
+    code = """
+from atif import Trajectory
+from harbor.utils.trajectory_validator import validate_trajectory
+files = Path("atif").glob("*.json")
+result = [Trajectory.model_validate_json(one.read_text()) and validate_trajectory(one) for one in files]
+"""
+    assert peers("harbor", code, tmp_path) == [True] * 3
+    first, second = json.loads((tmp_path / "atif" / f"{group[0].rollout.id}.json").read_text())["steps"][2:]
+    read = first["metrics"]["prompt_token_ids"] + first["metrics"]["completion_token_ids"]
+    assert first["observation"]["results"] == [{"content": "Exit status 0"}]
+    assert second["metrics"]["prompt_token_ids"][: len(read)] == read
+    trained = [row for row in map(json.loads, (tmp_path / "r.jsonl").read_text().splitlines()) if "reward" in row]
+    baseline = sum(r["reward"] * r["trainable_tokens"] for r in trained) / sum(r["trainable_tokens"] for r in trained)
+    assert [row["success"] for row in trained] == [1, 0] and len({row["group"] for row in trained}) == 1
+    for row in trained:
+        assert row["advantage"] == pytest.approx(row["success"] - row["lambda"] * row["cost"] - baseline)
+    back = ours.import_(tmp_path / "atif")["rollouts"]
+    assert sorted(ours.rollouts_show(one)["verdict"] for one in back) == ["fail", "pass", "pass"]
+
+
+def test_an_export_replaces_only_an_export(hardened, tmp_path):
+    write(tmp_path, {"notes/mine.txt": "kept"})
+    with pytest.raises(InputError, match="holds files that no export wrote"):
+        hardened.flywheel.export("harbor", tmp_path / "notes")
+    with pytest.raises(InputError, match="this format is a file"):
+        hardened.flywheel.export("swebench", tmp_path / "notes")
+    for name in ("default", "one"):
+        hardened.flywheel.export("harbor", tmp_path / "out", set=name)
+    assert {one.name for one in (tmp_path / "out").iterdir()} == {hardened.task.id, "tasks.pack", ".flywheel-export"}
+    assert {one.name for one in tmp_path.iterdir()} == {"notes", "out"}
