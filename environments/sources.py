@@ -165,5 +165,5 @@ def _folder_entries(root: Path, home: Path) -> Iterator[tuple[str, File]]:
 
 def _holds_source(folder: Path, home: Path) -> bool:
     """Not a cache, a virtual environment or a home."""
-    marked = any(os.path.exists(folder / mark) for mark in ("pyvenv.cfg", "conda-meta", "store.db.lock"))
+    marked = any(os.path.exists(folder / mark) for mark in ("pyvenv.cfg", "conda-meta", "store.db.lock", "use.lock"))
     return not (marked or folder == home or is_cache_folder(folder.name))

@@ -1,13 +1,15 @@
 """The flywheel: the stages in turn, each iteration starting from the last checkpoint that was promoted."""
 
 import math
-from typing import Any
+from typing import Any, cast
+from uuid import UUID
 
 from prefect import Flow, flow
-from prefect.artifacts import create_table_artifact
+from prefect.artifacts import create_progress_artifact, update_progress_artifact
 
 from swe_flywheel.environments.sets import tasks_in
-from swe_flywheel.flows import stages
+from swe_flywheel.flows import artifacts, events, stages
+from swe_flywheel.flows.budgets import BudgetSpent
 from swe_flywheel.flows.records import Iteration, Run, Stage
 from swe_flywheel.flows.session import current, on_cluster
 from swe_flywheel.flows.tables import iteration_rows
@@ -17,35 +19,55 @@ from swe_flywheel.trainer.difficulty import next_weights, rates_by_kind
 from swe_flywheel.trainer.records import Checkpoint, Comparison
 from swe_flywheel.verifiers.mining_request import Request
 
+_ORDER = ("mine", "warm start", "rollout", "audit", "harden", "train", "evaluate")
+
 
 @flow(name="flywheel", flow_run_name="flywheel on {set_name}")
 def run(run: Run, set_name: str, limit: int) -> dict[str, Any]:
     store = current().home.store
     start, iterations = run.start, []
     for number in range(1, run.iterations + 1):
-        iteration = store.get(Iteration, f"{run.id}/{number}") or _turn(run, number, start, set_name, limit)
+        try:
+            iteration = store.get(Iteration, f"{run.id}/{number}") or _turn(run, number, start, set_name, limit)
+        except BudgetSpent as spent:
+            events.emit("budget.spent", set_name, cause=str(spent))
+            raise
         rows = iteration_rows(iteration)
         show_table(f"Iteration {number} of {run.iterations}", rows)
-        create_table_artifact([{"what": what, "result": result} for what, result in rows], key=f"iteration-{number}")
+        artifacts.show_table(f"iteration-{number}", f"Iteration {number} of run {run.id}", rows)
         start = iteration.checkpoint if iteration.promoted else start
         iterations.append(iteration.model_dump(exclude={"id"}))
     return {"iterations": iterations}
 
 
-def _turn(run: Run, number: int, started_from: str, set_name: str, limit: int) -> Iteration:
-    home, name = current().home, f"{run.id}/{number}"
-    store, settings, results = home.store, home.settings, {}
+class _Stages:
+    """Runs each stage of an iteration once, however often the iteration is resumed."""
 
-    def stage(work: Flow[..., dict[str, Any]], *parameters: Any) -> dict[str, Any]:
-        if (done := store.get(Stage, f"{name}/{work.name}")) is None:
-            say(f"Iteration {number}: {work.name}")
-            done = Stage(id=f"{name}/{work.name}", run=run.id, result=on_cluster(work)(set_name, *parameters))
+    def __init__(self, run: Run, number: int, set_name: str) -> None:
+        self._run, self._number, self._set_name = run.id, number, set_name
+        self._progress = cast(UUID, create_progress_artifact(0, description=f"Iteration {number}"))
+        self.results: dict[str, dict[str, Any]] = {}
+
+    def __call__(self, work: Flow[..., dict[str, Any]], *parameters: Any, called: str = "") -> dict[str, Any]:
+        store, called = current().home.store, called or work.name
+        if (done := store.get(Stage, name := f"{self._run}/{self._number}/{called}")) is None:
+            current().check_budget()
+            say(f"Iteration {self._number}: {called}")
+            done = Stage(id=name, run=self._run, result=on_cluster(work)(self._set_name, *parameters))
             store.add(done)
-        results[work.name] = done.result
+        self.results[called] = done.result
+        share = (_ORDER.index(work.name) + 1) / len(_ORDER)
+        update_progress_artifact(self._progress, 100 * share, f"Iteration {self._number}: {called} is done")
         return done.result
 
+
+def _turn(run: Run, number: int, started_from: str, set_name: str, limit: int) -> Iteration:
+    home, name = current().home, f"{run.id}/{number}"
+    store, settings, stage = home.store, home.settings, _Stages(run, number, set_name)
     start = store.require(Checkpoint, started_from)
-    stage(stages.mine, _mining_request(number, set_name, limit), start)
+    if run.grows and number == 1 and "commit" in settings.mining.kinds:
+        stage(stages.mine, Request(set=set_name, kinds=["commit"], limit=limit, more=True), start, called="new commits")
+    stage(stages.mine, _mining_request(number > 1 or run.grows, set_name, limit), start)
     if settings.training.audited_only:  # The warm start is training too.
         on_cluster(stages.audit)(set_name)
     policy = Checkpoint.model_validate(stage(stages.warm_start, start))
@@ -67,17 +89,20 @@ def _turn(run: Run, number: int, started_from: str, set_name: str, limit: int) -
         started_from=started_from,
         checkpoint=candidate.id,
         promoted=comparison.promoted,
-        stages=results,
+        stages=stage.results,
     )
     store.add(comparison, iteration)
+    artifacts.decided(set_name, evaluated)
+    if comparison.promoted:
+        events.emit("checkpoint.promoted", set_name, **comparison.model_dump(exclude={"id", "promoted"}))
     return iteration
 
 
-def _mining_request(number: int, set_name: str, limit: int) -> Request:
+def _mining_request(adds: bool, set_name: str, limit: int) -> Request:
     """The first iteration fills the set. Each later one adds to it, by what the last could solve."""
     store, options = current().home.store, current().home.settings.mining
     request = Request(set=set_name, kinds=options.kinds, limit=limit, overlays=None)
-    if number == 1:
+    if not adds:
         return request
     weights = next_weights(rates_by_kind(store, tasks_in(store, set_name)), options.kinds)
     return request.but(limit=math.ceil(limit * options.growth), weights=weights, more=True)

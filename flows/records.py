@@ -11,14 +11,21 @@ class Run(Record):
     """A hash of what was asked for. The same request resumes this run while it is unfinished."""
     iterations: int
     start: str
+    grows: bool = False
+    """Its first iteration adds to the set, as later ones do, after taking up any new commits."""
 
 
 class Stage(Record):
-    """A finished stage of an iteration. A resumed run takes its result from here."""
+    """A finished stage of an iteration. A resumed run takes its result from here. Notes on a run or an audit too."""
 
     table = table("stages", "run")
     run: str
     result: dict[str, Any]
+
+    @staticmethod
+    def audits_of(set_name: str) -> str:
+        """The `run` under which a set's audits are noted."""
+        return f"audits of {set_name}"
 
 
 class Iteration(Record):

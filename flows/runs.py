@@ -7,12 +7,16 @@ from swe_flywheel.infra.store import Store
 from swe_flywheel.trainer.records import Checkpoint
 
 
-def open_run(store: Store, request: object, iterations: int, start: Checkpoint) -> Run:
-    key, runs = stable_id(request, iterations, start.model), store.find(Run)
+def request_key(request: object, iterations: int, start: Checkpoint) -> str:
+    return stable_id(request, iterations, start.model)
+
+
+def open_run(store: Store, request: object, iterations: int, start: Checkpoint, grows: bool = False) -> Run:
+    key, runs = request_key(request, iterations, start), store.find(Run)
     for run in runs:
         if run.request == key and len(store.find(Iteration, run=run.id)) < run.iterations:
             say(f"Resuming run {run.id}")
             return run
-    run = Run(id=stable_id(key, len(runs)), request=key, iterations=iterations, start=start.id)
+    run = Run(id=stable_id(key, len(runs)), request=key, iterations=iterations, start=start.id, grows=grows)
     store.add(start, run)
     return run

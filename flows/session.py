@@ -4,6 +4,7 @@ The home and the sources are not flow parameters, because Prefect stores those a
 """
 
 import logging
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -17,7 +18,9 @@ from prefect.settings import PREFECT_API_URL, temporary_settings
 from prefect_dask import DaskTaskRunner
 
 from swe_flywheel.environments.sources import Fetched
-from swe_flywheel.infra.cluster import local_cluster
+from swe_flywheel.flows.budgets import Budget
+from swe_flywheel.flows.wardens import warded
+from swe_flywheel.infra.cluster import for_workers, open_cluster, worker_home
 from swe_flywheel.infra.fanout import Result, Shard
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.progress import log
@@ -25,6 +28,8 @@ from swe_flywheel.infra.progress import log
 P = ParamSpec("P")
 T = TypeVar("T")
 _SHARDS_PER_TASK, _TASKS_PER_WORKER = 4, 3
+_AHEAD = 8
+"""Tasks for each worker that may be sent before their results are read, which keeps memory flat."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,11 @@ class Session:
     home: Home
     sources: Sequence[Fetched]
     scheduler: str
+    budget: Budget | None = None
+
+    def check_budget(self) -> None:
+        if self.budget:
+            self.budget.check()
 
 
 _session: ContextVar[Session] = ContextVar("session")
@@ -43,12 +53,18 @@ def current() -> Session:
 
 
 @contextmanager
-def session(home: Home, api_url: str, sources: Sequence[Fetched]) -> Iterator[None]:
+def on_server(api_url: str) -> Iterator[None]:
+    with temporary_settings({PREFECT_API_URL: api_url}):
+        yield
+
+
+@contextmanager
+def session(home: Home, sources: Sequence[Fetched], budget: Budget | None = None) -> Iterator[None]:
     to_run_log = APILogHandler()
     log.setLevel(logging.INFO)
     log.propagate = False
-    with temporary_settings({PREFECT_API_URL: api_url}), local_cluster(home) as scheduler:
-        token = _session.set(Session(home, sources, scheduler))
+    with warded(home), open_cluster(home) as (scheduler, sized):
+        token = _session.set(Session(sized, sources, scheduler, budget))
         log.addHandler(to_run_log)
         try:
             yield
@@ -71,13 +87,31 @@ class _Parcel:
 @task(cache_policy=NO_CACHE, persist_result=False)
 def _run_shards(parcel: _Parcel) -> _Parcel:
     work, home, shards = parcel.content
-    return _Parcel([work(home, shard) for shard in shards])
+    own = worker_home(home)
+    return _Parcel([work(own, shard) for shard in shards])
 
 
 def on_dask(home: Home, work: Callable[[Home, Shard], Result], shards: Sequence[Shard]) -> Iterator[Result]:
     """The `Fanout` of flows. A Prefect task costs as much as a short grade, so each takes several shards."""
-    named = _run_shards.with_options(name=work.__name__.replace("_", " "))
-    size = max(1, min(_SHARDS_PER_TASK, len(shards) // (_TASKS_PER_WORKER * home.settings.worker_count)))
-    futures = [named.submit(_Parcel((work, home, shards[i : i + size]))) for i in range(0, len(shards), size)]
-    for future in futures:
-        yield from future.result().content
+    name, workers, sent = work.__name__.strip("_").replace("_", " "), home.settings.worker_count, for_workers(home)
+    size = max(1, min(_SHARDS_PER_TASK, len(shards) // (_TASKS_PER_WORKER * workers)))
+    begun = deque[Any]()
+    try:
+        for first in range(0, len(shards), size):
+            part = shards[first : first + size]
+            span = f"{first + 1}-{first + len(part)}" if len(part) > 1 else first + 1
+            named = _run_shards.with_options(name=name, task_run_name=f"{name} {span} of {len(shards)}")
+            begun.append(named.submit(_Parcel((work, sent, part))))
+            if len(begun) >= _AHEAD * workers:
+                yield from _result(begun.popleft())
+        while begun:
+            yield from _result(begun.popleft())
+    finally:
+        for future in begun:
+            future.wrapped_future.cancel()
+
+
+def _result(future: Any) -> Iterator[Any]:
+    """The budget is checked once the caller has kept these results."""
+    yield from future.result().content
+    current().check_budget()

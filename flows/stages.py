@@ -3,12 +3,14 @@
 import importlib.util
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from prefect import flow
 
 from swe_flywheel.environments.quality import GateFailed
 from swe_flywheel.environments.records import Source, Task
+from swe_flywheel.flows import artifacts, events
 from swe_flywheel.flows.lineage import tainted_checkpoints
 from swe_flywheel.flows.session import current, on_dask
 from swe_flywheel.flows.work_pools import on_work_pool
@@ -34,13 +36,26 @@ def mine(set_name: str, request: Request, checkpoint: Checkpoint | None = None) 
     home, sources = current().home, current().sources
     mined = mining.mine(home, on_dask, sources, request, open_assistant(home, request.kinds, checkpoint))
     kinds = Counter(task.kind for task in home.store.find(Task, id=mined.tasks))
-    return vars(mined) | {"rejected": dict(mined.rejected), "kinds": dict(kinds)} | _published(set_name)
+    result = vars(mined) | {"rejected": dict(mined.rejected), "kinds": dict(kinds)} | _published(set_name)
+    artifacts.mined(set_name, result)
+    return result
+
+
+def _gated(set_name: str) -> Path | None:
+    """A set that fails the quality gate is not trained on."""
+    try:
+        return publish_set(current().home, set_name)
+    except GateFailed as failure:
+        events.emit(
+            "gate.failed", set_name, gate="quality", rules={rule: len(ids) for rule, ids in failure.rows.items()}
+        )
+        raise
 
 
 def _published(set_name: str) -> dict[str, Any]:
     """The stage's own work stands even if the set then fails the gate."""
     try:
-        dataset = publish_set(current().home, set_name)
+        dataset = _gated(set_name)
     except GateFailed as failure:
         say(f"Not published, and not to be trained on: {failure}")
         return {"dataset": None, "gate": failure.rows}
@@ -67,7 +82,7 @@ def rollout(
         groups = (policy := Policy(home, source)).roll_out(on_dask, orders, "Sampling")
         graded = [one for group in groups for one in group]
         rollouts += [one.rollout.id for one in graded]
-    return {
+    result = {
         "rollouts": rollouts,
         "earlier": [one.id for one in earlier],
         "checkpoint": checkpoint.id,
@@ -76,13 +91,18 @@ def rollout(
         "solve_rate": evaluation.solve_rate(graded),
         "errors": sum(one.grade.verdict == "error" for one in graded),
     }
+    artifacts.sampled(set_name, result)
+    return result
 
 
 @flow(name="audit", flow_run_name="audit {set_name}")
 def audit(set_name: str) -> dict[str, Any]:
     home = current().home
     dossiers = auditing.audit(home, on_dask, active_cases(home.store, set_name))
-    return audit_report(dossiers, {source.id: source.location for source in home.store.find(Source)})
+    result = audit_report(dossiers, {source.id: source.location for source in home.store.find(Source)})
+    events.note_audit(home, set_name, result)
+    artifacts.audited(set_name, result)
+    return result
 
 
 @flow(name="harden", flow_run_name="harden {set_name}")
@@ -94,25 +114,30 @@ def harden(set_name: str, task: str | None = None, dry_run: bool = False) -> dic
     dossiers = auditing.audit(home, on_dask, [case for case in cases if case.task.id not in held], probe_hardened=False)
     result = hardening.harden(home, on_dask, dossiers, dry_run) | {"held": held}
     result["lineage"] = tainted_checkpoints(home.store, [case.task.id for case in cases])
+    artifacts.hardened(set_name, result)
+    if result["quarantined"] and not dry_run:
+        events.emit("gate.failed", set_name, gate="two-way", quarantined=len(result["quarantined"]))
     return result if dry_run else result | _published(set_name)
 
 
 @flow(name="warm start", flow_run_name="warm start on {set_name}")
 def warm_start(set_name: str, checkpoint: Checkpoint) -> dict[str, Any]:
     home = current().home
-    publish_set(home, set_name)  # A set that fails the quality gate is not trained on.
+    _gated(set_name)
     return training.warm_start(home, checkpoint, trainable_cases(home, set_name), on_work_pool).model_dump()
 
 
 @flow(name="train", flow_run_name="train on {set_name}")
 def train(set_name: str, checkpoint: Checkpoint, steps: int, seed: str) -> dict[str, Any]:
     home = current().home
-    publish_set(home, set_name)
+    _gated(set_name)
     cases = trainable_cases(home, set_name)
     start = training.warm_start(home, checkpoint, cases, on_work_pool)
     result = training.train(home, on_dask, start, cases, steps, seed, set_name=set_name, on_pool=on_work_pool)
     versions = Counter(str(case.verifier.version) for case in cases)
-    return result | {"verifier_versions": dict(sorted(versions.items()))}
+    result["verifier_versions"] = dict(sorted(versions.items()))
+    artifacts.trained(set_name, result)
+    return result
 
 
 @flow(name="evaluate", flow_run_name="evaluate on {set_name}")
@@ -127,6 +152,7 @@ def evaluate(set_name: str, checkpoint: Checkpoint, against: Checkpoint | None, 
         comparison = evaluation.compare(ours, theirs, home.settings.evaluation.significance)
         result |= {"against": theirs.report(), "comparison": comparison.model_dump()}
         result["gains"] = evaluation.gains(ours, theirs)
+    artifacts.evaluated(set_name, result)
     if importlib.util.find_spec("matplotlib") is None:  # An endpoint is evaluated without the train extra.
         return result | {"plot": None}
     plot = home.folder("evaluations") / f"{checkpoint.id}-{stable_id(result)[:8]}.svg"

@@ -111,11 +111,11 @@ def evaluation_rows(result: Report) -> Rows:
         if gain["low"] is not None:
             value, low, high = (100 * gain[end] for end in ("value", "low", "high"))
             rows.append((f"gain at {effort}", f"{value:+.1f} points ({low:+.1f} to {high:+.1f})"))
-    rows += [("comparison", _told_comparison(result["comparison"]))] if "comparison" in result else []
+    rows += [("comparison", told_comparison(result["comparison"]))] if "comparison" in result else []
     return rows + ([("plot", result["plot"])] if result.get("plot") else [])
 
 
-def _told_comparison(comparison: Report) -> str:
+def told_comparison(comparison: Report) -> str:
     if not comparison["tasks"]:
         return 'none could be made; mine more tasks, or give a source split = "promotion"'
     gain = 100 * (comparison["candidate_solve_rate"] - comparison["incumbent_solve_rate"])
@@ -125,11 +125,13 @@ def _told_comparison(comparison: Report) -> str:
 
 def iteration_rows(iteration: Iteration) -> Rows:
     stages, warm = iteration.stages, iteration.stages["warm start"]["id"]
+    commits = [stages[name] for name in ("new commits",) if name in stages]
     return [
         (
             "started from",
             iteration.started_from + (f", warm-started as {warm}" if warm != iteration.started_from else ""),
         ),
+        *((f"from commits: {what}", told) for one in commits for what, told in mine_rows(one)),
         *mine_rows(stages["mine"]),
         *rollout_rows(stages["rollout"]),
         *audit_rows(stages["audit"]),

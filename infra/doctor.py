@@ -1,6 +1,7 @@
 """What works on this machine, and how to mend what does not."""
 
 import importlib.metadata
+import os
 import shutil
 import sys
 from collections.abc import Callable
@@ -9,11 +10,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from swe_flywheel.infra import index
-from swe_flywheel.infra.errors import FlywheelError
+from swe_flywheel.infra.cluster import connected, for_workers, worker_home
+from swe_flywheel.infra.errors import FlywheelError, cause_of
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.sandbox.selection import chosen_backend, open_backend, try_out
 from swe_flywheel.infra.sandbox.toolchains import minor
-from swe_flywheel.infra.text import without_credentials
+from swe_flywheel.infra.text import one_line, without_credentials
 
 _NEEDED_GB = 2
 # A kernel setting, the value at which it blocks the native sandbox, and one at which it does not.
@@ -48,6 +50,31 @@ def examine_machine(home: Home) -> tuple[bool, list[Check]]:
     return bool(git and working & ({"native", "docker"} if backend == "auto" else {backend})), checks
 
 
+def examine_cluster(home: Home) -> tuple[bool, list[Check]]:
+    """Whether every worker can do its share, and each check."""
+    with connected(home) as client:
+        blob, ours = home.blobs.put(os.urandom(32)), importlib.metadata.version("swe-flywheel")
+        checks = [_attempt("store", lambda: f"answers, with {home.store.engine.dialect.name}")]
+        for worker in sorted(client.nthreads()):
+            try:
+                found = client.run(_examine_worker, for_workers(home), blob, ours, workers=[worker])[worker]
+            except Exception as error:
+                found = [Check("package", False, one_line(str(error)), f"install swe-flywheel {ours} there")]
+            checks += [one._replace(name=f"{worker}: {one.name}") for one in found]
+    return all(one.ok for one in checks), checks
+
+
+def _examine_worker(sent: Home, blob: str, wanted: str) -> list[Check]:
+    home, version = worker_home(sent), importlib.metadata.version("swe-flywheel")
+    return [
+        Check("package", version == wanted, f"swe-flywheel {version}", f"install {wanted}" * (version != wanted)),
+        _attempt("sandbox", lambda: f"{home.sandbox.name} runs {try_out(home.sandbox)}"),
+        _attempt("blobs", lambda: home.blobs.put(home.blobs.get(blob) + os.urandom(8)) and "reads ours, and writes"),
+        _attempt("package index", lambda: _index(home)),
+        _attempt("disk", lambda: f"{_disk(home)} for {home.path}"),
+    ]
+
+
 def native_mend(platform: str, kernel_settings: Path) -> str:
     if platform != "linux":
         return "macOS and Windows need Docker: start Docker Desktop, and `auto` will use it"
@@ -62,8 +89,8 @@ def native_mend(platform: str, kernel_settings: Path) -> str:
 def _attempt(name: str, check: Callable[[], str], mend: str = "") -> Check:
     try:
         return Check(name, True, check())
-    except FlywheelError as error:
-        cause, _, advice = str(error).rpartition("; ")
+    except (FlywheelError, OSError) as error:
+        cause, _, advice = cause_of(error).rpartition("; ")
         return Check(name, False, cause or advice, mend or (advice if cause else ""))
 
 

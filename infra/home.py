@@ -1,11 +1,12 @@
 """A home: the folder that holds all state, and the services that are opened on it."""
 
+import fcntl
 import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cached_property
+from contextlib import contextmanager, suppress
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -43,11 +44,26 @@ class Home:
 
     @cached_property
     def store(self) -> Store:
-        return Store(self.folder() / "store.db")
+        return Store(self.settings.store.url or self.folder() / "store.db")
 
     @cached_property
     def blobs(self) -> Blobs:
-        return open_blobs(str(self.folder("blobs")))
+        _use_lock(self.folder())
+        return open_blobs(self.settings.store.blobs or str(self.folder("blobs")))
+
+    @contextmanager
+    def to_itself(self) -> Iterator[bool]:
+        """Whether no other process has used the blobs. If so, any that comes waits until the end."""
+        descriptor = _use_lock(self.folder())
+        try:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                yield False
+            else:
+                yield True
+        finally:
+            fcntl.flock(descriptor, fcntl.LOCK_SH)
 
     @cached_property
     def sandbox(self) -> Sandbox:
@@ -56,6 +72,23 @@ class Home:
     def limits(self, cpu_seconds: float, wall_seconds: float) -> Limits:
         caps = self.settings.sandbox
         return Limits(cpu_seconds, wall_seconds, caps.memory_mb, caps.processes, caps.disk_mb)
+
+
+@cache
+def _use_lock(home: Path) -> int:
+    """Shared, and held until the process ends."""
+    descriptor = os.open(home / "use.lock", os.O_RDWR | os.O_CREAT, 0o666)
+    fcntl.flock(descriptor, fcntl.LOCK_SH)
+    return descriptor
+
+
+def size_of(path: Path) -> int:
+    """In bytes. What vanishes meanwhile counts for nothing."""
+    total = 0
+    for file in [os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names] or [str(path)]:
+        with suppress(FileNotFoundError):
+            total += os.lstat(file).st_size
+    return total
 
 
 @contextmanager
@@ -76,5 +109,8 @@ def write_whole(path: Path, data: bytes) -> None:
     """A reader never meets half of it, whoever else writes the same."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f"{path.name}.{uuid.uuid4().hex}")
-    partial.write_bytes(data)
-    os.replace(partial, path)
+    try:
+        partial.write_bytes(data)
+        os.replace(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 from filelock import FileLock
 
-from swe_flywheel.infra.errors import FlywheelError
+from swe_flywheel.infra.errors import FlywheelError, InputError
 from swe_flywheel.infra.processes import end_tree, is_alive
 from swe_flywheel.infra.progress import say
 
@@ -37,10 +37,15 @@ class PrefectServer:
         running = self._running()
         return running[1] if running else None
 
-    def start(self) -> str:
+    def start(self, port: int | None = None) -> str:
+        """One that is running is not moved to another port, since a command may be using it."""
         self.folder.mkdir(parents=True, exist_ok=True)
         with FileLock(self.folder / "server.lock"):
-            process, address = self._running() or self._launch()
+            process, address = self._running() or self._launch(port or 0)
+            if port and not address.endswith(f":{port}"):
+                raise InputError(
+                    f"this home's server is running at {address}; leave --port out, or run `flywheel stop`"
+                )
             deadline = time.monotonic() + _START_SECONDS
             while not _answers(address):
                 if not is_alive(process) or time.monotonic() > deadline:
@@ -66,10 +71,13 @@ class PrefectServer:
                 return process, state["address"]
         return None
 
-    def _launch(self) -> tuple[psutil.Process, str]:
+    def _launch(self, port: int) -> tuple[psutil.Process, str]:
+        try:
+            with socket.create_server(("127.0.0.1", port)) as probe:
+                port = probe.getsockname()[1]
+        except OSError as error:
+            raise InputError(f"cannot listen on port {port}: {os.strerror(error.errno or 0)}; choose another") from None
         say("Starting this home's Prefect server; `flywheel stop` ends it.")
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
         address = f"http://127.0.0.1:{port}"
         variables = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
         variables |= NO_TELEMETRY | {

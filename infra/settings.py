@@ -18,7 +18,7 @@ from pydantic import (
 
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.sections import AnyCase, Section
-from swe_flywheel.infra.text import nearest, read_user_text
+from swe_flywheel.infra.text import nearest, read_user_text, without_credentials
 from swe_flywheel.infra.training_settings import (
     EFFORTS,
     AgentKind,
@@ -84,7 +84,13 @@ SERVICE_PRESETS = ("postgresql", "redis")
 _BENCHMARK_REPOSITORIES = (
     "astropy django flask matplotlib pylint pytest requests scikit-learn seaborn sphinx sympy xarray"
 )
-
+_VARIABLES = {
+    "FLYWHEEL_SANDBOX": ("sandbox", "backend"),
+    "FLYWHEEL_SANDBOX_IMAGE": ("sandbox", "image"),
+    "FLYWHEEL_STORE_URL": ("store", "url"),
+    "FLYWHEEL_STORE_BLOBS": ("store", "blobs"),
+    "FLYWHEEL_CLUSTER_ADDRESS": ("cluster", "address"),
+}
 
 _OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 _Text = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
@@ -194,6 +200,23 @@ class GradingSettings(Section):
 class AuditSettings(Section):
     near_misses: PositiveInt = 5
     inputs: PositiveInt = 800
+    jump: float = Field(0.05, gt=0, le=1)
+
+
+class BudgetSettings(Section):
+    hours: NonNegativeFloat | None = None
+    usd: NonNegativeFloat | None = None
+    disk_gb: NonNegativeFloat | None = None
+
+
+class StoreSettings(Section):
+    url: str | None = Field(None, pattern=r"^postgres(ql)?://")
+    blobs: str | None = Field(None, pattern=r"^\w+://.")
+
+
+class ClusterSettings(Section):
+    address: str | None = None
+    wait_seconds: PositiveInt = 60
 
 
 class ImageSettings(Section):
@@ -220,6 +243,9 @@ class Settings(Section):
     launcher: LauncherSettings = LauncherSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
     images: ImageSettings = ImageSettings()
+    budget: BudgetSettings = BudgetSettings()
+    store: StoreSettings = StoreSettings()
+    cluster: ClusterSettings = ClusterSettings()
 
     @property
     def worker_count(self) -> int:
@@ -232,17 +258,15 @@ def load_settings(config: Path | None = None, backend: str | None = None) -> Set
     path = config or Path("flywheel.toml")
     document = _read_toml(path) if config or path.exists() else {}
     _validate(document, str(path))
-    overrides = {
-        "backend": backend or os.environ.get("FLYWHEEL_SANDBOX"),
-        "image": os.environ.get("FLYWHEEL_SANDBOX_IMAGE"),
-    }
-    document.setdefault("sandbox", {}).update({key: value for key, value in overrides.items() if value})
+    for variable, (table, key) in _VARIABLES.items():
+        if value := (key == "backend" and backend) or os.environ.get(variable):
+            document.setdefault(table, {})[key] = value
     for source in document.get("sources", []):
         if (path.parent / source["location"]).is_dir():
             source["location"] = str(path.parent / source["location"])
         if dockerfile := source.get("recipe", {}).get("dockerfile"):
             source["recipe"]["dockerfile"] = str(path.parent / dockerfile)
-    return _validate(document, "--sandbox or FLYWHEEL_SANDBOX")
+    return _validate(document, "--sandbox, or a FLYWHEEL_ variable")
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
@@ -281,7 +305,7 @@ def _validate(document: dict[str, Any], origin: str) -> Settings:
         elif first["type"] == "value_error":
             problem = f"{key}: {first['ctx']['error']}"
         else:
-            problem = f"{key}: {first['msg'].lower()}, not {first['input']!r}"
+            problem = f"{key}: {first['msg'].lower()}, not {without_credentials(repr(first['input']))}"
         raise InputError(f"{origin}: {problem}") from error
 
 

@@ -1,11 +1,13 @@
 """The store: append-only tables of typed records."""
 
+import errno
 import json
+import re
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -14,7 +16,8 @@ from filelock import FileLock
 from pydantic import BaseModel, ConfigDict
 from sqlalchemy.dialects import sqlite
 
-from swe_flywheel.infra.errors import FlywheelError, InputError
+from swe_flywheel.infra.errors import FULL_DISK, FlywheelError, InputError
+from swe_flywheel.infra.text import one_line, without_credentials
 
 SCHEMA_REVISION = "0004"
 metadata = sa.MetaData()
@@ -32,6 +35,7 @@ _tallies = sa.Table(
     sa.Column("total", sa.Integer, nullable=False),
 )
 _BATCH_RECORDS, _BATCH_SECONDS = 1000, 1.0
+_WRITING_LOCK = 0x666C7977
 
 
 class Value(BaseModel):
@@ -66,16 +70,25 @@ R = TypeVar("R", bound=Record)
 
 
 class Store:
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, place: Path | str) -> None:
+        """`place` is a file for SQLite, or the URL of a PostgreSQL database."""
+        self._shown = without_credentials(str(place)).partition("?")[0]
         self._writing = threading.Lock()  # SQLite would have waiting writers sleep and poll.
-        self.engine = sa.create_engine(sa.URL.create("sqlite", database=str(path)), connect_args={"timeout": 60})
-        with FileLock(f"{path}.lock"), self._transaction() as connection:
+        self._is_sqlite = isinstance(place, Path)
+        self.engine = _sqlite_engine(place) if isinstance(place, Path) else _postgresql_engine(place)
+        with FileLock(f"{place}.lock") if self._is_sqlite else nullcontext(), self._transaction() as connection:
+            self._wait_for_writers(connection)
             if _revision(connection) != SCHEMA_REVISION:
-                connection.exec_driver_sql("PRAGMA journal_mode=WAL")
-                # The driver would commit each CREATE alone, and a kill would leave half a schema.
-                connection.exec_driver_sql("BEGIN")
+                if self._is_sqlite:
+                    connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+                    # The driver would commit each CREATE alone, and a kill would leave half a schema.
+                    connection.exec_driver_sql("BEGIN")
                 _migrate(connection)
+
+    def _wait_for_writers(self, connection: sa.Connection) -> None:
+        """One at a time, as in SQLite. Rows then appear in the order of their numbers, and tallies cannot deadlock."""
+        if not self._is_sqlite:
+            connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_WRITING_LOCK)))
 
     def add(self, *records: Record) -> None:
         """Append all of `records`, or none."""
@@ -85,8 +98,9 @@ class Store:
         for record in records:
             rows[record.table].append(_row(record))
         with self._writing, self._transaction() as connection:
+            self._wait_for_writers(connection)
             for into, listed in rows.items():
-                connection.execute(sqlite.insert(into).on_conflict_do_nothing(), listed)
+                connection.execute(_insert(into, self._is_sqlite), listed)
 
     @contextmanager
     def batched(self) -> Iterator[Callable[[Iterable[Record]], None]]:
@@ -118,6 +132,29 @@ class Store:
         with self._transaction() as connection:
             return [kind.model_validate(json.loads(body)) for body in connection.scalars(query)]
 
+    def position(self, kind: type[Record]) -> int:
+        """It grows with each record that is added. `after` takes it."""
+        with self._transaction() as connection:
+            return connection.scalar(sa.select(sa.func.max(kind.table.c.seq))) or 0
+
+    def after(self, kind: type[R], position: int) -> tuple[list[R], int]:
+        """The records that were added since, and the new position."""
+        columns = kind.table.c
+        with self._transaction() as connection:
+            rows = connection.execute(
+                sa.select(columns.seq, columns.body).where(columns.seq > position).order_by(columns.seq)
+            ).all()
+        return [kind.model_validate(json.loads(body)) for _, body in rows], rows[-1][0] if rows else position
+
+    def bodies(self) -> Iterator[str]:
+        """The JSON of every record of every table that the database has."""
+        with self._transaction() as connection:
+            inspector = sa.inspect(connection)
+            for name in inspector.get_table_names():
+                if any(column["name"] == "body" for column in inspector.get_columns(name)):
+                    query = sa.select(sa.column("body", sa.Text)).select_from(sa.table(name))
+                    yield from connection.scalars(query.execution_options(yield_per=_BATCH_RECORDS))
+
     def get(self, kind: type[R], id: str) -> R | None:
         return next(iter(self.find(kind, id=id)), None)
 
@@ -134,7 +171,7 @@ class Store:
             return None
         with self._transaction() as connection:
             # A range, since LIKE would walk the whole index.
-            ids = connection.scalars(sa.select(column).where(column.between(prefix, f"{prefix}\x7f")).limit(3)).all()
+            ids = connection.scalars(sa.select(column).where(column.between(prefix, prefix + "z" * 64)).limit(3)).all()
         if len(ids) > 1:
             what = kind.__name__.lower()
             raise InputError(f"{prefix!r} starts more than one {what} id ({', '.join(ids)}); give more of it")
@@ -165,7 +202,30 @@ class Store:
             with self.engine.begin() as connection:
                 yield connection
         except sa.exc.DatabaseError as error:
-            raise FlywheelError(f"cannot use the store {self._path}: {error.orig}") from error
+            if re.search(r"disk is full|No space left", str(error.orig)):
+                raise OSError(errno.ENOSPC, FULL_DISK) from error
+            raise FlywheelError(f"cannot use the store {self._shown}: {one_line(str(error.orig))}") from error
+
+
+def _sqlite_engine(path: Path) -> sa.Engine:
+    return sa.create_engine(sa.URL.create("sqlite", database=str(path)), connect_args={"timeout": 60})
+
+
+def _postgresql_engine(url: str) -> sa.Engine:
+    try:
+        return sa.create_engine(sa.make_url(url).set(drivername="postgresql+psycopg"), pool_pre_ping=True)
+    except ImportError:
+        raise FlywheelError("store.url needs a driver for PostgreSQL; pip install '.[cluster]'") from None
+    except (sa.exc.ArgumentError, ValueError):
+        raise InputError("store.url cannot be read; write postgresql://USER:PASSWORD@HOST/DATABASE") from None
+
+
+def _insert(into: sa.Table, is_sqlite: bool) -> sa.Insert:
+    if is_sqlite:
+        return sqlite.insert(into).on_conflict_do_nothing()
+    from sqlalchemy.dialects import postgresql
+
+    return postgresql.insert(into).on_conflict_do_nothing()
 
 
 def _row(record: Record) -> dict[str, Any]:

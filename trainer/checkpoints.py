@@ -4,7 +4,7 @@ import hashlib
 import re
 import shutil
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.hashing import stable_id
@@ -26,6 +26,39 @@ def promoted_checkpoint(home: Home, model: str | None = None) -> Checkpoint | No
     """The latest that was promoted, of those on `model` if one is given."""
     winners = [one for one in home.store.find(Comparison) if one.promoted and model in (None, one.model)]
     return home.store.require(Checkpoint, winners[-1].candidate) if winners else None
+
+
+def list_checkpoints(home: Home) -> list[dict[str, Any]]:
+    stored = home.store.find(Checkpoint)
+    best = {found.id for model in {one.model for one in stored} if (found := promoted_checkpoint(home, model))}
+    return [
+        one.model_dump() | {"promoted": one.id in best, "folder": (folder := adapter_folder(home, one)) and str(folder)}
+        for one in stored
+    ]
+
+
+def promote(home: Home, name: str) -> dict[str, Any]:
+    """By a person's word, which is recorded as a comparison on no tasks."""
+    chosen = resolve_model(home, name)
+    if home.store.get(Checkpoint, chosen.id) is None or is_endpoint(chosen.model):
+        raise InputError(f"{name!r} is no checkpoint of this home; `flywheel checkpoints list` shows the ids")
+    former = promoted_checkpoint(home, chosen.model) or base_checkpoint(chosen.model)
+    if former.id != chosen.id:
+        home.store.add(
+            Comparison(
+                id=stable_id("by hand", chosen.id, home.store.count(Comparison)),
+                candidate=chosen.id,
+                incumbent=former.id,
+                model=chosen.model,
+                hint="none",
+                tasks=0,
+                candidate_solve_rate=None,
+                incumbent_solve_rate=None,
+                p_value=1,
+                promoted=True,
+            )
+        )
+    return {"promoted": chosen.id, "in_place_of": former.id}
 
 
 def earlier_checkpoints(store: Store, current: Checkpoint, count: int) -> list[Checkpoint]:

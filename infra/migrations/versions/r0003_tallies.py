@@ -21,6 +21,8 @@ def upgrade() -> None:
         sa.Column("value", sa.Text, primary_key=True),
         sa.Column("total", sa.Integer, nullable=False),
     )
+    if op.get_bind().dialect.name == "postgresql":
+        return _in_postgresql()
     for table, (name, value) in _COUNTED.items():
         op.execute(f"INSERT INTO tallies SELECT '{name}', {value.format(row=table)}, count(*) FROM {table} GROUP BY 2")
         for event, row, step in (("insert", "new", 1), ("delete", "old", -1)):
@@ -29,3 +31,18 @@ def upgrade() -> None:
                 f" INSERT INTO tallies VALUES ('{name}', {value.format(row=row)}, {step})"
                 " ON CONFLICT (name, value) DO UPDATE SET total = total + excluded.total; END"
             )
+
+
+def _in_postgresql() -> None:
+    """No earlier format was ever kept there, so the tables are empty."""
+    for table, (name, value) in _COUNTED.items():
+        # Not by a cast to JSON, which would refuse a NUL or a lone surrogate anywhere in the body.
+        value = value.replace(
+            "json_extract({row}.body, '$.reached')", "(strpos({row}.body, '\"reached\": true') > 0)::int"
+        )
+        op.get_bind().exec_driver_sql(
+            f"CREATE FUNCTION tally_{table}() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN"
+            f" INSERT INTO tallies VALUES ('{name}', {value.format(row='new')}, 1)"
+            " ON CONFLICT (name, value) DO UPDATE SET total = tallies.total + 1; RETURN NULL; END $$"
+        )
+        op.execute(f"CREATE TRIGGER tally AFTER INSERT ON {table} FOR EACH ROW EXECUTE FUNCTION tally_{table}()")

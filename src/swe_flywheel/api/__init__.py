@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from swe_flywheel.api.base import Json, PathLike, Sources, positive
 from swe_flywheel.api.exchanging import Exchanging
+from swe_flywheel.api.operating import Operating
 from swe_flywheel.api.rewarding import Rewarding
 from swe_flywheel.api.service.options import ServiceOptions
 from swe_flywheel.api.training import Training
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 __all__ = ["Flywheel", "Json", "PathLike", "Sources"]
 
 
-class Flywheel(Training, Verifying, Rewarding, Exchanging):
+class Flywheel(Training, Verifying, Rewarding, Exchanging, Operating):
     """Each method checks its input before it starts a server, and raises `InputError` or `FlywheelError`."""
 
     def grader(
@@ -48,10 +49,10 @@ class Flywheel(Training, Verifying, Rewarding, Exchanging):
     def status(self) -> Json:
         return status(self._home)
 
-    def doctor(self) -> Json:
-        from swe_flywheel.infra.doctor import examine_machine
+    def doctor(self, *, cluster: bool = False) -> Json:
+        from swe_flywheel.infra.doctor import examine_cluster, examine_machine
 
-        ok, checks = examine_machine(self._home)
+        ok, checks = (examine_cluster if cluster else examine_machine)(self._home)
         return {"ok": ok, "checks": [check._asdict() for check in checks]}
 
     def stop(self) -> Json:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from swe_flywheel.infra.errors import InputError
+from swe_flywheel.infra.errors import positive as positive
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.settings import load_settings
 from swe_flywheel.verifiers.cases import Case, find_case
@@ -19,14 +19,9 @@ class Base:
     def __init__(
         self, home: PathLike | None = None, *, config: PathLike | None = None, sandbox: str | None = None
     ) -> None:
-        settings = load_settings(Path(config) if config else None, sandbox)
+        self._config, self._sandbox = Path(config) if config else None, sandbox
+        settings = load_settings(self._config, sandbox)
         self._home = Home(Path(home or os.environ.get("FLYWHEEL_HOME") or ".flywheel"), settings)
 
     def _case(self, task: str, set_name: str | None = None) -> Case:
         return find_case(self._home.store, task, set_name)
-
-
-def positive(**counts: int | None) -> None:
-    for name, count in counts.items():
-        if count is not None and count < 1:
-            raise InputError(f"{name} must be 1 or more, not {count}")

@@ -1,13 +1,12 @@
 """The commands that take tasks and rollouts to other tools, and from them."""
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from swe_flywheel.api.base import Base, Json, PathLike, Sources
 from swe_flywheel.environments.sets import DEFAULT_SET, check_set_name
 from swe_flywheel.environments.sources import locate
-from swe_flywheel.infra.settings import SourceSettings
+from swe_flywheel.flows.commands import named_locations
 from swe_flywheel.infra.text import choice
 from swe_flywheel.verifiers.cases import active_cases
 
@@ -25,8 +24,7 @@ class Exchanging(Base):
         """`sources`, and those of the settings, stand in for the GitHub repositories that rows name."""
         from swe_flywheel.flows.exchange.importing import import_path
 
-        given = [sources] if isinstance(sources, str | os.PathLike) else sources
-        locations = [locate(SourceSettings(location=os.fspath(one))) for one in given]
+        locations = named_locations(sources)
         locations += [locate(one, must_exist=False) for one in self._home.settings.sources]
         return import_path(self._home, Path(path).expanduser(), check_set_name(set), locations)
 

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import cast, get_args
 
 from swe_flywheel.api.base import Base, Json, PathLike, positive
-from swe_flywheel.environments.sets import DEFAULT_SET, check_set_name, require_set
-from swe_flywheel.flows.launch import launch
+from swe_flywheel.environments.sets import DEFAULT_SET, require_set
+from swe_flywheel.flows import commands
 from swe_flywheel.flows.lineage import tainted_checkpoints
 from swe_flywheel.infra.text import choice, read_user_file
 from swe_flywheel.verifiers import review, versions
@@ -19,20 +19,14 @@ from swe_flywheel.verifiers.rollouts import find_rollout, label_by_person
 
 class Verifying(Base):
     def audit(self, *, set: str = DEFAULT_SET) -> Json:
-        require_set(self._home.store, set)
-        return launch(self._home, "audit", set_name=set)
+        return commands.audit(self._home, set)
 
     def label(self, rollout: str, label: str, *, note: str = "") -> Json:
         name = cast(LabelName, choice(label, get_args(LabelName), "label"))
         return label_by_person(self._home.store, rollout, name, note).model_dump(include={"rollout", "task", "label"})
 
     def harden(self, *, set: str = DEFAULT_SET, task: str | None = None, dry_run: bool = False) -> Json:
-        check_set_name(set)
-        if task is None:
-            require_set(self._home.store, set)
-        else:
-            task = self._case(task).task.id
-        return launch(self._home, "harden", set_name=set, task=task, dry_run=dry_run)
+        return commands.harden(self._home, set, task, dry_run)
 
     def review(self, *, set: str = DEFAULT_SET, limit: int = 50) -> Json:
         """The head of the queue. `label` records a decision."""

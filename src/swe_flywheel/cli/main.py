@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from swe_flywheel.cli import by_hand, exchange  # noqa: F401  They register their commands.
-from swe_flywheel.cli.options import InSet, RolloutId, SetName, TaskId, app, group
+from swe_flywheel.cli import by_hand, exchange, operating  # noqa: F401  They register their commands.
+from swe_flywheel.cli.options import MODEL_HELP, InSet, Limit, Model, RolloutId, SetName, Sources, TaskId, app, group
 from swe_flywheel.cli.plumbing import command, fail
 from swe_flywheel.infra.errors import InputError
 
@@ -19,14 +19,9 @@ if TYPE_CHECKING:
 tasks = group("tasks", "Look at tasks.")
 source_commands = group("sources", "Look at sources, and mend one that does not build.")
 
-_SOURCE = "A git URL, a repository, a folder or pypi:NAME==VERSION. Default: the sources in the settings."
-_MODEL = "A checkpoint's id, base, promoted, a folder, a name on the Hugging Face hub, or URL#MODEL of an endpoint."
 _KINDS = "commit, mutation, combined, reimplement or proposed; may be repeated. Default: all but proposed."
 _ALL_REASONS = "Whether to go on after a prediction's first failure. The verdict is the same, and stopping is quicker."
 SourceName = Annotated[str, Argument(metavar="SOURCE", help="Its location, its name or the start of its id.")]
-Sources = Annotated[list[str] | None, Argument(metavar="[SOURCE]...", help=_SOURCE)]
-Model = Annotated[str | None, Option(help=f"{_MODEL} Default: the promoted checkpoint, or model.name.")]
-Limit = Annotated[int | None, Option(help="Tasks for each source. Default: mining.limit.")]
 
 
 @command(app, "run", "iterations")
@@ -196,7 +191,7 @@ def train(
 @command(app, "eval", "evaluated")
 def evaluate(
     flywheel: "Flywheel",
-    model: Annotated[str, Argument(help=_MODEL)],
+    model: Annotated[str, Argument(help=MODEL_HELP)],
     against: Annotated[str | None, Option(metavar="MODEL", help="Compare with this one, task by task.")] = None,
     suite: Annotated[str, Option(help="The suite to run.")] = "heldout",
     split: Annotated[str, Option(help="promotion or test.")] = "promotion",
@@ -213,9 +208,12 @@ def status(flywheel: "Flywheel") -> Any:
 
 
 @command(app, "doctor", "checks", failed=lambda result: not result["ok"])
-def doctor(flywheel: "Flywheel") -> Any:
+def doctor(
+    flywheel: "Flywheel",
+    cluster: Annotated[bool, Option("--cluster", help="Try each worker of cluster.address instead.")] = False,
+) -> Any:
     """Say what works on this machine, and how to mend what does not."""
-    return flywheel.doctor()
+    return flywheel.doctor(cluster=cluster)
 
 
 @command(app, "stop", "fields")

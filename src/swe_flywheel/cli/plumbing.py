@@ -13,12 +13,13 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TextIO
 
 import typer
 
-from swe_flywheel.infra.errors import FlywheelError
+from swe_flywheel.infra.errors import FlywheelError, cause_of
 from swe_flywheel.infra.text import one_line, without_credentials
 
 if TYPE_CHECKING:
     from swe_flywheel.api import Flywheel
     from swe_flywheel.api.service.server import Service
+    from swe_flywheel.flows.serving import Schedule
 
 _PANEL = "Common options"
 _INTERRUPTED = 130
@@ -96,7 +97,7 @@ def _show(result: Any, view: str, as_json: bool, indent: int | None = 2) -> None
         getattr(views, view)(result)
 
 
-def _serve(service: "Service", view: str, as_json: bool) -> NoReturn:
+def _serve(service: "Service | Schedule", view: str, as_json: bool) -> NoReturn:
     def announce() -> None:
         _show(service.about, view, as_json, indent=None)  # One line, since a script cannot wait for the end.
         sys.stdout.flush()
@@ -121,15 +122,7 @@ def _attempt(work: Callable[["Flywheel"], Any], options: dict[str, Any], output:
     except Exception as error:
         if options.get("verbose"):
             print(without_credentials(traceback.format_exc()), file=sys.stderr)
-        fail(_cause(error), getattr(error, "exit_status", 1), options.get("as_json", False))
-
-
-def _cause(error: Exception) -> str:
-    if isinstance(error, FlywheelError):
-        return str(error)
-    if isinstance(error, OSError) and error.strerror:
-        return error.strerror + (f": {error.filename}" if error.filename else "")
-    return f"unexpected {type(error).__name__}: {error}; --verbose shows where"
+        fail(cause_of(error), getattr(error, "exit_status", 1), options.get("as_json", False))
 
 
 def fail(cause: str, status: int, as_json: bool) -> NoReturn:

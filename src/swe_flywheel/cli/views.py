@@ -227,6 +227,27 @@ def image_list(result: Json) -> None:
     _out.print(table([("images", f"{len(result['images'])}: {_told(result['images'])}"), *result["failed"].items()]))
 
 
+def serving(result: Json) -> None:
+    when = (
+        f"on the schedule '{result['cron']}'" if result["cron"] else "only when you start it, since there is no --cron"
+    )
+    _text(f"Prefect UI: {result['ui']}\nDeployments: {', '.join(result['deployments'])}")
+    _text(f"The loop runs {when}. Ctrl-C stops serving.")
+
+
+def collected(result: Json) -> None:
+    told = f"{result['bytes'] / 1e6:.1f} MB: {result['blobs']} blobs and {len(result['folders'])} folders"
+    _text(f"{'Would free' if result['dry_run'] else 'Freed'} {told}.")
+
+
+def checkpoint_list(result: list[Json]) -> None:
+    if not result:
+        return _text("No checkpoints yet. Run `flywheel train`, or `flywheel run`.")
+    columns = ("id", "kind", "model", "parent")
+    rows = ([*(one[name] or "" for name in columns), "yes" * one["promoted"]] for one in result)
+    _out.print(table(rows, (*columns, "promoted")))
+
+
 def checks(result: Json) -> None:
     rows = ((one["name"], "ok" if one["ok"] else "no", one["detail"], one["mend"]) for one in result["checks"])
     _out.print(table(rows, ("check", "works", "detail", "to mend")))

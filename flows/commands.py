@@ -1,0 +1,192 @@
+"""The commands that run as flows, from the command line or from a deployment. Each checks its input first."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, cast
+
+from filelock import FileLock, Timeout
+
+from swe_flywheel.environments.sets import check_set_name, require_set, tasks_in
+from swe_flywheel.environments.sources import Fetched, Location, fetch, locate
+from swe_flywheel.environments.visits import record_visit
+from swe_flywheel.flows import news
+from swe_flywheel.flows.budgets import BudgetSpent
+from swe_flywheel.flows.launch import launch
+from swe_flywheel.flows.runs import open_run, request_key
+from swe_flywheel.infra.errors import FlywheelError, InputError, positive
+from swe_flywheel.infra.home import Home
+from swe_flywheel.infra.progress import say
+from swe_flywheel.infra.settings import EFFORTS, KINDS, MAX_OVERLAYS, Kind, SourceSettings
+from swe_flywheel.infra.text import choice
+from swe_flywheel.trainer.assistant import open_assistant
+from swe_flywheel.trainer.checkpoints import promoted_checkpoint, resolve_model
+from swe_flywheel.trainer.curriculum import trainable_cases, training_split
+from swe_flywheel.trainer.records import Checkpoint
+from swe_flywheel.trainer.samplers import is_endpoint, open_sampler
+from swe_flywheel.verifiers.cases import active_cases, find_case
+from swe_flywheel.verifiers.mining_request import Request
+from swe_flywheel.verifiers.records import Rollout
+
+Json = dict[str, Any]
+Sources = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+
+
+class AlreadyRunning(FlywheelError):
+    pass
+
+
+class OverBudget(FlywheelError):
+    pass
+
+
+def run(
+    home: Home,
+    sources: Sources,
+    iterations: int,
+    model: str | None,
+    limit: int | None,
+    set_name: str,
+    if_new: bool = False,
+) -> Json:
+    """With `if_new`, it does nothing unless something has happened since the last such run, and adds to the set."""
+    positive(iterations=iterations, limit=limit)
+    check_set_name(set_name)
+    locations, limit = locations_of(home, sources), limit or home.settings.mining.limit
+    with _alone(home, set_name):
+        fetched, start = _fetch(home, locations, {"set": set_name})[0], _trainable(home, model)
+        if start.kind == "base" and model != "base":
+            start = promoted_checkpoint(home, start.model) or start
+        # A schedule's run is resumed even if one of its sources is down just now.
+        request = [
+            [one.id for one in (locations if if_new else [one.location for one in fetched])],
+            set_name,
+            limit,
+            model,
+        ]
+        seen = news.outlook(home.store, fetched, start.id)
+        if if_new and not (causes := news.news(home.store, request_key(request, iterations, start), seen)):
+            return {"iterations": []}
+        if if_new:
+            say(f"Starting, because of this: {', '.join(causes)}")
+        opened = open_run(home.store, request, iterations, start, grows=if_new and bool(tasks_in(home.store, set_name)))
+        news.note_start(home.store, opened, seen)
+        try:
+            result = launch(home, "run", fetched, run=opened, set_name=set_name, limit=limit)
+        except BudgetSpent as spent:
+            raise OverBudget(f"stopped, because {spent}; the same command goes on from here") from None
+        news.note_end(home.store, opened)
+    return result
+
+
+@contextmanager
+def _alone(home: Home, set_name: str) -> Iterator[None]:
+    try:
+        held = FileLock(home.folder("running") / f"loop-{set_name}.lock").acquire(blocking=False)
+    except Timeout:
+        raise AlreadyRunning(
+            f"the loop is already running on the set {set_name!r}; wait for it, or cancel it"
+        ) from None
+    with held:
+        yield
+
+
+def mine(home: Home, sources: Sources, kinds: Sequence[str], limit: int | None, overlays: int, set_name: str) -> Json:
+    positive(limit=limit)
+    if not 0 <= overlays <= MAX_OVERLAYS:
+        raise InputError(f"a task has from 0 to {MAX_OVERLAYS} overlays, not {overlays}")
+    options = home.settings.mining
+    chosen = [cast(Kind, choice(kind, KINDS, "kind")) for kind in kinds] or options.kinds
+    request = Request(set=check_set_name(set_name), kinds=chosen, limit=limit or options.limit, overlays=overlays)
+    return mine_locations(home, locations_of(home, sources), request)
+
+
+def mine_locations(home: Home, locations: Sequence[Location], request: Request) -> Json:
+    fetched, failed = _fetch(home, locations, request.model_dump())
+    open_assistant(home, request.kinds)
+    mined = launch(home, "mine", fetched, set_name=request.set, request=request)
+    return mined | {"failed_sources": failed | mined["failed_sources"]}
+
+
+def named_locations(sources: Sources) -> list[Location]:
+    given = [sources] if isinstance(sources, str | os.PathLike) else sources
+    return [locate(SourceSettings(location=os.fspath(one))) for one in given]
+
+
+def locations_of(home: Home, sources: Sources) -> list[Location]:
+    named = named_locations(sources)
+    # A source that is named and also configured keeps its settings.
+    configured = [locate(settings, must_exist=not named) for settings in home.settings.sources]
+    chosen = [found for one in named for found in [c for c in configured if c.shown == one.shown] or [one]]
+    if not (locations := {one.id: one for one in chosen or configured}):
+        raise InputError("no source was given; name one, or add [[sources]] to flywheel.toml")
+    return list(locations.values())
+
+
+def _fetch(home: Home, locations: Sequence[Location], request: Json) -> tuple[list[Fetched], dict[str, str]]:
+    """Those that could be read, and why not the others. It is an error only if none could."""
+    fetched, errors = [], {}
+    for location in locations:
+        try:
+            fetched.append(fetch(home, location))
+        except FlywheelError as error:
+            errors[location.shown] = error
+            record_visit(home.store, location, request, None, str(error), None)
+    if not fetched:
+        raise next(iter(errors.values()))
+    for shown, failure in errors.items():
+        say(f"Skipped {shown}: {failure}")
+    return fetched, {shown: str(failure) for shown, failure in errors.items()}
+
+
+def rollout(home: Home, set_name: str, model: str | None, effort: str, samples: int | None) -> Json:
+    positive(samples=samples)
+    require_set(home.store, set_name)
+    effort, samples = choice(effort, EFFORTS, "effort"), samples or home.settings.rollout.samples
+    seed, checkpoint = f"rollout {home.store.tally(Rollout, 'origin').get('model', 0)}", _model(home, model)
+    return launch(home, "rollout", set_name=set_name, checkpoint=checkpoint, effort=effort, samples=samples, seed=seed)
+
+
+def audit(home: Home, set_name: str) -> Json:
+    require_set(home.store, set_name)
+    return launch(home, "audit", set_name=set_name)
+
+
+def harden(home: Home, set_name: str, task: str | None, dry_run: bool) -> Json:
+    check_set_name(set_name)
+    if task is None:
+        require_set(home.store, set_name)
+    else:
+        task = find_case(home.store, task).task.id
+    return launch(home, "harden", set_name=set_name, task=task, dry_run=dry_run)
+
+
+def train(home: Home, set_name: str, model: str | None, steps: int | None) -> Json:
+    positive(steps=steps)
+    training_split(trainable_cases(home, set_name))
+    # A job that was killed gets the same seed again, and so resumes.
+    seed = f"train {sum(one.kind == 'rl' for one in home.store.find(Checkpoint))}"
+    steps = steps or home.settings.training.steps
+    return launch(home, "train", set_name=set_name, checkpoint=_trainable(home, model), steps=steps, seed=seed)
+
+
+def evaluate(home: Home, model: str, against: str | None, suite: str, split: str, set_name: str) -> Json:
+    choice(suite, ["heldout"], "suite")
+    split = choice(split, ["promotion", "test"], "held-out split")
+    if not any(case.task.split == split for case in active_cases(home.store, set_name)):
+        mend = f'mine more tasks, or give a source split = "{split}" in [[sources]]'
+        raise InputError(f"the set {set_name!r} has no active task in the {split} split; {mend}")
+    other = _model(home, against) if against else None
+    return launch(home, "evaluate", set_name=set_name, checkpoint=_model(home, model), against=other, split=split)
+
+
+def _model(home: Home, name: str | None) -> Checkpoint:
+    checkpoint = resolve_model(home, name)
+    open_sampler(checkpoint.model, home)
+    return checkpoint
+
+
+def _trainable(home: Home, name: str | None) -> Checkpoint:
+    if is_endpoint(resolve_model(home, name).model):
+        raise InputError("an endpoint cannot be trained; name the model, and give its vLLM server as sampler.url")
+    return _model(home, name)

@@ -1,0 +1,64 @@
+"""Keeping Prefect's picture true: a run that is cancelled there stops, and one that was killed shows as crashed."""
+
+import os
+import signal
+import threading
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import copy_context
+
+from filelock import FileLock, Timeout
+from prefect import get_client, tags
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.filters import FlowRunFilter
+from prefect.client.schemas.objects import FlowRun
+from prefect.states import Cancelled, Crashed
+
+from swe_flywheel.infra.home import Home
+from swe_flywheel.infra.progress import say
+
+_POLL_SECONDS = 2
+
+
+@contextmanager
+def warded(home: Home) -> Iterator[None]:
+    """The flow runs that start inside carry a tag, and this process holds a lock of that name."""
+    sweep(home)
+    tag, done = f"command-{uuid.uuid4().hex[:12]}", threading.Event()
+    with FileLock(path := home.folder("running") / f"{tag}.lock"), tags(tag):
+        threading.Thread(target=copy_context().run, args=(_watch, tag, done), daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()
+    path.unlink(missing_ok=True)
+
+
+def sweep(home: Home) -> None:
+    for path in home.folder("running").glob("command-*.lock"):
+        with suppress(Timeout), FileLock(path).acquire(blocking=False), get_client(sync_client=True) as client:
+            for run in _runs(client, path.stem, "PENDING", "RUNNING", "CANCELLING"):
+                client.set_flow_run_state(
+                    run.id, Crashed(message="its process was killed; the same command resumes it"), force=True
+                )
+            path.unlink(missing_ok=True)
+
+
+def _runs(client: SyncPrefectClient, tag: str, *states: str) -> list[FlowRun]:
+    wanted = FlowRunFilter.model_validate({"tags": {"all_": [tag]}, "state": {"type": {"any_": states}}})
+    return client.read_flow_runs(flow_run_filter=wanted)
+
+
+def _watch(tag: str, done: threading.Event) -> None:
+    """Prefect ends only the processes that it started itself."""
+    while not done.wait(_POLL_SECONDS):
+        with suppress(Exception), get_client(sync_client=True) as client:  # The server may be away for a while.
+            if _runs(client, tag, "CANCELLING", "CANCELLED") and not done.is_set():
+                done.set()
+                say("The run was cancelled in Prefect.")
+                try:
+                    for run in _runs(client, tag, "PENDING", "RUNNING", "CANCELLING"):
+                        client.set_flow_run_state(run.id, Cancelled(), force=True)
+                finally:
+                    os.kill(os.getpid(), signal.SIGINT)
