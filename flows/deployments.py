@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from prefect import flow
-from prefect.states import Completed, Failed, State
+from prefect.client.schemas.objects import State
+from prefect.states import Completed, Failed
 
 from swe_flywheel.flows import commands
 from swe_flywheel.flows.launch import SERVED

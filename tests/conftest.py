@@ -7,7 +7,7 @@ from hypothesis import settings
 from swe_flywheel.infra.errors import SandboxError
 from swe_flywheel.infra.prefect_server import PrefectServer
 from swe_flywheel.infra.sandbox.selection import open_backend
-from swe_flywheel.infra.settings import load_settings
+from swe_flywheel.infra.settings import ModelSettings, load_settings
 from tests import repositories
 from tests.helpers import mine_into, open_home
 
@@ -59,6 +59,40 @@ def home(tmp_path, mined_shop):
     return open_home(
         shutil.copytree(mined_shop[0].path, tmp_path / "home", symlinks=True), audit={"inputs": 200, "near_misses": 3}
     )
+
+
+@pytest.fixture(scope="session")
+def small_model(tmp_path_factory):
+    """Random weights, and a head of its own, since vLLM's CPU build keeps a tied one when it loads full weights."""
+    import torch
+    import transformers
+
+    folder, sizes = tmp_path_factory.mktemp("small"), {"hidden_size": 128, "intermediate_size": 128}
+    torch.manual_seed(0)
+    config = transformers.LlamaConfig(
+        vocab_size=49152, num_hidden_layers=2, num_attention_heads=2, initializer_range=0.1, **sizes
+    )
+    transformers.LlamaForCausalLM(config).to(torch.bfloat16).save_pretrained(folder)
+    transformers.AutoTokenizer.from_pretrained(ModelSettings().name).save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture
+def page():
+    """Of a headless Chromium that reaches nothing but loopback. An error in a script is kept in `errors`."""
+    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("chromium is not installed")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as driver:
+        offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        browser = driver.chromium.launch(executable_path=program, args=[offline, "--no-proxy-server"])
+        opened = browser.new_page(viewport={"width": 1500, "height": 950})
+        opened.set_default_timeout(90_000)
+        opened.errors = []
+        opened.on("pageerror", opened.errors.append)
+        yield opened
+        browser.close()
 
 
 @pytest.fixture(scope="session")

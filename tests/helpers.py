@@ -2,10 +2,12 @@ import json
 import shutil
 import subprocess
 import sys
+import time
 import zlib
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 from swe_flywheel.environments.patches import make_patch
@@ -21,10 +23,25 @@ from swe_flywheel.verifiers.mining_request import Request
 from tests.repositories import tree
 
 PRICES = "src/shop/prices.py"
+HOSTILE = "</script><img src=x onerror=alert(1)> **bold** [link](http://example.invalid) \x1b[31m"
 
 
 def needs(program):
     return pytest.mark.skipif(not shutil.which(program), reason=f"{program} is not installed")
+
+
+def until(condition, seconds=300):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.2)
+    return found
+
+
+def is_gone(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
 
 
 def open_home(path, **settings):

@@ -1,11 +1,41 @@
 """Servers on loopback that a test starts for itself."""
 
 import base64
+import socket
+import subprocess
 import threading
-from contextlib import contextmanager
+import time
+from contextlib import contextmanager, suppress
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
+import psutil
+
+from swe_flywheel.infra.processes import end_tree
+
 PASSWORD = "correct-horse-42"
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def running(command, port=None, **options):
+    """A program, once it listens. It is killed afterwards, with all that it started."""
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with psutil.Popen(list(map(str, command)), **quiet | options) as process:
+        try:
+            while port:
+                with socket.socket() as probe:
+                    if probe.connect_ex(("127.0.0.1", port)) == 0:
+                        break
+                assert process.poll() is None, f"{command[0]} ended"
+                time.sleep(0.1)
+            yield process
+        finally:
+            with suppress(psutil.NoSuchProcess):
+                end_tree(process)
 
 
 @contextmanager

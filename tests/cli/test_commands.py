@@ -1,6 +1,7 @@
 """The command line's contract."""
 
 import json
+import keyword
 import re
 import subprocess
 import sys
@@ -125,8 +126,8 @@ def test_common_options_go_before_or_after_the_command(tmp_path):
 
 def test_every_command_is_documented_and_has_a_method():
     page, top = (Path(__file__).parents[2] / "docs/commands.md").read_text(), typer.main.get_command(app).commands
-    groups = {group: top.pop(group).commands for group in ("tasks", "sources", "verifiers", "rollouts", "sets")}
+    groups = {group: top.pop(group).commands for group in list(top) if hasattr(top[group], "commands")}
     commands = {f"{group} {name}": one for group, inner in groups.items() for name, one in inner.items()} | top
     for name, command in commands.items():
-        assert f"`{name}" in page and hasattr(Flywheel, re.sub("[ -]", "_", name))
+        assert f"`{name}" in page and hasattr(Flywheel, re.sub("[ -]", "_", name) + "_" * keyword.iskeyword(name))
         assert [flag for option in command.params for flag in option.opts if flag[0] == "-" and flag not in page] == []

@@ -6,12 +6,9 @@ from pathlib import Path
 
 import psutil
 import pytest
-import torch
-import transformers
 
 from swe_flywheel.infra.errors import FlywheelError, InputError
 from swe_flywheel.infra.launches import visible_gpus
-from swe_flywheel.infra.settings import ModelSettings
 from swe_flywheel.trainer import job
 from swe_flywheel.trainer.job_folder import JobFolder, JobSpec
 from swe_flywheel.trainer.learner import Learner
@@ -25,16 +22,8 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    """With a head of its own, since the CPU build keeps a tied one when it loads full weights."""
-    folder, sizes = tmp_path_factory.mktemp("small"), {"hidden_size": 128, "intermediate_size": 128}
-    torch.manual_seed(0)
-    config = transformers.LlamaConfig(
-        vocab_size=49152, num_hidden_layers=2, num_attention_heads=2, initializer_range=0.1, **sizes
-    )
-    transformers.LlamaForCausalLM(config).to(torch.bfloat16).save_pretrained(folder)
-    transformers.AutoTokenizer.from_pretrained(ModelSettings().name).save_pretrained(folder)
-    return str(folder)
+def model(small_model):
+    return small_model
 
 
 @pytest.fixture(scope="module")

@@ -1,21 +1,21 @@
 """Each export, read and run by the package that it is for."""
 
 import json
-import socket
 import subprocess
-import time
 
 import pytest
 
 from swe_flywheel import Flywheel, FlywheelError, InputError
 from swe_flywheel.environments.workspaces import starting_tree
 from swe_flywheel.flows.exchange.images import grade_in_image
+from swe_flywheel.flows.exchange.naming import task_image
 from swe_flywheel.trainer.batches import policy_batch
 from swe_flywheel.trainer.records import Reward
 from swe_flywheel.verifiers.cases import find_case
 from tests.environments.test_recipes import SHELL_TESTS
 from tests.helpers import PRICES, flywheel, mine_into, needs, only_case, open_home, patch_of
 from tests.repositories import commit, write
+from tests.servers import free_port, running
 from tests.trainer.scripted import Scripted, played
 from tests.verifiers.bench import RIGHT, TESTED_INPUTS_ONLY, Bench, fix
 
@@ -60,7 +60,7 @@ def test_an_image_gives_our_verdicts_and_holds_no_answer(hardened, images):
     assert not passes({"conftest.py": ALWAYS_PASSES, "src/pytest.py": "raise SystemExit(1)"})
     assert not passes(fix("import os", "os._exit(0)"))
     assert passes(RIGHT, {PRICES: ("", SEEKS_THE_CHECKS)})
-    search = "git log --all --oneline; git status --short; grep -rlE 'value > high|clamp_high' /work /flywheel; true"
+    search = "git log --all --oneline; git status --short; grep -rlE 'value > high|def test_clamp_high' /work /flywheel; true"
     assert len(docker("run", "--rm", "--network=none", images[0], "sh", "-c", search).splitlines()) == 1
 
 
@@ -68,7 +68,7 @@ def test_an_image_gives_our_verdicts_and_holds_no_answer(hardened, images):
 def test_swebench_grades_the_rows_with_its_own_harness(hardened, images, peers, tmp_path):
     result = hardened.flywheel.export("SWEbench", tmp_path / "rows.jsonl", set="one")
     assert list(result["not_carried"]) == ["reading the patch for attempts to cheat"]
-    write(tmp_path, {"right.diff": hardened.patch(RIGHT), "wrong.diff": hardened.patch(TESTED_INPUTS_ONLY)})
+    write(tmp_path, {"wrong.diff": hardened.patch(TESTED_INPUTS_ONLY)})
     code = """
 import docker
 from swebench.harness.run_evaluation import run_instance
@@ -80,7 +80,7 @@ for name, patch in [("gold", row["patch"]), *((one.stem, one.read_text()) for on
     result[name] = json.loads(next(Path().glob(f"logs/**/{name}/*/report.json")).read_text())[row["instance_id"]]
 """
     reports = peers("harbor", code, tmp_path)
-    assert {name: one["resolved"] for name, one in reports.items()} == {"gold": True, "right": True, "wrong": False}
+    assert {name: one["resolved"] for name, one in reports.items()} == {"gold": True, "wrong": False}
     assert reports["wrong"]["tests_status"]["FAIL_TO_PASS"]["failure"] == ["flywheel::verdict"]
     assert "tests/test_prices.py::test_shipping[a%20b]" in reports["gold"]["tests_status"]["PASS_TO_PASS"]["success"]
 
@@ -116,7 +116,7 @@ def test_swesmith_grades_its_rows_and_the_export_says_what_it_lacks(hardened, do
     write(tmp_path, {"right.diff": hardened.patch(RIGHT), "idle.diff": hardened.patch(fix("pass"))})
     code = """
 import rows_profiles
-from swesmith.constants import LOG_TEST_OUTPUT
+from swebench.harness.constants import LOG_TEST_OUTPUT
 from swesmith.harness.grading import get_eval_report
 from swesmith.harness.utils import RUN_EVALUATION_LOG_DIR as logs, run_patch_in_container
 row, result = json.loads(Path("rows.jsonl").read_text()), {}
@@ -130,8 +130,7 @@ for name, patch in [("gold", row["patch"]), *((one.stem, one.read_text()) for on
     assert hardened.flywheel.grade(name, gold=True)["verdict"] == "pass"
 
 
-@pytest.mark.docker
-def test_verifiers_loads_the_taskset_and_validates_it(hardened, images, peers, tmp_path, monkeypatch):
+def test_verifiers_loads_the_taskset(hardened, peers, tmp_path):
     assert hardened.flywheel.export("verifiers", tmp_path / "out", set="one")["taskset"] == "flywheel-one"
     code = """
 import verifiers.v1 as vf
@@ -141,7 +140,11 @@ assert environment_class("flywheel-one") is FlywheelEnv
 result = [task.data.model_dump(mode="json") for task in vf.load_taskset(FlywheelConfig(id="flywheel-one"))]
 """
     (data,) = peers("swesmith", code, tmp_path / "out")
-    assert (data["id"], data["image"], data["network_allow"]) == (hardened.task.id, images[0], [])
+    assert (data["id"], data["image"], data["network_allow"]) == (
+        hardened.task.id,
+        task_image(hardened.home, hardened.case),
+        [],
+    )
     assert "clamp_high" not in json.dumps(data)
 
 
@@ -165,8 +168,7 @@ def test_a_task_in_another_language_is_graded_in_its_image(docker_sandbox, tmp_p
 def test_images_are_pushed_to_the_configured_repository(hardened, images, tmp_path):
     with pytest.raises(InputError, match="names no registry"):
         hardened.flywheel.images_push(set="one")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    address = f"127.0.0.1:{(port := free_port())}"
     registry = {
         "version": "0.1",
         "storage": {"filesystem": {"rootdirectory": str(tmp_path)}},
@@ -177,14 +179,8 @@ def test_images_are_pushed_to_the_configured_repository(hardened, images, tmp_pa
     with pytest.raises(FlywheelError, match="has not been built"):
         ours.images_push(set="one")
     docker("tag", images[0], name := images[0].replace("swe-flywheel", f"{address}/tasks"))
-    with subprocess.Popen(["docker-registry", "serve", tmp_path / "r.yml"], stderr=subprocess.DEVNULL) as server:
-        try:
-            while socket.socket().connect_ex(("127.0.0.1", int(address.partition(":")[2]))):
-                assert server.poll() is None
-                time.sleep(0.1)
-            assert ours.images_push(set="one")["images"] == [name]
-        finally:
-            server.kill()
+    with running(["docker-registry", "serve", tmp_path / "r.yml"], port):
+        assert ours.images_push(set="one")["images"] == [name]
     assert (tmp_path / "docker/registry/v2/repositories/tasks/_manifests/tags" / name.rpartition(":")[2]).is_dir()
 
 

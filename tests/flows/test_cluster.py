@@ -1,0 +1,139 @@
+"""A Dask scheduler and two workers that share no disk, with PostgreSQL and SeaweedFS's S3, each started apart."""
+
+import glob
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import psycopg
+import pytest
+import s3fs
+
+from swe_flywheel import Flywheel, FlywheelError
+from swe_flywheel.infra.fanout import on_threads
+from swe_flywheel.infra.store import Store
+from swe_flywheel.verifiers import hardening
+from swe_flywheel.verifiers.audit import audit
+from swe_flywheel.verifiers.cases import active_cases
+from swe_flywheel.verifiers.records import Examination, Rollout
+from tests.helpers import flywheel, is_gone, mine_into, needs, open_home, until
+from tests.repositories import arithmetic, write
+from tests.servers import PASSWORD, free_port, running
+
+pytestmark = pytest.mark.slow
+SETTINGS = {"audit": {"near_misses": 1, "inputs": 16}}
+
+
+@pytest.fixture(scope="module")
+def database():
+    if not (programs := glob.glob("/usr/lib/postgresql/*/bin")):
+        pytest.skip("PostgreSQL is not installed")
+    user, port = {"user": 65534, "cwd": "/"} if os.geteuid() == 0 else {}, free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        os.chown(write(Path(folder), {"password": PASSWORD}), user.get("user", -1), -1)
+        options = ["--no-sync", "--username=team", "--auth=password", f"--pwfile={folder}/password", "-E", "UTF8"]
+        subprocess.run([f"{programs[0]}/initdb", *options, f"{folder}/data"], check=True, capture_output=True, **user)
+        with running([f"{programs[0]}/postgres", "-F", "-D", f"{folder}/data", "-k", folder, "-p", port], port, **user):
+            url = f"postgresql://team:{PASSWORD}@127.0.0.1:{port}"
+
+            def created():
+                with suppress(psycopg.OperationalError), psycopg.connect(f"{url}/postgres", autocommit=True) as own:
+                    return [own.execute(f"CREATE DATABASE {name}") for name in ("alone", "cluster")]
+
+            until(created, 60)
+            yield url
+
+
+@pytest.fixture
+def bucket(tmp_path, monkeypatch):
+    ports = {
+        f"{name}.port{kind}": free_port() for name in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")
+    }
+    endpoint = f"http://127.0.0.1:{ports['s3.port']}"
+    for name, value in {
+        "ACCESS_KEY_ID": "team",
+        "SECRET_ACCESS_KEY": PASSWORD,
+        "ENDPOINT_URL": endpoint,
+        "EC2_METADATA_DISABLED": "true",
+    }.items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    options = [f"-{name}={port}" for name, port in ports.items()] + [
+        "-s3.port.iceberg=0",
+        "-master.volumeSizeLimitMB=64",
+    ]
+    with running(
+        ["weed", "server", "-s3", "-ip=127.0.0.1", f"-dir={tmp_path}", *options], ports["s3.port"], cwd=tmp_path
+    ):
+        files = s3fs.S3FileSystem(skip_instance_cache=True)
+        files.mkdir("tasks")
+        files.pipe_file("tasks/other.txt", b"not ours")
+        yield "s3://tasks/blobs"
+
+
+def test_postgresql_keeps_any_text_counts_once_and_takes_many_writers(database):
+    with ThreadPoolExecutor(4) as pool:
+        stores = list(pool.map(Store, [f"{database}/alone"] * 4))
+        odd = Rollout(id="", task="it's 100%", patch="\0\udc80", origin="probe", author="a", statement_version=1)
+        list(pool.map(lambda store: store.add(*(odd.but(id=f"ab{number}") for number in range(50))), stores))
+    store = stores[0]
+    store.add(Examination(id="e", task="t", version=1, rollouts=['"reached": true\0'], reached=False))
+    assert store.tally(Rollout, "origin") == {"probe": 50} and store.tally(Examination, "task/reached") == {"t/0": 1}
+    assert store.find(Rollout, task=[odd.task])[0] == odd.but(id="ab0") and store.find(Rollout, id=[]) == []
+    assert store.matching(Rollout, "AB49").id == "ab49" and len(list(store.bodies())) == 51
+    with pytest.raises(FlywheelError, match="cannot use the store") as refusal:
+        Store(f"{database}/missing")
+    assert PASSWORD not in str(refusal.value)
+
+
+@needs("weed")
+def test_a_cluster_gives_one_machines_tasks_and_verdicts_though_a_worker_is_killed(
+    database, bucket, on_server, tmp_path, monkeypatch
+):
+    source, port = arithmetic(tmp_path / "sums", 6), free_port()
+    alone = open_home(tmp_path / "alone", **SETTINGS)
+    tasks = mine_into(alone, source, kinds=["mutation"], limit=6).tasks
+    hardening.harden(
+        alone, on_threads, audit(alone, on_threads, active_cases(alone.store, "default"), probe_hardened=False)
+    )
+    expected = outcome(Flywheel(alone.path))
+    write(tmp_path, {"flywheel.toml": "audit = {near_misses = 1, inputs = 16}"})
+    shared = {"STORE_URL": f"{database}/cluster", "STORE_BLOBS": bucket, "CLUSTER_ADDRESS": f"tcp://127.0.0.1:{port}"}
+    dask, local = (
+        [sys.executable, "-m", "dask"],
+        ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"],
+    )
+    with ExitStack() as stack:
+        stack.enter_context(running([*dask, "scheduler", "--port", port, *local], port, cwd=tmp_path))
+        start = [*dask, "worker", shared["CLUSTER_ADDRESS"], "--nthreads", 1, "--no-nanny", *local]
+        homes = [tmp_path / name for name in ("first", "second")]
+        workers = [
+            stack.enter_context(running(start, cwd=tmp_path, env=os.environ | {"FLYWHEEL_HOME": str(one)}))
+            for one in homes
+        ]
+        for name, value in shared.items():
+            monkeypatch.setenv(f"FLYWHEEL_{name}", value)
+        checks = until(lambda: len(found := flywheel("doctor", "--cluster", cwd=tmp_path)[0]["checks"]) == 11 and found)
+        assert sum("sandbox" in one["name"] for one in checks) == 2
+        assert flywheel("mine", source, "--kind", "mutation", "--limit", 6, cwd=tmp_path)[0]["tasks"] == tasks
+        with running(
+            [sys.executable, "-m", "swe_flywheel", "harden", "--json"], cwd=tmp_path, stdout=subprocess.PIPE
+        ) as command:
+            until(lambda: any(one.cpu_percent(0.05) for one in workers[0].children(True) if not is_gone(one)))
+            workers[0].kill()
+            assert len(json.loads(command.communicate()[0])["revised"]) == 6
+    ours = Flywheel(tmp_path / ".flywheel")
+    assert outcome(ours) == expected
+    assert all(
+        list(one.glob("builds/*/bin")) and not list(one.glob("store.db")) + list(one.glob("blobs")) for one in homes
+    )
+    assert ours.gc()["blobs"] >= 3 and ours.grade(tasks[0], gold=True)["verdict"] == "pass"
+
+
+def outcome(ours):
+    rollouts = sorted(ours.rollouts_list(probes=True), key=lambda one: one["id"])
+    return ours.tasks_list(), rollouts, [ours.verifiers_show(one["id"]) for one in ours.tasks_list()]

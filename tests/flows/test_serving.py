@@ -1,0 +1,137 @@
+"""A cron schedule on a real server, and its UI in a real browser."""
+
+import json
+import os
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import httpx
+import pytest
+
+from swe_flywheel import Flywheel
+from tests.helpers import HOSTILE, flywheel, is_gone, patch_of, until
+from tests.repositories import TEST_FIVE, TEST_TWICE, TWICE, commit, one_fix, tree, write
+from tests.servers import PASSWORD, free_port, running
+
+pytestmark = pytest.mark.slow
+SETTINGS = """
+    sources = [{{location = "twice", split = "train"}}]
+    sandbox.backend = "native"
+    mining = {{kinds = ["commit"], overlay_share = 0}}
+    audit = {{near_misses = 1, inputs = 16}}
+    model = {{name = "{model}", agent = "single", context_tokens = 512}}
+    rollout = {{samples = 1, earlier_checkpoints = 0}}
+    training = {{steps = 1, groups = 1, samples = 2, warm_start_examples = 0, calibration_tasks = 0}}
+"""
+HALF = {"half.py": "def half(x):\n    return x - 2\n"}
+TEST_HALF = "from half import half\n\n\ndef test_ten():\n    assert half(10) == 5\n"
+
+
+@pytest.fixture(scope="module")
+def served(tmp_path_factory, small_model):
+    root, port = tmp_path_factory.mktemp("served"), free_port()
+    one_fix(write(root, {"flywheel.toml": SETTINGS.format(model=small_model)}) / "twice", HALF)
+    command = [sys.executable, "-m", "swe_flywheel", "serve", "--cron", "* * * * *", "--port", port, "--json"]
+    variables = os.environ | {"OPENAI_API_KEY": PASSWORD}
+    try:
+        with (
+            (root / "log").open("w") as log,
+            running(command, cwd=root, env=variables, stdout=subprocess.PIPE, stderr=log) as process,
+            httpx.Client(base_url=f"http://127.0.0.1:{port}/api", timeout=60) as api,
+        ):
+            about, ours = json.loads(process.stdout.readline()), Flywheel(root / ".flywheel", sandbox="native")
+            server = SimpleNamespace(root=root, api=api, process=process, flywheel=ours, **about)
+            until(lambda: ours.tasks_list())
+            fix = {"half.py": "def half(x):\n    return x // 2\n", "test_half.py": TEST_HALF}
+            server.commit = commit(root / "twice", "Halve every number", fix)
+            until(
+                lambda: "no new commit" in str(runs_of(server, "loop")) or not ends(server) <= {"Completed", "Skipped"},
+                900,
+            )
+            api.post(f"/deployments/{deployment(server, 'loop')['id']}/pause_deployment").raise_for_status()
+            yield server
+    finally:
+        flywheel("stop", cwd=root)
+
+
+def deployment(served, name):
+    return next(one for one in served.api.post("/deployments/filter").json() if one["name"] == name)
+
+
+def runs_of(served, name):
+    wanted = {"deployments": {"name": {"any_": [name]}}, "sort": "EXPECTED_START_TIME_ASC"}
+    return [one for one in served.api.post("/flow_runs/filter", json=wanted).json() if one["state_type"] != "SCHEDULED"]
+
+
+def ends(served, name="loop"):
+    return {one["state_name"] for one in runs_of(served, name) if one["end_time"]}
+
+
+def artifacts(served):
+    return {one["key"]: one for one in served.api.post("/artifacts/latest/filter").json()}
+
+
+def test_the_second_run_takes_up_a_new_commit_and_the_rest_do_nothing(served):
+    runs = runs_of(served, "loop")
+    assert ends(served) == {"Completed", "Skipped"}, [one["state"]["message"] for one in runs]
+    assert sum(one["state_name"] == "Completed" for one in runs) == served.flywheel.status()["iterations"] == 2
+    assert [one["commit"] for one in served.flywheel.tasks_list()][1:] == [served.commit]
+    assert artifacts(served).keys() >= {
+        f"default-{name}"
+        for name in (
+            "mining-funnel",
+            "error-rates",
+            "verifier-changes",
+            "reward",
+            "kl",
+            "cost-performance",
+            "promotion",
+        )
+    }
+    assert any(one["name"] == "admit 1 of 1" for one in served.api.post("/task_runs/filter").json())
+    assert not any(PASSWORD.encode() in one.read_bytes() for one in (served.root / ".flywheel/prefect").glob("*.*"))
+
+
+def test_every_deployment_describes_its_typed_parameters(served):
+    assert len(served.deployments) == 7 and served.ui == str(served.api.base_url).removesuffix("/api/")
+    for one in served.api.post("/deployments/filter").json():
+        fields = one["parameter_openapi_schema"]["properties"].values()
+        assert one["description"] and all(field["description"] and field.keys() & {"type", "anyOf"} for field in fields)
+
+
+def test_a_set_is_hardened_again_from_the_form_and_the_artifacts_show_text(served, page):
+    task = served.flywheel.tasks_list()[0]
+    patch = patch_of(tree(TWICE), {"twice.py": "def twice(x):\n    return x + x\n"})
+    rollout = served.flywheel.grade(task["id"], patch, checkpoint=HOSTILE)["rollout"]
+    served.flywheel.label(rollout, "wrong", note=HOSTILE)
+    for name in ("audit", "harden"):
+        page.goto(f"{served.ui}/v2/deployments/deployment/{deployment(served, name)['id']}/run")
+        page.get_by_text("The set of tasks").wait_for()
+        if name == "harden":
+            page.get_by_role("textbox", name="task").fill(task["id"][:8])
+        page.get_by_role("button", name="Submit").click()
+        assert until(lambda name=name: ends(served, name)) == {"Completed"}
+    assert runs_of(served, "harden")[0]["parameters"]["task"] == task["id"][:8]
+    assert served.flywheel.tasks_list()[0] != task
+    page.goto(f"{served.ui}/v2/artifacts")
+    page.get_by_text("default-cost-performance").wait_for()
+    page.screenshot(path=served.root / "artifacts.png")
+    page.goto(f"{served.ui}/v2/artifacts/artifact/{artifacts(served)['default-findings']['id']}")
+    page.get_by_text(HOSTILE.replace("\x1b", r"\x1b")).first.wait_for()
+    assert page.locator("img[src=x], a[href*='example.invalid']").count() == 0
+
+
+def test_cancelling_ends_the_run_and_all_that_it_started(served):
+    (served.root / "twice/test_twice.py").write_text(f"import time\ntime.sleep(600)\n{TEST_TWICE}{TEST_FIVE}")
+    commit(served.root / "twice", "Take a long time", {"twice.py": "def twice(x):\n    return 2 * x\n"})
+    run = served.api.post(f"/deployments/{deployment(served, 'mine')['id']}/create_flow_run", json={}).json()["id"]
+    until(
+        lambda: any("/flywheel/main.py" in one.cmdline() for one in served.process.children(True) if not is_gone(one))
+    )
+    started = served.process.children(recursive=True)
+    served.api.post(f"/flow_runs/{run}/set_state", json={"state": {"type": "CANCELLING"}}).raise_for_status()
+    until(lambda: all(map(is_gone, started)), 90)
+    assert until(lambda: ends(served, "mine")) == {"Cancelled"}
+    served.process.terminate()
+    assert served.process.wait(60) == 0
