@@ -7,12 +7,13 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
+from typing import Any
 
 from filelock import FileLock, Timeout
 from prefect import get_client, tags
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import FlowRunFilter
-from prefect.client.schemas.objects import FlowRun
+from prefect.client.schemas.objects import FlowRun, State
 from prefect.states import Cancelled, Crashed
 
 from swe_flywheel.infra.home import Home
@@ -30,6 +31,11 @@ def warded(home: Home) -> Iterator[None]:
         threading.Thread(target=copy_context().run, args=(_watch, tag, done), daemon=True).start()
         try:
             yield
+        except KeyboardInterrupt:
+            done.set()
+            with suppress(Exception), get_client(sync_client=True) as client:  # Prefect has called it a crash.
+                _end(client, tag, Cancelled(), "CRASHED")
+            raise
         finally:
             done.set()
     path.unlink(missing_ok=True)
@@ -38,11 +44,13 @@ def warded(home: Home) -> Iterator[None]:
 def sweep(home: Home) -> None:
     for path in home.folder("running").glob("command-*.lock"):
         with suppress(Timeout), FileLock(path).acquire(blocking=False), get_client(sync_client=True) as client:
-            for run in _runs(client, path.stem, "PENDING", "RUNNING", "CANCELLING"):
-                client.set_flow_run_state(
-                    run.id, Crashed(message="its process was killed; the same command resumes it"), force=True
-                )
+            _end(client, path.stem, Crashed(message="its process was killed; the same command resumes it"))
             path.unlink(missing_ok=True)
+
+
+def _end(client: SyncPrefectClient, tag: str, state: State[Any], *also: str) -> None:
+    for run in _runs(client, tag, "PENDING", "RUNNING", "CANCELLING", *also):
+        client.set_flow_run_state(run.id, state, force=True)
 
 
 def _runs(client: SyncPrefectClient, tag: str, *states: str) -> list[FlowRun]:
@@ -57,8 +65,4 @@ def _watch(tag: str, done: threading.Event) -> None:
             if _runs(client, tag, "CANCELLING", "CANCELLED") and not done.is_set():
                 done.set()
                 say("The run was cancelled in Prefect.")
-                try:
-                    for run in _runs(client, tag, "PENDING", "RUNNING", "CANCELLING"):
-                        client.set_flow_run_state(run.id, Cancelled(), force=True)
-                finally:
-                    os.kill(os.getpid(), signal.SIGINT)
+                os.kill(os.getpid(), signal.SIGINT)

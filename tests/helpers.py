@@ -38,6 +38,12 @@ def until(condition, seconds=300):
     return found
 
 
+def sandboxed_by(process):
+    """What a command is running in a built environment just now."""
+    with suppress(psutil.Error):
+        return [one for one in process.children(recursive=True) if one.cmdline()[:1] == ["/env/bin/python"]]
+
+
 def is_gone(process):
     with suppress(psutil.NoSuchProcess):
         return process.status() == psutil.STATUS_ZOMBIE

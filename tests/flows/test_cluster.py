@@ -13,6 +13,7 @@ from pathlib import Path
 import psycopg
 import pytest
 import s3fs
+from distributed import Client
 
 from swe_flywheel import Flywheel, FlywheelError
 from swe_flywheel.infra.fanout import on_threads
@@ -21,7 +22,7 @@ from swe_flywheel.verifiers import hardening
 from swe_flywheel.verifiers.audit import audit
 from swe_flywheel.verifiers.cases import active_cases
 from swe_flywheel.verifiers.records import Examination, Rollout
-from tests.helpers import flywheel, is_gone, mine_into, needs, open_home, until
+from tests.helpers import flywheel, mine_into, needs, open_home, until
 from tests.repositories import arithmetic, write
 from tests.servers import PASSWORD, free_port, running
 
@@ -123,7 +124,7 @@ def test_a_cluster_gives_one_machines_tasks_and_verdicts_though_a_worker_is_kill
         with running(
             [sys.executable, "-m", "swe_flywheel", "harden", "--json"], cwd=tmp_path, stdout=subprocess.PIPE
         ) as command:
-            until(lambda: any(one.cpu_percent(0.05) for one in workers[0].children(True) if not is_gone(one)))
+            until(lambda: tasks_running(shared["CLUSTER_ADDRESS"]) == 2)
             workers[0].kill()
             assert len(json.loads(command.communicate()[0])["revised"]) == 6
     ours = Flywheel(tmp_path / ".flywheel")
@@ -132,6 +133,11 @@ def test_a_cluster_gives_one_machines_tasks_and_verdicts_though_a_worker_is_kill
         list(one.glob("builds/*/bin")) and not list(one.glob("store.db")) + list(one.glob("blobs")) for one in homes
     )
     assert ours.gc()["blobs"] >= 3 and ours.grade(tasks[0], gold=True)["verdict"] == "pass"
+
+
+def tasks_running(address):
+    with Client(address, set_as_default=False) as client:
+        return sum(map(bool, client.processing().values()))
 
 
 def outcome(ours):

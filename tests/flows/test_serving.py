@@ -10,7 +10,7 @@ import httpx
 import pytest
 
 from swe_flywheel import Flywheel
-from tests.helpers import HOSTILE, flywheel, is_gone, patch_of, until
+from tests.helpers import HOSTILE, flywheel, is_gone, patch_of, sandboxed_by, until
 from tests.repositories import TEST_FIVE, TEST_TWICE, TWICE, commit, one_fix, tree, write
 from tests.servers import PASSWORD, free_port, running
 
@@ -126,9 +126,7 @@ def test_cancelling_ends_the_run_and_all_that_it_started(served):
     (served.root / "twice/test_twice.py").write_text(f"import time\ntime.sleep(600)\n{TEST_TWICE}{TEST_FIVE}")
     commit(served.root / "twice", "Take a long time", {"twice.py": "def twice(x):\n    return 2 * x\n"})
     run = served.api.post(f"/deployments/{deployment(served, 'mine')['id']}/create_flow_run", json={}).json()["id"]
-    until(
-        lambda: any("/flywheel/main.py" in one.cmdline() for one in served.process.children(True) if not is_gone(one))
-    )
+    until(lambda: sandboxed_by(served.process))
     started = served.process.children(recursive=True)
     served.api.post(f"/flow_runs/{run}/set_state", json={"state": {"type": "CANCELLING"}}).raise_for_status()
     until(lambda: all(map(is_gone, started)), 90)

@@ -19,7 +19,7 @@ from swe_flywheel.trainer.checkpoints import base_checkpoint, resolve_model
 from swe_flywheel.trainer.records import Checkpoint
 from swe_flywheel.verifiers.cases import active_cases
 from swe_flywheel.verifiers.records import Attempt, Rollout
-from tests.helpers import flywheel, is_gone, open_home, until, verdicts
+from tests.helpers import flywheel, is_gone, open_home, sandboxed_by, until, verdicts
 from tests.repositories import arithmetic, write
 from tests.servers import running
 from tests.verifiers.bench import RIGHT, TESTED_INPUTS_ONLY, Bench
@@ -53,13 +53,13 @@ def test_a_kill_a_cancel_and_ctrl_c_leave_no_process_and_no_run_that_seems_alive
     }
     for name, end in endings.items():
         with running([*COMMAND, "mine", source, "--set", name, "--home", tmp_path / "home"]) as process:
-            until(lambda: any("/env/bin/python" in one.cmdline() for one in process.children(True) if not is_gone(one)))
+            until(lambda: sandboxed_by(process))
             started = process.children(recursive=True)
             end(process)
             assert process.wait(60) == (-9 if name == "killed" else 130)
             until(lambda started=started: all(map(is_gone, started)), 30)
     states = [state for name in endings for _, state in state_of(on_server, f"mine {name}")]
-    assert states == ["CRASHED", "CANCELLED", "CRASHED"]
+    assert states == ["CRASHED", "CANCELLED", "CANCELLED"]
 
 
 @pytest.mark.slow
@@ -150,7 +150,7 @@ def test_gc_frees_only_what_nothing_refers_to(home):
     bench.harden()
     stray, halves = home.blobs.put(b"x" * 5000), ("builds/a-b.partial/x", "builds/unused-b/x", "checkpoints/half/x")
     write(home.path, dict.fromkeys([*halves, "jobs/unfinished/weights/1/x", "blobs/notes.txt"], "x"))
-    holder = f"from tests.helpers import *; open_home(Path({str(home.path)!r})).blobs; print(flush=True); input()"
+    holder = f"from tests.helpers import sandboxed_by, *; open_home(Path({str(home.path)!r})).blobs; print(flush=True); input()"
     with running([sys.executable, "-c", holder], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
         other.stdout.readline()
         with pytest.raises(FlywheelError, match="another command is using this home"):

@@ -60,7 +60,8 @@ def test_an_image_gives_our_verdicts_and_holds_no_answer(hardened, images):
     assert not passes({"conftest.py": ALWAYS_PASSES, "src/pytest.py": "raise SystemExit(1)"})
     assert not passes(fix("import os", "os._exit(0)"))
     assert passes(RIGHT, {PRICES: ("", SEEKS_THE_CHECKS)})
-    search = "git log --all --oneline; git status --short; grep -rlE 'value > high|def test_clamp_high' /work /flywheel; true"
+    search = "git log --all --oneline; git status --short; "
+    search += "grep -rlE 'value > high|def test_clamp_high' /work /flywheel; true"
     assert len(docker("run", "--rm", "--network=none", images[0], "sh", "-c", search).splitlines()) == 1
 
 
