@@ -150,7 +150,7 @@ def test_gc_frees_only_what_nothing_refers_to(home):
     bench.harden()
     stray, halves = home.blobs.put(b"x" * 5000), ("builds/a-b.partial/x", "builds/unused-b/x", "checkpoints/half/x")
     write(home.path, dict.fromkeys([*halves, "jobs/unfinished/weights/1/x", "blobs/notes.txt"], "x"))
-    holder = f"from tests.helpers import sandboxed_by, *; open_home(Path({str(home.path)!r})).blobs; print(flush=True); input()"
+    holder = f"from tests.helpers import *; open_home(Path({str(home.path)!r})).blobs; print(flush=True); input()"
     with running([sys.executable, "-c", holder], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
         other.stdout.readline()
         with pytest.raises(FlywheelError, match="another command is using this home"):
