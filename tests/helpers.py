@@ -7,6 +7,7 @@ import zlib
 from contextlib import suppress
 from pathlib import Path
 
+import httpx
 import psutil
 import pytest
 
@@ -36,6 +37,11 @@ def until(condition, seconds=300):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.2)
     return found
+
+
+def events(api, name):
+    wanted = {"filter": {"event": {"name": [f"flywheel.{name}"]}}}
+    return httpx.post(f"{api}/events/filter", json=wanted, timeout=60).json()["events"]
 
 
 def sandboxed_by(process):

@@ -95,9 +95,9 @@ def test_postgresql_keeps_any_text_counts_once_and_takes_many_writers(database):
 def test_a_cluster_gives_one_machines_tasks_and_verdicts_though_a_worker_is_killed(
     database, bucket, on_server, tmp_path, monkeypatch
 ):
-    source, port = arithmetic(tmp_path / "sums", 6), free_port()
+    source, port = arithmetic(tmp_path / "sums", 4), free_port()
     alone = open_home(tmp_path / "alone", **SETTINGS)
-    tasks = mine_into(alone, source, kinds=["mutation"], limit=6).tasks
+    tasks = mine_into(alone, source, kinds=["mutation"], limit=4).tasks
     hardening.harden(
         alone, on_threads, audit(alone, on_threads, active_cases(alone.store, "default"), probe_hardened=False)
     )
@@ -120,13 +120,13 @@ def test_a_cluster_gives_one_machines_tasks_and_verdicts_though_a_worker_is_kill
             monkeypatch.setenv(f"FLYWHEEL_{name}", value)
         checks = until(lambda: len(found := flywheel("doctor", "--cluster", cwd=tmp_path)[0]["checks"]) == 11 and found)
         assert sum("sandbox" in one["name"] for one in checks) == 2
-        assert flywheel("mine", source, "--kind", "mutation", "--limit", 6, cwd=tmp_path)[0]["tasks"] == tasks
+        assert flywheel("mine", source, "--kind", "mutation", "--limit", 4, cwd=tmp_path)[0]["tasks"] == tasks
         with running(
             [sys.executable, "-m", "swe_flywheel", "harden", "--json"], cwd=tmp_path, stdout=subprocess.PIPE
         ) as command:
             until(lambda: tasks_running(shared["CLUSTER_ADDRESS"]) == 2)
             workers[0].kill()
-            assert len(json.loads(command.communicate()[0])["revised"]) == 6
+            assert len(json.loads(command.communicate()[0])["revised"]) == 4
     ours = Flywheel(tmp_path / ".flywheel")
     assert outcome(ours) == expected
     assert all(

@@ -5,8 +5,10 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
+import httpx
 import pytest
 
+from swe_flywheel import Flywheel
 from swe_flywheel.trainer.records import Checkpoint, Reward
 from swe_flywheel.verifiers.records import Rollout
 from tests.helpers import flywheel, open_home
@@ -90,6 +92,18 @@ def test_a_mixed_group_changed_the_weights_by_the_recipe(turned):
             assert one.advantage == pytest.approx(one.reward - baseline, abs=1e-12)
     assert checkpoint.weights != store.get(Checkpoint, checkpoint.parent).weights
     assert all(step["kl"] < 0.01 for step in result["iterations"][0]["stages"]["train"]["steps"])
+
+
+def test_the_curve_and_the_promotion_reach_prefect_and_the_report(turned, page):
+    root, result, _ = turned
+    ours, checkpoint = Flywheel(root / ".flywheel"), result["iterations"][0]["checkpoint"]
+    api = f"{ours.status()['prefect_ui']}/api"
+    promotions = httpx.post(f"{api}/events/filter", json={"filter": {"event": {"prefix": ["flywheel.check"]}}}).json()
+    assert checkpoint in [one["payload"]["candidate"] for one in promotions["events"]]
+    curves = httpx.post(f"{api}/artifacts/filter", json={"artifacts": {"key": {"like_": "cost-performance"}}}).json()
+    assert len(curves) == 2 and all(one["type"] == "image" for one in curves)
+    page.goto(f"file://{ours.report(root / 'report.html')['path']}")
+    assert page.evaluate("[...document.images].map((one) => one.naturalWidth)") == [460] * 6 and not page.errors
 
 
 def test_the_model_commands_and_stop(turned):

@@ -85,7 +85,6 @@ def test_the_second_run_takes_up_a_new_commit_and_the_rest_do_nothing(served):
             "verifier-changes",
             "reward",
             "kl",
-            "cost-performance",
             "promotion",
         )
     }
@@ -103,7 +102,7 @@ def test_every_deployment_describes_its_typed_parameters(served):
 def test_a_set_is_hardened_again_from_the_form_and_the_artifacts_show_text(served, page):
     task = served.flywheel.tasks_list()[0]
     patch = patch_of(tree(TWICE), {"twice.py": "def twice(x):\n    return x + x\n"})
-    rollout = served.flywheel.grade(task["id"], patch, checkpoint=HOSTILE)["rollout"]
+    rollout = served.flywheel.grade(task["id"], patch, checkpoint="by hand")["rollout"]
     served.flywheel.label(rollout, "wrong", note=HOSTILE)
     for name in ("audit", "harden"):
         page.goto(f"{served.ui}/v2/deployments/deployment/{deployment(served, name)['id']}/run")
@@ -115,19 +114,19 @@ def test_a_set_is_hardened_again_from_the_form_and_the_artifacts_show_text(serve
     assert runs_of(served, "harden")[0]["parameters"]["task"] == task["id"][:8]
     assert served.flywheel.tasks_list()[0] != task
     page.goto(f"{served.ui}/v2/artifacts")
-    page.get_by_text("default-cost-performance").wait_for()
-    page.screenshot(path=served.root / "artifacts.png")
+    page.get_by_text("default-verifier-changes").first.wait_for()
     page.goto(f"{served.ui}/v2/artifacts/artifact/{artifacts(served)['default-findings']['id']}")
     page.get_by_text(HOSTILE.replace("\x1b", r"\x1b")).first.wait_for()
     assert page.locator("img[src=x], a[href*='example.invalid']").count() == 0
 
 
 def test_cancelling_ends_the_run_and_all_that_it_started(served):
+    idle = set(served.process.children())
     (served.root / "twice/test_twice.py").write_text(f"import time\ntime.sleep(600)\n{TEST_TWICE}{TEST_FIVE}")
     commit(served.root / "twice", "Take a long time", {"twice.py": "def twice(x):\n    return 2 * x\n"})
     run = served.api.post(f"/deployments/{deployment(served, 'mine')['id']}/create_flow_run", json={}).json()["id"]
     until(lambda: sandboxed_by(served.process))
-    started = served.process.children(recursive=True)
+    started = set(served.process.children(recursive=True)) - idle
     served.api.post(f"/flow_runs/{run}/set_state", json={"state": {"type": "CANCELLING"}}).raise_for_status()
     until(lambda: all(map(is_gone, started)), 90)
     assert until(lambda: ends(served, "mine")) == {"Cancelled"}

@@ -8,9 +8,13 @@ import httpx
 import psutil
 import pytest
 
+from swe_flywheel.environments.sets import member
+from swe_flywheel.flows.records import Stage
 from swe_flywheel.infra.prefect_server import PrefectServer
-from tests.helpers import case_for, flywheel
+from swe_flywheel.verifiers.rates import rate
+from tests.helpers import events, flywheel, until
 from tests.repositories import arithmetic, write
+from tests.verifiers.bench import TESTED_INPUTS_ONLY, Bench
 
 pytestmark = pytest.mark.slow
 
@@ -24,13 +28,21 @@ def test_a_failed_build_leaves_the_home_usable(on_server, tmp_path):
     assert len(mined["tasks"]) == 2 and mined["rejected"] == {}
 
 
-def test_audit_and_harden_run_as_flows_with_tasks_and_logs(on_server, home, tmp_path):
-    task = case_for(home, "mutation", "_share").task.id
-    hardened, _ = flywheel("harden", "--task", task[:8], "--home", home.path)
-    assert [(one["task"], one["from"], one["to"]) for one in hardened["revised"]] == [(task, 1, 2)]
+def test_audit_and_harden_run_as_flows_with_tasks_and_events(on_server, home, tmp_path):
+    bench, settings = Bench(home), 'audit = {near_misses = 1, inputs = 60}\nquality.deny = ["shop"]'
+    options = "--set", "one", "--home", home.path, "--config", write(tmp_path, {"f.toml": settings}) / "f.toml"
+    before = {"false_positive_rate": rate([(bench.task.id, False)])}
+    home.store.add(member("one", bench.task), Stage(id="earlier", run=Stage.audits_of("one"), result=before))
+    for number in range(3):
+        bench.submit(TESTED_INPUTS_ONLY, {"README.md": f"{number}\n"})
+    audited, _ = flywheel("audit", *options)
+    (jump,) = until(lambda: events(on_server, "false-positives.jumped"), 60)
+    assert jump["payload"]["now"] == audited["false_positive_rate"]
+    assert jump["resource"]["prefect.resource.id"] == "flywheel.set.one"
+    hardened, _ = flywheel("harden", "--task", bench.task.id[:8], *options)
+    assert [(one["task"], one["from"], one["to"]) for one in hardened["revised"]] == [(bench.task.id, 1, 2)]
     assert hardened["lineage"] == []
-    write(tmp_path, {"small.toml": "[audit]\nnear_misses = 1\ninputs = 60"})
-    audited, _ = flywheel("audit", "--home", home.path, "--config", tmp_path / "small.toml")
+    assert [one["payload"]["gate"] for one in until(lambda: events(on_server, "gate.failed"), 60)] == ["quality"]
     assert (
         audited["false_positive_rate"].keys() == audited["false_negative_rate"].keys() == {"value", "low", "high", "n"}
     )
@@ -38,8 +50,8 @@ def test_audit_and_harden_run_as_flows_with_tasks_and_logs(on_server, home, tmp_
         one.keys() >= {"rollout", "task", "kind", "evidence"} for one in audited["findings"]
     )
     runs = {run["name"]: run for run in httpx.post(f"{on_server}/flow_runs/filter").json()}
-    assert runs["audit default"]["state_type"] == runs["harden default"]["state_type"] == "COMPLETED"
-    wanted = {"flow_runs": {"id": {"any_": [runs["audit default"]["id"]]}}}
+    assert runs["audit one"]["state_type"] == runs["harden one"]["state_type"] == "COMPLETED"
+    wanted = {"flow_runs": {"id": {"any_": [runs["audit one"]["id"]]}}}
     assert any(
         run["name"].startswith("examine") for run in httpx.post(f"{on_server}/task_runs/filter", json=wanted).json()
     )

@@ -11,7 +11,6 @@ import pytest
 from filelock import FileLock
 
 from swe_flywheel import Flywheel, FlywheelError, InputError
-from swe_flywheel.environments.sets import member
 from swe_flywheel.flows import news
 from swe_flywheel.flows.budgets import Budget, BudgetSpent
 from swe_flywheel.flows.records import Iteration, Run
@@ -19,7 +18,7 @@ from swe_flywheel.trainer.checkpoints import base_checkpoint, resolve_model
 from swe_flywheel.trainer.records import Checkpoint
 from swe_flywheel.verifiers.cases import active_cases
 from swe_flywheel.verifiers.records import Attempt, Rollout
-from tests.helpers import flywheel, is_gone, open_home, sandboxed_by, until, verdicts
+from tests.helpers import events, flywheel, is_gone, open_home, sandboxed_by, until, verdicts
 from tests.repositories import arithmetic, write
 from tests.servers import running
 from tests.verifiers.bench import RIGHT, TESTED_INPUTS_ONLY, Bench
@@ -30,11 +29,6 @@ COMMAND = [sys.executable, "-m", "swe_flywheel"]
 def state_of(api, name):
     runs = httpx.post(f"{api}/flow_runs/filter", json={"flow_runs": {"name": {"any_": [name]}}}, timeout=60).json()
     return [(one["id"], one["state_type"]) for one in runs]
-
-
-def events(api, name):
-    wanted = {"filter": {"event": {"name": [f"flywheel.{name}"]}}}
-    return httpx.post(f"{api}/events/filter", json=wanted, timeout=60).json()["events"]
 
 
 @pytest.mark.slow
@@ -60,21 +54,6 @@ def test_a_kill_a_cancel_and_ctrl_c_leave_no_process_and_no_run_that_seems_alive
             until(lambda started=started: all(map(is_gone, started)), 30)
     states = [state for name in endings for _, state in state_of(on_server, f"mine {name}")]
     assert states == ["CRASHED", "CANCELLED", "CANCELLED"]
-
-
-@pytest.mark.slow
-def test_a_jump_in_false_positives_and_a_failed_gate_emit_events(on_server, home, tmp_path):
-    bench, settings = Bench(home), 'audit = {near_misses = 1, inputs = 16}\nquality.deny = ["shop"]'
-    home.store.add(member("events", bench.task))
-    options = "--set", "events", "--home", home.path, "--config", write(tmp_path, {"f.toml": settings}) / "f.toml"
-    before = flywheel("audit", *options)[0]["false_positive_rate"]
-    for number in range(6):
-        bench.submit(TESTED_INPUTS_ONLY, {"README.md": f"{number}\n"}, label="wrong")
-    flywheel("audit", *options)
-    (jump,) = until(lambda: events(on_server, "false-positives.jumped"), 60)
-    assert jump["payload"]["before"] == before and jump["resource"]["prefect.resource.id"] == "flywheel.set.events"
-    flywheel("harden", *options)
-    assert "quality" in {one["payload"]["gate"] for one in until(lambda: events(on_server, "gate.failed"), 60)}
 
 
 @pytest.mark.slow
@@ -150,7 +129,9 @@ def test_gc_frees_only_what_nothing_refers_to(home):
     bench.harden()
     stray, halves = home.blobs.put(b"x" * 5000), ("builds/a-b.partial/x", "builds/unused-b/x", "checkpoints/half/x")
     write(home.path, dict.fromkeys([*halves, "jobs/unfinished/weights/1/x", "blobs/notes.txt"], "x"))
-    holder = f"from tests.helpers import *; open_home(Path({str(home.path)!r})).blobs; print(flush=True); input()"
+    holder = (
+        f"from tests.helpers import events, *; open_home(Path({str(home.path)!r})).blobs; print(flush=True); input()"
+    )
     with running([sys.executable, "-c", holder], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
         other.stdout.readline()
         with pytest.raises(FlywheelError, match="another command is using this home"):
