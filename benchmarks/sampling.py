@@ -7,6 +7,7 @@ import torch
 from lab import MODEL, new_lab
 from reporting import Target, parser, report
 
+from swe_flywheel.infra.progress import say
 from swe_flywheel.trainer.agent import token_budget
 from swe_flywheel.trainer.models import load_model
 from swe_flywheel.trainer.players import Setup, edit_agent
@@ -41,12 +42,13 @@ def targets(sources: Sequence[str]) -> Iterator[Target]:
     with new_lab(None, {}) as lab:
         lab("mine", *sources, "--kind", "mutation", "--limit", TASKS)
         home, sampler = lab.home(), TransformersSampler(MODEL)
-        for setup in (Setup("single", "line", 8192), Setup("single", "function", 8192), Setup("single", "none", 4096)):
+        for setup in (Setup("single", "line", 8192), Setup("single", "function", 8192), Setup("single", "none", 1024)):
             agents = [edit_agent(home, case, setup) for case in active_cases(home.store, "default")]
             prompts = [
                 sampler.encode_prompt(one.messages("medium")) for one in agents[: TASKS if setup.hint == "line" else 2]
             ]
             found = ratio(sampler, prompts, token_budget(setup.hint, "medium"))
+            say(f"Hint {setup.hint}: {found:.1f} times")
             yield Target(f"hint {setup.hint}: times as fast as generate", round(found, 1), 3, found >= 3)
 
 
