@@ -1,7 +1,7 @@
 """Does RL make a real model better at packages that it never trained on, and better than a rule with no model?
 
 The packages, the seeds and the prompt (`hint = "line"`, one answer) were fixed before any run on the test packages.
-The training settings were tuned with `--source` on TUNING.
+Tune the training settings only with `--source` on TUNING.
 """
 
 import json

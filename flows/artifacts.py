@@ -51,7 +51,7 @@ def audited(set_name: str, result: Result) -> None:
     rows = ([one[name] for name in columns] for one in result["findings"])
     show_table(
         _key(set_name, "findings"),
-        f"Up to {_ROWS} of {len(result['findings'])} findings, with their witnesses",
+        f"Findings and their witnesses: {min(_ROWS, len(result['findings']))} of {len(result['findings'])}",
         rows,
         columns,
     )

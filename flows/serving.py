@@ -94,6 +94,7 @@ def _register(served: Served) -> tuple[Any, list[str]]:
         made = flow.to_deployment(
             name,
             schedules=_schedules(served) if is_loop else [],
+            paused=False,  # The last `serve` paused it when it ended.
             parameters=served.loop if is_loop else {"set": served.loop["set"]},
             description=(flow.description or "").partition("\n")[0],
             entrypoint_type=EntrypointType.MODULE_PATH,

@@ -115,13 +115,13 @@ def test_a_set_is_hardened_again_from_the_form_and_the_artifacts_show_text(serve
     assert served.flywheel.tasks_list()[0] != task
     page.goto(f"{served.ui}/v2/artifacts")
     page.get_by_text("default-verifier-changes").first.wait_for()
-    page.goto(f"{served.ui}/v2/artifacts/artifact/{artifacts(served)['default-findings']['id']}")
+    page.goto(f"{served.ui}/v2/artifacts/artifact/{artifacts(served)['default-findings']['latest_id']}")
     page.get_by_text(HOSTILE.replace("\x1b", r"\x1b")).first.wait_for()
     assert page.locator("img[src=x], a[href*='example.invalid']").count() == 0
 
 
 def test_cancelling_ends_the_run_and_all_that_it_started(served):
-    idle = set(served.process.children())
+    idle = set(served.process.children(recursive=True))
     (served.root / "twice/test_twice.py").write_text(f"import time\ntime.sleep(600)\n{TEST_TWICE}{TEST_FIVE}")
     commit(served.root / "twice", "Take a long time", {"twice.py": "def twice(x):\n    return 2 * x\n"})
     run = served.api.post(f"/deployments/{deployment(served, 'mine')['id']}/create_flow_run", json={}).json()["id"]
@@ -131,4 +131,7 @@ def test_cancelling_ends_the_run_and_all_that_it_started(served):
     until(lambda: all(map(is_gone, started)), 90)
     assert until(lambda: ends(served, "mine")) == {"Cancelled"}
     served.process.terminate()
-    assert served.process.wait(60) == 0
+    assert served.process.wait(60) == 0 and deployment(served, "loop")["paused"]
+    again = [sys.executable, "-m", "swe_flywheel", "serve", "--cron", "0 0 1 1 *", "--json"]
+    with running(again, cwd=served.root, stdout=subprocess.PIPE) as process:
+        assert json.loads(process.stdout.readline())["ui"] == served.ui and not deployment(served, "loop")["paused"]
