@@ -52,7 +52,7 @@ def run(
     """With `if_new`, it does nothing unless something has happened since the last such run, and adds to the set."""
     positive(iterations=iterations, limit=limit)
     check_set_name(set_name)
-    locations, limit = locations_of(home, sources), limit or home.settings.mining.limit
+    locations, limit = (_present if if_new else locations_of)(home, sources), limit or home.settings.mining.limit
     with _alone(home, set_name):
         fetched, start = _fetch(home, locations, {"set": set_name})[0], _trainable(home, model)
         if start.kind == "base" and model != "base":
@@ -64,17 +64,21 @@ def run(
             limit,
             model,
         ]
-        seen = news.outlook(home.store, fetched, start.id)
-        if if_new and not (causes := news.news(home.store, request_key(request, iterations, start), seen)):
+        seen, key = news.outlook(home.store, fetched, start.id), request_key(request, iterations, start)
+        if if_new and not (causes := news.news(home.store, key, set_name, seen)):
             return {"iterations": []}
         if if_new:
             say(f"Starting, because of this: {', '.join(causes)}")
+            news.give_up_if_failed(home.store, key, seen)
         opened = open_run(home.store, request, iterations, start, grows=if_new and bool(tasks_in(home.store, set_name)))
         news.note_start(home.store, opened, seen)
         try:
             result = launch(home, "run", fetched, run=opened, set_name=set_name, limit=limit)
         except BudgetSpent as spent:
             raise OverBudget(f"stopped, because {spent}; the same command goes on from here") from None
+        except FlywheelError:
+            news.note_failure(home.store, opened)
+            raise
         news.note_end(home.store, opened)
     return result
 
@@ -123,9 +127,22 @@ def locations_of(home: Home, sources: Sources) -> list[Location]:
     return list(locations.values())
 
 
+def _present(home: Home, sources: Sources) -> list[Location]:
+    """Nobody is there to mend a folder that has gone, so it does not stop the others."""
+    given = [sources] if isinstance(sources, str | os.PathLike) else sources
+    wanted, there = [os.fspath(one) for one in given] or [one.location for one in home.settings.sources], []
+    for source in wanted:
+        try:
+            named_locations(source)
+            there.append(source)
+        except InputError as error:
+            say(f"Skipped: {error}")
+    return locations_of(home, there if there and there != wanted else sources)
+
+
 def _fetch(home: Home, locations: Sequence[Location], request: Json) -> tuple[list[Fetched], dict[str, str]]:
     """Those that could be read, and why not the others. It is an error only if none could."""
-    fetched, errors = [], {}
+    fetched, errors, _ = [], {}, home.blobs  # This holds `gc` off.
     for location in locations:
         try:
             fetched.append(fetch(home, location))

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from swe_flywheel.environments.records import Task
+from swe_flywheel.environments.records import Task, Visit
 from swe_flywheel.infra.blobs import names_in
 from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.infra.home import Home, size_of
+from swe_flywheel.infra.store import Store
 from swe_flywheel.trainer.records import Checkpoint
 
 
@@ -21,6 +22,8 @@ def collect_garbage(home: Home, dry_run: bool) -> dict[str, Any]:
         named.update(*(names_in(note.read_text()) for note in home.path.glob("cache/distrusted/*")))
         blobs = [(path, size) for path, size in home.blobs.listing() if path.rpartition("/")[2] not in named]
         paths = {path: size_of(path) for path in _unused(home)}
+        if blobs or paths:
+            _require_own_store(home)
         if not dry_run:
             home.blobs.remove([path for path, _ in blobs])
             for path in paths:
@@ -32,6 +35,15 @@ def collect_garbage(home: Home, dry_run: bool) -> dict[str, Any]:
         "bytes": freed,
         "dry_run": dry_run,
     }
+
+
+def _require_own_store(home: Home) -> None:
+    """Judged by another store than the one that they were written with, all of a home's files would be garbage."""
+    local = home.path / "store.db"
+    if not (home.store.count(Visit) or home.store.count(Task)):
+        raise FlywheelError("the store is empty and the home is not, so nothing was freed; is store.url set as it was?")
+    if home.settings.store.url and local.exists() and Store(local).count(Task):
+        raise FlywheelError(f"this home has tasks in {local} as well as store.url, so nothing was freed; use two homes")
 
 
 def _unused(home: Home) -> Iterator[Path]:

@@ -22,6 +22,7 @@ SERVED = "FLYWHEEL_SERVED"
 
 def launch(home: Home, flow_name: str, fetched: Sequence[Fetched] = (), **parameters: Any) -> dict[str, Any]:
     say(f"Sandbox: {home.sandbox.name}")  # Before the server, so that a machine without one fails at once.
+    _ = home.blobs  # This holds `gc` off, also while only workers write them.
     api_url = open_server(home)
     say(f"Prefect UI: {ui_address(api_url)}")
     from swe_flywheel.flows import loop, stages

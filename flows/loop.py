@@ -7,6 +7,7 @@ from uuid import UUID
 from prefect import Flow, flow
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 
+from swe_flywheel.environments.records import Member
 from swe_flywheel.environments.sets import tasks_in
 from swe_flywheel.flows import artifacts, events, stages
 from swe_flywheel.flows.budgets import BudgetSpent
@@ -60,14 +61,19 @@ class _Stages:
         update_progress_artifact(self._progress, 100 * share, f"Iteration {self._number}: {called} is done")
         return done.result
 
+    def mine(self, request: Request, start: Checkpoint, called: str) -> None:
+        store, note = current().home.store, f"{self._run}/{self._number}/before {called}"
+        store.add(Stage(id=note, run=self._run, result={"members": store.tally(Member, "set").get(request.set, 0)}))
+        self(stages.mine, request.but(**store.require(Stage, note).result), start, called=called)
+
 
 def _turn(run: Run, number: int, started_from: str, set_name: str, limit: int) -> Iteration:
     home, name = current().home, f"{run.id}/{number}"
     store, settings, stage = home.store, home.settings, _Stages(run, number, set_name)
     start = store.require(Checkpoint, started_from)
     if run.grows and number == 1 and "commit" in settings.mining.kinds:
-        stage(stages.mine, Request(set=set_name, kinds=["commit"], limit=limit, more=True), start, called="new commits")
-    stage(stages.mine, _mining_request(number > 1 or run.grows, set_name, limit), start)
+        stage.mine(Request(set=set_name, kinds=["commit"], limit=limit, more=True), start, "new commits")
+    stage.mine(_mining_request(number > 1 or run.grows, set_name, limit), start, "mine")
     if settings.training.audited_only:  # The warm start is training too.
         on_cluster(stages.audit)(set_name)
     policy = Checkpoint.model_validate(stage(stages.warm_start, start))

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+from swe_flywheel.environments.records import Member
 from swe_flywheel.environments.sources import Fetched
 from swe_flywheel.environments.trees import tree_digest
-from swe_flywheel.flows.records import Iteration, Run, Stage
+from swe_flywheel.flows.records import Run, Stage
 from swe_flywheel.infra.store import Store
 from swe_flywheel.verifiers.records import Label, Verifier
 
@@ -25,18 +26,39 @@ def note_end(store: Store, run: Run) -> None:
     store.add(Stage(id=f"{run.id}/versions", run=run.id, result={"versions": store.position(Verifier)}))
 
 
-def news(store: Store, request: str, seen: dict[str, Any]) -> list[str]:
+def note_failure(store: Store, run: Run) -> None:
+    store.add(Stage(id=f"{run.id}/failed", run=run.id, result={}))
+
+
+def give_up_if_failed(store: Store, request: str, seen: dict[str, Any]) -> None:
+    """A run that failed may need the new commits, and resuming it would never mine them."""
+    if (last := _last(store, request)) and store.get(Stage, f"{last.id}/failed"):
+        began = store.get(Stage, f"{last.id}/outlook")
+        if began and _has_new_commits(began, seen):
+            store.add(Stage(id=f"{last.id}/given up", run=last.id, result={}))
+
+
+def news(store: Store, request: str, set_name: str, seen: dict[str, Any]) -> list[str]:
     """In words. Only a person's labels count, since every audit adds others."""
-    last = next((one for one in reversed(store.find(Run)) if one.request == request), None)
-    if last is None:
+    if (last := _last(store, request)) is None:
         return ["this is the first run"]
     began, ended = (store.get(Stage, f"{last.id}/{name}") for name in ("outlook", "versions"))
-    if not (began and ended) or len(store.find(Iteration, run=last.id)) < last.iterations:
+    if not (began and ended):
         return ["the last run did not finish"]
+    tasks = {one.task for one in store.find(Member, set=set_name)}
+    labels, versions = store.after(Label, began.result["labels"])[0], store.after(Verifier, ended.result["versions"])[0]
     found = {
-        "new commits": any(began.result["heads"].get(source) != head for source, head in seen["heads"].items()),
+        "new commits": _has_new_commits(began, seen),
         "a promoted checkpoint": began.result["start"] != seen["start"],
-        "new labels": any(one.source == "person" for one in store.after(Label, began.result["labels"])[0]),
-        "new verifier versions": store.position(Verifier) > ended.result["versions"],
+        "new labels": any(one.source == "person" and one.task in tasks for one in labels),
+        "new verifier versions": any(one.task in tasks for one in versions),
     }
     return [what for what, there in found.items() if there]
+
+
+def _last(store: Store, request: str) -> Run | None:
+    return next((one for one in reversed(store.find(Run)) if one.request == request), None)
+
+
+def _has_new_commits(began: Stage, seen: dict[str, Any]) -> bool:
+    return any(began.result["heads"].get(source) != head for source, head in seen["heads"].items())

@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
+from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
@@ -14,6 +15,8 @@ from prefect import get_client, tags
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.objects import FlowRun, State
+from prefect.context import FlowRunContext
+from prefect.exceptions import ObjectNotFound
 from prefect.states import Cancelled, Crashed
 
 from swe_flywheel.infra.home import Home
@@ -28,6 +31,8 @@ def warded(home: Home) -> Iterator[None]:
     sweep(home)
     tag, done = f"command-{uuid.uuid4().hex[:12]}", threading.Event()
     with FileLock(path := home.folder("running") / f"{tag}.lock"), tags(tag):
+        if served := FlowRunContext.get():  # A deployment's own run began before the tag.
+            path.with_suffix(".parent").write_text(str(served.flow_run.id) if served.flow_run else "")
         threading.Thread(target=copy_context().run, args=(_watch, tag, done), daemon=True).start()
         try:
             yield
@@ -38,14 +43,23 @@ def warded(home: Home) -> Iterator[None]:
             raise
         finally:
             done.set()
-    path.unlink(missing_ok=True)
+    _forget(path)
+
+
+def _forget(lock: Path) -> None:
+    lock.with_suffix(".parent").unlink(missing_ok=True)
+    lock.unlink(missing_ok=True)
 
 
 def sweep(home: Home) -> None:
     for path in home.folder("running").glob("command-*.lock"):
         with suppress(Timeout), FileLock(path).acquire(blocking=False), get_client(sync_client=True) as client:
-            _end(client, path.stem, Crashed(message="its process was killed; the same command resumes it"))
-            path.unlink(missing_ok=True)
+            _end(client, path.stem, crashed := Crashed(message="its process was killed; the same command resumes it"))
+            with suppress(FileNotFoundError, ValueError, ObjectNotFound):
+                parent = client.read_flow_run(uuid.UUID(path.with_suffix(".parent").read_text()))
+                if parent.state and not parent.state.is_final():
+                    client.set_flow_run_state(parent.id, crashed, force=True)
+            _forget(path)
 
 
 def _end(client: SyncPrefectClient, tag: str, state: State[Any], *also: str) -> None:

@@ -21,7 +21,7 @@ class Fanout(Protocol):
 
 def on_threads(home: Home, work: Callable[[Home, Shard], Result], shards: Sequence[Shard]) -> Iterator[Result]:
     """For short commands, which start no server."""
-    workers = home.settings.worker_count
+    workers = home.settings.local_worker_count
     pool, begun = ThreadPoolExecutor(workers), deque[Future[Result]]()
     try:
         for shard in shards:

@@ -249,8 +249,16 @@ class Settings(Section):
 
     @property
     def worker_count(self) -> int:
-        usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        return self.workers or usable or 1
+        return self.workers or _cores()
+
+    @property
+    def local_worker_count(self) -> int:
+        """With a cluster, `workers` counts threads on other machines."""
+        return min(self.worker_count, _cores()) if self.cluster.address else self.worker_count
+
+
+def _cores() -> int:
+    return (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()) or 1
 
 
 def load_settings(config: Path | None = None, backend: str | None = None) -> Settings:

@@ -137,7 +137,7 @@ class Policy:
             -(-2 * self.sampler.concurrency // due[0].order.samples) if due and self.sampler.concurrency > 1 else 0
         )
         with ExitStack() as stack:
-            tools, pool = ThreadPoolExecutor(self._home.settings.worker_count), ThreadPoolExecutor(at_once or 1)
+            tools, pool = ThreadPoolExecutor(self._home.settings.local_worker_count), ThreadPoolExecutor(at_once or 1)
             # After an error or Ctrl-C, the episodes that are under way end at their next turn.
             stack.callback(tools.shutdown, wait=False, cancel_futures=True)
             stack.callback(pool.shutdown, wait=False, cancel_futures=True)

@@ -75,7 +75,7 @@ class Examiner:
 
     def reject(self, candidate: Candidate, cause: Rejected) -> Rejection:
         about = candidate.model_dump(include={"kind", "commit", "focus", "fingerprint"})
-        name = stable_id(self._context, candidate.commit or candidate.fingerprint)
+        name = stable_id(self._context, _key(candidate))
         rejection = Rejection(
             id=name if cause.lasting else f"{name}/{cause.reason}",
             source=self._source.id,
@@ -89,9 +89,10 @@ class Examiner:
     def _known(self, candidate: Candidate) -> Outcome | None:
         for twin in self._home.store.find(Task, fingerprint=candidate.fingerprint):
             if not twin.overlays and (twin.source in self._kin or twin.snapshot == candidate.snapshot):
-                same = candidate.commit in (None, twin.commit) or twin.source != self._source.id
+                same = twin.commit == candidate.commit or twin.source != self._source.id
+                same = twin.snapshot == candidate.snapshot if _is_imported(candidate) else same
                 return twin if same else self.reject(candidate, Rejected("duplicate", f"the same change as {twin.id}"))
-        return self.rejection_of(candidate.commit or candidate.fingerprint)
+        return self.rejection_of(_key(candidate))
 
     def _admitted(self, due: dict[int, Candidate], given: Mapping[str, Given]) -> Iterator[tuple[int, Case | Rejected]]:
         def application(index: int, environment: Environment, baseline: Baseline | None = None) -> Application:
@@ -154,6 +155,15 @@ class Examiner:
             verifier = verifier.but(statement=reworded(store, self._editor, verifier.statement, secrets))
         store.add(self._source, task, verifier)
         return store.require(Task, task.id)
+
+
+def _is_imported(candidate: Candidate) -> bool:
+    return candidate.is_historical and not candidate.commit
+
+
+def _key(candidate: Candidate) -> str:
+    """A fingerprint leaves the tests out, and an imported row may come again with others."""
+    return candidate.commit or candidate.fingerprint + candidate.snapshot * _is_imported(candidate)
 
 
 def _context(home: Home, fetched: Fetched) -> str:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from swe_flywheel.environments.builds import BuildError
-from swe_flywheel.environments.records import Rejected, Source, Task
-from swe_flywheel.environments.sets import member, tasks_in
+from swe_flywheel.environments.records import Member, Rejected, Source, Task
+from swe_flywheel.environments.sets import check_set_name, member
 from swe_flywheel.environments.sources import Fetched
 from swe_flywheel.environments.splits import source_split
 from swe_flywheel.environments.visits import record_visit
@@ -38,7 +38,8 @@ def mine(home: Home, fanout: Fanout, sources: Sequence[Fetched], request: Reques
 
     `chat` proposes bugs and, if the settings say so, rewrites statements.
     """
-    members = tasks_in(home.store, request.set)
+    before = home.store.find(Member, set=check_set_name(request.set))[: request.members]
+    members = home.store.find(Task, id=[one.task for one in before])
     earlier = home.store.find(Source, id={task.source for task in members})
     repositories = {source.repository for source in earlier} | {one.location.repository for one in sources}
     mined, errors = Mined(), []

@@ -16,3 +16,5 @@ class Request(Value):
     weights: dict[Kind, float] = DEFAULT_WEIGHTS
     more: bool = False
     """The limit counts only tasks that the set does not have yet."""
+    members: int | None = None
+    """How many the set had when this was first asked, so that asking again after a kill adds no others."""

@@ -1,5 +1,6 @@
 """Keeping one odd task from ending a stage that has many."""
 
+import errno
 import functools
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
@@ -11,6 +12,8 @@ from swe_flywheel.infra.store import Record
 from swe_flywheel.infra.text import one_line
 
 Shard = TypeVar("Shard")
+_OUTAGES = (errno.EIO, errno.ENOSPC, errno.EDQUOT)
+"""Of the disk or the blob store. They would skip every task that is left."""
 
 
 class Mishap(NamedTuple):
@@ -27,6 +30,8 @@ def guarded(work: Callable[[Home, Shard], list[Record]]) -> Callable[[Home, Shar
         except FlywheelError as error:
             return Mishap(str(error))
         except Exception as error:
+            if isinstance(error, OSError) and error.errno in _OUTAGES:
+                raise
             return Mishap(f"unexpected {type(error).__name__}: {one_line(str(error))}")
 
     return attempt

@@ -24,7 +24,7 @@ from swe_flywheel.verifiers.catalogue import dataset_rows
 
 Json = dict[str, Any]
 _MARK = ".flywheel-export"
-"""A folder that has it may be replaced."""
+"""It lists what the export wrote. A folder with nothing else in it may be replaced."""
 _SCREEN = "reading the patch for attempts to cheat"
 
 
@@ -125,8 +125,9 @@ def export_set(home: Home, set_name: str, format_name: str, out: Path) -> Json:
     with staging as folder:
         if is_folder:
             Path(folder, out.name).mkdir()
-            Path(folder, out.name, _MARK).touch()
         result = (_FILES | _FOLDERS)[format_name](Export(home, set_name, cases, Path(folder, out.name)))
+        if is_folder:
+            Path(folder, out.name, _MARK).write_text("\n".join(one.name for one in Path(folder, out.name).iterdir()))
         files = [_put_in_place(path, out.parent) for path in sorted(Path(folder).iterdir())]
     return {"format": format_name, "path": str(out), "files": files, "skipped": {}, "not_carried": {}} | result
 
@@ -134,7 +135,8 @@ def export_set(home: Home, set_name: str, format_name: str, out: Path) -> Json:
 def _require_room(out: Path, is_folder: bool) -> None:
     if out.exists() and out.is_dir() != is_folder:
         raise InputError(f"this format is a {'folder' if is_folder else 'file'}, and {out} is not one")
-    if out.is_dir() and any(out.iterdir()) and not (out / _MARK).exists():
+    written = {_MARK, *(out / _MARK).read_text().splitlines()} if (out / _MARK).is_file() else set()
+    if out.is_dir() and any(one.name not in written for one in out.iterdir()):
         raise InputError(f"{out} holds files that no export wrote; name a new or empty folder")
 
 

@@ -5,17 +5,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from swe_flywheel.environments.records import Rejected, Task
-from swe_flywheel.environments.sets import alias, find_task, member
+from swe_flywheel.environments.records import Alias, Rejected, Task
+from swe_flywheel.environments.sets import alias, member
 from swe_flywheel.environments.sources import Location
 from swe_flywheel.flows.exchange.finding import Found, find
 from swe_flywheel.flows.exchange.foreign import Decision, admit_rows
 from swe_flywheel.flows.exchange.harbor_reading import admit_folder
 from swe_flywheel.flows.exchange.packs import Packed, read_pack
-from swe_flywheel.infra.errors import FlywheelError, InputError
+from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.infra.fanout import on_threads, with_progress
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.progress import say
+from swe_flywheel.infra.text import printable
 from swe_flywheel.verifiers.grading import Grader
 from swe_flywheel.verifiers.predictions import Prediction
 from swe_flywheel.verifiers.submissions import grade_predictions
@@ -28,6 +29,8 @@ def import_path(home: Home, path: Path, set_name: str, sources: Sequence[Locatio
     for place, name, outcome in _decisions(home, found, sources):
         if isinstance(outcome, Rejected):
             found.rejected.append((place, outcome))
+        elif (taken := home.store.get(Alias, alias(name, outcome).id)) and taken.task != outcome.id:
+            found.rejected.append((place, Rejected("its id names another task", f"{name} is {taken.task}")))
         else:
             home.store.add(member(set_name, outcome), *[alias(name, outcome)] * (name != outcome.id))
             tasks[outcome.id] = None
@@ -80,11 +83,16 @@ def _fault(home: Home, packed: Packed) -> Rejected | None:
 
 def _with_known_tasks(home: Home, found: Found) -> Iterator[Prediction]:
     for one in found.predictions():
-        for name in (one.instance_id, one.instance_id.rpartition("/")[2]):  # Harbor puts an owner before it.
-            try:
-                yield one._replace(instance_id=find_task(home.store, name).id)
-                break
-            except InputError:
-                continue
+        names = one.instance_id, one.instance_id.rpartition("/")[2]  # Harbor puts an owner before it.
+        if task := next(filter(None, (_task_named(home, name) for name in names)), None):
+            yield one._replace(instance_id=task)
         else:
             found.rejected.append((one.place, Rejected("unknown task", f"{one.instance_id!r}; import its task first")))
+
+
+def _task_named(home: Home, name: str) -> str | None:
+    """Not by a prefix, which a file's name such as `1.json` could be by chance."""
+    name = printable(name).strip().lower()
+    if known := home.store.get(Alias, name):
+        return known.task
+    return name if home.store.get(Task, name) else None

@@ -71,8 +71,14 @@ def bucket(tmp_path, monkeypatch):
         ["weed", "server", "-s3", "-ip=127.0.0.1", f"-dir={tmp_path}", *options], ports["s3.port"], cwd=tmp_path
     ):
         files = s3fs.S3FileSystem(skip_instance_cache=True)
-        files.mkdir("tasks")
-        files.pipe_file("tasks/other.txt", b"not ours")
+
+        def takes_a_file():
+            with suppress(OSError):
+                files.makedirs("tasks", exist_ok=True)
+                files.pipe_file("tasks/other.txt", b"not ours")
+                return True
+
+        until(takes_a_file, 120)
         yield "s3://tasks/blobs"
 
 
@@ -124,8 +130,8 @@ def test_a_cluster_gives_one_machines_tasks_and_verdicts_though_a_worker_is_kill
         with running(
             [sys.executable, "-m", "swe_flywheel", "harden", "--json"], cwd=tmp_path, stdout=subprocess.PIPE
         ) as command:
-            until(lambda: tasks_running(shared["CLUSTER_ADDRESS"]) == 2)
-            workers[0].kill()
+            busy = until(lambda: busy_workers(shared["CLUSTER_ADDRESS"]))
+            next(one for one in workers if one.pid in busy).kill()
             assert len(json.loads(command.communicate()[0])["revised"]) == 4
     ours = Flywheel(tmp_path / ".flywheel")
     assert outcome(ours) == expected
@@ -135,9 +141,9 @@ def test_a_cluster_gives_one_machines_tasks_and_verdicts_though_a_worker_is_kill
     assert ours.gc()["blobs"] >= 3 and ours.grade(tasks[0], gold=True)["verdict"] == "pass"
 
 
-def tasks_running(address):
+def busy_workers(address):
     with Client(address, set_as_default=False) as client:
-        return sum(map(bool, client.processing().values()))
+        return [pid for worker, pid in client.run(os.getpid).items() if client.processing().get(worker)]
 
 
 def outcome(ours):

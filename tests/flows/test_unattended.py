@@ -1,5 +1,6 @@
 """What goes wrong when nobody is watching: kills, budgets, a full disk and the garbage that they leave."""
 
+import errno
 import json
 import shutil
 import signal
@@ -18,7 +19,9 @@ from swe_flywheel.trainer.checkpoints import base_checkpoint, resolve_model
 from swe_flywheel.trainer.records import Checkpoint
 from swe_flywheel.verifiers.cases import active_cases
 from swe_flywheel.verifiers.records import Attempt, Rollout
-from tests.helpers import events, flywheel, is_gone, open_home, sandboxed_by, until, verdicts
+from swe_flywheel.flows.runs import open_run
+from swe_flywheel.verifiers.mishaps import guarded
+from tests.helpers import mine_into, events, flywheel, is_gone, open_home, sandboxed_by, until, verdicts
 from tests.repositories import arithmetic, write
 from tests.servers import running
 from tests.verifiers.bench import RIGHT, TESTED_INPUTS_ONLY, Bench
@@ -91,7 +94,7 @@ def test_only_a_commit_a_promotion_a_label_or_a_version_is_news(home):
     seen = news.outlook(store, [], "base") | {"heads": {"shop": "abc"}}
     store.add(run)
     news.note_start(store, run, seen)
-    assert news.news(store, "same", seen) == ["the last run did not finish"]
+    assert news.news(store, "same", "default", seen) == ["the last run did not finish"]
     store.add(
         Iteration(
             id="r/1", run="r", number=1, tasks=1, rollouts=1, started_from="", checkpoint="", promoted=False, stages={}
@@ -100,14 +103,46 @@ def test_only_a_commit_a_promotion_a_label_or_a_version_is_news(home):
     news.note_end(store, run)
     bench.submit(RIGHT)
     bench.audit()
-    assert news.news(store, "same", seen) == [] and news.news(store, "other", seen) == ["this is the first run"]
-    assert news.news(store, "same", seen | {"heads": {"shop": "def"}, "start": "new"}) == [
+    assert news.news(store, "same", "default", seen) == [] and news.news(store, "other", "default", seen) == ["this is the first run"]
+    assert news.news(store, "same", "default", seen | {"heads": {"shop": "def"}, "start": "new"}) == [
         "new commits",
         "a promoted checkpoint",
     ]
     bench.submit(TESTED_INPUTS_ONLY, label="wrong")
     bench.harden()
-    assert news.news(store, "same", seen) == ["new labels", "new verifier versions"]
+    assert news.news(store, "same", "default", seen) == ["new labels", "new verifier versions"]
+    assert news.news(store, "same", "another-set", seen) == []
+
+
+def test_a_failed_run_is_resumed_until_there_is_a_new_commit(tmp_path):
+    store, start = open_home(tmp_path).store, base_checkpoint("model")
+    first = open_run(store, "asked", 1, start)
+    news.note_start(store, first, {"heads": {"shop": "abc"}})
+    for failed, head, resumed in ((False, "def", True), (True, "abc", True), (True, "def", False)):
+        if failed:
+            news.note_failure(store, first)
+        news.give_up_if_failed(store, first.request, {"heads": {"shop": head}})
+        assert (open_run(store, "asked", 1, start) == first) == resumed
+
+
+def test_mining_more_adds_no_others_when_it_is_resumed(home, shop_repository):
+    first, again = (mine_into(home, shop_repository, kinds=["mutation"], limit=1, more=True, members=8) for _ in "ab")
+    assert first.tasks == again.tasks and len(active_cases(home.store, "default")) == 9
+
+
+def test_an_outage_is_no_fault_of_one_task(home):
+    def work(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with pytest.raises(OSError, match="No space"):
+        guarded(work)(home, Bench(home).dossier)
+
+
+def test_gc_frees_nothing_by_the_word_of_an_empty_store(home):
+    (home.path / "store.db").unlink()
+    with pytest.raises(FlywheelError, match="the store is empty and the home is not"):
+        Flywheel(home.path).gc()
+    assert list(home.path.glob("blobs/*/*"))
 
 
 def test_a_checkpoint_is_promoted_by_hand_and_can_be_taken_back(tmp_path):
@@ -130,7 +165,9 @@ def test_gc_frees_only_what_nothing_refers_to(home):
     stray, halves = home.blobs.put(b"x" * 5000), ("builds/a-b.partial/x", "builds/unused-b/x", "checkpoints/half/x")
     write(home.path, dict.fromkeys([*halves, "jobs/unfinished/weights/1/x", "blobs/notes.txt"], "x"))
     holder = (
-        f"from tests.helpers import events, *; open_home(Path({str(home.path)!r})).blobs; print(flush=True); input()"
+        f"from swe_flywheel.flows.runs import open_run
+from swe_flywheel.verifiers.mishaps import guarded
+from tests.helpers import mine_into, events, *; open_home(Path({str(home.path)!r})).blobs; print(flush=True); input()"
     )
     with running([sys.executable, "-c", holder], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
         other.stdout.readline()

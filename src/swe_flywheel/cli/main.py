@@ -1,6 +1,7 @@
 """The commands. Each passes its options to the method of `Flywheel` that has its name."""
 
 import io
+import signal
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -223,6 +224,8 @@ def stop(flywheel: "Flywheel") -> Any:
 
 
 def main() -> None:
+    # A script's background job inherits an ignored SIGINT, which is also how a cancel in Prefect arrives.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A statement may hold what the locale cannot show.
     try:

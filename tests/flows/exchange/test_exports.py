@@ -236,3 +236,6 @@ def test_an_export_replaces_only_an_export(hardened, tmp_path):
         hardened.flywheel.export("harbor", tmp_path / "out", set=name)
     assert {one.name for one in (tmp_path / "out").iterdir()} == {hardened.task.id, "tasks.pack", ".flywheel-export"}
     assert {one.name for one in tmp_path.iterdir()} == {"notes", "out"}
+    write(tmp_path, {"out/.git/HEAD": "added since"})
+    with pytest.raises(InputError, match="holds files that no export wrote"):
+        hardened.flywheel.export("harbor", tmp_path / "out")

@@ -110,6 +110,11 @@ def test_rows_become_tasks_with_their_own_statements_and_targets(foreign):
     assert ours.grade("team__twice-7", gold=True)["instance_id"] == bench["id"]
 
 
+def test_a_name_that_only_starts_an_id_names_no_task(foreign, tmp_path):
+    write(tmp_path, {"a.json": json.dumps({"instance_id": foreign[1]["tasks"][0][:3], "model_patch": ""})})
+    assert foreign[0].import_(tmp_path / "a.json")["rejected"] == {"unknown task": 1}
+
+
 @pytest.mark.slow
 def test_mini_swe_agents_own_files_become_rollouts(foreign, peers, tmp_path):
     write(tmp_path, {"fix.diff": diff(TWICE, TWICE_FIX)})
