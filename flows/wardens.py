@@ -23,6 +23,7 @@ from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.progress import say
 
 _POLL_SECONDS = 2
+_KILLED = "its process was killed; the same command resumes it"
 
 
 @contextmanager
@@ -54,11 +55,11 @@ def _forget(lock: Path) -> None:
 def sweep(home: Home) -> None:
     for path in home.folder("running").glob("command-*.lock"):
         with suppress(Timeout), FileLock(path).acquire(blocking=False), get_client(sync_client=True) as client:
-            _end(client, path.stem, crashed := Crashed(message="its process was killed; the same command resumes it"))
+            _end(client, path.stem, Crashed(message=_KILLED))
             with suppress(FileNotFoundError, ValueError, ObjectNotFound):
                 parent = client.read_flow_run(uuid.UUID(path.with_suffix(".parent").read_text()))
                 if parent.state and not parent.state.is_final():
-                    client.set_flow_run_state(parent.id, crashed, force=True)
+                    client.set_flow_run_state(parent.id, Crashed(message=_KILLED), force=True)
             _forget(path)
 
 

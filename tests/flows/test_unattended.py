@@ -15,13 +15,13 @@ from swe_flywheel import Flywheel, FlywheelError, InputError
 from swe_flywheel.flows import news
 from swe_flywheel.flows.budgets import Budget, BudgetSpent
 from swe_flywheel.flows.records import Iteration, Run
+from swe_flywheel.flows.runs import open_run
 from swe_flywheel.trainer.checkpoints import base_checkpoint, resolve_model
 from swe_flywheel.trainer.records import Checkpoint
 from swe_flywheel.verifiers.cases import active_cases
-from swe_flywheel.verifiers.records import Attempt, Rollout
-from swe_flywheel.flows.runs import open_run
 from swe_flywheel.verifiers.mishaps import guarded
-from tests.helpers import mine_into, events, flywheel, is_gone, open_home, sandboxed_by, until, verdicts
+from swe_flywheel.verifiers.records import Attempt, Rollout
+from tests.helpers import events, flywheel, is_gone, mine_into, open_home, sandboxed_by, until, verdicts
 from tests.repositories import arithmetic, write
 from tests.servers import running
 from tests.verifiers.bench import RIGHT, TESTED_INPUTS_ONLY, Bench
@@ -103,7 +103,9 @@ def test_only_a_commit_a_promotion_a_label_or_a_version_is_news(home):
     news.note_end(store, run)
     bench.submit(RIGHT)
     bench.audit()
-    assert news.news(store, "same", "default", seen) == [] and news.news(store, "other", "default", seen) == ["this is the first run"]
+    assert news.news(store, "same", "default", seen) == [] and news.news(store, "other", "default", seen) == [
+        "this is the first run"
+    ]
     assert news.news(store, "same", "default", seen | {"heads": {"shop": "def"}, "start": "new"}) == [
         "new commits",
         "a promoted checkpoint",
@@ -164,11 +166,7 @@ def test_gc_frees_only_what_nothing_refers_to(home):
     bench.harden()
     stray, halves = home.blobs.put(b"x" * 5000), ("builds/a-b.partial/x", "builds/unused-b/x", "checkpoints/half/x")
     write(home.path, dict.fromkeys([*halves, "jobs/unfinished/weights/1/x", "blobs/notes.txt"], "x"))
-    holder = (
-        f"from swe_flywheel.flows.runs import open_run
-from swe_flywheel.verifiers.mishaps import guarded
-from tests.helpers import mine_into, events, *; open_home(Path({str(home.path)!r})).blobs; print(flush=True); input()"
-    )
+    holder = f"from tests.helpers import *; open_home(Path({str(home.path)!r})).blobs; print(flush=True); input()"
     with running([sys.executable, "-c", holder], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
         other.stdout.readline()
         with pytest.raises(FlywheelError, match="another command is using this home"):
