@@ -4,6 +4,7 @@ import ctypes
 import os
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import torch
 import transformers
 
 _DTYPES = {"bfloat16": torch.bfloat16, "float32": torch.float32}
+_USUAL_ROWS = 32
 
 
 def load_model(name: str, device: str | None = None, dtype: torch.dtype | None = None) -> Any:
@@ -19,6 +21,22 @@ def load_model(name: str, device: str | None = None, dtype: torch.dtype | None =
     transformers.logging.disable_progress_bar()
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=dtype or compute_dtype())
     return model.to(device or default_device()).eval()
+
+
+def lay_out_weights(model: Any) -> Any:
+    """For sampling only. On a CPU, oneDNN would rearrange each bfloat16 matrix again for every token."""
+    if (model.device.type, model.dtype) == ("cpu", torch.bfloat16) and _has_fast_bfloat16("cpu"):
+        for layer in (one for one in model.modules() if type(one) is torch.nn.Linear):
+            with suppress(
+                AttributeError, RuntimeError
+            ):  # The operators are private to torch, and a build may lack them.
+                weight = torch.ops.mkldnn._reorder_linear_weight(layer.weight.data, _USUAL_ROWS)
+                layer.forward = partial(_linear, torch.ops.mkldnn._linear_pointwise, weight, layer.bias)  # type: ignore[method-assign]
+    return model
+
+
+def _linear(operator: Any, weight: torch.Tensor, bias: torch.Tensor | None, given: torch.Tensor) -> Any:
+    return operator(given, weight, bias, "none", [], "")
 
 
 def default_device() -> str:

@@ -2,6 +2,7 @@
 
 import json
 import random
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -11,12 +12,15 @@ from typing import Any
 import torch
 from safetensors.torch import load_file
 
+from swe_flywheel.trainer.decoding import Branches, Decoder, Rows
 from swe_flywheel.trainer.job_folder import is_adapter
-from swe_flywheel.trainer.models import load_model
+from swe_flywheel.trainer.models import lay_out_weights, load_model
+from swe_flywheel.trainer.scoring import packing_limit
 from swe_flywheel.trainer.templates import Template
 from swe_flywheel.trainer.tokens import Completion, Request
 
-_WAVE_TOKENS = 8192
+_ROW_TOKENS, _BRANCH_TOKENS = 8192, 4096
+"""The most in one wave. Every branch pays for attention over all the others, so they get fewer."""
 
 
 @dataclass
@@ -33,10 +37,14 @@ class TransformersSampler(Template):
     concurrency = 1
 
     def __init__(self, name: str) -> None:
-        self._model, self._loaded = load_model(name), name
+        self._open(name)
         super().__init__(name)
         self._undo: list[Callable[[], object]] = []
         self.parameters: int = self._model.num_parameters()
+
+    def _open(self, name: str) -> None:
+        self._model, self._loaded = lay_out_weights(load_model(name)), name
+        self._reach = packing_limit(self._model, sys.maxsize)
 
     @torch.no_grad()
     def load(self, adapter: Path | None) -> None:
@@ -44,7 +52,7 @@ class TransformersSampler(Template):
             self._undo.pop()()
         full = str(adapter) if adapter and not is_adapter(adapter) else None
         if (wanted := full or self._name) != self._loaded:
-            self._model, self._loaded = load_model(wanted), wanted
+            self._open(wanted)
         if adapter is None or full:
             return
         options = json.loads((adapter / "adapter_config.json").read_text())
@@ -58,45 +66,30 @@ class TransformersSampler(Template):
         """It started nothing."""
 
     def sample(self, requests: Sequence[Request], temperature: float) -> Iterator[list[Completion]]:
-        for wave in _waves(requests):
+        for wave in _waves(requests, self._reach):
             completions = iter(self._sample_together(wave, temperature))
             yield from ([next(completions) for _ in request.seeds] for request in wave)
 
     @torch.inference_mode()
     def _sample_together(self, requests: Sequence[Request], temperature: float) -> list[Completion]:
-        """Samples that agree so far share a row of the batch, so each prompt is read once."""
-        device, width = self._model.device, max(len(request.prompt) for request in requests)
-        tokens = torch.tensor([[0] * (width - len(one.prompt)) + one.prompt for one in requests], device=device)
-        mask = torch.tensor(
-            [[0] * (width - len(one.prompt)) + [1] * len(one.prompt) for one in requests], device=device
-        )
+        """Samples that agree so far share a row, so each prompt is read once."""
         drafts = [
             _Draft(row, random.Random(seed), one.budget) for row, one in enumerate(requests) for seed in one.seeds
         ]
-        active, cache = drafts, None
-        while active:
-            began, positions = time.monotonic(), (mask.cumsum(dim=1) - 1).clamp(min=0)[:, -tokens.shape[1] :]
-            output = self._model(
-                tokens,
-                attention_mask=mask,
-                position_ids=positions,
-                cache=cache,
-                use_cache=True,
-                logits_to_keep=1,
-            )
-            logprobs = _distribution(output.logits[:, -1].float(), temperature).cpu()
+        decoder: Decoder = (Branches if _as_branches(requests) <= self._reach else Rows)(self._model)
+        active, began = drafts, time.monotonic()
+        logits = decoder.begin([one.prompt for one in requests])
+        while True:
+            logprobs = _distribution(logits.float(), temperature).cpu()
             # A fixed share of the step, so that a sample does not pay more once its neighbours have ended.
             _draw(active, logprobs, (time.monotonic() - began) / len(drafts))
             active = [one for one in active if one.tokens[-1] not in self._ends and len(one.tokens) < one.budget]
-            branches: dict[tuple[int, int], int] = {}
+            if not active:
+                return list(map(self._completion, drafts))
+            began, branches = time.monotonic(), dict[tuple[int, int], int]()
             for draft in active:
                 draft.row = branches.setdefault((draft.row, draft.tokens[-1]), len(branches))
-            parents, cache = [parent for parent, _ in branches], output.cache
-            if active and parents != list(range(len(mask))):
-                cache.batch_select_indices(torch.tensor(parents, device=device))
-            mask = torch.nn.functional.pad(mask[parents], (0, 1), value=1)
-            tokens = torch.tensor([[token] for _, token in branches], device=device)
-        return list(map(self._completion, drafts))
+            logits = decoder.advance([parent for parent, _ in branches], [token for _, token in branches])
 
     def _completion(self, draft: _Draft) -> Completion:
         return Completion(draft.tokens, draft.logprobs, self.decode(draft.tokens), draft.seconds)
@@ -130,12 +123,20 @@ def _draw(drafts: list[_Draft], logprobs: torch.Tensor, seconds: float) -> None:
         draft.seconds += seconds
 
 
-def _waves(requests: Sequence[Request]) -> Iterator[list[Request]]:
-    """Neighbouring requests, as many as keep the cache within bounds once all are padded to the longest."""
+def _as_branches(requests: Sequence[Request]) -> int:
+    return sum(len(one.prompt) + len(one.seeds) * one.budget for one in requests)
+
+
+def _as_rows(requests: Sequence[Request]) -> int:
+    return max(len(one.prompt) + one.budget for one in requests) * sum(len(one.seeds) for one in requests)
+
+
+def _waves(requests: Sequence[Request], reach: int) -> Iterator[list[Request]]:
+    """Neighbouring requests, as many as keep the cache within bounds in one layout or the other."""
     wave: list[Request] = []
     for request in requests:
-        longest = max(len(one.prompt) + one.budget for one in (*wave, request))
-        if wave and longest * sum(len(one.seeds) for one in (*wave, request)) > _WAVE_TOKENS:
+        grown = [*wave, request]
+        if wave and _as_branches(grown) > min(reach, _BRANCH_TOKENS) and (reach or _as_rows(grown) > _ROW_TOKENS):
             yield wave
             wave = []
         wave.append(request)

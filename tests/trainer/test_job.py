@@ -1,13 +1,17 @@
 """The sampler and the job, on a tiny model with random weights."""
 
+import shutil
+
 import pytest
 import torch
+import transformers
 from safetensors.torch import load_file
 
 from swe_flywheel.trainer import models
 from swe_flywheel.trainer.job_folder import JobFolder
 from swe_flywheel.trainer.losses import policy_loss
 from swe_flywheel.trainer.sampler import TransformersSampler, _adapt
+from swe_flywheel.trainer.scoring import token_logprobs
 from swe_flywheel.trainer.tokens import Request
 from tests.trainer.tiny import PROMPT, TEMPERATURE, batch_from, run, sample
 
@@ -26,6 +30,23 @@ def test_samples_follow_the_models_distribution_and_their_own_seeds(spec):
             (alone,) = sample(sampler, [seed], request.budget, request.prompt)
             assert batched.tokens == alone.tokens and batched.logprobs == pytest.approx(alone.logprobs, abs=1e-4)
             assert 2 not in batched.tokens[:-1] and len(batched.tokens) <= request.budget
+
+
+@pytest.mark.parametrize("window", [None, 4, 48])
+def test_the_sampler_reports_what_the_model_gives_each_sample_alone(spec, tmp_path, window):
+    """With a window of 4 the samples are rows of a batch, and otherwise branches of one sequence."""
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2, "num_key_value_heads": 1}
+    config = transformers.MistralConfig(
+        vocab_size=12, num_hidden_layers=2, sliding_window=window, initializer_range=0.3, **sizes
+    )
+    shutil.copytree(spec.model, tmp_path / "model")
+    (model := transformers.MistralForCausalLM(config).eval()).save_pretrained(tmp_path / "model")
+    requests = [Request(PROMPT, [1, 2, 3], 6), Request([9], [5, 6], 3), Request([7, 8, 9, 4, 5, 6], [7, 8], 6)] * 2
+    groups = TransformersSampler(str(tmp_path / "model")).sample(requests, TEMPERATURE)
+    for request, one in ((request, one) for request, group in zip(requests, groups, strict=True) for one in group):
+        (alone,) = token_logprobs(model, request.prompt, torch.tensor([one.tokens]), TEMPERATURE)
+        assert one.logprobs == pytest.approx(alone.tolist(), abs=1e-4)
 
 
 def test_training_learns_and_the_sampler_follows_it_with_no_gap(spec, tmp_path):
