@@ -87,11 +87,9 @@ class Run:
         """After `stop`. Sandboxes do not inherit our variables, but end with those that do."""
         containers = run_command(self.home, self.config, "stop")["containers_removed"]
         time.sleep(3)
-        marked = [
-            one
-            for one in psutil.process_iter(["environ", "cmdline"])
-            if is_alive(one) and _is_ours(one.info, self.home)
-        ]
+        marked = [one for one in psutil.process_iter() if is_alive(one) and _is_ours(one, self.home)]
+        for one in marked:
+            say(f"Left behind: {one}")
         return int(containers) + len(marked) + Path("/proc/self/mounts").read_text().count(str(self.home))
 
     def outcome(self) -> dict[str, Any]:
@@ -107,8 +105,14 @@ class Run:
         }
 
 
-def _is_ours(about: dict[str, Any], home: Path) -> bool:
-    return (about["environ"] or {}).get(MARK) == str(home) or "/flywheel/main.py" in (about["cmdline"] or ())
+def _is_ours(process: psutil.Process, home: Path) -> bool:
+    """A sandbox under a live command is another home's, since our command has ended."""
+    with suppress(psutil.Error):
+        if process.environ().get(MARK) == str(home):
+            return True
+        is_sandbox = "/flywheel/main.py" in process.cmdline()
+        return is_sandbox and not any("swe_flywheel" in one.cmdline() for one in process.parents())
+    return False
 
 
 def strike(run: Run, process: psutil.Popen, victim: str, chance: Random) -> bool:

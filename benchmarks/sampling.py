@@ -3,23 +3,25 @@
 import time
 from collections.abc import Iterator, Sequence
 
-import torch
 from lab import MODEL, new_lab
 from reporting import Target, parser, report
 
 from swe_flywheel.infra.progress import say
 from swe_flywheel.trainer.agent import token_budget
-from swe_flywheel.trainer.models import load_model
 from swe_flywheel.trainer.players import Setup, edit_agent
-from swe_flywheel.trainer.sampler import TransformersSampler
-from swe_flywheel.trainer.tokens import Request
+from swe_flywheel.trainer.samplers import open_sampler
+from swe_flywheel.trainer.tokens import Request, Sampler
 from swe_flywheel.verifiers.cases import active_cases
 
-TASKS, SAMPLES = 8, 8
+TASKS, SAMPLES, MOST_TOKENS = 8, 8, 256
 
 
-def ratio(sampler: TransformersSampler, prompts: Sequence[list[int]], budget: int) -> float:
+def ratio(sampler: Sampler, prompts: Sequence[list[int]], budget: int) -> float:
     """Of sampled tokens per second. The two take turns, so that load falls on both."""
+    import torch  # After the sampler is open, so that both have its thread settings.
+
+    from swe_flywheel.trainer.models import load_model
+
     model, ours, plain = load_model(MODEL), [0, 0.0], [0, 0.0]
     options = {
         "do_sample": True,
@@ -41,13 +43,13 @@ def ratio(sampler: TransformersSampler, prompts: Sequence[list[int]], budget: in
 def targets(sources: Sequence[str]) -> Iterator[Target]:
     with new_lab(None, {}) as lab:
         lab("mine", *sources, "--kind", "mutation", "--limit", TASKS)
-        home, sampler = lab.home(), TransformersSampler(MODEL)
+        home, sampler = lab.home(), open_sampler(MODEL)
         for setup in (Setup("single", "line", 8192), Setup("single", "function", 8192), Setup("single", "none", 1024)):
             agents = [edit_agent(home, case, setup) for case in active_cases(home.store, "default")]
             prompts = [
                 sampler.encode_prompt(one.messages("medium")) for one in agents[: TASKS if setup.hint == "line" else 2]
             ]
-            found = ratio(sampler, prompts, token_budget(setup.hint, "medium"))
+            found = ratio(sampler, prompts, min(MOST_TOKENS, token_budget(setup.hint, "medium")))
             say(f"Hint {setup.hint}: {found:.1f} times")
             yield Target(f"hint {setup.hint}: times as fast as generate", round(found, 1), 3, found >= 3)
 
