@@ -35,8 +35,7 @@ class Lab(NamedTuple):
 
     def __call__(self, *arguments: object) -> Any:
         """A command that has been run with these settings is not run again, so an experiment resumes."""
-        asked = json.dumps([list(map(str, arguments)), self.settings], sort_keys=True)
-        done = self._journal()
+        asked, done = self._asked(arguments), self._journal()
         if asked not in done:
             self.folder.mkdir(parents=True, exist_ok=True)
             config = self.folder / "flywheel.toml"
@@ -46,9 +45,12 @@ class Lab(NamedTuple):
             (self.folder / "journal.json").write_text(json.dumps(done))
         return done[asked]["result"]
 
-    def minutes(self) -> float:
-        """In all the commands that this home has seen."""
-        return float(sum(one["seconds"] for one in self._journal().values()) / 60)
+    def minutes(self, *commands: Sequence[object]) -> float:
+        """That these took, when they were run with these settings."""
+        return float(sum(self._journal()[self._asked(one)]["seconds"] for one in commands) / 60)
+
+    def _asked(self, arguments: Sequence[object]) -> str:
+        return json.dumps([list(map(str, arguments)), self.settings], sort_keys=True)
 
     def mine(self, name: str, split: str, sources: Sequence[str], tasks: int) -> None:
         about, note = json.dumps([sources, tasks, self.settings["mining"]]), self.folder / f"{name}.json"

@@ -23,18 +23,20 @@ TRAINING = ["pypi:toolz==1.0.0", "pypi:funcy==2.0", "pypi:voluptuous==0.15.2", "
 TUNING = ["pypi:semver==3.0.4", "pypi:parse==1.20.2"]
 TEST = ["pypi:cachetools==5.5.2", "pypi:isodate==0.7.2", "pypi:schema==0.7.7", "pypi:tinydb==4.8.2"]
 SEEDS, TRAINING_TASKS, TEST_TASKS = (1, 2, 3), 480, 300
+TRAIN = ("train", "--model", "base")
 SETTINGS: dict[str, Any] = {
     "mining": {"kinds": ["mutation"]},
     "model": {"name": MODEL, "agent": "single", "hint": "line", "context_tokens": 640},
     "training": {
-        "warm_start_examples": 128,
-        "steps": 48,
+        "warm_start_examples": 320,
+        "steps": 24,
         "groups": 8,
-        "learning_rate": 1.5e-4,
+        "learning_rate": 2e-4,
+        "pack_tokens": 448,
         "calibration_tasks": 0,
         "audit_every": 0,
     },
-    "evaluation": {"efforts": ["high"], "samples": 4},
+    "evaluation": {"efforts": ["high"], "samples": 2},
 }
 Outcomes = dict[str, Mapping[str, float]]
 """For each contender, its solve rate on each task."""
@@ -73,42 +75,44 @@ def given_away(lab: Lab) -> Iterator[Target]:
     yield from (Target(f"{name} (no target)", round(value, 1), 0, True) for name, value in figures.items())
 
 
-def one_seed(lab: Lab, controls: bool) -> Outcomes:
-    def solved(checkpoint: str, **evaluation: Any) -> Mapping[str, float]:
-        return dict(lab.but(evaluation=evaluation)("eval", checkpoint, "--set", "test", "--split", "test")["by_task"])
-
-    options = lab.settings["training"]
-    trained = lab("train", "--model", "base")
-    checkpoints = {"warm start": trained["started_from"], "RL": trained["checkpoint"]}
-    outcomes = {name: solved(one) for name, one in checkpoints.items()}
-    if controls:
-        outcomes |= {f"{name}, greedy": solved(one, temperature=0, samples=1) for name, one in checkpoints.items()}
-        # It sees gold for as many tasks as the warm start and RL together drew.
-        more = lab.but(
-            training={"warm_start_examples": options["warm_start_examples"] + options["steps"] * options["groups"]}
-        )
-        outcomes["supervised"] = solved(more("train", "--model", "base", "--steps", 1)["started_from"])
-    return outcomes
+def evaluating(checkpoint: str) -> tuple[str, ...]:
+    return "eval", checkpoint, "--set", "test", "--split", "test"
 
 
-def targets(lab: Lab, seeds: Sequence[int], controls: bool) -> Iterator[Target]:
+def checkpoints(lab: Lab) -> dict[str, str]:
+    trained = lab(*TRAIN)
+    return {"warm start": trained["started_from"], "RL": trained["checkpoint"]}
+
+
+def controls(lab: Lab) -> Outcomes:
+    greedy, options = lab.but(evaluation={"temperature": 0, "samples": 1}), lab.settings["training"]
+    outcomes = {f"{name}, greedy": greedy(*evaluating(one))["by_task"] for name, one in checkpoints(lab).items()}
+    # It sees as many gold fixes as the warm start and RL together drew tasks.
+    examples = options["warm_start_examples"] + options["steps"] * options["groups"]
+    supervised = lab.but(training={"warm_start_examples": examples, "steps": 1})(*TRAIN)["started_from"]
+    return outcomes | {"supervised": lab(*evaluating(supervised))["by_task"]}
+
+
+def targets(lab: Lab, seeds: Sequence[int], with_controls: bool) -> Iterator[Target]:
     yield from given_away(lab)
     with lab.branch("rules") as branch:
-        rules, runs = without_a_model(branch), {}
+        rules, runs = without_a_model(branch), dict[int, Outcomes]()
     for seed in seeds:
         with lab.branch(f"seed-{seed}") as branch:
-            runs[seed] = one_seed(branch.but(training={"seed": seed}), controls)
-        minutes = branch.minutes() - lab.minutes()
+            made = checkpoints(run := branch.but(training={"seed": seed}))
+            runs[seed] = {name: run(*evaluating(one))["by_task"] for name, one in made.items()}
+            runs[seed] |= controls(run) if with_controls and seed == seeds[0] else {}
+        minutes = run.minutes(TRAIN, *map(evaluating, made.values()))
         yield Target(f"seed {seed}: minutes", round(minutes, 1), 30, minutes <= 30)
         yield from gain_targets(f"seed {seed}: RL over the warm start", runs[seed]["RL"], runs[seed]["warm start"], 6)
     every = {
-        name: {task: fmean(run[name][task] for run in runs.values() if task in run[name]) for task in by_task}
+        name: {task: fmean(run[name][task] for run in runs.values() if task in run.get(name, ())) for task in by_task}
         for name, by_task in runs[seeds[0]].items()
     }
-    columns = [*({**rules, **run} for run in runs.values()), {**rules, **every}]
-    rates = {name: [round(100 * fmean(one[name].values()), 1) for one in columns] for name in columns[-1]}
-    console.print(table([[name, *row] for name, row in rates.items()], ("solved (%)", *map(str, seeds), "all")))
-    yield from (Target(f"{name}: solved (%, no target)", row[-1], 0, True) for name, row in rates.items())
+    means = {name: round(100 * fmean(one.values()), 1) for name, one in (rules | every).items()}
+    by_seed = ([name, *(round(100 * fmean(run[name].values()), 1) for run in runs.values())] for name in made)
+    console.print(table(list(by_seed), ("solved (%)", *map(str, seeds))))
+    yield from (Target(f"{name}: solved (%, no target)", mean, 0, True) for name, mean in means.items())
     best = max(rules.values(), key=lambda one: fmean(one.values()))
     yield from gain_targets("all seeds: RL over the warm start", every["RL"], every["warm start"], 6)
     yield from gain_targets("all seeds: RL over the best rule", every["RL"], best, 0)
@@ -119,7 +123,7 @@ if __name__ == "__main__":
     arguments.add_argument("--seed", type=int, action="append", help="in place of 1, 2 and 3; repeatable")
     arguments.add_argument("--tasks", type=int, default=TEST_TASKS + 20, help="held out")
     arguments.add_argument(
-        "--no-controls", action="store_true", help="leave out greedy decoding and supervised training"
+        "--no-controls", action="store_true", help="leave out the first seed's greedy decoding and supervised training"
     )
     given = arguments.parse_args()
     with new_lab(given.folder, SETTINGS) as mined:

@@ -34,6 +34,7 @@ SETTINGS: dict[str, Any] = {
     "training": {
         "warm_start_examples": 160,
         "steps": 12,
+        "pack_tokens": 448,
         "groups": 6,
         "calibration_tasks": 0,
         "audit_every": 0,
