@@ -1,7 +1,9 @@
 """Starting a flow from a command. Prefect reads its settings on import, so it is imported late, here."""
 
 import os
-from collections.abc import Sequence
+import queue
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
 from swe_flywheel.environments.sources import Fetched
@@ -29,11 +31,37 @@ def launch(home: Home, flow_name: str, fetched: Sequence[Fetched] = (), **parame
     from swe_flywheel.flows.session import on_cluster, on_server, session
 
     flow = loop.run if flow_name == "run" else getattr(stages, flow_name)
-    with on_server(api_url):
+    with kept_up(home), on_server(api_url):
         check_server(api_url)
-        with session(home, fetched, Budget(home) if flow is loop.run else None):
+        with _lost_server_named(api_url), session(home, fetched, Budget(home) if flow is loop.run else None):
             result: dict[str, Any] = on_cluster(flow)(**parameters)
     return result
+
+
+@contextmanager
+def _lost_server_named(api_url: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        try:
+            check_server(api_url)
+        except FlywheelError:
+            _drop_unsent()
+            gone = f"the Prefect server at {ui_address(api_url)} has gone; run the same command again to go on"
+            raise FlywheelError(gone) from error
+        raise
+
+
+def _drop_unsent() -> None:
+    """At exit Prefect would try each waiting event for seven seconds, and it has no public way to give up."""
+    with suppress(ImportError, AttributeError):
+        from prefect._internal.concurrency.services import _active_services
+
+        for service in [one for one in _active_services if not one._stopped]:
+            with suppress(queue.Empty):
+                while True:
+                    service._queue.get_nowait()
+                    service._queue.task_done()
 
 
 def prepare_prefect(home: Home) -> None:
@@ -52,6 +80,10 @@ def open_server(home: Home, port: int | None = None) -> str:
             raise InputError("--port is for a server of this home's own; leave it out, or unset PREFECT_API_URL")
         return api_url
     return f"{PrefectServer(home.folder()).start(port)}/api"
+
+
+def kept_up(home: Home) -> AbstractContextManager[None]:
+    return nullcontext() if os.environ.get("PREFECT_API_URL") else PrefectServer(home.folder()).kept_up()
 
 
 def ui_address(api_url: str) -> str:

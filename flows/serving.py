@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from swe_flywheel.flows.launch import SERVED, check_server, open_server, prepare_prefect, ui_address
+from swe_flywheel.flows.launch import SERVED, check_server, kept_up, open_server, prepare_prefect, ui_address
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.home import Home
 
@@ -34,7 +34,7 @@ class Schedule:
         _check_timezone(served.timezone)
         prepare_prefect(home)
         _schedules(served)
-        self._api_url = open_server(home, port)
+        self._api_url, self._kept_up = open_server(home, port), kept_up(home)
         given = {"home": str(home.path), "config": served.config and str(served.config.resolve())}
         self._variables = {SERVED: json.dumps(given | {"sandbox": served.sandbox, "sources": served.sources})}
         from swe_flywheel.flows.session import on_server
@@ -58,7 +58,7 @@ class Schedule:
         announce()
         previous = signal.getsignal(signal.SIGTERM)
         try:
-            with on_server(self._api_url):
+            with self._kept_up, on_server(self._api_url):
                 asyncio.run(self._runner.start())
         except (KeyboardInterrupt, TerminationSignal):
             pass

@@ -5,10 +5,13 @@ import os
 import socket
 import subprocess
 import sys
+import threading
 import time
 import urllib.request
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import psutil
 from filelock import FileLock
@@ -17,7 +20,7 @@ from swe_flywheel.infra.errors import FlywheelError, InputError
 from swe_flywheel.infra.processes import end_tree, is_alive
 from swe_flywheel.infra.progress import say
 
-_START_SECONDS = 240
+_START_SECONDS, _POLL_SECONDS = 240, 2
 NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",
     "GX_ANALYTICS_ENABLED": "false",
@@ -53,6 +56,24 @@ class PrefectServer:
                     raise FlywheelError(f"the Prefect server did not start; see {self.folder / 'server.log'}")
                 time.sleep(0.2)
         return address
+
+    @contextmanager
+    def kept_up(self) -> Iterator[None]:
+        """One that is killed comes back at its address, within the minute for which Prefect's clients try again."""
+        done = threading.Event()
+        threading.Thread(target=self._revive_until, args=[done], daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()
+
+    def _revive_until(self, done: threading.Event) -> None:
+        while not done.wait(_POLL_SECONDS):
+            if self._state.exists() and not self._running():  # `stop` removes the file.
+                with suppress(OSError, ValueError, InputError), FileLock(self.folder / "server.lock"):
+                    port = urlsplit(json.loads(self._state.read_text())["address"]).port
+                    if port and not self._running():
+                        self._launch(port)
 
     def stop(self) -> bool:
         """End the server, and say whether there was one."""

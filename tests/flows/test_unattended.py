@@ -60,6 +60,14 @@ def test_a_kill_a_cancel_and_ctrl_c_leave_no_process_and_no_run_that_seems_alive
 
 
 @pytest.mark.slow
+def test_a_killed_server_comes_back_and_a_stopped_one_ends_the_command(tmp_path, monkeypatch):
+    monkeypatch.setenv("PREFECT_CLIENT_MAX_RETRIES", "0")
+    command = [sys.executable, "-m", "tests.flows.lost_server", tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=400)
+    assert done.stdout == "It is back.\n" and "has gone; run the same command again" in done.stderr
+
+
+@pytest.mark.slow
 def test_a_run_stops_at_its_budget_and_never_overlaps_another(on_server, small_model, tmp_path):
     write(tmp_path, {"flywheel.toml": f'budget.hours = 0\nmodel.name = "{small_model}"'})
     arguments = "run", arithmetic(tmp_path / "sums", 2)
