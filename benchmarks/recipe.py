@@ -1,7 +1,8 @@
 """What do the recipe's baseline and its calibrated lambda do, for an agent that may pay to check and retry?
 
 Every run starts from one warm start, with the same random numbers. Sampling is a step behind training, or the KL
-between them would be only rounding. An effort that cannot be calibrated keeps the default lambda, and that is reported.
+between them would be only rounding. RL has tasks of its own, since a retry adds nothing on the warm start's.
+Where a slope is too unsure for the product to use, the runs take it all the same, and that is reported.
 """
 
 from collections import defaultdict
@@ -17,12 +18,14 @@ from reporting import Target, parser, report
 
 from swe_flywheel.infra.progress import console, say, table
 from swe_flywheel.infra.settings import Baseline
+from swe_flywheel.trainer import calibration
 from swe_flywheel.trainer.job_folder import Batch, Group, JobFolder
 from swe_flywheel.trainer.learner import Learner
 from swe_flywheel.trainer.rewards import advantages
 from swe_flywheel.trainer.steps import rewards_of
 
-TRAINING, TEST = ["pypi:toolz==1.0.0", "pypi:funcy==2.0"], ["pypi:semver==3.0.4"]
+WARM_START, TEST = ["pypi:toolz==1.0.0", "pypi:funcy==2.0"], ["pypi:semver==3.0.4"]
+TRAINING = ["pypi:voluptuous==0.15.2", "pypi:parse==1.20.2"]
 TASKS, TEST_TASKS, GROUPS_FOR_VARIANCE = 128, 48, 36
 SETTINGS: dict[str, Any] = {
     # Bugs that a model this small can mend at a second try.
@@ -94,16 +97,20 @@ def curve(lab: Lab, checkpoint: str) -> list[Point]:
 
 
 def targets(lab: Lab, test: Sequence[str]) -> Iterator[Target]:
-    lab.mine("default", "train", TRAINING, TASKS)
+    lab.mine("default", "train", WARM_START, TASKS)
+    lab.mine("rl", "train", TRAINING, TASKS)
     lab.mine("test", "test", test, TEST_TASKS)
-    first = lab.but(training={"calibration_tasks": 64, "steps": 1, "groups": GROUPS_FOR_VARIANCE})(
-        "train", "--model", "base"
-    )
-    start, lambdas = first["started_from"], first["lambda"]
-    say(f"Calibration: {first['calibration']}")
+    start = lab.but(training={"steps": 1, "groups": 1})("train", "--model", "base")["started_from"]
+    train = "train", "--set", "rl", "--model", start
+    calibrating = {"calibration_tasks": TASKS, "calibration_samples": 3, "steps": 1, "groups": 1}
+    first = lab.but(training=calibrating)(*train)
+    fitted = calibration.slopes([calibration.Point(*one) for one in first["calibration"]["curve"]])
+    lambdas: dict[str, float] = {effort: fitted[effort] or first["lambda"][effort] for effort in fitted}
+    say(f"Calibration: {first['calibration']}; used: {lambdas}")
     calibrated = sum(one["calibrated"] for one in first["calibration"]["lambdas"].values())
     yield Target("efforts whose lambda could be calibrated", calibrated, 3, calibrated == 3)
-    ratio, low, high = variance_ratio(JobFolder(Path(first["tensorboard"]).parent))
+    wide = lab.but(training={"lambdas": lambdas, "steps": 1, "groups": GROUPS_FOR_VARIANCE})(*train)
+    ratio, low, high = variance_ratio(JobFolder(Path(wide["tensorboard"]).parent))
     say(f"Gradient variance, length-weighted over plain mean: {ratio:.3f} ({low:.3f} to {high:.3f})")
     yield Target("gradient variance: length-weighted over plain mean", round(ratio, 3), 1, ratio < 1)
     yield Target("gradient variance: top of the 95% interval", round(high, 3), 1, high < 1)
@@ -116,7 +123,7 @@ def targets(lab: Lab, test: Sequence[str]) -> Iterator[Target]:
     curves, kl = {"warm start": curve(lab, start)}, {}
     for name, training in arms.items():
         with lab.branch(name.replace(" ", "-")) as branch:
-            trained = branch.but(training=training)("train", "--model", start)
+            trained = branch.but(training=training)(*train)
             kl[name] = fmean(step["kl"] for step in trained["steps"])
             curves |= {name: curve(branch, trained["checkpoint"])} if name != "plain mean" else {}
     say(f"Inference-training KL: {kl}")
