@@ -55,6 +55,10 @@ def _unused(home: Home) -> Iterator[Path]:
         if path.suffix == ".partial" or path.name.partition("-")[0] not in environments:
             yield path
     yield from (path for path in home.path.glob("checkpoints/*") if path.name not in checkpoints)
+    yield from (
+        path for path in home.path.glob("drafts/*") if path.suffix or path.name.partition("-")[0] not in checkpoints
+    )
+    yield from home.path.glob("converted/*")
     yield from (path for path in home.path.glob("jobs/*/weights") if path.parent.name in checkpoints)
 
 

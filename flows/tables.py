@@ -82,9 +82,24 @@ def train_rows(result: Report) -> Rows:
         ("groups with both outcomes", f"{mixed} of {groups}; the weights {weights}"),
         ("reward by step", ", ".join(f"{step['reward']:.3f}" for step in steps)),
         ("inference-training KL", f"at most {max(step['kl'] for step in steps):.1e} per token"),
+        *_sampling_rows(steps),
         ("lambda", _told_lambdas(result)),
         *([("held back until hardened", f"{len(held)} tasks")] if (held := result.get("held_back")) else []),
         ("checkpoint", result["checkpoint"]),
+    ]
+
+
+def _sampling_rows(steps: list[Report]) -> Rows:
+    forms = {
+        "tokens_per_minute": ("sampled tokens per minute by step", "{:.0f}"),
+        "accepted_length": ("accepted length by step", "{:.2f}"),
+        "kv_tokens": ("most tokens in the KV cache by step", "{:.0f}"),
+        "kv_share": ("most of the KV cache in use by step", "{:.1%}"),
+    }
+    return [
+        (title, ", ".join(form.format(step[name]) if name in step else "-" for step in steps))
+        for name, (title, form) in forms.items()
+        if any(name in step for step in steps)
     ]
 
 

@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -55,6 +56,12 @@ class Client:
             return self._read(self._send(path, body))
         except requests.RequestException as error:
             raise self.failed(str(error)) from None
+
+    def text(self, path: str) -> str:
+        """In one try. Empty if that fails."""
+        with suppress(requests.RequestException):
+            return answer.text if (answer := self._send(path, None)).ok else ""
+        return ""
 
     def failed(self, cause: str) -> Refused:
         said = without_credentials(f"{self.url} failed ({cause})")

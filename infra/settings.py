@@ -33,6 +33,7 @@ from swe_flywheel.infra.training_settings import (
     RolloutSettings,
     SamplerSettings,
     ServedModelSettings,
+    ServingSettings,
     TrainingSettings,
 )
 
@@ -236,6 +237,7 @@ class Settings(Section):
     judge: EndpointSettings = EndpointSettings()
     model: ModelSettings = ModelSettings()
     sampler: SamplerSettings = SamplerSettings()
+    serving: ServingSettings = ServingSettings()
     endpoint: ServedModelSettings = ServedModelSettings()
     cost: CostSettings = CostSettings()
     rollout: RolloutSettings = RolloutSettings()

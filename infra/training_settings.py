@@ -4,7 +4,15 @@ import shlex
 from string import Formatter
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from swe_flywheel.infra.sections import AnyCase, Section
 
@@ -13,6 +21,9 @@ Hint = Literal["line", "function", "none"]
 AgentKind = Literal["single", "retry", "shell"]
 Baseline = Literal["length-weighted", "mean", "leave-one-out"]
 EFFORTS: tuple[Effort, ...] = get_args(Effort)
+_OrOff = BeforeValidator(
+    lambda value: None if (word := str(value).strip().lower()) in ("none", "off", "false") else word
+)
 _FULL_WEIGHTS = {"learning_rate": 1e-6, "warm_start_learning_rate": 1e-5}
 
 
@@ -50,6 +61,43 @@ class SamplerSettings(Section):
     memory_share: float | None = Field(None, gt=0, le=1)
     arguments: list[str] = []
     variables: dict[str, str] = {}
+    replicas: PositiveInt = 1
+    more_urls: list[Annotated[str, Field(pattern=r"^https?://")]] = []
+
+    @model_validator(mode="after")
+    def _can_be_divided(self) -> Self:
+        if self.more_urls and not self.url:
+            raise ValueError("`more_urls` are replicas of the server at `url`, which is not given")
+        if self.replicas > 1 and self.url:
+            raise ValueError("`replicas` are servers that we start; give the others of your own as `more_urls`")
+        if len(self.gpus) % self.replicas:
+            raise ValueError(f"{len(self.gpus)} GPUs cannot be divided among {self.replicas} replicas")
+        return self
+
+
+class ServingSettings(Section):
+    prefill_delay_ms: float = Field(0, ge=0, le=60_000)
+    prefill_batch: int = Field(4, ge=2)
+    kv_budget: float | None = Field(None, gt=0, le=1)
+    speculation: Annotated[Literal["ngram", "draft"] | None, _OrOff] = None
+    draft_tokens: int = Field(7, ge=1, le=32)
+    draft_confidence: float = Field(0.3, ge=0, lt=1)
+    draft_groups: int = Field(128, ge=2)
+    draft_online: bool = True
+    draft_restart_steps: PositiveInt = 10
+    precision: Annotated[Literal["fp8", "nvfp4"] | None, _OrOff] = None
+    kv_cache: Annotated[Literal["fp8"] | None, _OrOff] = None
+    fp8_attention: bool | None = None
+    qat: bool = True
+
+    @property
+    def numerics(self) -> tuple[str, ...]:
+        """What changes the sampler's distribution, for ids. Empty by default, which leaves them as they were."""
+        return tuple(f"{name} {value}" for name in ("precision", "kv_cache") if (value := getattr(self, name)))
+
+    @property
+    def simulated(self) -> tuple[str, ...]:
+        return self.numerics if self.qat else ()
 
 
 class CostSettings(Section):

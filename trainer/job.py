@@ -13,6 +13,7 @@ from swe_flywheel.trainer.job_folder import JobFolder
 from swe_flywheel.trainer.learner import Learner
 from swe_flywheel.trainer.ranks import ALONE, Ranks, join
 from swe_flywheel.trainer.scoring import token_logprobs
+from swe_flywheel.trainer.serving.draft_learner import DraftLearner
 
 __all__ = ["accumulate", "main", "run", "token_logprobs"]
 _LEASE_SECONDS = 300
@@ -22,6 +23,8 @@ def run(folder: JobFolder, ranks: Ranks = ALONE) -> None:
     """Goes on from the last whole step, so running it again resumes it."""
     spec, done, trial = folder.spec(), folder.finished_steps(), folder.open_trial()
     learner = Learner(spec, folder.weights(done) if done else None, ranks)
+    drafts = spec.objective == "draft" or spec.draft
+    drafter = DraftLearner(spec, learner, folder.weights(done) if done else None, ranks) if drafts else None
     if trial:
         scores = learner.score_trial(trial)
         if ranks.own == 0:
@@ -29,8 +32,13 @@ def run(folder: JobFolder, ranks: Ranks = ALONE) -> None:
     for step in range(done + 1, spec.steps + 1):
         while (batch := folder.batch(step)) is None:
             time.sleep(0.05)
-        metrics = learner.update(batch)
-        learner.save(folder.weights(step))
+        if drafter and spec.objective == "draft":
+            metrics = drafter.fit(batch)
+        else:
+            metrics = learner.update(batch) | (drafter.update(batch, step) if drafter else {})
+            learner.save(folder.weights(step))
+        if drafter:
+            drafter.save(folder.weights(step))
         if ranks.own == 0:
             folder.publish(step, metrics, spec.max_staleness)
             print(f"step {step}: {metrics}", flush=True)

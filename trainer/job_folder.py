@@ -2,8 +2,9 @@
 
 job.json          the job's settings
 batches/N.json    written by the coordinator
-weights/N/        written by the job: the adapter or the model, the optimiser's state, then COMPLETE
+weights/N/        written by the job: the adapter or the model, the optimiser's state, any draft/, then COMPLETE
 metrics/N.json    written by the job, and kept when old weights are removed
+sampling/N.json   written by the coordinator: what its sampler measured
 trial.json        written by the coordinator: samples for the job to score when it starts
 scores.json       written by the job, for them
 calibration.json  written by the coordinator, once
@@ -20,12 +21,13 @@ from pathlib import Path
 from typing import Any, Literal, NotRequired, TypedDict
 
 ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
-OPTIMISER, _COMPLETE = "optimiser.pt", "COMPLETE"
+OPTIMISER, DRAFT, _COMPLETE = "optimiser.pt", "draft", "COMPLETE"
+Objective = Literal["supervised", "policy", "draft"]
 
 
 @dataclass(frozen=True)
 class JobSpec:
-    objective: Literal["supervised", "policy"]
+    objective: Objective
     model: str
     adapter: str | None
     """The folder of the weights to go on from. Full ones stay full, whatever `weights` says."""
@@ -41,6 +43,11 @@ class JobSpec:
     """None means on a GPU."""
     max_staleness: int = 0
     """The weights of this many earlier steps are kept, since the sampler may be reading them."""
+    precision: Literal["fp8", "nvfp4"] | None = None
+    fp8_attention: Literal["cache", "scores"] | None = None
+    draft: str | None = None
+    """The folder of a draft that goes on learning beside the policy."""
+    draft_tokens: int = 7
 
 
 class Sample(TypedDict):
@@ -122,6 +129,12 @@ class JobFolder:
         batch: Batch | None = self._read(f"batches/{step}.json")
         return batch
 
+    def write_sampling(self, step: int, figures: dict[str, float]) -> None:
+        self._write(f"sampling/{step}.json", figures)
+
+    def sampling(self, step: int) -> dict[str, float]:
+        return dict(self._read(f"sampling/{step}.json") or {})
+
     def weights(self, step: int) -> Path:
         return self.path / "weights" / str(step)
 
@@ -131,7 +144,8 @@ class JobFolder:
     def publish(self, step: int, metrics: dict[str, float], earlier_kept: int = 0) -> None:
         """Mark a step's weights as whole, and remove old ones."""
         self._write(f"metrics/{step}.json", metrics)
-        for path in self.weights(step).iterdir():  # Or a lost machine could leave the marker and not the weights.
+        # Or a lost machine could leave the marker and not the weights.
+        for path in filter(Path.is_file, self.weights(step).rglob("*")):
             with path.open("rb") as file:
                 os.fsync(file.fileno())
         (self.weights(step) / _COMPLETE).touch()

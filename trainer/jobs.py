@@ -12,18 +12,20 @@ from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.jobs import launched
 from swe_flywheel.infra.launches import Starter
 from swe_flywheel.trainer.checkpoints import adapter_folder, keep_weights
-from swe_flywheel.trainer.job_folder import JobFolder, JobSpec, is_adapter
+from swe_flywheel.trainer.job_folder import JobFolder, JobSpec, Objective, is_adapter
 from swe_flywheel.trainer.records import Checkpoint, Reward
+from swe_flywheel.trainer.serving.drafts import draft_for, keep_draft
+from swe_flywheel.trainer.serving.support import attention_of
 
 _JOB = "swe_flywheel.trainer.job"
 
 
-def job_folder(
-    home: Home, name: str, start: Checkpoint, objective: Literal["supervised", "policy"], steps: int
-) -> JobFolder:
+def job_folder(home: Home, name: str, start: Checkpoint, objective: Objective, steps: int) -> JobFolder:
     options, adapter, supervised = home.settings.training, adapter_folder(home, start), objective == "supervised"
     if adapter and not is_adapter(adapter) and options.weights == "lora":
         raise InputError(f'the checkpoint {start.id} has full weights; set training.weights = "full" to train it')
+    serving = home.settings.serving
+    learns = objective == "policy" and serving.speculation == "draft" and serving.draft_online
     spec = JobSpec(
         objective=objective,
         model=start.model,
@@ -38,6 +40,10 @@ def job_folder(
         pack_tokens=options.pack_tokens,
         gradient_checkpointing=options.gradient_checkpointing,
         max_staleness=0 if supervised else options.max_staleness,
+        precision=serving.precision if serving.qat else None,
+        fp8_attention=attention_of(home.settings) if serving.qat else None,
+        draft=str(draft) if learns and (draft := draft_for(home, start)) else None,
+        draft_tokens=serving.draft_tokens,
     )
     folder = JobFolder(home.folder("jobs", name))
     folder.write_spec(spec)
@@ -48,7 +54,7 @@ def job_folder(
 def running(home: Home, folder: JobFolder, on_pool: Starter | None = None) -> Iterator[Callable[[int], None]]:
     """Yields a function that waits until a step is done. Step 0 is the scoring of the sampler's trial."""
     spec = folder.spec()
-    inputs = [Path(name) for name in (spec.model, spec.adapter) if name and Path(name).is_absolute()]
+    inputs = [Path(name) for name in (spec.model, spec.adapter, spec.draft) if name and Path(name).is_absolute()]
     with launched(_JOB, folder.path, home.settings.launcher, inputs, on_pool) as wait_until:
         yield lambda step: wait_until(lambda: folder.finished_steps() >= step if step else not folder.open_trial())
 
@@ -58,6 +64,7 @@ def finish(
 ) -> Checkpoint:
     weights = folder.weights(folder.finished_steps())
     checkpoint = keep_weights(home, folder.path.name, start, kind, weights)
+    keep_draft(home, checkpoint.id, weights)
     home.store.add(*rewards, checkpoint)
     shutil.rmtree(weights.parent)
     return checkpoint

@@ -17,6 +17,7 @@ from swe_flywheel.trainer.models import compute_dtype, default_device, load_mode
 from swe_flywheel.trainer.packing import packs
 from swe_flywheel.trainer.ranks import ALONE, Ranks, sharded_like, whole
 from swe_flywheel.trainer.scoring import logits_of, packing_limit, scores_from
+from swe_flywheel.trainer.serving.qat import round_attention, round_weights
 
 _MAX_GRADIENT_NORM = 1.0
 _SHARPNESSES = (0.5, 0.85, 0.95, 1.05, 1.15, 1.5)
@@ -36,14 +37,14 @@ class Learner:
         self._optimiser = torch.optim.AdamW(self.weights, lr=spec.learning_rate, weight_decay=0.0)
         if resumed:
             self._load_optimiser(resumed / OPTIMISER)
-        with self._reading():
-            self._limit = packing_limit(self.model, spec.pack_tokens)
+        with self.reading():
+            self.limit = packing_limit(self.model, spec.pack_tokens)
 
     def score_trial(self, trial: Batch) -> TrialScores:
         """Every rank scores all of it."""
         totals, tokens, kl = dict.fromkeys((1.0, *_SHARPNESSES), 0.0), 0, 0.0
-        with self._reading():
-            for pack in packs(trial["groups"], self._limit):
+        with self.reading():
+            for pack in packs(trial["groups"], self.limit):
                 logits, places = logits_of(self.model, pack), [place for _, row in pack.rows for place in row]
                 scored = {
                     one: scores_from(logits, pack, self._spec.temperature / one).logprobs[places] for one in totals
@@ -65,7 +66,7 @@ class Learner:
         return metrics | {"gradient_norm": norm}
 
     def accumulate(self, batch: Batch) -> dict[str, float]:
-        return accumulate(self.model, self._spec, batch, self._ranks, self._limit, self._precision)
+        return accumulate(self.model, self._spec, batch, self._ranks, self.limit, self._precision)
 
     def save(self, folder: Path) -> None:
         """Every rank must call it, and the first writes."""
@@ -88,7 +89,7 @@ class Learner:
         self._optimiser.load_state_dict(saved)
 
     @contextmanager
-    def _reading(self) -> Iterator[None]:
+    def reading(self) -> Iterator[None]:
         with torch.no_grad(), self._precision():
             yield
         if self._ranks.size > 1:
@@ -103,16 +104,29 @@ class Learner:
 def _trainable(spec: JobSpec, start: Path | None) -> Any:
     """In evaluation mode: dropout would make it another distribution than the sampler's."""
     if start and not is_adapter(start):
-        return load_model(str(start), "cpu", torch.float32)
-    model = load_model(spec.model, "cpu", torch.float32 if spec.weights == "full" else None)
-    if start:
-        model = peft.PeftModel.from_pretrained(model, str(start), is_trainable=True, torch_device="cpu").eval()
+        return _as_served(load_model(str(start), "cpu", torch.float32), spec, trainable=True)
     if spec.weights == "full":
-        return (model.merge_and_unload() if start else model).requires_grad_(True)
+        model = load_model(spec.model, "cpu", torch.float32)
+        if start:  # The adapter was trained on rounded weights, if any were.
+            model = _adapted(_as_served(model, spec, trainable=False), start).merge_and_unload()
+        return _as_served(model.requires_grad_(True), spec, trainable=True)
+    model = _as_served(load_model(spec.model, "cpu"), spec, trainable=False)
     torch.manual_seed(spec.seed)
     rank = spec.lora_rank
     options = peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM")
-    return model if start else peft.get_peft_model(model, options).eval()
+    return _adapted(model, start) if start else peft.get_peft_model(model, options).eval()
+
+
+def _adapted(model: Any, adapter: Path) -> Any:
+    return peft.PeftModel.from_pretrained(model, str(adapter), is_trainable=True, torch_device="cpu").eval()
+
+
+def _as_served(model: Any, spec: JobSpec, trainable: bool) -> Any:
+    if spec.precision:
+        round_weights(model, spec.precision, trainable)
+    if spec.fp8_attention:
+        round_attention(model, scores=spec.fp8_attention == "scores")
+    return model
 
 
 def _recompute_activations(model: Any) -> None:

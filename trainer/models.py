@@ -19,8 +19,17 @@ def load_model(name: str, device: str | None = None, dtype: torch.dtype | None =
     _keep_freed_memory()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=dtype or compute_dtype())
+    dtype = dtype or compute_dtype()
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=dtype, **_expansion(name))
     return model.to(device or default_device()).eval()
+
+
+def _expansion(name: str) -> dict[str, Any]:
+    """transformers has no kernels for compressed weights, and would expand them in the first forward pass."""
+    stored = getattr(transformers.AutoConfig.from_pretrained(name), "quantization_config", None) or {}
+    if stored.get("quant_method") != "compressed-tensors":
+        return {}
+    return {"quantization_config": transformers.CompressedTensorsConfig(dequantize=True)}
 
 
 def lay_out_weights(model: Any) -> Any:

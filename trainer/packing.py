@@ -22,6 +22,10 @@ class Pack:
         """It holds one sequence, so causal attention needs no mask."""
         return len(self.pieces) <= 2
 
+    def seen_from(self, place: int) -> tuple[range, range]:
+        own, prompt = next(piece for piece in self.pieces if place in piece[0])
+        return prompt, range(own.start, place + 1)
+
     def add_prompt(self, prompt: list[int]) -> range:
         return self._append(prompt, range(0))
 

@@ -16,10 +16,13 @@ from swe_flywheel.infra.settings import Effort
 from swe_flywheel.trainer.agent import Agent
 from swe_flywheel.trainer.checkpoints import adapter_folder
 from swe_flywheel.trainer.episodes import Brief, Player, Table, Transcript
+from swe_flywheel.trainer.job_folder import DRAFT
 from swe_flywheel.trainer.players import choose_setup, edit_agent, player_for
 from swe_flywheel.trainer.records import Checkpoint
 from swe_flywheel.trainer.rewards import rollout_cost
 from swe_flywheel.trainer.samplers import is_endpoint, open_sampler, require_training_packages
+from swe_flywheel.trainer.serving.drafts import draft_for
+from swe_flywheel.trainer.tokens import OwnSampler
 from swe_flywheel.verifiers.cases import Case
 from swe_flywheel.verifiers.conduct import flags_of
 from swe_flywheel.verifiers.records import Attempt, Grade, Rollout
@@ -83,6 +86,7 @@ class Policy:
             settings.model.temperature if temperature is None else temperature,
         )
         self._prices = settings.endpoint.prices(settings.cost) if is_endpoint(checkpoint.model) else settings.cost
+        self._first_draft = draft_for(home, checkpoint) if settings.serving.speculation == "draft" else None
         self.follow(checkpoint.id, adapter_folder(home, checkpoint))
 
     def follow(self, version: str, adapter: Path | None) -> None:
@@ -91,7 +95,14 @@ class Policy:
 
     def loaded(self) -> Table:
         self.sampler.load(self._adapter)  # Policies on one model share a sampler.
+        if isinstance(self.sampler, OwnSampler):
+            learnt = self._adapter and self._adapter / DRAFT
+            self.sampler.use_draft(learnt if learnt and learnt.is_dir() else self._first_draft)
         return Table(self.sampler, self.temperature, self.setup.context)
+
+    def measured(self) -> dict[str, float]:
+        """By the sampler, since the last call."""
+        return self.sampler.meter.read() if isinstance(self.sampler, OwnSampler) else {}
 
     def agent(self, case: Case) -> Agent:
         return edit_agent(self._home, case, self.setup)
@@ -122,7 +133,7 @@ class Policy:
         brief = player.brief(order.effort, order.budget_share)
         seeds = [stable_seed(order.seed, task, order.effort, sample) for sample in range(order.samples)]
         setting = self.temperature, self.setup, self._prices.model_dump(), self._home.settings.model.model_dump()
-        group = stable_id(self._version, task, brief, seeds, setting)
+        group = stable_id(self._version, task, brief, seeds, setting, *self._home.settings.serving.numerics)
         named = {stable_id(group, index): seed for index, seed in enumerate(seeds)}
         return _Plan(order, player, brief, self.sampler.encode_prompt(brief.messages, brief.tools), named, group)
 

@@ -4,47 +4,59 @@ import json
 import random
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors.torch import load_file
 
+from swe_flywheel.infra.errors import InputError
+from swe_flywheel.infra.training_settings import ServingSettings
 from swe_flywheel.trainer.decoding import Branches, Decoder, Rows
+from swe_flywheel.trainer.drawing import Reply, extend
 from swe_flywheel.trainer.job_folder import is_adapter
 from swe_flywheel.trainer.models import lay_out_weights, load_model
 from swe_flywheel.trainer.scoring import packing_limit
+from swe_flywheel.trainer.serving.conversion import Converted
+from swe_flywheel.trainer.serving.dspark import DSpark
+from swe_flywheel.trainer.serving.meter import Meter
+from swe_flywheel.trainer.serving.proposers import Drafted, NGrams, Proposer
 from swe_flywheel.trainer.templates import Template
 from swe_flywheel.trainer.tokens import Completion, Request
 
 _ROW_TOKENS, _BRANCH_TOKENS = 8192, 4096
 """The most in one wave. Every branch pays for attention over all the others, so they get fewer."""
-
-
-@dataclass
-class _Draft:
-    row: int
-    chance: random.Random
-    budget: int
-    tokens: list[int] = field(default_factory=list)
-    logprobs: list[float] = field(default_factory=list)
-    seconds: float = 0.0
+_PLAIN = ServingSettings()
 
 
 class TransformersSampler(Template):
     concurrency = 1
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, serving: ServingSettings = _PLAIN, scratch: Path | None = None) -> None:
+        self._serving, self._converted, self.meter = serving, Converted(name, serving.precision, scratch), Meter()
         self._open(name)
         super().__init__(name)
         self._undo: list[Callable[[], object]] = []
         self.parameters: int = self._model.num_parameters()
+        if serving.speculation and self._reach < sys.maxsize:
+            raise InputError(
+                f"{name} has a window or recurrent layers, so only vLLM can do serving.speculation with it"
+            )
 
     def _open(self, name: str) -> None:
-        self._model, self._loaded = lay_out_weights(load_model(name)), name
+        self._model, self._loaded = lay_out_weights(load_model(self._converted(name))), name
         self._reach = packing_limit(self._model, sys.maxsize)
+        self._proposer: Proposer | None = (
+            NGrams(self._serving.draft_tokens) if self._serving.speculation == "ngram" else None
+        )
+        self._draft: Path | None = None
+
+    def use_draft(self, draft: Path | None) -> None:
+        if self._serving.speculation == "draft" and draft != self._draft:
+            self._proposer = Drafted(DSpark.load(draft), self._model, self._serving.draft_confidence) if draft else None
+            self._draft = draft
 
     @torch.no_grad()
     def load(self, adapter: Path | None) -> None:
@@ -67,39 +79,53 @@ class TransformersSampler(Template):
 
     def sample(self, requests: Sequence[Request], temperature: float) -> Iterator[list[Completion]]:
         for wave in _waves(requests, self._reach):
-            completions = iter(self._sample_together(wave, temperature))
+            with self.meter.busy():
+                completions = iter(self._sample_together(wave, temperature))
             yield from ([next(completions) for _ in request.seeds] for request in wave)
 
     @torch.inference_mode()
     def _sample_together(self, requests: Sequence[Request], temperature: float) -> list[Completion]:
-        """Samples that agree so far share a row, so each prompt is read once."""
-        drafts = [
-            _Draft(row, random.Random(seed), one.budget) for row, one in enumerate(requests) for seed in one.seeds
+        """Samples that agree so far share a place, so each prompt is read once."""
+        replies = [
+            Reply(at, random.Random(seed), one.prompt, one.budget)
+            for at, one in enumerate(requests)
+            for seed in one.seeds
         ]
-        decoder: Decoder = (Branches if _as_branches(requests) <= self._reach else Rows)(self._model)
-        active, began = drafts, time.monotonic()
+        noter, fits = self._proposer.noter if self._proposer else None, _as_branches(requests) <= self._reach
+        decoder: Decoder = Branches(self._model, noter) if fits else Rows(self._model)
+        active, began = replies, time.monotonic()
         logits = decoder.begin([one.prompt for one in requests])
+        extend(active, logits, [None] * len(logits), temperature, self._ends)
         while True:
-            logprobs = _distribution(logits.float(), temperature).cpu()
+            self.meter.peak(kv_tokens=decoder.cached)
             # A fixed share of the step, so that a sample does not pay more once its neighbours have ended.
-            _draw(active, logprobs, (time.monotonic() - began) / len(drafts))
-            active = [one for one in active if one.tokens[-1] not in self._ends and len(one.tokens) < one.budget]
-            if not active:
-                return list(map(self._completion, drafts))
-            began, branches = time.monotonic(), dict[tuple[int, int], int]()
-            for draft in active:
-                draft.row = branches.setdefault((draft.row, draft.tokens[-1]), len(branches))
-            logits = decoder.advance([parent for parent, _ in branches], [token for _, token in branches])
+            share, began = (time.monotonic() - began) / len(replies), time.monotonic()
+            for one in active:
+                one.seconds += share
+            if not (active := [one for one in active if one.is_open(self._ends)]):
+                self.meter.add(tokens=sum(len(one.tokens) for one in replies))
+                return [Completion(one.tokens, one.logprobs, self.decode(one.tokens), one.seconds) for one in replies]
+            self._step(decoder, active, temperature)
 
-    def _completion(self, draft: _Draft) -> Completion:
-        return Completion(draft.tokens, draft.logprobs, self.decode(draft.tokens), draft.seconds)
-
-
-def _distribution(logits: torch.Tensor, temperature: float) -> torch.Tensor:
-    """Its logarithm. At 0 the likeliest token has it all."""
-    if temperature:
-        return torch.log_softmax(logits / temperature, dim=-1)
-    return torch.full_like(logits, -torch.inf).scatter(-1, logits.argmax(-1, keepdim=True), 0.0)
+    def _step(self, decoder: Decoder, active: list[Reply], temperature: float) -> None:
+        alike = defaultdict(list)
+        for one in active:
+            alike[one.place, one.tokens[-1]].append(one)
+        parents, chains = [place for place, _ in alike], [[token] for _, token in alike]
+        if self._proposer and isinstance(decoder, Branches):
+            firsts = [same[0] for same in alike.values()]
+            proposals = self._proposer.propose(decoder, parents, [one.prompt + one.tokens for one in firsts])
+            for chain, proposal, one in zip(chains, proposals, firsts, strict=True):
+                chain += proposal[: one.budget - len(one.tokens) - 1]
+        guesses, before = list[int | None](), sum(len(one.tokens) for one in active)
+        for chain, same in zip(chains, alike.values(), strict=True):
+            for one in same:
+                one.place = len(guesses)
+            guesses += [*chain[1:], None]
+        extend(active, decoder.advance(parents, chains), guesses, temperature, self._ends)
+        if self._proposer:
+            drawn = sum(len(one.tokens) for one in active) - before
+            self.meter.add(verifications=len(active), accepted=drawn - len(active))
 
 
 def _adapt(layer: Any, down: torch.Tensor, up: torch.Tensor) -> Callable[[], object]:
@@ -111,16 +137,6 @@ def _adapt(layer: Any, down: torch.Tensor, up: torch.Tensor) -> Callable[[], obj
     base = layer.weight.data
     layer.weight.data = base + (up @ down if isinstance(layer, torch.nn.Linear) else (up @ down).T)
     return lambda: setattr(layer.weight, "data", base)
-
-
-def _draw(drafts: list[_Draft], logprobs: torch.Tensor, seconds: float) -> None:
-    """One token for each draft, by its own random numbers."""
-    cumulative = logprobs.exp().cumsum(dim=-1, dtype=torch.float64)
-    for draft in drafts:
-        token = int(torch.searchsorted(cumulative[draft.row], draft.chance.random() * cumulative[draft.row, -1]))
-        draft.tokens.append(token)
-        draft.logprobs.append(float(logprobs[draft.row, token]))
-        draft.seconds += seconds
 
 
 def _as_branches(requests: Sequence[Request]) -> int:

@@ -11,6 +11,7 @@ from swe_flywheel.infra.progress import say
 from swe_flywheel.infra.settings import Settings
 from swe_flywheel.infra.text import one_line
 from swe_flywheel.trainer.endpoint_sampler import EndpointSampler
+from swe_flywheel.trainer.serving.support import Backend, require_support
 from swe_flywheel.trainer.tokens import Sampler
 
 GPU_MODEL, _GPU_MODEL_BYTES = "Qwen/Qwen3-4B-Instruct-2507", 38 << 30
@@ -48,20 +49,25 @@ def uses_vllm(settings: Settings) -> bool:
     return bool(options.url or options.python or (importlib.util.find_spec("vllm") and gpu_bytes()))
 
 
+def backend_of(settings: Settings) -> Backend:
+    return "transformers" if not uses_vllm(settings) else "url" if settings.sampler.url else "vllm"
+
+
 def open_sampler(model: str, home: Home | None = None) -> Sampler:
     settings = home.settings if home else Settings()
     if is_endpoint(model):
         return EndpointSampler(model, settings.endpoint)
+    require_support(settings, backend_of(settings))
     served = home if home and uses_vllm(settings) else None
-    key = repr((model, served and (served.path, settings.sampler, settings.model.longest_context)))
+    key = repr((model, settings.serving, served and (served.path, settings.sampler, settings.model.longest_context)))
     if key not in _open:
         while _open:
             _open.popitem()[1].close()
-        _open[key] = _load(model, served)
+        _open[key] = _load(model, served, home)
     return _open[key]
 
 
-def _load(model: str, served: Home | None) -> Sampler:
+def _load(model: str, served: Home | None, home: Home | None) -> Sampler:
     require_training_packages()
     options = served and served.settings.sampler
     if options and not (options.url or options.python or importlib.util.find_spec("vllm")):
@@ -74,7 +80,10 @@ def _load(model: str, served: Home | None) -> Sampler:
     from swe_flywheel.trainer.vllm_sampler import VllmSampler
 
     try:
-        return VllmSampler(model, served) if served else TransformersSampler(model)
+        if served or not home:
+            return VllmSampler(model, served) if served else TransformersSampler(model)
+        serving = home.settings.serving
+        return TransformersSampler(model, serving, home.folder("converted") if serving.precision else None)
     except (OSError, ValueError) as error:
         cause = one_line(str(error), 200)
         if getattr(error, "errno", None) or "connect" in cause.lower():

@@ -30,17 +30,22 @@ def token_logprobs(model: Any, prompt: list[int], tokens: torch.Tensor, temperat
 
 
 def logits_of(model: Any, pack: Pack) -> torch.Tensor:
+    logits: torch.Tensor = read_pack(model, pack).logits[0]
+    return logits
+
+
+def read_pack(model: Any, pack: Pack, **options: Any) -> Any:
     def tensor(values: list[int]) -> torch.Tensor:
         return torch.tensor(values, device=model.device)
 
-    logits: torch.Tensor = model(
+    return model(
         input_ids=tensor(pack.tokens)[None],
         position_ids=tensor(pack.positions)[None],
         attention_mask=None if pack.is_plain() else _attention(pack, model.device),
         logits_to_keep=tensor(pack.readers),
         use_cache=False,
-    ).logits[0]
-    return logits
+        **options,
+    )
 
 
 def scores_from(logits: torch.Tensor, pack: Pack, temperature: float) -> Scores:

@@ -29,6 +29,7 @@ def step_report(folder: JobFolder, step: int) -> dict[str, Any]:
         "groups": len(outcomes),
         "mixed_groups": sum(len(seen) == 2 for seen in outcomes.values()),
         "staleness": min(step - 1, folder.spec().max_staleness),
+        **folder.sampling(step),
         **folder.metrics(step),
     }
 

@@ -3,7 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
+
+from swe_flywheel.trainer.serving.meter import Meter
 
 Message = dict[str, Any]
 """In the form of OpenAI's chat API."""
@@ -64,3 +66,13 @@ class Sampler(Protocol):
 
     def close(self) -> None:
         """End what it started. Sampling starts it again."""
+
+
+@runtime_checkable
+class OwnSampler(Protocol):
+    """What a sampler also offers when the weights are in our hands."""
+
+    meter: Meter
+
+    def use_draft(self, draft: Path | None) -> None:
+        """Speculate with this draft, if the settings ask for one. Call it after `load`."""

@@ -9,7 +9,7 @@ from swe_flywheel.infra.fanout import Fanout
 from swe_flywheel.infra.hashing import seeded, stable_id
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.launches import Starter
-from swe_flywheel.infra.settings import Lambdas
+from swe_flywheel.infra.settings import Lambdas, Settings
 from swe_flywheel.trainer.batches import policy_batch
 from swe_flywheel.trainer.calibration import FEWEST_TASKS, LEVELS, Calibration, Point, calibrate
 from swe_flywheel.trainer.checkpoints import adapter_folder
@@ -18,6 +18,7 @@ from swe_flywheel.trainer.job_folder import JobFolder
 from swe_flywheel.trainer.jobs import finish, job_folder, running
 from swe_flywheel.trainer.policy import Graded, Order, Policy
 from swe_flywheel.trainer.records import Checkpoint
+from swe_flywheel.trainer.serving.first_draft import first_draft
 from swe_flywheel.trainer.steps import reporting, rewards_of, step_report
 from swe_flywheel.trainer.trial import draw_trial, require_agreement
 from swe_flywheel.trainer.warm_start import warm_start
@@ -42,10 +43,12 @@ def train(
     on_pool: Starter | None = None,
 ) -> dict[str, Any]:
     """One job. With a `set_name` it resumes although the set's tasks or verifiers have changed."""
-    policy, settings = Policy(home, start), home.settings
-    tasks = within_reach(policy, training_split(cases)) or training_split(cases)
+    settings, tasks = home.settings, within_reach(Policy(home, start), training_split(cases)) or training_split(cases)
+    draft, policy = first_draft(home, fanout, start, tasks, on_pool), Policy(home, start)
     setting = settings.training.model_dump(exclude=_MECHANICS), settings.model.model_dump(), settings.cost.model_dump()
-    name = stable_id(start.id, set_name or [case.verifier.id for case in tasks], setting, steps, seed)
+    name = stable_id(
+        start.id, set_name or [case.verifier.id for case in tasks], setting, steps, seed, *_served(settings)
+    )
     folder = job_folder(home, name, start, "policy", steps)
     watch = Watch(home, fanout, tasks, frozen=not set_name or bool(find_freeze(home.store, set_name)))
     if home.store.get(Checkpoint, name) is None:
@@ -65,10 +68,18 @@ def train(
         "hint": policy.hint,
         "agent": policy.setup.agent,
         "sampler_kl": scores and scores["kl"],
+        "first_draft": draft,
         "held_back": sorted(watch.held),
         "steps": reports,
         "weights_changed": any(report["gradient_norm"] for report in reports),
     }
+
+
+def _served(settings: Settings) -> tuple[str, ...]:
+    """The serving settings that a job cannot resume without."""
+    options = settings.serving
+    online = options.speculation == "draft" and options.draft_online
+    return *options.numerics, *options.simulated, *([f"draft {options.draft_tokens}"] if online else [])
 
 
 class _Job(NamedTuple):
@@ -140,7 +151,9 @@ class _Job(NamedTuple):
         orders = [
             Order(cases[task], effort, options.samples, f"{self.seed}/{step}/{i}") for i, (task, effort) in chosen
         ]
+        self.policy.measured()
         groups = self.policy.roll_out(self.fanout, orders, f"Sampling for step {step}")
+        self.folder.write_sampling(step, self.policy.measured())
         self.folder.write_batch(step, policy_batch(self.home, self.folder.path.name, step, groups, lambdas))
 
     def _known_outcomes(self) -> dict[str, tuple[float, float]]:

@@ -16,11 +16,15 @@ from swe_flywheel.infra.launches import visible_gpus
 from swe_flywheel.infra.prefect_server import NO_TELEMETRY
 from swe_flywheel.infra.progress import say
 from swe_flywheel.infra.settings import Settings
+from swe_flywheel.infra.training_settings import ServingSettings
 from swe_flywheel.trainer.job_folder import ADAPTER_FILES, is_adapter
+from swe_flywheel.trainer.serving import plugin
+from swe_flywheel.trainer.serving.plugin.flywheel_delayer import Limits
 
 _LORA_RANKS = (16, 32, 64, 128, 256, 320, 512)
 _SHARED_GPU, _OWN_GPU = 0.4, 0.9
 _START_SECONDS = 1800
+_NGRAMS = {"method": "ngram", "prompt_lookup_min": 2, "prompt_lookup_max": 4}
 _VARIABLES = {
     "VLLM_NO_USAGE_STATS": "1",
     "VLLM_HOST_IP": "127.0.0.1",
@@ -42,7 +46,9 @@ class Capacity(NamedTuple):
         return self._replace(full=self.full or weights is not None)
 
 
-def server_command(model: str, settings: Settings, context: int, port: int, rank: int) -> list[str]:
+def server_command(
+    model: str, settings: Settings, context: int, port: int, rank: int, draft: Path | None = None
+) -> list[str]:
     options = settings.sampler
     apart = options.gpus and settings.launcher.gpus and set(options.gpus).isdisjoint(settings.launcher.gpus)
     flags = {
@@ -53,28 +59,65 @@ def server_command(model: str, settings: Settings, context: int, port: int, rank
         "logprobs-mode": "processed_logprobs",  # After the temperature.
         "generation-config": "vllm",  # A model's own may cut off the tail.
         "max-lora-rank": next((one for one in _LORA_RANKS if one >= rank), rank),
-        "tensor-parallel-size": len(options.gpus) or 1,
-        "gpu-memory-utilization": options.memory_share or (_OWN_GPU if apart else _SHARED_GPU),
+        "tensor-parallel-size": len(options.gpus) // options.replicas or 1,
+        "gpu-memory-utilization": options.memory_share or (_OWN_GPU if apart else _SHARED_GPU / _sharing(settings)),
+        **_serving_flags(settings.serving, draft),
     }
     program = [options.python or sys.executable, "-m", "vllm.entrypoints.launchers.api_server.entry"]
     switches = ["--enable-lora", "--enable-per-request-metrics"]
     return [*program, *(f"--{name}={value}" for name, value in flags.items()), *switches, *options.arguments]
 
 
+def _sharing(settings: Settings) -> int:
+    return 1 if settings.sampler.gpus else settings.sampler.replicas
+
+
+def _serving_flags(serving: ServingSettings, draft: Path | None) -> dict[str, str]:
+    flags = {"kv-cache-dtype": serving.kv_cache} if serving.kv_cache else dict[str, str]()
+    if serving.prefill_delay_ms:
+        limits = Limits(serving.prefill_delay_ms / 1000, serving.prefill_batch)._asdict()
+        flags |= {"scheduler-cls": "flywheel_delayer.scheduler", "additional-config": json.dumps({"delayer": limits})}
+    guesses: dict[str, object] = {"num_speculative_tokens": serving.draft_tokens}
+    if serving.speculation == "ngram":
+        flags["speculative-config"] = json.dumps(guesses | _NGRAMS)
+    elif serving.speculation and draft:
+        flags["speculative-config"] = json.dumps(guesses | {"method": "dspark", "model": str(draft)})
+    return flags
+
+
+def _variables(settings: Settings, replica: int) -> dict[str, str]:
+    options = settings.sampler
+    each = len(options.gpus) // options.replicas
+    own = visible_gpus(options.gpus[replica * each : (replica + 1) * each])
+    found = os.environ | NO_TELEMETRY | _VARIABLES | own | options.variables
+    if settings.serving.prefill_delay_ms:
+        found["PYTHONPATH"] = os.pathsep.join(filter(None, [found.get("PYTHONPATH"), *plugin.__path__]))
+    return found
+
+
 class VllmServer:
-    def __init__(self, model: str, settings: Settings, context: int, capacity: Capacity, log: Path) -> None:
+    def __init__(
+        self,
+        model: str,
+        settings: Settings,
+        context: int,
+        capacity: Capacity,
+        log: Path,
+        draft: Path | None = None,
+        replica: int = 0,
+    ) -> None:
         say(f"Starting vLLM for {model}; its log is {log}")
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
-        self.url, self._log, options = f"http://127.0.0.1:{port}", log, settings.sampler
+        self.url, self._log = f"http://127.0.0.1:{port}", log
         self.capacity, reloading = capacity, {"VLLM_SERVER_DEV_MODE": str(int(capacity.full))}
         argv = [
             sys.executable,
             "-m",
             processes.__name__,
-            *server_command(model, settings, context, port, capacity.rank),
+            *server_command(model, settings, context, port, capacity.rank, draft),
         ]
-        variables = os.environ | NO_TELEMETRY | _VARIABLES | reloading | visible_gpus(options.gpus) | options.variables
+        variables = _variables(settings, replica) | reloading
         with log.open("wb") as output:
             self._process = subprocess.Popen(
                 argv, stdin=subprocess.PIPE, stdout=output, stderr=output, env=variables, start_new_session=True

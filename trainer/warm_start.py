@@ -43,7 +43,8 @@ def warm_start(home: Home, start: Checkpoint, cases: Sequence[Case], on_pool: St
         say("No gold fix fits the model's context, so there is no warm start.")
         return start
     is_lora = options.weights == "lora"
-    name = stable_id(start.id, groups, options.warm_start_learning_rate, options.lora_rank if is_lora else "full")
+    setting = options.warm_start_learning_rate, options.lora_rank if is_lora else "full"
+    name = stable_id(start.id, groups, *setting, *home.settings.serving.simulated)
     return home.store.get(Checkpoint, name) or _supervise(home, start, name, groups, on_pool)
 
 

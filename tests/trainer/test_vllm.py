@@ -43,7 +43,7 @@ def sampler(model, tmp_path_factory):
         ),
     )
     draw(sampler, 1.0)
-    started = psutil.Process(sampler._server._process.pid).children(recursive=True)
+    started = psutil.Process(sampler._servers[0]._process.pid).children(recursive=True)
     yield sampler
     sampler.close()
     assert started and not [one for one in started if one.is_running() and one.status() != "zombie"]
@@ -74,7 +74,7 @@ def test_it_follows_the_trainer_to_new_weights_and_back(sampler, model, tmp_path
 def test_the_commands_train_through_its_url_and_roll_out_through_its_chat_api(
     sampler, model, home, tmp_path, on_server
 ):
-    url = sampler._server.url
+    url = sampler.urls[0]
     settings = f"""
         sampler.url = "{url}/v1"
         model = {{name = "{model}", temperature = 0.8, context_tokens = 512}}
@@ -90,7 +90,7 @@ def test_the_commands_train_through_its_url_and_roll_out_through_its_chat_api(
 
 def test_a_server_with_another_model_is_refused(sampler, model, spec, tmp_path):
     with pytest.raises(InputError, match=f"serves {model}"):
-        VllmSampler(spec.model, open_home(tmp_path, sampler={"url": sampler._server.url}))
+        VllmSampler(spec.model, open_home(tmp_path, sampler={"url": sampler.urls[0]}))
 
 
 def test_a_server_that_cannot_start_says_why(spec, tmp_path):

@@ -51,8 +51,12 @@ class Flywheel(Training, Verifying, Rewarding, Exchanging, Operating):
 
     def doctor(self, *, cluster: bool = False) -> Json:
         from swe_flywheel.infra.doctor import examine_cluster, examine_machine
+        from swe_flywheel.trainer.samplers import backend_of
+        from swe_flywheel.trainer.serving.support import serving_checks
 
         ok, checks = (examine_cluster if cluster else examine_machine)(self._home)
+        if not cluster:
+            checks += serving_checks(self._home.settings, backend_of(self._home.settings))
         return {"ok": ok, "checks": [check._asdict() for check in checks]}
 
     def stop(self) -> Json:

@@ -1,10 +1,13 @@
 """The commands that sample from a model, train it and evaluate it."""
 
-from swe_flywheel.api.base import Json, Sources
+from pathlib import Path
+
+from swe_flywheel.api.base import Json, PathLike, Sources
 from swe_flywheel.api.mining import Mining
 from swe_flywheel.environments.sets import DEFAULT_SET
 from swe_flywheel.flows import commands
 from swe_flywheel.trainer import checkpoints
+from swe_flywheel.trainer.serving.export import export_checkpoint
 
 
 class Training(Mining):
@@ -45,6 +48,9 @@ class Training(Mining):
 
     def checkpoints_list(self) -> list[Json]:
         return checkpoints.list_checkpoints(self._home)
+
+    def checkpoints_export(self, checkpoint: str, out: PathLike, *, precision: str | None = None) -> Json:
+        return export_checkpoint(self._home, checkpoint, Path(out).expanduser().absolute(), precision)
 
     def checkpoints_promote(self, checkpoint: str) -> Json:
         return checkpoints.promote(self._home, checkpoint)

@@ -11,7 +11,7 @@ from swe_flywheel.cli.plumbing import command
 if TYPE_CHECKING:
     from swe_flywheel.api import Flywheel
 
-checkpoints = group("checkpoints", "List checkpoints, and promote one by hand.")
+checkpoints = group("checkpoints", "List and export checkpoints, and promote one by hand.")
 
 
 @command(app, "serve", "serving", serves=True)
@@ -54,6 +54,17 @@ def gc(
 def list_checkpoints(flywheel: "Flywheel") -> Any:
     """List the checkpoints, oldest first."""
     return flywheel.checkpoints_list()
+
+
+@command(checkpoints, "export", "fields")
+def export(
+    flywheel: "Flywheel",
+    checkpoint: Annotated[str, Argument(metavar="ID", help="Or `base` or `promoted`.")],
+    out: Annotated[Path, Option(metavar="DIR", help="A new folder.")],
+    precision: Annotated[str | None, Option(help="fp8 or nvfp4. Default: serving.precision.")] = None,
+) -> Any:
+    """Write a checkpoint in low precision, with its adapter and its draft, for vLLM to serve."""
+    return flywheel.checkpoints_export(checkpoint, out, precision=precision)
 
 
 @command(checkpoints, "promote", "fields")

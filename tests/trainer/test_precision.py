@@ -1,0 +1,91 @@
+"""Low precision: the trainer rounds as torchao does, and agrees with a sampler that loads converted weights."""
+
+import dataclasses
+import json
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from swe_flywheel import Flywheel
+from swe_flywheel.infra.errors import InputError
+from swe_flywheel.infra.training_settings import ServingSettings
+from swe_flywheel.trainer.job_folder import JobFolder
+from swe_flywheel.trainer.learner import Learner
+from swe_flywheel.trainer.models import load_model
+from swe_flywheel.trainer.sampler import TransformersSampler
+from swe_flywheel.trainer.serving.qat import round_attention, round_weights
+from swe_flywheel.trainer.serving.rounding import rounders
+from tests.trainer.tiny import PROMPT, batch_from, run
+
+pytestmark = pytest.mark.slow
+PRECISIONS = pytest.mark.parametrize("precision", ["fp8", "nvfp4"])
+
+
+@PRECISIONS
+def test_the_rounding_is_that_of_torchaos_own_conversion_bit_for_bit(spec, precision):
+    from torchao.prototype.mx_formats import NVFP4WeightOnlyConfig
+    from torchao.quantization import Float8WeightOnlyConfig, quantize_
+
+    ours, theirs = (load_model(spec.model, dtype=torch.bfloat16) for _ in range(2))
+    round_weights(ours, precision, trainable=False)
+    for mine, layer in zip(ours.model.layers, theirs.model.layers, strict=True):
+        for part, names in {"self_attn": ["q_proj", "k_proj", "v_proj"], "mlp": ["gate_proj", "up_proj"]}.items():
+            fused = torch.nn.Sequential(torch.nn.Linear(32, 32 * len(names), bias=False, dtype=torch.bfloat16))
+            fused[0].weight.data = original = torch.cat([layer.get_parameter(f"{part}.{one}.weight") for one in names])
+            quantize_(fused, Float8WeightOnlyConfig() if precision == "fp8" else NVFP4WeightOnlyConfig())
+            rounded = torch.cat([mine.get_parameter(f"{part}.{one}.weight") for one in names])
+            assert torch.equal(rounded, fused[0].weight.dequantize()) and not torch.equal(rounded, original)
+
+
+@PRECISIONS
+@pytest.mark.parametrize("weights", ["lora", "full"])
+def test_training_agrees_with_converted_weights_only_if_it_is_aware_of_them(spec, tmp_path, precision, weights):
+    sampler, folder = TransformersSampler(spec.model, ServingSettings(precision=precision)), JobFolder(tmp_path)
+    run(folder, spec, batches := [batch_from(sampler, 0)], weights=weights, precision=precision)
+    unaware = Learner(dataclasses.replace(spec, weights=weights), folder.weights(1))
+    sampler.load(folder.weights(1))
+    batches.append(batch_from(sampler, 0))
+    run(folder, spec, batches, weights=weights, precision=precision)
+    assert batches[0] != batches[1]
+    assert max(folder.metrics(step)["kl"] for step in (1, 2)) < 1e-6 < 1e-4 < unaware.score_trial(batches[1])["kl"]
+
+
+@PRECISIONS
+def test_a_layer_of_zeros_stays_zeros(spec, precision):
+    model = load_model(spec.model)
+    model.model.layers[0].mlp.down_proj.weight.data.zero_()
+    assert not rounders(model, precision)["model.layers.0.mlp.down_proj"]().value.any()
+
+
+def test_rounded_attention_changes_the_logits_a_little_and_keeps_a_gradient(spec):
+    def logits(scores, tokens=PROMPT):
+        model = load_model(spec.model)
+        if scores is not None:
+            round_attention(model, scores)
+        (found := model(torch.tensor([tokens])).logits[0]).sum().backward()
+        assert model.model.layers[0].self_attn.k_proj.weight.grad.any()
+        return found.detach()
+
+    plain, cache, whole = map(logits, (None, False, True))
+    assert all(
+        1e-3 < (one - other).abs().max() < 0.5 for one, other in ((plain, cache), (cache, whole), (plain, whole))
+    )
+    assert torch.allclose(logits(True, [*PROMPT, 3])[:-1], whole, atol=1e-5)
+
+
+def test_an_export_holds_packed_weights_and_a_bad_request_writes_nothing(spec, tmp_path):
+    ours, out = Flywheel(tmp_path / "home"), tmp_path / "out"
+    for model, precision, said in [
+        (spec.model, None, "--precision"),
+        (spec.model, "int3", "fp8, nvfp4"),
+        (str(tmp_path), "fp8", "cannot convert"),
+    ]:
+        with pytest.raises(InputError, match=said):
+            ours.checkpoints_export(model, out, precision=precision)
+    assert not list(tmp_path.glob("out*")) and ours.checkpoints_export(spec.model, out, precision="NVFP4")["bytes"]
+    packed = load_file(out / "model.safetensors")["model.layers.0.mlp.up_proj.weight_packed"]
+    assert (packed.dtype, packed.shape) == (torch.uint8, (32, 16))
+    assert json.loads((out / "config.json").read_text())["quantization_config"]["ignore"] == ["lm_head"]
+    with pytest.raises(InputError, match="not an empty folder"):
+        ours.checkpoints_export(spec.model, out, precision="fp8")

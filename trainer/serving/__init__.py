@@ -1,0 +1,1 @@
+"""What makes rollouts cheaper: scheduling, speculation and low precision."""

@@ -1,0 +1,76 @@
+"""Quantization-aware training: the trainer computes what a sampler of low precision does."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+import transformers
+from transformers.integrations.sdpa_attention import repeat_kv, sdpa_attention_forward
+from transformers.masking_utils import sdpa_mask
+
+from swe_flywheel.trainer.serving.rounding import Rounded, rounders
+
+_FP8 = torch.finfo(torch.float8_e4m3fn)
+_SCORE_SCALE = 256
+"""FlashAttention 3 multiplies the scores by this before it rounds them, to use FP8's range."""
+
+
+def round_weights(model: Any, precision: str, trainable: bool) -> None:
+    """Under an adapter they are rounded once. Trained ones are rounded at each use, and keep their gradient."""
+    for name, rounder in (found := rounders(model, precision)).items():
+        if trainable:
+            model.get_submodule(name).forward = partial(_rounded_linear, model.get_submodule(name), rounder)
+    # All are rounded before any is replaced, since neighbours share a scale.
+    values = {name: rounder().value.to(model.dtype) for name, rounder in found.items() if not trainable}
+    for name, value in values.items():
+        model.get_submodule(name).weight.data = value
+
+
+def round_attention(model: Any, scores: bool) -> None:
+    """Keys and values, as an FP8 cache holds them. With `scores`, also the queries and the attention weights."""
+    name = f"fp8_{'attention' if scores else 'cache'}"
+    transformers.AttentionInterface.register(name, _fp8_attention if scores else _fp8_cache)
+    transformers.AttentionMaskInterface.register(name, sdpa_mask)
+    model.set_attn_implementation(name)
+    if model.config._attn_implementation != name:
+        raise ValueError("this model's attention cannot be replaced, so an FP8 KV cache cannot be simulated")
+
+
+def _straight_through(value: torch.Tensor, rounded: torch.Tensor) -> torch.Tensor:
+    return rounded.to(value.dtype) + (value - value.detach())
+
+
+def _rounded_linear(layer: torch.nn.Linear, rounder: Callable[[], Rounded], given: torch.Tensor) -> torch.Tensor:
+    return torch.nn.functional.linear(given, _straight_through(layer.weight, rounder().value), layer.bias)
+
+
+def _to_fp8(value: torch.Tensor) -> torch.Tensor:
+    """With a scale of 1, which vLLM uses for a model that names none."""
+    return _straight_through(value, value.detach().clamp(_FP8.min, _FP8.max).to(torch.float8_e4m3fn))
+
+
+def _fp8_cache(
+    module: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, *rest: Any, **named: Any
+) -> Any:
+    return sdpa_attention_forward(module, query, _to_fp8(key), _to_fp8(value), *rest, **named)
+
+
+def _fp8_attention(
+    module: Any,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attention_mask: torch.Tensor | None,
+    scaling: float | None = None,
+    **_: Any,
+) -> tuple[torch.Tensor, None]:
+    key, value = (repeat_kv(_to_fp8(one), query.shape[1] // one.shape[1]) for one in (key, value))
+    scores = (_to_fp8(query) @ key.mT).float() * (scaling or query.shape[-1] ** -0.5)
+    if attention_mask is None:
+        rows, columns = scores.shape[-2:]
+        attention_mask = torch.ones(rows, columns, dtype=torch.bool, device=query.device).tril(columns - rows)
+    scores = scores.masked_fill(~attention_mask, -torch.inf)
+    weights = (scores - scores.detach().amax(-1, keepdim=True)).exp() * _SCORE_SCALE
+    mixed = (_to_fp8(weights).to(value.dtype) @ value) / weights.sum(-1, keepdim=True)
+    return mixed.to(query.dtype).transpose(1, 2).contiguous(), None
