@@ -3,6 +3,7 @@
 import ctypes
 import os
 import sys
+import warnings
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -20,6 +21,7 @@ def load_model(name: str, device: str | None = None, dtype: torch.dtype | None =
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     dtype = dtype or compute_dtype()
+    warnings.filterwarnings("ignore", "You passed `quantization_config`")
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=dtype, **_expansion(name))
     return model.to(device or default_device()).eval()
 
@@ -36,9 +38,7 @@ def lay_out_weights(model: Any) -> Any:
     """For sampling only. On a CPU, oneDNN would rearrange each bfloat16 matrix again for every token."""
     if (model.device.type, model.dtype) == ("cpu", torch.bfloat16) and _has_fast_bfloat16("cpu"):
         for layer in (one for one in model.modules() if type(one) is torch.nn.Linear):
-            with suppress(
-                AttributeError, RuntimeError
-            ):  # The operators are private to torch, and a build may lack them.
+            with suppress(AttributeError, RuntimeError):  # A build may lack these private operators.
                 weight = torch.ops.mkldnn._reorder_linear_weight(layer.weight.data, _USUAL_ROWS)
                 layer.forward = partial(_linear, torch.ops.mkldnn._linear_pointwise, weight, layer.bias)  # type: ignore[method-assign]
     return model

@@ -37,10 +37,8 @@ class VllmSampler(Template):
             self.parameters: int = transformers.AutoModelForCausalLM.from_config(self._config).num_parameters()
         self.context_tokens = min(self.context_tokens, home.settings.model.longest_context)
         precision, training = home.settings.serving.precision, home.settings.training
-        self._converted, self.meter = (
-            Converted(name, precision, home.folder("converted") if precision else None),
-            Meter(),
-        )
+        self._converted = Converted(name, precision, home.folder("converted") if precision else None)
+        self.meter = Meter()
         self._servers, self._replicas, self._closed = list[VllmServer](), list[Replica](), threading.Event()
         self._wanted: Path | None = None
         self._drafts: list[Path | None] = [None]

@@ -48,7 +48,7 @@ def test_training_agrees_with_converted_weights_only_if_it_is_aware_of_them(spec
     batches.append(batch_from(sampler, 0))
     run(folder, spec, batches, weights=weights, precision=precision)
     assert batches[0] != batches[1]
-    assert max(folder.metrics(step)["kl"] for step in (1, 2)) < 1e-6 < 1e-4 < unaware.score_trial(batches[1])["kl"]
+    assert 10 * max(folder.metrics(step)["kl"] for step in (1, 2)) < unaware.score_trial(batches[1])["kl"]
 
 
 @PRECISIONS

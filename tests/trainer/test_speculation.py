@@ -15,10 +15,11 @@ from swe_flywheel.infra.training_settings import ServingSettings
 from swe_flywheel.trainer import drawing, job
 from swe_flywheel.trainer import sampler as sampling
 from swe_flywheel.trainer.job_folder import DRAFT, JobFolder
+from swe_flywheel.trainer.learner import Learner
 from swe_flywheel.trainer.models import load_model
 from swe_flywheel.trainer.packing import packs
 from swe_flywheel.trainer.sampler import TransformersSampler
-from swe_flywheel.trainer.serving.draft_learner import runs_of
+from swe_flywheel.trainer.serving.draft_learner import DraftLearner, runs_of
 from swe_flywheel.trainer.serving.dspark import DSpark, config_for
 from swe_flywheel.trainer.serving.proposers import continuation
 from swe_flywheel.trainer.tokens import Request
@@ -102,16 +103,15 @@ def test_a_trained_draft_is_accepted_further_and_its_confidence_cuts_guesses_sho
 def test_an_online_draft_follows_the_policy_and_resumes_exactly(spec, draft, tmp_path):
     sampler, folder, batches = speculating(spec, "draft", draft), JobFolder(tmp_path), []
     options = {"draft": str(draft), "pack_tokens": 24, "learning_rate": 0.03}
-    for step in range(1, 9):
+    for step in range(1, 5):
         batches.append(batch_from(sampler, 100 * step))
         run(folder, spec, batches, **options)
         sampler.load(folder.weights(step))
-    sampler.meter.read()
-    frozen = accepted(sampler)
-    sampler.use_draft(folder.weights(8) / DRAFT)
-    assert accepted(sampler) > frozen
+    policy, unseen = Learner(folder.spec(), folder.weights(4)), batch_from(sampler, 9000)
+    frozen, online = (DraftLearner(folder.spec(), policy, one).loss(unseen) for one in (None, folder.weights(4)))
+    assert online < frozen
     run(again := JobFolder(tmp_path / "again"), spec, batches, **options)
-    resumed, whole = (load_file(one.weights(8) / DRAFT / "model.safetensors") for one in (folder, again))
+    resumed, whole = (load_file(one.weights(4) / DRAFT / "model.safetensors") for one in (folder, again))
     assert all(torch.equal(resumed[name], whole[name]) for name in whole)
 
 

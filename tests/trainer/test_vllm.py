@@ -2,6 +2,7 @@
 
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -38,6 +39,7 @@ def sampler(model, tmp_path_factory):
         open_home(
             tmp_path_factory.mktemp("vllm"),
             sampler=options,
+            serving={"prefill_delay_ms": 300, "kv_budget": 0.9},
             model={"context_tokens": 1024},
             training={"weights": "full"},
         ),
@@ -86,6 +88,22 @@ def test_the_commands_train_through_its_url_and_roll_out_through_its_chat_api(
     arguments = "--model", f"{url}/v1#{model}", "--samples", 1, "--config", "chat.toml", "--home", home.path
     sampled, _ = flywheel("rollout", *arguments, cwd=tmp_path)
     assert sampled["agent"] == "shell" and len(sampled["rollouts"]) == sampled["solve_rate"]["n"] > 0
+
+
+def test_the_delayer_holds_prompts_that_come_while_it_decodes_and_changes_no_greedy_token(sampler):
+    def greedy(request):
+        return next(sampler.sample([request], 0))[0]
+
+    requests = [Request(list(range(100 * at, 100 * at + 40)), [0], 3) for at in range(1, 4)]
+    alone, _ = list(map(greedy, requests)), sampler.meter.read()
+    with ThreadPoolExecutor(1) as pool:
+        decoding, held = pool.submit(greedy, Request([7, 8, 9], [0], 600)), []
+        while not decoding.done():
+            held.append([greedy(one).tokens for one in requests])
+    assert held and all(one == [reply.tokens for reply in alone] for one in held)
+    assert "The prefill delayer has held a prompt" in (sampler._home.path / "vllm.log").read_text()
+    measured = sampler.meter.read()
+    assert measured["tokens_per_minute"] > 0 and 0 < measured["kv_share"] < 1 < measured["kv_tokens"]
 
 
 def test_a_server_with_another_model_is_refused(sampler, model, spec, tmp_path):

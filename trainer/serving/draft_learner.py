@@ -72,12 +72,19 @@ class DraftLearner:
         held_out, losses, best = self._lessons(groups[::_HELD_OUT_EVERY]), list[float](), None
         while len(losses) < _MOST_EPOCHS and not _has_levelled(losses):
             self._pass(taught, chance)
-            with torch.no_grad():
-                losses += self._ranks.total([self._pass(held_out, Random(0)) / self._ranks.size])
+            losses.append(self._tested(held_out))
             print(f"draft epoch {len(losses)}: held-out loss {losses[-1]:.3f}", flush=True)
             best = copy.deepcopy(self.draft.state_dict()) if losses[-1] == min(losses) else best
         self.draft.load_state_dict(best or {})
         return {"draft_loss": min(losses), "epochs": len(losses), "plateau": _has_levelled(losses)}
+
+    def loss(self, batch: Batch) -> float:
+        """With no update."""
+        return self._tested(self._lessons(batch["groups"]))
+
+    @torch.no_grad()
+    def _tested(self, lessons: list[Callable[[], Lesson]]) -> float:
+        return self._ranks.total([self._pass(lessons, Random(0)) / self._ranks.size])[0]
 
     def save(self, folder: Path) -> None:
         if self._ranks.own == 0:

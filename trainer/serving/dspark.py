@@ -1,8 +1,8 @@
 """A DSpark draft (arXiv 2607.05147), with the names and the arithmetic of vLLM's `Qwen3DSparkModel`.
 
-A parallel backbone reads the target's hidden states and gives a block of positions in one pass. A Markov head makes each
-depend on the token before, and a confidence head says how likely each is to be accepted. The embeddings and the output
-head are the target's.
+A parallel backbone reads the target's hidden states and gives a block of positions in one pass. A Markov head makes
+each depend on the token before, and a confidence head says how likely each is to be accepted. The embeddings and the
+output head are the target's.
 """
 
 from pathlib import Path

@@ -36,7 +36,7 @@ class _Load:
 
 
 class Router:
-    """A conversation stays on the replica that has its prefix. Each admits in order, so a long request never starves."""
+    """A conversation stays on the replica that has its prefix. Each admits in order, so no request starves."""
 
     def __init__(self, budgets: Sequence[float]) -> None:
         self._loads, self._changed = [_Load(one) for one in budgets], threading.Condition()
