@@ -1,0 +1,1 @@
+"""The suites that judge a model by more than its solve rate."""
