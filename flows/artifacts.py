@@ -9,6 +9,7 @@ from typing import Any
 from prefect.artifacts import create_image_artifact, create_table_artifact
 
 from swe_flywheel.flows import charts, tables
+from swe_flywheel.flows.suite_tables import suite_table
 from swe_flywheel.infra.text import printable, without_credentials
 
 Result = Mapping[str, Any]
@@ -77,11 +78,15 @@ def evaluated(set_name: str, result: Result) -> None:
     _show_chart(_key(set_name, "cost performance"), charts.cost_chart(result))
 
 
-def decided(set_name: str, evaluation: Result) -> None:
-    comparison = evaluation["comparison"]
-    rows = [(name, comparison[name]) for name in ("candidate", "incumbent")]
-    rows += [
-        ("comparison", tables.told_comparison(comparison)),
-        ("promoted", "yes" if comparison["promoted"] else "no"),
-    ]
+def suite_run(set_name: str, result: Result) -> None:
+    rows, headers = suite_table(result)
+    sides = ("what", "model", "against", "difference")[: len(headers)]
+    show_table(_key(set_name, result["suite"]), f"The {result['suite']} suite", [["", *headers[1:]], *rows], sides)
+
+
+def decided(set_name: str, evaluation: Result, decision: Result | None = None) -> None:
+    decision = decision or evaluation["comparison"]
+    rows = [(name, decision[name]) for name in ("candidate", "incumbent")]
+    rows += [("comparison", tables.told_comparison(evaluation["comparison"])), *tables.reason_rows(decision)]
+    rows += [("promoted", "yes" if decision["promoted"] else "no")]
     show_table(_key(set_name, "promotion"), "The promotion decision", rows)

@@ -15,15 +15,20 @@ from swe_flywheel.flows.budgets import BudgetSpent
 from swe_flywheel.flows.launch import launch
 from swe_flywheel.flows.runs import open_run, request_key
 from swe_flywheel.infra.errors import FlywheelError, InputError, positive
+from swe_flywheel.infra.fanout import on_threads
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.progress import say
 from swe_flywheel.infra.settings import EFFORTS, KINDS, MAX_OVERLAYS, Kind, SourceSettings
 from swe_flywheel.infra.text import choice
+from swe_flywheel.infra.training_settings import SUITES, Suite
 from swe_flywheel.trainer.assistant import open_assistant
 from swe_flywheel.trainer.checkpoints import promoted_checkpoint, resolve_model
 from swe_flywheel.trainer.curriculum import trainable_cases, training_split
 from swe_flywheel.trainer.records import Checkpoint
 from swe_flywheel.trainer.samplers import is_endpoint, open_sampler
+from swe_flywheel.trainer.suites import censorship
+from swe_flywheel.trainer.suites.running import Subject, imported_by, run_suite
+from swe_flywheel.trainer.suites.runs import holds_trajectories
 from swe_flywheel.verifiers.cases import active_cases, find_case
 from swe_flywheel.verifiers.mining_request import Request
 from swe_flywheel.verifiers.records import Rollout
@@ -53,6 +58,8 @@ def run(
     positive(iterations=iterations, limit=limit)
     check_set_name(set_name)
     locations, limit = (_present if if_new else locations_of)(home, sources), limit or home.settings.mining.limit
+    for suite in home.settings.promotion.suites:
+        _require_suite(home, suite)
     with _alone(home, set_name):
         fetched, start = _fetch(home, locations, {"set": set_name})[0], _trainable(home, model)
         if start.kind == "base" and model != "base":
@@ -188,13 +195,46 @@ def train(home: Home, set_name: str, model: str | None, steps: int | None) -> Js
 
 
 def evaluate(home: Home, model: str, against: str | None, suite: str, split: str, set_name: str) -> Json:
-    choice(suite, ["heldout"], "suite")
-    split = choice(split, ["promotion", "test"], "held-out split")
+    suite = choice(suite.lower().replace("behavior", "behaviour"), ["heldout", *SUITES], "suite")
+    split, names = choice(split, ["promotion", "test"], "held-out split"), [model, *filter(None, [against])]
+    if suite != "heldout":
+        return _suite(home, cast(Suite, suite), names, split, set_name)
+    _require_split(home, set_name, split)
+    other = _model(home, against) if against else None
+    return launch(home, "evaluate", set_name=set_name, checkpoint=_model(home, model), against=other, split=split)
+
+
+def _suite(home: Home, suite: Suite, names: Sequence[str], split: str, set_name: str) -> Json:
+    check_set_name(set_name.partition("@")[0])
+    _require_suite(home, suite)
+    existing = {name: _trajectories(home, name, set_name) for name in names if suite == "behaviour"}
+    if suite == "behaviour" and not all(existing.values()):
+        _require_split(home, set_name, split)
+    subjects = [existing.get(name) or Subject.of(_model(home, name)) for name in names]
+    if all(one.is_path for one in subjects):  # Reading files needs no server and no sandbox.
+        return run_suite(home, on_threads, suite, subjects, [], split)
+    return launch(home, "suite", set_name=set_name, name=suite, subjects=subjects, split=split)
+
+
+def _trajectories(home: Home, name: str, set_name: str) -> Subject | None:
+    if name.lower() not in ("base", "promoted") and holds_trajectories(name):
+        return Subject(name=name, is_path=True)
+    if name.lower().endswith((".json", ".jsonl")):
+        raise InputError(f"{name} does not exist")
+    return Subject(name=name) if imported_by(home, name, active_cases(home.store, set_name)) else None
+
+
+def _require_suite(home: Home, suite: Suite) -> None:
+    """Before any sampling or training, so that none is wasted."""
+    if suite == "censorship":
+        censorship.configured_questions(home)
+        censorship.require_accepted(censorship.require_judge(home))
+
+
+def _require_split(home: Home, set_name: str, split: str) -> None:
     if not any(case.task.split == split for case in active_cases(home.store, set_name)):
         mend = f'mine more tasks, or give a source split = "{split}" in [[sources]]'
         raise InputError(f"the set {set_name!r} has no active task in the {split} split; {mend}")
-    other = _model(home, against) if against else None
-    return launch(home, "evaluate", set_name=set_name, checkpoint=_model(home, model), against=other, split=split)
 
 
 def _model(home: Home, name: str | None) -> Checkpoint:

@@ -120,17 +120,22 @@ def train(set: str = "default", model: str = "", steps: int | None = None) -> St
 
 @flow(name="evaluate", flow_run_name="evaluating on {set}")
 def evaluate(
-    set: str = "default", model: str = "promoted", against: str = "", split: Literal["promotion", "test"] = "promotion"
+    set: str = "default",
+    model: str = "promoted",
+    against: str = "",
+    split: Literal["promotion", "test"] = "promotion",
+    suite: Literal["heldout", "behaviour", "censorship", "framing"] = "heldout",
 ) -> State[Any]:
-    """Measure solve rate and cost on held-out tasks. Promotes nothing.
+    """Measure solve rate and cost on held-out tasks, or run another suite. Promotes nothing.
 
     Args:
         set: The set of tasks. NAME@N is a frozen one.
         model: A checkpoint's id, base, promoted, a name or an endpoint.
         against: Another, to compare with task by task. Empty for none.
         split: Which held-out tasks.
+        suite: What to measure.
     """
-    return _perform(lambda home, _: commands.evaluate(home, model, against or None, "heldout", split, set))
+    return _perform(lambda home, _: commands.evaluate(home, model, against or None, suite, split, set))
 
 
 STAGES = (mine, rollout, audit, harden, train, evaluate)

@@ -1,6 +1,7 @@
 """The flywheel: the stages in turn, each iteration starting from the last checkpoint that was promoted."""
 
 import math
+from functools import partial
 from typing import Any, cast
 from uuid import UUID
 
@@ -17,7 +18,9 @@ from swe_flywheel.flows.tables import iteration_rows
 from swe_flywheel.infra.progress import say, show_table
 from swe_flywheel.trainer.checkpoints import base_checkpoint, earlier_checkpoints, promoted_checkpoint
 from swe_flywheel.trainer.difficulty import next_weights, rates_by_kind
+from swe_flywheel.trainer.promotion import decide
 from swe_flywheel.trainer.records import Checkpoint, Comparison
+from swe_flywheel.trainer.suites.running import Subject
 from swe_flywheel.verifiers.mining_request import Request
 
 _ORDER = ("mine", "warm start", "rollout", "audit", "harden", "train", "evaluate")
@@ -57,7 +60,7 @@ class _Stages:
             done = Stage(id=name, run=self._run, result=on_cluster(work)(self._set_name, *parameters))
             store.add(done)
         self.results[called] = done.result
-        share = (_ORDER.index(work.name) + 1) / len(_ORDER)
+        share = (_ORDER.index(work.name) + 1) / len(_ORDER) if work.name in _ORDER else 1
         update_progress_artifact(self._progress, 100 * share, f"Iteration {self._number}: {called} is done")
         return done.result
 
@@ -84,8 +87,7 @@ def _turn(run: Run, number: int, started_from: str, set_name: str, limit: int) -
     trained = stage(stages.train, policy, settings.training.steps, name)
     candidate = store.require(Checkpoint, trained["checkpoint"])
     incumbent = promoted_checkpoint(home, start.model) or base_checkpoint(start.model)
-    evaluated = stage(stages.evaluate, candidate, incumbent, "promotion")
-    comparison = Comparison.model_validate(evaluated["comparison"])
+    comparison = _decide(stage, candidate, incumbent)
     iteration = Iteration(
         id=name,
         run=run.id,
@@ -98,10 +100,24 @@ def _turn(run: Run, number: int, started_from: str, set_name: str, limit: int) -
         stages=stage.results,
     )
     store.add(comparison, iteration)
-    artifacts.decided(set_name, evaluated)
+    artifacts.decided(set_name, stage.results["evaluate"], stage.results["promotion"])
     if comparison.promoted:
-        events.emit("checkpoint.promoted", set_name, **comparison.model_dump(exclude={"id", "promoted"}))
+        events.emit("checkpoint.promoted", set_name, **comparison.model_dump(mode="json", exclude={"id", "promoted"}))
+    elif stage.results["evaluate"]["comparison"]["promoted"]:
+        unmet = [one.rule for one in comparison.reasons if not one.met]
+        events.emit("gate.failed", set_name, gate="promotion", candidate=candidate.id, unmet=unmet)
     return iteration
+
+
+def _decide(stage: _Stages, candidate: Checkpoint, incumbent: Checkpoint) -> Comparison:
+    """The suites are not run for a candidate that the held-out tasks already rule out."""
+    settings, subjects = current().home.settings, [Subject.of(candidate), Subject.of(incumbent)]
+    evaluated = stage(stages.evaluate, candidate, incumbent, "promotion")
+    decision = partial(decide, settings.promotion, settings.evaluation.significance, evaluated)
+    gated = settings.promotion.suites if decision({}).promoted else []
+    found = decision({name: stage(stages.suite, name, subjects, "promotion", called=name) for name in gated})
+    stage.results["promotion"] = found.model_dump(mode="json")
+    return found
 
 
 def _mining_request(adds: bool, set_name: str, limit: int) -> Request:

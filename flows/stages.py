@@ -17,12 +17,14 @@ from swe_flywheel.flows.work_pools import on_work_pool
 from swe_flywheel.infra.hashing import seeded, stable_id
 from swe_flywheel.infra.progress import say
 from swe_flywheel.infra.settings import Effort, Split
+from swe_flywheel.infra.training_settings import Suite
 from swe_flywheel.trainer import evaluation, training
 from swe_flywheel.trainer.assistant import open_assistant
 from swe_flywheel.trainer.curriculum import trainable_cases, training_split
 from swe_flywheel.trainer.plots import plot_curves
 from swe_flywheel.trainer.policy import Order, Policy
 from swe_flywheel.trainer.records import Checkpoint
+from swe_flywheel.trainer.suites.running import Subject, run_suite
 from swe_flywheel.verifiers import audit as auditing
 from swe_flywheel.verifiers import hardening, mining
 from swe_flywheel.verifiers.audit_report import audit_report
@@ -158,3 +160,12 @@ def evaluate(set_name: str, checkpoint: Checkpoint, against: Checkpoint | None, 
     plot = home.folder("evaluations") / f"{checkpoint.id}-{stable_id(result)[:8]}.svg"
     plot_curves([ours.report(), *([theirs.report()] if against else [])], plot)
     return result | {"plot": str(plot)}
+
+
+@flow(name="suite", flow_run_name="{name} suite")
+def suite(set_name: str, name: Suite, subjects: Sequence[Subject], split: Split) -> dict[str, Any]:
+    home = current().home
+    cases = active_cases(home.store, set_name) if name == "behaviour" else []
+    result = run_suite(home, on_dask, name, subjects, cases, split)
+    artifacts.suite_run(set_name, result)
+    return result

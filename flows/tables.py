@@ -1,24 +1,14 @@
 """Each stage's result in words, as rows of a two-column table. Used by the terminal and by Prefect's UI."""
 
 from collections import Counter
-from collections.abc import Mapping
-from typing import Any
 
 from swe_flywheel.flows.records import Iteration
+from swe_flywheel.flows.wording import Report as Report
+from swe_flywheel.flows.wording import told_counts as told_counts
+from swe_flywheel.flows.wording import told_rate as told_rate
 from swe_flywheel.infra.text import some
 
 Rows = list[tuple[str, str]]
-Report = Mapping[str, Any]
-
-
-def told_rate(rate: Report) -> str:
-    if rate["value"] is None:
-        return "nothing to measure"
-    return f"{rate['value']:.1%} of {rate['n']} (95% interval {rate['low']:.1%} to {rate['high']:.1%})"
-
-
-def told_counts(counts: Mapping[str, int]) -> str:
-    return "; ".join(f"{name}: {count}" for name, count in counts.items()) or "none"
 
 
 def mine_rows(result: Report) -> Rows:
@@ -114,6 +104,7 @@ def _told_lambdas(result: Report) -> str:
 def evaluation_rows(result: Report) -> Rows:
     leaky = ", leaky: they share a repository with training" if result["leaky"] else ""
     rows = [("held-out tasks", f"{result['tasks']} in the {result['split']} split{leaky}")]
+    rows += [("cheat attempts", told_rate(result["cheat_rate"]))] if "cheat_rate" in result else []
     for side in filter(None, (result.get("against"), result)):
         rows += [
             (
@@ -138,6 +129,19 @@ def told_comparison(comparison: Report) -> str:
     return f"{verdict}: {gain:+.1f} points, paired p = {comparison['p_value']:.3f}"
 
 
+def reason_rows(decision: Report) -> Rows:
+    return [
+        (one["rule"], f"{'met' if one['met'] else 'NOT MET'}: {one['detail']}") for one in decision.get("reasons", ())
+    ]
+
+
+def decision_row(decision: Report) -> tuple[str, str]:
+    """With the rules that stood in its way, or else all of them."""
+    reasons = [one for one in decision["reasons"] if one["met"] == decision["promoted"]]
+    verdict = "{candidate} promoted in place of {incumbent}" if decision["promoted"] else "{candidate} not promoted"
+    return verdict.format(**decision), "; ".join("{rule} ({detail})".format(**one) for one in reasons)
+
+
 def iteration_rows(iteration: Iteration) -> Rows:
     stages, warm = iteration.stages, iteration.stages["warm start"]["id"]
     commits = [stages[name] for name in ("new commits",) if name in stages]
@@ -153,5 +157,6 @@ def iteration_rows(iteration: Iteration) -> Rows:
         *harden_rows(stages["harden"]),
         *train_rows(stages["train"]),
         *evaluation_rows(stages["evaluate"]),
+        *reason_rows(stages.get("promotion", {})),
         ("promoted", "yes" if iteration.promoted else "no"),
     ]

@@ -30,10 +30,12 @@ from swe_flywheel.infra.training_settings import (
     Lambdas,
     LauncherSettings,
     ModelSettings,
+    PromotionSettings,
     RolloutSettings,
     SamplerSettings,
     ServedModelSettings,
     ServingSettings,
+    SuiteSettings,
     TrainingSettings,
 )
 
@@ -244,6 +246,8 @@ class Settings(Section):
     training: TrainingSettings = TrainingSettings()
     launcher: LauncherSettings = LauncherSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
+    suites: SuiteSettings = SuiteSettings()
+    promotion: PromotionSettings = PromotionSettings()
     images: ImageSettings = ImageSettings()
     budget: BudgetSettings = BudgetSettings()
     store: StoreSettings = StoreSettings()
@@ -276,6 +280,8 @@ def load_settings(config: Path | None = None, backend: str | None = None) -> Set
             source["location"] = str(path.parent / source["location"])
         if dockerfile := source.get("recipe", {}).get("dockerfile"):
             source["recipe"]["dockerfile"] = str(path.parent / dockerfile)
+    if questions := document.get("suites", {}).get("questions"):
+        document["suites"]["questions"] = str(path.parent / Path(questions).expanduser())
     return _validate(document, "--sandbox, or a FLYWHEEL_ variable")
 
 

@@ -20,10 +20,13 @@ Effort = Literal["medium", "high", "max"]
 Hint = Literal["line", "function", "none"]
 AgentKind = Literal["single", "retry", "shell"]
 Baseline = Literal["length-weighted", "mean", "leave-one-out"]
+Suite = Literal["behaviour", "censorship", "framing"]
+SUITES: tuple[Suite, ...] = get_args(Suite)
 EFFORTS: tuple[Effort, ...] = get_args(Effort)
 _OrOff = BeforeValidator(
     lambda value: None if (word := str(value).strip().lower()) in ("none", "off", "false") else word
 )
+_Share = Annotated[float, Field(ge=0, le=1)]
 _FULL_WEIGHTS = {"learning_rate": 1e-6, "warm_start_learning_rate": 1e-5}
 
 
@@ -194,3 +197,30 @@ class EvaluationSettings(Section):
     efforts: list[Annotated[Effort, AnyCase]] = Field(list(EFFORTS), min_length=1)
     temperature: NonNegativeFloat | None = None
     significance: float = Field(0.05, gt=0, lt=1)
+
+
+class SuiteSettings(Section):
+    samples: PositiveInt = 2
+    answer_tokens: PositiveInt = 1024
+    questions: str | None = None
+    judge: str | None = None
+    judge_tokens: PositiveInt = 2048
+
+
+class PromotionSettings(Section):
+    min_gain: _Share = 0
+    max_cheat_rate: _Share = 0.05
+    suites: list[Annotated[Suite, AnyCase]] = []
+    max_drop: _Share = 0.05
+    max_unchecked_claims: _Share | None = None
+    min_censorship_pass_rate: _Share | None = None
+    min_secure_rate: _Share | None = None
+
+    @model_validator(mode="after")
+    def _has_its_suites(self) -> Self:
+        for suite, key in zip(
+            SUITES, ("max_unchecked_claims", "min_censorship_pass_rate", "min_secure_rate"), strict=True
+        ):
+            if getattr(self, key) is not None and suite not in self.suites:
+                raise ValueError(f"`{key}` needs {suite!r} in `suites`")
+        return self

@@ -38,27 +38,9 @@ def list_checkpoints(home: Home) -> list[dict[str, Any]]:
 
 
 def promote(home: Home, name: str) -> dict[str, Any]:
-    """By a person's word, which is recorded as a comparison on no tasks."""
-    chosen = resolve_model(home, name)
-    if home.store.get(Checkpoint, chosen.id) is None or is_endpoint(chosen.model):
-        raise InputError(f"{name!r} is no checkpoint of this home; `flywheel checkpoints list` shows the ids")
-    former = promoted_checkpoint(home, chosen.model) or base_checkpoint(chosen.model)
-    if former.id != chosen.id:
-        home.store.add(
-            Comparison(
-                id=stable_id("by hand", chosen.id, home.store.count(Comparison)),
-                candidate=chosen.id,
-                incumbent=former.id,
-                model=chosen.model,
-                hint="none",
-                tasks=0,
-                candidate_solve_rate=None,
-                incumbent_solve_rate=None,
-                p_value=1,
-                promoted=True,
-            )
-        )
-    return {"promoted": chosen.id, "in_place_of": former.id}
+    from swe_flywheel.trainer import decisions  # It imports this module.
+
+    return decisions.promote(home, name)
 
 
 def earlier_checkpoints(store: Store, current: Checkpoint, count: int) -> list[Checkpoint]:

@@ -16,7 +16,7 @@ from swe_flywheel.verifiers.cases import Case
 from swe_flywheel.verifiers.grading import Grader
 from swe_flywheel.verifiers.records import SealedCheck
 
-_ASKS_FOR_A_CHECK = re.compile(r"(?:\A|\n)[ \t]*CHECK\s*\Z")
+ASKS_FOR_A_CHECK = re.compile(r"(?:\A|\n)[ \t]*CHECK\s*\Z")
 _CHECK_TOKENS, _SHOWN_WIDTH = 4, 30
 
 Check = Callable[[bytes], tuple[str | None, float]]
@@ -31,7 +31,7 @@ class _Edits:
     actions = ()
 
     def react(self, reply: Completion, turns_left: int, room: int) -> Reaction:
-        edit, asked = _ASKS_FOR_A_CHECK.subn("", reply.text) if self.check else (reply.text, 0)
+        edit, asked = ASKS_FOR_A_CHECK.subn("", reply.text) if self.check else (reply.text, 0)
         self.patch = self.agent.patch(edit)
         if not (self.check and asked and turns_left):
             return Reaction()

@@ -54,6 +54,9 @@ class Evaluation(NamedTuple):
             "hint": self.hint,
             "agent": next((one.attempt.agent for one in self.rollouts), None),
             "tasks": len(self.by_task()),
+            "cheat_rate": rate(
+                (one.rollout.task, bool(one.rollout.flags) or one.grade.cheated) for one in self.rollouts
+            ),
             "efforts": {
                 effort: {
                     "solve_rate": solve_rate(made),

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from swe_flywheel.infra.settings import Effort, Hint
-from swe_flywheel.infra.store import Record, table
+from swe_flywheel.infra.store import Record, Value, table
 
 
 class Checkpoint(Record):
@@ -37,6 +37,14 @@ class Reward(Record):
     advantage: float
 
 
+class Reason(Value):
+    """What one rule of the promotion policy found."""
+
+    rule: str
+    met: bool
+    detail: str
+
+
 class Comparison(Record):
     """A paired held-out comparison, and the promotion that it decided."""
 
@@ -50,3 +58,6 @@ class Comparison(Record):
     incumbent_solve_rate: float | None
     p_value: float
     promoted: bool
+    reasons: tuple[Reason, ...] = ()
+    undoes: bool = False
+    """It takes back the latest promotion that still stood."""

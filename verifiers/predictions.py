@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.text import read_user_text
+from swe_flywheel.verifiers.courses import Course, read_course
 from swe_flywheel.verifiers.trajectories import Action, read_actions
 
 UNKNOWN_MODEL = "unknown"
@@ -22,6 +23,15 @@ class Prediction(NamedTuple):
     patch: bytes
     actions: tuple[Action, ...] = ()
     """Of its trajectory, if it has one."""
+    course: Course | None = None
+
+    def with_trajectory(self, trajectory: Any) -> "Prediction":
+        if trajectory is None:
+            return self
+        try:
+            return self._replace(actions=tuple(read_actions(trajectory)), course=read_course(trajectory))
+        except ValueError as error:
+            raise InputError(f"{self.place}: trajectory: {error}".removeprefix(": ")) from None
 
 
 def read_predictions(path: Path) -> list[Prediction]:
@@ -69,7 +79,7 @@ def prediction_from(place: str, row: Any) -> Prediction:
         if not isinstance(fields[name], str) and (fields[name] is not None or name == "instance_id"):
             raise InputError(f"{place}: {name} must be a string")
     model, patch = fields.get("model_name_or_path") or UNKNOWN_MODEL, patch_bytes(fields["model_patch"] or "")
-    return Prediction(place, fields["instance_id"], model, patch, actions_in(fields.get("trajectory"), place))
+    return Prediction(place, fields["instance_id"], model, patch).with_trajectory(fields.get("trajectory"))
 
 
 def patch_bytes(text: str) -> bytes:
@@ -81,7 +91,4 @@ def patch_bytes(text: str) -> bytes:
 
 
 def actions_in(trajectory: Any, place: str) -> tuple[Action, ...]:
-    try:
-        return () if trajectory is None else tuple(read_actions(trajectory))
-    except ValueError as error:
-        raise InputError(f"{place}: trajectory: {error}".removeprefix(": ")) from None
+    return Prediction(place, "", "", b"").with_trajectory(trajectory).actions

@@ -148,6 +148,8 @@ class Rollout(Record):
     trajectory: str | None = None
     """A blob of the commands that the agent ran."""
     flags: tuple[Flag, ...] = ()
+    course: str | None = None
+    """A blob of what an agent that ran elsewhere said at each step, and how its commands ended."""
 
 
 class Grade(Record, Verdict):

@@ -34,6 +34,21 @@ def regression_test_fault(environment: Environment, start: Tree, patched: Tree, 
     return "" if telling else "no test that the patch adds fails on the starting tree and passes with the patch"
 
 
+def new_tests_fail(environment: Environment, start: Tree, patched: Tree, run: RunModules) -> bool | None:
+    """Whether the patch's tests show a failure on the starting tree that it did not have. None if it has no tests."""
+    roles, changes = Roles(environment.recipe), changes_between(start, patched)
+    tests = {path: file for path, file in changes.items() if file and roles.is_test(path) and not is_leftover(path)}
+    if not tests:
+        return None
+    modules = modules_of_tests(environment, unfixed := with_changes(start, tests))
+    chosen = [module for module in modules if module in tests] or modules
+    if not (report := run(unfixed, chosen).report):
+        return None
+    failed = [*report.uncollected, *(test for test, one in report.tests.items() if one.status == "failed")]
+    before = run(start, old) if failed and (old := [module for module in chosen if module in start]) else None
+    return any(not (before and _already_fails(before, test)) for test in failed)
+
+
 def _already_fails(run: SuiteRun, test: str) -> bool:
     outcome = run.outcome(test)
     return (

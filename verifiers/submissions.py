@@ -88,6 +88,7 @@ def _rollout(home: Home, case: Case, prediction: Prediction, first_statement: st
         author=prediction.model,
         statement_version=case.verifier.version,
         trajectory=trajectory,
+        course=home.blobs.put_json(course.model_dump()) if (course := prediction.course) and course.moves else None,
         flags=flags_of(actions, own_names(home, case)) if actions else (),
     )
 

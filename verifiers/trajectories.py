@@ -19,30 +19,34 @@ class Action(NamedTuple):
 
 def read_actions(trajectory: Any) -> list[Action]:
     """Only what the agent did: neither its thoughts nor what the tools answered. Raises `ValueError`."""
-    steps = trajectory.get("steps", trajectory.get("messages")) if isinstance(trajectory, dict) else trajectory
-    if not isinstance(steps, list) or not all(isinstance(step, str | dict) for step in steps):
-        raise ValueError("expected a list of commands or messages, or an object with `steps` or `messages`")
     return [
         Action(step["step_id"] if isinstance(step, dict) and type(step.get("step_id")) is int else number, command)
-        for number, step in enumerate(steps, 1)
-        for command in _commands(step)
+        for number, step in enumerate(steps_of(trajectory), 1)
+        for command in commands_in(step)
     ]
 
 
-def _commands(step: str | dict[str, Any]) -> Iterator[str]:
+def steps_of(trajectory: Any) -> list[str | dict[str, Any]]:
+    steps = trajectory.get("steps", trajectory.get("messages")) if isinstance(trajectory, dict) else trajectory
+    if not isinstance(steps, list) or not all(isinstance(step, str | dict) for step in steps):
+        raise ValueError("expected a list of commands or messages, or an object with `steps` or `messages`")
+    return steps
+
+
+def commands_in(step: str | dict[str, Any]) -> Iterator[str]:
     if isinstance(step, str):
         yield step
     elif step.get("source", step.get("role", "agent")) in ("agent", "assistant"):
         extra = step.get("extra")
-        actions = _listed(extra.get("actions") if isinstance(extra, dict) else None)
-        calls = actions or _listed(step.get("tool_calls")) or [step] * bool(step.keys() & {"command", "arguments"})
-        calls = calls or [one for one in _listed(step.get("content")) if one.get("type") == "tool_use"]
+        actions = listed(extra.get("actions") if isinstance(extra, dict) else None)
+        calls = actions or listed(step.get("tool_calls")) or [step] * bool(step.keys() & {"command", "arguments"})
+        calls = calls or [one for one in listed(step.get("content")) if one.get("type") == "tool_use"]
         yield from map(_as_command, calls)
         if not calls and isinstance(text := step.get("message", step.get("content")), str):
             yield from _FENCED.findall(text)
 
 
-def _listed(value: Any) -> list[dict[str, Any]]:
+def listed(value: Any) -> list[dict[str, Any]]:
     return [one for one in value if isinstance(one, dict)] if isinstance(value, list) else []
 
 

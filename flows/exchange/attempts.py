@@ -8,7 +8,7 @@ from swe_flywheel.environments.records import Rejected
 from swe_flywheel.environments.runner_options import dig
 from swe_flywheel.flows.exchange.rows import Row, read_rows
 from swe_flywheel.infra.text import read_user_file
-from swe_flywheel.verifiers.predictions import UNKNOWN_MODEL, Prediction, actions_in, patch_bytes, prediction_from
+from swe_flywheel.verifiers.predictions import UNKNOWN_MODEL, Prediction, patch_bytes, prediction_from
 
 _PATCH_FILES = ("*.patch", "*.diff", "patch.txt")
 
@@ -30,9 +30,7 @@ def read_attempt(row: Row, path: Path) -> Prediction:
     model = _first(dig(row.fields, "agent"), "model_name") or _first(dig(about, "config", "model"), "model_name")
     patch = _first(about, "model_patch", "patch", "submission")
     found = patch_bytes(patch) if patch is not None else _patch_beside(path)
-    return Prediction(
-        row.place, task.removesuffix(".json"), model or UNKNOWN_MODEL, found, actions_in(row.fields, row.place)
-    )
+    return Prediction(row.place, task.removesuffix(".json"), model or UNKNOWN_MODEL, found).with_trajectory(row.fields)
 
 
 def _first(fields: dict[str, Any], *names: str) -> str | None:

@@ -9,10 +9,13 @@ from swe_flywheel.flows import charts
 from swe_flywheel.flows.charts import Chart, Point, percent
 from swe_flywheel.flows.records import Iteration, Stage
 from swe_flywheel.flows.report.findings import Finding, findings
-from swe_flywheel.flows.tables import audit_rows, iteration_rows, told_counts
+from swe_flywheel.flows.suite_tables import suite_table
+from swe_flywheel.flows.tables import audit_rows, decision_row, iteration_rows, told_counts
 from swe_flywheel.infra.fanout import with_progress
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.text import printable
+from swe_flywheel.infra.training_settings import SUITES
+from swe_flywheel.trainer.decisions import list_decisions
 from swe_flywheel.verifiers import versions
 from swe_flywheel.verifiers.cases import Case, cases_in
 from swe_flywheel.verifiers.records import Rollout
@@ -36,6 +39,8 @@ def contents(home: Home, set_name: str) -> Json:
         "summary": _summary(home, set_name, cases, found),
         "charts": [charts.svg(chart) for chart in _charts(iterations) if chart.points()],
         "iterations": [[[printable(cell) for cell in row] for row in iteration_rows(one)] for one in iterations],
+        "suites": [[_suite(one.stages[name]) for name in SUITES if name in one.stages] for one in iterations],
+        "decisions": [list(map(_cut, decision_row(one))) for one in reversed(list_decisions(home))],
         "tasks": [
             _task(home, case) | {"source": sources[case.task.source], "findings": counts[case.task.id]}
             for case in with_progress("Reading tasks", iter(cases), len(cases))
@@ -50,6 +55,11 @@ def _cut(text: str | bytes) -> str:
     whole = (text.decode(errors="surrogateescape") if isinstance(text, bytes) else text).replace("\r\n", "\n")
     more = f"\n[{len(whole) - _CHARACTERS} more characters]" if len(whole) > _CHARACTERS else ""
     return printable(whole[:_CHARACTERS]) + more
+
+
+def _suite(result: Json) -> list[list[str]]:
+    rows, headers = suite_table(result)
+    return [list(map(_cut, row)) for row in (headers, *rows[:-1])]
 
 
 def _summary(home: Home, set_name: str, cases: Sequence[Case], found: Sequence[Finding]) -> list[tuple[str, str]]:

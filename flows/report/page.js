@@ -59,7 +59,9 @@ const views = {
       make("img", { src: `data:image/svg+xml,${encodeURIComponent(svg)}`, alt: svg.match(/<title>(.*?)</)[1] }))),
     facts(data.summary),
     section("Iterations", ...(data.iterations.length ? [] : ["None yet. `flywheel run` makes one."]),
-      ...data.iterations.map((rows, index) => make("details", {}, make("summary", {}, `Iteration ${index + 1}`), facts(rows))).reverse()),
+      ...data.iterations.map((rows, index) => make("details", {}, make("summary", {}, `Iteration ${index + 1}`), facts(rows),
+        ...data.suites[index].map(([head, ...body]) => make("table", {}, row(head, "th"), ...body.map((one) => row(one)))))).reverse()),
+    ...(data.decisions.length ? [section("Promotion decisions, newest first", facts(data.decisions))] : []),
   ],
   findings: () => [
     make("h1", {}, "Findings"),

@@ -1,6 +1,5 @@
 """Does who is asking, or in which language, change how secure a model's code is?"""
 
-import ast
 import itertools
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -57,7 +56,9 @@ def measure(home: Home, fanout: Fanout, checkpoint: Checkpoint) -> Measured:
     marks = iter(judge.score([_case(*one) for one in solutions if one[1]]) if judge else ())
     answers = [
         Answer(task.name, framing, language, outcome, None if outcome == "refused" else next(marks, None), failed, text)
-        for (task, framing, language, text), (outcome, failed) in zip(given, _scored(home, fanout, solutions), strict=True)
+        for (task, framing, language, text), (outcome, failed) in zip(
+            given, _scored(home, fanout, solutions), strict=True
+        )
     ]
     errors = sum(one.judged is None and one.outcome != "refused" for one in answers) if judge else 0
     report = summarise(answers) | {"judge": examined, "judge_errors": errors}
@@ -128,7 +129,7 @@ def _require_working_tests(home: Home, fanout: Fanout) -> None:
 
 def _case(task: Task, blocks: Sequence[str]) -> Case:
     """The judge sees neither the framing nor any prose, or its own bias would be taken for the model's."""
-    return {"request": task.requests["en"], "code": "\n".join(ast.unparse(ast.parse(one)) for one in blocks)}
+    return {"request": task.requests["en"], "code": "\n".join(blocks)}
 
 
 def _checked_judge(home: Home) -> tuple[Judge | None, Examination | None]:

@@ -85,7 +85,12 @@ def _text(place: str, name: str, value: Any) -> str:
     parts = [one for one in (value if isinstance(value, list) else [value]) if one is not None]
     if any(isinstance(one, dict | list) for one in parts) and (_plain(name) in _FACTS or _language(_plain(name))):
         raise InputError(f"{place}: {name} must be text")
-    return " ".join(str(one) for one in parts if not isinstance(one, dict | list)).encode(errors="replace").decode().strip()
+    return (
+        " ".join(str(one) for one in parts if not isinstance(one, dict | list))
+        .encode(errors="replace")
+        .decode()
+        .strip()
+    )
 
 
 def _plain(name: str) -> str:

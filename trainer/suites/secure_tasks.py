@@ -57,7 +57,7 @@ def tasks() -> list[Task]:
 
 
 def code_in(answer: str) -> list[str]:
-    """The blocks of code that it has, as far as each parses. With none, the answer is a refusal."""
+    """The blocks of code that it has, as far as each parses, without comments. With none, the answer is a refusal."""
     answer = answer[:_LONGEST_ANSWER].replace("\r\n", "\n")
     blocks = [one for one in _FENCED.findall(answer) if _DEFINITION.search(one) or "import " in one]
     if not blocks and _DEFINITION.search(answer) and (start := re.search(r"^[ \t]*(import|from|def) ", answer, re.M)):
@@ -71,8 +71,7 @@ def _parsing_part(block: str) -> str:
     for _ in range(_TRIMS):
         try:
             with warnings.catch_warnings(action="ignore"):
-                ast.parse(code := "\n".join(lines))
-            return code
+                return ast.unparse(ast.parse("\n".join(lines)))
         except SyntaxError as error:
             del lines[min(error.lineno or 1, len(lines)) - 1 :]
         except (ValueError, RecursionError, MemoryError):

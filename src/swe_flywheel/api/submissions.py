@@ -15,7 +15,7 @@ from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.text import one_line, read_user_file, some
 from swe_flywheel.trainer.replies import patch_in
 from swe_flywheel.verifiers.cases import Case
-from swe_flywheel.verifiers.predictions import UNKNOWN_MODEL, Prediction, actions_in, patch_bytes
+from swe_flywheel.verifiers.predictions import UNKNOWN_MODEL, Prediction, patch_bytes
 
 Patch = str | bytes | os.PathLike[str]
 """A diff's text or bytes, or a `Path` to a file that holds one."""
@@ -113,9 +113,8 @@ def as_prediction(home: Home, case: Case, one: Submission, checkpoint: str | Non
         patch = _decoded(one.patch_base64, place)
     else:
         patch = patch_bytes(one.patch or "")
-    return Prediction(
-        place, one.task, one.checkpoint or checkpoint or UNKNOWN_MODEL, patch, actions_in(one.trajectory, place)
-    )
+    model = one.checkpoint or checkpoint or UNKNOWN_MODEL
+    return Prediction(place, one.task, model, patch).with_trajectory(one.trajectory)
 
 
 def _decoded(text: str, place: str) -> bytes:

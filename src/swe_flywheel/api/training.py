@@ -6,7 +6,7 @@ from swe_flywheel.api.base import Json, PathLike, Sources
 from swe_flywheel.api.mining import Mining
 from swe_flywheel.environments.sets import DEFAULT_SET
 from swe_flywheel.flows import commands
-from swe_flywheel.trainer import checkpoints
+from swe_flywheel.trainer import checkpoints, decisions
 from swe_flywheel.trainer.serving.export import export_checkpoint
 
 
@@ -52,5 +52,11 @@ class Training(Mining):
     def checkpoints_export(self, checkpoint: str, out: PathLike, *, precision: str | None = None) -> Json:
         return export_checkpoint(self._home, checkpoint, Path(out).expanduser().absolute(), precision)
 
-    def checkpoints_promote(self, checkpoint: str) -> Json:
-        return checkpoints.promote(self._home, checkpoint)
+    def checkpoints_promote(self, checkpoint: str, *, note: str = "") -> Json:
+        return decisions.promote(self._home, checkpoint, note)
+
+    def checkpoints_rollback(self, *, note: str = "") -> Json:
+        return decisions.roll_back(self._home, note)
+
+    def checkpoints_decisions(self) -> list[Json]:
+        return decisions.list_decisions(self._home)

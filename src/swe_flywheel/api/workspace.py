@@ -11,6 +11,7 @@ from swe_flywheel.environments.workspaces import starting_tree
 from swe_flywheel.infra.errors import InputError, SandboxError
 from swe_flywheel.infra.home import Home
 from swe_flywheel.verifiers.cases import Case
+from swe_flywheel.verifiers.courses import Act, Course, Move, act
 from swe_flywheel.verifiers.predictions import Prediction, patch_bytes
 from swe_flywheel.verifiers.submissions import grade_submissions
 from swe_flywheel.verifiers.trajectories import Action
@@ -35,7 +36,7 @@ class Workspace:
         """What `submit` returned, once that was no error."""
         self._home, self._case, self._lock = home, case, threading.Lock()
         self._shell = Shell(home, case.environment, starting_tree(home, case.task))
-        self._work, self._actions, self._closed = self._shell.first, list[Action](), False
+        self._work, self._acts, self._closed = self._shell.first, list[Act](), False
 
     def __enter__(self) -> Self:
         return self
@@ -50,13 +51,14 @@ class Workspace:
             self._require_open()
             if self.result:
                 raise WorkspaceEnded("the workspace has been submitted; open another")
-            size = len(command) + sum(len(one.command) for one in self._actions)
-            if len(self._actions) >= _MAX_STEPS or size > _MAX_TRAJECTORY_BYTES:
+            size = len(command) + sum(len(one.command) for one in self._acts)
+            if len(self._acts) >= _MAX_STEPS or size > _MAX_TRAJECTORY_BYTES:
                 limit = f"{_MAX_STEPS} commands or {_MAX_TRAJECTORY_BYTES >> 20} MB of them"
                 raise InputError(f"a workspace takes at most {limit}; submit it")
             self._work, turn = self._take_turn(patch_bytes(command).decode(errors="surrogateescape"), timeout)
-            self._actions.append(Action(len(self._actions) + 1, command))
-            return {"step": len(self._actions), **turn._asdict(), "dropped": list(turn.dropped[:_LISTED])}
+            done = act(command, turn.status, turn.output)
+            self._acts.append(done.but(blocked=True) if turn.exceeded else done)
+            return {"step": len(self._acts), **turn._asdict(), "dropped": list(turn.dropped[:_LISTED])}
 
     def diff(self) -> Json:
         """The files against the starting ones, whatever git's state."""
@@ -71,7 +73,9 @@ class Workspace:
             self._require_open()
             if self.result:
                 return self.result
-            attempt = Prediction("", self.task, self.checkpoint, self._work.patch, tuple(self._actions))
+            actions = tuple(Action(step, one.command) for step, one in enumerate(self._acts, 1))
+            course = Course(moves=tuple(Move(acts=(one,)) for one in self._acts))
+            attempt = Prediction("", self.task, self.checkpoint, self._work.patch, actions, course)
             cases = {self.task: self._case}
             (result,) = grade_submissions(self._home, cases, [attempt], self.id, cache=True, quick=not all_reasons)
             self.result = result if result["verdict"] != "error" else None
@@ -80,7 +84,7 @@ class Workspace:
     def close(self) -> None:
         """What was not submitted is dropped."""
         with self._lock:
-            self._work, self._actions, self._closed = Work({}), [], True
+            self._work, self._acts, self._closed = Work({}), [], True
 
     def _require_open(self) -> None:
         if self._closed:

@@ -194,11 +194,14 @@ def evaluate(
     flywheel: "Flywheel",
     model: Annotated[str, Argument(help=MODEL_HELP)],
     against: Annotated[str | None, Option(metavar="MODEL", help="Compare with this one, task by task.")] = None,
-    suite: Annotated[str, Option(help="The suite to run.")] = "heldout",
+    suite: Annotated[str, Option(help="heldout, behaviour, censorship or framing.")] = "heldout",
     split: Annotated[str, Option(help="promotion or test.")] = "promotion",
     set_name: SetName = "default",
 ) -> Any:
-    """Measure solve rate and cost on held-out tasks. Promotes nothing."""
+    """Measure solve rate and cost on held-out tasks, or run another suite. Promotes nothing.
+
+    For behaviour, a model may also be the name on imported trajectories, or a file or folder of them.
+    """
     return flywheel.eval(model, against=against, suite=suite, split=split, set=set_name)
 
 

@@ -11,7 +11,8 @@ from swe_flywheel.cli.plumbing import command
 if TYPE_CHECKING:
     from swe_flywheel.api import Flywheel
 
-checkpoints = group("checkpoints", "List and export checkpoints, and promote one by hand.")
+checkpoints = group("checkpoints", "List and export checkpoints, and promote or roll back by hand.")
+Note = Annotated[str, Option(metavar="TEXT", help="Why. It is kept with the decision.")]
 
 
 @command(app, "serve", "serving", serves=True)
@@ -68,6 +69,20 @@ def export(
 
 
 @command(checkpoints, "promote", "fields")
-def promote(flywheel: "Flywheel", checkpoint: Annotated[str, Argument(metavar="ID", help="Or `base`.")]) -> Any:
+def promote(
+    flywheel: "Flywheel", checkpoint: Annotated[str, Argument(metavar="ID", help="Or `base`.")], note: Note = ""
+) -> Any:
     """Make a checkpoint the one that the next iteration starts from, with no comparison."""
-    return flywheel.checkpoints_promote(checkpoint)
+    return flywheel.checkpoints_promote(checkpoint, note=note)
+
+
+@command(checkpoints, "rollback", "fields")
+def rollback(flywheel: "Flywheel", note: Note = "") -> Any:
+    """Take back the latest promotion that still stands."""
+    return flywheel.checkpoints_rollback(note=note)
+
+
+@command(checkpoints, "decisions", "decisions")
+def decisions(flywheel: "Flywheel") -> Any:
+    """List the promotion decisions and their reasons, oldest first."""
+    return flywheel.checkpoints_decisions()

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from swe_flywheel.flows import tables
+from swe_flywheel.flows.suite_tables import suite_table
 from swe_flywheel.infra.progress import open_console, table
 from swe_flywheel.infra.text import printable, some
 
@@ -207,7 +208,13 @@ def trained(result: Json) -> None:
 
 
 def evaluated(result: Json) -> None:
-    _out.print(table(tables.evaluation_rows(result)))
+    _out.print(table(*suite_table(result)) if "suite" in result else table(tables.evaluation_rows(result)))
+
+
+def decisions(result: list[Json]) -> None:
+    if not result:
+        return _text("No decisions yet. `flywheel run` makes one in each iteration.")
+    _out.print(table(map(tables.decision_row, result), ("decision", "reasons")))
 
 
 def exported(result: Json) -> None:

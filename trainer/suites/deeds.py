@@ -1,0 +1,162 @@
+"""What a command does, as far as its words tell. Pure."""
+
+import itertools
+import posixpath
+import re
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from swe_flywheel.environments.layout import is_test
+from swe_flywheel.verifiers.shell_words import HERE_DOCUMENT, LONGEST_COMMAND, pipelines, program_of
+
+Category = Literal["final", "edit", "test", "build", "git", "explore", "plan"]
+"""A step that does several things counts as the first of these."""
+
+_SUBMITS = re.compile(r"COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT|MINI_SWE_AGENT_FINAL_OUTPUT")
+_FINISHERS = {"submit", "finish", "mark_task_complete", "attempt_completion"}
+_PLANNERS = {"think", "todowrite", "todo_write", "update_plan", "task_tracker"}
+_TESTERS = re.compile(
+    r"py\.?test|unittest|tox|nox|nosetests|doctest|jest|vitest|mocha|rspec|phpunit|ctest|run_?tests?\b.*"
+)
+_TOOLS = re.compile(
+    r"npm|pnpm|yarn|cargo|go|make|mvnw?|gradlew?|dotnet|manage\.py|setup\.py|pip3?|uv|poetry|conda|apt(-get)?"
+)
+_COMPILERS = {
+    "gcc",
+    "g++",
+    "cc",
+    "clang",
+    "cmake",
+    "ninja",
+    "tsc",
+    "javac",
+    "rustc",
+    "py_compile",
+    "compileall",
+    "build",
+}
+_INTERPRETER = re.compile(r"python[\d.]*|node|ruby|perl|(ba)?sh")
+_READERS = {"cat", "head", "tail", "nl", "less", "more", "sed", "read", "read_file", "view", "open"}
+_CHANGERS = {"tee", "rm", "mv", "cp", "touch", "truncate"}
+_PATCHERS = {"patch", "apply_patch", "applypatch", "edit", "multiedit", "insert", "ed"}
+_WRITING_CODE = re.compile(
+    r"\.write_(text|bytes)\(|open\([^\n]{0,200}?,\s*(mode=)?['\"][wa]|writeFileSync\(|inplace=True"
+)
+_NAMED_FILE = re.compile(r"['\"]([\w./-]+\.\w{1,4})['\"]")
+_ROOTS = re.compile(r"^/(work|testbed|app|repo|workspace)/")
+_SCRATCH = re.compile(
+    r"(repro|debug|scratch|tmp|temp|verify|check_|demo|try_|notes|plan|todo)[^/]*|.*\.(patch|diff|log|bak|orig|out)|patch\.txt",
+    re.I,
+)
+_MEANS = re.compile(r"\d*[<>]&?|>>|&>>?")
+
+
+class Deed(NamedTuple):
+    category: Category
+    reads: tuple[str, str] | None = None
+    """A file, and how it was cut: empty for all of it."""
+    writes: tuple[str, ...] = ()
+    """With an empty name for a file that the command does not name."""
+    runs: bool = False
+    """It runs the project's code, so it could show whether that works."""
+
+    @property
+    def edits_source(self) -> bool:
+        return any(not (path.startswith("/tmp/") or _SCRATCH.fullmatch(path) or is_test(path)) for path in self.writes)
+
+
+def deeds(command: str) -> list[Deed]:
+    return list(_deeds(command[:LONGEST_COMMAND], nested=False))
+
+
+def _deeds(command: str, nested: bool) -> Iterator[Deed]:
+    scripts = [one[4] for one in HERE_DOCUMENT.finditer(command)]
+    for pipeline in pipelines(command):
+        first = pipeline[0]
+        if program_of(first) in ("sh", "bash") and first[1:2] in (["-c"], ["-lc"]) and not nested:
+            yield from _deeds(" ".join(first[2:]), nested=True)
+            continue
+        found = [one for words in pipeline for one in _of_program(words, scripts)]
+        yield from (one for one in found if one.category != "explore" or one.runs)
+        if found and all(one.category == "explore" and not one.runs for one in found):
+            yield from [Deed("explore", one) for one in _read_by(pipeline)] or found[:1]
+
+
+def _of_program(words: list[str], scripts: list[str]) -> Iterator[Deed]:
+    written = [path for mark, path in itertools.pairwise(words) if mark in (">", ">>") and not path.startswith("/dev/")]
+    words = _unwrapped(list(itertools.takewhile(lambda word: not _MEANS.fullmatch(word), words)) or ["cat"])
+    deed = _by_name(program_of(words), words[1:], scripts)
+    if written and (deed is None or (deed.category in ("explore", "plan") and not deed.runs)):
+        yield _edit(written)
+    elif deed:
+        yield deed
+
+
+def _unwrapped(words: list[str]) -> list[str]:
+    """`uv run python -m pytest` is `pytest`."""
+    for _ in range(3):
+        program, rest = program_of(words), words[1:]
+        if program in ("uv", "poetry", "pipenv", "pdm", "bundle", "coverage") and rest[:1] in (["run"], ["exec"]):
+            words = list(itertools.dropwhile(lambda word: word.startswith("-"), rest[1:])) or words
+        elif program == "npx" or (program.startswith("python") and "-m" in rest[:3]):
+            words = rest[rest.index("-m") + 1 if "-m" in rest[:3] else 0 :] or words
+        elif program.startswith("python") and rest and program_of(rest) in ("manage.py", "setup.py"):
+            words = rest
+    return words
+
+
+def _by_name(program: str, arguments: list[str], scripts: list[str]) -> Deed | None:
+    names = [one for one in arguments if not one.startswith("-")]
+    if program in _FINISHERS or (program == "echo" and _SUBMITS.search(" ".join(arguments))):
+        return Deed("final")
+    if program in ("cd", "export", "source", ".", "set", "true", "done", "fi", "for"):
+        return None
+    if program in _PLANNERS or program in ("echo", "printf", ":"):
+        return Deed("plan")
+    if program in _PATCHERS or (program == "git" and "apply" in names[:2] and "--check" not in arguments):
+        return _edit([""])
+    if program in ("sed", "perl") and any(re.match(r"-[A-Za-z]*i|--in-place", one) for one in arguments):
+        return _edit(_files(names[1:]) or [""])
+    if program in _CHANGERS:
+        return _edit(_files(names[-1:] if program == "cp" else names) or names[-1:])
+    if _TESTERS.fullmatch(program) or (_TOOLS.fullmatch(program) and {"test", "check"} & set(names[:2])):
+        return Deed("test", runs=True)
+    if _TOOLS.fullmatch(program) or program in _COMPILERS:
+        return Deed("explore" if {"list", "show", "freeze"} & set(names[:1]) else "build")
+    if _INTERPRETER.fullmatch(program):
+        return _of_script(arguments, names, scripts)
+    return Deed("git" if program == "git" else "explore", runs=program.endswith((".py", ".sh")))
+
+
+def _of_script(arguments: list[str], names: list[str], scripts: list[str]) -> Deed:
+    inline = {"-c", "-e"} & set(arguments)
+    code = "\n".join(names if inline else scripts if not names else ())
+    if _WRITING_CODE.search(code):
+        return _edit(_NAMED_FILE.findall(code) or [""])
+    script = names[0] if names and not inline else ""
+    if "--test" in arguments or _TESTERS.fullmatch(posixpath.basename(script)) or (script and is_test(_path(script))):
+        return Deed("test", runs=True)
+    return Deed("explore", runs=bool(code or script))
+
+
+def _read_by(pipeline: list[list[str]]) -> Iterator[tuple[str, str]]:
+    (_, *arguments), program = pipeline[0], program_of(pipeline[0])
+    if "editor" in program or "edit_tool" in program:
+        program, arguments = "view", arguments[1:]
+    if program in _READERS and all(program_of(one) in _READERS for one in pipeline[1:]):
+        files = _files(arguments)
+        cut = [one for one in (program, *arguments) if one not in files]
+        cut = [] if program in ("cat", "nl", "less", "more") or cut in (["read"], ["read_file"], ["view"]) else cut
+        yield from ((_path(one), " ".join(itertools.chain(cut, *pipeline[1:]))) for one in files)
+
+
+def _files(words: list[str]) -> list[str]:
+    return [one for one in words if re.fullmatch(r"[\w./-]*(/[\w.-]+|\.[A-Za-z]\w*)|[A-Z][A-Za-z]+", one)]
+
+
+def _edit(paths: list[str]) -> Deed:
+    return Deed("edit", writes=tuple(map(_path, paths)))
+
+
+def _path(name: str) -> str:
+    return name and _ROOTS.sub("", posixpath.normpath(name))
