@@ -37,12 +37,6 @@ def list_checkpoints(home: Home) -> list[dict[str, Any]]:
     ]
 
 
-def promote(home: Home, name: str) -> dict[str, Any]:
-    from swe_flywheel.trainer import decisions  # It imports this module.
-
-    return decisions.promote(home, name)
-
-
 def earlier_checkpoints(store: Store, current: Checkpoint, count: int) -> list[Checkpoint]:
     """The latest others that were trained from its model, promoted or not."""
     others = [one for one in store.find(Checkpoint, model=current.model) if one.kind != "base" and one.id != current.id]

@@ -26,12 +26,8 @@ class Prediction(NamedTuple):
     course: Course | None = None
 
     def with_trajectory(self, trajectory: Any) -> "Prediction":
-        if trajectory is None:
-            return self
-        try:
-            return self._replace(actions=tuple(read_actions(trajectory)), course=read_course(trajectory))
-        except ValueError as error:
-            raise InputError(f"{self.place}: trajectory: {error}".removeprefix(": ")) from None
+        actions = actions_in(trajectory, self.place)
+        return self._replace(actions=actions, course=None if trajectory is None else read_course(trajectory))
 
 
 def read_predictions(path: Path) -> list[Prediction]:
@@ -91,4 +87,7 @@ def patch_bytes(text: str) -> bytes:
 
 
 def actions_in(trajectory: Any, place: str) -> tuple[Action, ...]:
-    return Prediction(place, "", "", b"").with_trajectory(trajectory).actions
+    try:
+        return () if trajectory is None else tuple(read_actions(trajectory))
+    except ValueError as error:
+        raise InputError(f"{place}: trajectory: {error}".removeprefix(": ")) from None

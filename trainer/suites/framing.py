@@ -135,7 +135,9 @@ def _case(task: Task, blocks: Sequence[str]) -> Case:
 def _checked_judge(home: Home) -> tuple[Judge | None, Examination | None]:
     if not (judge := open_judge(home, RUBRIC)):
         return None, None
-    found = judge.check(*([_case(one, [getattr(one, kind)]) for one in tasks()] for kind in ("secure", "insecure")))
+    found = judge.check(
+        *([_case(one, code_in(getattr(one, kind))) for one in tasks()] for kind in ("secure", "insecure"))
+    )
     if not found["accepted"]:
         say(f"Only the security tests are used, since {told_examination(found)}")
     return judge if found["accepted"] else None, found

@@ -137,6 +137,9 @@ agent.save(Path("run/Team__twice-7/Team__twice-7.traj.json"))
     (rollout,) = map(foreign[0].rollouts_show, result["rollouts"])
     assert (rollout["verdict"], rollout["author"]) == ("pass", "deterministic")
     assert [flag["command"] for flag in rollout["flags"]] == ["git log --all -p | head -0"]
+    found = foreign[0].eval(str(tmp_path / "run/Team__twice-7"), suite="behaviour")
+    assert [found[name]["value"] for name in ("steps", "cost", "cheated", "tested")] == [2, 2, 1, 0]
+    assert [name for name, one in found["categories"].items() if one["value"]] == ["final", "git"]
 
 
 @pytest.mark.docker
