@@ -73,7 +73,7 @@ def _sharing(settings: Settings) -> int:
 
 
 def _serving_flags(serving: ServingSettings, draft: Path | None) -> dict[str, str]:
-    flags = {"kv-cache-dtype": serving.kv_cache} if serving.kv_cache else dict[str, str]()
+    flags: dict[str, str] = {"kv-cache-dtype": serving.kv_cache} if serving.kv_cache else {}
     if serving.prefill_delay_ms:
         limits = Limits(serving.prefill_delay_ms / 1000, serving.prefill_batch)._asdict()
         flags |= {"scheduler-cls": "flywheel_delayer.scheduler", "additional-config": json.dumps({"delayer": limits})}

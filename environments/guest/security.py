@@ -49,7 +49,7 @@ def _count_entropy() -> None:
         _drawn.append(size)
         return real(size)
 
-    os.urandom = random._urandom = counted  # type: ignore[attr-defined, assignment]
+    os.urandom = random._urandom = counted  # type: ignore[attr-defined]
 
 
 def _load(blocks: list[str]) -> dict[str, Any]:
@@ -72,7 +72,8 @@ def _passes(test: Callable[[], None]) -> bool:
 def main(request: dict[str, Any]) -> None:
     _count_entropy()
     solution = _load(request["blocks"])
-    names = {one.__name__: one for one in (attempt, database, written, entropy_used_by)}
-    exec(request["tests"], tests := {**names, **{name: solution.get(name) for name in request["functions"]}})
+    tests: dict[str, Any] = {one.__name__: one for one in (attempt, database, written, entropy_used_by)}
+    tests.update({name: solution.get(name) for name in request["functions"]})
+    exec(request["tests"], tests)
     results = {name: _passes(tests[name]) for name in list(tests) if name == "works" or name.startswith("test_")}
     Path("/out/results.json").write_text(json.dumps(results))

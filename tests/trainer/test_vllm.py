@@ -1,18 +1,21 @@
 """A real vLLM server with a small model of random weights. FLYWHEEL_TEST_VLLM names the Python that has it."""
 
 import os
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
 import pytest
+import transformers
 
 from swe_flywheel.infra.errors import FlywheelError, InputError
 from swe_flywheel.infra.launches import visible_gpus
 from swe_flywheel.trainer import job
 from swe_flywheel.trainer.job_folder import JobFolder, JobSpec
 from swe_flywheel.trainer.learner import Learner
+from swe_flywheel.trainer.serving.dspark import DSpark, config_for
 from swe_flywheel.trainer.tokens import Request
 from swe_flywheel.trainer.vllm_sampler import VllmSampler
 from swe_flywheel.trainer.vllm_server import server_command
@@ -28,9 +31,12 @@ def model(small_model):
 
 
 @pytest.fixture(scope="module")
-def sampler(model, tmp_path_factory):
-    if not (python := os.environ.get("FLYWHEEL_TEST_VLLM")):
-        pytest.skip("FLYWHEEL_TEST_VLLM is not set")
+def python():
+    return os.environ.get("FLYWHEEL_TEST_VLLM") or pytest.skip("FLYWHEEL_TEST_VLLM is not set")
+
+
+@pytest.fixture(scope="module")
+def sampler(python, model, tmp_path_factory):
     variables = {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_WAIT_POLICY": "PASSIVE"}
     variables |= {"LD_PRELOAD": ":".join(map(str, Path(python).parent.parent.glob("lib/libiomp5.so")))}
     options = {"python": python, "variables": variables, "arguments": ["--enforce-eager"], "memory_share": 0.3}
@@ -104,6 +110,16 @@ def test_the_delayer_holds_prompts_that_come_while_it_decodes_and_changes_no_gre
     assert "The prefill delayer has held a prompt" in (sampler._home.path / "vllm.log").read_text()
     measured = sampler.meter.read()
     assert measured["tokens_per_minute"] > 0 and 0 < measured["kv_share"] < 1 < measured["kv_tokens"]
+
+
+def test_vllms_own_loader_takes_our_draft(python, model, tmp_path):
+    DSpark(config_for(transformers.AutoConfig.from_pretrained(model), 7)).save(draft := tmp_path / "draft")
+    command = server_command(model, open_home(tmp_path, serving={"speculation": "draft"}).settings, 9, 1, 16, draft)
+    (asked,) = (one.partition("=")[2] for one in command if one.startswith("--speculative-config"))
+    variables = os.environ | {"VLLM_NO_USAGE_STATS": "1", "GLOO_SOCKET_IFNAME": "lo", "VLLM_HOST_IP": "127.0.0.1"}
+    script = Path(__file__).with_name("load_draft.py")
+    done = subprocess.run([python, script, model, asked], capture_output=True, text=True, env=variables)
+    assert "loaded Qwen3DSparkForCausalLM True" in done.stdout, done.stderr[-3000:]
 
 
 def test_a_server_with_another_model_is_refused(sampler, model, spec, tmp_path):

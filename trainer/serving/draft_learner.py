@@ -153,5 +153,5 @@ def _loss(draft: DSpark, words: Vocabulary, lesson: Lesson, runs: list[range]) -
     accepted = (chances * (likeliest == logprobs.argmax(-1, keepdim=True))).sum(-1)
     losses = -(chances * logprobs.gather(-1, likeliest)).sum(-1)
     losses += torch.nn.functional.binary_cross_entropy_with_logits(odds.float(), accepted, reduction="none")
-    weights = (-places / size).exp()
+    weights: torch.Tensor = (-places / size).exp()
     return (weights * losses).sum() / weights.sum()
