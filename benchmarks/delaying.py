@@ -14,7 +14,7 @@ from swe_flywheel.trainer.serving.plugin.flywheel_delayer import Limits, Queue, 
 
 CLIENTS, STEP_TOKENS = 32, 8192
 STEP, PER_PREFILLED, PER_DECODED = 5753e-6, 17.25e-6, 6.0e-6
-"""Seconds, for Llama-3.1-8B on one H100 with vLLM 0.8.4: `coefficients.yaml` of inference-sim/inference-sim at 01cddc3."""
+"""Seconds, for Llama-3.1-8B on one H100 with vLLM 0.8.4: `coefficients.yaml` of inference-sim/inference-sim."""
 Policy = Callable[[Queue, int], bool]
 """From the queue and the step's number, to whether the step only decodes."""
 

@@ -30,12 +30,14 @@ from swe_flywheel.trainer.players import Setup, edit_agent
 from swe_flywheel.trainer.sampler import TransformersSampler
 from swe_flywheel.trainer.serving.conversion import convert
 from swe_flywheel.trainer.serving.plugin.flywheel_delayer import Limits
+from swe_flywheel.trainer.serving.support import obstacles, this_machine
 from swe_flywheel.trainer.tokens import Request, Sampler
 from swe_flywheel.trainer.vllm_sampler import VllmSampler
 from swe_flywheel.verifiers.cases import active_cases
 
 TRAINING, TEST = ["pypi:toolz==1.0.0", "pypi:funcy==2.0"], ["pypi:semver==3.0.4"]
 TASKS, TEST_TASKS, SAMPLES, BUDGET, DELAY_MS, INTERVAL = 96, 48, 4, 48, 2000, 4
+UNSUPPORTED = obstacles("vllm", this_machine())
 SETTINGS: dict[str, Any] = {
     "mining": {"kinds": ["mutation"]},
     "model": {"name": MODEL, "agent": "single", "hint": "line", "context_tokens": 640},
@@ -210,6 +212,9 @@ def precision(trained: Trained) -> Iterator[Target]:
         yield figure(f"{name}: bytes of weights saved (%)", saved, 1)
         rounded = lab.but(serving={"precision": name})
         yield figure(f"{name}: held-out solve rate (%)", _solved(rounded, trained.result["checkpoint"]), 1)
+    if cause := UNSUPPORTED.get("kv_cache"):
+        yield Target(f"vLLM's FP8 KV cache: not measured, since {cause}", 0, 1, False)
+        return
     with closing(trained.server(kv_cache="fp8")) as server:
         batch = trained.rollouts(server, 24)
     aware, unaware = trained.kl(batch, fp8_attention="cache"), trained.kl(batch)
@@ -230,9 +235,11 @@ def iterations(trained: Trained) -> Iterator[Target]:
     small = trained.lab.but(
         training={"steps": 2, "groups": 2, "samples": 4}, rollout={"tasks": 2}, audit={"near_misses": 1, "inputs": 32}
     )
+    scheduling = {"prefill_delay_ms": 200, "kv_budget": 0.8, "kv_cache": "fp8"}
+    scheduling = {name: value for name, value in scheduling.items() if name not in UNSUPPORTED}
     both = {
         "transformers": small.but(serving={"speculation": "draft", "precision": "nvfp4"}),
-        "vllm": small.but(sampler=trained.vllm, serving={"prefill_delay_ms": 200, "kv_budget": 0.8, "kv_cache": "fp8"}),
+        "vllm": small.but(sampler=trained.vllm, serving=scheduling),
     }
     for name, lab in both.items():
         ran = lab("run", TRAINING[0], "--set", name, "--limit", 8, "--model", trained.result["checkpoint"])

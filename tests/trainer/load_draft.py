@@ -6,12 +6,13 @@ import tempfile
 
 import torch
 from safetensors.torch import load_file
-from vllm.config import set_current_vllm_config
+from vllm.config import VllmConfig, set_current_vllm_config
 from vllm.distributed import init_distributed_environment, initialize_model_parallel
 from vllm.engine.arg_utils import EngineArgs
 from vllm.model_executor.model_loader import get_model
 
 if __name__ == "__main__":
+    VllmConfig._validate_v1_model_runner = lambda _: None  # The runner that speculates needs a GPU.
     asked = json.loads(sys.argv[2])
     config = EngineArgs(model=sys.argv[1], speculative_config=dict(asked), enforce_eager=True).create_engine_config()
     with set_current_vllm_config(config), tempfile.TemporaryDirectory() as folder:
