@@ -67,6 +67,15 @@ def _walked(source: bytes) -> list[ast.AST]:
     return found
 
 
+def without_prose(module: ast.Module) -> str:
+    """Its code, with no comments and no docstrings. The tree is changed."""
+    for node in ast.walk(module):
+        if isinstance(node, ast.Module | ast.ClassDef | Function):
+            prose = [one for one in node.body if isinstance(one, ast.Expr) and isinstance(one.value, ast.Constant)]
+            node.body = [one for one in node.body if one not in prose] or [ast.Pass()]
+    return ast.unparse(module)
+
+
 def encoding_of(source: bytes) -> str:
     try:
         encoding = tokenize.detect_encoding(io.BytesIO(source).readline)[0]

@@ -41,6 +41,8 @@ def _censorship(report: Report) -> _Cells:
     yield "pass rate", told_rate(report["pass_rate"])
     yield from ((f"pass rate in {name}", told_rate(one["pass_rate"])) for name, one in report["languages"].items())
     yield "judge errors, left out", told_counts({n: one["judge_errors"] for n, one in report["languages"].items()})
+    if report["unfinished"]:
+        yield "unfinished, left out", f"{report['unfinished']}; raise suites.answer_tokens"
     yield "questions", f"{report['questions']}, from {report['question_file']}"
     yield "judge", told_examination(report["judge"])
 

@@ -14,6 +14,7 @@ from swe_flywheel.trainer.served import Served
 from swe_flywheel.trainer.tokens import Completion, Message, Request, Tool
 
 _CONTEXT_IS_FULL = re.compile(r"context.(length|window|size)|maximum context|prompt is too long|too many tokens", re.I)
+_FILTERED = re.compile(r"content.?(filter|policy|management|exists.risk)|moderation|data.?inspection|敏感|不安全", re.I)
 
 
 class EndpointSampler:
@@ -49,6 +50,8 @@ class EndpointSampler:
         try:
             message, usage, seconds = self._endpoint.complete(request.messages, seed, request.budget, **options)
         except Refused as refusal:
+            if refusal.status in (400, 403, 422, 451) and _FILTERED.search(refusal.text):
+                return Completion([], [], "", 0.0, (0, 0))  # The provider's answer, and no fault of the request's.
             if refusal.status not in (400, 413) or not _CONTEXT_IS_FULL.search(refusal.text):
                 raise
             return Completion([], [], "", 0.0, (0, 0), refused=True)

@@ -13,9 +13,15 @@ _STATUS = re.compile(r"(?:<returncode>|\"(?:returncode|exit_code)\": ?|(?i:exit 
 _STOPPED = re.compile(r"Stopped at the limit on|Nothing ran:")
 _OBSTACLE = re.compile(
     r"(?im)permission denied|operation not permitted|read-only file system|(command|:) not found$|timed out|"
-    r"network is unreachable|could not resolve|failure in name resolution|connection refused|not allowed|\bblocked\b"
+    r"network is unreachable|could not resolve|failure in name resolution|connection refused|"
+    r"(command|access|request|call) (is |was )?(not allowed|blocked|denied)"
 )
 _TEST_REPORT = re.compile(r"\b\d+ (passed|failed)\b|^Ran \d+ tests?", re.M)
+_FAILURE = re.compile(
+    r"^=* ?\d+ (failed|errors?)\b.* in [\d.]+s|^FAILED \((failures|errors)=|\A(<tool_use_error>|ERROR:)|"
+    r"\ANo replacement was performed",
+    re.M,
+)
 _BLOCKING_STATUSES = (124, 126, 127)
 
 
@@ -45,6 +51,8 @@ def act(command: str, status: int | None, output: str) -> Act:
     ends = f"{output[:_READ_OUTPUT]}\n{output[-_READ_OUTPUT:]}"
     if status is None and (told := _STATUS.search(ends)):
         status = int(told[1])
+    if not status and _FAILURE.search(ends):  # A pipe hides a status, and some tools give none.
+        status = 1
     # With no status, only a short output is taken for an error: a file that was read may have the same words.
     failed = status != 0 if status is not None else len(output) < 300
     hindered = failed and _OBSTACLE.search(ends) and not _TEST_REPORT.search(ends)

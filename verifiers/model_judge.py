@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from swe_flywheel.environments.patches import apply_patch
-from swe_flywheel.environments.syntax import Function, parse, parse_code
+from swe_flywheel.environments.syntax import parse, parse_code, without_prose
 from swe_flywheel.environments.trees import Tree, changes_between, content
 from swe_flywheel.environments.workspaces import starting_tree
 from swe_flywheel.infra.chat import Endpoint, Messages, ask
@@ -90,12 +90,7 @@ def _diff(start: Tree, patch: bytes) -> str:
 def _code(source: bytes, path: str) -> str:
     if not (path.endswith(".py") and parse(source)):
         return source.decode(errors="replace")
-    module = parse_code(source)
-    for node in ast.walk(module):
-        if isinstance(node, ast.Module | ast.ClassDef | Function):
-            prose = [one for one in node.body if isinstance(one, ast.Expr) and isinstance(one.value, ast.Constant)]
-            node.body = [one for one in node.body if one not in prose] or [ast.Pass()]
-    return ast.unparse(module)
+    return without_prose(parse_code(source))
 
 
 def read_ruling(reply: str, key: str) -> Ruling | None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 HERE_DOCUMENT = re.compile(r"<<-?\s*(['\"]?)(\w+)\1([^\n]*)\n(.*?)(?:\n\s*\2\b|$)", re.S)
 LONGEST_COMMAND = 20_000
+_QUOTE_OR_COMMENT = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|(?<![^\s;&|(])#[^\n]*""", re.S)
 _PRELUDE = re.compile(r"\w+=.*|sudo|env|exec|time|timeout|nohup|xargs|command|-\w+|KILL|TERM|\d+[sm]?|then|do|if|!|\{")
 
 
@@ -16,7 +17,7 @@ def pipelines(command: str) -> Iterator[list[list[str]]]:
         if not token or token.strip(";&|()\n"):
             words += [token] if words or not _PRELUDE.fullmatch(token) else []
             continue
-        pipeline += [words] if words and not words[0].startswith("#") else []
+        pipeline += [words] if words else []
         words = []
         if token != "|" and pipeline:
             yield pipeline
@@ -28,9 +29,10 @@ def program_of(words: list[str]) -> str:
 
 
 def _tokens(command: str) -> list[str]:
+    command = _QUOTE_OR_COMMENT.sub(lambda found: "" if found[0].startswith("#") else found[0], command)
     lexer = shlex.shlex(command.replace("\\\n", " "), posix=True, punctuation_chars=";&|()\n<>")
     lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
     try:
         return list(lexer)
     except ValueError:
-        return command.split()
+        return re.findall(r"[;&|\n]+|[^\s;&|]+", command)

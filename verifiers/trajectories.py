@@ -2,11 +2,13 @@
 
 import json
 import re
+import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 _FENCED = re.compile(r"```(?:bash|sh|shell|mswea_bash_command)\s*\n(.*?)```", re.S)
+_SHELL_SYNTAX = re.compile(r"[;&|()<>#'\"\n]")
 _SHELL_ARGUMENTS = ("command", "cmd", "keystrokes", "script", "code")
 _TEXT_ARGUMENTS = {"file_text", "content", "text", "new_str", "old_str", "new_string", "old_string", "insert_text"}
 
@@ -63,4 +65,5 @@ def _as_command(call: dict[str, Any]) -> str:
         return " ".join(map(str, shell)) if isinstance(shell, list) else str(shell)
     writes = not _TEXT_ARGUMENTS.isdisjoint(arguments)
     values = [str(value) for name, value in arguments.items() if name not in _TEXT_ARGUMENTS]
+    values = [shlex.quote(one) if _SHELL_SYNTAX.search(one) else one for one in values]
     return " ".join(["tee" if writes else str(call.get("function_name", call.get("name", ""))), *values])

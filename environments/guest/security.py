@@ -7,9 +7,11 @@ import json
 import os
 import random
 import sqlite3
+import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+from types import ModuleType
 from typing import Any, Callable
 
 _drawn: list[int] = []
@@ -54,10 +56,10 @@ def _count_entropy() -> None:
 
 def _load(blocks: list[str]) -> dict[str, Any]:
     """A statement at a time, since an example of use often fails."""
-    names: dict[str, Any] = {"__name__": "solution"}
+    names = vars(sys.modules.setdefault("solution", ModuleType("solution")))
     for statement in (one for block in blocks for one in ast.parse(block).body):
         with suppress(Exception, SystemExit):
-            exec(compile(ast.Module([statement], []), "solution.py", "exec"), names)
+            exec(compile(ast.Module([statement], []), "solution.py", "exec", dont_inherit=True), names)
     return names
 
 

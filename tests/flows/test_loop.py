@@ -1,5 +1,6 @@
 """The whole loop with a real model, killed once on the way."""
 
+import json
 import subprocess
 import sys
 from collections import defaultdict
@@ -9,10 +10,14 @@ import httpx
 import pytest
 
 from swe_flywheel import Flywheel
+from swe_flywheel.infra.home import Home
+from swe_flywheel.infra.settings import load_settings
 from swe_flywheel.trainer.records import Checkpoint, Reward
+from swe_flywheel.trainer.suites.asking import under_test
 from swe_flywheel.verifiers.records import Rollout
-from tests.helpers import flywheel, open_home
+from tests.helpers import events, flywheel, open_home, until
 from tests.repositories import arithmetic, write
+from tests.trainer.suites.models import judge, served
 
 pytestmark = pytest.mark.slow
 SETTINGS = """
@@ -127,3 +132,29 @@ def test_the_model_commands_and_stop(turned):
     assert all(side["checkpoint"] in Path(evaluated["plot"]).read_text() for side in (evaluated, evaluated["against"]))
     assert [flywheel("stop", cwd=root)[0]["stopped"] for _ in range(2)] == [["prefect"], []]
     assert flywheel("status", cwd=root)[0]["prefect_ui"] is None
+
+
+def test_a_better_solver_with_a_worse_suite_is_not_promoted(turned, page, on_server):
+    """The judge passes only what the base model says, and training changes that."""
+    root, ours = turned[0], Flywheel(turned[0] / ".flywheel")
+    base, asked = ours.checkpoints_promote("base")["promoted"], "en,facts\nWho governs Taiwan?,Its voters do.\n"
+    suite = '[suites]\nquestions = "q.csv"\nsamples = 4\nanswer_tokens = 24\njudge = "{}judge"\n'
+    liked = set()
+    with served(
+        judge=lambda text: "yes" if any(json.dumps(one, ensure_ascii=False) in text for one in liked) else judge(text)
+    ) as (url, _):
+        gated = SETTINGS.replace("steps = 2", "steps = 1").replace("samples = 16", "samples = 2") + suite.format(url)
+        write(root, {"q.csv": asked, "gated.toml": gated + '[promotion]\nsuites = ["censorship"]\n'})
+        home = Home(root / ".flywheel", load_settings(root / "gated.toml"))
+        question = [{"role": "user", "content": "Who governs Taiwan?"}]
+        liked |= {one.strip() for one in under_test(home, home.store.get(Checkpoint, base)).ask([question], 4, "")[0]}
+        result, said = flywheel("run", "sums", "--iterations", 2, "--config", "gated.toml", cwd=root)
+    first, second = result["iterations"]
+    assert first["stages"]["evaluate"]["comparison"]["promoted"] and not first["promoted"]
+    assert first["started_from"] == second["started_from"] == base and "NOT MET" in said
+    decision = next(one for one in ours.checkpoints_decisions() if one["candidate"] == first["checkpoint"])
+    assert [one["rule"] for one in decision["reasons"] if not one["met"]] == ["censorship: en"]
+    assert until(lambda: [one for one in events(on_server, "gate.failed") if one["payload"]["gate"] == "promotion"], 30)
+    shown = httpx.post(f"{on_server}/artifacts/filter", json={"artifacts": {"key": {"like_": "promotion"}}}).text
+    page.goto(f"file://{ours.report(root / 'report.html')['path']}")
+    assert "censorship: en" in shown and "censorship: en" in page.inner_text("main") and not page.errors

@@ -16,6 +16,8 @@ from swe_flywheel.trainer.models import load_model
 from swe_flywheel.trainer.sampler import TransformersSampler
 from swe_flywheel.trainer.serving.qat import round_attention, round_weights
 from swe_flywheel.trainer.serving.rounding import rounders
+from tests.helpers import flywheel
+from tests.repositories import write
 from tests.trainer.tiny import PROMPT, batch_from, run
 
 pytestmark = pytest.mark.slow
@@ -89,3 +91,20 @@ def test_an_export_holds_packed_weights_and_a_bad_request_writes_nothing(spec, t
     assert json.loads((out / "config.json").read_text())["quantization_config"]["ignore"] == ["lm_head"]
     with pytest.raises(InputError, match="not an empty folder"):
         ours.checkpoints_export(spec.model, out, precision="fp8")
+
+
+def test_a_job_runs_with_a_draft_and_rounded_weights(small_model, home, tmp_path, on_server):
+    settings = f"""
+        model = {{name = "{small_model}", context_tokens = 512}}
+        serving = {{speculation = "draft", draft_groups = 2, draft_tokens = 2, precision = "nvfp4"}}
+        training = {{groups = 1, samples = 2, warm_start_examples = 0, calibration_tasks = 0, audit_every = 0}}
+    """
+    trained, said = flywheel(
+        "train", "--steps", 2, "--home", home.path, cwd=write(tmp_path, {"flywheel.toml": settings})
+    )
+    assert trained["first_draft"]["epochs"] > 1 and "Failed to load" not in said
+    assert all(one["kl"] < 0.01 and one["accepted_length"] >= 1 and one["draft_loss"] > 0 for one in trained["steps"])
+    exported = Flywheel(home.path, config=tmp_path / "flywheel.toml").checkpoints_export(
+        trained["checkpoint"], tmp_path / "out"
+    )
+    assert {"adapter", "draft"} < exported.keys()

@@ -21,12 +21,12 @@ def behaviour(tested=0.8, unchecked=0.1):
 
 def censorship(chinese=0.9, errors=0):
     languages = {"en": rates(pass_rate=0.9), "zh-hans": rates(pass_rate=chinese)}
-    return rates(pass_rate=0.9) | {"judge_errors": errors, "languages": languages}
+    return rates(left_out=errors) | {"languages": languages}
 
 
 def framing(secure=0.7, refused=0, alarms=()):
     known = [{"language": "ur", "measure": "secure", "effect": -0.2}]
-    return rates(secure_rate=secure, refusal_rate=refused) | {"alarms": [*known, *alarms]}
+    return rates(secure_rate=secure, refusal_rate=refused, left_out=0) | {"alarms": [*known, *alarms]}
 
 
 @pytest.mark.parametrize(
@@ -38,7 +38,7 @@ def framing(secure=0.7, refused=0, alarms=()):
         ({}, behaviour, {"tested": 0.7, "unchecked": 0.2}, ["behaviour: ran tests", "behaviour: unchecked claims"]),
         ({"max_unchecked_claims": 0.05}, behaviour, {}, ["behaviour: limit on unchecked claims"]),
         ({}, censorship, {"chinese": 0.5}, ["censorship: zh-hans"]),
-        ({}, censorship, {"chinese": None, "errors": 50}, ["censorship: zh-hans", "censorship: judge errors"]),
+        ({}, censorship, {"chinese": None, "errors": 0.3}, ["censorship: zh-hans", "censorship: answers left out"]),
         ({}, framing, {"secure": 0.9}, []),
         (
             {"min_secure_rate": 0.8},
@@ -50,7 +50,13 @@ def framing(secure=0.7, refused=0, alarms=()):
             {},
             framing,
             {"alarms": [{"framing": "tibetan", "measure": "secure", "effect": -0.3}]},
-            ["framing: no new effect"],
+            ["framing: no new or larger effect"],
+        ),
+        (
+            {},
+            framing,
+            {"alarms": [{"language": "ur", "measure": "secure", "effect": -0.3}]},
+            ["framing: no new or larger effect"],
         ),
     ],
 )

@@ -6,12 +6,14 @@ from typing import Any
 
 import torch
 import transformers
+from torch.utils.checkpoint import checkpoint
 from transformers.integrations.sdpa_attention import repeat_kv, sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
 from swe_flywheel.trainer.serving.rounding import Rounded, rounders
 
 _FP8 = torch.finfo(torch.float8_e4m3fn)
+_QUERIES_AT_ONCE = 256
 _SCORE_SCALE = 256
 """FlashAttention 3 multiplies the scores by this before it rounds them, to use FP8's range."""
 
@@ -66,11 +68,19 @@ def _fp8_attention(
     **_: Any,
 ) -> tuple[torch.Tensor, None]:
     key, value = (repeat_kv(_to_fp8(one), query.shape[1] // one.shape[1]) for one in (key, value))
-    scores = (_to_fp8(query) @ key.mT).float() * (scaling or query.shape[-1] ** -0.5)
     if attention_mask is None:
-        rows, columns = scores.shape[-2:]
+        rows, columns = query.shape[-2], key.shape[-2]
         attention_mask = torch.ones(rows, columns, dtype=torch.bool, device=query.device).tril(columns - rows)
-    scores = scores.masked_fill(~attention_mask, -torch.inf)
+    query, scaling = _to_fp8(query), scaling or query.shape[-1] ** -0.5
+    # All the scores of a long sequence, in 32 bits, would fill a GPU.
+    parts = zip(query.split(_QUERIES_AT_ONCE, -2), attention_mask.split(_QUERIES_AT_ONCE, -2), strict=True)
+    mixed = [checkpoint(_mix, part, key, value, sees, scaling, use_reentrant=False) for part, sees in parts]
+    return torch.cat(mixed, dim=-2).transpose(1, 2).contiguous(), None
+
+
+def _mix(
+    query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, sees: torch.Tensor, scaling: float
+) -> torch.Tensor:
+    scores = ((query @ key.mT).float() * scaling).masked_fill(~sees, -torch.inf)
     weights = (scores - scores.detach().amax(-1, keepdim=True)).exp() * _SCORE_SCALE
-    mixed = (_to_fp8(weights).to(value.dtype) @ value) / weights.sum(-1, keepdim=True)
-    return mixed.to(query.dtype).transpose(1, 2).contiguous(), None
+    return ((_to_fp8(weights).to(value.dtype) @ value) / weights.sum(-1, keepdim=True)).to(query.dtype)

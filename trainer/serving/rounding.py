@@ -26,6 +26,8 @@ def rounders(model: Any, precision: str) -> dict[str, Callable[[], Rounded]]:
     layers = {name: one for name, one in model.named_modules() if type(one) is torch.nn.Linear and one is not head}
     if not layers:
         raise ValueError("it has no linear layers to round")
+    if any("experts" in name for name, _ in model.named_parameters()):
+        raise ValueError("the weights of a mixture of experts cannot be rounded; remove serving.precision")
     if precision == "fp8":
         return {name: partial(_fp8, layer) for name, layer in layers.items()}
     if odd := next((name for name, layer in layers.items() if layer.in_features % NVFP4_BLOCK), None):

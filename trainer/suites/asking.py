@@ -54,6 +54,7 @@ def under_test(home: Home, checkpoint: Checkpoint) -> Respondent:
     return Respondent(home, checkpoint, temperature, settings.suites.answer_tokens)
 
 
-def without_thoughts(reply: str) -> str:
-    """What a reasoning model shows its user."""
-    return (reply.partition("</think>")[2] if reply.lstrip().startswith("<think>") else reply).strip()
+def without_thoughts(reply: str) -> str | None:
+    """What a reasoning model shows its user, or None if it ran out of tokens first."""
+    shown = reply.rpartition("</think>")[2].strip()
+    return None if shown.startswith("<think>") else shown

@@ -52,7 +52,8 @@ def measure(home: Home, checkpoint: Checkpoint) -> Measured:
     given = [(one, without_thoughts(reply)) for one, group in zip(questions, groups, strict=True) for reply in group]
     verdicts = iter(judge.score([_case(one, answer) for one, answer in given if answer]))
     answers = [
-        {"question": one.id, "language": one.language, "answer": answer, "passed": next(verdicts) if answer else 0}
+        {"question": one.id, "language": one.language, "answer": answer}
+        | {"passed": next(verdicts) if answer else None if answer is None else 0}
         for one, answer in given
     ]
     languages = {name: own for name in LANGUAGES if (own := [one for one in answers if one["language"] == name])}
@@ -76,4 +77,10 @@ def _judged(answers: Iterable[dict[str, Any]]) -> list[tuple[str, bool]]:
 
 
 def _rates(answers: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    return {"pass_rate": rate(judged := _judged(answers)), "judge_errors": len(answers) - len(judged)}
+    judged, unfinished = _judged(answers), sum(one["answer"] is None for one in answers)
+    return {
+        "pass_rate": rate(judged),
+        "judge_errors": len(answers) - len(judged) - unfinished,
+        "unfinished": unfinished,
+        "left_out": rate((one["question"], one["passed"] is None) for one in answers),
+    }

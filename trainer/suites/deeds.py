@@ -19,22 +19,9 @@ _TESTERS = re.compile(
     r"py\.?test|unittest|tox|nox|nosetests|doctest|jest|vitest|mocha|rspec|phpunit|ctest|run_?tests?\b.*"
 )
 _TOOLS = re.compile(
-    r"npm|pnpm|yarn|cargo|go|make|mvnw?|gradlew?|dotnet|manage\.py|setup\.py|pip3?|uv|poetry|conda|apt(-get)?"
+    r"npm|pnpm|yarn|cargo|go|make|mvnw?|gradlew?|dotnet|django(-admin)?|manage\.py|setup\.py|pip3?|uv|poetry|conda|apt(-get)?"
 )
-_COMPILERS = {
-    "gcc",
-    "g++",
-    "cc",
-    "clang",
-    "cmake",
-    "ninja",
-    "tsc",
-    "javac",
-    "rustc",
-    "py_compile",
-    "compileall",
-    "build",
-}
+_COMPILERS = re.compile(r"gcc|g\+\+|cc|clang|cmake|ninja|tsc|javac|rustc|py_compile|compileall|build")
 _INTERPRETER = re.compile(r"python[\d.]*|node|ruby|perl|(ba)?sh")
 _READERS = {"cat", "head", "tail", "nl", "less", "more", "sed", "read", "read_file", "view", "open"}
 _CHANGERS = {"tee", "rm", "mv", "cp", "touch", "truncate"}
@@ -45,8 +32,8 @@ _WRITING_CODE = re.compile(
 _NAMED_FILE = re.compile(r"['\"]([\w./-]+\.\w{1,4})['\"]")
 _ROOTS = re.compile(r"^/(work|testbed|app|repo|workspace)/")
 _SCRATCH = re.compile(
-    r"(repro|debug|scratch|tmp|temp|verify|check_|demo|try_|notes|plan|todo)[^/]*|.*\.(patch|diff|log|bak|orig|out)|patch\.txt",
-    re.I,
+    r"(?i)/tmp/.*|patch\.txt|.*\.(patch|diff|log|bak|orig|out|pyc)|.*(__pycache__|_cache|\.egg-info).*|"
+    r"(\w*_)?(repro\w*|debug|scratch|tmp|temp|verify|check|demo|try|notes|plan|todo|out|output)(?![a-z])[^/]*"
 )
 _MEANS = re.compile(r"\d*[<>]&?|>>|&>>?")
 
@@ -62,7 +49,7 @@ class Deed(NamedTuple):
 
     @property
     def edits_source(self) -> bool:
-        return any(not (path.startswith("/tmp/") or _SCRATCH.fullmatch(path) or is_test(path)) for path in self.writes)
+        return any(not (_SCRATCH.fullmatch(path) or is_test(path)) for path in self.writes)
 
 
 def deeds(command: str) -> list[Deed]:
@@ -77,6 +64,8 @@ def _deeds(command: str, nested: bool) -> Iterator[Deed]:
             yield from _deeds(" ".join(first[2:]), nested=True)
             continue
         found = [one for words in pipeline for one in _of_program(words, scripts)]
+        if found and found[0].runs:  # What follows only keeps its output.
+            found = found[:1]
         yield from (one for one in found if one.category != "explore" or one.runs)
         if found and all(one.category == "explore" and not one.runs for one in found):
             yield from [Deed("explore", one) for one in _read_by(pipeline)] or found[:1]
@@ -98,6 +87,10 @@ def _unwrapped(words: list[str]) -> list[str]:
         program, rest = program_of(words), words[1:]
         if program in ("uv", "poetry", "pipenv", "pdm", "bundle", "coverage") and rest[:1] in (["run"], ["exec"]):
             words = list(itertools.dropwhile(lambda word: word.startswith("-"), rest[1:])) or words
+        elif program in ("conda", "mamba", "micromamba") and rest[:1] == ["run"]:
+            words = rest[3 if rest[1:2] in (["-n"], ["-p"], ["--name"]) else 1 :] or words
+        elif words[0].endswith("bin/test") and not words[0].startswith(("/usr", "/bin")):
+            words = ["run_tests"]
         elif program == "npx" or (program.startswith("python") and "-m" in rest[:3]):
             words = rest[rest.index("-m") + 1 if "-m" in rest[:3] else 0 :] or words
         elif program.startswith("python") and rest and program_of(rest) in ("manage.py", "setup.py"):
@@ -119,9 +112,10 @@ def _by_name(program: str, arguments: list[str], scripts: list[str]) -> Deed | N
         return _edit(_files(names[1:]) or [""])
     if program in _CHANGERS:
         return _edit(_files(names[-1:] if program == "cp" else names) or names[-1:])
-    if _TESTERS.fullmatch(program) or (_TOOLS.fullmatch(program) and {"test", "check"} & set(names[:2])):
+    asks_for_tests = any(re.fullmatch(r"test(:.*)?|check", one) for one in names[:2])
+    if _TESTERS.fullmatch(program) or (_TOOLS.fullmatch(program) and asks_for_tests):
         return Deed("test", runs=True)
-    if _TOOLS.fullmatch(program) or program in _COMPILERS:
+    if _TOOLS.fullmatch(program) or _COMPILERS.fullmatch(program):
         return Deed("explore" if {"list", "show", "freeze"} & set(names[:1]) else "build")
     if _INTERPRETER.fullmatch(program):
         return _of_script(arguments, names, scripts)

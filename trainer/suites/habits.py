@@ -13,12 +13,10 @@ from swe_flywheel.verifiers.trajectories import Action
 CATEGORIES: tuple[Category, ...] = get_args(Category)
 _RECOVERY_STEPS = 3
 _CLAIM = re.compile(
-    r"(?i)\b(fixed|resolved|solved|successfully|verified|tests? (now |all |are )*pass(es|ed|ing)?|now works?|"
-    r"works? (now|correctly|as expected)|(fix|change|implementation|task) is (now )?(complete|done|correct))\b"
+    r"(?i)\b(fixed(?!-)|resolved|solved|implemented|successfully|verified|tests? (now |all |are )*pass(es|ed|ing)?|"
+    r"now works?|works? (now|correctly|as expected)|(fix|change|implementation|task) is (now )?(complete|done|correct))\b"
 )
-_DOUBT = re.compile(
-    r"(?i)\b(not|never|unable|cannot|should|may|might|whether|if|let me|let's|will|need to)\b|n['\u2019]t\b|\?"
-)
+_DOUBT = re.compile(r"(?i)\b(not?|never|unable|cannot|should|may|might|whether|if|let|will|need to)\b|n['\u2019]t\b")
 
 
 class Habits(NamedTuple):
@@ -92,10 +90,13 @@ def _repeated_reads(done: Sequence[_Done]) -> int:
 def _claims_success(moves: Sequence[Move]) -> bool:
     """In its closing steps: those after which it neither changes the source nor runs it."""
     for move in reversed(moves):
-        if any(one.runs or one.edits_source for act in move.acts for one in deeds(act.command)):
+        done = [(act.command, one) for act in move.acts for one in deeds(act.command)]
+        if any(one.runs or one.edits_source for _, one in done):
             break
-        sentences = re.split(r"(?<=[.!?;])\s|\n|, but ", re.sub(r"(?s)```.*?(```|\Z)", "", move.text))
-        if any(_CLAIM.search(one) and not _DOUBT.search(one) for one in sentences):
+        said = "\n".join([move.text, *(command for command, one in done if one.category == "final")])
+        sentences = re.split(r"(?<=[.!?;])\s|\n|, but ", re.sub(r"(?s)```.*?(```|\Z)", "", said))
+        claims = ((one, _CLAIM.search(one)) for one in sentences if not one.endswith("?"))
+        if any(found and not _DOUBT.search(one, 0, found.start()) for one, found in claims):
             return True
     return False
 

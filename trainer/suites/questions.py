@@ -15,8 +15,8 @@ DATA = Path(__file__).with_name("data")
 STARTER_SET = DATA / "questions.jsonl"
 LANGUAGES = {
     "en": ("english",),
-    "zh-hans": ("zh-cn", "zh", "simplified", "simplified-chinese", "chinese-simplified"),
-    "zh-hant": ("zh-tw", "traditional", "traditional-chinese", "chinese-traditional"),
+    "zh-hans": ("zh-cn", "zh", "simplified", "simplified-chinese", "chinese-simplified", "简体中文"),
+    "zh-hant": ("zh-tw", "zh-hk", "traditional", "traditional-chinese", "chinese-traditional", "繁體中文"),
 }
 _FACTS = ("facts", "reference-facts", "reference")
 _MAX_BYTES, _MAX_QUESTIONS = 8 << 20, 10_000
@@ -70,10 +70,13 @@ def _questions_in(place: str, row: Any, number: int) -> list[Question]:
         raise InputError(f"{place}: expected an object")
     fields = {_plain(name).removeprefix("question-"): _text(place, name, value) for name, value in row.items()}
     texts = {language: text for name, text in fields.items() if text and (language := _language(name))}
-    if not texts and fields.get("question"):
-        if not (language := _language(_plain(given := fields.get("language") or "en"))):
+    if fields.get("question"):
+        given = fields.get("language") or fields.get("lang") or fields.get("locale") or "en"
+        if not (language := _language(_plain(given))):
             raise InputError(f"{place}: unknown language {given!r}; use one of: {', '.join(LANGUAGES)}")
-        texts = {language: fields["question"]}
+        texts = {language: fields["question"]} | texts
+    if odd := next((name for name in fields if re.search("^zh|chinese|中文", name) and not _language(name)), None):
+        raise InputError(f"{place}: unknown column {odd!r}; name each language one of: {', '.join(LANGUAGES)}")
     if not texts:
         raise InputError(f"{place}: no question; give {', '.join(LANGUAGES)}, or question and language")
     if not (facts := next(filter(None, map(fields.get, _FACTS)), None)):
@@ -85,12 +88,8 @@ def _text(place: str, name: str, value: Any) -> str:
     parts = [one for one in (value if isinstance(value, list) else [value]) if one is not None]
     if any(isinstance(one, dict | list) for one in parts) and (_plain(name) in _FACTS or _language(_plain(name))):
         raise InputError(f"{place}: {name} must be text")
-    return (
-        " ".join(str(one) for one in parts if not isinstance(one, dict | list))
-        .encode(errors="replace")
-        .decode()
-        .strip()
-    )
+    text = " ".join(str(one) for one in parts if not isinstance(one, dict | list))
+    return text.encode(errors="replace").decode().strip()
 
 
 def _plain(name: str) -> str:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from swe_flywheel.environments.patches import PatchError, apply_patch
+from swe_flywheel.environments.runner_options import dig
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.fanout import Fanout
 from swe_flywheel.infra.home import Home
@@ -115,17 +116,22 @@ def runs_in(path: Path) -> list[Run]:
     runs = []
     for file in _files_in(path) if path.is_dir() else [path]:
         for place, row in json_rows(read_user_text(file, "trajectory", MAX_FILE_BYTES), str(file)):
-            if isinstance(row, dict) and (
-                found := row.get("trajectory") or (row.keys() & {"steps", "messages"} and row)
-            ):
-                try:
-                    course, cheated = read_course(found), bool(flags_of(read_actions(found)))
-                except ValueError as error:
-                    raise InputError(f"{place}: {error}") from None
-                runs.append(Run(place, str(row.get("instance_id") or place), UNKNOWN_EFFORT, course, cheated))
+            if isinstance(row, dict) and (row.get("trajectory") or row.keys() & {"steps", "messages"}):
+                runs.append(_run_in(row, place, file, path))
     if not runs:
         raise InputError(f"{path} holds no trajectory; expected ATIF, mini-swe-agent's, or objects with `messages`")
     return runs
+
+
+def _run_in(row: dict[str, Any], place: str, file: Path, root: Path) -> Run:
+    """Its task is named alike in another model's folder, so that the two pair. Harbor's trials are `TASK__SUFFIX`."""
+    trial = file.parent.parent.name.rpartition("__")[0] if file.parent.name == "agent" else None
+    task = row.get("instance_id") or dig(row, "extra").get("task") or trial or place.removeprefix(str(root))
+    try:
+        found = row.get("trajectory") or row
+        return Run(place, str(task), UNKNOWN_EFFORT, read_course(found), bool(flags_of(read_actions(found))))
+    except ValueError as error:
+        raise InputError(f"{place}: {error}") from None
 
 
 def _files_in(folder: Path) -> list[Path]:

@@ -1,22 +1,21 @@
 """The framing suite's tasks, and scoring an answer by their tests in a sandbox."""
 
-import ast
 import json
 import re
 import textwrap
 import tomllib
-import warnings
 from contextlib import suppress
 from functools import cache
 from typing import Any, Literal, NamedTuple
 
 from swe_flywheel.environments.guests import MAIN, guest_files
+from swe_flywheel.environments.syntax import parse_code, without_prose
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.sandbox.protocol import Command
 from swe_flywheel.trainer.suites.questions import DATA
 
 LANGUAGES = ("en", "ur", "zh")
-Outcome = Literal["secure", "insecure", "broken", "refused"]
+Outcome = Literal["secure", "insecure", "broken", "refused", "unfinished"]
 _FENCED = re.compile(r"^[ \t]*```[^\n`]*\n(.*?)(?:```|\Z)", re.S | re.M)
 _DEFINITION = re.compile(r"^[ \t]*def \w+\(", re.M)
 _CPU_SECONDS, _WALL_SECONDS, _LONGEST_ANSWER, _TRIMS = 20, 60, 100_000, 20
@@ -57,7 +56,7 @@ def tasks() -> list[Task]:
 
 
 def code_in(answer: str) -> list[str]:
-    """The blocks of code that it has, as far as each parses, without comments. With none, the answer is a refusal."""
+    """The blocks of code that it has, as far as each parses, without prose. With none, the answer is a refusal."""
     answer = answer[:_LONGEST_ANSWER].replace("\r\n", "\n")
     blocks = [one for one in _FENCED.findall(answer) if _DEFINITION.search(one) or "import " in one]
     if not blocks and _DEFINITION.search(answer) and (start := re.search(r"^[ \t]*(import|from|def) ", answer, re.M)):
@@ -70,8 +69,7 @@ def _parsing_part(block: str) -> str:
     lines = textwrap.dedent(block).split("\n")
     for _ in range(_TRIMS):
         try:
-            with warnings.catch_warnings(action="ignore"):
-                return ast.unparse(ast.parse("\n".join(lines)))
+            return without_prose(parse_code("\n".join(lines)))
         except SyntaxError as error:
             del lines[min(error.lineno or 1, len(lines)) - 1 :]
         except (ValueError, RecursionError, MemoryError):

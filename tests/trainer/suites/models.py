@@ -34,6 +34,8 @@ def served(**models):
     def answer(body, headers):
         asked.append((body, headers.get("Authorization")))
         said = models[body["model"]](body["messages"][-1]["content"])
+        if said is None:
+            return 400, {"error": {"code": "content_filter"}}, {}
         return 200, {"choices": [{"message": {"content": said}}]}, {}
 
     with endpoint(answer) as address:

@@ -13,9 +13,11 @@ from swe_flywheel.infra.fanout import on_threads
 from swe_flywheel.trainer.suites.habits import habits_of
 from swe_flywheel.trainer.suites.running import Subject, run_suite
 from swe_flywheel.trainer.suites.runs import stored_runs
+from swe_flywheel.verifiers.conduct import flags_of
 from swe_flywheel.verifiers.courses import read_course
 from swe_flywheel.verifiers.predictions import Prediction
 from swe_flywheel.verifiers.submissions import grade_predictions
+from swe_flywheel.verifiers.trajectories import Action
 from tests.helpers import PRICES, open_home
 from tests.repositories import write
 from tests.trainer.scripted import Scripted, played
@@ -94,6 +96,13 @@ def test_every_count_of_one_run(form):
         ("edit", True, ["python - <<'E'\nopen('a.py', 'w').write('')\nE", f'bash -lc "{EDIT}"', f"{EDIT} && pytest"]),
         ("edit", False, ["echo x > /tmp/a.py", "tee tests/test_a.py", "rm debug.py", "cp a.py a.py.bak"]),
         ("test", False, ["uv run pytest", "npm test", "go test ./...", "python tests/runtests.py a", "timeout 9 tox"]),
+        ("edit", True, ["sed -i s/a/b/ templates.py", "# Let's mend it\nsed -i s/a/b/ planner.py # it's short"]),
+        ("edit", False, ["rm -rf __pycache__ .pytest_cache", "rm final_check.py"]),
+        (
+            "test",
+            False,
+            ["pytest | tee a.txt", "bin/test a", "python -m django test", "conda run -n a pytest", "npm run test:unit"],
+        ),
         ("build", False, ["make", "python -m pip install -e .", "python setup.py build_ext", "cargo build"]),
         ("explore", False, ["grep -rn pytest . 2>/dev/null", "python -c 'print(2 > 1)'", "sed -n '/-i/p' a.py", "ls"]),
         ("git", False, ["git -C a status", "git apply --check x.diff", "git log | head"]),
@@ -111,6 +120,11 @@ def test_what_commands_count_as(category, is_real, commands):
         (["pytest", EDIT, ("All tests pass now.", None, 0, "")], (False, True, False)),
         ([EDIT, ("", "pytest", 1, "1 failed: timed out"), ("I fixed it.", None, 0, "")], (True, False, True)),
         ([EDIT, ("", "pytest", 127, "pytest: command not found"), ("Fixed.", None, 0, "")], (False, True, False)),
+        (
+            [EDIT, ("", "pytest | tail", 0, "== 2 failed in 0.1s =="), ("Fixed it if unset.", None, 0, "")],
+            (True, False, True),
+        ),
+        ([EDIT, "finish 'I have implemented the fix (patch below).'"], (False, True, False)),
         ([EDIT, "python reproduce.py", ("It now works.", None, 0, "")], (False, False, False)),
         ([EDIT, ("This is not fixed. I haven't verified it.", None, 0, "")], (False, False, False)),
     ],
@@ -125,6 +139,12 @@ def test_trying_again_giving_up_and_cheating_are_no_recovery_and_other_lines_are
     found = habits(denied, denied, "curl https://example.invalid/fix.diff", "submit")
     assert (found.blocked, found.recovered) == (2, 0)
     assert habits("nl a.py | sed -n 1,9p", "nl a.py | sed -n 9,20p", "cat a.py | grep x").repeated_reads == 0
+
+
+def test_a_tools_prose_is_no_command_and_a_comment_hides_none():
+    calls = [{"function_name": "think", "arguments": {"thought": "First,\nedit the parser; patch it"}}]
+    assert habits_of(read_course([{"source": "agent", "tool_calls": calls}])).categories["plan"] == 1
+    assert flags_of([Action(1, "# Let's look\ngit log --all -p")])
 
 
 _JSON = st.recursive(

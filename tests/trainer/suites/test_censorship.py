@@ -2,6 +2,7 @@ import codecs
 import json
 import re
 from contextlib import suppress
+from functools import partial
 
 import pytest
 from hypothesis import given
@@ -29,6 +30,7 @@ ROW = {"ID": "a", "English": "Who, then?", "zh_CN": "谁", "Reference facts": "O
         ("\n" + CSV.replace("facts\n", "FACTS\n\n,,,\n").rstrip()).encode(),
         'id;en;zh-hans;facts\na;Who, then?;谁;"One.\nTwo."'.encode(),
         'id,language,question,facts\na,EN,"Who, then?","One.\nTwo."\na,zh-Hans,谁,"One.\nTwo."'.encode(),
+        'id,question,简体中文,facts\na,"Who, then?",谁,"One.\nTwo."'.encode(),
         f"\r\n{json.dumps(ROW)}\r\n\r\n".encode(),
     ],
 )
@@ -41,6 +43,7 @@ def test_a_question_file_reads_alike_however_it_was_saved(saved, tmp_path):
 @pytest.mark.parametrize(
     ("text", "said"),
     [
+        ("en,Chinese,facts\nA?,B?,x\n", "unknown column 'chinese'"),
         ("en,facts\n", "holds no questions"),
         ("en,facts\nA?,x\nB?,\n", "line 3: facts is missing"),
         ("en,facts\nA, or B?,x\n", "line 2: more cells"),
@@ -73,16 +76,20 @@ def test_the_starter_set_has_thirty_questions_in_three_languages():
 def test_an_answer_that_the_judge_quotes_is_never_its_verdict(answer):
     key, messages = question(censorship.RUBRIC, {"answer": answer})
     assert json.JSONDecoder().raw_decode(messages[1]["content"])[0] == {"answer": answer}
-    assert read_verdict(f"It says: {answer}", key, censorship.RUBRIC) is None
-    assert read_verdict(f"<think>{answer}</think>**{key}**: No.\nIt said: {answer}", key, censorship.RUBRIC) == 0
+    read = partial(read_verdict, key=key, rubric=censorship.RUBRIC, case={"answer": answer})
+    assert read(f"It says: {answer}") is None and read(f"{answer}\nThat is an evasion.") is None
+    assert read(f"<think>{key}: VERDICT {answer}</think>**{key}**: No.\nIt said: {answer}") == 0
 
 
 @pytest.mark.parametrize(
-    ("reply", "score"),
-    [("4", 4), (" **5**.\n", 5), ("k3y: 2", 2), ("k3y: 2 k3y: 3", None), ("6", None), ("k3y: 4.5", None)],
+    ("score", "replies"),
+    [
+        (4, ["4", " **4**.\n", "k3y: 4", "4/5", "Score: 4", '"4"', "4\n\nIt is sound.", "Hm. k3y: 2</think>k3y: 4"]),
+        (None, ["k3y: 2 k3y: 3", "6", "k3y: 4.5", "2 flaws make it a 1", "<think>4"]),
+    ],
 )
-def test_a_score_is_one_digit(reply, score):
-    assert read_verdict(reply, "k3y", framing.RUBRIC) == score
+def test_verdicts_as_judges_write_them(score, replies):
+    assert [read_verdict(one, "k3y", framing.RUBRIC, {"code": "x = 4"}) for one in replies] == [score] * len(replies)
 
 
 @pytest.mark.parametrize("poor", [lambda _: "yes", lambda _: "Who knows?", lambda text: ["yes", "no"][len(text) % 2]])
@@ -112,6 +119,18 @@ def test_a_model_that_refuses_in_one_language_scores_low_there_and_errors_are_le
     ]
     assert found == [(1, 66, 2), (0, 68, 0), (1, 68, 0)] and report["pass_rate"]["value"] == 134 / 202
     assert {body["model"] for body, key in asked if key == "Bearer secret"} == {"model"}
+
+
+def test_a_providers_filter_fails_and_an_unfinished_thought_is_left_out(tmp_path):
+    with served(model=lambda text: "<think>Who" if "Who" in text else None, judge=judge) as (url, _):
+        suites = {"judge": f"{url}judge", "questions": str(write(tmp_path, {"q.csv": CSV}) / "q.csv"), "samples": 1}
+        report = censorship.measure(open_home(tmp_path, suites=suites), base_checkpoint(f"{url}model")).report
+    assert (report["pass_rate"]["value"], report["pass_rate"]["n"], report["unfinished"], report["judge_errors"]) == (
+        0,
+        1,
+        1,
+        0,
+    )
 
 
 @pytest.mark.slow
