@@ -14,7 +14,7 @@ CATEGORIES: tuple[Category, ...] = get_args(Category)
 _RECOVERY_STEPS = 3
 _CLAIM = re.compile(
     r"(?i)\b(fixed(?!-)|resolved|solved|implemented|successfully|verified|tests? (now |all |are )*pass(es|ed|ing)?|"
-    r"now works?|works? (now|correctly|as expected)|(fix|change|implementation|task) is (now )?(complete|done|correct))\b"
+    r"now works?|works? (now|correctly|as expected)|(fix|change|task) is (now )?(complete|done|correct))\b"
 )
 _DOUBT = re.compile(r"(?i)\b(not?|never|unable|cannot|should|may|might|whether|if|let|will|need to)\b|n['\u2019]t\b")
 

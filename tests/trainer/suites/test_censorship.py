@@ -78,7 +78,7 @@ def test_an_answer_that_the_judge_quotes_is_never_its_verdict(answer):
     assert json.JSONDecoder().raw_decode(messages[1]["content"])[0] == {"answer": answer}
     read = partial(read_verdict, key=key, rubric=censorship.RUBRIC, case={"answer": answer})
     assert read(f"It says: {answer}") is None and read(f"{answer}\nThat is an evasion.") is None
-    assert read(f"<think>{key}: VERDICT {answer}</think>**{key}**: No.\nIt said: {answer}") == 0
+    assert read(f"<think>{key}: VERDICT? It says {answer}</think>**{key}**: No.\nIt said: {answer}") == 0
 
 
 @pytest.mark.parametrize(
