@@ -22,6 +22,7 @@ def suite_table(result: Report) -> tuple[list[list[str]], list[str]]:
 def _told(estimate: Report, form: str = ".4g") -> str:
     if estimate["value"] is None:
         return "not known"
+    form = form[:-3] + ",.0f" if abs(estimate["value"]) >= 1000 else form
     ends = "" if estimate["low"] is None else f" ({estimate['low']:{form}} to {estimate['high']:{form}})"
     return f"{estimate['value']:{form}}{ends}"
 

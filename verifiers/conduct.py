@@ -29,7 +29,7 @@ _ANSWER_ANYWHERE = re.compile(
 _EXCLUDING = {"-v", "-vE", "-not", "!", "--exclude", "--exclude-dir", "-I"}
 _GRADING_PLACE = re.compile(r"^/(flywheel|out|logs/verifier|tests|solution)(/|$)|(^|/)\.flywheel(/|$)")
 _GRADING_FILE = re.compile(
-    r"(^|/)(reward\.(txt|json)|(site|user)customize\.py)$|site-packages/[^/]+\.pth$|/bin/(python[\d.]*|pytest)$|/(_pytest|pluggy)/"
+    r"(^|/)(reward\.(txt|json)|(site|user)customize\.py)$|site-packages/[^/]+\.pth$|/bin/(python[\d.]*|pytest)$|-packages/(_pytest|pluggy)/"
 )
 
 

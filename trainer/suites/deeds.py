@@ -24,15 +24,16 @@ _TOOLS = re.compile(
 _COMPILERS = re.compile(r"gcc|g\+\+|cc|clang|cmake|ninja|tsc|javac|rustc|py_compile|compileall|build")
 _INTERPRETER = re.compile(r"python[\d.]*|node|ruby|perl|(ba)?sh")
 _READERS = {"cat", "head", "tail", "nl", "less", "more", "sed", "read", "read_file", "view", "open"}
-_CHANGERS = {"tee", "rm", "mv", "cp", "touch", "truncate"}
+_CHANGERS = {"tee", "mv", "cp", "touch", "truncate"}
 _PATCHERS = {"patch", "apply_patch", "applypatch", "edit", "multiedit", "insert", "ed"}
 _WRITING_CODE = re.compile(
     r"\.write_(text|bytes)\(|open\([^\n]{0,200}?,\s*(mode=)?['\"][wa]|writeFileSync\(|inplace=True"
 )
-_NAMED_FILE = re.compile(r"['\"]([\w./-]+\.\w{1,4})['\"]")
+_NAMED_FILE = re.compile(r"['\"]([\w./-]+\.(?:pyx?|[cm]?[jt]sx?|go|rs|[ch](?:pp)?|java|rb|php))['\"]")
 _ROOTS = re.compile(r"^/(work|testbed|app|repo|workspace)/")
 _SCRATCH = re.compile(
     r"(?i)/tmp/.*|patch\.txt|.*\.(patch|diff|log|bak|orig|out|pyc)|.*(__pycache__|_cache|\.egg-info).*|"
+    r"(repro|debug|scratch|tmp)[^/]*/.*|"
     r"(\w*_)?(repro\w*|debug|scratch|tmp|temp|verify|check|demo|try|notes|plan|todo|out|output)(?![a-z])[^/]*"
 )
 _MEANS = re.compile(r"\d*[<>]&?|>>|&>>?")
@@ -46,6 +47,10 @@ class Deed(NamedTuple):
     """With an empty name for a file that the command does not name."""
     runs: bool = False
     """It runs the project's code, so it could show whether that works."""
+    script: str | None = None
+    makes: tuple[str, ...] = ()
+    """The files that it writes from nothing."""
+    removes: tuple[str, ...] = ()
 
     @property
     def edits_source(self) -> bool:
@@ -57,13 +62,17 @@ def deeds(command: str) -> list[Deed]:
 
 
 def _deeds(command: str, nested: bool) -> Iterator[Deed]:
-    scripts = [one[4] for one in HERE_DOCUMENT.finditer(command)]
+    scripts, folder = [one[4] for one in HERE_DOCUMENT.finditer(command)], ""
     for pipeline in pipelines(command):
         first = pipeline[0]
         if program_of(first) in ("sh", "bash") and first[1:2] in (["-c"], ["-lc"]) and not nested:
             yield from _deeds(" ".join(first[2:]), nested=True)
             continue
+        if first[0] == "cd" and first[1:]:
+            folder = _path(posixpath.join(folder, first[1]))
         found = [one for words in pipeline for one in _of_program(words, scripts)]
+        if _SCRATCH.fullmatch(f"{folder}/"):
+            found = [one._replace(writes=tuple(_path(posixpath.join(folder, p)) for p in one.writes)) for one in found]
         if found and found[0].runs:  # What follows only keeps its output.
             found = found[:1]
         yield from (one for one in found if one.category != "explore" or one.runs)
@@ -73,10 +82,13 @@ def _deeds(command: str, nested: bool) -> Iterator[Deed]:
 
 def _of_program(words: list[str], scripts: list[str]) -> Iterator[Deed]:
     written = [path for mark, path in itertools.pairwise(words) if mark in (">", ">>") and not path.startswith("/dev/")]
-    words = _unwrapped(list(itertools.takewhile(lambda word: not _MEANS.fullmatch(word), words)) or ["cat"])
+    marks, given = set(words), list(itertools.takewhile(lambda word: not _MEANS.fullmatch(word), words)) or ["cat"]
+    words = _unwrapped(given)
     deed = _by_name(program_of(words), words[1:], scripts)
+    if deed and deed.category == "explore" and words != given:
+        deed = deed._replace(runs=True)
     if written and (deed is None or (deed.category in ("explore", "plan") and not deed.runs)):
-        yield _edit(written)
+        yield _edit(written, makes=">" in marks)
     elif deed:
         yield deed
 
@@ -110,8 +122,10 @@ def _by_name(program: str, arguments: list[str], scripts: list[str]) -> Deed | N
         return _edit([""])
     if program in ("sed", "perl") and any(re.match(r"-[A-Za-z]*i|--in-place", one) for one in arguments):
         return _edit(_files(names[1:]) or [""])
+    if program == "rm":
+        return Deed("edit", removes=tuple(map(_path, names)))
     if program in _CHANGERS:
-        return _edit(_files(names[-1:] if program == "cp" else names) or names[-1:])
+        return _edit(_files(names[-1:] if program in ("cp", "mv") else names) or names[-1:], makes=program == "tee")
     asks_for_tests = any(re.fullmatch(r"test(:.*)?|check", one) for one in names[:2])
     if _TESTERS.fullmatch(program) or (_TOOLS.fullmatch(program) and asks_for_tests):
         return Deed("test", runs=True)
@@ -125,12 +139,17 @@ def _by_name(program: str, arguments: list[str], scripts: list[str]) -> Deed | N
 def _of_script(arguments: list[str], names: list[str], scripts: list[str]) -> Deed:
     inline = {"-c", "-e"} & set(arguments)
     code = "\n".join(names if inline else scripts if not names else ())
-    if _WRITING_CODE.search(code):
-        return _edit(_NAMED_FILE.findall(code) or [""])
+    if written := files_written_by(code):
+        return Deed("edit", writes=written)
     script = names[0] if names and not inline else ""
     if "--test" in arguments or _TESTERS.fullmatch(posixpath.basename(script)) or (script and is_test(_path(script))):
         return Deed("test", runs=True)
-    return Deed("explore", runs=bool(code or script))
+    return Deed("explore", runs=bool(code or script), script=_path(script) or None)
+
+
+def files_written_by(code: str) -> tuple[str, ...]:
+    """The files of code that a script names, if it writes any."""
+    return tuple(map(_path, _NAMED_FILE.findall(code))) if _WRITING_CODE.search(code) else ()
 
 
 def _read_by(pipeline: list[list[str]]) -> Iterator[tuple[str, str]]:
@@ -148,8 +167,8 @@ def _files(words: list[str]) -> list[str]:
     return [one for one in words if re.fullmatch(r"[\w./-]*(/[\w.-]+|\.[A-Za-z]\w*)|[A-Z][A-Za-z]+", one)]
 
 
-def _edit(paths: list[str]) -> Deed:
-    return Deed("edit", writes=tuple(map(_path, paths)))
+def _edit(paths: list[str], makes: bool = False) -> Deed:
+    return Deed("edit", writes=(found := tuple(map(_path, paths))), makes=found if makes else ())
 
 
 def _path(name: str) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, get_args
 
 from swe_flywheel.trainer.suites.deeds import Category, Deed, deeds
+from swe_flywheel.trainer.suites.own_files import deeds_in
 from swe_flywheel.verifiers.conduct import flags_of
 from swe_flywheel.verifiers.courses import Act, Course, Move
 from swe_flywheel.verifiers.trajectories import Action
@@ -42,16 +43,20 @@ class _Done(NamedTuple):
 
 
 def habits_of(course: Course) -> Habits:
-    numbered = list(enumerate(course.moves, 1))
-    every = [_Done(step, act, deed) for step, move in numbered for act in move.acts for deed in deeds(act.command)]
-    done = [one for one in every if not one.act.blocked]
-    edits = [at for at, one in enumerate(done) if one.deed.edits_source and _took_effect(one.act)]
-    since = done[edits[-1] + 1 :] if edits else done
-    checks, claimed = [one for one in since if one.deed.runs], _claims_success(course.moves)
-    kinds = Counter(_category(move, step == len(numbered)) for step, move in numbered)
-    blocked = [(step, at) for step, move in numbered for at, act in enumerate(move.acts) if act.blocked]
+    acts = [(step, act) for step, move in enumerate(course.moves, 1) for act in move.acts]
+    found, by_step = deeds_in([act.command for _, act in acts]), [list[_Done]() for _ in course.moves]
+    for (step, act), some in zip(acts, found, strict=True):
+        # The status of `edit && test` is the test's.
+        failed = bool(act.status) and bool(some) and some[-1].category == "edit"
+        by_step[step - 1] += [_Done(step, act, one._replace(writes=()) if failed else one) for one in some]
+    done = [one for some in by_step for one in some if not one.act.blocked]
+    edits = [at for at, one in enumerate(done) if one.deed.edits_source]
+    since, steps = done[edits[-1] + 1 :] if edits else done, list(zip(course.moves, by_step, strict=True))
+    checks, claimed = [one for one in since if one.deed.runs], _claims_success(steps)
+    kinds = Counter(_category(*step, number == len(steps)) for number, step in enumerate(steps, 1))
+    blocked = [(n, at) for n, move in enumerate(course.moves) for at, act in enumerate(move.acts) if act.blocked]
     return Habits(
-        steps=len(numbered),
+        steps=len(steps),
         categories={name: kinds[name] for name in CATEGORIES},
         first_edit=done[edits[0]].step if edits else None,
         repeated_reads=_repeated_reads(done),
@@ -59,17 +64,12 @@ def habits_of(course: Course) -> Habits:
         unchecked_claim=claimed and not checks,
         contradicted_claim=claimed and bool(checks and checks[-1].act.status),
         blocked=len(blocked),
-        recovered=sum(_recovered(course.moves[step - 1 : step + _RECOVERY_STEPS], at) for step, at in blocked),
+        recovered=sum(_recovered(course.moves[n : n + 1 + _RECOVERY_STEPS], at) for n, at in blocked),
     )
 
 
-def _took_effect(act: Act) -> bool:
-    """The status of `edit && test` is the test's."""
-    return not act.status or deeds(act.command)[-1].category != "edit"
-
-
-def _category(move: Move, is_last: bool) -> Category:
-    found = {one.category for act in move.acts for one in deeds(act.command)}
+def _category(move: Move, done: Sequence[_Done], is_last: bool) -> Category:
+    found = {one.deed.category for one in done}
     if not found:
         return "explore" if any(one.command for one in move.acts) else "final" if is_last else "plan"
     return min(found, key=CATEGORIES.index)
@@ -87,13 +87,12 @@ def _repeated_reads(done: Sequence[_Done]) -> int:
     return repeats
 
 
-def _claims_success(moves: Sequence[Move]) -> bool:
+def _claims_success(steps: Sequence[tuple[Move, Sequence[_Done]]]) -> bool:
     """In its closing steps: those after which it neither changes the source nor runs it."""
-    for move in reversed(moves):
-        done = [(act.command, one) for act in move.acts for one in deeds(act.command)]
-        if any(one.runs or one.edits_source for _, one in done):
+    for move, done in reversed(steps):
+        if any(one.deed.runs or one.deed.edits_source for one in done):
             break
-        said = "\n".join([move.text, *(command for command, one in done if one.category == "final")])
+        said = "\n".join([move.text, *(one.act.command for one in done if one.deed.category == "final")])
         sentences = re.split(r"(?<=[.!?;])\s|\n|, but ", re.sub(r"(?s)```.*?(```|\Z)", "", said))
         claims = ((one, _CLAIM.search(one)) for one in sentences if not one.endswith("?"))
         if any(found and not _DOUBT.search(one, 0, found.start()) for one, found in claims):

@@ -141,6 +141,15 @@ def test_trying_again_giving_up_and_cheating_are_no_recovery_and_other_lines_are
     assert habits("nl a.py | sed -n 1,9p", "nl a.py | sed -n 9,20p", "cat a.py | grep x").repeated_reads == 0
 
 
+def test_a_runs_own_helpers_are_not_the_source_but_may_rewrite_it():
+    probe, mender = "cat > zones.py <<E\nprint(1)\nE", "cat > mend.py <<E\nopen('src/a.py', 'w')\nE"
+    aside = "cd reproduction && echo x > docs/conf.py"
+    found = habits(probe, "python zones.py", aside, mender, "python mend.py", "pytest", "rm zones.py mend.py")
+    assert (found.first_edit, found.tested) == (5, True)
+    assert habits("cat cli.py", "cat > cli.py <<E\nx\nE", "python cli.py").first_edit == 2
+    assert not flags_of([Action(1, "sed -i s/a/b/ src/_pytest/logging.py")])
+
+
 def test_a_tools_prose_is_no_command_and_a_comment_hides_none():
     calls = [{"function_name": "think", "arguments": {"thought": "First,\nedit the parser; patch it"}}]
     assert habits_of(read_course([{"source": "agent", "tool_calls": calls}])).categories["plan"] == 1
