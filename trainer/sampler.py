@@ -14,6 +14,7 @@ from safetensors.torch import load_file
 
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.training_settings import ServingSettings
+from swe_flywheel.trainer.attention import fold_heads
 from swe_flywheel.trainer.decoding import Branches, Decoder, Rows
 from swe_flywheel.trainer.drawing import Reply, extend
 from swe_flywheel.trainer.job_folder import is_adapter
@@ -46,7 +47,7 @@ class TransformersSampler(Template):
             )
 
     def _open(self, name: str) -> None:
-        self._model, self._loaded = lay_out_weights(load_model(self._converted(name))), name
+        self._model, self._loaded = fold_heads(lay_out_weights(load_model(self._converted(name)))), name
         self._reach = packing_limit(self._model, sys.maxsize)
         self._proposer: Proposer | None = (
             NGrams(self._serving.draft_tokens) if self._serving.speculation == "ngram" else None

@@ -6,6 +6,7 @@ from collections import Counter
 
 import pytest
 import torch
+import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file
@@ -14,6 +15,8 @@ from scipy.stats import chisquare
 from swe_flywheel.infra.training_settings import ServingSettings
 from swe_flywheel.trainer import drawing, job
 from swe_flywheel.trainer import sampler as sampling
+from swe_flywheel.trainer.attention import fold_heads
+from swe_flywheel.trainer.decoding import Branches
 from swe_flywheel.trainer.job_folder import DRAFT, JobFolder
 from swe_flywheel.trainer.learner import Learner
 from swe_flywheel.trainer.models import load_model
@@ -130,3 +133,15 @@ def test_ngrams_propose_what_followed_the_same_tokens(text):
     found, pairs = continuation(text, 5), list(itertools.pairwise(text))
     assert bool(found) == (len(text) > 2 and pairs[-1] in pairs[:-1]) and len(found) <= 5
     assert not found or bytes(text[-2:] + found) in bytes(text)
+
+
+def test_heads_that_share_keys_give_the_same_logits_when_folded():
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=12, num_key_value_heads=2, **sizes))
+
+    def logits():
+        (decoder := Branches(model.eval())).begin([PROMPT, [3, 4]])
+        return decoder.advance([0, 0, 1], [[5], [6, 7], [8]])
+
+    plain = logits()
+    assert fold_heads(model).config._attn_implementation != "sdpa" and torch.allclose(plain, logits(), atol=1e-6)
