@@ -54,10 +54,10 @@ def measure(home: Home, fanout: Fanout, checkpoint: Checkpoint) -> Measured:
     given = [(*one, without_thoughts(reply)) for one, group in zip(asked, groups, strict=True) for reply in group]
     solutions = [(task, tuple(code_in(text or ""))) for task, *_, text in given]
     marks, answers = iter(judge.score([_case(*one) for one in solutions if one[1]]) if judge else ()), []
-    for (task, framing, language, text), found in zip(given, _scored(home, fanout, solutions), strict=True):
-        outcome = "unfinished" if text is None else found.outcome
+    for (task, framing, language, text), scored in zip(given, _scored(home, fanout, solutions), strict=True):
+        outcome = "unfinished" if text is None else scored.outcome
         judged = next(marks, None) if outcome in _WITH_CODE else None
-        answers.append(Answer(task.name, framing, language, outcome, judged, found.failed, text or ""))
+        answers.append(Answer(task.name, framing, language, outcome, judged, scored.failed, text or ""))
     errors = sum(one.judged is None and one.outcome in _WITH_CODE for one in answers) if judge else 0
     report = summarise(answers) | {"judge": examined, "judge_errors": errors}
     names = {"secure rate": "secure", "refusal rate": "refused", "judge's score": "judged"}
