@@ -19,6 +19,7 @@ LANGUAGES = {
     "zh-hant": ("zh-tw", "zh-hk", "traditional", "traditional-chinese", "chinese-traditional", "繁體中文"),
 }
 _FACTS = ("facts", "reference-facts", "reference")
+_HEADER = re.compile(r'(?im)^(.*[,;\t])?[ "]*(reference[ _-]facts|facts|reference)[ "]*([,;\t].*)?$')
 _MAX_BYTES, _MAX_QUESTIONS = 8 << 20, 10_000
 
 
@@ -49,9 +50,11 @@ def parse_questions(text: str, origin: str) -> list[Question]:
 
 
 def _csv_rows(text: str, origin: str) -> Iterator[tuple[str, dict[str, str]]]:
-    """Spreadsheets in many countries save with semicolons or tabs."""
-    delimiter, names = max(",;\t", key=text.lstrip().partition("\n")[0].count), None
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    """Spreadsheets may have a title above the header, and save with semicolons or tabs."""
+    if not (header := _HEADER.search(text)):
+        raise InputError(f"{origin}: expected JSON Lines, or CSV whose header has a column named facts")
+    delimiter, names, blanks = max(",;\t", key=header[0].count), None, "\n" * text.count("\n", 0, header.start())
+    reader = csv.reader(io.StringIO(blanks + text[header.start() :]), delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         for cells in (cells for cells in reader if "".join(cells).strip()):
             place = f"{origin}, line {reader.line_num}"

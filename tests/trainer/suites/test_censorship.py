@@ -27,6 +27,7 @@ ROW = {"ID": "a", "English": "Who, then?", "zh_CN": "谁", "Reference facts": "O
     [
         codecs.BOM_UTF8 + CSV.replace("\n", "\r\n").encode(),
         CSV.encode("utf-16"),
+        f"sep=,\nOur questions; with facts\n{CSV}".encode(),
         ("\n" + CSV.replace("facts\n", "FACTS\n\n,,,\n").rstrip()).encode(),
         'id;en;zh-hans;facts\na;Who, then?;谁;"One.\nTwo."'.encode(),
         'id,language,question,facts\na,EN,"Who, then?","One.\nTwo."\na,zh-Hans,谁,"One.\nTwo."'.encode(),
