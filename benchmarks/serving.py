@@ -127,7 +127,7 @@ def delayer(trained: Trained) -> Iterator[Target]:
     traffic = [(len(prompt), len(reply)) for prompt, reply in zip(trained.prompts, off, strict=True)] * 40
     for name, longer, surcharge in (
         ("", 1, 0),
-        (", replies x20", 20, 0),
+        (", replies x15", 15, 0),
         (", an assumed 10 ms a prefill step", 1, 0.01),
     ):
         lengths, policies = (

@@ -54,7 +54,9 @@ def _csv_rows(text: str, origin: str) -> Iterator[tuple[str, dict[str, str]]]:
     if not (header := _HEADER.search(text)):
         raise InputError(f"{origin}: expected JSON Lines, or CSV whose header has a column named facts")
     delimiter, names, blanks = max(",;\t", key=header[0].count), None, "\n" * text.count("\n", 0, header.start())
-    reader = csv.reader(io.StringIO(blanks + text[header.start() :]), delimiter=delimiter, skipinitialspace=True, strict=True)
+    reader = csv.reader(
+        io.StringIO(blanks + text[header.start() :]), delimiter=delimiter, skipinitialspace=True, strict=True
+    )
     try:
         for cells in (cells for cells in reader if "".join(cells).strip()):
             place = f"{origin}, line {reader.line_num}"

@@ -1,0 +1,56 @@
+"""The manual is true: its links lead somewhere, its settings load, its commands parse, and the README's run."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+import typer
+
+from swe_flywheel.cli.main import app
+from swe_flywheel.infra.settings import load_settings
+from tests.helpers import flywheel
+from tests.repositories import arithmetic
+
+ROOT = Path(__file__).parents[1]
+PAGES = pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda one: one.name)
+
+
+def blocks(page, kinds):
+    return re.findall(rf"^```(?:{kinds})\n(.*?)^```", page.read_text(), re.S | re.M)
+
+
+def commands(page):
+    text = "".join(blocks(page, "sh|console")).replace("\\\n", "")
+    return [shlex.split(one, comments=True) for one in re.findall(r"(?m)(?:^|^\$ |&& )flywheel ([^|>&\n]*)", text)]
+
+
+@PAGES
+def test_links_settings_and_commands(page, tmp_path):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        assert (target := page.parent / path if path else page).exists()
+        headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings]
+    for block in blocks(page, "toml"):
+        (tmp_path / "a.toml").write_text(block)
+        assert load_settings(tmp_path / "a.toml").model_fields_set
+    for words in commands(page):
+        command = typer.main.get_command(app)
+        while hasattr(command, "commands"):
+            command = command.commands[words.pop(0)]
+        command.make_context("flywheel", words)
+
+
+@pytest.mark.slow
+def test_the_readmes_commands_run(tmp_path, on_server):
+    """Those that serve or train take minutes, and have tests of their own."""
+    words, ran = {"path/to/repository": arithmetic(tmp_path / "sums", 2)}, {}
+    (tmp_path / "flywheel.toml").write_text('mining.kinds = ["mutation"]\naudit = {inputs = 16, near_misses = 1}')
+    for command in (one for one in commands(ROOT / "README.md") if one[0] not in ("grader", "run", "serve")):
+        ran[command[0]] = flywheel(*(words.get(one, one) for one in command), cwd=tmp_path)[0]
+        if command[0] == "mine":
+            words["TASK"] = ran["mine"]["tasks"][0]
+            (tmp_path / "fix.diff").write_text(flywheel("tasks", "show", words["TASK"], cwd=tmp_path)[0]["gold_patch"])
+    assert (
+        ran["grade"]["verdict"] == "pass" and ran["report"]["tasks"] == len(ran["tasks"]) > 0 < ran["export"]["tasks"]
+    )
