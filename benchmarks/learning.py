@@ -1,7 +1,7 @@
 """Does RL make a real model better at packages that it never trained on, and better than a rule with no model?
 
 The packages, the seeds and the prompt (`hint = "line"`, one answer) were fixed before any run on the test packages.
-Tune the training settings only with `--source` on TUNING.
+Tune the training settings only with `--source pypi:semver==3.0.4 --source pypi:parse==1.20.2`.
 """
 
 import json
@@ -20,7 +20,6 @@ from swe_flywheel.trainer.players import Setup, edit_agent
 from swe_flywheel.verifiers.cases import active_cases
 
 TRAINING = ["pypi:toolz==1.0.0", "pypi:funcy==2.0", "pypi:voluptuous==0.15.2", "pypi:h11==0.14.0"]
-TUNING = ["pypi:semver==3.0.4", "pypi:parse==1.20.2"]
 TEST = ["pypi:cachetools==5.5.2", "pypi:isodate==0.7.2", "pypi:schema==0.7.7", "pypi:tinydb==4.8.2"]
 SEEDS, TRAINING_TASKS, TEST_TASKS = (1, 2, 3), 480, 300
 TRAIN = ("train", "--model", "base")

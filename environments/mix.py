@@ -9,6 +9,8 @@ DEFAULT_WEIGHTS: dict[Kind, float] = {"commit": 5, "mutation": 3, "combined": 1,
 MAX_CHANGE_SHARE = 0.35
 BALANCED_FROM = 50
 """Among fewer synthetic tasks than this, shares are left to chance."""
+VARIED_CHANGES = 4
+"""Fewer kinds of change than this cannot be balanced."""
 
 
 def apportion(count: int, weights: Mapping[Kind, float]) -> Counter[Kind]:

@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 from packaging.utils import canonicalize_name
 
-from swe_flywheel.environments.mix import BALANCED_FROM
+from swe_flywheel.environments.mix import BALANCED_FROM, VARIED_CHANGES
 from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.infra.prefect_server import NO_TELEMETRY
 from swe_flywheel.infra.settings import KINDS, QualitySettings, Split
@@ -17,7 +17,6 @@ _TYPES = dict.fromkeys(("instance_id", "kind", "split", "problem_statement", "pa
 _TYPES |= {"verifier_version": "int", "FAIL_TO_PASS": "list", "PASS_TO_PASS": "list"}
 # Lengths are checked as count columns, because the expectation on lengths lets an empty list through.
 _COUNTED = ("FAIL_TO_PASS", "problem_statement", "patch")
-_VARIED = 4
 """With fewer kinds of change than this, a set was meant to be narrow."""
 
 
@@ -57,7 +56,7 @@ def check_quality(set_name: str, rows: list[Row], settings: QualitySettings) -> 
 def _measured(rows: list[Row]) -> list[Row]:
     """What a rule needs to know of the other rows becomes a column, so that a failure can name its own."""
     changes = Counter(row.get("change") for row in rows if row.get("kind") != "commit")
-    is_judged = changes.total() >= BALANCED_FROM and len(changes) >= _VARIED
+    is_judged = changes.total() >= BALANCED_FROM and len(changes) >= VARIED_CHANGES
     splits = defaultdict(set)
     for row in rows:
         for key in ("code", "fingerprint"):

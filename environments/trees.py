@@ -16,6 +16,7 @@ from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.hashing import digest
 from swe_flywheel.infra.sandbox.protocol import SYMLINK, File
 
+_LONGEST_NAME, _LONGEST_PATH = 255, 1024
 Tree = Mapping[str, File]
 Changes = Mapping[str, File | None]
 """New contents by path. `None` deletes."""
@@ -164,3 +165,10 @@ def write_tree(tree: Tree, root: Path) -> None:
             (root / path).write_bytes(file.data)
             (root / path).chmod(file.mode & 0o777)
             os.utime(root / path, (_FIXED_TIME, _FIXED_TIME))
+
+
+def can_be_written(path: str, file: File | None) -> bool:
+    """Otherwise a sandbox would fail to start, and a failed attempt would pass for our error."""
+    names = [os.fsencode(path), *([file.data] if file and file.mode == SYMLINK else [])]
+    fits = all(0 < len(name) <= _LONGEST_PATH and b"\0" not in name for name in names)
+    return fits and max(map(len, names[0].split(b"/"))) <= _LONGEST_NAME

@@ -11,7 +11,7 @@ from swe_flywheel.environments.layout import is_leftover
 from swe_flywheel.environments.patches import MAX_PATCH_BYTES, make_patch
 from swe_flywheel.environments.plumbing import GitRefused, history_of
 from swe_flywheel.environments.records import Environment
-from swe_flywheel.environments.trees import Tree, read_archive, with_changes
+from swe_flywheel.environments.trees import Tree, can_be_written, read_archive, with_changes
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.sandbox.protocol import SYMLINK, File, Result
@@ -19,7 +19,6 @@ from swe_flywheel.infra.store import Value
 
 MAX_GROWTH_BYTES = 32 << 20
 MAX_NEW_FILES = 20_000
-_LONGEST_NAME, _LONGEST_PATH = 255, 1024
 _TOO_LARGE = f"a workspace may grow by {MAX_GROWTH_BYTES >> 20} MB and {MAX_NEW_FILES} files"
 
 
@@ -126,14 +125,7 @@ def _unpack(result: Result) -> tuple[_Report, dict[str, File]]:
         for name, file in members.items()
         if name.startswith(("work/", "git/"))
     }
-    return report, {path: file for path, file in named.items() if _can_be_carried(path, file)}
-
-
-def _can_be_carried(path: str, file: File) -> bool:
-    """Otherwise the next sandbox would fail to start."""
-    names = [os.fsencode(path), *([file.data] if file.mode == SYMLINK else [])]
-    fits = all(0 < len(name) <= _LONGEST_PATH and b"\0" not in name for name in names)
-    return fits and max(map(len, names[0].split(b"/"))) <= _LONGEST_NAME
+    return report, {path: file for path, file in named.items() if can_be_written(path, file)}
 
 
 def _size(tree: Tree) -> int:

@@ -1,6 +1,5 @@
 """The commands that run as flows, from the command line or from a deployment. Each checks its input first."""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, cast
@@ -8,17 +7,17 @@ from typing import Any, cast
 from filelock import FileLock, Timeout
 
 from swe_flywheel.environments.sets import check_set_name, require_set, tasks_in
-from swe_flywheel.environments.sources import Fetched, Location, fetch, locate
-from swe_flywheel.environments.visits import record_visit
+from swe_flywheel.environments.sources import Location
 from swe_flywheel.flows import news
 from swe_flywheel.flows.budgets import BudgetSpent
 from swe_flywheel.flows.launch import launch
+from swe_flywheel.flows.locations import Sources, fetch_all, locations_of, present_locations
 from swe_flywheel.flows.runs import open_run, request_key
 from swe_flywheel.infra.errors import FlywheelError, InputError, positive
 from swe_flywheel.infra.fanout import on_threads
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.progress import say
-from swe_flywheel.infra.settings import EFFORTS, KINDS, MAX_OVERLAYS, Kind, SourceSettings
+from swe_flywheel.infra.settings import EFFORTS, KINDS, MAX_OVERLAYS, Kind
 from swe_flywheel.infra.text import choice
 from swe_flywheel.infra.training_settings import SUITES, Suite
 from swe_flywheel.trainer.assistant import open_assistant
@@ -34,7 +33,6 @@ from swe_flywheel.verifiers.mining_request import Request
 from swe_flywheel.verifiers.records import Rollout
 
 Json = dict[str, Any]
-Sources = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 
 class AlreadyRunning(FlywheelError):
@@ -57,11 +55,14 @@ def run(
     """With `if_new`, it does nothing unless something has happened since the last such run, and adds to the set."""
     positive(iterations=iterations, limit=limit)
     check_set_name(set_name)
-    locations, limit = (_present if if_new else locations_of)(home, sources), limit or home.settings.mining.limit
+    locations, limit = (
+        (present_locations if if_new else locations_of)(home, sources),
+        limit or home.settings.mining.limit,
+    )
     for suite in home.settings.promotion.suites:
         _require_suite(home, suite)
     with _alone(home, set_name):
-        fetched, start = _fetch(home, locations, {"set": set_name})[0], _trainable(home, model)
+        fetched, start = fetch_all(home, locations, {"set": set_name})[0], _trainable(home, model)
         if start.kind == "base" and model != "base":
             start = promoted_checkpoint(home, start.model) or start
         # A schedule's run is resumed even if one of its sources is down just now.
@@ -113,54 +114,10 @@ def mine(home: Home, sources: Sources, kinds: Sequence[str], limit: int | None, 
 
 
 def mine_locations(home: Home, locations: Sequence[Location], request: Request) -> Json:
-    fetched, failed = _fetch(home, locations, request.model_dump())
+    fetched, failed = fetch_all(home, locations, request.model_dump())
     open_assistant(home, request.kinds)
     mined = launch(home, "mine", fetched, set_name=request.set, request=request)
     return mined | {"failed_sources": failed | mined["failed_sources"]}
-
-
-def named_locations(sources: Sources) -> list[Location]:
-    given = [sources] if isinstance(sources, str | os.PathLike) else sources
-    return [locate(SourceSettings(location=os.fspath(one))) for one in given]
-
-
-def locations_of(home: Home, sources: Sources) -> list[Location]:
-    named = named_locations(sources)
-    # A source that is named and also configured keeps its settings.
-    configured = [locate(settings, must_exist=not named) for settings in home.settings.sources]
-    chosen = [found for one in named for found in [c for c in configured if c.shown == one.shown] or [one]]
-    if not (locations := {one.id: one for one in chosen or configured}):
-        raise InputError("no source was given; name one, or add [[sources]] to flywheel.toml")
-    return list(locations.values())
-
-
-def _present(home: Home, sources: Sources) -> list[Location]:
-    """Nobody is there to mend a folder that has gone, so it does not stop the others."""
-    given = [sources] if isinstance(sources, str | os.PathLike) else sources
-    wanted, there = [os.fspath(one) for one in given] or [one.location for one in home.settings.sources], []
-    for source in wanted:
-        try:
-            named_locations(source)
-            there.append(source)
-        except InputError as error:
-            say(f"Skipped: {error}")
-    return locations_of(home, there if there and there != wanted else sources)
-
-
-def _fetch(home: Home, locations: Sequence[Location], request: Json) -> tuple[list[Fetched], dict[str, str]]:
-    """Those that could be read, and why not the others. It is an error only if none could."""
-    fetched, errors, _ = [], {}, home.blobs  # This holds `gc` off.
-    for location in locations:
-        try:
-            fetched.append(fetch(home, location))
-        except FlywheelError as error:
-            errors[location.shown] = error
-            record_visit(home.store, location, request, None, str(error), None)
-    if not fetched:
-        raise next(iter(errors.values()))
-    for shown, failure in errors.items():
-        say(f"Skipped {shown}: {failure}")
-    return fetched, {shown: str(failure) for shown, failure in errors.items()}
 
 
 def rollout(home: Home, set_name: str, model: str | None, effort: str, samples: int | None) -> Json:

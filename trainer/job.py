@@ -15,7 +15,7 @@ from swe_flywheel.trainer.ranks import ALONE, Ranks, join
 from swe_flywheel.trainer.scoring import token_logprobs
 from swe_flywheel.trainer.serving.draft_learner import DraftLearner
 
-__all__ = ["accumulate", "main", "run", "token_logprobs"]
+__all__ = ["accumulate", "main", "run", "token_logprobs"]  # The first and last for compatibility.
 _LEASE_SECONDS = 300
 
 

@@ -43,6 +43,7 @@ def load_pins(blobs: Blobs, name: str) -> tuple[SealedCheck, ...]:
 
 
 def grading_limits(home: Home, baseline: Baseline) -> Limits:
+    """Kept for compatibility."""
     return home.limits(baseline.cpu_seconds, baseline.wall_seconds)
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from swe_flywheel.environments.duplicates import Chosen
-from swe_flywheel.environments.mix import apportion, is_crowded
+from swe_flywheel.environments.mix import VARIED_CHANGES, apportion, is_crowded
 from swe_flywheel.environments.records import Candidate, Rejected, Rejection, Task
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.settings import KINDS, Kind
@@ -14,7 +14,6 @@ from swe_flywheel.verifiers.examiner import BUILD_FAILED, Examiner, Outcome
 from swe_flywheel.verifiers.supply import Supply
 
 _BATCH_PER_WORKER = 12
-_VARIED_CHANGES = 4
 
 
 class Miner:
@@ -32,7 +31,7 @@ class Miner:
     def mine(self, weights: Mapping[Kind, float], limit: int, advance: Callable[[int], None]) -> None:
         """A kind that runs out leaves its places to the others."""
         open_kinds = {kind: weights[kind] for kind in KINDS if weights.get(kind) and self._supply.offers(kind)}
-        self._balanced = "mutation" in open_kinds and len(self._home.settings.mining.changes) >= _VARIED_CHANGES
+        self._balanced = "mutation" in open_kinds and len(self._home.settings.mining.changes) >= VARIED_CHANGES
         while open_kinds and len(self.tasks) < limit:
             places = apportion(limit - len(self.tasks), open_kinds)
             for kind in list(open_kinds):

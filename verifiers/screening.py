@@ -1,18 +1,14 @@
 """From a patched tree to the tree that is graded: only changes to the source cross over."""
 
-import os
-import posixpath
 import sys
 from typing import NamedTuple
 
 from swe_flywheel.environments.layout import is_leftover, top_module
 from swe_flywheel.environments.records import Environment
 from swe_flywheel.environments.roles import Roles
-from swe_flywheel.environments.trees import Tree, changes_between, folders_of, with_changes
+from swe_flywheel.environments.trees import Tree, can_be_written, changes_between, with_changes
 from swe_flywheel.infra.sandbox.protocol import SYMLINK, File
 from swe_flywheel.verifiers.offences import find_offences
-
-_LONGEST_NAME, _LONGEST_PATH = 255, 1024
 
 
 class Screened(NamedTuple):
@@ -28,7 +24,7 @@ def screen(start: Tree, gold: Tree, patched: Tree, environment: Environment) -> 
 
     def crosses(path: str, file: File | None) -> bool:
         shadows = path not in start and path not in gold and top_module(path, roots) in taken
-        return not (owns(path) or is_leftover(path) or shadows) and _can_be_written(path, file)
+        return not (owns(path) or is_leftover(path) or shadows) and can_be_written(path, file)
 
     crossing = {path: file for path, file in changes.items() if crosses(path, file)}
     # The verifier's files go on last, so that nothing of the patch can stand in their way.
@@ -42,18 +38,3 @@ def screen(start: Tree, gold: Tree, patched: Tree, environment: Environment) -> 
     return Screened(
         with_changes(with_changes(start, crossing), owned), offences, sorted(changes.keys() - crossing.keys())
     )
-
-
-def _can_be_written(path: str, file: File | None) -> bool:
-    """Otherwise the sandbox would fail to start, and a failed attempt would pass for our error."""
-    name = os.fsencode(path)
-    if file and file.mode == SYMLINK and not (0 < len(file.data) <= _LONGEST_PATH and b"\0" not in file.data):
-        return False
-    return len(name) <= _LONGEST_PATH and max(map(len, name.split(b"/"))) <= _LONGEST_NAME
-
-
-def _leads_out(path: str, link: File, tree: Tree) -> bool:
-    joined = posixpath.join(posixpath.dirname(path), os.fsdecode(link.data))
-    # `..` after another link does not go where the text suggests.
-    through_link = any(posixpath.normpath(folder) in tree for folder in folders_of(joined))
-    return through_link or posixpath.normpath(joined).split("/")[0] in ("", "..")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from swe_flywheel.api.base import Base, Json, PathLike, Sources
 from swe_flywheel.environments.sets import DEFAULT_SET, check_set_name
 from swe_flywheel.environments.sources import locate
-from swe_flywheel.flows.commands import named_locations
+from swe_flywheel.flows.locations import named_locations
 from swe_flywheel.infra.text import choice
 from swe_flywheel.verifiers.cases import active_cases
 

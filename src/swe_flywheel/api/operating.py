@@ -36,9 +36,9 @@ class Operating(Base):
             raise InputError(f"a port is from 1 to 65535, not {port}")
         if not re.fullmatch(r"[\w.-]*", prefix):
             raise InputError(f"{prefix!r} cannot start a deployment's name; use letters, digits and the marks _ . -")
-        addresses = [one.address for one in commands.named_locations(sources)]
+        addresses = [one.address for one in named_locations(sources)]
         if cron:
-            commands.locations_of(self._home, addresses)
+            locations_of(self._home, addresses)
         resolve_model(self._home, model)  # It refuses an address with a login, which Prefect would store.
         loop = {"set": check_set_name(set), "iterations": iterations, "model": model or "", "limit": limit}
         return Schedule(self._home, Served(self._config, self._sandbox, addresses, cron, timezone, prefix, loop), port)
@@ -51,6 +51,7 @@ class Operating(Base):
         return write_report(self._home, set, Path(out).expanduser().absolute())
 
     def gc(self, *, dry_run: bool = False) -> Json:
-        from swe_flywheel.flows.garbage import collect_garbage
+        from swe_flywheel.flows.locations import locations_of, named_locations
+from swe_flywheel.flows.garbage import collect_garbage
 
         return collect_garbage(self._home, dry_run)
