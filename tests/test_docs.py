@@ -28,7 +28,8 @@ def commands(page):
 @PAGES
 def test_links_settings_and_commands(page, tmp_path):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        assert (target := page.parent / path if path else page).exists()
+        target = page.parent / path if path else page
+        assert target.exists()
         headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else [""]
         assert anchor in [re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings]
     for block in blocks(page, "toml"):

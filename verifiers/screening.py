@@ -1,12 +1,14 @@
 """From a patched tree to the tree that is graded: only changes to the source cross over."""
 
+import os
+import posixpath
 import sys
 from typing import NamedTuple
 
 from swe_flywheel.environments.layout import is_leftover, top_module
 from swe_flywheel.environments.records import Environment
 from swe_flywheel.environments.roles import Roles
-from swe_flywheel.environments.trees import Tree, can_be_written, changes_between, with_changes
+from swe_flywheel.environments.trees import Tree, can_be_written, changes_between, folders_of, with_changes
 from swe_flywheel.infra.sandbox.protocol import SYMLINK, File
 from swe_flywheel.verifiers.offences import find_offences
 
@@ -38,3 +40,10 @@ def screen(start: Tree, gold: Tree, patched: Tree, environment: Environment) -> 
     return Screened(
         with_changes(with_changes(start, crossing), owned), offences, sorted(changes.keys() - crossing.keys())
     )
+
+
+def _leads_out(path: str, link: File, tree: Tree) -> bool:
+    joined = posixpath.join(posixpath.dirname(path), os.fsdecode(link.data))
+    # `..` after another link does not go where the text suggests.
+    through_link = any(posixpath.normpath(folder) in tree for folder in folders_of(joined))
+    return through_link or posixpath.normpath(joined).split("/")[0] in ("", "..")

@@ -54,12 +54,16 @@ def read_verdict(reply: str, key: str, rubric: Rubric, case: Case) -> int | None
     if keyed := set(re.findall(rf"{key}[\W_]*{word}", shown) or re.findall(rf"{key}[\W_]*{word}", reply)):
         return rubric.scores[keyed.pop()] if len(keyed) == 1 else None
     opening = re.match(rf"[\W_]*{word}(?:/5)?(?=[*`\"']*(?:$|[\n.,:;!]| [-\u2013\u2014(]))", shown)
-    texts = [text.lower().strip() for text in case.values() if text.strip()]
-    if not opening or any("</think>" in text for text in texts):
+    if not opening or any("</think>" in text.lower() for text in case.values()):
         return None
-    start, is_bare = shown.lstrip("\"'>* ")[:_ECHO], not shown[opening.end() :].strip("*`\"'.! ")
+    start, texts = _letters(shown)[:_ECHO], list(filter(None, map(_letters, case.values())))
+    is_bare = not _letters(shown[opening.end() :])
     is_echo = any(start in text or start.startswith(text) for text in texts)
     return rubric.scores[opening[1]] if is_bare or not is_echo else None
+
+
+def _letters(text: str) -> str:
+    return re.sub(r"[\W_]", "", text.lower())
 
 
 def examine(name: str, rubric: Rubric, good: Sequence[int | None], bad: Sequence[int | None]) -> Examination:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from swe_flywheel.api.base import Base, Json, PathLike, Sources, positive
 from swe_flywheel.environments.sets import DEFAULT_SET, check_set_name, require_set
-from swe_flywheel.flows import commands
+from swe_flywheel.flows.locations import locations_of, named_locations
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.trainer.checkpoints import resolve_model
 
@@ -51,7 +51,6 @@ class Operating(Base):
         return write_report(self._home, set, Path(out).expanduser().absolute())
 
     def gc(self, *, dry_run: bool = False) -> Json:
-        from swe_flywheel.flows.locations import locations_of, named_locations
-from swe_flywheel.flows.garbage import collect_garbage
+        from swe_flywheel.flows.garbage import collect_garbage
 
         return collect_garbage(self._home, dry_run)
