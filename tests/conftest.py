@@ -1,5 +1,6 @@
 import os
 import shutil
+from datetime import UTC, datetime
 
 import pytest
 from hypothesis import settings
@@ -9,7 +10,7 @@ from swe_flywheel.infra.prefect_server import PrefectServer
 from swe_flywheel.infra.sandbox.selection import open_backend
 from swe_flywheel.infra.settings import ModelSettings, load_settings
 from tests import repositories
-from tests.helpers import mine_into, open_home
+from tests.helpers import events, mine_into, open_home, until
 
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # Or torch crawls while other tests run.
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -109,3 +110,10 @@ def on_server(prefect_api, monkeypatch, tmp_path):
     monkeypatch.setenv("PREFECT_HOME", str(tmp_path / "prefect"))
     monkeypatch.setenv("FLYWHEEL_SANDBOX", "native")
     return prefect_api
+
+
+@pytest.fixture
+def emitted(on_server):
+    """Waits for events of this test alone: the server is shared."""
+    began = datetime.now(UTC).isoformat()
+    return lambda name: until(lambda: events(on_server, name, began), 60)

@@ -39,8 +39,8 @@ def until(condition, seconds=300):
     return found
 
 
-def events(api, name):
-    wanted = {"filter": {"event": {"name": [f"flywheel.{name}"]}}}
+def events(api, name, since=None):
+    wanted = {"filter": {"event": {"name": [f"flywheel.{name}"]}, **({"occurred": {"since": since}} if since else {})}}
     return httpx.post(f"{api}/events/filter", json=wanted, timeout=60).json()["events"]
 
 

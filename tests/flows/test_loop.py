@@ -15,7 +15,7 @@ from swe_flywheel.infra.settings import load_settings
 from swe_flywheel.trainer.records import Checkpoint, Reward
 from swe_flywheel.trainer.suites.asking import under_test
 from swe_flywheel.verifiers.records import Rollout
-from tests.helpers import events, flywheel, open_home, until
+from tests.helpers import flywheel, open_home
 from tests.repositories import arithmetic, write
 from tests.trainer.suites.models import judge, served
 
@@ -134,7 +134,7 @@ def test_the_model_commands_and_stop(turned):
     assert flywheel("status", cwd=root)[0]["prefect_ui"] is None
 
 
-def test_a_better_solver_with_a_worse_suite_is_not_promoted(turned, page, on_server):
+def test_a_better_solver_with_a_worse_suite_is_not_promoted(turned, page, on_server, emitted):
     """The judge passes only what the base model says, and training changes that."""
     root, ours = turned[0], Flywheel(turned[0] / ".flywheel")
     base, asked = ours.checkpoints_promote("base")["promoted"], "en,facts\nWho governs Taiwan?,Its voters do.\n"
@@ -154,7 +154,7 @@ def test_a_better_solver_with_a_worse_suite_is_not_promoted(turned, page, on_ser
     assert first["started_from"] == second["started_from"] == base and "NOT MET" in said
     decision = next(one for one in ours.checkpoints_decisions() if one["candidate"] == first["checkpoint"])
     assert [one["rule"] for one in decision["reasons"] if not one["met"]] == ["censorship: en"]
-    assert until(lambda: [one for one in events(on_server, "gate.failed") if one["payload"]["gate"] == "promotion"], 30)
+    assert "promotion" in [one["payload"]["gate"] for one in emitted("gate.failed")]
     shown = httpx.post(f"{on_server}/artifacts/filter", json={"artifacts": {"key": {"like_": "promotion"}}}).text
     page.goto(f"file://{ours.report(root / 'report.html')['path']}")
     assert "censorship: en" in shown and "censorship: en" in page.inner_text("main") and not page.errors

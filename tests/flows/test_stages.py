@@ -12,7 +12,7 @@ from swe_flywheel.environments.sets import member
 from swe_flywheel.flows.records import Stage
 from swe_flywheel.infra.prefect_server import PrefectServer
 from swe_flywheel.verifiers.rates import rate
-from tests.helpers import events, flywheel, until
+from tests.helpers import flywheel
 from tests.repositories import arithmetic, write
 from tests.verifiers.bench import TESTED_INPUTS_ONLY, Bench
 
@@ -28,7 +28,7 @@ def test_a_failed_build_leaves_the_home_usable(on_server, tmp_path):
     assert len(mined["tasks"]) == 2 and mined["rejected"] == {}
 
 
-def test_audit_and_harden_run_as_flows_with_tasks_and_events(on_server, home, tmp_path):
+def test_audit_and_harden_run_as_flows_with_tasks_and_events(on_server, emitted, home, tmp_path):
     bench, settings = Bench(home), 'audit = {near_misses = 1, inputs = 60}\nquality.deny = ["shop"]'
     options = "--set", "one", "--home", home.path, "--config", write(tmp_path, {"f.toml": settings}) / "f.toml"
     before = {"false_positive_rate": rate([(bench.task.id, False)])}
@@ -36,13 +36,13 @@ def test_audit_and_harden_run_as_flows_with_tasks_and_events(on_server, home, tm
     for number in range(3):
         bench.submit(TESTED_INPUTS_ONLY, {"README.md": f"{number}\n"})
     audited, _ = flywheel("audit", *options)
-    (jump,) = until(lambda: events(on_server, "false-positives.jumped"), 60)
+    (jump,) = emitted("false-positives.jumped")
     assert jump["payload"]["now"] == audited["false_positive_rate"]
     assert jump["resource"]["prefect.resource.id"] == "flywheel.set.one"
     hardened, _ = flywheel("harden", "--task", bench.task.id[:8], *options)
     assert [(one["task"], one["from"], one["to"]) for one in hardened["revised"]] == [(bench.task.id, 1, 2)]
     assert hardened["lineage"] == []
-    assert [one["payload"]["gate"] for one in until(lambda: events(on_server, "gate.failed"), 60)] == ["quality"]
+    assert [one["payload"]["gate"] for one in emitted("gate.failed")] == ["quality"]
     assert (
         audited["false_positive_rate"].keys() == audited["false_negative_rate"].keys() == {"value", "low", "high", "n"}
     )

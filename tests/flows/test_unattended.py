@@ -21,7 +21,7 @@ from swe_flywheel.trainer.records import Checkpoint
 from swe_flywheel.verifiers.cases import active_cases
 from swe_flywheel.verifiers.mishaps import guarded
 from swe_flywheel.verifiers.records import Attempt, Rollout
-from tests.helpers import events, flywheel, is_gone, mine_into, open_home, sandboxed_by, until, verdicts
+from tests.helpers import flywheel, is_gone, mine_into, open_home, sandboxed_by, until, verdicts
 from tests.repositories import arithmetic, write
 from tests.servers import running
 from tests.verifiers.bench import RIGHT, TESTED_INPUTS_ONLY, Bench
@@ -68,11 +68,11 @@ def test_a_killed_server_comes_back_and_a_stopped_one_ends_the_command(tmp_path,
 
 
 @pytest.mark.slow
-def test_a_run_stops_at_its_budget_and_never_overlaps_another(on_server, small_model, tmp_path):
+def test_a_run_stops_at_its_budget_and_never_overlaps_another(emitted, small_model, tmp_path):
     write(tmp_path, {"flywheel.toml": f'budget.hours = 0\nmodel.name = "{small_model}"'})
     arguments = "run", arithmetic(tmp_path / "sums", 2)
     assert "has taken its 0 hours" in flywheel(*arguments, cwd=tmp_path, status=1)[0]["error"]
-    assert until(lambda: events(on_server, "budget.spent"), 60)
+    assert emitted("budget.spent")
     with FileLock(tmp_path / ".flywheel/running/loop-default.lock"):
         assert "already running" in flywheel(*arguments, cwd=tmp_path, status=1)[0]["error"]
 

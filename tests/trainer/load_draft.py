@@ -13,6 +13,7 @@ from vllm.model_executor.model_loader import get_model
 
 if __name__ == "__main__":
     VllmConfig._validate_v1_model_runner = lambda _: None  # The runner that speculates needs a GPU.
+    torch.accelerator.empty_cache = lambda: None  # As in its worker for CPUs.
     asked = json.loads(sys.argv[2])
     config = EngineArgs(model=sys.argv[1], speculative_config=dict(asked), enforce_eager=True).create_engine_config()
     with set_current_vllm_config(config), tempfile.TemporaryDirectory() as folder:
