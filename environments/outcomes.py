@@ -20,7 +20,7 @@ from swe_flywheel.infra.store import Value
 from swe_flywheel.infra.text import one_line
 
 V = TypeVar("V", bound=Value)
-_CANARIES = 3
+CANARIES = 3
 
 
 class Outcome(Value):
@@ -144,7 +144,7 @@ def run_suite(
     With `explain`, failed assertions show their values. That can double the time, so no verdict rests on it.
     Under pytest, the tests in `without` are left out, and one that takes over `test_seconds` is stopped.
     """
-    canaries = [secrets.token_hex(4) for _ in range(_CANARIES)]
+    canaries = [secrets.token_hex(4) for _ in range(CANARIES)]
     if environment.recipe.runner == "pytest":
         request: dict[str, Any] = {"canaries": canaries, "targets": list(targets[:50]), "explain": explain}
         request |= {"without": list(without), "test_seconds": test_seconds, **(shortcut._asdict() if shortcut else {})}

@@ -8,6 +8,7 @@ from typing import Any
 
 from swe_flywheel.environments.guests import ENV
 from swe_flywheel.environments.observations import calls_request, seconds_for
+from swe_flywheel.environments.outcomes import CANARIES
 from swe_flywheel.environments.roles import Roles
 from swe_flywheel.environments.suite_requests import command_request, suite_request
 from swe_flywheel.environments.trees import Tree, changes_between, make_archive, under
@@ -25,7 +26,7 @@ COLLECT = (
     " --exclude=./.git --exclude=node_modules --exclude=__pycache__ --exclude=.venv -C /work ."
 )
 """The files themselves, so that it does not matter what the agent did to git."""
-_CANARIES, _SLOWER_MACHINE = 3, 3
+_SLOWER_MACHINE = 3
 
 
 def hidden_tree(home: Home, case: Case) -> Tree:
@@ -48,7 +49,7 @@ def wall_seconds(case: Case) -> int:
 
 def checks_archive(home: Home, case: Case) -> bytes:
     start, gold, roles = starting_tree(home, case.task), hidden_tree(home, case), Roles(case.environment.recipe)
-    canaries = [stable_id(case.verifier.id, number)[:8] for number in range(_CANARIES)]
+    canaries = [stable_id(case.verifier.id, number)[:8] for number in range(CANARIES)]
     canaries = canaries if case.environment.recipe.runner != "command" else []
     tested, suite = _suite_step(case, gold, canaries)
     ours = {*case.verifier.files, *changes_between(gold, tested)}
