@@ -11,7 +11,7 @@ from swe_flywheel.infra.progress import say
 from swe_flywheel.infra.settings import Settings
 from swe_flywheel.infra.text import one_line
 from swe_flywheel.trainer.endpoint_sampler import EndpointSampler
-from swe_flywheel.trainer.serving.support import Backend, require_support
+from swe_flywheel.trainer.serving.support import INSTALL_VLLM, Backend, is_missing, require_support
 from swe_flywheel.trainer.tokens import Sampler
 
 GPU_MODEL, _GPU_MODEL_BYTES = "Qwen/Qwen3-4B-Instruct-2507", 38 << 30
@@ -69,9 +69,8 @@ def open_sampler(model: str, home: Home | None = None) -> Sampler:
 
 def _load(model: str, served: Home | None, home: Home | None) -> Sampler:
     require_training_packages()
-    options = served and served.settings.sampler
-    if options and not (options.url or options.python or importlib.util.find_spec("vllm")):
-        raise FlywheelError("vLLM is not installed; pip install '.[vllm]', or set sampler.python or sampler.url")
+    if served and is_missing(served.settings, backend_of(served.settings)):
+        raise FlywheelError(f"vLLM is not installed; {INSTALL_VLLM}")
     os.environ.update(NO_TELEMETRY)
     # Threads that spin while they wait halve the speed once anything else wants a core. The job inherits this.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")

@@ -1,6 +1,7 @@
 """The delayer's policy, admission, and what each sampler supports."""
 
 import math
+import sys
 import threading
 
 import pytest
@@ -9,10 +10,11 @@ from hypothesis import strategies as st
 
 from swe_flywheel import Flywheel
 from swe_flywheel.infra.errors import InputError
-from swe_flywheel.trainer.samplers import open_sampler
+from swe_flywheel.infra.settings import Settings
+from swe_flywheel.trainer.samplers import backend_of, open_sampler
 from swe_flywheel.trainer.serving.plugin.flywheel_delayer import Limits, Queue, holds
 from swe_flywheel.trainer.serving.routing import Router
-from swe_flywheel.trainer.serving.support import Machine, obstacles
+from swe_flywheel.trainer.serving.support import Machine, obstacles, serving_checks
 from swe_flywheel.trainer.tokens import Request
 from tests.helpers import open_home, until
 from tests.repositories import write
@@ -82,3 +84,18 @@ def test_what_is_not_supported_is_refused_before_a_model_loads_and_doctor_says_s
     checks = Flywheel(tmp_path, config=write(tmp_path, {"a.toml": settings}) / "a.toml").doctor()["checks"]
     (check,) = (one for one in checks if one["name"] == "serving: transformers")
     assert not check["ok"] and "speculation" in check["detail"] and "remove serving.kv_cache" in check["mend"]
+
+
+@pytest.mark.parametrize(
+    ("sampler", "ok", "installed"),
+    [
+        ({"backend": "transformers"}, True, False),
+        ({"backend": "vllm"}, False, False),
+        ({"backend": "vllm", "python": sys.executable}, True, True),
+    ],
+)
+def test_doctor_says_when_vllm_is_not_installed(monkeypatch, sampler, ok, installed):
+    monkeypatch.setitem(sys.modules, "vllm", None)
+    settings = Settings.model_validate({"sampler": sampler})
+    (check,) = (one for one in serving_checks(settings, backend_of(settings)) if one.name == "serving: vllm")
+    assert (check.ok, "not installed" not in check.detail, "pip install" not in check.mend) == (ok, installed, ok)
