@@ -25,7 +25,7 @@ from swe_flywheel.infra.training_settings import ServingSettings
 from swe_flywheel.trainer import drawing
 from swe_flywheel.trainer.job_folder import Batch, JobSpec
 from swe_flywheel.trainer.learner import Learner
-from swe_flywheel.trainer.models import load_model
+from swe_flywheel.trainer.models import compute_dtype, load_model
 from swe_flywheel.trainer.players import Setup, edit_agent
 from swe_flywheel.trainer.sampler import TransformersSampler
 from swe_flywheel.trainer.serving.conversion import convert
@@ -146,27 +146,32 @@ def _compared(where: str, served: dict[str, delaying.Served]) -> Iterator[Target
 
 
 def speculation(trained: Trained) -> Iterator[Target]:
-    first, online = trained.result["first_draft"], trained.draft("checkpoint")
+    first = trained.result["first_draft"]
     yield Target(
         f"first draft: levelled off, after {first['epochs']} epochs", first["plateau"], 1, bool(first["plateau"])
     )
-    samplers = {
-        "no speculation": trained.transformers(),
-        "n-grams": trained.transformers(speculation="ngram"),
-        "frozen draft": trained.transformers(trained.draft("started_from"), speculation="draft"),
-        "online draft": trained.transformers(online, speculation="draft"),
+    drafts = {"frozen draft": trained.draft("started_from"), "online draft": trained.draft("checkpoint")}
+    # The confidence head trades accepted tokens for time, so the drafts are compared with every guess verified.
+    ways: dict[str, dict[str, Any]] = {
+        "no speculation": {},
+        "n-grams": {"speculation": "ngram"},
+        **{name: {"draft": one, "speculation": "draft", "draft_confidence": 0} for name, one in drafts.items()},
+        "online draft with its confidence head": {"draft": drafts["online draft"], "speculation": "draft"},
     }
-    batches = {name: trained.rollouts(one) for name, one in samplers.items()}
-    found = {name: one.meter.read() for name, one in samplers.items()}
-    for name, one in found.items():
-        yield figure(f"{name}: accepted length", one.get("accepted_length", 1))
-        yield figure(f"{name}: tokens per minute", one["tokens_per_minute"], 0)
-    gain = 100 * (found["online draft"]["accepted_length"] / found["frozen draft"]["accepted_length"] - 1)
+    batches, accepted = {}, {}
+    for name, serving in ways.items():
+        batches[name] = trained.rollouts(sampler := trained.transformers(**serving))
+        accepted[name] = (found := sampler.meter.read()).get("accepted_length", 1)
+        yield figure(f"{name}: accepted length", accepted[name])
+        yield figure(f"{name}: tokens per minute", found["tokens_per_minute"], 0)
+    gain = 100 * (accepted["online draft"] / accepted["frozen draft"] - 1)
     yield Target("accepted length: online over frozen (%)", round(gain, 1), 15, gain >= 15)
+    # A rule can only show its fault where guesses are accepted.
+    best = max(accepted, key=accepted.__getitem__)
     with patch("swe_flywheel.trainer.sampler.extend", _accepts_the_likeliest):
-        broken = trained.rollouts(samplers["online draft"])
-    right, wrong = (_fit(trained, one) for one in (batches["online draft"], broken))
-    yield Target("speculative samples follow the target: p", round(right, 3), 0.01, right > 0.01)
+        broken = trained.rollouts(trained.transformers(**ways[best]))
+    right, wrong = (_fit(trained, one) for one in (batches[best], broken))
+    yield Target(f"{best}: samples follow the target: p", round(right, 3), 0.01, right > 0.01)
     yield Target("the same under a broken acceptance rule: p", float(f"{wrong:.2g}"), 0.01, wrong < 0.01)
 
 
@@ -201,8 +206,8 @@ def _fit(trained: Trained, batch: Batch) -> float:
 
 def precision(trained: Trained) -> Iterator[Target]:
     lab, plain = trained.lab, load_model(MODEL).num_parameters() * 2
-    yield figure("bfloat16: KL", trained.kl(trained.rollouts(trained.transformers(), 24)), 5)
-    yield figure("bfloat16: held-out solve rate (%)", _solved(lab, trained.result["checkpoint"]), 1)
+    yield figure("unrounded: KL", trained.kl(trained.rollouts(trained.transformers(), 24)), 5)
+    yield figure("unrounded: held-out solve rate (%)", _solved(lab, trained.result["checkpoint"]), 1)
     for name in ("fp8", "nvfp4"):
         batch = trained.rollouts(trained.transformers(precision=name), 24)
         yield from _aware(f"{name} weights", trained.kl(batch, precision=name), trained.kl(batch))
@@ -249,7 +254,10 @@ def iterations(trained: Trained) -> Iterator[Target]:
         yield Target(f"an iteration with all that {name} supports: highest KL", round(highest, 4), 0.05, highest < 0.05)
 
 
-def targets(lab: Lab, test: Sequence[str], python: str | None) -> Iterator[Target]:
+PARTS = {one.__name__: one for one in (speculation, precision, iterations, delayer)}
+
+
+def targets(lab: Lab, test: Sequence[str], python: str | None, parts: Sequence[str]) -> Iterator[Target]:
     lab.mine("default", "train", TRAINING, TASKS)
     lab.mine("test", "test", test, TEST_TASKS)
     result = lab.but(serving={"speculation": "draft", "draft_groups": TASKS})("train", "--model", "base")
@@ -261,9 +269,11 @@ def targets(lab: Lab, test: Sequence[str], python: str | None) -> Iterator[Targe
     if not torch.cuda.is_available():
         variables = {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
         variables["LD_PRELOAD"] = ":".join(map(str, Path(python or "").parent.parent.glob("lib/libiomp5.so")))
-        vllm |= {"arguments": ["--enforce-eager"], "variables": variables, "memory_share": 0.15}
-    for part in (speculation, precision, iterations, delayer):
-        for target in part(Trained(lab, result, prompts, vllm)):
+        # A CPU that has to emulate bfloat16 is many times faster in float32.
+        arguments = ["--enforce-eager", f"--dtype={str(compute_dtype()).removeprefix('torch.')}"]
+        vllm |= {"arguments": arguments, "variables": variables, "memory_share": 0.15}
+    for part in parts:
+        for target in PARTS[part](Trained(lab, result, prompts, vllm)):
             say(f"{target.name}: {target.value}")
             yield target
 
@@ -271,7 +281,8 @@ def targets(lab: Lab, test: Sequence[str], python: str | None) -> Iterator[Targe
 if __name__ == "__main__":
     arguments = add_folder_option(parser(__doc__))
     arguments.add_argument("--vllm", metavar="PYTHON", default=os.environ.get("FLYWHEEL_TEST_VLLM"))
+    arguments.add_argument("--part", choices=PARTS, action="append", help="only this one; repeatable")
     given = arguments.parse_args()
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     with new_lab(given.folder, SETTINGS) as mined:
-        report(list(targets(mined, given.source or TEST, given.vllm)), given.json)
+        report(list(targets(mined, given.source or TEST, given.vllm, given.part or list(PARTS))), given.json)
