@@ -16,7 +16,8 @@ import psutil
 
 from swe_flywheel.infra.text import one_line
 
-_LAST_BYTES = 1 << 16
+_LAST_BYTES = 1 << 20
+_DEAD_ENGINE = "EngineDeadError"
 
 
 def is_alive(process: psutil.Process) -> bool:
@@ -42,8 +43,10 @@ def last_words(log: Path) -> str:
     with log.open("rb") as file:
         file.seek(max(0, log.stat().st_size - _LAST_BYTES))
         lines = file.read().decode(errors="replace").strip().splitlines()
-    summaries = ("ChildFailedError", "See root cause above")
+    summaries = ("ChildFailedError", "See root cause above", _DEAD_ENGINE)
     summarised = any(mark in line for line in lines[-40:] for mark in summaries)
+    # A server whose engine has died writes pages more as it shuts down.
+    summarised = summarised or any(_DEAD_ENGINE in line for line in lines)
     errors = [line for line in lines if "Error: " in line and not any(mark in line for mark in summaries)]
     return f"{one_line(((summarised and errors) or lines or ['it left no message'])[-1], 300)} (see {log})"
 

@@ -20,6 +20,7 @@ from swe_flywheel.infra.training_settings import ServingSettings
 from swe_flywheel.trainer.job_folder import ADAPTER_FILES, is_adapter
 from swe_flywheel.trainer.serving import plugin
 from swe_flywheel.trainer.serving.plugin.flywheel_delayer import Limits
+from swe_flywheel.trainer.serving.support import this_machine
 
 _LORA_RANKS = (16, 32, 64, 128, 256, 320, 512)
 _SHARED_GPU, _OWN_GPU = 0.4, 0.9
@@ -65,6 +66,9 @@ def server_command(
     }
     program = [options.python or sys.executable, "-m", "vllm.entrypoints.launchers.api_server.entry"]
     switches = ["--enable-lora", "--enable-per-request-metrics"]
+    if not this_machine().capability:
+        # vLLM rewinds a request's seed after reading part of its prompt, and on a CPU that kills the engine.
+        switches.append("--no-enable-chunked-prefill")
     return [*program, *(f"--{name}={value}" for name, value in flags.items()), *switches, *options.arguments]
 
 
