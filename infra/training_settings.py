@@ -91,6 +91,7 @@ class ServingSettings(Section):
     precision: Annotated[Literal["fp8", "nvfp4"] | None, _OrOff] = None
     kv_cache: Annotated[Literal["fp8"] | None, _OrOff] = None
     fp8_attention: bool | None = None
+    fp8_truncates: bool | None = None
     qat: bool = True
 
     @property

@@ -48,6 +48,7 @@ class JobSpec:
     draft: str | None = None
     """The folder of a draft that goes on learning beside the policy."""
     draft_tokens: int = 7
+    fp8_truncates: bool = False
 
 
 class Sample(TypedDict):

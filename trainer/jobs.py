@@ -15,7 +15,7 @@ from swe_flywheel.trainer.checkpoints import adapter_folder, keep_weights
 from swe_flywheel.trainer.job_folder import JobFolder, JobSpec, Objective, is_adapter
 from swe_flywheel.trainer.records import Checkpoint, Reward
 from swe_flywheel.trainer.serving.drafts import draft_for, keep_draft
-from swe_flywheel.trainer.serving.support import attention_of
+from swe_flywheel.trainer.serving.support import attention_of, cache_truncates
 
 _JOB = "swe_flywheel.trainer.job"
 
@@ -42,6 +42,7 @@ def job_folder(home: Home, name: str, start: Checkpoint, objective: Objective, s
         max_staleness=0 if supervised else options.max_staleness,
         precision=serving.precision if serving.qat else None,
         fp8_attention=attention_of(home.settings) if serving.qat else None,
+        fp8_truncates=cache_truncates(home.settings),
         draft=str(draft) if learns and (draft := draft_for(home, start)) else None,
         draft_tokens=serving.draft_tokens,
     )

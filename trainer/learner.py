@@ -125,7 +125,7 @@ def _as_served(model: Any, spec: JobSpec, trainable: bool) -> Any:
     if spec.precision:
         round_weights(model, spec.precision, trainable)
     if spec.fp8_attention:
-        round_attention(model, scores=spec.fp8_attention == "scores")
+        round_attention(model, scores=spec.fp8_attention == "scores", truncates=spec.fp8_truncates)
     return model
 
 

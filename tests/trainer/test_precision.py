@@ -5,22 +5,27 @@ import json
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from safetensors.torch import load_file
 
 from swe_flywheel import Flywheel
 from swe_flywheel.infra.errors import InputError
+from swe_flywheel.infra.settings import Settings
 from swe_flywheel.infra.training_settings import ServingSettings
 from swe_flywheel.trainer.job_folder import JobFolder
 from swe_flywheel.trainer.learner import Learner
 from swe_flywheel.trainer.models import load_model
 from swe_flywheel.trainer.sampler import TransformersSampler
-from swe_flywheel.trainer.serving.qat import round_attention, round_weights
+from swe_flywheel.trainer.serving import support
+from swe_flywheel.trainer.serving.qat import round_attention, round_weights, to_fp8
 from swe_flywheel.trainer.serving.rounding import rounders
 from tests.helpers import flywheel
 from tests.repositories import write
 from tests.trainer.tiny import PROMPT, batch_from, run
 
 pytestmark = pytest.mark.slow
+URL = "http://127.0.0.1:1/v1"
 PRECISIONS = pytest.mark.parametrize("precision", ["fp8", "nvfp4"])
 
 
@@ -74,6 +79,29 @@ def test_rounded_attention_changes_the_logits_a_little_and_keeps_a_gradient(spec
         1e-3 < (one - other).abs().max() < 0.5 for one, other in ((plain, cache), (cache, whole), (plain, whole))
     )
     assert torch.allclose(logits(True, [*PROMPT, 3])[:-1], whole, atol=1e-5)
+
+
+@given(st.floats(allow_nan=False, allow_infinity=False, width=32))
+def test_a_truncating_cache_holds_the_next_fp8_value_toward_zero(value):
+    every = torch.arange(127, dtype=torch.uint8).view(torch.float8_e4m3fn).float()
+    held = to_fp8(torch.tensor([value]), truncates=True).item()
+    assert abs(held) == every[every <= abs(value)].max() and held * value >= 0
+
+
+@pytest.mark.parametrize(
+    ("capability", "url", "asked", "truncates"),
+    [
+        (0, None, None, True),
+        (9, None, None, False),
+        (0, URL, None, False),
+        (0, URL, True, True),
+        (0, None, False, False),
+    ],
+)
+def test_the_trainer_truncates_for_our_own_server_on_a_cpu_or_when_told(monkeypatch, capability, url, asked, truncates):
+    monkeypatch.setattr(support, "this_machine", lambda: support.Machine(capability, True, True))
+    settings = Settings(sampler={"url": url}, serving={"kv_cache": "fp8", "fp8_truncates": asked})
+    assert support.cache_truncates(settings) is truncates
 
 
 def test_an_export_holds_packed_weights_and_a_bad_request_writes_nothing(spec, tmp_path):

@@ -8,14 +8,18 @@ from pathlib import Path
 
 import psutil
 import pytest
+import torch
 import transformers
 
 from swe_flywheel.infra.errors import FlywheelError, InputError
 from swe_flywheel.infra.launches import visible_gpus
+from swe_flywheel.infra.processes import last_words
 from swe_flywheel.trainer import job
 from swe_flywheel.trainer.job_folder import JobFolder, JobSpec
 from swe_flywheel.trainer.learner import Learner
 from swe_flywheel.trainer.serving.dspark import DSpark, config_for
+from swe_flywheel.trainer.serving.qat import to_fp8
+from swe_flywheel.trainer.serving.support import this_machine
 from swe_flywheel.trainer.tokens import Request
 from swe_flywheel.trainer.vllm_sampler import VllmSampler
 from swe_flywheel.trainer.vllm_server import server_command
@@ -110,6 +114,27 @@ def test_the_delayer_holds_prompts_that_come_while_it_decodes_and_changes_no_gre
     assert "The prefill delayer has held a prompt" in (sampler._home.path / "vllm.log").read_text()
     measured = sampler.meter.read()
     assert measured["tokens_per_minute"] > 0 and 0 < measured["kv_share"] < 1 < measured["kv_tokens"]
+
+
+def test_seeded_prompts_that_overfill_a_step_are_all_answered(sampler):
+    requests = [Request(list(range(at, at + 900)), [at], 2) for at in range(10, 26)]
+    assert [len(group) for group in sampler.sample(requests, 1.0)] == [1] * 16
+
+
+def test_our_fp8_cache_holds_what_vllms_cpu_kernel_writes(python, tmp_path):
+    if this_machine().capability or not this_machine().avx512:
+        pytest.skip("vLLM has this kernel only for AVX-512")
+    given = torch.randn(32, 1, 64, generator=torch.Generator().manual_seed(0)) * torch.logspace(-3, 3, 64)
+    torch.save(given, path := tmp_path / "values.pt")
+    subprocess.run([python, Path(__file__).with_name("cache_in_fp8.py"), path], check=True)
+    written = torch.load(path).view(torch.float8_e4m3fn).float().view_as(given)
+    assert torch.equal(written, to_fp8(given, truncates=True)) and not torch.equal(written, to_fp8(given))
+
+
+def test_an_engines_death_is_told_by_its_cause(tmp_path):
+    lines = ["RuntimeError: no offset", "EngineDeadError: see above", *["shutting down"] * 9000]
+    (log := tmp_path / "vllm.log").write_text("\n".join(lines))
+    assert last_words(log).startswith("RuntimeError: no offset")
 
 
 def test_vllms_own_loader_takes_our_draft(python, model, tmp_path):

@@ -29,10 +29,11 @@ def round_weights(model: Any, precision: str, trainable: bool) -> None:
         model.get_submodule(name).weight.data = value
 
 
-def round_attention(model: Any, scores: bool) -> None:
+def round_attention(model: Any, scores: bool, truncates: bool = False) -> None:
     """Keys and values, as an FP8 cache holds them. With `scores`, also the queries and the attention weights."""
-    name = f"fp8_{'attention' if scores else 'cache'}"
-    transformers.AttentionInterface.register(name, _fp8_attention if scores else _fp8_cache)
+    name = f"fp8_{'attention' if scores else 'cache'}{'_truncated' if truncates else ''}"
+    attend = _fp8_attention if scores else sdpa_attention_forward
+    transformers.AttentionInterface.register(name, partial(_through_the_cache, attend, truncates))
     transformers.AttentionMaskInterface.register(name, sdpa_mask)
     model.set_attn_implementation(name)
     if model.config._attn_implementation != name:
@@ -47,15 +48,28 @@ def _rounded_linear(layer: torch.nn.Linear, rounder: Callable[[], Rounded], give
     return torch.nn.functional.linear(given, _straight_through(layer.weight, rounder().value), layer.bias)
 
 
-def _to_fp8(value: torch.Tensor) -> torch.Tensor:
-    """With a scale of 1, which vLLM uses for a model that names none."""
-    return _straight_through(value, value.detach().clamp(_FP8.min, _FP8.max).to(torch.float8_e4m3fn))
+def to_fp8(value: torch.Tensor, truncates: bool = False) -> torch.Tensor:
+    """With a scale of 1, which vLLM uses for a model that names none. To the nearest value, or else toward zero."""
+    bounded = value.detach().clamp(_FP8.min, _FP8.max)
+    rounded = bounded.to(torch.float8_e4m3fn)
+    if truncates:
+        # Codes are a sign and a magnitude, so the one before is a step nearer to zero.
+        overshot = rounded.to(value.dtype).abs() > bounded.abs()
+        rounded = (rounded.view(torch.uint8) - overshot.to(torch.uint8)).view(torch.float8_e4m3fn)
+    return _straight_through(value, rounded)
 
 
-def _fp8_cache(
-    module: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, *rest: Any, **named: Any
+def _through_the_cache(
+    attend: Callable[..., Any],
+    truncates: bool,
+    module: Any,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    *rest: Any,
+    **named: Any,
 ) -> Any:
-    return sdpa_attention_forward(module, query, _to_fp8(key), _to_fp8(value), *rest, **named)
+    return attend(module, query, to_fp8(key, truncates), to_fp8(value, truncates), *rest, **named)
 
 
 def _fp8_attention(
@@ -67,11 +81,11 @@ def _fp8_attention(
     scaling: float | None = None,
     **_: Any,
 ) -> tuple[torch.Tensor, None]:
-    key, value = (repeat_kv(_to_fp8(one), query.shape[1] // one.shape[1]) for one in (key, value))
+    key, value = (repeat_kv(one, query.shape[1] // one.shape[1]) for one in (key, value))
     if attention_mask is None:
         rows, columns = query.shape[-2], key.shape[-2]
         attention_mask = torch.ones(rows, columns, dtype=torch.bool, device=query.device).tril(columns - rows)
-    query, scaling = _to_fp8(query), scaling or query.shape[-1] ** -0.5
+    query, scaling = to_fp8(query), scaling or query.shape[-1] ** -0.5
     # All the scores of a long sequence, in 32 bits, would fill a GPU.
     parts = zip(query.split(_QUERIES_AT_ONCE, -2), attention_mask.split(_QUERIES_AT_ONCE, -2), strict=True)
     mixed = [checkpoint(_mix, part, key, value, sees, scaling, use_reentrant=False) for part, sees in parts]
@@ -83,4 +97,4 @@ def _mix(
 ) -> torch.Tensor:
     scores = ((query @ key.mT).float() * scaling).masked_fill(~sees, -torch.inf)
     weights = (scores - scores.detach().amax(-1, keepdim=True)).exp() * _SCORE_SCALE
-    return ((_to_fp8(weights).to(value.dtype) @ value) / weights.sum(-1, keepdim=True)).to(query.dtype)
+    return ((to_fp8(weights).to(value.dtype) @ value) / weights.sum(-1, keepdim=True)).to(query.dtype)

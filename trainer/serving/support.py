@@ -82,6 +82,14 @@ def attention_of(settings: Settings) -> Literal["cache", "scores"] | None:
     return "scores" if (guessed if options.fp8_attention is None else options.fp8_attention) else "cache"
 
 
+def cache_truncates(settings: Settings) -> bool:
+    """vLLM's CPU kernels drop the bits that FP8 has no room for. Its GPU kernels round to the nearest value."""
+    options = settings.serving
+    if not options.kv_cache or options.fp8_truncates is not None:
+        return bool(options.kv_cache and options.fp8_truncates)
+    return not settings.sampler.url and not this_machine().capability
+
+
 def serving_checks(settings: Settings, chosen: Backend) -> list[Check]:
     """One for each sampler. That of the chosen one fails if it is missing, or the settings ask for more."""
     asked, checks = settings.serving.model_dump(exclude_defaults=True), []
