@@ -30,7 +30,7 @@ from swe_flywheel.trainer.players import Setup, edit_agent
 from swe_flywheel.trainer.sampler import TransformersSampler
 from swe_flywheel.trainer.serving.conversion import convert
 from swe_flywheel.trainer.serving.plugin.flywheel_delayer import Limits
-from swe_flywheel.trainer.serving.support import obstacles, this_machine
+from swe_flywheel.trainer.serving.support import attention_of, cache_truncates, obstacles, this_machine
 from swe_flywheel.trainer.tokens import Request, Sampler
 from swe_flywheel.trainer.vllm_sampler import VllmSampler
 from swe_flywheel.verifiers.cases import active_cases
@@ -43,7 +43,7 @@ SETTINGS: dict[str, Any] = {
     "model": {"name": MODEL, "agent": "single", "hint": "line", "context_tokens": 640},
     "training": {
         "warm_start_examples": 96,
-        "steps": 10,
+        "steps": 24,
         "groups": 6,
         "pack_tokens": 448,
         "calibration_tasks": 0,
@@ -222,7 +222,9 @@ def precision(trained: Trained) -> Iterator[Target]:
         return
     with closing(trained.server(kv_cache="fp8")) as server:
         batch = trained.rollouts(server, 24)
-    aware, unaware = trained.kl(batch, fp8_attention="cache"), trained.kl(batch)
+    ours = lab.but(serving={"kv_cache": "fp8"}).home().settings
+    aware = trained.kl(batch, fp8_attention=attention_of(ours), fp8_truncates=cache_truncates(ours))
+    unaware = trained.kl(batch)
     yield from (one._replace(name=f"{one.name} (apart)") for one in _aware("vLLM's FP8 KV cache", aware, unaware))
 
 
