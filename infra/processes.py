@@ -17,7 +17,7 @@ import psutil
 from swe_flywheel.infra.text import one_line
 
 _LAST_BYTES = 1 << 20
-_DEAD_ENGINE = "EngineDeadError"
+_DEAD_ENGINE, _PYDANTICS_LINK = "EngineDeadError", "For further information visit"
 
 
 def is_alive(process: psutil.Process) -> bool:
@@ -42,7 +42,8 @@ def last_words(log: Path) -> str:
     """Less the summary that `torchrun` or vLLM writes after the error that says why."""
     with log.open("rb") as file:
         file.seek(max(0, log.stat().st_size - _LAST_BYTES))
-        lines = file.read().decode(errors="replace").strip().splitlines()
+        written = file.read().decode(errors="replace").strip().splitlines()
+    lines = [line for line in written if _PYDANTICS_LINK not in line]
     summaries = ("ChildFailedError", "See root cause above", _DEAD_ENGINE)
     summarised = any(mark in line for line in lines[-40:] for mark in summaries)
     # A server whose engine has died writes pages more as it shuts down.

@@ -101,7 +101,8 @@ class ServingSettings(Section):
 
     @property
     def simulated(self) -> tuple[str, ...]:
-        return self.numerics if self.qat else ()
+        told = [f"truncates {self.fp8_truncates}"] if self.kv_cache and self.fp8_truncates is not None else []
+        return (*self.numerics, *told) if self.qat else ()
 
 
 class CostSettings(Section):

@@ -20,7 +20,6 @@ from swe_flywheel.infra.training_settings import ServingSettings
 from swe_flywheel.trainer.job_folder import ADAPTER_FILES, is_adapter
 from swe_flywheel.trainer.serving import plugin
 from swe_flywheel.trainer.serving.plugin.flywheel_delayer import Limits
-from swe_flywheel.trainer.serving.support import this_machine
 
 _LORA_RANKS = (16, 32, 64, 128, 256, 320, 512)
 _SHARED_GPU, _OWN_GPU = 0.4, 0.9
@@ -62,13 +61,11 @@ def server_command(
         "max-lora-rank": next((one for one in _LORA_RANKS if one >= rank), rank),
         "tensor-parallel-size": len(options.gpus) // options.replicas or 1,
         "gpu-memory-utilization": options.memory_share or (_OWN_GPU if apart else _SHARED_GPU / _sharing(settings)),
+        "worker-extension-cls": "flywheel_seeds.Extension",
         **_serving_flags(settings.serving, draft),
     }
     program = [options.python or sys.executable, "-m", "vllm.entrypoints.launchers.api_server.entry"]
     switches = ["--enable-lora", "--enable-per-request-metrics"]
-    if not this_machine().capability:
-        # vLLM rewinds a request's seed after reading part of its prompt, and on a CPU that kills the engine.
-        switches.append("--no-enable-chunked-prefill")
     return [*program, *(f"--{name}={value}" for name, value in flags.items()), *switches, *options.arguments]
 
 
@@ -94,8 +91,7 @@ def _variables(settings: Settings, replica: int) -> dict[str, str]:
     each = len(options.gpus) // options.replicas
     own = visible_gpus(options.gpus[replica * each : (replica + 1) * each])
     found = os.environ | NO_TELEMETRY | _VARIABLES | own | options.variables
-    if settings.serving.prefill_delay_ms:
-        found["PYTHONPATH"] = os.pathsep.join(filter(None, [found.get("PYTHONPATH"), *plugin.__path__]))
+    found["PYTHONPATH"] = os.pathsep.join(filter(None, [found.get("PYTHONPATH"), *plugin.__path__]))
     return found
 
 

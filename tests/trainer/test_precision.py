@@ -102,6 +102,7 @@ def test_the_trainer_truncates_for_our_own_server_on_a_cpu_or_when_told(monkeypa
     monkeypatch.setattr(support, "this_machine", lambda: support.Machine(capability, True, True))
     settings = Settings(sampler={"url": url}, serving={"kv_cache": "fp8", "fp8_truncates": asked})
     assert support.cache_truncates(settings) is truncates
+    assert (settings.serving.simulated == ("kv_cache fp8",)) == (asked is None)
 
 
 def test_an_export_holds_packed_weights_and_a_bad_request_writes_nothing(spec, tmp_path):

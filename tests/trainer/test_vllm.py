@@ -119,20 +119,27 @@ def test_the_delayer_holds_prompts_that_come_while_it_decodes_and_changes_no_gre
 def test_seeded_prompts_that_overfill_a_step_are_all_answered(sampler):
     requests = [Request(list(range(at, at + 900)), [at], 2) for at in range(10, 26)]
     assert [len(group) for group in sampler.sample(requests, 1.0)] == [1] * 16
+    once, again = (next(sampler.sample(requests[:1], 1.0))[0].tokens for _ in range(2))
+    assert once == again
 
 
-def test_our_fp8_cache_holds_what_vllms_cpu_kernel_writes(python, tmp_path):
-    if this_machine().capability or not this_machine().avx512:
-        pytest.skip("vLLM has this kernel only for AVX-512")
+def test_vllms_cpu_kernel_writes_our_fp8_cache_or_is_missing_where_we_say_so(python, tmp_path):
     given = torch.randn(32, 1, 64, generator=torch.Generator().manual_seed(0)) * torch.logspace(-3, 3, 64)
     torch.save(given, path := tmp_path / "values.pt")
-    subprocess.run([python, Path(__file__).with_name("cache_in_fp8.py"), path], check=True)
+    done = subprocess.run([python, Path(__file__).with_name("cache_in_fp8.py"), path], capture_output=True, text=True)
+    if not this_machine().avx512:
+        assert "Unsupported CPU attention configuration" in done.stderr
+        return
+    assert done.returncode == 0, done.stderr[-3000:]
     written = torch.load(path).view(torch.float8_e4m3fn).float().view_as(given)
     assert torch.equal(written, to_fp8(given, truncates=True)) and not torch.equal(written, to_fp8(given))
 
 
-def test_an_engines_death_is_told_by_its_cause(tmp_path):
-    lines = ["RuntimeError: no offset", "EngineDeadError: see above", *["shutting down"] * 9000]
+@pytest.mark.parametrize(
+    "after", [["EngineDeadError: see above", *["shutting down"] * 9000], ["  For further information visit a page"]]
+)
+def test_an_engines_death_is_told_by_its_cause(tmp_path, after):
+    lines = ["RuntimeError: no offset", *after]
     (log := tmp_path / "vllm.log").write_text("\n".join(lines))
     assert last_words(log).startswith("RuntimeError: no offset")
 

@@ -1,0 +1,33 @@
+"""Loaded by vLLM's workers, through `--worker-extension-cls`, so that seeded requests cannot crash its CPU build.
+
+After reading part of a prompt, vLLM rewinds the request's generator, which a CPU's does not allow. Left alone,
+the generator is a draw further on, and the distribution is the same.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from vllm.platforms import current_platform
+
+
+class Extension:
+    """vLLM asks for a class. Importing it does the work."""
+
+
+def _without_generators(keep_books: Callable[..., Any]) -> Callable[..., Any]:
+    def hidden(runner: Any, *given: Any, **named: Any) -> Any:
+        batch = runner.input_batch
+        generators, batch.generators = batch.generators, {}
+        try:
+            return keep_books(runner, *given, **named)
+        finally:
+            batch.generators = generators
+
+    return hidden
+
+
+if current_platform.is_cpu():
+    from vllm.v1.worker.cpu_model_runner import CPUModelRunner
+
+    if hasattr(CPUModelRunner, "_bookkeeping_sync"):
+        CPUModelRunner._bookkeeping_sync = _without_generators(CPUModelRunner._bookkeeping_sync)
