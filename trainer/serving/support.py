@@ -85,9 +85,10 @@ def attention_of(settings: Settings) -> Literal["cache", "scores"] | None:
 def cache_truncates(settings: Settings) -> bool:
     """vLLM's CPU kernels drop the bits that FP8 has no room for. Its GPU kernels round to the nearest value."""
     options = settings.serving
-    if not options.kv_cache or options.fp8_truncates is not None:
-        return bool(options.kv_cache and options.fp8_truncates)
-    return not settings.sampler.url and not this_machine().capability
+    if not options.kv_cache:
+        return False
+    guessed = not settings.sampler.url and not this_machine().capability
+    return guessed if options.fp8_truncates is None else options.fp8_truncates
 
 
 def serving_checks(settings: Settings, chosen: Backend) -> list[Check]:
