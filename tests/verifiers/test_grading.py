@@ -9,6 +9,7 @@ from swe_flywheel.infra.errors import SandboxError
 from swe_flywheel.infra.sandbox.protocol import SYMLINK, File
 from swe_flywheel.infra.settings import load_settings
 from swe_flywheel.verifiers.grading import Grader
+from swe_flywheel.verifiers.plans import COLD_USES
 from tests.helpers import PRICES, case_for, open_home, patch_of
 from tests.repositories import CLAMP_FIX, text
 
@@ -224,11 +225,12 @@ def test_a_sandbox_that_does_not_start_is_retried_and_then_an_error(grader, monk
 
 @pytest.mark.parametrize(("gold_is_slow", "expected"), [(False, "fail"), (True, "error")])
 def test_a_wall_timeout_counts_only_if_gold_finishes_beside_it(grader, monkeypatch, gold_is_slow, expected):
+    assert grader.checks.ground.plan(uses=COLD_USES + 1)  # Or it might be learnt under the load below.
     run = grader.home.sandbox.run
 
     def loaded(command):
         is_gold = CLAMP_FIX.encode() in command.files[f"/work/{PRICES}"].data
-        wall = command.limits.wall_seconds if is_gold and not gold_is_slow else 0.01
+        wall = command.limits.wall_seconds if is_gold and not gold_is_slow else 0  # No machine is that fast.
         return run(dataclasses.replace(command, limits=dataclasses.replace(command.limits, wall_seconds=wall)))
 
     monkeypatch.setattr(grader.home.sandbox, "run", loaded)
