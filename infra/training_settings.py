@@ -101,7 +101,9 @@ class ServingSettings(Section):
 
     @property
     def simulated(self) -> tuple[str, ...]:
-        told = [f"truncates {self.fp8_truncates}"] if self.kv_cache and self.fp8_truncates is not None else []
+        """What changes the trainer's rounding, for ids."""
+        ways = {"truncates": self.fp8_truncates, "attention": self.fp8_attention} if self.kv_cache else {}
+        told = (f"{name} {value}" for name, value in ways.items() if value is not None)
         return (*self.numerics, *told) if self.qat else ()
 
 

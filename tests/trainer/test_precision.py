@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from itertools import product
 
 import pytest
 import torch
@@ -102,7 +103,14 @@ def test_the_trainer_truncates_for_our_own_server_on_a_cpu_or_when_told(monkeypa
     monkeypatch.setattr(support, "this_machine", lambda: support.Machine(capability, True, True))
     settings = Settings(sampler={"url": url}, serving={"kv_cache": "fp8", "fp8_truncates": asked})
     assert support.cache_truncates(settings) is truncates
-    assert (settings.serving.simulated == ("kv_cache fp8",)) == (asked is None)
+
+
+def test_each_way_to_simulate_the_cache_names_another_job():
+    ways = [{"fp8_attention": one, "fp8_truncates": other} for one, other in product([None, False, True], repeat=2)]
+    assert len({ServingSettings(kv_cache="fp8", **way).simulated for way in ways}) == len(ways)
+    assert ServingSettings(kv_cache="fp8").simulated == ("kv_cache fp8",)
+    for unused in ({}, {"kv_cache": "fp8", "qat": False}):
+        assert {ServingSettings(**unused, **way).simulated for way in ways} == {()}
 
 
 def test_an_export_holds_packed_weights_and_a_bad_request_writes_nothing(spec, tmp_path):
