@@ -16,8 +16,9 @@ import psutil
 
 from swe_flywheel.infra.text import one_line
 
-_LAST_BYTES = 1 << 20
-_DEAD_ENGINE, _PYDANTICS_LINK = "EngineDeadError", "For further information visit"
+_LAST_BYTES, _DYING_LINES = 1 << 20, 200
+_DEAD_ENGINE, _DEAD_WORKER = "EngineDeadError", "died unexpectedly"
+_SUMMARIES, _PYDANTICS_LINK = ("ChildFailedError", "See root cause above"), "For further information visit"
 
 
 def is_alive(process: psutil.Process) -> bool:
@@ -44,12 +45,21 @@ def last_words(log: Path) -> str:
         file.seek(max(0, log.stat().st_size - _LAST_BYTES))
         written = file.read().decode(errors="replace").strip().splitlines()
     lines = [line for line in written if _PYDANTICS_LINK not in line]
-    summaries = ("ChildFailedError", "See root cause above", _DEAD_ENGINE)
-    summarised = any(mark in line for line in lines[-40:] for mark in summaries)
+    return f"{one_line(_cause(lines), 300)} (see {log})"
+
+
+def _cause(lines: list[str]) -> str:
     # A server whose engine has died writes pages more as it shuts down.
-    summarised = summarised or any(_DEAD_ENGINE in line for line in lines)
-    errors = [line for line in lines if "Error: " in line and not any(mark in line for mark in summaries)]
-    return f"{one_line(((summarised and errors) or lines or ['it left no message'])[-1], 300)} (see {log})"
+    if (death := next((at for at, line in enumerate(lines) if _DEAD_ENGINE in line), None)) is not None:
+        before = lines[max(0, death - _DYING_LINES) : death]
+        killed = [line for line in before if _DEAD_WORKER in line]
+        return (killed or _errors(before) or ["its engine died with no error, as when it is killed for memory"])[-1]
+    summarised = any(mark in line for line in lines[-40:] for mark in _SUMMARIES)
+    return ((summarised and _errors(lines)) or lines or ["it left no message"])[-1]
+
+
+def _errors(lines: list[str]) -> list[str]:
+    return [line for line in lines if "Error: " in line and not any(mark in line for mark in (*_SUMMARIES, "WARNING"))]
 
 
 def _run_attached(argv: list[str]) -> int:
