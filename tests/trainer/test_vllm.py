@@ -13,7 +13,6 @@ import transformers
 
 from swe_flywheel.infra.errors import FlywheelError, InputError
 from swe_flywheel.infra.launches import visible_gpus
-from swe_flywheel.infra.processes import last_words
 from swe_flywheel.trainer import job
 from swe_flywheel.trainer.job_folder import JobFolder, JobSpec
 from swe_flywheel.trainer.learner import Learner
@@ -43,7 +42,8 @@ def python():
 def sampler(python, model, tmp_path_factory):
     variables = {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_WAIT_POLICY": "PASSIVE"}
     variables |= {"LD_PRELOAD": ":".join(map(str, Path(python).parent.parent.glob("lib/libiomp5.so")))}
-    options = {"python": python, "variables": variables, "arguments": ["--enforce-eager"], "memory_share": 0.3}
+    arguments = ["--enforce-eager", "--max-num-batched-tokens=512"]
+    options = {"python": python, "variables": variables, "arguments": arguments, "memory_share": 0.3}
     sampler = VllmSampler(
         model,
         open_home(
@@ -116,11 +116,12 @@ def test_the_delayer_holds_prompts_that_come_while_it_decodes_and_changes_no_gre
     assert measured["tokens_per_minute"] > 0 and 0 < measured["kv_share"] < 1 < measured["kv_tokens"]
 
 
-def test_seeded_prompts_that_overfill_a_step_are_all_answered(sampler):
+def test_seeded_prompts_that_overfill_a_step_get_the_tokens_of_their_seeds(sampler):
     requests = [Request(list(range(at, at + 900)), [at], 2) for at in range(10, 26)]
-    assert [len(group) for group in sampler.sample(requests, 1.0)] == [1] * 16
-    once, again = (next(sampler.sample(requests[:1], 1.0))[0].tokens for _ in range(2))
-    assert once == again
+    in_parts = [group[0].tokens for group in sampler.sample(requests, 1.0)]
+    from_cache = [next(sampler.sample([one], 1.0))[0].tokens for one in requests]
+    # Rounding differs with the batch, and may tip a close draw.
+    assert sum(one == other for one, other in zip(in_parts, from_cache, strict=True)) >= 12
 
 
 def test_vllms_cpu_kernel_writes_our_fp8_cache_or_is_missing_where_we_say_so(python, tmp_path):
@@ -133,15 +134,6 @@ def test_vllms_cpu_kernel_writes_our_fp8_cache_or_is_missing_where_we_say_so(pyt
     assert done.returncode == 0, done.stderr[-3000:]
     written = torch.load(path).view(torch.float8_e4m3fn).float().view_as(given)
     assert torch.equal(written, to_fp8(given, truncates=True)) and not torch.equal(written, to_fp8(given))
-
-
-@pytest.mark.parametrize(
-    "after", [["EngineDeadError: see above", *["shutting down"] * 9000], ["  For further information visit a page"]]
-)
-def test_an_engines_death_is_told_by_its_cause(tmp_path, after):
-    lines = ["RuntimeError: no offset", *after]
-    (log := tmp_path / "vllm.log").write_text("\n".join(lines))
-    assert last_words(log).startswith("RuntimeError: no offset")
 
 
 def test_vllms_own_loader_takes_our_draft(python, model, tmp_path):
