@@ -149,6 +149,7 @@ class TrainingSettings(Section):
     warm_start_learning_rate: PositiveFloat = 5e-4
     lambdas: Lambdas = Lambdas()
     audited_only: bool = False
+    include_forgeable: bool = False
     baseline: Annotated[Baseline, AnyCase] = "length-weighted"
     calibration_tasks: NonNegativeInt = 16
     calibration_samples: PositiveInt = 2
