@@ -1,6 +1,6 @@
 """Tasks as plain data: for the commands that show them, and for the published dataset."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +16,21 @@ from swe_flywheel.verifiers.records import Examination
 
 
 def summaries(store: Store, cases: Sequence[Case]) -> list[dict[str, Any]]:
+    trust = trust_fields(store, cases)
+    return [summary(case) | trust[case.task.id] for case in cases]
+
+
+def trust_fields(store: Store, cases: Iterable[Case]) -> dict[str, dict[str, Any]]:
+    """For each task's id, the fields that say how far its rewards can be trusted."""
     examined = store.tally(Examination, "task/reached")  # The records themselves list every rollout.
-    return [summary(case) | {"audit": _audit_state(case.task.id, examined)} for case in cases]
+    return {
+        case.task.id: {
+            "verifier_version": case.verifier.version,
+            "forgeable": case.verifier.forgeable,
+            "audit": _audit_state(case.task.id, examined),
+        }
+        for case in cases
+    }
 
 
 def _audit_state(task: str, examined: Container[str]) -> str:
