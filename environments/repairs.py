@@ -50,6 +50,16 @@ def package_of(module: str) -> str:
     return re.split(r"[<\[]", distribution_of(module))[0]
 
 
+def advice_for(error: str) -> str:
+    """For an error about a missing module, a sentence with the recipe line that installs it. Otherwise empty."""
+    if not (found := _MISSING.search(error)):
+        return ""
+    if (module := found[1]) in _NOT_PACKAGES or module in sys.stdlib_module_names:
+        return f'{module} comes with some versions of Python; choose one with recipe.python = "3.N" in [[sources]].'
+    line = f'recipe.requirements = ["{distribution_of(module)}"]'
+    return f"To install {module}, name its package in the source's entry of [[sources]], as in {line}."
+
+
 def missing_modules(
     tree: Tree, errors: Iterable[tuple[str, str]], environment: Environment, settings: BuildSettings
 ) -> tuple[str, ...]:

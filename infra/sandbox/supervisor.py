@@ -20,6 +20,8 @@ TYPE_CHECKING = False  # Importing `typing` would add a third to the start-up ti
 if TYPE_CHECKING:
     from typing import Any, BinaryIO
 
+MODULES = ("supervisor", "namespaces", "forkserver")
+"""Those of this package that run in a sandbox, each after the ones that it imports."""
 STARTED = b"started\n"
 READY = b"ready\n"
 """What a warm parent says when it can take commands."""
