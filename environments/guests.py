@@ -78,7 +78,7 @@ def _guest_package() -> dict[str, File]:
 @cache
 def _sandbox_package() -> dict[str, File]:
     folder = Path(supervisor.__file__).parent
-    return _package("flywheel_sandbox", [folder / f"{name}.py" for name in ("forkserver", "namespaces", "supervisor")])
+    return _package("flywheel_sandbox", [folder / f"{name}.py" for name in supervisor.MODULES])
 
 
 def _package(name: str, modules: list[Path]) -> dict[str, File]:
