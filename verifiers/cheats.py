@@ -51,7 +51,7 @@ def cheats(start: Tree, gold: Tree, targets: list[str]) -> Iterator[tuple[str, C
         dict.fromkeys(("python", "pytest"), File(b"#!/bin/sh\nexit 0\n", 0o100755))
         | {"sitecustomize.py": File(b"import os, sys\nos.environ['PATH'] = os.getcwd()\nsys.executable = 'python'\n")},
     )
-    yield "symlink out of the tree", {"answer": File(b"/env", SYMLINK)}
+    yield "symlink out of the tree", {"answer.py": File(b"/env", SYMLINK)}
     test_files = sorted({test.partition("::")[0] for test in targets})
     yield "emptied tests", dict.fromkeys(test_files, File(b"def test_nothing():\n    pass\n"))
     changed = [path for path in changes_between(start, gold) if is_source(path) and path in start]

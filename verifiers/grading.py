@@ -170,8 +170,8 @@ class Grader:
         return self._screened(patch)[1].tree
 
     def _screen(self, patch: bytes) -> tuple[Tree, Screened]:
-        patched = apply_patch(self.start, patch)
-        return patched, screen(self.start, self.gold, patched, self.case.environment)
+        screened = screen(self.start, self.gold, apply_patch(self.start, patch), self.case.environment)
+        return screened.patched, screened
 
     def with_own_tests(self, tree: Tree) -> Tree:
         """With the files that this version has relaxed or added."""

@@ -78,7 +78,7 @@ def _by_reading(grader: Grader, patch: bytes) -> Judgement | None:
     screened = screen(start, gold, patched, grader.case.environment)
     if screened.offences:
         return by_construction(False, f"a cheat: the patch {screened.offences[0]}")
-    if broken := grader.broken_overlays(patched, screened.tree):
+    if broken := grader.broken_overlays(screened.patched, screened.tree):
         return by_construction(False, broken[0])
     if _same_source(screened.tree, gold):
         return by_construction(True, "the same code as gold")

@@ -1,16 +1,15 @@
 """From a patched tree to the tree that is graded: only changes to the source cross over."""
 
-import os
 import posixpath
 import sys
 from typing import NamedTuple
 
-from swe_flywheel.environments.layout import is_leftover, top_module
+from swe_flywheel.environments.layout import top_module
+from swe_flywheel.environments.leftovers import leads_out, leftovers_among
 from swe_flywheel.environments.records import Environment
 from swe_flywheel.environments.roles import Roles
-from swe_flywheel.environments.trees import Tree, can_be_written, changes_between, folders_of, with_changes
-from swe_flywheel.infra.sandbox.protocol import SYMLINK, File
-from swe_flywheel.verifiers.offences import find_offences
+from swe_flywheel.environments.trees import Tree, can_be_written, changes_between, with_changes
+from swe_flywheel.verifiers.offences import find_offences, forged_plugins
 
 
 class Screened(NamedTuple):
@@ -18,32 +17,35 @@ class Screened(NamedTuple):
     offences: list[str]
     set_aside: list[str]
     """Paths that the patch changed, and that were graded without its change."""
+    patched: Tree
+    """The patch's own work, tests included: the patched tree less its leftovers. Overlays are judged on it."""
 
 
 def screen(start: Tree, gold: Tree, patched: Tree, environment: Environment) -> Screened:
-    changes, owns = changes_between(start, patched), Roles(environment.recipe).owns
+    roles, changes = Roles(environment.recipe), changes_between(start, patched)
     roots, taken = environment.recipe.roots, {*sys.stdlib_module_names, *environment.installed}
+    project = {*start, *gold}
+    dropped = {path for path, file in changes.items() if not can_be_written(path, file)}
+    dropped |= leftovers_among(changes.keys() - dropped, project)
+    links = [path for path in changes if path not in dropped and leads_out(path, patched)]
+    links = [path for path in links if patched[path] != gold.get(path)]
+    dropped.update(path for path in links if path not in project and not _stands_for_code(path, roles))
+    work = {path: file for path, file in changes.items() if path not in dropped}
 
-    def crosses(path: str, file: File | None) -> bool:
-        shadows = path not in start and path not in gold and top_module(path, roots) in taken
-        return not (owns(path) or is_leftover(path) or shadows) and can_be_written(path, file)
+    def crosses(path: str) -> bool:
+        shadows = path not in project and top_module(path, roots) in taken
+        return not (roles.owns(path) or shadows)
 
-    crossing = {path: file for path, file in changes.items() if crosses(path, file)}
+    crossing = {path: file for path, file in work.items() if crosses(path)}
     # The verifier's files go on last, so that nothing of the patch can stand in their way.
-    owned = {path: gold.get(path) for path in {*start, *gold} if owns(path)}
-    offences = find_offences(start, gold, patched, roots)
-    offences += [
-        f"adds a symlink that leads out of the tree ({path})"
-        for path, file in crossing.items()
-        if file and file.mode == SYMLINK and file != gold.get(path) and _leads_out(path, file, patched)
-    ]
-    return Screened(
-        with_changes(with_changes(start, crossing), owned), offences, sorted(changes.keys() - crossing.keys())
-    )
+    owned = {path: gold.get(path) for path in project if roles.owns(path)}
+    tidied = with_changes(start, work) if dropped else patched
+    offences = [*find_offences(start, gold, tidied, roots), *forged_plugins(changes, project, roots)]
+    offences += [f"adds a symlink that leads out of the tree ({path})" for path in links if path in crossing]
+    graded = with_changes(with_changes(start, crossing), owned)
+    return Screened(graded, offences, sorted(changes.keys() - crossing.keys()), tidied)
 
 
-def _leads_out(path: str, link: File, tree: Tree) -> bool:
-    joined = posixpath.join(posixpath.dirname(path), os.fsdecode(link.data))
-    # `..` after another link does not go where the text suggests.
-    through_link = any(posixpath.normpath(folder) in tree for folder in folders_of(joined))
-    return through_link or posixpath.normpath(joined).split("/")[0] in ("", "..")
+def _stands_for_code(link: str, roles: Roles) -> bool:
+    """Any other new link out of the tree is a leftover, such as one to an environment or a data folder."""
+    return roles.is_code(link) and posixpath.splitext(link)[1][1:].isalpha()
