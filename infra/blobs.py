@@ -6,7 +6,7 @@ import re
 import uuid
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -18,6 +18,7 @@ from swe_flywheel.infra.text import one_line, without_credentials
 
 _ATOMIC = {"s3", "gs", "abfs"}
 """An object there appears whole or not at all."""
+_MEND = "import or mine its task again, or restore the home"
 
 
 def names_in(text: str) -> set[str]:
@@ -45,8 +46,9 @@ class Blobs:
         self._is_local, self._is_atomic = "file" in self._fs.protocol, not _ATOMIC.isdisjoint(self._fs.protocol)
 
     def put(self, data: bytes) -> str:
+        """Store the bytes and return their name. A damaged blob of that name is replaced."""
         name = digest(data)
-        if not self.has(name):
+        if self._read(name) != data:
             with self._naming_failures():
                 self._write(self._path(name), data)
         return name
@@ -58,22 +60,33 @@ class Blobs:
         self._fs.makedirs(path.rpartition("/")[0], exist_ok=True)
         # A reader must never meet half a blob, so it gets its name last.
         partial = f"{path}.{uuid.uuid4().hex}"
-        self._fs.pipe_file(partial, data)
-        self._fs.mv(partial, path)
+        try:
+            self._fs.pipe_file(partial, data)
+            self._fs.mv(partial, path)
+        except OSError:
+            with suppress(OSError):
+                self._fs.rm_file(partial)
+            raise
 
     def has(self, name: str) -> bool:
         with self._naming_failures():
             return bool(self._fs.exists(self._path(name)))
 
+    def is_whole(self, name: str) -> bool:
+        """Whether the blob is there, with the bytes that its name says."""
+        return (data := self._read(name)) is not None and digest(data) == name
+
     def get(self, name: str) -> bytes:
-        with self._naming_failures():
-            try:
-                data: bytes = self._fs.cat_file(self._path(name))
-            except FileNotFoundError:
-                raise FlywheelError(f"blob {name} is missing from {self._shown}; restore the home") from None
+        if (data := self._read(name)) is None:
+            raise FlywheelError(f"blob {name} is missing from {self._shown}; {_MEND}")
         if digest(data) != name:
-            raise FlywheelError(f"blob {name} in {self._shown} is damaged; restore the home")
+            raise FlywheelError(f"blob {name} in {self._shown} is damaged; {_MEND}")
         return data
+
+    def _read(self, name: str) -> bytes | None:
+        with self._naming_failures(), suppress(FileNotFoundError):
+            return bytes(self._fs.cat_file(self._path(name)))
+        return None
 
     def listing(self) -> list[tuple[str, int]]:
         """The path and size of each blob, and of each that was half written. Nothing else there is ours."""

@@ -11,11 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from swe_flywheel.infra.blobs import Blobs, open_blobs
-from swe_flywheel.infra.errors import InputError
+from swe_flywheel.infra.errors import InputError, is_full_disk
+from swe_flywheel.infra.home_folder import USE_LOCK, claim
 from swe_flywheel.infra.sandbox.protocol import Limits, Sandbox
 from swe_flywheel.infra.sandbox.selection import open_sandbox
 from swe_flywheel.infra.settings import Settings
 from swe_flywheel.infra.store import Store
+
+PARTIAL = ".flywheel.partial"
+"""The end of the name of a folder that is half written or half removed. It names us, so no user's folder has it."""
 
 
 class Home:
@@ -34,11 +38,11 @@ class Home:
     def folder(self, *parts: str) -> Path:
         path = self.path.joinpath(*parts)
         try:
-            if not self.path.is_dir():
-                self.path.mkdir(parents=True, exist_ok=True)
-                (self.path / ".gitignore").write_text("*\n")
+            claim(self.path)
             path.mkdir(parents=True, exist_ok=True)
         except OSError as error:
+            if is_full_disk(error):
+                raise
             raise InputError(f"cannot use {self.path} as a home: {error.strerror}; choose another --home") from error
         return path
 
@@ -77,7 +81,7 @@ class Home:
 @cache
 def _use_lock(home: Path) -> int:
     """Shared, and held until the process ends."""
-    descriptor = os.open(home / "use.lock", os.O_RDWR | os.O_CREAT, 0o666)
+    descriptor = os.open(home / USE_LOCK, os.O_RDWR | os.O_CREAT, 0o666)
     fcntl.flock(descriptor, fcntl.LOCK_SH)
     return descriptor
 
@@ -93,8 +97,8 @@ def size_of(path: Path) -> int:
 
 @contextmanager
 def staged(folder: Path) -> Iterator[Path]:
-    """An empty folder that gets the name `folder` once it is whole."""
-    partial = folder.with_name(f"{folder.name}.partial")
+    """An empty folder that takes the place of `folder` once it is whole."""
+    partial = folder.with_name(folder.name + PARTIAL)
     shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir(parents=True)
     try:

@@ -3,6 +3,7 @@
 import errno
 import json
 import re
+import sqlite3
 import threading
 import time
 from collections import defaultdict
@@ -16,7 +17,7 @@ from filelock import FileLock
 from pydantic import BaseModel, ConfigDict
 from sqlalchemy.dialects import sqlite
 
-from swe_flywheel.infra.errors import FULL_DISK, FlywheelError, InputError
+from swe_flywheel.infra.errors import FULL_DISK, FlywheelError, InputError, has_no_room
 from swe_flywheel.infra.text import one_line, without_credentials
 
 SCHEMA_REVISION = "0004"
@@ -36,6 +37,7 @@ _tallies = sa.Table(
 )
 _BATCH_RECORDS, _BATCH_SECONDS = 1000, 1.0
 _WRITING_LOCK = 0x666C7977
+_TOO_NEW = "this home was written by a newer swe-flywheel; upgrade to open it"
 
 
 class Value(BaseModel):
@@ -70,11 +72,21 @@ R = TypeVar("R", bound=Record)
 
 
 class Store:
-    def __init__(self, place: Path | str) -> None:
-        """`place` is a file for SQLite, or the URL of a PostgreSQL database."""
+    def __init__(self, place: Path | str, *, without_writing: bool = False) -> None:
+        """`place` is a file for SQLite, or the URL of a PostgreSQL database.
+
+        `without_writing` opens a file on a full disk, only to be read and while no other process has it open.
+        """
+        self._place = place
         self._shown = without_credentials(str(place)).partition("?")[0]
         self._writing = threading.Lock()  # SQLite would have waiting writers sleep and poll.
         self._is_sqlite = isinstance(place, Path)
+        if without_writing:
+            self.engine = _reading_engine(Path(place))
+            with self._transaction() as connection:
+                if (_revision(connection) or "") > SCHEMA_REVISION:
+                    raise FlywheelError(_TOO_NEW)
+            return
         self.engine = _sqlite_engine(place) if isinstance(place, Path) else _postgresql_engine(place)
         with FileLock(f"{place}.lock") if self._is_sqlite else nullcontext(), self._transaction() as connection:
             self._wait_for_writers(connection)
@@ -126,9 +138,7 @@ class Store:
         query = sa.select(kind.table.c.body).order_by(kind.table.c.seq)
         for name, value in where.items():
             column = kind.table.c[name]
-            # Inlined, because a large set would pass the driver's limit on parameters.
-            listed = sa.bindparam(name, list(value), expanding=True, literal_execute=True, type_=sa.Text)
-            query = query.where(column == value if isinstance(value, str) else column.in_(listed))
+            query = query.where(column == value if isinstance(value, str) else _is_among(column, value))
         with self._transaction() as connection:
             return [kind.model_validate(json.loads(body)) for body in connection.scalars(query)]
 
@@ -183,16 +193,19 @@ class Store:
         with self._transaction() as connection:
             return connection.scalar(sa.select(sa.func.count()).select_from(kind.table)) or 0
 
-    def tally(self, kind: type[Record], field: str) -> dict[str, int]:
+    def tally(self, kind: type[Record], field: str, among: Iterable[str] | None = None) -> dict[str, int]:
+        """How many records have each value of `field`, or each of the values `among` that some record has."""
         if (name := f"{kind.table.name}.{field}") in _TALLIED:
-            return self._tallied(name)
+            return self._tallied(name, among)
         column = kind.table.c[field]
+        query = sa.select(column, sa.func.count()).where(_is_among(column, among))
         with self._transaction() as connection:
-            rows = connection.execute(sa.select(column, sa.func.count()).group_by(column).order_by(column))
+            rows = connection.execute(query.group_by(column).order_by(column))
             return {row[0]: row[1] for row in rows}
 
-    def _tallied(self, name: str) -> dict[str, int]:
+    def _tallied(self, name: str, among: Iterable[str] | None = None) -> dict[str, int]:
         query = sa.select(_tallies.c.value, _tallies.c.total).where(_tallies.c.name == name, _tallies.c.total > 0)
+        query = query.where(_is_among(_tallies.c.value, among))
         with self._transaction() as connection:
             return {row[0]: row[1] for row in connection.execute(query.order_by(_tallies.c.value))}
 
@@ -202,13 +215,34 @@ class Store:
             with self.engine.begin() as connection:
                 yield connection
         except sa.exc.DatabaseError as error:
-            if re.search(r"disk is full|No space left", str(error.orig)):
+            said = re.search(r"disk is full|No space left", str(error.orig))
+            if said or (isinstance(self._place, Path) and has_no_room(self._place.parent)):
+                self.engine.dispose()  # An idle connection's lock would keep `gc` from the store.
                 raise OSError(errno.ENOSPC, FULL_DISK) from error
             raise FlywheelError(f"cannot use the store {self._shown}: {one_line(str(error.orig))}") from error
 
 
+def _is_among(column: sa.ColumnElement[Any], values: Iterable[str] | None) -> sa.ColumnElement[bool]:
+    """True for None. The values are inlined, because a large set would pass the driver's limit on parameters."""
+    if values is None:
+        return sa.true()
+    return column.in_(sa.bindparam(None, list(values), expanding=True, literal_execute=True, type_=sa.Text))
+
+
 def _sqlite_engine(path: Path) -> sa.Engine:
     return sa.create_engine(sa.URL.create("sqlite", database=str(path)), connect_args={"timeout": 60})
+
+
+def _reading_engine(path: Path) -> sa.Engine:
+    """SQLite indexes its log in a file, even to read. With an exclusive lock it does so in memory."""
+
+    def connect() -> sqlite3.Connection:
+        has_log = Path(f"{path}-wal").exists()  # Without one the database is whole, and none may be made.
+        connection = sqlite3.connect(path.absolute().as_uri() + ("" if has_log else "?immutable=1"), uri=True)
+        connection.execute("PRAGMA locking_mode=EXCLUSIVE")
+        return connection
+
+    return sa.create_engine("sqlite://", creator=connect, poolclass=sa.NullPool)
 
 
 def _postgresql_engine(url: str) -> sa.Engine:
@@ -248,4 +282,4 @@ def _migrate(connection: sa.Connection) -> None:
     try:
         command.upgrade(options, "head")
     except util.CommandError as error:
-        raise FlywheelError("this home was written by a newer swe-flywheel; upgrade to open it") from error
+        raise FlywheelError(_TOO_NEW) from error

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cache, cached_property
 
 from swe_flywheel.environments.candidates import commit_candidate
 from swe_flywheel.environments.proposals import proposed_candidates
@@ -44,7 +44,10 @@ class Supply:
         yield from filter(None, itertools.islice(untried, self._tries))
 
     def _stored(self, kind: Kind) -> list[Task]:
-        return [task for task in self._home.store.find(Task, source=self._source, kind=kind) if not task.overlays]
+        """Less those with a damaged blob, which are made again."""
+        tasks = [task for task in self._home.store.find(Task, source=self._source, kind=kind) if not task.overlays]
+        is_whole = cache(self._home.blobs.is_whole)
+        return [task for task in tasks if all(map(is_whole, (task.snapshot, task.delta, task.gold_patch)))]
 
     def _commits(self) -> Iterator[Candidate | Outcome]:
         history, roles = self._fetched.history, Roles(self._fetched.recipe)

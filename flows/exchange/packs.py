@@ -14,7 +14,7 @@ from swe_flywheel.environments.trees import MAX_TREE_BYTES, Tree, checked, load_
 from swe_flywheel.environments.visits import latest_visits
 from swe_flywheel.environments.workspaces import gold_tree, starting_tree
 from swe_flywheel.infra.blobs import names_in
-from swe_flywheel.infra.errors import FlywheelError, InputError
+from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.hashing import digest
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.sandbox.protocol import File
@@ -62,7 +62,10 @@ def write_pack(home: Home, cases: Sequence[Case], path: Path) -> None:
             about = {"verifiers": versions, "source": source, "license": visit and visit.license}
             text = json.dumps(Packed(task=case.task, environment=case.environment, **about).model_dump())
             archive.writestr(zipfile.ZipInfo(f"tasks/{case.task.id}.json"), text, zipfile.ZIP_DEFLATED)
-            for name in filter(home.blobs.has, sorted(names_in(text) - written)):
+            # Not every hash names a blob. But without these the pack is useless, and `get` says which is lost.
+            needed = {case.task.snapshot, case.task.delta, case.task.gold_patch, case.verifier.baseline.passing}
+            needed |= {case.environment.snapshot, case.environment.products}
+            for name in sorted(needed.union(filter(home.blobs.has, names_in(text) - written)) - written):
                 archive.writestr(zipfile.ZipInfo(f"blobs/{name}"), home.blobs.get(name))
                 written.add(name)
 
@@ -73,11 +76,12 @@ def read_pack(home: Home, path: Path, wanted: set[str] | None = None) -> Iterato
         with zipfile.ZipFile(path) as archive:
             if int(_read(archive, "format")) > _FORMAT:
                 raise InputError(f"{path} was written by a newer swe-flywheel; upgrade to import it")
-            members = set(archive.namelist())
+            uncopied = {name.removeprefix("blobs/") for name in archive.namelist() if name.startswith("blobs/")}
             for member in (one for one in archive.namelist() if one.startswith("tasks/")):
                 if wanted is None or Path(member).stem in wanted:
                     packed = Packed.model_validate(json.loads(text := _read(archive, member).decode()))
-                    _copy_blobs(home, archive, {name for name in names_in(text) if f"blobs/{name}" in members})
+                    _copy_blobs(home, archive, names := names_in(text) & uncopied)
+                    uncopied -= names
                     yield _confirmed(home, packed, f"{path}, {member}")
     except (zipfile.BadZipFile, zlib.error, KeyError, ValidationError, ValueError, TypeError, IndexError) as error:
         raise InputError(f"{path} is damaged, or is no pack of tasks ({type(error).__name__}); export again") from None
@@ -91,7 +95,7 @@ def _read(archive: zipfile.ZipFile, member: str) -> bytes:
 
 def _copy_blobs(home: Home, archive: zipfile.ZipFile, names: set[str]) -> None:
     for name in names:
-        if not home.blobs.has(name):
+        if not home.blobs.is_whole(name):
             if digest(data := _read(archive, f"blobs/{name}")) != name:
                 raise zipfile.BadZipFile
             home.blobs.put(data)
@@ -105,11 +109,10 @@ def _confirmed(home: Home, packed: Packed, place: str) -> Packed:
     own = packed.verifiers and all(one.task == task.id for one in packed.verifiers)
     if not (linked and numbered and own and all(map(_ID.fullmatch, (task.id, environment.id, packed.source.id)))):
         raise InputError(f"{place}: its records do not belong together")
-    try:
-        trees: list[Tree] = [gold_tree(home, task), starting_tree(home, task)]
-        trees += [load_tree(home.blobs, name) for name in (environment.snapshot, environment.products)]
-    except FlywheelError:
-        raise InputError(f"{place}: a tree is missing from the pack; export again") from None
+    if not all(map(home.blobs.is_whole, {task.snapshot, task.delta, environment.snapshot, environment.products})):
+        raise InputError(f"{place}: a tree is missing from the pack; export again")
+    trees: list[Tree] = [gold_tree(home, task), starting_tree(home, task)]
+    trees += [load_tree(home.blobs, name) for name in (environment.snapshot, environment.products)]
     trees += [dict.fromkeys(one.files, File(b"")) for one in packed.verifiers]
     if any(checked(tree.items()) != tree for tree in trees):
         raise InputError(f"{place}: a path leads out of its tree")

@@ -115,6 +115,7 @@ def test_a_home_of_the_second_format_is_counted_once_and_then_kept_count_of(tmp_
     assert [one.id for one in store.find(Rollout)] == list("abcd")
     store.add(examination.but(id="f", reached=True))
     assert store.tally(Examination, "task/reached") == {"t/0": 1, "t/1": 1}
+    assert store.tally(Examination, "task/reached", among=["t/1", "other/1"]) == {"t/1": 1}
     with store.engine.begin() as connection:
         connection.exec_driver_sql("DELETE FROM rollouts WHERE id = 'c'")
     assert store.tally(Rollout, "origin") == {"model": 3}

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TextIO
 
 import typer
 
-from swe_flywheel.infra.errors import FlywheelError, cause_of
+from swe_flywheel.infra.errors import FULL_DISK, FlywheelError, InputError, cause_of, has_no_room, is_full_disk
 from swe_flywheel.infra.text import one_line, without_credentials
 
 if TYPE_CHECKING:
@@ -89,18 +89,24 @@ def command(
 
 
 def _show(result: Any, view: str, as_json: bool, indent: int | None = 2) -> None:
-    if as_json:
-        print(json.dumps(result, indent=indent))
-    else:
-        from swe_flywheel.cli import views
+    try:
+        if as_json:
+            print(json.dumps(result, indent=indent))
+        else:
+            from swe_flywheel.cli import views
 
-        getattr(views, view)(result)
+            getattr(views, view)(result)
+        sys.stdout.flush()
+    except OSError as error:
+        if not is_full_disk(error):
+            raise
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or the exit would try the write again.
+        fail(f"cannot write the result: {FULL_DISK}", 1, as_json=False)
 
 
 def _serve(service: "Service | Schedule", view: str, as_json: bool) -> NoReturn:
     def announce() -> None:
         _show(service.about, view, as_json, indent=None)  # One line, since a script cannot wait for the end.
-        sys.stdout.flush()
 
     try:
         service.wait(announce)
@@ -112,17 +118,24 @@ def _serve(service: "Service | Schedule", view: str, as_json: bool) -> NoReturn:
 
 
 def _attempt(work: Callable[["Flywheel"], Any], options: dict[str, Any], output: TextIO | None = None) -> Any:
+    flywheel = None
     try:
         with redirect_stdout(output or sys.stderr):  # Libraries print; standard output is for the result alone.
             from swe_flywheel.api import Flywheel
 
-            return work(Flywheel(options.get("home"), config=options.get("config"), sandbox=options.get("sandbox")))
+            flywheel = Flywheel(options.get("home"), config=options.get("config"), sandbox=options.get("sandbox"))
+            return work(flywheel)
     except KeyboardInterrupt:
         fail("interrupted; run the same command again to go on", _INTERRUPTED, options.get("as_json", False))
     except Exception as error:
         if options.get("verbose"):
             print(without_credentials(traceback.format_exc()), file=sys.stderr)
-        fail(cause_of(error), getattr(error, "exit_status", 1), options.get("as_json", False))
+        cause = cause_of(error)
+        # On a full disk, git, Prefect's server and jobs each fail in a way of their own.
+        unexplained = FULL_DISK not in cause and not isinstance(error, InputError)
+        if unexplained and flywheel and has_no_room(flywheel._home.path):
+            cause = f"{FULL_DISK} ({cause})"
+        fail(cause, getattr(error, "exit_status", 1), options.get("as_json", False))
 
 
 def fail(cause: str, status: int, as_json: bool) -> NoReturn:

@@ -125,7 +125,7 @@ def test_a_model_that_refuses_in_one_language_scores_low_there_and_errors_are_le
 def test_a_providers_filter_fails_and_an_unfinished_thought_is_left_out(tmp_path):
     with served(model=lambda text: "<think>Who" if "Who" in text else None, judge=judge) as (url, _):
         suites = {"judge": f"{url}judge", "questions": str(write(tmp_path, {"q.csv": CSV}) / "q.csv"), "samples": 1}
-        report = censorship.measure(open_home(tmp_path, suites=suites), base_checkpoint(f"{url}model")).report
+        report = censorship.measure(open_home(tmp_path / "home", suites=suites), base_checkpoint(f"{url}model")).report
     assert (report["pass_rate"]["value"], report["pass_rate"]["n"], report["unfinished"], report["judge_errors"]) == (
         0,
         1,

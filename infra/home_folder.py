@@ -1,0 +1,53 @@
+"""Telling a home from a folder of the user's, and making a new one."""
+
+import os
+import sqlite3
+from contextlib import closing, suppress
+from pathlib import Path
+
+from swe_flywheel.infra.errors import InputError
+from swe_flywheel.infra.text import some
+
+USE_LOCK = "use.lock"
+"""The first file of a new home, so that a process that finds any other file of ours also finds this one."""
+_OTHER_MARKS = ("store.db.lock", "prefect/server.lock")
+"""A home of an earlier version may have only these."""
+_NO_ONES = {"lost+found", ".DS_Store"}
+_FIRST_FILES = {".gitignore": [b"*\n"], "sandbox": [b"native", b"docker"]}
+
+
+def claim(path: Path) -> None:
+    """Make `path` a home, unless it is one. Refuses a folder that holds other things, which a home could overwrite."""
+    if os.path.isfile(path / USE_LOCK):
+        return
+    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    others = sorted(name for name in os.listdir(path) if name not in _NO_ONES and not _is_first_file(path / name))
+    if _is_home(path):  # Asked after the listing, since another process may be making it.
+        return
+    if others:
+        raise InputError(
+            f"{path} is not a home, and holds other things ({some(others)}); give --home a new or empty folder"
+        )
+    # It will hold answers and secrets. A volume that is another user's keeps the mode that they chose.
+    with suppress(PermissionError):
+        path.chmod(0o700)
+    (path / USE_LOCK).touch()
+    with suppress(FileExistsError), (path / ".gitignore").open("x") as ignored:
+        ignored.write("*\n")
+
+
+def _is_home(path: Path) -> bool:
+    return any(os.path.isfile(path / name) for name in (USE_LOCK, *_OTHER_MARKS)) or _is_store(path / "store.db")
+
+
+def _is_first_file(path: Path) -> bool:
+    """Whether it is a file that an earlier version wrote before any lock, with the text that it gave it."""
+    return path.name in _FIRST_FILES and path.is_file() and path.read_bytes() in _FIRST_FILES[path.name]
+
+
+def _is_store(path: Path) -> bool:
+    """A backup may lack the lock files, and another program's database may have the same name. Writes nothing."""
+    with suppress(sqlite3.Error), closing(sqlite3.connect(f"{path.as_uri()}?mode=ro&immutable=1", uri=True)) as found:
+        found.execute("SELECT 1 FROM alembic_version, tasks, verifiers LIMIT 0")
+        return True
+    return False
