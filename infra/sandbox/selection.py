@@ -1,5 +1,6 @@
-"""Choosing a back end. `auto` chooses once per home, so that verdicts do not move between them."""
+"""Choosing a back end. `auto` means the first that worked in the home, so that verdicts do not move between them."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from swe_flywheel.infra.errors import SandboxError
@@ -13,25 +14,36 @@ _CHOICE = "sandbox"
 def open_sandbox(home: Path, settings: SandboxSettings) -> Sandbox:
     backend = chosen_backend(home, settings)
     if backend != "auto":
-        return open_backend(backend, home, settings)
+        sandbox = open_backend(backend, home, settings)
+        if _remembered(home) == "auto":
+            with suppress(SandboxError):  # The first real command reports it.
+                _remember(home, sandbox)
+        return sandbox
     causes = []
     for backend in ("docker", "native"):
         try:
             sandbox = open_backend(backend, home, settings)
-            try_out(sandbox)
+            _remember(home, sandbox)
         except SandboxError as error:
             causes.append(f"{backend}: {str(error).partition(';')[0]}")
             continue
-        (home / _CHOICE).write_text(backend)
         return sandbox
     raise SandboxError(f"no sandbox works here ({'; '.join(causes)}); run `flywheel doctor`")
 
 
 def chosen_backend(home: Path, settings: SandboxSettings) -> str:
     """`auto` only while this home has yet to choose."""
-    if settings.backend == "auto" and (home / _CHOICE).is_file():
-        return (home / _CHOICE).read_text().strip() or "auto"
-    return settings.backend
+    return _remembered(home) if settings.backend == "auto" else settings.backend
+
+
+def _remembered(home: Path) -> str:
+    return ((home / _CHOICE).is_file() and (home / _CHOICE).read_text().strip()) or "auto"
+
+
+def _remember(home: Path, sandbox: Sandbox) -> None:
+    """Make it the home's back end, once it has been seen to work."""
+    try_out(sandbox)
+    (home / _CHOICE).write_text(sandbox.name)
 
 
 def open_backend(backend: str, home: Path, settings: SandboxSettings) -> Sandbox:

@@ -29,3 +29,8 @@ def test_auto_chooses_once_per_home(tmp_path, no_docker):
     home = open_home(tmp_path, sandbox={"backend": "auto"})
     assert chosen_backend(tmp_path, home.settings.sandbox) == "auto"
     assert home.sandbox.name == chosen_backend(tmp_path, home.settings.sandbox) == "native"
+
+
+def test_auto_keeps_to_the_back_end_that_was_first_named_for_a_home(tmp_path):
+    assert open_home(tmp_path, sandbox={"backend": "native"}).sandbox.name == "native"
+    assert chosen_backend(tmp_path, open_home(tmp_path, sandbox={"backend": "auto"}).settings.sandbox) == "native"
