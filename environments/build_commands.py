@@ -7,12 +7,16 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from swe_flywheel.environments.guests import ENV, MAIN, guest_files, guest_variables, sandbox_for
 from swe_flywheel.environments.layout import provided_modules
+from swe_flywheel.environments.package_names import off_index_names
 from swe_flywheel.environments.pythons import settled_on
 from swe_flywheel.environments.records import BuildOrder, Environment
-from swe_flywheel.environments.repairs import distribution_of
-from swe_flywheel.environments.trees import load_tree
+from swe_flywheel.environments.repairs import requirements_for
+from swe_flywheel.environments.requirements import parsed
+from swe_flywheel.environments.trees import Tree, load_tree
 from swe_flywheel.infra import index
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.sandbox.protocol import TOOLS, Command, File, Limits, Sandbox
@@ -31,8 +35,8 @@ def build_command(home: Home, order: BuildOrder, shell: str | None = None) -> Co
     request = (
         recipe.model_dump()
         | _dates(order.as_of, sandbox)
+        | _packages(home, order, tree)
         | {
-            "requirements": [*recipe.requirements, *map(distribution_of, order.repairs)],
             "modules": provided_modules(tree, recipe.roots),
             "version": order.version,
             "lock": locked and locked.lock,
@@ -58,6 +62,19 @@ def build_command(home: Home, order: BuildOrder, shell: str | None = None) -> Co
         hosts=frozenset(hosts),
         logins={host: login for one in indexes for host, login in one.logins.items()},
     )
+
+
+def _packages(home: Home, order: BuildOrder, tree: Tree) -> dict[str, list[str]]:
+    """What to install, and the names that no index may supply. A lock has settled both."""
+    recipe = order.recipe
+    if isinstance(order, Environment) or not recipe.virtual_environment:
+        return {"excluded": []}
+    urls = index.index_urls(home.settings.build)
+    barred = off_index_names(tree, recipe.projects, urls)
+    return {
+        "requirements": [*recipe.requirements, *requirements_for(order.repairs, tree, recipe, urls).values()],
+        "excluded": sorted(barred.difference(canonicalize_name(line.name) for line in parsed(recipe.requirements))),
+    }
 
 
 def _dates(as_of: str, sandbox: Sandbox) -> dict[str, list[str]]:

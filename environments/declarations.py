@@ -2,20 +2,19 @@
 
 import ast
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from fnmatch import fnmatch
 from pathlib import Path
-from typing import Any
 
-from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from swe_flywheel.environments import layout
 from swe_flywheel.environments.guest.python_build import FOR_TESTS, UNWANTED
-from swe_flywheel.environments.node import RESULTS, node_command, node_packages, node_runner, script_tests
+from swe_flywheel.environments.known_packages import WELL_KNOWN, package_of
+from swe_flywheel.environments.node import RESULTS, manifest, node_command, node_packages, node_runner, script_tests
+from swe_flywheel.environments.package_names import declared_names, off_index_names, own_name
 from swe_flywheel.environments.records import Declaration, Runner
-from swe_flywheel.environments.repairs import package_of
-from swe_flywheel.environments.requirements import requirement_lists, tox_environment
+from swe_flywheel.environments.requirements import parsed, requirement_lists, tox_environment
 from swe_flywheel.environments.runner_options import dig, option_words, read_ini, read_toml
 from swe_flywheel.environments.syntax import nodes
 from swe_flywheel.environments.trees import Tree, content, subtree, tree_digest
@@ -43,7 +42,8 @@ def declare(tree: Tree, recipe: Recipe) -> Declaration:
     in_python |= runner == "command" and any(path.endswith(".py") for path in tree if layout.is_test(path))
     roots = layout.import_roots(tree, projects) if in_python else []
     parts = [subtree(tree, folder) for folder in dict.fromkeys(["", *projects])] if in_python else []
-    found = [line for part in parts for line in _test_requirements(part)]
+    barred = off_index_names(tree, projects) if in_python else set()
+    found = [line for part in parts for line in _test_requirements(part, barred)]
     manifests = {path: file for path, file in tree.items() if _MANIFESTS.fullmatch(path) and not in_python}
     presets = [_SERVICE_PACKAGES[one.name] for one in recipe.services if not one.start]
     detected = runner not in ("pytest", "command")
@@ -54,7 +54,7 @@ def declare(tree: Tree, recipe: Recipe) -> Declaration:
         projects=projects if in_python else [],
         requirements=_overridden(found, recipe.requirements),
         build_requirements=sorted({line for folder in projects for line in _build_tools(subtree(tree, folder))}),
-        node_packages=node_packages(tree) if runner != "pytest" else {},
+        node_packages=_node_packages(tree) if runner != "pytest" else {},
         roots=roots,
         build_inputs=stable_id([_build_inputs(part) for part in parts], tree_digest(manifests)),
         test=node_command(tree, runner) if detected else recipe.test,
@@ -85,19 +85,38 @@ def _is_project(tree: Tree, folder: str) -> bool:
 
 
 def _projects(tree: Tree) -> list[str]:
-    """The top one with its workspace's members, or else each subproject."""
+    """The top one with its workspace's members and the subprojects that it needs, or else each subproject."""
     folders = {path.rpartition("/")[0] for path in tree if path.endswith(("/pyproject.toml", "/setup.py"))}
     inner = [f for f in sorted(folders) if f.count("/") < 3 and layout.is_source(f"{f}/_.py") and _is_project(tree, f)]
     inner = [folder for folder in inner if f"{folder}/__init__.py" not in tree]
     if not _is_project(tree, ""):
         return inner
     members = dig(read_toml(content(tree, "pyproject.toml")), "tool", "uv", "workspace").get("members", [])
-    return ["", *(folder for folder in inner if any(fnmatch(folder, str(pattern)) for pattern in members))]
+    chosen = ["", *(folder for folder in inner if any(fnmatch(folder, str(pattern)) for pattern in members))]
+    # On the index, a subproject's name may be a stranger's. One that has to be compiled could fail the whole build.
+    parts = {folder: subtree(tree, folder) for folder in inner if folder not in chosen}
+    plain = [folder for folder, part in parts.items() if not any(path.endswith(layout.COMPILED) for path in part)]
+    others = {own_name(parts[folder]): folder for folder in plain}
+    for folder in chosen if others else ():  # It grows as it is read.
+        needed = (declared_names(subtree(tree, folder)) - WELL_KNOWN) & others.keys()
+        chosen += sorted(others.pop(name) for name in needed)
+    return chosen
+
+
+def _node_packages(tree: Tree) -> dict[str, str]:
+    """A private package of the same repository is linked, since one of its name in the registry is a stranger's."""
+    packages = node_packages(tree)
+    for folder in sorted(path.rpartition("/")[0] for path in tree if path.endswith("/package.json")):
+        inner = manifest({"package.json": tree[f"{folder}/package.json"]})
+        is_ours = inner.get("private") is True and layout.is_source(f"{folder}/_.py")
+        if is_ours and not re.search("[:/]", packages.get(name := str(inner.get("name")), ":")):
+            packages[name] = f"file:{folder}"
+    return packages
 
 
 def _build_tools(tree: Tree) -> Iterator[str]:
     listed = dig(read_toml(content(tree, "pyproject.toml")), "build-system").get("requires", ["setuptools", "wheel"])
-    return map(str, _parsed(listed if isinstance(listed, list) else []))
+    return map(str, parsed(listed if isinstance(listed, list) else []))
 
 
 def _build_inputs(tree: Tree) -> str:
@@ -118,16 +137,16 @@ def _build_inputs(tree: Tree) -> str:
     return repr(metadata)
 
 
-def _test_requirements(tree: Tree) -> Iterator[str]:
+def _test_requirements(tree: Tree, barred: set[str]) -> Iterator[str]:
     """All that is listed for testing, and from other lists what the tests import."""
     tests = b"\n".join(content(tree, path) for path in tree if layout.is_test(path) and path.endswith(".py"))
     modules = {name.decode() for name in re.findall(rb"^\s*(?:from|import) +(\w+)", tests, re.M)}
     imported = {canonicalize_name(name) for module in modules for name in (module, package_of(module))}
     for title, lines in requirement_lists(tree):
-        for requirement in _parsed(lines):
+        for requirement in parsed(lines):
             name = canonicalize_name(requirement.name)
             used = not imported.isdisjoint({name, re.sub("^py(thon-)?", "", name)}) or name.startswith("pytest-")
-            if not UNWANTED.fullmatch(name) and (used or FOR_TESTS.search(title.lower())):
+            if not (UNWANTED.fullmatch(name) or name in barred) and (used or FOR_TESTS.search(title.lower())):
                 yield str(requirement)
     yield from (plugin for plugin, sign in _PLUGIN_SIGNS.items() if re.search(sign, tests))
     yield from ["pytest-asyncio"] if option_words(tree, "asyncio_mode") else []
@@ -135,18 +154,8 @@ def _test_requirements(tree: Tree) -> Iterator[str]:
 
 def _overridden(found: list[str], given: list[str]) -> list[str]:
     """The recipe's word on a package replaces the project's."""
-    names = {canonicalize_name(one.name) for one in _parsed(given)}
-    return sorted({*(str(one) for one in _parsed(found) if canonicalize_name(one.name) not in names), *given})
-
-
-def _parsed(lines: Iterable[Any]) -> Iterator[Requirement]:
-    for line in lines:
-        try:
-            requirement = Requirement(re.split(r"\s+(#|--hash|\\)", str(line).strip())[0])
-        except InvalidRequirement:
-            continue
-        if not requirement.url:
-            yield requirement
+    names = {canonicalize_name(one.name) for one in parsed(given)}
+    return sorted({*(str(one) for one in parsed(found) if canonicalize_name(one.name) not in names), *given})
 
 
 def _tox_variables(tree: Tree) -> dict[str, str]:

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 
 from packaging.utils import canonicalize_name
 
+from swe_flywheel.environments.known_packages import package_of
 from swe_flywheel.environments.node import manifest
-from swe_flywheel.environments.repairs import package_of
 from swe_flywheel.environments.requirements import requirement_lists
 from swe_flywheel.environments.roles import Roles
 from swe_flywheel.environments.runner_options import dig, read_ini, read_toml

@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from swe_flywheel.environments.builds import BuildError, build, declaration_key
 from swe_flywheel.environments.declarations import declare
 from swe_flywheel.environments.pythons import choose_python
-from swe_flywheel.environments.records import BuildOrder, Environment
+from swe_flywheel.environments.records import BuildOrder, Declaration, Environment
+from swe_flywheel.environments.repairs import requirements_for
 from swe_flywheel.environments.trees import Tree, load_tree
 from swe_flywheel.infra.errors import SandboxError
 from swe_flywheel.infra.fanout import Fanout
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home
+from swe_flywheel.infra.index import index_urls
 from swe_flywheel.infra.progress import say
 from swe_flywheel.infra.settings import Recipe
 
@@ -40,7 +42,8 @@ class Provisioner:
         tree = load_tree(self._home.blobs, snapshot)
         recipe = declare(tree, self._recipe)
         text = b"".join(file.data for path, file in tree.items() if path.endswith(".py")) if self._repairs else b""
-        repairs = tuple(sorted(name for name in self._repairs if name.encode() in text))
+        mentioned = {name for name in self._repairs if name.encode() in text}
+        repairs = tuple(sorted(self._installable(mentioned, tree, recipe)))
         dated, newest = (
             BuildOrder(
                 recipe=recipe.but(python=self._python(tree, day) if recipe.virtual_environment else None),
@@ -54,6 +57,9 @@ class Provisioner:
         key = declaration_key(dated.recipe)
         earlier = [*self._ordered, *self._home.store.find(Environment, declaration=key)]
         shared = [one for one in earlier if one.recipe == dated.recipe and _near(one.as_of, date)]
+        # A build by an earlier version may have been repaired with a stranger's package.
+        allowed = self._installable({name for build in shared for name in build.repairs}, tree, recipe)
+        shared = [build for build in shared if allowed.issuperset(build.repairs)]
         first = max(shared, key=lambda one: (one.as_of == date, len(one.repairs)), default=dated)
         if not shared:
             self._ordered.append(dated)
@@ -76,6 +82,9 @@ class Provisioner:
             if isinstance(result, Environment):
                 self._home.store.add(result)
         return [self._built[_order_key(order)] for order in orders]
+
+    def _installable(self, modules: set[str], tree: Tree, recipe: Declaration) -> set[str]:
+        return set(requirements_for(modules, tree, recipe, index_urls(self._home.settings.build)) if modules else ())
 
     def _python(self, tree: Tree, date: str) -> str | None:
         sandbox, recipe = self._home.sandbox, self._recipe

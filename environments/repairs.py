@@ -1,39 +1,20 @@
-"""Finding out which undeclared packages the tests lack."""
+"""Finding out which packages the tests lack, and which of those it is safe to install."""
 
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
-from swe_flywheel.environments.records import Environment
-from swe_flywheel.environments.trees import Tree, content
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from swe_flywheel.environments.known_packages import PACKAGES, distribution_of, package_of
+from swe_flywheel.environments.package_names import declared_names, off_index_names
+from swe_flywheel.environments.records import Declaration, Environment
+from swe_flywheel.environments.trees import Tree, content, subtree
 from swe_flywheel.infra.index import has_package, index_urls
 from swe_flywheel.infra.settings import BuildSettings
 
 _MISSING = re.compile(r"No module named '?([A-Za-z]\w*)", re.A)
-_DISTRIBUTIONS = {
-    "attr": "attrs",
-    "bs4": "beautifulsoup4",
-    "Crypto": "pycryptodome",
-    "cv2": "opencv-python-headless",
-    "dateutil": "python-dateutil",
-    "dotenv": "python-dotenv",
-    "factory": "factory-boy",
-    "git": "gitpython",
-    "jose": "python-jose",
-    "jwt": "pyjwt",
-    "MySQLdb": "mysqlclient",
-    "OpenSSL": "pyopenssl",
-    "PIL": "pillow",
-    "pkg_resources": "setuptools<81",
-    "psycopg": "psycopg[binary]",
-    "psycopg2": "psycopg2-binary",
-    "ruamel": "ruamel.yaml",
-    "serial": "pyserial",
-    "sklearn": "scikit-learn",
-    "vcr": "vcrpy",
-    "yaml": "pyyaml",
-    "zmq": "pyzmq",
-}
 # Whatever the index has under these names is not what the tests mean.
 _NOT_PACKAGES = {"StringIO", "cStringIO", "cPickle", "urllib2", "urlparse", "ConfigParser", "Queue", "imp", "distutils"}
 # Gigabytes, and seldom needed by more than a few tests. A recipe's `requirements` can still name them.
@@ -41,13 +22,24 @@ _TOO_LARGE = {"torch", "tensorflow", "jax", "cupy", "pyspark", "ray", "transform
 _MOST_REPAIRS = 24
 
 
-def distribution_of(module: str) -> str:
-    return _DISTRIBUTIONS.get(module, module.replace("_", "-"))
+def requirements_for(
+    modules: Collection[str], tree: Tree, recipe: Declaration, urls: Collection[str]
+) -> dict[str, str]:
+    """What to install from the indexes for each module: a well-known package, or one that the project declares.
 
-
-def package_of(module: str) -> str:
-    """Its distribution's bare name."""
-    return re.split(r"[<\[]", distribution_of(module))[0]
+    Other modules are left out, since anyone may have published a package of their name.
+    """
+    if not modules:
+        return {}
+    declared = {name for folder in {"", *recipe.projects} for name in declared_names(subtree(tree, folder))}
+    barred, found = off_index_names(tree, recipe.projects, urls), dict[str, str]()
+    for module in modules:
+        name = canonicalize_name(package_of(module))
+        spellings = [name] if module in PACKAGES else [name, f"py{name}", f"python-{name}", f"{name}-python"]
+        wanted = [distribution_of(module)] if module in PACKAGES else [word for word in spellings if word in declared]
+        if wanted and barred.isdisjoint(spellings):
+            found[module] = wanted[0]
+    return found
 
 
 def advice_for(error: str) -> str:
@@ -63,7 +55,7 @@ def advice_for(error: str) -> str:
 def missing_modules(
     tree: Tree, errors: Iterable[tuple[str, str]], environment: Environment, settings: BuildSettings
 ) -> tuple[str, ...]:
-    """From each path and its error: those that an index has, and that were not tried before.
+    """From each path and its error: those that may be installed, that an index has, and that were not tried before.
 
     An import stops at the first that is missing, so the path's other imports count too.
     """
@@ -77,4 +69,5 @@ def missing_modules(
     own = {part.removesuffix(".py") for path in tree if path.endswith(".py") for part in path.split("/")}
     names -= {*own, *sys.stdlib_module_names, *environment.installed, *environment.repairs, *_NOT_PACKAGES, *_TOO_LARGE}
     urls = index_urls(settings)
-    return tuple(name for name in sorted(names) if any(has_package(url, package_of(name)) for url in urls))
+    wanted = requirements_for(sorted(names), tree, environment.recipe, urls).items()
+    return tuple(name for name, line in wanted if any(has_package(url, Requirement(line).name) for url in urls))

@@ -4,7 +4,10 @@ import ast
 import posixpath
 import re
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from typing import Any
+
+from packaging.requirements import InvalidRequirement, Requirement
 
 from swe_flywheel.environments.runner_options import dig, read_ini, read_toml
 from swe_flywheel.environments.syntax import Function, nodes
@@ -12,6 +15,19 @@ from swe_flywheel.environments.trees import Tree, content
 
 Lists = Iterator[tuple[str, Iterable[Any]]]
 _REQUIREMENTS_FILE = re.compile(r"([^/]+/)?[^/]*requirements[^/]*\.(txt|in|pip)|requirements/[^/]+\.(txt|in|pip)")
+_FILE_ENDINGS = (".txt", ".in", ".pip", ".toml", ".lock", ".whl", ".zip", ".tar.gz")
+_TAKES_A_PLACE = ("-r", "-c", "-e", "-f", "--requirement", "--constraint", "--editable", "--find-links", "--group")
+
+
+def parsed(lines: Iterable[Any]) -> Iterator[Requirement]:
+    """Those that name a package on an index. A file's name is a valid package name too, and is not meant as one."""
+    for line in lines:
+        try:
+            requirement = Requirement(re.split(r"\s+(#|--hash|\\)", str(line).strip())[0])
+        except InvalidRequirement:
+            continue
+        if not (requirement.url or requirement.name.endswith(_FILE_ENDINGS)):
+            yield requirement
 
 
 def requirement_lists(tree: Tree) -> Lists:
@@ -127,7 +143,8 @@ def _nox_lists(tree: Tree, groups: dict[str, list[Any]]) -> Lists:
             ]
             words = [str(one.value) for call in calls for one in call.args if isinstance(one, ast.Constant)]
             extras = [name for word in words if word.startswith(".[") for name in re.findall(r"[\w-]+", word)]
-            lines = [line for word in words for line in (_file_lines(tree, word) if word in tree else [word])]
+            named = [word for before, word in pairwise(["", *words]) if word in tree or before not in _TAKES_A_PLACE]
+            lines = [line for word in named for line in (_file_lines(tree, word) if word in tree else [word])]
             yield session.name, [*lines, *(line for name in extras for line in groups.get(name, ()))]
 
 

@@ -42,7 +42,8 @@ def install_python(request: dict[str, Any]) -> dict[str, list[str]]:
         run_recipe(line)
     projects = _projects(site)
     # A dependency that needs this very project must not bring a release of it.
-    os.environ["UV_EXCLUDE"] = _listing("excluded", [_name(project["Name"]) for project in projects])
+    own = [_name(project["Name"]) for project in projects]
+    os.environ["UV_EXCLUDE"] = _listing("excluded", own + request["excluded"])
     if request["lock"] is None:
         _install_dependencies(request, [] if request["install"] else projects)
     else:
