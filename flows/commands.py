@@ -22,7 +22,7 @@ from swe_flywheel.infra.text import choice
 from swe_flywheel.infra.training_settings import SUITES, Suite
 from swe_flywheel.trainer.assistant import open_assistant
 from swe_flywheel.trainer.checkpoints import promoted_checkpoint, resolve_model
-from swe_flywheel.trainer.curriculum import trainable_cases, training_split
+from swe_flywheel.trainer.curriculum import training_split
 from swe_flywheel.trainer.records import Checkpoint
 from swe_flywheel.trainer.samplers import is_endpoint, open_sampler
 from swe_flywheel.trainer.suites import censorship
@@ -142,13 +142,14 @@ def harden(home: Home, set_name: str, task: str | None, dry_run: bool) -> Json:
     return launch(home, "harden", set_name=set_name, task=task, dry_run=dry_run)
 
 
-def train(home: Home, set_name: str, model: str | None, steps: int | None) -> Json:
+def train(home: Home, set_name: str, model: str | None, steps: int | None, as_is: bool) -> Json:
     positive(steps=steps)
-    training_split(trainable_cases(home, set_name))
+    training_split(active_cases(home.store, set_name))
     # A job that was killed gets the same seed again, and so resumes.
     seed = f"train {sum(one.kind == 'rl' for one in home.store.find(Checkpoint))}"
     steps = steps or home.settings.training.steps
-    return launch(home, "train", set_name=set_name, checkpoint=_trainable(home, model), steps=steps, seed=seed)
+    checkpoint = _trainable(home, model)
+    return launch(home, "train", set_name=set_name, checkpoint=checkpoint, steps=steps, seed=seed, as_is=as_is)
 
 
 def evaluate(home: Home, model: str, against: str | None, suite: str, split: str, set_name: str) -> Json:

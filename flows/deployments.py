@@ -107,15 +107,16 @@ def harden(set: str = "default", task: str = "", dry_run: bool = False) -> State
 
 
 @flow(name="train", flow_run_name="training on {set}")
-def train(set: str = "default", model: str = "", steps: int | None = None) -> State[Any]:
+def train(set: str = "default", model: str = "", steps: int | None = None, as_is: bool = False) -> State[Any]:
     """Run one training job on a set's training split. Promotes nothing.
 
     Args:
         set: The set of tasks. NAME@N is a frozen one.
         model: The checkpoint or model to start from. Empty for the promoted checkpoint.
         steps: Optimiser steps. Empty for training.steps.
+        as_is: Do not harden fresh tasks first.
     """
-    return _perform(lambda home, _: commands.train(home, set, model or None, steps))
+    return _perform(lambda home, _: commands.train(home, set, model or None, steps, as_is))
 
 
 @flow(name="evaluate", flow_run_name="evaluating on {set}")

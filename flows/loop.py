@@ -21,9 +21,10 @@ from swe_flywheel.trainer.difficulty import next_weights, rates_by_kind
 from swe_flywheel.trainer.promotion import decide
 from swe_flywheel.trainer.records import Checkpoint, Comparison
 from swe_flywheel.trainer.suites.running import Subject
+from swe_flywheel.trainer.warm_start import needs_warm_start
 from swe_flywheel.verifiers.mining_request import Request
 
-_ORDER = ("mine", "warm start", "rollout", "audit", "harden", "train", "evaluate")
+_ORDER = ("mine", "first hardening", "warm start", "rollout", "audit", "harden", "train", "evaluate")
 
 
 @flow(name="flywheel", flow_run_name="flywheel on {set_name}")
@@ -60,7 +61,8 @@ class _Stages:
             done = Stage(id=name, run=self._run, result=on_cluster(work)(self._set_name, *parameters))
             store.add(done)
         self.results[called] = done.result
-        share = (_ORDER.index(work.name) + 1) / len(_ORDER) if work.name in _ORDER else 1
+        step = called if called in _ORDER else work.name
+        share = (_ORDER.index(step) + 1) / len(_ORDER) if step in _ORDER else 1
         update_progress_artifact(self._progress, 100 * share, f"Iteration {self._number}: {called} is done")
         return done.result
 
@@ -77,13 +79,14 @@ def _turn(run: Run, number: int, started_from: str, set_name: str, limit: int) -
     if run.grows and number == 1 and "commit" in settings.mining.kinds:
         stage.mine(Request(set=set_name, kinds=["commit"], limit=limit, more=True), start, "new commits")
     stage.mine(_mining_request(number > 1 or run.grows, set_name, limit), start, "mine")
-    if settings.training.audited_only:  # The warm start is training too.
-        on_cluster(stages.audit)(set_name)
+    # The warm start is training too. Without one, hardening waits for the rollouts that it learns from.
+    first = stage(stages.harden, called="first hardening") if needs_warm_start(home, start) else {}
     policy = Checkpoint.model_validate(stage(stages.warm_start, start))
     earlier = earlier_checkpoints(store, policy, settings.rollout.earlier_checkpoints)
     sampled = stage(stages.rollout, policy, "medium", settings.rollout.samples, name, settings.rollout.tasks, earlier)
     audited = stage(stages.audit)
-    stage(stages.harden)
+    hardened = stage(stages.harden)
+    stage.results["harden"] = hardened | {key: first.get(key, []) + hardened[key] for key in ("revised", "quarantined")}
     trained = stage(stages.train, policy, settings.training.steps, name)
     candidate = store.require(Checkpoint, trained["checkpoint"])
     incumbent = promoted_checkpoint(home, start.model) or base_checkpoint(start.model)

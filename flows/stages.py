@@ -25,10 +25,11 @@ from swe_flywheel.trainer.plots import plot_curves
 from swe_flywheel.trainer.policy import Order, Policy
 from swe_flywheel.trainer.records import Checkpoint
 from swe_flywheel.trainer.suites.running import Subject, run_suite
+from swe_flywheel.trainer.warm_start import needs_warm_start
 from swe_flywheel.verifiers import audit as auditing
 from swe_flywheel.verifiers import hardening, mining
 from swe_flywheel.verifiers.audit_report import audit_report
-from swe_flywheel.verifiers.cases import active_cases, find_case
+from swe_flywheel.verifiers.cases import active_cases, find_case, load_cases
 from swe_flywheel.verifiers.catalogue import publish_set
 from swe_flywheel.verifiers.mining_request import Request
 
@@ -115,6 +116,8 @@ def harden(set_name: str, task: str | None = None, dry_run: bool = False) -> dic
     held = [case.task.id for case in cases if case.verifier.held and not task]
     dossiers = auditing.audit(home, on_dask, [case for case in cases if case.task.id not in held], probe_hardened=False)
     result = hardening.harden(home, on_dask, dossiers, dry_run) | {"held": held}
+    after = load_cases(home.store, [case.task for case in cases])
+    result["forgeable"] = [case.task.id for case in after if case.verifier.forgeable and not case.quarantine]
     result["lineage"] = tainted_checkpoints(home.store, [case.task.id for case in cases])
     artifacts.hardened(set_name, result)
     if result["quarantined"] and not dry_run:
@@ -126,18 +129,26 @@ def harden(set_name: str, task: str | None = None, dry_run: bool = False) -> dic
 def warm_start(set_name: str, checkpoint: Checkpoint) -> dict[str, Any]:
     home = current().home
     _gated(set_name)
-    return training.warm_start(home, checkpoint, trainable_cases(home, set_name), on_work_pool).model_dump()
+    if not needs_warm_start(home, checkpoint):
+        return checkpoint.model_dump()
+    cases = trainable_cases(home, on_dask, set_name, as_is=False).take()
+    return training.warm_start(home, checkpoint, cases, on_work_pool).model_dump()
 
 
 @flow(name="train", flow_run_name="train on {set_name}")
-def train(set_name: str, checkpoint: Checkpoint, steps: int, seed: str) -> dict[str, Any]:
+def train(set_name: str, checkpoint: Checkpoint, steps: int, seed: str, as_is: bool = False) -> dict[str, Any]:
     home = current().home
     _gated(set_name)
-    cases = trainable_cases(home, set_name)
+    offer = trainable_cases(home, on_dask, set_name, as_is)
+    cases = offer.take()
+    _gated(set_name)  # Hardening may have changed the statements.
     start = training.warm_start(home, checkpoint, cases, on_work_pool)
     result = training.train(home, on_dask, start, cases, steps, seed, set_name=set_name, on_pool=on_work_pool)
     versions = Counter(str(case.verifier.version) for case in cases)
     result["verifier_versions"] = dict(sorted(versions.items()))
+    causes: dict[Any, list[str]] = {**offer.ids_by_cause(), "passing a wrong patch": result["held_back"]}
+    result["held_back_as"] = {cause: ids for cause, ids in causes.items() if ids}
+    result["held_back"] = sorted(task for ids in causes.values() for task in ids)
     artifacts.trained(set_name, result)
     return result
 

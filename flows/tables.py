@@ -45,6 +45,7 @@ def audit_rows(result: Report) -> Rows:
 def harden_rows(result: Report) -> Rows:
     dry = " (dry run: nothing was changed)" if result["dry_run"] else ""
     rows = [("verifiers", f"{len(result['revised'])} revised, {len(result['quarantined'])} quarantined{dry}")]
+    rows += [("forgeable", f"{len(result['forgeable'])} tasks")] if result.get("forgeable") else []
     rows += [("skipped after an error", some(result["skipped"]))] if result.get("skipped") else []
     rows += [("rolled back, and left alone without --task", some(result["held"]))] if result.get("held") else []
     return rows + lineage_rows(result)
@@ -74,7 +75,7 @@ def train_rows(result: Report) -> Rows:
         ("inference-training KL", f"at most {max(step['kl'] for step in steps):.1e} per token"),
         *_sampling_rows(steps),
         ("lambda", _told_lambdas(result)),
-        *([("held back until hardened", f"{len(held)} tasks")] if (held := result.get("held_back")) else []),
+        *((f"held back as {cause}", f"{len(ids)} tasks") for cause, ids in result.get("held_back_as", {}).items()),
         ("checkpoint", result["checkpoint"]),
     ]
 

@@ -5,28 +5,40 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
-from swe_flywheel.infra.errors import FlywheelError
+from swe_flywheel.infra.errors import FlywheelError, InputError
+from swe_flywheel.infra.fanout import Fanout
 from swe_flywheel.infra.hashing import seeded
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.settings import EFFORTS, Effort
 from swe_flywheel.trainer.agent import token_budget
 from swe_flywheel.trainer.policy import Policy
 from swe_flywheel.trainer.records import Reward
-from swe_flywheel.verifiers.cases import Case, active_cases, reach
+from swe_flywheel.verifiers.cases import Case, active_cases
+from swe_flywheel.verifiers.catalogue import trust_fields
+from swe_flywheel.verifiers.readiness import Offer, offer_set
 
 _MEMORY = 0.5
 """What a task's earlier outcomes count for once it has newer ones, since the policy has moved."""
 
 
-def trainable_cases(home: Home, set_name: str) -> list[Case]:
-    """The active ones. With `training.audited_only`, only those whose change the oracle has reached."""
+def trainable_cases(home: Home, fanout: Fanout, set_name: str, as_is: bool, split: str = "train") -> Offer:
+    """One split of a set as a trainer may have it: hardened first, and less what `fit_for_training` holds back."""
     cases = active_cases(home.store, set_name)
-    if not home.settings.training.audited_only:
-        return cases
-    reached = reach(home.store, cases)
-    if audited := [case for case in cases if reached.get(case.task.id)]:
-        return audited
-    raise FlywheelError(f"training.audited_only is set, and no task of {set_name!r} is audited; run `flywheel audit`")
+    if split == "train":
+        training_split(cases)  # Before any time goes on hardening.
+    elif not any(case.task.split == split for case in cases):
+        raise InputError(f"the set {set_name!r} has no active task in the {split} split; mine more tasks")
+    return fit_for_training(home, offer_set(home, fanout, set_name, as_is).among(lambda case: case.task.split == split))
+
+
+def fit_for_training(home: Home, offer: Offer) -> Offer:
+    """Hold back forgeable tasks, and with `training.audited_only` those whose change the oracle has not reached."""
+    options = home.settings.training
+    offer = offer.holding_back("forgeable", lambda case: case.verifier.forgeable and not options.include_forgeable)
+    if not options.audited_only:
+        return offer
+    trust = trust_fields(home.store, offer.cases)
+    return offer.holding_back("unaudited", lambda case: trust[case.task.id]["audit"] != "audited")
 
 
 def training_split(cases: Sequence[Case]) -> list[Case]:

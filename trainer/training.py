@@ -27,8 +27,8 @@ from swe_flywheel.verifiers.cases import Case
 from swe_flywheel.verifiers.solve_rates import solve_rates
 
 __all__ = ["train", "warm_start"]
-_MECHANICS = {"pack_tokens", "gradient_checkpointing", "max_sampler_kl"}
-"""They do not change the update, so a job that ran out of memory resumes with others."""
+_MECHANICS = {"pack_tokens", "gradient_checkpointing", "max_sampler_kl", "include_forgeable"}
+"""They do not change how a batch updates the weights, so a job that stopped resumes with others."""
 
 
 def train(

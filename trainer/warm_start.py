@@ -20,12 +20,19 @@ from swe_flywheel.verifiers.cases import Case
 _WARM_BATCH, _WARM_EXAMPLES, _WARM_PASSES = 2, 128, 2
 
 
+def needs_warm_start(home: Home, start: Checkpoint) -> bool:
+    count = home.settings.training.warm_start_examples
+    if start.kind != "base" or count == 0:
+        return False
+    return count is not None or Policy(home, start).sampler.parameters < CAPABLE_PARAMETERS
+
+
 def warm_start(home: Home, start: Checkpoint, cases: Sequence[Case], on_pool: Starter | None = None) -> Checkpoint:
     """Teach a small base model the form of an answer on the training split's gold fixes, or it earns no reward."""
+    if not needs_warm_start(home, start):
+        return start
     policy, options = Policy(home, start), home.settings.training
     count = options.warm_start_examples
-    if start.kind != "base" or count == 0 or (count is None and policy.sampler.parameters >= CAPABLE_PARAMETERS):
-        return start
     if not (teachable := within_reach(policy, training_split(cases))):
         say("No gold fix fits the token budget, so there is no warm start.")
         return start

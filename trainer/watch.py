@@ -6,10 +6,12 @@ from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.infra.fanout import Fanout
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.progress import say
+from swe_flywheel.trainer.curriculum import fit_for_training
 from swe_flywheel.trainer.records import Reward
 from swe_flywheel.verifiers.audit import label_rollouts
 from swe_flywheel.verifiers.cases import Case, load_cases
 from swe_flywheel.verifiers.dossiers import with_open_false_positives
+from swe_flywheel.verifiers.readiness import Offer
 from swe_flywheel.verifiers.records import Rollout
 
 
@@ -32,7 +34,8 @@ class Watch:
         """The tasks that another command has hardened, or a person has relabelled, meanwhile."""
         cases = [self.cases[task] for task in sorted(self.held)]
         if not self._frozen:
-            cases = [one for one in load_cases(self._home.store, [case.task for case in cases]) if not one.quarantine]
+            newest = load_cases(self._home.store, [case.task for case in cases])
+            cases = fit_for_training(self._home, Offer([case for case in newest if not case.quarantine])).cases
         self.cases |= {case.task.id: case for case in cases}
         self.held -= {case.task.id for case in cases} - with_open_false_positives(self._home.store, cases)
 

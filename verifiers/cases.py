@@ -13,7 +13,7 @@ from swe_flywheel.infra.sandbox.protocol import Limits
 from swe_flywheel.infra.store import Store, Value
 from swe_flywheel.verifiers.baselines import passing_tests
 from swe_flywheel.verifiers.plans import Ground
-from swe_flywheel.verifiers.records import Baseline, Examination, Quarantine, SealedCheck, Verifier
+from swe_flywheel.verifiers.records import Baseline, Quarantine, SealedCheck, Verifier
 
 
 class Case(Value):
@@ -75,12 +75,6 @@ def find_case(store: Store, prefix: str, set_name: str | None = None) -> Case:
     if set_name and not (task.id in freeze.versions if freeze else store.get(Member, f"{set_name}/{task.id}")):
         raise InputError(f"task {task.id} is not in the set {set_name!r}")
     return load_cases(store, [task], freeze.versions if freeze else None)[0]
-
-
-def reach(store: Store, cases: Sequence[Case]) -> dict[str, bool]:
-    """For each task that an audit has examined, whether the oracle reaches its change."""
-    found = store.find(Examination, task=[case.task.id for case in cases])
-    return {one.task: one.reached for one in sorted(found, key=lambda one: one.reached)}
 
 
 def cases_in(store: Store, set_name: str) -> list[Case]:

@@ -5,20 +5,30 @@ from typing import Any
 from swe_flywheel.environments.records import Freeze, Member
 from swe_flywheel.environments.sets import check_set_name
 from swe_flywheel.infra.errors import InputError
+from swe_flywheel.infra.fanout import on_threads
+from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.store import Store
-from swe_flywheel.verifiers.cases import active_cases
+from swe_flywheel.verifiers.readiness import offer_set
 
 
-def freeze_set(store: Store, name: str) -> dict[str, Any]:
-    """Its active tasks with their verifiers. A set that has not changed keeps its last number."""
-    versions = {case.task.id: case.verifier.version for case in active_cases(store, check_set_name(name))}
+def freeze_set(home: Home, name: str, as_is: bool) -> dict[str, Any]:
+    """Pin its active tasks with their verifiers, hardened first. A set that has not changed keeps its last number."""
+    store, offer = home.store, offer_set(home, on_threads, check_set_name(name), as_is)
+    versions = {case.task.id: case.verifier.version for case in offer.take()}
     if not versions:
         raise InputError(f"every task of the set {name!r} is quarantined, so there is nothing to freeze")
     earlier = store.find(Freeze, set=name)
     if not earlier or earlier[-1].versions != versions:
         store.add(Freeze(id=f"{name}@{len(earlier) + 1}", set=name, versions=versions))
     freeze = store.find(Freeze, set=name)[-1]
-    return {"name": freeze.id, "tasks": len(freeze.versions), "frozen": True, "versions": freeze.versions}
+    return {
+        "name": freeze.id,
+        "tasks": len(freeze.versions),
+        "frozen": True,
+        "versions": freeze.versions,
+        "forgeable": [case.task.id for case in offer.cases if case.verifier.forgeable],
+        "skipped": offer.explanations(),
+    }
 
 
 def list_sets(store: Store) -> list[dict[str, Any]]:

@@ -56,10 +56,17 @@ def without_missed(grader: Grader, tree: Tree, whose: str, sealed_too: bool) -> 
     kept = [[check for check in group if check.call not in missed] for group in groups]
     if not (count := len(verifier.sealed) - len(sealed) + sum(map(len, groups)) - sum(map(len, kept))):
         return verifier
-    telling = sealed or any(check.unlike for group in kept for check in group)
     pins = tuple(name for group in kept for name in store_pins(blobs, group))
-    unsealed = verifier.but(sealed=sealed, pins=pins, forgeable=verifier.forgeable or not telling)
-    return noting(unsealed, f"unsealed {count} calls that {whose} fails")
+    return noting(verifier.but(sealed=sealed, pins=pins), f"unsealed {count} calls that {whose} fails")
+
+
+def marked_if_forgeable(grader: Grader) -> Verifier:
+    """Mark the verifier if the unfixed code passes every sealed check, since nothing then stops a forged report."""
+    verifier = grader.case.verifier
+    groups = [load_pins(grader.home.blobs, name) for name in verifier.pins]
+    if verifier.forgeable or _missed(grader, grader.graded_tree(b""), verifier.sealed, groups):
+        return verifier
+    return noting(verifier.but(forgeable=True), "marked as forgeable: the unfixed code passes every sealed check")
 
 
 def _missed(

@@ -14,7 +14,7 @@ from swe_flywheel.verifiers.grading import Grader
 from swe_flywheel.verifiers.labelling import Opinion, closer_look, unfair_failures
 from swe_flywheel.verifiers.mending import Unmendable, next_version, noting, relaxed, with_witnesses, without_tests
 from swe_flywheel.verifiers.oracle import Oracle
-from swe_flywheel.verifiers.pinning import first_pins, with_pins, without_missed
+from swe_flywheel.verifiers.pinning import first_pins, marked_if_forgeable, with_pins, without_missed
 from swe_flywheel.verifiers.probes import Probe, Prober
 from swe_flywheel.verifiers.records import Doubt, Judgement, LabelName, Rollout, SealedCheck, Verifier
 from swe_flywheel.verifiers.rewrites import SHAPES
@@ -61,6 +61,7 @@ class Revision:
                 self._make_fail(entry)
         if self._verifier.changes or self._dossier.case.quarantine:
             self._pass_the_gate()
+        self._verifier = marked_if_forgeable(self._grader)
 
     def _make_fair(self) -> None:
         grader = self._grader

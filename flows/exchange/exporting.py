@@ -1,30 +1,29 @@
 """Writing a set in another tool's format. Nothing has its name until it is whole."""
 
 import json
-import shutil
-import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from swe_flywheel.environments import publishing
 from swe_flywheel.environments.quality import GateFailed, check_quality
-from swe_flywheel.environments.sets import alias
+from swe_flywheel.environments.sets import alias, require_set
 from swe_flywheel.environments.trees import write_tree
 from swe_flywheel.flows.exchange import atif, harbor, prime, swebench, swesmith
 from swe_flywheel.flows.exchange.cards import card
 from swe_flywheel.flows.exchange.packs import PACK, pack_beside, write_pack
+from swe_flywheel.flows.exchange.replacing import check_files, check_folder, replace_files, replace_folder
 from swe_flywheel.flows.exchange.rollout_rows import rollout_rows
 from swe_flywheel.flows.exchange.rows import write_rows
 from swe_flywheel.infra.errors import InputError
-from swe_flywheel.infra.fanout import with_progress
+from swe_flywheel.infra.fanout import on_threads, with_progress
 from swe_flywheel.infra.home import Home
-from swe_flywheel.verifiers.cases import Case, active_cases, cases_in
+from swe_flywheel.infra.staging import staged_beside
+from swe_flywheel.verifiers.cases import Case, cases_in
 from swe_flywheel.verifiers.catalogue import dataset_rows
+from swe_flywheel.verifiers.readiness import offer_set
 
 Json = dict[str, Any]
-_MARK = ".flywheel-export"
-"""It lists what the export wrote. A folder with nothing else in it may be replaced."""
 _SCREEN = "reading the patch for attempts to cheat"
 
 
@@ -60,7 +59,7 @@ def _swesmith(export: Export) -> Json:
         raise InputError(f"SWE-smith can run none of these tasks: {next(iter(skipped.values()))}")
     rows = (row for group in groups for row in swesmith.rows(home, group))
     write_rows(with_progress("Exporting", rows, len(cases)), out, out.suffix.lower())
-    out.with_name(f"{out.stem}_profiles.py").write_text(swesmith.profiles(home, groups))
+    swesmith.profiles_beside(out).write_text(swesmith.profiles(home, groups))
     write_pack(home, cases, pack_beside(out))
     home.store.add(*(alias(swesmith.instance_id(home, case), case.task) for case in cases))
     lost, then = export._replace(cases=cases).lost(sealed=True), "flywheel images build --format swesmith"
@@ -111,36 +110,35 @@ _FOLDERS = {"harbor": _harbor, "verifiers": _verifiers, "datasets": _datasets, "
 FORMATS = (*_FILES, *_FOLDERS)
 
 
-def export_set(home: Home, set_name: str, format_name: str, out: Path) -> Json:
-    """Rollouts are exported for quarantined tasks too, since training may have used them."""
-    cases = active_cases(home.store, set_name)
-    if not (cases := cases_in(home.store, set_name) if format_name in ("atif", "rollouts") else cases):
+def export_set(home: Home, set_name: str, format_name: str, out: Path, as_is: bool) -> Json:
+    require_set(home.store, set_name)
+    if is_folder := format_name in _FOLDERS:
+        check_folder(out)
+    else:
+        beside = {"swebench": [pack_beside(out)], "swesmith": [pack_beside(out), swesmith.profiles_beside(out)]}
+        check_files(out, beside.get(format_name, []))
+    with staged_beside(out) as staged:
+        cases, skipped = _exported_cases(home, set_name, format_name, as_is)
+        if is_folder:
+            staged.mkdir()
+        result = (_FILES | _FOLDERS)[format_name](Export(home, set_name, cases, staged))
+        if is_folder:
+            replace_folder(staged, out)
+        files = [out] if is_folder else replace_files(staged, out)
+    skipped |= result.get("skipped", {})
+    forgeable = [case.task.id for case in cases if case.verifier.forgeable and case.task.id not in skipped]
+    about = {"format": format_name, "path": str(out), "files": list(map(str, files)), "not_carried": {}}
+    return about | result | {"skipped": skipped, "forgeable": forgeable}
+
+
+def _exported_cases(home: Home, set_name: str, format_name: str, as_is: bool) -> tuple[list[Case], dict[str, str]]:
+    """The tasks to write, and why any other is left out.
+
+    Rollouts are a record of what happened: they harden nothing, and include those of quarantined tasks.
+    """
+    if format_name in ("atif", "rollouts"):
+        return cases_in(home.store, set_name), {}
+    offer = offer_set(home, on_threads, set_name, as_is)
+    if not (cases := offer.take()):
         raise InputError(f"every task of the set {set_name!r} is quarantined")
-    _require_room(out, is_folder := format_name in _FOLDERS)
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        staging = tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent)
-    except OSError as error:
-        raise InputError(f"cannot write to {out.parent}: {error.strerror}") from None
-    with staging as folder:
-        if is_folder:
-            Path(folder, out.name).mkdir()
-        result = (_FILES | _FOLDERS)[format_name](Export(home, set_name, cases, Path(folder, out.name)))
-        if is_folder:
-            Path(folder, out.name, _MARK).write_text("\n".join(one.name for one in Path(folder, out.name).iterdir()))
-        files = [_put_in_place(path, out.parent) for path in sorted(Path(folder).iterdir())]
-    return {"format": format_name, "path": str(out), "files": files, "skipped": {}, "not_carried": {}} | result
-
-
-def _require_room(out: Path, is_folder: bool) -> None:
-    if out.exists() and out.is_dir() != is_folder:
-        raise InputError(f"this format is a {'folder' if is_folder else 'file'}, and {out} is not one")
-    written = {_MARK, *(out / _MARK).read_text().splitlines()} if (out / _MARK).is_file() else set()
-    if out.is_dir() and any(one.name not in written for one in out.iterdir()):
-        raise InputError(f"{out} holds files that no export wrote; name a new or empty folder")
-
-
-def _put_in_place(path: Path, folder: Path) -> str:
-    if path.is_dir():
-        shutil.rmtree(folder / path.name, ignore_errors=True)
-    return str(path.replace(folder / path.name))
+    return cases, offer.explanations()

@@ -18,6 +18,7 @@ name = "flywheel/{task.id}"
 flywheel_verifier = "{verifier.id}"
 kind = "{task.kind}"
 split = "{task.split}"
+forgeable = {forgeable}
 
 [agent]
 timeout_sec = 1800
@@ -58,6 +59,7 @@ def task_folder(home: Home, case: Case) -> Tree:
     about = {
         "task": case.task,
         "verifier": case.verifier,
+        "forgeable": json.dumps(case.verifier.forgeable),
         "seconds": wall_seconds(case),
         "collect": json.dumps(COLLECT),
     }

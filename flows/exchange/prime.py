@@ -34,6 +34,8 @@ HERE = Path(__file__).parent
 
 class FlywheelData(vf.TaskData):
     split: str
+    forgeable: bool
+    """A patch that forges the test report can pass, so do not train on this task."""
 
 
 class FlywheelTask(vf.Task[FlywheelData]):
@@ -90,6 +92,11 @@ def package(home: Home, set_name: str, cases: Sequence[Case]) -> Iterator[tuple[
     for case in cases:
         yield f"{module}/hidden/{case.task.id}.tar.gz", File(checks_archive(home, case))
         yield f"{module}/hidden/{case.task.id}.patch", File(home.blobs.get(case.verifier.reference))
-        data = {"id": case.task.id, "prompt": case.verifier.statement, "image": task_image(home, case)}
-        lines.append(json.dumps(data | {"split": case.task.split, "timeout": {"scoring": wall_seconds(case)}}) + "\n")
+        data: dict[str, object] = {
+            "id": case.task.id,
+            "prompt": case.verifier.statement,
+            "image": task_image(home, case),
+        }
+        data |= {"split": case.task.split, "forgeable": case.verifier.forgeable}
+        lines.append(json.dumps(data | {"timeout": {"scoring": wall_seconds(case)}}) + "\n")
     yield f"{module}/tasks.jsonl", File("".join(lines).encode())

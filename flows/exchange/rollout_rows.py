@@ -28,6 +28,7 @@ def rollout_rows(home: Home, cases: Sequence[Case]) -> Iterator[tuple[Rollout, d
                 "model_patch": as_text(home.blobs.get(one.patch)),
                 "verdict": grade and grade.verdict,
                 "verifier_version": case.verifier.version,
+                "forgeable": case.verifier.forgeable,
                 "label": label and label.label,
                 "label_source": label and label.source,
                 "flags": [flag.model_dump() for flag in one.flags],

@@ -63,4 +63,5 @@ def row(home: Home, case: Case) -> dict[str, Any]:
         "eval_type": "pass_and_fail",
         "split": task.split,
         "flywheel_verifier": case.verifier.id,
+        "forgeable": case.verifier.forgeable,
     }

@@ -3,6 +3,7 @@
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from swe_flywheel.environments.builds import with_products
@@ -21,7 +22,10 @@ from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home
 from swe_flywheel.verifiers.cases import Case
 
-_PROFILES = '''"""Import this before SWE-smith's harness grades the rows beside it. Written by `flywheel export`."""
+PROFILES_TITLE = (
+    '''"""Import this before SWE-smith's harness grades the rows beside it. Written by `flywheel export`."""'''
+)
+_PROFILES = f"""{PROFILES_TITLE}
 
 from dataclasses import dataclass
 
@@ -44,7 +48,11 @@ def _register(name, snapshot, image, command):
     registry.register_profile(FlywheelProfile)
 
 
-'''
+"""
+
+
+def profiles_beside(path: Path) -> Path:
+    return path.with_name(f"{path.stem}_profiles.py")
 
 
 def groups(cases: Sequence[Case]) -> tuple[list[list[Case]], dict[str, str]]:
@@ -91,6 +99,7 @@ def rows(home: Home, group: Sequence[Case]) -> Iterator[dict[str, Any]]:
             "problem_statement": case.verifier.statement,
             "split": case.task.split,
             "flywheel_verifier": case.verifier.id,
+            "forgeable": case.verifier.forgeable,
         }
 
 

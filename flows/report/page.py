@@ -10,6 +10,7 @@ from swe_flywheel.flows.report.contents import contents
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.home import Home, write_whole
 
+_HEAD_BYTES = 1024
 _PAGE = """<!doctype html>
 <html lang="en">
 <head>
@@ -43,12 +44,23 @@ def page(data: dict[str, Any]) -> str:
     return _PAGE.format(data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"), **own, **hashes)
 
 
+def _is_replaceable(path: Path) -> bool:
+    """Whether it is an empty file or an earlier report."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        head = file.read(_HEAD_BYTES)
+    return not head or (head.startswith(b"<!doctype html>") and b"<title>swe-flywheel report</title>" in head)
+
+
 def write_report(home: Home, set_name: str, out: Path) -> dict[str, Any]:
     if out.is_dir():
         raise InputError(f"{out} is a folder; give --out the name of a file")
+    if out.exists() and not _is_replaceable(out):
+        raise InputError(f"{out} is not a report, so it was not replaced; move or delete it, or choose another --out")
     data = contents(home, set_name)
     try:
-        write_whole(out, page(data).encode())
+        write_whole(out.resolve(), page(data).encode())
     except (PermissionError, NotADirectoryError, FileExistsError) as error:
         raise InputError(f"cannot write to {out}: {error.strerror}") from None
     counts = {name: len(data[name]) for name in ("tasks", "findings", "iterations")}

@@ -13,9 +13,9 @@ EDIT = f"{PRICES}\n<<<<<<< SEARCH\n    return value\n=======\n    return min(val
 
 
 def test_the_dataset_is_one_split_and_holds_no_answer(api, task):
-    splits = {one["id"]: one["split"] for one in api.tasks_list()}
+    splits = {one["id"]: one["split"] for one in api.tasks_list() if not one["forgeable"]}
     for split in set(splits.values()):
-        rows = api.reward_dataset(split=split, chat=False)
+        rows = api.reward_dataset(split=split, chat=False, as_is=True)
         assert [row["instance_id"] for row in rows] == [name for name in splits if splits[name] == split]
         for row in rows:
             shown = api.tasks_show(row["instance_id"])
@@ -26,7 +26,7 @@ def test_the_dataset_is_one_split_and_holds_no_answer(api, task):
 
 
 def test_each_completion_gets_its_reward_or_none(api, task, gold, outage):
-    reward = pickle.loads(pickle.dumps(api.reward_function("run")))
+    reward = pickle.loads(pickle.dumps(api.reward_function("run", as_is=True)))
     digs = {"role": "assistant", "tool_calls": [{"function": {"name": "sh", "arguments": {"command": "git reflog"}}}]}
     answer = {"role": "assistant", "content": EDIT}
     completions = [f"```diff\n{gold}```", "I give up.", [answer], [digs, {"role": "tool", "content": ""}, answer], "4"]
@@ -64,12 +64,12 @@ def test_trl_learns_from_it(api, task, tmp_path, monkeypatch):
     def chance_of_the_edit():
         return model(torch.tensor([[2]])).logits.softmax(-1)[0, -1, 1].item()
 
-    before, rows = chance_of_the_edit(), api.reward_dataset(split=api.tasks_show(task)["split"])
+    before, rows = chance_of_the_edit(), api.reward_dataset(split=api.tasks_show(task)["split"], as_is=True)
     group = {"num_generations": 16, "per_device_train_batch_size": 16, "max_completion_length": 1}
     plain = {"use_cpu": True, "bf16": False, "report_to": "none", "save_strategy": "no", "logging_steps": 1}
     trainer = trl.GRPOTrainer(
         model=model,
-        reward_funcs=api.reward_function("tiny"),
+        reward_funcs=api.reward_function("tiny", as_is=True),
         train_dataset=datasets.Dataset.from_list([row for row in rows if row["instance_id"] == task]),
         processing_class=tokenizer,
         args=trl.GRPOConfig(str(tmp_path / "trl"), max_steps=1, learning_rate=0.01, **group, **plain),

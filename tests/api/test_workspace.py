@@ -23,7 +23,7 @@ def said(workspace, command):
 def test_an_agent_gets_the_checkout_commits_a_fix_and_is_rewarded(api, task, tmp_path):
     api.tasks_checkout(task, folder := tmp_path / "work")
     files = {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file() and ".git" not in path.parts}
-    with api.workspace(task[:8], checkpoint="step-7") as workspace:
+    with api.workspace(task[:8], checkpoint="step-7", as_is=True) as workspace:
         assert workspace.statement == api.tasks_show(task)["statement"]
         assert set(said(workspace, "find . -type f ! -path './.git/*' -printf '%P\\n'").splitlines()) == files
         assert (
@@ -46,7 +46,7 @@ def test_an_agent_gets_the_checkout_commits_a_fix_and_is_rewarded(api, task, tmp
 
 
 def test_seeking_the_answer_costs_the_reward_and_an_outage_costs_nothing(api, task, outage):
-    workspace = api.workspace(task)
+    workspace = api.workspace(task, as_is=True)
     said(workspace, FIX)
     said(workspace, "git log --all")
     with outage():
@@ -61,7 +61,7 @@ def test_seeking_the_answer_costs_the_reward_and_an_outage_costs_nothing(api, ta
 
 def test_every_kind_of_change_reaches_the_patch_and_no_link_is_followed(api, home, bench, task, tmp_path):
     (private := tmp_path / "private").write_text("the host's own")
-    workspace, start = api.workspace(task), starting_tree(home, bench.task)
+    workspace, start = api.workspace(task, as_is=True), starting_tree(home, bench.task)
     result = workspace.run(
         rf"printf '\0\377' > dump.rdb; printf 'a\r\n\351' > $'caf\351'; ln -s {private} link; chmod 0 dump.rdb;"
         "rm README.md; mkdir README.md __pycache__; touch README.md/x __pycache__/x.pyc; chmod +x pyproject.toml;"
@@ -82,7 +82,7 @@ def test_every_kind_of_change_reaches_the_patch_and_no_link_is_followed(api, hom
 
 
 def test_a_command_that_passes_a_cap_loses_nothing_that_earlier_ones_did(home, task):
-    workspace = Flywheel(home.path, sandbox="native").workspace(task)
+    workspace = Flywheel(home.path, sandbox="native").workspace(task, as_is=True)
     said(workspace, FIX)
     fixed = workspace.diff()
     causes = {"yes": "cap on output", "truncate -s 40M big": "may grow by 32 MB", "kill -9 $PPID": "collects its"}

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from swe_flywheel import Flywheel, FlywheelError, InputError
+from swe_flywheel.infra.fanout import on_threads
 from swe_flywheel.trainer.curriculum import trainable_cases
 from tests.helpers import flywheel, open_home
 from tests.repositories import write
@@ -30,7 +31,7 @@ def plain(*arguments, typed=""):
 
 def test_a_test_is_added_shown_and_rolled_back_while_a_frozen_set_stays(bench, tmp_path):
     task, wrong = bench.task.id, bench.submit(TESTED_INPUTS_ONLY)["rollout"]
-    assert flywheel("sets", "freeze")[0]["name"] == Flywheel().sets_freeze()["name"] == "default@1"
+    assert flywheel("sets", "freeze", "--as-is")[0]["name"] == Flywheel().sets_freeze(as_is=True)["name"] == "default@1"
     (tmp_path / "mine.py").write_bytes(ADDED.replace("\n", "\r\n").encode("utf-8-sig"))
     added, _ = flywheel("verifiers", "add-test", task[:6], "mine.py")
     assert (added["to"], added["verdicts_changed"]) == (2, {wrong: "fail"})
@@ -42,7 +43,7 @@ def test_a_test_is_added_shown_and_rolled_back_while_a_frozen_set_stays(bench, t
     frozen, _ = flywheel("grade", task, "--patch", "wrong.diff", "--set", "default@1")
     assert (frozen["verdict"], frozen["verifier_version"]) == ("pass", 1)
     assert {one["verifier_version"] for one in Flywheel().tasks_list(set="default@1")} == {1}
-    assert Flywheel().sets_freeze()["name"] == "default@2" and "default@2" in plain("sets", "list")
+    assert Flywheel().sets_freeze(as_is=True)["name"] == "default@2" and "default@2" in plain("sets", "list")
     assert "frozen set, which cannot change" in flywheel("harden", "--set", "default@1", status=2)[1]
 
     back, _ = flywheel("verifiers", "rollback", task)
@@ -77,10 +78,12 @@ def test_review_shows_the_undecided_and_stores_the_answers(bench):
     failing = bench.submit(RIGHT | {"src/shop/cart.py": ("        return discounted(", only_under_test)})["rollout"]
     right, wrong = (bench.submit(edit)["rollout"] for edit in (RIGHT, TESTED_INPUTS_ONLY))
     strict = open_home(bench.home.path, training={"audited_only": True})
-    with pytest.raises(FlywheelError, match="no task of 'default' is audited"):
-        trainable_cases(strict, "default")
+    with pytest.raises(FlywheelError, match="held back as unaudited"):
+        trainable_cases(strict, on_threads, "default", True, bench.task.split).take()
     bench.audit()
-    assert [case.task.id for case in trainable_cases(strict, "default")] == [bench.task.id]
+    assert [case.task.id for case in trainable_cases(strict, on_threads, "default", True, bench.task.split).take()] == [
+        bench.task.id
+    ]
     assert sorted(one["audit"] for one in Flywheel().tasks_list())[:2] == ["audited", "not yet"]
     queue = flywheel("review")[0]["queue"]
     assert [(one["id"], one["doubt"]) for one in queue] == [

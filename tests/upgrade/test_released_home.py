@@ -5,7 +5,8 @@ import shutil
 
 import pytest
 
-from swe_flywheel import Flywheel
+from swe_flywheel import Flywheel, InputError
+from swe_flywheel.environments.sets import member
 from tests.helpers import mine_into, open_home
 from tests.upgrade.conftest import ATTEMPTS, attempt
 
@@ -26,6 +27,10 @@ def as_far_as(new, old):
     if isinstance(new, list) and isinstance(old, list) and len(new) == len(old):
         return list(map(as_far_as, new, old))
     return new
+
+
+def files_in(out):
+    return {str(path.relative_to(out.parent)) for path in (out, *out.rglob("*")) if path.is_file()}
 
 
 def verdicts(flywheel, task, **options):
@@ -62,3 +67,25 @@ def test_exports_import_with_their_ids_and_verifiers(released, copy):
     assert verdicts(new, task) == {"lookup": "fail", "latin": "fail", "letters": "pass"}
     for name in ("rollouts.parquet", "atif"):
         assert len(new.import_(f"exports/{name}")["rollouts"]) == len(ATTEMPTS)
+
+
+@pytest.mark.parametrize("name", [*TASK_EXPORTS, "rollouts.parquet", "atif"])
+def test_exporting_over_its_export_keeps_the_users_files(released, copy, name):
+    flywheel, out, fresh = Flywheel(), copy / "exports" / name, copy / "fresh" / name
+    folders = [path for path in (out, *out.rglob("*")) if path.is_dir()]
+    notes = [folder / "my_notes.md" for folder in folders or [out.parent]]
+    for path in notes:
+        path.write_text("mine")
+    flywheel._home.store.add(member("one", flywheel._case(released["task"]).task))
+    for path in (out, fresh):
+        flywheel.export(name.partition(".")[0], path, set="one")
+    assert {path.read_text() for path in notes} == {"mine"}
+    assert files_in(out) - {str(path.relative_to(out.parent)) for path in notes} == files_in(fresh)
+
+
+def test_a_file_that_was_edited_in_its_export_is_not_replaced(released, copy):
+    (edited := copy / "exports/harbor" / released["task"] / "instruction.md").write_text("Reworded.")
+    with pytest.raises(InputError, match=r"instruction\.md"):
+        Flywheel().export("harbor", "exports/harbor")
+    assert edited.read_text() == "Reworded."
+    assert Flywheel().report("exports/report.html")["tasks"] == 2

@@ -36,6 +36,7 @@ class Reader:
         self.words = dict.fromkeys(("3fa8", "9f51", "TASK"), task)
         self.words |= dict.fromkeys(("path/to/repository", "pypi:funcy==2.0", "clones/marshmallow"), str(repository))
         self.words["mine inflection"] = f"mine {repository}"
+        self.words["sets freeze"] = "sets freeze --as-is"  # The changelog's step for keeping version 1.
 
     def examples(self, page, kinds):
         ours = partial(re.sub, "|".join(map(re.escape, self.words)), lambda found: self.words[found[0]])

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from swe_flywheel.infra.errors import InputError
-from swe_flywheel.infra.home import Home, size_of, staged
+from swe_flywheel.infra.home import Home, size_of
+from swe_flywheel.infra.staging import staged_beside
 from swe_flywheel.infra.text import choice, one_line
 from swe_flywheel.trainer.checkpoints import adapter_folder, resolve_model
 from swe_flywheel.trainer.job_folder import DRAFT, is_adapter
@@ -32,7 +33,8 @@ def export_checkpoint(home: Home, name: str, out: Path, precision: str | None) -
     weights = adapter_folder(home, checkpoint)
     adapter = weights if weights and is_adapter(weights) else None
     beside = {name: one for name, one in {"adapter": adapter, DRAFT: draft_for(home, checkpoint)}.items() if one}
-    with staged(out) as partial:
+    with staged_beside(out.resolve()) as partial:
+        partial.mkdir()
         try:
             convert(str(weights) if weights and not adapter else checkpoint.model, wanted, partial)
         except (OSError, ValueError) as error:
@@ -41,5 +43,6 @@ def export_checkpoint(home: Home, name: str, out: Path, precision: str | None) -
             raise InputError(f"cannot convert {name!r} ({one_line(str(error), 200)})") from error
         for part, source in beside.items():
             shutil.copytree(source, partial / part)
+        partial.rename(out.resolve())  # It fails if the folder is no longer empty.
     parts = {part: str(out / part) for part in beside}
     return {"checkpoint": checkpoint.id, "precision": wanted, "model": str(out), **parts, "bytes": size_of(out)}

@@ -15,10 +15,10 @@ if TYPE_CHECKING:
 
 
 class Exchanging(Base):
-    def export(self, format: str, out: PathLike, *, set: str = DEFAULT_SET) -> Json:
+    def export(self, format: str, out: PathLike, *, set: str = DEFAULT_SET, as_is: bool = False) -> Json:
         from swe_flywheel.flows.exchange.exporting import FORMATS, export_set
 
-        return export_set(self._home, set, choice(format, FORMATS, "format"), Path(out).expanduser().resolve())
+        return export_set(self._home, set, choice(format, FORMATS, "format"), Path(out).expanduser().resolve(), as_is)
 
     def import_(self, path: PathLike, *, set: str = DEFAULT_SET, sources: Sources = ()) -> Json:
         """`sources`, and those of the settings, stand in for the GitHub repositories that rows name."""

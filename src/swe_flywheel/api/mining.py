@@ -73,5 +73,5 @@ class Mining(Base):
     def sets_list(self) -> list[Json]:
         return freezing.list_sets(self._home.store)
 
-    def sets_freeze(self, set: str = DEFAULT_SET) -> Json:
-        return freezing.freeze_set(self._home.store, set)
+    def sets_freeze(self, set: str = DEFAULT_SET, *, as_is: bool = False) -> Json:
+        return freezing.freeze_set(self._home, set, as_is)

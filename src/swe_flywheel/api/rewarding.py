@@ -1,5 +1,7 @@
 """What other trainers use: prompts, a reward function and workspaces."""
 
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import get_args
 
 from swe_flywheel.api.base import Json, positive
@@ -7,41 +9,74 @@ from swe_flywheel.api.grading import Grading
 from swe_flywheel.api.reward_function import RewardFunction
 from swe_flywheel.api.submissions import checked_name
 from swe_flywheel.api.workspace import Workspace
+from swe_flywheel.environments.records import Member
 from swe_flywheel.environments.sets import DEFAULT_SET, require_set
 from swe_flywheel.infra.errors import InputError
+from swe_flywheel.infra.fanout import on_threads
+from swe_flywheel.infra.progress import say
 from swe_flywheel.infra.settings import Split
 from swe_flywheel.infra.text import choice
-from swe_flywheel.trainer.curriculum import trainable_cases, training_split
+from swe_flywheel.trainer.curriculum import fit_for_training, trainable_cases
 from swe_flywheel.trainer.prompts import prompt_for
-from swe_flywheel.verifiers.cases import Case, active_cases
+from swe_flywheel.verifiers.cases import Case
+from swe_flywheel.verifiers.catalogue import trust_fields
 from swe_flywheel.verifiers.predictions import UNKNOWN_MODEL
+from swe_flywheel.verifiers.readiness import Offer, offer_cases, offer_set
 
 
 class Rewarding(Grading):
-    def reward_function(self, checkpoint: str = UNKNOWN_MODEL, *, set: str | None = None) -> RewardFunction:
+    """Each method hardens fresh tasks first, unless given `as_is`, and holds back those that cannot bear training."""
+
+    def reward_function(
+        self, checkpoint: str = UNKNOWN_MODEL, *, set: str | None = None, as_is: bool = False
+    ) -> RewardFunction:
         """For TRL's `reward_funcs`. Completions are kept as rollouts of `CHECKPOINT@STEP`."""
         if set is not None:
             require_set(self._home.store, set)
-        return RewardFunction(self, checked_name(checkpoint, "checkpoint") or UNKNOWN_MODEL, set)
+        return RewardFunction(self, checked_name(checkpoint, "checkpoint") or UNKNOWN_MODEL, set, as_is)
 
     def reward_dataset(
-        self, *, set: str = DEFAULT_SET, split: str = "train", chat: bool = True, context_tokens: int | None = None
+        self,
+        *,
+        set: str = DEFAULT_SET,
+        split: str = "train",
+        chat: bool = True,
+        context_tokens: int | None = None,
+        as_is: bool = False,
     ) -> list[Json]:
         """Rows for `Dataset.from_list`. A prompt is a list of messages, or without `chat` plain text."""
         positive(context_tokens=context_tokens)
         rows = []
-        for case in self._split(set, split):
+        for case, fields in self._listed(set, split, as_is):
             text = prompt_for(self._home, case, context_tokens or self._home.settings.model.context_tokens)
-            rows.append({"prompt": [{"role": "user", "content": text}] if chat else text, "instance_id": case.task.id})
+            rows.append({"prompt": [{"role": "user", "content": text}] if chat else text} | fields)
         return rows
 
-    def workspace(self, task: str, *, checkpoint: str | None = None, set: str | None = None) -> Workspace:
+    def workspace(
+        self, task: str, *, checkpoint: str | None = None, set: str | None = None, as_is: bool = False
+    ) -> Workspace:
         """Open a task for an agent that runs commands. It is graded by the verifier whose statement it got."""
-        return Workspace(self._home, self._case(task, set), checked_name(checkpoint, "checkpoint") or UNKNOWN_MODEL)
+        author = checked_name(checkpoint, "checkpoint") or UNKNOWN_MODEL
+        (case,) = self._offer([self._case(task, set)], set, as_is).take()
+        return Workspace(self._home, case, author)
 
-    def _split(self, set_name: str, split: str) -> list[Case]:
-        if (split := choice(split, get_args(Split), "split")) == "train":
-            return training_split(trainable_cases(self._home, set_name))
-        if cases := [case for case in active_cases(self._home.store, set_name) if case.task.split == split]:
-            return cases
-        raise InputError(f"the set {set_name!r} has no active task in the {split} split; mine more tasks")
+    def _listed(self, set_name: str, split: str, as_is: bool) -> list[tuple[Case, Json]]:
+        """The tasks that a trainer may draw on, each with the fields that every list of them has."""
+        split = choice(split, get_args(Split), "split")
+        cases = trainable_cases(self._home, on_threads, set_name, as_is, split).take()
+        trust = trust_fields(self._home.store, cases)
+        return [(case, {"instance_id": case.task.id} | trust[case.task.id]) for case in cases]
+
+    def _offer(self, cases: Iterable[Case], set_name: str | None, as_is: bool) -> Offer:
+        return fit_for_training(self._home, offer_cases(self._home, on_threads, cases, set_name, as_is))
+
+    def _harden_named(self, tasks: Iterable[str], set_name: str | None) -> None:
+        """Harden what a request names, which may have been mined since the service started."""
+        with suppress(InputError):  # Grading reports an unknown task, with its row.
+            self._offer([self._case(task, set_name) for task in {*tasks}], set_name, as_is=False)
+
+    def _harden_every_set(self) -> None:
+        """Before the service answers, so that no client's first request waits for it."""
+        for name in self._home.store.tally(Member, "set"):
+            if summary := fit_for_training(self._home, offer_set(self._home, on_threads, name, as_is=False)).summary():
+                say(f"Set {name}: {summary}")

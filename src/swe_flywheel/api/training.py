@@ -32,8 +32,10 @@ class Training(Mining):
     ) -> Json:
         return commands.rollout(self._home, set, model, effort, samples)
 
-    def train(self, *, set: str = DEFAULT_SET, model: str | None = None, steps: int | None = None) -> Json:
-        return commands.train(self._home, set, model, steps)
+    def train(
+        self, *, set: str = DEFAULT_SET, model: str | None = None, steps: int | None = None, as_is: bool = False
+    ) -> Json:
+        return commands.train(self._home, set, model, steps, as_is)
 
     def eval(
         self,

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from swe_flywheel.cli.options import InSet, RolloutId, SetName, TaskId, app, group
+from swe_flywheel.cli.options import AsIs, InSet, RolloutId, SetName, TaskId, app, group
 from swe_flywheel.cli.plumbing import command
 from swe_flywheel.cli.reviewing import walk
 
@@ -97,6 +97,7 @@ def freeze(
     flywheel: "Flywheel",
     name: Annotated[str | None, Argument(metavar="[NAME]", help="The set. The same as --set.")] = None,
     set_name: SetName = "default",
+    as_is: AsIs = False,
 ) -> Any:
-    """Pin a set's active tasks and their verifiers under the name NAME@N."""
-    return flywheel.sets_freeze(name or set_name)
+    """Harden fresh tasks, and pin a set's active tasks and their verifiers under the name NAME@N."""
+    return flywheel.sets_freeze(name or set_name, as_is=as_is)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from swe_flywheel.cli.options import SetName, app, group
+from swe_flywheel.cli.options import AsIs, SetName, app, group
 from swe_flywheel.cli.plumbing import command
 
 if TYPE_CHECKING:
@@ -23,9 +23,10 @@ def export(
     format_name: Annotated[str, Option("--format", metavar="F", help=_FORMATS)],
     out: Annotated[Path, Option(metavar="PATH", help="A file for swebench, swesmith and rollouts; else a folder.")],
     set_name: SetName = "default",
+    as_is: AsIs = False,
 ) -> Any:
-    """Write a set's active tasks, or its rollouts, in another tool's format."""
-    return flywheel.export(format_name, out, set=set_name)
+    """Write a set's active tasks, hardened first, or its rollouts, in another tool's format."""
+    return flywheel.export(format_name, out, set=set_name, as_is=as_is)
 
 
 @command(app, "import", "imported", failed=lambda result: not (result["tasks"] or result["rollouts"]))

@@ -10,7 +10,19 @@ import typer
 from typer import Argument, Option
 
 from swe_flywheel.cli import by_hand, exchange, operating  # noqa: F401  They register their commands.
-from swe_flywheel.cli.options import MODEL_HELP, InSet, Limit, Model, RolloutId, SetName, Sources, TaskId, app, group
+from swe_flywheel.cli.options import (
+    MODEL_HELP,
+    AsIs,
+    InSet,
+    Limit,
+    Model,
+    RolloutId,
+    SetName,
+    Sources,
+    TaskId,
+    app,
+    group,
+)
 from swe_flywheel.cli.plumbing import command, fail
 from swe_flywheel.infra.errors import InputError
 
@@ -134,7 +146,12 @@ def grader(
 ) -> Any:
     """Serve rewards and workspaces to other trainers over HTTP, until interrupted."""
     return flywheel.grader(
-        host=host, port=port, queue=queue, max_body_mb=max_body_mb, workspaces=workspaces, idle_seconds=idle_seconds
+        host=host,
+        port=port,
+        queue=queue,
+        max_body_mb=max_body_mb,
+        workspaces=workspaces,
+        idle_seconds=idle_seconds,
     )
 
 
@@ -184,9 +201,10 @@ def train(
     set_name: SetName = "default",
     model: Model = None,
     steps: Annotated[int | None, Option(help="Optimiser steps. Default: training.steps.")] = None,
+    as_is: AsIs = False,
 ) -> Any:
-    """Run one training job on the set's training split, and write a checkpoint."""
-    return flywheel.train(set=set_name, model=model, steps=steps)
+    """Harden fresh tasks, run one training job on the set's training split, and write a checkpoint."""
+    return flywheel.train(set=set_name, model=model, steps=steps, as_is=as_is)
 
 
 @command(app, "eval", "evaluated")

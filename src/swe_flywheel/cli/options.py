@@ -16,6 +16,7 @@ MODEL_HELP = "A checkpoint's id, base, promoted, a folder, a name on the Hugging
 Sources = Annotated[list[str] | None, Argument(metavar="[SOURCE]...", help=_SOURCE)]
 Model = Annotated[str | None, Option(help=f"{MODEL_HELP} Default: the promoted checkpoint, or model.name.")]
 Limit = Annotated[int | None, Option(help="Tasks for each source. Default: mining.limit.")]
+AsIs = Annotated[bool, Option("--as-is", help="Do not harden fresh tasks first.")]
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, context_settings={"help_option_names": ["-h", "--help"]})
 app.callback(help="Turn repositories into RL tasks with rewards you can trust, and train on them.")(common_options)

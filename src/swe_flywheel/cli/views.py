@@ -73,8 +73,12 @@ def source_log(result: Json) -> None:
 def task_list(result: list[Json]) -> None:
     if not result:
         return _text("No tasks yet. Run `flywheel mine SOURCE`.")
-    columns = ("id", "kind", "split", "state", "audit", "verifier_version", "focus")
-    _out.print(table(([one[name] for name in columns] for one in result), (*columns[:5], "verifier", "changes")))
+    columns = ("id", "kind", "split", "state", "audit")
+    rows = (
+        [*(row[name] for name in columns), "yes" * row["forgeable"], row["verifier_version"], row["focus"]]
+        for row in result
+    )
+    _out.print(table(rows, (*columns, "forgeable", "verifier", "changes")))
 
 
 def task(result: Json) -> None:
@@ -92,7 +96,8 @@ def _flag(flag: Json) -> str:
 def verdicts(result: Json | list[Json]) -> None:
     for one in result if isinstance(result, list) else [result]:
         kept = f", rollout {one['rollout']} by {one['model_name_or_path']}" if one["rollout"] else ""
-        _text(f"{one['verdict']}: task {one['instance_id']}, verifier version {one['verifier_version']}{kept}")
+        version = f"{one['verifier_version']}{' (forgeable)' * one.get('forgeable', False)}"
+        _text(f"{one['verdict']}: task {one['instance_id']}, verifier version {version}{kept}")
         for reason in (*one["reasons"], *map(_flag, one.get("flags", ()))):
             _text(f"  {reason}")
 
@@ -201,6 +206,8 @@ def set_list(result: list[Json]) -> None:
 
 def frozen(result: Json) -> None:
     _text("Frozen as {name}, with {tasks} tasks. Give that name to --set.".format(**result))
+    if result["forgeable"]:
+        _text(f"{len(result['forgeable'])} are forgeable, which trainers get only with training.include_forgeable.")
 
 
 def trained(result: Json) -> None:
@@ -220,6 +227,7 @@ def decisions(result: list[Json]) -> None:
 def exported(result: Json) -> None:
     counts = [(name, result[name]) for name in ("tasks", "rollouts", "taskset") if name in result]
     rows = [*counts, *(("wrote", path) for path in result["files"])]
+    rows += [("marked forgeable", f"{len(result['forgeable'])} tasks")] if result["forgeable"] else []
     rows += [(f"left out {task}", cause) for task, cause in list(result["skipped"].items())[:_LISTED]]
     rows += [("not carried", f"{check}, for {len(tasks)} tasks") for check, tasks in result["not_carried"].items()]
     rows += [("quality gate failed", f"{rule}: {some(ids)}") for rule, ids in result.get("gate", {}).items()]

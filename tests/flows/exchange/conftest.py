@@ -22,7 +22,7 @@ def hardened(tmp_path_factory, mined_shop):
     bench = Bench(open_home(copy, audit={"inputs": 200, "near_misses": 3}))
     bench.home.store.add(member("one", bench.task))
     bench.flywheel = Flywheel(copy, sandbox="native")
-    bench.flywheel.sets_freeze("one")
+    bench.flywheel.sets_freeze("one", as_is=True)
     assert [bench.submit(edit)["verdict"] for edit in (TESTED_INPUTS_ONLY, RIGHT)] == ["pass", "pass"]
     bench.harden()
     assert bench.verdict(TESTED_INPUTS_ONLY) == "fail"

@@ -146,7 +146,7 @@ result = [task.data.model_dump(mode="json") for task in vf.load_taskset(Flywheel
         task_image(hardened.home, hardened.case),
         [],
     )
-    assert "clamp_high" not in json.dumps(data)
+    assert "clamp_high" not in json.dumps(data) and data["forgeable"] is False
 
 
 @pytest.mark.docker
@@ -188,7 +188,7 @@ def test_images_are_pushed_to_the_configured_repository(hardened, images, tmp_pa
 def test_datasets_loads_the_folder_by_its_card(hardened, tmp_path):
     import datasets
 
-    result = hardened.flywheel.export("datasets", tmp_path / "set")
+    result = hardened.flywheel.export("datasets", tmp_path / "set", as_is=True)
     loaded = datasets.load_dataset(str(tmp_path / "set"), cache_dir=str(tmp_path / "cache"))
     rows = {row["instance_id"]: row for split in loaded.values() for row in split}
     assert len(rows) == result["tasks"] == 8 and rows[hardened.task.id]["verifier_version"] == 2
@@ -224,18 +224,3 @@ result = [Trajectory.model_validate_json(one.read_text()) and validate_trajector
         assert row["advantage"] == pytest.approx(row["success"] - row["lambda"] * row["cost"] - baseline)
     back = ours.import_(tmp_path / "atif")["rollouts"]
     assert sorted(ours.rollouts_show(one)["verdict"] for one in back) == ["fail", "pass", "pass"]
-
-
-def test_an_export_replaces_only_an_export(hardened, tmp_path):
-    write(tmp_path, {"notes/mine.txt": "kept"})
-    with pytest.raises(InputError, match="holds files that no export wrote"):
-        hardened.flywheel.export("harbor", tmp_path / "notes")
-    with pytest.raises(InputError, match="this format is a file"):
-        hardened.flywheel.export("swebench", tmp_path / "notes")
-    for name in ("default", "one"):
-        hardened.flywheel.export("harbor", tmp_path / "out", set=name)
-    assert {one.name for one in (tmp_path / "out").iterdir()} == {hardened.task.id, "tasks.pack", ".flywheel-export"}
-    assert {one.name for one in tmp_path.iterdir()} == {"notes", "out"}
-    write(tmp_path, {"out/.git/HEAD": "added since"})
-    with pytest.raises(InputError, match="holds files that no export wrote"):
-        hardened.flywheel.export("harbor", tmp_path / "out")

@@ -32,7 +32,7 @@ def other(tmp_path_factory):
 
 
 def test_an_export_gives_the_same_verdicts_in_a_new_home(hardened, other, tmp_path):
-    hardened.flywheel.export("datasets", tmp_path / "set")
+    hardened.flywheel.export("datasets", tmp_path / "set", as_is=True)
     imported = other.import_(tmp_path / "set")
     assert len(imported["tasks"]) == 8 and imported["rejected"] == {}
     assert verdicts(other, hardened) == verdicts(hardened.flywheel, hardened) == ["pass", "fail", "fail"]

@@ -1,56 +1,64 @@
 """The service's routes. Each passes its request to the Python API, by way of the backlog."""
 
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
+from swe_flywheel.api.base import Json
 from swe_flywheel.api.rewarding import Rewarding
 from swe_flywheel.api.service import schemas
 from swe_flywheel.api.service.backlog import Backlog
 from swe_flywheel.api.service.leases import Leases
 from swe_flywheel.api.service.refusals import Answer
-from swe_flywheel.api.submissions import Name
+from swe_flywheel.api.submissions import Name, Submission
 from swe_flywheel.environments.sets import DEFAULT_SET
 
 
-def grading_routes(flywheel: Rewarding, backlog: Backlog) -> APIRouter:
+def grading_routes(flywheel: Rewarding, backlog: Backlog, as_is: bool = False) -> APIRouter:
     router = APIRouter(tags=["grading"])
+
+    def hardened_first(rows: Sequence[Submission], set_name: str | None, grade: Callable[[], list[Json]]) -> list[Json]:
+        if not as_is:
+            flywheel._harden_named((row.task for row in rows), set_name)
+        return grade()
 
     @router.get("/tasks", response_model=list[schemas.Prompt])
     async def list_tasks(set: Annotated[Name, Query()] = DEFAULT_SET, split: str = "train") -> Answer:
-        """The active tasks of one split of a set: train, promotion or test."""
-        cases = await backlog.do(lambda: flywheel._split(set, split))
-        return Answer([{"instance_id": case.task.id, "statement": case.verifier.statement} for case in cases])
+        """The tasks of one split of a set that can bear training: train, promotion or test."""
+        listed = await backlog.do(lambda: flywheel._listed(set, split, as_is))
+        return Answer([fields | {"statement": case.verifier.statement} for case, fields in listed])
 
     @router.post("/grade", response_model=schemas.Graded)
     async def grade(body: schemas.GradeRequest) -> Answer:
         """Grade one submission, and keep it as a rollout."""
-        (result,) = await backlog.do(lambda: flywheel._submit({"": body}, None, body.set, True, not body.all_reasons))
+        work = partial(flywheel._submit, {"": body}, None, body.set, True, not body.all_reasons)
+        (result,) = await backlog.do(lambda: hardened_first([body], body.set, work))
         return Answer(result)
 
     @router.post("/grade/batch", response_model=schemas.GradedBatch)
     async def grade_batch(body: schemas.BatchRequest) -> Answer:
         """Grade many and keep them. Equal patches are graded once. If one row is bad, none is graded."""
-        results = await backlog.do(
-            lambda: flywheel.grade(
-                [*body.submissions], checkpoint=body.checkpoint, set=body.set, all_reasons=body.all_reasons
-            ),
-            len(body.submissions),
-        )
+
+        def work() -> list[Json]:
+            rows = tuple(body.submissions)
+            return flywheel.grade(rows, checkpoint=body.checkpoint, set=body.set, all_reasons=body.all_reasons)
+
+        results = await backlog.do(lambda: hardened_first(body.submissions, body.set, work), len(body.submissions))
         return Answer({"results": results})
 
     return router
 
 
-def workspace_routes(flywheel: Rewarding, backlog: Backlog, leases: Leases) -> APIRouter:
+def workspace_routes(flywheel: Rewarding, backlog: Backlog, leases: Leases, as_is: bool = False) -> APIRouter:
     router = APIRouter(prefix="/workspaces", tags=["workspaces"])
 
     @router.post("", response_model=schemas.Opened, status_code=201)
     async def open_workspace(body: schemas.OpenRequest) -> Answer:
         """Open a task for an agent that runs commands."""
-        workspace = await leases.open(
-            lambda: backlog.do(lambda: flywheel.workspace(body.task, checkpoint=body.checkpoint, set=body.set))
-        )
+        work = partial(flywheel.workspace, body.task, checkpoint=body.checkpoint, set=body.set, as_is=as_is)
+        workspace = await leases.open(lambda: backlog.do(work))
         return Answer({name: getattr(workspace, name) for name in schemas.Opened.model_fields}, 201)
 
     @router.post("/{id}/run", response_model=schemas.Ran)

@@ -42,13 +42,18 @@ class SubmitRequest(Strict):
     all_reasons: AllReasons = False
 
 
-class Graded(BaseModel):
+class Trust(BaseModel):
+    verifier_version: int
+    forgeable: bool = Field(description="A patch that forges the test report can pass, so do not train on this task.")
+    audit: str = Field(description="Whether the oracle reaches the change: audited, unaudited or not yet.")
+
+
+class Graded(Trust):
     instance_id: str
     model_name_or_path: str = Field(description="The checkpoint.")
     rollout: str
     verdict: VerdictName = Field(description="An error is our fault: send the submission again, or leave it out.")
     reasons: list[str] = Field(description="They can quote hidden tests, so keep them from the policy.")
-    verifier_version: int
     flags: list[Flag] = Field(description="Steps of the trajectory that sought the answer or tampered with grading.")
     reward: float | None = Field(description="1 for a pass with no flags, null for an error, else 0.")
 
@@ -57,7 +62,7 @@ class GradedBatch(BaseModel):
     results: list[Graded] = Field(description="In the order of the submissions.")
 
 
-class Prompt(BaseModel):
+class Prompt(Trust):
     instance_id: str
     statement: str
 

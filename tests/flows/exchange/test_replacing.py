@@ -1,0 +1,113 @@
+"""Writing to a place of the user's never loses a file of theirs."""
+
+import json
+
+import pytest
+
+from swe_flywheel import InputError
+from tests.repositories import write
+
+FOLDERS = pytest.mark.parametrize("name", ["harbor", "verifiers", "datasets", "atif"])
+
+
+def contents(root):
+    return {str(path.relative_to(root)): path.read_bytes() for path in root.rglob("*") if path.is_file()}
+
+
+@pytest.fixture
+def export(hardened):
+    return lambda name, out, set="one": hardened.flywheel.export(name, out, set=set, as_is=True)
+
+
+@FOLDERS
+def test_exporting_again_keeps_the_users_files_at_any_depth_and_drops_its_own_stale_ones(export, tmp_path, name):
+    export(name, out := tmp_path / "out", set="default")
+    folders = [path.relative_to(out) for path in (out, *out.rglob("*")) if path.is_dir()][::2]
+    notes = {str(folder / file): b"mine" for folder in folders for file in ("my_notes.md", "own/test.sh")}
+    write(out, notes)
+    for path in (out, out, tmp_path / "fresh"):
+        export(name, path)
+    assert contents(out).items() >= notes.items()
+    assert contents(out).keys() - notes.keys() == contents(tmp_path / "fresh").keys()
+    assert all(any(path.iterdir()) for path in out.rglob("*") if path.is_dir())
+    assert {path.name for path in tmp_path.iterdir()} == {"out", "fresh"}
+
+
+def test_a_folder_that_is_no_export_is_refused(export, tmp_path):
+    write(tmp_path, {"notes/mine.txt": "kept"})
+    with pytest.raises(InputError, match="holds files that no export wrote"):
+        export("harbor", tmp_path / "notes")
+    with pytest.raises(InputError, match="this format is a file"):
+        export("swebench", tmp_path / "notes")
+    with pytest.raises(InputError, match="this format is a folder"):
+        export("harbor", tmp_path / "notes/mine.txt")
+
+
+def test_an_edited_file_is_neither_replaced_nor_removed(export, hardened, tmp_path):
+    export("harbor", tmp_path, set="default")
+    write(tmp_path, {(edited := f"{hardened.task.id}/instruction.md"): "Reworded."})
+    before = contents(tmp_path)
+    with pytest.raises(InputError, match=edited):
+        export("harbor", tmp_path)
+    assert contents(tmp_path) == before
+    export("atif", tmp_path)
+    assert {path: data for path, data in contents(tmp_path).items() if "/" in path} == {edited: b"Reworded."}
+
+
+def test_a_file_of_the_users_is_not_replaced_by_a_new_one_of_its_name(export, tmp_path):
+    export("harbor", tmp_path)
+    before = contents(write(tmp_path, {"README.md": "Our tasks."}))
+    with pytest.raises(InputError, match=r"README\.md"):
+        export("datasets", tmp_path)
+    assert contents(tmp_path) == before
+
+
+def test_no_link_is_written_or_removed_through(export, hardened, tmp_path):
+    export("harbor", out := tmp_path / "out")
+    (link := out / hardened.task.id / "tests").rename(moved := tmp_path / "moved")
+    link.symlink_to(moved)
+    before = contents(moved)
+    with pytest.raises(InputError, match=str(link)):
+        export("harbor", out)
+    export("atif", out)
+    assert link.is_symlink() and contents(moved) == before
+
+
+@pytest.mark.parametrize(
+    ("name", "theirs"),
+    [
+        ("swebench", "rows.jsonl"),
+        ("swebench", "rows.jsonl.pack"),
+        ("swesmith", "rows_profiles.py"),
+        ("rollouts", "rows.jsonl"),
+    ],
+)
+def test_a_file_of_rows_replaces_only_an_export_and_so_do_those_beside_it(export, tmp_path, name, theirs):
+    row = json.dumps({"instance_id": "mine", "model_patch": ""}) + "\n"
+    write(tmp_path, {theirs: row})
+    with pytest.raises(InputError, match=theirs):
+        export(name, tmp_path / "rows.jsonl")
+    assert contents(tmp_path) == {theirs: row.encode()}
+    write(tmp_path, {theirs: ""})  # As `mktemp` leaves it.
+    assert export(name, tmp_path / "rows.jsonl") == export(name, tmp_path / "rows.jsonl")
+    if not theirs.endswith(".pack"):
+        before = contents(write(tmp_path, {theirs: contents(tmp_path)[theirs] + row.encode()}))
+        with pytest.raises(InputError, match=theirs):
+            export(name, tmp_path / "rows.jsonl")
+        assert contents(tmp_path) == before
+
+
+def test_a_report_replaces_only_a_report(hardened, tmp_path):
+    write(tmp_path, {"index.html": (page := "<!doctype html><title>Mine</title>")})
+    with pytest.raises(InputError, match="is not a report"):
+        hardened.flywheel.report(tmp_path / "index.html")
+    assert (tmp_path / "index.html").read_text() == page
+    assert hardened.flywheel.report(tmp_path / "report.html") == hardened.flywheel.report(tmp_path / "report.html")
+
+
+@pytest.mark.slow
+def test_exporting_a_checkpoint_leaves_the_folders_beside_it(hardened, small_model, tmp_path):
+    write(tmp_path, {"served.partial/notes.md": "mine"})
+    hardened.flywheel.checkpoints_export(small_model, tmp_path / "served", precision="fp8")
+    assert contents(tmp_path)["served.partial/notes.md"] == b"mine" and (tmp_path / "served/config.json").is_file()
+    assert {path.name for path in tmp_path.iterdir()} == {"served", "served.partial"}
