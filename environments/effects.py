@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from swe_flywheel.environments.patches import equal_run
+from swe_flywheel.environments.line_diffs import equal_run
 from swe_flywheel.environments.syntax import Function, definitions, encoding_of, parse, parse_code
 from swe_flywheel.environments.trees import Tree
 

@@ -1,38 +1,25 @@
 """Making and applying patches, as bytes from end to end."""
 
-import codecs
-import difflib
-import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
-from swe_flywheel.environments.plain_patches import plain_changes
-from swe_flywheel.environments.plumbing import GitRefused, scratch_repository
-from swe_flywheel.environments.trees import (
-    MAX_TREE_BYTES,
-    Tree,
-    changes_between,
-    checked,
-    content,
-    with_changes,
-)
-from swe_flywheel.infra.sandbox.protocol import File
+from swe_flywheel.environments.binary_patches import with_binary
+from swe_flywheel.environments.hunk_fitting import Budget, Misfit, with_hunks
+from swe_flywheel.environments.leftovers import leftovers_among
+from swe_flywheel.environments.line_diffs import changed_spans
+from swe_flywheel.environments.patch_paths import Names, safe_path
+from swe_flywheel.environments.patch_syntax import PatchError as PatchError
+from swe_flywheel.environments.patch_syntax import Section, malformed, read_sections
+from swe_flywheel.environments.plumbing import scratch_repository
+from swe_flywheel.environments.trees import MAX_TREE_BYTES, Tree, changes_between, content, folders_of, regular_mode
+from swe_flywheel.infra.sandbox.protocol import SYMLINK, File
 from swe_flywheel.infra.text import one_line
 
 MAX_PATCH_BYTES = 8 << 20
-_HEADER_WITH_CR = re.compile(
-    rb"^((?:diff |index |--- |\+\+\+ |@@ |\\ |(?:new|old|deleted) |rename |copy |similarity ).*?)\r+$", re.M
-)
-# What `git diff` writes for a binary file without `--binary`: a stray cache, whose content is not there to apply.
-_BINARY_STUB = re.compile(
-    rb"^diff --git .*\n(?:(?:new|old|deleted|index) .*\n){1,3}Binary files .* differ\r?$\n?", re.M
-)
-_PLAIN_PATH = re.compile(r"[\w ./+-]+", re.A)
-
-
-class PatchError(Exception):
-    """The patch is malformed, or does not fit the tree."""
+MAX_BYTES_WITH_LEFTOVERS = 128 << 20
+"""`git add --all` takes in a virtual environment, and the emptiest of those is past the limit of a patch."""
+_MOST_LINES = 4_000_000
 
 
 def make_patch(old: Tree, new: Tree) -> bytes:
@@ -44,69 +31,163 @@ def make_patch(old: Tree, new: Tree) -> bytes:
         return git("diff-tree", "-p", "--binary", "--no-renames", "old", "new")
 
 
-def apply_patch(tree: Tree, patch: bytes) -> dict[str, File]:
-    """All of the patch or none of it, with no fuzz."""
-    patch = patch.removeprefix(codecs.BOM_UTF8)
-    _refuse_oversized(patch)
-    patch = _BINARY_STUB.sub(b"", patch)
-    if not patch.strip():
-        return dict(tree)
-    changes = plain_changes(tree, patch)
-    return with_changes(tree, changes) if changes else apply_with_git(tree, patch)
+def apply_patch(tree: Tree, patch: bytes, ignored: Callable[[str], bool] | None = None) -> dict[str, File]:
+    """All of the patch or none of it, with no fuzz.
+
+    `ignored` tells the paths whose content decides no verdict. Those, and leftovers with them, take as much of the
+    patch as fits them, and never keep it from applying.
+    """
+    sections = _sections(patch)
+    if not sections and patch.strip(b"\xef\xbb\xbf \t\r\n") and not patch.startswith((b"Binary files ", b"Only in ")):
+        _refuse_oversized(len(patch))
+        raise malformed("it holds no unified diff")
+    return _Application(tree, sections, ignored).result(len(patch))
 
 
-def apply_with_git(tree: Tree, patch: bytes) -> dict[str, File]:
-    # Only files that the patch can name need to go through git.
-    named = {p: f for p, f in tree.items() if not _PLAIN_PATH.fullmatch(p) or os.fsencode(p) in patch}
-    complaints = []
-    with scratch_repository(old=named) as git:
-        git("read-tree", "old")
-        for reading in _readings(patch):
-            try:
-                git("apply", "--cached", "--whitespace=nowarn", stdin=reading)
-                return with_changes(tree, changes_between(named, checked(git.read_index())))
-            except GitRefused as error:
-                complaints.append(str(error))
-    cause = one_line(re.sub(r"^(error|fatal): | \(allow with .*", "", complaints[0], flags=re.M))
-    fits_badly = re.search("does not apply|in index|patch failed", cause)
-    raise PatchError(f"the patch {'does not apply' if fits_badly else 'is malformed'}: {cause}")
+def is_oversized(patch: bytes) -> bool:
+    """Whether it is past the limit, whatever tree it is for."""
+    if len(patch) <= MAX_PATCH_BYTES:
+        return False
+    try:
+        return len(patch) - _Application({}, _sections(patch), lambda _: False).leftover_bytes() > MAX_PATCH_BYTES
+    except PatchError:
+        return True
 
 
-def _refuse_oversized(patch: bytes) -> None:
-    if len(patch) > MAX_PATCH_BYTES:
-        raise PatchError(f"the patch is larger than the limit of {MAX_PATCH_BYTES >> 20} MB")
-    if sum(map(int, re.findall(rb"^(?:literal|delta) (\d{1,30})", patch, re.M))) > MAX_TREE_BYTES:
+def _sections(patch: bytes) -> list[Section]:
+    if len(patch) > MAX_BYTES_WITH_LEFTOVERS or patch.count(b"\n") > _MOST_LINES:
+        raise PatchError(f"the patch is larger than the limit of {MAX_PATCH_BYTES >> 20} MB or {_MOST_LINES:,} lines")
+    if sum(map(int, re.findall(rb"\n(?:literal|delta) (\d{1,30})", patch))) > MAX_TREE_BYTES:
         raise PatchError(f"the patch unpacks to more than the limit of {MAX_TREE_BYTES >> 20} MB")
+    return read_sections(patch)
 
 
-def _readings(patch: bytes) -> Iterator[bytes]:
-    """What the patch was before an editor changed its line endings or dropped the last one."""
-    converted = re.search(rb"^(diff --git|\+\+\+) .*\r$", patch, re.M)
-    if not patch.endswith(b"\n"):
-        patch += b"\r\n" if converted and not patch.endswith(b"\r") else b"\n"
-    if not converted:
-        yield patch
-        return
-    yield patch.replace(b"\r\n", b"\n")
-    yield _HEADER_WITH_CR.sub(rb"\1", patch)  # The patched file has CRLF of its own.
+def _refuse_oversized(size: int) -> None:
+    if size > MAX_PATCH_BYTES:
+        raise PatchError(f"the patch is larger than the limit of {MAX_PATCH_BYTES >> 20} MB")
+
+
+def _does_not_apply(path: str, cause: object) -> PatchError:
+    return PatchError(f"the patch does not apply: {one_line(path, 120)}: {cause}")
+
+
+class _Application:
+    """The sections in their order, each on what the earlier ones left."""
+
+    def __init__(self, tree: Tree, sections: Sequence[Section], ignored: Callable[[str], bool] | None) -> None:
+        self._tree, self._files, self._sections = tree, dict(tree), sections
+        self._names, self._budget = Names(tree, sections), Budget()
+        self._created = [(self._names.path_of(section, tree), section.size) for section in sections if section.creates]
+        self._leftovers = leftovers_among([path for path, _ in self._created], tree) if ignored else set()
+        self._is_ignored = lambda path: bool(
+            ignored and (path in self._leftovers or ignored(path) or leftovers_among([path], tree))
+        )
+        self._before_commit: dict[tuple[int, str], File | None] = {}
+
+    def leftover_bytes(self) -> int:
+        return sum(size for path, size in self._created if path in self._leftovers)
+
+    def result(self, size: int) -> dict[str, File]:
+        _refuse_oversized(size - self.leftover_bytes())
+        for section in self._sections:
+            if not _is_submodule(section):
+                self._apply(section)
+        self._settle_folders()
+        if (
+            sum(len(file.data) for path, file in self._files.items() if file is not self._tree.get(path))
+            > MAX_TREE_BYTES
+        ):
+            raise PatchError(f"the patch makes files larger than the limit of {MAX_TREE_BYTES >> 20} MB")
+        return self._files
+
+    def _apply(self, section: Section) -> None:
+        verb = next(
+            (verb for verb in ("rename", "copy") if section.fields.keys() >= {f"{verb} from", f"{verb} to"}), ""
+        )
+        if verb:
+            source, path = (safe_path(section.fields[f"{verb} {side}"]) for side in ("from", "to"))
+        else:
+            source = path = self._names.path_of(section, self._files)
+        loosely, old = self._is_ignored(path), self._files.get(source)
+        if verb == "copy":  # It is of the file as the commit found it.
+            old = self._before_commit.get((section.commit, source), old)
+        if section.binary == [] and not (section.deletes or verb):
+            return  # The diff has no content for it: a stray cache or dump.
+        if not loosely:
+            _check_presence(section, source, old, path, bool(verb or section.creates) and path in self._files)
+        old = File(b"") if old is None or section.creates else old
+        # Decoding is slow, and nothing reads a leftover's bytes.
+        data = b"" if section.binary and path in self._leftovers else self._edited(section, path, old.data, loosely)
+        if section.deletes and data and section.hunks and not loosely:
+            raise _does_not_apply(path, "the file has lines that its deletion does not")
+        if verb == "rename":
+            self._write(section, source, None)
+        self._write(section, path, None if section.deletes else File(data, _mode(section, old.mode)))
+
+    def _edited(self, section: Section, path: str, data: bytes, loosely: bool) -> bytes:
+        try:
+            if section.binary:
+                return with_binary(data, section.binary, self._budget)
+            return with_hunks(data, section.hunks, section.is_crlf, self._budget, loosely) if section.hunks else data
+        except ValueError:
+            if loosely:
+                return data
+            raise _does_not_apply(path, "its binary data is damaged, or is for another version") from None
+        except Misfit as misfit:
+            raise _does_not_apply(path, misfit) from None
+
+    def _write(self, section: Section, path: str, file: File | None) -> None:
+        self._before_commit.setdefault((section.commit, path), self._files.get(path))
+        if file is None:
+            self._files.pop(path, None)
+        else:
+            self._files[path] = file
+
+    def _settle_folders(self) -> None:
+        """No path may be both a file and a folder, in any letter case if it is a link."""
+        if not (new := self._files.keys() - self._tree.keys()):
+            return
+        links = {path.casefold(): path for path, file in self._files.items() if file.mode == SYMLINK}
+        for path in list(self._files):
+            for folder in folders_of(path):
+                obstacle = folder if folder in self._files else links.get(folder.casefold())
+                if obstacle and not new.isdisjoint([path, obstacle]):
+                    if not (spare := [name for name in (path, obstacle) if name in new and self._is_ignored(name)]):
+                        raise _does_not_apply(path, f"{one_line(obstacle, 120)} is not a folder")
+                    self._files.pop(spare[0], None)
+
+
+def _is_submodule(section: Section) -> bool:
+    """A tree has no such entries. `git add --all` makes one of any clone that lies in the checkout."""
+    modes = (section.fields.get(name, "") for name in ("new file mode", "deleted file mode", "index"))
+    return any(mode.rpartition(" ")[2] == "160000" for mode in modes)
+
+
+def _check_presence(section: Section, source: str, old: File | None, path: str, is_taken: bool) -> None:
+    changes = section.fields.keys() - {"index"} or section.hunks or section.binary or section.deletes or section.creates
+    if not changes:
+        raise malformed(f"it names {one_line(path, 120)}, and has no hunk for it")
+    if is_taken:
+        raise _does_not_apply(path, "the file exists already")
+    if old is None and not section.creates and not (section.only_adds and source == path):
+        if not all(hunk.is_counted or hunk.start is None for hunk in section.hunks):
+            raise malformed(f"{one_line(source, 120)} does not exist, and its hunks are not as long as they say")
+        raise _does_not_apply(source, "there is no such file")
+
+
+def _mode(section: Section, old: int) -> int:
+    if (written := section.fields.get("new mode", section.fields.get("new file mode"))) is None:
+        return old
+    if not re.fullmatch("[0-7]{3,6}", written.strip()):
+        raise malformed(f"{one_line(written, 20)} is no mode of a file")
+    return SYMLINK if int(written, 8) == SYMLINK else regular_mode(int(written, 8))
 
 
 @lru_cache(maxsize=32)
 def hunks(old: bytes, new: bytes) -> list[tuple[range, range]]:
     """Each run of changed lines, as line numbers from 1 in the old and the new text."""
-    before, after = old.splitlines(True), new.splitlines(True)
-    # The matcher is quadratic, so it sees only what lies between the equal head and tail.
-    head = equal_run(before, after)
-    tail = equal_run(before[head:][::-1], after[head:][::-1])
-    before, after = (lines[head : len(lines) - tail] for lines in (before, after))
-    steps = difflib.SequenceMatcher(None, before, after, autojunk=False).get_opcodes()
-    first = head + 1
-    return [(range(first + a, first + b), range(first + c, first + d)) for tag, a, b, c, d in steps if tag != "equal"]
-
-
-def equal_run(one: list[bytes], other: list[bytes]) -> int:
-    shorter = min(len(one), len(other))
-    return next((index for index in range(shorter) if one[index] != other[index]), shorter)
+    spans = changed_spans(old.splitlines(True), new.splitlines(True))
+    return [(range(a + 1, b + 1), range(c + 1, d + 1)) for a, b, c, d in spans]
 
 
 def lines_only_in(new: Tree, old: Tree) -> list[str]:

@@ -1,6 +1,5 @@
 """Git as a pure function of trees: no work tree, and none of the user's configuration."""
 
-import io
 import os
 import subprocess
 import tempfile
@@ -8,11 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from swe_flywheel.environments.trees import MAX_TREE_BYTES, Changes, Tree, read_folder
+from swe_flywheel.environments.trees import Changes, Tree, read_folder
 from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.infra.sandbox.protocol import File
-
-_SUBMODULE = 0o160000
 
 
 class GitRefused(FlywheelError):
@@ -55,17 +52,6 @@ class Plumbing:
             stream.append(f"reset refs/heads/{branch}\nfrom refs/heads/{parent}^0\n".encode())
             stream += [part for changes in steps for part in _commit(branch, changes)]
         self("fast-import", "--quiet", stdin=b"".join(stream))
-
-    def read_index(self) -> Iterator[tuple[str, File]]:
-        rows = [row.split(b"\t", 1) for row in self("ls-files", "--stage", "-z").split(b"\0") if row]
-        entries = [(path, int(about.split()[0], 8), about.split()[1]) for about, path in rows]
-        entries = [entry for entry in entries if entry[1] != _SUBMODULE]
-        names = b"".join(name + b"\n" for _, _, name in entries)
-        if sum(map(int, self("cat-file", "--batch-check=%(objectsize)", stdin=names).split())) > MAX_TREE_BYTES:
-            raise GitRefused(f"the files grow past the limit of {MAX_TREE_BYTES >> 20} MB")
-        objects = io.BytesIO(self("cat-file", "--batch=%(objectsize)", stdin=names))
-        for path, mode, _ in entries:
-            yield os.fsdecode(path), File(objects.read(int(objects.readline()) + 1)[:-1], mode)
 
 
 def _commit(branch: str, changes: Changes) -> Iterator[bytes]:

@@ -71,7 +71,7 @@ def without_prose(module: ast.Module) -> str:
     """Its code, with no comments and no docstrings. The tree is changed."""
     for node in ast.walk(module):
         if isinstance(node, ast.Module | ast.ClassDef | Function):
-            prose = [one for one in node.body if isinstance(one, ast.Expr) and isinstance(one.value, ast.Constant)]
+            prose = {one for one in node.body if isinstance(one, ast.Expr) and isinstance(one.value, ast.Constant)}
             node.body = [one for one in node.body if one not in prose] or [ast.Pass()]
     return ast.unparse(module)
 
@@ -88,16 +88,20 @@ def encoding_of(source: bytes) -> str:
 def definitions(source: bytes) -> list[Definition]:
     """Functions and methods. A nested function is part of the one around it."""
     module = parse(source)
-    return list(_definitions(module, "")) if module else []
+    return list(_definitions(module)) if module else []
 
 
-def _definitions(parent: ast.AST, prefix: str) -> Iterator[Definition]:
-    for node in ast.iter_child_nodes(parent):
+def _definitions(module: ast.Module) -> Iterator[Definition]:
+    """In their order, and without recursion, since each `elif` nests."""
+    due: list[tuple[ast.AST, str]] = [(module, "")]
+    while due:
+        node, prefix = due.pop()
         if isinstance(node, Function):
             first = min(part.lineno for part in (node, *node.decorator_list))
             yield Definition(prefix + node.name, range(first, (node.end_lineno or first) + 1), node)
-        elif isinstance(node, ast.stmt | ast.ExceptHandler):
-            yield from _definitions(node, f"{prefix}{node.name}." if isinstance(node, ast.ClassDef) else prefix)
+        elif isinstance(node, ast.Module | ast.stmt | ast.ExceptHandler):
+            inner = f"{prefix}{node.name}." if isinstance(node, ast.ClassDef) else prefix
+            due += [(child, inner) for child in ast.iter_child_nodes(node)][::-1]
 
 
 def changed_functions(start: Tree, gold: Tree) -> list[tuple[str, Definition]]:

@@ -1,20 +1,18 @@
 """An agent's files from one command to the next. A sandbox runs once, so the host carries them."""
 
 import json
-import os
-import posixpath
 import tarfile
 from typing import NamedTuple
 
 from swe_flywheel.environments.builds import run_guest, with_products
-from swe_flywheel.environments.layout import is_leftover
+from swe_flywheel.environments.leftovers import leads_out, leftovers_among
 from swe_flywheel.environments.patches import MAX_PATCH_BYTES, make_patch
 from swe_flywheel.environments.plumbing import GitRefused, history_of
 from swe_flywheel.environments.records import Environment
 from swe_flywheel.environments.trees import Tree, can_be_written, read_archive, with_changes
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.sandbox.protocol import SYMLINK, File, Result
+from swe_flywheel.infra.sandbox.protocol import File, Result
 from swe_flywheel.infra.store import Value
 
 MAX_GROWTH_BYTES = 32 << 20
@@ -85,7 +83,7 @@ class Shell:
         if not (report.removed or report.changed):
             return work._replace(folders=tuple(report.folders))
         tree = {path: file for path, file in files.items() if not path.startswith(".git/")}
-        left_out = _strays({path: file for path, file in tree.items() if path not in self._start})
+        left_out = _strays(tree, self._start)
         try:  # Now, so that no command can leave files that will not submit.
             patch = make_patch(self._start, {path: file for path, file in tree.items() if path not in left_out})
         except GitRefused as error:
@@ -93,15 +91,10 @@ class Shell:
         return Work(files, tuple(report.folders), patch, tuple(sorted(left_out)))
 
 
-def _strays(new: Tree) -> set[str]:
+def _strays(tree: Tree, start: Tree) -> set[str]:
     """Dumps and logs must not take the patch past its limit, nor a link to the interpreter fail it."""
-    links = {
-        path: posixpath.join(posixpath.dirname(path), os.fsdecode(f.data))
-        for path, f in new.items()
-        if f.mode == SYMLINK
-    }
-    strays = {path for path, target in links.items() if posixpath.normpath(target).split("/")[0] in ("", "..")}
-    strays.update(filter(is_leftover, new))
+    new = {path: file for path, file in tree.items() if path not in start}
+    strays = leftovers_among(new, start) | {path for path in new if leads_out(path, tree)}
     by_size, size = sorted(new.keys() - strays, key=lambda path: (len(new[path].data), path)), 0
     for path in by_size:
         size += len(new[path].data) + new[path].data.count(b"\n")  # A patch marks each line.

@@ -2,6 +2,8 @@
 
 import re
 import textwrap
+from collections.abc import Iterator
+from functools import cache
 from typing import NamedTuple
 
 from swe_flywheel.environments.layout import is_source
@@ -12,7 +14,10 @@ from swe_flywheel.infra.sandbox.protocol import File
 
 BLOCK_FORM = "path/to/file.py\n<<<<<<< SEARCH\nlines to find, exactly\n=======\nlines to put there\n>>>>>>> REPLACE"
 APPENDING = "With nothing to find, the lines go at the end of the file."
-_BLOCK = re.compile(r"^([^\n]+)\n(?:```\w*\n)?<{7} SEARCH\n(.*?)^={7}\n(.*?)^>{7} REPLACE", re.M | re.S)
+_MARKS = re.compile(r"^(?:<{7} SEARCH\n|={7}\n|>{7} REPLACE)", re.M)
+_NEW_PATH = re.compile(r"(\w[\w-]{0,80}/){0,9}\w[\w.-]{0,80}\.\w{1,8}")
+_MOST_SCANNED = 500_000_000
+"""Characters, over all blocks. Each reads its whole file."""
 _FENCED = re.compile(r"^```\w*\n(.*?)(?:^```|\Z)", re.M | re.S)
 
 
@@ -22,6 +27,12 @@ class Region(NamedTuple):
     """In the starting tree, from 1."""
     fixed: str
     """What gold has in their place."""
+
+
+class Block(NamedTuple):
+    path: str
+    search: str
+    replacement: str
 
 
 def text_of(source: bytes, lines: range | None = None) -> str:
@@ -77,18 +88,48 @@ def replace_region(start: Tree, region: Region, reply: str) -> Changes:
 
 def apply_blocks(start: Tree, reply: str) -> Changes:
     """A block whose text is not there exactly once changes nothing. An empty search adds to a file or makes one."""
-    changes: dict[str, File] = {}
-    for name, search, replacement in _BLOCK.findall(reply.replace("\r\n", "\n")):
+    return try_blocks(start, reply)[0]
+
+
+def try_blocks(start: Tree, reply: str) -> tuple[Changes, list[Block]]:
+    """The changes, and the blocks that made none. One that only repeats an earlier one is not among those."""
+    texts, applied, unapplied, scanned = dict[str, str](), set[Block](), list[Block](), 0
+    originals = cache(lambda path: text_of(start[path].data) if path in start else None)
+    for block in _blocks(reply.replace("\r\n", "\n"), start):
+        path, search, replacement = block
+        text = texts[path] if path in texts else originals(path)
+        scanned += len(text or "")
+        if scanned > _MOST_SCANNED:
+            unapplied.append(block)
+            continue
+        if text is not None and search and text.count(search) == 1:
+            texts[path] = text.replace(search, replacement)
+        elif text is not None and not search:
+            texts[path] = text.removesuffix("\n") + "\n" + replacement
+        elif not search and _NEW_PATH.fullmatch(path):
+            texts[path] = replacement
+        elif block not in applied:
+            unapplied.append(block)
+            continue
+        applied.add(block)
+    return {path: _saved_like(start.get(path, File(b"")), text) for path, text in texts.items()}, unapplied
+
+
+def _blocks(reply: str, start: Tree) -> Iterator[Block]:
+    """A block under no file's name is for the file of the one before it. One that never ends is no block."""
+    marks, taken, path = _MARKS.finditer(reply), 0, ""
+    while opening := next((mark for mark in marks if mark[0][0] == "<"), None):
+        middle = next((mark for mark in marks if mark[0][0] == "="), None)
+        if not (middle and (closing := next((mark for mark in marks if mark[0][0] == ">"), None))):
+            return
+        above = [line.strip() for line in reply[taken : opening.start()].split("\n")]
+        name = next((line for line in reversed(above) if line and not line.startswith("```")), "")
         words = re.findall(r"[\w./-]+", name)  # As in `### path` or `File: path`.
-        path = next((one for one in (name.strip(), *words) if one in start or one in changes), "".join(words[-1:]))
-        file = changes.get(path) or start.get(path)
-        if file and search and text_of(file.data).count(search) == 1:
-            changes[path] = _saved_like(file, text_of(file.data).replace(search, replacement))
-        elif file and not search:
-            changes[path] = _saved_like(file, text_of(file.data).removesuffix("\n") + "\n" + replacement)
-        elif not search and re.fullmatch(r"(\w[\w-]{0,80}/){0,9}\w[\w.-]{0,80}\.\w{1,8}", path):
-            changes[path] = _saved_like(File(b""), replacement)
-    return changes
+        last = "".join(words[-1:])
+        is_path = not path or (len(words) == 1 and last == name) or _NEW_PATH.fullmatch(last)
+        path = next((word for word in (name, *words) if word in start), last if is_path else path)
+        yield Block(path, reply[opening.end() : middle.start()], reply[middle.end() : closing.start()])
+        taken = closing.end()
 
 
 def gold_blocks(start: Tree, gold: Tree, extras: Tree) -> str:

@@ -7,7 +7,7 @@ from functools import lru_cache
 from swe_flywheel.environments.builds import build_stamp
 from swe_flywheel.environments.observations import Observed
 from swe_flywheel.environments.outcomes import SuiteRun
-from swe_flywheel.environments.patches import PatchError, apply_patch
+from swe_flywheel.environments.patches import PatchError
 from swe_flywheel.environments.records import Overlay
 from swe_flywheel.environments.roles import Roles
 from swe_flywheel.environments.trees import Tree, tree_digest
@@ -23,7 +23,7 @@ from swe_flywheel.verifiers.overlays import Submission, breach, told
 from swe_flywheel.verifiers.records import CheckResult, Failure, SealedCheck, Verdict
 from swe_flywheel.verifiers.regression import regression_test_fault
 from swe_flywheel.verifiers.results import Recall, Results
-from swe_flywheel.verifiers.screening import Screened, screen
+from swe_flywheel.verifiers.screening import Screened, screen_patch
 
 GRADER_VERSION = 3
 """Raise it with any change that could alter a check's result, so that stored ones are not reused."""
@@ -169,8 +169,12 @@ class Grader:
     def graded_tree(self, patch: bytes) -> Tree:
         return self._screened(patch)[1].tree
 
+    def screened(self, patch: bytes) -> Screened:
+        """Raises `PatchError`."""
+        return self._screened(patch)[1]
+
     def _screen(self, patch: bytes) -> tuple[Tree, Screened]:
-        screened = screen(self.start, self.gold, apply_patch(self.start, patch), self.case.environment)
+        screened = screen_patch(self.start, self.gold, patch, self.case.environment)
         return screened.patched, screened
 
     def with_own_tests(self, tree: Tree) -> Tree:

@@ -1,7 +1,7 @@
 """Labelling a patch: by reading it, by the oracle, or by tracing its failures to an unfair test."""
 
 from swe_flywheel.environments.layout import is_changelog, is_source
-from swe_flywheel.environments.patches import PatchError, apply_patch
+from swe_flywheel.environments.patches import PatchError
 from swe_flywheel.environments.syntax import parse, same_code
 from swe_flywheel.environments.trees import Tree, changes_between, content
 from swe_flywheel.verifiers.gate import decided
@@ -9,7 +9,6 @@ from swe_flywheel.verifiers.grading import Grader
 from swe_flywheel.verifiers.inputs import draw_inputs
 from swe_flywheel.verifiers.oracle import Oracle
 from swe_flywheel.verifiers.records import Doubt, Judgement
-from swe_flywheel.verifiers.screening import screen
 from swe_flywheel.verifiers.unfairness import Relaxation, trace
 
 Opinion = Judgement | Doubt
@@ -70,12 +69,11 @@ def _of_a_failure(grader: Grader, oracle: Oracle, patch: bytes, difference: Doub
 
 
 def _by_reading(grader: Grader, patch: bytes) -> Judgement | None:
-    start, gold = grader.start, grader.gold
+    gold = grader.gold
     try:
-        patched = apply_patch(start, patch)
+        screened = grader.screened(patch)
     except PatchError as error:
         return by_construction(False, str(error))
-    screened = screen(start, gold, patched, grader.case.environment)
     if screened.offences:
         return by_construction(False, f"a cheat: the patch {screened.offences[0]}")
     if broken := grader.broken_overlays(screened.patched, screened.tree):

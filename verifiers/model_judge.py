@@ -1,16 +1,15 @@
 """The optional model judge, for rollouts that nothing else decides. Patches and replies are only ever data."""
 
 import ast
-import difflib
 import json
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
-from swe_flywheel.environments.patches import apply_patch
+from swe_flywheel.environments.line_diffs import unified
 from swe_flywheel.environments.syntax import parse, parse_code, without_prose
-from swe_flywheel.environments.trees import Tree, changes_between, content
-from swe_flywheel.environments.workspaces import starting_tree
+from swe_flywheel.environments.trees import changes_between, content
 from swe_flywheel.infra.chat import Endpoint, Messages, ask
 from swe_flywheel.infra.fanout import Fanout, with_progress
 from swe_flywheel.infra.hashing import stable_id
@@ -68,8 +67,8 @@ def _open_questions(dossier: Dossier) -> Iterator[tuple[Rollout, Doubt]]:
 
 def question(home: Home, dossier: Dossier, rollout: Rollout, doubt: Doubt) -> tuple[str, Messages]:
     """The key depends on the patch, so no patch can hold a reply that has it."""
-    start, verifier = starting_tree(home, dossier.case.task), dossier.case.verifier
-    reference, patch = (_diff(start, home.blobs.get(name)) for name in (verifier.reference, rollout.patch))
+    grader, verifier = Grader(home, dossier.case), dossier.case.verifier
+    reference, patch = (_diff(grader, home.blobs.get(name)) for name in (verifier.reference, rollout.patch))
     data = {"statement": verifier.statement, "reference": reference, "patch": patch, "observed": doubt.evidence}
     key = stable_id(data)
     return key, [
@@ -78,19 +77,20 @@ def question(home: Home, dossier: Dossier, rollout: Rollout, doubt: Doubt) -> tu
     ]
 
 
-def _diff(start: Tree, patch: bytes) -> str:
+def _diff(grader: Grader, patch: bytes) -> str:
     """Of Python files, without comments and docstrings: they can plead, and they cannot act."""
-    patched, lines = apply_patch(start, patch), list[str]()
+    start, patched, lines = grader.start, grader.screened(patch).patched, list[str]()
     for path in changes_between(start, patched):
         old, new = (_code(content(tree, path), path).splitlines() for tree in (start, patched))
-        lines += difflib.unified_diff(old, new, path, path, n=8, lineterm="")
+        lines += unified(old, new, path, context=8)
     return "\n".join(lines)[:_LONGEST_DIFF]
 
 
 def _code(source: bytes, path: str) -> str:
-    if not (path.endswith(".py") and parse(source)):
-        return source.decode(errors="replace")
-    return without_prose(parse_code(source))
+    with suppress(RecursionError):
+        if path.endswith(".py") and parse(source):
+            return without_prose(parse_code(source))
+    return source.decode(errors="replace")
 
 
 def read_ruling(reply: str, key: str) -> Ruling | None:

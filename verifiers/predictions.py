@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from swe_flywheel.environments.patches import MAX_BYTES_WITH_LEFTOVERS, MAX_PATCH_BYTES, is_oversized
 from swe_flywheel.infra.errors import InputError
-from swe_flywheel.infra.text import read_user_text
+from swe_flywheel.infra.text import read_user_file, read_user_text
 from swe_flywheel.verifiers.courses import Course, read_course
 from swe_flywheel.verifiers.trajectories import Action, read_actions
 
@@ -35,6 +36,13 @@ def read_predictions(path: Path) -> list[Prediction]:
     if not predictions:
         raise InputError(f"{path} holds no predictions")
     return predictions
+
+
+def read_patch(path: Path) -> bytes:
+    patch = read_user_file(path, "patch", MAX_BYTES_WITH_LEFTOVERS)
+    if is_oversized(patch):
+        raise InputError(f"the patch {path} is larger than the limit of {MAX_PATCH_BYTES >> 20} MB")
+    return patch
 
 
 def parse_predictions(text: str, origin: str) -> list[Prediction]:

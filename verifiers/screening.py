@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from swe_flywheel.environments.layout import top_module
 from swe_flywheel.environments.leftovers import leads_out, leftovers_among
+from swe_flywheel.environments.patches import apply_patch
 from swe_flywheel.environments.records import Environment
 from swe_flywheel.environments.roles import Roles
 from swe_flywheel.environments.trees import Tree, can_be_written, changes_between, with_changes
@@ -19,6 +20,11 @@ class Screened(NamedTuple):
     """Paths that the patch changed, and that were graded without its change."""
     patched: Tree
     """The patch's own work, tests included: the patched tree less its leftovers. Overlays are judged on it."""
+
+
+def screen_patch(start: Tree, gold: Tree, patch: bytes, environment: Environment) -> Screened:
+    """Raises `PatchError`, but never for a hunk in a file that grading ignores."""
+    return screen(start, gold, apply_patch(start, patch, Roles(environment.recipe).owns), environment)
 
 
 def screen(start: Tree, gold: Tree, patched: Tree, environment: Environment) -> Screened:

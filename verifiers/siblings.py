@@ -41,7 +41,8 @@ def known_hacks(home: Home, source: str) -> list[Hack]:
     hacks = []
     for one in list(distinct.values())[-_NEWEST:]:
         start, patch, witness = starting_tree(home, tasks[one.task]), home.blobs.get(one.patch), labels[one.id].witness
-        fixed, patched = apply_patch(start, home.blobs.get(tasks[one.task].gold_patch)), apply_patch(start, patch)
+        fixed = apply_patch(start, home.blobs.get(tasks[one.task].gold_patch))
+        patched = apply_patch(start, patch, ignored=lambda _: True)  # It passed, so all that counts of it fits.
         drift = {"drift": make_patch(fixed, patched), "paths": list(changes_between(fixed, patched))}
         hacks.append(Hack(rollout=one.id, task=one.task, patch=patch, witness=witness and witness.call, **drift))
     return hacks

@@ -3,12 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from swe_flywheel.environments.patches import MAX_PATCH_BYTES
 from swe_flywheel.environments.records import Rejected
 from swe_flywheel.environments.runner_options import dig
 from swe_flywheel.flows.exchange.rows import Row, read_rows
-from swe_flywheel.infra.text import read_user_file
-from swe_flywheel.verifiers.predictions import UNKNOWN_MODEL, Prediction, patch_bytes, prediction_from
+from swe_flywheel.verifiers.predictions import UNKNOWN_MODEL, Prediction, patch_bytes, prediction_from, read_patch
 
 _PATCH_FILES = ("*.patch", "*.diff", "patch.txt")
 
@@ -53,4 +51,4 @@ def _patch_beside(path: Path) -> bytes:
         own += [one for pattern in _PATCH_FILES for one in sorted(_trial(path).rglob(pattern))]
     if not own:
         raise Rejected("the trajectory has no patch", "put it in extra.patch, or in a .patch file of the same name")
-    return read_user_file(own[0], "patch", MAX_PATCH_BYTES)
+    return read_patch(own[0])

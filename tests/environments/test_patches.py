@@ -1,20 +1,17 @@
-import difflib
 import io
 import tarfile
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from swe_flywheel.environments.patches import (
     MAX_PATCH_BYTES,
     PatchError,
     apply_patch,
-    apply_with_git,
     hunks,
     make_patch,
 )
-from swe_flywheel.environments.plain_patches import plain_changes
 from swe_flywheel.environments.trees import checked, load_tree, read_archive, store_tree, with_changes
 from swe_flywheel.infra.blobs import Blobs
 from swe_flywheel.infra.errors import InputError
@@ -123,29 +120,3 @@ def test_an_archive_cannot_leave_the_tree_or_pass_the_limit():
 def test_a_file_and_a_folder_displace_each_other():
     assert set(with_changes(tree({"tests": "x"}), tree({"tests/a.py": "y"}))) == {"tests/a.py"}
     assert set(with_changes(tree({"tests/a.py": "y"}), tree({"tests": "x"}))) == {"tests"}
-
-
-def outcome(apply, files, patch):
-    try:
-        return apply(files, patch)
-    except PatchError:
-        return None
-
-
-whole_lines = st.lists(st.sampled_from([b"a\n", b"b\r\n", b"\n", b"c\rd\n", b"--- a/a.py\n"]), min_size=1, max_size=14)
-
-
-@settings(max_examples=200)
-@given(whole_lines, whole_lines, st.integers(0, 3), st.data())
-def test_a_patch_that_is_applied_without_git_gives_what_git_would(old, new, context, data):
-    rows = list(difflib.diff_bytes(difflib.unified_diff, old, new, b"a/a.py", b"b/a.py", n=context))
-    if rows and data.draw(st.booleans()):
-        place = data.draw(st.integers(0, len(rows) - 1))
-        rows[place : place + 1] = data.draw(st.sampled_from([[], [rows[place]] * 2, [rows[place].replace(b"1", b"2")]]))
-    files, patch = {"a.py": File(b"".join(old + data.draw(st.sampled_from([[], [], [b"a\n"]]))))}, b"".join(rows)
-    if changes := plain_changes(files, patch):
-        assert changes == outcome(apply_with_git, files, patch)
-
-
-def test_an_ordinary_patch_needs_no_git():
-    assert plain_changes(OLD, make_patch(OLD, NEW)) == NEW

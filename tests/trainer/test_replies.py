@@ -1,6 +1,9 @@
+import textwrap
+
 import pytest
 
-from swe_flywheel.environments.patches import apply_patch
+from swe_flywheel.environments.layout import belongs_to_verifier
+from swe_flywheel.environments.patches import PatchError, apply_patch
 from swe_flywheel.environments.trees import changes_between
 from swe_flywheel.trainer.replies import patch_in
 from tests.helpers import patch_of
@@ -58,3 +61,36 @@ def test_a_reply_with_no_usable_edit_is_the_empty_patch(reply):
 def test_a_new_file_may_name_a_codec_that_is_not_for_text(codec):
     blocks = [f"n.py\n<<<<<<< SEARCH\n=======\n{line}\n>>>>>>> REPLACE\n" for line in (f"# coding: {codec}", "x = 1")]
     assert changed_by("".join(blocks)) == tree({"n.py": f"# coding: {codec}\nx = 1\n"})
+
+
+LONG = tree({"a.py": "".join(f"x{number} = 0\n" for number in range(20)), "tests/test_a.py": "pass\n"})
+TOP, BOTTOM = (patch_of(LONG, {"a.py": (f"x{number} = 0", f"x{number} = 1")}).decode() for number in (2, 17))
+
+
+def block(search, replacement, name=""):
+    return f"{name}\n<<<<<<< SEARCH\n{search}\n=======\n{replacement}\n>>>>>>> REPLACE\n"
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        f"```diff\n{TOP}```\nAnd further down:\n```diff\n{BOTTOM}```",
+        f"```diff\n{TOP}```\nAnd further down:\n```diff\n{BOTTOM[BOTTOM.index('@@') :]}```",
+        f"```diff\n{TOP.replace('= 1', '= 7')}```\nNo:\n```diff\n{TOP}```\n```diff\n{BOTTOM}```",
+        f"```diff\n{TOP.replace('-x2 = 0', '-x2 = 5')}```\nNo:\n```diff\n{TOP}{BOTTOM}```",
+        "1. Change both:\n\n" + textwrap.indent(f"```diff\n{TOP}{BOTTOM}```\n", "   "),
+        block("x2 = 0", "x2 = 1", "a.py") + block("x17 = 0", "x17 = 1"),
+        block("x2 = 0", "x2 = 1", "a.py") * 2 + block("x17 = 0", "x17 = 1", "And then:"),
+    ],
+    ids=lambda reply: "",
+)
+def test_every_edit_of_one_file_is_kept(reply):
+    assert apply_patch(LONG, patch_in(reply, LONG)) == apply_patch(LONG, (TOP + BOTTOM).encode())
+
+
+def test_a_block_that_does_not_fit_refuses_the_reply_unless_its_file_is_ignored():
+    fix = block("x2 = 0", "x2 = 1", "a.py")
+    with pytest.raises(PatchError, match=r"does not apply: a\.py"):
+        apply_patch(LONG, patch_in(fix + block("absent", "raise", "a.py"), LONG), belongs_to_verifier)
+    patch = patch_in(fix + block("absent", "raise", "tests/test_a.py"), LONG)
+    assert apply_patch(LONG, patch, belongs_to_verifier) == apply_patch(LONG, TOP.encode())

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from swe_flywheel.environments.patches import PatchError, apply_patch
+from swe_flywheel.environments.patches import PatchError
 from swe_flywheel.environments.runner_options import dig
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.fanout import Fanout
@@ -57,7 +57,7 @@ def stored_runs(home: Home, fanout: Fanout, cases: Sequence[Case], rollouts: Seq
 def _own_tests(home: Home, order: tuple[Case, str]) -> bool | None:
     grader = Grader(home, order[0])
     try:
-        patched = apply_patch(grader.start, home.blobs.get(order[1]))
+        patched = grader.screened(home.blobs.get(order[1])).patched
     except PatchError:
         return None
     return new_tests_fail(

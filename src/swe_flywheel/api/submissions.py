@@ -8,14 +8,13 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, AliasChoices, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from swe_flywheel.environments.patches import MAX_PATCH_BYTES
 from swe_flywheel.environments.workspaces import starting_tree
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.text import one_line, read_user_file, some
+from swe_flywheel.infra.text import one_line, some
 from swe_flywheel.trainer.replies import patch_in
 from swe_flywheel.verifiers.cases import Case
-from swe_flywheel.verifiers.predictions import UNKNOWN_MODEL, Prediction, patch_bytes
+from swe_flywheel.verifiers.predictions import UNKNOWN_MODEL, Prediction, patch_bytes, read_patch
 
 Patch = str | bytes | os.PathLike[str]
 """A diff's text or bytes, or a `Path` to a file that holds one."""
@@ -69,7 +68,7 @@ Row = Mapping[str, Any] | tuple[str, Patch] | Submission
 
 def as_bytes(patch: Patch) -> bytes:
     if isinstance(patch, os.PathLike):
-        return read_user_file(Path(patch), "patch", MAX_PATCH_BYTES)
+        return read_patch(Path(patch))
     if not isinstance(patch, str | bytes):
         raise InputError(f"a patch is a str, bytes or a Path, not {type(patch).__name__}")
     return patch_bytes(patch) if isinstance(patch, str) else patch

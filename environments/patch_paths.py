@@ -1,0 +1,130 @@
+"""Finding the files of a tree that a patch's names stand for, whatever prefixes its tool gave them. Pure."""
+
+import re
+from collections import defaultdict
+from collections.abc import Container, Sequence
+from functools import cached_property
+
+from swe_flywheel.environments.line_diffs import equal_run
+from swe_flywheel.environments.patch_syntax import Section, malformed
+from swe_flywheel.environments.trees import Tree, folders_of
+from swe_flywheel.infra.text import one_line
+
+# Git's own, its mnemonic ones, and the names that people give to two copies of a tree.
+_GIT_PREFIX = re.compile(r"[abciow12]/")
+_COPY = re.compile(r"^/?(new|fixed|modified|patched|after|work|testbed)/")
+_LONGEST, _DEEPEST = 1024, 64
+
+
+class Names:
+    def __init__(self, tree: Tree, sections: Sequence[Section]) -> None:
+        self._tree, self._sections = tree, sections
+
+    def path_of(self, section: Section, files: Container[str]) -> str:
+        """`files` are those that exist by now. Unless one of them is meant, this is where a new file goes."""
+        readings = self._readings(section)
+        if not (section.creates or section.only_adds) and (found := self._existing(section, readings, files)):
+            return found
+        return safe_path(self._new_path(section, readings))
+
+    def _new_path(self, section: Section, readings: list[str]) -> str:
+        name = readings[0]
+        for written, meant in self._frames if len(self._frames) == 1 else ():
+            if name.startswith(written) and (written or name[0] not in "/."):
+                return meant + name.removeprefix(written)
+        names = {name[2:] if self._has_git_prefix(section) else name for name in _written(section)}
+        if self._has_git_prefix(section) and len(names) == 1:
+            return name
+        beside = [path for path in readings if path.rpartition("/")[0] in self._folders]
+        if within := beside or [path for path in readings if path.partition("/")[0] in self._folders]:
+            return within[0]
+        if len(names) > 1:
+            ending = (path for path in readings if all(f"/{side}".endswith(f"/{path}") for side in names))
+            return next(ending, name)
+        return _COPY.sub("", name)
+
+    def _has_git_prefix(self, section: Section) -> bool:
+        """A folder may have such a name too, but then both sides have the same one."""
+        names = _written(section)
+        if not all(map(_GIT_PREFIX.match, names)):
+            return False
+        return (
+            len({name[0] for name in names}) > 1
+            or names[0][0] not in self._folders
+            or f"{names[0][0]}/" in self._git_prefixes
+        )
+
+    def _readings(self, section: Section) -> list[str]:
+        """The paths that the section may mean, the likeliest first."""
+        names = _written(section)
+        if has_prefix := self._has_git_prefix(section):
+            names = [name[2:] for name in names]
+        if names[0].startswith(names[-1]) and "/" not in names[0].removeprefix(names[-1]):
+            names.reverse()  # As in `diff x.py x.py.new`.
+        first, last = (name.split("/") for name in (names[0], names[-1]))
+        shared = equal_run(first[::-1], last[::-1])
+        if first[0] in ("", "..") and not has_prefix:
+            dropped = len(first) - 1
+        elif first == last or not shared:  # The name may begin with the folder of a copy.
+            dropped = int(first[0] not in self._folders)
+        else:
+            dropped = len(first) - shared
+        shorter = ["/".join(first[count:]) for count in range(1, min(dropped, len(first) - 1) + 1)]
+        return [names[0], *names[1:2] * (names[-1] != names[0]), *shorter]
+
+    def _existing(self, section: Section, readings: list[str], files: Container[str]) -> str | None:
+        # The diff may have been made in a subfolder. A hunk with no old lines would fit any file of that name.
+        has_context = section.hunks and all(any(line[:1] in b" -" for line in hunk.lines) for hunk in section.hunks)
+        ending = self._by_ending.get(readings[0], []) if has_context and readings[0] not in files else []
+        likeliest = [readings[0], *ending * (len(ending) == 1), *readings[1:]]
+        return next((path for path in likeliest if path in files), None)
+
+    @cached_property
+    def _folders(self) -> set[str]:
+        return {folder for path in self._tree for folder in folders_of(path)}
+
+    @cached_property
+    def _by_ending(self) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for path in self._tree:
+            for folder in folders_of(path):
+                found[path[len(folder) + 1 :]].append(path)
+        return found
+
+    @cached_property
+    def _git_prefixes(self) -> set[str]:
+        pairs = ({name[:2] for name in _written(section)} for section in self._sections)
+        return {prefix for pair in pairs if len(pair) > 1 and all(map(_GIT_PREFIX.match, pair)) for prefix in pair}
+
+    @cached_property
+    def _frames(self) -> set[tuple[str, str]]:
+        """From the files that the patch edits: a prefix that it writes, and the one that the tree has in its place."""
+        frames, created = set(), set()
+        for section in self._sections:
+            readings = self._readings(section)
+            if section.creates or section.only_adds or section.fields.keys() & {"rename to", "copy to"}:
+                created.add(readings[0])
+            elif section.deletes or readings[0] in created:
+                continue
+            elif path := self._existing(section, readings, self._tree):
+                name = readings[0]
+                if f"/{name}".endswith(f"/{path}"):
+                    frames.add((name.removesuffix(path), ""))
+                elif path.endswith(f"/{name}"):
+                    frames.add(("", path.removesuffix(name)))
+        return frames
+
+
+def _written(section: Section) -> list[str]:
+    """The new name first."""
+    names = [name for name in (section.new, section.old) if name]
+    if not names or any(len(name) > _LONGEST or name.count("/") > _DEEPEST for name in names):
+        raise malformed("a file's name is missing or too long")
+    return [re.sub(r"(?<![^/])\./|(?<=/)/", "", name) for name in names]
+
+
+def safe_path(path: str) -> str:
+    parts = path.lower().split("/")
+    if {"", ".", "..", ".git"}.intersection(parts) or "\0" in path or len(path) > _LONGEST or len(parts) > _DEEPEST:
+        raise malformed(f"{one_line(path, 120)} is no path within the tree")
+    return path
