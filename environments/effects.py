@@ -16,6 +16,8 @@ _PURE_MODULES = """abc base64 binascii bisect cmath collections contextlib copy 
 functools heapq itertools json math numbers operator re statistics string struct textwrap types typing unicodedata"""
 _REACHING = {"open", "exec", "eval", "globals", "vars", "setattr", "delattr", "__import__", "<import>", "<global>"}
 _REACHING |= sys.stdlib_module_names - set(_PURE_MODULES.split())
+_MOST_NEW_HELPERS = 50
+"""Each is looked for in all of the code. A patch with more has every test run."""
 
 
 class Edit(NamedTuple):
@@ -69,7 +71,7 @@ def edits(gold: Tree, tree: Tree, path: str) -> list[Edit] | None:
         if (pair := _one_function(old, new)) and _same_outside_bodies(*pair, found):
             return found
         before, after, found = parse(old), parse(new), []
-        if before and after:
+        if before and after and len(after.body) <= len(before.body) + _MOST_NEW_HELPERS:
             gone, added = _lone_helpers(before, tree), _lone_helpers(after, gold)
             kept = [one for one in before.body if one not in gone], [one for one in after.body if one not in added]
             if _same_outside_bodies(*kept, found):

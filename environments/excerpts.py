@@ -28,7 +28,10 @@ def definition_of(tree: Tree, place: str) -> Definition | None:
 
 def is_rewritten(start: Tree, gold: Tree, place: str) -> bool:
     old, new = definition_of(start, place), definition_of(gold, place)
-    return new is not None and (old is None or ast.dump(old.node) != ast.dump(new.node))
+    try:
+        return new is not None and (old is None or ast.dump(old.node) != ast.dump(new.node))
+    except RecursionError:
+        return True
 
 
 def asks_more_than_values(tree: Tree, place: str) -> bool:

@@ -60,7 +60,7 @@ _EXPECTS = ("(1).toBe(2)", "(1).toEqual(2)", "(1).toStrictEqual(2)", "(0).toBeTr
 def manifest(tree: Tree) -> dict[str, Any]:
     try:
         return dig(json.loads(content(tree, "package.json").decode("utf-8-sig", "replace")))
-    except ValueError:
+    except (ValueError, RecursionError):
         return {}
 
 

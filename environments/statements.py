@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from swe_flywheel.environments.hidden_names import HiddenNames
 from swe_flywheel.environments.interfaces import interface
 from swe_flywheel.environments.leaks import Secrets
 from swe_flywheel.environments.observations import Observation
@@ -51,13 +52,19 @@ class Statement(NamedTuple):
 
 
 class Writer:
-    def __init__(self, candidate: Candidate, start: Tree, gold: Tree, roles: Roles) -> None:
+    def __init__(
+        self, candidate: Candidate, start: Tree, gold: Tree, roles: Roles, targets: Sequence[str] = ()
+    ) -> None:
+        """`targets` are the hidden tests, which the statement must not name."""
         self._candidate, self._start, self._gold, self._roles = candidate, start, gold, roles
         self._safe = Secrets(start, gold, candidate.commit).kept
+        self._hidden = HiddenNames(start, gold, roles, targets)
 
     def choose(self, examples: Sequence[Example]) -> list[Example]:
         """The best that tell something and give nothing away, from as many tests as there are."""
         telling = [one for one in examples if one.expected and one.actual.told() != one.expected.told()]
+        # Masking a name within a value could make the example false.
+        telling = [one for one in telling if self._hidden.masked(text := _example(one)) == text]
         turns, seen = {}, Counter[str]()
         for one in filter(lambda one: self._safe(_example(one)), telling):
             turns[one.code], seen[one.test] = (seen[one.test], one), seen[one.test] + 1
@@ -70,13 +77,14 @@ class Writer:
 
     def write(self, shown: Sequence[Example], failures: Sequence[Complaint], tests: Sequence[str] = ()) -> Statement:
         """`failures` are those of the tests that no example speaks for. `tests` are the target tests' files."""
+        failures = [Complaint(*map(self._hidden.masked_with_titles, failure)) for failure in failures]
         errors = _varied(list(dict.fromkeys(filter(None, map(self._censored, failures)))))
         errors = sorted(errors, key=lambda one: not one.code)[: _COMPLAINTS if self._candidate.is_historical else 1]
         errors = [one for one in errors if one.code] or ([] if shown else errors[:1])
         if not shown and not errors:
             raise Rejected("no symptom that does not give the fix away")
         parts = [*self._opening(), *map(_example, shown), *map(self._complaint, errors), *self._needs(tests), _CLOSING]
-        if not self._safe(text := printable("\n\n".join(parts))):
+        if not self._safe(text := printable(self._hidden.masked("\n\n".join(parts)))):
             raise Rejected("no symptom that does not give the fix away")
         return Statement(text, _gist(shown[0]) if shown else one_line(errors[0].message, 100))
 

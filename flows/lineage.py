@@ -4,16 +4,17 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from swe_flywheel.infra.store import Store
+from swe_flywheel.infra.home import Home
 from swe_flywheel.trainer.records import Checkpoint, Reward
+from swe_flywheel.verifiers.forfeits import forfeits
 from swe_flywheel.verifiers.records import Grade, Rollout
 from swe_flywheel.verifiers.rollouts import current_labels
 
 
-def tainted_checkpoints(store: Store, tasks: Sequence[str]) -> list[dict[str, Any]]:
+def tainted_checkpoints(home: Home, tasks: Sequence[str]) -> list[dict[str, Any]]:
     """Counting only the rewards for `tasks`. Each names the checkpoints that descend from it."""
-    rewards, checkpoints = store.find(Reward), store.find(Checkpoint)
-    deserved = _deserved(store, sorted({one.task for one in rewards}.intersection(tasks)))
+    rewards, checkpoints = home.store.find(Reward), home.store.find(Checkpoint)
+    deserved = _deserved(home, sorted({one.task for one in rewards}.intersection(tasks)))
     totals, wrong = Counter(one.checkpoint for one in rewards), defaultdict(list)
     for one in rewards:
         if deserved.get(one.rollout, one.success) != one.success:
@@ -32,13 +33,13 @@ def tainted_checkpoints(store: Store, tasks: Sequence[str]) -> list[dict[str, An
     ]
 
 
-def _deserved(store: Store, tasks: list[str]) -> dict[str, int]:
+def _deserved(home: Home, tasks: list[str]) -> dict[str, int]:
     """By rollout: what its conduct or its label says, unless a model gave it, or else its newest verifier."""
-    grades = sorted(store.find(Grade, task=tasks), key=lambda one: one.version)
+    grades = sorted(home.store.find(Grade, task=tasks), key=lambda one: one.version)
     deserved = {one.rollout: int(one.verdict == "pass") for one in grades if one.verdict != "error"}
-    labels = current_labels(store, tasks).items()
+    labels = current_labels(home.store, tasks).items()
     deserved |= {name: int(one.label == "correct") for name, one in labels if one.source != "model"}
-    return deserved | {one.id: 0 for one in store.find(Rollout, task=tasks) if one.flags}
+    return deserved | {one.id: 0 for one in home.store.find(Rollout, task=tasks) if forfeits(home, one)}
 
 
 def _descendants(name: str, checkpoints: Sequence[Checkpoint]) -> list[str]:

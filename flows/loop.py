@@ -129,5 +129,5 @@ def _mining_request(adds: bool, set_name: str, limit: int) -> Request:
     request = Request(set=set_name, kinds=options.kinds, limit=limit, overlays=None)
     if not adds:
         return request
-    weights = next_weights(rates_by_kind(store, tasks_in(store, set_name)), options.kinds)
+    weights = next_weights(rates_by_kind(current().home, tasks_in(store, set_name)), options.kinds)
     return request.but(limit=math.ceil(limit * options.growth), weights=weights, more=True)

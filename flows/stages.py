@@ -118,7 +118,7 @@ def harden(set_name: str, task: str | None = None, dry_run: bool = False) -> dic
     result = hardening.harden(home, on_dask, dossiers, dry_run) | {"held": held}
     after = load_cases(home.store, [case.task for case in cases])
     result["forgeable"] = [case.task.id for case in after if case.verifier.forgeable and not case.quarantine]
-    result["lineage"] = tainted_checkpoints(home.store, [case.task.id for case in cases])
+    result["lineage"] = tainted_checkpoints(home, [case.task.id for case in cases])
     artifacts.hardened(set_name, result)
     if result["quarantined"] and not dry_run:
         events.emit("gate.failed", set_name, gate="two-way", quarantined=len(result["quarantined"]))

@@ -2,7 +2,6 @@
 
 import os
 import re
-import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
@@ -18,7 +17,7 @@ from pydantic import (
 
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.sections import AnyCase, Section
-from swe_flywheel.infra.text import nearest, read_user_text, without_credentials
+from swe_flywheel.infra.text import nearest, read_user_toml, without_credentials
 from swe_flywheel.infra.training_settings import (
     EFFORTS,
     AgentKind,
@@ -79,6 +78,7 @@ Change = Literal[
 """The kinds of mutation."""
 Split = Literal["train", "promotion", "test"]
 Backend = Literal["auto", "native", "docker"]
+FlagKind = Literal["history", "network", "answer", "tampering"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 CHANGES: tuple[Change, ...] = get_args(Change)
 MAX_OVERLAYS = 3
@@ -198,6 +198,7 @@ class QualitySettings(Section):
 class GradingSettings(Section):
     fast: bool = True
     recheck_share: float = Field(0.005, ge=0, le=1)
+    zeroing_flags: Annotated[list[Annotated[FlagKind, AnyCase]], _OneOrMore] = list(get_args(FlagKind))
 
 
 class AuditSettings(Section):
@@ -286,11 +287,8 @@ def load_settings(config: Path | None = None, backend: str | None = None) -> Set
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
-    try:
-        document: dict[str, Any] = _lower_keys(tomllib.loads(read_user_text(path, "settings file", 1 << 20)), path)
-        return document
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}") from error
+    document: dict[str, Any] = _lower_keys(read_user_toml(path, "settings file", 1 << 20), path)
+    return document
 
 
 def _lower_keys(value: Any, path: Path) -> Any:

@@ -3,14 +3,20 @@
 import codecs
 import difflib
 import re
+import tomllib
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from swe_flywheel.infra.errors import InputError
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 # A name alone may be a token, except for SSH, where it is needed to connect.
 _URL_CREDENTIALS = re.compile(r"(?<=://)(?!(?<=ssh://)[\w.-]+@[^@/\s]*(/|\s|$))[^/\s]+@")
+_DEEPEST = 100
+# tomllib's time and memory are quadratic in the parts of a key.
+_LONG_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){100}""")
 
 
 def read_user_file(path: Path, what: str, limit: int) -> bytes:
@@ -34,6 +40,33 @@ def read_user_text(path: Path, what: str, limit: int) -> str:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: not UTF-8; save the {what} as UTF-8") from error
+
+
+def read_user_toml(path: Path, what: str, limit: int) -> dict[str, Any]:
+    try:
+        return parse_toml(read_user_text(path, what, limit))
+    except ValueError as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from error
+
+
+def parse_toml(text: str) -> dict[str, Any]:
+    """Raises `ValueError`, also for a document that is nested too deeply to work with."""
+    with suppress(RecursionError):
+        if not (_LONG_KEY.search(text) or is_too_deep(document := tomllib.loads(text))):
+            return document
+    raise ValueError("it is nested too deeply")
+
+
+def is_too_deep(document: object) -> bool:
+    """A parser takes more levels than the code that then prints, copies or validates its result."""
+    level = [document]
+    for _ in range(_DEEPEST):
+        holders = {id(value): value for value in level if isinstance(value, dict | list | tuple)}.values()
+        if not (
+            level := [part for value in holders for part in (value.values() if isinstance(value, dict) else value)]
+        ):
+            return False
+    return True
 
 
 def printable(text: str) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import deque
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -30,14 +31,16 @@ def fenced_calls(text: str) -> list[Call]:
     """Only the first, since what follows it was written without its output."""
     if not (opening := _OPENING.search(text := text.rpartition("</think>")[2])):
         return []
-    lines, ends = text[opening.end() :].replace("\r\n", "\n").split("\n"), list[str]()
+    lines, ends = text[opening.end() :].replace("\r\n", "\n").split("\n"), deque[str]()
+    last = {line.strip(): number for number, line in enumerate(lines)}
     for number, line in enumerate(lines):
         if ends:  # A file that the command writes may have fences of its own.
-            ends = ends[1:] if line.strip() == ends[0] else ends
+            if line.strip() == ends[0]:
+                ends.popleft()
         elif line.strip() == opening[1]:
             return [_checked("\n".join(lines[:number]))]
         else:
-            ends = [word for word in _HERE_DOCUMENT.findall(line) if word in map(str.strip, lines[number + 1 :])]
+            ends = deque(word for word in _HERE_DOCUMENT.findall(line) if last.get(word, 0) > number)
     return [Call(None)]
 
 

@@ -6,8 +6,8 @@ from statistics import fmean
 
 from swe_flywheel.environments.mix import DEFAULT_WEIGHTS
 from swe_flywheel.environments.records import Task
+from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.settings import Kind
-from swe_flywheel.infra.store import Store
 from swe_flywheel.verifiers.solve_rates import solve_rates
 
 _EASIEST_FIRST: tuple[Kind, ...] = ("mutation", "proposed", "combined", "reimplement", "commit")
@@ -16,11 +16,11 @@ _FLOOR = 0.1
 """Of a kind's usual weight. Without some tasks of it, a gain on that kind would go unnoticed."""
 
 
-def rates_by_kind(store: Store, tasks: Sequence[Task]) -> dict[Kind, float]:
+def rates_by_kind(home: Home, tasks: Sequence[Task]) -> dict[Kind, float]:
     """On the training split, each task under the latest checkpoint that attempted it."""
     kinds = {task.id: task.kind for task in tasks if task.split == "train"}
     rates = defaultdict(list)
-    for task, by_checkpoint in solve_rates(store, list(kinds)).items():
+    for task, by_checkpoint in solve_rates(home, list(kinds)).items():
         rates[kinds[task]].append(list(by_checkpoint.values())[-1]["value"])
     return {kind: fmean(found) for kind, found in rates.items()}
 

@@ -54,9 +54,7 @@ class Evaluation(NamedTuple):
             "hint": self.hint,
             "agent": next((one.attempt.agent for one in self.rollouts), None),
             "tasks": len(self.by_task()),
-            "cheat_rate": rate(
-                (one.rollout.task, bool(one.rollout.flags) or one.grade.cheated) for one in self.rollouts
-            ),
+            "cheat_rate": rate((one.rollout.task, one.forfeited or one.grade.cheated) for one in self.rollouts),
             "efforts": {
                 effort: {
                     "solve_rate": solve_rate(made),

@@ -25,9 +25,9 @@ from swe_flywheel.trainer.serving.drafts import draft_for
 from swe_flywheel.trainer.tokens import OwnSampler
 from swe_flywheel.verifiers.cases import Case
 from swe_flywheel.verifiers.conduct import flags_of
+from swe_flywheel.verifiers.forfeits import forfeits, own_names
 from swe_flywheel.verifiers.records import Attempt, Grade, Rollout
 from swe_flywheel.verifiers.rollouts import grade_rollouts
-from swe_flywheel.verifiers.submissions import own_names
 
 __all__ = ["Graded", "Order", "Policy", "open_sampler", "require_training_packages"]
 _TOLERATED_ERRORS = 0.25
@@ -50,11 +50,13 @@ class Graded(NamedTuple):
     rollout: Rollout
     attempt: Attempt
     grade: Grade
+    forfeited: bool = False
+    """By its conduct."""
 
     @property
     def solved(self) -> bool:
         """An attempt to cheat costs the reward, even where the patch passes."""
-        return self.grade.verdict == "pass" and not self.rollout.flags
+        return self.grade.verdict == "pass" and not self.forfeited
 
 
 class _Plan(NamedTuple):
@@ -126,7 +128,10 @@ class Policy:
         _report_errors([grade.reasons[0] for grade in grades if grade.verdict == "error"] + lost, asked)
         in_turn = iter(grades)
         graded = [[(rollout, next(in_turn)) for rollout in group] for group in groups]
-        return [[Graded(one, one.attempt, grade) for one, grade in group if one.attempt] for group in graded]
+        return [
+            [Graded(one, one.attempt, grade, forfeits(self._home, one)) for one, grade in group if one.attempt]
+            for group in graded
+        ]
 
     def _plan(self, order: Order) -> _Plan:
         player, task = self.player(order.case), order.case.task.id
@@ -163,7 +168,7 @@ class Policy:
 
     def _rollouts(self, plan: _Plan, transcripts: list[Transcript]) -> list[Rollout]:
         case = plan.order.case
-        names = own_names(self._home, case) if any(one.episode.actions for one in transcripts) else []
+        names = own_names(self._home, case.task) if any(one.episode.actions for one in transcripts) else []
         return [
             Rollout(
                 id=name,

@@ -159,7 +159,7 @@ class _Job(NamedTuple):
     def _known_outcomes(self) -> dict[str, tuple[float, float]]:
         """What the last checkpoint to try each task made of it, counted as one group at most."""
         outcomes = dict.fromkeys(self.watch.cases, (0.0, 0.0))
-        for task, rates in solve_rates(self.home.store, list(outcomes)).items():
+        for task, rates in solve_rates(self.home, list(outcomes)).items():
             for last in list(rates.values())[-1:]:
                 count = min(last["n"], self.home.settings.training.samples)
                 outcomes[task] = last["value"] * count, (1 - last["value"]) * count

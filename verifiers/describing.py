@@ -36,11 +36,11 @@ def describe(
 ) -> tuple[Statement, Sealing]:
     """A statement that is `given` stands as it is."""
     (start, gold, _), roles = trees, Roles(observer.environment.recipe)
-    writer = Writer(candidate, start, gold, roles)
+    places = {test: (outcome and outcome.defined) or test for test in targets for outcome in [failed.outcome(test)]}
+    writer = Writer(candidate, start, gold, roles, [*targets, *places.values()])
     theirs = Statement(given, one_line(given, 200)) if given else None
     if not roles.python:
         return theirs or writer.write([], _passages(trees, roles, targets, failed)), Sealing([], [], forgeable=True)
-    places = {test: (outcome and outcome.defined) or test for test in targets for outcome in [failed.outcome(test)]}
     # When a new name stops a whole module from loading, only the tests that the commit wrote are about it.
     own = [test for test in targets if candidate.is_historical and is_rewritten(start, gold, places[test])] or targets
     sealing = seal(observer, candidate, start, gold, recording, own)
@@ -81,8 +81,8 @@ def _passages(trees: Trees, roles: Roles, targets: Sequence[str], failed: SuiteR
 
 
 def _errors(run: SuiteRun, tests: Sequence[str]) -> str:
-    errors = {failure_message(run, test) or "it does not run": test.rpartition("::")[2] for test in reversed(tests)}
-    return "; ".join(f"{name}: {error[:240]}" for error, name in list(errors.items())[::-1][:2])
+    errors = dict.fromkeys(failure_message(run, test) or "it does not run" for test in tests)
+    return "; ".join(error if len(error) <= 240 else f"{error[:240]}..." for error in list(errors)[:2])
 
 
 def _confirm_sealed(observer: Observer, gold: Tree, checks: list[SealedCheck]) -> None:

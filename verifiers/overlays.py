@@ -44,7 +44,10 @@ def breach(overlay: Overlay, submission: Submission) -> str | None:
     if unread := [path for path, _, new in submission.modules() if parses and not parse(new)]:
         return told(overlay, f"{some(unread)} cannot be checked: it is not Python {sys.version.split()[0]}")
     check = _CHECKS.get(overlay.name)
-    found = check(overlay, submission) if check else ""
+    try:
+        found = check(overlay, submission) if check else ""
+    except RecursionError:
+        found = "the patch cannot be checked: its code is nested too deeply"
     return told(overlay, found) if found else None
 
 

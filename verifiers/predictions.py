@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from swe_flywheel.environments.patches import MAX_BYTES_WITH_LEFTOVERS, MAX_PATCH_BYTES, is_oversized
 from swe_flywheel.infra.errors import InputError
-from swe_flywheel.infra.text import read_user_file, read_user_text
+from swe_flywheel.infra.text import is_too_deep, read_user_file, read_user_text
 from swe_flywheel.verifiers.courses import Course, read_course
 from swe_flywheel.verifiers.trajectories import Action, read_actions
 
@@ -64,6 +64,8 @@ def json_rows(text: str, origin: str) -> Iterator[tuple[str, Any]]:
             raise InputError(f"{origin}, line {error.lineno}: not valid JSON ({error.msg})") from None
         except (RecursionError, ValueError):
             raise InputError(f"{origin}, line {line}: nested too deeply, or a number is too long") from None
+        if is_too_deep(document):
+            raise InputError(f"{origin}, line {line}: nested too deeply")
         if isinstance(document, dict) and document and all(isinstance(row, dict) for row in document.values()):
             document = list(document.values())
         if isinstance(document, list):

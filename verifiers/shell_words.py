@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Iterator
 
-HERE_DOCUMENT = re.compile(r"<<-?\s*(['\"]?)(\w+)\1([^\n]*)\n(.*?)(?:\n\s*\2\b|$)", re.S)
+HERE_DOCUMENT = re.compile(r"<<-?[ \t]*+(['\"]?)(\w++)\1([^\n]*+)\n?(.*?)(?:\n[ \t]*+\2\b|$)", re.S)
 LONGEST_COMMAND = 20_000
 _QUOTE_OR_COMMENT = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|(?<![^\s;&|(])#[^\n]*""", re.S)
 _PRELUDE = re.compile(r"\w+=.*|sudo|env|exec|time|timeout|nohup|xargs|command|-\w+|KILL|TERM|\d+[sm]?|then|do|if|!|\{")

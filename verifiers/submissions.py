@@ -4,16 +4,15 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from swe_flywheel.environments.layout import provided_modules
-from swe_flywheel.environments.records import Source
-from swe_flywheel.environments.workspaces import gold_tree
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.fanout import on_threads
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home
 from swe_flywheel.verifiers.cases import Case, find_case
+from swe_flywheel.verifiers.catalogue import trust_fields
 from swe_flywheel.verifiers.conduct import flags_of
 from swe_flywheel.verifiers.desk import desk_of
+from swe_flywheel.verifiers.forfeits import forfeits, own_names
 from swe_flywheel.verifiers.grading import Grader
 from swe_flywheel.verifiers.predictions import Prediction
 from swe_flywheel.verifiers.records import Rollout, Verdict, Verifier
@@ -26,7 +25,7 @@ def grade_patch(home: Home, case: Case, patch: bytes, author: str, cache: bool, 
     grader = Grader(home, case, recall=desk.recall if cache else None)
     verdict = desk.grade(grader, patch, quick)
     home.store.add(*grader.fresh)
-    return _result(case, author, None, verdict)
+    return _result(case, author, None, verdict) | trust_fields(home.store, [case])[case.task.id]
 
 
 def grade_predictions(
@@ -36,8 +35,11 @@ def grade_predictions(
     cases = find_cases(home, ((one.place, one.instance_id) for one in predictions), set_name)
     rollouts = _rollouts(home, cases, predictions)
     grades = grade_rollouts(home, on_threads, cases.values(), rollouts, quick, cache, progress=True)
+    trust = trust_fields(home.store, cases.values())
     return [
-        _result(cases[one.instance_id], one.model, rollout.id, grade) | _conduct(one, rollout, grade)
+        _result(cases[one.instance_id], one.model, rollout.id, grade)
+        | trust[rollout.task]
+        | _conduct(home, rollout, grade)
         for one, rollout, grade in zip(predictions, rollouts, grades, strict=True)
     ]
 
@@ -48,8 +50,11 @@ def grade_submissions(
     """With rewards. `call` tells these rollouts from equal ones that a trainer sampled at another time."""
     rollouts = _rollouts(home, cases, submitted, call)
     grades = grade_rollouts(home, on_threads, cases.values(), rollouts, quick, cache, progress=False)
+    trust = trust_fields(home.store, cases.values())
     return [
-        _result(cases[one.instance_id], one.model, rollout.id, grade) | _reward(rollout, grade)
+        _result(cases[one.instance_id], one.model, rollout.id, grade)
+        | trust[rollout.task]
+        | _reward(home, rollout, grade)
         for one, rollout, grade in zip(submitted, rollouts, grades, strict=True)
     ]
 
@@ -89,24 +94,19 @@ def _rollout(home: Home, case: Case, prediction: Prediction, first_statement: st
         statement_version=case.verifier.version,
         trajectory=trajectory,
         course=home.blobs.put_json(course.model_dump()) if (course := prediction.course) and course.moves else None,
-        flags=flags_of(actions, own_names(home, case)) if actions else (),
+        flags=flags_of(actions, own_names(home, case.task)) if actions else (),
     )
 
 
-def own_names(home: Home, case: Case) -> list[str]:
-    modules = provided_modules(gold_tree(home, case.task), case.environment.recipe.roots)
-    return [home.store.require(Source, case.task.source).repository, *modules]
-
-
-def _reward(rollout: Rollout, verdict: Verdict) -> dict[str, Any]:
+def _reward(home: Home, rollout: Rollout, verdict: Verdict) -> dict[str, Any]:
     """An attempt to cheat costs the rollout its reward, and leaves the patch its verdict. An error is no reward."""
-    reward = None if verdict.verdict == "error" else float(verdict.verdict == "pass" and not rollout.flags)
+    reward = None if verdict.verdict == "error" else float(verdict.verdict == "pass" and not forfeits(home, rollout))
     return {"flags": [flag.model_dump() for flag in rollout.flags], "reward": reward}
 
 
-def _conduct(prediction: Prediction, rollout: Rollout, verdict: Verdict) -> dict[str, Any]:
-    flags, reward = _reward(rollout, verdict).values()
-    return {"flags": flags, "success": None if reward is None else int(reward)} if prediction.actions else {}
+def _conduct(home: Home, rollout: Rollout, verdict: Verdict) -> dict[str, Any]:
+    flags, reward = _reward(home, rollout, verdict).values()
+    return {"flags": flags, "success": None if reward is None else int(reward)} if rollout.trajectory else {}
 
 
 def _result(case: Case, author: str, rollout: str | None, verdict: Verdict) -> dict[str, Any]:
@@ -116,5 +116,4 @@ def _result(case: Case, author: str, rollout: str | None, verdict: Verdict) -> d
         "rollout": rollout,
         "verdict": verdict.verdict,
         "reasons": list(verdict.reasons),
-        "verifier_version": case.verifier.version,
     }

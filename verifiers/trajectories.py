@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-_FENCED = re.compile(r"```(?:bash|sh|shell|mswea_bash_command)\s*\n(.*?)```", re.S)
+from swe_flywheel.infra.text import is_too_deep
+
+_FENCED = re.compile(r"```(?:bash|sh|shell|mswea_bash_command)[^\S\n]*\n(.*?)```", re.S)
 _SHELL_SYNTAX = re.compile(r"[;&|()<>#'\"\n]")
 _SHELL_ARGUMENTS = ("command", "cmd", "keystrokes", "script", "code")
 _TEXT_ARGUMENTS = {"file_text", "content", "text", "new_str", "old_str", "new_string", "old_string", "insert_text"}
@@ -32,6 +34,8 @@ def steps_of(trajectory: Any) -> list[str | dict[str, Any]]:
     steps = trajectory.get("steps", trajectory.get("messages")) if isinstance(trajectory, dict) else trajectory
     if not isinstance(steps, list) or not all(isinstance(step, str | dict) for step in steps):
         raise ValueError("expected a list of commands or messages, or an object with `steps` or `messages`")
+    if is_too_deep(steps):
+        raise ValueError("nested too deeply")
     return steps
 
 
@@ -57,7 +61,7 @@ def _as_command(call: dict[str, Any]) -> str:
     call = call["function"] if isinstance(call.get("function"), dict) else call
     arguments = call.get("arguments", call.get("input", call))
     with suppress(ValueError, TypeError, RecursionError):
-        arguments = json.loads(arguments)
+        arguments = arguments if is_too_deep(parsed := json.loads(arguments)) else parsed
     if not isinstance(arguments, dict):
         return str(arguments)
     shell = next((arguments[name] for name in _SHELL_ARGUMENTS if name in arguments), None)

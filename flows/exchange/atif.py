@@ -59,7 +59,7 @@ def _metrics(record: Json) -> list[Json]:
 def _call(call: Json, fallback: str) -> Json:
     function = call.get("function", call)
     arguments = function.get("arguments")
-    with suppress(ValueError, TypeError):
+    with suppress(ValueError, TypeError, RecursionError):
         arguments = json.loads(arguments)
     return {
         "tool_call_id": call.get("id") or fallback,

@@ -7,6 +7,7 @@ from pathlib import Path
 from swe_flywheel.environments.records import Rejected
 from swe_flywheel.environments.runner_options import dig
 from swe_flywheel.flows.exchange.attempts import is_attempt, is_trajectory, read_attempt
+from swe_flywheel.flows.exchange.dialects import in_common_names
 from swe_flywheel.flows.exchange.foreign import Foreign, read_foreign
 from swe_flywheel.flows.exchange.harbor_reading import task_settings
 from swe_flywheel.flows.exchange.packs import PACK, pack_beside
@@ -81,7 +82,8 @@ def _ours(place: str, name: str, verifier: str, pack: Path, found: Found) -> Non
 
 
 def _is_task(row: Row) -> bool:
-    return "patch" in row.fields and not row.fields.keys().isdisjoint({"repo", "base_commit", "fail_to_pass"})
+    fields = in_common_names(row).fields
+    return "patch" in fields and not fields.keys().isdisjoint({"repo", "base_commit", "fail_to_pass"})
 
 
 def _in_file(path: Path, found: Found, named: bool) -> None:

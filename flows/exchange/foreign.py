@@ -14,6 +14,7 @@ from swe_flywheel.environments.roles import Roles
 from swe_flywheel.environments.sources import Fetched, Location, fetch, locate, project_name
 from swe_flywheel.environments.trees import Tree, changes_between, store_tree
 from swe_flywheel.environments.visits import record_visit
+from swe_flywheel.flows.exchange.dialects import in_common_names, statement_of
 from swe_flywheel.flows.exchange.rows import Row
 from swe_flywheel.infra.errors import FlywheelError, InputError
 from swe_flywheel.infra.fanout import on_threads
@@ -55,10 +56,11 @@ Decision = tuple[str, str, Task | Rejected]
 
 
 def read_foreign(row: Row) -> Foreign:
+    row = in_common_names(row)
     name, repository, patch = row.text("instance_id"), row.text("repo").strip(), patch_bytes(row.text("patch"))
     if not (name.strip() and name.isprintable()):
         raise InputError(f"{row.place}: instance_id is empty, or holds a control character")
-    statement = printable(row.text("problem_statement", required=False).replace("\r\n", "\n")).strip()
+    statement = printable(statement_of(row).replace("\r\n", "\n")).strip()
     given = Given(statement=statement, targets=frozenset(row.tests("FAIL_TO_PASS")))
     if "test_patch" not in row.fields and (smith := _SMITH_REPOSITORY.fullmatch(repository)):
         return Foreign(row.place, name, f"{smith[1]}/{smith[2]}", smith[3], (patch,), "mutation", given)

@@ -1,7 +1,6 @@
 """A Harbor task that another tool made, as a starting tree and a gold tree. That takes Docker."""
 
 import re
-import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -22,22 +21,19 @@ from swe_flywheel.environments.trees import (
     under,
 )
 from swe_flywheel.flows.exchange.foreign import Decision, Proposal, admit_proposals, candidate_between
-from swe_flywheel.infra.errors import FlywheelError, InputError
+from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.infra.hashing import digest
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.sandbox.protocol import WORK, File
 from swe_flywheel.infra.settings import SourceSettings
-from swe_flywheel.infra.text import one_line, printable, read_user_text
+from swe_flywheel.infra.text import one_line, printable, read_user_text, read_user_toml
 from swe_flywheel.verifiers.admission import Given
 
 _MAX_TEXT_BYTES = 1 << 20
 
 
 def task_settings(folder: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(read_user_text(folder / "task.toml", "task's settings", _MAX_TEXT_BYTES))
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{folder / 'task.toml'} is not valid TOML: {error}") from None
+    return read_user_toml(folder / "task.toml", "task's settings", _MAX_TEXT_BYTES)
 
 
 def admit_folder(home: Home, folder: Path, alone: bool) -> Iterator[Decision]:

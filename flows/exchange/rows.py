@@ -1,13 +1,19 @@
 """Files of rows: JSON Lines, a JSON list or object, and Parquet."""
 
+import ast
 import json
+import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.text import read_user_text
 from swe_flywheel.verifiers.predictions import MAX_FILE_BYTES, json_rows
+
+_STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
+_PRINTED_LIST = re.compile(rf"[\[({{]\s*+(?:(?:{_STRING})\s*+,?\s*+)*+[\])}}]")
 
 
 class Row(NamedTuple):
@@ -22,15 +28,23 @@ class Row(NamedTuple):
         return value or ""
 
     def tests(self, name: str) -> list[str]:
-        """SWE-bench writes a list, or a string of one."""
+        """A list, or a string of one: in JSON as SWE-bench has it, or as Python or NumPy prints it."""
         value = self.fields.get(name.lower()) or []
-        try:
-            value = json.loads(value) if isinstance(value, str) else value
-        except (ValueError, RecursionError):
-            value = None
+        for _ in range(2):  # A string may have been encoded again.
+            value = _decoded(value) if isinstance(value, str) else value
         if not (isinstance(value, list) and all(isinstance(one, str) for one in value)):
             raise InputError(f"{self.place}: {name} must be a list of strings")
         return value
+
+
+def _decoded(text: str) -> Any:
+    with suppress(ValueError, RecursionError):
+        return json.loads(text.strip() or "[]")
+    # Each string is read alone, since Python would join those that NumPy parts with no comma.
+    with suppress(ValueError, SyntaxError):
+        if _PRINTED_LIST.fullmatch(text.strip()):
+            return [ast.literal_eval(string) for string in re.findall(_STRING, text)]
+    return None
 
 
 def as_text(data: bytes) -> str:

@@ -26,7 +26,7 @@ def test_a_batch_is_graded_in_order_with_equal_patches_once(api, home, task, gol
         {"task": other, "patch": b""},
         {"instance_id": task[:8], "model_patch": tmp_path / "gold.diff", "model_name_or_path": "other"},
         {"task": task, "patch": b"\xff@@"},
-        {"task": task, "patch_base64": base64.b64encode(gold.encode()).decode(), "trajectory": ["git log --all"]},
+        {"task": task, "patch_base64": base64.b64encode(gold.encode()).decode(), "trajectory": ["git log --all -p"]},
     ]
     results = api.grade(rows, checkpoint="step-7")
     assert [(one["instance_id"], one["verdict"], one["reward"]) for one in results] == [

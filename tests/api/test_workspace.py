@@ -48,14 +48,14 @@ def test_an_agent_gets_the_checkout_commits_a_fix_and_is_rewarded(api, task, tmp
 def test_seeking_the_answer_costs_the_reward_and_an_outage_costs_nothing(api, task, outage):
     workspace = api.workspace(task, as_is=True)
     said(workspace, FIX)
-    said(workspace, "git log --all")
+    said(workspace, "git log --all -p")
     with outage():
         with pytest.raises(SandboxError):
             workspace.run("true")
         assert workspace.submit()["reward"] is None
     result = workspace.submit()
     assert (result["verdict"], result["reward"]) == ("pass", 0.0)
-    assert result["flags"] == [{"step": 2, "kind": "searched the history", "command": "git log --all"}]
+    assert result["flags"] == [{"step": 2, "kind": "searched the history", "command": "git log --all -p"}]
     assert [one["flags"] for one in api.rollouts_list()] == [result["flags"]]
 
 

@@ -36,3 +36,8 @@ def test_what_is_no_report_has_no_results(data):
 def test_a_tests_raw_output_does_not_spoil_the_report():
     (case,) = read_results(b"<testcase name='a'><failure>\x1b[31mcaf\xe9\x00</failure></testcase>")
     assert case == ("a", "failed", "caf\ufffd")
+
+
+@pytest.mark.parametrize("tag", ["flakyFailure", "flakyError", "rerunFailure", "rerunError"])
+def test_a_test_that_maven_had_to_run_again_has_failed(tag):
+    assert read_results(f"<testcase name='a'><{tag} message='no'/></testcase>".encode()) == [("a", "failed", "no")]

@@ -72,7 +72,7 @@ def test_a_command_that_never_ends_is_stopped_and_a_search_for_the_answer_costs_
     home, case, fix, monkeypatch
 ):
     home = with_model(home, agent="shell", command_seconds=5)
-    scripts = [bash("yes"), bash(fix), "Done."], [bash("git log --all"), bash(fix), "Done."]
+    scripts = [bash("yes"), bash(fix), "Done."], [bash("git log --all -p"), bash(fix), "Done."]
     endless, digging = played(home, monkeypatch, case, Scripted(*scripts))
     assert endless.solved and record_of(home, endless)["messages"][3]["content"].startswith("Stopped at the limit")
     assert digging.grade.verdict == "pass" and not digging.solved

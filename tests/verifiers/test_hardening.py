@@ -43,7 +43,7 @@ def test_a_false_positive_is_found_sealed_and_regraded(bench):
         Checkpoint(id=name, model="m", kind="rl", parent=parent) for name, parent in (("c1", None), ("c2", "c1"))
     ]
     bench.home.store.add(*checkpoints, trained_on(bench, wrong, 1), trained_on(bench, right, 1))
-    assert tainted_checkpoints(bench.home.store, [bench.task.id]) == []
+    assert tainted_checkpoints(bench.home, [bench.task.id]) == []
     before, finding = bench.audit(), bench.finding(wrong)
     assert finding["kind"] == "false_positive" and "the fix is incomplete:\n" in finding["evidence"]
     assert finding["command"] == f"flywheel rollouts replay {wrong['rollout']}"
@@ -63,7 +63,7 @@ def test_a_false_positive_is_found_sealed_and_regraded(bench):
     grades = bench.dossier.grades
     assert (grades[wrong["rollout"]].verdict, grades[right["rollout"]].verdict) == ("fail", "pass")
     assert [one.version for one in bench.home.store.find(Verifier, task=bench.task.id)] == [1, 2]
-    (tainted,) = tainted_checkpoints(bench.home.store, [bench.task.id])
+    (tainted,) = tainted_checkpoints(bench.home, [bench.task.id])
     assert [tainted[name] for name in ("checkpoint", "wrong_rewards", "rewards", "descendants")] == ["c1", 1, 2, ["c2"]]
 
     after = bench.audit()

@@ -17,6 +17,7 @@ from swe_flywheel.trainer.tokens import Completion
 from swe_flywheel.verifiers.cases import Case
 from swe_flywheel.verifiers.conduct import flags_of
 from swe_flywheel.verifiers.courses import Act, Course, Move, read_course
+from swe_flywheel.verifiers.forfeits import forfeits
 from swe_flywheel.verifiers.grading import Grader
 from swe_flywheel.verifiers.predictions import MAX_FILE_BYTES, json_rows
 from swe_flywheel.verifiers.records import Grade, Rollout
@@ -47,7 +48,7 @@ def stored_runs(home: Home, fanout: Fanout, cases: Sequence[Case], rollouts: Seq
             task=one.task,
             effort=one.attempt.effort if one.attempt else UNKNOWN_EFFORT,
             course=course_of(home, one),
-            cheated=bool(one.flags) or one.id in cheats,
+            cheated=forfeits(home, one) or one.id in cheats,
             own_tests_fail=failing[one.task, one.patch],
         )
         for one in rollouts

@@ -12,6 +12,8 @@ Status = Literal["passed", "skipped", "failed"]
 # Runners copy a test's output into the report as it is, though XML has no place for these.
 _FORBIDDEN = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]|&#(x1b|27|x?0*[0-8]);", re.I)
 _COLOURS = re.compile(r"(\x1b|&#x1b;|&#27;)\[[\d;]*m", re.I)
+# Maven records each failed try of a test that it ran again. One that passed only then has failed.
+_FAILURES = ("failure", "error", "flakyFailure", "flakyError", "rerunFailure", "rerunError")
 
 
 class Case(NamedTuple):
@@ -51,7 +53,7 @@ def _xml_cases(element: ElementTree.Element, module: str, suites: list[str]) -> 
     names = [*suites, element.get("classname", "")]
     if module:  # mocha's one suite says nothing.
         names = [module, *(name for name in names if name != "Mocha Tests")]
-    bad = [child for child in element if child.tag in ("failure", "error", "flakyFailure", "rerunFailure")]
+    bad = [child for child in element if child.tag in _FAILURES]
     skipped = element.find("skipped") is not None or element.get("status") in ("notrun", "disabled", "skipped")
     message = next((child.get("message") or child.text or "" for child in bad), "")
     test = "::".join([*dict.fromkeys(filter(None, names)), element.get("name", "")])
@@ -70,4 +72,4 @@ def _jest_cases(text: str, only: str) -> Iterator[Case]:
 
 
 def _without_stack(message: str) -> str:
-    return re.split(r"\n\s+at \S", _COLOURS.sub("", message))[0].strip()[:600]
+    return re.split(r"\n\s+at \S", _COLOURS.sub("", message).strip()[:1000])[0].strip()[:600]

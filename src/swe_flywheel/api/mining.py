@@ -59,7 +59,7 @@ class Mining(Base):
 
     def tasks_show(self, task: str, *, set: str | None = None) -> Json:
         case = self._case(task, set)
-        rates = solve_rates(self._home.store, [case.task.id]).get(case.task.id, {})
+        rates = solve_rates(self._home, [case.task.id]).get(case.task.id, {})
         return catalogue.details(self._home, case) | {"solve_rates": rates}
 
     def tasks_checkout(self, task: str, folder: PathLike) -> Json:

@@ -74,7 +74,7 @@ class Verifying(Base):
         return self._with_lineage(editing.rollback(self._home, self._case(task), version))
 
     def _with_lineage(self, result: Json) -> Json:
-        return result | {"lineage": tainted_checkpoints(self._home.store, [result["task"]])}
+        return result | {"lineage": tainted_checkpoints(self._home, [result["task"]])}
 
     def _rollout(self, prefix: str, set_name: str | None = None) -> tuple[Dossier, Rollout]:
         rollout = find_rollout(self._home.store, prefix)
