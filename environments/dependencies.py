@@ -16,11 +16,11 @@ from swe_flywheel.environments.syntax import imported_modules, nodes
 from swe_flywheel.environments.trees import Tree, content
 
 _NODE_IMPORT = re.compile(
-    rb"""(?:\b(?:require|import)\(|^\s*import|^\s*(?:import|export)\b[^;'"()=]*?\bfrom)"""
+    rb"""(?:\b(?:require|import)\(|^[ \t]*import|^[ \t]*(?:import|export)\b[^;'"()=]{0,2000}?\bfrom)"""
     rb"""\s*["']((?:@[\w.-]+/)?\w[\w.-]*)["'/]""",
     re.M,
 )
-_NODE_COMMENT = re.compile(rb"^\s*(//|/?\*).*", re.M)
+_NODE_COMMENT = re.compile(rb"^[ \t]*(//|/?\*).*", re.M)
 _NODE_BUILTINS = (
     "assert async_hooks buffer child_process cluster console constants crypto dgram diagnostics_channel dns domain"
     " events fs http http2 https inspector module net os path perf_hooks process punycode querystring readline repl"
@@ -56,7 +56,8 @@ def _declared(tree: Tree) -> tuple[set[str], set[str]]:
     """The names of the packages that the project needs to run, and of all that it lists anywhere."""
     pyproject, options = read_toml(content(tree, "pyproject.toml")), read_ini(content(tree, "setup.cfg"))
     lists = [(title, list(lines)) for title, lines in requirement_lists(tree)]
-    needed = [*dig(pyproject, "project").get("dependencies", ()), *dig(manifest(tree), "dependencies")]
+    declared = dig(pyproject, "project").get("dependencies")
+    needed = [*(declared if isinstance(declared, list) else ()), *dig(manifest(tree), "dependencies")]
     needed += dig(options, "options").get("install_requires", "").splitlines()
     needed += [line for title, lines in lists if title == "requirements.txt" for line in lines]
     for node in nodes(content(tree, "setup.py")):
