@@ -20,18 +20,22 @@ _QUIET = {
 }
 SERVED = "FLYWHEEL_SERVED"
 """The variable in which `serve` tells its runs the home, the settings and the sources."""
+WHERE_THE_LOGIN_IS = "`flywheel status` shows the UI's login."
+"""The login itself is kept out of messages, which end up in logs."""
 
 
 def launch(home: Home, flow_name: str, fetched: Sequence[Fetched] = (), **parameters: Any) -> dict[str, Any]:
     say(f"Sandbox: {home.sandbox.name}")  # Before the server, so that a machine without one fails at once.
     _ = home.blobs  # This holds `gc` off, also while only workers write them.
-    api_url = open_server(home)
+    api_url, login = open_server(home)
     say(f"Prefect UI: {ui_address(api_url)}")
+    if login:
+        say(WHERE_THE_LOGIN_IS)
     from swe_flywheel.flows import loop, stages
     from swe_flywheel.flows.session import on_cluster, on_server, session
 
     flow = loop.run if flow_name == "run" else getattr(stages, flow_name)
-    with kept_up(home), on_server(api_url):
+    with kept_up(home), on_server(api_url, login):
         check_server(api_url)
         with _lost_server_named(api_url), session(home, fetched, Budget(home) if flow is loop.run else None):
             result: dict[str, Any] = on_cluster(flow)(**parameters)
@@ -72,14 +76,16 @@ def prepare_prefect(home: Home) -> None:
         _bypass_proxies("127.0.0.1")
 
 
-def open_server(home: Home, port: int | None = None) -> str:
-    """The address of the team's API, or else of this home's own."""
+def open_server(home: Home, port: int | None = None) -> tuple[str, str | None]:
+    """The address of the team's API, or else of this home's own. With it comes the login, if the server is ours."""
     prepare_prefect(home)
+    own = PrefectServer(home.folder())
     if api_url := os.environ.get("PREFECT_API_URL"):
         if port:
             raise InputError("--port is for a server of this home's own; leave it out, or unset PREFECT_API_URL")
-        return api_url
-    return f"{PrefectServer(home.folder()).start(port)}/api"
+        if api_url.rstrip("/").replace("//localhost:", "//127.0.0.1:") != f"{own.address()}/api":
+            return api_url, None
+    return f"{own.start(port)}/api", own.login()
 
 
 def kept_up(home: Home) -> AbstractContextManager[None]:
@@ -99,12 +105,18 @@ def _bypass_proxies(host: str) -> None:
 
 def check_server(api_url: str) -> None:
     from prefect import get_client
+    from prefect.exceptions import PrefectHTTPStatusError
 
     try:
         with get_client(sync_client=True) as client:
             client.hello()
     except Exception as error:
         cause, address = one_line(str(error.__cause__ or error), 120), without_credentials(api_url)
+        if isinstance(error, PrefectHTTPStatusError) and error.response.status_code == 401:
+            raise FlywheelError(
+                f"the Prefect server at {address} asks for a login; set PREFECT_API_AUTH_STRING to its user:password"
+                " (a home's is in `flywheel status`), or PREFECT_API_KEY for Prefect Cloud"
+            ) from error
         raise FlywheelError(
             f"no Prefect server answers at {address} ({cause}); mend or unset PREFECT_API_URL"
         ) from error

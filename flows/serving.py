@@ -8,9 +8,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from swe_flywheel.flows.launch import SERVED, check_server, kept_up, open_server, prepare_prefect, ui_address
+from swe_flywheel.flows.launch import (
+    SERVED,
+    WHERE_THE_LOGIN_IS,
+    check_server,
+    kept_up,
+    open_server,
+    prepare_prefect,
+    ui_address,
+)
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.home import Home
+from swe_flywheel.infra.progress import say
 
 _POLL_SECONDS = 3
 
@@ -34,13 +43,13 @@ class Schedule:
         _check_timezone(served.timezone)
         prepare_prefect(home)
         _schedules(served)
-        self._api_url, self._kept_up = open_server(home, port), kept_up(home)
+        (self._api_url, self._login), self._kept_up = open_server(home, port), kept_up(home)
         given = {"home": str(home.path), "config": served.config and str(served.config.resolve())}
         self._variables = {SERVED: json.dumps(given | {"sandbox": served.sandbox, "sources": served.sources})}
         from swe_flywheel.flows.session import on_server
         from swe_flywheel.flows.wardens import sweep
 
-        with on_server(self._api_url):
+        with on_server(self._api_url, self._login):
             check_server(self._api_url)
             sweep(home)
             self._runner, names = _register(served)
@@ -55,10 +64,13 @@ class Schedule:
         from swe_flywheel.flows.session import on_server
 
         os.environ.update(self._variables, PREFECT_API_URL=self._api_url)
+        if self._login:
+            os.environ["PREFECT_API_AUTH_STRING"] = self._login
+            say(WHERE_THE_LOGIN_IS)
         announce()
         previous = signal.getsignal(signal.SIGTERM)
         try:
-            with self._kept_up, on_server(self._api_url):
+            with self._kept_up, on_server(self._api_url, self._login):
                 asyncio.run(self._runner.start())
         except (KeyboardInterrupt, TerminationSignal):
             pass

@@ -14,7 +14,7 @@ from typing import Any, ParamSpec, TypeVar
 from prefect import Flow, task
 from prefect.cache_policies import NO_CACHE
 from prefect.logging.handlers import APILogHandler
-from prefect.settings import PREFECT_API_URL, temporary_settings
+from prefect.settings import temporary_settings
 from prefect_dask import DaskTaskRunner
 
 from swe_flywheel.environments.sources import Fetched
@@ -53,8 +53,9 @@ def current() -> Session:
 
 
 @contextmanager
-def on_server(api_url: str) -> Iterator[None]:
-    with temporary_settings({PREFECT_API_URL: api_url}):
+def on_server(api_url: str, login: str | None) -> Iterator[None]:
+    """With no `login`, Prefect uses whichever the user has set."""
+    with temporary_settings({"api.url": api_url, "api.auth_string": login} if login else {"api.url": api_url}):
         yield
 
 

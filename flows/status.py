@@ -24,6 +24,7 @@ def status(home: Home) -> dict[str, Any]:
         "home": str(home.path),
         "sandbox": chosen_backend(home.path, home.settings.sandbox),
         "prefect_ui": PrefectServer(home.path).address(),
+        "ui_login": PrefectServer(home.path).login(),
         "sources": [source.location for source in store.find(Source)],
         "environments": store.count(Environment),
         "tasks": len(tasks),

@@ -1,6 +1,5 @@
 """The Dask cluster: one of our own on this machine, or the team's, whose workers have homes of their own."""
 
-import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +15,8 @@ from swe_flywheel.infra.progress import say
 def open_cluster(home: Home) -> Iterator[tuple[str, Home]]:
     """Yields the scheduler's address, and the home with the number of workers that there are."""
     if not (address := home.settings.cluster.address):
+        from swe_flywheel.infra.local_cluster import local_cluster
+
         with local_cluster(home) as own:
             yield own, home
         return
@@ -62,30 +63,3 @@ def worker_home(home: Home) -> Home:
     if not home.settings.cluster.address:
         return home
     return Home(Path(os.environ.get("FLYWHEEL_HOME") or "~/.cache/swe-flywheel"), home.settings)
-
-
-@contextmanager
-def local_cluster(home: Home) -> Iterator[str]:
-    """Start a scheduler on loopback with one worker per core, and yield its address."""
-    import dask
-    from distributed import LocalCluster
-
-    # The work happens in sandboxes, which are processes already, so threads are enough to wait on them.
-    with dask.config.set({"distributed.worker.profile.enabled": False, "distributed.admin.tick.limit": "1h"}):
-        cluster = LocalCluster(
-            n_workers=home.settings.worker_count,
-            threads_per_worker=1,
-            processes=False,
-            protocol="tcp://",
-            host="127.0.0.1",
-            dashboard_address="127.0.0.1:0",
-            scheduler_kwargs={"dashboard": False},
-            memory_limit=0,
-            silence_logs=logging.CRITICAL,
-        )
-        try:
-            yield cluster.scheduler_address
-        except Exception:  # After Ctrl-C it stays open, since closing waits for the shards that are running.
-            cluster.close()
-            raise
-        cluster.close()

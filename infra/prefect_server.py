@@ -1,7 +1,8 @@
-"""One real Prefect server per home, on loopback: started on first use, and reused until `stop`."""
+"""One real Prefect server per home, on loopback and behind a login: started on first use, and reused until `stop`."""
 
 import json
 import os
+import secrets
 import socket
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import psutil
@@ -30,6 +32,13 @@ NO_TELEMETRY = {
 }
 
 
+class _Running(NamedTuple):
+    process: psutil.Process
+    address: str
+    login: str | None
+    """None for a server that an earlier release left running, which lets anyone in."""
+
+
 class PrefectServer:
     def __init__(self, home: Path) -> None:
         self.folder = home / "prefect"
@@ -38,13 +47,23 @@ class PrefectServer:
     def address(self) -> str | None:
         """The UI's address, if the server is running."""
         running = self._running()
-        return running[1] if running else None
+        return running.address if running else None
+
+    def login(self) -> str | None:
+        """`user:password`, if the server is running and asks for one."""
+        running = self._running()
+        return running.login if running else None
 
     def start(self, port: int | None = None) -> str:
         """One that is running is not moved to another port, since a command may be using it."""
         self.folder.mkdir(parents=True, exist_ok=True)
+        self.folder.chmod(0o700)
         with FileLock(self.folder / "server.lock"):
-            process, address = self._running() or self._launch(port or 0)
+            if (running := self._running()) and not running.login:
+                say("Ending this home's Prefect server, which asks for no login.")
+                self.stop()
+                port = port or urlsplit(running.address).port
+            process, address, _ = self._running() or self._launch(port or 0)
             if port and not address.endswith(f":{port}"):
                 raise InputError(
                     f"this home's server is running at {address}; leave --port out, or run `flywheel stop`"
@@ -80,48 +99,63 @@ class PrefectServer:
         running = self._running()
         self._state.unlink(missing_ok=True)
         if running:
-            end_tree(running[0])
+            end_tree(running.process)
         return running is not None
 
-    def _running(self) -> tuple[psutil.Process, str] | None:
+    def _running(self) -> _Running | None:
         with suppress(OSError, ValueError, psutil.Error):
             state = json.loads(self._state.read_text())
             process = psutil.Process(state["pid"])
             # A pid can be reused after a reboot; the command line tells whether it is still ours.
             if is_alive(process) and str(self._state) in process.cmdline():
-                return process, state["address"]
+                return _Running(process, state["address"], state.get("login"))
         return None
 
-    def _launch(self, port: int) -> tuple[psutil.Process, str]:
+    def _kept_login(self) -> str:
+        """Read the home's login, or make it. It outlasts the server, so that workers and browsers can keep it."""
+        path = self.folder / "login"
+        path.touch(0o600)
+        if not path.read_text().strip():
+            path.write_text(f"flywheel:{secrets.token_hex(16)}\n")
+        return path.read_text().strip()
+
+    def _launch(self, port: int) -> _Running:
+        """The server is handed its socket, so that no other user can take the port first and be sent the login."""
         try:
-            with socket.create_server(("127.0.0.1", port)) as probe:
-                port = probe.getsockname()[1]
+            listener = socket.create_server(("127.0.0.1", port))
         except OSError as error:
             raise InputError(f"cannot listen on port {port}: {os.strerror(error.errno or 0)}; choose another") from None
         say("Starting this home's Prefect server; `flywheel stop` ends it.")
-        address = f"http://127.0.0.1:{port}"
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or each answer waits 40 ms.
+        address, login = f"http://127.0.0.1:{listener.getsockname()[1]}", self._kept_login()
         variables = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
         variables |= NO_TELEMETRY | {
             "PREFECT_HOME": str(self.folder),
             # Relative, so that no character of the home's path needs quoting.
             "PREFECT_SERVER_DATABASE_CONNECTION_URL": "sqlite+aiosqlite:///prefect.db",
             "PREFECT_API_URL": f"{address}/api",
+            "PREFECT_API_AUTH_STRING": login,
+            "PREFECT_SERVER_API_AUTH_STRING": login,
+            "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": address,
+            "PREFECT_SERVER_UI_API_URL": "/api",  # So the UI also works as localhost, or through a tunnel.
             "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(self.folder / "ui"),
             "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
         }
-        self._state.write_text("")
-        with (self.folder / "server.log").open("wb") as log:
+        self._state.unlink(missing_ok=True)
+        self._state.touch(0o600)
+        with listener, (self.folder / "server.log").open("wb") as log:
             child = subprocess.Popen(
-                [sys.executable, "-m", __name__, str(self._state), str(port)],
+                [sys.executable, "-m", __name__, str(self._state), str(listener.fileno())],
                 cwd=self.folder,
                 env=variables,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
+                pass_fds=[listener.fileno()],
                 start_new_session=True,
             )
-        self._state.write_text(json.dumps({"pid": child.pid, "address": address}))
-        return psutil.Process(child.pid), address
+        self._state.write_text(json.dumps({"pid": child.pid, "address": address, "login": login}))
+        return _Running(psutil.Process(child.pid), address, login)
 
 
 def _answers(address: str) -> bool:
@@ -131,10 +165,12 @@ def _answers(address: str) -> bool:
     return False
 
 
-def _serve(state: Path, port: str) -> None:
+def _serve(state: Path, listener: int) -> None:
     """Run the server while its state file exists, so that deleting a home leaves no process behind."""
-    command = [sys.executable, "-m", "prefect", "server", "start", "--host", "127.0.0.1", "--port", port]
-    server = subprocess.Popen(command)
+    # As `prefect server start --background` runs it, which cannot be given a socket.
+    application = ["--factory", "prefect.server.api.server:create_app", "--log-level=warning"]
+    server = subprocess.Popen([sys.executable, "-m", "uvicorn", *application, f"--fd={listener}"], pass_fds=[listener])
+    os.close(listener)
     while state.exists() and server.poll() is None:
         time.sleep(1)
     if server.poll() is None:
@@ -142,4 +178,4 @@ def _serve(state: Path, port: str) -> None:
 
 
 if __name__ == "__main__":
-    _serve(Path(sys.argv[1]), sys.argv[2])
+    _serve(Path(sys.argv[1]), int(sys.argv[2]))

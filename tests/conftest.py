@@ -36,7 +36,7 @@ def docker_sandbox(tmp_path_factory):
 @pytest.fixture(scope="session", autouse=True)
 def _no_settings_from_the_shell():
     with pytest.MonkeyPatch.context() as patch:
-        for name in ("FLYWHEEL_HOME", "FLYWHEEL_SANDBOX", "PREFECT_API_URL"):
+        for name in ("FLYWHEEL_HOME", "FLYWHEEL_SANDBOX", "PREFECT_API_URL", "PREFECT_API_AUTH_STRING"):
             patch.delenv(name, raising=False)
         yield
 
@@ -98,15 +98,17 @@ def page():
 
 @pytest.fixture(scope="session")
 def prefect_api(tmp_path_factory):
-    """One real server for the tests that need any, since each takes a while to start."""
+    """One real server for the tests that need any, since each takes a while to start. The URL holds its login."""
     server = PrefectServer(tmp_path_factory.mktemp("server"))
-    yield f"{server.start()}/api"
+    yield f"{server.start()}/api".replace("//", f"//{server.login()}@")
     server.stop()
 
 
 @pytest.fixture
 def on_server(prefect_api, monkeypatch, tmp_path):
-    monkeypatch.setenv("PREFECT_API_URL", prefect_api)
+    login, _, address = prefect_api.removeprefix("http://").partition("@")
+    monkeypatch.setenv("PREFECT_API_URL", f"http://{address}")
+    monkeypatch.setenv("PREFECT_API_AUTH_STRING", login)
     monkeypatch.setenv("PREFECT_HOME", str(tmp_path / "prefect"))
     monkeypatch.setenv("FLYWHEEL_SANDBOX", "native")
     return prefect_api

@@ -1,12 +1,14 @@
 """Servers on loopback that a test starts for itself."""
 
 import base64
+import select
 import socket
 import subprocess
 import threading
 import time
 from contextlib import contextmanager, suppress
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from socketserver import BaseRequestHandler
 
 import psutil
 
@@ -46,6 +48,28 @@ def serving(handler):
             yield f"127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
+
+
+def forwarding(path):
+    """Offers a Unix socket on a port."""
+
+    class Handler(BaseRequestHandler):
+        def handle(self):
+            with socket.socket(socket.AF_UNIX) as inner, suppress(OSError):
+                inner.connect(str(path))
+                opposite = {inner: self.request, self.request: inner}
+                while data := (ready := select.select(list(opposite), [], [])[0][0]).recv(1 << 16):
+                    opposite[ready].sendall(data)
+
+    return serving(Handler)
+
+
+def sign_in(page, ui, login):
+    """To Prefect's UI, as a person does."""
+    page.goto(ui)
+    page.locator("input[type=password]").fill(login)
+    page.keyboard.press("Enter")
+    page.wait_for_url(lambda url: "login" not in url)
 
 
 def private_files(folder):

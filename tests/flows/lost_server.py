@@ -12,14 +12,14 @@ def lose_the_server() -> None:
     from prefect.events import emit_event
 
     server = PrefectServer(Path(sys.argv[1]))
-    process, address = server._running()
+    process, address, login = server._running()
     victims = [process, *process.children(recursive=True)]
     for one in victims:
         one.kill()
     until(lambda: all(map(is_gone, victims)) and _answers(address), 200)
     print("It is back.", flush=True)
     emit_event("flywheel.early", {"prefect.resource.id": "test"})
-    until(lambda: events(f"{address}/api", "early"), 60)
+    until(lambda: events(f"{address}/api".replace("//", f"//{login}@"), "early"), 60)
     server.stop()
     for _ in range(150):  # Prefect alone would try to deliver these for a quarter of an hour.
         emit_event("late", {"prefect.resource.id": "test"})

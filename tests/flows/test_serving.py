@@ -11,8 +11,9 @@ import pytest
 
 from swe_flywheel import Flywheel
 from tests.helpers import HOSTILE, flywheel, is_gone, patch_of, sandboxed_by, until
+from tests.listeners import listeners, needs_root, openings
 from tests.repositories import TEST_FIVE, TEST_TWICE, TWICE, commit, one_fix, tree, write
-from tests.servers import PASSWORD, free_port, running
+from tests.servers import PASSWORD, free_port, running, sign_in
 
 pytestmark = pytest.mark.slow
 SETTINGS = """
@@ -41,7 +42,9 @@ def served(tmp_path_factory, small_model):
             httpx.Client(base_url=f"http://127.0.0.1:{port}/api", timeout=60) as api,
         ):
             about, ours = json.loads(process.stdout.readline()), Flywheel(root / ".flywheel", sandbox="native")
-            server = SimpleNamespace(root=root, api=api, process=process, flywheel=ours, **about)
+            login = ours.status()["ui_login"]
+            api.auth = tuple(login.split(":"))
+            server = SimpleNamespace(root=root, login=login, api=api, process=process, flywheel=ours, **about)
             until(lambda: ours.tasks_list())
             fix = {"half.py": "def half(x):\n    return x // 2\n", "test_half.py": TEST_HALF}
             server.commit = commit(root / "twice", "Halve every number", fix)
@@ -92,6 +95,11 @@ def test_the_second_run_takes_up_a_new_commit_and_the_rest_do_nothing(served):
     assert not any(PASSWORD.encode() in one.read_bytes() for one in (served.root / ".flywheel/prefect").glob("*.*"))
 
 
+@needs_root
+def test_no_listener_of_the_runner_serves_another_user_or_site(served):
+    assert (addresses := listeners(served.process)) and openings(addresses) == []
+
+
 def test_every_deployment_describes_its_typed_parameters(served):
     assert len(served.deployments) == 7 and served.ui == str(served.api.base_url).removesuffix("/api/")
     for one in served.api.post("/deployments/filter").json():
@@ -104,6 +112,7 @@ def test_a_set_is_hardened_again_from_the_form_and_the_artifacts_show_text(serve
     patch = patch_of(tree(TWICE), {"twice.py": "def twice(x):\n    return x + x\n"})
     rollout = served.flywheel.grade(task["id"], patch, checkpoint="by hand")["rollout"]
     served.flywheel.label(rollout, "wrong", note=HOSTILE)
+    sign_in(page, served.ui, served.login)
     for name in ("audit", "harden"):
         page.goto(f"{served.ui}/v2/deployments/deployment/{deployment(served, name)['id']}/run")
         page.get_by_text("The set of tasks").wait_for()
