@@ -1,7 +1,6 @@
 """One start of a job, wherever it runs."""
 
 import os
-import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -13,6 +12,7 @@ from swe_flywheel.infra.prefect_server import NO_TELEMETRY
 from swe_flywheel.infra.settings import LauncherSettings
 
 GRACE_SECONDS = 10
+_TORCHRUN = "swe_flywheel.trainer.torchrun"
 Ended = Callable[[], str | None]
 """How the job ended, if it has."""
 
@@ -31,15 +31,13 @@ class Launch(NamedTuple):
 
     def arguments(self, attached: bool = False) -> list[str]:
         """For Python."""
-        torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-        ranks = [*torchrun, f"--nproc-per-node={self.settings.ranks}"] if self.settings.ranks > 1 else []
+        ranks = ["-m", _TORCHRUN, f"--nproc-per-node={self.settings.ranks}"] if self.settings.ranks > 1 else []
         return [*ranks, "-m", self.module, str(self.folder), "--attached" if attached else f"--lease={self.lease}"]
 
     def variables(self) -> dict[str, str]:
         """Only a local process is told its GPUs. Elsewhere it gets those that it may use, under other numbers."""
         elsewhere = self.settings.image or self.settings.work_pool
-        loopback = {"GLOO_SOCKET_IFNAME": "lo"} if elsewhere or sys.platform == "linux" else {}
-        return NO_TELEMETRY | loopback | ({} if elsewhere else visible_gpus(self.settings.gpus))
+        return NO_TELEMETRY | ({} if elsewhere else visible_gpus(self.settings.gpus))
 
 
 Starter = Callable[[Launch], AbstractContextManager[Ended]]

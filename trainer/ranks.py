@@ -10,6 +10,7 @@ from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor, distribute_tensor
 
 from swe_flywheel.trainer.models import default_device
+from swe_flywheel.trainer.torchrun import STORE_VARIABLE
 
 
 class Ranks(NamedTuple):
@@ -43,11 +44,15 @@ ALONE = Ranks()
 
 
 def join() -> Ranks:
-    if int(os.environ.get("WORLD_SIZE", "1")) == 1:
+    """Meet the other ranks: through a file if we launched them, or else as the user's own `torchrun` has arranged."""
+    if (size := int(os.environ.get("WORLD_SIZE", "1"))) == 1:
         return ALONE
     if default_device() == "cuda":
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    dist.init_process_group("nccl" if default_device() == "cuda" else "gloo")
+    path = os.environ.get(STORE_VARIABLE)
+    store = dist.FileStore(path, size) if path else None  # type: ignore[attr-defined]
+    backend = "nccl" if default_device() == "cuda" else "gloo"
+    dist.init_process_group(backend, store=store, rank=int(os.environ["RANK"]), world_size=size)
     return Ranks(dist.get_rank(), dist.get_world_size())
 
 

@@ -90,7 +90,7 @@ def test_a_job_runs_in_a_container_that_has_only_the_libraries(spec, batches, tm
 
 def test_a_job_on_a_work_pool_is_resumed_after_it_is_pre_empted(spec, batches, tmp_path, on_server):
     from prefect import get_client
-    from prefect.settings import PREFECT_API_URL, temporary_settings
+    from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
 
     expected = run(JobFolder(tmp_path / "here"), spec, batches)
     folder = laid_out(tmp_path / "there", spec, batches[:1], steps=3)
@@ -99,7 +99,7 @@ def test_a_job_on_a_work_pool_is_resumed_after_it_is_pre_empted(spec, batches, t
     worker = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=tmp_path, env=variables)
     try:
         assert any("started" in line for line in worker.stdout)
-        with temporary_settings({PREFECT_API_URL: on_server}):
+        with temporary_settings({key: os.environ[key.name] for key in (PREFECT_API_URL, PREFECT_API_AUTH_STRING)}):
             with (
                 pytest.raises(FlywheelError, match="no work pool 'cpus'"),
                 launched(JOB, folder.path, LauncherSettings(work_pool="cpus"), on_pool=on_work_pool),
