@@ -97,7 +97,7 @@ def test_wrong_requests_are_refused_with_their_cause(api, task):
         (400, "row 2: unknown task", "/grade/batch", {"body": {"submissions": [row, row | {"task": "x"}]}}),
         (400, "not in the set 'other'", "/grade", {"body": row | {"set": "other"}}),
         (400, "not valid JSON", "/grade", {"data": "{", "headers": as_json}),
-        (400, "parsing the body", "/grade", {"data": "[" * 100_000, "headers": as_json}),
+        (400, "nested more than 100 levels", "/grade", {"data": "[" * 100_000, "headers": as_json}),
         (400, "unknown split", "/tasks?split=dev", {}),
         (422, "give exactly one of", "/grade", {"body": {"task": task}}),
         (422, "pach: Extra inputs", "/grade", {"body": row | {"pach": "\ud800"}}),

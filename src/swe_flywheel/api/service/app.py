@@ -23,7 +23,7 @@ from swe_flywheel.api.workspace import WorkspaceEnded
 from swe_flywheel.infra.errors import FlywheelError, InputError
 
 _ABOUT = """Rewards for patches, and workspaces for agents. Bodies are JSON. An error is {"error": "..."}, with the \
-status 400 or 422 for wrong input, 401 for a missing token, 403 for a request from another site, 404 for an unknown \
+status 400 or 422 for wrong input, 401 for a missing token, 403 for another user or site, 404 for an unknown \
 workspace, 409 for one that is busy or submitted, 413 for too large a body or batch, 429 for overload (see \
 Retry-After), or 503 if the work could not be done."""
 

@@ -1,14 +1,18 @@
-"""What a request must pass before any route sees it: who sent it, and how large it is."""
+"""What a request must pass before any route sees it: who sent it, and how large and deep it is."""
 
 import asyncio
 import hmac
 import ipaddress
+import os
 import re
+from contextlib import suppress
+from itertools import accumulate
 
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from swe_flywheel.api.service.options import TOKEN_VARIABLE
+from swe_flywheel.api.service.peers import peer_user
 from swe_flywheel.api.service.refusals import Refusal, overloaded
 
 PUBLIC_PATHS = ("/", "/docs", "/health", "/openapi.json")
@@ -16,6 +20,11 @@ PUBLIC_PATHS = ("/", "/docs", "/health", "/openapi.json")
 _BODIES_HELD = 16
 """All bodies in memory together may be this many times the limit on one."""
 _PAUSE_SECONDS = 60
+_DRAIN_SECONDS, _DRAIN_PAUSE_SECONDS = 120, 5
+_MAX_DEPTH = 100
+_JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
+_STEPS = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
+_NOT_BRACKETS = bytes(byte for byte in range(256) if byte not in _STEPS)
 
 
 def is_loopback(host: str) -> bool:
@@ -31,22 +40,29 @@ class Guard:
         self._held = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        headers, body = Headers(scope=scope), bytearray()
+        headers, body, upload = Headers(scope=scope), bytearray(), _Upload(receive)
         try:
-            self._check_sender(headers, public=scope["path"] in PUBLIC_PATHS and scope["method"] == "GET")
+            self._check_sender(scope, headers)
             self._check_size(int(headers.get("content-length", 0)))
-            await self._read(receive, body)
+            await self._read(upload.receive, body)
             if body and headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
                 raise Refusal(415, "send the body as JSON, with the header Content-Type: application/json")
+            if _is_too_deep(body):
+                raise Refusal(400, f"stopped parsing the body: its JSON is nested more than {_MAX_DEPTH} levels deep")
         except Refusal as refusal:
-            await refusal.answer()(scope, receive, send)
+            self._held -= len(body)
+            body.clear()
+            await _refuse(refusal, upload, send)
         else:
             await self._app(scope, _replaying(bytes(body), receive), send)
         finally:
             self._held -= len(body)
 
-    def _check_sender(self, headers: Headers, public: bool) -> None:
+    def _check_sender(self, scope: Scope, headers: Headers) -> None:
+        public = scope["path"] in PUBLIC_PATHS and scope["method"] == "GET"
         if not self._token:
+            if not scope["client"] or peer_user(scope["client"], scope["server"]) != os.geteuid():
+                raise Refusal(403, f"only the user who started the service may call it, unless {TOKEN_VARIABLE} is set")
             return self._check_local(headers, public)
         scheme, _, given = headers.get("authorization", "").partition(" ")
         matches = hmac.compare_digest(given.strip().encode("latin-1"), self._token)
@@ -86,6 +102,43 @@ class Guard:
                 raise overloaded("too many large requests are waiting")
             if not message.get("more_body"):
                 return
+
+
+class _Upload:
+    """A request's incoming messages, and whether its body has ended."""
+
+    def __init__(self, receive: Receive) -> None:
+        self._receive, self._ended = receive, False
+
+    async def receive(self) -> Message:
+        message = await self._receive()
+        self._ended = not message.get("more_body")
+        return message
+
+    async def drain(self) -> None:
+        """Discard the rest of the body, unless the client stops sending or never does."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_DRAIN_SECONDS):
+                while not self._ended:
+                    await asyncio.wait_for(self.receive(), _DRAIN_PAUSE_SECONDS)
+
+
+async def _refuse(refusal: Refusal, upload: _Upload, send: Send) -> None:
+    """Answer at once, but end the answer only after the body has.
+
+    Many clients read nothing until they have sent everything. Closing on unread data would reset their connection.
+    """
+    answer = refusal.answer()
+    await send({"type": "http.response.start", "status": answer.status_code, "headers": answer.raw_headers})
+    await send({"type": "http.response.body", "body": answer.body, "more_body": True})
+    await upload.drain()
+    await send({"type": "http.response.body"})
+
+
+def _is_too_deep(body: bytearray) -> bool:
+    """Counted without parsing, since a body that the parser just survives would overflow the stack later."""
+    brackets = _JSON_STRING.sub(b"", body).translate(None, _NOT_BRACKETS)
+    return any(map(_MAX_DEPTH.__lt__, accumulate(map(_STEPS.__getitem__, brackets))))
 
 
 def _replaying(body: bytes, receive: Receive) -> Receive:

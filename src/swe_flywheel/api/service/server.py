@@ -14,6 +14,7 @@ from swe_flywheel.api.service.app import make_app
 from swe_flywheel.api.service.backlog import Backlog
 from swe_flywheel.api.service.guard import is_loopback
 from swe_flywheel.api.service.options import TOKEN_VARIABLE, ServiceOptions
+from swe_flywheel.api.service.peers import peer_user
 from swe_flywheel.infra.errors import FlywheelError, InputError
 from swe_flywheel.infra.progress import say
 
@@ -82,6 +83,11 @@ class Service:
         self._backlog.finish()
 
 
+def _can_tell_users() -> bool:
+    with socket.create_server(("127.0.0.1", 0)) as probe, socket.create_connection(probe.getsockname()) as client:
+        return peer_user(client.getsockname(), probe.getsockname()) == os.geteuid()
+
+
 def _listen(host: str, port: int, has_token: bool) -> socket.socket:
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
@@ -90,6 +96,8 @@ def _listen(host: str, port: int, has_token: bool) -> socket.socket:
     family, _, _, _, address = min(found, key=lambda one: one[0] != socket.AF_INET)
     if not (has_token or is_loopback(str(address[0]))):
         raise InputError(f"{host} is not loopback, so clients need a token; set {TOKEN_VARIABLE} to a long secret")
+    if not (has_token or _can_tell_users()):
+        raise InputError(f"this system does not tell which user is connecting; set {TOKEN_VARIABLE} to a long secret")
     try:
         listener = socket.create_server(address, family=family, backlog=_PENDING_CONNECTIONS)
     except OSError as error:
