@@ -5,13 +5,15 @@ import threading
 import time
 from contextlib import suppress
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 import requests
 
 from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.infra.text import one_line, without_credentials
 
+UNIX_SCHEME = "http+unix://"
+"""The host of such a URL is the quoted path of a Unix socket."""
 _PASSING = (408, 429, 500, 502, 503, 504, 529)
 _LONGEST_WAIT_SECONDS = 120
 
@@ -81,6 +83,11 @@ class Client:
         headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
         with requests.Session() as session:
             session.trust_env = urlsplit(self.url).hostname != "127.0.0.1"
+            if self.url.startswith(UNIX_SCHEME):
+                from docker.transport.unixconn import UnixHTTPAdapter
+
+                session.trust_env = False
+                session.mount(UNIX_SCHEME, UnixHTTPAdapter(unquote(urlsplit(self.url).netloc), int(self._timeout)))
             method = "GET" if body is None else "POST"
             return session.request(method, f"{self.url}/{path}", json=body, headers=headers, timeout=self._timeout)
 

@@ -11,7 +11,7 @@ from swe_flywheel.infra.progress import say
 from swe_flywheel.infra.settings import Settings
 from swe_flywheel.infra.text import one_line
 from swe_flywheel.trainer.endpoint_sampler import EndpointSampler
-from swe_flywheel.trainer.serving.support import INSTALL_VLLM, Backend, is_missing, require_support
+from swe_flywheel.trainer.serving.support import VLLM_CAPABILITY, Backend, require_support, this_machine
 from swe_flywheel.trainer.tokens import Sampler
 
 GPU_MODEL, _GPU_MODEL_BYTES = "Qwen/Qwen3-4B-Instruct-2507", 38 << 30
@@ -46,7 +46,7 @@ def uses_vllm(settings: Settings) -> bool:
     options = settings.sampler
     if options.backend != "auto":
         return options.backend == "vllm"
-    return bool(options.url or options.python or (importlib.util.find_spec("vllm") and gpu_bytes()))
+    return bool(options.url or options.python or (gpu_bytes() and this_machine().capability >= VLLM_CAPABILITY))
 
 
 def backend_of(settings: Settings) -> Backend:
@@ -69,8 +69,6 @@ def open_sampler(model: str, home: Home | None = None) -> Sampler:
 
 def _load(model: str, served: Home | None, home: Home | None) -> Sampler:
     require_training_packages()
-    if served and is_missing(served.settings, backend_of(served.settings)):
-        raise FlywheelError(f"vLLM is not installed; {INSTALL_VLLM}")
     os.environ.update(NO_TELEMETRY)
     # Threads that spin while they wait halve the speed once anything else wants a core. The job inherits this.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")

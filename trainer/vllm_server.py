@@ -1,16 +1,21 @@
-"""A vLLM server on loopback that lasts as long as the command that started it."""
+"""A vLLM server that lasts as long as the command that started it.
+
+It listens on a Unix socket in a private folder. vLLM's own key guards only some routes, and not those that run code.
+"""
 
 import json
 import os
-import socket
+import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import quote
 
 from swe_flywheel.infra import processes
-from swe_flywheel.infra.client import Client, Refused
+from swe_flywheel.infra.client import UNIX_SCHEME, Client, Refused
 from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.infra.launches import visible_gpus
 from swe_flywheel.infra.prefect_server import NO_TELEMETRY
@@ -19,16 +24,17 @@ from swe_flywheel.infra.settings import Settings
 from swe_flywheel.infra.training_settings import ServingSettings
 from swe_flywheel.trainer.job_folder import ADAPTER_FILES, is_adapter
 from swe_flywheel.trainer.serving import plugin
+from swe_flywheel.trainer.serving.installation import vllm_python
 from swe_flywheel.trainer.serving.plugin.flywheel_delayer import Limits
+from swe_flywheel.trainer.torchrun import ONE_NODE
 
 _LORA_RANKS = (16, 32, 64, 128, 256, 320, 512)
 _SHARED_GPU, _OWN_GPU = 0.4, 0.9
 _START_SECONDS = 1800
 _NGRAMS = {"method": "ngram", "prompt_lookup_min": 2, "prompt_lookup_max": 4}
-_VARIABLES = {
+_VARIABLES = ONE_NODE | {
     "VLLM_NO_USAGE_STATS": "1",
     "VLLM_HOST_IP": "127.0.0.1",
-    "GLOO_SOCKET_IFNAME": "lo",
     "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1",
 }
 
@@ -38,7 +44,7 @@ class Capacity(NamedTuple):
 
     rank: int = 16
     full: bool = False
-    """These go through a route that lets any local process run code in the server, so it is off unless needed."""
+    """These go through a route that lets any client run code in the server, so it is off unless needed."""
 
     def with_room_for(self, weights: Path | None) -> "Capacity":
         if weights and is_adapter(weights):
@@ -46,15 +52,15 @@ class Capacity(NamedTuple):
         return self._replace(full=self.full or weights is not None)
 
 
-def server_command(
-    model: str, settings: Settings, context: int, port: int, rank: int, draft: Path | None = None
+def server_arguments(
+    model: str, settings: Settings, context: int, socket: Path, rank: int, draft: Path | None = None
 ) -> list[str]:
+    """For vLLM's Python."""
     options = settings.sampler
     apart = options.gpus and settings.launcher.gpus and set(options.gpus).isdisjoint(settings.launcher.gpus)
     flags = {
         "model": model,
-        "host": "127.0.0.1",
-        "port": port,
+        "uds": socket,
         "max-model-len": context,
         "logprobs-mode": "processed_logprobs",  # After the temperature.
         "generation-config": "vllm",  # A model's own may cut off the tail.
@@ -64,7 +70,7 @@ def server_command(
         "worker-extension-cls": "flywheel_seeds.Extension",
         **_serving_flags(settings.serving, draft),
     }
-    program = [options.python or sys.executable, "-m", "vllm.entrypoints.launchers.api_server.entry"]
+    program = ["-m", "vllm.entrypoints.launchers.api_server.entry"]
     switches = ["--enable-lora", "--enable-per-request-metrics"]
     return [*program, *(f"--{name}={value}" for name, value in flags.items()), *switches, *options.arguments]
 
@@ -86,11 +92,14 @@ def _serving_flags(serving: ServingSettings, draft: Path | None) -> dict[str, st
     return flags
 
 
-def _variables(settings: Settings, replica: int) -> dict[str, str]:
+def _variables(settings: Settings, replica: int, python: str, private: str) -> dict[str, str]:
     options = settings.sampler
     each = len(options.gpus) // options.replicas
     own = visible_gpus(options.gpus[replica * each : (replica + 1) * each])
-    found = os.environ | NO_TELEMETRY | _VARIABLES | own | options.variables
+    engine_files = {"VLLM_RPC_BASE_PATH": private, "TMPDIR": private}  # Its sockets, and its ranks' store.
+    found = os.environ | NO_TELEMETRY | _VARIABLES | engine_files | own | options.variables
+    programs = Path(shutil.which(python) or python).absolute().parent  # It compiles kernels with its own `ninja`.
+    found["PATH"] = os.pathsep.join([str(programs), found.get("PATH", os.defpath)])
     found["PYTHONPATH"] = os.pathsep.join(filter(None, [found.get("PYTHONPATH"), *plugin.__path__]))
     return found
 
@@ -106,18 +115,16 @@ class VllmServer:
         draft: Path | None = None,
         replica: int = 0,
     ) -> None:
+        python = vllm_python(settings)
         say(f"Starting vLLM for {model}; its log is {log}")
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
-        self.url, self._log = f"http://127.0.0.1:{port}", log
+        # Not under TMPDIR or the home, since a socket's path may have only 107 bytes.
+        self._private = tempfile.TemporaryDirectory(prefix="flywheel-vllm-", dir="/tmp", ignore_cleanup_errors=True)
+        self.socket = Path(self._private.name, "api")
+        self.url, self._log = UNIX_SCHEME + quote(str(self.socket), safe=""), log
         self.capacity, reloading = capacity, {"VLLM_SERVER_DEV_MODE": str(int(capacity.full))}
-        argv = [
-            sys.executable,
-            "-m",
-            processes.__name__,
-            *server_command(model, settings, context, port, capacity.rank, draft),
-        ]
-        variables = _variables(settings, replica) | reloading
+        arguments = server_arguments(model, settings, context, self.socket, capacity.rank, draft)
+        argv = [sys.executable, "-m", processes.__name__, python, *arguments]
+        variables = _variables(settings, replica, python, self._private.name) | reloading
         with log.open("wb") as output:
             self._process = subprocess.Popen(
                 argv, stdin=subprocess.PIPE, stdout=output, stderr=output, env=variables, start_new_session=True
@@ -134,6 +141,7 @@ class VllmServer:
 
     def stop(self) -> None:
         self._process.communicate()
+        self._private.cleanup()
 
     def _wait_until_ready(self) -> None:
         client, deadline = Client(self.url, "", "sampler", retries=0), time.monotonic() + _START_SECONDS

@@ -12,6 +12,7 @@ from swe_flywheel import Flywheel
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.settings import Settings
 from swe_flywheel.trainer.samplers import backend_of, open_sampler
+from swe_flywheel.trainer.serving import support
 from swe_flywheel.trainer.serving.plugin.flywheel_delayer import Limits, Queue, holds
 from swe_flywheel.trainer.serving.routing import Router
 from swe_flywheel.trainer.serving.support import Machine, obstacles, serving_checks
@@ -94,8 +95,10 @@ def test_what_is_not_supported_is_refused_before_a_model_loads_and_doctor_says_s
         ({"backend": "vllm", "python": sys.executable}, True, True),
     ],
 )
-def test_doctor_says_when_vllm_is_not_installed(monkeypatch, sampler, ok, installed):
+def test_doctor_says_when_vllm_is_not_installed(monkeypatch, tmp_path, sampler, ok, installed):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(support, "this_machine", lambda: Machine(0, True, True))
     monkeypatch.setitem(sys.modules, "vllm", None)
     settings = Settings.model_validate({"sampler": sampler})
     (check,) = (one for one in serving_checks(settings, backend_of(settings)) if one.name == "serving: vllm")
-    assert (check.ok, "not installed" not in check.detail, "pip install" not in check.mend) == (ok, installed, ok)
+    assert (check.ok, "not installed" not in check.detail, "needs a GPU" not in check.mend) == (ok, installed, ok)

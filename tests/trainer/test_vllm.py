@@ -21,9 +21,11 @@ from swe_flywheel.trainer.serving.qat import to_fp8
 from swe_flywheel.trainer.serving.support import this_machine
 from swe_flywheel.trainer.tokens import Request
 from swe_flywheel.trainer.vllm_sampler import VllmSampler
-from swe_flywheel.trainer.vllm_server import server_command
+from swe_flywheel.trainer.vllm_server import server_arguments
 from tests.helpers import flywheel, open_home
+from tests.listeners import listeners, needs_root, openings
 from tests.repositories import write
+from tests.servers import forwarding
 
 pytestmark = pytest.mark.slow
 
@@ -61,6 +63,13 @@ def sampler(python, model, tmp_path_factory):
     assert started and not [one for one in started if one.is_running() and one.status() != "zombie"]
 
 
+@pytest.fixture(scope="module")
+def url(sampler):
+    """The same server, as if it were the user's own."""
+    with forwarding(sampler._servers[0].socket) as address:
+        yield f"http://{address}"
+
+
 def draw(sampler, temperature):
     prompt = sampler.encode_prompt([{"role": "user", "content": "Tell me about one thing that a harbour needs."}])
     drawn = next(sampler.sample([Request(prompt, list(range(8)), 12)], temperature))
@@ -68,6 +77,13 @@ def draw(sampler, temperature):
         {"tokens": one.tokens, "logprobs": one.logprobs, "advantage": i % 2 - 0.5} for i, one in enumerate(drawn)
     ]
     return {"groups": [{"prompt": prompt, "samples": samples}]}
+
+
+@needs_root
+def test_no_listener_of_the_server_or_its_engine_serves_another_user_or_site(sampler):
+    addresses = listeners(psutil.Process(sampler._servers[0]._process.pid))
+    assert addresses and openings(addresses) == []
+    assert len(draw(sampler, 1.0)["groups"][0]["samples"]) == 8
 
 
 @pytest.mark.parametrize(("weights", "rate", "temperature"), [("lora", 1e-2, 0.7), ("full", 1e-2, 1.0)])
@@ -83,10 +99,7 @@ def test_it_follows_the_trainer_to_new_weights_and_back(sampler, model, tmp_path
     assert min(trained.score_trial(one)["kl"] for one in (before, draw(sampler, temperature))) > 0.05
 
 
-def test_the_commands_train_through_its_url_and_roll_out_through_its_chat_api(
-    sampler, model, home, tmp_path, on_server
-):
-    url = sampler.urls[0]
+def test_the_commands_train_through_its_url_and_roll_out_through_its_chat_api(url, model, home, tmp_path, on_server):
     settings = f"""
         sampler.url = "{url}/v1"
         model = {{name = "{model}", temperature = 0.8, context_tokens = 512}}
@@ -138,7 +151,9 @@ def test_vllms_cpu_kernel_writes_our_fp8_cache_or_is_missing_where_we_say_so(pyt
 
 def test_vllms_own_loader_takes_our_draft(python, model, tmp_path):
     DSpark(config_for(transformers.AutoConfig.from_pretrained(model), 7)).save(draft := tmp_path / "draft")
-    command = server_command(model, open_home(tmp_path, serving={"speculation": "draft"}).settings, 9, 1, 16, draft)
+    command = server_arguments(
+        model, open_home(tmp_path, serving={"speculation": "draft"}).settings, 9, Path("api"), 16, draft
+    )
     (asked,) = (one.partition("=")[2] for one in command if one.startswith("--speculative-config"))
     variables = os.environ | {"VLLM_NO_USAGE_STATS": "1", "GLOO_SOCKET_IFNAME": "lo", "VLLM_HOST_IP": "127.0.0.1"}
     script = Path(__file__).with_name("load_draft.py")
@@ -146,9 +161,9 @@ def test_vllms_own_loader_takes_our_draft(python, model, tmp_path):
     assert "loaded Qwen3DSparkForCausalLM True" in done.stdout, done.stderr[-3000:]
 
 
-def test_a_server_with_another_model_is_refused(sampler, model, spec, tmp_path):
+def test_a_server_with_another_model_is_refused(url, model, spec, tmp_path):
     with pytest.raises(InputError, match=f"serves {model}"):
-        VllmSampler(spec.model, open_home(tmp_path, sampler={"url": sampler.urls[0]}))
+        VllmSampler(spec.model, open_home(tmp_path, sampler={"url": url}))
 
 
 def test_a_server_that_cannot_start_says_why(spec, tmp_path):
@@ -160,8 +175,8 @@ def test_a_server_that_cannot_start_says_why(spec, tmp_path):
 def test_gpus_are_divided_between_sampler_and_trainer(tmp_path, monkeypatch):
     apart = open_home(tmp_path, sampler={"gpus": [0, 1]}, launcher={"gpus": [2]}).settings
     flags = {"--tensor-parallel-size=2", "--gpu-memory-utilization=0.9", "--max-lora-rank=32"}
-    assert flags < {*server_command("m", apart, 9, 1, 24)}
-    assert "--gpu-memory-utilization=0.4" in server_command("m", open_home(tmp_path).settings, 9, 1, 16)
+    assert flags < {*server_arguments("m", apart, 9, Path("api"), 24)}
+    assert "--gpu-memory-utilization=0.4" in server_arguments("m", open_home(tmp_path).settings, 9, Path("api"), 16)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,7")
     assert visible_gpus([0, 2]) == {"CUDA_VISIBLE_DEVICES": "4,7"}
     with pytest.raises(InputError, match="has only 3"):

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 from swe_flywheel.infra.doctor import Check
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.settings import Settings
+from swe_flywheel.trainer.serving.installation import installed_python
 
 Backend = Literal["transformers", "vllm", "url"]
 _NAMES = {"transformers": "the transformers sampler", "vllm": "vLLM", "url": "a server at sampler.url"}
@@ -18,7 +19,9 @@ _WEIGHTS, _KV_CACHE, _FP8_ATTENTION = 7.5, 8.0, 9.0
 """The compute capability from which vLLM has kernels for each."""
 _SCHEDULING = ("prefill_delay_ms", "kv_budget", "kv_cache")
 FEATURES = (*_SCHEDULING, "speculation", "precision")
-INSTALL_VLLM = "pip install '.[vllm]', or set sampler.python or sampler.url"
+VLLM_CAPABILITY = 7.5
+"""The least that vLLM's own build runs on."""
+_NO_GPU = "vLLM's own build needs a GPU; set sampler.python to a Python with a build for CPUs, or set sampler.url"
 
 
 class Machine(NamedTuple):
@@ -60,10 +63,6 @@ def obstacles(backend: Backend, machine: Machine) -> dict[str, str]:
     return found if machine.quantizers else {"precision": "it needs pip install '.[quantize]'"} | found
 
 
-def is_missing(settings: Settings, backend: Backend) -> bool:
-    return backend == "vllm" and not (settings.sampler.python or importlib.util.find_spec("vllm"))
-
-
 def require_support(settings: Settings, backend: Backend) -> None:
     asked = settings.serving.model_dump(include=set(FEATURES), exclude_defaults=True)
     for name, cause in obstacles(backend, this_machine()).items() if asked else ():
@@ -92,14 +91,14 @@ def cache_truncates(settings: Settings) -> bool:
 
 
 def serving_checks(settings: Settings, chosen: Backend) -> list[Check]:
-    """One for each sampler. That of the chosen one fails if it is missing, or the settings ask for more."""
+    """One for each sampler. That of the chosen one fails if it cannot run, or the settings ask for more."""
     asked, checks = settings.serving.model_dump(exclude_defaults=True), []
     for backend in dict.fromkeys(("transformers", "vllm", chosen)):
         found = obstacles(backend, this_machine())
         detail = f"supports {', '.join(name for name in FEATURES if name not in found) or 'none of [serving]'}"
         mends = [f"remove serving.{name}: {why}" for name, why in found.items() if name in asked and backend == chosen]
-        if is_missing(settings, backend):
-            detail = f"not installed; once it is, it {detail}"
-            mends += [INSTALL_VLLM] if backend == chosen else []
+        if backend == "vllm" and not installed_python(settings):
+            detail = f"not installed until it is first needed; then it {detail}"
+            mends += [_NO_GPU] if backend == chosen and not this_machine().capability else []
         checks.append(Check(f"serving: {backend}", not mends, detail, "; ".join(mends)))
     return checks
