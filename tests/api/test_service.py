@@ -59,7 +59,7 @@ def until_queued(url, count):
 
 def test_many_clients_each_get_their_verdict_and_every_submission_is_kept(api, task, gold):
     patches = [gold, "", "\udcff@@", gold] * 16
-    with api.grader(port=0) as service, ThreadPoolExecutor(64) as pool:
+    with api.grader(port=0, as_is=True) as service, ThreadPoolExecutor(64) as pool:
         bodies = ({"task": task, "patch": patch, "checkpoint": "c"} for patch in patches)
         results = list(pool.map(lambda body: answer(f"{service.url}/grade", body, schemas.Graded), bodies))
         rows = [{"instance_id": task, "model_patch": None}, {"task": task, "completion": f"```diff\n{gold}```"}]
@@ -69,14 +69,14 @@ def test_many_clients_each_get_their_verdict_and_every_submission_is_kept(api, t
     assert [one["reward"] for one in results] == [1, 0, 0, 1] * 16 + [0, 1]
     kept = {one["id"]: (one["author"], one["verdict"]) for one in api.rollouts_list()}
     assert len(kept) == 66 and kept == {one["rollout"]: ("c", one["verdict"]) for one in results}
-    assert {"instance_id": task, "statement": api.tasks_show(task)["statement"]} in listed
+    assert (task, api.tasks_show(task)["statement"]) in [(row["instance_id"], row["statement"]) for row in listed]
 
 
 def test_overload_gets_429_and_what_was_taken_is_answered(api, task, monkeypatch):
     opened, grade = threading.Event(), Grader.grade
     monkeypatch.setattr(Grader, "grade", lambda *arguments: opened.wait(120) and grade(*arguments))
     row = {"task": task, "patch": "@@"}
-    with api.grader(port=0, queue=3) as service, ThreadPoolExecutor() as pool:
+    with api.grader(port=0, queue=3, as_is=True) as service, ThreadPoolExecutor() as pool:
         try:
             taken = pool.submit(ask, f"{service.url}/grade/batch", {"submissions": [row] * 3})
             until_queued(service.url, 3)
@@ -111,7 +111,7 @@ def test_wrong_requests_are_refused_with_their_cause(api, task):
         (403, "other sites", "/grade", {"body": row, "headers": {"Origin": "http://example.invalid"}}),
         (403, "other sites", "/tasks", {"headers": {"Sec-Fetch-Site": "cross-site"}}),
     ]
-    with api.grader(port=0, max_body_mb=1) as service:
+    with api.grader(port=0, max_body_mb=1, as_is=True) as service:
         for status, cause, path, options in cases:
             given = refusal(ask(service.url + path, **options))
             assert given[0] == status and cause in given[1], given
@@ -120,7 +120,7 @@ def test_wrong_requests_are_refused_with_their_cause(api, task):
 
 @pytest.mark.parametrize("chunked", [False, True])
 def test_too_large_a_body_is_refused_before_its_end(api, chunked):
-    with api.grader(port=0, max_body_mb=1) as service:
+    with api.grader(port=0, max_body_mb=1, as_is=True) as service:
         client = http.client.HTTPConnection(service.url.removeprefix("http://"), timeout=30)
         client.putrequest("POST", "/grade")
         client.putheader(*(("Transfer-Encoding", "chunked") if chunked else ("Content-Length", str(1 << 40))))
@@ -132,9 +132,9 @@ def test_too_large_a_body_is_refused_before_its_end(api, chunked):
 def test_a_token_is_needed_beyond_loopback_and_then_checked(api, task, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(InputError, match=TOKEN_VARIABLE):
         patch.setattr(socket, "create_server", lambda *arguments, **options: pytest.fail("it tried to listen"))
-        api.grader(host="0.0.0.0", port=0)
+        api.grader(host="0.0.0.0", port=0, as_is=True)
     monkeypatch.setenv(TOKEN_VARIABLE, "correct-horse")
-    with api.grader(port=0) as service:
+    with api.grader(port=0, as_is=True) as service:
         url, row = f"{service.url}/grade", {"task": task, "patch": "@@"}
         for given in (None, "Bearer", "Bearer correct", "Bearer é", "Basic correct-horse"):
             assert ask(url, row, headers={"Authorization": given}).status_code == 401
@@ -144,7 +144,7 @@ def test_a_token_is_needed_beyond_loopback_and_then_checked(api, task, monkeypat
 
 
 def test_the_page_describes_every_route_and_fetches_nothing(api):
-    with api.grader(port=0) as service:
+    with api.grader(port=0, as_is=True) as service:
         page, paths = ask(f"{service.url}/docs").text, ask(f"{service.url}/openapi.json").json()["paths"]
         with pytest.raises(FlywheelError, match="already in use"):
             api.grader(port=int(service.url.rpartition(":")[2]))
@@ -154,7 +154,7 @@ def test_the_page_describes_every_route_and_fetches_nothing(api):
 
 
 def test_an_agent_works_over_http(api, task):
-    with api.grader(port=0, workspaces=1) as service:
+    with api.grader(port=0, workspaces=1, as_is=True) as service:
         opening = f"{service.url}/workspaces", {"task": task, "checkpoint": "agent"}
         url = f"{service.url}/workspaces/{answer(*opening, schemas.Opened, 201)['id']}"
         assert ask(*opening).status_code == 429
@@ -185,7 +185,7 @@ def test_a_workspace_expires_only_while_it_is_idle():
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_the_command_prints_its_url_and_answers_what_it_took_before_it_ends(home, task, number):
-    command = [sys.executable, "-m", "swe_flywheel", "grader", "--port", "0", "--json", "--home", home.path]
+    command = [sys.executable, "-m", "swe_flywheel", "grader", "--as-is", "--port", "0", "--json", "--home", home.path]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, env=os.environ | {"FLYWHEEL_SANDBOX": "native"}, **pipes) as process:
         try:

@@ -172,7 +172,8 @@ def test_gc_frees_only_what_nothing_refers_to(home):
     bench, ours = Bench(home), Flywheel(home.path, sandbox="native")
     rollout = bench.submit(TESTED_INPUTS_ONLY)["rollout"]
     bench.harden()
-    stray, halves = home.blobs.put(b"x" * 5000), ("builds/a-b.partial/x", "builds/unused-b/x", "checkpoints/half/x")
+    stray, unused = home.blobs.put(b"x" * 5000), f"builds/{'a' * 16}-{'b' * 16}/flywheel.stamp"
+    halves = ("builds/a-b.flywheel.partial/x", unused, "checkpoints/half.flywheel.partial/x")
     write(home.path, dict.fromkeys([*halves, "jobs/unfinished/weights/1/x", "blobs/notes.txt"], "x"))
     holder = f"from tests.helpers import *; open_home(Path({str(home.path)!r})).blobs; print(flush=True); input()"
     with running([sys.executable, "-c", holder], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
@@ -182,7 +183,7 @@ def test_gc_frees_only_what_nothing_refers_to(home):
     planned = ours.gc(dry_run=True)
     assert home.blobs.has(stray) and planned["bytes"] > 5000
     assert ours.gc() == planned | {"dry_run": False} and ours.gc()["bytes"] == 0
-    assert planned["folders"] == [one[:-2] for one in halves] and not home.blobs.has(stray)
+    assert planned["folders"] == [path.rpartition("/")[0] for path in halves] and not home.blobs.has(stray)
     assert (home.path / "jobs/unfinished/weights/1/x").exists() and (home.path / "blobs/notes.txt").exists()
     copy = open_home(shutil.copytree(home.path, home.path.with_name("copy"), symlinks=True))  # With nothing in memory.
     assert {verdicts(copy, case) for case in active_cases(copy.store, "default")} == {("pass", "fail")}

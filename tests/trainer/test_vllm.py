@@ -106,7 +106,7 @@ def test_the_commands_train_through_its_url_and_roll_out_through_its_chat_api(ur
         training = {{groups = 1, samples = 4, warm_start_examples = 0, calibration_tasks = 0}}
     """
     write(tmp_path, {"flywheel.toml": settings, "chat.toml": "model = {turns = 2, output_tokens = 8}"})
-    trained, _ = flywheel("train", "--steps", 2, "--home", home.path, cwd=tmp_path)
+    trained, _ = flywheel("train", "--as-is", "--steps", 2, "--home", home.path, cwd=tmp_path)
     assert max(trained["sampler_kl"], *(step["kl"] for step in trained["steps"])) < 0.01
     arguments = "--model", f"{url}/v1#{model}", "--samples", 1, "--config", "chat.toml", "--home", home.path
     sampled, _ = flywheel("rollout", *arguments, cwd=tmp_path)

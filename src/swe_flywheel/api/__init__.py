@@ -33,6 +33,7 @@ class Flywheel(Training, Verifying, Rewarding, Exchanging, Operating):
         max_body_mb: int = 32,
         workspaces: int = 64,
         idle_seconds: float = 1800,
+        as_is: bool = False,
     ) -> "Service":
         """Start the HTTP reward service in the background. The result has `url`, `wait()` and `stop()`."""
         positive(queue=queue, max_body_mb=max_body_mb, workspaces=workspaces)
@@ -43,7 +44,7 @@ class Flywheel(Training, Verifying, Rewarding, Exchanging, Operating):
         _ = self._home.store  # A home that cannot be opened is told now, and not to each client.
         from swe_flywheel.api.service.server import Service
 
-        options = ServiceOptions(host, port, queue, max_body_mb, workspaces, idle_seconds)
+        options = ServiceOptions(host, port, queue, max_body_mb, workspaces, idle_seconds, as_is)
         return Service(self, options, self._home.settings.worker_count)
 
     def status(self) -> Json:

@@ -143,6 +143,7 @@ def grader(
     max_body_mb: Annotated[int, Option(metavar="N", help="The largest request. A larger one gets 413.")] = 32,
     workspaces: Annotated[int, Option(metavar="N", help="Workspaces that may be open. More get 429.")] = 64,
     idle_seconds: Annotated[float, Option(metavar="N", help="A workspace unused for this long is closed.")] = 1800,
+    as_is: AsIs = False,
 ) -> Any:
     """Serve rewards and workspaces to other trainers over HTTP, until interrupted."""
     return flywheel.grader(
@@ -152,6 +153,7 @@ def grader(
         max_body_mb=max_body_mb,
         workspaces=workspaces,
         idle_seconds=idle_seconds,
+        as_is=as_is,
     )
 
 

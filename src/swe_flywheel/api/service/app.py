@@ -35,7 +35,10 @@ def make_app(flywheel: Rewarding, backlog: Backlog, options: ServiceOptions, tok
         title="swe-flywheel grader", version=version("swe-flywheel"), description=_ABOUT, docs_url=None, redoc_url=None
     )
     described = [Depends(HTTPBearer(auto_error=False))] if token else []  # The guard is what checks it.
-    for router in (grading_routes(flywheel, backlog), workspace_routes(flywheel, backlog, leases)):
+    for router in (
+        grading_routes(flywheel, backlog, options.as_is),
+        workspace_routes(flywheel, backlog, leases, options.as_is),
+    ):
         errors = {"model": schemas.Error, "description": "The request was refused."}
         app.include_router(router, dependencies=described, responses={"4XX": errors})
     for kind in (Refusal, FlywheelError, RequestValidationError, HTTPException, Exception):

@@ -13,3 +13,5 @@ class ServiceOptions(NamedTuple):
     max_body_mb: int
     workspaces: int
     idle_seconds: float
+    as_is: bool
+    """Fresh tasks are not hardened first."""

@@ -5,6 +5,7 @@ import signal
 import socket
 import threading
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Self
 
 import uvicorn
@@ -40,6 +41,11 @@ class Service:
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         )
         listener = _listen(options.host, options.port, bool(token))
+        if not options.as_is:
+            with ExitStack() as on_error:
+                on_error.enter_context(listener)
+                flywheel._harden_every_set()
+                on_error.pop_all()
         address, port = listener.getsockname()[:2]
         self.url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
         self.about = {"url": self.url, "docs": f"{self.url}/docs", "token_required": bool(token)}
