@@ -187,5 +187,6 @@ def _digs_in_history(program: str, arguments: list[str]) -> bool:
     ends = [word.rpartition("..")[2] for word in revisions]
     if name == "diff":
         return any(map(_OTHER_REF.search, ends if revisions and ".." in revisions[0] else ends[1:]))
-    reads = name in ("show", "checkout", "grep", "cherry-pick") or (name == "log" and {"-p", "--patch"} & {*rest})
-    return bool(reads) and (any(map(_OTHER_REF.search, ends)) or any(map(_EVERY_REF.match, rest)))
+    shows_diffs = name == "log" and not {"-p", "--patch"}.isdisjoint(rest)
+    reads = shows_diffs or name in ("show", "checkout", "grep", "cherry-pick")
+    return reads and (any(map(_OTHER_REF.search, ends)) or any(map(_EVERY_REF.match, rest)))
