@@ -61,11 +61,10 @@ def _build(request: dict[str, Any]) -> dict[str, list[str]]:
 
 def _tag(version: str | None) -> None:
     """Many build tools ask git for the version. This repository never leaves the sandbox."""
-    git = ["git", "-c", "user.name=flywheel", "-c", "user.email=", "-c", "safe.directory=*"]
+    git = ["git", "-c", "user.name=flywheel", "-c", "user.email="]
     steps = ["init"], ["add", "--all"], ["commit", "--message=."], ["tag", "--message=.", "--", version or "0.1.0"]
     for step in steps if shutil.which("git") else ():
         subprocess.run([*git, *step], capture_output=True)
-    os.environ.update(GIT_CONFIG_COUNT="1", GIT_CONFIG_KEY_0="safe.directory", GIT_CONFIG_VALUE_0="*")
 
 
 def _set_downloads_aside(generated: set[str]) -> set[str]:

@@ -20,7 +20,7 @@ from swe_flywheel.infra.sandbox.engine import Container, engine, labels_of
 from swe_flywheel.infra.sandbox.prestarting import PrestartingWorker
 from swe_flywheel.infra.sandbox.protocol import OLDEST_PYTHON, SYSTEM_PATH, USER_ID, Command, Limits, Result
 from swe_flywheel.infra.sandbox.proxy import GUEST_SOCKET, proxy_to
-from swe_flywheel.infra.sandbox.supervisor import READY
+from swe_flywheel.infra.sandbox.supervisor import MODULES, READY
 from swe_flywheel.infra.sandbox.wire import decode_reply, encode_request
 from swe_flywheel.infra.sandbox.workers import run_warm
 from swe_flywheel.infra.text import one_line
@@ -93,7 +93,8 @@ class DockerSandbox:
         limits, read_only = command.limits, {**command.read_only, **proxy}
         # The supervisor enforces the caps and names them. The engine's stand a little further out.
         memory = f"{2 * limits.memory_mb + limits.disk_mb + 256}m"
-        scratch = f"rw,exec,nosuid,nodev,mode=1777,size={limits.disk_mb}m"
+        # The user's, because git refuses a repository in a folder of someone else's.
+        scratch = f"rw,exec,nosuid,nodev,mode=1777,uid={USER_ID},gid={USER_ID}"
         host_config = api.create_host_config(
             auto_remove=True,
             cap_drop=["ALL"],
@@ -106,12 +107,11 @@ class DockerSandbox:
             pids_limit=limits.processes + 8,
             read_only=True,
             security_opt=["no-new-privileges"],
-            tmpfs=dict.fromkeys(command.scratch, scratch),
+            tmpfs={path: f"{scratch},size={size}m" for path, size in command.scratch_mb.items()},
         )
-        supervisor = Path(__file__).with_name("supervisor.py").read_text()
         created = api.create_container(
             self._image,
-            entrypoint=[self.python, "-I", "-S", "-X", "utf8", "-c", supervisor],
+            entrypoint=[self.python, "-I", "-S", "-X", "utf8", "-c", _supervisor_program()],
             host_config=host_config,
             hostname="sandbox",
             labels=self._labels,
@@ -121,6 +121,22 @@ class DockerSandbox:
             working_dir="/",
         )
         return str(created["Id"])
+
+
+@cache
+def _supervisor_program() -> str:
+    """The supervisor with the modules that it imports, as one text, since the engine may not see our files."""
+    names = MODULES[: MODULES.index("supervisor") + 1]
+    sources = {name: Path(__file__).with_name(f"{name}.py").read_text() for name in names}
+    return (
+        "import sys\n"
+        "package = sys.modules['flywheel_sandbox'] = type(sys)('flywheel_sandbox')\n"
+        f"for name, source in {sources!r}.items():\n"
+        "    setattr(package, name, module := type(sys)(name))\n"
+        "    module.__package__ = package.__name__\n"
+        "    exec(source, vars(module))\n"
+        "package.supervisor.main()\n"
+    )
 
 
 @cache

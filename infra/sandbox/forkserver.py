@@ -13,7 +13,7 @@ import json
 import os
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -107,21 +107,21 @@ def _keep_only(incoming: int, outgoing: int) -> None:
 
 def _enter(request: dict[str, Any]) -> None:
     """The parent's read-only root stays. Every writable folder is covered, and cannot be uncovered."""
-    user, megabytes = request["user"], request["limits"]["disk_mb"]
+    user, sizes = request["user"], request["scratch"]
     namespaces.write("/proc/self/setgroups", "deny")
     for name in ("uid_map", "gid_map"):
         namespaces.write(f"/proc/self/{name}", f"{user} {user} 1")
     namespaces.raise_loopback()
     for path in LAYERED:
         layer = _LAYERS + path
-        namespaces.scratch(layer, megabytes)
+        namespaces.scratch(layer, sizes[path], user)
         for name in ("upper", "staging"):
             os.mkdir(f"{layer}/{name}")
         folders = f"lowerdir={BASE}{path},upperdir={layer}/upper,workdir={layer}/staging"
         namespaces.mount("overlay", path, "overlay", namespaces.NO_DEVICES, f"{folders},userxattr")
-    for path in request["scratch"]:
+    for path, megabytes in sizes.items():
         if path not in LAYERED:
-            namespaces.scratch(path, megabytes)
+            namespaces.scratch(path, megabytes, user)
     namespaces.own_processes("")
     os.chdir("/")
     namespaces.drop_privileges(user, is_root=False)
@@ -132,7 +132,7 @@ def _enter(request: dict[str, Any]) -> None:
             os.removedirs(os.path.dirname(path))
 
 
-def _empty(folders: list[str]) -> None:
+def _empty(folders: Iterable[str]) -> None:
     """A parent that serves one command has the sandbox to itself, and only needs to clear its own files away."""
     import shutil
 

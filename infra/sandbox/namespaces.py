@@ -1,6 +1,6 @@
 """A script that enters fresh Linux namespaces, builds a root from nothing and starts the supervisor.
 
-Run with `python -I -S`, so it imports only the standard library and its neighbour.
+Run with `python -I -S`, so it imports only the standard library and its neighbours.
 """
 
 from __future__ import annotations
@@ -48,8 +48,9 @@ def tmpfs(target: str, options: str, flags: int = 0) -> None:
     mount("tmpfs", target, "tmpfs", _NOSUID | _NODEV | flags, options)
 
 
-def scratch(target: str, megabytes: int) -> None:
-    tmpfs(target, f"mode=1777,size={megabytes}m,nr_inodes={megabytes * 256}")
+def scratch(target: str, megabytes: int, user: int) -> None:
+    """It is the user's, because git refuses a repository in a folder of someone else's."""
+    tmpfs(target, f"mode=1777,uid={user},gid={user},size={megabytes}m,nr_inodes={megabytes * 256}")
 
 
 def own_processes(root: str, may_nest: bool = False) -> None:
@@ -108,8 +109,8 @@ def _build_root(request: dict[str, Any]) -> None:
     _pivot("/tmp", "/tmp" + _OLD)
     os.chdir("/")
     tmpfs(_NEW, "mode=755")
-    for path in request["scratch"]:
-        scratch(_NEW + path, request["limits"]["disk_mb"])
+    for path, megabytes in request["scratch"].items():
+        scratch(_NEW + path, megabytes, request["user"])
     for path, source in request["read_only"].items():
         _bind(_OLD + source, _NEW + path)
     for path in request["hidden"]:
@@ -153,8 +154,9 @@ def drop_privileges(user: int, is_root: bool) -> None:
 
 
 def main() -> None:
-    sys.path.append(os.path.dirname(__file__))
-    supervisor = __import__("supervisor")
+    package = sys.modules["flywheel_sandbox"] = type(sys)("flywheel_sandbox")
+    package.__path__ = [os.path.dirname(__file__)]
+    supervisor = __import__("flywheel_sandbox.supervisor").supervisor
     request = json.loads(sys.stdin.buffer.readline())
     is_root = os.geteuid() == 0
     os.umask(0o022)

@@ -77,8 +77,7 @@ class NativeSandbox:
             return decode_reply(*self._converse(self._request(command, proxy), command.limits.wall_seconds), self.name)
 
     def _start_worker(self, command: Command) -> ForkingWorker:
-        options = {"user": USER_ID, "limit_forks": _counts_forks_per_namespace()}
-        return ForkingWorker(command, self._launcher(), lambda own: self._request(own, {}, parent=True), options)
+        return ForkingWorker(command, self._launcher(), lambda own: self._request(own, {}, parent=True), _confinement())
 
     def _request(self, command: Command, proxy: Mapping[str, Path], **options: Any) -> bytes:
         system, links, hidden = _system_view(self._shown)
@@ -92,8 +91,7 @@ class NativeSandbox:
             hidden=[*hidden, *(path for path in inside if not self.python.startswith(f"{path}/"))],
             links=links | _DEVICE_LINKS,
             texts=_TEXTS,
-            user=USER_ID,
-            limit_forks=_counts_forks_per_namespace(),
+            **_confinement(),
             **options,
         )
 
@@ -137,6 +135,11 @@ def _system_view(shown: tuple[str, ...]) -> tuple[dict[str, str], dict[str, str]
         links,
         sorted({os.path.realpath(path) for found in map(glob.glob, patterns) for path in found}),
     )
+
+
+def _confinement() -> dict[str, Any]:
+    """A container has the engine's filter too, but here ours is the only one."""
+    return {"user": USER_ID, "limit_forks": _counts_forks_per_namespace(), "needs_filter": True}
 
 
 @cache

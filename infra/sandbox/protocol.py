@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
+from swe_flywheel.infra.sandbox.usage import MEMORY_FILES
+
 WORK = "/work"
 OUT = "/out"
 TOOLS = "/flywheel"
@@ -71,6 +73,11 @@ class Command:
     def scratch(self) -> list[str]:
         """The writable folders. They start empty, live in memory and end with the run."""
         return [WORK, OUT, TOOLS, "/tmp", "/dev/shm", *self.extra_scratch]
+
+    @property
+    def scratch_mb(self) -> dict[str, int]:
+        """The size of each file system in memory. That of `memfd_create` leaves a poll room to name the cap."""
+        return dict.fromkeys(self.scratch, self.limits.disk_mb) | {MEMORY_FILES: 2 * self.limits.memory_mb}
 
 
 @dataclass(frozen=True)

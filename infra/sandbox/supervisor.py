@@ -1,7 +1,7 @@
 """Process 1 of every sandbox: unpacks the files, runs the command, enforces the caps and reports.
 
-It runs on the sandbox's interpreter, so it imports only the standard library. A message, in either
-direction, is one line of JSON followed by the bytes of the files that it lists.
+It runs on the sandbox's interpreter, so it imports only the standard library and its neighbours. A message,
+in either direction, is one line of JSON followed by the bytes of the files that it lists.
 """
 
 from __future__ import annotations
@@ -16,11 +16,13 @@ import stat
 import sys
 import time
 
+from . import seccomp, usage  # noqa: TID251
+
 TYPE_CHECKING = False  # Importing `typing` would add a third to the start-up time.
 if TYPE_CHECKING:
     from typing import Any, BinaryIO
 
-MODULES = ("supervisor", "namespaces", "forkserver")
+MODULES = ("seccomp", "usage", "supervisor", "namespaces", "forkserver")
 """Those of this package that run in a sandbox, each after the ones that it imports."""
 STARTED = b"started\n"
 READY = b"ready\n"
@@ -31,8 +33,9 @@ PROXY_PORT = 3128
 _MB = 1 << 20
 _KEPT_OUTPUT = 64 << 10
 _POLL_SECONDS = 0.05
+_MOST_DESCRIPTORS = 65536
 _PR_SET_DUMPABLE = 4
-_prctl = ctypes.CDLL(None).prctl
+_libc = ctypes.CDLL(None)
 
 
 class Resumed(BaseException):
@@ -44,14 +47,15 @@ def supervise(request: dict[str, Any], stdin: BinaryIO) -> None:
         _become_parent(request, stdin)
     # The command has our user id. This keeps it out of our memory and descriptors, and the kernel
     # drops its signals to process 1 as long as we handle none.
-    _prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
+    _libc.prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     os.umask(0o022)
     _unpack(request["files"], stdin)
     if request["proxy"]:
         _fork_relay(request["proxy"])
+    listener = seccomp.confine(request.get("needs_filter", False))
     os.write(1, STARTED)
-    reply, output = _watch(request)
+    reply, output = _watch(request, [] if listener is None else [listener])
     files = {} if reply["exceeded"] else _collect("/out", request["limits"]["disk_mb"] * _MB)
     reply["sizes"] = [["", len(output)], *([name, len(data)] for name, data in files.items())]
     with open(1, "wb", closefd=False) as stdout:
@@ -63,7 +67,21 @@ def _become_parent(request: dict[str, Any], stdin: BinaryIO) -> None:
     os.umask(0o022)
     _unpack(request["files"], stdin)
     os.chdir("/work")
+    # Nothing polls a parent. Its copies' supervisors inherit this limit, and also hold what they send back.
+    _set_limits({resource.RLIMIT_DATA: _data_limit(request) + request["limits"]["disk_mb"] * _MB})
+    seccomp.confine(request.get("needs_filter", False), parent=True)
     os.execvpe(request["argv"][0], request["argv"], request["variables"])
+
+
+def _data_limit(request: dict[str, Any]) -> int:
+    return int(2 * request["limits"]["memory_mb"] + 1024) * _MB
+
+
+def _set_limits(limits: dict[int, int]) -> None:
+    for kind, value in limits.items():
+        hard = resource.getrlimit(kind)[1]
+        if hard == resource.RLIM_INFINITY or value < hard:
+            resource.setrlimit(kind, (value, value))
 
 
 def _unpack(files: list[tuple[str, int, int]], stdin: BinaryIO) -> None:
@@ -80,12 +98,13 @@ def _unpack(files: list[tuple[str, int, int]], stdin: BinaryIO) -> None:
         os.symlink(target, path)
 
 
-def _spawn(request: dict[str, Any], reader: int, output: int) -> int:
+def _spawn(request: dict[str, Any], ours: list[int], output: int) -> int:
     if pid := os.fork():
         return pid
     try:
         os.setsid()
-        os.close(reader)
+        for descriptor in ours:
+            os.close(descriptor)
         os.dup2(os.open("/dev/null", os.O_RDONLY), 0)
         os.dup2(output, 1)
         os.dup2(output, 2)
@@ -94,15 +113,13 @@ def _spawn(request: dict[str, Any], reader: int, output: int) -> int:
         # Polling names the cap that was passed. These stop what could do harm between two polls.
         backstops = {
             resource.RLIMIT_CORE: 0,
-            resource.RLIMIT_DATA: (2 * limits["memory_mb"] + 1024) * _MB,
+            resource.RLIMIT_DATA: _data_limit(request),
             resource.RLIMIT_FSIZE: limits["disk_mb"] * _MB,
+            resource.RLIMIT_NOFILE: _MOST_DESCRIPTORS,  # It also bounds those in flight, which cannot be counted.
         }
         if request["limit_forks"]:
             backstops[resource.RLIMIT_NPROC] = limits["processes"] + 8
-        for kind, value in backstops.items():
-            hard = resource.getrlimit(kind)[1]
-            if hard == resource.RLIM_INFINITY or value < hard:
-                resource.setrlimit(kind, (value, value))
+        _set_limits(backstops)
         os.chdir("/work")
         if not request["argv"]:
             _resume(output)
@@ -115,25 +132,28 @@ def _spawn(request: dict[str, Any], reader: int, output: int) -> int:
 def _resume(output: int) -> None:
     """Undo what starting a new interpreter would."""
     os.close(output)
-    _prctl(_PR_SET_DUMPABLE, 1, 0, 0, 0)
+    _libc.prctl(_PR_SET_DUMPABLE, 1, 0, 0, 0)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGPIPE, signal.SIG_IGN)
     raise Resumed
 
 
-def _watch(request: dict[str, Any]) -> tuple[dict[str, Any], bytes]:
+def _watch(request: dict[str, Any], listeners: list[int]) -> tuple[dict[str, Any], bytes]:
     reader, writer = os.pipe()
     began = time.monotonic()
-    pid = _spawn(request, reader, writer)
+    pid = _spawn(request, [reader, *listeners], writer)
     os.close(writer)
-    watched, output, printed = [0, reader], b"", 0
+    watched, output, printed = [0, reader, *listeners], b"", 0
+    meter = usage.Meter()
     status, exceeded, polled = None, None, began
     while status is None and not exceeded:
         # Once the pipe has closed, the exit is usually a moment away.
         ready = select.select(watched, [], [], _POLL_SECONDS if reader in watched else 0.002)[0]
         if 0 in ready:
             os._exit(1)  # The host has gone. The kernel ends the whole namespace with us.
-        if ready:
+        for listener in set(listeners).intersection(ready):
+            seccomp.serve_memfd(listener, usage.MEMORY_FILES)
+        if reader in ready:
             chunk = os.read(reader, _KEPT_OUTPUT)
             output, printed = (output + chunk)[-_KEPT_OUTPUT:], printed + len(chunk)
             if not chunk:
@@ -141,13 +161,14 @@ def _watch(request: dict[str, Any]) -> tuple[dict[str, Any], bytes]:
         status = _reap(pid)
         if status is not None or time.monotonic() - polled >= _POLL_SECONDS:
             polled = time.monotonic()
-            exceeded = _exceeded(request, polled - began, printed)
+            exceeded = _exceeded(request, meter, polled - began, printed)
     _kill_all()
+    meter.poll()
     output = (output + os.read(reader, _KEPT_OUTPUT))[-_KEPT_OUTPUT:]
     return {
         "status": -signal.SIGKILL if status is None else status,
         "exceeded": exceeded,
-        "cpu_seconds": _usage()[0],
+        "cpu_seconds": meter.cpu_seconds,
         "wall_seconds": time.monotonic() - began,
     }, output
 
@@ -170,39 +191,19 @@ def _kill_all() -> None:
         pass
 
 
-def _exceeded(request: dict[str, Any], wall: float, printed: int) -> str | None:
+def _exceeded(request: dict[str, Any], meter: usage.Meter, wall: float, printed: int) -> str | None:
     limits = request["limits"]
-    cpu, resident, threads = _usage()
-    disks = map(os.statvfs, request["scratch"])
-    # An empty file costs memory too, so each counts as one block.
-    written = sum(max(d.f_blocks - d.f_bfree, d.f_files - d.f_ffree) * d.f_frsize for d in disks)
+    meter.poll()
+    written = sum(usage.stored_bytes(folder) for folder in request["scratch"] if folder != usage.MEMORY_FILES)
     over = {
-        "processes": threads > limits["processes"],
-        "memory": resident > limits["memory_mb"] * _MB,
+        "processes": meter.threads > limits["processes"],
+        "memory": meter.holds_more_than(limits["memory_mb"] * _MB),
         "disk": written >= limits["disk_mb"] * _MB,
         "output": printed > limits["output_mb"] * _MB,
-        "cpu": cpu > limits["cpu_seconds"],
+        "cpu": meter.cpu_seconds > limits["cpu_seconds"],
         "wall": wall > limits["wall_seconds"],
     }
     return next((cap for cap, passed in over.items() if passed), None)
-
-
-def _usage() -> tuple[float, int, int]:
-    """CPU seconds, resident bytes and threads of everything but the supervisor."""
-    ticks = pages = threads = 0
-    for name in os.listdir("/proc"):
-        if name.isdigit() and name != "1":
-            try:
-                with open(f"/proc/{name}/stat", "rb") as file:
-                    fields = file.read().rpartition(b")")[2].split()
-                ticks += sum(map(int, fields[11:15]))
-                threads += int(fields[17])
-                pages += int(fields[21])
-            except (OSError, IndexError):
-                continue
-    reaped = resource.getrusage(resource.RUSAGE_CHILDREN)
-    seconds = reaped.ru_utime + reaped.ru_stime + ticks / os.sysconf("SC_CLK_TCK")
-    return seconds, pages * resource.getpagesize(), threads
 
 
 def _collect(folder: str, budget: int) -> dict[str, bytes]:
@@ -243,5 +244,5 @@ def _fork_relay(proxy: str) -> None:
             os._exit(1)
 
 
-if __name__ == "__main__":
+def main() -> None:
     supervise(json.loads(sys.stdin.buffer.readline()), sys.stdin.buffer)

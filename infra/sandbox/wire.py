@@ -46,7 +46,7 @@ def encode_request(command: Command, proxy: str | None, **options: Any) -> bytes
         "argv": list(command.argv),
         "variables": variables,
         "limits": asdict(command.limits),
-        "scratch": command.scratch,
+        "scratch": command.scratch_mb,
         "proxy": proxy,
         "files": [(path, file.mode, len(file.data)) for path, file in command.files.items()],
         **options,

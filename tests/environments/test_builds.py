@@ -4,8 +4,13 @@ import shutil
 
 import pytest
 
-from swe_flywheel.environments.records import Environment, Rejection
+from swe_flywheel.environments.builds import build, installed_folder
+from swe_flywheel.environments.records import BuildOrder, Environment, Rejection
+from swe_flywheel.environments.sources import fetch, locate
+from swe_flywheel.environments.trees import store_tree
 from swe_flywheel.environments.workspaces import starting_tree
+from swe_flywheel.infra.sandbox.protocol import Command
+from swe_flywheel.infra.settings import SourceSettings
 from swe_flywheel.verifiers.grading import Grader
 from tests.helpers import mine_into, needs, only_case, open_home, patch_of, verdicts
 from tests.repositories import TEST_FIVE, TEST_TWICE, TWICE, TWICE_FIX, commit, one_fix
@@ -55,6 +60,20 @@ def test_a_version_from_git_is_supplied_and_its_generated_file_kept(home, tmp_pa
         "import importlib.metadata as m, twice_version\nassert m.version('twice') == twice_version.version == '4.2.0'\n"
     )
     admitted(home, one_fix(tmp_path / "source", {"pyproject.toml": pyproject}, header))
+
+
+@pytest.mark.parametrize("backend", ["native", pytest.param("docker", marks=pytest.mark.docker)])
+def test_a_release_that_asks_git_for_its_files_builds(tmp_path, request, backend):
+    image = {"image": request.getfixturevalue("docker_sandbox").image} if backend == "docker" else {}
+    home = open_home(tmp_path / "home", sandbox={"backend": backend, **image})
+    release = fetch(home, locate(SourceSettings(location="pypi:cachetools==8.0.5")))
+    order = BuildOrder(recipe=release.recipe, snapshot=store_tree(home.blobs, release.tree), version=release.version)
+    environment = build(home, order)
+    code = "import cachetools; print(cachetools.__version__)"
+    files = {f"/work/{path}": file for path, file in release.tree.items()}
+    shown = {"/env": installed_folder(home, environment)}
+    command = Command(["/env/bin/python", "-c", code], home.limits(20, 60), files, read_only=shown)
+    assert home.sandbox.run(command).output == b"8.0.5\n"
 
 
 @needs("cc")

@@ -2,6 +2,7 @@
 
 import http.server
 import os
+import platform
 import socket
 import subprocess
 import sys
@@ -19,6 +20,7 @@ import pytest
 from swe_flywheel.environments.guests import _sandbox_package
 from swe_flywheel.infra.sandbox.native import NativeSandbox
 from swe_flywheel.infra.sandbox.protocol import SYMLINK, Command, File, Limits, Parent
+from swe_flywheel.infra.sandbox.seccomp import REFUSED
 from swe_flywheel.infra.sandbox.workers import close_workers
 
 LIMITS = Limits(cpu_seconds=20, wall_seconds=60, memory_mb=200, processes=24, disk_mb=32, output_mb=1)
@@ -243,8 +245,127 @@ def test_cpu_time_counts_children_and_not_waiting(run, sandbox):
     assert run(sandbox, "import time; time.sleep(1.5)", limits).exceeded is None
 
 
+def test_cpu_time_counts_children_that_nobody_waits_for(run, sandbox):
+    code = """
+        import os, signal, time
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        for _ in range(8):
+            reader, writer = os.pipe()
+            if os.fork() == 0:
+                while time.process_time() < 0.3:
+                    pass
+                os._exit(0)
+            os.close(writer)
+            os.read(reader, 1)
+    """
+    assert run(sandbox, code, replace(LIMITS, cpu_seconds=0.6)).exceeded == "cpu"
+
+
+# Each takes 4 MB more. All but the last hold it where no process's resident size shows it.
+UNMAPPED = {
+    "memfd": "os.write(os.memfd_create('m'), CHUNK)",
+    "memfd in flight": """
+        os.write(file := os.memfd_create("m"), CHUNK)
+        socket.send_fds(pair[0], [b"."], [file])
+        os.close(file)
+    """,
+    "system v segment": """
+        address = libc.shmat(libc.shmget(0, len(CHUNK), 0o600), None, 0)
+        ctypes.memset(address, 1, len(CHUNK))
+        libc.shmdt(ctypes.c_void_p(address))
+    """,
+    "system v queue": """
+        for queue in [libc.msgget(0, 0o600) for _ in range(512)]:
+            libc.msgsnd(queue, CHUNK, 8192, 0)
+    """,
+    "shared mapping": """
+        held.append(mmap.mmap(-1, len(CHUNK)))
+        held[-1].write(CHUNK)
+        held[-1].madvise(mmap.MADV_DONTNEED)
+    """,
+    "/dev/shm": "open(f'/dev/shm/{step}', 'wb').write(CHUNK)",
+    "pipe": """
+        for reader, writer in [os.pipe() for _ in range(512)]:
+            os.write(writer, CHUNK[:8192])
+            os.close(writer)
+    """,
+    "unix socket": "fill(socket.socketpair)",
+    "tcp socket": "fill(lambda: (socket.create_connection(server.getsockname()), server.accept()[0]))",
+    "thread of an ended process": "held.append(CHUNK + b'.')",
+}
+HOARDER = """
+import ctypes, mmap, os, resource, socket, threading, time
+resource.setrlimit(resource.RLIMIT_NOFILE, resource.getrlimit(resource.RLIMIT_NOFILE)[1:] * 2)
+libc, CHUNK, held = ctypes.CDLL(None), b"x" * (4 << 20), []
+libc.shmat.restype = ctypes.c_void_p
+pair, server = socket.socketpair(), socket.create_server(("127.0.0.1", 0))
+def fill(connect, sent=0):
+    while sent < len(CHUNK):
+        held.append(ends := connect())
+        ends[0].setblocking(False)
+        sent += ends[0].send(CHUNK)
+def hoard():
+    for step in range({steps}):
+        exec({step!r})
+    time.sleep({seconds})
+    os._exit(0)
+threading.Thread(target=hoard).start()
+{last}
+"""
+
+
+@pytest.mark.parametrize("place", UNMAPPED)
+def test_memory_counts_wherever_it_is_held(run, sandbox, place):
+    last = "libc.pthread_exit(None)" if place.startswith("thread") else ""
+    code = HOARDER.format(steps=20, step=textwrap.dedent(UNMAPPED[place]), seconds=10, last=last)
+    result = run(sandbox, code, replace(LIMITS, memory_mb=64, disk_mb=128))
+    assert result.exceeded == "memory", result.output
+
+
+def test_ordinary_use_of_shared_memory_sockets_and_processes_works_and_is_not_overcharged(run, sandbox):
+    code = """
+        import mmap, multiprocessing, os, socket, subprocess, threading, time
+        sparse, pairs = mmap.mmap(-1, 1 << 30), [socket.socketpair() for _ in range(400)]
+        file = os.memfd_create("program")
+        os.write(file, b"echo ran")
+        assert mmap.mmap(file, 4)[:] == b"echo" and not os.get_inheritable(file)
+        subprocess.run(["sh", f"/proc/self/fd/{file}"], pass_fds=[file])
+        with multiprocessing.get_context("fork").Pool(2) as pool:
+            print(pool.map(abs, [-1, -2]), len(socket.if_nameindex()) > 0)
+        time.sleep(0.2)
+    """
+    result = run(sandbox, code, replace(LIMITS, memory_mb=160))
+    assert (result.exceeded, result.output) == (None, b"ran\n[1, 2] True\n")
+
+
+def test_system_calls_that_docker_refuses_are_refused(run, sandbox):
+    # With these arguments each would fail harmlessly, and with another error, if it reached the kernel.
+    names = "add_key", "bpf", "io_uring_setup", "kcmp", "keyctl", "mount", "perf_event_open", "request_key", "setns"
+    numbers = [REFUSED[name][platform.machine() != "x86_64"] for name in names]
+    code = f"""
+        import ctypes, errno, socket
+        libc = ctypes.CDLL(None, use_errno=True)
+        def error(status):
+            return errno.errorcode[ctypes.get_errno()] if status < 0 else "allowed"
+        print({{error(libc.syscall(*map(ctypes.c_long, (number, -1, 1, 1, 1, 1)))) for number in {numbers}}})
+        print(error(libc.personality(0x40000)), error(libc.socket(socket.AF_VSOCK, 99, 0)), error(libc.unshare(0)))
+        print(error(libc.syscall(435, 0, 0)))
+    """
+    assert run(sandbox, code).output == b"{'EPERM'}\nEPERM EPERM EPERM\nENOSYS\n"
+
+
+def test_a_warm_parent_is_filtered_too(sandbox):
+    program = "import ctypes\nrefused = ctypes.CDLL(None).personality(0x40000)" + PARENT
+    assert served(sandbox, "print(refused)", program=program).output == b"-1\n"
+
+
+def test_git_works_in_the_workspace(run, sandbox):
+    code = "import os; os.system('git init --quiet 2>/dev/null; git status --short')"
+    assert run(sandbox, code, files={"/work/.keep": File(b"")}).output == b"?? .keep\n"
+
+
 def test_nothing_written_is_seen_by_the_next_run(run, sandbox):
-    folders = Command([], LIMITS).scratch
+    folders = list(Command([], LIMITS).scratch_mb)
     assert run(sandbox, f"for folder in {folders}: open(folder + '/left', 'w')").status == 0
     assert run(sandbox, f"import os; print([f for f in {folders} if os.path.exists(f + '/left')])").output == b"[]\n"
 

@@ -1,0 +1,190 @@
+"""The filter on a sandbox's system calls. It refuses what Docker's default profile does, and what hides memory.
+
+It runs on the sandbox's interpreter, so it imports only the standard library. The filter is a program in classic BPF,
+which is a list of (code, skip if true, skip if false, operand).
+"""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+import fcntl
+import os
+import struct
+import sys
+
+_ARCHITECTURES = {"x86_64": (0xC000003E, 0), "aarch64": (0xC00000B7, 1), "riscv64": (0xC00000F3, 1)}
+"""The kernel's name for each, and which of a call's two numbers it uses."""
+_MACHINE = os.uname().machine
+_KNOWN = _MACHINE in _ARCHITECTURES and sys.maxsize > 1 << 32
+# Each call has its number on x86_64, and its number in the kernel's generic table if it is there.
+REFUSED = {
+    "acct": (163, 89),
+    "add_key": (248, 217),
+    "bpf": (321, 280),
+    "chroot": (161, 51),
+    "clock_settime": (227, 112),
+    "delete_module": (176, 106),
+    "fanotify_init": (300, 262),
+    "finit_module": (313, 273),
+    "fsconfig": (431, 431),
+    "fsmount": (432, 432),
+    "fsopen": (430, 430),
+    "fspick": (433, 433),
+    "get_mempolicy": (239, 236),
+    "init_module": (175, 105),
+    "io_uring_enter": (426, 426),
+    "io_uring_register": (427, 427),
+    "io_uring_setup": (425, 425),
+    "ioperm": (173, None),
+    "iopl": (172, None),
+    "kcmp": (312, 272),
+    "kexec_file_load": (320, 294),
+    "kexec_load": (246, 104),
+    "keyctl": (250, 219),
+    "lookup_dcookie": (212, 18),
+    "mbind": (237, 235),
+    "migrate_pages": (256, 238),
+    "mount": (165, 40),
+    "mount_setattr": (442, 442),
+    "move_mount": (429, 429),
+    "move_pages": (279, 239),
+    "open_by_handle_at": (304, 265),
+    "open_tree": (428, 428),
+    "perf_event_open": (298, 241),
+    "pidfd_getfd": (438, 438),
+    "pivot_root": (155, 41),
+    "process_madvise": (440, 440),
+    "quotactl": (179, 60),
+    "quotactl_fd": (443, 443),
+    "reboot": (169, 142),
+    "request_key": (249, 218),
+    "set_mempolicy": (238, 237),
+    "set_mempolicy_home_node": (450, 450),
+    "setdomainname": (171, 162),
+    "sethostname": (170, 161),
+    "setns": (308, 268),
+    "settimeofday": (164, 170),
+    "swapoff": (168, 225),
+    "swapon": (167, 224),
+    "sysfs": (139, None),
+    "syslog": (103, 116),
+    "umount2": (166, 39),
+    "unshare": (272, 97),
+    "uselib": (134, None),
+    "userfaultfd": (323, 282),
+    "ustat": (136, None),
+    "vhangup": (153, 58),
+    "_sysctl": (156, None),
+}
+ABSENT = {"clone3": (435, 435), "memfd_secret": (447, 447), "vmsplice": (278, 75)}
+"""Said not to exist, so that callers fall back. A filter cannot read the first one's flags; the others hide memory."""
+OTHERS = {
+    "clone": (56, 220),
+    "close_range": (436, 436),
+    "memfd_create": (319, 279),
+    "personality": (135, 92),
+    "seccomp": (317, 277),
+    "socket": (41, 198),
+    "socketpair": (53, 199),
+}
+_FOR_MAKING_COPIES = ("clone", "keyctl", "mount")
+_NEWEST_CALL = 456
+"""Later ones have not been judged. x32's calls have higher numbers too."""
+_FAMILIES = 1, 2, 10, 16  # Unix, IPv4, IPv6 and netlink. Others, such as vsock, can lead out of a network namespace.
+_PERSONALITIES = 0, 0x8, 0x20000, 0x20008, 0xFFFFFFFF
+_CLONE_NAMESPACES, _CLONE_THREAD, _CLONE_FILES, _CLOSE_RANGE_UNSHARE = 0x7E020000, 0x10000, 0x400, 2
+_MFD_CLOEXEC, _MFD_PLAIN = 0x1, 0x19  # A plain file can stand for one without seals or huge pages.
+
+_LOAD, _AND, _EQUALS, _ABOVE, _HAS_BITS, _RETURN = 0x20, 0x54, 0x15, 0x25, 0x45, 0x06
+_NUMBER, _ARCHITECTURE, _ARGUMENTS = 0, 4, 16  # Offsets in what the filter is given.
+_ALLOW, _ASK = (_RETURN, 0, 0, 0x7FFF0000), (_RETURN, 0, 0, 0x7FC00000)
+_REFUSE, _NO_SUCH_CALL = ((_RETURN, 0, 0, 0x50000 | number) for number in (errno.EPERM, errno.ENOSYS))
+_SET_FILTER, _KEEP_SPECULATION, _NEW_LISTENER = 1, 4, 8
+_RECEIVE, _SEND, _ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x40182103
+_system_call = ctypes.CDLL(None, use_errno=True).syscall
+
+
+def confine(required: bool, parent: bool = False) -> int | None:
+    """Filter this process and all that it starts. Returns the descriptor for `serve_memfd`, if one can be had.
+
+    A warm `parent` keeps the calls that make its copies, each of which adds the whole filter.
+    """
+    if not _KNOWN:
+        return None
+    number = OTHERS["seccomp"][_ARCHITECTURES[_MACHINE][1]]
+    # An old kernel, or an outer sandbox that has a listener of its own, leaves only the second way.
+    ways = (_KEEP_SPECULATION, _ALLOW) if parent else (_KEEP_SPECULATION | _NEW_LISTENER, _ASK), (0, _NO_SUCH_CALL)
+    for flags, memfd in ways:
+        code = _USUAL if memfd == _ASK else _assembled(memfd, _FOR_MAKING_COPIES if parent else ())
+        header = struct.pack("HP", len(code) // 8, ctypes.addressof(code))
+        if (listener := _system_call(*map(ctypes.c_long, (number, _SET_FILTER, flags)), header)) >= 0:
+            return int(listener) if flags & _NEW_LISTENER else None
+    if required:
+        raise OSError(f"cannot filter system calls: {os.strerror(ctypes.get_errno())}")
+    return None
+
+
+def program(machine: str, memfd: tuple[int, ...], spared: tuple[str, ...]) -> list[tuple[int, ...]]:
+    """The filter. `memfd` is its last step for a plain `memfd_create`, and the `spared` calls are allowed."""
+    rules: dict[str, list[tuple[int, ...]]] = {name: [_REFUSE] for name in REFUSED}
+    rules.update({name: [_NO_SUCH_CALL] for name in ABSENT})
+    rules["socket"] = rules["socketpair"] = _first_argument_among(_FAMILIES)
+    rules["personality"] = _first_argument_among(_PERSONALITIES)
+    rules["memfd_create"] = [_argument(1), (_HAS_BITS, 0, 1, 0xFFFFFFFF & ~_MFD_PLAIN), _NO_SUCH_CALL, memfd]
+    # Descriptors are counted by process, so no thread may have a table of its own.
+    rules["close_range"] = [_argument(2), (_HAS_BITS, 0, 1, _CLOSE_RANGE_UNSHARE), _NO_SUCH_CALL, _ALLOW]
+    own_table = [(_AND, 0, 0, _CLONE_THREAD | _CLONE_FILES), (_EQUALS, 0, 1, _CLONE_THREAD)]
+    rules["clone"] = [_argument(0), (_HAS_BITS, 2, 0, _CLONE_NAMESPACES), *own_table, _REFUSE, _ALLOW]
+    architecture, column = _ARCHITECTURES[machine]
+    steps: list[tuple[int, ...]] = [(_LOAD, 0, 0, _ARCHITECTURE), (_EQUALS, 1, 0, architecture), _NO_SUCH_CALL]
+    steps += [(_LOAD, 0, 0, _NUMBER), (_ABOVE, 0, 1, _NEWEST_CALL), _NO_SUCH_CALL]
+    for name, numbers in (*REFUSED.items(), *ABSENT.items(), *OTHERS.items()):
+        if name in rules and name not in spared and (number := numbers[column]) is not None:
+            steps += [(_EQUALS, 0, len(rules[name]), number), *rules[name]]
+    return [*steps, _ALLOW]
+
+
+def _assembled(memfd: tuple[int, ...], spared: tuple[str, ...]) -> ctypes.Array[ctypes.c_char]:
+    code = b"".join(struct.pack("HBBI", *step) for step in program(_MACHINE, memfd, spared)) if _KNOWN else b""
+    return ctypes.create_string_buffer(code, len(code))
+
+
+def _argument(index: int) -> tuple[int, ...]:
+    """Loads its low half, which is all that the kernel reads of these."""
+    return _LOAD, 0, 0, _ARGUMENTS + 8 * index
+
+
+def _first_argument_among(values: tuple[int, ...]) -> list[tuple[int, ...]]:
+    tests = [(_EQUALS, len(values) - index, 0, value) for index, value in enumerate(values)]
+    return [_argument(0), *tests, _REFUSE, _ALLOW]
+
+
+def serve_memfd(listener: int, folder: str) -> None:
+    """Answer a waiting `memfd_create` with a nameless file in `folder`.
+
+    No one but a cgroup can count a real one, once it is only mapped in part or in flight on a socket. The folder's
+    file system counts its files wherever they are.
+    """
+    call, file = bytearray(80), None
+    try:
+        fcntl.ioctl(listener, _RECEIVE, call)
+    except OSError:  # The caller has been interrupted.
+        return
+    name, flags = struct.unpack_from("Q32xQ", call)
+    try:
+        file = os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o700)
+        addition = struct.pack("Q4I", name, 0, file, 0, os.O_CLOEXEC if flags & _MFD_CLOEXEC else 0)
+        answer = fcntl.ioctl(listener, _ADD_DESCRIPTOR, bytearray(addition)), 0
+    except OSError as error:  # Before Linux 5.9, no descriptor can be handed over.
+        answer = 0, -(errno.EMFILE if error.errno == errno.EMFILE else errno.ENOSYS)
+    if file is not None:
+        os.close(file)
+    try:
+        fcntl.ioctl(listener, _SEND, struct.pack("QqiI", name, *answer, 0))
+    except OSError:
+        return
+
+
+_USUAL = _assembled(_ASK, ())
+"""Made on import, so that a warm parent's copies need not."""
