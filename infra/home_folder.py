@@ -32,8 +32,13 @@ def claim(path: Path) -> None:
     with suppress(PermissionError):
         path.chmod(0o700)
     (path / USE_LOCK).touch()
-    with suppress(FileExistsError), (path / ".gitignore").open("x") as ignored:
-        ignored.write("*\n")
+    try:
+        with suppress(FileExistsError), (path / ".gitignore").open("x") as ignored:
+            ignored.write("*\n")
+    except OSError:  # The disk is full. The next command must not find a home that git would take in.
+        (path / ".gitignore").unlink(missing_ok=True)
+        (path / USE_LOCK).unlink(missing_ok=True)
+        raise
 
 
 def _is_home(path: Path) -> bool:
