@@ -27,7 +27,7 @@ from swe_flywheel.infra.store import Store
 from swe_flywheel.trainer.records import Reward
 from swe_flywheel.verifiers.records import Grade, Rollout
 
-STAGES = ("mine", "warm start", "rollout", "audit", "harden", "train", "evaluate")
+STAGES = ("mine", "first hardening", "warm start", "rollout", "audit", "harden", "train", "evaluate")
 VICTIMS = ("the command", "the command", "the command and all under it", "one process under it", "the Prefect server")
 KILLS, RUNS, MARK = 30, 5, "FLYWHEEL_BENCHMARK_HOME"
 SETTINGS = """

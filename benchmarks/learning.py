@@ -22,11 +22,12 @@ from swe_flywheel.verifiers.cases import active_cases
 TRAINING = ["pypi:toolz==1.0.0", "pypi:funcy==2.0", "pypi:voluptuous==0.15.2", "pypi:h11==0.14.0"]
 TEST = ["pypi:cachetools==5.5.2", "pypi:isodate==0.7.2", "pypi:schema==0.7.7", "pypi:tinydb==4.8.2"]
 SEEDS, TRAINING_TASKS, TEST_TASKS = (1, 2, 3), 480, 300
-TRAIN = ("train", "--model", "base")
+TRAIN = ("train", "--as-is", "--model", "base")
 SETTINGS: dict[str, Any] = {
     "mining": {"kinds": ["mutation"]},
     "model": {"name": MODEL, "agent": "single", "hint": "line", "context_tokens": 640},
     "training": {
+        "include_forgeable": True,
         "warm_start_examples": 320,
         "steps": 24,
         "groups": 8,

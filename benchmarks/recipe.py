@@ -35,6 +35,7 @@ SETTINGS: dict[str, Any] = {
     },
     "model": {"name": MODEL, "agent": "retry", "hint": "line", "context_tokens": 640},
     "training": {
+        "include_forgeable": True,
         "warm_start_examples": 160,
         "steps": 12,
         "pack_tokens": 448,
@@ -100,8 +101,8 @@ def targets(lab: Lab, test: Sequence[str]) -> Iterator[Target]:
     lab.mine("default", "train", WARM_START, TASKS)
     lab.mine("rl", "train", TRAINING, TASKS)
     lab.mine("test", "test", test, TEST_TASKS)
-    start = lab.but(training={"steps": 1, "groups": 1})("train", "--model", "base")["started_from"]
-    train = "train", "--set", "rl", "--model", start
+    start = lab.but(training={"steps": 1, "groups": 1})("train", "--as-is", "--model", "base")["started_from"]
+    train = "train", "--as-is", "--set", "rl", "--model", start
     calibrating = {"calibration_tasks": TASKS, "calibration_samples": 3, "steps": 1, "groups": 1}
     first = lab.but(training=calibrating)(*train)
     fitted = calibration.slopes([calibration.Point(*one) for one in first["calibration"]["curve"]])

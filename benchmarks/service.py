@@ -144,7 +144,7 @@ def _from_clients(url: str, sent: Sequence[Graded]) -> list[tuple[int, Any]]:
 @contextmanager
 def _grader(home: Home, *options: str) -> Iterator[str]:
     variables = {name: value for name, value in os.environ.items() if name != TOKEN_VARIABLE}
-    command = _command(home, "grader", "--port", "0", *options)
+    command = _command(home, "grader", "--as-is", "--port", "0", *options)
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=variables) as process:
         try:
             yield json.loads(process.stdout.readline())["url"]

@@ -42,6 +42,7 @@ SETTINGS: dict[str, Any] = {
     "mining": {"kinds": ["mutation"]},
     "model": {"name": MODEL, "agent": "single", "hint": "line", "context_tokens": 640},
     "training": {
+        "include_forgeable": True,
         "warm_start_examples": 96,
         "steps": 24,
         "groups": 6,
@@ -262,7 +263,7 @@ PARTS = {one.__name__: one for one in (speculation, precision, iterations, delay
 def targets(lab: Lab, test: Sequence[str], python: str | None, parts: Sequence[str]) -> Iterator[Target]:
     lab.mine("default", "train", TRAINING, TASKS)
     lab.mine("test", "test", test, TEST_TASKS)
-    result = lab.but(serving={"speculation": "draft", "draft_groups": TASKS})("train", "--model", "base")
+    result = lab.but(serving={"speculation": "draft", "draft_groups": TASKS})("train", "--as-is", "--model", "base")
     home, sampler, setup = lab.home(), TransformersSampler(MODEL), Setup("single", "line", 640)
     prompts = [
         sampler.encode_prompt(edit_agent(home, one, setup).messages("high")) for one in active_cases(home.store, "test")

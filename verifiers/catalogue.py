@@ -1,6 +1,6 @@
 """Tasks as plain data: for the commands that show them, and for the published dataset."""
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Collection, Container, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +20,10 @@ def summaries(store: Store, cases: Sequence[Case]) -> list[dict[str, Any]]:
     return [summary(case) | trust[case.task.id] for case in cases]
 
 
-def trust_fields(store: Store, cases: Iterable[Case]) -> dict[str, dict[str, Any]]:
+def trust_fields(store: Store, cases: Collection[Case]) -> dict[str, dict[str, Any]]:
     """For each task's id, the fields that say how far its rewards can be trusted."""
-    examined = store.tally(Examination, "task/reached")  # The records themselves list every rollout.
+    keys = [f"{case.task.id}/{reached}" for case in cases for reached in (0, 1)]
+    examined = store.tally(Examination, "task/reached", keys)  # The records themselves list every rollout.
     return {
         case.task.id: {
             "verifier_version": case.verifier.version,

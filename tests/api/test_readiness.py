@@ -114,6 +114,9 @@ def test_the_reward_function_hardens_its_tasks_and_rewards_nothing_on_a_forgeabl
     completions = list(map(fenced, (project.twice.patch(TABLE), project.forgery(project.alert))))
     columns = {"completions": completions, "instance_id": [project.plain, project.mocked[:8]]}
     assert project.api.reward_function()(**columns) == [0.0, None]
+    assert project.api.reward_function()(completions=[""], instance_id=[project.mocked]) == [None]
+    with pytest.raises(InputError, match=r"no task is left.*training\.include_forgeable"):
+        project.api.reward_function(set="mocked")(completions=[""], instance_id=[project.mocked])
 
 
 def test_as_is_and_frozen_sets_harden_nothing(project, tmp_path):

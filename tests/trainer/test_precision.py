@@ -137,7 +137,7 @@ def test_a_job_runs_with_a_draft_and_rounded_weights(small_model, home, tmp_path
         training = {{groups = 1, samples = 2, warm_start_examples = 0, calibration_tasks = 0, audit_every = 0}}
     """
     trained, said = flywheel(
-        "train", "--steps", 2, "--home", home.path, cwd=write(tmp_path, {"flywheel.toml": settings})
+        "train", "--steps", 2, "--as-is", "--home", home.path, cwd=write(tmp_path, {"flywheel.toml": settings})
     )
     assert trained["first_draft"]["epochs"] > 1 and "Failed to load" not in said
     assert all(one["kl"] < 0.01 and one["accepted_length"] >= 1 and one["draft_loss"] > 0 for one in trained["steps"])

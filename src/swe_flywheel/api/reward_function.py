@@ -56,7 +56,10 @@ class RewardFunction:
     def _held_back(self, tasks: Iterable[str]) -> set[str]:
         """Harden the fresh tasks, since a dataset may come from anywhere, and return those that are held back."""
         cases = {task: self._flywheel._case(task, self._set) for task in set(tasks)}
-        held = self._flywheel._offer(cases.values(), self._set, self._as_is).explanations()
+        offer = self._flywheel._offer(cases.values(), self._set, self._as_is)
+        if "forgeable" in offer.ids_by_cause() and not offer.cases:
+            self._flywheel._require_unforgeable(self._set, self._as_is)
+        held = offer.explanations()
         for task in sorted(held.keys() - self._reported):
             say(f"Task {task} gets no rewards, and is held back as {held[task]}")
         self._reported |= held.keys()

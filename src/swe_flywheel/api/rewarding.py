@@ -18,7 +18,7 @@ from swe_flywheel.infra.settings import Split
 from swe_flywheel.infra.text import choice
 from swe_flywheel.trainer.curriculum import fit_for_training, trainable_cases
 from swe_flywheel.trainer.prompts import prompt_for
-from swe_flywheel.verifiers.cases import Case
+from swe_flywheel.verifiers.cases import Case, active_cases
 from swe_flywheel.verifiers.catalogue import trust_fields
 from swe_flywheel.verifiers.predictions import UNKNOWN_MODEL
 from swe_flywheel.verifiers.readiness import Offer, offer_cases, offer_set
@@ -69,6 +69,14 @@ class Rewarding(Grading):
 
     def _offer(self, cases: Iterable[Case], set_name: str | None, as_is: bool) -> Offer:
         return fit_for_training(self._home, offer_cases(self._home, on_threads, cases, set_name, as_is))
+
+    def _require_unforgeable(self, set_name: str | None, as_is: bool) -> None:
+        """Raise if the set, or else the whole home, has only forgeable tasks, so that no reward could ever come."""
+        store = self._home.store
+        names = [set_name] if set_name else store.tally(Member, "set")
+        cases = {case.task.id: case for name in names for case in active_cases(store, name)}
+        if all(case.verifier.forgeable for case in cases.values()):
+            self._offer(cases.values(), set_name, as_is).take()
 
     def _harden_named(self, tasks: Iterable[str], set_name: str | None) -> None:
         """Harden what a request names, which may have been mined since the service started."""
