@@ -8,6 +8,7 @@ import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
+import httpx
 import pytest
 
 from swe_flywheel import Flywheel, FlywheelError, InputError
@@ -159,6 +160,26 @@ def test_exports_are_hardened_first_and_mark_forgeable_tasks_in_every_format(pro
         },
     ]
     assert marks == [{project.plain: False, project.mocked: True}] * 7
+
+
+def test_the_grader_hardens_at_its_start_and_what_is_mined_while_it_runs(project, mined, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    table = {"task": project.plain, "patch": project.twice.patch(TABLE).decode()}
+    with project.api.grader(port=0, as_is=True) as service:
+        assert httpx.post(f"{service.url}/grade", json=table, timeout=None).json()["reward"] == 1
+    with project.api.grader(port=0) as service, httpx.Client(base_url=service.url, timeout=None) as client:
+        assert project.versions()[0] == 2
+        (row,) = client.get("/tasks").json()
+        assert (row["instance_id"], row["verifier_version"], row["forgeable"], row["audit"]) == (
+            project.plain,
+            2,
+            False,
+            "audited",
+        )
+        for refused in (client.get("/tasks?set=mocked"), client.post("/workspaces", json={"task": project.mocked})):
+            assert refused.status_code == 400 and "training.include_forgeable" in refused.json()["error"]
+        (graded,) = mine_into(project.home, mined.with_name("source"), kinds=["mutation"], limit=1, set="late").tasks
+        assert client.post("/grade", json={"task": graded, "patch": ""}).json()["verifier_version"] == 2
 
 
 def test_callers_that_ask_at_once_share_one_hardening_and_a_rollback_stands(project, monkeypatch):
