@@ -179,7 +179,8 @@ def test_the_grader_hardens_at_its_start_and_what_is_mined_while_it_runs(project
         for refused in (client.get("/tasks?set=mocked"), client.post("/workspaces", json={"task": project.mocked})):
             assert refused.status_code == 400 and "training.include_forgeable" in refused.json()["error"]
         (graded,) = mine_into(project.home, mined.with_name("source"), kinds=["mutation"], limit=1, set="late").tasks
-        assert client.post("/grade", json={"task": graded, "patch": ""}).json()["verifier_version"] == 2
+        assert project.api.tasks_show(graded)["audit"] == "not yet"
+        assert client.post("/grade", json={"task": graded, "patch": ""}).json()["audit"] != "not yet"
 
 
 def test_callers_that_ask_at_once_share_one_hardening_and_a_rollback_stands(project, monkeypatch):

@@ -102,7 +102,8 @@ def test_a_mixed_group_changed_the_weights_by_the_recipe(turned):
 def test_the_curve_and_the_promotion_reach_prefect_and_the_report(turned, page):
     root, result, _ = turned
     ours, checkpoint = Flywheel(root / ".flywheel"), result["iterations"][0]["checkpoint"]
-    api = f"{ours.status()['prefect_ui']}/api"
+    status = ours.status()
+    api = f"{status['prefect_ui']}/api".replace("//", f"//{status['ui_login']}@")
     promotions = httpx.post(f"{api}/events/filter", json={"filter": {"event": {"prefix": ["flywheel.check"]}}}).json()
     assert checkpoint in [one["payload"]["candidate"] for one in promotions["events"]]
     curves = httpx.post(f"{api}/artifacts/filter", json={"artifacts": {"key": {"like_": "cost-performance"}}}).json()

@@ -96,7 +96,7 @@ def _flag(flag: Json) -> str:
 def verdicts(result: Json | list[Json]) -> None:
     for one in result if isinstance(result, list) else [result]:
         kept = f", rollout {one['rollout']} by {one['model_name_or_path']}" if one["rollout"] else ""
-        version = f"{one['verifier_version']}{' (forgeable)' * one.get('forgeable', False)}"
+        version = f"{one['verifier_version']}{' (forgeable)' * one['forgeable']}"
         _text(f"{one['verdict']}: task {one['instance_id']}, verifier version {version}{kept}")
         for reason in (*one["reasons"], *map(_flag, one.get("flags", ()))):
             _text(f"  {reason}")

@@ -16,7 +16,7 @@ from swe_flywheel.api.submissions import Name, Submission
 from swe_flywheel.environments.sets import DEFAULT_SET
 
 
-def grading_routes(flywheel: Rewarding, backlog: Backlog, as_is: bool = False) -> APIRouter:
+def grading_routes(flywheel: Rewarding, backlog: Backlog, as_is: bool) -> APIRouter:
     router = APIRouter(tags=["grading"])
 
     def hardened_first(rows: Sequence[Submission], set_name: str | None, grade: Callable[[], list[Json]]) -> list[Json]:
@@ -51,7 +51,7 @@ def grading_routes(flywheel: Rewarding, backlog: Backlog, as_is: bool = False) -
     return router
 
 
-def workspace_routes(flywheel: Rewarding, backlog: Backlog, leases: Leases, as_is: bool = False) -> APIRouter:
+def workspace_routes(flywheel: Rewarding, backlog: Backlog, leases: Leases, as_is: bool) -> APIRouter:
     router = APIRouter(prefix="/workspaces", tags=["workspaces"])
 
     @router.post("", response_model=schemas.Opened, status_code=201)

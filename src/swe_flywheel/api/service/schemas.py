@@ -55,7 +55,7 @@ class Graded(Trust):
     verdict: VerdictName = Field(description="An error is our fault: send the submission again, or leave it out.")
     reasons: list[str] = Field(description="They can quote hidden tests, so keep them from the policy.")
     flags: list[Flag] = Field(description="Steps of the trajectory that sought the answer or tampered with grading.")
-    reward: float | None = Field(description="1 for a pass with no flags, null for an error, else 0.")
+    reward: float | None = Field(description="1 for a pass with no flag that zeroes it, null for an error, else 0.")
 
 
 class GradedBatch(BaseModel):
