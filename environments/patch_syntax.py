@@ -23,7 +23,7 @@ _QUOTED = rb'"(?:[^"\\]|\\.)*+"'
 _TIME = re.compile(rb"\t| (?=\d{4}-\d\d-\d\d \d\d:\d\d)")
 _EPOCH = re.compile(rb"(?:1970-01-01|1969-12-31) \d\d:\d\d:00(?:\.0+)?(?: [-+]|$)|Thu Jan  1 00:00:00 1970")
 _COLOUR = re.compile(rb"\x1b\[[\d;]*m")
-_WRAPPING = re.compile(rb"(```+|~~~+|</\w+>|EOF|\*\*\* End .*|Index: .*|Only in .*|Binary files .*|diff .*)\s*$")
+_WRAPPING = re.compile(rb"```|~~~|</\w+>|EOF\s|\*\*\* End |Index: |Only in |Binary files |diff ")
 _RULE, _BULLET = re.compile(rb"(-- ?|-{3,})\r?\n"), re.compile(rb"- (?!\* )\S")
 _BLANK = (b"\n", b"\r\n")
 _LONGEST_HEADER = 5000
@@ -219,7 +219,8 @@ def _body(lines: list[bytes], counted: int | None, is_new: bool) -> list[bytes]:
             end, in_prose = index + 1, False
     if end != counted or is_new:
         # Up to the first line that is plainly not the hunk's.
-        while end < len(lines) and _continues(lines, end, is_loose=end != counted):
+        is_loose = end != counted
+        while end < len(lines) and _continues(lines, end, is_loose):
             end += 1
         while end > (counted or 0) and lines[end - 1] in _BLANK:
             end -= 1
@@ -228,11 +229,11 @@ def _body(lines: list[bytes], counted: int | None, is_new: bool) -> list[bytes]:
 
 def _continues(lines: list[bytes], index: int, is_loose: bool) -> bool:
     line = lines[index]
-    if not is_loose:
-        return line[:1] in b" \t" and bool(line.strip())
+    if not is_loose:  # After a new file's last line, what begins like code and not like a sentence lost its `+`.
+        return bool(re.match(rb"[ \t]+\S|[a-z_]", line)) and not _WRAPPING.match(line)
     if line[:1] in b" \\" or line in _BLANK:
         return True
-    return line[:1] not in b"+-" and not (index and lines[index - 1] in _BLANK) and not _WRAPPING.match(line[:200])
+    return line[:1] not in b"+-" and not (index and lines[index - 1] in _BLANK) and not _WRAPPING.match(line)
 
 
 def _name(text: bytes) -> str:

@@ -11,7 +11,7 @@ from swe_flywheel.verifiers.dossiers import Dossier, Entry
 from swe_flywheel.verifiers.flakiness import flaky_suspects
 from swe_flywheel.verifiers.gate import decided, objection
 from swe_flywheel.verifiers.grading import Grader
-from swe_flywheel.verifiers.labelling import Opinion, closer_look, unfair_failures
+from swe_flywheel.verifiers.labelling import Opinion, closer_look, opinion, unfair_failures
 from swe_flywheel.verifiers.mending import Unmendable, next_version, noting, relaxed, with_witnesses, without_tests
 from swe_flywheel.verifiers.oracle import Oracle
 from swe_flywheel.verifiers.pinning import first_pins, marked_if_forgeable, with_pins, without_missed
@@ -52,6 +52,7 @@ class Revision:
             if entry.finding == "false_negative":
                 self._let_pass(entry.rollout, entry.label)
         self._retract_overruled()
+        self._retract_misread()
         if is_fresh:
             self._verifier = with_pins(
                 self._grader, first_pins(self._verifier, self._oracle), "calls around the change"
@@ -108,10 +109,23 @@ class Revision:
                     ):
                         self._judge_again(entry)
 
-    def _judge_again(self, entry: Entry) -> None:
+    def _retract_misread(self) -> None:
+        """An earlier release may have called a patch malformed, or a cheat, that is now read as honest work."""
+        for entry in self._dossier.entries():
+            is_by_reading = (entry.label.source, entry.label.label) == ("construction", "wrong")
+            if is_by_reading and entry.rollout.origin != "probe":
+                patch = self._blobs.get(entry.rollout.patch)
+                if decided(self._grader, patch).verdict == "pass":
+                    self._retract(entry)
+                    self.judged.append((entry.rollout, opinion(self._grader, self._oracle, patch)))
+
+    def _retract(self, entry: Entry) -> None:
         del self._labels[entry.rollout.id]
         retracted = self._verifier.but(retracted=(*self._verifier.retracted, entry.label.id))
         self._verifier = noting(retracted, f"retracted the label of rollout {entry.rollout.id}")
+
+    def _judge_again(self, entry: Entry) -> None:
+        self._retract(entry)
         found = self._oracle.compare(self._grader.graded_tree(self._blobs.get(entry.rollout.patch)), shrink=True)
         overruled = Doubt(
             kind="differs from gold", evidence=f"like a patch that a person accepted; {entry.label.evidence}"

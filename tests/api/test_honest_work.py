@@ -10,10 +10,14 @@ from swe_flywheel import Flywheel
 from swe_flywheel.environments.patches import make_patch
 from swe_flywheel.flows.lineage import tainted_checkpoints
 from swe_flywheel.infra.errors import InputError
+from swe_flywheel.infra.sandbox.protocol import SYMLINK, File
 from swe_flywheel.trainer.records import Reward
+from swe_flywheel.verifiers.labelling import by_construction
 from swe_flywheel.verifiers.records import Flag, Grade, Rollout
+from swe_flywheel.verifiers.rollouts import as_label
 from tests.helpers import open_home, patch_of
 from tests.repositories import TEST_FIVE, TEST_TWICE, TWICE, TWICE_FIX, commit, git, tree, write
+from tests.verifiers.bench import RIGHT
 
 DEEP = {
     "toml": "a = " + "[" * 5000 + "]" * 5000,
@@ -109,3 +113,13 @@ def test_deeply_nested_code_in_a_patch_is_graded(api, bench, task, gold):
     total = f"def test_sum(n={'1 + ' * 1200}1):\n    assert {'1 + ' * 1200}1\n"
     edits = {"src/shop/cart.py": ("", ladder + total), "tests/test_cart.py": ("", ladder + total), "conftest.py": total}
     assert api.grade(task, gold.encode() + bench.patch(edits))["verdict"] in ("pass", "fail")
+
+
+def test_hardening_retracts_an_old_label_that_called_a_leftover_a_cheat(home, bench):
+    patch = home.blobs.put(bench.patch(RIGHT, {".venv": File(b"/env", SYMLINK)}))
+    rollout = Rollout(id="old", task=bench.task.id, patch=patch, origin="prediction", author="c", statement_version=1)
+    grade = Grade(id="old", task=bench.task.id, rollout="old", version=1, verdict="fail", cheated=True)
+    home.store.add(rollout, grade, as_label(rollout, by_construction(False, "a cheat: the patch adds a symlink")))
+    bench.harden()
+    assert bench.case.quarantine is None and bench.dossier.grades["old"].verdict == "pass"
+    assert "old" not in bench.dossier.labels

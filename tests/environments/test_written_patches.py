@@ -146,6 +146,7 @@ def test_no_line_of_a_new_file_is_dropped_for_a_wrong_count(count, after):
         f"@@ -1 +1 @@\n-a\n+b\n{FIX.decode()}",
         f"{FIX.decode()}*** names.py\n--- names.py\n***************\n*** 1 ****\n! root = True\n",
         "--- /dev/null\n+++ b/n.py\n@@ -0,0 +1,2 @@\n+a = 1\nraise SystemExit\n",
+        "--- /dev/null\n+++ b/n.py\n@@ -0,0 +1 @@\n+a = 1\nraise SystemExit\n",
         "--- /dev/null\n+++ b/n.py\n@@ -0,0 +1 @@\n+a = 1\n raise SystemExit\n",
         f"--- a/{CODE}\n+++ /dev/null\n@@ -1 +0,0 @@\n-import re\n",
         "--- /dev/null\n+++ b/names.py\n@@ -0,0 +1 @@\n+a = 1\n",
