@@ -11,7 +11,7 @@ RUN python3 -m venv /opt/flywheel \
         ${TORCH_INDEX:+--extra-index-url "$TORCH_INDEX"} "/opt/source[${EXTRAS}]" \
     && rm -r /opt/source \
     && useradd --create-home --uid 1000 flywheel \
-    && install -d -o flywheel /data
+    && install -d -o flywheel /data /tls
 
 USER flywheel
 WORKDIR /data

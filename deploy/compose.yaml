@@ -1,4 +1,5 @@
 # A whole installation on one host. See docs/cluster.md.
+# Every user of the host can reach a container's address, so each service asks for the password or a certificate.
 name: flywheel
 
 x-flywheel: &flywheel
@@ -6,8 +7,19 @@ x-flywheel: &flywheel
   restart: unless-stopped
   init: true
 
+x-dask: &dask
+  DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION: "True"
+  DASK_DISTRIBUTED__COMM__TLS__CA_FILE: /tls/dask.pem
+  DASK_DISTRIBUTED__COMM__TLS__SCHEDULER__CERT: /tls/dask.pem
+  DASK_DISTRIBUTED__COMM__TLS__WORKER__CERT: /tls/dask.pem
+  DASK_DISTRIBUTED__COMM__TLS__CLIENT__CERT: /tls/dask.pem
+  DASK_DISTRIBUTED__SCHEDULER__HTTP__ROUTES: "[]"
+  DASK_DISTRIBUTED__WORKER__HTTP__ROUTES: "[]"
+
 x-shared: &shared
+  <<: *dask
   PREFECT_API_URL: http://server:4200/api
+  PREFECT_API_AUTH_STRING: flywheel:${FLYWHEEL_PASSWORD}
   FLYWHEEL_STORE_BLOBS: s3://flywheel/blobs
   AWS_ENDPOINT_URL: http://blobs:8333
   AWS_ACCESS_KEY_ID: flywheel
@@ -34,9 +46,16 @@ services:
   blobs:
     image: chrislusf/seaweedfs:4.18
     restart: unless-stopped
-    command: server -s3 -dir=/data
-    environment: *shared
-    volumes: [blobs:/data]
+    # Only the S3 gateway checks a login. Its gRPC port, which adds accounts, asks for the certificate.
+    command: server -s3 -dir=/data -ip=127.0.0.1 -ip.bind=127.0.0.1 -s3.ip.bind=0.0.0.0 -s3.port.iceberg=0
+    environment:
+      <<: *shared
+      WEED_GRPC_CA: /tls/dask.pem
+      WEED_GRPC_S3_CERT: /tls/dask.pem
+      WEED_GRPC_S3_KEY: /tls/dask.pem
+    volumes: [blobs:/data, tls:/tls:ro]
+    depends_on:
+      certificate: {condition: service_completed_successfully}
 
   bucket:
     <<: *flywheel
@@ -51,6 +70,8 @@ services:
     command: prefect server start --host 0.0.0.0
     environment:
       PREFECT_SERVER_DATABASE_CONNECTION_URL: postgresql+asyncpg://flywheel:${FLYWHEEL_PASSWORD}@database/prefect
+      PREFECT_SERVER_API_AUTH_STRING: flywheel:${FLYWHEEL_PASSWORD}
+      PREFECT_SERVER_CORS_ALLOWED_ORIGINS: http://127.0.0.1:4200
       PREFECT_SERVER_UI_API_URL: /api
       PREFECT_SERVER_UI_STATIC_DIRECTORY: /data/ui
     ports: ["127.0.0.1:4200:4200"]
@@ -61,14 +82,30 @@ services:
       interval: 5s
       start_period: 3m
 
+  certificate:
+    <<: *flywheel
+    restart: "no"
+    command:
+      - sh
+      - -c
+      - >-
+        test -s /tls/dask.pem ||
+        openssl req -x509 -newkey rsa:3072 -nodes -days 3650 -subj /CN=dask -keyout /tls/dask.pem -out /tls/dask.pem
+    volumes: [tls:/tls]
+
   scheduler:
     <<: *flywheel
-    command: dask scheduler --port 8786 --no-dashboard
+    command: dask scheduler --protocol tls --port 8786 --no-dashboard
+    environment: *dask
+    volumes: [tls:/tls:ro]
+    depends_on:
+      certificate: {condition: service_completed_successfully}
 
   worker:
     <<: [*flywheel, *sandboxing]
-    command: dask worker tcp://scheduler:8786 --nthreads ${WORKER_THREADS:-2} --memory-limit 0
+    command: dask worker tls://scheduler:8786 --nthreads ${WORKER_THREADS:-2} --memory-limit 0 --no-dashboard
     environment: *shared
+    volumes: [tls:/tls:ro]
     deploy: {replicas: 2}
     depends_on: [scheduler]
 
@@ -79,9 +116,10 @@ services:
       <<: *shared
       PREFECT_UI_URL: http://127.0.0.1:4200
       FLYWHEEL_STORE_URL: postgresql://flywheel:${FLYWHEEL_PASSWORD}@database/flywheel
-      FLYWHEEL_CLUSTER_ADDRESS: tcp://scheduler:8786
+      FLYWHEEL_CLUSTER_ADDRESS: tls://scheduler:8786
     volumes:
       - coordinator:/data
+      - tls:/tls:ro
       - ${FLYWHEEL_CONFIG:-../examples/demo.toml}:/etc/flywheel.toml:ro
     depends_on:
       server: {condition: service_healthy}
@@ -96,3 +134,4 @@ volumes:
   database:
   blobs:
   coordinator:
+  tls:

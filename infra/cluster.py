@@ -1,6 +1,7 @@
 """The Dask cluster: one of our own on this machine, or the team's, whose workers have homes of their own."""
 
 import os
+import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 from swe_flywheel.infra.errors import FlywheelError, InputError
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.progress import say
+from swe_flywheel.infra.text import one_line
 
 
 @contextmanager
@@ -38,6 +40,9 @@ def connected(home: Home) -> Iterator[Any]:
         raise InputError("a cluster's workers need a blob store that they share; set store.blobs")
     try:
         client = Client(address, timeout=seconds, set_as_default=False)
+    except (TypeError, RuntimeError, ssl.SSLError) as error:
+        cause = one_line(str(error), 150)
+        raise InputError(f"cannot use TLS with {address} ({cause}); see Dask's distributed.comm.tls") from None
     except (OSError, ValueError):
         raise FlywheelError(f"no Dask scheduler answers at {address}; start it, or mend cluster.address") from None
     with client:

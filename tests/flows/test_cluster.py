@@ -13,7 +13,7 @@ from pathlib import Path
 import psycopg
 import pytest
 import s3fs
-from distributed import Client
+from distributed import Client, Security
 
 from swe_flywheel import Flywheel, FlywheelError
 from swe_flywheel.infra.fanout import on_threads
@@ -23,8 +23,10 @@ from swe_flywheel.verifiers.audit import audit
 from swe_flywheel.verifiers.cases import active_cases
 from swe_flywheel.verifiers.records import Examination, Rollout
 from tests.helpers import flywheel, mine_into, needs, open_home, until
+from tests.listeners import listeners, openings
 from tests.repositories import arithmetic, write
 from tests.servers import PASSWORD, free_port, running
+from tests.test_docs import ROOT, blocks
 
 pytestmark = pytest.mark.slow
 SETTINGS = {"audit": {"near_misses": 1, "inputs": 16}}
@@ -82,6 +84,18 @@ def bucket(tmp_path, monkeypatch):
         yield "s3://tasks/blobs"
 
 
+@pytest.fixture
+def certified(tmp_path, monkeypatch):
+    """Dask's certificate and variables, from the manual's own lines."""
+    example = blocks(ROOT / "docs/cluster.md", "sh")[0].splitlines()
+    script = "\n".join([*(line for line in example if line.startswith(("openssl", "export DASK_"))), "env"])
+    shown = subprocess.check_output(["bash", "-ec", script], env={"HOME": str(tmp_path)}, text=True)
+    variables = dict(line.split("=", 1) for line in shown.splitlines() if line.startswith("DASK_"))
+    assert (tmp_path / "dask.pem").stat().st_mode & 0o077 == 0
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+
+
 def test_postgresql_keeps_any_text_counts_once_and_takes_many_writers(database):
     with ThreadPoolExecutor(4) as pool:
         stores = list(pool.map(Store, [f"{database}/alone"] * 4))
@@ -99,7 +113,7 @@ def test_postgresql_keeps_any_text_counts_once_and_takes_many_writers(database):
 
 @needs("weed")
 def test_a_cluster_gives_one_machines_tasks_and_verdicts_though_a_worker_is_killed(
-    database, bucket, on_server, tmp_path, monkeypatch
+    database, bucket, certified, on_server, tmp_path, monkeypatch
 ):
     source, port = arithmetic(tmp_path / "sums", 4), free_port()
     alone = open_home(tmp_path / "alone", **SETTINGS)
@@ -109,13 +123,15 @@ def test_a_cluster_gives_one_machines_tasks_and_verdicts_though_a_worker_is_kill
     )
     expected = outcome(Flywheel(alone.path))
     write(tmp_path, {"flywheel.toml": "audit = {near_misses = 1, inputs = 16}"})
-    shared = {"STORE_URL": f"{database}/cluster", "STORE_BLOBS": bucket, "CLUSTER_ADDRESS": f"tcp://127.0.0.1:{port}"}
+    shared = {"STORE_URL": f"{database}/cluster", "STORE_BLOBS": bucket, "CLUSTER_ADDRESS": f"tls://127.0.0.1:{port}"}
     dask, local = (
         [sys.executable, "-m", "dask"],
         ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"],
     )
     with ExitStack() as stack:
-        stack.enter_context(running([*dask, "scheduler", "--port", port, *local], port, cwd=tmp_path))
+        scheduler = stack.enter_context(
+            running([*dask, "scheduler", "--protocol", "tls", "--port", port, *local], port, cwd=tmp_path)
+        )
         start = [*dask, "worker", shared["CLUSTER_ADDRESS"], "--nthreads", 1, "--no-nanny", *local]
         homes = [tmp_path / name for name in ("first", "second")]
         workers = [
@@ -126,6 +142,7 @@ def test_a_cluster_gives_one_machines_tasks_and_verdicts_though_a_worker_is_kill
             monkeypatch.setenv(f"FLYWHEEL_{name}", value)
         checks = until(lambda: len(found := flywheel("doctor", "--cluster", cwd=tmp_path)[0]["checks"]) == 11 and found)
         assert sum("sandbox" in one["name"] for one in checks) == 2
+        assert os.geteuid() != 0 or openings(listeners(scheduler, *workers)) == []
         assert flywheel("mine", source, "--kind", "mutation", "--limit", 4, cwd=tmp_path)[0]["tasks"] == tasks
         with running(
             [sys.executable, "-m", "swe_flywheel", "harden", "--json"], cwd=tmp_path, stdout=subprocess.PIPE
@@ -141,8 +158,15 @@ def test_a_cluster_gives_one_machines_tasks_and_verdicts_though_a_worker_is_kill
     assert ours.gc()["blobs"] >= 3 and ours.grade(tasks[0], gold=True)["verdict"] == "pass"
 
 
+def test_a_tls_address_with_no_certificate_is_refused_with_its_cause(tmp_path):
+    settings = f'cluster.address = "tls://127.0.0.1:{free_port()}"\nstore.blobs = "file://{tmp_path}/blobs"'
+    write(tmp_path, {"flywheel.toml": settings})
+    assert "distributed.comm.tls" in flywheel("doctor", "--cluster", cwd=tmp_path, status=2)[0]["error"]
+
+
 def busy_workers(address):
-    with Client(address, set_as_default=False) as client:
+    pem = os.environ["DASK_DISTRIBUTED__COMM__TLS__CA_FILE"]
+    with Client(address, set_as_default=False, security=Security(tls_ca_file=pem, tls_client_cert=pem)) as client:
         return [pid for worker, pid in client.run(os.getpid).items() if client.processing().get(worker)]
 
 
