@@ -18,6 +18,7 @@ from swe_flywheel.trainer.served import Served
 from swe_flywheel.trainer.serving.conversion import Converted
 from swe_flywheel.trainer.serving.meter import Meter
 from swe_flywheel.trainer.serving.routing import Router
+from swe_flywheel.trainer.serving.support import this_machine
 from swe_flywheel.trainer.templates import Template
 from swe_flywheel.trainer.tokens import Completion, Request
 from swe_flywheel.trainer.vllm_replica import Replica
@@ -44,6 +45,7 @@ class VllmSampler(Template):
         self._drafts: list[Path | None] = [None]
         """The one that the servers started with, and those that they have been offered since."""
         self._capacity = Capacity(max(16, training.lora_rank), training.weights == "full")
+        self._require_reloadable(self._capacity)
         if self._options.url:
             self._connect()
         atexit.register(self.close)
@@ -55,7 +57,8 @@ class VllmSampler(Template):
         )
 
     def load(self, adapter: Path | None) -> None:
-        self._wanted, self._capacity = adapter, self._capacity.with_room_for(adapter)
+        self._require_reloadable(capacity := self._capacity.with_room_for(adapter))
+        self._wanted, self._capacity = adapter, capacity
         if any(one.capacity != self._capacity for one in self._servers):
             self.close()
 
@@ -90,6 +93,15 @@ class VllmSampler(Template):
                 with suppress(Refused):
                     replica.switch(None)
             self._servers, self._replicas = [], []
+
+    def _require_reloadable(self, capacity: Capacity) -> None:
+        """vLLM's CPU build would go on sampling with the old head, and say nothing."""
+        on_cpu = not (self._options.url or this_machine().capability)
+        if capacity.full and on_cpu and getattr(self._config, "tie_word_embeddings", False):
+            raise InputError(
+                f"vLLM on a CPU cannot take full weights for {self._name}, whose head is tied to its embeddings;"
+                ' train it with LoRA, or set sampler.backend = "transformers"'
+            )
 
     def _connect(self) -> list[Replica]:
         if not self._options.url:

@@ -13,12 +13,12 @@ import transformers
 
 from swe_flywheel.infra.errors import FlywheelError, InputError
 from swe_flywheel.infra.launches import visible_gpus
-from swe_flywheel.trainer import job
+from swe_flywheel.trainer import job, vllm_sampler
 from swe_flywheel.trainer.job_folder import JobFolder, JobSpec
 from swe_flywheel.trainer.learner import Learner
 from swe_flywheel.trainer.serving.dspark import DSpark, config_for
 from swe_flywheel.trainer.serving.qat import to_fp8
-from swe_flywheel.trainer.serving.support import this_machine
+from swe_flywheel.trainer.serving.support import Machine, this_machine
 from swe_flywheel.trainer.tokens import Request
 from swe_flywheel.trainer.vllm_sampler import VllmSampler
 from swe_flywheel.trainer.vllm_server import server_arguments
@@ -170,6 +170,14 @@ def test_a_server_that_cannot_start_says_why(spec, tmp_path):
     sampler = VllmSampler(spec.model, open_home(tmp_path, sampler={"python": f"{sys.executable}-missing"}))
     with pytest.raises(FlywheelError, match=r"vLLM ended: cannot start .*-missing"):
         next(sampler.sample([Request([1], [0], 1)], 1.0))
+
+
+def test_full_weights_with_a_tied_head_are_refused_on_a_cpu(spec, tmp_path, monkeypatch):
+    monkeypatch.setattr(vllm_sampler, "this_machine", lambda: Machine(0, True, True), raising=False)
+    with pytest.raises(InputError, match="head is tied"):
+        VllmSampler(spec.model, open_home(tmp_path / "home", training={"weights": "full"}))
+    with pytest.raises(InputError, match="head is tied"):
+        VllmSampler(spec.model, open_home(tmp_path / "home")).load(Path(spec.model))
 
 
 def test_gpus_are_divided_between_sampler_and_trainer(tmp_path, monkeypatch):
