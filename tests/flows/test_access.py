@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from swe_flywheel import Flywheel
+from swe_flywheel.infra.prefect_server import PrefectServer
 from tests.helpers import flywheel, is_gone, until
 from tests.listeners import SECOND_USER, listeners, needs_root, openings, visit
 from tests.repositories import one_fix, write
@@ -32,41 +33,26 @@ SETTINGS = """
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory, small_model):
-    """A `flywheel run` that has begun to train on two ranks. Its home had a server of an earlier release."""
-    root, port = tmp_path_factory.mktemp("access"), free_port()
-    one_fix(write(root, {"flywheel.toml": SETTINGS.format(model=small_model)}) / "twice")
-    ours, log = Flywheel(root / ".flywheel", sandbox="native"), root / "log"
-    ours.status()
-    state = write(root, {".flywheel/prefect/server.json": ""}) / ".flywheel/prefect/server.json"
+    """A `flywheel run` that has begun to train on two ranks."""
+    root = write(tmp_path_factory.mktemp("access"), {"flywheel.toml": SETTINGS.format(model=small_model)})
+    one_fix(root / "twice")
+    ours, log, command = Flywheel(root / ".flywheel"), root / "log", [sys.executable, "-m", "swe_flywheel", "run"]
     try:
-        with (
-            log.open("w") as said,
-            running([sys.executable, "-m", "tests.flows.open_server", state, port], port) as earlier,
-        ):
-            state.write_text(json.dumps({"pid": earlier.pid, "address": f"http://127.0.0.1:{port}"}))
-            with running([sys.executable, "-m", "swe_flywheel", "run"], cwd=root, stderr=said) as process:
-                seen, opened = set(), []
-                while "Step 1/" not in log.read_text():
-                    assert process.poll() is None, log.read_text()
-                    # A build's and a sandbox's sockets come and go. Ports are visited once all are up.
-                    paths = {address for address in listeners(process) if isinstance(address, str)} - seen
-                    opened += openings(paths) if os.geteuid() == 0 else []
-                    seen |= paths
-                    time.sleep(0.5)
-                # The Prefect server is in a session of its own, and would outlive the command.
-                server = psutil.Process(json.loads(state.read_text())["pid"])
-                status = ours.status()
-                yield SimpleNamespace(
-                    root=root,
-                    processes=[process, server],
-                    earlier=earlier,
-                    opened=opened,
-                    log=log,
-                    ui=status["prefect_ui"],
-                    login=status.get("ui_login"),
-                )
+        with log.open("w") as said, running(command, cwd=root, stderr=said) as process:
+            seen, opened = set(), []
+            while "Step 1/" not in log.read_text():
+                assert process.poll() is None, log.read_text()
+                # A build's and a sandbox's sockets come and go. Ports are visited once all are up.
+                paths = {address for address in listeners(process) if isinstance(address, str)} - seen
+                opened += openings(paths) if os.geteuid() == 0 else []
+                seen |= paths
+                time.sleep(0.5)
+            # The Prefect server is in a session of its own, and would outlive the command.
+            server = psutil.Process(json.loads((root / ".flywheel/prefect/server.json").read_text())["pid"])
+            ui, login = map(ours.status().get, ("prefect_ui", "ui_login"))
+            yield SimpleNamespace(root=root, processes=[process, server], opened=opened, log=log, ui=ui, login=login)
     finally:
-        ours.stop()
+        PrefectServer(root / ".flywheel").stop()
 
 
 @needs_root
@@ -78,10 +64,6 @@ def test_no_listener_of_a_run_serves_another_user_or_site(run):
     until(lambda: run.log.read_text().count("Step ") > steps + 1 or run.processes[0].poll() is not None)
     assert run.processes[0].poll() is None, "the visits ended the job"
     run.processes[0].kill()  # The other tests need only the server.
-
-
-def test_a_server_that_was_left_running_with_no_login_is_replaced(run):
-    assert is_gone(run.earlier) and httpx.post(f"{run.ui}/api/flow_runs/filter", timeout=60).status_code == 401
 
 
 def test_the_login_is_on_no_command_line_and_in_no_log_or_shared_file(run):
@@ -109,3 +91,15 @@ def test_prefects_own_commands_take_the_login_and_only_another_home_must_be_give
     variables["PREFECT_API_AUTH_STRING"] = (run.root / ".flywheel/prefect/login").read_text().strip()
     listed = subprocess.check_output([sys.executable, "-m", "prefect", "deployment", "ls"], env=variables, text=True)
     assert "harden" in listed
+
+
+def test_a_server_that_was_left_running_with_no_login_is_replaced_at_its_address(tmp_path):
+    state, port = write(tmp_path, {"prefect/server.json": ""}) / "prefect/server.json", free_port()
+    server, address = PrefectServer(tmp_path), f"http://127.0.0.1:{port}"
+    with running([sys.executable, "-m", "tests.flows.open_server", state, port], port) as earlier:
+        state.write_text(json.dumps({"pid": earlier.pid, "address": address}))
+        try:
+            assert server.start() == address and is_gone(earlier)
+            assert httpx.post(f"{address}/api/flow_runs/filter", timeout=60).status_code == 401
+        finally:
+            server.stop()
