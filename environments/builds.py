@@ -9,18 +9,21 @@ from filelock import FileLock
 
 from swe_flywheel.environments.build_commands import build_command
 from swe_flywheel.environments.guests import ENV, MAIN, guest_files, guest_variables, sandbox_for
+from swe_flywheel.environments.installed import install, installed_at, is_whole, stamp_of
 from swe_flywheel.environments.layout import belongs_to_verifier, is_leftover
 from swe_flywheel.environments.records import BuildOrder, Declaration, Environment
-from swe_flywheel.environments.trees import Tree, load_tree, read_archive, store_tree, with_changes, write_tree
+from swe_flywheel.environments.trees import Tree, load_tree, read_archive, store_tree, with_changes
 from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.infra.hashing import stable_id
-from swe_flywheel.infra.home import Home, staged
+from swe_flywheel.infra.home import Home
+from swe_flywheel.infra.progress import say
 from swe_flywheel.infra.sandbox.protocol import Command, Limits, Parent, Result
 from swe_flywheel.infra.text import one_line, without_credentials
 
 _INTERMEDIATE = re.compile(r".*\.(c|cpp|o|html)|(.*/)?(build|target)/.*")
 _NETWORK_TROUBLE = re.compile(r"Failed to (fetch|download)|timed out|ECONNRESET|ETIMEDOUT|EAI_AGAIN|\b50[234] [BSG]")
-_STAMP = "flywheel.stamp"
+_looked_over: set[tuple[Path, int | None]] = set()
+"""The builds that this process has found whole, each with the time at which it was installed."""
 
 
 class BuildError(FlywheelError):
@@ -34,7 +37,9 @@ class BuildError(FlywheelError):
 
 
 def declaration_key(recipe: Declaration) -> str:
-    return stable_id(recipe.model_dump())
+    """Fields that came after the first release count only if they are set, so that stored builds are still found."""
+    later = ("tools", "base_image")
+    return stable_id(recipe.model_dump(exclude={name for name in later if not getattr(recipe, name)}))
 
 
 def build(home: Home, order: BuildOrder) -> Environment:
@@ -68,7 +73,7 @@ def with_products(home: Home, environment: Environment, tree: Tree) -> Tree:
 
 def build_stamp(home: Home, environment: Environment) -> str:
     """Identifies what is installed now. It changes if the environment is built again with another result."""
-    return (installed_folder(home, environment) / _STAMP).read_text()
+    return stamp_of(installed_folder(home, environment))
 
 
 def steadying_variables(recipe: Declaration, hash_seed: int = 0) -> dict[str, str]:
@@ -100,25 +105,43 @@ def run_guest(
     files = guest_files(program, request, with_products(home, environment, tree)) | dict(tools or {})
     python = [f"{ENV}/bin/python"] if recipe.virtual_environment else [sandbox.python, "-S"]
     shown = {ENV: installed_folder(home, environment)}
+    # A warm parent would go on seeing a build that has been replaced.
+    parent = parent and parent._replace(key=f"{parent.key}/{installed_at(shown[ENV])}")
     return sandbox.run(Command([*python, MAIN], limits, files, variables, shown, parent=parent))
 
 
 def installed_folder(home: Home, environment: Environment, built: Result | None = None) -> Path:
-    """The environment's folder for this runtime, built again from its lock if it is not there."""
-    runtime = sandbox_for(home, environment.recipe).runtime
-    folder = home.path / "builds" / f"{environment.id}-{runtime}"
-    if folder.exists():
-        return folder
+    """The environment's folder for this runtime, built again from its lock if it is missing or plainly damaged."""
+    folder = _folder(home, environment)
+    if (folder, installed_at(folder)) not in _looked_over:
+        _provide(home, environment, built, thorough=False)
+    return folder
+
+
+def mend_build(home: Home, environment: Environment) -> None:
+    """Check every file of the build, and build it again if one has changed."""
+    _provide(home, environment, None, thorough=True)
+
+
+def build_time(home: Home, environment: Environment) -> int | None:
+    """Changes whenever the build is replaced, even by an equal one."""
+    return installed_at(_folder(home, environment))
+
+
+def _folder(home: Home, environment: Environment) -> Path:
+    return home.path / "builds" / f"{environment.id}-{sandbox_for(home, environment.recipe).runtime}"
+
+
+def _provide(home: Home, environment: Environment, built: Result | None, thorough: bool) -> None:
+    folder, runtime = _folder(home, environment), sandbox_for(home, environment.recipe).runtime
     home.folder("builds")
     with FileLock(f"{folder}.lock"):
-        if not folder.exists():
+        if not is_whole(folder, runtime, thorough):
+            if folder.exists():
+                say(f"The build in {folder} is damaged; building it again")
             archive = (built or _run_build(home, environment)).files["env.tar"]
-            files = read_archive(archive, home.settings.build.disk_mb << 20)
-            lasting = sorted((path, len(file.data)) for path, file in files.items() if not path.endswith(".pyc"))
-            with staged(folder) as partial:
-                write_tree({path: file for path, file in files.items() if path != _STAMP}, partial)
-                (partial / _STAMP).write_text(stable_id(runtime, lasting))
-    return folder
+            install(read_archive(archive, home.settings.build.disk_mb << 20), folder, runtime)
+        _looked_over.add((folder, installed_at(folder)))
 
 
 def _run_build(home: Home, order: BuildOrder) -> Result:

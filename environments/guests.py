@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import marshal
+import os
 import sys
 from functools import cache
 from pathlib import Path
@@ -15,6 +16,8 @@ from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.sandbox import supervisor
 from swe_flywheel.infra.sandbox.protocol import TOOLS, WORK, File, Parent, Sandbox
+from swe_flywheel.infra.sandbox.selection import open_backend
+from swe_flywheel.infra.settings import SandboxSettings
 
 ENV = "/env"
 MAIN = f"{TOOLS}/main.py"
@@ -30,8 +33,32 @@ _PARENT = File(
 
 def sandbox_for(home: Home, recipe: Declaration) -> Sandbox:
     """After a change of back end the interpreter may be gone. Grading then checks gold on the one that there is."""
-    python = recipe.python if recipe.python and recipe.python in home.sandbox.versions() else None
-    return home.sandbox.variant(python, recipe.image, recipe.dockerfile)
+    sandbox, settings = home.sandbox, home.settings.sandbox
+    if sandbox.name == "native" and recipe.tools:
+        sandbox = _reopened(home.path, "native", tuple(tools_for(home, recipe)), settings.image)
+    elif sandbox.name == "docker" and recipe.base_image and "image" not in settings.model_fields_set:
+        sandbox = _reopened(home.path, "docker", (), recipe.base_image)
+    python = recipe.python if recipe.python and recipe.python in sandbox.versions() else None
+    return sandbox.variant(python, recipe.image, recipe.dockerfile)
+
+
+def with_host_needs(home: Home, recipe: Declaration) -> Declaration:
+    """The recipe with what the settings add to the sandbox, so that its tasks have that under any settings."""
+    settings = home.settings.sandbox
+    if home.sandbox.name == "native":
+        return recipe.but(tools=tools_for(home, recipe))
+    return recipe.but(base_image=settings.image if "image" in settings.model_fields_set else None)
+
+
+def tools_for(home: Home, recipe: Declaration) -> list[str]:
+    """The host's folders that the environment was built with and that still exist, and then the configured ones."""
+    configured = (os.path.realpath(os.path.expanduser(folder)) for folder in home.settings.sandbox.tools)
+    return list(dict.fromkeys([*filter(os.path.isdir, recipe.tools), *configured]))
+
+
+@cache
+def _reopened(home: Path, backend: str, tools: tuple[str, ...], image: str) -> Sandbox:
+    return open_backend(backend, home, SandboxSettings(tools=list(tools), image=image))
 
 
 def guest_variables(sandbox: Sandbox, recipe: Declaration) -> dict[str, str]:

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -130,8 +129,7 @@ class Observer(NamedTuple):
     ) -> Result:
         """The tests hold expected values, so they stay outside."""
         untested = {path: file for path, file in tree.items() if not holds_expectations(path, file.data)}
-        cpu, wall = self.limits.cpu_seconds + more_seconds, self.limits.wall_seconds + 2 * more_seconds
-        limits = replace(self.limits, cpu_seconds=cpu, wall_seconds=wall)
+        limits = self.limits.plus(more_seconds)
         warmth, parent, tools = self.warmth, None, {}
         if warmth and program == "calls":
             parent = warmth.parent_of_calls(tree, request["calls"], request["watch"])

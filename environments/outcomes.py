@@ -21,6 +21,7 @@ from swe_flywheel.infra.text import one_line
 
 V = TypeVar("V", bound=Value)
 CANARIES = 3
+_STALL_SECONDS = 12
 
 
 class Outcome(Value):
@@ -58,6 +59,10 @@ class _Results(Value):
 
 class _Rounds(Value):
     passed: list[list[str]]
+
+
+class _Stalled(Value):
+    failed: set[str]
 
 
 class SuiteRun(Value):
@@ -175,12 +180,24 @@ def run_rounds(
     rounds: int,
     backwards: bool = False,
     shortcut: Shortcut | None = None,
+    seconds: float | None = None,
 ) -> list[set[str]]:
-    """The tests that passed in each round. Each round starts from the same state."""
-    request: dict[str, Any] = {"rounds": rounds, "backwards": backwards, **(shortcut._asdict() if shortcut else {})}
+    """The tests that passed in each round. Each round starts from the same state, and none after `seconds`."""
+    request: dict[str, Any] = {"rounds": rounds, "backwards": backwards, "seconds": seconds}
+    request |= shortcut._asdict() if shortcut else {}
     result = _run(home, environment, tree, limits, only, **request)
     reply = read_output(result, "rounds.json", _Rounds)
     return list(map(set, reply.passed)) if reply else []
+
+
+def fail_when_stalled(
+    home: Home, environment: Environment, tree: Tree, limits: Limits, only: Sequence[str]
+) -> set[str]:
+    """The tests that fail when the process stalls between their reads of a clock."""
+    longer = limits.plus(limits.cpu_seconds + _STALL_SECONDS)
+    result = _run(home, environment, tree, longer, only, stall_seconds=_STALL_SECONDS)
+    reply = read_output(result, "stalled.json", _Stalled)
+    return reply.failed.intersection(only) if reply else set()
 
 
 def record_suite(

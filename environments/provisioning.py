@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from swe_flywheel.environments.builds import BuildError, build, declaration_key
 from swe_flywheel.environments.declarations import declare
+from swe_flywheel.environments.guests import with_host_needs
 from swe_flywheel.environments.pythons import choose_python
 from swe_flywheel.environments.records import BuildOrder, Declaration, Environment
 from swe_flywheel.environments.repairs import requirements_for
@@ -40,7 +41,7 @@ class Provisioner:
     def orders(self, snapshot: str, version: str | None, date: str) -> list[BuildOrder]:
         """To try in turn: a build that is there, one as of the very day, and the newest of everything."""
         tree = load_tree(self._home.blobs, snapshot)
-        recipe = declare(tree, self._recipe)
+        recipe = with_host_needs(self._home, declare(tree, self._recipe))
         text = b"".join(file.data for path, file in tree.items() if path.endswith(".py")) if self._repairs else b""
         mentioned = {name for name in self._repairs if name.encode() in text}
         repairs = tuple(sorted(self._installable(mentioned, tree, recipe)))

@@ -66,6 +66,9 @@ class Declaration(Value):
     image: str | None = None
     dockerfile: str | None = None
     """Its text."""
+    tools: list[str] = []  # noqa: RUF012
+    base_image: str | None = None
+    """`sandbox.tools` and `sandbox.image` as they were set when it was built, since grading may have other settings."""
 
 
 class BuildOrder(Value):

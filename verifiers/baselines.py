@@ -1,6 +1,7 @@
 """Running a gold tree three times, to learn which tests can be relied on and what they cost."""
 
 import datetime
+import itertools
 import math
 import re
 from collections.abc import Collection, Sequence
@@ -16,6 +17,7 @@ from swe_flywheel.infra.blobs import Blobs
 from swe_flywheel.infra.hashing import stable_id, stable_seed
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.text import some
+from swe_flywheel.verifiers.chance import ROUNDS, Repeater, module_of, suspects
 from swe_flywheel.verifiers.judging import MAYBE_LOAD, judge_suite
 from swe_flywheel.verifiers.records import Baseline
 from swe_flywheel.verifiers.sealing import function_of
@@ -23,6 +25,7 @@ from swe_flywheel.verifiers.sealing import function_of
 REPEATS = 3
 _SLOWEST_TRACED_SECONDS, _TRACED_AROUND_TARGETS = 0.25, 150
 _SHARE_OF_ONE_TEST = 0.05
+_REPEATING_SECONDS, _NEIGHBOURS_SECONDS = 2, 20
 _ADDRESS = re.compile(r"at 0x[0-9a-f]{6,}", re.I)
 
 
@@ -94,16 +97,36 @@ def take_baseline(
     cpu, wall = caps(runs[1:] if first.stopped() else runs)
     traced = _worth_tracing(runs, passing, targets)
     recording = record_suite(home, environment, gold, home.limits(4 * cpu, 4 * wall), traced) if in_python else None
+    recording, repeater = recording or Recording(), Repeater(home, environment, home.limits(cpu, wall))
+    flaky = _flaky(repeater, gold, runs, passing, recording)
+    timed = repeater.timed(gold, set(passing) - flaky - set(targets))
+    if not (passing := [test for test in passing if test not in flaky and test not in timed]):
+        raise Rejected("gold does not pass three times", "every test is flaky")
     return Baseline(
         id=baseline_id(environment, snapshot),
         passing=home.blobs.put_json(passing),
-        recording=home.blobs.put_json((recording or Recording()).model_dump()),
+        recording=home.blobs.put_json(recording.model_dump()),
         build=build_stamp(home, environment),
         runner_changes=changes,
         cpu_seconds=cpu,
         wall_seconds=wall,
         too_slow=first.stopped(),
+        **home.settings.sandbox.model_dump(include={"memory_mb", "processes", "disk_mb"}),
     )
+
+
+def _flaky(
+    repeater: Repeater, gold: Tree, runs: Sequence[SuiteRun], passing: list[str], recording: Recording
+) -> set[str]:
+    """The tests that passed every run by luck. Those that may have are run many more times, as far as that is quick."""
+    flipped = set.union(*(run.passed() for run in runs)) - set.intersection(*(run.passed() for run in runs))
+    modules = {module_of(test) for test in flipped if all(run.outcome(test) for run in runs)}
+    neighbours = {test for test in passing if module_of(test) in modules}
+    seconds = max(_REPEATING_SECONDS, runs[-1].cpu_seconds)
+    likely = suspects(gold, set(passing) - neighbours, recording)
+    costs = itertools.accumulate(ROUNDS * outcome.seconds for test in likely if (outcome := runs[-1].outcome(test)))
+    quick = [test for test, cost in zip(likely, costs, strict=True) if cost <= seconds]
+    return repeater.flaky(gold, neighbours, _NEIGHBOURS_SECONDS) | repeater.flaky(gold, quick, 2 * seconds)
 
 
 def _shuffled_functions(runs: Sequence[SuiteRun], gold: Tree) -> set[str]:

@@ -1,27 +1,23 @@
 """Running one verifier's tests and sealed checks on a tree, so that neither load nor haste changes the result."""
 
-import ast
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
-from swe_flywheel.environments.excerpts import definition_of
 from swe_flywheel.environments.observations import Observed
 from swe_flywheel.environments.outcomes import Shortcut, SuiteRun, run_suite
 from swe_flywheel.environments.trees import Tree, content, with_changes
 from swe_flywheel.infra.errors import SandboxError
 from swe_flywheel.infra.sandbox.protocol import File, Limits
-from swe_flywheel.verifiers.cases import Case
+from swe_flywheel.verifiers.cases import Case, load_pins
 from swe_flywheel.verifiers.judging import MAYBE_LOAD, judge_suite
 from swe_flywheel.verifiers.plans import Ground
 from swe_flywheel.verifiers.records import Failure, SealedCheck
 from swe_flywheel.verifiers.shortcuts import Partial, Route, route_of
 
 Run = TypeVar("Run", SuiteRun, Observed)
-_TRIES = 3
-_TIMING = re.compile(r"\b(sleep|perf_counter|monotonic|time\.time|timeit|default_timer)\(|\btimeout\b")
 
 
 def calls_by_process(sealed: Iterable[SealedCheck], *pins: Sequence[SealedCheck]) -> list[list[str]]:
@@ -50,16 +46,17 @@ class Checks(NamedTuple):
         observer = self.ground.observer()._replace(repeats=bool(pins), first=first)
         return self._fairly(tree, lambda one, limits: observer._replace(limits=limits).observe(one, alone, *shared))
 
-    def run_suite(self, tree: Tree, route: Route | None, quick: bool) -> Failure:
-        targets, others = self.required_tests(tree)
-        for _ in range(_TRIES):
-            run, expected, _ = self.run_required(tree, route, quick)
-            asked = ([test for test in tests if test in expected] for tests in (targets, others))
-            failure = judge_suite(run, next(asked), next(asked), self.case.verifier.baseline.runner_changes)
-            # Load must not become reward, and a test that watches the clock can fail of it.
-            if failure.cheated or not failure.failed_checks or not all(map(self._is_timed, failure.failed_checks)):
-                break
-        return failure
+    def pins(self) -> list[Sequence[SealedCheck]]:
+        return [load_pins(self.ground.home.blobs, name) for name in self.case.verifier.pins]
+
+    def judge(self, run: SuiteRun, tests: Collection[str]) -> Failure:
+        """What is wrong with a run that had to pass these of the required tests."""
+        verifier = self.case.verifier
+        targets, others = (
+            [test for test in listed if test in tests]
+            for listed in (verifier.fail_to_pass, self.case.pass_to_pass(self.ground.home))
+        )
+        return judge_suite(run, targets, others, verifier.baseline.runner_changes)
 
     def run_required(self, tree: Tree, route: Route | None, quick: bool) -> Partial:
         targets, others = self.required_tests(tree)
@@ -98,10 +95,6 @@ class Checks(NamedTuple):
             waived |= set() if re.search(rb"\b%b\b" % name.encode(), content(tree, path)) else set(tests)
         targets, others = self.case.verifier.fail_to_pass, self.case.pass_to_pass(self.ground.home)
         return [test for test in targets if test not in waived], [test for test in others if test not in waived]
-
-    def _is_timed(self, test: str) -> bool:
-        function = definition_of(self.gold, test)
-        return bool(function and _TIMING.search(ast.unparse(function.node)))
 
     def _fairly(self, tree: Tree, run: Callable[[Tree, Limits], Run]) -> Run:
         """Load must not become reward: what the machine may have caused is tried again beside gold."""

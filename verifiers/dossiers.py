@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from swe_flywheel.infra.store import Store, Value
 from swe_flywheel.verifiers.cases import Case
+from swe_flywheel.verifiers.grading import GRADER_VERSION
 from swe_flywheel.verifiers.records import CheckResult, Doubt, Examination, Grade, Label, Rollout, Verifier
 from swe_flywheel.verifiers.rollouts import current_grades, current_labels
 
@@ -48,7 +49,11 @@ class Dossier(Value):
         return [one for one in self.current() if one.id not in self.labels and one.id not in seen]
 
     def ungraded(self) -> list[Rollout]:
-        return [one for one in self.current() if one.id not in self.grades]
+        """With those that an earlier grader failed, which may have been its own fault."""
+        stale = {
+            name for name, grade in self.grades.items() if grade.verdict == "fail" and grade.grader < GRADER_VERSION
+        }
+        return [one for one in self.current() if one.id not in self.grades or one.id in stale]
 
     def current(self) -> list[Rollout]:
         """No rollout is graded against a statement that it did not see. A wrong probe is wrong under any."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from swe_flywheel.environments.patches import make_patch
 from swe_flywheel.environments.trees import with_changes
 from swe_flywheel.infra.errors import SandboxError
-from swe_flywheel.verifiers.cases import load_pins
+from swe_flywheel.verifiers.chance import module_of
 from swe_flywheel.verifiers.grading import Grader
 from swe_flywheel.verifiers.judging import judge_pins, judge_sealed
 from swe_flywheel.verifiers.records import Failure, LabelName, Rollout, Verdict
@@ -23,7 +23,7 @@ def decided(grader: Grader, patch: bytes, quick: bool = True) -> Verdict:
 def objection(grader: Grader, labelled: Iterable[tuple[Rollout, LabelName]]) -> str | None:
     """Why the grader's verifier cannot be accepted, if it cannot."""
     blobs = grader.home.blobs
-    if missed := _sealed_failure(grader).reasons:
+    if missed := _sealed_failure(grader).reasons or _own_tests_failure(grader).reasons:
         return f"gold would fail: {missed[0]}"
     trials: list[tuple[str, bytes, LabelName]] = [
         ("gold", blobs.get(grader.case.verifier.reference), "correct"),
@@ -47,10 +47,19 @@ def _sealed_failure(grader: Grader) -> Failure:
     """A fast grade takes it for granted that gold's code passes the sealed checks and pins, so here they really run."""
     verifier = grader.case.verifier
     tree = grader.graded_tree(grader.home.blobs.get(verifier.reference))
-    groups = [load_pins(grader.home.blobs, name) for name in verifier.pins]
+    groups = grader.checks.pins()
     observed = grader.observe(tree, verifier.sealed, *groups)
     judged = [*(judge_sealed(one, observed) for one in verifier.sealed), *(judge_pins(one, observed) for one in groups)]
     return next((failure for failure in judged if failure and failure.reasons), Failure())
+
+
+def _own_tests_failure(grader: Grader) -> Failure:
+    """Grading excuses what gold fails, so the files that a version has relaxed or added are tried on gold here."""
+    files = grader.case.verifier.files
+    tests = {test for group in grader.required_tests(grader.gold) for test in group if module_of(test) in files}
+    if not tests:
+        return Failure()
+    return grader.checks.judge(grader.run_tests(grader.with_own_tests(grader.gold), sorted(tests)), tests)
 
 
 def _only_renaming(grader: Grader) -> list[bytes]:

@@ -1,10 +1,12 @@
 """Grading one patch against one verifier version."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
-from functools import lru_cache
+from functools import lru_cache, partial
 
-from swe_flywheel.environments.builds import build_stamp
+from swe_flywheel.environments.builds import BuildError, build_stamp, build_time, mend_build
+from swe_flywheel.environments.guests import tools_for
 from swe_flywheel.environments.observations import Observed
 from swe_flywheel.environments.outcomes import SuiteRun
 from swe_flywheel.environments.patches import PatchError
@@ -19,13 +21,14 @@ from swe_flywheel.infra.text import one_line, some
 from swe_flywheel.verifiers.agenda import Agenda
 from swe_flywheel.verifiers.cases import Case, load_pins
 from swe_flywheel.verifiers.checks import Checks
+from swe_flywheel.verifiers.confirmation import CallControl, GoldFails, confirmed_suite
 from swe_flywheel.verifiers.overlays import Submission, breach, told
 from swe_flywheel.verifiers.records import CheckResult, Failure, SealedCheck, Verdict
 from swe_flywheel.verifiers.regression import regression_test_fault
 from swe_flywheel.verifiers.results import Recall, Results
 from swe_flywheel.verifiers.screening import Screened, screen_patch
 
-GRADER_VERSION = 3
+GRADER_VERSION = 4
 """Raise it with any change that could alter a check's result, so that stored ones are not reused."""
 
 _TRIES = 3
@@ -43,6 +46,7 @@ class Grader:
         self.start, self.gold = starting_tree(home, case.task), gold_tree(home, case.task)
         self._results = Results(case.task.id, known, recall)
         self.fresh = self._results.fresh
+        self._control = CallControl()
         self._screened = lru_cache(maxsize=64)(self._screen)
         self.hurried = False
         """Whether the last grade took a shortcut."""
@@ -87,6 +91,8 @@ class Grader:
         for _ in range(_TRIES):
             try:
                 return _verdict(self._all_failures(patched, screened.tree, quick), screened.set_aside)
+            except (GoldFails, BuildError) as error:
+                return Verdict(verdict="error", reasons=(str(error),))
             except SandboxError as error:
                 cause = str(error)
         return Verdict(verdict="error", reasons=(cause,))
@@ -104,16 +110,9 @@ class Grader:
     def _all_failures(self, patched: Tree, tree: Tree, quick: bool) -> list[Failure]:
         if quick and (found := self.breaches(patched)):
             return [Failure(reasons=tuple(found))]
-        if failures := self._failures(tree, quick):
-            self._confirm_environment()
+        failures = self._failures(tree, quick)
         broken = [] if quick and failures else self.broken_overlays(patched, tree)
         return [Failure(reasons=tuple(broken)), *failures] if broken else failures
-
-    def _confirm_environment(self) -> None:
-        """In another build than the one that admitted the task, a failure counts only if gold still passes."""
-        if self._is_rebuilt() and (failures := self._failures(self.gold, quick=True)):
-            cause = failures[0].reasons[0]
-            raise SandboxError(f"the environment was built again, and gold no longer passes in it: {cause}")
 
     def _is_rebuilt(self) -> bool:
         return build_stamp(self.home, self.case.environment) != self.case.verifier.baseline.build
@@ -124,29 +123,54 @@ class Grader:
 
         self._results.look_up(key := stable_id(self._context(), overlay.name, tree_digest(patched)))
         if key not in self._results:
-            fault = regression_test_fault(self.case.environment, self.start, patched, tree, run)
+            find_fault = partial(regression_test_fault, self.case.environment, self.start, patched, tree, run)
+            with self._in_a_whole_build():
+                if fault := find_fault():  # It counts if gold passes here, and the fault shows again.
+                    confirmed_suite(self.checks, self.gold, self.checks.route(self.gold), quick=True)
+                    fault = find_fault()
             self._results.keep(key, Failure(reasons=(told(overlay, fault),) if fault else ()))
         return self._results[key]
 
     def _context(self) -> str:
         """Results of shortcuts are not reused once those are off."""
         environment, ground = self.case.environment, self.checks.ground
-        build = environment.id, build_stamp(self.home, environment)
+        build = environment.id, build_stamp(self.home, environment), tools_for(self.home, environment.recipe)
         return stable_id(
             self.case.task.id, GRADER_VERSION, build, asdict(ground.limits()), *["cold"] * ground.is_cold()
         )
 
     def _agenda(self, tree: Tree, quick: bool = False) -> Agenda:
-        return Agenda(self.checks, self._results, self._context(), tree, quick)
+        return Agenda(self.checks, self._control, self._results, self._context(), tree, quick)
 
     def _failures(self, tree: Tree, quick: bool) -> list[Failure]:
-        if not (agenda := self._agenda(tree, quick)).is_done():
+        if (agenda := self._agenda(tree, quick)).is_done():
+            return agenda.failures()
+        with self._in_a_whole_build():
             route = self.checks.route(tree)
             self.hurried |= route is not None
             if route and route.runs_golds_code() and not self._is_rebuilt():
                 agenda.grant_calls()  # Gold passed them when they were sealed.
             agenda.run(route)
+            if tree == self.gold and (failures := agenda.failures()):
+                raise GoldFails(failures[0].reasons[0])
+            if not agenda.is_lasting():
+                mend_build(self.home, self.case.environment)
+        agenda.keep()
         return agenda.failures()
+
+    @contextmanager
+    def _in_a_whole_build(self) -> Iterator[None]:
+        """Check the build after an error. If anyone has replaced it meanwhile, have the grade start over."""
+        home, environment = self.home, self.case.environment
+        built = build_time(home, environment)
+        try:
+            yield
+        except SandboxError:
+            mend_build(home, environment)
+            if build_time(home, environment) == built:
+                raise
+        if build_time(home, environment) != built:
+            raise SandboxError("the environment was built again while the patch was graded")
 
     def observe(self, tree: Tree, sealed: Iterable[SealedCheck], *pins: Sequence[SealedCheck]) -> Observed:
         return self.checks.observe(tree, sealed, *pins)

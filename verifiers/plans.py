@@ -5,7 +5,7 @@ import secrets
 import threading
 from collections import OrderedDict
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple, get_args
 
@@ -29,7 +29,7 @@ from swe_flywheel.verifiers.judging import MAYBE_LOAD, judge_suite
 from swe_flywheel.verifiers.records import Baseline
 from swe_flywheel.verifiers.sealing import calls_of
 
-PLAN_VERSION = 1
+PLAN_VERSION = 2
 COLD_USES = 3
 """A plan costs several runs of the suite, so a tree that is graded only this often goes without."""
 _REMEMBERED, _COMPARED_CALLS, _MAP_SLOWDOWN = 32, 60, 8
@@ -75,7 +75,9 @@ class Ground(NamedTuple):
     fast: bool = True
 
     def limits(self) -> Limits:
-        return self.home.limits(self.baseline.cpu_seconds, self.baseline.wall_seconds)
+        limits = self.home.limits(self.baseline.cpu_seconds, self.baseline.wall_seconds)
+        names = "memory_mb", "processes", "disk_mb"
+        return replace(limits, **{name: max(getattr(limits, name), getattr(self.baseline, name)) for name in names})
 
     def observer(self) -> Observer:
         plan = self.plan(uses=0)
@@ -145,7 +147,7 @@ class _Survey:
     def findings(self) -> tuple[Findings, bool]:
         """And whether they would be the same on a machine that is less busy."""
         baseline = self._baseline
-        limits = self._home.limits(_MAP_SLOWDOWN * baseline.cpu_seconds, _MAP_SLOWDOWN * baseline.wall_seconds)
+        limits = self._limits.plus(_MAP_SLOWDOWN * baseline.cpu_seconds)
         coverage = map_suite(self._home, self._environment, self._gold, limits, baseline.too_slow, self._warmth)
         self._warmth = self._warmth._replace(modules=coverage.modules if coverage else ())
         depth = next(one for one in self._depths() if one == "cold" or self._holds(one))

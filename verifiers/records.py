@@ -29,6 +29,10 @@ class Baseline(Record):
     """The caps for grading, scaled from gold's times."""
     too_slow: tuple[str, ...] = ()
     """Tests that are never run, because they were stopped with gold."""
+    memory_mb: int = 0
+    processes: int = 0
+    disk_mb: int = 0
+    """The caps that it was measured under. Grading allows at least as much, whatever its settings."""
 
 
 class SealedCheck(Value):
@@ -157,6 +161,8 @@ class Grade(Record, Verdict):
     task: str
     rollout: str
     version: int
+    grader: int = 0
+    """The grader's version. The audit grades again what an earlier one failed."""
 
 
 class Judgement(Value):
@@ -172,6 +178,8 @@ class Label(Record, Judgement):
     table = table("labels", "task", "rollout")
     task: str
     rollout: str
+    withdraws: str | None = None
+    """The id of a label that rested on an earlier grader's mistake. Neither of the two then stands."""
 
 
 class Doubt(Value):

@@ -12,7 +12,7 @@ from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.store import Store, Value
 from swe_flywheel.verifiers.cases import Case
 from swe_flywheel.verifiers.desk import desk_of
-from swe_flywheel.verifiers.grading import Grader
+from swe_flywheel.verifiers.grading import GRADER_VERSION, Grader
 from swe_flywheel.verifiers.records import (
     CheckResult,
     Grade,
@@ -94,8 +94,8 @@ def _batches(
 
 def as_grade(rollout: Rollout, case: Case, verdict: Verdict) -> Grade:
     version = case.verifier.version
-    name = f"{rollout.id}@{version}/{verdict.verdict}"
-    return Grade(id=name, task=rollout.task, rollout=rollout.id, version=version, **verdict.model_dump())
+    name, about = f"{rollout.id}@{version}/{verdict.verdict}/{GRADER_VERSION}", verdict.model_dump()
+    return Grade(id=name, task=rollout.task, rollout=rollout.id, version=version, grader=GRADER_VERSION, **about)
 
 
 def as_label(rollout: Rollout, judgement: Judgement, serial: int = 0) -> Label:
@@ -114,6 +114,7 @@ def current_labels(store: Store, task: str | Iterable[str]) -> dict[str, Label]:
     tasks = [task] if isinstance(task, str) else list(task)
     retracted = {label for verifier in store.find(Verifier, task=tasks) for label in verifier.retracted}
     labels = sorted(store.find(Label, task=tasks), key=lambda label: get_args(LabelSource).index(label.source))
+    retracted |= {name for label in labels if label.withdraws for name in (label.id, label.withdraws)}
     return {label.rollout: label for label in labels if label.id not in retracted}
 
 

@@ -28,12 +28,12 @@ def main(request: dict[str, Any]) -> None:
     os.environ.update(TMPDIR="/tmp/tmp", NO_COLOR="1", PATH=f"/tmp/tmp/bin:{os.environ['PATH']}")
     if request["shell"] is not None:
         _shell(request)
-    before = files_under("/work")
+    before, mounted = files_under("/work"), set(os.listdir("/tmp"))
     try:
         report = _build(request)
     except Failed:
         sys.exit(1)
-    generated = _set_downloads_aside(files_under("/work") - before)
+    generated = _set_downloads_aside(files_under("/work") - before, set(os.listdir("/tmp")) - mounted)
     _archive("/out/env.tar", "/env", files_under("/env"))
     # What other languages generate is compiled from gold, so the tests' own command has to make it again.
     if request["runner"] != "pytest":
@@ -67,12 +67,12 @@ def _tag(version: str | None) -> None:
         subprocess.run([*git, *step], capture_output=True)
 
 
-def _set_downloads_aside(generated: set[str]) -> set[str]:
+def _set_downloads_aside(generated: set[str], in_home: set[str]) -> set[str]:
     """Dependencies that were put in the tree or the home folder move to `/env`. Returns the other files."""
     generated = {path for path in generated if not path.startswith(".git/")}
     downloads = {path for path in generated if _DOWNLOADS.match(path)}
     moves = {f"/work/{path}": f"/env/tree/{path}" for path in downloads}
-    moves.update({f"/tmp/{name}": f"/env/home/{name}" for name in set(os.listdir("/tmp")) - {"tmp", ".cache", ".npm"}})
+    moves.update({f"/tmp/{name}": f"/env/home/{name}" for name in in_home - {".cache", ".npm"}})
     for source, target in moves.items():
         os.makedirs(os.path.dirname(target), exist_ok=True)
         if not os.path.islink(source):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -11,13 +12,18 @@ import pytest
 
 
 class Rounds:
-    def __init__(self, rounds: int, backwards: bool, outcomes: Callable[[], dict[str, Any]]) -> None:
-        self._rounds, self._backwards, self._outcomes = rounds, backwards, outcomes
+    def __init__(self, request: dict[str, Any], outcomes: Callable[[], dict[str, Any]]) -> None:
+        self._rounds, self._backwards, self._seconds = request["rounds"], request["backwards"], request["seconds"]
+        self._outcomes = outcomes
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
-        items, passed = session.items[:: -1 if self._backwards else 1], []
+        items = session.items[:: -1 if self._backwards else 1]
+        passed: list[list[str]] = []
+        began = time.monotonic()
         for _ in range(self._rounds):
+            if passed and self._seconds is not None and time.monotonic() - began > self._seconds:
+                break
             passed.append(self._round(items))
             with open("/out/rounds.json", "w") as file:  # Each time, since a cap may end the run.
                 json.dump({"passed": passed}, file)

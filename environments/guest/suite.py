@@ -194,7 +194,11 @@ class Run:
         if request.get("rounds"):
             from .rounds import Rounds
 
-            yield Rounds(request["rounds"], request["backwards"], lambda: self._reporter.report()["tests"])
+            yield Rounds(request, lambda: self._reporter.report()["tests"])
+        if request.get("stall_seconds"):
+            from .stalling import Stalling
+
+            yield Stalling(self._sources, request["stall_seconds"])
 
     def finish(self, status: int) -> NoReturn:
         if self._reporter.finished:

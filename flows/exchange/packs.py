@@ -116,4 +116,5 @@ def _confirmed(home: Home, packed: Packed, place: str) -> Packed:
     trees += [dict.fromkeys(one.files, File(b"")) for one in packed.verifiers]
     if any(checked(tree.items()) != tree for tree in trees):
         raise InputError(f"{place}: a path leads out of its tree")
-    return packed
+    # Only the user's own settings may show a folder of this machine to a sandbox.
+    return packed.but(environment=environment.but(recipe=environment.recipe.but(tools=[], base_image=None)))

@@ -1,7 +1,7 @@
 """What every sandbox offers: run one command on given files, within limits, and forget it."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
@@ -41,6 +41,10 @@ class Limits:
     processes: int
     disk_mb: int
     output_mb: int = 16
+
+    def plus(self, seconds: float) -> "Limits":
+        """With this much more CPU time, and twice as much more on the wall clock."""
+        return replace(self, cpu_seconds=self.cpu_seconds + seconds, wall_seconds=self.wall_seconds + 2 * seconds)
 
 
 class Parent(NamedTuple):

@@ -184,7 +184,8 @@ def test_a_sealed_run_holds_no_expected_value(grader, monkeypatch):
     commands, run = [], grader.home.sandbox.run
     monkeypatch.setattr(grader.home.sandbox, "run", lambda command: commands.append(command) or run(command))
     changed(grader).grade(b"", quick=True)
-    (command,) = commands
+    command, with_gold = commands
+    assert with_gold.files.keys() == command.files.keys()
     assert not any("tests/" in path for path in command.files)
     request = command.files["/flywheel/request.json"].data
     assert b"clamp(15, 0, 10)" in request and b"==" not in request and b"form" not in request
@@ -203,7 +204,10 @@ def test_stored_results_are_reused_only_for_the_same_tree_and_check(grader, monk
     monkeypatch.setattr(grader.home.sandbox, "run", lambda command: runs.append(1) or run(command))
     second = Grader(grader.home, grader.case, first.fresh)
     assert second.grade(gold).verdict == "pass" and not runs
-    assert second.grade(patch_of(grader.start, in_clamp("return low"))).verdict == "fail" and len(runs) == 2
+    wrong = patch_of(grader.start, in_clamp("return low"))
+    assert second.grade(wrong).verdict == "fail" and runs
+    runs.clear()
+    assert second.grade(wrong).verdict == "fail" and not runs
 
 
 def test_a_sandbox_that_does_not_start_is_retried_and_then_an_error(grader, monkeypatch):
