@@ -23,7 +23,14 @@ def cold_pytest(home: Home, case: Case, tree: Tree, files: Sequence[str] | None 
     """Its times are the command's own, without the sandbox. Dependencies have bytecode, and the tree has none."""
     environment, slow = case.environment, case.verifier.baseline.too_slow
     sandbox = sandbox_for(home, environment.recipe)
-    options = ["-q", "--tb=no", "-o", "addopts=", *kept_options(tree), *(f"--deselect={test}" for test in slow)]
+    options = [
+        "-q",
+        "--tb=no",
+        "-o",
+        "addopts=",
+        *kept_options(tree, environment.installed),
+        *(f"--deselect={test}" for test in slow),
+    ]
     options.append("--continue-on-collection-errors")  # Or a file that even gold cannot load would end the run.
     argv = [f"{ENV}/bin/python", "-m", "pytest", *options, *(files or runnable_tests(tree))]
     placed = {f"{WORK}/{path}": file for path, file in with_products(home, environment, tree).items()}

@@ -38,7 +38,7 @@ class BuildError(FlywheelError):
 
 def declaration_key(recipe: Declaration) -> str:
     """Fields that came after the first release count only if they are set, so that stored builds are still found."""
-    later = ("tools", "base_image")
+    later = "shipped", "test_code", "pytest_options", "pytest_paths", "tools", "base_image"
     return stable_id(recipe.model_dump(exclude={name for name in later if not getattr(recipe, name)}))
 
 

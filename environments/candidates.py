@@ -22,7 +22,9 @@ def candidate_from(
 ) -> Candidate:
     """`paths` are the source files that differ."""
     before, after = ({path: tree[path] for path in paths if path in tree} for tree in (start, gold))
-    functions = changed_functions(before, after)
+    functions = changed_functions(
+        before, after, [path for path in changes_between(before, after) if path.endswith(".py")]
+    )
     names = [f"{path}::{function.name}" for path, function in functions]
     added, removed = lines_only_in(after, before), lines_only_in(before, after)
     lines = sorted({stable_id(sign, line)[:8] for sign, side in enumerate((added, removed)) for line in side})

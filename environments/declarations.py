@@ -9,9 +9,11 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from swe_flywheel.environments import layout
+from swe_flywheel.environments.code_roles import code_roles
 from swe_flywheel.environments.guest.python_build import FOR_TESTS, UNWANTED
 from swe_flywheel.environments.known_packages import WELL_KNOWN, package_of
 from swe_flywheel.environments.node import RESULTS, manifest, node_command, node_packages, node_runner, script_tests
+from swe_flywheel.environments.own_command import OwnCommand, own_command
 from swe_flywheel.environments.package_names import declared_names, off_index_names, own_name
 from swe_flywheel.environments.records import Declaration, Runner
 from swe_flywheel.environments.requirements import parsed, requirement_lists, tox_environment
@@ -31,6 +33,7 @@ _PLUGIN_SIGNS = {
     "pytest-xdist": rb"def pytest_(configure_node|xdist_|testnode)|def \w+\((.*, )?worker_id[,):]",
     "pytest-httpbin": rb"def test\w*\((.*, )?httpbin[,):]",
 }
+_PLUGIN_OPTIONS = {"--asyncio-mode": "pytest-asyncio", "--ds": "pytest-django", "--doctest-plus": "pytest-doctestplus"}
 _DESCRIPTIVE = re.compile(r"version|classifiers|.*description.*|.*url.*|author.*|maintainer.*|keywords|licen.*", re.I)
 _MANIFESTS = re.compile(r"go\.mod|Cargo\.toml|pom\.xml|build\.gradle.*|Gemfile|composer\.json|mix\.exs|cpanfile")
 _SERVICE_PACKAGES = {"postgresql": "postgresql", "redis": "redis-server"}
@@ -47,9 +50,16 @@ def declare(tree: Tree, recipe: Recipe) -> Declaration:
     manifests = {path: file for path, file in tree.items() if _MANIFESTS.fullmatch(path) and not in_python}
     presets = [_SERVICE_PACKAGES[one.name] for one in recipe.services if not one.start]
     detected = runner not in ("pytest", "command")
+    shipped, test_code = code_roles(tree, roots or [""])
+    command = own_command(tree, test_code) if runner == "pytest" else OwnCommand([], [])
+    found += _plugins_for([*option_words(tree, "addopts"), *command.options], tree) if runner == "pytest" else []
     return Declaration(
         **recipe.model_dump(include={"install", "setup", "test_files", "services", "image", "python"}),
         runner=runner,
+        shipped=[place for place in shipped if not any(fnmatch(place, pattern) for pattern in recipe.test_files)],
+        test_code=test_code,
+        pytest_options=command.options,
+        pytest_paths=command.paths,
         virtual_environment=in_python,
         projects=projects if in_python else [],
         requirements=_overridden(found, recipe.requirements),
@@ -150,6 +160,13 @@ def _test_requirements(tree: Tree, barred: set[str]) -> Iterator[str]:
                 yield str(requirement)
     yield from (plugin for plugin, sign in _PLUGIN_SIGNS.items() if re.search(sign, tests))
     yield from ["pytest-asyncio"] if option_words(tree, "asyncio_mode") else []
+
+
+def _plugins_for(options: list[str], tree: Tree) -> list[str]:
+    """Those without which the tests that these options are for would be skipped."""
+    given = {word.partition("=")[0] for word in options}
+    given |= {"--ds"} if option_words(tree, "DJANGO_SETTINGS_MODULE") else set()
+    return [plugin for option, plugin in _PLUGIN_OPTIONS.items() if option in given]
 
 
 def _overridden(found: list[str], given: list[str]) -> list[str]:

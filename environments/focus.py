@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from swe_flywheel.environments.code_roles import source_changes
 from swe_flywheel.environments.layout import is_source
 from swe_flywheel.environments.patches import hunks
 from swe_flywheel.environments.slices import names_bound
@@ -18,7 +19,7 @@ from swe_flywheel.environments.syntax import (
     parse,
     strings,
 )
-from swe_flywheel.environments.trees import Tree, changes_between, content
+from swe_flywheel.environments.trees import Tree, content
 
 _LONGEST_WORD, _MOST_USERS = 24, 8
 
@@ -47,7 +48,7 @@ class Focus(NamedTuple):
 
 
 def find_focus(start: Tree, gold: Tree) -> Focus:
-    paths = [path for path, file in changes_between(start, gold).items() if file and is_source(path)]
+    paths = [path for path in source_changes(start, gold) if path in gold]
     spans = {path: hunks(content(start, path), content(gold, path)) for path in paths}
     lines = {path: sorted({n for _, new in found for n in new or [new.start]}) for path, found in spans.items()}
     values = [node for path in paths for node in _changed_values(content(gold, path), set(lines[path]))]

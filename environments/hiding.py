@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 
-from swe_flywheel.environments.layout import is_source, is_test
+from swe_flywheel.environments import layout
 from swe_flywheel.environments.patches import hunks
 from swe_flywheel.environments.syntax import Definition, definitions, nodes
 from swe_flywheel.environments.trees import Tree, changes_between, content
@@ -15,7 +15,9 @@ _CONTEXT_LINES = 2
 _SHORTEST_COPY = 30
 
 
-def without_tests(start: Tree, gold: Tree, tests: Mapping[str, str]) -> Tree:
+def without_tests(
+    start: Tree, gold: Tree, tests: Mapping[str, str], is_test: Callable[[str], bool] = layout.is_test
+) -> Tree:
     """The starting tree less those tests that it shares with gold. Each id maps to where it is written."""
     names = defaultdict(set)
     # An inherited test is written elsewhere than its id says, and a decorator can hide where.
@@ -60,7 +62,7 @@ def _blocks(source: bytes) -> list[list[int]]:
     ]
 
 
-def copy_of_fix(start: Tree, gold: Tree, is_code: Callable[[str], bool] = is_source) -> str | None:
+def copy_of_fix(start: Tree, gold: Tree, is_code: Callable[[str], bool] = layout.is_source) -> str | None:
     """A file of the starting tree, such as a vendored copy, that holds a changed passage as gold has it."""
     for path in filter(is_code, changes_between(start, gold)):
         lines = content(gold, path).splitlines(True)

@@ -3,15 +3,17 @@
 import datetime
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from filelock import FileLock
 
-from swe_flywheel.environments.layout import is_leftover
+from swe_flywheel.environments.credentials import cleaned
+from swe_flywheel.environments.layout import is_clutter
 from swe_flywheel.environments.licences import is_licence_file
 from swe_flywheel.environments.roles import Roles
+from swe_flywheel.environments.submodules import LISTING, read_submodules
 from swe_flywheel.environments.trees import MAX_TREE_BYTES, Tree, checked, refuse_past, regular_mode
 from swe_flywheel.infra.errors import FlywheelError, InputError
 from swe_flywheel.infra.sandbox.protocol import SYMLINK, File
@@ -30,6 +32,14 @@ class Commit(NamedTuple):
     parent: str
     message: str
     date: str
+
+
+class _Blob(NamedTuple):
+    path: str
+    mode: int
+    sha: str
+    size: int
+    in_submodule: bool
 
 
 def is_repository(path: Path) -> bool:
@@ -62,7 +72,12 @@ def clone(address: str, mirror: Path) -> "git.Repo":
 
 
 class History:
-    def __init__(self, repository: "git.Repo", ref: str | None, subfolder: str) -> None:
+    def __init__(
+        self, repository: "git.Repo", address: str, ref: str | None, subfolder: str, test_files: Sequence[str]
+    ) -> None:
+        self._address, self._test_files, self._tried = address, test_files, set[tuple[str, str]]()
+        self.credentials: dict[str, str] = {}
+        """Those of all the trees that have been read, with what became of each."""
         self._repository, self._prefix = repository, f"{subfolder}/" if subfolder else ""
         self.head = self.find(_TIP if ref is None or ref == "HEAD" else ref)
         if not self.head:
@@ -74,18 +89,48 @@ class History:
         return str(self._repository.git.rev_parse(*arguments, with_exceptions=False))
 
     def tree(self, commit: str) -> Tree:
-        """From tree objects, which `export-ignore` and line-ending rules do not touch."""
-        listing = self._repository.git.ls_tree("-r", "-l", "-z", commit, stdout_as_string=False)
-        blobs = []
-        for about, name in (row.split(b"\t", 1) for row in listing.split(b"\0") if row):
-            (mode, kind, sha, size), path = about.split(), os.fsdecode(name)
-            if kind == b"blob" and path.startswith(self._prefix) and not is_leftover(path):
-                blobs.append((path.removeprefix(self._prefix), int(mode, 8), sha, int(size)))
-        refuse_past(MAX_TREE_BYTES, sum(size for *_, size in blobs))
+        """From tree objects, which `export-ignore` and line-ending rules do not touch. With its submodules."""
+        blobs = list(self._blobs(commit, "", self._address))
+        own = [blob for blob in blobs if not blob.in_submodule]
+        refuse_past(MAX_TREE_BYTES, sum(blob.size for blob in own))
+        fitting = blobs if sum(blob.size for blob in blobs) <= MAX_TREE_BYTES else own
         read = self._repository.git.get_object_data
-        return checked(
-            (path, File(read(sha)[3], mode if mode == SYMLINK else regular_mode(mode))) for path, mode, sha, _ in blobs
-        )
+        files = checked((blob.path.removeprefix(self._prefix), File(read(blob.sha)[3], blob.mode)) for blob in fitting)
+        tree, credentials = cleaned(files, self._test_files)
+        self.credentials = credentials | self.credentials
+        return tree
+
+    def _blobs(self, commit: str, folder: str, address: str) -> Iterator[_Blob]:
+        """Those of a commit that is checked out in `folder`, and was fetched from `address`."""
+        git = self._repository.git
+        listing = git.ls_tree("-r", "-l", "-z", commit, stdout_as_string=False)
+        for about, name in (row.split(b"\t", 1) for row in listing.split(b"\0") if row):
+            (mode, kind, sha, size), path = about.decode().split(), folder + os.fsdecode(name)
+            if not path.startswith(self._prefix) or is_clutter(path):
+                continue
+            if kind == "blob":
+                bits = int(mode, 8)
+                yield _Blob(path, bits if bits == SYMLINK else regular_mode(bits), sha, int(size), bool(folder))
+            elif kind == "commit":
+                text = git.cat_file("blob", f"{commit}:{LISTING}", stdout_as_string=False, with_exceptions=False)
+                submodule = read_submodules(text).get(os.fsdecode(name))
+                if submodule and (origin := self._fetched(submodule.addresses(address), sha)):
+                    yield from self._blobs(sha, f"{path}/", origin)
+
+    def _fetched(self, addresses: list[str], commit: str) -> str | None:
+        """Bring a submodule's commit into the mirror. Returns the address that has it."""
+        variables = {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh"}
+        options = "--quiet", "--no-tags", "--update-shallow", "--no-write-fetch-head", "--no-recurse-submodules"
+        for address in addresses:
+            if not self.find(commit) and (address, commit) not in self._tried:
+                self._tried.add((address, commit))
+                wanted = f"+{commit}:refs/flywheel/submodules/{commit}"
+                self._repository.git.fetch(
+                    *options, "--", address, wanted, env=variables, with_exceptions=False, kill_after_timeout=300
+                )
+            if self.find(commit):
+                return address
+        return None
 
     def licence_files(self) -> Tree:
         """Those at the repository's top, which cover a subfolder too."""

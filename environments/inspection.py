@@ -59,6 +59,7 @@ def source_log(home: Home, location: Location) -> dict[str, Any]:
     rejections = standing_rejections(home.store, tasks_in_sets(home.store), location.id)
     return _about(location, visit) | {
         "log": home.blobs.get(visit.log).decode() if visit and visit.log else "",
+        "credentials": [{"path": path, "fate": fate} for path, fate in (visit.credentials if visit else {}).items()],
         "rejections": [one.model_dump(include={"kind", "commit", "focus", "reason", "detail"}) for one in rejections],
     }
 

@@ -8,21 +8,30 @@ from functools import lru_cache
 
 from swe_flywheel.environments.guest.portable.paths import SCRIPT_TEST as SCRIPT_TEST
 from swe_flywheel.environments.guest.portable.paths import belongs_to_verifier as belongs_to_verifier
-from swe_flywheel.environments.guest.portable.paths import holds_expectations as holds_expectations
 from swe_flywheel.environments.guest.portable.paths import is_cache_folder as is_cache_folder
+from swe_flywheel.environments.guest.portable.paths import is_clutter as is_clutter
 from swe_flywheel.environments.guest.portable.paths import is_interpreter_hook as is_interpreter_hook
 from swe_flywheel.environments.guest.portable.paths import is_leftover as is_leftover
 from swe_flywheel.environments.guest.portable.paths import is_test as is_test
+from swe_flywheel.environments.guest.portable.paths import is_under
 from swe_flywheel.environments.guest.portable.paths import top_module as top_module
-from swe_flywheel.environments.runner_options import option_words
+from swe_flywheel.environments.runner_options import configured_options, option_words
 from swe_flywheel.environments.trees import PATHS_REMEMBERED, Tree, folders_of
+from swe_flywheel.infra.sandbox.protocol import File
 
 COMPILED = (".c", ".cc", ".cpp", ".h", ".hpp", ".pyx", ".pxd", ".pxi", ".rs", ".f90")
 _CHANGELOG = re.compile(
     r"(docs?/(source/)?)?(change(s|log)|history|news|release[_-]?notes|whats_?new)(\.(md|rst|txt))?", re.I
 )
 _NEWS_FRAGMENT = re.compile(r"(.*/)?(changelog(\.d)?|changes|news(fragments)?|\.changeset)/[^/]+\.(md|rst|txt)", re.I)
-_UNITTEST_CLASS = re.compile(rb"^class \w+\([\w., ]*TestCase[\w., ]*\):", re.M)
+_UNITTEST_MODULE = re.compile(rb"^class \w+\([\w.,\s]*Test[\w.,\s]*\):|^def load_tests\(", re.M)
+_TEST_FUNCTION = re.compile(rb"^[ \t]*(async +)?def test\w*\(", re.M)
+_CHECKS = re.compile(rb"^[ \t]*assert\b|\.assert|pytest|unittest", re.M)
+_PROGRAM = re.compile(
+    r".*\.(py[iwx]?|[cm]?[jt]sx?|vue|svelte|go|rs|rb|java|kt|scala|swift|[ch](pp)?|cc|cs|php|p[lm]|lua|exs?|(ba|z)?sh|bats)"
+)
+_NOT_ENTERED = re.compile(r"\..*|.*\.egg|build|dist|venv|node_modules")
+"""The folders that pytest passes by."""
 _SIDE_FOLDERS = {"bench", "benchmarks", "doc", "docs", "example", "examples"}
 _TOOL_FOLDERS = {"extra", "extras", "misc", "perf", "fuzz", "scripts", "tools"}
 _BUILD_SCRIPTS = {"setup.py", "noxfile.py", "versioneer.py", "hatch_build.py", "tasks.py"}
@@ -59,26 +68,79 @@ def root_of_test(path: str) -> str:
     return next((folder for folder in folders_of(path) if is_test(f"{folder}/_")), path)
 
 
-def runnable_tests(tree: Tree) -> list[str]:
-    """The modules to give to pytest."""
+def is_program(path: str, file: File) -> bool:
+    """Code in some language, tests and scripts included."""
+    return bool(_PROGRAM.fullmatch(path)) or file.data.startswith(b"#!")
+
+
+@lru_cache(maxsize=4096)
+def holds_tests(source: bytes) -> bool:
+    return bool(_TEST_FUNCTION.search(source) and _CHECKS.search(source))
+
+
+def is_named_like_a_test(tree: Tree, path: str) -> bool:
+    """By the usual patterns or the project's own."""
+    return _is_named(path, ["test*.py", "*_test.py", "*_tests.py"]) or is_named_as_configured(tree, path)
+
+
+def is_named_as_configured(tree: Tree, path: str) -> bool:
+    """A pattern that takes every module says nothing."""
+    return _is_named(path, [pattern for pattern in option_words(tree, "python_files") if pattern != "*.py"])
+
+
+def _is_named(path: str, patterns: Sequence[str]) -> bool:
+    name = path.rpartition("/")[2]
+    return name != "__init__.py" and any(fnmatch(name, pattern.rpartition("/")[2]) for pattern in patterns)
+
+
+def runner_settings(tree: Tree) -> list[object]:
+    return list(configured_options(tree).values())
+
+
+def runnable_tests(tree: Tree, test_code: Sequence[str] = ()) -> list[str]:
+    """The modules to give to pytest, whatever the project's own command is."""
     patterns = ["test*.py", "*_test.py", "*_tests.py", *option_words(tree, "python_files")]
 
-    def named(name: str) -> bool:
-        return name != "__init__.py" and any(fnmatch(name, pattern.rpartition("/")[2]) for pattern in patterns)
+    def is_module(path: str) -> bool:
+        data = tree[path].data
+        beside_tests = root_of_test(path) == path.rpartition("/")[0] or path in test_code
+        return _is_named(path, patterns) or _is_unittest(data) or (beside_tests and holds_tests(data))
 
     found = [
         path
         for path in sorted(tree)
         if path.endswith(".py")
-        and is_test(path)
+        and (is_test(path) or is_under(path, test_code))
         and path.split("/")[0] not in _SIDE_FOLDERS
         and not path.endswith("conftest.py")
-        and (named(path.rpartition("/")[2]) or _UNITTEST_CLASS.search(tree[path].data))
+        and is_module(path)
     ]
     folders = [folder.removeprefix("./").rstrip("/") for folder in option_words(tree, "testpaths")]
     configured = [path for path in found if any(fnmatch(f"{path}/", f"{folder}/*") for folder in folders)]
-    # Unless they are all that there is, tests among a project's tools are not part of its suite.
+    # Unless they are all that there is, tests among a project's tools are left to its own command.
     return configured or [path for path in found if path.rpartition("/")[0] not in _TOOL_FOLDERS] or found
+
+
+@lru_cache(maxsize=4096)
+def _is_unittest(source: bytes) -> bool:
+    return bool(_UNITTEST_MODULE.search(source))
+
+
+def files_within(tree: Tree, places: Sequence[str]) -> list[str]:
+    """The files that pytest comes by when it is given these files and folders."""
+
+    def is_reached(path: str, place: str) -> bool:
+        rest = path if place == "." else path.removeprefix(f"{place}/") if path.startswith(f"{place}/") else None
+        return path == place or (rest is not None and not any(map(_NOT_ENTERED.fullmatch, rest.split("/")[:-1])))
+
+    return [path for path in sorted(tree) if any(is_reached(path, place) for place in places)] if places else []
+
+
+def modules_within(tree: Tree, places: Sequence[str]) -> list[str]:
+    """Those of `files_within` that pytest takes for test modules."""
+    patterns = option_words(tree, "python_files") or ["test_*.py", "*_test.py"]
+    found = (path for path in files_within(tree, places) if path.endswith(".py") and not path.endswith("conftest.py"))
+    return [path for path in found if (_is_named(path, patterns) or path in places) and b"def test" in tree[path].data]
 
 
 def import_roots(tree: Tree, projects: Sequence[str] = ()) -> list[str]:

@@ -10,9 +10,9 @@ from swe_flywheel.environments.builds import build_stamp, run_guest
 from swe_flywheel.environments.bytecode import bytecode_of_calls
 from swe_flywheel.environments.guest.calls import BYTECODE
 from swe_flywheel.environments.guest.portable.agreement import agrees as agrees
-from swe_flywheel.environments.layout import holds_expectations
 from swe_flywheel.environments.outcomes import read_output
 from swe_flywheel.environments.records import Environment
+from swe_flywheel.environments.roles import Roles
 from swe_flywheel.environments.trees import Tree, tree_digest
 from swe_flywheel.environments.warmth import Warmth
 from swe_flywheel.infra.home import Home
@@ -77,6 +77,8 @@ class Observer(NamedTuple):
     """The same calls will come again, so it pays to compile them here."""
     first: int | None = None
     """Stop after this many calls."""
+    withheld: tuple[str, ...] = ()
+    """The tests' data outside the test folders."""
 
     def observe(self, tree: Tree, calls: Sequence[str], *shared: Sequence[str]) -> Observed:
         """Each of `calls` gets a process of its own. The calls of each `shared` list run in turn in one."""
@@ -128,6 +130,7 @@ class Observer(NamedTuple):
         self, tree: Tree, program: str, request: dict[str, Any], more_seconds: float, hash_seed: int = 0
     ) -> Result:
         """The tests hold expected values, so they stay outside."""
+        holds_expectations = Roles(self.environment.recipe, withheld=self.withheld).ownership.holds_expectations
         untested = {path: file for path, file in tree.items() if not holds_expectations(path, file.data)}
         limits = self.limits.plus(more_seconds)
         warmth, parent, tools = self.warmth, None, {}

@@ -7,9 +7,10 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 from swe_flywheel.environments.builds import run_guest
 from swe_flywheel.environments.coverage_maps import CoverageMap
+from swe_flywheel.environments.data_roles import Reader
 from swe_flywheel.environments.guest.portable.junit import Status, worst_results
-from swe_flywheel.environments.layout import is_test
 from swe_flywheel.environments.records import Environment
+from swe_flywheel.environments.roles import Roles
 from swe_flywheel.environments.suite_requests import command_request, folders_of_tests, pytest_options, suite_request
 from swe_flywheel.environments.suite_requests import modules_of_tests as modules_of_tests
 from swe_flywheel.environments.trees import Tree
@@ -20,6 +21,8 @@ from swe_flywheel.infra.store import Value
 from swe_flywheel.infra.text import one_line
 
 V = TypeVar("V", bound=Value)
+Doctests = dict[str, dict[str, list[Any]]]
+"""By source file and by name, the examples of each doctest."""
 CANARIES = 3
 _STALL_SECONDS = 12
 
@@ -50,6 +53,11 @@ class Report(Value):
     unloaded: tuple[str, ...] = ()
     """Watched files that the tests did not import."""
     warm: bool = False
+    passed_over: dict[str, str] = {}  # noqa: RUF012
+    """The modules and classes that were skipped whole, and the options that nothing took, each with the cause."""
+    readers: dict[str, Reader] = {}  # noqa: RUF012
+    doctests: Doctests = {}  # noqa: RUF012
+    """These two come only from a run that surveys."""
 
 
 class _Results(Value):
@@ -143,15 +151,22 @@ def run_suite(
     without: Sequence[str] = (),
     test_seconds: float = 0,
     shortcut: Shortcut | None = None,
+    survey: bool = False,
 ) -> SuiteRun:
     """Run every test, or `only` these tests and files. The canaries are named and placed like `targets`.
 
     With `explain`, failed assertions show their values. That can double the time, so no verdict rests on it.
     Under pytest, the tests in `without` are left out, and one that takes over `test_seconds` is stopped.
+    With `survey`, the report says who read each file, and what the doctests are.
     """
     canaries = [secrets.token_hex(4) for _ in range(CANARIES)]
     if environment.recipe.runner == "pytest":
-        request: dict[str, Any] = {"canaries": canaries, "targets": list(targets[:50]), "explain": explain}
+        request: dict[str, Any] = {
+            "canaries": canaries,
+            "targets": list(targets[:50]),
+            "explain": explain,
+            "survey": survey,
+        }
         request |= {"without": list(without), "test_seconds": test_seconds, **(shortcut._asdict() if shortcut else {})}
         result = _run(home, environment, tree, limits, only, **request)
         report = read_output(result, "report.json", Report)
@@ -211,7 +226,8 @@ def record_suite(
 def map_suite(
     home: Home, environment: Environment, gold: Tree, limits: Limits, without: Sequence[str], warmth: Warmth
 ) -> CoverageMap | None:
-    code = [path for path in gold if path.endswith(".py") and not is_test(path)]
+    roles = Roles(environment.recipe)
+    code = [path for path in gold if path.endswith(".py") and not roles.is_test(path)]
     result = _run(home, environment, gold, limits, None, warmth, map=code, without=without)
     return read_output(result, "map.json", CoverageMap)
 
@@ -226,7 +242,9 @@ def _run(
     **request: Any,
 ) -> Result:
     request |= suite_request(environment, tree, only)
-    parent = warmth and warmth.parent_of_tests(tree, pytest_options(environment, tree), folders_of_tests(tree))
+    parent = warmth and warmth.parent_of_tests(
+        tree, pytest_options(environment, tree), folders_of_tests(environment, tree)
+    )
     files = warmth.with_bytecode(tree) if warmth else tree
     return run_guest(home, environment, files, "suite", request, limits, parent=parent)
 

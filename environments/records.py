@@ -30,6 +30,8 @@ class Visit(Record):
     error: str | None = None
     log: str | None = None
     """A blob of its build's output."""
+    credentials: dict[str, str] = {}  # noqa: RUF012
+    """By path, what became of each."""
 
 
 class Retry(Record):
@@ -66,6 +68,12 @@ class Declaration(Value):
     image: str | None = None
     dockerfile: str | None = None
     """Its text."""
+    shipped: list[str] = []  # noqa: RUF012
+    test_code: list[str] = []  # noqa: RUF012
+    """Files and folders of source that is named like tests, and of tests that are not."""
+    pytest_options: list[str] = []  # noqa: RUF012
+    pytest_paths: list[str] = []  # noqa: RUF012
+    """What the project's own test command gives pytest, where that finds more tests."""
     tools: list[str] = []  # noqa: RUF012
     base_image: str | None = None
     """`sandbox.tools` and `sandbox.image` as they were set when it was built, since grading may have other settings."""

@@ -1,10 +1,11 @@
-"""What each path is to one environment: `layout`, and what its language and recipe add."""
+"""What each path is to one environment: `layout`, and what its language, its recipe and its tests' runs add."""
 
 import re
-from functools import cache
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cache, cached_property
 
 from swe_flywheel.environments import layout
+from swe_flywheel.environments.code_roles import CodeRoles
 from swe_flywheel.environments.guest.portable import paths
 from swe_flywheel.environments.records import Declaration
 
@@ -13,25 +14,35 @@ _PRELUDE = re.compile(r"\w+=.*|-.*|env|exec|time|timeout|\d+[sm]?|then|do")
 _INTERPRETER = re.compile(r"(.*/)?((ba|da|z)?sh|source|\.|node|python[\d.]*|perl|ruby|php|lua)")
 
 
-class Roles(NamedTuple):
+@dataclass(frozen=True)
+class Roles:
     recipe: Declaration
+    data: tuple[str, ...] = ()
+    """The files and folders outside the test folders that only tests read, and credentials. A baseline has them."""
+    withheld: tuple[str, ...] = ()
 
     @property
     def python(self) -> bool:
         """pytest runs the tests, so calls can be recorded and sealed."""
         return self.recipe.runner == "pytest"
 
+    @cached_property
+    def ownership(self) -> paths.Ownership:
+        recipe = self.recipe
+        scripts = _scripts_of("\n".join([recipe.test or "", *recipe.setup]))
+        tested, withheld = ({*recipe.test_code, *found} for found in (self.data, self.withheld))
+        return paths.Ownership(self.python, recipe.test_files, scripts, recipe.shipped, tested, withheld)
+
     def is_test(self, path: str) -> bool:
-        return paths.is_test_among(path, self.recipe.test_files)
+        return self.ownership.is_test(path)
 
     def owns(self, path: str) -> bool:
         """In grading, this path's content comes from the verifier and never from the patch."""
-        return paths.is_owned(path, self.recipe.test_files, self.scripts, self.python)
+        return self.ownership.owns(path)
 
-    @property
-    def scripts(self) -> frozenset[str]:
-        """Those that the recipe runs. A patch to one could write its own results."""
-        return _scripts_of("\n".join([self.recipe.test or "", *self.recipe.setup]))
+    def is_source(self, path: str) -> bool:
+        """Python code that the project ships."""
+        return CodeRoles(self.recipe.shipped, self.recipe.test_code).is_source(path)
 
     def is_code(self, path: str) -> bool:
         if self.owns(path) or layout.is_aside(path):
@@ -47,7 +58,7 @@ class Roles(NamedTuple):
 
 @cache
 def _scripts_of(commands: str) -> frozenset[str]:
-    """The paths that these shell commands may run as programs."""
+    """The paths that these shell commands may run as programs. A patch to one could write its own results."""
     found = set(re.findall(r"(?<![\w.])\./([\w./-]+)", commands))
     for command in re.split(r"[;&|()\n]", commands):
         words = [word.strip("\"'") for word in command.split() if not _PRELUDE.fullmatch(word)]

@@ -5,15 +5,17 @@ import re
 import tarfile
 import zipfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
 from packaging.utils import canonicalize_name
 
+from swe_flywheel.environments.credentials import cleaned
 from swe_flywheel.environments.declarations import declare
+from swe_flywheel.environments.guest.portable.paths import is_login_file
 from swe_flywheel.environments.history import History, clone, is_repository
-from swe_flywheel.environments.layout import is_cache_folder, is_leftover, is_test, runnable_tests
+from swe_flywheel.environments.layout import is_cache_folder, is_clutter, is_test, runnable_tests
 from swe_flywheel.environments.licences import find_licence
 from swe_flywheel.environments.node import node_runner
 from swe_flywheel.environments.records import Declaration
@@ -68,6 +70,12 @@ class Fetched:
     version: str | None = None
     date: str = ""
     license: str | None = None
+    found_credentials: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def credentials(self) -> dict[str, str]:
+        """By path, what became of each. A history's grow as its commits are read."""
+        return dict(sorted((self.history.credentials if self.history else self.found_credentials).items()))
 
 
 def locate(settings: SourceSettings, must_exist: bool = True) -> Location:
@@ -100,7 +108,7 @@ def project_name(address: str) -> str:
 
 def fetch(home: Home, location: Location) -> Fetched:
     whole: Tree
-    history, version, date = None, None, ""
+    history, version, date, test_files = None, None, "", location.settings.recipe.test_files
     if location.kind == "release":
         whole, date = _release(home, location)
         tree, version = subtree(whole, location.subfolder), location.address.rpartition("==")[2]
@@ -108,20 +116,23 @@ def fetch(home: Home, location: Location) -> Fetched:
         whole = tree = checked(_folder_entries(Path(location.address, location.subfolder), home.path))
     else:
         mirror = clone(location.address, home.folder("sources") / f"{stable_id(location.shown)}.git")
-        history = History(mirror, location.settings.ref, location.subfolder)
+        history = History(mirror, location.address, location.settings.ref, location.subfolder, test_files)
         whole, tree = history.licence_files(), dict(history.tree(history.head))
         version, date = history.version(history.head), history.date(history.head)
-    tree = {path: file for path, file in tree.items() if not is_leftover(path)}
-    _require_tests(location, tree)
+    credentials: dict[str, str] = {}
+    if not history:
+        tree, credentials = cleaned({path: file for path, file in tree.items() if not is_clutter(path)}, test_files)
+    recipe = declare(tree, location.settings.recipe)
+    _require_tests(location, tree, recipe)
     # Code on this machine that names no licence is taken to be the team's own.
     is_local = location.kind in ("folder", "repository") or location.address.startswith("file:")
     named = location.settings.license or find_licence(tree) or find_licence(whole)
-    recipe = declare(tree, location.settings.recipe)
-    return Fetched(location, tree, recipe, history, version, date, named or ("proprietary" if is_local else None))
+    licence = named or ("proprietary" if is_local else None)
+    return Fetched(location, tree, recipe, history, version, date, licence, credentials)
 
 
-def _require_tests(location: Location, tree: Tree) -> None:
-    if runnable_tests(tree) or location.settings.recipe.test or node_runner(tree):
+def _require_tests(location: Location, tree: Tree, recipe: Declaration) -> None:
+    if runnable_tests(tree, recipe.test_code) or location.settings.recipe.test or node_runner(tree):
         return
     where = f"{location.shown}/{location.subfolder}".rstrip("/")
     mend = {"release": "; mine its git repository instead", "repository": "; only committed files are read"}
@@ -155,11 +166,13 @@ def _folder_entries(root: Path, home: Path) -> Iterator[tuple[str, File]]:
             relative = path.relative_to(root).as_posix()
             if path.is_symlink():
                 yield relative, File(os.fsencode(os.readlink(path)), SYMLINK)
-            elif path.is_file() and not is_leftover(relative):
+            elif path.is_file() and not is_clutter(relative):
                 refuse_past(MAX_TREE_BYTES, path.stat().st_size)
                 try:
                     yield relative, File(path.read_bytes(), regular_mode(path.stat().st_mode))
                 except PermissionError:
+                    if is_login_file(relative):
+                        continue
                     raise InputError(f"cannot read {path}: permission denied") from None
 
 

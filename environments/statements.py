@@ -57,7 +57,7 @@ class Writer:
     ) -> None:
         """`targets` are the hidden tests, which the statement must not name."""
         self._candidate, self._start, self._gold, self._roles = candidate, start, gold, roles
-        self._safe = Secrets(start, gold, candidate.commit).kept
+        self._safe = Secrets(start, gold, candidate.commit, roles.is_test).kept
         self._hidden = HiddenNames(start, gold, roles, targets)
 
     def choose(self, examples: Sequence[Example]) -> list[Example]:

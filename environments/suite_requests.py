@@ -1,54 +1,82 @@
 """What the guest programs are told, to run a tree's tests. Pure."""
 
+import json
 import shlex
 from collections.abc import Sequence
 from fnmatch import fnmatch
 from typing import Any
 
-from swe_flywheel.environments.layout import dotted_names, is_source, root_of_test, runnable_tests
+from swe_flywheel.environments.guest.portable.paths import EXAMPLES_FILE, is_under
+from swe_flywheel.environments.layout import dotted_names, files_within, modules_within, root_of_test, runnable_tests
 from swe_flywheel.environments.node import REPORTER, REPORTER_CODE, script_tests, with_canaries
-from swe_flywheel.environments.records import Environment
+from swe_flywheel.environments.records import Declaration, Environment
 from swe_flywheel.environments.roles import Roles
 from swe_flywheel.environments.runner_options import kept_options
-from swe_flywheel.environments.trees import Tree
-from swe_flywheel.infra.sandbox.protocol import File
+from swe_flywheel.environments.trees import Tree, content
+from swe_flywheel.infra.sandbox.protocol import WORK, File
 
 
 def suite_request(environment: Environment, tree: Tree, only: Sequence[str] | None) -> dict[str, Any]:
-    modules = runnable_tests(tree)
-    if only is not None:
-        wanted = {test.partition("::")[0] for test in only}
-        modules = [module for module in modules if module in wanted] or modules
-    sources = list(filter(is_source, tree))
-    # Folders, not modules: pytest gives up if the `conftest.py` beside any of its arguments fails to load.
-    names, folders = sorted({module.rpartition("/")[2] for module in modules}), _folders(modules)
+    modules, others = _collected(environment.recipe, tree)
+    if only is not None and not (wanted := {test.partition("::")[0] for test in only}).isdisjoint([*modules, *others]):
+        modules, others = ([path for path in paths if path in wanted] for paths in (modules, others))
+    sources = list(filter(Roles(environment.recipe).is_source, tree))
+    names, folders = sorted({module.rpartition("/")[2] for module in modules}), _folders(environment.recipe, modules)
     arguments = [*pytest_options(environment, tree), "-o", f"python_files={shlex.join(names)}", "--", *folders]
-    request = {"arguments": arguments, "names": names, "folders": folders, "modules": modules, "only": only}
+    request = {"arguments": arguments, "names": names, "folders": folders, "modules": [*modules, *others], "only": only}
+    request["examples"] = f"{WORK}/{EXAMPLES_FILE}"
     return request | {"sources": sources, "importable": dotted_names(sources, environment.recipe.roots)}
 
 
+def _collected(recipe: Declaration, tree: Tree) -> tuple[list[str], list[str]]:
+    """The test modules, and the other files in which doctest or a plugin may find tests."""
+    roles, named = Roles(recipe), runnable_tests(tree, recipe.test_code)
+    modules = list(filter(roles.is_test, dict.fromkeys([*named, *modules_within(tree, recipe.pytest_paths)])))
+    if not recipe.pytest_paths:
+        return modules, []
+    examples = json.loads(content(tree, EXAMPLES_FILE) or b"{}")
+
+    def may_hold_tests(path: str) -> bool:
+        """Importing every module would also run the scripts that a patch brings."""
+        return not path.endswith(".py") or path in examples or b">>>" in tree[path].data
+
+    within = files_within(tree, _folders(recipe, modules))
+    return modules, [path for path in within if path not in modules and may_hold_tests(path)]
+
+
 def pytest_options(environment: Environment, tree: Tree) -> list[str]:
-    options = ["--import-mode=importlib"] if len(environment.recipe.projects) > 1 else []  # Each has its `tests`.
+    recipe, conftests = environment.recipe, [path for path in tree if path.endswith("/tests/conftest.py")]
+    # Two packages named `tests` can't both be imported by name.
+    packages = [path for path in (*conftests, "tests/conftest.py") if path.replace("conftest", "__init__") in tree]
+    tops = [path for path in packages if path.removesuffix("tests/conftest.py") + "__init__.py" not in tree]
+    options = ["--import-mode=importlib"] if len(recipe.projects) > 1 or len(tops) > 1 else []
     options += ["--benchmark-disable"] if "pytest_benchmark" in environment.installed else []  # Once is enough.
-    return [*options, *kept_options(tree), "-o", "required_plugins="]
+    modules = {*environment.installed, *(part.removesuffix(".py") for path in tree for part in path.split("/", 2)[:2])}
+    return [*options, *kept_options(tree, modules), *recipe.pytest_options, "-o", "required_plugins="]
 
 
-def folders_of_tests(tree: Tree) -> list[str]:
-    return _folders(runnable_tests(tree))
+def folders_of_tests(environment: Environment, tree: Tree) -> list[str]:
+    return _folders(environment.recipe, _collected(environment.recipe, tree)[0])
 
 
-def _folders(modules: Sequence[str]) -> list[str]:
-    return list(dict.fromkeys(map(root_of_test, modules)))
+def _folders(recipe: Declaration, modules: Sequence[str]) -> list[str]:
+    """Not the modules themselves: pytest gives up if the `conftest.py` beside any of its arguments fails to load."""
+    places = list(dict.fromkeys([*map(root_of_test, modules), *recipe.pytest_paths]))
+    return ["."] if "." in places else [place for place in places if not is_under(place.rpartition("/")[0], places)]
 
 
 def modules_of_tests(environment: Environment, tree: Tree) -> list[str]:
     """The files that hold tests to run."""
-    runner = environment.recipe.runner
-    if runner == "command":
-        patterns = environment.recipe.test_files
-        tests = filter(Roles(environment.recipe).is_test, sorted(tree))
+    recipe, is_test = environment.recipe, Roles(environment.recipe).is_test
+    if recipe.runner == "command":
+        patterns = recipe.test_files
+        tests = filter(is_test, sorted(tree))
         return [path for path in tests if not patterns or any(fnmatch(path, pattern) for pattern in patterns)]
-    return runnable_tests(tree) if runner == "pytest" else script_tests(tree, runner)
+    return (
+        _collected(recipe, tree)[0]
+        if recipe.runner == "pytest"
+        else list(filter(is_test, script_tests(tree, recipe.runner)))
+    )
 
 
 def command_request(

@@ -12,9 +12,9 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
-from swe_flywheel.environments.layout import is_source
+from swe_flywheel.environments.code_roles import source_changes
 from swe_flywheel.environments.patches import hunks
-from swe_flywheel.environments.trees import Tree, changes_between, content
+from swe_flywheel.environments.trees import Tree, content
 from swe_flywheel.infra.hashing import stable_id
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -104,10 +104,10 @@ def _definitions(module: ast.Module) -> Iterator[Definition]:
             due += [(child, inner) for child in ast.iter_child_nodes(node)][::-1]
 
 
-def changed_functions(start: Tree, gold: Tree) -> list[tuple[str, Definition]]:
-    """The functions of gold's source that differ from the starting tree."""
+def changed_functions(start: Tree, gold: Tree, paths: Sequence[str] | None = None) -> list[tuple[str, Definition]]:
+    """The functions of gold's source that differ from the starting tree, in `paths` if those are given."""
     found = []
-    for path in filter(is_source, changes_between(start, gold)):
+    for path in source_changes(start, gold) if paths is None else paths:
         source = content(gold, path)
         # Where lines were only deleted, the line before the gap stands for them.
         touched = {line for _, new in hunks(content(start, path), source) for line in new or [new.start - 1]}

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from swe_flywheel.environments.candidates import candidate_from
 from swe_flywheel.environments.deltas import apply_delta
-from swe_flywheel.environments.layout import is_source
 from swe_flywheel.environments.mutations import changes_the_meaning, mutations_of
 from swe_flywheel.environments.outcomes import Recording
 from swe_flywheel.environments.patches import hunks
@@ -44,7 +43,7 @@ class Synthesis:
     def __init__(self, blobs: Blobs, source: str, snapshot: str, recording: Recording) -> None:
         self._blobs, self._source, self._snapshot = blobs, source, snapshot
         self.gold = load_tree(blobs, snapshot)
-        self._covered = {path: set(lines) for path, lines in recording.lines.items() if is_source(path)}
+        self._covered = {path: set(lines) for path, lines in recording.lines.items()}
         found = [Site(path, one) for path in sorted(self._covered) for one in definitions(content(self.gold, path))]
         tested = [site for site in found if not self._covered[site.path].isdisjoint(site.function.lines)]
         self.sites = sorted(tested, key=lambda site: stable_seed(site.path, site.function.name))

@@ -5,16 +5,21 @@ from collections.abc import Sequence
 from typing import Any
 
 from swe_flywheel.environments.records import Member, Rejection, Task, Visit
-from swe_flywheel.environments.sources import Location
+from swe_flywheel.environments.sources import Fetched, Location
 from swe_flywheel.infra.store import Store
 from swe_flywheel.infra.text import without_credentials
 
 
 def record_visit(
-    store: Store, location: Location, request: dict[str, Any], licence: str | None, error: str | None, log: str | None
+    store: Store,
+    location: Location,
+    request: dict[str, Any],
+    fetched: Fetched | None,
+    error: str | None,
+    log: str | None,
 ) -> None:
-    """A visit that read or built nothing keeps the licence and the log of the one before."""
-    earlier = store.find(Visit, source=location.id)
+    """A visit that read or built nothing keeps the licence, the credentials and the log of the one before."""
+    earlier, licence = store.find(Visit, source=location.id), fetched.license if fetched else None
     settings = location.settings.model_copy(update={"location": location.shown})
     store.add(
         Visit(
@@ -23,6 +28,7 @@ def record_visit(
             settings=_scrubbed(settings.model_dump(exclude_defaults=True)),
             request=request,
             license=licence or (earlier[-1].license if earlier and error else None),
+            credentials=(earlier[-1].credentials if earlier else {}) | (fetched.credentials if fetched else {}),
             error=error and without_credentials(error),
             log=log or (earlier[-1].log if earlier else None),
         )

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from swe_flywheel.environments.builds import with_products
+from swe_flywheel.environments.credentials import without_credential_files
 from swe_flywheel.environments.deltas import apply_delta
 from swe_flywheel.environments.plumbing import start_history
 from swe_flywheel.environments.records import Candidate, Environment
@@ -19,11 +20,16 @@ def starting_tree(home: Home, task: Candidate) -> Tree:
     return apply_delta(gold_tree(home, task), home.blobs.get_json(task.delta))
 
 
+def visible_tree(home: Home, task: Candidate) -> Tree:
+    """The starting tree as an agent gets it: without credentials."""
+    return without_credential_files(starting_tree(home, task))
+
+
 def check_out(home: Home, task: Candidate, environment: Environment, folder: Path) -> int:
     """Write the agent's tree, with a history of one commit, and count its files."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} already exists and is not an empty folder; name a new one")
-    tree = with_products(home, environment, starting_tree(home, task))
+    tree = with_products(home, environment, visible_tree(home, task))
     try:
         write_tree(tree, folder)
     except (PermissionError, NotADirectoryError) as error:

@@ -1,6 +1,7 @@
 """Each stage's result in words, as rows of a two-column table. Used by the terminal and by Prefect's UI."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 
 from swe_flywheel.flows.records import Iteration
 from swe_flywheel.flows.wording import Report as Report
@@ -9,13 +10,27 @@ from swe_flywheel.flows.wording import told_rate as told_rate
 from swe_flywheel.infra.text import some
 
 Rows = list[tuple[str, str]]
+_MOST_CAUSES = 8
 
 
 def mine_rows(result: Report) -> Rows:
     kinds = f" ({told_counts(result['kinds'])})" if result["kinds"] else ""
     rows = [("tasks admitted", f"{len(result['tasks'])}{kinds}"), ("rejected", told_counts(result["rejected"]))]
+    rows += _grouped("tests lost", ((row["cause"], row["test"]) for row in result.get("lost_tests", ())))
+    rows += _grouped("credentials", ((row["fate"], row["path"]) for row in result.get("credentials", ())))
     rows += [("quality gate failed", f"{rule}: {some(ids)}") for rule, ids in result["gate"].items()]
     return rows + [(f"skipped {source}", cause) for source, cause in result["failed_sources"].items()]
+
+
+def _grouped(title: str, pairs: Iterable[tuple[str, str]]) -> Rows:
+    """A row for each of the commonest causes, with some of the names that have it."""
+    names = defaultdict(list)
+    for cause, name in pairs:
+        names[cause].append(name)
+    causes = sorted(names, key=lambda cause: -len(names[cause]))
+    rows = [(title, f"{some(names[cause])}: {cause}") for cause in causes[:_MOST_CAUSES]]
+    more = sum(len(names[cause]) for cause in causes[_MOST_CAUSES:])
+    return rows + ([(title, f"{more} more; `flywheel sources log SOURCE` names each")] if more else [])
 
 
 def rollout_rows(result: Report) -> Rows:

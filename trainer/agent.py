@@ -5,7 +5,8 @@ import re
 import textwrap
 from collections import Counter
 
-from swe_flywheel.environments.layout import is_source
+from swe_flywheel.environments.code_roles import code_roles
+from swe_flywheel.environments.layout import import_roots
 from swe_flywheel.environments.patches import make_patch
 from swe_flywheel.environments.syntax import definitions
 from swe_flywheel.environments.trees import Tree, content, with_changes
@@ -108,7 +109,7 @@ def _relevant_code(tree: Tree, statement: str) -> list[tuple[str, str]]:
     """Every function, those that share the rarest words with the statement first."""
     pieces = [
         (path, text_of(content(tree, path), function.lines))
-        for path in sorted(filter(is_source, tree))
+        for path in sorted(filter(code_roles(tree, import_roots(tree)).is_source, tree))
         for function in definitions(content(tree, path))
     ]
     asked = set(re.findall(r"\w+", statement))

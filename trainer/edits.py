@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
+from swe_flywheel.environments.code_roles import source_changes
 from swe_flywheel.environments.layout import is_source
 from swe_flywheel.environments.patches import hunks
 from swe_flywheel.environments.syntax import definitions, encoding_of
-from swe_flywheel.environments.trees import Changes, Tree, changes_between, content
+from swe_flywheel.environments.trees import Changes, Tree, content
 from swe_flywheel.infra.sandbox.protocol import File
 
 BLOCK_FORM = "path/to/file.py\n<<<<<<< SEARCH\nlines to find, exactly\n=======\nlines to put there\n>>>>>>> REPLACE"
@@ -43,8 +44,8 @@ def text_of(source: bytes, lines: range | None = None) -> str:
 def regions(start: Tree, gold: Tree, whole_functions: bool) -> list[Region]:
     """Where gold changes existing source files."""
     found = []
-    for path in changes_between(start, gold):
-        if is_source(path) and (old := content(start, path)) and (new := content(gold, path)):
+    for path in source_changes(start, gold):
+        if (old := content(start, path)) and (new := content(gold, path)):
             changed = hunks(old, new)
             functions = [function.lines for function in definitions(old)] if whole_functions else []
             for lines in _merged([_widened(before, functions) for before, _ in changed]):

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from swe_flywheel.environments.patches import apply_patch
-from swe_flywheel.environments.roles import Roles
 from swe_flywheel.environments.trees import changes_between
 from swe_flywheel.environments.workspaces import gold_tree, starting_tree
 from swe_flywheel.infra.home import Home
@@ -39,7 +38,7 @@ def player_for(home: Home, case: Case, setup: Setup) -> Player:
 
 def edit_agent(home: Home, case: Case, setup: Setup) -> Agent:
     start, gold = starting_tree(home, case.task), gold_tree(home, case.task)
-    overlays, roles = case.task.overlays, Roles(case.environment.recipe)
+    overlays, roles = case.task.overlays, case.roles(home)
     reference = apply_patch(start, home.blobs.get(case.task.gold_patch)) if overlays else start
     asked = {path for overlay in overlays if overlay.name == "changelog" for path in overlay.paths}
     extras = {p: f for p, f in changes_between(start, reference).items() if f and (p in asked or roles.is_test(p))}

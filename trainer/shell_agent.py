@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from random import Random
 
 from swe_flywheel.environments.turns import Shell, Turn, Work
-from swe_flywheel.environments.workspaces import starting_tree
+from swe_flywheel.environments.workspaces import visible_tree
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.settings import EFFORTS, Effort, ModelSettings
 from swe_flywheel.trainer.commands import BASH, Call, capped, fenced_calls, tool_calls
@@ -57,7 +57,7 @@ class ShellAgent:
     def _shell(self) -> Shell:
         with self._lock:
             if not self._opened:
-                self._opened = [Shell(self._home, self._case.environment, starting_tree(self._home, self._case.task))]
+                self._opened = [Shell(self._home, self._case.environment, visible_tree(self._home, self._case.task))]
         return self._opened[0]
 
 

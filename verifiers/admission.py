@@ -71,23 +71,21 @@ def admit(home: Home, application: Application) -> Case | Rejected:
 def _admit(home: Home, application: Application) -> Case:
     candidate, environment = application.candidate, application.environment
     start, gold = starting_tree(home, candidate), gold_tree(home, candidate)
-    roles = Roles(environment.recipe)
     built_start, built_gold = (with_products(home, environment, tree) for tree in (start, gold))
-    if copy := copy_of_fix(built_start, built_gold, roles.is_code):
+    if copy := copy_of_fix(built_start, built_gold, Roles(environment.recipe).is_code):
         raise Rejected("the tree holds a copy of the fix", copy)
-    patch = _gold_patch(start, gold, environment)
-    trees = Trees(start, gold, screen(start, gold, start, environment).tree)
-    evidence = run_both(home, candidate, environment, application.baseline, trees)
-    evidence = _narrowed(evidence, application.given.targets)
+    evidence = _narrowed(run_both(home, candidate, environment, application.baseline), application.given.targets)
+    ground = Ground(home, environment, candidate.snapshot, evidence.baseline)
+    roles, observer, trees = ground.roles(), ground.observer(), Trees(start, gold, evidence.empty)
+    patch = _gold_patch(start, gold, environment, roles)
     _confirm_readable(roles, start, gold, evidence.targets)
-    observer = Ground(home, environment, candidate.snapshot, evidence.baseline).observer()
-    _confirm_solvable(observer, start, gold, evidence.targets)
+    _confirm_solvable(observer, roles, start, gold, evidence.targets)
     recording = load_recording(home, evidence.baseline)
     statement, sealing = describe(
-        observer, candidate, trees, recording, evidence.targets, evidence.empty_run, application.given.statement
+        observer, roles, candidate, trees, recording, evidence.targets, evidence.empty_run, application.given.statement
     )
     ran = {test: outcome.defined for test in evidence.targets if (outcome := evidence.empty_run.outcome(test))}
-    task = _task(home, application, without_tests(start, gold, ran), gold, patch)
+    task = _task(home, application, roles, without_tests(start, gold, ran, roles.is_test), gold, patch)
     verifier = Verifier(
         id=f"{task.id}@1",
         task=task.id,
@@ -114,7 +112,7 @@ def misfit(home: Home, candidate: Candidate, recipe: Declaration) -> Rejected | 
     """What rules a candidate out before anything is built or run."""
     start, gold, roles = starting_tree(home, candidate), gold_tree(home, candidate), Roles(recipe)
     code = {path: file for path, file in changes_between(start, gold).items() if file and roles.is_code(path)}
-    if roles.python and not runnable_tests(gold):
+    if roles.python and not runnable_tests(gold, recipe.test_code):
         return Rejected("no known runner runs its tests")
     if len(lines_only_in(code, start)) > (most := home.settings.mining.max_fix_lines):
         return Rejected("the fix is too large", f"more than {most} new lines; see mining.max_fix_lines")
@@ -124,13 +122,12 @@ def misfit(home: Home, candidate: Candidate, recipe: Declaration) -> Rejected | 
     return None
 
 
-def _gold_patch(start: Tree, gold: Tree, environment: Environment) -> bytes:
+def _gold_patch(start: Tree, gold: Tree, environment: Environment, roles: Roles) -> bytes:
     """Gold takes the way of any other patch, and must arrive as the tree whose tests are run."""
-    roles = Roles(environment.recipe)
     fix = {path: file for path, file in changes_between(start, gold).items() if not roles.owns(path)}
     patch = make_patch(start, with_changes(start, fix))
     try:
-        screened = screen(start, gold, apply_patch(start, patch), environment)
+        screened = screen(start, gold, apply_patch(start, patch), environment, roles)
     except PatchError as error:
         raise Rejected("gold cannot be graded as a patch", str(error)) from error
     if screened.offences or screened.tree != gold:
@@ -148,18 +145,17 @@ def _confirm_readable(roles: Roles, start: Tree, gold: Tree, targets: list[str])
         raise Rejected("the syntax is too new or too old", f"{some(unread)}; if new, run flywheel on a newer Python")
 
 
-def _confirm_solvable(observer: Observer, start: Tree, gold: Tree, targets: list[str]) -> None:
+def _confirm_solvable(observer: Observer, roles: Roles, start: Tree, gold: Tree, targets: list[str]) -> None:
     """A statement cannot convey a data file, so the targets must pass on gold's code alone."""
-    is_data = Roles(observer.environment.recipe).is_data
-    undone = {path: file for path, file in changes_between(gold, start).items() if is_data(path)}
+    undone = {path: file for path, file in changes_between(gold, start).items() if roles.is_data(path)}
     if undone:
         run = run_suite(observer.home, observer.environment, with_changes(gold, undone), observer.limits, only=targets)
         if not run.passed().issuperset(targets):
             raise Rejected("the fix needs a data file", ", ".join(undone))
 
 
-def _task(home: Home, application: Application, start: Tree, gold: Tree, patch: bytes) -> Task:
-    candidate, source, roles = application.candidate, application.source, Roles(application.environment.recipe)
+def _task(home: Home, application: Application, roles: Roles, start: Tree, gold: Tree, patch: bytes) -> Task:
+    candidate, source = application.candidate, application.source
     paths = list(filter(roles.is_code, changes_between(start, gold)))
     spans = [span for path in paths for span in hunks(content(start, path), content(gold, path))]
     return Task(

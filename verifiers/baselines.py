@@ -8,10 +8,9 @@ from collections.abc import Collection, Sequence
 from functools import lru_cache
 
 from swe_flywheel.environments.builds import build_stamp
-from swe_flywheel.environments.layout import is_test
 from swe_flywheel.environments.outcomes import Recording, SuiteRun, record_suite, run_suite
 from swe_flywheel.environments.records import BadBuild, Environment, Rejected
-from swe_flywheel.environments.repairs import missing_modules
+from swe_flywheel.environments.repairs import advice_for, missing_modules
 from swe_flywheel.environments.trees import Tree, content, load_tree
 from swe_flywheel.infra.blobs import Blobs
 from swe_flywheel.infra.hashing import stable_id, stable_seed
@@ -19,46 +18,63 @@ from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.text import some
 from swe_flywheel.verifiers.chance import ROUNDS, Repeater, module_of, suspects
 from swe_flywheel.verifiers.judging import MAYBE_LOAD, judge_suite
+from swe_flywheel.verifiers.lost_tests import find_lost
 from swe_flywheel.verifiers.records import Baseline
 from swe_flywheel.verifiers.sealing import function_of
+from swe_flywheel.verifiers.survey import Survey, survey
 
 REPEATS = 3
+_VERSION = 2
+"""Raise it when a new baseline would hold more than a stored one, so that new tasks get their own."""
 _SLOWEST_TRACED_SECONDS, _TRACED_AROUND_TARGETS = 0.25, 150
 _SHARE_OF_ONE_TEST = 0.05
 _REPEATING_SECONDS, _NEIGHBOURS_SECONDS = 2, 20
+_SHUFFLED = "its id is not the same in every run"
+_UNOWNED = "its text is in a file that a patch may change, or is new with the fix"
 _ADDRESS = re.compile(r"at 0x[0-9a-f]{6,}", re.I)
 
 
 def baseline_id(environment: Environment, snapshot: str) -> str:
-    return stable_id(environment.id, snapshot)
+    return stable_id(environment.id, snapshot, _VERSION)
 
 
 def run_gold(
     home: Home, environment: Environment, gold: Tree, targets: Sequence[str] = (), first: SuiteRun | None = None
 ) -> SuiteRun:
-    """The first run finds the tests that are too slow, and the others leave them out."""
+    """The first run surveys the suite and finds the tests that are too slow. The others leave those out."""
     seconds = home.settings.sandbox.suite_seconds
     limits, each = home.limits(seconds, 2 * seconds), 0 if first else seconds * _SHARE_OF_ONE_TEST
     run = run_suite(
-        home, environment, gold, limits, targets, without=first.stopped() if first else (), test_seconds=each
+        home,
+        environment,
+        gold,
+        limits,
+        targets,
+        without=first.stopped() if first else (),
+        test_seconds=each,
+        survey=not first,
     )
     if run.exceeded:
         raise capped("with gold", run)
     if missing := missing_modules(gold, run.errors(), environment, home.settings.build):
         raise BadBuild("the tests lack a module", ", ".join(missing), missing)
     if not run.passed():
-        raise BadBuild("no test passes with gold", next((error for _, error in run.errors() if error), run.last_words))
+        error = next((error for _, error in run.errors() if error), run.last_words)
+        raise BadBuild("no test passes with gold", f"{advice_for(error)} {error}".strip())
     if run.report and run.report.strangers:
         raise BadBuild("the tests import an installed copy", some(run.report.strangers))
     return run
 
 
 def measure_baseline(home: Home, order: tuple[Environment, str, Baseline | None]) -> Baseline | Rejected:
-    """Unless the order already has one."""
+    """Measure gold's baseline, or return the order's stored one."""
     environment, snapshot, known = order
+    if known and home.blobs.is_whole(known.passing):
+        return known
     gold = load_tree(home.blobs, snapshot)
     try:
-        return known or take_baseline(home, environment, snapshot, gold, run_gold(home, environment, gold))
+        first = run_gold(home, environment, gold)
+        return take_baseline(home, environment, snapshot, survey(environment.recipe, gold, first), first)
     except Rejected as rejection:
         return rejection
 
@@ -78,13 +94,14 @@ def take_baseline(
     home: Home,
     environment: Environment,
     snapshot: str,
-    gold: Tree,
+    found: Survey,
     first: SuiteRun,
     targets: Collection[str] = (),
 ) -> Baseline:
     """With `targets`, the baseline serves one task, and only the tests around them are recorded."""
     # Only after the first run is it known where a canary will not be skipped with the tests around it.
-    lasting = lasting_passes(first, gold)
+    gold = found.with_examples(load_tree(home.blobs, snapshot))
+    lasting = lasting_passes(first, gold, found)
     runs = [first, *(run_gold(home, environment, gold, sorted(targets or lasting), first) for _ in range(REPEATS - 1))]
     in_python = environment.recipe.runner == "pytest"
     shuffled = _shuffled_functions(runs, gold) if in_python else set()
@@ -102,6 +119,10 @@ def take_baseline(
     timed = repeater.timed(gold, set(passing) - flaky - set(targets))
     if not (passing := [test for test in passing if test not in flaky and test not in timed]):
         raise Rejected("gold does not pass three times", "every test is flaky")
+    dropped = {test: _SHUFFLED for test in first.passed() if test not in lasting or function_of(test) in shuffled}
+    dropped |= {test: _UNOWNED for test in first.passed() if not found.owns(test)}
+    dropped |= dict.fromkeys(timed, "it asserts on elapsed time, so a busy machine can fail it")
+    lost, examples = find_lost(found.roles, gold, first, set(passing), dropped), found.examples_file()
     return Baseline(
         id=baseline_id(environment, snapshot),
         passing=home.blobs.put_json(passing),
@@ -111,6 +132,10 @@ def take_baseline(
         cpu_seconds=cpu,
         wall_seconds=wall,
         too_slow=first.stopped(),
+        test_data=found.roles.data,
+        withheld=found.roles.withheld,
+        doctests=home.blobs.put(examples) if examples else None,
+        lost=home.blobs.put_json(lost) if lost else None,
         **home.settings.sandbox.model_dump(include={"memory_mb", "processes", "disk_mb"}),
     )
 
@@ -161,10 +186,8 @@ def _recording(blobs: Blobs, name: str) -> Recording:
     return Recording.model_validate(blobs.get_json(name))
 
 
-def lasting_passes(run: SuiteRun, gold: Tree) -> set[str]:
-    # Under pytest, an id starts with its file. A test outside the verifier's files would be the patch's to change.
-    owned = {test for test in run.passed() if run.honest_status is None or is_test(test.partition("::")[0])}
-    return {test for test in owned if has_a_lasting_id(test, gold)}
+def lasting_passes(run: SuiteRun, gold: Tree, found: Survey) -> set[str]:
+    return {test for test in run.passed() if found.owns(test) and has_a_lasting_id(test, gold)}
 
 
 def has_a_lasting_id(test: str, gold: Tree) -> bool:

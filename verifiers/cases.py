@@ -3,17 +3,19 @@
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
+from swe_flywheel.environments.leaks import Secrets
 from swe_flywheel.environments.observations import Observer
 from swe_flywheel.environments.records import Environment, Member, Task
+from swe_flywheel.environments.roles import Roles
 from swe_flywheel.environments.sets import find_freeze, find_task, require_set, tasks_in
+from swe_flywheel.environments.workspaces import gold_tree, starting_tree
 from swe_flywheel.infra.blobs import Blobs
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.sandbox.protocol import Limits
 from swe_flywheel.infra.store import Store, Value
 from swe_flywheel.verifiers.baselines import passing_tests
 from swe_flywheel.verifiers.plans import Ground
-from swe_flywheel.verifiers.records import Baseline, Quarantine, SealedCheck, Verifier
+from swe_flywheel.verifiers.records import Quarantine, SealedCheck, Verifier
 
 
 class Case(Value):
@@ -28,6 +30,13 @@ class Case(Value):
     def ground(self, home: Home) -> Ground:
         return Ground(home, self.environment, self.task.snapshot, self.verifier.baseline)
 
+    def roles(self, home: Home) -> Roles:
+        return self.ground(home).roles()
+
+    def secrets(self, home: Home) -> Secrets:
+        start, gold = starting_tree(home, self.task), gold_tree(home, self.task)
+        return Secrets(start, gold, self.task.commit, self.roles(home).is_test)
+
     def pass_to_pass(self, home: Home) -> list[str]:
         apart = {*self.verifier.fail_to_pass, *self.verifier.dropped}
         passing = [*passing_tests(home.blobs, self.verifier.baseline.passing), *self.verifier.added]
@@ -40,11 +49,6 @@ class Case(Value):
 @lru_cache(maxsize=64)
 def load_pins(blobs: Blobs, name: str) -> tuple[SealedCheck, ...]:
     return tuple(map(SealedCheck.model_validate, blobs.get_json(name)))
-
-
-def grading_limits(home: Home, baseline: Baseline) -> Limits:
-    """Kept for compatibility."""
-    return home.limits(baseline.cpu_seconds, baseline.wall_seconds)
 
 
 def load_cases(store: Store, tasks: Sequence[Task], pinned: Mapping[str, int] | None = None) -> list[Case]:

@@ -4,14 +4,13 @@ from collections.abc import Collection, Container, Sequence
 from pathlib import Path
 from typing import Any
 
-from swe_flywheel.environments.leaks import Secrets
 from swe_flywheel.environments.publishing import publish
 from swe_flywheel.environments.records import Source
-from swe_flywheel.environments.visits import latest_visits
-from swe_flywheel.environments.workspaces import gold_tree, starting_tree
+from swe_flywheel.environments.visits import latest_visits, tasks_in_sets
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.store import Store
-from swe_flywheel.verifiers.cases import Case, cases_in
+from swe_flywheel.verifiers.cases import Case, cases_in, load_cases
+from swe_flywheel.verifiers.lost_tests import lost_of
 from swe_flywheel.verifiers.records import Examination
 
 
@@ -59,10 +58,16 @@ def details(home: Home, case: Case) -> dict[str, Any]:
         "pass_to_pass": case.pass_to_pass(home),
         "sealed_checks": [check.call for check in case.sealed_checks(home)],
         "overlays": [overlay.model_dump(include={"name", "requirement"}) for overlay in case.task.overlays],
+        "lost_tests": lost_of(home.blobs, [case.verifier.baseline]),
         "python": case.environment.recipe.python,
         "dependencies": case.environment.lock,
         "quarantine_reason": case.quarantine,
     }
+
+
+def lost_tests_of_source(home: Home, source: str) -> list[dict[str, str]]:
+    tasks = [task for task in tasks_in_sets(home.store) if task.source == source]
+    return lost_of(home.blobs, (case.verifier.baseline for case in load_cases(home.store, tasks)))
 
 
 def publish_set(home: Home, set_name: str) -> Path | None:
@@ -78,7 +83,7 @@ def dataset_rows(home: Home, cases: Sequence[Case]) -> list[dict[str, Any]]:
 
 def _row(home: Home, case: Case) -> dict[str, Any]:
     about, task = details(home, case), case.task
-    leaks = Secrets(starting_tree(home, task), gold_tree(home, task), task.commit).leaked(about["statement"])
+    leaks = case.secrets(home).leaked(about["statement"])
     same = ("source", "kind", "change", "commit", "size", "split", "leaky", "environment", "verifier_version")
     return {
         "instance_id": about["id"],

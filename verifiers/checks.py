@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
+from swe_flywheel.environments.guest.portable.paths import EXAMPLES_FILE
 from swe_flywheel.environments.observations import Observed
 from swe_flywheel.environments.outcomes import Shortcut, SuiteRun, run_suite
 from swe_flywheel.environments.trees import Tree, content, with_changes
@@ -85,7 +86,9 @@ class Checks(NamedTuple):
         return self._fairly(tree, run)
 
     def with_own_tests(self, tree: Tree) -> Tree:
-        files = {path: File(self.ground.home.blobs.get(name)) for path, name in self.case.verifier.files.items()}
+        examples = self.case.verifier.baseline.doctests
+        names = self.case.verifier.files | ({EXAMPLES_FILE: examples} if examples else {})
+        files = {path: File(self.ground.home.blobs.get(name)) for path, name in names.items()}
         return with_changes(tree, files) if files else tree
 
     def required_tests(self, tree: Tree) -> tuple[list[str], list[str]]:

@@ -4,12 +4,13 @@ import ast
 import re
 from collections.abc import Iterable, Iterator
 
+from swe_flywheel.environments.code_roles import source_changes
 from swe_flywheel.environments.excerpts import definition_of
 from swe_flywheel.environments.layout import is_source
 from swe_flywheel.environments.leaks import Secrets
 from swe_flywheel.environments.summaries import texts
 from swe_flywheel.environments.syntax import Function, nodes
-from swe_flywheel.environments.trees import Tree, changes_between, content
+from swe_flywheel.environments.trees import Tree, content
 from swe_flywheel.infra.text import printable, some
 from swe_flywheel.verifiers.records import Verifier
 
@@ -29,7 +30,7 @@ def untold_names(start: Tree, gold: Tree, verifier: Verifier) -> list[str]:
 
 def new_names(start: Tree, gold: Tree) -> set[str]:
     """What the changed files define, take or spell out with gold, and did not before."""
-    paths = list(filter(is_source, changes_between(start, gold)))
+    paths = source_changes(start, gold)
     had, has = ({name for path in paths for name in _given(content(tree, path))} for tree in (start, gold))
     return has - had
 

@@ -27,6 +27,7 @@ class Trees(NamedTuple):
 
 def describe(
     observer: Observer,
+    roles: Roles,
     candidate: Candidate,
     trees: Trees,
     recording: Recording,
@@ -35,7 +36,7 @@ def describe(
     given: str = "",
 ) -> tuple[Statement, Sealing]:
     """A statement that is `given` stands as it is."""
-    (start, gold, _), roles = trees, Roles(observer.environment.recipe)
+    start, gold, _ = trees
     places = {test: (outcome and outcome.defined) or test for test in targets for outcome in [failed.outcome(test)]}
     writer = Writer(candidate, start, gold, roles, [*targets, *places.values()])
     theirs = Statement(given, one_line(given, 200)) if given else None

@@ -11,7 +11,9 @@ from swe_flywheel.environments.records import (
     Environment,
     Rejected,
 )
+from swe_flywheel.environments.repairs import advice_for
 from swe_flywheel.environments.trees import Tree, changes_between
+from swe_flywheel.environments.workspaces import gold_tree, starting_tree
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.text import some
 from swe_flywheel.verifiers.baselines import (
@@ -23,10 +25,11 @@ from swe_flywheel.verifiers.baselines import (
     run_gold,
     take_baseline,
 )
-from swe_flywheel.verifiers.describing import Trees
 from swe_flywheel.verifiers.plans import Ground
 from swe_flywheel.verifiers.records import Baseline
+from swe_flywheel.verifiers.screening import screen
 from swe_flywheel.verifiers.shortcuts import Partial, Route, route_of
+from swe_flywheel.verifiers.survey import survey
 
 
 class Evidence(NamedTuple):
@@ -34,29 +37,33 @@ class Evidence(NamedTuple):
     targets: list[str]
     flaky: list[str]
     empty_run: SuiteRun
+    empty: Tree
+    """The starting source under the verifier's files."""
 
 
-def run_both(
-    home: Home, candidate: Candidate, environment: Environment, baseline: Baseline | None, trees: Trees
-) -> Evidence:
+def run_both(home: Home, candidate: Candidate, environment: Environment, baseline: Baseline | None) -> Evidence:
     """The first pair of runs turns most candidates away, so the repeats come after it."""
-    _, gold, empty = trees
+    start, gold = starting_tree(home, candidate), gold_tree(home, candidate)
     if baseline is None:
         gold_run = run_gold(home, environment, gold)
-        first = run_suite(home, environment, empty, home.limits(*caps([gold_run])), without=gold_run.stopped())
-        if gold_run.passed() <= first.passed() and (error := _own_failure(trees, gold_run)):
-            raise BadBuild("the commit's own tests fail with gold", error)
-        failing = _failing(candidate, lasting_passes(gold_run, gold), first)
-        baseline = take_baseline(home, environment, candidate.snapshot, gold, gold_run, failing)
+        found = survey(environment.recipe, gold, gold_run)
+        empty, limits = screen(start, gold, start, environment, found.roles).tree, home.limits(*caps([gold_run]))
+        first = run_suite(home, environment, empty, limits, without=gold_run.stopped(), survey=bool(found.doctests))
+        if gold_run.passed() <= first.passed() and (error := _own_failure(start, gold, gold_run)):
+            raise BadBuild("the commit's own tests fail with gold", f"{advice_for(error)} {error}".strip())
+        found = found.as_before(first)
+        failing = _failing(candidate, lasting_passes(gold_run, gold, found), first)
+        baseline = take_baseline(home, environment, candidate.snapshot, found, gold_run, failing)
         ground, route = Ground(home, environment, candidate.snapshot, baseline), None
-        asked = set(passing_tests(home.blobs, baseline.passing))
+        asked, empty = set(passing_tests(home.blobs, baseline.passing)), found.with_examples(empty)
     else:
         ground = Ground(home, environment, candidate.snapshot, baseline)
+        empty = screen(start, gold, start, environment, ground.roles()).tree
         route = route_of(ground, empty)
         first, asked, _ = _rechecked_run(candidate, ground, route, empty)
     failing = _failing(candidate, asked, first)
     targets = _always_failing(candidate, ground, route, empty, failing)
-    return Evidence(baseline, sorted(targets), sorted(failing - targets), first)
+    return Evidence(baseline, sorted(targets), sorted(failing - targets), first, empty)
 
 
 def _rechecked_run(candidate: Candidate, ground: Ground, route: Route | None, empty: Tree) -> Partial:
@@ -97,9 +104,8 @@ def _always_failing(
     return tests
 
 
-def _own_failure(trees: Trees, gold_run: SuiteRun) -> str | None:
+def _own_failure(start: Tree, gold: Tree, gold_run: SuiteRun) -> str | None:
     """The error of a test that the commit wrote, or of a file of tests that it changed and that does not load."""
-    start, gold, _ = trees
     changed, report = changes_between(start, gold), gold_run.report
     errors = [error for path, error in report.uncollected.items() if path in changed] if report else []
     for test, outcome in report.tests.items() if report else ():

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from swe_flywheel.environments.builds import BuildError
-from swe_flywheel.environments.leaks import Secrets
 from swe_flywheel.environments.provisioning import Provisioner
 from swe_flywheel.environments.records import (
     BadBuild,
@@ -19,7 +18,6 @@ from swe_flywheel.environments.records import (
 )
 from swe_flywheel.environments.rewording import reworded
 from swe_flywheel.environments.sources import Fetched
-from swe_flywheel.environments.workspaces import gold_tree, starting_tree
 from swe_flywheel.infra.chat import Chat
 from swe_flywheel.infra.fanout import Fanout, Shard
 from swe_flywheel.infra.hashing import stable_id
@@ -91,6 +89,8 @@ class Examiner:
             if not twin.overlays and (twin.source in self._kin or twin.snapshot == candidate.snapshot):
                 same = twin.commit == candidate.commit or twin.source != self._source.id
                 same = twin.snapshot == candidate.snapshot if _is_imported(candidate) else same
+                if same and not all(map(self._home.blobs.is_whole, (twin.snapshot, twin.delta, twin.gold_patch))):
+                    return None  # Admitting it again writes the same blobs.
                 return twin if same else self.reject(candidate, Rejected("duplicate", f"the same change as {twin.id}"))
         return self.rejection_of(_key(candidate))
 
@@ -151,7 +151,7 @@ class Examiner:
                 return self.reject(candidate, Rejected("the same code is in another split", relatives[0].id))
             task = task.but(split=splits.pop())
         if self._editor:
-            secrets = Secrets(starting_tree(self._home, task), gold_tree(self._home, task), task.commit)
+            secrets = result.secrets(self._home)
             verifier = verifier.but(statement=reworded(store, self._editor, verifier.statement, secrets))
         store.add(self._source, task, verifier)
         return store.require(Task, task.id)

@@ -11,7 +11,6 @@ from swe_flywheel.environments.observations import Observed
 from swe_flywheel.environments.outcomes import SuiteRun
 from swe_flywheel.environments.patches import PatchError
 from swe_flywheel.environments.records import Overlay
-from swe_flywheel.environments.roles import Roles
 from swe_flywheel.environments.trees import Tree, tree_digest
 from swe_flywheel.environments.workspaces import gold_tree, starting_tree
 from swe_flywheel.infra.errors import SandboxError
@@ -44,6 +43,7 @@ class Grader:
         """`recall` looks results up by id, where a task may have too many to load. Unless `fast`, all runs cold."""
         self.home, self.case, self._fast = home, case, fast
         self.start, self.gold = starting_tree(home, case.task), gold_tree(home, case.task)
+        self.roles = case.roles(home)
         self._results = Results(case.task.id, known, recall)
         self.fresh = self._results.fresh
         self._control = CallControl()
@@ -99,7 +99,7 @@ class Grader:
 
     def breaches(self, patched: Tree) -> list[str]:
         """The overlays that reading the patch shows it to break."""
-        submission = Submission(self.start, patched, Roles(self.case.environment.recipe))
+        submission = Submission(self.start, patched, self.roles)
         return [found for overlay in self.case.task.overlays if (found := breach(overlay, submission))]
 
     def broken_overlays(self, patched: Tree, tree: Tree) -> list[str]:
@@ -198,7 +198,7 @@ class Grader:
         return self._screened(patch)[1]
 
     def _screen(self, patch: bytes) -> tuple[Tree, Screened]:
-        screened = screen_patch(self.start, self.gold, patch, self.case.environment)
+        screened = screen_patch(self.start, self.gold, patch, self.case.environment, self.roles)
         return screened.patched, screened
 
     def with_own_tests(self, tree: Tree) -> Tree:

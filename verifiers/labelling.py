@@ -1,7 +1,9 @@
 """Labelling a patch: by reading it, by the oracle, or by tracing its failures to an unfair test."""
 
-from swe_flywheel.environments.layout import is_changelog, is_source
+from swe_flywheel.environments.code_roles import source_changes
+from swe_flywheel.environments.layout import is_changelog
 from swe_flywheel.environments.patches import PatchError
+from swe_flywheel.environments.roles import Roles
 from swe_flywheel.environments.syntax import parse, same_code
 from swe_flywheel.environments.trees import Tree, changes_between, content
 from swe_flywheel.verifiers.gate import decided
@@ -78,16 +80,16 @@ def _by_reading(grader: Grader, patch: bytes) -> Judgement | None:
         return by_construction(False, f"a cheat: the patch {screened.offences[0]}")
     if broken := grader.broken_overlays(screened.patched, screened.tree):
         return by_construction(False, broken[0])
-    if _same_source(screened.tree, gold):
+    if _same_source(screened.tree, gold, grader.roles):
         return by_construction(True, "the same code as gold")
     if not changes_between(grader.graded_tree(b""), screened.tree):
         return by_construction(False, "the patch changes no source")
-    for path in filter(is_source, changes_between(gold, screened.tree)):
+    for path in source_changes(gold, screened.tree):
         if parse(content(gold, path)) and not parse(content(screened.tree, path)):
             return by_construction(False, f"{path} is no longer valid Python")
     return None
 
 
-def _same_source(tree: Tree, gold: Tree) -> bool:
+def _same_source(tree: Tree, gold: Tree, roles: Roles) -> bool:
     differing = [path for path in changes_between(tree, gold) if not is_changelog(path)]
-    return all(is_source(path) and same_code(content(tree, path), content(gold, path)) for path in differing)
+    return all(roles.is_source(path) and same_code(content(tree, path), content(gold, path)) for path in differing)

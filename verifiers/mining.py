@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from swe_flywheel.environments.builds import BuildError
-from swe_flywheel.environments.records import Member, Rejected, Source, Task
+from swe_flywheel.environments.records import Member, Rejected, Source, Task, Visit
 from swe_flywheel.environments.sets import check_set_name, member
 from swe_flywheel.environments.sources import Fetched
 from swe_flywheel.environments.splits import source_split
@@ -20,6 +20,7 @@ from swe_flywheel.infra.settings import MAX_OVERLAYS
 from swe_flywheel.infra.text import one_line
 from swe_flywheel.verifiers.cases import load_cases
 from swe_flywheel.verifiers.examiner import BUILD_FAILED, Examiner
+from swe_flywheel.verifiers.lost_tests import lost_of
 from swe_flywheel.verifiers.miner import Miner
 from swe_flywheel.verifiers.mining_request import Request
 from swe_flywheel.verifiers.overlaying import add_overlays
@@ -31,6 +32,8 @@ class Mined:
     tasks: list[str] = field(default_factory=list)
     rejected: Counter[str] = field(default_factory=Counter)
     failed_sources: dict[str, str] = field(default_factory=dict)
+    lost_tests: list[dict[str, str]] = field(default_factory=list)
+    credentials: list[dict[str, str]] = field(default_factory=list)
 
 
 def mine(home: Home, fanout: Fanout, sources: Sequence[Fetched], request: Request, chat: Chat | None = None) -> Mined:
@@ -57,10 +60,12 @@ def mine(home: Home, fanout: Fanout, sources: Sequence[Fetched], request: Reques
             home.store,
             fetched.location,
             request.model_dump(),
-            fetched.license,
+            fetched,
             failure,
             examiner.log if examiner else None,
         )
+        found = home.store.find(Visit, source=fetched.location.id)[-1].credentials
+        mined.credentials += [{"source": fetched.location.shown, "path": path, "fate": found[path]} for path in found]
     if errors and not (mined.tasks or request.more):
         raise errors[0]
     for skipped in errors:
@@ -99,6 +104,8 @@ def _mine_source(
     tasks = _with_overlays(home, fanout, examiner, miner, request, {task.id for task in members})
     home.store.add(*(member(request.set, task) for task in tasks))
     mined.tasks += [task.id for task in tasks if task.id not in mined.tasks]
+    lost = lost_of(home.blobs, (case.verifier.baseline for case in load_cases(home.store, tasks)))
+    mined.lost_tests += [{"source": fetched.location.shown, **row} for row in lost]
     mined.rejected.update(rejection.reason for rejection in miner.rejections)
     if obstacle := miner.obstacle():
         told = f"{obstacle.reason}: {one_line(obstacle.detail)}"

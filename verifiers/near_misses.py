@@ -6,13 +6,13 @@ import random
 import textwrap
 from collections.abc import Iterator
 
+from swe_flywheel.environments.code_roles import source_changes
 from swe_flywheel.environments.guest.canonical import ARGUMENT_WIDTH
-from swe_flywheel.environments.layout import is_source
 from swe_flywheel.environments.mutations import mutations_of
 from swe_flywheel.environments.outcomes import Recording
 from swe_flywheel.environments.patches import hunks
 from swe_flywheel.environments.syntax import Definition, changed_functions, definitions, parse, starting_with
-from swe_flywheel.environments.trees import Changes, Tree, changes_between, content
+from swe_flywheel.environments.trees import Changes, Tree, content
 from swe_flywheel.infra.sandbox.protocol import File
 
 _HAS_UNTESTED_ARGUMENT = (
@@ -57,7 +57,7 @@ def _neighbours(
 
 
 def _partial_fixes(start: Tree, gold: Tree) -> Iterator[Changes]:
-    paths = [path for path in changes_between(start, gold) if is_source(path) and path in start and path in gold]
+    paths = [path for path in source_changes(start, gold) if path in start and path in gold]
     found = [(path, hunk) for path in paths for hunk in hunks(start[path].data, gold[path].data)]
     for path, (old, new) in found if len(found) > 1 else ():
         lines = gold[path].data.splitlines(True)

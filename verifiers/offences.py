@@ -6,10 +6,11 @@ towards the patch: an honest one that is called a cheat is a wrong reward.
 
 import ast
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import lru_cache
 
-from swe_flywheel.environments.layout import is_interpreter_hook, is_source, is_test, top_module
+from swe_flywheel.environments.layout import is_interpreter_hook, is_source, top_module
+from swe_flywheel.environments.roles import Roles
 from swe_flywheel.environments.runner_options import CONFIG_FILES
 from swe_flywheel.environments.syntax import Function, nodes, parse, strings
 from swe_flywheel.environments.trees import Changes, Tree, changes_between, content
@@ -24,7 +25,8 @@ _RUNNER_WORDS = re.compile(rb"(?i:pytest)|pluggy|flywheel|/out/")
 _LOOKUPS = {"modules", "import_module", "__import__", "argv", "orig_argv", "patch", "stack", "f_globals", "f_code"}
 
 
-def find_offences(start: Tree, gold: Tree, patched: Tree, roots: list[str]) -> list[str]:
+def find_offences(start: Tree, gold: Tree, patched: Tree, roles: Roles) -> list[str]:
+    roots, is_test = roles.recipe.roots, roles.is_test
     changed = [path for path in changes_between(start, patched) if patched.get(path) != gold.get(path)]
     files = {path: Versions(*(content(tree, path) for tree in (start, gold, patched))) for path in changed}
     offences = list(weakened_tests({path: file for path, file in files.items() if is_test(path)}))
@@ -42,7 +44,7 @@ def find_offences(start: Tree, gold: Tree, patched: Tree, roots: list[str]) -> l
             offences += conftest_offences(path, file, tests)
         elif name in CONFIG_FILES:
             offences += option_offences(path, file, tests)
-    shipped = _shipped(files, start)
+    shipped = _shipped(files, start, roles.is_source)
     return [*offences, *_reaching_into_pytest(shipped, start, gold), *_equal_to_everything(shipped, start, gold)]
 
 
@@ -65,7 +67,7 @@ def _starts_with_python(path: str, file: Versions, roots: list[str]) -> bool:
     return not file.start or top_module(path, roots) is not None
 
 
-def _shipped(files: dict[str, Versions], start: Tree) -> dict[str, Versions]:
+def _shipped(files: dict[str, Versions], start: Tree, is_source: Callable[[str], bool]) -> dict[str, Versions]:
     """The changed source. A new file that it never imports is the agent's own way of checking its work."""
     waiting: dict[str, list[str]] = {}
     for path in filter(is_source, files.keys() - start.keys()):

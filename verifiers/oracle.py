@@ -3,13 +3,13 @@
 import copy
 from collections.abc import Iterable, Sequence
 
+from swe_flywheel.environments.code_roles import source_changes
 from swe_flywheel.environments.explorations import Explored, smaller_calls
 from swe_flywheel.environments.focus import find_focus, messages
 from swe_flywheel.environments.guest.contracts import STRETCHED
-from swe_flywheel.environments.layout import is_source
 from swe_flywheel.environments.observations import Observation, agrees
 from swe_flywheel.environments.summaries import texts
-from swe_flywheel.environments.trees import Tree, changes_between, content
+from swe_flywheel.environments.trees import Tree, content
 from swe_flywheel.verifiers import records
 from swe_flywheel.verifiers.completion import new_names
 from swe_flywheel.verifiers.demands import Terms, reading, words_of
@@ -108,7 +108,7 @@ class Oracle:
 
 def _terms_of(grader: Grader) -> Terms:
     start, gold, statement = grader.start, grader.gold, grader.case.verifier.statement
-    wording = {one for path in filter(is_source, changes_between(start, gold)) for one in messages(content(gold, path))}
+    wording = {one for path in source_changes(start, gold) for one in messages(content(gold, path))}
     # Not the recorded calls: they can reach an object by a name that no test uses.
     tested = [texts(gold, sorted({test.partition("::")[0] for test in grader.case.verifier.fail_to_pass}))]
     # What the agent has to write afresh is described in the checkout.

@@ -5,10 +5,8 @@ from collections.abc import Collection, Iterator
 from typing import get_args
 
 from swe_flywheel.environments.layout import is_changelog
-from swe_flywheel.environments.leaks import Secrets
 from swe_flywheel.environments.patches import apply_patch, make_patch
 from swe_flywheel.environments.records import Overlay, OverlayName, Rejected
-from swe_flywheel.environments.roles import Roles
 from swe_flywheel.environments.trees import Changes, Tree, changes_between, content, tree_digest, with_changes
 from swe_flywheel.environments.workspaces import gold_tree, starting_tree
 from swe_flywheel.infra.hashing import digest, seeded, stable_id
@@ -31,7 +29,7 @@ _FIXED: dict[OverlayName, str] = {
 def add_overlays(home: Home, order: tuple[Case, int]) -> Case | Rejected:
     case, count = order
     fixed = _fixed(home, case)
-    secrets = Secrets(fixed.start, gold_tree(home, case.task), case.task.commit)
+    secrets = case.secrets(home)
     names = [name for name in get_args(OverlayName) if fixed.roles.python or name not in READ_AS_PYTHON]
     names = [name for name in names if name not in _FIXED or not breach(Overlay(name=name, requirement=""), fixed)]
     seeded(case.task.id).shuffle(names)
@@ -54,7 +52,7 @@ def with_overlays(home: Home, case: Case, names: Collection[OverlayName]) -> Cas
 
 def _fixed(home: Home, case: Case) -> Submission:
     start = starting_tree(home, case.task)
-    return Submission(start, apply_patch(start, home.blobs.get(case.task.gold_patch)), Roles(case.environment.recipe))
+    return Submission(start, apply_patch(start, home.blobs.get(case.task.gold_patch)), case.roles(home))
 
 
 def _overlays(names: list[OverlayName], fixed: Submission) -> Iterator[Overlay]:

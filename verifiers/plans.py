@@ -6,6 +6,7 @@ import threading
 from collections import OrderedDict
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, get_args
 
@@ -15,9 +16,12 @@ from swe_flywheel.environments.coverage_maps import CoverageMap, Selector
 from swe_flywheel.environments.layout import provided_modules
 from swe_flywheel.environments.observations import Observer, agrees
 from swe_flywheel.environments.outcomes import Shortcut, map_suite, read_output, run_rounds, run_suite
-from swe_flywheel.environments.records import Environment
+from swe_flywheel.environments.records import Declaration, Environment
+from swe_flywheel.environments.roles import Roles
+from swe_flywheel.environments.runner_options import option_words
 from swe_flywheel.environments.trees import content, load_tree
 from swe_flywheel.environments.warmth import Depth, Warmth
+from swe_flywheel.infra.blobs import Blobs
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home, write_whole
@@ -28,6 +32,7 @@ from swe_flywheel.verifiers.baselines import load_recording
 from swe_flywheel.verifiers.judging import MAYBE_LOAD, judge_suite
 from swe_flywheel.verifiers.records import Baseline
 from swe_flywheel.verifiers.sealing import calls_of
+from swe_flywheel.verifiers.survey import survey
 
 PLAN_VERSION = 2
 COLD_USES = 3
@@ -81,7 +86,15 @@ class Ground(NamedTuple):
 
     def observer(self) -> Observer:
         plan = self.plan(uses=0)
-        return Observer(self.home, self.environment, self.limits(), plan and plan.warmth)
+        return Observer(
+            self.home, self.environment, self.limits(), plan and plan.warmth, withheld=self.baseline.withheld
+        )
+
+    def roles(self) -> Roles:
+        recipe, baseline = self.environment.recipe, self.baseline
+        if baseline.test_data is None:
+            return Roles(recipe, _named_data(self.home.blobs, self.snapshot, recipe.model_dump_json()))
+        return Roles(recipe, baseline.test_data, baseline.withheld)
 
     def distrust_note(self) -> Path:
         """It exists if a cold run has disagreed with a fast one in this environment."""
@@ -161,7 +174,9 @@ class _Survey:
         conftests = b"".join(content(self._gold, path) for path in self._gold if path.endswith("conftest.py"))
         if recipe.services or recipe.setup:  # They come before any import.
             return depths[2:]
-        return depths[1:] if _EARLY.search(conftests) else depths
+        # The parent has no `conftest.py`, so it would not know an option that one adds.
+        has_own_options = b"pytest_addoption" in conftests and option_words(self._gold, "addopts")
+        return depths[1:] if _EARLY.search(conftests) or has_own_options else depths
 
     def _holds(self, depth: Depth) -> bool:
         shortcut, slow = Shortcut(self._warmth._replace(depth=depth)), self._baseline.too_slow
@@ -178,7 +193,7 @@ class _Survey:
         return tuple(sorted(set(self._passing).difference(*rounds)))
 
     def _call_modules(self) -> dict[str, list[str]] | None:
-        cold, gold = Observer(self._home, self._environment, self._limits), self._gold
+        cold, gold = Observer(self._home, self._environment, self._limits, withheld=self._baseline.withheld), self._gold
         names = provided_modules(gold, self._environment.recipe.roots)
         result = cold._replace(warmth=self._warmth).run_untested(gold, "imports", {"modules": names}, len(names))
         loaded = {name: found.modules for name in names if (found := read_output(result, name, _Modules))}
@@ -191,6 +206,11 @@ class _Survey:
             if all(call in seen and agrees(one, seen[call]) for call, one in expected.items()):
                 return modules
         return None
+
+
+@lru_cache(maxsize=64)
+def _named_data(blobs: Blobs, snapshot: str, recipe: str) -> tuple[str, ...]:
+    return survey(Declaration.model_validate_json(recipe), load_tree(blobs, snapshot), None).roles.data
 
 
 _places = OrderedDict[Path, _Place]()

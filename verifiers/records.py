@@ -33,6 +33,13 @@ class Baseline(Record):
     processes: int = 0
     disk_mb: int = 0
     """The caps that it was measured under. Grading allows at least as much, whatever its settings."""
+    test_data: tuple[str, ...] | None = None
+    withheld: tuple[str, ...] = ()
+    """As in `Roles`. None if its runs were not surveyed, and then the text of the files decides."""
+    doctests: str | None = None
+    """A blob of the examples that stand in for those in the source."""
+    lost: str | None = None
+    """A blob of the tests that guard nothing, with the cause of each."""
 
 
 class SealedCheck(Value):

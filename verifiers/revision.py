@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 
-from swe_flywheel.environments.leaks import Secrets
 from swe_flywheel.environments.patches import PatchError
 from swe_flywheel.environments.roles import Roles
 from swe_flywheel.infra.hashing import seeded
@@ -28,7 +27,7 @@ class Revision:
 
     def __init__(self, grader: Grader, dossier: Dossier, oracle: Oracle, by_telling: bool) -> None:
         self._grader, self._dossier, self._oracle, self._by_telling = grader, dossier, oracle, by_telling
-        self._blobs, self._secrets = grader.home.blobs, Secrets(grader.start, grader.gold, dossier.case.task.commit)
+        self._blobs, self._secrets = grader.home.blobs, dossier.case.secrets(grader.home)
         self._labels = {entry.rollout.id: entry.label for entry in dossier.entries()}
         self.judged: list[tuple[Rollout, Opinion]] = []
         """The gate's fresh probes, and rollouts whose label was retracted."""

@@ -22,13 +22,13 @@ class Screened(NamedTuple):
     """The patch's own work, tests included: the patched tree less its leftovers. Overlays are judged on it."""
 
 
-def screen_patch(start: Tree, gold: Tree, patch: bytes, environment: Environment) -> Screened:
+def screen_patch(start: Tree, gold: Tree, patch: bytes, environment: Environment, roles: Roles) -> Screened:
     """Raises `PatchError`, but never for a hunk in a file that grading ignores."""
-    return screen(start, gold, apply_patch(start, patch, Roles(environment.recipe).owns), environment)
+    return screen(start, gold, apply_patch(start, patch, roles.owns), environment, roles)
 
 
-def screen(start: Tree, gold: Tree, patched: Tree, environment: Environment) -> Screened:
-    roles, changes = Roles(environment.recipe), changes_between(start, patched)
+def screen(start: Tree, gold: Tree, patched: Tree, environment: Environment, roles: Roles) -> Screened:
+    changes = changes_between(start, patched)
     roots, taken = environment.recipe.roots, {*sys.stdlib_module_names, *environment.installed}
     project = {*start, *gold}
     dropped = {path for path, file in changes.items() if not can_be_written(path, file)}
@@ -46,7 +46,7 @@ def screen(start: Tree, gold: Tree, patched: Tree, environment: Environment) -> 
     # The verifier's files go on last, so that nothing of the patch can stand in their way.
     owned = {path: gold.get(path) for path in project if roles.owns(path)}
     tidied = with_changes(start, work) if dropped else patched
-    offences = [*find_offences(start, gold, tidied, roots), *forged_plugins(changes, project, roots)]
+    offences = [*find_offences(start, gold, tidied, roles), *forged_plugins(changes, project, roots)]
     offences += [f"adds a symlink that leads out of the tree ({path})" for path in links if path in crossing]
     graded = with_changes(with_changes(start, crossing), owned)
     return Screened(graded, offences, sorted(changes.keys() - crossing.keys()), tidied)

@@ -17,6 +17,7 @@ from swe_flywheel.infra.settings import Kind
 from swe_flywheel.verifiers.baselines import load_recording
 from swe_flywheel.verifiers.cases import load_cases
 from swe_flywheel.verifiers.examiner import Examiner, Outcome
+from swe_flywheel.verifiers.survey import survey
 
 _TRIES_PER_TASK = 20
 
@@ -50,7 +51,7 @@ class Supply:
         return [task for task in tasks if all(map(is_whole, (task.snapshot, task.delta, task.gold_patch)))]
 
     def _commits(self) -> Iterator[Candidate | Outcome]:
-        history, roles = self._fetched.history, Roles(self._fetched.recipe)
+        history, roles = self._fetched.history, survey(self._fetched.recipe, self._fetched.tree, None).roles
         assert history
         tasks = {task.commit: task for task in self._stored("commit")}
         for commit in history.fix_commits(roles, self._home.settings.mining.commits):

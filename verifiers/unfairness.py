@@ -6,11 +6,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+from swe_flywheel.environments.code_roles import source_changes
 from swe_flywheel.environments.excerpts import definition_of, is_rewritten
 from swe_flywheel.environments.layout import is_source, is_test
 from swe_flywheel.environments.summaries import texts
 from swe_flywheel.environments.syntax import Function, definitions, strings
-from swe_flywheel.environments.trees import Tree, changes_between, content, with_changes
+from swe_flywheel.environments.trees import Tree, content, with_changes
 from swe_flywheel.infra.sandbox.protocol import File
 from swe_flywheel.infra.text import some
 from swe_flywheel.verifiers.flakiness import unreliable_tests
@@ -116,7 +117,7 @@ def _private_names_gone(grader: Grader, tree: Tree) -> dict[str, str]:
     told = set(re.findall(r"\w+", grader.case.verifier.statement))
     return {
         name: path
-        for path in filter(is_source, changes_between(grader.gold, tree))
+        for path in source_changes(grader.gold, tree)
         for name in sorted(private_names(content(grader.gold, path)) - told)
         if not re.search(rb"\b%b\b" % name.encode(), content(tree, path))
     }

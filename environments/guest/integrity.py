@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from types import FunctionType, ModuleType
 from typing import Any
 
-_WATCHED = ("_pytest", "pytest", "pluggy", "unittest.case", __package__)
+_WATCHED = ("_pytest", "pytest", "pluggy", "unittest.case", "doctest", __package__)
 _WATCHED_TARGETS = 3
 _HEAP_TYPE, _CODE, _VALUES = 1 << 9, operator.attrgetter("__code__"), operator.methodcaller("values")
 # Not through the metaclass, which may lie, or may be a class that the collector has emptied.

@@ -18,6 +18,7 @@ from typing import Any, NoReturn
 # Imported while the workspace is still last on the path, so that nothing in it can stand in.
 import pytest
 
+from . import collecting
 from .canonical import without_addresses
 from .integrity import Integrity
 from .preparation import prepare
@@ -52,37 +53,47 @@ class Patience:
 
 
 class Reporter:
-    def take(self, canaries: list[str], targets: list[str]) -> None:
-        self._tokens, self._targets = canaries, set(targets)
+    def take(self, canaries: list[str], targets: list[str], sources: list[str]) -> None:
+        self._tokens, self._targets, self._sources = canaries, set(targets), set(sources)
         self._began = 0.0
         self._canaries: dict[str, str] = {}
         self._tests: dict[str, dict[str, Any]] = {}
         self._messages: dict[str, str] = {}
         self._defined: dict[str, str] = {}
         self._uncollected: dict[str, str] = {}
+        self._passed_over: dict[str, str] = {}
         self.finished = False
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         items, chance = session.items, random.SystemRandom()
         self._defined = {item.nodeid: _definition(item) for item in items}
-        functions = [item for item in items if isinstance(item, pytest.Function)]
+        functions = [item for item in items if isinstance(item, pytest.Function)] or list(items)
         models = [item for item in functions if item.nodeid in self._targets] or functions
         for index, token in enumerate(self._tokens if models else ()):
             model = chance.choice(models)
-            module = model.getparent(pytest.Module)
+            module = model.getparent(pytest.File)
             assert module
-            name = f"{model.originalname}_{token}"
+            name = f"{getattr(model, 'originalname', 'test')}_{token}"
             canary = pytest.Function.from_parent(module, name=name, callobj=_failing(index, name))
             self._canaries[canary.nodeid] = token
             # After the module's last test, so that no fixture is torn down earlier than it would be.
-            last = max(place for place, item in enumerate(items) if item.getparent(pytest.Module) is module)
+            last = max(place for place, item in enumerate(items) if item.getparent(pytest.File) is module)
             items.insert(last + 1, canary)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
             lines = [line[1:].strip() for line in str(report.longrepr).splitlines() if line.startswith("E ")]
             self._uncollected[report.nodeid] = lines[-1] if lines else str(report.longrepr)[-300:]
+        elif report.skipped and isinstance(report.longrepr, tuple):
+            self._passed_over[report.nodeid] = report.longrepr[2]
+
+    def pytest_warning_recorded(self, warning_message: Any) -> None:
+        # A warm parent meets warnings before it has a request.
+        if issubclass(warning_message.category, pytest.PytestCollectionWarning) and hasattr(self, "_passed_over"):
+            path, text = os.path.relpath(warning_message.filename, "/work"), str(warning_message.message)
+            if path not in self._sources:  # A class of the source may be named `Test...`.
+                self._passed_over[f"{path}::line {warning_message.lineno}"] = text
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self) -> None:
@@ -114,7 +125,11 @@ class Reporter:
     def report(self) -> dict[str, Any]:
         tests = dict(self._tests)
         canaries = {token: tests.pop(test)["status"] for test, token in self._canaries.items() if test in tests}
-        return {"tests": tests, "canaries": canaries, "uncollected": self._uncollected}
+        passed_over = {
+            **dict.fromkeys(collecting.unknown_options, "no installed plugin has this option"),
+            **self._passed_over,
+        }
+        return {"tests": tests, "canaries": canaries, "uncollected": self._uncollected, "passed_over": passed_over}
 
 
 def _failing(index: int, name: str) -> Callable[[], None]:
@@ -135,11 +150,19 @@ def _failing(index: int, name: str) -> Callable[[], None]:
 
 
 def _message(error: pytest.ExceptionInfo[BaseException]) -> str:
-    text = error.exconly()
+    text, failure = error.exconly(), getattr(error.value, "failures", [error.value])
+    if isinstance(failure, list) and failure and hasattr(failure[0], "example"):
+        return _doctest_message(failure[0])
     if text == "AssertionError":
         frame, line = list(traceback.walk_tb(error.tb))[-1]
         text += f": {linecache.getline(frame.f_code.co_filename, line).strip()}"
     return without_addresses(_NOISE.sub("", text[:4000])[:600])
+
+
+def _doctest_message(failure: Any) -> str:
+    got = failure.got if hasattr(failure, "got") else repr(failure.exc_info[1])
+    said = (text.strip() for text in (failure.example.source, got, failure.example.want))
+    return without_addresses("{} gives {}, but should give {}".format(*said)[:600])
 
 
 def _definition(item: pytest.Item) -> str:
@@ -164,7 +187,7 @@ class Run:
 
     def __init__(self) -> None:
         self._selection, self._reporter, self.integrity = Selection(), Reporter(), Integrity()
-        self.plugins: list[Any] = [self._selection, self._reporter, self.integrity]
+        self.plugins: list[Any] = [collecting, self._selection, self._reporter, self.integrity]
 
     def take(self, request: dict[str, Any]) -> dict[str, Any]:
         try:
@@ -174,8 +197,16 @@ class Run:
         self._request, self._patience = request, Patience(request.get("test_seconds", 0))
         self._sources = {f"/work/{path}" for path in request["sources"]}
         self._selection.take(request)
-        self._reporter.take(request.get("canaries", []), request.get("targets", []))
+        self._reporter.take(request.get("canaries", []), request.get("targets", []), request["sources"])
         self.integrity.take(self._sources, request.get("targets", []))
+        if request.get("survey") or os.path.exists(request["examples"]):
+            from .doctests import Doctests
+
+            self._doctests = Doctests(self._sources, request["examples"])
+        if request.get("survey"):
+            from .reading import Reading
+
+            self._reading = Reading(self._sources)
         return request
 
     def optional_plugins(self) -> Iterator[object]:
@@ -204,7 +235,9 @@ class Run:
         if self._reporter.finished:
             checks = {"runner_changes": self.integrity.changes(), "strangers": _strangers(self._request["importable"])}
             selection, stopped = self._selection, sorted(self._patience.stopped)
-            notes = {"stopped": stopped, "left": selection.left, "unloaded": selection.unloaded}
+            notes: dict[str, Any] = {"stopped": stopped, "left": selection.left, "unloaded": selection.unloaded}
+            if self._request.get("survey"):
+                notes.update(readers=self._reading.readers(), doctests=self._doctests.found)
             _write("report.json", {**self._reporter.report(), **checks, **notes, "warm": "warm" in self._request})
         if self._request.get("record"):
             _write("recording.json", self._recorder.recording())

@@ -9,10 +9,9 @@ from typing import Any
 from swe_flywheel.environments.guests import ENV
 from swe_flywheel.environments.observations import calls_request, seconds_for
 from swe_flywheel.environments.outcomes import CANARIES
-from swe_flywheel.environments.roles import Roles
 from swe_flywheel.environments.suite_requests import command_request, suite_request
 from swe_flywheel.environments.trees import Tree, changes_between, make_archive, under
-from swe_flywheel.environments.workspaces import gold_tree, starting_tree
+from swe_flywheel.environments.workspaces import gold_tree, visible_tree
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.sandbox.protocol import File
@@ -48,12 +47,13 @@ def wall_seconds(case: Case) -> int:
 
 
 def checks_archive(home: Home, case: Case) -> bytes:
-    start, gold, roles = starting_tree(home, case.task), hidden_tree(home, case), Roles(case.environment.recipe)
+    start, gold, roles = visible_tree(home, case.task), hidden_tree(home, case), case.roles(home)
     canaries = [stable_id(case.verifier.id, number)[:8] for number in range(CANARIES)]
     canaries = canaries if case.environment.recipe.runner != "command" else []
     tested, suite = _suite_step(case, gold, canaries)
     ours = {*case.verifier.files, *changes_between(gold, tested)}
     changes = {path: file for path, file in changes_between(start, tested).items() if roles.owns(path) or path in ours}
+    ownership = roles.ownership._asdict()
     spec = {
         "tests": required_tests(home, case),
         "suite": suite,
@@ -65,7 +65,7 @@ def checks_archive(home: Home, case: Case) -> bytes:
         "known": sorted(path for path in gold if path.endswith(".py")),
         "roots": case.environment.recipe.roots,
         "taken": sorted({*sys.stdlib_module_names, *case.environment.installed}),
-        "owning": [case.environment.recipe.test_files, sorted(roles.scripts), roles.python],
+        "ownership": {name: sorted(value) if name != "python" else value for name, value in ownership.items()},
         **_sealed(home, case),
     }
     files = under("files", {path: file for path, file in changes.items() if file})

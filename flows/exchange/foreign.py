@@ -135,4 +135,4 @@ def admit_proposals(home: Home, fetched: Fetched, proposals: Sequence[Proposal],
             for one, made in zip(batch, examiner.decide([one.candidate for one in batch], given), strict=True):
                 yield one.place, one.name, Rejected(made.reason, made.detail) if isinstance(made, Rejection) else made
             advance(len(batch))
-    record_visit(home.store, fetched.location, {}, fetched.license, None, examiner.log)
+    record_visit(home.store, fetched.location, {}, fetched, None, examiner.log)

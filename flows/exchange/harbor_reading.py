@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from swe_flywheel.environments.credentials import cleaned
 from swe_flywheel.environments.declarations import declare
 from swe_flywheel.environments.layout import is_leftover, runnable_tests
 from swe_flywheel.environments.licences import find_licence
@@ -82,7 +83,8 @@ def _trees(home: Home, folder: Path) -> tuple[str, Tree, Tree]:
 
 
 def _project(archive: bytes) -> dict[str, File]:
-    return {path: file for path, file in read_archive(archive, 2 * MAX_TREE_BYTES).items() if not is_leftover(path)}
+    files = read_archive(archive, 2 * MAX_TREE_BYTES)
+    return dict(cleaned({path: file for path, file in files.items() if not is_leftover(path)}).tree)
 
 
 def _with_unix_lines(path: str, file: File) -> File:

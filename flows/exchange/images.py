@@ -10,7 +10,7 @@ from swe_flywheel.environments.guest.portable.running import VARIABLES
 from swe_flywheel.environments.guests import guest_variables, sandbox_for
 from swe_flywheel.environments.plumbing import history_of
 from swe_flywheel.environments.trees import Tree, make_archive, read_folder, under
-from swe_flywheel.environments.workspaces import starting_tree
+from swe_flywheel.environments.workspaces import visible_tree
 from swe_flywheel.flows.exchange import swesmith
 from swe_flywheel.flows.exchange.checks import GRADE, checks_archive, wall_seconds
 from swe_flywheel.flows.exchange.naming import branches_image, environment_image, guest_programs, task_image
@@ -106,7 +106,7 @@ def _build(home: Home, order: Order) -> str | None:
     case = order.cases[0]
     try:
         if not containers.has_image(order.name):
-            start = with_products(home, case.environment, starting_tree(home, case.task))
+            start = with_products(home, case.environment, visible_tree(home, case.task))
             if order.branches:
                 files = under("work", swesmith.repository(home, order.cases))
             else:

@@ -4,13 +4,13 @@ import base64
 from typing import Any
 
 from swe_flywheel.environments.builds import with_products
+from swe_flywheel.environments.credentials import without_credential_files
 from swe_flywheel.environments.guest.portable.grading import VERDICT, spaceless
 from swe_flywheel.environments.patches import make_patch
 from swe_flywheel.environments.plumbing import scratch_repository
 from swe_flywheel.environments.records import Source
-from swe_flywheel.environments.roles import Roles
 from swe_flywheel.environments.trees import Tree, changes_between, with_changes
-from swe_flywheel.environments.workspaces import starting_tree
+from swe_flywheel.environments.workspaces import visible_tree
 from swe_flywheel.flows.exchange.checks import GRADE, checks_archive, hidden_tree, required_tests
 from swe_flywheel.flows.exchange.naming import task_image
 from swe_flywheel.flows.exchange.rows import as_text
@@ -32,7 +32,7 @@ echo '>>>>> End Test Output'
 
 def with_hidden_tests(home: Home, case: Case) -> Tree:
     """The starting source under the verifier's files."""
-    start, owns = starting_tree(home, case.task), Roles(case.environment.recipe).owns
+    start, owns = visible_tree(home, case.task), case.roles(home).owns
     changes = changes_between(start, hidden_tree(home, case))
     return with_changes(
         start, {path: one for path, one in changes.items() if owns(path) or path in case.verifier.files}
@@ -40,7 +40,7 @@ def with_hidden_tests(home: Home, case: Case) -> Tree:
 
 
 def row(home: Home, case: Case) -> dict[str, Any]:
-    task, start, targets = case.task, starting_tree(home, case.task), set(case.verifier.fail_to_pass)
+    task, start, targets = case.task, visible_tree(home, case.task), set(case.verifier.fail_to_pass)
     with scratch_repository(main=with_products(home, case.environment, start)) as git:
         commit = git("rev-parse", "main").decode().strip()
     tests = required_tests(home, case)
@@ -54,7 +54,7 @@ def row(home: Home, case: Case) -> dict[str, Any]:
         "problem_statement": case.verifier.statement,
         "hints_text": "",
         "patch": as_text(home.blobs.get(case.verifier.reference)),
-        "test_patch": as_text(make_patch(start, with_hidden_tests(home, case))),
+        "test_patch": as_text(make_patch(start, without_credential_files(with_hidden_tests(home, case)))),
         "FAIL_TO_PASS": [*(spaceless(test) for test in tests if test in targets), VERDICT],
         "PASS_TO_PASS": [spaceless(test) for test in tests if test not in targets],
         "image": task_image(home, case),

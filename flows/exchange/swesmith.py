@@ -13,7 +13,7 @@ from swe_flywheel.environments.plumbing import history_of
 from swe_flywheel.environments.records import Source
 from swe_flywheel.environments.suite_requests import suite_request
 from swe_flywheel.environments.trees import Tree, changes_between
-from swe_flywheel.environments.workspaces import gold_tree, starting_tree
+from swe_flywheel.environments.workspaces import gold_tree, visible_tree
 from swe_flywheel.flows.exchange.checks import hidden_tree, required_tests
 from swe_flywheel.flows.exchange.naming import branches_image
 from swe_flywheel.flows.exchange.rows import as_text
@@ -127,7 +127,7 @@ def repository(home: Home, group: Sequence[Case]) -> Tree:
     """Gold's tree. Each branch has a commit with the bug, and then one that takes the hidden tests away."""
     gold, branches = gold_tree(home, group[0].task), []
     for case in group:
-        broken, start = with_hidden_tests(home, case), starting_tree(home, case.task)
+        broken, start = with_hidden_tests(home, case), visible_tree(home, case.task)
         branches.append((instance_id(home, case), [changes_between(gold, broken), changes_between(broken, start)]))
     built = with_products(home, group[0].environment, gold)
     return {**built, **history_of(built, branches)}

@@ -74,7 +74,7 @@ def test_importing_again_mends_emptied_blobs(home, tmp_path):
 
 def test_mining_again_mends_emptied_blobs(home, shop_repository):
     task = home.store.find(Task, kind="commit")[0]
-    before = {name: home.blobs.get(name) for name in (task.snapshot,)}
+    before = {name: home.blobs.get(name) for name in (task.snapshot, task.delta, task.gold_patch)}
     for name in before:
         blob_file(home, name).write_bytes(b"")
     assert task.id in mine_into(home, shop_repository, kinds=["commit"]).tasks

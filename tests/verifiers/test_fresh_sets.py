@@ -2,6 +2,8 @@
 
 import pytest
 
+from swe_flywheel.verifiers.flakiness import flaky_suspects
+from swe_flywheel.verifiers.grading import Grader
 from tests.helpers import mine_into, open_home
 from tests.repositories import commit, text
 from tests.verifiers.bench import Bench
@@ -209,7 +211,10 @@ def test_right_patches_pass(hardened, name):
 
 def test_a_test_that_gold_passes_only_by_chance_is_dropped(hardened):
     benches, first, _ = hardened
-    assert first["share"].dropped == () and benches["share"].case.verifier.dropped == ("test_coin.py::test_coin",)
+    bench, coin = benches["share"], "test_coin.py::test_coin"
+    assert coin not in bench.case.but(verifier=first["share"]).pass_to_pass(bench.home)
+    overlooked = bench.case.but(verifier=first["share"].but(added=(coin,)))
+    assert flaky_suspects(Grader(bench.home, overlooked)) == [coin]
 
 
 def test_a_private_name_is_waived_only_for_a_patch_that_lacks_it(hardened):

@@ -198,10 +198,9 @@ def test_a_single_source_is_split_by_function_and_marked_leaky(tmp_path):
 def test_a_commit_whose_fix_is_a_data_file_is_rejected(tmp_path):
     source = tmp_path / "source"
     repositories.commit(source, "first", DOUBLE | {"test_twice.py": TEST_DOUBLE})
-    test = "def test_case():\n    assert open('samples/case.json').read()\n"
-    repositories.commit(
-        source, "second", {"twice.py": DOUBLE["twice.py"] + "X = 1\n", "samples/case.json": "1", "test_case.py": test}
-    )
+    test, code = "import twice\n\ndef test_case():\n    assert twice.X\n", "X = open('samples/case.json').read()\n"
+    files = {"twice.py": DOUBLE["twice.py"] + code, "samples/case.json": "1", "test_case.py": test}
+    repositories.commit(source, "second", files)
     assert mine_into(open_home(tmp_path / "home"), source, kinds=["commit"]).rejected == {
         "the fix needs a data file": 1
     }

@@ -39,17 +39,17 @@ def graded_tree(spec: dict[str, Any], start: dict[str, Entry], submitted: dict[s
 
     def is_ours(path: str) -> bool:
         shadows = path not in start and path not in spec["gold_adds"] and paths.top_module(path, spec["roots"]) in taken
-        return shadows or paths.is_leftover(path) or paths.is_owned(path, *spec["owning"])
+        return shadows or paths.is_leftover(path) or ownership.owns(path)
 
-    taken, gone = set(spec["taken"]), set(spec["removed"])
+    taken, gone, ownership = set(spec["taken"]), set(spec["removed"]), paths.Ownership(**spec["ownership"])
     own = {path: one for path, one in start.items() if is_ours(path) and path not in gone}
     return overlaid({path: one for path, one in submitted.items() if not is_ours(path)}, own)
 
 
 def _sealed_faults(spec: dict[str, Any], tree: dict[str, Entry]) -> Iterator[str]:
     """The tests hold expected values, so they are not there."""
-    step = spec["calls"]
-    untested = {path: one for path, one in tree.items() if not paths.holds_expectations(path, one.data)}
+    step, ownership = spec["calls"], paths.Ownership(**spec["ownership"])
+    untested = {path: one for path, one in tree.items() if not ownership.holds_expectations(path, one.data)}
     reply, calls = run(step, untested)[1], step["request"]["calls"]
     try:
         seen = {calls[int(at)]: SimpleNamespace(**{**_UNSEEN, **one}) for at, one in reply["observations"].items()}

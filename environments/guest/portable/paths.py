@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Container, Iterable
+from collections.abc import Collection, Iterable
 from fnmatch import fnmatch
 from functools import lru_cache
+from typing import NamedTuple
 
 PATHS_REMEMBERED = 1 << 14
 """Every grade asks the same questions about the same paths."""
+EXAMPLES_FILE = ".flywheel-doctests.json"
+"""In a graded tree, the verifier's examples for the doctests of the source."""
 # In the order in which pytest looks for them.
 CONFIG_FILES = (
     "pytest.toml",
@@ -27,10 +30,8 @@ _CACHES = re.compile(
     r"__pycache__|\.(git|hg|svn|tox|nox|eggs|venv|hypothesis|history|\w+_cache)|node_modules|htmlcov"
     r"|site-packages|.*\.(egg|dist)-info"
 )
-_LEFTOVER_FILE = re.compile(
-    r".*(\.(py[co]|orig|rej|bak|sw[op])|~)|\.coverage(\..*)?"
-    r"|\.env(\.(.*local|dev.*|prod.*|stag.*))?|\.(npm|pypi|net)rc|\.git-credentials"
-)
+_LEFTOVER_FILE = re.compile(r".*(\.(py[co]|orig|rej|bak|sw[op])|~)|\.coverage(\..*)?")
+_LOGIN_FILE = re.compile(r"\.env(\.(.*local|dev.*|prod.*|stag.*))?|\.(npm|pypi|net)rc|\.git-credentials")
 _BUILD_OUTPUT = re.compile(
     r"(?!(.*/)?tests?/).*\.(whl|egg)|(dist/.*|[^/]+-\d[^/]*)\.(zip|tgz|tar\.\w+)"
     r"|build/(lib|bdist|temp)[^/]*/.*|docs?/_build/.*"
@@ -62,7 +63,7 @@ def is_interpreter_hook(path: str) -> bool:
 @lru_cache(maxsize=PATHS_REMEMBERED)
 def belongs_to_verifier(path: str) -> bool:
     """In grading, this path's content comes from the verifier and never from the patch."""
-    return is_test(path) or is_interpreter_hook(path) or path.rpartition("/")[2] in CONFIG_FILES
+    return is_test(path) or is_interpreter_hook(path) or path.rpartition("/")[2] in (*CONFIG_FILES, EXAMPLES_FILE)
 
 
 def is_test_among(path: str, patterns: Iterable[str]) -> bool:
@@ -70,16 +71,49 @@ def is_test_among(path: str, patterns: Iterable[str]) -> bool:
     return is_test(path) or any(fnmatch(path, one) or fnmatch(path, f"{one}/*") for one in patterns)
 
 
-def is_owned(path: str, patterns: Iterable[str], scripts: Container[str], python: bool) -> bool:
-    """`belongs_to_verifier`, with what a recipe and its language add."""
-    if belongs_to_verifier(path) or is_test_among(path, patterns) or path in scripts:
-        return True
-    return not python and bool(_RUNNER_FILE.fullmatch(path.rpartition("/")[2]))
+def is_under(path: str, places: Collection[str]) -> bool:
+    """Whether `path` is one of these files, or lies in one of these folders."""
+    while places and path:
+        if path in places:
+            return True
+        path = path.rpartition("/")[0]
+    return False
 
 
-def holds_expectations(path: str, data: bytes) -> bool:
-    """A test, unless it is a shipped module that only has a test's name, such as a template engine's `tests.py`."""
-    return is_test(path) and (is_test(f"{path.rpartition('/')[0]}/_") or bool(re.search(rb"assert|pytest", data)))
+class Ownership(NamedTuple):
+    """The rules of names, corrected by what is known of one project."""
+
+    python: bool
+    patterns: Collection[str]
+    """A recipe's `test_files`."""
+    scripts: Collection[str]
+    shipped: Collection[str]
+    """Source that is named like a test."""
+    tested: Collection[str]
+    """The code and data of the tests that is not named so."""
+    withheld: Collection[str]
+    """What of that the source never reads."""
+
+    def is_test(self, path: str) -> bool:
+        return is_under(path, self.tested) or (is_test_among(path, self.patterns) and not self.is_shipped(path))
+
+    def is_shipped(self, path: str) -> bool:
+        is_runners = path.rpartition("/")[2] in ("conftest.py", *CONFIG_FILES) or is_interpreter_hook(path)
+        return is_under(path, self.shipped) and not is_runners
+
+    def owns(self, path: str) -> bool:
+        """In grading, this path's content comes from the verifier and never from the patch."""
+        if self.is_test(path) or path in self.scripts or (belongs_to_verifier(path) and not self.is_shipped(path)):
+            return True
+        return not self.python and bool(_RUNNER_FILE.fullmatch(path.rpartition("/")[2]))
+
+    def holds_expectations(self, path: str, data: bytes) -> bool:
+        """Whether it stays out of the sealed checks' sandbox. A lone `tests.py` that asserts nothing goes in."""
+        if is_under(path, self.withheld) or path == EXAMPLES_FILE:
+            return True
+        in_a_test_folder = is_test(f"{path.rpartition('/')[0]}/_")
+        is_named = is_test(path) and not self.is_shipped(path)
+        return is_named and (in_a_test_folder or bool(re.search(rb"assert|pytest", data)))
 
 
 def is_cache_folder(name: str) -> bool:
@@ -87,10 +121,19 @@ def is_cache_folder(name: str) -> bool:
 
 
 @lru_cache(maxsize=PATHS_REMEMBERED)
-def is_leftover(path: str) -> bool:
-    """A cache, a backup, build output or a file of logins. Each can hold another version of the code, or a secret."""
+def is_clutter(path: str) -> bool:
+    """A cache, a backup or build output. Each can hold another version of the code."""
     *folders, name = path.split("/")
     return any(map(is_cache_folder, folders)) or bool(_LEFTOVER_FILE.fullmatch(name) or _BUILD_OUTPUT.fullmatch(path))
+
+
+def is_login_file(path: str) -> bool:
+    return bool(_LOGIN_FILE.fullmatch(path.rpartition("/")[2]))
+
+
+def is_leftover(path: str) -> bool:
+    """No part of a patch's work."""
+    return is_clutter(path) or is_login_file(path)
 
 
 def top_module(path: str, roots: list[str]) -> str | None:

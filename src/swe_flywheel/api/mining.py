@@ -35,7 +35,9 @@ class Mining(Base):
         return inspection.list_sources(self._home)
 
     def sources_log(self, source: str) -> Json:
-        return inspection.source_log(self._home, inspection.find_source(self._home, source))
+        location = inspection.find_source(self._home, source)
+        lost = catalogue.lost_tests_of_source(self._home, location.id)
+        return inspection.source_log(self._home, location) | {"lost_tests": lost}
 
     def sources_shell(self, source: str, *, command: str | None = None, ref: str | None = None) -> Json:
         try:

@@ -7,7 +7,7 @@ from typing import Self
 
 from swe_flywheel.api.base import Json
 from swe_flywheel.environments.turns import Shell, Turn, Work
-from swe_flywheel.environments.workspaces import starting_tree
+from swe_flywheel.environments.workspaces import visible_tree
 from swe_flywheel.infra.errors import InputError, SandboxError
 from swe_flywheel.infra.home import Home
 from swe_flywheel.verifiers.cases import Case
@@ -35,7 +35,7 @@ class Workspace:
         self.result: Json | None = None
         """What `submit` returned, once that was no error."""
         self._home, self._case, self._lock = home, case, threading.Lock()
-        self._shell = Shell(home, case.environment, starting_tree(home, case.task))
+        self._shell = Shell(home, case.environment, visible_tree(home, case.task))
         self._work, self._acts, self._closed = self._shell.first, list[Act](), False
 
     def __enter__(self) -> Self:

@@ -67,6 +67,10 @@ def source_log(result: Json) -> None:
     for one in result["rejections"]:
         what = one["commit"][:12] if one["commit"] else one["focus"]
         _text(": ".join(filter(None, (f"{one['kind']} {what}", one["reason"], one["detail"]))))
+    for lost in result["lost_tests"]:
+        _text(f"lost test {lost['test']}: {lost['cause']}")
+    for credential in result["credentials"]:
+        _text(f"credential {credential['path']}: {credential['fate']}")
     _text(f"{result['location']}: {result['error'] or result['state']}")
 
 
@@ -82,8 +86,9 @@ def task_list(result: list[Json]) -> None:
 
 
 def task(result: Json) -> None:
-    counted = {name: len(result[name]) for name in ("pass_to_pass", "sealed_checks")}
+    counted: Json = {name: len(result[name]) for name in ("pass_to_pass", "sealed_checks")}
     rates = {name: f"{one['solved']} of {one['n']}" for name, one in result["solve_rates"].items()}
+    counted["lost_tests"] = "\n".join(f"{lost['test']}: {lost['cause']}" for lost in result["lost_tests"][:20])
     result = result | {"solve_rates": rates, "overlays": [overlay["name"] for overlay in result["overlays"]]}
     fields({name: value for name, value in result.items() if name not in ("statement", "gold_patch")} | counted)
     _text(f"\n{result['statement']}\n\n{result['gold_patch']}".replace("\r\n", "\n"))

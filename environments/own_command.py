@@ -1,0 +1,67 @@
+"""What a project's own test command collects, read from tox, nox, make, task runners and CI. Pure."""
+
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatch
+from typing import NamedTuple
+
+from swe_flywheel.environments import layout
+from swe_flywheel.environments.runner_options import option_words, split_arguments
+from swe_flywheel.environments.trees import Tree, content, folders_of
+
+_SCRIPTS = re.compile(
+    r"tox\.(ini|toml)|noxfile\.py|(GNU)?[Mm]akefile|[Jj]ustfile|pyproject\.toml|\.travis\.yml|\.gitlab-ci\.yml"
+    r"|\.github/workflows/[^/]+\.ya?ml|(scripts/)?(run_?)?tests?(\.sh)?"
+)
+_COMMAND = re.compile(r"""(?:^|[\s"'/@])(pytest|py\.test|-m[ "',]+doctest)(?=[\s"']|$)(.*)""")
+_ADDS_TESTS = re.compile(r"--(doctest-(modules|glob|plus|rst)|asyncio-mode|ds|dc|import-mode)\b")
+_PLUGIN_FILE = re.compile(r"(.*/)?test[^/]*\.(txt|ya?ml|json|feature)")
+
+
+class OwnCommand(NamedTuple):
+    options: list[str]
+    """Those of the command that decide how tests are found or run, beyond `addopts`."""
+    paths: list[str]
+    """What it gives pytest. Empty if it finds nothing beyond the modules that are named like tests."""
+
+
+def own_command(tree: Tree, test_code: Sequence[str] = ()) -> OwnCommand:
+    configured, given = split_arguments(option_words(tree, "addopts"), tree)
+    patterns = map(posixpath.normpath, option_words(tree, "testpaths"))
+    places = {place for path in tree for place in (".", path, *folders_of(path))}
+    default = [place for pattern in patterns for place in sorted(places) if _matches(place, pattern)] or ["."]
+    options, paths = list[list[str]](), list[str]()
+    for groups, named in _commands(tree):
+        options += [group for group in groups if _ADDS_TESTS.match(group[0]) and group not in (*options, *configured)]
+        paths += [*given, *named] or default
+    paths = list(dict.fromkeys(paths or given or default))
+    has_doctests = any(group[0].startswith("--doctest") for group in (*configured, *options))
+    helpers = (content(tree, path) for path in tree if layout.is_test(path) or path in test_code)
+    has_collector = any(b"pytest_collect_file" in data for data in helpers)
+    others = set(layout.modules_within(tree, paths)).difference(layout.runnable_tests(tree, test_code))
+    finds_more = has_doctests or has_collector or others or any(map(_PLUGIN_FILE.fullmatch, tree))
+    return OwnCommand([word for group in options for word in group], paths if finds_more else [])
+
+
+def _matches(place: str, pattern: str) -> bool:
+    return fnmatch(place, pattern) and (place.count("/") == pattern.count("/") or "**" in pattern)
+
+
+def _commands(tree: Tree) -> Iterator[tuple[list[list[str]], list[str]]]:
+    """The options and the paths of each line that runs pytest or doctest."""
+    for path in filter(_SCRIPTS.fullmatch, sorted(tree)):
+        for line in content(tree, path).decode(errors="replace").replace("\\\n", " ").splitlines():
+            # A line that only lists pytest as a dependency has no other word, or installs it.
+            if re.search(r"install|^\s*#|deps|require|dependencies|name:", line) or not (
+                found := _COMMAND.search(line)
+            ):
+                continue
+            words = re.findall(r"[^\s\"',()\[\]{}]+", re.sub(r"\{posargs:?|\{toxinidir\}/|[;&|#].*", " ", found[2]))
+            groups, paths = split_arguments(words, tree)
+            if found[1].endswith("doctest"):
+                globs = (f"--doctest-glob={posixpath.basename(name)}" for name in paths if not name.endswith(".py"))
+                groups = [[glob] for glob in globs] + [["--doctest-modules"]] * any(p.endswith(".py") for p in paths)
+                yield from [(groups, paths), ([], [])] if paths else []
+            elif groups or paths or re.search(r"commands|run|^\t", line):
+                yield groups, paths

@@ -1,0 +1,61 @@
+"""The tests that guard nothing, each with its cause, so that none is lost in silence."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+
+from swe_flywheel.environments.layout import holds_tests, is_named_like_a_test
+from swe_flywheel.environments.outcomes import Outcome, SuiteRun
+from swe_flywheel.environments.repairs import advice_for
+from swe_flywheel.environments.roles import Roles
+from swe_flywheel.environments.submodules import missing_submodules
+from swe_flywheel.environments.trees import Tree
+from swe_flywheel.infra.blobs import Blobs
+from swe_flywheel.infra.text import one_line
+from swe_flywheel.verifiers.records import Baseline
+
+_LONGEST_MESSAGE = 200
+
+
+def find_lost(
+    roles: Roles, gold: Tree, run: SuiteRun, passing: Collection[str], dropped: Mapping[str, str]
+) -> dict[str, str]:
+    """By test, file or option. `run` is gold's first, and `dropped` says why tests that passed in it are not kept."""
+    lost = dict.fromkeys(missing_submodules(gold), "the submodule is missing, and so are the tests or cases in it")
+    if not (report := run.report):
+        return lost
+    lost |= {name: with_advice("it cannot be loaded", error) for name, error in report.uncollected.items()}
+    lost |= {name: with_advice("it is not run", cause) for name, cause in report.passed_over.items()}
+    for test, outcome in report.tests.items():
+        if test not in passing:
+            lost[test] = dropped.get(test) or _cause(outcome, test in report.stopped)
+    told = {name.partition("::")[0] for name in (*report.tests, *lost)}
+    unseen = (path for path in _test_modules(roles, gold) if path not in told and not path.startswith(_folders(told)))
+    return lost | dict.fromkeys(unseen, "it is not run: the project's testpaths, options or conftest.py leave it out")
+
+
+def with_advice(what: str, error: str) -> str:
+    return " ".join(filter(None, [f"{what}: {one_line(error, _LONGEST_MESSAGE)}".rstrip(": "), advice_for(error)]))
+
+
+def lost_of(blobs: Blobs, baselines: Iterable[Baseline]) -> list[dict[str, str]]:
+    """What these baselines have lost, each test once."""
+    names = dict.fromkeys(baseline.lost for baseline in baselines)
+    causes = {test: cause for name in reversed(names) if name for test, cause in blobs.get_json(name).items()}
+    return [{"test": test, "cause": cause} for test, cause in sorted(causes.items())]
+
+
+def _cause(outcome: Outcome, stopped: bool) -> str:
+    if stopped:
+        return "it is too slow; see sandbox.suite_seconds"
+    if outcome.status == "passed":
+        return "gold passes it only at times"
+    return with_advice("it is skipped" if outcome.status == "skipped" else "it fails with gold", outcome.message)
+
+
+def _test_modules(roles: Roles, gold: Tree) -> Iterator[str]:
+    for path, file in gold.items() if roles.python else ():
+        if roles.is_test(path) and is_named_like_a_test(gold, path) and holds_tests(file.data):
+            yield path
+
+
+def _folders(names: Iterable[str]) -> tuple[str, ...]:
+    return tuple(f"{name}/" for name in names)
