@@ -73,7 +73,7 @@ def cleaned(tree: Tree, test_files: Sequence[str] = ()) -> Cleaned:
 
 def secret_values(tree: Tree) -> set[str]:
     """The passwords and keys in a tree's credentials, which no statement may show."""
-    found = set()
+    found = set[bytes]()
     for data in (content(tree, path) for path in credentials_in(tree)):
         found.update(filter(None, (value for pair in _SECRET_SETTING.findall(data) for value in pair)))
         found.update(re.findall(rb"^[A-Za-z0-9+/]{40,}", data, re.M))

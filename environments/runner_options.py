@@ -105,7 +105,7 @@ def split_arguments(words: Sequence[str], tree: Tree) -> tuple[list[list[str]], 
     for word in words:
         if word.startswith("-"):
             groups.append([word])
-            takes_value = not ("=" in word or _FLAG.fullmatch(word)) and (word.startswith("--") or len(word) == 2)
+            takes_value = not (word == "--" or "=" in word or _FLAG.fullmatch(word)) and (word.startswith("--") or len(word) == 2)
         elif takes_value:
             groups[-1].append(word)
             takes_value = False

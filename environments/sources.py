@@ -108,6 +108,7 @@ def project_name(address: str) -> str:
 
 def fetch(home: Home, location: Location) -> Fetched:
     whole: Tree
+    tree: Tree
     history, version, date, test_files = None, None, "", location.settings.recipe.test_files
     if location.kind == "release":
         whole, date = _release(home, location)

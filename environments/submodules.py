@@ -54,4 +54,4 @@ def missing_submodules(tree: Tree) -> list[str]:
 
 def _joined(parent: str, relative: str) -> str:
     host, path = re.findall(r"^(\w+://[^/]*|[\w.-]+@[\w.-]+:|)(.*)", parent)[0]
-    return host + posixpath.normpath(posixpath.join(path, relative))
+    return f"{host}{posixpath.normpath(posixpath.join(path, relative))}"

@@ -68,17 +68,16 @@ class Reporter:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         items, chance = session.items, random.SystemRandom()
         self._defined = {item.nodeid: _definition(item) for item in items}
-        functions = [item for item in items if isinstance(item, pytest.Function)] or list(items)
-        models = [item for item in functions if item.nodeid in self._targets] or functions
+        functions: list[pytest.Item] = [item for item in items if isinstance(item, pytest.Function)]
+        models = [item for item in functions or items if item.nodeid in self._targets] or functions or list(items)
         for index, token in enumerate(self._tokens if models else ()):
             model = chance.choice(models)
-            module = model.getparent(pytest.File)
-            assert module
+            module = _file_of(model)
             name = f"{getattr(model, 'originalname', 'test')}_{token}"
             canary = pytest.Function.from_parent(module, name=name, callobj=_failing(index, name))
             self._canaries[canary.nodeid] = token
             # After the module's last test, so that no fixture is torn down earlier than it would be.
-            last = max(place for place, item in enumerate(items) if item.getparent(pytest.File) is module)
+            last = max(place for place, item in enumerate(items) if _file_of(item) is module)
             items.insert(last + 1, canary)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
@@ -130,6 +129,10 @@ class Reporter:
             **self._passed_over,
         }
         return {"tests": tests, "canaries": canaries, "uncollected": self._uncollected, "passed_over": passed_over}
+
+
+def _file_of(item: pytest.Item) -> Any:
+    return next((node for node in item.listchain()[::-1] if isinstance(node, pytest.File)), item.parent)
 
 
 def _failing(index: int, name: str) -> Callable[[], None]:
