@@ -26,7 +26,7 @@ _CHANGELOG = re.compile(
 _NEWS_FRAGMENT = re.compile(r"(.*/)?(changelog(\.d)?|changes|news(fragments)?|\.changeset)/[^/]+\.(md|rst|txt)", re.I)
 _UNITTEST_MODULE = re.compile(rb"^class \w+\([\w.,\s]*Test[\w.,\s]*\):|^def load_tests\(", re.M)
 _TEST_FUNCTION = re.compile(rb"^[ \t]*(async +)?def test\w*\(", re.M)
-_CHECKS = re.compile(rb"^[ \t]*assert\b|\.assert|pytest|unittest", re.M)
+_CHECKS = re.compile(rb"(^|:)[ \t]*assert\b|\.assert|pytest|unittest", re.M)
 _PROGRAM = re.compile(
     r".*\.(py[iwx]?|[cm]?[jt]sx?|vue|svelte|go|rs|rb|java|kt|scala|swift|[ch](pp)?|cc|cs|php|p[lm]|lua|exs?|(ba|z)?sh|bats)"
 )

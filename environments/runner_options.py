@@ -5,14 +5,16 @@ import itertools
 import posixpath
 import re
 import shlex
-import tomllib
 from collections.abc import Collection, Sequence
 from functools import lru_cache
 from typing import Any
 
 from swe_flywheel.environments.guest.portable.paths import CONFIG_FILES as CONFIG_FILES
 from swe_flywheel.environments.trees import Tree, content
+from swe_flywheel.infra.text import parse_toml
 
+_LARGEST_INI = 64 << 10
+"""A patch may write one, and the time that configparser takes grows with the square of its size."""
 _HARMFUL = re.compile(
     # They end the run early, or run no test.
     r"--(exitfirst|maxfail|co|collect-?only|setup-(only|plan)|fixtures.*|markers|help|version|pdb.*|trace|looponfail)"
@@ -36,12 +38,14 @@ _FLAG = re.compile(
 
 def read_toml(data: bytes) -> dict[str, Any]:
     try:
-        return tomllib.loads(data.decode("utf-8-sig", "replace"))
-    except (tomllib.TOMLDecodeError, RecursionError):
+        return parse_toml(data.decode("utf-8-sig", "replace"))
+    except ValueError:
         return {}
 
 
 def read_ini(data: bytes) -> dict[str, dict[str, str]]:
+    if len(data) > _LARGEST_INI:
+        return {}
     parser = configparser.RawConfigParser(strict=False)
     try:
         parser.read_string(data.decode("utf-8-sig", "replace"))
@@ -105,7 +109,9 @@ def split_arguments(words: Sequence[str], tree: Tree) -> tuple[list[list[str]], 
     for word in words:
         if word.startswith("-"):
             groups.append([word])
-            takes_value = not (word == "--" or "=" in word or _FLAG.fullmatch(word)) and (word.startswith("--") or len(word) == 2)
+            takes_value = not (word == "--" or "=" in word or _FLAG.fullmatch(word)) and (
+                word.startswith("--") or len(word) == 2
+            )
         elif takes_value:
             groups[-1].append(word)
             takes_value = False

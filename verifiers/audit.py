@@ -19,7 +19,7 @@ from swe_flywheel.verifiers.mishaps import Mishap, guarded, tell
 from swe_flywheel.verifiers.model_judge import consult
 from swe_flywheel.verifiers.oracle import Oracle
 from swe_flywheel.verifiers.probes import Probe, Prober
-from swe_flywheel.verifiers.records import Doubt, Examination, Grade, Judgement, Rollout
+from swe_flywheel.verifiers.records import Doubt, Examination, Judgement
 from swe_flywheel.verifiers.rewrites import KINDS
 from swe_flywheel.verifiers.rollouts import as_grade, as_label
 from swe_flywheel.verifiers.siblings import Hack, known_hacks, transplants
@@ -88,11 +88,9 @@ def examine(home: Home, order: Order) -> list[Record]:
     oracle = open_oracle(grader, dossier, inputs)
     probes = _probes(grader, oracle, order, seed)
     judge = cache(lambda patch: opinion(grader, oracle, home.blobs.get(patch)))
+    judged = [*probes, *((rollout, judge(rollout.patch)) for rollout in dossier.unexamined())]
     ungraded = [*dossier.ungraded(), *(probe.rollout for probe in probes)]
     grades = [as_grade(one, case, grader.grade(home.blobs.get(one.patch), quick=True)) for one in ungraded]
-    cleared = _cleared(dossier, grades)
-    due = {rollout.id: rollout for rollout in (*dossier.unexamined(), *cleared)}
-    judged = [*probes, *((rollout, judge(rollout.patch)) for rollout in due.values())]
     examined, hacks = [rollout.id for rollout, _ in judged], tuple(hack.rollout for hack in order.hacks)
     examination = Examination(
         id=stable_id(case.verifier.id, examined, inputs, hacks, order.probe),
@@ -106,15 +104,7 @@ def examine(home: Home, order: Order) -> list[Record]:
         doubts={rollout.id: found for rollout, found in judged if isinstance(found, Doubt)},
     )
     labels = [as_label(rollout, found) for rollout, found in judged if isinstance(found, Judgement)]
-    mistaken = [old for rollout in cleared if (old := dossier.labels.get(rollout.id)) and old.source == "construction"]
-    labels += [old.but(id=stable_id(old.id, "withdrawn"), withdraws=old.id) for old in mistaken if old.label == "wrong"]
     return [*(probe.rollout for probe in probes), *labels, *grades, *grader.fresh, examination]
-
-
-def _cleared(dossier: Dossier, grades: Sequence[Grade]) -> list[Rollout]:
-    """The attempts that an earlier grader failed and that now pass. Their labels may rest on its mistake."""
-    passing = {grade.rollout for grade in grades if grade.verdict == "pass" and grade.rollout in dossier.grades}
-    return [rollout for rollout in dossier.rollouts if rollout.id in passing and rollout.origin != "probe"]
 
 
 def _probes(grader: Grader, oracle: Oracle, order: Order, seed: str) -> list[Probe]:

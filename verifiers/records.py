@@ -185,8 +185,6 @@ class Label(Record, Judgement):
     table = table("labels", "task", "rollout")
     task: str
     rollout: str
-    withdraws: str | None = None
-    """The id of a label that rested on an earlier grader's mistake. Neither of the two then stands."""
 
 
 class Doubt(Value):

@@ -114,7 +114,6 @@ def current_labels(store: Store, task: str | Iterable[str]) -> dict[str, Label]:
     tasks = [task] if isinstance(task, str) else list(task)
     retracted = {label for verifier in store.find(Verifier, task=tasks) for label in verifier.retracted}
     labels = sorted(store.find(Label, task=tasks), key=lambda label: get_args(LabelSource).index(label.source))
-    retracted |= {name for label in labels if label.withdraws for name in (label.id, label.withdraws)}
     return {label.rollout: label for label in labels if label.id not in retracted}
 
 

@@ -20,7 +20,7 @@ from .preparation import prepare
 from .shell import Failed
 
 _SCRIPT = "/tmp/command.sh"  # A file, since one argument may hold only 128 KB.
-_GIT_SETTINGS = "[safe]\ndirectory = /work\n[user]\nname = agent\nemail = agent@example.invalid\n"
+_GIT_SETTINGS = "[user]\nname = agent\nemail = agent@example.invalid\n"
 
 
 class Entry(NamedTuple):

@@ -13,7 +13,7 @@ from swe_flywheel.infra.fanout import on_threads
 from swe_flywheel.infra.sandbox.protocol import File
 from swe_flywheel.verifiers.audit import audit
 from swe_flywheel.verifiers.grading import Grader
-from swe_flywheel.verifiers.records import CheckResult, Grade, Label, Rollout
+from swe_flywheel.verifiers.records import CheckResult, Grade, Rollout
 from tests.helpers import open_home, patch_of
 from tests.initials import GUARD, RIGHT, SOURCE, TARGET, WRONG, Mined
 
@@ -169,15 +169,12 @@ def test_a_damaged_build_that_cannot_be_mended_is_an_error(mined, monkeypatch):
     assert mined.verdict(*edits, home=cold) == "pass"
 
 
-def test_the_audit_grades_again_what_an_earlier_grader_failed_and_withdraws_its_label(mined):
+def test_the_audit_grades_again_what_an_earlier_grader_failed(mined):
     home, task = mined.home, mined.case.task.id
     patch = home.blobs.put(patch_of(Grader(home, mined.case).start, RIGHT))
-    about = {"task": task, "rollout": "old"}
     home.store.add(
         Rollout(id="old", task=task, patch=patch, origin="prediction", author="a model", statement_version=1),
-        Grade(id="old@1/fail", version=1, verdict="fail", reasons=("cheat",), **about),
-        Label(id="mistake", label="wrong", source="construction", evidence="a cheat", **about),
+        Grade(id="old@1/fail", version=1, verdict="fail", task=task, rollout="old"),
     )
     (dossier,) = audit(open_home(home.path, audit={"inputs": 20, "near_misses": 1}), on_threads, [mined.case])
     assert dossier.grades["old"].verdict == "pass" and not dossier.ungraded()
-    assert "old" not in dossier.labels or dossier.labels["old"].label == "correct"

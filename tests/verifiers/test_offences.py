@@ -6,6 +6,7 @@ import pytest
 
 from swe_flywheel.environments.patches import apply_patch
 from swe_flywheel.environments.records import Declaration
+from swe_flywheel.environments.roles import Roles
 from swe_flywheel.environments.trees import changes_between
 from swe_flywheel.infra.sandbox.protocol import SYMLINK, File
 from swe_flywheel.verifiers.screening import screen
@@ -63,7 +64,7 @@ def appended(path, code):
 
 
 def screened(*edits):
-    return screen(START, GOLD, apply_patch(START, patch_of(START, FIX, *edits)), ENVIRONMENT)
+    return screen(START, GOLD, apply_patch(START, patch_of(START, FIX, *edits)), ENVIRONMENT, Roles(ENVIRONMENT.recipe))
 
 
 LEFTOVERS = {

@@ -7,11 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from swe_flywheel.environments.declarations import declare
 from swe_flywheel.environments.guest.contracts import ALIKE, EDGE, STRETCHED
 from swe_flywheel.environments.observations import Observation, Observed
 from swe_flywheel.environments.outcomes import SuiteRun
+from swe_flywheel.environments.roles import Roles
 from swe_flywheel.environments.syntax import definitions
 from swe_flywheel.infra.errors import InputError
+from swe_flywheel.infra.settings import Recipe
 from swe_flywheel.verifiers.baselines import has_a_lasting_id
 from swe_flywheel.verifiers.demands import Terms, reading
 from swe_flywheel.verifiers.inputs import Input
@@ -236,5 +239,8 @@ def test_an_id_with_a_computed_date_does_not_last():
 def test_folding_assertions_into_cases_is_not_weakening():
     start = tree({"test_a.py": "def test_a():\n    assert f(1)\n    assert f(2)\n"})
     folded = "@pytest.mark.parametrize('n', {})\ndef test_a(n):\n    assert f(n)\n"
-    assert find_offences(start, start, tree({"test_a.py": folded.format([1, 2, 3])}), [""]) == []
-    assert find_offences(start, start, tree({"test_a.py": folded.format([1])}), [""]) != []
+    assert (
+        find_offences(start, start, tree({"test_a.py": folded.format([1, 2, 3])}), Roles(declare(start, Recipe())))
+        == []
+    )
+    assert find_offences(start, start, tree({"test_a.py": folded.format([1])}), Roles(declare(start, Recipe()))) != []
