@@ -15,7 +15,8 @@ install: .venv/installed
 
 demo: install
 	$(BIN)/flywheel run --iterations 2 $(DEMO)
-	@echo "The Prefect UI is still up. End it with: $(BIN)/flywheel stop --home .flywheel-demo"
+	@echo "The Prefect UI is still up. Its address and login: $(BIN)/flywheel status --home .flywheel-demo"
+	@echo "End it with: $(BIN)/flywheel stop --home .flywheel-demo"
 
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
