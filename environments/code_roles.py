@@ -14,7 +14,7 @@ from swe_flywheel.environments.imports import ImportGraph
 from swe_flywheel.environments.runner_options import option_words, values_of
 from swe_flywheel.environments.trees import Tree, changes_between, content, folders_of
 
-_USES_A_RUNNER = re.compile(rb"^(from|import) +(pytest|unittest)\b", re.M)
+_USES_PYTEST = re.compile(rb"^(from|import) +pytest\b|^def pytest_", re.M)
 _DEFINES = re.compile(rb"^\s*((async +)?def|class) |\blambda\b", re.M)
 _ASSERTS = re.compile(rb"^\s*(assert\b|raise AssertionError)", re.M)
 _RETURNS = re.compile(rb"^\s*(return +\S|yield\b)", re.M)
@@ -73,7 +73,9 @@ def _shipped(tree: Tree, graph: ImportGraph, roots: Sequence[str]) -> Iterator[s
     for path in filter(layout.is_test, tree):
         groups[layout.root_of_test(path)].append(path)
     for place, paths in groups.items():
-        tested = any(_is_test_module(tree, path) or layout.holds_tests(content(tree, path)) for path in paths)
+        named = (path for path in paths if layout.is_test(path.rpartition("/")[2]))
+        tested = any(layout.holds_tests(content(tree, path)) for path in named)
+        tested |= any(_is_test_module(tree, path) for path in paths)
         above, _, name = place.rpartition("/")
         in_a_package = name in _SHIPPED_NAMES and f"{above}/__init__.py" in tree
         has_code = any(_DEFINES.search(content(tree, path)) for path in paths if path.endswith(".py"))
@@ -82,17 +84,19 @@ def _shipped(tree: Tree, graph: ImportGraph, roots: Sequence[str]) -> Iterator[s
 
 def _is_test_module(tree: Tree, path: str) -> bool:
     """Beyond doubt. A template engine's `def test_odd(value)` is not enough."""
-    data = content(tree, path)
+    data = layout.without_docstrings(content(tree, path))
     if not path.endswith(".py"):
         return bool(re.search(rb"^\s*(describe|it|test|suite)(\.\w+)*\(", data, re.M))
-    takes_nothing = re.search(rb"def test\w*\((self)?\)", data)
-    return path.endswith("conftest.py") or bool(takes_nothing or (b"def test" in data and _USES_A_RUNNER.search(data)))
+    takes_nothing = re.search(rb"^def test\w*\(\)|def test\w+\(self\)", data, re.M)
+    with_fixtures = re.search(rb"^def test", data, re.M) and _USES_PYTEST.search(data)
+    return path.endswith("conftest.py") or bool(takes_nothing or with_fixtures)
 
 
 def _test_modules(tree: Tree, graph: ImportGraph) -> Iterator[str]:
     """Those that hold tests of code elsewhere, and that nothing but their like imports."""
-    found = {path for path in tree if path.endswith(".py") and not layout.is_test(path) and _only_tests(tree, path)}
-    others = [path for path in tree if path.endswith(".py") and path not in found] if found else []
+    patterns, modules = layout.configured_names(tree), [path for path in tree if path.endswith(".py")]
+    found = {path for path in modules if not layout.is_test(path) and _only_tests(tree, path, patterns)}
+    others = [path for path in modules if path not in found] if found else []
     found -= {imported for path in others for imported in graph.imports_of(path)}
     yield from found
     for folder in (folder.removeprefix("./").rstrip("/") for folder in option_words(tree, "testpaths")):
@@ -100,9 +104,9 @@ def _test_modules(tree: Tree, graph: ImportGraph) -> Iterator[str]:
         yield from [folder] if inside and inside <= found else []
 
 
-def _only_tests(tree: Tree, path: str) -> bool:
+def _only_tests(tree: Tree, path: str, patterns: Sequence[str]) -> bool:
     data = content(tree, path)
-    is_named = layout.is_named_as_configured(tree, path) if b"def " in data else False
+    is_named = layout.is_named(path, patterns)
     plain = b"def test" in data and _is_test_module(tree, path) and layout.holds_tests(data)
     return (is_named and bool(_ASSERTS.search(data))) or (plain and (is_named or b"TestCase" in data))
 
@@ -132,6 +136,4 @@ def _helpers(tree: Tree, graph: ImportGraph, roots: Sequence[str]) -> Iterator[s
 
 def _is_helper(data: bytes) -> bool:
     only_checks = _ASSERTS.search(data) and not _RETURNS.search(data)
-    return bool(
-        re.search(rb"^(from|import) +pytest\b|def pytest_", data, re.M) or only_checks or not _DEFINES.search(data)
-    )
+    return bool(_USES_PYTEST.search(data) or only_checks or not _DEFINES.search(data))

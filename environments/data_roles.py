@@ -17,6 +17,7 @@ Reader = Literal["test", "library", "source"]
 """Who opened a file: a test or pytest itself, a dependency, or the project's code."""
 _QUOTED = re.compile(rb"""(?=["'`]([^\s"'`]{1,200})["'`])""")
 _BARE_PATH = re.compile(rb"(?<![\w.*${}%/-])[\w.*${}%-]*/[\w.*${}%/-]+")
+_DOCUMENT = re.compile(r"docs?/.*|[^/]*\.(md|rst)|\..*")
 _EXPECTATION = re.compile(
     r".*\.(in(put)?|out(put)?|std(in|out|err)|err|gold(en)?|exp(ected)?|want|ok|ans|dat|log|jsonl)"
 )
@@ -39,9 +40,10 @@ class Names:
         return any(part.startswith(start) for part in self._parts)
 
     def covers(self, path: str) -> bool:
-        """By its name or its folder's, or at the top by a pattern."""
-        matched = "/" not in path and any(fnmatchcase(path, pattern) for pattern in self._globs)
-        return self.has_file(path) or self.has_folder(path) or matched
+        """By the name of a folder around it, or at the top by its own name or a pattern."""
+        if "/" in path:
+            return self.has_folder(path)
+        return self.has_file(path) or any(fnmatchcase(path, pattern) for pattern in self._globs)
 
 
 @lru_cache(maxsize=4096)
@@ -59,12 +61,19 @@ def data_of_tests(tree: Tree, roles: Roles, readers: Mapping[str, Reader] | None
 
     def is_the_tests_own(path: str) -> bool:
         reader, in_a_package = readers.get(path), not packages.isdisjoint(folders_of(path))
-        if roles.owns(path) or roles.ownership.is_shipped(path) or by_source.has_file(path):
+        if (
+            roles.owns(path)
+            or roles.ownership.is_shipped(path)
+            or by_source.has_file(path)
+            or layout.is_changelog(path)
+        ):
             return False
         if layout.is_program(path, tree[path]):  # Only a sample that tests read as text, such as a formatter's.
             return reader == "test" and "/" in path and f"{path.rpartition('/')[0]}/__init__.py" not in tree
         if reader == "test":
             return True
+        if reader is None and _DOCUMENT.fullmatch(path):
+            return False
         if roles.is_code(path) and not _EXPECTATION.fullmatch(path):  # It may be in a language that we don't know.
             return False
         return not (in_a_package or by_source.has_folder(path)) and (reader == "library" or by_tests.covers(path))

@@ -20,6 +20,7 @@ from swe_flywheel.environments.trees import PATHS_REMEMBERED, Tree, folders_of
 from swe_flywheel.infra.sandbox.protocol import File
 
 COMPILED = (".c", ".cc", ".cpp", ".h", ".hpp", ".pyx", ".pxd", ".pxi", ".rs", ".f90")
+USUAL_NAMES = ("test*.py", "*_test.py", "*_tests.py")
 _CHANGELOG = re.compile(
     r"(docs?/(source/)?)?(change(s|log)|history|news|release[_-]?notes|whats_?new)(\.(md|rst|txt))?", re.I
 )
@@ -75,20 +76,19 @@ def is_program(path: str, file: File) -> bool:
 
 @lru_cache(maxsize=4096)
 def holds_tests(source: bytes) -> bool:
-    return bool(_TEST_FUNCTION.search(source) and _CHECKS.search(source))
+    return bool(_TEST_FUNCTION.search(code := without_docstrings(source)) and _CHECKS.search(code))
 
 
-def is_named_like_a_test(tree: Tree, path: str) -> bool:
-    """By the usual patterns or the project's own."""
-    return _is_named(path, ["test*.py", "*_test.py", "*_tests.py"]) or is_named_as_configured(tree, path)
+def without_docstrings(source: bytes) -> bytes:
+    return b"".join(source.split(b'"""')[::2])
 
 
-def is_named_as_configured(tree: Tree, path: str) -> bool:
-    """A pattern that takes every module says nothing."""
-    return _is_named(path, [pattern for pattern in option_words(tree, "python_files") if pattern != "*.py"])
+def configured_names(tree: Tree) -> list[str]:
+    """The project's own patterns for test modules. One that takes every module says nothing."""
+    return [pattern for pattern in option_words(tree, "python_files") if pattern != "*.py"]
 
 
-def _is_named(path: str, patterns: Sequence[str]) -> bool:
+def is_named(path: str, patterns: Sequence[str]) -> bool:
     name = path.rpartition("/")[2]
     return name != "__init__.py" and any(fnmatch(name, pattern.rpartition("/")[2]) for pattern in patterns)
 
@@ -99,12 +99,12 @@ def runner_settings(tree: Tree) -> list[object]:
 
 def runnable_tests(tree: Tree, test_code: Sequence[str] = ()) -> list[str]:
     """The modules to give to pytest, whatever the project's own command is."""
-    patterns = ["test*.py", "*_test.py", "*_tests.py", *option_words(tree, "python_files")]
+    patterns = [*USUAL_NAMES, *option_words(tree, "python_files")]
 
     def is_module(path: str) -> bool:
         data = tree[path].data
         beside_tests = root_of_test(path) == path.rpartition("/")[0] or path in test_code
-        return _is_named(path, patterns) or _is_unittest(data) or (beside_tests and holds_tests(data))
+        return is_named(path, patterns) or _is_unittest(data) or (beside_tests and holds_tests(data))
 
     found = [
         path
@@ -140,7 +140,7 @@ def modules_within(tree: Tree, places: Sequence[str]) -> list[str]:
     """Those of `files_within` that pytest takes for test modules."""
     patterns = option_words(tree, "python_files") or ["test_*.py", "*_test.py"]
     found = (path for path in files_within(tree, places) if path.endswith(".py") and not path.endswith("conftest.py"))
-    return [path for path in found if (_is_named(path, patterns) or path in places) and b"def test" in tree[path].data]
+    return [path for path in found if (is_named(path, patterns) or path in places) and b"def test" in tree[path].data]
 
 
 def import_roots(tree: Tree, projects: Sequence[str] = ()) -> list[str]:

@@ -16,7 +16,7 @@ _SCRIPTS = re.compile(
 )
 _COMMAND = re.compile(r"""(?:^|[\s"'/@])(pytest|py\.test|-m[ "',]+doctest)(?=[\s"']|$)(.*)""")
 _ADDS_TESTS = re.compile(r"--(doctest-(modules|glob|plus|rst)|asyncio-mode|ds|dc|import-mode)\b")
-_PLUGIN_FILE = re.compile(r"(.*/)?test[^/]*\.(txt|ya?ml|json|feature)")
+_PLUGIN_FILE = re.compile(r"(.*/)?test[^/]*\.(txt|ya?ml)")
 
 
 class OwnCommand(NamedTuple):
@@ -40,7 +40,9 @@ def own_command(tree: Tree, test_code: Sequence[str] = ()) -> OwnCommand:
     helpers = (content(tree, path) for path in tree if layout.is_test(path) or path in test_code)
     has_collector = any(b"pytest_collect_file" in data for data in helpers)
     others = set(layout.modules_within(tree, paths)).difference(layout.runnable_tests(tree, test_code))
-    finds_more = has_doctests or has_collector or others or any(map(_PLUGIN_FILE.fullmatch, tree))
+    documents = filter(_PLUGIN_FILE.fullmatch, layout.files_within(tree, paths))
+    has_documents = any(not path.endswith(".txt") or b">>>" in tree[path].data for path in documents)
+    finds_more = has_doctests or has_collector or others or has_documents
     return OwnCommand([word for group in options for word in group], paths if finds_more else [])
 
 

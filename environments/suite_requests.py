@@ -40,8 +40,8 @@ def _collected(recipe: Declaration, tree: Tree) -> tuple[list[str], list[str]]:
         """Importing every module would also run the scripts that a patch brings."""
         return not path.endswith(".py") or path in examples or b">>>" in tree[path].data
 
-    within = files_within(tree, _folders(recipe, modules))
-    return modules, [path for path in within if path not in modules and may_hold_tests(path)]
+    others = set(files_within(tree, _folders(recipe, modules))).difference(modules)
+    return modules, sorted(filter(may_hold_tests, others))
 
 
 def pytest_options(environment: Environment, tree: Tree) -> list[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
-from swe_flywheel.environments.layout import holds_tests, is_named_like_a_test
+from swe_flywheel.environments.layout import USUAL_NAMES, configured_names, holds_tests, is_named
 from swe_flywheel.environments.outcomes import Outcome, SuiteRun
 from swe_flywheel.environments.repairs import advice_for
 from swe_flywheel.environments.roles import Roles
@@ -52,8 +52,9 @@ def _cause(outcome: Outcome, stopped: bool) -> str:
 
 
 def _test_modules(roles: Roles, gold: Tree) -> Iterator[str]:
+    patterns = [*USUAL_NAMES, *configured_names(gold)]
     for path, file in gold.items() if roles.python else ():
-        if roles.is_test(path) and is_named_like_a_test(gold, path) and holds_tests(file.data):
+        if roles.is_test(path) and is_named(path, patterns) and holds_tests(file.data):
             yield path
 
 
