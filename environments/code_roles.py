@@ -84,7 +84,7 @@ def _shipped(tree: Tree, graph: ImportGraph, roots: Sequence[str]) -> Iterator[s
 
 def _is_test_module(tree: Tree, path: str) -> bool:
     """Beyond doubt. A template engine's `def test_odd(value)` is not enough."""
-    data = layout.without_docstrings(content(tree, path))
+    data = re.sub(rb"@property\s+def", b"", layout.without_docstrings(content(tree, path)))
     if not path.endswith(".py"):
         return bool(re.search(rb"^\s*(describe|it|test|suite)(\.\w+)*\(", data, re.M))
     takes_nothing = re.search(rb"^def test\w*\(\)|def test\w+\(self\)", data, re.M)

@@ -13,7 +13,9 @@ from tests.helpers import flywheel
 from tests.repositories import arithmetic
 
 ROOT = Path(__file__).parents[1]
-PAGES = pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda one: one.name)
+PAGES = pytest.mark.parametrize(
+    "page", [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))], ids=lambda one: one.name
+)
 
 
 def blocks(page, kinds):
