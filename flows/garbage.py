@@ -40,6 +40,8 @@ def collect_garbage(home: Home, dry_run: bool) -> dict[str, Any]:
         named.update(*(names_in(note.read_text(errors="replace")) for note in notes))
         blobs = [(path, size) for path, size in home.blobs.listing() if path.rpartition("/")[2] not in named]
         paths = {path: size_of(path) for path in (*_unfinished(home.path, store), *_unused(home.path, store))}
+        if blobs:
+            _require_unshared(home, store)
         if blobs or paths:
             _require_own_store(home, store, local)
         if not dry_run:
@@ -72,6 +74,16 @@ def _require_own_store(home: Home, store: Store, local: Path) -> None:
         raise FlywheelError("the store is empty and the home is not, so nothing was freed; is store.url set as it was?")
     if home.settings.store.url and local.exists() and _readable(lambda: Store(local), local).count(Task):
         raise FlywheelError(f"this home has tasks in {local} as well as store.url, so nothing was freed; use two homes")
+
+
+def _require_unshared(home: Home, store: Store) -> None:
+    """A blob that this store does not name may be another store's, or one that another home is about to record."""
+    if store.has_other_clients():
+        raise FlywheelError("another home has this store open; run `flywheel gc` when its commands have ended")
+    for other, note in home.blobs.signers().items():
+        if other != home.store_name:
+            mend = f"if that one is gone, or is this one under another name, delete {note}"
+            raise FlywheelError(f"the store {other} keeps its blobs in the same place, so nothing was freed; {mend}")
 
 
 def _unfinished(home: Path, store: Store) -> Iterator[Path]:

@@ -13,9 +13,10 @@ from typing import Any
 import fsspec
 
 from swe_flywheel.infra.errors import FlywheelError, InputError
-from swe_flywheel.infra.hashing import digest
+from swe_flywheel.infra.hashing import digest, stable_id
 from swe_flywheel.infra.text import one_line, without_credentials
 
+_STORES = "flywheel-stores"
 _ATOMIC = {"s3", "gs", "abfs"}
 """An object there appears whole or not at all."""
 _MEND = "import or mine its task again, or restore the home"
@@ -94,6 +95,17 @@ class Blobs:
             found = self._fs.find(self._root, maxdepth=2, detail=True)
         ours = re.compile(rf"{re.escape(self._root)}/([0-9a-f]{{2}})/\1[0-9a-f]{{62}}(\.[0-9a-f]{{32}})?")
         return [(path, about["size"]) for path, about in found.items() if ours.fullmatch(path)]
+
+    def sign(self, store: str) -> None:
+        """Note that this store's records name blobs here."""
+        with self._naming_failures():
+            if not self._fs.exists(path := f"{self._root}/{_STORES}/{stable_id(store)}"):
+                self._write(path, store.encode())
+
+    def signers(self) -> dict[str, str]:
+        """Each store that has signed, with the file that says so."""
+        with self._naming_failures():
+            return {self._fs.cat_file(path).decode(): path for path in self._fs.find(f"{self._root}/{_STORES}")}
 
     def remove(self, paths: Sequence[str]) -> None:
         with self._naming_failures():

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import platform
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -12,11 +13,13 @@ from typing import Any
 
 from swe_flywheel.infra.blobs import Blobs, open_blobs
 from swe_flywheel.infra.errors import InputError, is_full_disk
+from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home_folder import USE_LOCK, claim
 from swe_flywheel.infra.sandbox.protocol import Limits, Sandbox
 from swe_flywheel.infra.sandbox.selection import open_sandbox
 from swe_flywheel.infra.settings import Settings
 from swe_flywheel.infra.store import Store
+from swe_flywheel.infra.text import without_credentials
 
 PARTIAL = ".flywheel.partial"
 """The end of the name of a folder that is half written or half removed. It names us, so no user's folder has it."""
@@ -48,7 +51,16 @@ class Home:
 
     @cached_property
     def store(self) -> Store:
-        return Store(self.settings.store.url or self.folder() / "store.db")
+        client = stable_id(platform.node(), str(self.path))
+        store = Store(self.settings.store.url or self.folder() / "store.db", client=client)
+        if self.settings.store.blobs:
+            open_blobs(self.settings.store.blobs).sign(self.store_name)
+        return store
+
+    @property
+    def store_name(self) -> str:
+        url = self.settings.store.url
+        return without_credentials(url).partition("?")[0] if url else f"{platform.node()}:{self.path}/store.db"
 
     @cached_property
     def blobs(self) -> Blobs:

@@ -36,6 +36,7 @@ _tallies = sa.Table(
     sa.Column("total", sa.Integer, nullable=False),
 )
 _BATCH_RECORDS, _BATCH_SECONDS = 1000, 1.0
+_CLIENT = "flywheel "
 _WRITING_LOCK = 0x666C7977
 _TOO_NEW = "this home was written by a newer swe-flywheel; upgrade to open it"
 
@@ -72,9 +73,10 @@ R = TypeVar("R", bound=Record)
 
 
 class Store:
-    def __init__(self, place: Path | str, *, without_writing: bool = False) -> None:
+    def __init__(self, place: Path | str, *, client: str = "", without_writing: bool = False) -> None:
         """`place` is a file for SQLite, or the URL of a PostgreSQL database.
 
+        `client` tells a home's connections to PostgreSQL from those of other homes.
         `without_writing` opens a file on a full disk, only to be read and while no other process has it open.
         """
         self._place = place
@@ -87,7 +89,7 @@ class Store:
                 if (_revision(connection) or "") > SCHEMA_REVISION:
                     raise FlywheelError(_TOO_NEW)
             return
-        self.engine = _sqlite_engine(place) if isinstance(place, Path) else _postgresql_engine(place)
+        self.engine = _sqlite_engine(place) if isinstance(place, Path) else _postgresql_engine(place, _CLIENT + client)
         with FileLock(f"{place}.lock") if self._is_sqlite else nullcontext(), self._transaction() as connection:
             self._wait_for_writers(connection)
             if _revision(connection) != SCHEMA_REVISION:
@@ -155,6 +157,17 @@ class Store:
                 sa.select(columns.seq, columns.body).where(columns.seq > position).order_by(columns.seq)
             ).all()
         return [kind.model_validate(json.loads(body)) for _, body in rows], rows[-1][0] if rows else position
+
+    def has_other_clients(self) -> bool:
+        """Whether a command of another home has this database open."""
+        if self._is_sqlite:
+            return False
+        query = sa.text(
+            "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()"
+            " AND starts_with(application_name, :client) AND application_name <> current_setting('application_name')"
+        )
+        with self._transaction() as connection:
+            return bool(connection.scalar(query, {"client": _CLIENT}))
 
     def bodies(self) -> Iterator[str]:
         """The JSON of every record of every table that the database has."""
@@ -245,9 +258,10 @@ def _reading_engine(path: Path) -> sa.Engine:
     return sa.create_engine("sqlite://", creator=connect, poolclass=sa.NullPool)
 
 
-def _postgresql_engine(url: str) -> sa.Engine:
+def _postgresql_engine(url: str, client: str) -> sa.Engine:
     try:
-        return sa.create_engine(sa.make_url(url).set(drivername="postgresql+psycopg"), pool_pre_ping=True)
+        address = sa.make_url(url).set(drivername="postgresql+psycopg")
+        return sa.create_engine(address, pool_pre_ping=True, connect_args={"application_name": client})
     except ImportError:
         raise FlywheelError("store.url needs a driver for PostgreSQL; pip install '.[cluster]'") from None
     except (sa.exc.ArgumentError, ValueError):

@@ -16,6 +16,8 @@ import s3fs
 from distributed import Client, Security
 
 from swe_flywheel import Flywheel, FlywheelError
+from swe_flywheel.environments.records import Visit
+from swe_flywheel.flows.garbage import collect_garbage
 from swe_flywheel.infra.fanout import on_threads
 from swe_flywheel.infra.store import Store
 from swe_flywheel.verifiers import hardening
@@ -46,7 +48,7 @@ def database():
 
             def created():
                 with suppress(psycopg.OperationalError), psycopg.connect(f"{url}/postgres", autocommit=True) as own:
-                    return [own.execute(f"CREATE DATABASE {name}") for name in ("alone", "cluster")]
+                    return [own.execute(f"CREATE DATABASE {name}") for name in ("alone", "cluster", "shared")]
 
             until(created, 60)
             yield url
@@ -156,6 +158,18 @@ def test_a_cluster_gives_one_machines_tasks_and_verdicts_though_a_worker_is_kill
         list(one.glob("builds/*/bin")) and not list(one.glob("store.db")) + list(one.glob("blobs")) for one in homes
     )
     assert ours.gc()["blobs"] >= 3 and ours.grade(tasks[0], gold=True)["verdict"] == "pass"
+
+
+def test_gc_waits_for_other_homes_of_the_same_store(database, tmp_path):
+    shared = {"url": f"{database}/shared", "blobs": f"file://{tmp_path}/blobs"}
+    ours, theirs = (open_home(tmp_path / name, store=shared) for name in "ab")
+    theirs.store.add(Visit(id="visit", source="source", settings={}, request={}))
+    theirs.blobs.put(b"about to be recorded")
+    with pytest.raises(FlywheelError, match="another home has this store open"):
+        collect_garbage(ours, dry_run=False)
+    theirs.store.engine.dispose()
+    until(lambda: not ours.store.has_other_clients(), 30)
+    assert collect_garbage(ours, dry_run=False)["blobs"] == 1
 
 
 def test_a_tls_address_with_no_certificate_is_refused_with_its_cause(tmp_path):
