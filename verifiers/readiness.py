@@ -17,10 +17,8 @@ from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.progress import say
 from swe_flywheel.infra.store import Store
 from swe_flywheel.infra.text import some
-from swe_flywheel.verifiers.audit import audit
 from swe_flywheel.verifiers.cases import Case, active_cases, load_cases
 from swe_flywheel.verifiers.catalogue import publish_set
-from swe_flywheel.verifiers.hardening import harden
 from swe_flywheel.verifiers.records import Examination
 
 Cause = Literal["not hardened", "quarantined", "forgeable", "unaudited"]
@@ -106,6 +104,9 @@ def _fresh(store: Store, cases: Sequence[Case]) -> list[Case]:
 
 def _harden(home: Home, fanout: Fanout, cases: Sequence[Case], remaining: int) -> None:
     """Harden those that no other thread or process has hardened meanwhile. An error leaves a task fresh."""
+    from swe_flywheel.verifiers.audit import audit  # These load libcst, which would slow every short command.
+    from swe_flywheel.verifiers.hardening import harden
+
     with _locked(home, cases), _slots(os.getpid(), home.settings.local_worker_count):
         if due := _fresh(home.store, load_cases(home.store, [case.task for case in cases])):
             say(f"Hardening fresh tasks first: {remaining - len(cases) + len(due)} to go. --as-is skips this.")

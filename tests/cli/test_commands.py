@@ -63,6 +63,8 @@ def test_a_fail_is_work_done_and_starts_no_server(task, tmp_path, home):
         "verdict": "pass",
         "reasons": [],
         "verifier_version": 1,
+        "forgeable": False,
+        "audit": "not yet",
     }
     assert flywheel("grade", task, "--patch", "empty")[0]["verdict"] == "fail"
     assert "malformed" in flywheel("grade", task, "--patch", "malformed")[0]["reasons"][0]
