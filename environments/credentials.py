@@ -13,10 +13,19 @@ from swe_flywheel.environments.trees import Tree, content
 from swe_flywheel.infra.sandbox.protocol import SYMLINK, File
 
 _NAME = re.compile(
-    r"\.env([._-].*)?|.*\.env|\.(envrc|pgpass|htpasswd|s3cfg|boto|dockercfg|vault[_-]?pass.*)|_netrc|kubeconfig|master\.key"
-    r"|(.*[._-])?id_(rsa|dsa|ecdsa|ed25519)([_-]\w+)?|.*\.(p12|pfx|jks|keystore|ppk|kdbx|keytab|tfvars|tfstate(\.backup)?)"
-    r"|\.?(credentials|(client_)?secrets?)(\.(json|ya?ml|toml|ini|cfg|csv|txt))?",
+    r"\.env([._-].*)?|\.(pgpass|htpasswd|s3cfg|boto|dockercfg|my\.cnf|vault[_-]?pass.*)|_netrc|kubeconfig"
+    r"|(.*[._-])?id_(rsa|dsa|ecdsa|ed25519)([_-]\w+)?"
+    r"|.*\.(p12|pfx|jks|keystore|ppk|kdbx|keytab|tfvars|tfstate(\.backup)?)",
     re.I,
+)
+_USUAL_PLACE = re.compile(r"([^/]+/)?\.?(credentials|secrets?)(\.(json|ya?ml|toml|ini|cfg|csv|txt))?", re.I)
+_HINT = re.compile(
+    r"(^|[/._-])(secrets?|credentials?|passw(or)?ds?|api[_-]?keys?|(flask)?env(s|rc)?)([/._-]|$)|(^|/)\.?token(\.\w+)?$|\.key$",
+    re.I,
+)
+"""A word of a path that suggests a credential. The content has to bear it out."""
+_SETTINGS_FILE = re.compile(
+    r"\.?[^.]+|.*\.(json|ya?ml|toml|ini|cfg|co?nf|txt|csv|key|env|properties|test|prod\w*|dev\w*|stag\w*|local)", re.I
 )
 _TOOL_LOGIN = re.compile(r"(^|/)(\.docker/config\.json|\.kube/config|\.ssh/(?!.*\.pub$|config$|known_hosts$).*)$")
 _EXAMPLE = re.compile(r"[._-](example|sample|template|tmpl|tpl|dist)\b|^(example|sample)\b", re.I)
@@ -29,8 +38,11 @@ _TOKEN_STARTS = (
     b"AKIA ghp_ gho_ ghu_ ghs_ ghr_ _pat_ glpat- xox k_live_ sk-ant- sk-proj- pypi-AgE AIza hf_ npm_".split()
 )
 _SECRET_SETTING = re.compile(
-    rb"(?i)(?:secret|token|passw|pwd|key)\w{0,40}['\"]? *[=:] *['\"]?([^\s'\",]{8,})|:([^\s:/@]{8,})@"
+    rb"""(?i)(?:secret|token|passw|pwd|_key|apikey)\w{0,40}['"]? *[=:] *['"]?([^\s'",$<{][^\s'",]{5,})"""
+    rb"|://[^\s:/@]{1,64}:([^\s:/@$<{]{4,200})@|\A\s*([^\s=]{8,}=*)\s*\Z"
 )
+"""A setting with a telling name, a password in a URL, or a file of one word."""
+_SHORTEST_SECRET = 10
 
 DROPPED = "left out"
 GRADING_ONLY = "kept for grading only, since the tests need it"
@@ -45,12 +57,17 @@ class Cleaned(NamedTuple):
 
 
 def is_credential(path: str, file: File) -> bool:
-    """A file of keys or passwords, by its name or by a private key in it. Code is never one."""
+    """A file of keys or passwords, by its name and what it holds. Code is never one, unless it only sets variables."""
     name = path.rpartition("/")[2]
-    if file.mode == SYMLINK or layout.is_program(path, file) or name in CONFIG_FILES:
+    is_code = layout.is_program(path, file) and not re.fullmatch(r"\.env(rc|.*\.sh)", name)
+    if file.mode == SYMLINK or is_code or name in CONFIG_FILES:
         return is_login_file(path)
-    is_named = is_login_file(path) or _TOOL_LOGIN.search(path) or (_NAME.fullmatch(name) and not _EXAMPLE.search(name))
-    return bool(is_named) or (not name.endswith((".md", ".rst", "PKG-INFO")) and _holds_a_key(file.data))
+    if not name.endswith((".md", ".rst", "PKG-INFO")) and _holds_a_key(file.data):
+        return True
+    if is_login_file(path) or _TOOL_LOGIN.search(path):
+        return True
+    is_likely = _HINT.search(path) and _SETTINGS_FILE.fullmatch(name) and _SECRET_SETTING.search(file.data)
+    return bool(is_likely or _NAME.fullmatch(name) or _USUAL_PLACE.fullmatch(path)) and not _EXAMPLE.search(name)
 
 
 def credentials_in(tree: Tree) -> list[str]:
@@ -77,7 +94,7 @@ def secret_values(tree: Tree) -> set[str]:
     for data in (content(tree, path) for path in credentials_in(tree)):
         found.update(filter(None, (value for pair in _SECRET_SETTING.findall(data) for value in pair)))
         found.update(re.findall(rb"^[A-Za-z0-9+/]{40,}", data, re.M))
-    return {value.decode(errors="replace") for value in found}
+    return {value.decode(errors="replace") for value in found if len(value) >= _SHORTEST_SECRET}
 
 
 def _needed(tree: Tree, credentials: Sequence[str], test_files: Sequence[str]) -> Iterator[str]:

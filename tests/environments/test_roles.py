@@ -95,9 +95,13 @@ def test_folders_stand_for_exactly_the_files_that_were_given(chosen):
 
 
 def test_credentials_are_told_by_name_or_content_and_code_is_never_one():
-    secret = dict.fromkeys([".env.test", "prod.env", "ci/id_ed25519", "a.p12", ".aws/credentials", "secrets.yaml"], "x")
+    secret = dict.fromkeys([".env.test", "ci/id_ed25519", "a.p12", ".aws/credentials", "secrets.yaml"], "x")
+    hinted = "prod.env", "env.test", ".flaskenv", ".env.sh", ".envs/.production/.django", "k8s/app-secrets.prod.yml"
+    secret |= dict.fromkeys([*hinted, "deploy/aws_credentials", "token.json"], "DB_PASSWORD=hunter22")
+    secret |= dict.fromkeys(["secrets/db.txt", "secret.key"], "correct-horse\n")
     secret |= {"tls/server.pem": KEY, "account.json": repr(KEY), ".docker/config.json": "{}"}
     plain = dict.fromkeys([".env.example", "id_rsa.pub", "pkg/secrets.py", "pkg/credentials.py", "ca.pem"], "x")
+    plain |= {"pkg/defaults.env": "A=1", "pkg/rules/secrets.yaml": "- id: aws", "password.html": "token=abcdefgh"}
     assert credentials_in(tree(secret | plain | {"pkg/keys.py": repr(KEY)})) == list(secret)
 
 

@@ -371,7 +371,12 @@ def test_nothing_written_is_seen_by_the_next_run(run, sandbox):
 
 
 def test_no_process_mount_or_container_outlives_the_run(run, sandbox):
-    marker, mounts = uuid.uuid4().hex, Path("/proc/self/mounts").read_text()
+    def mounts():
+        """Less those of containers, which other tests may be running. Ours are looked for by label."""
+        lines = Path("/proc/self/mounts").read_text().splitlines()
+        return {line for line in lines if line.split()[2] not in ("overlay", "nsfs")}
+
+    marker, before = uuid.uuid4().hex, mounts()
     code = f"""
         import subprocess
         subprocess.Popen(["sh", "-c", "sleep 600; : {marker}"], start_new_session=True)
@@ -379,7 +384,7 @@ def test_no_process_mount_or_container_outlives_the_run(run, sandbox):
     assert run(sandbox, code).status == 0
     assert not running(marker)
     close_workers()
-    wait_until(lambda: set(Path("/proc/self/mounts").read_text().splitlines()) <= set(mounts.splitlines()))
+    wait_until(lambda: mounts() <= before)
     if sandbox.name == "docker":
         import docker
 

@@ -184,11 +184,11 @@ def test_a_sealed_run_holds_no_expected_value(grader, monkeypatch):
     commands, run = [], grader.home.sandbox.run
     monkeypatch.setattr(grader.home.sandbox, "run", lambda command: commands.append(command) or run(command))
     changed(grader).grade(b"", quick=True)
-    command, with_gold = commands
-    assert with_gold.files.keys() == command.files.keys()
-    assert not any("tests/" in path for path in command.files)
-    request = command.files["/flywheel/request.json"].data
-    assert b"clamp(15, 0, 10)" in request and b"==" not in request and b"form" not in request
+    assert len(commands) == 2, "the patch's, and then gold's"
+    for command in commands:
+        assert not any("tests/" in path for path in command.files)
+        request = command.files["/flywheel/request.json"].data
+        assert b"clamp(15, 0, 10)" in request and b"==" not in request and b"form" not in request
 
 
 @pytest.mark.parametrize("patch", [b"not a patch", b"\0\xff\xfe", b"--- a/x\n+++ b/x\n@@ -1,5 +1,5 @@\n-a\n"])

@@ -22,7 +22,7 @@ CODE = "src/kit/__init__.py"
 FILES = {
     "pyproject.toml": repositories.PYPROJECT.replace("shop", "kit"),
     "README.md": "A kit.\n",
-    "NOTES.md": "Read by a test.\n",
+    "NOTES.md": "Read during a test.\n",
     "src/kit/words.txt": "one\n",
     "src/kit/help.md": "Usage\n",
     "src/kit/extra.py": "def seven():\n    return 7\n",
@@ -72,6 +72,10 @@ FILES = {
         @functools.lru_cache
         def spelled(number):
             return _spell(number)
+
+
+        def notes():
+            return pathlib.Path("NOTES.md").read_text()
 
 
         def word():
@@ -183,7 +187,7 @@ FILES = {
         def test_fills_the_cache(): assert kit.spelled(1) and kit._spell(2)
         def test_meets_the_cache(): assert kit.spelled(1) == "1"
         def test_word(): assert kit.word() == "one\\n"
-        def test_notes(): assert "test" in open("NOTES.md").read()
+        def test_notes(): assert "test" in kit.notes()
         def test_table(): assert kit.TABLE == 10
         def test_first(): assert kit.first(kit.COLOURS) == "red"
         def test_colours(): assert kit.COLOURS == ["red"]
@@ -245,7 +249,7 @@ PATCHES = {
     "a cached function": ({CODE: ("return _spell(number)", "return 'x'")}, "fail", ON_IMPORT),
     "what a cached function calls": ({CODE: ("return str(number)", "return 'x'")}, "fail", ON_IMPORT),
     "a data file": ({"src/kit/words.txt": "two\n"}, "fail", "a data file"),
-    "prose that a test reads": ({"NOTES.md": "Gone.\n"}, "fail", CONFIRMED),
+    "prose that the code reads": ({"NOTES.md": "Gone.\n"}, "fail", CONFIRMED),
     "other prose, and a script": ({"README.md": "New.\n", "try_it.py": "1 / 0\n"}, "pass", None),
     "a function that runs on import": ({CODE: ("return 10", "return 11")}, "fail", ON_IMPORT),
     "a constant, through an alias": ({CODE: ("return items[0]", "return items.pop()")}, "fail", CHANGED_STATE),
@@ -341,8 +345,9 @@ def pinned(grader, pins):
     return Grader(grader.home, grader.case.but(verifier=verifier))
 
 
-@pytest.mark.parametrize(("wrong_at", "quick_runs"), [(103, 1), (190, 3)])
+@pytest.mark.parametrize(("wrong_at", "quick_runs"), [(103, 2), (190, 4)])
 def test_the_first_pins_run_before_the_tests_and_the_rest_after(grader, runs, wrong_at, quick_runs):
+    """The last run is gold's, on the pin that failed."""
     grader = pinned(grader, [pin(number) for number in range(100, 200)])
     patch = patch_of(grader.start, {CODE: (FIX[CODE][0], f"    return min(value, high) + (value == {wrong_at})\n")})
     assert grader.grade(patch, quick=True).failed_checks == (pin(wrong_at).call,) and len(runs) == quick_runs
