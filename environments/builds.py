@@ -118,9 +118,10 @@ def installed_folder(home: Home, environment: Environment, built: Result | None 
     return folder
 
 
-def mend_build(home: Home, environment: Environment) -> None:
-    """Check every file of the build, and build it again if one has changed."""
-    _provide(home, environment, None, thorough=True)
+def mend_build(home: Home, environment: Environment, thorough: bool = True) -> None:
+    """Build again if a file has changed. Unless `thorough`, only their names and sizes are checked."""
+    if not is_whole(_folder(home, environment), sandbox_for(home, environment.recipe).runtime, thorough):
+        _provide(home, environment, None, thorough)
 
 
 def build_time(home: Home, environment: Environment) -> int | None:

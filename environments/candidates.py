@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from swe_flywheel.environments.credentials import is_credential
 from swe_flywheel.environments.deltas import make_delta
 from swe_flywheel.environments.history import Commit, History
 from swe_flywheel.environments.layout import is_changelog, is_news_fragment
@@ -21,6 +22,8 @@ def candidate_from(
     blobs: Blobs, source: str, kind: Kind, snapshot: str, start: Tree, gold: Tree, paths: Iterable[str]
 ) -> Candidate:
     """`paths` are the source files that differ."""
+    # A credential that gold deletes would stand in gold's patch.
+    start = with_changes(start, {path: None for path in start.keys() - gold.keys() if is_credential(path, start[path])})
     before, after = ({path: tree[path] for path in paths if path in tree} for tree in (start, gold))
     functions = changed_functions(
         before, after, [path for path in changes_between(before, after) if path.endswith(".py")]

@@ -18,6 +18,7 @@ _USES_PYTEST = re.compile(rb"^(from|import) +pytest\b|^def pytest_", re.M)
 _DEFINES = re.compile(rb"^\s*((async +)?def|class) |\blambda\b", re.M)
 _ASSERTS = re.compile(rb"^\s*(assert\b|raise AssertionError)", re.M)
 _RETURNS = re.compile(rb"^\s*(return +\S|yield\b)", re.M)
+_HELPING = re.compile(r"^test|(^|_)(support|helpers?|fixtures?|mocks?|fakes?|golden)(_|$)")
 _PACKAGING = ("pyproject.toml", "setup.py", "setup.cfg")
 _SHIPPED_NAMES = ("test", "tests", "tests.py")
 
@@ -69,11 +70,11 @@ def _shipped(tree: Tree, graph: ImportGraph, roots: Sequence[str]) -> Iterator[s
     imported = {found for path in source for found in graph.imports_of(path) if package(found) == package(path)}
     imported = set(filter(may_be_shipped, imported))
     imported |= graph.reached_from(imported, may_be_shipped)
-    groups = defaultdict(list)
+    groups, patterns = defaultdict(list), layout.configured_names(tree)
     for path in filter(layout.is_test, tree):
         groups[layout.root_of_test(path)].append(path)
     for place, paths in groups.items():
-        named = (path for path in paths if layout.is_test(path.rpartition("/")[2]))
+        named = (path for path in paths if layout.is_test(path.rpartition("/")[2]) or layout.is_named(path, patterns))
         tested = any(layout.holds_tests(content(tree, path)) for path in named)
         tested |= any(_is_test_module(tree, path) for path in paths)
         above, _, name = place.rpartition("/")
@@ -87,7 +88,7 @@ def _is_test_module(tree: Tree, path: str) -> bool:
     data = re.sub(rb"@property\s+def", b"", layout.without_docstrings(content(tree, path)))
     if not path.endswith(".py"):
         return bool(re.search(rb"^\s*(describe|it|test|suite)(\.\w+)*\(", data, re.M))
-    takes_nothing = re.search(rb"^def test\w*\(\)|def test\w+\(self\)", data, re.M)
+    takes_nothing = re.search(rb"^def (test\w*\(\)|load_tests\()|def test\w+\(self\)", data, re.M)
     with_fixtures = re.search(rb"^def test", data, re.M) and _USES_PYTEST.search(data)
     return path.endswith("conftest.py") or bool(takes_nothing or with_fixtures)
 
@@ -112,26 +113,31 @@ def _only_tests(tree: Tree, path: str, patterns: Sequence[str]) -> bool:
 
 
 def _helpers(tree: Tree, graph: ImportGraph, roots: Sequence[str]) -> Iterator[str]:
-    """Top-level modules and packages that only tests import, and that hold only fixtures, assertions and data."""
+    """Top-level modules and packages that are not packaged, and that only tests import, beside the code under test.
+
+    One counts if it holds only fixtures, assertions and data, if all the packaged code lies elsewhere, or by its name.
+    """
     lines = (line for name in _PACKAGING for line in content(tree, name).splitlines())
     packaging = b"\n".join(line for line in lines if not re.search(rb"addopts|testpaths|pythonpath|\W-p", line))
     tops = defaultdict(list)
-    for path in tree:
-        if path.endswith(".py") and not layout.belongs_to_verifier(path):
-            tops[_top(path, roots)].append(path)
-    found = {
-        top: paths
-        for top, paths in tops.items()
-        if "/" not in top and all(_is_helper(content(tree, path)) for path in paths)
-        if not re.search(rb"\b%b\b" % re.escape(top.removesuffix(".py").encode(errors="replace")), packaging)
-    }
-    if not found:
+    for path in filter(layout.is_source, tree):
+        tops[_top(path, roots)].append(path)
+
+    def may_help(top: str) -> bool:
+        name = top.removesuffix(".py")
+        if "/" in top or re.search(rb"\b%b\b" % re.escape(name.encode(errors="replace")), packaging):
+            return False
+        is_beside_source = packaging and "src" in roots and top not in layout.TOOL_FOLDERS
+        return bool(is_beside_source or _HELPING.search(name)) or all(_is_helper(tree[path].data) for path in tops[top])
+
+    if not (found := set(filter(may_help, tops))):
         return
     plugins = [path for name in values_of(option_words(tree, "addopts"), "-p") for path in graph.files_of(name)]
     by_tests = {*plugins, *graph.reached_from([*plugins, *filter(layout.is_test, tree)])}
-    by_source = graph.reached_from(path for top in tops.keys() - found.keys() for path in tops[top])
-    for paths in found.values():
-        yield from by_tests.intersection(paths) if by_source.isdisjoint(paths) else ()
+    source = {path for top in tops.keys() - found for path in tops[top]}
+    by_source = graph.reached_from(source)
+    for top in found if source & by_tests else ():
+        yield from by_tests.intersection(tops[top]) if by_source.isdisjoint(tops[top]) else ()
 
 
 def _is_helper(data: bytes) -> bool:

@@ -18,14 +18,17 @@ _NAME = re.compile(
     r"|.*\.(p12|pfx|jks|keystore|ppk|kdbx|keytab|tfvars|tfstate(\.backup)?)",
     re.I,
 )
-_USUAL_PLACE = re.compile(r"([^/]+/)?\.?(credentials|secrets?)(\.(json|ya?ml|toml|ini|cfg|csv|txt))?", re.I)
+_USUAL_PLACE = re.compile(
+    r"((\.\w+|config|deploy)/)?\.?(credentials|secrets?)(\.(json|ya?ml|toml|ini|cfg|csv|txt))?", re.I
+)
 _HINT = re.compile(
     r"(^|[/._-])(secrets?|credentials?|passw(or)?ds?|api[_-]?keys?|(flask)?env(s|rc)?)([/._-]|$)|(^|/)\.?token(\.\w+)?$|\.key$",
     re.I,
 )
 """A word of a path that suggests a credential. The content has to bear it out."""
 _SETTINGS_FILE = re.compile(
-    r"\.?[^.]+|.*\.(json|ya?ml|toml|ini|cfg|co?nf|txt|csv|key|env|properties|test|prod\w*|dev\w*|stag\w*|local)", re.I
+    r"\.?[^.]+|.*\.(json|ya?ml|toml|ini|cfg|co?nf|txt|csv|key|env|sh|properties|test|prod\w*|dev\w*|stag\w*|local)",
+    re.I,
 )
 _TOOL_LOGIN = re.compile(r"(^|/)(\.docker/config\.json|\.kube/config|\.ssh/(?!.*\.pub$|config$|known_hosts$).*)$")
 _EXAMPLE = re.compile(r"[._-](example|sample|template|tmpl|tpl|dist)\b|^(example|sample)\b", re.I)
@@ -42,11 +45,15 @@ _SECRET_SETTING = re.compile(
     rb"|://[^\s:/@]{1,64}:([^\s:/@$<{]{4,200})@|\A\s*([^\s=]{8,}=*)\s*\Z"
 )
 """A setting with a telling name, a password in a URL, or a file of one word."""
+_RANDOM_SETTING = re.compile(
+    rb"""(?i)((?:secret|passw)\w{0,40}['"]? *[=:] *['"]?)(?=[\w+/-]{0,200}\d)([\w+/-]{12,200})(?=[='"\s]|\Z)"""
+)
+_DEPLOYMENT = re.compile(r".*\.(sh|ya?ml|tf|properties)|(.*/)?Dockerfile")
 _SHORTEST_SECRET = 10
 
 DROPPED = "left out"
 GRADING_ONLY = "kept for grading only, since the tests need it"
-MASKED = "a token in it is masked"
+MASKED = "a token or password in it is masked"
 IN_CODE = "a private key is written in this code, and agents see it"
 
 
@@ -59,7 +66,7 @@ class Cleaned(NamedTuple):
 def is_credential(path: str, file: File) -> bool:
     """A file of keys or passwords, by its name and what it holds. Code is never one, unless it only sets variables."""
     name = path.rpartition("/")[2]
-    is_code = layout.is_program(path, file) and not re.fullmatch(r"\.env(rc|.*\.sh)", name)
+    is_code = layout.is_program(path, file) and not re.fullmatch(r"\.envrc|\.?(env|secrets).*\.sh", name)
     if file.mode == SYMLINK or is_code or name in CONFIG_FILES:
         return is_login_file(path)
     if not name.endswith((".md", ".rst", "PKG-INFO")) and _holds_a_key(file.data):
@@ -83,7 +90,9 @@ def cleaned(tree: Tree, test_files: Sequence[str] = ()) -> Cleaned:
     found = credentials_in(tree)
     needed = set(_needed(tree, found, test_files)) if found else set()
     fates = {path: GRADING_ONLY if path in needed else DROPPED for path in found}
-    kept = {path: file._replace(data=_masked(file.data)) for path, file in tree.items() if fates.get(path) != DROPPED}
+    kept = {
+        path: file._replace(data=_masked(path, file.data)) for path, file in tree.items() if fates.get(path) != DROPPED
+    }
     fates = {path: MASKED for path, file in kept.items() if file != tree[path]} | fates
     return Cleaned(kept, {path: IN_CODE for path, file in kept.items() if _holds_a_key(file.data)} | fates)
 
@@ -111,6 +120,10 @@ def _needed(tree: Tree, credentials: Sequence[str], test_files: Sequence[str]) -
         # A person's own logins are often read by the code if they are there, and seldom needed.
         is_read = by_code.has_file(path) and not is_login_file(path)
         is_put_together = name.startswith(".env.test") and (by_tests.has_start(".env") or by_code.has_start(".env"))
+        folder = path.rpartition("/")[0]
+        # Code may put a data file's name together, and tests may list a folder of cases.
+        is_data = f"{folder}/__init__.py" in tree or by_tests.has_file(folder or "/")
+        is_read = is_read or (is_data and not is_login_file(path))
         if is_named or is_read or is_put_together or is_test_among(path, test_files):
             yield path
 
@@ -119,7 +132,7 @@ def _holds_a_key(data: bytes) -> bool:
     return b"PRIVATE KEY" in data and bool(_PRIVATE_KEY.search(data))
 
 
-def _masked(data: bytes) -> bytes:
+def _masked(path: str, data: bytes) -> bytes:
     """Equal tokens get equal dummies of the same shape, so a test that compares two still passes."""
 
     def dummy(token: re.Match[bytes]) -> bytes:
@@ -128,4 +141,6 @@ def _masked(data: bytes) -> bytes:
         kinds = (next((letters for letters in alphabets if byte in letters), bytes([byte])) for byte in token[2])
         return token[1] + bytes(letters[draw % len(letters)] for letters, draw in zip(kinds, draws, strict=True))
 
+    if _DEPLOYMENT.fullmatch(path) and not (layout.is_test(path) or is_credential(path, File(data))):
+        data = _RANDOM_SETTING.sub(dummy, data)
     return _TOKEN.sub(dummy, data) if b"\0" not in data and any(start in data for start in _TOKEN_STARTS) else data

@@ -59,12 +59,18 @@ def data_of_tests(tree: Tree, roles: Roles, readers: Mapping[str, Reader] | None
     by_source, by_tests = Names(tree, source), Names(tree, filter(roles.is_test, programs), unquoted=True)
     packages = {path.rpartition("/")[0] for path in source} - {""}
 
+    def is_the_sources(path: str, in_a_package: bool) -> bool:
+        """A name alone is not enough: the source may write a `report.txt` that a test compares with its own."""
+        return by_source.has_file(path) and (
+            in_a_package or "/" not in path or by_source.has_folder(path) or readers.get(path, "test") != "test"
+        )
+
     def is_the_tests_own(path: str) -> bool:
         reader, in_a_package = readers.get(path), not packages.isdisjoint(folders_of(path))
         if (
             roles.owns(path)
             or roles.ownership.is_shipped(path)
-            or by_source.has_file(path)
+            or is_the_sources(path, in_a_package)
             or layout.is_changelog(path)
         ):
             return False

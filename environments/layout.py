@@ -34,7 +34,7 @@ _PROGRAM = re.compile(
 _NOT_ENTERED = re.compile(r"\..*|.*\.egg|build|dist|venv|node_modules")
 """The folders that pytest passes by."""
 _SIDE_FOLDERS = {"bench", "benchmarks", "doc", "docs", "example", "examples"}
-_TOOL_FOLDERS = {"extra", "extras", "misc", "perf", "fuzz", "scripts", "tools"}
+TOOL_FOLDERS = {"extra", "extras", "misc", "perf", "fuzz", "scripts", "tools"}
 _BUILD_SCRIPTS = {"setup.py", "noxfile.py", "versioneer.py", "hatch_build.py", "tasks.py"}
 _PROSE = re.compile(r"(.*/)?(\.[^/]+|[A-Z_]+)|.*\.(md|rst|pyi|lock)|[^/]+\.txt|\.[^/]+/.*")
 
@@ -118,7 +118,7 @@ def runnable_tests(tree: Tree, test_code: Sequence[str] = ()) -> list[str]:
     folders = [folder.removeprefix("./").rstrip("/") for folder in option_words(tree, "testpaths")]
     configured = [path for path in found if any(fnmatch(f"{path}/", f"{folder}/*") for folder in folders)]
     # Unless they are all that there is, tests among a project's tools are left to its own command.
-    return configured or [path for path in found if path.rpartition("/")[0] not in _TOOL_FOLDERS] or found
+    return configured or [path for path in found if path.rpartition("/")[0] not in TOOL_FOLDERS] or found
 
 
 @lru_cache(maxsize=4096)

@@ -20,7 +20,7 @@ class Secrets:
         fixed = {path: file for path, file in gold.items() if not is_test(path)}
         lines = {line: "".join(_HEADER.sub(r"\1", line).split()) for line in lines_only_in(fixed, start)}
         self._lines = {line: bare for line, bare in lines.items() if len(bare) >= _SHORTEST_LEAK}
-        self._commit, self._values = commit, secret_values(gold)
+        self._commit, self._values = commit, secret_values(start) | secret_values(gold)
 
     def leaked(self, text: str) -> list[str]:
         """The lines that only the fix has, its hash, links that could lead to it, and the values of credentials."""

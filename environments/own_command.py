@@ -12,10 +12,12 @@ from swe_flywheel.environments.trees import Tree, content, folders_of
 
 _SCRIPTS = re.compile(
     r"tox\.(ini|toml)|noxfile\.py|(GNU)?[Mm]akefile|[Jj]ustfile|pyproject\.toml|\.travis\.yml|\.gitlab-ci\.yml"
-    r"|\.github/workflows/[^/]+\.ya?ml|(scripts/)?(run_?)?tests?(\.sh)?"
+    r"|pytest\.ini|setup\.cfg|\.circleci/config\.yml|azure-pipelines\.yml|\.github/workflows/[^/]+\.ya?ml|(scripts/)?(run_?)?tests?(\.sh)?"
 )
 _COMMAND = re.compile(r"""(?:^|[\s"'/@])(pytest|py\.test|-m[ "',]+doctest)(?=[\s"']|$)(.*)""")
-_ADDS_TESTS = re.compile(r"--(doctest-(modules|glob|plus|rst)|asyncio-mode|ds|dc|import-mode)\b")
+_ADDS_TESTS = re.compile(
+    r"--(doctest-(modules|glob|plus|rst)|asyncio-mode|ds|dc|import-mode)\b.*|-[op] ?(?!no:|addopts).+|-m "
+)
 _PLUGIN_FILE = re.compile(r"(.*/)?test[^/]*\.(txt|ya?ml)")
 
 
@@ -33,7 +35,9 @@ def own_command(tree: Tree, test_code: Sequence[str] = ()) -> OwnCommand:
     default = [place for pattern in patterns for place in sorted(places) if _matches(place, pattern)] or ["."]
     options, paths = list[list[str]](), list[str]()
     for groups, named in _commands(tree):
-        options += [group for group in groups if _ADDS_TESTS.match(group[0]) and group not in (*options, *configured)]
+        options += [
+            group for group in groups if _ADDS_TESTS.fullmatch(" ".join(group)) and group not in (*options, *configured)
+        ]
         paths += [*given, *named] or default
     paths = list(dict.fromkeys(paths or given or default))
     has_doctests = any(group[0].startswith("--doctest") for group in (*configured, *options))
@@ -50,16 +54,20 @@ def _matches(place: str, pattern: str) -> bool:
     return fnmatch(place, pattern) and (place.count("/") == pattern.count("/") or "**" in pattern)
 
 
+def mentions_doctests(tree: Tree) -> bool:
+    return any(b"doctest" in content(tree, path) for path in tree if _SCRIPTS.fullmatch(path))
+
+
 def _commands(tree: Tree) -> Iterator[tuple[list[list[str]], list[str]]]:
-    """The options and the paths of each line that runs pytest or doctest."""
+    """The options and the paths of each command that runs pytest or doctest. No paths stands for pytest's default."""
     for path in filter(_SCRIPTS.fullmatch, sorted(tree)):
-        for line in content(tree, path).decode(errors="replace").replace("\\\n", " ").splitlines():
+        for line in _lines(content(tree, path).decode(errors="replace")):
             # A line that only lists pytest as a dependency has no other word, or installs it.
             if re.search(r"install|^\s*#|deps|require|dependencies|name:", line) or not (
                 found := _COMMAND.search(line)
             ):
                 continue
-            words = re.findall(r"[^\s\"',()\[\]{}]+", re.sub(r"\{posargs:?|\{toxinidir\}/|[;&|#].*", " ", found[2]))
+            words = [path for word in _words(found[2]) for path in _expanded(word, tree)]
             groups, paths = split_arguments(words, tree)
             if found[1].endswith("doctest"):
                 globs = (f"--doctest-glob={posixpath.basename(name)}" for name in paths if not name.endswith(".py"))
@@ -67,3 +75,25 @@ def _commands(tree: Tree) -> Iterator[tuple[list[list[str]], list[str]]]:
                 yield from [(groups, paths), ([], [])] if paths else []
             elif groups or paths or re.search(r"commands|run|^\t", line):
                 yield groups, paths
+
+
+def _lines(script: str) -> list[str]:
+    """One for each command, with continued lines joined and the script's own variables filled in."""
+    script = re.sub(r"(?<=[\[(,])[ \t]*\r?\n\s*|\\\r?\n", " ", script)
+    values = dict(re.findall(r"(?m)^(\w+) *[:?]?= *(.*)", script))
+    script = re.sub(r"\$[({](\w+)[)}]", lambda used: values.get(used[1], used[1].lower()), script)
+    return re.split(r"\n|&&|;|\|", script)
+
+
+def _words(text: str) -> list[str]:
+    """Of a shell's command line or of a list of strings."""
+    text = re.sub(r"\{posargs:?|\{toxinidir\}/| #.*", " ", re.sub(r"""^["']""", "", text))
+    quoted = r"""(?:"[^"]*"|'[^']*'|[^\s"',()\[\]{}])+"""
+    return [re.sub("[\"']", "", word) for word in re.findall(quoted, text)]
+
+
+def _expanded(word: str, tree: Tree) -> list[str]:
+    """A shell's pattern as the files that it stands for, and a package of `src` as its folder."""
+    if "*" in word and not word.startswith(("-", "*")):
+        return [path for path in sorted(tree) if _matches(path, word)] or [word]
+    return [f"src/{word}" if f"src/{word}/__init__.py" in tree else word]

@@ -122,8 +122,8 @@ def split_arguments(words: Sequence[str], tree: Tree) -> tuple[list[list[str]], 
     return [group for group in groups if group != ["--"]], paths
 
 
-def kept_options(tree: Tree, modules: Collection[str] = ()) -> list[str]:
-    """The project's `addopts`, less the harmful ones, and less `-p` for a plugin that is not among `modules`."""
+def kept_options(tree: Tree, modules: Collection[str] = (), more: Sequence[str] = ()) -> list[str]:
+    """The project's `addopts` and `more`, less the harmful ones, and `-p` for a plugin that is not in `modules`."""
 
     def is_kept(group: list[str]) -> bool:
         for name in values_of(group, "-p"):
@@ -132,5 +132,8 @@ def kept_options(tree: Tree, modules: Collection[str] = ()) -> list[str]:
         return not _HARMFUL.fullmatch(group[0].partition("=")[0])
 
     return [
-        word for group in split_arguments(option_words(tree, "addopts"), tree)[0] if is_kept(group) for word in group
+        word
+        for group in split_arguments([*option_words(tree, "addopts"), *more], tree)[0]
+        if is_kept(group)
+        for word in group
     ]

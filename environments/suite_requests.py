@@ -52,7 +52,7 @@ def pytest_options(environment: Environment, tree: Tree) -> list[str]:
     options = ["--import-mode=importlib"] if len(recipe.projects) > 1 or len(tops) > 1 else []
     options += ["--benchmark-disable"] if "pytest_benchmark" in environment.installed else []  # Once is enough.
     modules = {*environment.installed, *(part.removesuffix(".py") for path in tree for part in path.split("/", 2)[:2])}
-    return [*options, *kept_options(tree, modules), *recipe.pytest_options, "-o", "required_plugins="]
+    return [*options, *kept_options(tree, modules, recipe.pytest_options), "-o", "required_plugins="]
 
 
 def folders_of_tests(environment: Environment, tree: Tree) -> list[str]:

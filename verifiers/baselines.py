@@ -16,7 +16,7 @@ from swe_flywheel.infra.blobs import Blobs
 from swe_flywheel.infra.hashing import stable_id, stable_seed
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.text import some
-from swe_flywheel.verifiers.chance import ROUNDS, Repeater, module_of, suspects
+from swe_flywheel.verifiers.chance import ROUNDS, Repeater, draws_on_import, module_of, suspects
 from swe_flywheel.verifiers.judging import MAYBE_LOAD, judge_suite
 from swe_flywheel.verifiers.lost_tests import find_lost
 from swe_flywheel.verifiers.records import Baseline
@@ -28,7 +28,7 @@ _VERSION = 2
 """Raise it when a new baseline would hold more than a stored one, so that new tasks get their own."""
 _SLOWEST_TRACED_SECONDS, _TRACED_AROUND_TARGETS = 0.25, 150
 _SHARE_OF_ONE_TEST = 0.05
-_REPEATING_SECONDS, _NEIGHBOURS_SECONDS = 2, 20
+_REPEATING_SECONDS, _PATIENT_SECONDS = 2, 15
 _SHUFFLED = "its id is not the same in every run"
 _UNOWNED = "its text is in a file that a patch may change, or is new with the fix"
 _ADDRESS = re.compile(r"at 0x[0-9a-f]{6,}", re.I)
@@ -145,13 +145,22 @@ def _flaky(
 ) -> set[str]:
     """The tests that passed every run by luck. Those that may have are run many more times, as far as that is quick."""
     flipped = set.union(*(run.passed() for run in runs)) - set.intersection(*(run.passed() for run in runs))
-    modules = {module_of(test) for test in flipped if all(run.outcome(test) for run in runs)}
+    flipped = {test for test in flipped if all(run.outcome(test) for run in runs)}
+    modules = set(map(module_of, flipped))
     neighbours = {test for test in passing if module_of(test) in modules}
     seconds = max(_REPEATING_SECONDS, runs[-1].cpu_seconds)
     likely = suspects(gold, set(passing) - neighbours, recording)
     costs = itertools.accumulate(ROUNDS * outcome.seconds for test in likely if (outcome := runs[-1].outcome(test)))
     quick = [test for test, cost in zip(likely, costs, strict=True) if cost <= seconds]
-    return repeater.flaky(gold, neighbours, _NEIGHBOURS_SECONDS) | repeater.flaky(gold, quick, 2 * seconds)
+    found = repeater.flaky(gold, neighbours | flipped, _PATIENT_SECONDS) | repeater.flaky(gold, quick, 2 * seconds)
+    if len(modules) > 1:  # Then any test may be flaky.
+        found |= repeater.flaky(gold, set(passing) - neighbours - found, _PATIENT_SECONDS)
+    # What flips between runs and not between forks drew its luck when it was imported.
+    unexplained = set(map(module_of, flipped - found))
+    afresh = {test for test in passing if module_of(test) in unexplained or draws_on_import(gold, test)}
+    return found | repeater._replace(afresh=True).flaky(
+        gold, afresh - found, _PATIENT_SECONDS if unexplained else seconds
+    )
 
 
 def _shuffled_functions(runs: Sequence[SuiteRun], gold: Tree) -> set[str]:

@@ -1,14 +1,17 @@
 """Finding the tests whose outcome is chance or depends on the machine's load, by running gold many times."""
 
+import ast
 import re
 import time
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from swe_flywheel.environments.excerpts import definition_of
 from swe_flywheel.environments.layout import is_test
 from swe_flywheel.environments.outcomes import Recording, Shortcut, fail_when_stalled, run_rounds, run_suite
 from swe_flywheel.environments.records import Environment
+from swe_flywheel.environments.syntax import parse
 from swe_flywheel.environments.trees import Tree, content
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.sandbox.protocol import Limits
@@ -31,16 +34,18 @@ class Repeater(NamedTuple):
     environment: Environment
     limits: Limits
     shortcut: Shortcut | None = None
+    afresh: bool = False
+    """Each round has a sandbox of its own. Otherwise pytest forks for each, which is quick but imports only once."""
 
     def rounds(self, tree: Tree, tests: Collection[str], most: int, seconds: float) -> list[set[str]]:
         """The tests that passed in each round. No round starts after `seconds`."""
         home, environment, limits, only = self.home, self.environment, self.limits, sorted(tests)
-        if environment.recipe.runner == "pytest":
+        if environment.recipe.runner == "pytest" and not self.afresh:
             longer = limits.plus(seconds)
             return run_rounds(home, environment, tree, longer, only, most, shortcut=self.shortcut, seconds=seconds)
         found, deadline = list[set[str]](), time.monotonic() + seconds
         while not found or (len(found) < most and time.monotonic() < deadline):
-            found.append(run_suite(home, environment, tree, limits, only=only).passed())
+            found.append(run_suite(home, environment, tree, limits, only=only, shortcut=self.shortcut).passed())
         return found
 
     def flaky(self, tree: Tree, tests: Collection[str], seconds: float) -> set[str]:
@@ -92,6 +97,18 @@ def may_feel_load(gold: Tree, test: str) -> bool:
     """Whether the test reads a clock or waits for something, as far as its text shows."""
     text = _text(gold, test) or content(gold, module_of(test))
     return bool(_CLOCK.search(text) or _WAITING.search(text))
+
+
+def draws_on_import(gold: Tree, test: str) -> bool:
+    """Whether the test's module draws on chance outside its functions, where repeating the test does not draw again."""
+    return _draws_on_import(content(gold, module_of(test)))
+
+
+@lru_cache(maxsize=64)
+def _draws_on_import(source: bytes) -> bool:
+    module = parse(source) if _CHANCE.search(source) else None
+    statements = [node for node in (module.body if module else ()) if isinstance(node, ast.Assign | ast.For)]
+    return any(_CHANCE.search(ast.unparse(node).encode(errors="replace")) for node in statements)
 
 
 def _may_be_run(path: str) -> bool:

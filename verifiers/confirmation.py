@@ -13,7 +13,7 @@ from swe_flywheel.environments.trees import Tree
 from swe_flywheel.infra.errors import SandboxError
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.text import one_line
-from swe_flywheel.verifiers.chance import Repeater, may_feel_load
+from swe_flywheel.verifiers.chance import Repeater, draws_on_import, may_feel_load
 from swe_flywheel.verifiers.checks import Checks
 from swe_flywheel.verifiers.records import Failure, SealedCheck
 from swe_flywheel.verifiers.shortcuts import Route
@@ -72,6 +72,8 @@ class _Trial:
             found = self._repeater.rounds(self._checks.with_own_tests(tree), failed, _FEW_ROUNDS, _FEW_SECONDS)
             return [passed.intersection(failed) for passed in found]
 
+        if any(draws_on_import(self._checks.gold, test) for test in failed):
+            return None
         with_gold = rounds(self._checks.gold)
         return rounds(self._tree) if with_gold and all(passed == set(failed) for passed in with_gold) else None
 
@@ -88,13 +90,14 @@ class _Trial:
         failed = failed | (self._required - runs[0].passed())
         gold = checks.with_own_tests(checks.gold)
         shared = failed - gold_run.passed()
-        shared |= self._repeater.flaky(gold, failed - shared, _FLAKY_SECONDS)
+        repeater = self._repeater._replace(afresh=any(draws_on_import(gold, test) for test in failed))
+        shared |= repeater.flaky(gold, failed - shared, _FLAKY_SECONDS)
         doubtful = failed - (shared - self._targets)
         runs += [self._run_whole(self._tree) for _ in range(_RERUNS - 1) if doubtful]
 
         def is_cleared(test: str) -> bool:
             """Unless chance or load can explain it, a test that the patch passes only at times is failed."""
-            if test in shared or may_feel_load(gold, test):
+            if test in shared or may_feel_load(gold, test) or draws_on_import(gold, test):
                 return any(test in run.passed() for run in runs)
             flickers = len({test in passed for passed in alone}) > 1
             return all(test in run.passed() for run in runs) and not flickers

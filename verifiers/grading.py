@@ -153,8 +153,8 @@ class Grader:
             agenda.run(route)
             if tree == self.gold and (failures := agenda.failures()):
                 raise GoldFails(failures[0].reasons[0])
-            if not agenda.is_lasting():
-                mend_build(self.home, self.case.environment)
+            if agenda.failures() or not agenda.is_lasting():  # The patch may use a file that gold does not.
+                mend_build(self.home, self.case.environment, thorough=not agenda.is_lasting())
         agenda.keep()
         return agenda.failures()
 

@@ -1,9 +1,11 @@
 """The tests that guard nothing, each with its cause, so that none is lost in silence."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from swe_flywheel.environments.layout import USUAL_NAMES, configured_names, holds_tests, is_named
 from swe_flywheel.environments.outcomes import Outcome, SuiteRun
+from swe_flywheel.environments.own_command import mentions_doctests
 from swe_flywheel.environments.repairs import advice_for
 from swe_flywheel.environments.roles import Roles
 from swe_flywheel.environments.submodules import missing_submodules
@@ -13,6 +15,7 @@ from swe_flywheel.infra.text import one_line
 from swe_flywheel.verifiers.records import Baseline
 
 _LONGEST_MESSAGE = 200
+_EXAMPLE = re.compile(rb"^[ \t]*>>> ", re.M)
 
 
 def find_lost(
@@ -28,7 +31,11 @@ def find_lost(
         if test not in passing:
             lost[test] = dropped.get(test) or _cause(outcome, test in report.stopped)
     told = {name.partition("::")[0] for name in (*report.tests, *lost)}
-    unseen = (path for path in _test_modules(roles, gold) if path not in told and not path.startswith(_folders(told)))
+    unseen = (
+        path
+        for path in _test_files(roles, gold, {*report.doctests, *report.readers})
+        if path not in told and not path.startswith(_folders(told))
+    )
     return lost | dict.fromkeys(unseen, "it is not run: the project's testpaths, options or conftest.py leave it out")
 
 
@@ -51,10 +58,16 @@ def _cause(outcome: Outcome, stopped: bool) -> str:
     return with_advice("it is skipped" if outcome.status == "skipped" else "it fails with gold", outcome.message)
 
 
-def _test_modules(roles: Roles, gold: Tree) -> Iterator[str]:
+def _test_files(roles: Roles, gold: Tree, surveyed: Collection[str]) -> Iterator[str]:
     patterns = [*USUAL_NAMES, *configured_names(gold)]
+    has_doctests = mentions_doctests(gold)
     for path, file in gold.items() if roles.python else ():
-        if roles.is_test(path) and is_named(path, patterns) and holds_tests(file.data):
+        if (roles.is_test(path) and is_named(path, patterns) and holds_tests(file.data)) or (
+            has_doctests
+            and _EXAMPLE.search(file.data)
+            and path not in surveyed
+            and path.endswith((".py", ".md", ".rst"))
+        ):
             yield path
 
 

@@ -1,7 +1,7 @@
 """What the first run of gold shows of a suite: whose the data files are, and what its doctests say. Pure."""
 
 import json
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from swe_flywheel.environments.credentials import credentials_in
 from swe_flywheel.environments.data_roles import by_folder, data_of_tests
@@ -25,13 +25,11 @@ class Survey(NamedTuple):
         return {**tree, EXAMPLES_FILE: File(data)} if (data := self.examples_file()) else tree
 
     def as_before(self, start: SuiteRun) -> "Survey":
-        """With only the examples that the starting tree has too. The others are the fix's own words."""
-        old = start.report.doctests if start.report else {}
+        """With the starting tree's examples, less those whose output gold no longer shows. Gold's own tell the fix."""
+        old, new = start.report.doctests if start.report else {}, self.doctests or {}
         kept = {
-            path: {
-                name: [e for e in examples if e in old.get(path, {}).get(name, ())] for name, examples in tests.items()
-            }
-            for path, tests in (self.doctests or {}).items()
+            path: {name: _still_shown(examples, new.get(path, {}).get(name, [])) for name, examples in tests.items()}
+            for path, tests in old.items()
         }
         return self._replace(doctests=self.doctests and _with_examples(kept))
 
@@ -52,6 +50,11 @@ def survey(recipe: Declaration, gold: Tree, run: SuiteRun | None) -> Survey:
     credentials = credentials_in(gold)
     roles = Roles(recipe, (*by_folder(gold, data), *credentials), by_folder(gold, withheld.difference(credentials)))
     return Survey(roles, _with_examples(report.doctests) or None if report else None)
+
+
+def _still_shown(old: list[Any], new: list[Any]) -> list[Any]:
+    """An example with no output only sets things up, so the others may need it."""
+    return [example for example in old if example in new or not example[1]] if new else []
 
 
 def _with_examples(doctests: Doctests) -> Doctests:

@@ -87,6 +87,9 @@ class Reporter:
         elif report.skipped and isinstance(report.longrepr, tuple):
             self._passed_over[report.nodeid] = report.longrepr[2]
 
+    def pytest_deselected(self, items: list[pytest.Item]) -> None:
+        self._passed_over.update((item.nodeid, "the project's options or conftest.py deselect it") for item in items)
+
     def pytest_warning_recorded(self, warning_message: Any) -> None:
         # A warm parent meets warnings before it has a request.
         if issubclass(warning_message.category, pytest.PytestCollectionWarning) and hasattr(self, "_passed_over"):
@@ -197,6 +200,7 @@ class Run:
             prepare(request)
         except Failed:
             sys.exit(2)
+        random.seed(0)  # For what modules draw when they are imported.
         self._request, self._patience = request, Patience(request.get("test_seconds", 0))
         self._sources = {f"/work/{path}" for path in request["sources"]}
         self._selection.take(request)

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from swe_flywheel.environments.candidates import candidate_from
 from swe_flywheel.environments.code_roles import code_roles
 from swe_flywheel.environments.credentials import cleaned, credentials_in
 from swe_flywheel.environments.data_roles import by_folder, data_of_tests
@@ -14,6 +15,7 @@ from swe_flywheel.environments.own_command import own_command
 from swe_flywheel.environments.roles import Roles
 from swe_flywheel.environments.runner_options import kept_options, split_arguments
 from swe_flywheel.environments.submodules import Submodule, read_submodules
+from swe_flywheel.infra.blobs import Blobs
 from swe_flywheel.infra.settings import Recipe
 from tests.repositories import tree
 
@@ -58,6 +60,18 @@ def test_splitting_arguments_keeps_every_option_and_invents_no_path(words):
             ["--doctest-glob=README.rst"],
             ["README.rst", "."],
         ),
+        (
+            {"tox.ini": '[testenv]\ncommands = pytest --doctest-glob="*.md" -m ""'},
+            ["--doctest-glob=*.md", "-m", ""],
+            ["."],
+        ),
+        ({"noxfile.py": 'session.run(\n  "pytest",\n  "--doctest-modules",\n)'}, ["--doctest-modules"], ["."]),
+        (
+            {"Makefile": "PKG = pkg\nt:\n\tpip install . && $(PYTEST) --doctest-modules $(PKG)"},
+            ["--doctest-modules"],
+            ["pkg"],
+        ),
+        ({"Makefile": "t:\n\tpython -m doctest pkg/*.py"}, ["--doctest-modules"], ["pkg/__init__.py", "."]),
         ({"docs/test_docs.py": TEST}, [], ["."]),
         ({"docs/test_docs.py": TEST, "pytest.ini": "[pytest]\ntestpaths = tests\n"}, [], []),
     ],
@@ -72,6 +86,9 @@ def test_the_projects_own_command_is_read(files, options, paths):
         ({"pkg/test_utils.py": "def make(): pass", "pkg/a.py": "from . import test_utils"}, ["pkg/test_utils.py"], []),
         ({"pkg/tests/helpers.py": "def make(): pass", "pkg/tests/test_b.py": TEST}, [], []),
         ({"tests/helpers.py": "def make(): pass", "runtests.py": "def main():\n import tests.helpers"}, [], []),
+        ({"pkg/a/__init__.py": "", "pkg/a/tests.py": "def load_tests(*_): pass"}, [], []),
+        ({"testlib.py": "def f():\n    return 1", "tests/test_b.py": f"import testlib\n{TEST}"}, [], ["testlib.py"]),
+        ({"table.py": "A = 1", "tests/test_a.py": "import table\ndef test_it(): pass"}, [], []),
         ({"lib/test.js": "exports.a = 1", "lib/index.js": "require('./test')"}, ["lib/test.js"], []),
         ({"cases.py": "CASES = [1]", "tests/test_b.py": f"import cases\n{TEST}"}, [], ["cases.py"]),
         ({"cases.py": "CASES = [1]", "tests/test_b.py": f"import cases\n{TEST}", "pkg/a.py": "import cases"}, [], []),
@@ -117,6 +134,18 @@ def test_equal_tokens_get_one_dummy_of_the_same_shape(token):
     found = cleaned(tree({"a.py": f"A = '{token}'", "b.cfg": token})).tree
     dummy = found["b.cfg"].data.decode()
     assert dummy != token and len(dummy) == len(token) and found["a.py"].data == f"A = '{dummy}'".encode()
+
+
+def test_a_password_in_a_deployment_script_is_masked():
+    script = "export AWS_SECRET_ACCESS_KEY=wJalr0XUtnFEMI/K7MDENG\nexport PASSWORD=postgres\n"
+    masked = cleaned(tree({"deploy/push.sh": script})).tree["deploy/push.sh"].data.decode()
+    assert "K7MDENG" not in masked and len(masked) == len(script) and masked.endswith("=postgres\n")
+
+
+def test_a_credential_that_gold_deletes_is_in_no_patch(tmp_path):
+    blobs, gold = Blobs(str(tmp_path)), tree(BASE)
+    start = gold | tree({".env.test": "PASSWORD=hunter22", "old.py": ""})
+    assert list(blobs.get_json(candidate_from(blobs, "", "commit", "", start, gold, ["old.py"]).delta)) == ["old.py"]
 
 
 def test_a_statement_may_not_show_a_credentials_value():

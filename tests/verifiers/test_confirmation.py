@@ -1,6 +1,7 @@
 """Our own trouble, chance and the passing of time are never a reward."""
 
 import itertools
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -88,6 +89,20 @@ def test_flaky_tests_and_those_that_assert_on_elapsed_time_are_not_required(mine
     names = {test.partition("::")[2] for test in mined.guards}
     steady = {"test_outcome", "test_id[as mined]", "test_hiccup", "test_stamps_are_in_order", "test_much_memory"}
     assert names == steady | {"test_plain", "test_digit"}
+
+
+def test_luck_that_is_drawn_on_import_fails_no_right_patch(tmp_path):
+    draws = "import os\nDRAWS = os.urandom(40)\n" + COINS.replace("os.urandom(1)[0]", "DRAWS[N]")
+    draws = re.sub(r"coin(\d+)(\(\):\n.*)N", r"coin\1\2 \1", draws)
+    found = Mined(tmp_path, {"tests/test_draws.py": draws})
+    assert len(found.guards) < 9, "some 17 of the 40 get through three runs"
+    assert found.verdict(RIGHT) == "pass"
+
+
+def test_damage_that_only_the_patch_meets_is_mended_too(mined):
+    edit = {SOURCE: ("", "import pygments.lexers.ada\n")}
+    next(installed_folder(mined.home, mined.case.environment).glob("lib/*/*/pygments/lexers/ada.py")).unlink()
+    assert mined.verdict(RIGHT, edit) == "pass"
 
 
 def test_flaky_tests_that_a_stored_task_requires_fail_no_right_patch(mined):

@@ -48,12 +48,13 @@ CONFTEST = """
             name, expected = self.path.read_text().split("=")
             assert initials(name) == expected
 """
-OPTIONS = "-x --cov names -n2 --asyncio-mode=auto -pplugs --thorough --nobodys 3 -o 'python_files=test_*.py check_*.py'"
+OPTIONS = "-x --cov names -n2 -k 'not unwanted' --asyncio-mode=auto -pplugs --thorough --nobodys 3"
+OPTIONS += " -o 'python_files=test_*.py check_*.py'"
 IMPORT = "from names import initials\n"
 FILES = {
     SOURCE: DOCUMENTED,
     "pytest.ini": f"[pytest]\naddopts = {OPTIONS}\n",
-    "tox.ini": "[testenv]\ndeps = pytest\ncommands = pytest --doctest-modules --doctest-glob=*.md {posargs}\n",
+    "tox.ini": "[testenv]\ndeps = pytest\ncommands = pytest --doctest-modules --doctest-glob='*.md' {posargs}\n",
     "conftest.py": CONFTEST,
     "plugs.py": "import pytest\n\n@pytest.fixture\ndef bears():\n    return '3 bears'\n",
     "GUIDE.md": ">>> from names import initials\n>>> initials('3 bears')\n'3B'\n",
@@ -77,6 +78,7 @@ FILES = {
         import pytest
         def test_skipped(): pytest.skip("needs a GPU")
         def test_failing(): assert 1 == 2
+        def test_unwanted(): pass
         class TestOdd:
             def __init__(self): pass
             def test_it(self): pass
@@ -130,8 +132,9 @@ def test_what_cannot_be_run_is_named_with_its_cause(mined):
         "--nobodys": "no installed plugin",
         "examples/test_script.py": "SystemExit",
         "tests/test_lacking.py": "recipe.requirements",
-        "tests/test_others.py::line 4": "__init__ constructor",
+        "tests/test_others.py::line 5": "__init__ constructor",
         "tests/test_others.py::test_failing": "fails with gold",
+        "tests/test_others.py::test_unwanted": "deselect",
         "tests/test_others.py::test_skipped": "needs a GPU",
     }
     assert causes.keys() == expected.keys() and all(expected[test] in causes[test] for test in causes)

@@ -15,7 +15,7 @@ from tests.repositories import commit
 KEY = "-----BEGIN OPENSSH PRIVATE KEY-----\n{}\n-----END OPENSSH PRIVATE KEY-----\n"
 UNNEEDED, NEEDED, TOKEN = "Deploy0" * 9, "staging-password-77", "ghp_" + "aB3" * 12
 TESTS = """
-    import pathlib, subprocess
+    import pathlib, runpy, subprocess
 
     from names import initials, joiner, read
     from support.checks import is_short
@@ -41,10 +41,14 @@ TESTS = """
     def test_joiner():
         assert joiner() == (TOP / "tables/joiner.txt").read_text()
 
+    def test_script():
+        assert runpy.run_path("tools/run.py")["ANSWER"]
+
     def test_login():
         assert "PASSWORD" in (TOP / ".env.test").read_text()
 """
-CODE = "\ndef read(path):\n    return open(path).read()\n\ndef joiner():\n    return read('tables/joiner.txt')\n"
+CODE = "\nREPORT = 'digit.out'\n\ndef read(path):\n    return open(path).read()\n"
+CODE += "\ndef joiner():\n    return read('tables/joiner.txt')\n"
 FILES = {
     SOURCE: BROKEN + CODE,
     "tests/test_files.py": TESTS,
@@ -54,6 +58,7 @@ FILES = {
     "answers/digit": "3B",
     "support/checks.py": "def is_short(found, expected):\n    assert found == expected\n",
     "tables/joiner.txt": "-",
+    "tools/run.py": "ANSWER = 1\n",
     ".env.test": f"PASSWORD={NEEDED}\n",
     ".env.example": "PASSWORD=\n",
     "deploy/id_rsa": KEY.format(UNNEEDED),
@@ -81,6 +86,7 @@ def test_files_that_only_tests_read_come_from_the_verifier(mined):
 def test_a_file_that_the_source_reads_stays_the_patchs(mined):
     grader = Grader(mined.home, mined.case)
     assert grader.graded_tree(patch_of(grader.start, {"tables/joiner.txt": "+"}))["tables/joiner.txt"].data == b"+"
+    assert not grader.roles.owns("tools/run.py")
 
 
 def test_an_expected_file_that_the_commit_adds_is_hidden_from_the_agent_and_the_sealed_checks(mined):
