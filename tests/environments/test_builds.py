@@ -155,7 +155,7 @@ def test_an_environment_that_is_built_again_is_checked_against_gold(home, tmp_pa
     shutil.rmtree(home.path / "builds")
     drifted = case.environment.but(lock=[line for line in case.environment.lock if "idna" not in line])
     verdict = Grader(home, case.but(environment=drifted)).grade(home.blobs.get(case.task.gold_patch))
-    assert verdict.verdict == "error" and "gold no longer passes" in verdict.reasons[0]
+    assert verdict.verdict == "error" and "gold fails here too" in verdict.reasons[0]
 
 
 def test_an_application_that_is_no_package_and_requires_a_coverage_plugin(home, tmp_path):
