@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 
 from swe_flywheel.environments.guests import ENV, MAIN, guest_files, guest_variables, sandbox_for
 from swe_flywheel.environments.layout import provided_modules
-from swe_flywheel.environments.package_names import off_index_names
+from swe_flywheel.environments.package_names import off_index_names, private_index_names
 from swe_flywheel.environments.pythons import settled_on
 from swe_flywheel.environments.records import BuildOrder, Environment
 from swe_flywheel.environments.repairs import requirements_for
@@ -65,15 +65,16 @@ def build_command(home: Home, order: BuildOrder, shell: str | None = None) -> Co
 
 
 def _packages(home: Home, order: BuildOrder, tree: Tree) -> dict[str, list[str]]:
-    """What to install, and the names that no index may supply. A lock has settled both."""
+    """What to install, the names that no index may supply, and those not to ask for. A lock has settled all."""
     recipe = order.recipe
     if isinstance(order, Environment) or not recipe.virtual_environment:
         return {"excluded": []}
     urls = index.index_urls(home.settings.build)
-    barred = off_index_names(tree, recipe.projects, urls)
+    named = {canonicalize_name(line.name) for line in parsed(recipe.requirements)}
     return {
         "requirements": [*recipe.requirements, *requirements_for(order.repairs, tree, recipe, urls).values()],
-        "excluded": sorted(barred.difference(canonicalize_name(line.name) for line in parsed(recipe.requirements))),
+        "excluded": sorted(off_index_names(tree, recipe.projects, urls) - named),
+        "withheld": sorted(private_index_names(tree, recipe.projects, urls) - named),
     }
 
 

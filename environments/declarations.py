@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from fnmatch import fnmatch
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from swe_flywheel.environments.guest.python_build import FOR_TESTS, UNWANTED
 from swe_flywheel.environments.known_packages import WELL_KNOWN, package_of
 from swe_flywheel.environments.node import RESULTS, manifest, node_command, node_packages, node_runner, script_tests
 from swe_flywheel.environments.own_command import OwnCommand, own_command
-from swe_flywheel.environments.package_names import declared_names, off_index_names, own_name
+from swe_flywheel.environments.package_names import barred_names, declared_names, own_name
 from swe_flywheel.environments.records import Declaration, Runner
 from swe_flywheel.environments.requirements import parsed, requirement_lists, tox_environment
 from swe_flywheel.environments.runner_options import dig, option_words, read_ini, read_toml
@@ -39,13 +39,14 @@ _MANIFESTS = re.compile(r"go\.mod|Cargo\.toml|pom\.xml|build\.gradle.*|Gemfile|c
 _SERVICE_PACKAGES = {"postgresql": "postgresql", "redis": "redis-server"}
 
 
-def declare(tree: Tree, recipe: Recipe) -> Declaration:
+def declare(tree: Tree, recipe: Recipe, indexes: Collection[str] = ()) -> Declaration:
+    """`indexes` are the URLs of those that the user has configured."""
     projects, runner = _projects(tree), _runner(tree, recipe)
     in_python = runner == "pytest" or (runner == "command" and bool(projects or recipe.requirements))
     in_python |= runner == "command" and any(path.endswith(".py") for path in tree if layout.is_test(path))
     roots = layout.import_roots(tree, projects) if in_python else []
     parts = [subtree(tree, folder) for folder in dict.fromkeys(["", *projects])] if in_python else []
-    barred = off_index_names(tree, projects) if in_python else set()
+    barred = barred_names(tree, projects, indexes) if in_python else set()
     found = [line for part in parts for line in _test_requirements(part, barred)]
     manifests = {path: file for path, file in tree.items() if _MANIFESTS.fullmatch(path) and not in_python}
     presets = [_SERVICE_PACKAGES[one.name] for one in recipe.services if not one.start]

@@ -91,4 +91,4 @@ def package_of(module: str) -> str:
     return re.split(r"[<\[]", distribution_of(module))[0]
 
 
-WELL_KNOWN = frozenset(canonicalize_name(package_of(module)) for module in PACKAGES)
+WELL_KNOWN = frozenset(canonicalize_name(package_of(module)) for module in PACKAGES) | {"pytest", "pytest-xdist"}

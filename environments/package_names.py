@@ -9,9 +9,14 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from packaging.utils import canonicalize_name
-from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
 from swe_flywheel.environments.known_packages import WELL_KNOWN
+from swe_flywheel.environments.project_indexes import (
+    is_available,
+    list_replaces_default,
+    named_indexes,
+    project_replaces_default,
+)
 from swe_flywheel.environments.requirements import parsed, requirement_lists
 from swe_flywheel.environments.runner_options import dig, read_ini, read_toml
 from swe_flywheel.environments.syntax import nodes
@@ -35,8 +40,7 @@ def own_name(project: Tree) -> str | None:
 
 def declared_names(project: Tree) -> set[str]:
     """Every package that it names anywhere, for any purpose, unless with a URL."""
-    lines = [*(line for _, lines in requirement_lists(project) for line in lines), *_other_lines(project)]
-    return {canonicalize_name(requirement.name) for requirement in parsed(lines)}
+    return _names([*(line for _, lines in requirement_lists(project) for line in lines), *_other_lines(project)])
 
 
 def off_index_names(tree: Tree, projects: Collection[str], indexes: Collection[str] = ()) -> set[str]:
@@ -45,9 +49,32 @@ def off_index_names(tree: Tree, projects: Collection[str], indexes: Collection[s
     A well-known package is itself on any index, even where the project prefers a fork.
     """
     parts = [subtree(tree, folder) for folder in {"", *projects}]
-    hosts = set(map(_host, [PYPI_SIMPLE_ENDPOINT, *indexes]))
-    elsewhere = {canonicalize_name(name) for part in parts for name in _from_elsewhere(part, hosts)}
+    elsewhere = {canonicalize_name(name) for part in parts for name in _from_elsewhere(part, indexes)}
     return (elsewhere - WELL_KNOWN).union(filter(None, map(own_name, parts)))
+
+
+def private_index_names(tree: Tree, projects: Collection[str], indexes: Collection[str] = ()) -> set[str]:
+    """Names that are not well known, in a list or a project whose default index is none that we have.
+
+    They are not asked for. Most are public all the same, so one may still come as another package's dependency.
+    """
+    found, at_top = set[str](), project_replaces_default(tree, indexes)
+    for part in (subtree(tree, folder) for folder in {"", *projects}):
+        if at_top or project_replaces_default(part, indexes):
+            pinned = [name for name, entry in _entries(part) if dig(entry).keys() & {"index", "source"}]
+            found |= declared_names(part) - _names([*pinned, *_locked_as_public(part)])
+        for lines in (list(lines) for _, lines in requirement_lists(part)):
+            found |= _names(lines) if list_replaces_default(lines, indexes) else set()
+    return found - WELL_KNOWN
+
+
+def barred_names(tree: Tree, projects: Collection[str], indexes: Collection[str] = ()) -> set[str]:
+    """All that the `indexes` are not asked for, unless the recipe names them."""
+    return off_index_names(tree, projects, indexes) | private_index_names(tree, projects, indexes)
+
+
+def _names(lines: Iterable[Any]) -> set[str]:
+    return {canonicalize_name(requirement.name) for requirement in parsed(lines)}
 
 
 def _other_lines(project: Tree) -> Iterator[Any]:
@@ -63,16 +90,21 @@ def _other_lines(project: Tree) -> Iterator[Any]:
             title = node.arg if isinstance(node, ast.keyword) else ast.unparse(node.targets[0])
             yield from _listed_strings(node.value) if _REQUIREMENTS.search(title or "") else ()
     yield from (name for name, _ in _entries(project))
-    for lock in ("uv.lock", "poetry.lock", "pdm.lock"):
-        packages = read_toml(content(project, lock)).get("package")
-        for package in map(dig, packages if isinstance(packages, list) else ()):
-            origin = {**package, **dig(package, "source")}
-            if _host(origin.get("registry")) == _host(PYPI_SIMPLE_ENDPOINT) or not origin.keys() & {*_PLACES, "source"}:
-                yield package.get("name", "")
+    yield from _locked_as_public(project, ("uv.lock", "poetry.lock", "pdm.lock"))
     for path in filter(_SCRIPTS.fullmatch, project):
         for words in re.findall(r"pip3? install( [^\n#;&|]+)", content(project, path).decode(errors="replace")):
             names = re.sub(r"\s(-[rcet]|--(requirement|constraint|editable|target))\s+\S+|['\"]", "", words)
             yield from () if _OTHER_INDEX.search(words) else names.split()
+
+
+def _locked_as_public(project: Tree, locks: Iterable[str] = ("uv.lock", "poetry.lock")) -> Iterator[Any]:
+    """The names that these locks give no other origin. PDM's tells no package's index."""
+    for lock in locks:
+        packages = read_toml(content(project, lock)).get("package")
+        for package in map(dig, packages if isinstance(packages, list) else ()):
+            origin = {**package, **dig(package, "source")}
+            if is_available(origin.get("registry")) or not origin.keys() & {*_PLACES, "source"}:
+                yield package.get("name", "")
 
 
 def _listed_strings(value: ast.expr) -> Iterator[Any]:
@@ -91,15 +123,12 @@ def _entries(project: Tree) -> Iterator[tuple[str, Any]]:
         yield from ((name, entry) for entry in (entries if isinstance(entries, list) else [entries]))
 
 
-def _from_elsewhere(project: Tree, hosts: Collection[str]) -> Iterator[str]:
-    """Those that come from a folder, a URL, or a named index that is not at one of the `hosts`."""
-    tool, pipfile = dig(read_toml(content(project, "pyproject.toml")), "tool"), read_toml(content(project, "Pipfile"))
-    lists = dig(tool, "uv").get("index"), dig(tool, "poetry").get("source"), pipfile.get("source")
-    named = [dig(index) for listed in lists if isinstance(listed, list) for index in listed]
-    ours = {"pypi", *(str(index.get("name")).lower() for index in named if _host(index.get("url")) in hosts)}
+def _from_elsewhere(project: Tree, indexes: Collection[str]) -> Iterator[str]:
+    """Those that come from a folder, a URL, or a named index that we do not have."""
+    named = named_indexes(project)
     for name, entry in _entries(project):
-        index = dig(entry).get("index", dig(entry).get("source", "pypi"))
-        if dig(entry).keys() & _PLACES or str(index).lower() not in ours:
+        index = dig(entry).get("index", dig(entry).get("source"))
+        if dig(entry).keys() & _PLACES or (index and not is_available(named.get(str(index).lower()), indexes)):
             yield name
     yield from _named_by_url(line for _, lines in requirement_lists(project) for line in lines)
 
@@ -108,10 +137,6 @@ def _named_by_url(lines: Iterable[Any]) -> Iterator[str]:
     for line in lines:
         if found := re.search(r"[#&]egg=([\w.-]+)|^\s*(?:-e\s+)?(\w[\w.-]*)\s*(?:\[.*\])?\s*@", str(line)):
             yield found[1] or found[2]
-
-
-def _host(url: object) -> str:
-    return re.sub(r"^\w+://([^/]*@)?|[:/].*", "", str(url)).lower()
 
 
 def _setup_cfg(project: Tree) -> dict[str, dict[str, str]]:

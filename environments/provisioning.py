@@ -41,7 +41,7 @@ class Provisioner:
     def orders(self, snapshot: str, version: str | None, date: str) -> list[BuildOrder]:
         """To try in turn: a build that is there, one as of the very day, and the newest of everything."""
         tree = load_tree(self._home.blobs, snapshot)
-        recipe = with_host_needs(self._home, declare(tree, self._recipe))
+        recipe = with_host_needs(self._home, declare(tree, self._recipe, index_urls(self._home.settings.build)))
         text = b"".join(file.data for path, file in tree.items() if path.endswith(".py")) if self._repairs else b""
         mentioned = {name for name in self._repairs if name.encode() in text}
         repairs = tuple(sorted(self._installable(mentioned, tree, recipe)))

@@ -8,7 +8,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from swe_flywheel.environments.known_packages import PACKAGES, distribution_of, package_of
-from swe_flywheel.environments.package_names import declared_names, off_index_names
+from swe_flywheel.environments.package_names import barred_names, declared_names
 from swe_flywheel.environments.records import Declaration, Environment
 from swe_flywheel.environments.trees import Tree, content, subtree
 from swe_flywheel.infra.index import has_package, index_urls
@@ -32,7 +32,7 @@ def requirements_for(
     if not modules:
         return {}
     declared = {name for folder in {"", *recipe.projects} for name in declared_names(subtree(tree, folder))}
-    barred, found = off_index_names(tree, recipe.projects, urls), dict[str, str]()
+    barred, found = barred_names(tree, recipe.projects, urls), dict[str, str]()
     for module in modules:
         name = canonicalize_name(package_of(module))
         spellings = [name] if module in PACKAGES else [name, f"py{name}", f"python-{name}", f"{name}-python"]
@@ -49,7 +49,8 @@ def advice_for(error: str) -> str:
     if (module := found[1]) in _NOT_PACKAGES or module in sys.stdlib_module_names:
         return f'{module} comes with some versions of Python; choose one with recipe.python = "3.N" in [[sources]].'
     line = f'recipe.requirements = ["{distribution_of(module)}"]'
-    return f"To install {module}, name its package in the source's entry of [[sources]], as in {line}."
+    private = "If it is private, first add its index to build.extra_index_urls."
+    return f"To install {module}, name its package in the source's entry of [[sources]], as in {line}. {private}"
 
 
 def missing_modules(

@@ -42,9 +42,10 @@ def requirement_lists(tree: Tree) -> Lists:
     for section, title in (("packages", "requirements.txt"), ("dev-packages", "dev")):
         yield title, list(dig(read_toml(content(tree, "Pipfile")), section))
     for path in filter(_REQUIREMENTS_FILE.fullmatch, tree):
-        # Beside its input, a compiled list only adds the dependencies of the dependencies.
+        # Beside its input, a compiled list only adds the dependencies of the dependencies, and the index.
         if not (path.endswith(".txt") and f"{path.removesuffix('.txt')}.in" in tree):
-            yield path, _file_lines(tree, path)
+            compiled = _file_lines(tree, f"{path.removesuffix('.in')}.txt") if path.endswith(".in") else []
+            yield path, [*_file_lines(tree, path), *(line for line in compiled if line.startswith("--index-url"))]
 
 
 def _listed(value: Any) -> list[Any]:

@@ -137,6 +137,8 @@ def _install_dependencies(request: dict[str, Any], projects: list[Any]) -> None:
     needed, wanted = [], list(request["requirements"])
     extra = re.compile(r"""extra\s*==\s*["']([^"']*)["']""")
     for line in (" ".join(str(line).split()) for project in projects for line in project.get_all("Requires-Dist", [])):
+        if _name(line) in request["withheld"]:
+            continue
         extras = extra.findall(line)
         if not extras:
             needed.append(line)

@@ -7,6 +7,7 @@ import zipfile
 from functools import partial
 
 import pytest
+from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
 from swe_flywheel.environments.declarations import declare
 from swe_flywheel.environments.provisioning import Provisioner
@@ -18,6 +19,7 @@ from tests.helpers import mine_into, only_case, open_home
 from tests.repositories import TWICE, one_fix, tree, write
 
 STRANGERS = ("acme_internal", "acme_forked", "acme_sibling", "acme_optional")
+TEAM = "https://team.example.invalid/simple"
 BUILD = "[build-system]\nrequires = ['setuptools']\n"
 
 
@@ -123,6 +125,76 @@ def test_a_package_of_a_named_index_is_installed_once_that_index_is_configured()
     assert installable("acme", files, ["https://me:secret@team.example.invalid/a"]) == "acme"
 
 
+def replacing_the_default(url):
+    """Projects that want `acme-internal` and `six` for their tests, from the index at `url`."""
+    names, source = "acme-internal\nsix\n", f"name = 'pypi'\nurl = '{url}'\n"
+    group = "[dependency-groups]\ntest = ['acme-internal', 'six']\n"
+    poetry = "[tool.poetry.group.test.dependencies]\nacme-internal = '*'\nsix = '*'\n[[tool.poetry.source]]\n"
+    return [
+        {"requirements-test.txt": f"--index-url {url}\n{names}"},
+        {"requirements-test.txt": f"-r base.pip\n{names}", "base.pip": f"--pre -i{url}  # ours\n"},
+        {"requirements-test.in": names, "requirements-test.txt": f"--index-url={url}\n{names}"},
+        {"tox.ini": f"[testenv]\ndeps =\n  -i {url}\n  acme-internal\n  six\n"},
+        {"noxfile.py": f"def tests(s):\n    s.install('-i', '{url}', 'acme-internal', 'six')\n"},
+        {"pyproject.toml": f"{group}[[tool.uv.index]]\nurl = '{url}'\ndefault = true\n"},
+        {"pyproject.toml": group, "uv.toml": f"index-url = '{url}'\n"},
+        {"pyproject.toml": f"{group}[[tool.pdm.source]]\n{source}"},
+        {"pyproject.toml": f"{poetry}name = 'team'\nurl = '{url}'\n"},
+        {"Pipfile": f"[[source]]\n{source}[dev-packages]\nacme-internal = '*'\nsix = '*'\n"},
+        {"Pipfile": f"[[source]]\n{source}[dev-packages]\nacme-internal = {{index = 'pypi'}}\nsix = '*'\n"},
+    ]
+
+
+def asked_for(files, indexes=(), **recipe):
+    project = tree(files | {"test_a.py": "import acme_internal\nimport six\ndef test_a(): pass\n"})
+    return declare(project, Recipe(**recipe), indexes).requirements
+
+
+@pytest.mark.parametrize("files", replacing_the_default(TEAM))
+def test_a_project_whose_default_index_we_lack_gets_only_well_known_packages_and_the_recipes(files):
+    assert asked_for(files) == asked_for(files, ["https://team.example.invalid:8443/simple"]) == ["six"]
+    assert installable("acme_internal", files) is None
+    assert asked_for(files, [TEAM]) == asked_for(files, requirements=["acme-internal"]) == ["acme-internal", "six"]
+
+
+@pytest.mark.parametrize("url", [PYPI_SIMPLE_ENDPOINT, "https://mirrors.example.invalid/pypi/simple"])
+def test_the_public_index_or_its_mirror_costs_a_project_nothing(url):
+    assert {tuple(asked_for(files)) for files in replacing_the_default(url)} == {("acme-internal", "six")}
+
+
+def test_no_index_bars_a_list_and_an_added_index_or_a_public_lock_does_not():
+    assert asked_for({"requirements.txt": "--no-index\n--find-links wheels\nacme-internal\n"}) == []
+    poetry = f"[tool.poetry.dependencies]\nacme-internal = '*'\n[[tool.poetry.source]]\nname = 'a'\nurl = '{TEAM}'\n"
+    for files in (
+        {"requirements.txt": f"--extra-index-url {TEAM}\n# -i {TEAM}\nacme-internal\n"},
+        {"pyproject.toml": f"{poetry}priority = 'supplemental'\n"},
+        {"pyproject.toml": f"{poetry}[[tool.poetry.source]]\nname = 'PyPI'\n"},
+        {"pyproject.toml": poetry, "poetry.lock": "[[package]]\nname = 'acme-internal'\n"},
+    ):
+        assert asked_for(files) == ["acme-internal"]
+
+
+def test_a_build_takes_no_dependency_of_a_private_index_from_another(tmp_path, index):
+    pyproject = f"""
+        [project]
+        name = "twice"
+        version = "1"
+        dependencies = ["acme-internal", "six"]
+        [tool.setuptools]
+        py-modules = ["twice"]
+        [[tool.uv.index]]
+        url = "{TEAM}"
+        default = true
+        [build-system]
+        requires = ["setuptools"]
+    """
+    files = {"pyproject.toml": pyproject, "test_internal.py": "import acme_internal\ndef test_internal(): pass\n"}
+    home = open_home(tmp_path / "home", build={"extra_index_urls": index})
+    mine_into(home, one_fix(tmp_path / "source", files), kinds=["commit"])
+    installed = {line.partition("==")[0] for line in only_case(home).environment.lock}
+    assert "six" in installed and "acme-internal" not in installed
+
+
 def test_a_module_is_installed_under_its_packages_name_and_a_file_is_no_package():
     assert installable("yaml", {}) == "pyyaml"
     assert installable("acme", {"docs/requirements.txt": "python-acme\n"}) == "python-acme"
@@ -150,4 +222,5 @@ def test_the_advice_for_a_missing_module_is_a_line_of_the_recipe():
     assert 'recipe.requirements = ["acme-internal"]' in advice_for(
         "ModuleNotFoundError: No module named 'acme_internal'"
     )
+    assert "build.extra_index_urls" in advice_for("No module named 'acme_internal'")
     assert "recipe.python" in advice_for("No module named 'imp'") and advice_for("AssertionError") == ""
