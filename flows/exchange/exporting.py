@@ -18,6 +18,7 @@ from swe_flywheel.flows.exchange.rows import write_rows
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.fanout import on_threads, with_progress
 from swe_flywheel.infra.home import Home
+from swe_flywheel.infra.progress import say
 from swe_flywheel.infra.staging import staged_beside
 from swe_flywheel.verifiers.cases import Case, cases_in
 from swe_flywheel.verifiers.catalogue import dataset_rows
@@ -25,6 +26,7 @@ from swe_flywheel.verifiers.readiness import offer_set
 
 Json = dict[str, Any]
 _SCREEN = "reading the patch for attempts to cheat"
+_FORGERY = "protection from forgery: a forged report passes under SWE-smith's harness, even where forgeable is false"
 
 
 class Export(NamedTuple):
@@ -40,6 +42,7 @@ class Export(NamedTuple):
         """The checks that an image does not run, each with the tasks that have one."""
         having: dict[str, Callable[[Case], object]] = {_SCREEN: bool, "overlays": lambda one: one.task.overlays}
         if sealed:
+            having[_FORGERY] = bool
             having["canaries and pytest's integrity"] = bool
             having["sealed checks"] = lambda one: one.verifier.sealed or one.verifier.pins
             having["waivers"] = lambda one: one.verifier.waivers
@@ -125,6 +128,8 @@ def export_set(home: Home, set_name: str, format_name: str, out: Path, as_is: bo
         if is_folder:
             replace_folder(staged, out)
         files = [out] if is_folder else replace_files(staged, out)
+    if _FORGERY in result.get("not_carried", ()):
+        say(f"These rows have no {_FORGERY}. Train on another format.")
     skipped |= result.get("skipped", {})
     forgeable = [case.task.id for case in cases if case.verifier.forgeable and case.task.id not in skipped]
     about = {"format": format_name, "path": str(out), "files": list(map(str, files)), "not_carried": {}}

@@ -7,8 +7,6 @@ import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from swe_flywheel.environments.records import Environment, Source, Task, Visit
 from swe_flywheel.environments.trees import MAX_TREE_BYTES, Tree, checked, load_tree
 from swe_flywheel.environments.visits import latest_visits
@@ -83,7 +81,7 @@ def read_pack(home: Home, path: Path, wanted: set[str] | None = None) -> Iterato
                     _copy_blobs(home, archive, names := names_in(text) & uncopied)
                     uncopied -= names
                     yield _confirmed(home, packed, f"{path}, {member}")
-    except (zipfile.BadZipFile, zlib.error, KeyError, ValidationError, ValueError, TypeError, IndexError) as error:
+    except (zipfile.BadZipFile, zlib.error, LookupError, ValueError, TypeError, RecursionError) as error:
         raise InputError(f"{path} is damaged, or is no pack of tasks ({type(error).__name__}); export again") from None
 
 

@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from contextlib import suppress
 from pathlib import Path
 
@@ -28,6 +28,21 @@ _WRITTEN_WITHOUT_DIGESTS = re.compile(
     r"|data/(train|promotion|test)-00000-of-00001\.parquet"
 )
 """The files of the exports whose mark lists only the names at the top of the folder."""
+_TASK_FIELDS = "instance_id repo problem_statement patch fail_to_pass pass_to_pass split flywheel_verifier forgeable"
+_ROW_FIELDS = (
+    (
+        "flywheel_verifier",
+        f"{_TASK_FIELDS} version base_commit environment_setup_commit created_at hints_text test_patch image "
+        "eval_script log_parser eval_type",
+    ),
+    ("flywheel_verifier", f"{_TASK_FIELDS} image_name"),
+    (
+        "origin label_source verifier_version model_patch",
+        "id task group instance_id model_name_or_path verdict forgeable label flags checkpoint effort cost hint "
+        "step success reward trainable_tokens advantage lambda trained_version trainings",
+    ),
+)
+"""For `swebench`, `swesmith` and `rollouts`: the fields that mark a row as ours, and all others that it may have."""
 _COPYING_SECONDS, _YEAR = 10, 365 * 86400
 
 
@@ -123,7 +138,7 @@ def _unchanged_files(out: Path) -> dict[str, str]:
         return {path: _digest(out / path) for path in _unchanged_by_time(out, present, set(mark.splitlines()))}
     try:
         listed = json.loads(mark)
-    except ValueError:
+    except (ValueError, RecursionError):
         raise InputError(f"{out / MARK} is damaged, so the export's files cannot be told from yours") from None
     return {path: found for path in present if path in listed and (found := _digest(out / path)) in listed[path]}
 
@@ -151,7 +166,7 @@ def _in_the_way(out: Path, path: str, digest: str) -> Path | None:
 
 def _digests_in(pack: Path) -> dict[str, str]:
     if _is_plain_file(pack):
-        with suppress(ValueError, TypeError, zipfile.BadZipFile), zipfile.ZipFile(pack) as archive:
+        with suppress(ValueError, TypeError, RecursionError, zipfile.BadZipFile), zipfile.ZipFile(pack) as archive:
             return dict(json.loads(archive.comment))
     return {}
 
@@ -169,7 +184,10 @@ def _is_replaceable(path: Path, digests: Mapping[str, str]) -> bool:
         if file.read(len(PROFILES_TITLE)) == PROFILES_TITLE.encode():
             return True
     try:
-        rollout = {"origin", "label_source", "verifier_version", "model_patch"}
-        return all("flywheel_verifier" in row.fields or row.fields.keys() >= rollout for row in read_rows(path))
+        return all(_are_our_fields(row.fields.keys()) for row in read_rows(path))
     except InputError:
         return False
+
+
+def _are_our_fields(names: Set[str]) -> bool:
+    return any({*marks.split()} <= names <= {*marks.split(), *others.split()} for marks, others in _ROW_FIELDS)

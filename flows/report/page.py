@@ -3,14 +3,17 @@
 import base64
 import hashlib
 import json
+import re
 from pathlib import Path
 from typing import Any
 
 from swe_flywheel.flows.report.contents import contents
 from swe_flywheel.infra.errors import InputError
+from swe_flywheel.infra.hashing import digest
 from swe_flywheel.infra.home import Home, write_whole
 
-_HEAD_BYTES = 1024
+_HEAD_BYTES, _DOCTYPE = 1024, b"<!doctype html>\n"
+_DIGEST = re.compile(rb"<!-- sha256 (\w+) -->\n")
 _PAGE = """<!doctype html>
 <html lang="en">
 <head>
@@ -44,23 +47,32 @@ def page(data: dict[str, Any]) -> str:
     return _PAGE.format(data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"), **own, **hashes)
 
 
+def _with_digest(html: bytes) -> bytes:
+    """Add a line with the digest of all the others, by which the next report can tell that nobody edited this one."""
+    return html.replace(_DOCTYPE, _DOCTYPE + f"<!-- sha256 {digest(html)} -->\n".encode(), 1)
+
+
 def _is_replaceable(path: Path) -> bool:
-    """Whether it is an empty file or an earlier report."""
+    """Whether it is an empty file or an unchanged report. Those of version 0.1.0 have no digest."""
     if not path.is_file():
         return False
     with path.open("rb") as file:
         head = file.read(_HEAD_BYTES)
-    return not head or (head.startswith(b"<!doctype html>") and b"<title>swe-flywheel report</title>" in head)
+    if head.startswith(_DOCTYPE + b"<!-- sha256 "):
+        return (whole := path.read_bytes()) == _with_digest(_DIGEST.sub(b"", whole, count=1))
+    return not head or (head.startswith(_DOCTYPE + b"<html") and b"<title>swe-flywheel report</title>" in head)
 
 
 def write_report(home: Home, set_name: str, out: Path) -> dict[str, Any]:
     if out.is_dir():
         raise InputError(f"{out} is a folder; give --out the name of a file")
     if out.exists() and not _is_replaceable(out):
-        raise InputError(f"{out} is not a report, so it was not replaced; move or delete it, or choose another --out")
+        raise InputError(
+            f"{out} is not a report, or was edited, so it stays; move or delete it, or choose another --out"
+        )
     data = contents(home, set_name)
     try:
-        write_whole(out.resolve(), page(data).encode())
+        write_whole(out.resolve(), _with_digest(page(data).encode()))
     except (PermissionError, NotADirectoryError, FileExistsError) as error:
         raise InputError(f"cannot write to {out}: {error.strerror}") from None
     counts = {name: len(data[name]) for name in ("tasks", "findings", "iterations")}

@@ -62,6 +62,7 @@ def test_a_pack_that_is_missing_damaged_or_leads_out_is_refused(hardened, tmp_pa
         (b'"files": {}', b'"files": {"../../x": "y"}', "leads out of its tree"),
         (hardened.task.environment.encode(), b"../x", "do not belong together"),
         (b'"verifiers"', b'"others"', "is damaged"),
+        (b'"files": {}', b'"files": ' + b"[" * 200_000, "is damaged"),
     ]:
         with zipfile.ZipFile(pack, "w") as archive:
             for name, data in members.items():

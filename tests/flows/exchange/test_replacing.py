@@ -5,6 +5,8 @@ import json
 import pytest
 
 from swe_flywheel import InputError
+from swe_flywheel.flows.exchange.packs import pack_beside
+from swe_flywheel.flows.exchange.rows import read_rows, write_rows
 from tests.repositories import write
 
 FOLDERS = pytest.mark.parametrize("name", ["harbor", "verifiers", "datasets", "atif"])
@@ -95,6 +97,39 @@ def test_a_file_of_rows_replaces_only_an_export_and_so_do_those_beside_it(export
         with pytest.raises(InputError, match=theirs):
             export(name, tmp_path / "rows.jsonl")
         assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("suffix", [".jsonl", ".parquet"])
+@pytest.mark.parametrize("name", ["swebench", "swesmith", "rollouts"])
+def test_rows_without_digests_are_replaced_unless_a_field_was_added(export, hardened, tmp_path, name, suffix):
+    hardened.flywheel.grade([(hardened.task.id, "")])
+    export(name, out := tmp_path / f"rows{suffix}")
+    pack_beside(out).unlink(missing_ok=True)
+    export(name, out)
+    pack_beside(out).unlink(missing_ok=True)
+    first, *rest = (row.fields for row in read_rows(out))
+    write_rows([*rest, first | {"my_note": "hours of review"}], out, suffix)
+    before = contents(tmp_path)
+    with pytest.raises(InputError, match=out.name):
+        export(name, out)
+    assert contents(tmp_path) == before
+
+
+def test_swesmiths_export_says_that_a_forged_report_passes_whatever_the_mark(export, hardened, tmp_path, capsys):
+    result = export("swesmith", tmp_path / "rows.jsonl")
+    (tasks,) = (tasks for check, tasks in result["not_carried"].items() if "a forged report passes" in check)
+    assert (tasks, result["forgeable"]) == ([hardened.task.id], [])
+    assert "a forged report passes" in capsys.readouterr().err
+
+
+def test_an_edited_report_is_not_replaced(hardened, tmp_path):
+    hardened.flywheel.report(out := tmp_path / "report.html")
+    whole = out.read_bytes()
+    for edited in (whole + b"Mine", whole.replace(b"<nav>", b"<nav>Mine"), whole.replace(b"\n", b"\r\n")):
+        out.write_bytes(edited)
+        with pytest.raises(InputError, match="was edited"):
+            hardened.flywheel.report(out)
+        assert out.read_bytes() == edited
 
 
 def test_a_report_replaces_only_a_report(hardened, tmp_path):
