@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+import threading
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -20,8 +21,9 @@ from swe_flywheel.verifiers import audit, hardening
 from swe_flywheel.verifiers.cheats import forged_report
 from swe_flywheel.verifiers.grading import Grader
 from swe_flywheel.verifiers.mending import Unmendable
-from tests.helpers import flywheel, mine_into, open_home
+from tests.helpers import flywheel, mine_into, open_home, until
 from tests.repositories import commit, one_fix, write
+from tests.servers import free_port
 from tests.verifiers.bench import Bench
 
 SETTINGS = 'sandbox.backend = "native"\naudit = {inputs = 40, near_misses = 1}\n'
@@ -181,6 +183,37 @@ def test_the_grader_hardens_at_its_start_and_what_is_mined_while_it_runs(project
         (graded,) = mine_into(project.home, mined.with_name("source"), kinds=["mutation"], limit=1, set="late").tasks
         assert project.api.tasks_show(graded)["audit"] == "not yet"
         assert client.post("/grade", json={"task": graded, "patch": ""}).json()["audit"] != "not yet"
+
+
+def test_the_grader_pays_nothing_for_a_task_that_it_could_not_harden(project, monkeypatch):
+    def failing(*given, **options):
+        raise SandboxError("the sandbox is down")
+
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(audit, "audit", failing)
+    table = {"task": project.plain, "patch": project.twice.patch(TABLE).decode()}
+    project.api.sets_freeze(as_is=True)
+    with project.api.grader(port=0) as service, httpx.Client(base_url=service.url, timeout=None) as client:
+        for refused in (client.post("/grade", json=table), client.post("/grade/batch", json={"submissions": [table]})):
+            assert refused.status_code == 503 and "hardening failed" in refused.json()["error"]
+        assert client.post("/grade", json=table | {"set": "default@1"}).json()["reward"] == 1
+
+
+def test_the_grader_answers_while_it_hardens_and_a_grade_waits(project, monkeypatch):
+    begun, allowed, examine = threading.Event(), threading.Event(), audit.audit
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(audit, "audit", lambda *a, **k: begun.set() or (allowed.wait(120) and examine(*a, **k)))
+    table, port = {"task": project.plain, "patch": project.twice.patch(TABLE).decode()}, free_port()
+    with ThreadPoolExecutor() as pool, httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60) as client:
+        starting = pool.submit(project.api.grader, port=port)
+        try:
+            assert begun.wait(120)
+            graded = pool.submit(client.post, "/grade", json=table, timeout=None)
+            until(lambda: client.get("/health").json()["queued"] == 1)
+        finally:
+            allowed.set()
+        with starting.result():
+            assert graded.result().json().items() >= {"reward": 0, "verifier_version": 2}.items()
 
 
 def test_callers_that_ask_at_once_share_one_hardening_and_a_rollback_stands(project, monkeypatch):

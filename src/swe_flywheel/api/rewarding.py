@@ -1,7 +1,6 @@
 """What other trainers use: prompts, a reward function and workspaces."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import get_args
 
 from swe_flywheel.api.base import Json, positive
@@ -11,17 +10,17 @@ from swe_flywheel.api.submissions import checked_name
 from swe_flywheel.api.workspace import Workspace
 from swe_flywheel.environments.records import Member
 from swe_flywheel.environments.sets import DEFAULT_SET, require_set
-from swe_flywheel.infra.errors import InputError
+from swe_flywheel.infra.errors import FlywheelError, InputError
 from swe_flywheel.infra.fanout import on_threads
 from swe_flywheel.infra.progress import say
 from swe_flywheel.infra.settings import Split
-from swe_flywheel.infra.text import choice
+from swe_flywheel.infra.text import choice, some
 from swe_flywheel.trainer.curriculum import fit_for_training, trainable_cases
 from swe_flywheel.trainer.prompts import prompt_for
 from swe_flywheel.verifiers.cases import Case, active_cases
 from swe_flywheel.verifiers.catalogue import trust_fields
 from swe_flywheel.verifiers.predictions import UNKNOWN_MODEL
-from swe_flywheel.verifiers.readiness import Offer, offer_cases, offer_set
+from swe_flywheel.verifiers.readiness import EXPLANATIONS, Offer, offer_cases, offer_set
 
 
 class Rewarding(Grading):
@@ -79,12 +78,16 @@ class Rewarding(Grading):
             self._offer(cases.values(), set_name, as_is).take()
 
     def _harden_named(self, tasks: Iterable[str], set_name: str | None) -> None:
-        """Harden what a request names, which may have been mined since the service started."""
-        with suppress(InputError):  # Grading reports an unknown task, with its row.
-            self._offer([self._case(task, set_name) for task in {*tasks}], set_name, as_is=False)
+        """Harden what a request names, which may have been mined since the service started. Raise if that fails."""
+        try:
+            cases = [self._case(task, set_name) for task in {*tasks}]
+        except InputError:  # Grading reports an unknown task, with its row.
+            return
+        if failed := self._offer(cases, set_name, as_is=False).ids_by_cause().get("not hardened"):
+            raise FlywheelError(f"nothing was graded, because for {some(failed)} {EXPLANATIONS['not hardened']}")
 
     def _harden_every_set(self) -> None:
-        """Before the service answers, so that no client's first request waits for it."""
+        """As the service starts, so that a client that comes after it waits for no hardening."""
         for name in self._home.store.tally(Member, "set"):
             if summary := fit_for_training(self._home, offer_set(self._home, on_threads, name, as_is=False)).summary():
                 say(f"Set {name}: {summary}")

@@ -41,11 +41,6 @@ class Service:
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         )
         listener = _listen(options.host, options.port, bool(token))
-        if not options.as_is:
-            with ExitStack() as on_error:
-                on_error.enter_context(listener)
-                flywheel._harden_every_set()
-                on_error.pop_all()
         address, port = listener.getsockname()[:2]
         self.url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
         self.about = {"url": self.url, "docs": f"{self.url}/docs", "token_required": bool(token)}
@@ -57,6 +52,11 @@ class Service:
         if not self._server.started:
             listener.close()
             raise FlywheelError("the service did not start; its standard error says why")
+        if not options.as_is:  # It answers meanwhile. A request that lists or names a fresh task waits for its lock.
+            with ExitStack() as on_error:
+                on_error.callback(self.stop)
+                flywheel._harden_every_set()
+                on_error.pop_all()
 
     def __enter__(self) -> Self:
         return self
