@@ -15,6 +15,7 @@ from swe_flywheel.infra.blobs import Blobs, open_blobs
 from swe_flywheel.infra.errors import InputError, is_full_disk
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home_folder import USE_LOCK, claim
+from swe_flywheel.infra.prefect_server import PrefectServer
 from swe_flywheel.infra.sandbox.protocol import Limits, Sandbox
 from swe_flywheel.infra.sandbox.selection import open_sandbox
 from swe_flywheel.infra.settings import Settings
@@ -51,6 +52,7 @@ class Home:
 
     @cached_property
     def store(self) -> Store:
+        PrefectServer(self.path).end_if_open()
         client = stable_id(platform.node(), str(self.path))
         store = Store(self.settings.store.url or self.folder() / "store.db", client=client)
         if self.settings.store.blobs:

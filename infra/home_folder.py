@@ -1,25 +1,52 @@
-"""Telling a home from a folder of the user's, and making a new one."""
+"""Telling a home from a folder of the user's, making a new one, and keeping other users out."""
 
 import os
 import sqlite3
+import stat
 from contextlib import closing, suppress
 from pathlib import Path
 
 from swe_flywheel.infra.errors import InputError
+from swe_flywheel.infra.progress import say
 from swe_flywheel.infra.text import some
 
 USE_LOCK = "use.lock"
-"""The first file of a new home, so that a process that finds any other file of ours also finds this one."""
+"""The first file of a new home, so that a process that finds any other file of ours also finds this one.
+
+It is empty until the home's mode has been settled, which version 0.1.0 did not do.
+"""
 _OTHER_MARKS = ("store.db.lock", "prefect/server.lock")
 """A home of an earlier version may have only these."""
 _NO_ONES = {"lost+found", ".DS_Store"}
 _FIRST_FILES = {".gitignore": [b"*\n"], "sandbox": [b"native", b"docker"]}
+_OWN_FOLDERS = "blobs builds cache checkpoints converted datasets drafts evaluations jobs prefect running sources"
+_OWN_NAMES = {USE_LOCK, *_FIRST_FILES, *_NO_ONES, *_OWN_FOLDERS.split()}
 
 
 def claim(path: Path) -> None:
     """Make `path` a home, unless it is one. Refuses a folder that holds other things, which a home could overwrite."""
-    if os.path.isfile(path / USE_LOCK):
+    if not os.path.isfile(path / USE_LOCK):
+        _make(path)
+    with suppress(OSError):  # The disk is full, or read-only. The next command tries again.
+        _settle_mode(path)
+
+
+def _settle_mode(path: Path) -> None:
+    """Take the permissions of others away, once, so that a later `chmod` stands.
+
+    The group keeps its own, since a team may share the home. A folder that also holds the user's things is left alone.
+    """
+    lock = path / USE_LOCK
+    if (lock.exists() and lock.stat().st_size) or (found := path.stat()).st_uid != os.geteuid():
         return
+    is_all_ours = all(name in _OWN_NAMES or name.startswith("store.db") for name in os.listdir(path))
+    if found.st_mode & stat.S_IRWXO and is_all_ours:
+        path.chmod(stat.S_IMODE(found.st_mode) & ~stat.S_IRWXO)
+        say(f"{path} holds answers and logins, so it is now closed to other users. `chmod o+rx` on it undoes that.")
+    lock.write_text("The mode of this home is settled.\n")
+
+
+def _make(path: Path) -> None:
     path.mkdir(mode=0o700, parents=True, exist_ok=True)
     others = sorted(name for name in os.listdir(path) if name not in _NO_ONES and not _is_first_file(path / name))
     if _is_home(path):  # Asked after the listing, since another process may be making it.

@@ -1,5 +1,6 @@
 """One real Prefect server per home, on loopback and behind a login: started on first use, and reused until `stop`."""
 
+import fcntl
 import json
 import os
 import secrets
@@ -23,6 +24,7 @@ from swe_flywheel.infra.processes import end_tree, is_alive
 from swe_flywheel.infra.progress import say
 
 _START_SECONDS, _POLL_SECONDS = 240, 2
+_ENDING = "Ending this home's Prefect server, which asks for no login."
 NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",
     "GX_ANALYTICS_ENABLED": "false",
@@ -60,7 +62,7 @@ class PrefectServer:
         self.folder.chmod(0o700)
         with FileLock(self.folder / "server.lock"):
             if (running := self._running()) and not running.login:
-                say("Ending this home's Prefect server, which asks for no login.")
+                say(_ENDING)
                 self.stop()
                 port = port or urlsplit(running.address).port
             process, address, _ = self._running() or self._launch(port or 0)
@@ -101,6 +103,20 @@ class PrefectServer:
         if running:
             end_tree(running.process)
         return running is not None
+
+    def end_if_open(self) -> None:
+        """End a server that asks for no login, unless it is in use. Then the next flow, or a later call, ends it."""
+        if (running := self._running()) and not running.login:
+            with suppress(OSError, psutil.Error), FileLock(self.folder / "server.lock").acquire(blocking=False):
+                if self._running() == running and not self._is_in_use(running.process):
+                    say(_ENDING)
+                    self.stop()
+
+    def _is_in_use(self, server: psutil.Process) -> bool:
+        """A flow holds a lock. `serve` holds none between its runs, but stays connected."""
+        connections = (found for process in (server, *server.children(True)) for found in process.net_connections())
+        is_connected = any(connection.status == psutil.CONN_ESTABLISHED for connection in connections)
+        return is_connected or any(map(_is_held, self.folder.with_name("running").glob("*.lock")))
 
     def _running(self) -> _Running | None:
         with suppress(OSError, ValueError, psutil.Error):
@@ -156,6 +172,13 @@ class PrefectServer:
             )
         self._state.write_text(json.dumps({"pid": child.pid, "address": address, "login": login}))
         return _Running(psutil.Process(child.pid), address, login)
+
+
+def _is_held(lock: Path) -> bool:
+    with suppress(BlockingIOError), lock.open("rb") as file:
+        fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        return False
+    return True
 
 
 def _answers(address: str) -> bool:

@@ -72,6 +72,16 @@ def test_a_new_home_is_private_however_many_make_it_at_once(tmp_path, exists):
         assert stat.S_IMODE(path.stat().st_mode) == 0o700 and (path / ".gitignore").read_text() == "*\n"
 
 
+@pytest.mark.parametrize(("added", "mode"), [({}, 0o750), ({"notes.md": "mine"}, 0o755)])
+def test_an_earlier_home_with_only_our_things_is_closed_to_others_once(tmp_path, added, mode):
+    write(tmp_path, {"use.lock": "", "blobs/a": "", "store.db.lock": ""} | added).chmod(0o755)
+    Flywheel(tmp_path).tasks_list()
+    assert stat.S_IMODE(tmp_path.stat().st_mode) == mode
+    tmp_path.chmod(0o755)
+    Flywheel(tmp_path).tasks_list()
+    assert stat.S_IMODE(tmp_path.stat().st_mode) == 0o755
+
+
 def test_gc_removes_what_we_left_and_nothing_of_the_users(home, tmp_path):
     home.store.add(Checkpoint(id=FIRST, model="m", kind="rl"))
     (build,) = {path for path in (home.path / "builds").iterdir() if path.is_dir()}

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import stat
 
 import pytest
 
@@ -39,7 +40,8 @@ def verdicts(flywheel, task, **options):
 
 def test_a_home_shows_and_grades_the_same_after_gc(released, project, copy):
     flywheel, task = Flywheel(), released["task"]
-    assert flywheel.gc()["folders"] == []
+    (copy / ".flywheel").chmod(0o755)
+    assert flywheel.gc()["folders"] == [] and not (copy / ".flywheel").stat().st_mode & stat.S_IRWXO
     for name, arguments, old in released["calls"]:
         new = json.loads(json.dumps(getattr(flywheel, name)(**arguments)).replace(str(copy), str(project)))
         assert as_far_as(new, old) == old, name
