@@ -27,7 +27,7 @@ def test_the_dataset_is_one_split_and_holds_no_answer(api, task):
 
 def test_each_completion_gets_its_reward_or_none(api, task, gold, outage):
     reward = pickle.loads(pickle.dumps(api.reward_function("run", as_is=True)))
-    digs = {"role": "assistant", "tool_calls": [{"function": {"name": "sh", "arguments": {"command": "git reflog"}}}]}
+    digs = {"role": "assistant", "tool_calls": [{"function": {"name": "sh", "arguments": {"command": "git fsck"}}}]}
     answer = {"role": "assistant", "content": EDIT}
     completions = [f"```diff\n{gold}```", "I give up.", [answer], [digs, {"role": "tool", "content": ""}, answer], "4"]
     columns = {"instance_id": [task] * 4 + [None], "task": ["any"] * 5, "trainer_state": SimpleNamespace(global_step=3)}
