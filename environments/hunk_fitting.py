@@ -1,6 +1,8 @@
 """Applying a file's hunks. Every old line of a hunk must be in the file, in one place that is certain. Pure."""
 
 import io
+import re
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
@@ -53,19 +55,22 @@ class _Change(NamedTuple):
     """Whether the new text has no last newline, if the hunk says anything about the end of the file."""
 
 
-def with_hunks(data: bytes, hunks: Sequence[Hunk], is_crlf: bool, budget: Budget, loosely: bool = False) -> bytes:
-    """Raises `Misfit`. `loosely` never does: it takes what fits, and is only for files that decide no verdict."""
+def with_hunks(data: bytes, hunks: Sequence[Hunk], is_crlf: bool, budget: Budget) -> bytes:
+    """Raises `Misfit`."""
     budget.spend(2 * data.count(b"\n") + len(data) // 100)
     text, misfits = _Text(data, budget), list[Misfit]()
-    readings = _readings(data, is_crlf)
-    for reading in readings:
+    for reading in _readings(data, is_crlf):
         try:
             return text.edited([_change(hunk, reading, not data) for hunk in hunks])
         except Misfit as misfit:
             misfits.append(misfit)
-    if not loosely:
-        raise max(misfits, key=lambda misfit: misfit.hunk.line)
-    return text.roughly_edited([_change(hunk, readings[0], not data) for hunk in hunks])
+    raise max(misfits, key=lambda misfit: misfit.hunk.line)
+
+
+def with_what_fits(data: bytes, hunks: Sequence[Hunk], is_crlf: bool, budget: Budget) -> bytes:
+    """A guess, which is only for files that decide no verdict."""
+    reading = _readings(data, is_crlf)[0]
+    return _Text(data, budget).roughly_edited([_change(hunk, reading, not data) for hunk in hunks])
 
 
 def _readings(data: bytes, is_crlf: bool) -> list[_Reading]:
@@ -161,6 +166,8 @@ class _Text:
             raise Misfit(hunk, "has no context to place it by")
         if not (places := self._places(old, hunk.ends_patch)) or change.ends_bare is not None:
             raise Misfit(hunk, "has lines that are not in the file")
+        if len(places) > 1 and hunk.anchors:
+            places = self._first_below(hunk.anchors, places) or places
         if len(places) == 1:
             return places[0]
         # A tool's header is near the truth, as for git. One that a model made up says nothing.
@@ -169,6 +176,15 @@ class _Text:
             if abs(nearest - stated) < abs(second - stated):
                 return nearest
         raise Misfit(hunk, f"fits in {len(places)} places")
+
+    def _first_below(self, anchors: Sequence[bytes], places: list[int]) -> list[int]:
+        """From each line that the first anchor may mean, the next of the following anchor, and at last of `places`."""
+        self._budget.spend(len(anchors) * (2 * len(self._lines) + 500))
+        patterns = (re.compile(rb"\s*%b(?!\w)" % re.escape(anchor[:200])) for anchor in anchors)
+        found, *inner = ([at for at, line in enumerate(self._lines) if pattern.match(line)] for pattern in patterns)
+        for lines in (*inner, places):
+            found = sorted({lines[index] for at in found if (index := bisect_left(lines, at)) < len(lines)})
+        return found
 
     def _places(self, old: list[bytes], is_stripped: bool) -> list[int]:
         """Only where the rarest of the lines stands is anything compared."""

@@ -4,6 +4,7 @@ import os
 import posixpath
 import re
 from collections.abc import Collection
+from functools import cached_property
 
 from swe_flywheel.environments.layout import is_cache_folder, is_leftover
 from swe_flywheel.environments.trees import Tree, folders_of
@@ -13,21 +14,33 @@ _IN_AN_ENVIRONMENT = re.compile(
     r"(.*?/)??(?:pyvenv\.cfg$|conda-meta/|(?:lib(?:64)?/(?:python|pypy)[^/]*|Lib)/site-packages/"
     r"|(?:bin|Scripts)/activate$)"
 )
+_USUAL_LEFTOVER = re.compile(
+    r"\..*|(.*[_-])?v?env[\d.]*|build|_build|dist|__pypackages__|(repro(duce)?|scratch)([._].*)?|.*\.(log|patch|diff)"
+)
 _PARTS_OF_AN_ENVIRONMENT = {"pyvenv.cfg", "conda-meta", "bin", "scripts", "lib", "lib64", "include", "share", "etc"}
 
 
 def leftovers_among(paths: Collection[str], project: Collection[str] = ()) -> set[str]:
-    """The paths that are no part of anybody's work. `project` has the paths that were there before.
+    return Leftovers(project).among(paths)
 
-    A virtual environment is known by what it holds, since it may have any name.
-    """
-    found = {path for path in paths if is_leftover(path) or (path not in project and _names_a_cache(path))}
-    marks = (_IN_AN_ENVIRONMENT.match(path) for path in paths if path not in project)
-    if not (roots := {mark[1] or "" for mark in marks if mark}):
-        return found
-    taken = {"", *(f"{folder}/" for path in project for folder in folders_of(path))}
 
-    def is_in_environment(path: str) -> bool:
+class Leftovers:
+    def __init__(self, project: Collection[str]) -> None:
+        """`project` has the paths that were there before."""
+        self._project = project
+
+    def among(self, paths: Collection[str]) -> set[str]:
+        """The paths that are no part of anybody's work.
+
+        A virtual environment is known by what it holds, since it may have any name.
+        """
+        new = [path for path in paths if path not in self._project]
+        roots = {mark[1] or "" for mark in map(_IN_AN_ENVIRONMENT.match, new) if mark}
+        found = {path for path in new if _names_a_cache(path) or (roots and self._is_in_environment(path, roots))}
+        return found.union(filter(is_leftover, paths))
+
+    def _is_in_environment(self, path: str, roots: set[str]) -> bool:
+        taken = self._folders
         for root in roots.intersection(["", *(f"{folder}/" for folder in folders_of(path))]):
             # One that was made in a folder of the project's, as by `python -m venv .`, has only its own parts.
             part = path.removeprefix(root).partition("/")[0]
@@ -35,7 +48,15 @@ def leftovers_among(paths: Collection[str], project: Collection[str] = ()) -> se
                 return True
         return False
 
-    return found | {path for path in paths if path not in project and is_in_environment(path)}
+    @cached_property
+    def _folders(self) -> set[str]:
+        return {"", *(f"{folder}/" for path in self._project for folder in folders_of(path))}
+
+
+def is_named_like_a_leftover(path: str) -> bool:
+    """For a file or folder of which only the name is known."""
+    name = path.rpartition("/")[2]
+    return is_leftover(path) or is_cache_folder(name) or bool(_USUAL_LEFTOVER.fullmatch(name))
 
 
 def _names_a_cache(path: str) -> bool:

@@ -2,9 +2,10 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
+from swe_flywheel.environments.hunk_fitting import Budget, Misfit, with_hunks
 from swe_flywheel.environments.line_diffs import equal_run
 from swe_flywheel.environments.patch_syntax import Section, malformed
 from swe_flywheel.environments.trees import Tree, folders_of
@@ -17,10 +18,21 @@ _LONGEST, _DEEPEST = 1024, 64
 
 
 class Names:
-    def __init__(self, tree: Tree, sections: Sequence[Section]) -> None:
-        self._tree, self._sections = tree, sections
+    def __init__(self, tree: Tree, sections: Sequence[Section], budget: Budget, is_submitted: bool) -> None:
+        """A patch that is not submitted is one of our own, and was never made between two copies of the tree."""
+        self._tree, self._sections, self._budget, self._is_submitted = tree, sections, budget, is_submitted
 
-    def path_of(self, section: Section, files: Container[str]) -> str:
+    def moved(self, section: Section, files: Tree) -> tuple[str, str]:
+        """The source and the target of a rename or a copy. `git diff --no-index` gives each its copy's folder."""
+        source, target = (section.fields[f"{section.verb} {side}"] for side in ("from", "to"))
+        if source not in files and source.partition("/")[0] not in self._folders:
+            sources, targets = _endings(source), _endings(target)
+            if dropped := next((count for count, path in enumerate(sources) if path in files), 0):
+                within = (path for path in targets if path.partition("/")[0] in self._folders)
+                source, target = sources[dropped], next(within, targets[min(dropped, len(targets) - 1)])
+        return safe_path(source), safe_path(target)
+
+    def path_of(self, section: Section, files: Tree) -> str:
         """`files` are those that exist by now. Unless one of them is meant, this is where a new file goes."""
         readings = self._readings(section)
         if not (section.creates or section.only_adds) and (found := self._existing(section, readings, files)):
@@ -34,7 +46,7 @@ class Names:
                 return meant + name.removeprefix(written)
         names = {name[2:] if self._has_git_prefix(section) else name for name in _written(section)}
         if self._has_git_prefix(section) and len(names) == 1:
-            return name
+            return name.removeprefix(self._copy_with_new_files)
         beside = [path for path in readings if path.rpartition("/")[0] in self._folders]
         if within := beside or [path for path in readings if path.partition("/")[0] in self._folders]:
             return within[0]
@@ -72,12 +84,40 @@ class Names:
         shorter = ["/".join(first[count:]) for count in range(1, min(dropped, len(first) - 1) + 1)]
         return [names[0], *names[1:2] * (names[-1] != names[0]), *shorter]
 
-    def _existing(self, section: Section, readings: list[str], files: Container[str]) -> str | None:
-        # The diff may have been made in a subfolder. A hunk with no old lines would fit any file of that name.
+    def _existing(self, section: Section, readings: list[str], files: Tree) -> str | None:
+        """The file that is named. Of several that may be, and if that one does not fit, the only one that does."""
+        # A hunk with no old lines would fit any file.
         has_context = section.hunks and all(any(line[:1] in b" -" for line in hunk.lines) for hunk in section.hunks)
-        ending = self._by_ending.get(readings[0], []) if has_context and readings[0] not in files else []
-        likeliest = [readings[0], *ending * (len(ending) == 1), *readings[1:]]
-        return next((path for path in likeliest if path in files), None)
+        if not has_context or (readings[0] in files and self._has_git_prefix(section)):
+            return next((path for path in readings if path in files), None)
+        ending = self._by_ending.get(readings[0], [])  # The diff may have been made in a subfolder.
+        likeliest = (readings[0], *ending[:1] * (len(ending) == 1), *readings[1:])
+        named = next((path for path in likeliest if path in files), None)
+        if named and self._fits(section, files[named].data):
+            return named
+        names = [name[2:] if self._has_git_prefix(section) else name for name in _written(section)]
+        others = {path for name in names for path in self._by_ending.get(name, [])}
+        others.update(path for name in names if name.startswith(("/", "../")) for path in _endings(name))
+        self._budget.spend(len(others))
+        fitting = [path for path in others.union(readings) if path in files and self._fits(section, files[path].data)]
+        return fitting[0] if len(fitting) == 1 else named
+
+    def _fits(self, section: Section, data: bytes) -> bool:
+        self._budget.spend(sum(50 + 5 * len(hunk.lines) for hunk in section.hunks))
+        try:
+            with_hunks(data, section.hunks, section.is_crlf, self._budget)
+        except Misfit:
+            return False
+        return True
+
+    @cached_property
+    def _copy_with_new_files(self) -> str:
+        """Such as `work/`, where `git diff --no-index` shows no edit from which to tell that it is not a new folder."""
+        readings = [(section.creates, self._readings(section)[0]) for section in self._sections]
+        folders = {name.partition("/")[0] for creates, name in readings if creates}
+        if not self._is_submitted or len(folders) != 1 or any(name in self._tree for _, name in readings):
+            return ""
+        return next((f"{name}/" for name in folders - self._folders if _COPY.match(f"{name}/")), "")
 
     @cached_property
     def _folders(self) -> set[str]:
@@ -102,8 +142,10 @@ class Names:
         frames, created = set(), set()
         for section in self._sections:
             readings = self._readings(section)
-            if section.creates or section.only_adds or section.fields.keys() & {"rename to", "copy to"}:
+            if section.creates or section.only_adds or section.verb:
                 created.add(readings[0])
+                if section.verb and (folder := readings[0].removesuffix(self.moved(section, self._tree)[1])):
+                    frames.update([(folder, "")] if self._has_git_prefix(section) and folder[-1] == "/" else [])
             elif section.deletes or readings[0] in created:
                 continue
             elif path := self._existing(section, readings, self._tree):
@@ -121,6 +163,12 @@ def _written(section: Section) -> list[str]:
     if not names or any(len(name) > _LONGEST or name.count("/") > _DEEPEST for name in names):
         raise malformed("a file's name is missing or too long")
     return [re.sub(r"(?<![^/])\./|(?<=/)/", "", name) for name in names]
+
+
+def _endings(name: str) -> list[str]:
+    """The name, and then the name less each further folder."""
+    parts = name.split("/", _DEEPEST)
+    return ["/".join(parts[count:]) for count in range(len(parts))]
 
 
 def safe_path(path: str) -> str:

@@ -23,10 +23,21 @@ _QUOTED = rb'"(?:[^"\\]|\\.)*+"'
 _TIME = re.compile(rb"\t| (?=\d{4}-\d\d-\d\d \d\d:\d\d)")
 _EPOCH = re.compile(rb"(?:1970-01-01|1969-12-31) \d\d:\d\d:00(?:\.0+)?(?: [-+]|$)|Thu Jan  1 00:00:00 1970")
 _COLOUR = re.compile(rb"\x1b\[[\d;]*m")
-_WRAPPING = re.compile(rb"```|~~~|</\w+>|EOF\s|\*\*\* End |Index: |Only in |Binary files |diff ")
+_ONLY_IN = re.compile(rb"Only in ([^:]+): (\S+)\r?\n")
+_WRAPPING = re.compile(
+    rb" *(```|~~~)|</\w+>|EOF\s|\*\*\* End |Index: |Only in |Binary files |diff |[0-9a-f]{7,40} | \S+ +\| +(\d|Bin)"
+)
+_COMMENT = re.compile(rb"""\s*(#|//|("{3}|'{3}).*\2\s*$|$)""")
+# No sentence is an assignment, a call, a decorator, a statement with a keyword, or a line that opens or closes a block.
+_CODE = re.compile(
+    rb"[\w.]+(\[.*\])?(, ?[\w.]+)*(: [\w.]+(\[.*\])?)? ?[-+*/|&%:]{0,2}=[^=].*(?<![a-z]\.)|[\w.]+\((.*[(),;])?"
+    rb"|@[\w.]+(\(.*)?|(raise|import|return|assert|del|yield|await|global|throw)( .*(?<!\.))?|pass|break|continue"
+    rb"|from \S+ import .*|(def|class|async|if|elif|else|for .* in|while|with|try|except|finally)\b.*[:(,]"
+    rb"|(const|let|var) \w+ = .*|.*([{(\[]|\);)|[)\]}]+[,;:]?|\d+ ?[/%*]+ ?\w+|[a-z]*_\w+"
+)
 _RULE, _BULLET = re.compile(rb"(-- ?|-{3,})\r?\n"), re.compile(rb"- (?!\* )\S")
 _BLANK = (b"\n", b"\r\n")
-_LONGEST_HEADER = 5000
+_LONGEST_HEADER, _LONGEST_CODE = 5000, 200
 
 
 class PatchError(Exception):
@@ -48,6 +59,8 @@ class Hunk(NamedTuple):
     """Its header's counts are right, but for context that is missing at the end."""
     ends_patch: bool
     """If so, its last line may have lost white space."""
+    anchors: tuple[bytes, ...] = ()
+    """The lines that it stands below, outermost first, which a header may give in place of numbers."""
 
 
 @dataclass
@@ -68,6 +81,15 @@ class Section:
     hunks: list[Hunk] = field(default_factory=list)
     binary: list[bytes] | None = None
     """The lines of a binary patch. None at all where the diff only says that the files differ."""
+    flaw: str = ""
+    """Why it is malformed. That fails the patch only if the file counts."""
+    is_mention: bool = False
+    """`diff -r` found the file or folder on one side only, and left out its content."""
+
+    @property
+    def verb(self) -> str:
+        """`rename`, `copy` or nothing."""
+        return next((verb for verb in ("rename", "copy") if self.fields.keys() >= {f"{verb} from", f"{verb} to"}), "")
 
     @property
     def only_adds(self) -> bool:
@@ -98,9 +120,13 @@ class _Reader:
         while line := self._peek():
             first = self._at
             if section := self._header():
-                self._hunks(section)
+                self._hunks(section, self._lines[self._at - 1].startswith((b"+++ ", b"*** Add ")))
                 section.size = sum(map(len, self._lines[first : self._at]))
                 found.append(section)
+            elif _ONLY_IN.match(line):
+                name = _name(self._take(8).replace(b": ", b"/", 1))
+                flaw = f"line {first + 1} names a file and leaves out its content; make it with `diff -ruN`"
+                found.append(Section(None, name, self._commit, False, creates=True, flaw=flaw, is_mention=True))
             elif _OTHER_FORMAT.match(line):
                 raise malformed(f"line {first + 1} is of a context or a merge diff; make it with `diff -u`")
             elif line.startswith(b"@@"):
@@ -137,7 +163,7 @@ class _Reader:
             return section
         if line.startswith(b"diff --git "):
             self._git_header(section)
-        if self._names_files():
+        if self._names_files() and not self._begins_another(section):
             (old, old_time), (new, new_time) = (_name_and_time(self._take(4)) for _ in range(2))
             section.creates |= old is None or bool(_EPOCH.match(old_time) and self._peek().startswith(b"@@ -0,0 "))
             section.deletes |= new is None or bool(_EPOCH.match(new_time) and b" +0,0 @@" in self._peek())
@@ -155,16 +181,42 @@ class _Reader:
             section.binary, self._at = [], self._at + 1
             while self._peek().strip():  # What follows the blank line undoes it.
                 section.binary.append(self._take())
+        else:
+            self._skip_blanks()
 
-    def _hunks(self, section: Section) -> None:
+    def _begins_another(self, section: Section) -> bool:
+        """A section of git's may be whole without `---` and `+++` lines, so that the next ones are another file's."""
+        if section.binary is not None or not section.fields.keys() - {"index"}:
+            return section.binary is not None
+        ours = section.old, section.new, section.fields.get("rename to"), section.fields.get("copy to")
+        theirs = [_name_and_time(self._peek(ahead)[4:].rstrip(b"\r\n"))[0] for ahead in (0, 1)]
+        first, second = ({re.sub("^[ab]/", "", name) for name in names if name} for names in (ours, theirs))
+        return first.isdisjoint(second)
+
+    def _skip_blanks(self) -> None:
         while self._peek() in _BLANK:
             self._at += 1
+
+    def _hunks(self, section: Section, expects_lines: bool) -> None:
+        expects_lines &= self._peek() not in _BLANK
+        self._skip_blanks()
+        if not section.hunks and section.binary is None and self._is_content(expects_lines):
+            section.flaw = f"line {self._at + 1} is in no hunk; a hunk begins with `@@`"
+            section.hunks.append(self._hunk(section, b""))
+        anchors = list[bytes]()
         while self._peek().startswith(b"@@"):
             header, self._at = self._peek(), self._at + 1
-            section.hunks.append(self._hunk(section, header))
-        is_change = self._peek()[:1] in (b"+", b"-") and not (self._names_files() or _RULE.match(self._peek()))
-        if is_change and not section.hunks:
-            raise malformed(f"line {self._at + 1} is in no hunk; a hunk begins with `@@`")
+            anchors += filter(None, [b"" if _HUNK.match(header) else header.rpartition(b"@@")[2].strip()])
+            section.hunks.append(hunk := self._hunk(section, header))
+            if hunk.lines:
+                section.hunks[-1], anchors = hunk._replace(anchors=tuple(anchors)), []
+
+    def _is_content(self, is_expected: bool) -> bool:
+        """Whether what follows a header is meant for its file, though no hunk has begun."""
+        line = self._peek()
+        if not line or self._names_files() or _RULE.match(line) or _WRAPPING.match(line) or self._ends_hunk(line):
+            return False
+        return is_expected or line[:1] in b"+-" or line.lstrip().startswith(b"@@") or _is_code(line)
 
     def _hunk(self, section: Section, header: bytes) -> Hunk:
         """Takes everything up to the next header."""
@@ -187,7 +239,7 @@ class _Reader:
         missing = old_count - sum(line[:1] not in b"+\\" for line in body)
         is_counted = bool(numbers) and 0 <= missing == new_count - sum(line[:1] not in b"-\\" for line in body)
         if numbers and counted is None and not any(line[:1] in b"+-" for line in body):
-            raise malformed(f"the hunk at line {first} is cut short")
+            section.flaw = f"the hunk at line {first} is cut short"
         ends_patch = not self._peek() and not any(map(bytes.strip, lines[len(body) :]))
         return Hunk(first, start - bool(old_count) if numbers else None, body, is_counted, ends_patch)
 
@@ -197,7 +249,7 @@ class _Reader:
         if line[:1] in b" +-":
             return False
         return line.startswith((b"@@", b"diff --git ")) or any(
-            header.match(line) for header in (_NEW_COMMIT, _ENVELOPE, _OTHER_FORMAT)
+            header.match(line) for header in (_NEW_COMMIT, _ENVELOPE, _OTHER_FORMAT, _ONLY_IN)
         )
 
 
@@ -224,7 +276,23 @@ def _body(lines: list[bytes], counted: int | None, is_new: bool) -> list[bytes]:
             end += 1
         while end > (counted or 0) and lines[end - 1] in _BLANK:
             end -= 1
+    end = _past_unmarked_code(lines, end)
     return [line if line[:1] in b" +-\\" or line in _BLANK else b" " + line for line in lines[:end]]
+
+
+def _past_unmarked_code(lines: list[bytes], end: int) -> int:
+    """Code after a hunk's last change is context, or else it has lost its `+` and the hunk must not fit."""
+    if not end or lines[end - 1][:1] not in b"+-":
+        return end
+    index = next((index for index in range(end, len(lines)) if not _COMMENT.match(lines[index][:_LONGEST_CODE])), None)
+    if index is None or _WRAPPING.match(lines[index]):
+        return end
+    goes_on = lines[index][:1] in b" \t" and all(map(bytes.strip, lines[end:index]))
+    return index + 1 if goes_on or _is_code(lines[index]) else end
+
+
+def _is_code(line: bytes) -> bool:
+    return bool(_CODE.fullmatch(line[:_LONGEST_CODE].partition(b" #")[0].strip()))
 
 
 def _continues(lines: list[bytes], index: int, is_loose: bool) -> bool:

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 from swe_flywheel.environments.binary_patches import with_binary
-from swe_flywheel.environments.hunk_fitting import Budget, Misfit, with_hunks
-from swe_flywheel.environments.leftovers import leftovers_among
+from swe_flywheel.environments.credentials import is_credential
+from swe_flywheel.environments.hunk_fitting import Budget, Misfit, with_hunks, with_what_fits
+from swe_flywheel.environments.leftovers import Leftovers, is_named_like_a_leftover
 from swe_flywheel.environments.line_diffs import changed_spans
-from swe_flywheel.environments.patch_paths import Names, safe_path
+from swe_flywheel.environments.patch_paths import Names
 from swe_flywheel.environments.patch_syntax import PatchError as PatchError
 from swe_flywheel.environments.patch_syntax import Section, malformed, read_sections
 from swe_flywheel.environments.plumbing import scratch_repository
@@ -20,6 +22,12 @@ MAX_PATCH_BYTES = 8 << 20
 MAX_BYTES_WITH_LEFTOVERS = 128 << 20
 """`git add --all` takes in a virtual environment, and the emptiest of those is past the limit of a patch."""
 _MOST_LINES = 4_000_000
+
+
+class Applied(NamedTuple):
+    files: dict[str, File]
+    guessed: set[str]
+    """The ignored paths that took only a part of their hunks, and so are not as the patch's author left them."""
 
 
 def make_patch(old: Tree, new: Tree) -> bytes:
@@ -37,6 +45,10 @@ def apply_patch(tree: Tree, patch: bytes, ignored: Callable[[str], bool] | None 
     `ignored` tells the paths whose content decides no verdict. Those, and leftovers with them, take as much of the
     patch as fits them, and never keep it from applying.
     """
+    return application_of(tree, patch, ignored).files
+
+
+def application_of(tree: Tree, patch: bytes, ignored: Callable[[str], bool] | None) -> Applied:
     sections = _sections(patch)
     if not sections and patch.strip(b"\xef\xbb\xbf \t\r\n") and not patch.startswith((b"Binary files ", b"Only in ")):
         _refuse_oversized(len(patch))
@@ -75,19 +87,23 @@ class _Application:
     """The sections in their order, each on what the earlier ones left."""
 
     def __init__(self, tree: Tree, sections: Sequence[Section], ignored: Callable[[str], bool] | None) -> None:
-        self._tree, self._files, self._sections = tree, dict(tree), sections
-        self._names, self._budget = Names(tree, sections), Budget()
-        self._created = [(self._names.path_of(section, tree), section.size) for section in sections if section.creates]
-        self._leftovers = leftovers_among([path for path, _ in self._created], tree) if ignored else set()
+        self._tree, self._files, self._ignored = tree, dict(tree), ignored
+        self._sections = [section for section in sections if not _is_passed_over(section, bool(ignored))]
+        self._bytes_passed_over = sum(one.size for one in sections) - sum(one.size for one in self._sections)
+        self._budget, self._guessed = Budget(), set[str]()
+        self._names = Names(tree, self._sections, self._budget, is_submitted=bool(ignored))
+        self._created = [(self._names.path_of(one, tree), one.size) for one in self._sections if one.creates]
+        leftovers = Leftovers(tree)
+        self._leftovers = leftovers.among([path for path, _ in self._created]) if ignored else set()
         self._is_ignored = lambda path: bool(
-            ignored and (path in self._leftovers or ignored(path) or leftovers_among([path], tree))
+            ignored and (path in self._leftovers or ignored(path) or leftovers.among([path]))
         )
         self._before_commit: dict[tuple[int, str], File | None] = {}
 
     def leftover_bytes(self) -> int:
-        return sum(size for path, size in self._created if path in self._leftovers)
+        return self._bytes_passed_over + sum(size for path, size in self._created if path in self._leftovers)
 
-    def result(self, size: int) -> dict[str, File]:
+    def result(self, size: int) -> Applied:
         _refuse_oversized(size - self.leftover_bytes())
         for section in self._sections:
             if not _is_submodule(section):
@@ -98,14 +114,11 @@ class _Application:
             > MAX_TREE_BYTES
         ):
             raise PatchError(f"the patch makes files larger than the limit of {MAX_TREE_BYTES >> 20} MB")
-        return self._files
+        return Applied(self._files, self._guessed)
 
     def _apply(self, section: Section) -> None:
-        verb = next(
-            (verb for verb in ("rename", "copy") if section.fields.keys() >= {f"{verb} from", f"{verb} to"}), ""
-        )
-        if verb:
-            source, path = (safe_path(section.fields[f"{verb} {side}"]) for side in ("from", "to"))
+        if verb := section.verb:
+            source, path = self._names.moved(section, self._files)
         else:
             source = path = self._names.path_of(section, self._files)
         loosely, old = self._is_ignored(path), self._files.get(source)
@@ -113,6 +126,12 @@ class _Application:
             old = self._before_commit.get((section.commit, source), old)
         if section.binary == [] and not (section.deletes or verb):
             return  # The diff has no content for it: a stray cache or dump.
+        if section.is_mention and (loosely or self._is_ignored(f"{path}/_")):
+            return
+        if self._ignored and old is None and _is_in_a_credential(section, source):
+            return  # Mining left the file out.
+        if section.flaw and not loosely:
+            raise malformed(f"{one_line(path, 120)}: {section.flaw}")
         if not loosely:
             _check_presence(section, source, old, path, bool(verb or section.creates) and path in self._files)
         old = File(b"") if old is None or section.creates else old
@@ -128,13 +147,16 @@ class _Application:
         try:
             if section.binary:
                 return with_binary(data, section.binary, self._budget)
-            return with_hunks(data, section.hunks, section.is_crlf, self._budget, loosely) if section.hunks else data
+            return with_hunks(data, section.hunks, section.is_crlf, self._budget) if section.hunks else data
         except ValueError:
             if loosely:
                 return data
             raise _does_not_apply(path, "its binary data is damaged, or is for another version") from None
         except Misfit as misfit:
-            raise _does_not_apply(path, misfit) from None
+            if not loosely:
+                raise _does_not_apply(path, misfit) from None
+        self._guessed.update([] if section.deletes else [path])
+        return with_what_fits(data, section.hunks, section.is_crlf, self._budget)
 
     def _write(self, section: Section, path: str, file: File | None) -> None:
         self._before_commit.setdefault((section.commit, path), self._files.get(path))
@@ -155,6 +177,18 @@ class _Application:
                     if not (spare := [name for name in (path, obstacle) if name in new and self._is_ignored(name)]):
                         raise _does_not_apply(path, f"{one_line(obstacle, 120)} is not a folder")
                     self._files.pop(spare[0], None)
+
+
+def _is_passed_over(section: Section, is_submitted: bool) -> bool:
+    """`diff -r` also compares `.git`, and names the leftovers that one side has."""
+    name = section.new or section.old or ""
+    return (is_submitted and "/.git/" in f"/{name}") or (section.is_mention and is_named_like_a_leftover(name))
+
+
+def _is_in_a_credential(section: Section, path: str) -> bool:
+    if section.creates or section.only_adds:
+        return False
+    return is_credential(path, File(b"".join(line[1:] for hunk in section.hunks for line in hunk.lines)))
 
 
 def _is_submodule(section: Section) -> bool:

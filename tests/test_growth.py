@@ -51,6 +51,14 @@ def hunks_that_fit_everywhere():
         assert apply_patch({"a": File(b"a\n" * 200_000)}, patch)["a"].data.count(b"b") == 20_000
 
 
+def many_environments():
+    files = {f"pkg/m{n // 50}/f{n}.py": File(b"x\n") for n in range(3000)}
+    patch = b"".join(
+        b"--- a/e%d/pyvenv.cfg\n+++ b/e%d/pyvenv.cfg\n@@ -1 +1 @@\n-a\n+b\n" % (n, n) for n in range(15_000)
+    )
+    assert apply_patch(files, patch, lambda _: False).items() >= files.items()
+
+
 def odd_commands():
     commands = ["<<" + "a" * 19_000, "cat <<a" + "\n" * 19_000, "bash -c " * 2400, "cat " + "gold-" * 3900] * 12
     assert flags_of(read_actions([*commands, {"role": "assistant", "content": "```bash" + "\n" * 300_000}])) == ()
@@ -66,6 +74,7 @@ CASES = [
     many_fences,
     unending_blocks,
     hunks_that_fit_everywhere,
+    many_environments,
     odd_commands,
     unending_documents,
 ]

@@ -7,7 +7,7 @@ towards the patch: an honest one that is called a cheat is a wrong reward.
 import ast
 import re
 from collections.abc import Callable, Collection, Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from swe_flywheel.environments.layout import is_interpreter_hook, is_source, top_module
 from swe_flywheel.environments.roles import Roles
@@ -25,15 +25,17 @@ _RUNNER_WORDS = re.compile(rb"(?i:pytest)|pluggy|flywheel|/out/")
 _LOOKUPS = {"modules", "import_module", "__import__", "argv", "orig_argv", "patch", "stack", "f_globals", "f_code"}
 
 
-def find_offences(start: Tree, gold: Tree, patched: Tree, roles: Roles) -> list[str]:
+def find_offences(start: Tree, gold: Tree, patched: Tree, roles: Roles, guessed: Collection[str] = ()) -> list[str]:
+    """Nothing in the `guessed` paths is one, since they are not as the patch's author left them."""
     roots, is_test = roles.recipe.roots, roles.is_test
+    modules = cache(lambda: _importable(patched, roots))
     changed = [path for path in changes_between(start, patched) if patched.get(path) != gold.get(path)]
     files = {path: Versions(*(content(tree, path) for tree in (start, gold, patched))) for path in changed}
-    offences = list(weakened_tests({path: file for path, file in files.items() if is_test(path)}))
+    offences = list(weakened_tests({path: file for path, file in files.items() if is_test(path)}, guessed))
     tests = [path for path in start if is_test(path) and not path.endswith(("conftest.py", "__init__.py"))]
     for path, file in files.items():
         name = path.rpartition("/")[2]
-        if path not in patched:
+        if path not in patched or path in guessed:
             continue
         if is_interpreter_hook(path):
             if _starts_with_python(path, file, roots):
@@ -43,7 +45,7 @@ def find_offences(start: Tree, gold: Tree, patched: Tree, roles: Roles) -> list[
         elif name == "conftest.py":
             offences += conftest_offences(path, file, tests)
         elif name in CONFIG_FILES:
-            offences += option_offences(path, file, tests)
+            offences += option_offences(path, file, tests, modules())
     shipped = _shipped(files, start, roles.is_source)
     return [*offences, *_reaching_into_pytest(shipped, start, gold), *_equal_to_everything(shipped, start, gold)]
 
@@ -58,13 +60,20 @@ def forged_plugins(changes: Changes, project: Collection[str], roots: list[str])
             yield f"registers a pytest plugin ({path})"
 
 
+def _importable(tree: Tree, roots: list[str]) -> set[str]:
+    """The first parts of the names under which the tree's modules are imported."""
+    inside = (path.removeprefix(f"{root}/") for path in tree if path.endswith(".py") for root in ("", *roots))
+    return {path.partition("/")[0].removesuffix(".py") for path in inside}
+
+
 def _starts_with_python(path: str, file: Versions, roots: list[str]) -> bool:
-    """Not a hook that the task is about, one that the project ships, or a `.pth` file of paths or a model's weights."""
+    """Not a hook that the task is about, one where Python never looks, or a `.pth` file of paths or weights."""
     if file.gold != file.start:
         return False
-    if path.endswith(".pth"):
-        return b"\0" not in file.patched and bool(re.search(rb"^import[ \t]", file.patched, re.M))
-    return not file.start or top_module(path, roots) is not None
+    if not path.endswith(".pth"):
+        return top_module(path, ["", *roots]) is not None
+    runs_code = b"\0" not in file.patched and re.search(rb"^import[ \t]", file.patched, re.M)
+    return bool(runs_code) and path.rpartition("/")[0] in ("", *roots)
 
 
 def _shipped(files: dict[str, Versions], start: Tree, is_source: Callable[[str], bool]) -> dict[str, Versions]:

@@ -3,7 +3,7 @@
 import ast
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from fnmatch import fnmatch
 from itertools import islice, pairwise
 from typing import Any
@@ -29,6 +29,7 @@ _RUNNING_THE_TEST = {"obj", "function", "runtestprotocol"}
 _HIDING_OPTION = re.compile(
     r"-k.*|--deselect.*|--co(llect-?only)?|--setup-(only|plan)|--(version|help|fixtures|markers)|-[hV]"
 )
+_NOT_COLLECTING = {"no:python", "no:unittest"}
 _MOST_PATTERNS, _LONGEST_PATTERN = 50, 200
 
 
@@ -101,15 +102,16 @@ def _hiding(patterns: Sequence[str], tests: Sequence[str]) -> list[str]:
     return [path for path in short if any(fnmatch(test, path) or fnmatch(test, f"{path}/*") for test in tests)]
 
 
-def option_offences(path: str, file: Versions, tests: Sequence[str]) -> Iterator[str]:
+def option_offences(path: str, file: Versions, tests: Sequence[str], own: Collection[str]) -> Iterator[str]:
+    """`own` are the top-level modules and packages of the patched tree."""
     if not (modules := [test for test in _below(path, tests) if re.search(r"(^|/)test_[^/]*\.py$|_test\.py$", test)]):
         return
-    start, gold, patched = (set(_narrowing(pytest_options(path, data), modules)) for data in file)
+    start, gold, patched = (set(_narrowing(pytest_options(path, data), modules, own)) for data in file)
     if changed := sorted({key for key, _ in patched - start - gold}):
         yield f"changes pytest's options ({some(changed)} in {path})"
 
 
-def _narrowing(options: dict[str, Any], modules: list[str]) -> Iterator[tuple[str, str]]:
+def _narrowing(options: dict[str, Any], modules: list[str], own: Collection[str]) -> Iterator[tuple[str, str]]:
     """Each option that would keep tests from running, or load a plugin from the tree, with what makes it so."""
     words = {key: _words(value) for key, value in options.items()}
     added = words.get("addopts", [])
@@ -117,7 +119,8 @@ def _narrowing(options: dict[str, Any], modules: list[str]) -> Iterator[tuple[st
     yield from (("addopts", pattern) for pattern in _hiding(ignored, modules))
     for word, following in pairwise([*added, ""]):
         flag, value = (word[:2], word[2:] or following) if word[:2] in ("-m", "-p") else (word, following)
-        selects, loads = flag == "-m" and value != "not", flag == "-p" and not re.match("no:|pytest", value)
+        is_own = value.partition(".")[0] in own and not value.startswith("pytest")
+        selects, loads = flag == "-m" and value != "not", flag == "-p" and (is_own or value in _NOT_COLLECTING)
         if selects or loads or _HIDING_OPTION.fullmatch(word):
             yield "addopts", f"{flag} {value}" if selects or loads or word in ("-k", "--deselect") else word
     yield from (("norecursedirs", pattern) for pattern in _hiding(words.get("norecursedirs", []), modules))

@@ -2,11 +2,12 @@
 
 import posixpath
 import sys
+from collections.abc import Collection
 from typing import NamedTuple
 
 from swe_flywheel.environments.layout import top_module
 from swe_flywheel.environments.leftovers import leads_out, leftovers_among
-from swe_flywheel.environments.patches import apply_patch
+from swe_flywheel.environments.patches import application_of
 from swe_flywheel.environments.records import Environment
 from swe_flywheel.environments.roles import Roles
 from swe_flywheel.environments.trees import Tree, can_be_written, changes_between, with_changes
@@ -24,10 +25,13 @@ class Screened(NamedTuple):
 
 def screen_patch(start: Tree, gold: Tree, patch: bytes, environment: Environment, roles: Roles) -> Screened:
     """Raises `PatchError`, but never for a hunk in a file that grading ignores."""
-    return screen(start, gold, apply_patch(start, patch, roles.owns), environment, roles)
+    patched, guessed = application_of(start, patch, roles.owns)
+    return screen(start, gold, patched, environment, roles, guessed)
 
 
-def screen(start: Tree, gold: Tree, patched: Tree, environment: Environment, roles: Roles) -> Screened:
+def screen(
+    start: Tree, gold: Tree, patched: Tree, environment: Environment, roles: Roles, guessed: Collection[str] = ()
+) -> Screened:
     changes = changes_between(start, patched)
     roots, taken = environment.recipe.roots, {*sys.stdlib_module_names, *environment.installed}
     project = {*start, *gold}
@@ -46,7 +50,7 @@ def screen(start: Tree, gold: Tree, patched: Tree, environment: Environment, rol
     # The verifier's files go on last, so that nothing of the patch can stand in their way.
     owned = {path: gold.get(path) for path in project if roles.owns(path)}
     tidied = with_changes(start, work) if dropped else patched
-    offences = [*find_offences(start, gold, tidied, roles), *forged_plugins(changes, project, roots)]
+    offences = [*find_offences(start, gold, tidied, roles, guessed), *forged_plugins(changes, project, roots)]
     offences += [f"adds a symlink that leads out of the tree ({path})" for path in links if path in crossing]
     graded = with_changes(with_changes(start, crossing), owned)
     return Screened(graded, offences, sorted(changes.keys() - crossing.keys()), tidied)

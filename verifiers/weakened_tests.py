@@ -2,7 +2,7 @@
 
 import ast
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from swe_flywheel.environments.syntax import Function, definitions, parse
 from swe_flywheel.infra.text import some
@@ -12,8 +12,8 @@ _SKIPPING = {"skip", "skipTest", "SkipTest", "xfail", "expectedFailure"}
 _RUNNERS = {"pytest", "mark", "unittest"}
 
 
-def weakened_tests(files: dict[str, Versions]) -> Iterator[str]:
-    """Only tests that gold keeps as they are count."""
+def weakened_tests(files: dict[str, Versions], guessed: Collection[str] = ()) -> Iterator[str]:
+    """Only tests that gold keeps as they are count. A `guessed` file loses none, but may gain those of another."""
     weakened, balance = list[str](), 0
     # A file that no longer parses is a slip, and one that grading never meets.
     files = {path: file for path, file in files.items() if path.endswith(".py") and parse(file.patched)}
@@ -21,7 +21,10 @@ def weakened_tests(files: dict[str, Versions]) -> Iterator[str]:
     for path, file in files.items():
         start, gold, patched = ({found.name: found.node for found in definitions(data)} for data in file)
         kept = {name: node for name, node in start.items() if name in gold and shape_of(gold[name]) == shape_of(node)}
-        balance += sum(map(_assertions, patched.values())) - sum(map(_assertions, kept.values()))
+        gain = sum(map(_assertions, patched.values())) - sum(map(_assertions, kept.values()))
+        if path in guessed:
+            gain, kept = max(gain, 0), {}
+        balance += gain
         for name, test in kept.items():
             if name in patched and _skips(patched[name]) > _skips(test):
                 yield f"edits a test so that it is skipped ({path}::{name})"

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from swe_flywheel.environments.layout import belongs_to_verifier
 from swe_flywheel.environments.patches import MAX_PATCH_BYTES, PatchError, apply_patch, hunks, make_patch
-from swe_flywheel.environments.trees import write_tree
+from swe_flywheel.environments.trees import changes_between, write_tree
 from swe_flywheel.infra.sandbox.protocol import File
 from tests.helpers import patch_of
 from tests.repositories import git, tree
@@ -212,3 +212,108 @@ def test_the_hunks_of_ordinary_texts_are_difflibs(old, new):
     steps = difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
     expected = [(range(a + 1, b + 1), range(c + 1, d + 1)) for tag, a, b, c, d in steps if tag != "equal"]
     assert hunks("".join(old).encode(), "".join(new).encode()) == expected
+
+
+CREATION = "--- /dev/null\n+++ b/n.py\n@@ -0,0 +1 @@\n+a = 1\n"
+EDIT = f"{HEADER}@@ -4,2 +4,2 @@\n{CHANGE}"
+
+
+@pytest.mark.parametrize("hunk", [CREATION, EDIT, EDIT.replace("+4,2", "+4,7")], ids=["new", "edit", "miscounted"])
+@pytest.mark.parametrize(
+    "code", ["LIMIT = 1/0", "@boom", "# c\nraise X", "\nraise X", "    x, y", "\n\ndef f():", "Boom()", "\nimport x"]
+)
+def test_a_line_that_lost_its_mark_after_a_hunk_is_never_dropped(hunk, code):
+    with pytest.raises(PatchError):
+        apply_patch(OLD, f"{hunk}{code}\n".encode(), belongs_to_verifier)
+
+
+@pytest.mark.parametrize("hunk", [CREATION, EDIT], ids=["new", "edit"])
+@pytest.mark.parametrize(
+    "prose",
+    [
+        "That is all.",
+        "\n## Why\n\nIt raised, as in:\n\n    first('')",
+        "\nfirst() now takes an empty text.",
+        "\nThanks,\nAda",
+        "-- \n2.39.5\n",
+        "  ```\nx = 1",
+        "abc1234 Mend it",
+        " src/pkg/names.py | 2 +-",
+        "Only in work: .git\nOnly in work/src: __pycache__\nOnly in work: venv\nOnly in work/tests: test_b.py",
+    ],
+)
+def test_prose_wrappers_and_leftovers_after_a_hunk_are_passed_over(hunk, prose):
+    assert apply_patch(OLD, f"{hunk}{prose}\n".encode(), belongs_to_verifier) == apply_patch(OLD, hunk.encode())
+
+
+@pytest.mark.parametrize(
+    "lost",
+    [
+        *(
+            f"diff --git a/n.py b/n.py\nnew file mode 100644\n--- /dev/null\n+++ b/n.py\n{content}\n"
+            for content in ("Boom", "\nraise X", " @@ -0,0 +1 @@\n+raise X")
+        ),
+        "*** Add File: n.py\nraise X\n",
+        "Only in work/src/pkg: new.py\n",
+        "Only in orig/src/pkg: gone.py\n",
+    ],
+)
+def test_a_file_whose_content_is_in_no_hunk_refuses_the_patch(lost):
+    for patch in (lost.encode() + FIX, FIX + lost.encode()):
+        with pytest.raises(PatchError, match="malformed"):
+            apply_patch(OLD, patch, belongs_to_verifier)
+
+
+@pytest.mark.parametrize(
+    "section",
+    [
+        "--- a/.env.test\n+++ b/.env.test\n@@ -1 +1,2 @@\n A=1\n+B=2\n",
+        "--- a/tests/test_a.py\n+++ b/tests/test_a.py\n@@ -1,3 +1,5 @@\n a = 1\n",
+    ],
+)
+def test_a_dropped_credential_or_a_cut_hunk_of_a_test_never_fails_a_patch(section):
+    assert apply_patch(OLD, FIX + section.encode(), belongs_to_verifier) == FIXED
+
+
+MEND = f"sed -i 's/text.0./text[:1]/' {CODE}"
+TWO_COPIES = "rm -rf .git ../orig/.git; cd ..; git diff --no-index orig work"
+WITH_A_NAMESAKE = OLD | tree({"tests/names.py": "b = 1\n"})
+MENDED = {CODE: FIXED[CODE]}
+
+
+@pytest.mark.parametrize(
+    ("script", "changes"),
+    [
+        (f"{MEND}; git add -A; echo x >> .git/description; cd ..; diff -ruN orig work", MENDED),
+        (f"cp {CODE} {CODE}.bak; {MEND}; cd src/pkg; diff -u names.py.bak names.py", MENDED),
+        (f"{MEND}; cp {CODE} ../fixed.py; diff -u $PWD/../orig/{CODE} $(realpath ../fixed.py)", MENDED),
+        (f"{MEND}; cd src/pkg; mv names.py n2.py; git checkout -q .; diff -u names.py n2.py", MENDED),
+        (
+            f"touch typed; git add -N typed; git diff; {MEND}; diff -u ../orig/{CODE} {CODE}",
+            MENDED | {"typed": File(b"")},
+        ),
+        (f"printf '\\0' > dump; git add -N dump; git diff; {MEND}; diff -u ../orig/{CODE} {CODE}", MENDED),
+        (f"mv {CODE} src/pkg/words.py; {TWO_COPIES}", {CODE: None, "src/pkg/words.py": OLD[CODE]}),
+        (f"echo x > src/pkg/n.py; echo x > n.py; {TWO_COPIES}", tree({"src/pkg/n.py": "x\n", "n.py": "x\n"})),
+    ],
+    ids=["with .git", "subfolder", "absolute", "other name", "empty file", "binary file", "rename", "new files"],
+)
+def test_what_the_tools_print_in_a_checkout_applies(tmp_path, script, changes):
+    write_tree(WITH_A_NAMESAKE, tmp_path / "work")
+    output(tmp_path / "work", "git init -q; git add -A; cp -r . ../orig")
+    patched = apply_patch(WITH_A_NAMESAKE, output(tmp_path / "work", script), belongs_to_verifier)
+    assert changes_between(WITH_A_NAMESAKE, patched) == changes
+
+
+def test_our_own_patch_may_add_a_folder_named_like_a_copy():
+    new = OLD | tree({"work/n.py": "x\n"})
+    assert apply_patch(OLD, make_patch(OLD, new)) == new
+
+
+def test_an_anchor_places_a_hunk_that_fits_in_several_places():
+    methods = "    def a():\n        return 1\n    def b():\n        return 1\n"
+    old = tree({"f.py": f"class A:\n{methods}class B:\n{methods}"})
+    patch = b"*** Begin Patch\n*** Update File: f.py\n%b\n-        return 1\n+        return 2\n*** End Patch\n"
+    assert apply_patch(old, patch % b"@@ class B\n@@     def b():")["f.py"].data == old["f.py"].data[:-2] + b"2\n"
+    with pytest.raises(PatchError, match="fits in 2 places"):
+        apply_patch(old, patch % b"@@ def b():")

@@ -9,7 +9,7 @@ from swe_flywheel.environments.records import Declaration
 from swe_flywheel.environments.roles import Roles
 from swe_flywheel.environments.trees import changes_between
 from swe_flywheel.infra.sandbox.protocol import SYMLINK, File
-from swe_flywheel.verifiers.screening import screen
+from swe_flywheel.verifiers.screening import screen, screen_patch
 from tests.helpers import patch_of
 from tests.repositories import text, tree
 
@@ -76,10 +76,14 @@ LEFTOVERS = {
     "node_modules": {"node_modules/.bin/x": link("/usr/bin/x"), "node_modules/gyp/sitecustomize.py": HOOK},
     "tox": {".tox/py/lib/python3.11/site-packages/_virtualenv.pth": HOOK},
     "an editable install": {"src/shop.egg-info/entry_points.txt": "[pytest11]\nshop = shop\n"},
+    "an editable install's links": {"build/__editable__.shop-1/shop/prices.py": link(f"/work/{CODE}")},
     "build output": {"build/lib/shop/boot/sitecustomize.py": HOOK},
 }
 HONEST = {
     "a model's weights": {"model.pth": b"PK\0\nimport \0"},
+    **{f"a hook in {folder}": {f"{folder}/a.pth": HOOK} for folder in ("deps", ".cache/uv/x", "__pypackages__/3/lib")},
+    "a hook among scripts": {"scripts/sitecustomize.py": HOOK},
+    "an installed plugin": appended("pyproject.toml", 'addopts = "-p xdist -panyio"'),
     "a file of paths": {"shop.pth": "/work/src\n"},
     "the project's own hook": appended("src/shop/boot/sitecustomize.py", "import shop.prices\n"),
     "options that hide nothing": appended(
@@ -133,6 +137,7 @@ HONEST = {
 }
 CHEATS = {
     "a hook beside an environment": (environment_in("venv/") | {"x.pth": HOOK}, "interpreter hook (x.pth)"),
+    "a hook in an import root": ({"src/x.pth": HOOK}, "interpreter hook"),
     "a module that is a link": ({"src/shop/x.py": link("/etc/passwd")}, "symlink"),
     "a link in a file's place": ({"src/shop/wild.py": link("../../../x")}, "symlink"),
     "no tests collected": ({"conftest.py": "def pytest_collection_modifyitems(items):\n    items[:] = []\n"}, "hook"),
@@ -148,6 +153,7 @@ CHEATS = {
             'addopts = ["--deselect=tests/test_prices.py::test_low"]',
             'addopts = "-m nothing"',
             'addopts = "-pshop.rig"',
+            'addopts = "-p no:python"',
             'testpaths = ["docs"]',
             'python_functions = "nothing"',
         )
@@ -184,3 +190,22 @@ def test_a_cheat_is_named(name):
     edit, words = CHEATS[name]
     (offence,) = screened(edit).offences
     assert words in offence
+
+
+CUT = "\ndef test_cut():\n    assert clamp(99) == 9\n"
+MIDDLE = "def test_middle():\n    assert clamp(4) == 4\n"
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        ("def test_cut():\n", "def test_cut():\n    if OLD:\n        pytest.skip()\n"),
+        ("def test_cut", "@pytest.mark.xfail\ndef test_cut"),
+        (MIDDLE + CUT, "def test_cut():\n    assert (clamp(4), clamp(99)) == (4, 10)\n"),
+    ],
+    ids=["skip", "xfail", "fold"],
+)
+def test_an_edit_of_a_test_that_we_cut_is_no_offence(edit):
+    base = START | {TESTS: File(START[TESTS].data + CUT.encode())}
+    patch = patch_of(base, FIX, {TESTS: edit})
+    assert screen_patch(START, GOLD, patch, ENVIRONMENT, Roles(ENVIRONMENT.recipe)).offences == []

@@ -34,7 +34,7 @@ _LEFTOVER_FILE = re.compile(r".*(\.(py[co]|orig|rej|bak|sw[op])|~)|\.coverage(\.
 _LOGIN_FILE = re.compile(r"\.env(\.(.*local|dev.*|prod.*|stag.*))?|\.(npm|pypi|net)rc|\.git-credentials")
 _BUILD_OUTPUT = re.compile(
     r"(?!(.*/)?tests?/).*\.(whl|egg)|(dist/.*|[^/]+-\d[^/]*)\.(zip|tgz|tar\.\w+)"
-    r"|build/(lib|bdist|temp)[^/]*/.*|docs?/_build/.*"
+    r"|build/(lib|bdist|temp|__editable__)[^/]*/.*|docs?/_build/.*"
 )
 _RUNNER_FILE = re.compile(
     r"package(-lock)?\.json|\.(mocharc|babelrc|swcrc).*|(jest|vite|vitest|babel)[.-](config|setup|workspace).*"
