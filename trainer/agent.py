@@ -14,7 +14,7 @@ from swe_flywheel.infra.settings import EFFORTS, Effort, Hint
 from swe_flywheel.trainer.edits import (
     APPENDING,
     BLOCK_FORM,
-    apply_blocks,
+    blocks_patch,
     gold_blocks,
     regions,
     replace_region,
@@ -65,10 +65,11 @@ class Agent:
         return [{"role": "system", "content": f"Effort: {effort}"}, {"role": "user", "content": request}]
 
     def patch(self, reply: str) -> bytes:
-        if reply not in self._patches:
-            one = self._regions[0] if self._single else None
-            changes = replace_region(self._start, one, reply) if one else apply_blocks(self._start, reply)
+        if reply not in self._patches and self._single:
+            changes = replace_region(self._start, self._regions[0], reply)
             self._patches[reply] = make_patch(self._start, with_changes(self._start, changes))
+        elif reply not in self._patches:
+            self._patches[reply] = blocks_patch(self._start, reply)
         return self._patches[reply]
 
     def idle_reply(self) -> str:

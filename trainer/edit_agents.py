@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from random import Random
 
+from swe_flywheel.environments.patches import PatchError
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.settings import EFFORTS, Effort, Hint
 from swe_flywheel.trainer.agent import Agent, token_budget
@@ -94,7 +95,11 @@ class EditAndRetry:
     def check(self, patch: bytes) -> tuple[str | None, float]:
         """Equal patches are run once, and each pays in full."""
         if patch not in self._checked:
-            observer, tree = self._grader.checks.ground.observer(), self._grader.graded_tree(patch)
+            try:
+                tree = self._grader.graded_tree(patch)
+            except PatchError:
+                return "has an edit that does not fit", 0.0
+            observer = self._grader.checks.ground.observer()
             began, seen = time.monotonic(), observer.observe(tree, [one.call for one in self._examples]).calls
             wrong = (one for one in self._examples if one.call not in seen or not one.accepts(seen[one.call]))
             faults = (seen[one.call].told(_SHOWN_WIDTH) if one.call in seen else "does not finish" for one in wrong)

@@ -4,18 +4,22 @@ import re
 import textwrap
 from collections.abc import Iterator
 from functools import cache
+from itertools import pairwise
 from typing import NamedTuple
 
 from swe_flywheel.environments.code_roles import source_changes
 from swe_flywheel.environments.layout import is_source
-from swe_flywheel.environments.patches import hunks
+from swe_flywheel.environments.patches import hunks, make_patch
 from swe_flywheel.environments.syntax import definitions, encoding_of
-from swe_flywheel.environments.trees import Changes, Tree, content
+from swe_flywheel.environments.trees import Changes, Tree, content, with_changes
 from swe_flywheel.infra.sandbox.protocol import File
+from swe_flywheel.verifiers.predictions import patch_bytes
 
 BLOCK_FORM = "path/to/file.py\n<<<<<<< SEARCH\nlines to find, exactly\n=======\nlines to put there\n>>>>>>> REPLACE"
 APPENDING = "With nothing to find, the lines go at the end of the file."
-_MARKS = re.compile(r"^(?:<{7} SEARCH\n|={7}\n|>{7} REPLACE)", re.M)
+_MARKS = re.compile(
+    r"^([ \t]{2,}+|\t|)(?:(<){5,9} *+(?i:SEARCH)[ \t\r]*+(?:\n|\Z)|(=){7}[ \t\r]*+\n|(>){5,9} *+(?i:REPLACE))", re.M
+)
 _NEW_PATH = re.compile(r"(\w[\w-]{0,80}/){0,9}\w[\w.-]{0,80}\.\w{1,8}")
 _MOST_SCANNED = 500_000_000
 """Characters, over all blocks. Each reads its whole file."""
@@ -34,6 +38,8 @@ class Block(NamedTuple):
     path: str
     search: str
     replacement: str
+    is_whole: bool = True
+    """One that is cut off has no text."""
 
 
 def text_of(source: bytes, lines: range | None = None) -> str:
@@ -87,20 +93,35 @@ def replace_region(start: Tree, region: Region, reply: str) -> Changes:
     return {region.path: _saved_like(start[region.path], "\n".join(lines))}
 
 
-def apply_blocks(start: Tree, reply: str) -> Changes:
-    """A block whose text is not there exactly once changes nothing. An empty search adds to a file or makes one."""
-    return try_blocks(start, reply)[0]
+def blocks_patch(start: Tree, reply: str) -> bytes:
+    """It is empty if no block fits."""
+    changes, unapplied = try_blocks(start, reply)
+    return make_patch(start, with_changes(start, changes)) + as_hunks(unapplied) if changes else b""
+
+
+def as_hunks(unapplied: list[Block]) -> bytes:
+    """Grading refuses a patch with such a hunk, unless it ignores the file."""
+    sections = []
+    for path, search, replacement, is_whole in unapplied:
+        sides = ("-", search), ("+", replacement)
+        lines = "".join(f"{mark}{line}\n" for mark, text in sides for line in text.split("\n")[:-1])
+        old, header = "/dev/null" if is_whole and not search else f"a/{path}", "@@" if is_whole else "@@ -1 +1 @@"
+        sections.append(f"--- {old}\n+++ b/{path}\n{header}\n{lines}")
+    return patch_bytes("".join(sections))
 
 
 def try_blocks(start: Tree, reply: str) -> tuple[Changes, list[Block]]:
-    """The changes, and the blocks that made none. One that only repeats an earlier one is not among those."""
+    """The changes, and the blocks that made none. One that only repeats an earlier one is not among those.
+
+    A block's text must be in its file exactly once. An empty search adds to a file or makes one.
+    """
     texts, applied, unapplied, scanned = dict[str, str](), set[Block](), list[Block](), 0
     originals = cache(lambda path: text_of(start[path].data) if path in start else None)
     for block in _blocks(reply.replace("\r\n", "\n"), start):
-        path, search, replacement = block
+        path, search, replacement, is_whole = block
         text = texts[path] if path in texts else originals(path)
         scanned += len(text or "")
-        if scanned > _MOST_SCANNED:
+        if scanned > _MOST_SCANNED or not is_whole:
             unapplied.append(block)
             continue
         if text is not None and search and text.count(search) == 1:
@@ -116,21 +137,44 @@ def try_blocks(start: Tree, reply: str) -> tuple[Changes, list[Block]]:
     return {path: _saved_like(start.get(path, File(b"")), text) for path, text in texts.items()}, unapplied
 
 
+def around_blocks(reply: str) -> list[str]:
+    """The text before, between and after the blocks."""
+    edges = [0, *(edge for marks in _marks(reply) for edge in (marks[0].start(), marks[-1].end())), len(reply)]
+    return [reply[first:last] for first, last in zip(edges[::2], edges[1::2], strict=True)]
+
+
+def _marks(reply: str) -> list[list[re.Match[str]]]:
+    """Each block's three marks, which are indented alike. One that is cut off has fewer."""
+    found: list[list[re.Match[str]]] = []
+    for mark in _MARKS.finditer(reply):
+        unended = found[-1] if found and len(found[-1]) < 3 else []
+        if unended and mark[1] != unended[0][1]:
+            continue
+        if mark[2]:
+            found.append([mark])
+        elif unended and mark[2 + len(unended)]:
+            unended.append(mark)
+    return found
+
+
 def _blocks(reply: str, start: Tree) -> Iterator[Block]:
-    """A block under no file's name is for the file of the one before it. One that never ends is no block."""
-    marks, taken, path = _MARKS.finditer(reply), 0, ""
-    while opening := next((mark for mark in marks if mark[0][0] == "<"), None):
-        middle = next((mark for mark in marks if mark[0][0] == "="), None)
-        if not (middle and (closing := next((mark for mark in marks if mark[0][0] == ">"), None))):
-            return
+    """A block under no file's name is for the file of the one before it."""
+    taken, path = 0, ""
+    for marks in _marks(reply):
+        opening = marks[0]
         above = [line.strip() for line in reply[taken : opening.start()].split("\n")]
         name = next((line for line in reversed(above) if line and not line.startswith("```")), "")
         words = re.findall(r"[\w./-]+", name)  # As in `### path` or `File: path`.
         last = "".join(words[-1:])
         is_path = not path or (len(words) == 1 and last == name) or _NEW_PATH.fullmatch(last)
         path = next((word for word in (name, *words) if word in start), last if is_path else path)
-        yield Block(path, reply[opening.end() : middle.start()], reply[middle.end() : closing.start()])
-        taken = closing.end()
+        if len(marks) == 3:
+            sides = (reply[first.end() : last.start()].split("\n") for first, last in pairwise(marks))
+            search, replacement = ("\n".join(line.removeprefix(opening[1]) for line in side) for side in sides)
+            yield Block(path, search, replacement)
+        else:
+            yield Block(path, "", "", is_whole=False)
+        taken = marks[-1].end()
 
 
 def gold_blocks(start: Tree, gold: Tree, extras: Tree) -> str:

@@ -1,15 +1,18 @@
 """The patch in a reply that another trainer sampled. Pure."""
 
 import re
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from functools import cache
+from itertools import groupby
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 from swe_flywheel.environments.layout import belongs_to_verifier
-from swe_flywheel.environments.patch_syntax import read_sections
-from swe_flywheel.environments.patches import PatchError, apply_patch, make_patch
-from swe_flywheel.environments.trees import Tree, with_changes
-from swe_flywheel.trainer.edits import Block, try_blocks
+from swe_flywheel.environments.patch_syntax import Hunk, read_sections
+from swe_flywheel.environments.patches import PatchError, apply_patch, hunks, make_patch
+from swe_flywheel.environments.trees import Changes, Tree, content, with_changes
+from swe_flywheel.trainer.edits import around_blocks, as_hunks, try_blocks
 from swe_flywheel.verifiers.predictions import patch_bytes
 
 Reply = str | Sequence[Mapping[str, Any]]
@@ -27,23 +30,54 @@ class _Diff(NamedTuple):
     files: frozenset[str]
     places: frozenset[Hashable]
     """Where it changes them, each by the old lines there."""
+    clues: frozenset[Hashable]
+    """What else tells those places, if it has some of the old lines wrong."""
 
 
 def patch_in(reply: Reply, start: Tree) -> bytes:
-    """From search-and-replace blocks, and diffs of other files, fenced or bare. With neither it is the empty patch."""
+    """From search-and-replace blocks and diffs, fenced or bare. With no diff and no block that fits, it is empty."""
     answer = _final_text(reply).rpartition("</think>")[2]
-    changes, unapplied = try_blocks(start, answer)
-    diffs = _diffs(answer, start, leaving=changes.keys())
-    if not changes:
-        return diffs
-    # Grading refuses a patch with such a hunk, unless it ignores the file.
-    return b"".join([make_patch(start, with_changes(start, changes)), *map(_as_diff, unapplied), diffs])
+    (changes, unapplied), texts = try_blocks(start, answer), around_blocks(answer)
+    diffs = _diffs("\n```\n".join(texts), start)
+    if not (changes or diffs):
+        return b""
+    return as_hunks(unapplied) + _joined(start, changes, diffs, ends_with_a_diff=bool(_passages(texts[-1])))
 
 
-def _as_diff(block: Block) -> bytes:
-    sides = ("-", block.search), ("+", block.replacement)
-    lines = "".join(f"{mark}{line}\n" for mark, text in sides for line in text.split("\n")[:-1])
-    return patch_bytes(f"--- {f'a/{block.path}' if block.search else '/dev/null'}\n+++ b/{block.path}\n@@\n{lines}")
+def _joined(start: Tree, changes: Changes, diffs: bytes, ends_with_a_diff: bool) -> bytes:
+    """Blocks and diffs for one file are both written against `start`, unless the diffs fit only after the blocks."""
+    edited = with_changes(start, changes)
+    try:
+        patched = apply_patch(start, diffs, belongs_to_verifier) if changes else start
+    except PatchError:
+        patched = start
+    if not (shared := [path for path in changes if path in patched and patched[path] != start.get(path)]):
+        return make_patch(start, edited) + diffs
+    merged = dict(changes)
+    for path in shared:
+        earlier, later = (edited, patched) if ends_with_a_diff else (patched, edited)
+        data = (
+            _merged(content(start, path), earlier[path].data, later[path].data) if path in start else later[path].data
+        )
+        merged[path] = patched[path]._replace(data=data)
+    return diffs + make_patch(patched, with_changes(patched, merged))
+
+
+def _merged(old: bytes, earlier: bytes, later: bytes) -> bytes:
+    """Both texts' changes to `old`. Where they change the same lines, the earlier was a draft."""
+
+    def runs(new: bytes) -> list[tuple[int, int, bytes]]:
+        lines = [b"", *new.splitlines(True)]
+        return [(was.start, was.stop, b"".join(lines[now.start : now.stop])) for was, now in hunks(old, new)]
+
+    final = runs(later)
+    redone = {line for first, stop, _ in final for line in range(first, stop)}
+    kept = dict.fromkeys([*(run for run in runs(earlier) if redone.isdisjoint(range(*run[:2]))), *final])
+    lines, parts, taken = [b"", *old.splitlines(True)], list[bytes](), 0
+    for first, stop, text in sorted(kept, key=lambda run: run[:2]):
+        parts += [*lines[taken:first], text]
+        taken = max(taken, stop)
+    return b"".join([*parts, *lines[taken:]])
 
 
 def tool_calls_in(reply: Reply) -> list[Mapping[str, Any]] | None:
@@ -64,10 +98,14 @@ def _text(content: Any) -> str:
     return content if isinstance(content, str) else ""
 
 
-def _diffs(answer: str, start: Tree, leaving: Collection[str]) -> bytes:
-    """A diff was a draft if a later one for its files changes the same lines, or does not apply together with it."""
-    diffs = [diff for diff in map(_read, _passages(answer)) if not any(name in leaving for name in diff.files)]
-    together, latest = (_less_drafts(diffs, key) for key in (attrgetter("places"), attrgetter("files")))
+def _diffs(answer: str, start: Tree) -> bytes:
+    """A diff was a draft if a later one for its files changes the same lines. Clues count only if the rest fail."""
+    counts = cache(lambda path: Counter(map(bytes.strip, content(start, path).splitlines())))
+    diffs = [_read(text, counts) for text in _passages(answer)]
+    together, latest = (
+        _less_drafts(diffs, attrgetter("places")),
+        _less_drafts(diffs, lambda one: one.places | one.clues),
+    )
     try:
         if together != latest:
             apply_patch(start, together, belongs_to_verifier)
@@ -88,24 +126,38 @@ def _passages(answer: str) -> list[bytes]:
     return [patch_bytes("".join(pieces)) for pieces in found]
 
 
-def _read(text: bytes) -> _Diff:
+def _read(text: bytes, counts: Callable[[str], Counter[bytes]]) -> _Diff:
+    """`counts` gives how often each stripped line stands in a file."""
     try:
         sections = read_sections(text)
     except PatchError:
         names = re.findall(r"^\+\+\+ (?:b/)?(\S+)", text.decode(errors="replace"), re.M)
-        return _Diff(text, frozenset(names), frozenset())
-    files, places = set[str](), set[Hashable]()
+        return _Diff(text, frozenset(names), frozenset(), frozenset())
+    files, places, clues = set[str](), set[Hashable](), set[Hashable]()
     for section in sections:
         files.add(name := (section.new or section.old or "").removeprefix("a/").removeprefix("b/"))
         places.update([name] if section.creates or section.deletes else [])
         for hunk in section.hunks:
+            clues.update((name, clue) for clue in _clues(hunk, counts(name)))
             above, is_changing = b"", False
             for line in [*hunk.lines, b" "]:
                 if line[:1] not in b"+\\":
                     places.update([(name, above, line[1:].strip())] if is_changing or line[:1] == b"-" else [])
                     above = line[1:].strip()
                 is_changing = line[:1] == b"+"
-    return _Diff(text, frozenset(files), frozenset(places))
+    return _Diff(text, frozenset(files), frozenset(places), frozenset(clues))
+
+
+def _clues(hunk: Hunk, counts: Counter[bytes]) -> Iterator[Hashable]:
+    """For each run of changes: an old line that the file has once, and any two of above, below and the new lines."""
+    groups = [[b" "], *(list(lines) for _, lines in groupby(hunk.lines, lambda line: line[:1] in b"+-")), [b" "]]
+    for before, run, after in zip(groups, groups[1:], groups[2:], strict=False):
+        if run[0][:1] in b"+-":
+            above, below = before[-1].strip(), after[0].strip()
+            old, new = (tuple(line[1:].strip() for line in run if line[:1] == mark) for mark in (b"-", b"+"))
+            yield from (line for line in old if counts[line] == 1)
+            pairs = (above, None, below), (above, new, None), (None, new, below)
+            yield from (pair for pair in pairs if pair[0] or pair[2])
 
 
 def _less_drafts(diffs: list[_Diff], subjects: Callable[[_Diff], frozenset[Hashable]]) -> bytes:

@@ -1,3 +1,4 @@
+import re
 import textwrap
 
 import pytest
@@ -5,6 +6,7 @@ import pytest
 from swe_flywheel.environments.layout import belongs_to_verifier
 from swe_flywheel.environments.patches import PatchError, apply_patch
 from swe_flywheel.environments.trees import changes_between
+from swe_flywheel.trainer.edits import blocks_patch
 from swe_flywheel.trainer.replies import patch_in
 from tests.helpers import patch_of
 from tests.repositories import tree
@@ -33,7 +35,10 @@ def changed_by(reply):
         f"```diff\n{DRAFT}```\nNo, rather:\n```diff\n{PLAIN}```",
         f"<think>\n{SECOND}</think>\n{FIRST}",
         f"```diff\n{FIRST}```".replace("\n", "\r\n"),
-        f"Change this.\n\n{EDIT}\n" + "a.py\n<<<<<<< SEARCH\nx\n=======\n" * 5000,
+        f"Change this.\n\n{EDIT}\n",
+        f"{EDIT}\nAs a diff:\n```diff\n{FIRST}```",
+        f"```diff\n{DRAFT}```\nNo, rather:\n{EDIT}",
+        f"{EDIT.replace('x = 2', 'x = 9')}\nNo, rather:\n{FIRST}",
         f"### {EDIT}",
         f"File: {EDIT}".replace("\n", "\r\n"),
         EDIT.replace("a.py\n", "**`a.py`**\n```python\n"),
@@ -80,6 +85,12 @@ def block(search, replacement, name=""):
         f"```diff\n{TOP.replace('-x2 = 0', '-x2 = 5')}```\nNo:\n```diff\n{TOP}{BOTTOM}```",
         "1. Change both:\n\n" + textwrap.indent(f"```diff\n{TOP}{BOTTOM}```\n", "   "),
         block("x2 = 0", "x2 = 1", "a.py") + block("x17 = 0", "x17 = 1"),
+        block("x2 = 0", "x2 = 1", "a.py") + f"```diff\n{BOTTOM}```",
+        BOTTOM + block("x2 = 0", "x2 = 1", "a.py"),
+        block("x2 = 0", "x2 = 1", "a.py") + f"In all:\n```diff\n{TOP}```\n```diff\n{BOTTOM}```",
+        block("x2 = 0", "x2 = 1", "a.py") + re.sub("(SEARCH|=======)", r"\1 ", block("x17 = 0", "x17 = 1")),
+        block("x2 = 0", "x2 = 1", "a.py") + textwrap.indent(block("x17 = 0", "x17 = 1"), "   "),
+        f"```diff\n{TOP.replace(' x1 = 0', ' x1 = 5')}```\nNo:\n```diff\n{TOP}{BOTTOM}```",
         block("x2 = 0", "x2 = 1", "a.py") * 2 + block("x17 = 0", "x17 = 1", "And then:"),
     ],
     ids=lambda reply: "",
@@ -94,3 +105,31 @@ def test_a_block_that_does_not_fit_refuses_the_reply_unless_its_file_is_ignored(
         apply_patch(LONG, patch_in(fix + block("absent", "raise", "a.py"), LONG), belongs_to_verifier)
     patch = patch_in(fix + block("absent", "raise", "tests/test_a.py"), LONG)
     assert apply_patch(LONG, patch, belongs_to_verifier) == apply_patch(LONG, TOP.encode())
+
+
+def test_a_block_keeps_a_diff_of_the_next_line_and_of_another_file():
+    others = {"a.py": ("x3 = 0", "x3 = 1"), "setup.py": "y = 1\n"}
+    reply = block("x2 = 0", "x2 = 1", "a.py") + patch_of(LONG, others).decode()
+    both = patch_of(LONG, others, {"a.py": ("x2 = 0", "x2 = 1")})
+    assert apply_patch(LONG, patch_in(reply, LONG)) == apply_patch(LONG, both)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        block("absent", "raise", "a.py") + TOP,
+        f"```diff\n{BOTTOM.replace(' x16 = 0', ' x16 = 5')}```\nAnd:\n```diff\n{TOP}```",
+        block("x2 = 0", "x2 = 1", "a.py") + "a.py\n<<<<<<< SEARCH\nx17 = 0\n=======\nraise",
+        "a.py\n<<<<<<< SEARCH\nx17 = 0\n" + block("x2 = 0", "x2 = 1", "a.py"),
+    ],
+    ids=["a block", "a diff of other lines", "a cut block", "a block with no end"],
+)
+def test_an_edit_that_cannot_be_made_refuses_the_reply(reply):
+    with pytest.raises(PatchError, match=r"a\.py"):
+        apply_patch(LONG, patch_in(reply, LONG), belongs_to_verifier)
+
+
+def test_an_editing_agents_block_that_does_not_fit_refuses_its_patch():
+    patch = blocks_patch(LONG, block("x2 = 0", "x2 = 1", "a.py") + block("absent", "raise"))
+    with pytest.raises(PatchError, match="does not apply"):
+        apply_patch(LONG, patch, belongs_to_verifier)
