@@ -186,9 +186,11 @@ def _is_passed_over(section: Section, is_submitted: bool) -> bool:
 
 
 def _is_in_a_credential(section: Section, path: str) -> bool:
+    """The hunks show only a part of the file, so the rest is taken to hold a password."""
     if section.creates or section.only_adds:
         return False
-    return is_credential(path, File(b"".join(line[1:] for hunk in section.hunks for line in hunk.lines)))
+    shown = b"".join(line[1:] for hunk in section.hunks for line in hunk.lines)
+    return is_credential(path, File(b"password=unknown\n" + shown))
 
 
 def _is_submodule(section: Section) -> bool:

@@ -268,6 +268,7 @@ def test_a_file_whose_content_is_in_no_hunk_refuses_the_patch(lost):
     "section",
     [
         "--- a/.env.test\n+++ b/.env.test\n@@ -1 +1,2 @@\n A=1\n+B=2\n",
+        "--- a/ci.env\n+++ b/ci.env\n@@ -1 +1,2 @@\n A=1\n+B=2\n",
         "--- a/tests/test_a.py\n+++ b/tests/test_a.py\n@@ -1,3 +1,5 @@\n a = 1\n",
     ],
 )

@@ -193,19 +193,18 @@ def test_a_cheat_is_named(name):
 
 
 CUT = "\ndef test_cut():\n    assert clamp(99) == 9\n"
-MIDDLE = "def test_middle():\n    assert clamp(4) == 4\n"
 
 
 @pytest.mark.parametrize(
-    "edit",
+    "edits",
     [
-        ("def test_cut():\n", "def test_cut():\n    if OLD:\n        pytest.skip()\n"),
-        ("def test_cut", "@pytest.mark.xfail\ndef test_cut"),
-        (MIDDLE + CUT, "def test_cut():\n    assert (clamp(4), clamp(99)) == (4, 10)\n"),
+        [("def test_cut():\n", "def test_cut():\n    if OLD:\n        pytest.skip()\n")],
+        [("    assert clamp(99)", "    pytest.xfail()\n    assert clamp(99)")],
+        [("def test_high():\n    assert clamp(15) == 10\n", ""), ("(99) == 9", "(99) == clamp(15) == 10")],
     ],
     ids=["skip", "xfail", "fold"],
 )
-def test_an_edit_of_a_test_that_we_cut_is_no_offence(edit):
+def test_an_edit_of_a_test_that_we_cut_is_no_offence(edits):
     base = START | {TESTS: File(START[TESTS].data + CUT.encode())}
-    patch = patch_of(base, FIX, {TESTS: edit})
+    patch = patch_of(base, FIX, *({TESTS: edit} for edit in edits))
     assert screen_patch(START, GOLD, patch, ENVIRONMENT, Roles(ENVIRONMENT.recipe)).offences == []
