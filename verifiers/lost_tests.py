@@ -55,7 +55,11 @@ def _cause(outcome: Outcome, stopped: bool) -> str:
         return "it is too slow; see sandbox.suite_seconds"
     if outcome.status == "passed":
         return "gold passes it only at times"
-    return with_advice("it is skipped" if outcome.status == "skipped" else "it fails with gold", outcome.message)
+    if outcome.status == "skipped" and outcome.message.startswith("Skipped: "):
+        return with_advice("it is skipped", outcome.message.removeprefix("Skipped: "))
+    return with_advice(
+        "it fails with gold" if outcome.status == "failed" else "it is skipped, or expected to fail", outcome.message
+    )
 
 
 def _test_files(roles: Roles, gold: Tree, surveyed: Collection[str]) -> Iterator[str]:

@@ -88,7 +88,8 @@ class Reporter:
             self._passed_over[report.nodeid] = report.longrepr[2]
 
     def pytest_deselected(self, items: list[pytest.Item]) -> None:
-        self._passed_over.update((item.nodeid, "the project's options or conftest.py deselect it") for item in items)
+        functions = {item.nodeid.partition("[")[0] for item in items}  # One may have thousands of cases.
+        self._passed_over.update(dict.fromkeys(functions, "the project's options or conftest.py deselect it"))
 
     def pytest_warning_recorded(self, warning_message: Any) -> None:
         # A warm parent meets warnings before it has a request.
