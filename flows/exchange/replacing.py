@@ -63,7 +63,7 @@ def replace_folder(staged: Path, out: Path) -> None:
         staged.rename(out)
         return
     old = _unchanged_files(out)
-    _refuse([found for path in new if path not in old and (found := _in_the_way(out, path, new[path]))])
+    _refuse(out, [found for path in new if path not in old and (found := _in_the_way(out, path, new[path]))])
     _write_mark(out, old, new)  # After a kill, the files of both exports are known as ours.
     for path in new:
         (out / path).parent.mkdir(parents=True, exist_ok=True)
@@ -81,7 +81,7 @@ def check_files(out: Path, side_files: Sequence[Path]) -> None:
     if out.is_dir():
         raise InputError(f"this format is a file, and {out} is not one")
     digests = _digests_in(pack_beside(out))
-    _refuse([path for path in (out, *side_files) if os.path.lexists(path) and not _is_replaceable(path, digests)])
+    _refuse(out, [path for path in (out, *side_files) if os.path.lexists(path) and not _is_replaceable(path, digests)])
 
 
 def replace_files(staged: Path, out: Path) -> list[Path]:
@@ -100,11 +100,12 @@ def replace_files(staged: Path, out: Path) -> list[Path]:
     return placed
 
 
-def _refuse(paths: Sequence[Path]) -> None:
+def _refuse(out: Path, paths: Sequence[Path]) -> None:
     if paths:
+        names = dict.fromkeys(str(path.relative_to(out.parent)) for path in paths)
         raise InputError(
             f"nothing was written, because it would replace what no export wrote, or what was changed since: "
-            f"{some(map(str, dict.fromkeys(paths)))}; move or delete that, or choose another --out"
+            f"{some(names)} in {out.parent}; move or delete that, or choose another --out"
         )
 
 

@@ -174,7 +174,7 @@ def test_gc_waits_for_other_homes_of_the_same_store(database, tmp_path):
 
 def test_a_tls_address_with_no_certificate_is_refused_with_its_cause(tmp_path):
     settings = f'cluster.address = "tls://127.0.0.1:{free_port()}"\nstore.blobs = "file://{tmp_path}/blobs"'
-    write(tmp_path, {"flywheel.toml": settings})
+    write(tmp_path, {"flywheel.toml": f"{settings}\ncluster.wait_seconds = 1"})
     assert "distributed.comm.tls" in flywheel("doctor", "--cluster", cwd=tmp_path, status=2)[0]["error"]
 
 

@@ -69,7 +69,7 @@ def test_no_link_is_written_or_removed_through(export, hardened, tmp_path):
     (link := out / hardened.task.id / "tests").rename(moved := tmp_path / "moved")
     link.symlink_to(moved)
     before = contents(moved)
-    with pytest.raises(InputError, match=str(link)):
+    with pytest.raises(InputError, match=str(link.relative_to(tmp_path))):
         export("harbor", out)
     export("atif", out)
     assert link.is_symlink() and contents(moved) == before
