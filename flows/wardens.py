@@ -23,6 +23,8 @@ from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.progress import say
 
 _POLL_SECONDS = 2
+_RUNNER_SECONDS = 10
+"""For Prefect's runner to end a deployment's run first. If we interrupt it meanwhile, it is recorded as a crash."""
 _KILLED = "its process was killed; the same command resumes it"
 
 
@@ -34,7 +36,8 @@ def warded(home: Home) -> Iterator[None]:
     with FileLock(path := home.folder("running") / f"{tag}.lock"), tags(tag):
         if served := FlowRunContext.get():  # A deployment's own run began before the tag.
             path.with_suffix(".parent").write_text(str(served.flow_run.id) if served.flow_run else "")
-        threading.Thread(target=copy_context().run, args=(_watch, tag, done), daemon=True).start()
+        grace = _RUNNER_SECONDS if served else 0
+        threading.Thread(target=copy_context().run, args=(_watch, tag, done, grace), daemon=True).start()
         try:
             yield
         except KeyboardInterrupt:
@@ -73,11 +76,11 @@ def _runs(client: SyncPrefectClient, tag: str, *states: str) -> list[FlowRun]:
     return client.read_flow_runs(flow_run_filter=wanted)
 
 
-def _watch(tag: str, done: threading.Event) -> None:
+def _watch(tag: str, done: threading.Event, grace: float) -> None:
     """Prefect ends only the processes that it started itself."""
     while not done.wait(_POLL_SECONDS):
         with suppress(Exception), get_client(sync_client=True) as client:  # The server may be away for a while.
-            if _runs(client, tag, "CANCELLING", "CANCELLED") and not done.is_set():
+            if _runs(client, tag, "CANCELLING", "CANCELLED") and not done.wait(grace):
                 done.set()
                 say("The run was cancelled in Prefect.")
                 os.kill(os.getpid(), signal.SIGINT)
