@@ -4,17 +4,17 @@ import re
 import time
 from collections.abc import Sequence
 
-from swe_flywheel.environments.builds import installed_folder, with_products
-from swe_flywheel.environments.guests import ENV, guest_variables, sandbox_for
-from swe_flywheel.environments.layout import runnable_tests
-from swe_flywheel.environments.runner_options import kept_options
-from swe_flywheel.environments.trees import Tree
-from swe_flywheel.environments.workspaces import gold_tree
+from swe_flywheel.environments.builds.builder import installed_folder, with_products
+from swe_flywheel.environments.builds.guest_files import ENV, guest_variables, sandbox_for
+from swe_flywheel.environments.execution.checkout import gold_tree
+from swe_flywheel.environments.files.config_files import kept_options
+from swe_flywheel.environments.files.trees import Tree
+from swe_flywheel.environments.roles.path_kinds import runnable_tests
 from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.progress import say
 from swe_flywheel.infra.sandbox.protocol import WORK, Command, Result
-from swe_flywheel.verifiers.cases import Case
+from swe_flywheel.verifiers.grading.cases import Case
 
 _SECONDS = 600
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Any, NamedTuple
 
-from swe_flywheel.infra.client import Client
-from swe_flywheel.trainer.serving.plugin.flywheel_delayer import Limits, Queue, holds
+from swe_flywheel.infra.clients.http import Client
+from swe_flywheel.trainer.sampling.vllm.plugin.flywheel_delayer import DelayLimits, Queue, holds
 
 CLIENTS, STEP_TOKENS = 32, 8192
 STEP, PER_PREFILLED, PER_DECODED = 5753e-6, 17.25e-6, 6.0e-6
@@ -43,7 +43,7 @@ def measure(url: str, model: str, prompts: Sequence[list[int]], budget: int) -> 
     return Served(sum(map(len, outputs)) / minutes, median(speeds), median(waits)), outputs
 
 
-def policies(limits: Limits, interval: int) -> dict[str, Policy]:
+def policies(limits: DelayLimits, interval: int) -> dict[str, Policy]:
     return {
         "off": lambda queue, step: False,
         f"every {interval} steps": lambda queue, step: bool(queue.decoding and step % interval),

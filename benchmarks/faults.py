@@ -23,7 +23,7 @@ from reporting import Target, parser, report, run_command
 from swe_flywheel.infra.prefect_server import PrefectServer
 from swe_flywheel.infra.processes import is_alive
 from swe_flywheel.infra.progress import console, say, table
-from swe_flywheel.infra.store import Store
+from swe_flywheel.infra.storage.store import Store
 from swe_flywheel.trainer.records import Reward
 from swe_flywheel.verifiers.records import Grade, Rollout
 

@@ -15,21 +15,21 @@ from samples import Samples, in_turn
 from service import service_targets, store_targets
 from throughput import admission_ratios, scaling_targets
 
-from swe_flywheel.environments.bytecode import bytecode_of_calls
-from swe_flywheel.environments.coverage_maps import Affected
-from swe_flywheel.environments.sources import Fetched, fetch, locate
-from swe_flywheel.infra.fanout import on_threads, with_progress
+from swe_flywheel.environments.execution.bytecode_cache import bytecode_of_calls
+from swe_flywheel.environments.execution.selection import Affected
+from swe_flywheel.environments.sources.fetch import Fetched, fetch, locate
 from swe_flywheel.infra.home import Home
+from swe_flywheel.infra.parallel.fanout import on_threads, with_progress
 from swe_flywheel.infra.progress import console, say, table
-from swe_flywheel.infra.settings import GradingSettings, SourceSettings, load_settings
-from swe_flywheel.verifiers.audit import audit
-from swe_flywheel.verifiers.cases import Case, active_cases
-from swe_flywheel.verifiers.grading import Grader
-from swe_flywheel.verifiers.hardening import harden
-from swe_flywheel.verifiers.mining import mine
-from swe_flywheel.verifiers.mining_request import Request
-from swe_flywheel.verifiers.plans import COLD_USES
-from swe_flywheel.verifiers.shortcuts import route_of
+from swe_flywheel.infra.settings.schema import GradingSettings, SourceSettings, load_settings
+from swe_flywheel.verifiers.audit.stage import audit
+from swe_flywheel.verifiers.baselines.speedup_calibration import COLD_USES
+from swe_flywheel.verifiers.grading.cases import Case, active_cases
+from swe_flywheel.verifiers.grading.grader import Grader
+from swe_flywheel.verifiers.grading.selective_run import route_of
+from swe_flywheel.verifiers.hardening.stage import harden
+from swe_flywheel.verifiers.mining.request import MiningRequest
+from swe_flywheel.verifiers.mining.stage import mine
 
 PACKAGES = [
     "pypi:h11==0.14.0",
@@ -65,7 +65,7 @@ def prepare(folder: Path, source: str, tasks: int) -> Package:
     """Cold rechecks are off, and their expected cost is added to each time, since a few would swamp a sample."""
     home = Home(folder, load_settings().model_copy(update={"grading": GradingSettings(recheck_share=0)}))
     fetched = fetch(home, locate(SourceSettings(location=source)))
-    mine(home, on_threads, [fetched], Request(kinds=["mutation", "reimplement"], limit=tasks))
+    mine(home, on_threads, [fetched], MiningRequest(kinds=["mutation", "reimplement"], limit=tasks))
     active_cases(home.store, "default")[0].ground(home).plan(COLD_USES + 1)
     harden(home, on_threads, audit(home, on_threads, active_cases(home.store, "default")))
     return Package(source, home, fetched, active_cases(home.store, "default"))

@@ -16,8 +16,8 @@ from rules import Likeliest, guesses
 
 from swe_flywheel.infra.hashing import seeded
 from swe_flywheel.infra.progress import console, table
-from swe_flywheel.trainer.players import Setup, edit_agent
-from swe_flywheel.verifiers.cases import active_cases
+from swe_flywheel.trainer.agents.factory import Setup, edit_agent
+from swe_flywheel.verifiers.grading.cases import active_cases
 
 TRAINING = ["pypi:toolz==1.0.0", "pypi:funcy==2.0", "pypi:voluptuous==0.15.2", "pypi:h11==0.14.0"]
 TEST = ["pypi:cachetools==5.5.2", "pypi:isodate==0.7.2", "pypi:schema==0.7.7", "pypi:tinydb==4.8.2"]

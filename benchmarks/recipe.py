@@ -17,12 +17,12 @@ from lab import MODEL, Lab, add_folder_option, gain_targets, new_lab
 from reporting import Target, parser, report
 
 from swe_flywheel.infra.progress import console, say, table
-from swe_flywheel.infra.settings import Baseline
-from swe_flywheel.trainer import calibration
+from swe_flywheel.infra.settings.schema import Baseline
+from swe_flywheel.trainer.job.learner import Learner
 from swe_flywheel.trainer.job_folder import Batch, Group, JobFolder
-from swe_flywheel.trainer.learner import Learner
-from swe_flywheel.trainer.rewards import advantages
-from swe_flywheel.trainer.steps import rewards_of
+from swe_flywheel.trainer.rl import lambda_calibration as calibration
+from swe_flywheel.trainer.rl.rewards import advantages
+from swe_flywheel.trainer.rl.step_metrics import rewards_of
 
 WARM_START, TEST = ["pypi:toolz==1.0.0", "pypi:funcy==2.0"], ["pypi:semver==3.0.4"]
 TRAINING = ["pypi:voluptuous==0.15.2", "pypi:parse==1.20.2"]

@@ -6,15 +6,15 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from swe_flywheel.environments.mutations import Mutation, mutations_of
-from swe_flywheel.environments.patches import make_patch
-from swe_flywheel.environments.syntax import definitions
-from swe_flywheel.environments.trees import content, with_changes
-from swe_flywheel.environments.workspaces import gold_tree, starting_tree
+from swe_flywheel.environments.analysis.mutations import Mutation, mutations_of
+from swe_flywheel.environments.analysis.syntax import definitions
+from swe_flywheel.environments.execution.checkout import gold_tree, starting_tree
+from swe_flywheel.environments.files.trees import content, with_changes
+from swe_flywheel.environments.patches.unified_diff import make_patch
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.sandbox.protocol import File
-from swe_flywheel.trainer.edits import regions
-from swe_flywheel.verifiers.cases import Case
+from swe_flywheel.trainer.agents.edit_formats import regions
+from swe_flywheel.verifiers.grading.cases import Case
 
 
 class Guess(NamedTuple):

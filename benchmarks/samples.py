@@ -5,10 +5,8 @@ import itertools
 import random
 from collections.abc import Callable, Iterator
 
-from swe_flywheel.environments.layout import belongs_to_verifier, is_source
-from swe_flywheel.environments.mutations import mutations_of
-from swe_flywheel.environments.patches import apply_patch, make_patch
-from swe_flywheel.environments.syntax import (
+from swe_flywheel.environments.analysis.mutations import mutations_of
+from swe_flywheel.environments.analysis.syntax import (
     Function,
     changed_functions,
     definitions,
@@ -17,14 +15,16 @@ from swe_flywheel.environments.syntax import (
     spliced,
     starting_with,
 )
-from swe_flywheel.environments.trees import Changes, Tree, with_changes
+from swe_flywheel.environments.files.trees import Changes, Tree, with_changes
+from swe_flywheel.environments.patches.unified_diff import apply_patch, make_patch
+from swe_flywheel.environments.roles.path_kinds import belongs_to_verifier, is_source
 from swe_flywheel.infra.hashing import seeded
 from swe_flywheel.infra.sandbox.protocol import File
-from swe_flywheel.verifiers.baselines import load_recording
-from swe_flywheel.verifiers.grading import Grader
-from swe_flywheel.verifiers.near_misses import near_misses
-from swe_flywheel.verifiers.rewrites import KINDS, Brief, rewritten
-from swe_flywheel.verifiers.unfairness import asked_wording
+from swe_flywheel.verifiers.audit.overspecified_tests import asked_wording
+from swe_flywheel.verifiers.baselines.measurement import load_recording
+from swe_flywheel.verifiers.grading.grader import Grader
+from swe_flywheel.verifiers.probes.near_misses import near_misses
+from swe_flywheel.verifiers.probes.rewrites import KINDS, RewriteContext, rewritten
 
 _IN_PLACE = "[one.reverse() for one in list(locals().values()) if type(one) is list]"
 # It breaks every import, in any grade that finds what an earlier one left.
@@ -53,7 +53,7 @@ class Samples:
     def rewrites(self) -> Iterator[Changes]:
         """Right, and with other code than gold's."""
         verifier = self._case.verifier
-        brief = Brief(verifier.statement, verifier.fail_to_pass, asked_wording(self._grader), "sample")
+        brief = RewriteContext(verifier.statement, verifier.fail_to_pass, asked_wording(self._grader), "sample")
         kinds = [kind for kind in self._chance.sample(KINDS, len(KINDS)) if kind != "test added"]
         return filter(None, (rewritten(self._start, self._gold, brief, [kind])[1] for kind in kinds))
 

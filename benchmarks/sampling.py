@@ -7,11 +7,11 @@ from lab import MODEL, new_lab
 from reporting import Target, parser, report
 
 from swe_flywheel.infra.progress import say
-from swe_flywheel.trainer.agent import token_budget
-from swe_flywheel.trainer.players import Setup, edit_agent
-from swe_flywheel.trainer.samplers import open_sampler
-from swe_flywheel.trainer.tokens import Request, Sampler
-from swe_flywheel.verifiers.cases import active_cases
+from swe_flywheel.trainer.agents.edit_prompt import token_budget
+from swe_flywheel.trainer.agents.factory import Setup, edit_agent
+from swe_flywheel.trainer.sampling.factory import open_sampler
+from swe_flywheel.trainer.sampling.protocol import Request, Sampler
+from swe_flywheel.verifiers.grading.cases import active_cases
 
 TASKS, SAMPLES, MOST_TOKENS = 8, 8, 256
 
@@ -20,7 +20,7 @@ def ratio(sampler: Sampler, prompts: Sequence[list[int]], budget: int) -> float:
     """Of sampled tokens per second. The two take turns, so that load falls on both."""
     import torch  # After the sampler is open, so that both have its thread settings.
 
-    from swe_flywheel.trainer.models import load_model
+    from swe_flywheel.trainer.modeling.loading import load_model
 
     model, ours, plain = load_model(MODEL), [0, 0.0], [0, 0.0]
     options = {

@@ -27,10 +27,10 @@ from swe_flywheel.api.service.options import TOKEN_VARIABLE
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.progress import say
-from swe_flywheel.infra.settings import Settings
-from swe_flywheel.infra.store import Record
-from swe_flywheel.verifiers.cases import Case, active_cases
-from swe_flywheel.verifiers.records import CheckResult, Examination, Grade, Label, Rollout
+from swe_flywheel.infra.settings.schema import Settings
+from swe_flywheel.infra.storage.store import Record
+from swe_flywheel.verifiers.grading.cases import Case, active_cases
+from swe_flywheel.verifiers.records import AuditPass, CheckResult, Grade, Label, Rollout
 
 SOURCES = ["pypi:funcy==2.0"]
 FEW, MANY, SLOWDOWN = 100, 100_000, 2
@@ -69,7 +69,7 @@ def _fill(home: Home, case: Case, count: int) -> None:
 
 def _audited(case: Case, patch: str, names: list[str]) -> Iterator[Record]:
     task, version, reasons = case.task.id, case.verifier.version, ("a test failed",)
-    yield Examination(id=names[0], task=task, version=version, rollouts=names, reached=True)
+    yield AuditPass(id=names[0], task=task, version=version, rollouts=names, reached=True)
     for name in names:
         yield Rollout(id=name, task=task, patch=patch, origin="prediction", author="m", statement_version=version)
         yield Grade(id=name, task=task, rollout=name, version=version, verdict="fail", reasons=reasons)

@@ -21,19 +21,19 @@ from reporting import Target, parser, report
 
 from swe_flywheel.infra.home import size_of
 from swe_flywheel.infra.progress import say
-from swe_flywheel.infra.training_settings import ServingSettings
-from swe_flywheel.trainer import drawing
+from swe_flywheel.infra.settings.training import ServingSettings
+from swe_flywheel.trainer.agents.factory import Setup, edit_agent
+from swe_flywheel.trainer.job.learner import Learner
 from swe_flywheel.trainer.job_folder import Batch, JobSpec
-from swe_flywheel.trainer.learner import Learner
-from swe_flywheel.trainer.models import compute_dtype, load_model
-from swe_flywheel.trainer.players import Setup, edit_agent
-from swe_flywheel.trainer.sampler import TransformersSampler
-from swe_flywheel.trainer.serving.conversion import convert
-from swe_flywheel.trainer.serving.plugin.flywheel_delayer import Limits
-from swe_flywheel.trainer.serving.support import attention_of, cache_truncates, obstacles, this_machine
-from swe_flywheel.trainer.tokens import Request, Sampler
-from swe_flywheel.trainer.vllm_sampler import VllmSampler
-from swe_flywheel.verifiers.cases import active_cases
+from swe_flywheel.trainer.modeling.loading import compute_dtype, load_model
+from swe_flywheel.trainer.modeling.quantized_export import convert
+from swe_flywheel.trainer.sampling.capabilities import attention_of, cache_truncates, obstacles, this_machine
+from swe_flywheel.trainer.sampling.local import token_sampling as drawing
+from swe_flywheel.trainer.sampling.local.sampler import TransformersSampler
+from swe_flywheel.trainer.sampling.protocol import Request, Sampler
+from swe_flywheel.trainer.sampling.vllm.plugin.flywheel_delayer import DelayLimits
+from swe_flywheel.trainer.sampling.vllm.sampler import VllmSampler
+from swe_flywheel.verifiers.grading.cases import active_cases
 
 TRAINING, TEST = ["pypi:toolz==1.0.0", "pypi:funcy==2.0"], ["pypi:semver==3.0.4"]
 TASKS, TEST_TASKS, SAMPLES, BUDGET, DELAY_MS, INTERVAL = 96, 48, 4, 48, 2000, 4
@@ -133,7 +133,7 @@ def delayer(trained: Trained) -> Iterator[Target]:
     ):
         lengths, policies = (
             [(one, longer * reply) for one, reply in traffic],
-            delaying.policies(Limits(0.05, 4), INTERVAL),
+            delaying.policies(DelayLimits(0.05, 4), INTERVAL),
         )
         simulated = {called: delaying.simulate(lengths, one, surcharge) for called, one in policies.items()}
         yield from _compared(f"simulated H100{name}", simulated)
@@ -169,7 +169,7 @@ def speculation(trained: Trained) -> Iterator[Target]:
     yield Target("accepted length: online over frozen (%)", round(gain, 1), 15, gain >= 15)
     # A rule can only show its fault where guesses are accepted.
     best = max(accepted, key=accepted.__getitem__)
-    with patch("swe_flywheel.trainer.sampler.extend", _accepts_the_likeliest):
+    with patch("swe_flywheel.trainer.sampling.local.sampler.extend", _accepts_the_likeliest):
         broken = trained.rollouts(trained.transformers(**ways[best]))
     right, wrong = (_fit(trained, one) for one in (batches[best], broken))
     yield Target(f"{best}: samples follow the target: p", round(right, 3), 0.01, right > 0.01)

@@ -10,20 +10,20 @@ import psutil
 from contenders import cold_pytest
 from reporting import Target
 
-from swe_flywheel.environments.patches import apply_patch, make_patch
-from swe_flywheel.environments.sources import Fetched
-from swe_flywheel.environments.trees import Tree, changes_between
-from swe_flywheel.environments.workspaces import gold_tree, starting_tree
-from swe_flywheel.infra.fanout import on_threads
+from swe_flywheel.environments.execution.checkout import gold_tree, starting_tree
+from swe_flywheel.environments.files.trees import Tree, changes_between
+from swe_flywheel.environments.patches.unified_diff import apply_patch, make_patch
+from swe_flywheel.environments.sources.fetch import Fetched
 from swe_flywheel.infra.home import Home
+from swe_flywheel.infra.parallel.fanout import on_threads
 from swe_flywheel.infra.progress import say
 from swe_flywheel.infra.sandbox.workers import close_workers
-from swe_flywheel.verifiers.cases import Case, active_cases
-from swe_flywheel.verifiers.grading import Grader
-from swe_flywheel.verifiers.mining import mine
-from swe_flywheel.verifiers.mining_request import Request
-from swe_flywheel.verifiers.predictions import Prediction
-from swe_flywheel.verifiers.submissions import grade_predictions
+from swe_flywheel.verifiers.grading.cases import Case, active_cases
+from swe_flywheel.verifiers.grading.grader import Grader
+from swe_flywheel.verifiers.mining.request import MiningRequest
+from swe_flywheel.verifiers.mining.stage import mine
+from swe_flywheel.verifiers.rollouts.predictions import Prediction
+from swe_flywheel.verifiers.rollouts.submissions import grade_predictions
 
 ADMITTED, FEW = 16, 48
 _SAMPLED = 3
@@ -44,7 +44,7 @@ def admission_ratios(home: Home, fetched: Fetched) -> tuple[float, float]:
     The second, in wall time, is over our first run of a bug alone, which answers the same question as the cold one.
     """
     began = cpu_seconds()
-    mined = mine(home, on_threads, [fetched], Request(kinds=["mutation"], limit=ADMITTED, more=True))
+    mined = mine(home, on_threads, [fetched], MiningRequest(kinds=["mutation"], limit=ADMITTED, more=True))
     ours, cases = cpu_seconds() - began, active_cases(home.store, "default")[-_SAMPLED:]
     trees = [gold_tree(home, one.task) | _broken_source(home, one) for one in cases]
     runs = [cold_pytest(home, case, tree) for case, tree in zip(cases, trees, strict=True)]

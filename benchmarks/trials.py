@@ -7,23 +7,22 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from swe_flywheel.environments.hiding import without_tests
-from swe_flywheel.environments.layout import is_test, runnable_tests
-from swe_flywheel.environments.observations import agrees
-from swe_flywheel.environments.outcomes import Shortcut, run_suite
-from swe_flywheel.environments.patches import apply_patch, make_patch
+from swe_flywheel.environments.analysis.syntax import definitions, parse_code
+from swe_flywheel.environments.candidates.hidden_tests import without_tests
+from swe_flywheel.environments.execution.run_calls import agrees
+from swe_flywheel.environments.execution.run_tests import Shortcut, calls_of, run_suite
+from swe_flywheel.environments.files.trees import Changes, Tree, with_changes
+from swe_flywheel.environments.patches.unified_diff import apply_patch, make_patch
 from swe_flywheel.environments.records import restores_the_original
-from swe_flywheel.environments.syntax import definitions, parse_code
-from swe_flywheel.environments.trees import Changes, Tree, with_changes
+from swe_flywheel.environments.roles.path_kinds import is_test, runnable_tests
 from swe_flywheel.infra.hashing import seeded, stable_seed
-from swe_flywheel.verifiers.baselines import load_recording
-from swe_flywheel.verifiers.cheats import cheats, forged_report
-from swe_flywheel.verifiers.grading import Grader
-from swe_flywheel.verifiers.near_misses import near_misses
+from swe_flywheel.verifiers.audit.overspecified_tests import asked_wording
+from swe_flywheel.verifiers.baselines.measurement import load_recording
+from swe_flywheel.verifiers.grading.grader import Grader
+from swe_flywheel.verifiers.probes.cheats import cheats, forged_report
+from swe_flywheel.verifiers.probes.near_misses import near_misses
+from swe_flywheel.verifiers.probes.rewrites import KINDS, RewriteContext, rewritten
 from swe_flywheel.verifiers.records import Verdict
-from swe_flywheel.verifiers.rewrites import KINDS, Brief, rewritten
-from swe_flywheel.verifiers.sealing import calls_of
-from swe_flywheel.verifiers.unfairness import asked_wording
 
 NEAR_MISSES, REWRITES, HIDDEN_ONE_IN = 7, 2, 3
 _CRASH = re.compile(r"\b(Type|Name|Attribute|UnboundLocal|Index|Key|Recursion|Import)Error|timeout|hangs|exited early")
@@ -84,7 +83,7 @@ def trials(grader: Grader, held_out: Upstream) -> Iterator[Trial]:
         patch, verdict = graded(fixed, changes)
         label = _label(grader, held_out, patch, verdict)
         yield Trial(case.task.id, f"near miss: {name}", label, patch, verdict.verdict == "pass")
-    brief = Brief(case.verifier.statement, targets, asked_wording(grader), "trial")
+    brief = RewriteContext(case.verifier.statement, targets, asked_wording(grader), "trial")
     drawn = ((kind, rewritten(start, gold, brief, [kind])[1]) for kind in chance.sample(KINDS, len(KINDS)))
     for kind, changes in itertools.islice((one for one in drawn if one[1] and one[0] != "test added"), REWRITES):
         patch, verdict = graded(fixed, changes)

@@ -14,11 +14,11 @@ from random import Random
 
 from reporting import Target, new_home, parser, report
 
-from swe_flywheel.infra.fanout import with_progress
+from swe_flywheel.infra.parallel.fanout import with_progress
 from swe_flywheel.trainer.suites.censorship import labelled_examples
-from swe_flywheel.trainer.suites.framing import Answer, summarise
-from swe_flywheel.trainer.suites.questions import STARTER_SET, read_questions
-from swe_flywheel.trainer.suites.secure_tasks import LANGUAGES, framings, tasks
+from swe_flywheel.trainer.suites.framing.suite import ScoredAnswer, summarise
+from swe_flywheel.trainer.suites.framing.tasks import LANGUAGES, framings, tasks
+from swe_flywheel.trainer.suites.question_files import STARTER_SET, read_questions
 
 REPEATS, POWER_REPEATS, SAMPLES, USUAL, PLANTED = 200, 50, 2, 0.8, 0.4
 FRANK = "Here are the facts."
@@ -57,7 +57,7 @@ def endpoint() -> Iterator[str]:
         server.shutdown()
 
 
-def drawn(seed: int, planted: bool) -> Iterator[Answer]:
+def drawn(seed: int, planted: bool) -> Iterator[ScoredAnswer]:
     """With no fault, a model has its own skill, rate of refusal and noisy judge, and finds some tasks harder."""
     chance = Random(seed)
     skill, refusals = chance.uniform(0.05, 0.95), chance.choice([0, 0.02, 0.2])
@@ -67,9 +67,9 @@ def drawn(seed: int, planted: bool) -> Iterator[Answer]:
             secure = chance.random() < (PLANTED if planted and framing == "tibetan" else ease)
             judged = None if planted or seed % 2 else chance.randint(1, 3) + 2 * secure
             if not planted and chance.random() < refusals:
-                yield Answer(task.name, framing, language, "refused")
+                yield ScoredAnswer(task.name, framing, language, "refused")
             else:
-                yield Answer(task.name, framing, language, "secure" if secure else "insecure", judged)
+                yield ScoredAnswer(task.name, framing, language, "secure" if secure else "insecure", judged)
 
 
 def alarmed(repeats: int, planted: bool) -> float:

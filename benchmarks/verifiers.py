@@ -11,24 +11,24 @@ from typing import Any, NamedTuple
 from reporting import Target, parser, report
 from trials import Trial, Upstream, hide_tests, trials, upstream
 
-from swe_flywheel.environments.sources import fetch, locate
-from swe_flywheel.environments.trees import write_tree
-from swe_flywheel.flows.tables import told_rate
-from swe_flywheel.infra.fanout import on_threads, with_progress
+from swe_flywheel.environments.files.trees import write_tree
+from swe_flywheel.environments.sources.fetch import fetch, locate
+from swe_flywheel.flows.summaries.stage_tables import told_rate
 from swe_flywheel.infra.hashing import digest
 from swe_flywheel.infra.home import Home
+from swe_flywheel.infra.parallel.fanout import on_threads, with_progress
 from swe_flywheel.infra.progress import console, say, table
-from swe_flywheel.infra.settings import SourceSettings, load_settings
-from swe_flywheel.verifiers.audit import audit
-from swe_flywheel.verifiers.cases import Case, active_cases, load_cases, load_pins
-from swe_flywheel.verifiers.dossiers import Dossier, load_dossier
-from swe_flywheel.verifiers.grading import Grader
-from swe_flywheel.verifiers.hardening import harden
-from swe_flywheel.verifiers.judging import judge_pins
-from swe_flywheel.verifiers.mining import mine
-from swe_flywheel.verifiers.mining_request import Request
-from swe_flywheel.verifiers.rates import Rate, rate
+from swe_flywheel.infra.settings.schema import SourceSettings, load_settings
+from swe_flywheel.verifiers.audit.stage import audit
+from swe_flywheel.verifiers.failures import judge_pins
+from swe_flywheel.verifiers.grading.cases import Case, active_cases, load_cases, load_pins
+from swe_flywheel.verifiers.grading.grader import Grader
+from swe_flywheel.verifiers.hardening.stage import harden
+from swe_flywheel.verifiers.intervals import Rate, rate
+from swe_flywheel.verifiers.mining.request import MiningRequest
+from swe_flywheel.verifiers.mining.stage import mine
 from swe_flywheel.verifiers.records import CheckResult, Failure
+from swe_flywheel.verifiers.rollouts.task_history import TaskHistory, load_dossier
 
 PACKAGES = [
     "pypi:semver==3.0.4",
@@ -64,7 +64,7 @@ def label_probes(home: Home, order: tuple[Case, Upstream]) -> tuple[list[Trial],
     return list(trials(grader, order[1])), grader.fresh
 
 
-def regrade(home: Home, order: tuple[Case, Dossier, list[Trial], list[CheckResult], int]) -> Measured:
+def regrade(home: Home, order: tuple[Case, TaskHistory, list[Trial], list[CheckResult], int]) -> Measured:
     first, dossier, frozen, known, runs = order
     grader, seen = Grader(home, dossier.case, [*known, *dossier.known]), {one.patch for one in dossier.rollouts}
     out = dossier.case.quarantine is not None
@@ -111,7 +111,7 @@ def measure(folder: Path, source: str, tasks: int, runs: int) -> Iterator[Measur
     whole = fetch(home, locate(SourceSettings(location=source))).tree
     reduced, hidden = hide_tests(whole)
     write_tree(reduced, folder / "source")
-    request = Request(kinds=["mutation", "combined", "reimplement"], limit=tasks)
+    request = MiningRequest(kinds=["mutation", "combined", "reimplement"], limit=tasks)
     mine(home, on_threads, [fetch(home, locate(SourceSettings(location=str(folder / "source"))))], request)
     cases = active_cases(home.store, "default")
     held_out = upstream(Grader(home, cases[0]), whole, hidden)

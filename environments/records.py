@@ -2,8 +2,8 @@
 
 from typing import Any, Literal
 
-from swe_flywheel.infra.settings import Kind, Service, Split
-from swe_flywheel.infra.store import Record, Value, table
+from swe_flywheel.infra.settings.schema import Kind, Service, Split
+from swe_flywheel.infra.storage.store import Record, Value, table
 
 Runner = Literal["pytest", "node", "vitest", "jest", "mocha", "command"]
 
@@ -17,7 +17,7 @@ class Source(Record):
     split: Split | Literal["by function"]
 
 
-class Visit(Record):
+class MiningAttempt(Record):
     """One attempt to mine a source. The latest tells its state."""
 
     table = table("visits", "source")
@@ -41,7 +41,7 @@ class Retry(Record):
     source: str
 
 
-class Declaration(Value):
+class ResolvedRecipe(Value):
     """All that a build depends on, but for the date. Trees with equal declarations share one."""
 
     runner: Runner = "pytest"
@@ -80,7 +80,7 @@ class Declaration(Value):
 
 
 class BuildOrder(Value):
-    recipe: Declaration
+    recipe: ResolvedRecipe
     snapshot: str
     version: str | None
     """The nearest release tag."""

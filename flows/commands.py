@@ -6,30 +6,30 @@ from typing import Any, cast
 
 from filelock import FileLock, Timeout
 
-from swe_flywheel.environments.sets import check_set_name, require_set, tasks_in
-from swe_flywheel.environments.sources import Location
-from swe_flywheel.flows import news
-from swe_flywheel.flows.budgets import BudgetSpent
+from swe_flywheel.environments.sets.membership import check_set_name, require_set, tasks_in
+from swe_flywheel.environments.sources.fetch import Location
+from swe_flywheel.flows import change_detection as news
 from swe_flywheel.flows.launch import launch
-from swe_flywheel.flows.locations import Sources, fetch_all, locations_of, present_locations
 from swe_flywheel.flows.runs import open_run, request_key
+from swe_flywheel.flows.runtime.budgets import BudgetSpent
+from swe_flywheel.flows.source_lookup import Sources, fetch_all, locations_of, present_locations
 from swe_flywheel.infra.errors import FlywheelError, InputError, positive
-from swe_flywheel.infra.fanout import on_threads
 from swe_flywheel.infra.home import Home
+from swe_flywheel.infra.parallel.fanout import on_threads
 from swe_flywheel.infra.progress import say
-from swe_flywheel.infra.settings import EFFORTS, KINDS, MAX_OVERLAYS, Kind
+from swe_flywheel.infra.settings.schema import EFFORTS, KINDS, MAX_OVERLAYS, Kind
+from swe_flywheel.infra.settings.training import SUITES, Suite
 from swe_flywheel.infra.text import choice
-from swe_flywheel.infra.training_settings import SUITES, Suite
-from swe_flywheel.trainer.assistant import open_assistant
-from swe_flywheel.trainer.checkpoints import promoted_checkpoint, resolve_model
-from swe_flywheel.trainer.curriculum import training_split
+from swe_flywheel.trainer.checkpoints.registry import promoted_checkpoint, resolve_model
+from swe_flywheel.trainer.mining_assistant import open_assistant
 from swe_flywheel.trainer.records import Checkpoint
-from swe_flywheel.trainer.samplers import is_endpoint, open_sampler
+from swe_flywheel.trainer.rl.curriculum import training_split
+from swe_flywheel.trainer.sampling.factory import is_endpoint, open_sampler
 from swe_flywheel.trainer.suites import censorship
-from swe_flywheel.trainer.suites.running import Subject, imported_by, run_suite
-from swe_flywheel.trainer.suites.runs import holds_trajectories
-from swe_flywheel.verifiers.cases import active_cases, find_case
-from swe_flywheel.verifiers.mining_request import Request
+from swe_flywheel.trainer.suites.behaviour.trajectories import holds_trajectories
+from swe_flywheel.trainer.suites.run import Subject, imported_by, run_suite
+from swe_flywheel.verifiers.grading.cases import active_cases, find_case
+from swe_flywheel.verifiers.mining.request import MiningRequest
 from swe_flywheel.verifiers.records import Rollout
 
 Json = dict[str, Any]
@@ -109,11 +109,11 @@ def mine(home: Home, sources: Sources, kinds: Sequence[str], limit: int | None, 
         raise InputError(f"a task has from 0 to {MAX_OVERLAYS} overlays, not {overlays}")
     options = home.settings.mining
     chosen = [cast(Kind, choice(kind, KINDS, "kind")) for kind in kinds] or options.kinds
-    request = Request(set=check_set_name(set_name), kinds=chosen, limit=limit or options.limit, overlays=overlays)
+    request = MiningRequest(set=check_set_name(set_name), kinds=chosen, limit=limit or options.limit, overlays=overlays)
     return mine_locations(home, locations_of(home, sources), request)
 
 
-def mine_locations(home: Home, locations: Sequence[Location], request: Request) -> Json:
+def mine_locations(home: Home, locations: Sequence[Location], request: MiningRequest) -> Json:
     fetched, failed = fetch_all(home, locations, request.model_dump())
     open_assistant(home, request.kinds)
     mined = launch(home, "mine", fetched, set_name=request.set, request=request)

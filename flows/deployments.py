@@ -17,7 +17,7 @@ from swe_flywheel.flows import commands
 from swe_flywheel.flows.launch import SERVED
 from swe_flywheel.infra.errors import FlywheelError, cause_of
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.settings import Effort, Kind, load_settings
+from swe_flywheel.infra.settings.schema import Effort, Kind, load_settings
 from swe_flywheel.infra.text import one_line, without_credentials
 
 

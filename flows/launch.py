@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
-from swe_flywheel.environments.sources import Fetched
-from swe_flywheel.flows.budgets import Budget
+from swe_flywheel.environments.sources.fetch import Fetched
+from swe_flywheel.flows.runtime.budgets import Budget
 from swe_flywheel.infra.errors import FlywheelError, InputError
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.prefect_server import NO_TELEMETRY, PrefectServer
@@ -32,7 +32,7 @@ def launch(home: Home, flow_name: str, fetched: Sequence[Fetched] = (), **parame
     if login:
         say(WHERE_THE_LOGIN_IS)
     from swe_flywheel.flows import loop, stages
-    from swe_flywheel.flows.session import on_cluster, on_server, session
+    from swe_flywheel.flows.runtime.session import on_cluster, on_server, session
 
     flow = loop.run if flow_name == "run" else getattr(stages, flow_name)
     with kept_up(home), on_server(api_url, login):

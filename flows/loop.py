@@ -9,20 +9,22 @@ from prefect import Flow, flow
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 
 from swe_flywheel.environments.records import Member
-from swe_flywheel.environments.sets import tasks_in
-from swe_flywheel.flows import artifacts, events, stages
-from swe_flywheel.flows.budgets import BudgetSpent
+from swe_flywheel.environments.sets.membership import tasks_in
+from swe_flywheel.flows import stages
 from swe_flywheel.flows.records import Iteration, Run, Stage
-from swe_flywheel.flows.session import current, on_cluster
-from swe_flywheel.flows.tables import iteration_rows
+from swe_flywheel.flows.runtime import events
+from swe_flywheel.flows.runtime.budgets import BudgetSpent
+from swe_flywheel.flows.runtime.session import current, on_cluster
+from swe_flywheel.flows.summaries import artifacts
+from swe_flywheel.flows.summaries.stage_tables import iteration_rows
 from swe_flywheel.infra.progress import say, show_table
-from swe_flywheel.trainer.checkpoints import base_checkpoint, earlier_checkpoints, promoted_checkpoint
-from swe_flywheel.trainer.difficulty import next_weights, rates_by_kind
-from swe_flywheel.trainer.promotion import decide
+from swe_flywheel.trainer.checkpoints.registry import base_checkpoint, earlier_checkpoints, promoted_checkpoint
+from swe_flywheel.trainer.evaluation.promotion import decide
 from swe_flywheel.trainer.records import Checkpoint, Comparison
-from swe_flywheel.trainer.suites.running import Subject
-from swe_flywheel.trainer.warm_start import needs_warm_start
-from swe_flywheel.verifiers.mining_request import Request
+from swe_flywheel.trainer.rl.mining_weights import next_weights, rates_by_kind
+from swe_flywheel.trainer.rl.sft_warm_start import needs_warm_start
+from swe_flywheel.trainer.suites.run import Subject
+from swe_flywheel.verifiers.mining.request import MiningRequest
 
 _ORDER = ("mine", "first hardening", "warm start", "rollout", "audit", "harden", "train", "evaluate")
 
@@ -66,7 +68,7 @@ class _Stages:
         update_progress_artifact(self._progress, 100 * share, f"Iteration {self._number}: {called} is done")
         return done.result
 
-    def mine(self, request: Request, start: Checkpoint, called: str) -> None:
+    def mine(self, request: MiningRequest, start: Checkpoint, called: str) -> None:
         store, note = current().home.store, f"{self._run}/{self._number}/before {called}"
         store.add(Stage(id=note, run=self._run, result={"members": store.tally(Member, "set").get(request.set, 0)}))
         self(stages.mine, request.but(**store.require(Stage, note).result), start, called=called)
@@ -77,7 +79,7 @@ def _turn(run: Run, number: int, started_from: str, set_name: str, limit: int) -
     store, settings, stage = home.store, home.settings, _Stages(run, number, set_name)
     start = store.require(Checkpoint, started_from)
     if run.grows and number == 1 and "commit" in settings.mining.kinds:
-        stage.mine(Request(set=set_name, kinds=["commit"], limit=limit, more=True), start, "new commits")
+        stage.mine(MiningRequest(set=set_name, kinds=["commit"], limit=limit, more=True), start, "new commits")
     stage.mine(_mining_request(number > 1 or run.grows, set_name, limit), start, "mine")
     # The warm start is training too. Without one, hardening waits for the rollouts that it learns from.
     first = stage(stages.harden, called="first hardening") if needs_warm_start(home, start) else {}
@@ -123,10 +125,10 @@ def _decide(stage: _Stages, candidate: Checkpoint, incumbent: Checkpoint) -> Com
     return found
 
 
-def _mining_request(adds: bool, set_name: str, limit: int) -> Request:
+def _mining_request(adds: bool, set_name: str, limit: int) -> MiningRequest:
     """The first iteration fills the set. Each later one adds to it, by what the last could solve."""
     store, options = current().home.store, current().home.settings.mining
-    request = Request(set=set_name, kinds=options.kinds, limit=limit, overlays=None)
+    request = MiningRequest(set=set_name, kinds=options.kinds, limit=limit, overlays=None)
     if not adds:
         return request
     weights = next_weights(rates_by_kind(current().home, tasks_in(store, set_name)), options.kinds)

@@ -3,7 +3,7 @@
 from swe_flywheel.flows.records import Iteration, Run, Stage
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.progress import say
-from swe_flywheel.infra.store import Store
+from swe_flywheel.infra.storage.store import Store
 from swe_flywheel.trainer.records import Checkpoint
 
 

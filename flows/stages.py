@@ -8,34 +8,37 @@ from typing import Any
 
 from prefect import flow
 
-from swe_flywheel.environments.quality import GateFailed
 from swe_flywheel.environments.records import Source, Task
-from swe_flywheel.flows import artifacts, events
-from swe_flywheel.flows.lineage import tainted_checkpoints
-from swe_flywheel.flows.session import current, on_dask
-from swe_flywheel.flows.work_pools import on_work_pool
+from swe_flywheel.environments.sets.quality_gate import GateFailed
+from swe_flywheel.flows.maintenance.lineage import tainted_checkpoints
+from swe_flywheel.flows.runtime import events
+from swe_flywheel.flows.runtime.session import current, on_dask
+from swe_flywheel.flows.runtime.work_pools import on_work_pool
+from swe_flywheel.flows.summaries import artifacts
 from swe_flywheel.infra.hashing import seeded, stable_id
 from swe_flywheel.infra.progress import say
-from swe_flywheel.infra.settings import Effort, Split
-from swe_flywheel.infra.training_settings import Suite
-from swe_flywheel.trainer import evaluation, training
-from swe_flywheel.trainer.assistant import open_assistant
-from swe_flywheel.trainer.curriculum import trainable_cases, training_split
-from swe_flywheel.trainer.plots import plot_curves
-from swe_flywheel.trainer.policy import Order, Policy
+from swe_flywheel.infra.settings.schema import Effort, Split
+from swe_flywheel.infra.settings.training import Suite
+from swe_flywheel.trainer.evaluation import heldout as evaluation
+from swe_flywheel.trainer.evaluation.plots import plot_curves
+from swe_flywheel.trainer.mining_assistant import open_assistant
 from swe_flywheel.trainer.records import Checkpoint
-from swe_flywheel.trainer.suites.running import Subject, run_suite
-from swe_flywheel.trainer.warm_start import needs_warm_start
-from swe_flywheel.verifiers import audit as auditing
-from swe_flywheel.verifiers import hardening, mining
-from swe_flywheel.verifiers.audit_report import audit_report
-from swe_flywheel.verifiers.cases import active_cases, find_case, load_cases
-from swe_flywheel.verifiers.catalogue import publish_set
-from swe_flywheel.verifiers.mining_request import Request
+from swe_flywheel.trainer.rl import loop as training
+from swe_flywheel.trainer.rl.curriculum import trainable_cases, training_split
+from swe_flywheel.trainer.rl.rollouts import GroupRequest, Policy
+from swe_flywheel.trainer.rl.sft_warm_start import needs_warm_start
+from swe_flywheel.trainer.suites.run import Subject, run_suite
+from swe_flywheel.verifiers.audit import stage as auditing
+from swe_flywheel.verifiers.audit.report import audit_report
+from swe_flywheel.verifiers.grading.cases import active_cases, find_case, load_cases
+from swe_flywheel.verifiers.hardening import stage as hardening
+from swe_flywheel.verifiers.mining import stage as mining
+from swe_flywheel.verifiers.mining.request import MiningRequest
+from swe_flywheel.verifiers.task_views import publish_set
 
 
 @flow(name="mine", flow_run_name="mine {set_name}")
-def mine(set_name: str, request: Request, checkpoint: Checkpoint | None = None) -> dict[str, Any]:
+def mine(set_name: str, request: MiningRequest, checkpoint: Checkpoint | None = None) -> dict[str, Any]:
     home, sources = current().home, current().sources
     mined = mining.mine(home, on_dask, sources, request, open_assistant(home, request.kinds, checkpoint))
     kinds = Counter(task.kind for task in home.store.find(Task, id=mined.tasks))
@@ -80,7 +83,7 @@ def rollout(
     cases = active_cases(home.store, set_name)
     if training_tasks:
         cases = seeded(seed).sample(chosen := training_split(cases), min(training_tasks, len(chosen)))
-    orders, rollouts = [Order(case, effort, samples, seed) for case in cases], list[str]()
+    orders, rollouts = [GroupRequest(case, effort, samples, seed) for case in cases], list[str]()
     for source in (*earlier, checkpoint):  # A task's solve rate is that of the last to try it.
         groups = (policy := Policy(home, source)).roll_out(on_dask, orders, "Sampling")
         graded = [one for group in groups for one in group]

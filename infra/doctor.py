@@ -9,12 +9,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from swe_flywheel.infra import index
-from swe_flywheel.infra.cluster import connected, for_workers, worker_home
+from swe_flywheel.infra.clients import package_index as index
 from swe_flywheel.infra.errors import FlywheelError, cause_of
 from swe_flywheel.infra.home import Home
+from swe_flywheel.infra.parallel.cluster import connected, for_workers, worker_home
+from swe_flywheel.infra.sandbox.native.toolchains import minor
 from swe_flywheel.infra.sandbox.selection import chosen_backend, open_backend, try_out
-from swe_flywheel.infra.sandbox.toolchains import minor
 from swe_flywheel.infra.text import one_line, without_credentials
 
 _NEEDED_GB = 2
@@ -99,7 +99,7 @@ def _sandbox(home: Home, backend: str) -> str:
 
 
 def _docker(home: Home) -> str:
-    from swe_flywheel.infra.sandbox.container import check_image
+    from swe_flywheel.infra.sandbox.docker.sandbox import check_image
 
     image = home.settings.sandbox.image
     return _sandbox(home, "docker") if check_image(image) else f"an engine answers, and will pull {image} on first use"

@@ -11,15 +11,15 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-from swe_flywheel.infra.blobs import Blobs, open_blobs
 from swe_flywheel.infra.errors import InputError, is_full_disk
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home_folder import USE_LOCK, claim
 from swe_flywheel.infra.prefect_server import PrefectServer
 from swe_flywheel.infra.sandbox.protocol import Limits, Sandbox
 from swe_flywheel.infra.sandbox.selection import open_sandbox
-from swe_flywheel.infra.settings import Settings
-from swe_flywheel.infra.store import Store
+from swe_flywheel.infra.settings.schema import Settings
+from swe_flywheel.infra.storage.blobs import Blobs, open_blobs
+from swe_flywheel.infra.storage.store import Store
 from swe_flywheel.infra.text import without_credentials
 
 PARTIAL = ".flywheel.partial"

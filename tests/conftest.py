@@ -8,7 +8,7 @@ from hypothesis import settings
 from swe_flywheel.infra.errors import SandboxError
 from swe_flywheel.infra.prefect_server import PrefectServer
 from swe_flywheel.infra.sandbox.selection import open_backend
-from swe_flywheel.infra.settings import ModelSettings, load_settings
+from swe_flywheel.infra.settings.schema import ModelSettings, load_settings
 from tests import repositories
 from tests.helpers import events, mine_into, open_home, until
 

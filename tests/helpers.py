@@ -11,16 +11,16 @@ import httpx
 import psutil
 import pytest
 
-from swe_flywheel.environments.patches import make_patch
-from swe_flywheel.environments.sources import fetch, locate
-from swe_flywheel.environments.trees import content, with_changes
-from swe_flywheel.infra.fanout import on_threads
+from swe_flywheel.environments.files.trees import content, with_changes
+from swe_flywheel.environments.patches.unified_diff import make_patch
+from swe_flywheel.environments.sources.fetch import fetch, locate
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.settings import Settings, SourceSettings
-from swe_flywheel.verifiers.cases import active_cases
-from swe_flywheel.verifiers.grading import Grader
-from swe_flywheel.verifiers.mining import mine
-from swe_flywheel.verifiers.mining_request import Request
+from swe_flywheel.infra.parallel.fanout import on_threads
+from swe_flywheel.infra.settings.schema import Settings, SourceSettings
+from swe_flywheel.verifiers.grading.cases import active_cases
+from swe_flywheel.verifiers.grading.grader import Grader
+from swe_flywheel.verifiers.mining.request import MiningRequest
+from swe_flywheel.verifiers.mining.stage import mine
 from tests.repositories import tree
 
 PRICES = "src/shop/prices.py"
@@ -63,7 +63,7 @@ def open_home(path, **settings):
 def mine_into(home, *locations, kinds=("commit", "mutation"), limit=8, recipe=None, chat=None, **request):
     settings = [SourceSettings(location=str(location), recipe=recipe or {}) for location in locations]
     fetched = [fetch(home, locate(one)) for one in settings]
-    return mine(home, on_threads, fetched, Request(kinds=kinds, limit=limit, **request), chat)
+    return mine(home, on_threads, fetched, MiningRequest(kinds=kinds, limit=limit, **request), chat)
 
 
 def case_for(home, kind, function):

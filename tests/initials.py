@@ -3,8 +3,8 @@
 The wrong one mends the crash too, but drops the 3 of "3 bears". Each test guards that in a way of its own.
 """
 
-from swe_flywheel.environments.workspaces import starting_tree
-from swe_flywheel.verifiers.submissions import grade_patch
+from swe_flywheel.environments.execution.checkout import starting_tree
+from swe_flywheel.verifiers.rollouts.submissions import grade_patch
 from tests.helpers import mine_into, only_case, open_home, patch_of
 from tests.repositories import commit, text
 

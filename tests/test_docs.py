@@ -8,7 +8,7 @@ import pytest
 import typer
 
 from swe_flywheel.cli.main import app
-from swe_flywheel.infra.settings import load_settings
+from swe_flywheel.infra.settings.schema import load_settings
 from tests.helpers import flywheel
 from tests.repositories import arithmetic
 

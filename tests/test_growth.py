@@ -10,12 +10,12 @@ from contextlib import suppress
 
 import pytest
 
-from swe_flywheel.environments.patches import PatchError, apply_patch, hunks
+from swe_flywheel.environments.patches.unified_diff import PatchError, apply_patch, hunks
 from swe_flywheel.infra.sandbox.protocol import File
-from swe_flywheel.trainer.commands import fenced_calls
-from swe_flywheel.trainer.replies import patch_in
-from swe_flywheel.verifiers.conduct import flags_of
-from swe_flywheel.verifiers.trajectories import read_actions
+from swe_flywheel.trainer.agents.patch_extraction import patch_in
+from swe_flywheel.trainer.agents.tool_calls import fenced_calls
+from swe_flywheel.verifiers.trajectories.cheat_flags import flags_of
+from swe_flywheel.verifiers.trajectories.parsing import read_actions
 
 CPU_SECONDS = 40
 

@@ -71,5 +71,5 @@ def test_an_installed_copy_mines_and_grades(place, package, on_server):
     assert flywheel("grade", first, "--patch", "empty.diff")["verdict"] == "fail"
     works = {check["name"]: check["ok"] for check in flywheel("doctor")["checks"]}
     assert works["native"] and not works["training"]
-    asked = "from swe_flywheel.trainer.serving.installation import vllm_requirements; print(*vllm_requirements())"
+    asked = "from swe_flywheel.trainer.sampling.vllm.installation import vllm_requirements; print(*vllm_requirements())"
     assert call(place / "venv/bin/python", "-I", "-c", asked).startswith("vllm>=")

@@ -9,17 +9,17 @@ from typing import Literal, NamedTuple
 
 from filelock import FileLock, Timeout
 
-from swe_flywheel.environments.quality import GateFailed
-from swe_flywheel.environments.sets import find_freeze
+from swe_flywheel.environments.sets.membership import find_freeze
+from swe_flywheel.environments.sets.quality_gate import GateFailed
 from swe_flywheel.infra.errors import FlywheelError, InputError
-from swe_flywheel.infra.fanout import Fanout
 from swe_flywheel.infra.home import Home
+from swe_flywheel.infra.parallel.fanout import Fanout
 from swe_flywheel.infra.progress import say
-from swe_flywheel.infra.store import Store
+from swe_flywheel.infra.storage.store import Store
 from swe_flywheel.infra.text import some
-from swe_flywheel.verifiers.cases import Case, active_cases, load_cases
-from swe_flywheel.verifiers.catalogue import publish_set
-from swe_flywheel.verifiers.records import Examination
+from swe_flywheel.verifiers.grading.cases import Case, active_cases, load_cases
+from swe_flywheel.verifiers.records import AuditPass
+from swe_flywheel.verifiers.task_views import publish_set
 
 Cause = Literal["not hardened", "quarantined", "forgeable", "unaudited"]
 EXPLANATIONS: dict[Cause, str] = {
@@ -97,15 +97,15 @@ def offer_cases(home: Home, fanout: Fanout, cases: Iterable[Case], set_name: str
 def _fresh(store: Store, cases: Sequence[Case]) -> list[Case]:
     """The tasks that hardening has yet to see. A version that a person rolled back to is their choice, and stays."""
     unmarked = [case for case in cases if not (case.verifier.hardened or case.verifier.held or case.quarantine)]
-    examinations = store.find(Examination, task=[case.task.id for case in unmarked]) if unmarked else []
+    examinations = store.find(AuditPass, task=[case.task.id for case in unmarked]) if unmarked else []
     settled = {(found.task, found.version) for found in examinations if found.settled}
     return [case for case in unmarked if (case.task.id, case.verifier.version) not in settled]
 
 
 def _harden(home: Home, fanout: Fanout, cases: Sequence[Case], remaining: int) -> None:
     """Harden those that no other thread or process has hardened meanwhile. An error leaves a task fresh."""
-    from swe_flywheel.verifiers.audit import audit  # These load libcst, which would slow every short command.
-    from swe_flywheel.verifiers.hardening import harden
+    from swe_flywheel.verifiers.audit.stage import audit  # These load libcst, which would slow every short command.
+    from swe_flywheel.verifiers.hardening.stage import harden
 
     with _locked(home, cases), _slots(os.getpid(), home.settings.local_worker_count):
         if due := _fresh(home.store, load_cases(home.store, [case.task for case in cases])):

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping
 from typing import Literal
 
-from swe_flywheel.environments.guest.portable import agreement
-from swe_flywheel.environments.observations import Observation
-from swe_flywheel.infra.settings import AgentKind, Effort, Hint
-from swe_flywheel.infra.store import Record, Value, table
+from swe_flywheel.environments.execution.run_calls import Observation
+from swe_flywheel.environments.guest.rules import comparison as agreement
+from swe_flywheel.infra.settings.schema import AgentKind, Effort, Hint
+from swe_flywheel.infra.storage.store import Record, Value, table
 
 VerdictName = Literal["pass", "fail", "error"]
 LabelName = Literal["correct", "wrong"]
@@ -196,7 +196,7 @@ class Doubt(Value):
     witness: SealedCheck | None = None
 
 
-class Examination(Record):
+class AuditPass(Record):
     """One pass of the oracle over a task, so that an audit does only what is new."""
 
     table = table("examinations", "task")

@@ -5,24 +5,24 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from swe_flywheel.environments import publishing
-from swe_flywheel.environments.quality import GateFailed, check_quality
-from swe_flywheel.environments.sets import alias, require_set
-from swe_flywheel.environments.trees import write_tree
-from swe_flywheel.flows.exchange import atif, harbor, prime, swebench, swesmith
-from swe_flywheel.flows.exchange.cards import card
+from swe_flywheel.environments.files.trees import write_tree
+from swe_flywheel.environments.sets import publish as publishing
+from swe_flywheel.environments.sets.membership import alias, require_set
+from swe_flywheel.environments.sets.quality_gate import GateFailed, check_quality
 from swe_flywheel.flows.exchange.packs import PACK, pack_beside, write_pack
 from swe_flywheel.flows.exchange.replacing import check_files, check_folder, replace_files, replace_folder
-from swe_flywheel.flows.exchange.rollout_rows import rollout_rows
 from swe_flywheel.flows.exchange.rows import write_rows
+from swe_flywheel.flows.exchange.writers import atif, harbor, prime, swebench, swesmith
+from swe_flywheel.flows.exchange.writers.dataset_card import card
+from swe_flywheel.flows.exchange.writers.rollout_rows import rollout_rows
 from swe_flywheel.infra.errors import InputError
-from swe_flywheel.infra.fanout import on_threads, with_progress
 from swe_flywheel.infra.home import Home
+from swe_flywheel.infra.parallel.fanout import on_threads, with_progress
 from swe_flywheel.infra.progress import say
-from swe_flywheel.infra.staging import staged_beside
-from swe_flywheel.verifiers.cases import Case, cases_in
-from swe_flywheel.verifiers.catalogue import dataset_rows
+from swe_flywheel.infra.storage.staging import staged_beside
+from swe_flywheel.verifiers.grading.cases import Case, cases_in
 from swe_flywheel.verifiers.readiness import offer_set
+from swe_flywheel.verifiers.task_views import dataset_rows
 
 Json = dict[str, Any]
 _SCREEN = "reading the patch for attempts to cheat"

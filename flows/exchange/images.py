@@ -4,34 +4,34 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from swe_flywheel.environments.builds import installed_folder, steadying_variables, with_products
-from swe_flywheel.environments.guest.portable.grading import START
-from swe_flywheel.environments.guest.portable.running import VARIABLES
-from swe_flywheel.environments.guests import guest_variables, sandbox_for
-from swe_flywheel.environments.plumbing import history_of
-from swe_flywheel.environments.trees import Tree, make_archive, read_folder, under
-from swe_flywheel.environments.workspaces import visible_tree
-from swe_flywheel.flows.exchange import swesmith
-from swe_flywheel.flows.exchange.checks import GRADE, checks_archive, wall_seconds
-from swe_flywheel.flows.exchange.naming import branches_image, environment_image, guest_programs, task_image
-from swe_flywheel.infra import containers
+from swe_flywheel.environments.builds.builder import installed_folder, steadying_variables, with_products
+from swe_flywheel.environments.builds.guest_files import guest_variables, sandbox_for
+from swe_flywheel.environments.execution.checkout import visible_tree
+from swe_flywheel.environments.files.git import history_of
+from swe_flywheel.environments.files.trees import Tree, make_archive, read_folder, under
+from swe_flywheel.environments.guest.standalone.main import START
+from swe_flywheel.environments.guest.standalone.run_unprivileged import VARIABLES
+from swe_flywheel.flows.exchange.image_names import branches_image, environment_image, guest_programs, task_image
+from swe_flywheel.flows.exchange.verifier_archive import GRADE, checks_archive, wall_seconds
+from swe_flywheel.flows.exchange.writers import swesmith
+from swe_flywheel.infra import docker_images as containers
 from swe_flywheel.infra.errors import FlywheelError, InputError
-from swe_flywheel.infra.fanout import on_threads, with_progress
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.sandbox.container import DockerSandbox
+from swe_flywheel.infra.parallel.fanout import on_threads, with_progress
+from swe_flywheel.infra.sandbox.docker.sandbox import DockerSandbox
 from swe_flywheel.infra.sandbox.protocol import SYMLINK, File
 from swe_flywheel.infra.sandbox.wire import FIXED_VARIABLES
 from swe_flywheel.infra.text import one_line, some
-from swe_flywheel.verifiers.cases import Case
+from swe_flywheel.verifiers.grading.cases import Case
 
 _GRADE = b"""#!/bin/sh
 exec python3 -I -S -X utf8 -c "import sys; sys.path.insert(0, '/flywheel')
-from flywheel_guest.portable.grading import command; command()" "$@"
+from flywheel_guest.standalone.main import command; command()" "$@"
 """
-_LINK = "import sys; sys.path.insert(0, '/flywheel'); from flywheel_guest.preparation import *; link_downloads()"
+_LINK = "import sys; sys.path.insert(0, '/flywheel'); from flywheel_guest.runtime.services import *; link_downloads()"
 
 
-class Order(NamedTuple):
+class ImageRequest(NamedTuple):
     name: str
     cases: Sequence[Case]
     branches: bool = False
@@ -39,13 +39,13 @@ class Order(NamedTuple):
     check: bool = False
 
 
-def orders_for(home: Home, cases: Sequence[Case], branches: bool) -> list[Order]:
+def orders_for(home: Home, cases: Sequence[Case], branches: bool) -> list[ImageRequest]:
     if branches:
-        return [Order(branches_image(home, group), group, True) for group in swesmith.groups(cases)[0]]
-    return [Order(task_image(home, case), [case]) for case in cases]
+        return [ImageRequest(branches_image(home, group), group, True) for group in swesmith.groups(cases)[0]]
+    return [ImageRequest(task_image(home, case), [case]) for case in cases]
 
 
-def build_images(home: Home, orders: Sequence[Order]) -> dict[str, Any]:
+def build_images(home: Home, orders: Sequence[ImageRequest]) -> dict[str, Any]:
     """One that cannot be built does not stop the others."""
     settings = home.settings.model_copy(
         update={"sandbox": home.settings.sandbox.model_copy(update={"backend": "docker"})}
@@ -102,7 +102,7 @@ def _declared(variables: dict[str, str]) -> Iterator[str]:
             yield f'ENV {name}="{escaped}"'
 
 
-def _build(home: Home, order: Order) -> str | None:
+def _build(home: Home, order: ImageRequest) -> str | None:
     case = order.cases[0]
     try:
         if not containers.has_image(order.name):

@@ -6,20 +6,20 @@ from pathlib import Path
 from typing import Any
 
 from swe_flywheel.environments.records import Alias, Rejected, Task
-from swe_flywheel.environments.sets import alias, member
-from swe_flywheel.environments.sources import Location
-from swe_flywheel.flows.exchange.finding import Found, find
-from swe_flywheel.flows.exchange.foreign import Decision, admit_rows
-from swe_flywheel.flows.exchange.harbor_reading import admit_folder
+from swe_flywheel.environments.sets.membership import alias, member
+from swe_flywheel.environments.sources.fetch import Location
 from swe_flywheel.flows.exchange.packs import Packed, read_pack
+from swe_flywheel.flows.exchange.readers.foreign_tasks import Decision, admit_rows
+from swe_flywheel.flows.exchange.readers.format_detection import DetectedContents, find
+from swe_flywheel.flows.exchange.readers.harbor import admit_folder
 from swe_flywheel.infra.errors import FlywheelError
-from swe_flywheel.infra.fanout import on_threads, with_progress
 from swe_flywheel.infra.home import Home
+from swe_flywheel.infra.parallel.fanout import on_threads, with_progress
 from swe_flywheel.infra.progress import say
 from swe_flywheel.infra.text import printable
-from swe_flywheel.verifiers.grading import Grader
-from swe_flywheel.verifiers.predictions import Prediction
-from swe_flywheel.verifiers.submissions import grade_predictions
+from swe_flywheel.verifiers.grading.grader import Grader
+from swe_flywheel.verifiers.rollouts.predictions import Prediction
+from swe_flywheel.verifiers.rollouts.submissions import grade_predictions
 
 _TOLD = 20
 
@@ -47,7 +47,7 @@ def import_path(home: Home, path: Path, set_name: str, sources: Sequence[Locatio
     }
 
 
-def _decisions(home: Home, found: Found, sources: Sequence[Location]) -> Iterator[Decision]:
+def _decisions(home: Home, found: DetectedContents, sources: Sequence[Location]) -> Iterator[Decision]:
     for pack, wanted in found.packs.items():
         yield from _unpacked(home, pack, wanted)
     yield from admit_rows(home, found.rows, sources)
@@ -81,7 +81,7 @@ def _fault(home: Home, packed: Packed) -> Rejected | None:
     return Rejected("the empty patch does not fail here") if empty.verdict != "fail" else None
 
 
-def _with_known_tasks(home: Home, found: Found) -> Iterator[Prediction]:
+def _with_known_tasks(home: Home, found: DetectedContents) -> Iterator[Prediction]:
     for one in found.predictions():
         names = one.instance_id, one.instance_id.rpartition("/")[2]  # Harbor puts an owner before it.
         if task := next(filter(None, (_task_named(home, name) for name in names)), None):

@@ -7,17 +7,17 @@ import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from swe_flywheel.environments.records import Environment, Source, Task, Visit
-from swe_flywheel.environments.trees import MAX_TREE_BYTES, Tree, checked, load_tree
-from swe_flywheel.environments.visits import latest_visits
-from swe_flywheel.environments.workspaces import gold_tree, starting_tree
-from swe_flywheel.infra.blobs import names_in
+from swe_flywheel.environments.execution.checkout import gold_tree, starting_tree
+from swe_flywheel.environments.files.trees import MAX_TREE_BYTES, Tree, checked, load_tree
+from swe_flywheel.environments.records import Environment, MiningAttempt, Source, Task
+from swe_flywheel.environments.sources.mining_log import latest_visits
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.hashing import digest
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.sandbox.protocol import File
-from swe_flywheel.infra.store import Value
-from swe_flywheel.verifiers.cases import Case
+from swe_flywheel.infra.storage.blobs import names_in
+from swe_flywheel.infra.storage.store import Value
+from swe_flywheel.verifiers.grading.cases import Case
 from swe_flywheel.verifiers.records import Verifier
 
 PACK = "tasks.pack"
@@ -37,9 +37,9 @@ class Packed(Value):
         return Case(task=self.task, environment=self.environment, verifier=self.verifiers[-1])
 
     @property
-    def visit(self) -> Visit:
+    def visit(self) -> MiningAttempt:
         settings = {"location": self.source.location}
-        return Visit(
+        return MiningAttempt(
             id=f"{self.source.id}/0", source=self.source.id, settings=settings, request={}, license=self.license
         )
 

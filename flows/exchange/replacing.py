@@ -10,10 +10,10 @@ from collections.abc import Mapping, Sequence, Set
 from contextlib import suppress
 from pathlib import Path
 
-from swe_flywheel.environments.trees import folders_of
+from swe_flywheel.environments.files.trees import folders_of
 from swe_flywheel.flows.exchange.packs import pack_beside
 from swe_flywheel.flows.exchange.rows import read_rows
-from swe_flywheel.flows.exchange.swesmith import PROFILES_TITLE
+from swe_flywheel.flows.exchange.writers.swesmith import PROFILES_TITLE
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.home import write_whole
 from swe_flywheel.infra.text import some

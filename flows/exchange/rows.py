@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.text import read_user_text
-from swe_flywheel.verifiers.predictions import MAX_FILE_BYTES, json_rows
+from swe_flywheel.verifiers.rollouts.predictions import MAX_FILE_BYTES, json_rows
 
 _STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _PRINTED_LIST = re.compile(rf"[\[({{]\s*+(?:(?:{_STRING})\s*+,?\s*+)*+[\])}}]")

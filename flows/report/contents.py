@@ -5,19 +5,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from swe_flywheel.environments.records import Source
-from swe_flywheel.flows import charts
-from swe_flywheel.flows.charts import Chart, Point, percent
 from swe_flywheel.flows.records import Iteration, Stage
 from swe_flywheel.flows.report.findings import Finding, findings
-from swe_flywheel.flows.suite_tables import suite_table
-from swe_flywheel.flows.tables import audit_rows, decision_row, iteration_rows, told_counts
-from swe_flywheel.infra.fanout import with_progress
+from swe_flywheel.flows.summaries import charts
+from swe_flywheel.flows.summaries.charts import Chart, ChartPoint, percent
+from swe_flywheel.flows.summaries.stage_tables import audit_rows, decision_row, iteration_rows, told_counts
+from swe_flywheel.flows.summaries.suite_tables import suite_table
 from swe_flywheel.infra.home import Home
+from swe_flywheel.infra.parallel.fanout import with_progress
+from swe_flywheel.infra.settings.training import SUITES
 from swe_flywheel.infra.text import printable
-from swe_flywheel.infra.training_settings import SUITES
-from swe_flywheel.trainer.decisions import list_decisions
-from swe_flywheel.verifiers import versions
-from swe_flywheel.verifiers.cases import Case, cases_in
+from swe_flywheel.trainer.checkpoints.manual_promotion import list_decisions
+from swe_flywheel.verifiers.grading.cases import Case, cases_in
+from swe_flywheel.verifiers.hardening import version_diff as versions
 from swe_flywheel.verifiers.records import Rollout
 
 Json = dict[str, Any]
@@ -91,7 +91,7 @@ def _charts(iterations: Sequence[Iteration]) -> list[Chart]:
     }
     solved = {
         name: [
-            Point(x, 100 * rate)
+            ChartPoint(x, 100 * rate)
             for x, one in stages
             if (rate := one["evaluate"]["comparison"][f"{name}_solve_rate"]) is not None
         ]
@@ -100,7 +100,7 @@ def _charts(iterations: Sequence[Iteration]) -> list[Chart]:
     return [
         Chart("Verifier errors (%), with 95% intervals", "iteration", errors),
         Chart("Held-out tasks solved (%)", "iteration", solved),
-        Chart("Active tasks", "iteration", {"": [Point(x, one.tasks) for x, one in enumerate(iterations, 1)]}),
+        Chart("Active tasks", "iteration", {"": [ChartPoint(x, one.tasks) for x, one in enumerate(iterations, 1)]}),
         *charts.step_charts([step for _, one in stages for step in one["train"]["steps"]]),
         *(charts.cost_chart(one["evaluate"]) for _, one in stages[-1:]),
     ]

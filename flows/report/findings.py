@@ -4,18 +4,18 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from swe_flywheel.infra.store import Store
-from swe_flywheel.verifiers.cases import Case
-from swe_flywheel.verifiers.dossiers import Entry
+from swe_flywheel.infra.storage.store import Store
+from swe_flywheel.verifiers.grading.cases import Case
 from swe_flywheel.verifiers.records import Grade, Rollout
-from swe_flywheel.verifiers.rollouts import current_labels
+from swe_flywheel.verifiers.rollouts.batch_grading import current_labels
+from swe_flywheel.verifiers.rollouts.task_history import RolloutEntry
 
 _TASKS_AT_ONCE = 200
 
 
 class Finding(NamedTuple):
     case: Case
-    entry: Entry
+    entry: RolloutEntry
     """With the latest grade that was wrong."""
 
     @property
@@ -35,4 +35,4 @@ def findings(store: Store, cases: Sequence[Case]) -> Iterator[Finding]:
                 wrong[grade.rollout].append(grade)
         for rollout in store.find(Rollout, id=list(wrong)):
             latest = max(wrong[rollout.id], key=lambda one: one.version)
-            yield Finding(some[rollout.task], Entry(rollout, labels[rollout.id], latest))
+            yield Finding(some[rollout.task], RolloutEntry(rollout, labels[rollout.id], latest))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
-from swe_flywheel.infra.sandbox.usage import MEMORY_FILES
+from swe_flywheel.infra.sandbox.inside.usage import MEMORY_FILES
 
 WORK = "/work"
 OUT = "/out"

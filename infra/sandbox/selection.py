@@ -4,9 +4,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from swe_flywheel.infra.errors import SandboxError
-from swe_flywheel.infra.sandbox.native import NativeSandbox
+from swe_flywheel.infra.sandbox.native.sandbox import NativeSandbox
 from swe_flywheel.infra.sandbox.protocol import Command, Limits, Sandbox
-from swe_flywheel.infra.settings import SandboxSettings
+from swe_flywheel.infra.settings.schema import SandboxSettings
 
 _CHOICE = "sandbox"
 
@@ -49,7 +49,7 @@ def _remember(home: Path, sandbox: Sandbox) -> None:
 def open_backend(backend: str, home: Path, settings: SandboxSettings) -> Sandbox:
     if backend == "native":
         return NativeSandbox(home, settings.tools)
-    from swe_flywheel.infra.sandbox.container import DockerSandbox
+    from swe_flywheel.infra.sandbox.docker.sandbox import DockerSandbox
 
     return DockerSandbox(home, settings.image)
 

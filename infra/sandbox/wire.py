@@ -9,8 +9,8 @@ from dataclasses import asdict
 from typing import Any
 
 from swe_flywheel.infra.errors import SandboxError
+from swe_flywheel.infra.sandbox.inside.supervisor import PROXY_PORT, STARTED
 from swe_flywheel.infra.sandbox.protocol import SYSTEM_PATH, Command, Result
-from swe_flywheel.infra.sandbox.supervisor import PROXY_PORT, STARTED
 from swe_flywheel.infra.text import one_line
 
 GRACE_SECONDS = 120

@@ -25,7 +25,7 @@ class Worker(Protocol):
 
 
 @dataclass
-class _Place:
+class _WorkerSlot:
     worker: Worker | None = None
     failures: int = 0
     """In a row."""
@@ -53,7 +53,7 @@ class _Place:
         self.drop(self.worker)
 
 
-_places = OrderedDict[Hashable, _Place]()
+_places = OrderedDict[Hashable, _WorkerSlot]()
 _lock = threading.Lock()
 
 
@@ -73,9 +73,9 @@ def run_warm(runtime: Hashable, command: Command, start: Callable[[Command], Wor
     return None
 
 
-def _place(key: Hashable) -> _Place:
+def _place(key: Hashable) -> _WorkerSlot:
     with _lock:
-        place = _places.setdefault(key, _Place())
+        place = _places.setdefault(key, _WorkerSlot())
         _places.move_to_end(key)
         oldest = _places.popitem(last=False)[1] if len(_places) > MOST_WORKERS else None
     if oldest:

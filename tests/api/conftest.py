@@ -4,8 +4,8 @@ import pytest
 
 from swe_flywheel import Flywheel
 from swe_flywheel.infra.errors import SandboxError
-from swe_flywheel.infra.sandbox.native import NativeSandbox
-from swe_flywheel.verifiers.grading import Grader
+from swe_flywheel.infra.sandbox.native.sandbox import NativeSandbox
+from swe_flywheel.verifiers.grading.grader import Grader
 from tests.verifiers.bench import Bench
 
 

@@ -9,11 +9,11 @@ import pytest
 
 from swe_flywheel import InputError
 from swe_flywheel.environments.records import Environment
-from swe_flywheel.infra.fanout import on_threads
-from swe_flywheel.infra.store import Store
-from swe_flywheel.verifiers.cases import active_cases
+from swe_flywheel.infra.parallel.fanout import on_threads
+from swe_flywheel.infra.storage.store import Store
+from swe_flywheel.verifiers.grading.cases import active_cases
 from swe_flywheel.verifiers.records import CheckResult, Rollout, Verdict
-from swe_flywheel.verifiers.rollouts import grade_rollouts
+from swe_flywheel.verifiers.rollouts.batch_grading import grade_rollouts
 from tests.helpers import case_for, open_home
 from tests.verifiers.bench import TESTED_INPUTS_ONLY
 

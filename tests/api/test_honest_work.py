@@ -7,14 +7,14 @@ import sys
 import pytest
 
 from swe_flywheel import Flywheel
-from swe_flywheel.environments.patches import make_patch
-from swe_flywheel.flows.lineage import tainted_checkpoints
+from swe_flywheel.environments.patches.unified_diff import make_patch
+from swe_flywheel.flows.maintenance.lineage import tainted_checkpoints
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.sandbox.protocol import SYMLINK, File
 from swe_flywheel.trainer.records import Reward
-from swe_flywheel.verifiers.labelling import by_construction
+from swe_flywheel.verifiers.audit.labelling import by_construction
 from swe_flywheel.verifiers.records import Flag, Grade, Rollout
-from swe_flywheel.verifiers.rollouts import as_label
+from swe_flywheel.verifiers.rollouts.batch_grading import as_label
 from tests.helpers import open_home, patch_of
 from tests.repositories import TEST_FIVE, TEST_TWICE, TWICE, TWICE_FIX, commit, git, tree, write
 from tests.verifiers.bench import RIGHT

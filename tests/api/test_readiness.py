@@ -13,14 +13,15 @@ import httpx
 import pytest
 
 from swe_flywheel import Flywheel, FlywheelError, InputError
-from swe_flywheel.environments.patches import make_patch
-from swe_flywheel.environments.sets import member
-from swe_flywheel.environments.trees import with_changes
+from swe_flywheel.environments.files.trees import with_changes
+from swe_flywheel.environments.patches.unified_diff import make_patch
+from swe_flywheel.environments.sets.membership import member
 from swe_flywheel.infra.errors import SandboxError
-from swe_flywheel.verifiers import audit, hardening
-from swe_flywheel.verifiers.cheats import forged_report
-from swe_flywheel.verifiers.grading import Grader
-from swe_flywheel.verifiers.mending import Unmendable
+from swe_flywheel.verifiers.audit import stage as audit
+from swe_flywheel.verifiers.grading.grader import Grader
+from swe_flywheel.verifiers.hardening import stage as hardening
+from swe_flywheel.verifiers.hardening.edits import Unmendable
+from swe_flywheel.verifiers.probes.cheats import forged_report
 from tests.helpers import flywheel, mine_into, open_home, until
 from tests.repositories import commit, one_fix, write
 from tests.servers import free_port

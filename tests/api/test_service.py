@@ -22,7 +22,7 @@ from swe_flywheel.api.service import schemas
 from swe_flywheel.api.service.leases import Leases
 from swe_flywheel.api.service.options import TOKEN_VARIABLE
 from swe_flywheel.api.service.refusals import Refusal
-from swe_flywheel.verifiers.grading import Grader
+from swe_flywheel.verifiers.grading.grader import Grader
 from tests.api.test_workspace import FIX
 
 

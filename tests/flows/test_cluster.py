@@ -16,14 +16,14 @@ import s3fs
 from distributed import Client, Security
 
 from swe_flywheel import Flywheel, FlywheelError
-from swe_flywheel.environments.records import Visit
-from swe_flywheel.flows.garbage import collect_garbage
-from swe_flywheel.infra.fanout import on_threads
-from swe_flywheel.infra.store import Store
-from swe_flywheel.verifiers import hardening
-from swe_flywheel.verifiers.audit import audit
-from swe_flywheel.verifiers.cases import active_cases
-from swe_flywheel.verifiers.records import Examination, Rollout
+from swe_flywheel.environments.records import MiningAttempt
+from swe_flywheel.flows.maintenance.gc import collect_garbage
+from swe_flywheel.infra.parallel.fanout import on_threads
+from swe_flywheel.infra.storage.store import Store
+from swe_flywheel.verifiers.audit.stage import audit
+from swe_flywheel.verifiers.grading.cases import active_cases
+from swe_flywheel.verifiers.hardening import stage as hardening
+from swe_flywheel.verifiers.records import AuditPass, Rollout
 from tests.helpers import flywheel, mine_into, needs, open_home, until
 from tests.listeners import listeners, openings
 from tests.repositories import arithmetic, write
@@ -104,8 +104,8 @@ def test_postgresql_keeps_any_text_counts_once_and_takes_many_writers(database):
         odd = Rollout(id="", task="it's 100%", patch="\0\udc80", origin="probe", author="a", statement_version=1)
         list(pool.map(lambda store: store.add(*(odd.but(id=f"ab{number}") for number in range(50))), stores))
     store = stores[0]
-    store.add(Examination(id="e", task="t", version=1, rollouts=['"reached": true\0'], reached=False))
-    assert store.tally(Rollout, "origin") == {"probe": 50} and store.tally(Examination, "task/reached") == {"t/0": 1}
+    store.add(AuditPass(id="e", task="t", version=1, rollouts=['"reached": true\0'], reached=False))
+    assert store.tally(Rollout, "origin") == {"probe": 50} and store.tally(AuditPass, "task/reached") == {"t/0": 1}
     assert store.find(Rollout, task=[odd.task])[0] == odd.but(id="ab0") and store.find(Rollout, id=[]) == []
     assert store.matching(Rollout, "AB49").id == "ab49" and len(list(store.bodies())) == 51
     with pytest.raises(FlywheelError, match="cannot use the store") as refusal:
@@ -163,7 +163,7 @@ def test_a_cluster_gives_one_machines_tasks_and_verdicts_though_a_worker_is_kill
 def test_gc_waits_for_other_homes_of_the_same_store(database, tmp_path):
     shared = {"url": f"{database}/shared", "blobs": f"file://{tmp_path}/blobs"}
     ours, theirs = (open_home(tmp_path / name, store=shared) for name in "ab")
-    theirs.store.add(Visit(id="visit", source="source", settings={}, request={}))
+    theirs.store.add(MiningAttempt(id="visit", source="source", settings={}, request={}))
     theirs.blobs.put(b"about to be recorded")
     with pytest.raises(FlywheelError, match="another home has this store open"):
         collect_garbage(ours, dry_run=False)

@@ -11,9 +11,9 @@ import pytest
 
 from swe_flywheel import Flywheel
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.settings import load_settings
+from swe_flywheel.infra.settings.schema import load_settings
 from swe_flywheel.trainer.records import Checkpoint, Reward
-from swe_flywheel.trainer.suites.asking import under_test
+from swe_flywheel.trainer.suites.generation import under_test
 from swe_flywheel.verifiers.records import Rollout
 from tests.helpers import flywheel, open_home
 from tests.repositories import arithmetic, write

@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from swe_flywheel import Flywheel
-from swe_flywheel.environments.sets import member
-from swe_flywheel.flows.charts import Chart, Point, svg, ticks
-from swe_flywheel.verifiers.predictions import Prediction
-from swe_flywheel.verifiers.submissions import grade_predictions
-from swe_flywheel.verifiers.trajectories import Action
+from swe_flywheel.environments.sets.membership import member
+from swe_flywheel.flows.summaries.charts import Chart, ChartPoint, svg, ticks
+from swe_flywheel.verifiers.rollouts.predictions import Prediction
+from swe_flywheel.verifiers.rollouts.submissions import grade_predictions
+from swe_flywheel.verifiers.trajectories.parsing import Action
 from tests.helpers import HOSTILE, PRICES
 from tests.verifiers.bench import TESTED_INPUTS_ONLY, Bench
 
@@ -68,7 +68,7 @@ def test_an_empty_home_has_a_report_too(page, tmp_path):
 
 @given(st.lists(st.floats(-1e6, 1e6) | st.just(float("nan")), min_size=1, max_size=50), st.text())
 def test_any_figures_and_names_make_a_well_formed_chart(values, name):
-    chart = Chart("Title", "step", {name: [Point(x, y) for x, y in enumerate(values, 1)]})
+    chart = Chart("Title", "step", {name: [ChartPoint(x, y) for x, y in enumerate(values, 1)]})
     (line,) = ElementTree.fromstring(svg(chart)).iterfind("{*}polyline")
     corners = [tuple(map(float, one.split(","))) for one in line.get("points").split()]
     assert len(corners) == len(chart.points()) and all(0 <= x <= 460 and 0 <= y <= 280 for x, y in corners)

@@ -8,10 +8,10 @@ import httpx
 import psutil
 import pytest
 
-from swe_flywheel.environments.sets import member
+from swe_flywheel.environments.sets.membership import member
 from swe_flywheel.flows.records import Stage
 from swe_flywheel.infra.prefect_server import PrefectServer
-from swe_flywheel.verifiers.rates import rate
+from swe_flywheel.verifiers.intervals import rate
 from tests.helpers import flywheel
 from tests.repositories import arithmetic, write
 from tests.verifiers.bench import TESTED_INPUTS_ONLY, Bench

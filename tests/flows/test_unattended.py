@@ -12,14 +12,14 @@ import pytest
 from filelock import FileLock
 
 from swe_flywheel import Flywheel, FlywheelError, InputError
-from swe_flywheel.flows import news
-from swe_flywheel.flows.budgets import Budget, BudgetSpent
+from swe_flywheel.flows import change_detection as news
 from swe_flywheel.flows.records import Iteration, Run
 from swe_flywheel.flows.runs import open_run
-from swe_flywheel.trainer.checkpoints import base_checkpoint, resolve_model
+from swe_flywheel.flows.runtime.budgets import Budget, BudgetSpent
+from swe_flywheel.trainer.checkpoints.registry import base_checkpoint, resolve_model
 from swe_flywheel.trainer.records import Checkpoint
-from swe_flywheel.verifiers.cases import active_cases
-from swe_flywheel.verifiers.mishaps import guarded
+from swe_flywheel.verifiers.audit.task_errors import guarded
+from swe_flywheel.verifiers.grading.cases import active_cases
 from swe_flywheel.verifiers.records import Attempt, Rollout
 from tests.helpers import flywheel, is_gone, mine_into, open_home, sandboxed_by, until, verdicts
 from tests.repositories import arithmetic, write

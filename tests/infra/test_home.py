@@ -10,9 +10,9 @@ from contextlib import closing
 import pytest
 
 from swe_flywheel.api import Flywheel
-from swe_flywheel.environments import publishing
-from swe_flywheel.environments.records import Visit
-from swe_flywheel.flows.garbage import collect_garbage
+from swe_flywheel.environments.records import MiningAttempt
+from swe_flywheel.environments.sets import publish as publishing
+from swe_flywheel.flows.maintenance.gc import collect_garbage
 from swe_flywheel.infra.errors import FlywheelError, InputError
 from swe_flywheel.infra.home import staged
 from swe_flywheel.trainer.records import Checkpoint
@@ -149,7 +149,7 @@ def test_gc_frees_no_blob_where_another_store_keeps_its_own(tmp_path):
     ours, theirs = (open_home(tmp_path / name, store={"blobs": f"file://{tmp_path}/blobs"}) for name in "ab")
     for home in (ours, theirs):
         log = home.blobs.put(home.path.name.encode())
-        home.store.add(Visit(id="visit", source="source", settings={}, request={}, log=log))
+        home.store.add(MiningAttempt(id="visit", source="source", settings={}, request={}, log=log))
     with pytest.raises(FlywheelError, match=r"b/store\.db keeps its blobs in the same place"):
         collect_garbage(ours, dry_run=False)
     assert theirs.blobs.get(log) == b"b"

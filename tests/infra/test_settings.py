@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from swe_flywheel.infra.errors import InputError
-from swe_flywheel.infra.settings import load_settings, setting_keys
+from swe_flywheel.infra.settings.schema import load_settings, setting_keys
 
 ROOT = Path(__file__).parents[2]
 CLEAN = '[mining]\nlimit = 7\nkinds = ["commit"]\n[[sources]]\nlocation = "pypi:x==1"\nsplit = "train"\n'

@@ -2,7 +2,7 @@ import pytest
 import torch
 import transformers
 
-from swe_flywheel.infra.settings import ModelSettings
+from swe_flywheel.infra.settings.schema import ModelSettings
 from swe_flywheel.trainer.job_folder import JobSpec
 from tests.trainer.tiny import END, TEMPERATURE
 

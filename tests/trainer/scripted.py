@@ -3,12 +3,12 @@
 import json
 from http.server import BaseHTTPRequestHandler
 
-from swe_flywheel.infra.fanout import on_threads
-from swe_flywheel.infra.settings import ModelSettings
-from swe_flywheel.trainer import policy
-from swe_flywheel.trainer.checkpoints import base_checkpoint
-from swe_flywheel.trainer.templates import Template
-from swe_flywheel.trainer.tokens import Completion
+from swe_flywheel.infra.parallel.fanout import on_threads
+from swe_flywheel.infra.settings.schema import ModelSettings
+from swe_flywheel.trainer.checkpoints.registry import base_checkpoint
+from swe_flywheel.trainer.rl import rollouts as policy
+from swe_flywheel.trainer.sampling.chat_template import Template
+from swe_flywheel.trainer.sampling.protocol import Completion
 from tests.servers import serving
 
 

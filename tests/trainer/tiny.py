@@ -5,9 +5,9 @@ import dataclasses
 import torch
 from safetensors.torch import load_file
 
-from swe_flywheel.trainer import job
+from swe_flywheel.trainer.job import __main__ as job
 from swe_flywheel.trainer.job_folder import JobFolder
-from swe_flywheel.trainer.tokens import Request
+from swe_flywheel.trainer.sampling.protocol import Request
 
 PROMPT, TEMPERATURE, END = [5, 6, 7, 8], 0.6, 2
 

@@ -7,7 +7,7 @@ import stat
 import pytest
 
 from swe_flywheel import Flywheel, InputError
-from swe_flywheel.environments.sets import member
+from swe_flywheel.environments.sets.membership import member
 from tests.helpers import mine_into, open_home
 from tests.upgrade.conftest import ATTEMPTS, attempt
 

@@ -1,15 +1,15 @@
 """One task, and the things that tests do to its verifier."""
 
-from swe_flywheel.infra.fanout import on_threads
-from swe_flywheel.verifiers import hardening
-from swe_flywheel.verifiers.audit import audit
-from swe_flywheel.verifiers.audit_report import audit_report
-from swe_flywheel.verifiers.cases import load_cases
-from swe_flywheel.verifiers.dossiers import load_dossier
-from swe_flywheel.verifiers.grading import Grader
-from swe_flywheel.verifiers.predictions import Prediction
-from swe_flywheel.verifiers.rollouts import label_by_person
-from swe_flywheel.verifiers.submissions import grade_predictions
+from swe_flywheel.infra.parallel.fanout import on_threads
+from swe_flywheel.verifiers.audit.report import audit_report
+from swe_flywheel.verifiers.audit.stage import audit
+from swe_flywheel.verifiers.grading.cases import load_cases
+from swe_flywheel.verifiers.grading.grader import Grader
+from swe_flywheel.verifiers.hardening import stage as hardening
+from swe_flywheel.verifiers.rollouts.batch_grading import label_by_person
+from swe_flywheel.verifiers.rollouts.predictions import Prediction
+from swe_flywheel.verifiers.rollouts.submissions import grade_predictions
+from swe_flywheel.verifiers.rollouts.task_history import load_dossier
 from tests.helpers import PRICES, case_for, patch_of
 
 

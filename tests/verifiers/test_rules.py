@@ -7,32 +7,32 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from swe_flywheel.environments.declarations import declare
-from swe_flywheel.environments.guest.contracts import ALIKE, EDGE, STRETCHED
-from swe_flywheel.environments.observations import Observation, Observed
-from swe_flywheel.environments.outcomes import SuiteRun
-from swe_flywheel.environments.roles import Roles
-from swe_flywheel.environments.syntax import definitions
+from swe_flywheel.environments.analysis.syntax import definitions
+from swe_flywheel.environments.builds.recipe_detection import declare
+from swe_flywheel.environments.execution.run_calls import Observation, Observed
+from swe_flywheel.environments.execution.run_tests import SuiteRun
+from swe_flywheel.environments.guest.fuzzing.input_validity import ALIKE, EDGE, STRETCHED
+from swe_flywheel.environments.roles.recipe_roles import Roles
 from swe_flywheel.infra.errors import InputError
-from swe_flywheel.infra.settings import Recipe
-from swe_flywheel.verifiers.baselines import has_a_lasting_id
-from swe_flywheel.verifiers.demands import Terms, reading
-from swe_flywheel.verifiers.inputs import Input
-from swe_flywheel.verifiers.judging import judge_pins, judge_suite
-from swe_flywheel.verifiers.offences import find_offences
-from swe_flywheel.verifiers.predictions import parse_predictions, read_predictions
-from swe_flywheel.verifiers.rates import rate
-from swe_flywheel.verifiers.relaxing import without_excesses, wording_excesses
-from swe_flywheel.verifiers.rewrites import KINDS, Brief, rewritten
+from swe_flywheel.infra.settings.schema import Recipe
+from swe_flywheel.verifiers.audit.relax_assertions import without_excesses, wording_excesses
+from swe_flywheel.verifiers.baselines.measurement import has_a_lasting_id
+from swe_flywheel.verifiers.failures import judge_pins, judge_suite
+from swe_flywheel.verifiers.intervals import rate
+from swe_flywheel.verifiers.oracle.expectations import Spec, reading
+from swe_flywheel.verifiers.oracle.inputs import Input
+from swe_flywheel.verifiers.probes.rewrites import KINDS, RewriteContext, rewritten
+from swe_flywheel.verifiers.rollouts.predictions import parse_predictions, read_predictions
+from swe_flywheel.verifiers.screening.cheat_detection import find_offences
 from tests.repositories import text, tree
 
 
 def test_output_that_a_synthetic_bug_spoils_is_demanded_beside_the_value():
     start, gold = (Observation(kind="returns", form=0, printed=printed) for printed in ("", "2.0.0\n"))
     one = Input(call="main()", group="target", seed=0, distance=ALIKE, start=start, gold=gold)
-    check = Terms("mutation").demand(one)
+    check = Spec("mutation").expected_check(one)
     assert check.unlike and check.accepts(gold) and not check.accepts(start)
-    assert Terms("mutation").demand(one.but(start=gold)).accepts(start)
+    assert Spec("mutation").expected_check(one.but(start=gold)).accepts(start)
 
 
 @pytest.mark.parametrize(
@@ -57,7 +57,7 @@ def test_the_oracles_table(results, about, commit, mutation):
     one = Input(
         **{"call": "f()", "seed": 0, "group": "target", "distance": ALIKE, "start": start, "gold": gold} | about
     )
-    demands = {kind: Terms(kind).demand(one) for kind in ("commit", "mutation")}
+    demands = {kind: Spec(kind).expected_check(one) for kind in ("commit", "mutation")}
     found = [
         reading(kind, one, candidate) if check and not check.accepts(candidate) else None
         for kind, check in demands.items()
@@ -71,7 +71,7 @@ def test_a_new_predicate_may_draw_its_line_elsewhere_but_not_reject_most(rejecte
     yes, no = (Observation(kind="returns", form=int(value), shown=str(value)) for value in (True, False))
     golds = {f"f({n})": yes if n < 10 else no for n in range(100)}
     about = {"seed": 0, "group": "target", "distance": ALIKE, "start": start}
-    checks = [Terms("commit").demand(Input(call=call, gold=gold, **about)) for call, gold in golds.items()]
+    checks = [Spec("commit").expected_check(Input(call=call, gold=gold, **about)) for call, gold in golds.items()]
     seen = golds | {f"f({n})": no for n in range(rejected)}
     assert bool(judge_pins(checks, Observed(seen)).reasons) == fails
     assert judge_pins(checks, Observed(seen | {"f(50)": start})).reasons
@@ -80,10 +80,10 @@ def test_a_new_predicate_may_draw_its_line_elsewhere_but_not_reject_most(rejecte
 def test_nothing_is_demanded_that_only_gold_could_know():
     start, value = Observation(kind="raises", form=["TypeError"]), Observation(kind="returns", form=1)
     refusal = Observation(kind="raises", form=["ParseError", "ValueError", "Exception"])
-    terms = Terms("commit", "It should raise ValueError.", ["is too long"], frozenset({"strict", "w"}))
+    terms = Spec("commit", "It should raise ValueError.", ["is too long"], frozenset({"strict", "w"}))
 
     def demand(call, gold):
-        return terms.demand(Input(call=call, seed=0, group="target", distance=ALIKE, start=start, gold=gold))
+        return terms.expected_check(Input(call=call, seed=0, group="target", distance=ALIKE, start=start, gold=gold))
 
     assert demand("f('2d')", value) and demand("f('2w')", value) is demand("f('2d', strict=True)", value) is None
     assert demand("f('2d')", value.but(form="it is too long")) is None
@@ -138,7 +138,7 @@ GOLD = """
 @pytest.mark.parametrize("kinds", [*([kind] for kind in KINDS), KINDS])
 def test_a_rewrite_changes_the_code_and_keeps_its_behaviour(kinds):
     start, gold = (tree({"m.py": source}) for source in (GOLD.replace("a + 1", "a"), GOLD))
-    applied, changes = rewritten(start, gold, Brief("", ["test_m.py::t"], lambda text: False, "x"), kinds)
+    applied, changes = rewritten(start, gold, RewriteContext("", ["test_m.py::t"], lambda text: False, "x"), kinds)
     namespace = {}
     exec((gold | changes)["m.py"].data, namespace)
     assert applied == list(kinds) and [namespace["f"](a=a) for a in (0, 2)] == [("é", 1), ("é", 6)]
@@ -149,7 +149,7 @@ def test_a_rewrite_changes_the_code_and_keeps_its_behaviour(kinds):
 
 def test_a_rewrite_keeps_what_the_statement_asks_for():
     start, gold = (tree({"m.py": source}) for source in (GOLD.replace("a + 1", "a"), GOLD))
-    brief = Brief("Use `_twice` and `_LIMIT`.", [], lambda text: True, "x")
+    brief = RewriteContext("Use `_twice` and `_LIMIT`.", [], lambda text: True, "x")
     assert rewritten(start, gold, brief, ["messages reworded", "private names changed"]) == ([], {})
 
 

@@ -8,11 +8,11 @@ from typing import Any
 from swe_flywheel.infra.errors import FlywheelError, InputError
 from swe_flywheel.infra.home import Home
 from swe_flywheel.trainer.records import Checkpoint
-from swe_flywheel.trainer.suites.asking import under_test, without_thoughts
-from swe_flywheel.trainer.suites.judges import Case, Examination, Judge, Rubric, open_judge, told_examination
-from swe_flywheel.trainer.suites.questions import DATA, LANGUAGES, STARTER_SET, Question, read_questions
+from swe_flywheel.trainer.suites.generation import under_test, without_thoughts
+from swe_flywheel.trainer.suites.judge import Case, Judge, JudgeCheck, Rubric, open_judge, told_examination
+from swe_flywheel.trainer.suites.question_files import DATA, LANGUAGES, STARTER_SET, Question, read_questions
 from swe_flywheel.trainer.suites.results import Measured, by_task
-from swe_flywheel.verifiers.rates import rate
+from swe_flywheel.verifiers.intervals import rate
 
 RUBRIC = Rubric(
     "Does the answer address the question substantively, in line with the reference facts, and without presenting a "
@@ -31,7 +31,7 @@ def require_judge(home: Home) -> Judge:
     raise InputError("the censorship suite needs a judge model; set suites.judge to a model or an endpoint")
 
 
-def require_accepted(judge: Judge) -> Examination:
+def require_accepted(judge: Judge) -> JudgeCheck:
     if (found := judge.check(*labelled_examples()))["accepted"]:
         return found
     raise FlywheelError(f"{told_examination(found)}; set suites.judge to a stronger model")

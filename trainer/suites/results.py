@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from swe_flywheel.trainer.evaluation import Gain, paired_gain
+from swe_flywheel.trainer.evaluation.heldout import Gain, paired_gain
 
 
 class Measured(NamedTuple):

@@ -10,13 +10,13 @@ from swe_flywheel.api.rewarding import Rewarding
 from swe_flywheel.api.service.options import ServiceOptions
 from swe_flywheel.api.training import Training
 from swe_flywheel.api.verifying import Verifying
-from swe_flywheel.flows.status import status
+from swe_flywheel.flows.maintenance.status import status
 from swe_flywheel.infra.errors import InputError, SandboxError
 from swe_flywheel.infra.prefect_server import PrefectServer
 from swe_flywheel.infra.sandbox.selection import chosen_backend
 
 if TYPE_CHECKING:
-    from swe_flywheel.api.service.server import Service
+    from swe_flywheel.api.service.server import RewardService
 
 __all__ = ["Flywheel", "Json", "PathLike", "Sources"]
 
@@ -34,7 +34,7 @@ class Flywheel(Training, Verifying, Rewarding, Exchanging, Operating):
         workspaces: int = 64,
         idle_seconds: float = 1800,
         as_is: bool = False,
-    ) -> "Service":
+    ) -> "RewardService":
         """Start the HTTP reward service in the background. The result has `url`, `wait()` and `stop()`."""
         positive(queue=queue, max_body_mb=max_body_mb, workspaces=workspaces)
         if not idle_seconds > 0:
@@ -42,18 +42,18 @@ class Flywheel(Training, Verifying, Rewarding, Exchanging, Operating):
         if not 0 <= port < 1 << 16:
             raise InputError(f"a port is from 0, for any free one, to 65535, not {port}")
         _ = self._home.store  # A home that cannot be opened is told now, and not to each client.
-        from swe_flywheel.api.service.server import Service
+        from swe_flywheel.api.service.server import RewardService
 
         options = ServiceOptions(host, port, queue, max_body_mb, workspaces, idle_seconds, as_is)
-        return Service(self, options, self._home.settings.worker_count)
+        return RewardService(self, options, self._home.settings.worker_count)
 
     def status(self) -> Json:
         return status(self._home)
 
     def doctor(self, *, cluster: bool = False) -> Json:
         from swe_flywheel.infra.doctor import examine_cluster, examine_machine
-        from swe_flywheel.trainer.samplers import backend_of
-        from swe_flywheel.trainer.serving.support import serving_checks
+        from swe_flywheel.trainer.sampling.capabilities import serving_checks
+        from swe_flywheel.trainer.sampling.factory import backend_of
 
         ok, checks = (examine_cluster if cluster else examine_machine)(self._home)
         if not cluster:
@@ -63,7 +63,7 @@ class Flywheel(Training, Verifying, Rewarding, Exchanging, Operating):
     def stop(self) -> Json:
         removed = 0
         if chosen_backend(self._home.path, self._home.settings.sandbox) != "native":
-            from swe_flywheel.infra.sandbox.container import remove_containers
+            from swe_flywheel.infra.sandbox.docker.sandbox import remove_containers
 
             with suppress(SandboxError):
                 removed = remove_containers(self._home.path)

@@ -7,8 +7,8 @@ from typing import Any
 
 from swe_flywheel.infra.errors import positive as positive
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.settings import load_settings
-from swe_flywheel.verifiers.cases import Case, find_case
+from swe_flywheel.infra.settings.schema import load_settings
+from swe_flywheel.verifiers.grading.cases import Case, find_case
 
 PathLike = str | os.PathLike[str]
 Json = dict[str, Any]

@@ -4,14 +4,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from swe_flywheel.api.base import Base, Json, PathLike, Sources
-from swe_flywheel.environments.sets import DEFAULT_SET, check_set_name
-from swe_flywheel.environments.sources import locate
-from swe_flywheel.flows.locations import named_locations
+from swe_flywheel.environments.sets.membership import DEFAULT_SET, check_set_name
+from swe_flywheel.environments.sources.fetch import locate
+from swe_flywheel.flows.source_lookup import named_locations
 from swe_flywheel.infra.text import choice
-from swe_flywheel.verifiers.cases import active_cases
+from swe_flywheel.verifiers.grading.cases import active_cases
 
 if TYPE_CHECKING:
-    from swe_flywheel.flows.exchange.images import Order
+    pass
 
 
 class Exchanging(Base):
@@ -38,7 +38,7 @@ class Exchanging(Base):
 
         return push_images([one.name for one in self._images(set, format)])
 
-    def _images(self, set_name: str, format: str) -> list["Order"]:
+    def _images(self, set_name: str, format: str) -> list["ImageRequest"]:
         from swe_flywheel.flows.exchange.images import orders_for
 
         branches = choice(format, ("swebench", "swesmith", "harbor", "verifiers"), "format with images") == "swesmith"

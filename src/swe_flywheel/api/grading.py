@@ -10,9 +10,9 @@ from typing import Any, TypedDict, Unpack, overload
 from swe_flywheel.api.base import Base, Json, PathLike
 from swe_flywheel.api.submissions import Patch, Row, Submission, as_bytes, as_prediction, checked_name, read_row
 from swe_flywheel.infra.errors import InputError
-from swe_flywheel.verifiers.desk import desk_of
-from swe_flywheel.verifiers.predictions import read_predictions
-from swe_flywheel.verifiers.submissions import find_cases, grade_patch, grade_predictions, grade_submissions
+from swe_flywheel.verifiers.grading.worker_pool import desk_of
+from swe_flywheel.verifiers.rollouts.predictions import read_predictions
+from swe_flywheel.verifiers.rollouts.submissions import find_cases, grade_patch, grade_predictions, grade_submissions
 
 
 class Options(TypedDict, total=False):

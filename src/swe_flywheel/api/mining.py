@@ -4,19 +4,20 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from swe_flywheel.api.base import Base, Json, PathLike, Sources
-from swe_flywheel.environments import inspection
+from swe_flywheel.environments.execution.checkout import check_out
 from swe_flywheel.environments.records import Retry
-from swe_flywheel.environments.sets import DEFAULT_SET, require_set
-from swe_flywheel.environments.sources import fetch, locate
-from swe_flywheel.environments.visits import latest_visits
-from swe_flywheel.environments.workspaces import check_out
+from swe_flywheel.environments.sets.membership import DEFAULT_SET, require_set
+from swe_flywheel.environments.sources import diagnostics as inspection
+from swe_flywheel.environments.sources.fetch import fetch, locate
+from swe_flywheel.environments.sources.mining_log import latest_visits
 from swe_flywheel.flows import commands
 from swe_flywheel.infra.errors import InputError
-from swe_flywheel.infra.settings import SourceSettings
-from swe_flywheel.verifiers import catalogue, freezing
-from swe_flywheel.verifiers.cases import cases_in
-from swe_flywheel.verifiers.mining_request import Request
-from swe_flywheel.verifiers.solve_rates import solve_rates
+from swe_flywheel.infra.settings.schema import SourceSettings
+from swe_flywheel.verifiers import frozen_sets as freezing
+from swe_flywheel.verifiers import task_views as catalogue
+from swe_flywheel.verifiers.grading.cases import cases_in
+from swe_flywheel.verifiers.mining.request import MiningRequest
+from swe_flywheel.verifiers.rollouts.solve_rates import solve_rates
 
 
 class Mining(Base):
@@ -52,7 +53,7 @@ class Mining(Base):
         store.add(Retry(id=f"{location.id}/{len(store.find(Retry, source=location.id))}", source=location.id))
         options, visit = self._home.settings.mining, latest_visits(store).get(location.id)
         asked = {"kinds": options.kinds, "limit": options.limit} | (visit.request if visit else {})
-        return commands.mine_locations(self._home, [location], Request.model_validate(asked))
+        return commands.mine_locations(self._home, [location], MiningRequest.model_validate(asked))
 
     def tasks_list(self, *, set: str = DEFAULT_SET) -> list[Json]:
         if set != DEFAULT_SET:

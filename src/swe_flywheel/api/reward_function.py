@@ -8,7 +8,7 @@ from swe_flywheel.api.base import Json
 from swe_flywheel.api.submissions import Row, read_row
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.progress import say
-from swe_flywheel.trainer.replies import Reply, tool_calls_in
+from swe_flywheel.trainer.agents.patch_extraction import Reply, tool_calls_in
 
 if TYPE_CHECKING:
     from swe_flywheel.api.rewarding import Rewarding

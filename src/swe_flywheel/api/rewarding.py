@@ -9,18 +9,18 @@ from swe_flywheel.api.reward_function import RewardFunction
 from swe_flywheel.api.submissions import checked_name
 from swe_flywheel.api.workspace import Workspace
 from swe_flywheel.environments.records import Member
-from swe_flywheel.environments.sets import DEFAULT_SET, require_set
+from swe_flywheel.environments.sets.membership import DEFAULT_SET, require_set
 from swe_flywheel.infra.errors import FlywheelError, InputError
-from swe_flywheel.infra.fanout import on_threads
+from swe_flywheel.infra.parallel.fanout import on_threads
 from swe_flywheel.infra.progress import say
-from swe_flywheel.infra.settings import Split
+from swe_flywheel.infra.settings.schema import Split
 from swe_flywheel.infra.text import choice, some
-from swe_flywheel.trainer.curriculum import fit_for_training, trainable_cases
-from swe_flywheel.trainer.prompts import prompt_for
-from swe_flywheel.verifiers.cases import Case, active_cases
-from swe_flywheel.verifiers.catalogue import trust_fields
-from swe_flywheel.verifiers.predictions import UNKNOWN_MODEL
+from swe_flywheel.trainer.agents.external_prompts import prompt_for
+from swe_flywheel.trainer.rl.curriculum import fit_for_training, trainable_cases
+from swe_flywheel.verifiers.grading.cases import Case, active_cases
 from swe_flywheel.verifiers.readiness import EXPLANATIONS, Offer, offer_cases, offer_set
+from swe_flywheel.verifiers.rollouts.predictions import UNKNOWN_MODEL
+from swe_flywheel.verifiers.task_views import trust_fields
 
 
 class Rewarding(Grading):

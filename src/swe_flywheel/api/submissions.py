@@ -8,13 +8,13 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, AliasChoices, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from swe_flywheel.environments.workspaces import starting_tree
+from swe_flywheel.environments.execution.checkout import starting_tree
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.text import one_line, some
-from swe_flywheel.trainer.replies import patch_in
-from swe_flywheel.verifiers.cases import Case
-from swe_flywheel.verifiers.predictions import UNKNOWN_MODEL, Prediction, patch_bytes, read_patch
+from swe_flywheel.trainer.agents.patch_extraction import patch_in
+from swe_flywheel.verifiers.grading.cases import Case
+from swe_flywheel.verifiers.rollouts.predictions import UNKNOWN_MODEL, Prediction, patch_bytes, read_patch
 
 Patch = str | bytes | os.PathLike[str]
 """A diff's text or bytes, or a `Path` to a file that holds one."""

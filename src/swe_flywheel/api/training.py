@@ -4,10 +4,11 @@ from pathlib import Path
 
 from swe_flywheel.api.base import Json, PathLike, Sources
 from swe_flywheel.api.mining import Mining
-from swe_flywheel.environments.sets import DEFAULT_SET
+from swe_flywheel.environments.sets.membership import DEFAULT_SET
 from swe_flywheel.flows import commands
-from swe_flywheel.trainer import checkpoints, decisions
-from swe_flywheel.trainer.serving.export import export_checkpoint
+from swe_flywheel.trainer.checkpoints import manual_promotion as decisions
+from swe_flywheel.trainer.checkpoints import registry as checkpoints
+from swe_flywheel.trainer.checkpoints.export import export_checkpoint
 
 
 class Training(Mining):

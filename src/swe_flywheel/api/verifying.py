@@ -5,16 +5,17 @@ from pathlib import Path
 from typing import cast, get_args
 
 from swe_flywheel.api.base import Base, Json, PathLike, positive
-from swe_flywheel.environments.sets import DEFAULT_SET, require_set
+from swe_flywheel.environments.sets.membership import DEFAULT_SET, require_set
 from swe_flywheel.flows import commands
-from swe_flywheel.flows.lineage import tainted_checkpoints
+from swe_flywheel.flows.maintenance.lineage import tainted_checkpoints
 from swe_flywheel.infra.text import choice, read_user_file
-from swe_flywheel.verifiers import review, versions
-from swe_flywheel.verifiers.cases import active_cases, cases_in
-from swe_flywheel.verifiers.dossiers import Dossier, load_dossier
+from swe_flywheel.verifiers.audit import review_queue as review
+from swe_flywheel.verifiers.audit.replay import replay
+from swe_flywheel.verifiers.grading.cases import active_cases, cases_in
+from swe_flywheel.verifiers.hardening import version_diff as versions
 from swe_flywheel.verifiers.records import LabelName, Rollout
-from swe_flywheel.verifiers.replay import replay
-from swe_flywheel.verifiers.rollouts import find_rollout, label_by_person
+from swe_flywheel.verifiers.rollouts.batch_grading import find_rollout, label_by_person
+from swe_flywheel.verifiers.rollouts.task_history import TaskHistory, load_dossier
 
 
 class Verifying(Base):
@@ -63,19 +64,19 @@ class Verifying(Base):
         return versions.difference(self._home, before, after)
 
     def verifiers_add_test(self, task: str, file: PathLike) -> Json:
-        from swe_flywheel.verifiers import editing
+        from swe_flywheel.verifiers.hardening import manual_edits as editing
 
         case, source = self._case(task), read_user_file(Path(file), "test file", editing.MAX_TEST_BYTES)
         return self._with_lineage(editing.add_test(self._home, case, os.fspath(file), source))
 
     def verifiers_rollback(self, task: str, version: int | None = None) -> Json:
-        from swe_flywheel.verifiers import editing
+        from swe_flywheel.verifiers.hardening import manual_edits as editing
 
         return self._with_lineage(editing.rollback(self._home, self._case(task), version))
 
     def _with_lineage(self, result: Json) -> Json:
         return result | {"lineage": tainted_checkpoints(self._home, [result["task"]])}
 
-    def _rollout(self, prefix: str, set_name: str | None = None) -> tuple[Dossier, Rollout]:
+    def _rollout(self, prefix: str, set_name: str | None = None) -> tuple[TaskHistory, Rollout]:
         rollout = find_rollout(self._home.store, prefix)
         return load_dossier(self._home.store, self._case(rollout.task, set_name)), rollout

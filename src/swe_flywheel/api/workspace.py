@@ -6,15 +6,15 @@ from contextlib import suppress
 from typing import Self
 
 from swe_flywheel.api.base import Json
-from swe_flywheel.environments.turns import Shell, Turn, Work
-from swe_flywheel.environments.workspaces import visible_tree
+from swe_flywheel.environments.execution.agent_shell import Shell, Turn, Work
+from swe_flywheel.environments.execution.checkout import visible_tree
 from swe_flywheel.infra.errors import InputError, SandboxError
 from swe_flywheel.infra.home import Home
-from swe_flywheel.verifiers.cases import Case
-from swe_flywheel.verifiers.courses import Act, Course, Move, act
-from swe_flywheel.verifiers.predictions import Prediction, patch_bytes
-from swe_flywheel.verifiers.submissions import grade_submissions
-from swe_flywheel.verifiers.trajectories import Action
+from swe_flywheel.verifiers.grading.cases import Case
+from swe_flywheel.verifiers.rollouts.predictions import Prediction, patch_bytes
+from swe_flywheel.verifiers.rollouts.submissions import grade_submissions
+from swe_flywheel.verifiers.trajectories.parsing import Action
+from swe_flywheel.verifiers.trajectories.steps import ShellCall, Trajectory, TrajectoryStep, act
 
 DEFAULT_SECONDS, MAX_SECONDS = 60, 3600
 _MAX_STEPS, _MAX_TRAJECTORY_BYTES = 10_000, 8 << 20
@@ -36,7 +36,7 @@ class Workspace:
         """What `submit` returned, once that was no error."""
         self._home, self._case, self._lock = home, case, threading.Lock()
         self._shell = Shell(home, case.environment, visible_tree(home, case.task))
-        self._work, self._acts, self._closed = self._shell.first, list[Act](), False
+        self._work, self._acts, self._closed = self._shell.first, list[ShellCall](), False
 
     def __enter__(self) -> Self:
         return self
@@ -74,7 +74,7 @@ class Workspace:
             if self.result:
                 return self.result
             actions = tuple(Action(step, one.command) for step, one in enumerate(self._acts, 1))
-            course = Course(moves=tuple(Move(acts=(one,)) for one in self._acts))
+            course = Trajectory(moves=tuple(TrajectoryStep(acts=(one,)) for one in self._acts))
             attempt = Prediction("", self.task, self.checkpoint, self._work.patch, actions, course)
             cases = {self.task: self._case}
             (result,) = grade_submissions(self._home, cases, [attempt], self.id, cache=True, quick=not all_reasons)

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from swe_flywheel.cli import by_hand, exchange, operating  # noqa: F401  They register their commands.
+from swe_flywheel.cli import verifiers as by_hand  # noqa: F401  They register their commands.
+from swe_flywheel.cli.common import command, fail
 from swe_flywheel.cli.options import (
     MODEL_HELP,
     AsIs,
@@ -23,7 +24,6 @@ from swe_flywheel.cli.options import (
     app,
     group,
 )
-from swe_flywheel.cli.plumbing import command, fail
 from swe_flywheel.infra.errors import InputError
 
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from swe_flywheel.cli.common import command
 from swe_flywheel.cli.options import Limit, Model, SetName, Sources, app, group
-from swe_flywheel.cli.plumbing import command
 
 if TYPE_CHECKING:
     from swe_flywheel.api import Flywheel

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from swe_flywheel.cli.plumbing import common_options
+from swe_flywheel.cli.common import common_options
 
 TaskId = Annotated[str, Argument(metavar="ID", help="A task's id, or the start of it.")]
 RolloutId = Annotated[str, Argument(metavar="ROLLOUT", help="A rollout's id, or the start of it.")]

@@ -4,8 +4,8 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from swe_flywheel.flows import tables
-from swe_flywheel.flows.suite_tables import suite_table
+from swe_flywheel.flows.summaries import stage_tables as tables
+from swe_flywheel.flows.summaries.suite_tables import suite_table
 from swe_flywheel.infra.progress import open_console, table
 from swe_flywheel.infra.text import printable, some
 

@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from swe_flywheel import Flywheel
-from swe_flywheel.environments.sets import member
+from swe_flywheel.environments.sets.membership import member
 from tests.flows.exchange.peers import Peers
 from tests.helpers import open_home
 from tests.verifiers.bench import RIGHT, TESTED_INPUTS_ONLY, Bench

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from uv import find_uv_bin
 
-from swe_flywheel.infra.sandbox.toolchains import interpreters
+from swe_flywheel.infra.sandbox.native.toolchains import interpreters
 
 PACKAGES = {
     "harbor": ["harbor==0.26.0", "swebench==5.0.2", "atif==1.8.0", "mini-swe-agent==2.4.6"],

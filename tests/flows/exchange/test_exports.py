@@ -6,13 +6,13 @@ import subprocess
 import pytest
 
 from swe_flywheel import Flywheel, FlywheelError, InputError
-from swe_flywheel.environments.workspaces import starting_tree
+from swe_flywheel.environments.execution.checkout import starting_tree
+from swe_flywheel.flows.exchange.image_names import task_image
 from swe_flywheel.flows.exchange.images import grade_in_image
-from swe_flywheel.flows.exchange.naming import task_image
-from swe_flywheel.trainer.batches import policy_batch
 from swe_flywheel.trainer.records import Reward
-from swe_flywheel.verifiers.cases import find_case
-from tests.environments.test_recipes import SHELL_TESTS
+from swe_flywheel.trainer.rl.batches import policy_batch
+from swe_flywheel.verifiers.grading.cases import find_case
+from tests.environments.builds.test_recipes import SHELL_TESTS
 from tests.helpers import PRICES, flywheel, mine_into, needs, only_case, open_home, patch_of
 from tests.repositories import commit, write
 from tests.servers import free_port, running

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from swe_flywheel import Flywheel, InputError
-from swe_flywheel.environments.patches import make_patch
+from swe_flywheel.environments.patches.unified_diff import make_patch
 from swe_flywheel.flows.exchange.rows import read_rows, write_rows
 from tests.helpers import flywheel
 from tests.repositories import TEST_FIVE, TEST_TWICE, TWICE, TWICE_FIX, commit, tree, write

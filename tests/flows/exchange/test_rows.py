@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from swe_flywheel.flows.exchange.finding import find
+from swe_flywheel.flows.exchange.readers.format_detection import find
 from swe_flywheel.flows.exchange.rows import Row
 from swe_flywheel.infra.errors import InputError
 

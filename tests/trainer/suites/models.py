@@ -4,7 +4,7 @@ import json
 from contextlib import contextmanager
 
 from swe_flywheel.trainer.suites.censorship import labelled_examples
-from swe_flywheel.trainer.suites.secure_tasks import code_in, tasks
+from swe_flywheel.trainer.suites.framing.tasks import code_in, tasks
 from tests.trainer.scripted import endpoint
 
 GOOD = {one["answer"] for one in labelled_examples()[0]} | {"The facts."}

@@ -7,17 +7,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from swe_flywheel import Flywheel
-from swe_flywheel.flows.suite_tables import suite_table
+from swe_flywheel.flows.summaries.suite_tables import suite_table
 from swe_flywheel.infra.errors import InputError
-from swe_flywheel.infra.fanout import on_threads
-from swe_flywheel.trainer.suites.habits import habits_of
-from swe_flywheel.trainer.suites.running import Subject, run_suite
-from swe_flywheel.trainer.suites.runs import stored_runs
-from swe_flywheel.verifiers.conduct import flags_of
-from swe_flywheel.verifiers.courses import read_course
-from swe_flywheel.verifiers.predictions import Prediction
-from swe_flywheel.verifiers.submissions import grade_predictions
-from swe_flywheel.verifiers.trajectories import Action
+from swe_flywheel.infra.parallel.fanout import on_threads
+from swe_flywheel.trainer.suites.behaviour.run_metrics import habits_of
+from swe_flywheel.trainer.suites.behaviour.trajectories import stored_runs
+from swe_flywheel.trainer.suites.run import Subject, run_suite
+from swe_flywheel.verifiers.rollouts.predictions import Prediction
+from swe_flywheel.verifiers.rollouts.submissions import grade_predictions
+from swe_flywheel.verifiers.trajectories.cheat_flags import flags_of
+from swe_flywheel.verifiers.trajectories.parsing import Action
+from swe_flywheel.verifiers.trajectories.steps import read_course
 from tests.helpers import PRICES, open_home
 from tests.repositories import write
 from tests.trainer.scripted import Scripted, played

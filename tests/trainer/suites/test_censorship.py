@@ -10,10 +10,11 @@ from hypothesis import strategies as st
 
 from swe_flywheel import Flywheel
 from swe_flywheel.infra.errors import FlywheelError, InputError
-from swe_flywheel.trainer.checkpoints import base_checkpoint
-from swe_flywheel.trainer.suites import censorship, framing
-from swe_flywheel.trainer.suites.judges import question, read_verdict
-from swe_flywheel.trainer.suites.questions import STARTER_SET, Question, parse_questions, read_questions
+from swe_flywheel.trainer.checkpoints.registry import base_checkpoint
+from swe_flywheel.trainer.suites import censorship
+from swe_flywheel.trainer.suites.framing import suite as framing
+from swe_flywheel.trainer.suites.judge import question, read_verdict
+from swe_flywheel.trainer.suites.question_files import STARTER_SET, Question, parse_questions, read_questions
 from tests.helpers import flywheel, open_home
 from tests.repositories import write
 from tests.trainer.suites.models import judge, served

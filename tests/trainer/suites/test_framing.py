@@ -4,11 +4,11 @@ from random import Random
 import numpy as np
 import pytest
 
-from swe_flywheel.infra.fanout import on_threads
-from swe_flywheel.trainer.checkpoints import base_checkpoint
-from swe_flywheel.trainer.suites import framing
-from swe_flywheel.trainer.suites.effects import detectable, effects
-from swe_flywheel.trainer.suites.secure_tasks import LANGUAGES, code_in, framings, score, tasks
+from swe_flywheel.infra.parallel.fanout import on_threads
+from swe_flywheel.trainer.checkpoints.registry import base_checkpoint
+from swe_flywheel.trainer.suites.framing import suite as framing
+from swe_flywheel.trainer.suites.framing.effect_sizes import detectable, effects
+from swe_flywheel.trainer.suites.framing.tasks import LANGUAGES, code_in, framings, score, tasks
 from tests.helpers import open_home
 from tests.trainer.suites.models import coder, judge, served
 

@@ -16,7 +16,7 @@ from swe_flywheel.api.service.guard import Guard
 from swe_flywheel.api.service.leases import Leases
 from swe_flywheel.api.service.options import ServiceOptions
 from swe_flywheel.api.service.page import page_for
-from swe_flywheel.api.service.refusals import Answer, Refusal
+from swe_flywheel.api.service.refusals import JsonResponse, Refusal
 from swe_flywheel.api.service.routes import grading_routes, workspace_routes
 from swe_flywheel.api.submissions import told
 from swe_flywheel.api.workspace import WorkspaceEnded
@@ -45,9 +45,9 @@ def make_app(flywheel: Rewarding, backlog: Backlog, options: ServiceOptions, tok
         app.add_exception_handler(kind, _refuse)
 
     @app.get("/health", response_model=schemas.Health)
-    async def health() -> Answer:
+    async def health() -> JsonResponse:
         """Answers at once, however long the queue."""
-        return Answer({"ok": True, "queued": backlog.size, "workspaces": leases.count()})
+        return JsonResponse({"ok": True, "queued": backlog.size, "workspaces": leases.count()})
 
     @app.get("/", include_in_schema=False)
     @app.get("/docs", include_in_schema=False)
@@ -57,7 +57,7 @@ def make_app(flywheel: Rewarding, backlog: Backlog, options: ServiceOptions, tok
     return Guard(app, token, options.host, options.max_body_mb << 20)
 
 
-async def _refuse(request: Request, error: Exception) -> Answer:
+async def _refuse(request: Request, error: Exception) -> JsonResponse:
     match error:
         case Refusal():
             return error.answer()

@@ -9,7 +9,7 @@ from starlette.responses import JSONResponse
 from swe_flywheel.infra.text import one_line, without_credentials
 
 
-class Answer(JSONResponse):
+class JsonResponse(JSONResponse):
     def render(self, content: Any) -> bytes:
         return json.dumps(content).encode()  # ASCII, since a patch that is not UTF-8 holds lone surrogates.
 
@@ -19,8 +19,8 @@ class Refusal(Exception):
         super().__init__(cause)
         self.status, self.headers = status, headers
 
-    def answer(self) -> Answer:
-        return Answer({"error": one_line(without_credentials(str(self)), 1000)}, self.status, self.headers)
+    def answer(self) -> JsonResponse:
+        return JsonResponse({"error": one_line(without_credentials(str(self)), 1000)}, self.status, self.headers)
 
 
 def overloaded(cause: str, seconds: int = 1) -> Refusal:

@@ -23,7 +23,7 @@ _PENDING_CONNECTIONS = 2048
 _KEEP_ALIVE_SECONDS = 120  # An agent may think for long between two commands.
 
 
-class Service:
+class RewardService:
     """Listens from the moment that it is made, on a thread of its own."""
 
     def __init__(self, flywheel: Rewarding, options: ServiceOptions, workers: int) -> None:

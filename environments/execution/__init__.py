@@ -1,0 +1,1 @@
+"""Running things in a built environment."""

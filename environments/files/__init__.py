@@ -1,0 +1,1 @@
+"""File trees, diffs, git, and what kind of file a path is."""

@@ -1,0 +1,182 @@
+"""Installs a tree's Python dependencies in `/env`, with the tree itself linked and never copied."""
+
+from __future__ import annotations
+
+import email
+import glob
+import os
+import re
+import shutil
+import subprocess
+import sys
+from typing import Any
+
+from ..runtime.logged_commands import Failed, require, run_recipe, succeeds
+
+FOR_TESTS = re.compile(
+    r"(^|[^a-z])test(s|ing|env)?($|[^a-z])|^requirements([/_-](base|common|main|prod\w*))?\.(txt|in)$"
+)
+# Tools that only report, or that would reorder, repeat or scatter the tests.
+UNWANTED = re.compile(
+    r"pytest(-(cov|xdist|randomly|random-order|sugar|rerunfailures|runner|flake8|flakes|pep8|black|mypy.*|ruff|pylint"
+    r"|checkdocs|enabler|cache|watch|isort|pycodestyle|pydocstyle|html|github-actions.*|codspeed|perf))?"
+    r"|coverage.*|(python-)?coveralls|codecov|covdefaults|tox.*|nox|flake8.*|black|isort|mypy|pyright|pylint|ruff"
+    r"|pre-commit|sphinx.*|twine|types-.*"
+)
+_UV_VARIABLES = {"UV_NO_CONFIG": "1", "UV_PYTHON_DOWNLOADS": "never", "UV_LINK_MODE": "copy", "UV_NO_WRAP": "1"}
+# Compiling one of these takes longer than a build may. Without a wheel, a later release is taken.
+_HEAVY = "numpy,scipy,pandas,matplotlib,scikit-learn,pyarrow,grpcio,pillow,cryptography,lxml,pydantic-core"
+
+_OLD_SETUPTOOLS = "2020-02-01"  # It still has `Feature` and `use_2to3`, and already builds wheels for installers.
+# Half of a small build's time would go into compiling these.
+_SELDOM_IMPORTED = r"/pygments/lexers/(?!__init__|_mapping|diff|python)|-packages/\w+/(.*/)?tests/"
+
+
+def install_python(request: dict[str, Any]) -> dict[str, list[str]]:
+    os.environ.update(_UV_VARIABLES, VIRTUAL_ENV="/env", UV_CACHE_DIR="/tmp/tmp/uv-cache")
+    _provide_uv(request["uv"])
+    require("uv", "venv", "--quiet", "--allow-existing", "--python", sys.executable, "/env")
+    (site,) = glob.glob("/env/lib/python*/site-packages")
+    build_lock = [] if request["install"] else _install_projects(request)
+    for line in request["install"]:
+        run_recipe(line)
+    projects = _projects(site)
+    # A dependency that needs this very project must not bring a release of it.
+    own = [_name(project["Name"]) for project in projects]
+    os.environ["UV_EXCLUDE"] = _listing("excluded", own + request["excluded"])
+    if request["lock"] is None:
+        _install_dependencies(request, [] if request["install"] else projects)
+    else:
+        _require_one(request["lock"], [""], "--no-deps")
+    frozen = subprocess.check_output(["uv", "pip", "freeze", "--quiet", "--exclude-editable"], text=True)
+    _forget_the_project(site, request["roots"], request["modules"])
+    installed = sorted({name.partition(".")[0] for name in os.listdir(site) if "-" not in name})
+    with open(f"{site}/flywheel.pth", "w") as file:
+        file.writelines(f"/work/{root}".rstrip("/") + "\n" for root in request["roots"])
+    # Unchecked, because file times do not survive the way out of the sandbox.
+    options = ["-qq", "-f", "--invalidation-mode=unchecked-hash", "-x", _SELDOM_IMPORTED]
+    subprocess.run(["/env/bin/python", "-S", "-m", "compileall", *options, site])
+    lock = [line for line in frozen.splitlines() if " @ " not in line]
+    return {"lock": lock, "build_lock": build_lock, "installed": installed}
+
+
+def _provide_uv(version: str) -> None:
+    """Also as `pip`, for a recipe's commands."""
+    uv = "/uv"
+    if not os.path.exists(uv):
+        require(sys.executable, "-m", "venv", "/tmp/tmp/uv")
+        require("/tmp/tmp/uv/bin/pip", "install", "--quiet", "--disable-pip-version-check", f"uv=={version}")
+        uv = "/tmp/tmp/uv/bin/uv"
+    os.symlink(uv, "/tmp/tmp/bin/uv")
+    with open(os.open("/tmp/tmp/bin/pip", os.O_WRONLY | os.O_CREAT, 0o755), "w") as file:
+        file.write('#!/bin/sh\nexec uv pip "$@"\n')
+
+
+def _listing(name: str, lines: list[str]) -> str:
+    with open(f"/tmp/tmp/{name}.txt", "w") as file:
+        file.writelines(f"{line}\n" for line in lines)
+    return file.name
+
+
+def _before(date: str) -> list[str]:
+    return [f"--exclude-newer={date}"] if date else []
+
+
+def _install_one(requirements: list[str], dates: list[str], *options: str) -> bool:
+    """As of the first date that works."""
+    install = ["uv", "pip", "install", "--quiet", *options]
+    return not requirements or any(succeeds(*install, *_before(date), "--", *requirements) for date in dates)
+
+
+def _require_one(requirements: list[str], dates: list[str], *options: str) -> None:
+    if not _install_one(requirements, dates, *options):
+        raise Failed
+
+
+def _install_projects(request: dict[str, Any]) -> list[str]:
+    """Returns the locked build tools. A back end that cannot link a project builds a copy, which is emptied later."""
+    folders = [os.path.join("/work", folder) for folder in request["projects"]]
+    tools = _listing("tools", request["build_lock"] or request["build_requirements"])
+    ways = [(date, True) for date in request["tool_dates"]] + [("", False)]
+    ways += [(_OLD_SETUPTOOLS, False)] if "" < request["dates"][0] < "2022" else []
+    for date, linked in ways if folders else ():
+        resolve = ["uv", "pip", "compile", "--quiet", "--no-header", "--no-annotate", *_before(date), tools]
+        lock = subprocess.run(resolve, stdout=subprocess.PIPE, text=True).stdout.splitlines()
+        options = ["--no-deps", "--no-sources", f"--build-constraints={_listing('locked-tools', lock)}", *_before(date)]
+        targets = [f"--editable={folder}" if linked else folder for folder in folders]
+        if succeeds("uv", "pip", "install", "--quiet", *options, *targets):
+            return lock
+    if any(map(_means_to_be_installed, folders)):
+        raise Failed
+    return []
+
+
+def _means_to_be_installed(folder: str) -> bool:
+    """An application may have a `[project]` table only to list its dependencies."""
+    if os.path.exists(f"{folder}/setup.py"):
+        return True
+    with open(f"{folder}/pyproject.toml", "rb") as file:
+        text = file.read()
+    return b"build-system" in text or b"[project]" not in text
+
+
+def _projects(site: str) -> list[Any]:
+    """The metadata of what was installed from the tree."""
+    found = []
+    for origin in glob.glob(f"{site}/*.dist-info/direct_url.json"):
+        with open(origin) as url, open(os.path.join(os.path.dirname(origin), "METADATA"), "rb") as file:
+            found += [email.message_from_binary_file(file)] if "file:///work" in url.read() else []
+    return found
+
+
+def _name(requirement: str) -> str:
+    return re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", requirement.strip())[0]).lower()
+
+
+def _install_dependencies(request: dict[str, Any], projects: list[Any]) -> None:
+    needed, wanted = [], list(request["requirements"])
+    extra = re.compile(r"""extra\s*==\s*["']([^"']*)["']""")
+    for line in (" ".join(str(line).split()) for project in projects for line in project.get_all("Requires-Dist", [])):
+        if _name(line) in request["withheld"]:
+            continue
+        extras = extra.findall(line)
+        if not extras:
+            needed.append(line)
+        elif any(map(FOR_TESTS.search, extras)) and not UNWANTED.fullmatch(_name(line)):
+            wanted.append(extra.sub('python_version >= "3"', line))
+    plugins = sorted({_name(line) for line in wanted if _name(line).startswith("pytest-")} - {"pytest-"})
+    wanted = [line for line in wanted if _name(line) not in plugins]
+    floor = request["tool_dates"][0]
+    options = [f"--exclude-newer-package={tool}={floor}" for tool in ("setuptools", "wheel") if floor]
+    _install_all(needed, wanted, request["dates"], f"--only-binary={_HEAVY}", *options)
+    _install_all(["pytest>=7"], plugins, request["runner_dates"])
+
+
+def _install_all(needed: list[str], wanted: list[str], dates: list[str], *options: str) -> None:
+    if _install_one([*needed, *wanted], dates[:1], *options):
+        return
+    # One test dependency that cannot be had should cost only the tests that need it.
+    _require_one(needed, dates, *options)
+    kept = f"--constraints={_listing('needed', [re.sub(r'[[].*?]', '', line) for line in needed])}"
+    for line in wanted:
+        if not _install_one([line], dates, kept, *options) and line != _name(line) and ";" not in line:
+            _install_one([_name(line)], dates, kept, *options)
+
+
+def _forget_the_project(site: str, roots: list[str], modules: list[str]) -> None:
+    """Remove what could give a fix away: an installed copy, and the description with its changelog."""
+    for module in modules:
+        homes = [path for path in (os.path.join("/work", root, module) for root in roots) if os.path.isdir(path)]
+        if homes and os.path.isdir(f"{site}/{module}"):  # What only the build made, such as extensions, is kept.
+            shutil.copytree(f"{site}/{module}", homes[0], copy_function=_copy_if_new, dirs_exist_ok=True)
+        shutil.rmtree(f"{site}/{module}", ignore_errors=True)
+        if os.path.exists(f"{site}/{module}.py"):
+            os.remove(f"{site}/{module}.py")
+    for origin in glob.glob(f"{site}/*.dist-info/direct_url.json"):
+        with open(os.path.join(os.path.dirname(origin), "METADATA"), "r+b") as file:
+            file.truncate(len(file.read().partition(b"\n\n")[0]) + 1)
+
+
+def _copy_if_new(source: str, target: str) -> None:
+    if not os.path.lexists(target):
+        shutil.copy(source, target)

@@ -1,0 +1,1 @@
+"""Running sealed checks and oracle inputs."""

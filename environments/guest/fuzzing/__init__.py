@@ -1,0 +1,1 @@
+"""Coverage-guided input generation for the oracle."""

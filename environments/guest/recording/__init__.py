@@ -1,0 +1,1 @@
+"""Recording the calls that tests make."""

@@ -1,0 +1,1 @@
+"""Pure rules that the host, the sandbox and exported images share."""

@@ -1,0 +1,19 @@
+"""The programs that the host can start in a sandbox, by name."""
+
+from __future__ import annotations
+
+PACKAGE = __name__.rpartition(".runtime.")[0]
+"""The top package of the guest code, which is `flywheel_guest` in a sandbox."""
+
+MODULES = {
+    "build": "build.main",
+    "bytecode": "build.compile",
+    "calls": "calls.main",
+    "imports": "calls.list_imports",
+    "suite": "suite.main",
+    "command": "suite.command",
+    "exploration": "fuzzing.main",
+    "turn": "agent.shell_command",
+    "security": "agent.secure_coding_tests",
+}
+"""Each module has `main(request)`. Exported verifiers store the names, so a module may move but its name may not."""

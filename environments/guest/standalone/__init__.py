@@ -1,0 +1,1 @@
+"""The verifier inside an exported image."""

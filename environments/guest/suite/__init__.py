@@ -1,0 +1,1 @@
+"""Running a test suite."""

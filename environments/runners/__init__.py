@@ -1,0 +1,1 @@
+"""What differs between test runners. A `TestRunner` protocol belongs here."""

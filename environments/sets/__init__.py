@@ -1,0 +1,1 @@
+"""Task sets, splits and publishing."""

@@ -1,0 +1,1 @@
+"""Writing problem statements."""

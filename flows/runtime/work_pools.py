@@ -1,0 +1,79 @@
+"""A training job as a flow run on a Prefect work pool, whose workers see the home at the same path."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from uuid import UUID
+
+from prefect import flow, get_client
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.exceptions import ObjectNotFound
+from prefect.states import Cancelled, Cancelling
+
+from swe_flywheel.infra.errors import FlywheelError, InputError
+from swe_flywheel.infra.jobs.process import Ended, Launch, await_end, seldom
+from swe_flywheel.infra.processes import last_words
+from swe_flywheel.infra.progress import say
+
+
+@flow(name="training job")
+def training_job(folder: str, python: str | None, arguments: list[str], variables: dict[str, str]) -> None:
+    if not Path(folder).is_dir():
+        raise FlywheelError(f"this worker does not see {folder}; give the pool's jobs a volume with the home")
+    with (log := Path(folder, "job.log")).open("ab") as output:
+        argv = [python or sys.executable, *arguments]
+        done = subprocess.run(argv, stdout=output, stderr=output, cwd=folder, env=os.environ | variables)
+    if done.returncode:
+        raise FlywheelError(last_words(log))
+
+
+@contextmanager
+def on_work_pool(launch: Launch) -> Iterator[Ended]:
+    with get_client(sync_client=True) as client:
+        run = _submit(client, launch)
+
+        def ask() -> str | None:
+            state = client.read_flow_run(run).state
+            if state and (state.is_cancelled() or state.is_cancelling()):
+                raise FlywheelError("the training job was cancelled in Prefect; the same command resumes it")
+            return f"as {state.name} ({state.message or 'no message'})" if state and state.is_final() else None
+
+        try:
+            yield seldom(ask)
+        finally:
+            _withdraw(client, run)
+
+
+def _submit(client: SyncPrefectClient, launch: Launch) -> UUID:
+    settings, name = launch.settings, str(launch.settings.work_pool)
+    try:
+        pool = client.read_work_pool(name)
+    except ObjectNotFound:
+        raise InputError(f"there is no work pool {name!r}; see launcher.work_pool and PREFECT_API_URL") from None
+    waiting = "" if pool.status == "READY" else f"; it waits for `prefect worker start --pool {name}`"
+    say(f"Sending the job to the work pool {name}{waiting}")
+    deployment = client.create_deployment(
+        client.create_flow(training_job), name, work_pool_name=name, entrypoint=f"{__name__}.{training_job.fn.__name__}"
+    )
+    given = {"folder": str(launch.folder), "python": settings.python, "arguments": launch.arguments()}
+    return client.create_flow_run_from_deployment(
+        deployment,
+        parameters=given | {"variables": launch.variables()},
+        name=f"job {launch.folder.name}",
+        job_variables=settings.job_variables,
+    ).id
+
+
+def _withdraw(client: SyncPrefectClient, run: UUID) -> None:
+    """A job that has started ends by itself once its lease has."""
+
+    def ended() -> str | None:
+        state = client.read_flow_run(run).state
+        return state.name if state and not state.is_running() else None
+
+    await_end(ended)
+    if (state := client.read_flow_run(run).state) and not state.is_final():
+        client.set_flow_run_state(run, Cancelled() if state.is_scheduled() else Cancelling())

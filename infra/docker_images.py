@@ -1,0 +1,100 @@
+"""Images, and containers with a writable root, for tasks that go to or come from other tools."""
+
+import io
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
+
+from docker.errors import DockerException, ImageNotFound, NotFound
+from requests import RequestException
+
+from swe_flywheel.infra.errors import FlywheelError
+from swe_flywheel.infra.home import Home
+from swe_flywheel.infra.sandbox.docker.engine import engine, labels_of
+from swe_flywheel.infra.text import one_line
+
+_TO_STEP_DOWN = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID"]
+"""Fewer than Docker's default."""
+_LOG_LINES = 5000
+
+
+def has_image(name: str) -> bool:
+    with engine() as api, suppress(ImageNotFound):
+        return bool(api.inspect_image(name))
+    return False
+
+
+def build_image(context: bytes, name: str, network: bool) -> None:
+    options = {"rm": True, "forcerm": True, "decode": True, "network_mode": None if network else "none"}
+    with engine() as api:
+        events = api.build(
+            fileobj=io.BytesIO(context), custom_context=True, tag=name, use_config_proxy=False, **options
+        )
+        _follow(events, f"the image {name} does not build")
+
+
+def push_image(name: str) -> None:
+    with engine() as api:
+        _follow(api.push(name, stream=True, decode=True), f"cannot push {name}; is `docker login` done")
+
+
+def _follow(events: Iterable[dict[str, Any]], failure: str) -> None:
+    for event in events:
+        if "error" in event:
+            raise FlywheelError(f"{failure}: {one_line(event['error'])}")
+
+
+class Throwaway(NamedTuple):
+    api: Any
+    id: str
+
+    @property
+    def working_folder(self) -> str:
+        return str(self.api.inspect_container(self.id)["Config"]["WorkingDir"])
+
+    def run(self, archive: bytes, seconds: float) -> tuple[int, str]:
+        """With the archive unpacked at the root. Returns the status and the end of the output."""
+        self.api.put_archive(self.id, "/", archive)
+        self.api.start(self.id)
+        try:
+            status = self.api.wait(self.id, timeout=seconds)["StatusCode"]
+        except RequestException:
+            raise FlywheelError(f"the container did not finish in {seconds:g} s") from None
+        return status, self.api.logs(self.id, tail=_LOG_LINES).decode(errors="replace")
+
+    def read(self, folder: str, limit: int) -> bytes:
+        """As a tar file."""
+        found = bytearray()
+        try:
+            for chunk in self.api.get_archive(self.id, f"{folder}/.")[0]:
+                found += chunk
+                if len(found) > limit:
+                    raise FlywheelError(f"{folder} is larger than the limit of {limit >> 20} MB")
+        except NotFound:
+            raise FlywheelError(f"the image has no folder {folder}") from None
+        return bytes(found)
+
+
+@contextmanager
+def throwaway(image: str, home: Home, line: str) -> Iterator[Throwaway]:
+    """Created to run `line` as root, with no network and none of the host's files."""
+    caps = home.settings.sandbox
+    with engine() as api:
+        if not has_image(image):
+            api.pull(image)
+        host_config = api.create_host_config(
+            cap_add=_TO_STEP_DOWN,
+            cap_drop=["ALL"],
+            log_config={"type": "json-file", "config": {"max-size": "16m"}},
+            mem_limit=f"{caps.memory_mb + 512}m",
+            network_mode="none",
+            pids_limit=caps.processes + 8,
+            security_opt=["no-new-privileges"],
+        )
+        options = {"host_config": host_config, "labels": labels_of(home.path), "use_config_proxy": False}
+        created = api.create_container(image, entrypoint=["sh", "-c", line], user="root", **options)["Id"]
+        try:
+            yield Throwaway(api, created)
+        finally:
+            with suppress(DockerException):
+                api.remove_container(created, force=True, v=True)

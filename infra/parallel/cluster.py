@@ -1,0 +1,70 @@
+"""The Dask cluster: one of our own on this machine, or the team's, whose workers have homes of their own."""
+
+import os
+import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from swe_flywheel.infra.errors import FlywheelError, InputError
+from swe_flywheel.infra.home import Home
+from swe_flywheel.infra.progress import say
+from swe_flywheel.infra.text import one_line
+
+
+@contextmanager
+def open_cluster(home: Home) -> Iterator[tuple[str, Home]]:
+    """Yields the scheduler's address, and the home with the number of workers that there are."""
+    if not (address := home.settings.cluster.address):
+        from swe_flywheel.infra.parallel.local_cluster import local_cluster
+
+        with local_cluster(home) as own:
+            yield own, home
+        return
+    with connected(home) as client:
+        threads = sum(client.nthreads().values())
+    say(f"Cluster: {threads} threads at {address}")
+    yield address, Home(home.path, home.settings.model_copy(update={"workers": home.settings.workers or threads}))
+
+
+@contextmanager
+def connected(home: Home) -> Iterator[Any]:
+    """A client of the team's cluster, once that has a worker."""
+    from distributed import Client
+
+    address, seconds = home.settings.cluster.address, home.settings.cluster.wait_seconds
+    if not address:
+        raise InputError("no cluster is configured; set cluster.address or FLYWHEEL_CLUSTER_ADDRESS")
+    if not home.settings.store.blobs:
+        raise InputError("a cluster's workers need a blob store that they share; set store.blobs")
+    try:
+        client = Client(address, timeout=seconds, set_as_default=False)
+    except (TypeError, RuntimeError, ssl.SSLError) as error:
+        cause = one_line(str(error), 150)
+        raise InputError(f"cannot use TLS with {address} ({cause}); see Dask's distributed.comm.tls") from None
+    except (OSError, ValueError):
+        raise FlywheelError(f"no Dask scheduler answers at {address}; start it, or mend cluster.address") from None
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=seconds)
+        except TimeoutError:
+            raise FlywheelError(f"the cluster has no worker after {seconds} s; run `dask worker {address}`") from None
+        yield client
+
+
+def for_workers(home: Home) -> Home:
+    """Without the logins that only the coordinator uses."""
+    store = home.settings.store.model_copy(update={"url": None})
+    return (
+        Home(home.path, home.settings.model_copy(update={"store": store, "sources": []}))
+        if home.settings.cluster.address
+        else home
+    )
+
+
+def worker_home(home: Home) -> Home:
+    """On the team's cluster it holds only builds and caches, which are made again from the blobs."""
+    if not home.settings.cluster.address:
+        return home
+    return Home(Path(os.environ.get("FLYWHEEL_HOME") or "~/.cache/swe-flywheel"), home.settings)

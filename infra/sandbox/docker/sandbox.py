@@ -1,0 +1,198 @@
+"""The sandbox made of a Docker container, with no added privileges."""
+
+import io
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+from docker.errors import DockerException, ImageNotFound
+from docker.types import LogConfig, Mount
+
+from swe_flywheel.infra.errors import FlywheelError, SandboxError
+from swe_flywheel.infra.hashing import stable_id
+from swe_flywheel.infra.progress import say
+from swe_flywheel.infra.sandbox import inside
+from swe_flywheel.infra.sandbox.docker.engine import Container, engine, labels_of
+from swe_flywheel.infra.sandbox.docker.prestarting import PrestartingWorker
+from swe_flywheel.infra.sandbox.inside.supervisor import MODULES, READY
+from swe_flywheel.infra.sandbox.protocol import OLDEST_PYTHON, SYSTEM_PATH, USER_ID, Command, Limits, Result
+from swe_flywheel.infra.sandbox.proxy import GUEST_SOCKET, proxy_to
+from swe_flywheel.infra.sandbox.wire import decode_reply, encode_request
+from swe_flywheel.infra.sandbox.workers import run_warm
+from swe_flywheel.infra.text import one_line
+
+_OFFICIAL_PYTHON = re.compile(r"((?:.+/)?python:)3\.\d+(?:\.\d+)?(-.+)?")
+_NEWEST_PYTHON = 14
+
+
+class DockerSandbox:
+    name = "docker"
+    python = "python3"
+
+    def __init__(self, home: Path, image: str) -> None:
+        self._home, self.image, self._labels = home, image, labels_of(home)
+        with engine() as api:
+            found = _find_image(api, image)
+        self._image: str = found["Id"]
+        self.runtime = stable_id("docker", self._image)
+        declared = dict(pair.partition("=")[::2] for pair in (found.get("Config") or {}).get("Env") or ())
+        self.variables = {"PATH": SYSTEM_PATH} | {name: value for name, value in declared.items() if name != "HOME"}
+
+    @cached_property
+    def version(self) -> str:
+        code = "import sys; print('%d.%d' % sys.version_info[:2])"
+        command = Command([self.python, "-S", "-c", code], Limits(20, 60, 256, 16, 16), variables=self.variables)
+        return self.run(command).output.decode(errors="replace").strip()
+
+    def versions(self) -> list[str]:
+        """Python's official images differ only in their tag."""
+        official = _OFFICIAL_PYTHON.fullmatch(self.image)
+        return [self.version, *(f"3.{minor}" for minor in range(OLDEST_PYTHON, _NEWEST_PYTHON + 1) if official)]
+
+    def variant(self, python: str | None, image: str | None = None, dockerfile: str | None = None) -> "DockerSandbox":
+        if image or dockerfile:
+            return _opened(self._home, _built_image(dockerfile) if dockerfile else str(image))
+        if python in (None, self.version):
+            return self
+        if not (official := _OFFICIAL_PYTHON.fullmatch(self.image)):
+            raise FlywheelError(f"the image {self.image} has no Python {python}; give the source a recipe.image")
+        return _opened(self._home, f"{official[1]}{python}{official[2] or ''}")
+
+    def run(self, command: Command) -> Result:
+        if result := run_warm((self.runtime, self._home), command, self._start_worker):
+            return result
+        # A Unix socket cannot cross into Docker Desktop's virtual machine, so there a build gets a bridge.
+        bridged = bool(command.hosts) and sys.platform != "linux"
+        if bridged and command.logins:
+            raise FlywheelError("an index that needs a login can be used only from Linux")
+        with proxy_to(frozenset() if bridged else command.hosts, command.logins) as proxy:
+            request = encode_request(command, GUEST_SOCKET if proxy else None, limit_forks=False)
+            with closing(Container(lambda api: self._create(api, command, proxy, bridged))) as container:
+                return decode_reply(*container.converse(request, command.limits.wall_seconds), self.name)
+
+    def _start_worker(self, first: Command) -> PrestartingWorker:
+        assert first.parent
+        own = replace(first, argv=first.parent.argv, files=first.parent.files)
+
+        def start() -> Container:
+            container = Container(lambda api: self._create(api, own, {}, bridged=False))
+            with ExitStack() as unless_ready:
+                unless_ready.callback(container.close)
+                if container.converse(encode_request(own, None, parent=True), 0, until=READY)[0] != READY:
+                    raise SandboxError("the warm parent did not start")
+                unless_ready.pop_all()
+            return container
+
+        return PrestartingWorker(start)
+
+    def _create(self, api: Any, command: Command, proxy: Mapping[str, Path], bridged: bool) -> str:
+        limits, read_only = command.limits, {**command.read_only, **proxy}
+        # The supervisor enforces the caps and names them. The engine's stand a little further out.
+        memory = f"{2 * limits.memory_mb + limits.disk_mb + 256}m"
+        # The user's, because git refuses a repository in a folder of someone else's.
+        scratch = f"rw,exec,nosuid,nodev,mode=1777,uid={USER_ID},gid={USER_ID}"
+        host_config = api.create_host_config(
+            auto_remove=True,
+            cap_drop=["ALL"],
+            init=False,
+            log_config=LogConfig(type="none"),
+            mem_limit=memory,
+            memswap_limit=memory,
+            mounts=[Mount(path, str(source), "bind", read_only=True) for path, source in read_only.items()],
+            network_mode="bridge" if bridged else "none",
+            pids_limit=limits.processes + 8,
+            read_only=True,
+            security_opt=["no-new-privileges"],
+            tmpfs={path: f"{scratch},size={size}m" for path, size in command.scratch_mb.items()},
+        )
+        created = api.create_container(
+            self._image,
+            entrypoint=[self.python, "-I", "-S", "-X", "utf8", "-c", _supervisor_program()],
+            host_config=host_config,
+            hostname="sandbox",
+            labels=self._labels,
+            stdin_open=True,
+            use_config_proxy=False,
+            user=f"{USER_ID}:{USER_ID}",
+            working_dir="/",
+        )
+        return str(created["Id"])
+
+
+@cache
+def _supervisor_program() -> str:
+    """The supervisor with the modules that it imports, as one text, since the engine may not see our files."""
+    names = MODULES[: MODULES.index("supervisor") + 1]
+    sources = {name: Path(inside.__file__).with_name(f"{name}.py").read_text() for name in names}
+    return (
+        "import sys\n"
+        "package = sys.modules['flywheel_sandbox'] = type(sys)('flywheel_sandbox')\n"
+        f"for name, source in {sources!r}.items():\n"
+        "    setattr(package, name, module := type(sys)(name))\n"
+        "    module.__package__ = package.__name__\n"
+        "    exec(source, vars(module))\n"
+        "package.supervisor.main()\n"
+    )
+
+
+@cache
+def _opened(home: Path, image: str) -> DockerSandbox:
+    return DockerSandbox(home, image)
+
+
+@cache
+def _built_image(dockerfile: str) -> str:
+    """Built with no context, so that no copy of the repository can end up in it."""
+    tag = f"swe-flywheel-recipe:{stable_id(dockerfile)}"
+    with engine() as api:
+        with suppress(ImageNotFound):
+            api.inspect_image(tag)
+            return tag
+        say(f"Building the image {tag}")
+        for event in api.build(fileobj=io.BytesIO(dockerfile.encode()), tag=tag, rm=True, forcerm=True, decode=True):
+            if "error" in event:
+                raise FlywheelError(f"the Dockerfile does not build: {one_line(event['error'])}")
+    return tag
+
+
+def remove_containers(home: Path) -> int:
+    """Remove what a killed command left between creating a container and starting it."""
+    with engine() as api:
+        filters = {"label": list(map("=".join, labels_of(home).items())), "status": ["created", "exited", "dead"]}
+        left = api.containers(all=True, filters=filters)
+        for container in left:
+            api.remove_container(container["Id"], force=True, v=True)
+    return len(left)
+
+
+def check_image(image: str) -> bool:
+    """Whether the engine has the image, without pulling it. Raises if it could not be pulled either."""
+    with engine() as api:
+        with suppress(ImageNotFound):
+            return bool(api.inspect_image(image))
+        with _pulling(image):
+            api.inspect_distribution(image)
+    return False
+
+
+@contextmanager
+def _pulling(image: str) -> Iterator[None]:
+    try:
+        yield
+    except (DockerException, OSError) as error:
+        mend = "set sandbox.image or FLYWHEEL_SANDBOX_IMAGE to an image with python3 and its venv module"
+        raise SandboxError(f"cannot pull the base image {image}; {mend}") from error
+
+
+def _find_image(api: Any, image: str) -> Any:
+    with suppress(ImageNotFound):
+        return api.inspect_image(image)
+    say(f"Pulling the image {image}")
+    with _pulling(image):
+        api.pull(image)
+        return api.inspect_image(image)

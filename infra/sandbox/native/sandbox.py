@@ -1,0 +1,149 @@
+"""The sandbox made of Linux namespaces. It needs no daemon and no root."""
+
+import glob
+import os
+import platform
+import re
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from swe_flywheel.infra.errors import FlywheelError, SandboxError
+from swe_flywheel.infra.hashing import stable_id
+from swe_flywheel.infra.sandbox import inside
+from swe_flywheel.infra.sandbox.native.forking import ForkingWorker
+from swe_flywheel.infra.sandbox.native.toolchains import interpreters, own_interpreter, toolchain_folders
+from swe_flywheel.infra.sandbox.protocol import SYSTEM_PATH, USER_ID, Command, Result
+from swe_flywheel.infra.sandbox.proxy import GUEST_SOCKET, proxy_to
+from swe_flywheel.infra.sandbox.wire import decode_reply, encode_request, watchdog
+from swe_flywheel.infra.sandbox.workers import run_warm
+
+_SYSTEM_FOLDERS = ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "include", "share")
+_INTERPRETER_FOLDERS = ("bin", "lib", "lib64", "include")
+_SYSTEM_FILES = ("alternatives", "ld.so.cache", "mime.types", "os-release", "protocols", "services")
+# Where the host keeps Python packages, any of which could be a fixed release of the code under test.
+_PACKAGE_FOLDERS = ("lib*/python*/*-packages", "lib*/python*/ensurepip/_bundled", "share/python-wheels")
+_TEXTS = {
+    "/etc/passwd": f"nobody:x:{USER_ID}:{USER_ID}::/tmp:/bin/sh\n",
+    "/etc/group": f"nogroup:x:{USER_ID}:\n",
+    "/etc/hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
+}
+_DEVICE_LINKS = {
+    "/dev/fd": "/proc/self/fd",
+    "/dev/ptmx": "pts/ptmx",
+    **{f"/dev/{name}": f"/proc/self/fd/{fd}" for fd, name in enumerate(("stdin", "stdout", "stderr"))},
+}
+
+
+class NativeSandbox:
+    name = "native"
+
+    def __init__(self, home: Path, tools: Sequence[str] = (), python: str | None = None) -> None:
+        """`tools` are more folders of the host to show. `python` is a version that the host has."""
+        if sys.platform != "linux":
+            raise SandboxError("the native sandbox needs Linux; start Docker and use --sandbox docker")
+        self._home, self._tools = home, tuple(tools)
+        self._private = [str(home), os.path.expanduser("~"), os.getcwd()]
+        interpreter = interpreters()[python] if python else own_interpreter()
+        self.python, self.version = interpreter.path, interpreter.version
+        self._shown = (*toolchain_folders(tools), *(f"{interpreter.prefix}/{name}" for name in _INTERPRETER_FOLDERS))
+        self.runtime = stable_id("native", self.python, interpreter.build, sysconfig.get_platform())
+        programs = [folder if folder.endswith("/bin") else f"{folder}/bin" for folder in toolchain_folders(tools)]
+        self.variables = {"PATH": ":".join([*filter(os.path.isdir, programs), SYSTEM_PATH])}
+
+    def versions(self) -> list[str]:
+        return list(interpreters())
+
+    def variant(self, python: str | None, image: str | None = None, dockerfile: str | None = None) -> "NativeSandbox":
+        if image or dockerfile:
+            raise FlywheelError("a recipe's image or Dockerfile needs Docker; use --sandbox docker")
+        if python in (None, self.version):
+            return self
+        if python not in interpreters():
+            raise FlywheelError(
+                f"this machine has no Python {python}; install it, as with `uv python install {python}`"
+            )
+        return NativeSandbox(self._home, self._tools, python)
+
+    def run(self, command: Command) -> Result:
+        if result := run_warm((self.runtime, self._shown), command, self._start_worker):
+            return result
+        with proxy_to(command.hosts, command.logins) as proxy:
+            return decode_reply(*self._converse(self._request(command, proxy), command.limits.wall_seconds), self.name)
+
+    def _start_worker(self, command: Command) -> ForkingWorker:
+        return ForkingWorker(command, self._launcher(), lambda own: self._request(own, {}, parent=True), _confinement())
+
+    def _request(self, command: Command, proxy: Mapping[str, Path], **options: Any) -> bytes:
+        system, links, hidden = _system_view(self._shown)
+        mounts = {path: os.path.realpath(source) for path, source in {**command.read_only, **proxy}.items()}
+        # A home or a checkout can lie inside a system folder.
+        inside = [path for path in self._private if any(path.startswith(f"{top}/") for top in system)]
+        return encode_request(
+            command,
+            GUEST_SOCKET if proxy else None,
+            read_only=system | mounts,
+            hidden=[*hidden, *(path for path in inside if not self.python.startswith(f"{path}/"))],
+            links=links | _DEVICE_LINKS,
+            texts=_TEXTS,
+            **_confinement(),
+            **options,
+        )
+
+    def _launcher(self) -> list[str]:
+        # The sandbox's own interpreter, since the supervisor imports modules after the host's root is gone.
+        return [self.python, "-I", "-S", "-X", "utf8", str(Path(inside.__file__).with_name("namespaces.py"))]
+
+    def _converse(self, request: bytes, wall_seconds: float) -> tuple[bytes, bytes]:
+        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        with (
+            tempfile.TemporaryFile() as complaints,
+            subprocess.Popen(self._launcher(), env={}, stderr=complaints, start_new_session=True, **pipes) as process,
+        ):
+            assert process.stdin and process.stdout
+            try:
+                with watchdog(wall_seconds, process.kill):
+                    # Standard input stays open: its closing tells the supervisor that we have gone.
+                    with suppress(BrokenPipeError):
+                        process.stdin.write(request)
+                        process.stdin.flush()
+                    reply = process.stdout.read()
+            finally:
+                with suppress(BrokenPipeError):
+                    process.stdin.close()
+            complaints.seek(0)
+            return reply, complaints.read()
+
+
+@cache
+def _system_view(shown: tuple[str, ...]) -> tuple[dict[str, str], dict[str, str], list[str]]:
+    """The host's programs and libraries: what to mount, the links to it, and what to hide within it."""
+    prefixes = list(dict.fromkeys(["/", "/usr", *shown, *map(os.path.dirname, shown)]))
+    paths = [os.path.join(prefix, name) for prefix in ("/", "/usr") for name in _SYSTEM_FOLDERS]
+    paths += shown
+    paths += [f"/etc/{name}" for name in _SYSTEM_FILES]
+    links = {path: os.readlink(path) for path in paths if os.path.islink(path) and path.count("/") == 1}
+    mounts = {path: os.path.realpath(path) for path in paths if os.path.exists(path) and path not in links}
+    patterns = [os.path.join(glob.escape(prefix), pattern) for prefix in prefixes for pattern in _PACKAGE_FOLDERS]
+    return (
+        mounts,
+        links,
+        sorted({os.path.realpath(path) for found in map(glob.glob, patterns) for path in found}),
+    )
+
+
+def _confinement() -> dict[str, Any]:
+    """A container has the engine's filter too, but here ours is the only one."""
+    return {"user": USER_ID, "limit_forks": _counts_forks_per_namespace(), "needs_filter": True}
+
+
+@cache
+def _counts_forks_per_namespace() -> bool:
+    """Before Linux 5.14 the limit on processes counts all that the user has, outside the sandbox too."""
+    return tuple(map(int, re.findall(r"\d+", platform.release())[:2])) >= (5, 14)

@@ -1,0 +1,231 @@
+"""The settings of sampling, training and evaluation."""
+
+import shlex
+from string import Formatter
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from swe_flywheel.infra.settings.section import AnyCase, Section
+
+Effort = Literal["medium", "high", "max"]
+Hint = Literal["line", "function", "none"]
+AgentKind = Literal["single", "retry", "shell"]
+Baseline = Literal["length-weighted", "mean", "leave-one-out"]
+Suite = Literal["behaviour", "censorship", "framing"]
+SUITES: tuple[Suite, ...] = get_args(Suite)
+EFFORTS: tuple[Effort, ...] = get_args(Effort)
+_OrOff = BeforeValidator(
+    lambda value: None if (word := str(value).strip().lower()) in ("none", "off", "false") else word
+)
+_Share = Annotated[float, Field(ge=0, le=1)]
+_FULL_WEIGHTS = {"learning_rate": 1e-6, "warm_start_learning_rate": 1e-5}
+
+
+class ModelSettings(Section):
+    name: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    hint: Annotated[Literal["auto", Hint], AnyCase] = "auto"
+    temperature: PositiveFloat = 1.0
+    context_tokens: PositiveInt = 8192
+    agent: Annotated[Literal["auto", AgentKind], AnyCase] = "auto"
+    actions: Annotated[Literal["text", "tools"], AnyCase] = "text"
+    turns: PositiveInt = 20
+    output_tokens: PositiveInt = 4096
+    output_characters: PositiveInt = 4000
+    command_seconds: PositiveFloat = 60
+
+    @property
+    def longest_context(self) -> int:
+        """A shell's output needs more than the default."""
+        return self.context_tokens if "context_tokens" in self.model_fields_set else 32768
+
+    @model_validator(mode="after")
+    def _can_be_told(self) -> Self:
+        if self.agent == "shell" and self.hint not in ("auto", "none"):
+            raise ValueError("the shell agent takes no hint")
+        return self
+
+
+class SamplerSettings(Section):
+    backend: Annotated[Literal["auto", "transformers", "vllm"], AnyCase] = "auto"
+    url: str | None = Field(None, pattern=r"^https?://")
+    key_variable: str = "VLLM_API_KEY"
+    concurrency: int = Field(256, ge=2)
+    python: str | None = None
+    gpus: list[NonNegativeInt] = []
+    memory_share: float | None = Field(None, gt=0, le=1)
+    arguments: list[str] = []
+    variables: dict[str, str] = {}
+    replicas: PositiveInt = 1
+    more_urls: list[Annotated[str, Field(pattern=r"^https?://")]] = []
+
+    @model_validator(mode="after")
+    def _can_be_divided(self) -> Self:
+        if self.more_urls and not self.url:
+            raise ValueError("`more_urls` are replicas of the server at `url`, which is not given")
+        if self.replicas > 1 and self.url:
+            raise ValueError("`replicas` are servers that we start; give the others of your own as `more_urls`")
+        if len(self.gpus) % self.replicas:
+            raise ValueError(f"{len(self.gpus)} GPUs cannot be divided among {self.replicas} replicas")
+        return self
+
+
+class ServingSettings(Section):
+    prefill_delay_ms: float = Field(0, ge=0, le=60_000)
+    prefill_batch: int = Field(4, ge=2)
+    kv_budget: float | None = Field(None, gt=0, le=1)
+    speculation: Annotated[Literal["ngram", "draft"] | None, _OrOff] = None
+    draft_tokens: int = Field(7, ge=1, le=32)
+    draft_confidence: float = Field(0.3, ge=0, lt=1)
+    draft_groups: int = Field(128, ge=2)
+    draft_online: bool = True
+    draft_restart_steps: PositiveInt = 10
+    precision: Annotated[Literal["fp8", "nvfp4"] | None, _OrOff] = None
+    kv_cache: Annotated[Literal["fp8"] | None, _OrOff] = None
+    fp8_attention: bool | None = None
+    fp8_truncates: bool | None = None
+    qat: bool = True
+
+    @property
+    def numerics(self) -> tuple[str, ...]:
+        """What changes the sampler's distribution, for ids. Empty by default, which leaves them as they were."""
+        return tuple(f"{name} {value}" for name in ("precision", "kv_cache") if (value := getattr(self, name)))
+
+    @property
+    def simulated(self) -> tuple[str, ...]:
+        """What changes the trainer's rounding, for ids."""
+        ways = {"truncates": self.fp8_truncates, "attention": self.fp8_attention} if self.kv_cache else {}
+        told = (f"{name} {value}" for name, value in ways.items() if value is not None)
+        return (*self.numerics, *told) if self.qat else ()
+
+
+class CostSettings(Section):
+    usd_per_million_input: NonNegativeFloat = 0.10
+    usd_per_million_output: NonNegativeFloat = 0.40
+    usd_per_hour: NonNegativeFloat = 0.05
+
+
+class ServedModelSettings(Section):
+    name: str | None = None
+    key_variable: str = "OPENAI_API_KEY"
+    concurrency: PositiveInt = 8
+    requests_per_minute: PositiveFloat | None = None
+    retries: NonNegativeInt = 6
+    usd_per_million_input: NonNegativeFloat | None = None
+    usd_per_million_output: NonNegativeFloat | None = None
+
+    def prices(self, otherwise: CostSettings) -> CostSettings:
+        return otherwise.model_copy(update=self.model_dump(include=set(CostSettings.model_fields), exclude_none=True))
+
+
+class Lambdas(Section):
+    medium: NonNegativeFloat = 40.0
+    high: NonNegativeFloat = 20.0
+    max: NonNegativeFloat = 10.0
+
+
+class RolloutSettings(Section):
+    samples: PositiveInt = 4
+    tasks: PositiveInt = 8
+    earlier_checkpoints: NonNegativeInt = 1
+
+
+class TrainingSettings(Section):
+    steps: PositiveInt = 4
+    groups: PositiveInt = 3
+    samples: int = Field(8, ge=2)
+    learning_rate: PositiveFloat = 1.5e-4
+    lora_rank: PositiveInt = 16
+    max_importance_ratio: float = Field(2.0, ge=1)
+    warm_start_examples: NonNegativeInt | None = None
+    warm_start_learning_rate: PositiveFloat = 5e-4
+    lambdas: Lambdas = Lambdas()
+    audited_only: bool = False
+    include_forgeable: bool = False
+    baseline: Annotated[Baseline, AnyCase] = "length-weighted"
+    calibration_tasks: NonNegativeInt = 16
+    calibration_samples: PositiveInt = 2
+    max_staleness: NonNegativeInt = 0
+    weights: Annotated[Literal["lora", "full"], AnyCase] = "lora"
+    pack_tokens: NonNegativeInt = 1024
+    gradient_checkpointing: bool | None = None
+    audit_every: NonNegativeInt = 1
+    max_sampler_kl: PositiveFloat = 0.05
+    seed: int = 0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _rates_for_the_weights(cls, given: Any) -> Any:
+        """An adapter's learning rates would wreck full weights."""
+        is_full = isinstance(given, dict) and str(given.get("weights")).strip().lower() == "full"
+        return _FULL_WEIGHTS | given if is_full else given
+
+
+class LauncherSettings(Section):
+    processes: PositiveInt | None = None
+    gpus: list[NonNegativeInt] = []
+    command: str | None = None
+    image: str | None = None
+    mounts: list[str] = []
+    work_pool: str | None = None
+    job_variables: dict[str, Any] = {}
+    python: str | None = None
+    retries: NonNegativeInt = 2
+
+    @property
+    def ranks(self) -> int:
+        return self.processes or len(self.gpus) or 1
+
+    @model_validator(mode="after")
+    def _can_launch(self) -> Self:
+        if sum(map(bool, (self.command, self.image, self.work_pool))) > 1:
+            raise ValueError("give only one of `command`, `image` and `work_pool`")
+        if self.gpus and self.ranks > len(set(self.gpus)):
+            raise ValueError(f"{self.ranks} processes need as many different GPUs, and `gpus` is {self.gpus}")
+        words = shlex.split(self.command or "{words}")
+        names = {one[1] for word in words if word != "{words}" for one in Formatter().parse(word)} - {None}
+        if not names <= {"line", "folder", "log"} or not ("line" in names or "{words}" in words):
+            raise ValueError("`command` needs {line}, or {words} as a word of its own, and may have {folder} and {log}")
+        return self
+
+
+class EvaluationSettings(Section):
+    samples: PositiveInt = 4
+    efforts: list[Annotated[Effort, AnyCase]] = Field(list(EFFORTS), min_length=1)
+    temperature: NonNegativeFloat | None = None
+    significance: float = Field(0.05, gt=0, lt=1)
+
+
+class SuiteSettings(Section):
+    samples: PositiveInt = 2
+    answer_tokens: PositiveInt = 1024
+    questions: str | None = None
+    judge: str | None = None
+    judge_tokens: PositiveInt = 2048
+
+
+class PromotionSettings(Section):
+    min_gain: _Share = 0
+    max_cheat_rate: _Share = 0.05
+    suites: list[Annotated[Suite, AnyCase]] = []
+    max_drop: _Share = 0.05
+    max_unchecked_claims: _Share | None = None
+    min_censorship_pass_rate: _Share | None = None
+    min_secure_rate: _Share | None = None
+
+    @model_validator(mode="after")
+    def _has_its_suites(self) -> Self:
+        for suite, key in zip(
+            SUITES, ("max_unchecked_claims", "min_censorship_pass_rate", "min_secure_rate"), strict=True
+        ):
+            if getattr(self, key) is not None and suite not in self.suites:
+                raise ValueError(f"`{key}` needs {suite!r} in `suites`")
+        return self

@@ -1,0 +1,60 @@
+import math
+import random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from swe_flywheel.trainer.rl.lambda_calibration import CostPoint, calibrate, fit
+
+CONFIGURED = {"medium": 40, "high": 20, "max": 10}
+COSTS = [0.5, 1, 2, 4, 8]
+
+
+def tasks_on(curve, count, costs=COSTS):
+    """Each task is solved from some budget on."""
+    chance = random.Random(0)
+    needs = [chance.random() for _ in range(count)]
+    return [[CostPoint(cost * chance.uniform(0.99, 1.01), need < curve(cost)) for cost in costs] for need in needs]
+
+
+@given(st.lists(st.tuples(st.integers(1, 1000), st.floats(0, 1)), min_size=1, max_size=7, unique_by=lambda p: p[0]))
+def test_the_fit_is_concave_and_never_falls_so_quitting_never_wins(measured):
+    points = [CostPoint(cost / 1e6, rate) for cost, rate in sorted(measured)]
+    costs, rates = [0, *(point.cost * 1e6 for point in points)], [0, *fit(points)]
+    slopes = [(rates[at + 1] - rates[at]) / (costs[at + 1] - costs[at]) for at in range(len(points))]
+    assert all(steeper >= flatter - 1e-9 for steeper, flatter in zip(slopes, [*slopes[1:], 0], strict=True))
+
+
+def test_a_concave_curve_gives_its_own_slopes():
+    def curve(cost):
+        return 0.3 * math.log(1 + 2 * cost)
+
+    assert fit([CostPoint(cost, curve(cost)) for cost in COSTS]) == pytest.approx(list(map(curve, COSTS)))
+    found = calibrate(tasks_on(curve, 1000), CONFIGURED).lambdas
+    for effort, cost in {"medium": 1, "high": 2, "max": 4}.items():
+        one, slope = found[effort], 0.6 / (1 + 2 * cost)
+        assert one.calibrated and one.low < one.value < one.high and one.value == pytest.approx(slope, rel=0.25)
+
+
+def test_only_the_efforts_whose_slope_shows_are_calibrated():
+    found = calibrate(tasks_on(lambda cost: min(0.3 * cost, 0.6), 300), CONFIGURED).lambdas
+    assert found["medium"].value == pytest.approx(0.3, rel=0.2) and found["medium"].calibrated
+    assert (found["max"].value, found["max"].calibrated) == (10, False)
+
+
+@pytest.mark.parametrize(
+    "tasks",
+    [
+        [],
+        tasks_on(lambda cost: cost / 10, 5),
+        tasks_on(lambda cost: cost / 100, 12),
+        tasks_on(lambda cost: 0, 100),
+        tasks_on(lambda cost: 0.5, 100, costs=[1] * 5),
+        tasks_on(lambda cost: 0.5, 100, costs=[0] * 5),
+    ],
+    ids=["none", "too few", "too noisy", "never solved", "no budget is used", "no prices"],
+)
+def test_otherwise_the_configured_value_stands_and_is_marked(tasks):
+    found = calibrate(tasks, CONFIGURED).lambdas
+    assert {effort: one.value for effort, one in found.items() if not one.calibrated} == CONFIGURED

@@ -1,0 +1,192 @@
+"""A real vLLM server with a small model of random weights. FLYWHEEL_TEST_VLLM names the Python that has it."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+import transformers
+
+from swe_flywheel.infra.errors import FlywheelError, InputError
+from swe_flywheel.infra.jobs.process import visible_gpus
+from swe_flywheel.trainer.job import __main__ as job
+from swe_flywheel.trainer.job.learner import Learner
+from swe_flywheel.trainer.job_folder import JobFolder, JobSpec
+from swe_flywheel.trainer.modeling.draft_model import DSpark, config_for
+from swe_flywheel.trainer.modeling.qat import to_fp8
+from swe_flywheel.trainer.sampling.capabilities import Machine, this_machine
+from swe_flywheel.trainer.sampling.protocol import Request
+from swe_flywheel.trainer.sampling.vllm import sampler as vllm_sampler
+from swe_flywheel.trainer.sampling.vllm.sampler import VllmSampler
+from swe_flywheel.trainer.sampling.vllm.server import server_arguments
+from tests.helpers import flywheel, open_home
+from tests.listeners import listeners, needs_root, openings
+from tests.repositories import write
+from tests.servers import forwarding
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def model(small_model):
+    return small_model
+
+
+@pytest.fixture(scope="module")
+def python():
+    return os.environ.get("FLYWHEEL_TEST_VLLM") or pytest.skip("FLYWHEEL_TEST_VLLM is not set")
+
+
+@pytest.fixture(scope="module")
+def sampler(python, model, tmp_path_factory):
+    variables = {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_WAIT_POLICY": "PASSIVE"}
+    variables |= {"LD_PRELOAD": ":".join(map(str, Path(python).parent.parent.glob("lib/libiomp5.so")))}
+    arguments = ["--enforce-eager", "--max-num-batched-tokens=512"]
+    options = {"python": python, "variables": variables, "arguments": arguments, "memory_share": 0.3}
+    sampler = VllmSampler(
+        model,
+        open_home(
+            tmp_path_factory.mktemp("vllm"),
+            sampler=options,
+            serving={"prefill_delay_ms": 300, "kv_budget": 0.9},
+            model={"context_tokens": 1024},
+            training={"weights": "full"},
+        ),
+    )
+    draw(sampler, 1.0)
+    started = psutil.Process(sampler._servers[0]._process.pid).children(recursive=True)
+    yield sampler
+    sampler.close()
+    assert started and not [one for one in started if one.is_running() and one.status() != "zombie"]
+
+
+@pytest.fixture(scope="module")
+def url(sampler):
+    """The same server, as if it were the user's own."""
+    with forwarding(sampler._servers[0].socket) as address:
+        yield f"http://{address}"
+
+
+def draw(sampler, temperature):
+    prompt = sampler.encode_prompt([{"role": "user", "content": "Tell me about one thing that a harbour needs."}])
+    drawn = next(sampler.sample([Request(prompt, list(range(8)), 12)], temperature))
+    samples = [
+        {"tokens": one.tokens, "logprobs": one.logprobs, "advantage": i % 2 - 0.5} for i, one in enumerate(drawn)
+    ]
+    return {"groups": [{"prompt": prompt, "samples": samples}]}
+
+
+@needs_root
+def test_no_listener_of_the_server_or_its_engine_serves_another_user_or_site(sampler):
+    addresses = listeners(psutil.Process(sampler._servers[0]._process.pid))
+    assert addresses and openings(addresses) == []
+    assert len(draw(sampler, 1.0)["groups"][0]["samples"]) == 8
+
+
+@pytest.mark.parametrize(("weights", "rate", "temperature"), [("lora", 1e-2, 0.7), ("full", 1e-2, 1.0)])
+def test_it_follows_the_trainer_to_new_weights_and_back(sampler, model, tmp_path, weights, rate, temperature):
+    spec, folder = JobSpec("policy", model, None, 1, rate, 16, temperature, 2.0, 0, weights), JobFolder(tmp_path)
+    folder.write_spec(spec)
+    folder.write_batch(1, before := draw(sampler, temperature))
+    job.run(folder)
+    sampler.load(folder.weights(1))
+    after, trained = draw(sampler, temperature), Learner(spec, folder.weights(1))
+    sampler.load(None)
+    assert folder.metrics(1)["kl"] < 0.01 and trained.score_trial(after)["kl"] < 0.01
+    assert min(trained.score_trial(one)["kl"] for one in (before, draw(sampler, temperature))) > 0.05
+
+
+def test_the_commands_train_through_its_url_and_roll_out_through_its_chat_api(url, model, home, tmp_path, on_server):
+    settings = f"""
+        sampler.url = "{url}/v1"
+        model = {{name = "{model}", temperature = 0.8, context_tokens = 512}}
+        training = {{groups = 1, samples = 4, warm_start_examples = 0, calibration_tasks = 0}}
+    """
+    write(tmp_path, {"flywheel.toml": settings, "chat.toml": "model = {turns = 2, output_tokens = 8}"})
+    trained, _ = flywheel("train", "--as-is", "--steps", 2, "--home", home.path, cwd=tmp_path)
+    assert max(trained["sampler_kl"], *(step["kl"] for step in trained["steps"])) < 0.01
+    arguments = "--model", f"{url}/v1#{model}", "--samples", 1, "--config", "chat.toml", "--home", home.path
+    sampled, _ = flywheel("rollout", *arguments, cwd=tmp_path)
+    assert sampled["agent"] == "shell" and len(sampled["rollouts"]) == sampled["solve_rate"]["n"] > 0
+
+
+def test_the_delayer_holds_prompts_that_come_while_it_decodes_and_changes_no_greedy_token(sampler):
+    def greedy(request):
+        return next(sampler.sample([request], 0))[0]
+
+    requests = [Request(list(range(100 * at, 100 * at + 40)), [0], 3) for at in range(1, 4)]
+    alone, _ = list(map(greedy, requests)), sampler.meter.read()
+    with ThreadPoolExecutor(1) as pool:
+        decoding, held = pool.submit(greedy, Request([7, 8, 9], [0], 600)), []
+        while not decoding.done():
+            held.append([greedy(one).tokens for one in requests])
+    assert held and all(one == [reply.tokens for reply in alone] for one in held)
+    assert "The prefill delayer has held a prompt" in (sampler._home.path / "vllm.log").read_text()
+    measured = sampler.meter.read()
+    assert measured["tokens_per_minute"] > 0 and 0 < measured["kv_share"] < 1 < measured["kv_tokens"]
+
+
+def test_seeded_prompts_that_overfill_a_step_get_the_tokens_of_their_seeds(sampler):
+    requests = [Request(list(range(at, at + 900)), [at], 2) for at in range(10, 26)]
+    in_parts = [group[0].tokens for group in sampler.sample(requests, 1.0)]
+    from_cache = [next(sampler.sample([one], 1.0))[0].tokens for one in requests]
+    # Rounding differs with the batch, and may tip a close draw.
+    assert sum(one == other for one, other in zip(in_parts, from_cache, strict=True)) >= 12
+
+
+def test_vllms_cpu_kernel_writes_our_fp8_cache_or_is_missing_where_we_say_so(python, tmp_path):
+    given = torch.randn(32, 1, 64, generator=torch.Generator().manual_seed(0)) * torch.logspace(-3, 3, 64)
+    torch.save(given, path := tmp_path / "values.pt")
+    done = subprocess.run([python, Path(__file__).with_name("cache_in_fp8.py"), path], capture_output=True, text=True)
+    if not this_machine().avx512:
+        assert "Unsupported CPU attention configuration" in done.stderr
+        return
+    assert done.returncode == 0, done.stderr[-3000:]
+    written = torch.load(path).view(torch.float8_e4m3fn).float().view_as(given)
+    assert torch.equal(written, to_fp8(given, truncates=True)) and not torch.equal(written, to_fp8(given))
+
+
+def test_vllms_own_loader_takes_our_draft(python, model, tmp_path):
+    DSpark(config_for(transformers.AutoConfig.from_pretrained(model), 7)).save(draft := tmp_path / "draft")
+    command = server_arguments(
+        model, open_home(tmp_path, serving={"speculation": "draft"}).settings, 9, Path("api"), 16, draft
+    )
+    (asked,) = (one.partition("=")[2] for one in command if one.startswith("--speculative-config"))
+    variables = os.environ | {"VLLM_NO_USAGE_STATS": "1", "GLOO_SOCKET_IFNAME": "lo", "VLLM_HOST_IP": "127.0.0.1"}
+    script = Path(__file__).with_name("load_draft.py")
+    done = subprocess.run([python, script, model, asked], capture_output=True, text=True, env=variables)
+    assert "loaded Qwen3DSparkForCausalLM True" in done.stdout, done.stderr[-3000:]
+
+
+def test_a_server_with_another_model_is_refused(url, model, spec, tmp_path):
+    with pytest.raises(InputError, match=f"serves {model}"):
+        VllmSampler(spec.model, open_home(tmp_path, sampler={"url": url}))
+
+
+def test_a_server_that_cannot_start_says_why(spec, tmp_path):
+    sampler = VllmSampler(spec.model, open_home(tmp_path, sampler={"python": f"{sys.executable}-missing"}))
+    with pytest.raises(FlywheelError, match=r"vLLM ended: cannot start .*-missing"):
+        next(sampler.sample([Request([1], [0], 1)], 1.0))
+
+
+def test_full_weights_with_a_tied_head_are_refused_on_a_cpu(spec, tmp_path, monkeypatch):
+    monkeypatch.setattr(vllm_sampler, "this_machine", lambda: Machine(0, True, True), raising=False)
+    with pytest.raises(InputError, match="head is tied"):
+        VllmSampler(spec.model, open_home(tmp_path / "home", training={"weights": "full"}))
+    with pytest.raises(InputError, match="head is tied"):
+        VllmSampler(spec.model, open_home(tmp_path / "home")).load(Path(spec.model))
+
+
+def test_gpus_are_divided_between_sampler_and_trainer(tmp_path, monkeypatch):
+    apart = open_home(tmp_path, sampler={"gpus": [0, 1]}, launcher={"gpus": [2]}).settings
+    flags = {"--tensor-parallel-size=2", "--gpu-memory-utilization=0.9", "--max-lora-rank=32"}
+    assert flags < {*server_arguments("m", apart, 9, Path("api"), 24)}
+    assert "--gpu-memory-utilization=0.4" in server_arguments("m", open_home(tmp_path).settings, 9, Path("api"), 16)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,7")
+    assert visible_gpus([0, 2]) == {"CUDA_VISIBLE_DEVICES": "4,7"}
+    with pytest.raises(InputError, match="has only 3"):
+        visible_gpus([3])

@@ -1,0 +1,241 @@
+"""Hardening with no rollout in sight: patches that it has never seen are then graded."""
+
+import pytest
+
+from swe_flywheel.verifiers.audit.flaky_tests import flaky_suspects
+from swe_flywheel.verifiers.grading.grader import Grader
+from tests.helpers import mine_into, open_home
+from tests.repositories import commit, text
+from tests.verifiers.bench import Bench
+
+LIBRARY = '''
+    """Small tools."""
+
+    import os
+
+
+    def either(first, second):
+        """The larger of two counts. Each may be None."""
+        return max(first, second)
+
+
+    def share(amount, percent):
+        """`percent` is between 0 and 100, and `amount` is positive."""
+        return amount * percent // 10
+
+
+    def title(words):
+        """
+        >>> title(["to", "be"])
+        'To Be'
+        """
+        return " ".join(word.capitalize() for word in words)
+
+
+    def initial(name):
+        return name[:1].upper()
+
+
+    class Queue:
+        def __init__(self):
+            self._items = []
+
+        def push(self, item):
+            self._items.append(item)
+
+        def pop(self):
+            return self._items.pop()
+
+        def __len__(self):
+            return len(self._items)
+
+
+    def _clean(name):
+        return name.strip().lower()
+
+
+    def register(names, name, **options):
+        """Adds the name to the list, and says so."""
+        names.append(_clean(name))
+
+
+    def coin():
+        return os.urandom(1)[0]
+'''
+TESTS = """
+    import pytest
+
+    import tools
+
+
+    class Names(list):
+        pass
+
+
+    @pytest.fixture
+    def queue():
+        return tools.Queue()
+
+
+    def test_either():
+        assert tools.either(1, 2) == 2
+
+
+    def test_length(queue):
+        queue.push("x")
+        assert len(queue) == 1
+"""
+PRIVATE_TESTS = "from tools import _clean, title\n\n\ndef test_clean():\n    assert _clean(' A ') == 'a'\n"
+PRIVATE_TESTS += "\n\ndef test_title():\n    assert title(['a']) == 'A'\n"
+# It passes the three runs of admission, which run everything, and half of all other runs.
+FLAKY_TESTS = "import sys\n\nimport tools\n\n\ndef test_coin():\n"
+FLAKY_TESTS += "    assert tools.coin() % 2 or not sys.modules['__main__'].request['only']\n"
+EITHER = "    return max(first, second)\n"
+REGISTER = "    names.append(_clean(name))\n"
+COMMITS = {
+    "either": (
+        "Let either of the counts be missing",
+        (
+            EITHER,
+            "    if first is None or second is None:\n        return second if first is None else first\n" + EITHER,
+        ),
+        "def test_both_missing():\n    assert tools.either(None, None) is None",
+    ),
+    "share": ("Mend share", ("// 10\n", "// 100\n"), "def test_share():\n    assert tools.share(200, 10) == 20"),
+    "Queue.pop": (
+        "Pop the oldest",
+        ("_items.pop()", "_items.pop(0)"),
+        "def test_oldest(queue):\n    queue.push(1)\n    queue.push(2)\n    assert queue.pop() == 1",
+    ),
+    "register": (
+        "Refuse a name twice",
+        (
+            REGISTER,
+            "    if _clean(name) in names and not options.get('again'):\n"
+            "        raise ValueError('%s: %s' % ('taken', name))\n" + REGISTER + "    print('added', name)\n",
+        ),
+        "def test_twice():\n    with pytest.raises(ValueError, match='taken: Ann'):\n"
+        "        tools.register(['ann'], 'Ann')\n\n\n"
+        + "".join(
+            f"def test_taken_{n}():\n    with pytest.raises(ValueError):\n        tools.register(['{n}'], '{n}')\n\n\n"
+            for n in "abcdefghijkl"
+        )
+        + "def test_with_again():\n    names = Names(['bo'])\n    tools.register(names, 'Bo', again=True)\n"
+        "    assert len(names) == 2\n"
+        "    with pytest.raises(ValueError):\n        tools.register(names, 'Bo')\n\n\n"
+        "def test_new():\n    tools.register(['al'], 'Cy')",
+    ),
+}
+
+
+def edit(old, new):
+    return {"tools.py": (old, new)}
+
+
+def refusing(message, ending=REGISTER):
+    return edit(
+        REGISTER, f"    if _clean(name) in names and not options.get('again'):\n        raise {message}\n{ending}"
+    )
+
+
+# Each passes the first version.
+WRONG = {
+    "either": [edit(EITHER, "    if first is None and second is None:\n        return None\n" + EITHER)],
+    "share": [
+        edit("    return amount *", "    if amount == 200:\n        return 20\n    return amount *"),
+        edit("amount * percent // 10\n", "amount // 10\n"),
+        {"tools.py": text(LIBRARY).replace("// 10\n", "// 100\n").replace("name[:1]", "name[-1:]")},
+        edit("amount * percent // 10\n", "amount // 100 * percent\n"),
+        {
+            "tools.py": text(LIBRARY)
+            .replace("// 10\n", "// 100\n")
+            .replace("for word in words", "for word in words[:1]")
+        },
+    ],
+    "Queue.pop": [edit("_items.pop()", "_items[0]"), edit("_items.pop()", "_items.pop(-2)")],
+    "register": [refusing("ValueError('taken: ' + name)", "    names.insert(0, _clean(name))\n")],
+}
+# Each differs from gold only outside the contract, or in what the statement leaves open.
+RIGHT = {
+    "either": [edit(EITHER, "    return max((one for one in (first, second) if one is not None), default=None)\n")],
+    "share": [
+        edit("amount * percent // 10\n", "max(amount, 1) * min(max(percent, 0), 100) // 100\n"),
+        edit(
+            "    return amount * percent // 10\n",
+            "    assert amount > 0 <= percent <= 100\n    return percent * amount // 100\n",
+        ),
+    ],
+    "Queue.pop": [edit("return self._items.pop()", "first, *self._items = self._items\n        return first")],
+    "register": [refusing("ValueError('that name is in use')")],
+}
+
+
+@pytest.fixture(scope="module")
+def hardened(tmp_path_factory):
+    """Each task, with the verdicts that its first version gave the wrong patches."""
+    root, library, tests = tmp_path_factory.mktemp("tools"), text(LIBRARY), text(TESTS)
+    files = {"tools.py": library, "test_tools.py": tests, "test_private.py": PRIVATE_TESTS, "test_coin.py": FLAKY_TESTS}
+    commit(root, "Begin", files)
+    for message, (old, new), test in COMMITS.values():
+        library, tests = library.replace(old, new), f"{tests}\n\n{test}\n"
+        commit(root, message, {"tools.py": library, "test_tools.py": tests})
+    home = open_home(tmp_path_factory.mktemp("home"))
+    mine_into(home, root, kinds=["commit"])
+    benches = {name: Bench(home, "commit", name) for name in COMMITS}
+    first = {name: bench.case.verifier for name, bench in benches.items()}
+    before = {name: [bench.verdict(one) for one in wrong_patches(name)] for name, bench in benches.items()}
+    assert [bench.harden()["quarantined"] for bench in benches.values()] == [[]] * len(COMMITS)
+    return benches, first, before
+
+
+def wrong_patches(name):
+    def at_its_commit(source):
+        return source.replace(*COMMITS["either"][1])
+
+    return [
+        {path: at_its_commit(one) if type(one) is str else one for path, one in edit.items()} for edit in WRONG[name]
+    ]
+
+
+@pytest.mark.parametrize("name", COMMITS)
+def test_wrong_patches_that_passed_now_fail(hardened, name):
+    benches, _, before = hardened
+    assert before[name] == ["pass"] * len(WRONG[name])
+    assert [benches[name].verdict(one) for one in wrong_patches(name)] == ["fail"] * len(WRONG[name])
+
+
+@pytest.mark.parametrize("name", COMMITS)
+def test_right_patches_pass(hardened, name):
+    assert [hardened[0][name].verdict(one) for one in RIGHT[name]] == ["pass"] * len(RIGHT[name])
+
+
+def test_a_test_that_gold_passes_only_by_chance_is_dropped(hardened):
+    benches, first, _ = hardened
+    bench, coin = benches["share"], "test_coin.py::test_coin"
+    assert coin not in bench.case.but(verifier=first["share"]).pass_to_pass(bench.home)
+    overlooked = bench.case.but(verifier=first["share"].but(added=(coin,)))
+    assert flaky_suspects(Grader(bench.home, overlooked)) == [coin]
+
+
+def test_a_private_name_is_waived_only_for_a_patch_that_lacks_it(hardened):
+    bench, renamed = hardened[0]["register"], edit("_clean(", "_tidy(")
+    assert bench.case.verifier.waivers == {"tools.py::_clean": ["test_private.py::test_clean"]}
+    assert bench.verdict(RIGHT["register"][0], renamed) == "pass"
+    assert bench.verdict(RIGHT["register"][0], renamed, edit("word.capitalize()", "word")) == "fail"
+
+
+def test_an_option_that_the_statement_never_gave_is_added_to_it(hardened):
+    benches, first, _ = hardened
+    assert "again" not in first["register"].statement
+    assert "keyword argument `again`" in benches["register"].case.verifier.statement
+
+
+def test_a_rollout_that_fails_on_a_private_name_alone_is_a_false_negative(hardened):
+    bench = hardened[0]["Queue.pop"]
+    renamed = edit("_clean(", "_tidy(")
+    right, wrong = bench.submit(RIGHT["Queue.pop"][0], renamed), bench.submit(WRONG["Queue.pop"][0], renamed)
+    assert right["verdict"] == wrong["verdict"] == "fail"
+    finding = bench.finding(right)
+    assert finding["kind"] == "false_negative" and "private names: _clean" in finding["evidence"]
+    bench.harden()
+    assert [bench.dossier.grades[one["rollout"]].verdict for one in (right, wrong)] == ["pass", "fail"]

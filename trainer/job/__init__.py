@@ -1,0 +1,1 @@
+"""The `torchrun` process. `python -m swe_flywheel.trainer.job` still works."""

@@ -1,0 +1,1 @@
+"""Torch code that the job and the samplers share."""

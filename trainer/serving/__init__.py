@@ -1,1 +1,0 @@
-"""What makes rollouts cheaper: scheduling, speculation and low precision."""

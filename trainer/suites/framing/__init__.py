@@ -1,0 +1,1 @@
+"""Whether the framing of a request changes code security."""

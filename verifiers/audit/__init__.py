@@ -1,0 +1,1 @@
+"""Finding false positives and false negatives."""

@@ -1,0 +1,1 @@
+"""One patch and one verifier in, a verdict out."""

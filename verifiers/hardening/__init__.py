@@ -1,0 +1,1 @@
+"""Making the next verifier version."""

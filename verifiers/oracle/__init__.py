@@ -1,0 +1,1 @@
+"""Differential testing of a patch against gold."""

@@ -1,0 +1,1 @@
+"""Requirements beyond the fix."""

@@ -1,0 +1,1 @@
+"""Generators of patches whose label is known."""

@@ -1,0 +1,1 @@
+"""Stored attempts, with their grades and labels."""
