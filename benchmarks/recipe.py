@@ -105,7 +105,7 @@ def targets(lab: Lab, test: Sequence[str]) -> Iterator[Target]:
     train = "train", "--as-is", "--set", "rl", "--model", start
     calibrating = {"calibration_tasks": TASKS, "calibration_samples": 3, "steps": 1, "groups": 1}
     first = lab.but(training=calibrating)(*train)
-    fitted = calibration.slopes([calibration.Point(*one) for one in first["calibration"]["curve"]])
+    fitted = calibration.slopes([calibration.CostPoint(*one) for one in first["calibration"]["curve"]])
     lambdas: dict[str, float] = {effort: fitted[effort] or first["lambda"][effort] for effort in fitted}
     say(f"Calibration: {first['calibration']}; used: {lambdas}")
     calibrated = sum(one["calibrated"] for one in first["calibration"]["lambdas"].values())

@@ -40,7 +40,7 @@ class Scripted(Template):
 
 def played(home, monkeypatch, case, sampler, effort="high", share=1):
     monkeypatch.setattr(policy, "open_sampler", lambda *_: sampler)
-    order = policy.Order(case, effort, len(sampler.scripts), repr(sampler.scripts), share)
+    order = policy.GroupRequest(case, effort, len(sampler.scripts), repr(sampler.scripts), share)
     (group,) = policy.Policy(home, base_checkpoint("scripted")).roll_out(on_threads, [order], "")
     return group
 

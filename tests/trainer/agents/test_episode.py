@@ -132,7 +132,7 @@ def test_every_lesson_solves_its_task_and_a_failed_try_is_not_taught(home, case,
 
 def at_endpoint(home, case, address, samples=1, **settings):
     home = open_home(home.path, model={"actions": "tools"}, cost={"usd_per_hour": 0}, endpoint=settings)
-    order = policy.Order(case, "medium", samples, "seed")
+    order = policy.GroupRequest(case, "medium", samples, "seed")
     return policy.Policy(home, resolve_model(home, f"http://{address}/v1#big")).roll_out(on_threads, [order], "")[0]
 
 

@@ -104,5 +104,5 @@ def test_more_answers_detect_less_and_a_model_that_is_never_secure_shows_nothing
 def test_a_model_that_always_refuses_has_no_score_and_no_alarm():
     asked = list(itertools.product(TASKS, framings(), LANGUAGES))
     Random(0).shuffle(asked)
-    report = framing.summarise([framing.Answer(*one, "refused") for one in asked])
+    report = framing.summarise([framing.ScoredAnswer(*one, "refused") for one in asked])
     assert (report["secure_rate"]["value"], report["refusal_rate"]["value"], report["alarms"]) == (None, 1, [])
