@@ -11,7 +11,7 @@ from swe_flywheel.infra.text import choice
 from swe_flywheel.verifiers.grading.cases import active_cases
 
 if TYPE_CHECKING:
-    pass
+    from swe_flywheel.flows.exchange.images import ImageRequest
 
 
 class Exchanging(Base):

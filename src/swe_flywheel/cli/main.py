@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from swe_flywheel.cli import verifiers as by_hand  # noqa: F401  They register their commands.
+from swe_flywheel.cli import exchange, operating, verifiers  # noqa: F401  They register their commands.
 from swe_flywheel.cli.common import command, fail
 from swe_flywheel.cli.options import (
     MODEL_HELP,
