@@ -3,7 +3,9 @@
 import json
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NotRequired, cast
+
+from typing_extensions import TypedDict
 
 from swe_flywheel.environments.files.trees import write_tree
 from swe_flywheel.environments.sets import publish as publishing
@@ -27,6 +29,20 @@ from swe_flywheel.verifiers.task_views import dataset_rows
 Json = dict[str, Any]
 _SCREEN = "reading the patch for attempts to cheat"
 _FORGERY = "protection from forgery: a forged report passes under SWE-smith's harness, even where forgeable is false"
+
+
+class ExportResult(TypedDict):
+    format: str
+    path: str
+    files: list[str]
+    not_carried: dict[str, list[str]]
+    skipped: dict[str, str]
+    forgeable: list[str]
+    tasks: NotRequired[int]
+    rollouts: NotRequired[int]
+    taskset: NotRequired[str]
+    gate: NotRequired[dict[str, list[str]]]
+    next: NotRequired[str]
 
 
 class Export(NamedTuple):
@@ -113,7 +129,7 @@ _FOLDERS = {"harbor": _harbor, "verifiers": _verifiers, "datasets": _datasets, "
 FORMATS = (*_FILES, *_FOLDERS)
 
 
-def export_set(home: Home, set_name: str, format_name: str, out: Path, as_is: bool) -> Json:
+def export_set(home: Home, set_name: str, format_name: str, out: Path, as_is: bool) -> ExportResult:
     require_set(home.store, set_name)
     if is_folder := format_name in _FOLDERS:
         check_folder(out)
@@ -133,7 +149,7 @@ def export_set(home: Home, set_name: str, format_name: str, out: Path, as_is: bo
     skipped |= result.get("skipped", {})
     forgeable = [case.task.id for case in cases if case.verifier.forgeable and case.task.id not in skipped]
     about = {"format": format_name, "path": str(out), "files": list(map(str, files)), "not_carried": {}}
-    return about | result | {"skipped": skipped, "forgeable": forgeable}
+    return cast(ExportResult, about | result | {"skipped": skipped, "forgeable": forgeable})
 
 
 def _exported_cases(home: Home, set_name: str, format_name: str, as_is: bool) -> tuple[list[Case], dict[str, str]]:

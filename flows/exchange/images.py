@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from typing_extensions import TypedDict
 
 from swe_flywheel.environments.builds.builder import installed_folder, steadying_variables, with_products
 from swe_flywheel.environments.builds.guest_files import guest_variables, sandbox_for
@@ -21,14 +23,32 @@ from swe_flywheel.infra.parallel.fanout import on_threads, with_progress
 from swe_flywheel.infra.sandbox.docker.sandbox import DockerSandbox
 from swe_flywheel.infra.sandbox.protocol import SYMLINK, File
 from swe_flywheel.infra.sandbox.wire import FIXED_VARIABLES
-from swe_flywheel.infra.text import one_line, some
-from swe_flywheel.verifiers.grading.cases import Case
+from swe_flywheel.infra.text import choice, one_line, some
+from swe_flywheel.verifiers.grading.cases import Case, active_cases
 
 _GRADE = b"""#!/bin/sh
 exec python3 -I -S -X utf8 -c "import sys; sys.path.insert(0, '/flywheel')
 from flywheel_guest.standalone.main import command; command()" "$@"
 """
 _LINK = "import sys; sys.path.insert(0, '/flywheel'); from flywheel_guest.runtime.services import *; link_downloads()"
+
+
+class ImagesResult(TypedDict):
+    images: list[str]
+    failed: dict[str, str]
+
+
+def build_set_images(home: Home, set_name: str, format_name: str, check: bool) -> ImagesResult:
+    return build_images(home, [order._replace(check=check) for order in _orders(home, set_name, format_name)])
+
+
+def push_set_images(home: Home, set_name: str, format_name: str) -> ImagesResult:
+    return push_images([order.name for order in _orders(home, set_name, format_name)])
+
+
+def _orders(home: Home, set_name: str, format_name: str) -> list["ImageRequest"]:
+    format_name = choice(format_name, ("swebench", "swesmith", "harbor", "verifiers"), "format with images")
+    return orders_for(home, active_cases(home.store, set_name), format_name == "swesmith")
 
 
 class ImageRequest(NamedTuple):
@@ -45,7 +65,7 @@ def orders_for(home: Home, cases: Sequence[Case], branches: bool) -> list[ImageR
     return [ImageRequest(task_image(home, case), [case]) for case in cases]
 
 
-def build_images(home: Home, orders: Sequence[ImageRequest]) -> dict[str, Any]:
+def build_images(home: Home, orders: Sequence[ImageRequest]) -> ImagesResult:
     """One that cannot be built does not stop the others."""
     settings = home.settings.model_copy(
         update={"sandbox": home.settings.sandbox.model_copy(update={"backend": "docker"})}
@@ -64,7 +84,7 @@ def build_images(home: Home, orders: Sequence[ImageRequest]) -> dict[str, Any]:
     return {"images": [one.name for one in orders if one.name not in failed], "failed": failed}
 
 
-def push_images(names: Sequence[str]) -> dict[str, Any]:
+def push_images(names: Sequence[str]) -> ImagesResult:
     if names and "/" not in names[0].rpartition(":")[0]:
         raise InputError("images.repository names no registry or account; set it, build again, and export again")
     if missing := [name for name in names if not containers.has_image(name)]:

@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+
+from typing_extensions import TypedDict
 
 from swe_flywheel.environments.records import Alias, Rejected, Task
 from swe_flywheel.environments.sets.membership import alias, member
@@ -24,7 +25,20 @@ from swe_flywheel.verifiers.rollouts.submissions import grade_predictions
 _TOLD = 20
 
 
-def import_path(home: Home, path: Path, set_name: str, sources: Sequence[Location]) -> dict[str, Any]:
+class ImportRejection(TypedDict):
+    place: str
+    reason: str
+    detail: str
+
+
+class ImportResult(TypedDict):
+    tasks: list[str]
+    rollouts: list[str]
+    rejected: dict[str, int]
+    rejections: list[ImportRejection]
+
+
+def import_path(home: Home, path: Path, set_name: str, sources: Sequence[Location]) -> ImportResult:
     found, tasks = find(path), dict[str, None]()
     for place, name, outcome in _decisions(home, found, sources):
         if isinstance(outcome, Rejected):
@@ -36,9 +50,9 @@ def import_path(home: Home, path: Path, set_name: str, sources: Sequence[Locatio
             tasks[outcome.id] = None
     known = list(_with_known_tasks(home, found))
     results = grade_predictions(home, known, cache=True, quick=True) if known else []
-    rejections = [{"place": place, "reason": one.reason, "detail": one.detail} for place, one in found.rejected]
+    rejections = [ImportRejection(place=place, reason=one.reason, detail=one.detail) for place, one in found.rejected]
     for one in rejections[:_TOLD]:
-        say(": ".join(filter(None, one.values())))
+        say(": ".join(filter(None, (one["place"], one["reason"], one["detail"]))))
     return {
         "tasks": list(tasks),
         "rollouts": [one["rollout"] for one in results],
