@@ -1,91 +1,183 @@
-"""Looking at sources, and mending one that does not build: what the `sources` commands do."""
+"""The `sources` commands: list the sources, show what mining did with one, and open a shell in its build."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Literal
+
+from typing_extensions import TypedDict
 
 from swe_flywheel.environments.builds.command import build_command
 from swe_flywheel.environments.builds.guest_files import sandbox_for
 from swe_flywheel.environments.builds.provisioning import Provisioner
 from swe_flywheel.environments.files.trees import store_tree
 from swe_flywheel.environments.guest.build.main import TERMINAL
-from swe_flywheel.environments.records import MiningAttempt, Source
+from swe_flywheel.environments.records import MiningAttempt, Rejection, Source
 from swe_flywheel.environments.sources.fetch import Fetched, Location, locate, project_name
-from swe_flywheel.environments.sources.mining_log import funnel, latest_visits, standing_rejections, tasks_in_sets
+from swe_flywheel.environments.sources.mining_log import (
+    Funnel,
+    funnel,
+    latest_visits,
+    standing_rejections,
+    tasks_in_sets,
+)
 from swe_flywheel.infra.errors import FlywheelError, InputError
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import on_threads
 from swe_flywheel.infra.sandbox.terminal import terminal
-from swe_flywheel.infra.settings.schema import SourceSettings
+from swe_flywheel.infra.settings.schema import Kind, SourceSettings, Split
 from swe_flywheel.infra.text import some
 
 _SHELL_SECONDS = 8 * 3600
 
 
+class SourceStatus(TypedDict):
+    """Which source this is, and how the latest attempt to mine it ended."""
+
+    id: str
+    name: str
+    location: str
+    subfolder: str
+    state: Literal["new", "failed", "mined"]
+    license: str | None
+    error: str | None
+
+
+class SourceSummary(SourceStatus, Funnel):
+    """One row of `sources list`."""
+
+    split: Split | Literal["by function"] | None
+    tasks: int
+
+
+class CredentialFate(TypedDict):
+    """A credential that was committed to a source, and what was done with it."""
+
+    path: str
+    fate: str
+
+
+class RejectedCandidate(TypedDict):
+    """A candidate that did not become a task, and why."""
+
+    kind: Kind
+    commit: str | None
+    focus: str
+    reason: str
+    detail: str
+
+
+class SourceLog(SourceStatus):
+    """What `sources log` shows, apart from the lost tests."""
+
+    log: str
+    """The output of the build."""
+    credentials: list[CredentialFate]
+    rejections: list[RejectedCandidate]
+
+
+class ShellResult(TypedDict):
+    """The exit status and the output of `sources shell`."""
+
+    status: int
+    output: str
+
+
 def known_sources(home: Home) -> dict[str, SourceSettings]:
-    """By id, those that were mined and those that are configured. The settings outrank what was stored."""
-    known = {key: SourceSettings.model_validate(visit.settings) for key, visit in latest_visits(home.store).items()}
-    return known | {locate(settings, must_exist=False).id: settings for settings in home.settings.sources}
+    """Return the settings of each source that was mined or is configured, by id. Configured settings win."""
+    attempts = latest_visits(home.store)
+    mined = {source_id: SourceSettings.model_validate(attempt.settings) for source_id, attempt in attempts.items()}
+    configured = {locate(settings, must_exist=False).id: settings for settings in home.settings.sources}
+    return mined | configured
 
 
 def find_source(home: Home, name: str) -> Location:
-    """By its location, its project's name or the start of its id."""
+    """Find a known source by its location, or else by its project's name or the start of its id."""
     known = [locate(settings, must_exist=False) for settings in known_sources(home).values()]
-    given = locate(SourceSettings(location=name), must_exist=False)
-    found = [one for one in known if one.shown == given.shown]
-    found = found or [one for one in known if one.repository == project_name(name) or one.id.startswith(name.lower())]
-    if len(found) > 1:
-        raise InputError(f"{name!r} fits several sources; give one's id: {some(one.id for one in found)}")
-    if not found:
+    named = locate(SourceSettings(location=name), must_exist=False)
+    matches = [source for source in known if source.shown == named.shown]
+    if not matches:
+        project = project_name(name)
+        matches = [source for source in known if source.repository == project or source.id.startswith(name.lower())]
+    if len(matches) > 1:
+        raise InputError(f"{name!r} fits several sources; give one's id: {some(source.id for source in matches)}")
+    if not matches:
         raise InputError(f"unknown source {name!r}; `flywheel sources list` shows them")
-    return found[0]
+    return matches[0]
 
 
-def list_sources(home: Home) -> list[dict[str, Any]]:
-    visits, tasks = latest_visits(home.store), tasks_in_sets(home.store)
-    rejections, rows = standing_rejections(home.store, tasks), []
-    for key, settings in known_sources(home).items():
-        location, source = locate(settings, must_exist=False), home.store.get(Source, key)
-        own = [task for task in tasks if task.source == key]
-        rows.append(
-            _about(location, visits.get(key))
-            | {"split": source and source.split, "tasks": len(own)}
-            | funnel(own, [one for one in rejections if one.source == key])
+def list_sources(home: Home) -> list[SourceSummary]:
+    """Summarise every known source: its state, its split, and how many of its candidates became tasks."""
+    attempts = latest_visits(home.store)
+    all_tasks = tasks_in_sets(home.store)
+    all_rejections = standing_rejections(home.store, all_tasks)
+    summaries: list[SourceSummary] = []
+    for source_id, settings in known_sources(home).items():
+        record = home.store.get(Source, source_id)
+        tasks = [task for task in all_tasks if task.source == source_id]
+        rejections = [rejection for rejection in all_rejections if rejection.source == source_id]
+        summaries.append(
+            {
+                **_status(locate(settings, must_exist=False), attempts.get(source_id)),
+                "split": record.split if record else None,
+                "tasks": len(tasks),
+                **funnel(tasks, rejections),
+            }
         )
-    return rows
+    return summaries
 
 
-def source_log(home: Home, location: Location) -> dict[str, Any]:
-    visit = latest_visits(home.store).get(location.id)
+def source_log(home: Home, location: Location) -> SourceLog:
+    """Report the latest attempt to mine a source: its build's output, its credentials and its rejections."""
+    attempt = latest_visits(home.store).get(location.id)
+    credentials = attempt.credentials if attempt else {}
     rejections = standing_rejections(home.store, tasks_in_sets(home.store), location.id)
-    return _about(location, visit) | {
-        "log": home.blobs.get(visit.log).decode() if visit and visit.log else "",
-        "credentials": [{"path": path, "fate": fate} for path, fate in (visit.credentials if visit else {}).items()],
-        "rejections": [one.model_dump(include={"kind", "commit", "focus", "reason", "detail"}) for one in rejections],
+    return {
+        **_status(location, attempt),
+        "log": home.blobs.get(attempt.log).decode() if attempt and attempt.log else "",
+        "credentials": [{"path": path, "fate": fate} for path, fate in credentials.items()],
+        "rejections": [_rejected_candidate(rejection) for rejection in rejections],
     }
 
 
-def _about(location: Location, visit: MiningAttempt | None) -> dict[str, Any]:
+def _status(location: Location, attempt: MiningAttempt | None) -> SourceStatus:
+    state: Literal["new", "failed", "mined"] = "new"
+    if attempt:
+        state = "failed" if attempt.error else "mined"
     return {
         "id": location.id,
         "name": location.repository,
         "location": location.shown,
         "subfolder": location.subfolder,
-        "state": "new" if visit is None else "failed" if visit.error else "mined",
-        "license": visit and visit.license,
-        "error": visit and visit.error,
+        "state": state,
+        "license": attempt.license if attempt else None,
+        "error": attempt.error if attempt else None,
     }
 
 
-def open_shell(home: Home, fetched: Fetched, line: str | None) -> dict[str, Any]:
-    """Build as mining would, and then run `line` or a person's shell there, even if the build failed."""
+def _rejected_candidate(rejection: Rejection) -> RejectedCandidate:
+    return {
+        "kind": rejection.kind,
+        "commit": rejection.commit,
+        "focus": rejection.focus,
+        "reason": rejection.reason,
+        "detail": rejection.detail,
+    }
+
+
+def open_shell(home: Home, fetched: Fetched, line: str | None) -> ShellResult:
+    """Build a source as mining would, then run the command `line` in the build, or an interactive shell.
+
+    The shell opens even if the build failed, since that is when it is needed.
+    """
     provisioner = Provisioner(home, on_threads, fetched.location.settings.recipe)
-    order = provisioner.orders(store_tree(home.blobs, fetched.tree), fetched.version, fetched.date)[0].plain()
+    snapshot = store_tree(home.blobs, fetched.tree)
+    order = provisioner.orders(snapshot, fetched.version, fetched.date)[0].plain()
     command = build_command(home, order, shell=line or "")
     limits = replace(command.limits, cpu_seconds=_SHELL_SECONDS, wall_seconds=_SHELL_SECONDS)
     with terminal(interactive=not line) as (socket, printed):
         command = replace(command, limits=limits, read_only={**command.read_only, TERMINAL: socket})
         result = sandbox_for(home, order.recipe).run(command)
-    if result.exceeded or not printed:
-        cause = f"it passed the cap on {result.exceeded}" if result.exceeded else result.output.decode(errors="replace")
-        raise FlywheelError(f"the shell ended: {cause}")
+    if result.exceeded:
+        raise FlywheelError(f"the shell ended: it exceeded the {result.exceeded} limit")
+    if not printed:
+        raise FlywheelError(f"the shell ended: {result.output.decode(errors='replace')}")
     return {"status": result.status, "output": "".join(printed)}

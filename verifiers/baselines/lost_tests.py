@@ -3,6 +3,8 @@
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
+from typing_extensions import TypedDict
+
 from swe_flywheel.environments.execution.run_tests import Outcome, SuiteRun
 from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.requirements.missing_modules import advice_for
@@ -16,6 +18,13 @@ from swe_flywheel.verifiers.records import Baseline
 
 _LONGEST_MESSAGE = 200
 _EXAMPLE = re.compile(rb"^[ \t]*>>> ", re.M)
+
+
+class LostTest(TypedDict):
+    """A test, file or option that guards nothing, and why."""
+
+    test: str
+    cause: str
 
 
 def find_lost(
@@ -43,7 +52,7 @@ def with_advice(what: str, error: str) -> str:
     return " ".join(filter(None, [f"{what}: {one_line(error, _LONGEST_MESSAGE)}".rstrip(": "), advice_for(error)]))
 
 
-def lost_of(blobs: Blobs, baselines: Iterable[Baseline]) -> list[dict[str, str]]:
+def lost_of(blobs: Blobs, baselines: Iterable[Baseline]) -> list[LostTest]:
     """What these baselines have lost, each test once."""
     names = dict.fromkeys(baseline.lost for baseline in baselines)
     causes = {test: cause for name in reversed(names) if name for test, cause in blobs.get_json(name).items()}

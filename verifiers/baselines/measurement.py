@@ -115,7 +115,7 @@ def take_baseline(
     recording = record_suite(home, environment, gold, home.limits(4 * cpu, 4 * wall), traced) if in_python else None
     recording, repeater = recording or Recording(), Repeater(home, environment, home.limits(cpu, wall))
     flaky = _flaky(repeater, gold, runs, passing, recording)
-    timed = repeater.timed(gold, set(passing) - flaky - set(targets))
+    timed = repeater.timing_dependent(gold, set(passing) - flaky - set(targets))
     if not (passing := [test for test in passing if test not in flaky and test not in timed]):
         raise Rejected("gold does not pass three times", "every test is flaky")
     dropped = {test: _SHUFFLED for test in first.passed() if test not in lasting or function_of(test) in shuffled}

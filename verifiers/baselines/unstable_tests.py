@@ -1,6 +1,7 @@
-"""Finding the tests whose outcome is chance or depends on the machine's load, by running gold many times."""
+"""Finding the tests whose outcome depends on chance or on the machine's load, by running gold many times."""
 
 import ast
+import math
 import re
 import time
 from collections.abc import Collection, Sequence
@@ -11,18 +12,19 @@ from swe_flywheel.environments.analysis.excerpts import definition_of
 from swe_flywheel.environments.analysis.syntax import parse
 from swe_flywheel.environments.execution.run_tests import Recording, Shortcut, fail_when_stalled, run_rounds, run_suite
 from swe_flywheel.environments.files.trees import Tree, content
+from swe_flywheel.environments.guest.rules.ids import TestId
 from swe_flywheel.environments.records import Environment
 from swe_flywheel.environments.roles.path_kinds import is_test
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.sandbox.protocol import Limits
 
 ROUNDS = 48
-"""A test that passes three times in four gets through them all once in a million tries."""
-# `random` itself is seeded before each test.
-_CHANCE = re.compile(
+"""How often a test is repeated. One that passes three times in four passes them all once in a million tries."""
+_RANDOMNESS = re.compile(
     rb"urandom|secrets|uuid[14]|Random\(\)|SystemRandom|seed\((None)?\)|default_rng\(\)|(np|numpy)\.random|Thread|getpid"
     rb"|Math\.random|randomBytes|randomUUID|RANDOM"
 )
+"""Sources of chance. The module `random` is not one, since it is seeded before each test."""
 _CLOCK = re.compile(rb"\b((time|monotonic|perf_counter|process_time)(_ns)?|now|utcnow|timeit|\w*timer)\(")
 _WAITING = re.compile(rb"\b(sleep|timeout|wait_for|Thread|setTimeout)\b")
 
@@ -35,91 +37,139 @@ class Repeater(NamedTuple):
     limits: Limits
     shortcut: Shortcut | None = None
     afresh: bool = False
-    """Each round has a sandbox of its own. Otherwise pytest forks for each, which is quick but imports only once."""
+    """Give each round a sandbox of its own. Otherwise a runner that can forks for each, and so imports only once."""
 
-    def rounds(self, tree: Tree, tests: Collection[str], most: int, seconds: float) -> list[set[str]]:
-        """The tests that passed in each round. No round starts after `seconds`."""
-        home, environment, limits, only = self.home, self.environment, self.limits, sorted(tests)
+    def rounds(self, tree: Tree, tests: Collection[str], most: int, seconds: float | None = None) -> list[set[str]]:
+        """Run the tests up to `most` times, and return those that passed in each round.
+
+        No round but the first starts after `seconds`.
+        """
+        home, environment = self.home, self.environment
+        only = sorted(tests)
         if environment.recipe.runner == "pytest" and not self.afresh:
-            longer = limits.plus(seconds)
-            return run_rounds(home, environment, tree, longer, only, most, shortcut=self.shortcut, seconds=seconds)
-        found, deadline = list[set[str]](), time.monotonic() + seconds
-        while not found or (len(found) < most and time.monotonic() < deadline):
-            found.append(run_suite(home, environment, tree, limits, only=only, shortcut=self.shortcut).passed())
-        return found
+            limits = self.limits.plus(seconds or 0)
+            return run_rounds(home, environment, tree, limits, only, most, shortcut=self.shortcut, seconds=seconds)
+        deadline = math.inf if seconds is None else time.monotonic() + seconds
+        rounds: list[set[str]] = []
+        while not rounds or (len(rounds) < most and time.monotonic() < deadline):
+            rounds.append(run_suite(home, environment, tree, self.limits, only=only, shortcut=self.shortcut).passed())
+        return rounds
+
+    def round_backwards(self, tree: Tree, tests: Collection[str]) -> list[set[str]]:
+        """Run the tests' whole files once, from the last test to the first, and report it as `rounds` does.
+
+        There is no round if the runner cannot reorder its tests.
+        """
+        if self.environment.recipe.runner != "pytest":
+            return []
+        files = sorted({TestId(test).path for test in tests})
+        return run_rounds(self.home, self.environment, tree, self.limits, files, rounds=1, backwards=True)
 
     def flaky(self, tree: Tree, tests: Collection[str], seconds: float) -> set[str]:
-        """Those of `tests` that pass in only some rounds."""
-        rounds = self.rounds(tree, tests, ROUNDS, seconds) if tests else []
-        return {test for test in tests if fails_unaided(test, rounds) and any(test in passed for passed in rounds)}
+        """Repeat the tests for about `seconds`, and return those that pass in only some rounds."""
+        if not tests:
+            return set()
+        rounds = self.rounds(tree, tests, ROUNDS, seconds)
+        ever_passed = set[str]().union(*rounds)
+        return {test for test in tests if test in ever_passed and fails_unaided(test, rounds)}
 
-    def timed(self, tree: Tree, tests: Collection[str]) -> set[str]:
-        """Those of `tests` that assert on elapsed time: they pass, unless the machine stalls while they measure."""
+    def timing_dependent(self, tree: Tree, tests: Collection[str]) -> set[str]:
+        """Return the tests that assert on elapsed time: they pass, unless the machine stalls while they measure."""
         if self.environment.recipe.runner != "pytest":
             return set()
-        clocked = {path for path, file in tree.items() if _is_python_test(path) and _CLOCK.search(file.data)}
-        helpers = any(b"def test" not in tree[path].data for path in clocked)
-        chosen = sorted(test for test in tests if helpers or module_of(test) in clocked)
-        failed = fail_when_stalled(self.home, self.environment, tree, self.limits, chosen) if chosen else set()
-        # One that fails without the rest of the suite has not shown that the stall was the cause.
-        return failed & set[str]().union(*self.rounds(tree, failed, 1, 0)) if failed else failed
+        clock_files = {path for path, file in tree.items() if _is_python_test(path) and _CLOCK.search(file.data)}
+        helper_reads_clock = any(_is_helper(tree, path) for path in clock_files)
+        suspected = sorted(test for test in tests if helper_reads_clock or TestId(test).path in clock_files)
+        if not suspected:
+            return set()
+        failed = fail_when_stalled(self.home, self.environment, tree, self.limits, suspected)
+        if not failed:
+            return set()
+        # A test that fails without the rest of the suite has not shown that the stall was the cause.
+        passed_without_stall = set[str]().union(*self.rounds(tree, failed, 1, 0))
+        return failed & passed_without_stall
 
 
 def module_of(test: str) -> str:
-    return test.partition("::")[0]
+    """Return the test's file. Use `TestId.path` instead."""
+    return TestId(test).path
 
 
 def fails_unaided(test: str, rounds: Sequence[set[str]]) -> bool:
-    """Rounds share their files, so a test that passes only the first has tripped over what it left."""
+    """Tell whether a test failed in some round for a reason other than its own earlier run.
+
+    Rounds share their files, so a test that passes only the first has failed on what it left behind.
+    """
     passes = [test in passed for passed in rounds]
-    return not all(passes) and passes != [True] + [False] * (len(passes) - 1)
+    if all(passes):
+        return False
+    passes_only_first = passes[0] and not any(passes[1:])
+    return not passes_only_first
 
 
 def suspects(gold: Tree, tests: Collection[str], recording: Recording) -> list[str]:
-    """The tests that may draw on chance or a clock, with those that plainly do first."""
-    chancy = {path for path, file in gold.items() if _may_be_run(path) and _CHANCE.search(file.data)}
-    clocked = {path for path, file in gold.items() if is_test(path) and _CLOCK.search(file.data)}
-    helpers = any(_is_python_test(path) and b"def test" not in gold[path].data for path in chancy)
-    plain, possible = [], []
+    """List the tests that may use randomness or a clock, the likeliest first. Tests that sleep are left out.
+
+    The likeliest use one in their own text. The others lie in a file that uses randomness, or may call into one.
+    """
+    random_files = {
+        path for path, file in gold.items() if (path.endswith(".py") or is_test(path)) and _RANDOMNESS.search(file.data)
+    }
+    clock_files = {path for path, file in gold.items() if is_test(path) and _CLOCK.search(file.data)}
+    helper_is_random = any(_is_helper(gold, path) for path in random_files)
+    likely, possible = [], []
     for test in sorted(tests):
-        path, ran = module_of(test), recording.tests[test].functions if test in recording.tests else ()
-        text = _text(gold, test) if path in chancy or path in clocked else b""
-        if b"sleep" in text:
+        path = TestId(test).path
+        source = _source_of(gold, test) if path in random_files or path in clock_files else b""
+        if b"sleep" in source:
             continue
-        if _CHANCE.search(text) or _CLOCK.search(text):
-            plain.append(test)
-        elif helpers or path in chancy or any(recording.functions[index][0] in chancy for index in ran):
+        if _RANDOMNESS.search(source) or _CLOCK.search(source):
+            likely.append(test)
+        elif helper_is_random or path in random_files or not random_files.isdisjoint(_files_run(recording, test)):
             possible.append(test)
-    return [*plain, *possible]
+    return [*likely, *possible]
 
 
 def may_feel_load(gold: Tree, test: str) -> bool:
-    """Whether the test reads a clock or waits for something, as far as its text shows."""
-    text = _text(gold, test) or content(gold, module_of(test))
-    return bool(_CLOCK.search(text) or _WAITING.search(text))
+    """Tell whether a test reads a clock or waits for something, as far as its text shows."""
+    source = _source_of(gold, test) or content(gold, TestId(test).path)
+    return bool(_CLOCK.search(source) or _WAITING.search(source))
 
 
 def draws_on_import(gold: Tree, test: str) -> bool:
-    """Whether the test's module draws on chance outside its functions, where repeating the test does not draw again."""
-    return _draws_on_import(content(gold, module_of(test)))
+    """Tell whether a test's module uses randomness outside its functions, which a forked round does not repeat."""
+    return _has_top_level_randomness(content(gold, TestId(test).path))
 
 
 @lru_cache(maxsize=64)
-def _draws_on_import(source: bytes) -> bool:
-    module = parse(source) if _CHANCE.search(source) else None
-    statements = [node for node in (module.body if module else ()) if isinstance(node, ast.Assign | ast.For)]
-    return any(_CHANCE.search(ast.unparse(node).encode(errors="replace")) for node in statements)
-
-
-def _may_be_run(path: str) -> bool:
-    return path.endswith(".py") or is_test(path)
+def _has_top_level_randomness(source: bytes) -> bool:
+    module = parse(source) if _RANDOMNESS.search(source) else None
+    if module is None:
+        return False
+    statements = [node for node in module.body if isinstance(node, ast.Assign | ast.For)]
+    return any(_RANDOMNESS.search(ast.unparse(node).encode(errors="replace")) for node in statements)
 
 
 def _is_python_test(path: str) -> bool:
     return path.endswith(".py") and is_test(path)
 
 
-def _text(tree: Tree, test: str) -> bytes:
+def _is_helper(tree: Tree, path: str) -> bool:
+    """Tell whether a Python file lies among the tests and defines none, so that any test may use it."""
+    return _is_python_test(path) and b"def test" not in tree[path].data
+
+
+def _files_run(recording: Recording, test: str) -> list[str]:
+    """List the files of the functions that ran during a test, if it was recorded."""
+    if test not in recording.tests:
+        return []
+    return [recording.functions[index][0] for index in recording.tests[test].functions]
+
+
+def _source_of(tree: Tree, test: str) -> bytes:
+    """Return the text of a test's function, or nothing if it cannot be found."""
     function = definition_of(tree, test)
-    lines = content(tree, module_of(test)).splitlines() if function else []
-    return b"\n".join(lines[function.lines.start - 1 : function.lines.stop - 1]) if function else b""
+    if function is None:
+        return b""
+    lines = content(tree, TestId(test).path).splitlines()
+    return b"\n".join(lines[function.lines.start - 1 : function.lines.stop - 1])

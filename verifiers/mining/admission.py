@@ -28,8 +28,8 @@ from swe_flywheel.infra.hashing import digest, stable_id
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.storage.store import Value
 from swe_flywheel.infra.text import some
+from swe_flywheel.verifiers.baselines.gold_context import GoldContext
 from swe_flywheel.verifiers.baselines.measurement import load_recording
-from swe_flywheel.verifiers.baselines.speedup_calibration import GoldContext
 from swe_flywheel.verifiers.grading.cases import Case
 from swe_flywheel.verifiers.mining.fail_to_pass import Evidence, run_both
 from swe_flywheel.verifiers.mining.statement_inputs import Trees, describe

@@ -17,6 +17,7 @@ from swe_flywheel.environments.requirements.missing_modules import advice_for
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.text import some
 from swe_flywheel.verifiers.baselines.first_run import survey
+from swe_flywheel.verifiers.baselines.gold_context import GoldContext
 from swe_flywheel.verifiers.baselines.measurement import (
     REPEATS,
     capped,
@@ -26,7 +27,6 @@ from swe_flywheel.verifiers.baselines.measurement import (
     run_gold,
     take_baseline,
 )
-from swe_flywheel.verifiers.baselines.speedup_calibration import GoldContext
 from swe_flywheel.verifiers.grading.selective_run import Partial, TestSelection, route_of
 from swe_flywheel.verifiers.records import Baseline
 from swe_flywheel.verifiers.screening.patch_filter import screen

@@ -1,8 +1,6 @@
 """The mining stage: sources in, admitted tasks out, and a reason for every candidate that was not."""
 
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 from swe_flywheel.environments.builds.builder import BuildError
 from swe_flywheel.environments.records import Member, MiningAttempt, Rejected, Source, Task
@@ -24,21 +22,13 @@ from swe_flywheel.verifiers.mining.add_overlays import add_overlays
 from swe_flywheel.verifiers.mining.candidate_stream import Supply
 from swe_flywheel.verifiers.mining.pipeline import BUILD_FAILED, AdmissionPipeline
 from swe_flywheel.verifiers.mining.request import MiningRequest
+from swe_flywheel.verifiers.mining.result import MiningOutcome
 from swe_flywheel.verifiers.mining.selection import Miner
-
-
-@dataclass
-class Mined:
-    tasks: list[str] = field(default_factory=list)
-    rejected: Counter[str] = field(default_factory=Counter)
-    failed_sources: dict[str, str] = field(default_factory=dict)
-    lost_tests: list[dict[str, str]] = field(default_factory=list)
-    credentials: list[dict[str, str]] = field(default_factory=list)
 
 
 def mine(
     home: Home, fanout: Fanout, sources: Sequence[Fetched], request: MiningRequest, chat: Chat | None = None
-) -> Mined:
+) -> MiningOutcome:
     """One source that cannot be mined does not stop the others. It is an error only if none can.
 
     `chat` proposes bugs and, if the settings say so, rewrites statements.
@@ -47,7 +37,7 @@ def mine(
     members = home.store.find(Task, id=[one.task for one in before])
     earlier = home.store.find(Source, id={task.source for task in members})
     repositories = {source.repository for source in earlier} | {one.location.repository for one in sources}
-    mined, errors = Mined(), []
+    mined, errors = MiningOutcome(), []
     for fetched in sources:
         examiner, failure = None, None
         try:
@@ -95,7 +85,7 @@ def _mine_source(
     request: MiningRequest,
     chat: Chat | None,
     members: Sequence[Task],
-    mined: Mined,
+    mined: MiningOutcome,
 ) -> None:
     supply = Supply(home, fetched, examiner, chat, request.limit)
     if not any(map(supply.offers, request.kinds)):
