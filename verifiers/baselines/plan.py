@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from cachetools import LRUCache
+
 from swe_flywheel.environments.execution.preloading import Depth, Preload
 from swe_flywheel.environments.execution.selection import CoverageMap, Selector
 from swe_flywheel.infra.storage.store import Value
@@ -27,5 +29,5 @@ class Plan(NamedTuple):
     warmth: Preload
     selector: Selector | None
     """None if every grade must run the whole suite."""
-    gold_runs: dict[str, tuple[set[str], dict[str, str]]]
+    gold_runs: LRUCache[str, tuple[set[str], dict[str, str]]]
     """A cache of gold's runs, by the hash of a selection of tests: those that passed, and the state that was left."""

@@ -9,6 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import get_args
 
+from cachetools import LRUCache
+
 from swe_flywheel.environments.builds.builder import with_products
 from swe_flywheel.environments.execution.bytecode_cache import bytecode_of
 from swe_flywheel.environments.execution.preloading import Depth, Preload
@@ -36,6 +38,7 @@ from swe_flywheel.verifiers.failures import MAYBE_LOAD, judge_suite
 from swe_flywheel.verifiers.records import Baseline
 
 _COMPARED_CALLS = 60
+_CACHED_GOLD_RUNS = 256
 _MAP_SLOWDOWN = 8
 """How many times the suite's CPU limit is added for the run that records coverage."""
 _EARLY_HOOK = re.compile(
@@ -87,9 +90,9 @@ class PlanCalibrator:
         if calibration.depth == "cold":
             preload = preload._replace(bytecode={})
         built = with_products(self._home, self._environment, self._gold)
-        if not coverage or any(path.endswith((".so", ".pyd")) for path in built):
-            return Plan(preload, None, {})
-        return Plan(preload, Selector(coverage, self._gold, self._environment.installed), {})
+        is_compiled = any(path.endswith((".so", ".pyd")) for path in built)
+        selector = Selector(coverage, self._gold, self._environment.installed) if coverage and not is_compiled else None
+        return Plan(preload, selector, LRUCache(maxsize=_CACHED_GOLD_RUNS))
 
     def _calibrate(self) -> PlanCalibration:
         passing: list[str] = self._home.blobs.get_json(self._baseline.passing)
