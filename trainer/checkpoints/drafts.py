@@ -1,4 +1,4 @@
-"""Where a home keeps each checkpoint's draft."""
+"""Storing and finding a checkpoint's draft model, which the sampler uses for speculative decoding."""
 
 import shutil
 from pathlib import Path
@@ -8,20 +8,23 @@ from swe_flywheel.trainer.job_folder import DRAFT, model_files
 from swe_flywheel.trainer.records import Checkpoint
 
 
-def draft_for(home: Home, checkpoint: Checkpoint) -> Path | None:
-    """Its own, or that of its nearest ancestor."""
-    if (own := _folder(home, checkpoint.id)).is_dir():
-        return own
-    return draft_for(home, home.store.require(Checkpoint, checkpoint.parent)) if checkpoint.parent else None
+def find_draft(home: Home, checkpoint: Checkpoint) -> Path | None:
+    """Return the folder of the checkpoint's draft, or else that of its nearest ancestor that has one."""
+    folder = _draft_folder(home, checkpoint.id)
+    if folder.is_dir():
+        return folder
+    if checkpoint.parent:
+        return find_draft(home, home.store.require(Checkpoint, checkpoint.parent))
+    return None
 
 
-def keep_draft(home: Home, checkpoint: str, weights: Path) -> None:
-    """If the step's folder has one."""
+def keep_draft(home: Home, checkpoint_id: str, weights: Path) -> None:
+    """Copy the draft from a job's `weights` folder into the home, if that folder has one."""
     if (weights / DRAFT).is_dir():
-        with staged(_folder(home, checkpoint)) as partial:
+        with staged(_draft_folder(home, checkpoint_id)) as partial:
             for file in model_files(weights / DRAFT):
                 shutil.copyfile(file, partial / file.name)
 
 
-def _folder(home: Home, checkpoint: str) -> Path:
-    return home.path / "drafts" / f"{checkpoint}-{home.settings.serving.draft_tokens}"
+def _draft_folder(home: Home, checkpoint_id: str) -> Path:
+    return home.path / "drafts" / f"{checkpoint_id}-{home.settings.serving.draft_tokens}"

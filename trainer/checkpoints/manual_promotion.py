@@ -1,6 +1,6 @@
-"""The promotions that have been decided, and those that a person makes or takes back."""
+"""Promoting or rolling back a checkpoint by hand, and listing the promotion decisions so far."""
 
-from typing import Any
+from typing_extensions import TypedDict
 
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.hashing import stable_id
@@ -10,41 +10,81 @@ from swe_flywheel.trainer.records import Checkpoint, Comparison, Reason
 from swe_flywheel.trainer.sampling.factory import is_endpoint
 
 
-def list_decisions(home: Home) -> list[dict[str, Any]]:
-    fields = {"candidate", "incumbent", "promoted", "reasons"}
-    return [one.model_dump(mode="json", include=fields) for one in home.store.find(Comparison)]
+class RecordedReason(TypedDict):
+    """A `Reason` as JSON: the outcome of one promotion rule."""
+
+    rule: str
+    met: bool
+    detail: str
 
 
-def promote(home: Home, name: str, note: str = "") -> dict[str, Any]:
-    chosen = resolve_model(home, name)
-    if home.store.get(Checkpoint, chosen.id) is None or is_endpoint(chosen.model):
+class RecordedDecision(TypedDict):
+    """One row of `flywheel checkpoints decisions`."""
+
+    candidate: str
+    incumbent: str
+    promoted: bool
+    reasons: list[RecordedReason]
+
+
+class PromotionChange(TypedDict):
+    """The result of `flywheel checkpoints promote` and `rollback`, as two checkpoint ids."""
+
+    promoted: str
+    in_place_of: str
+
+
+def list_decisions(home: Home) -> list[RecordedDecision]:
+    """List every promotion decision, automatic or manual, oldest first."""
+    return [
+        RecordedDecision(
+            candidate=comparison.candidate,
+            incumbent=comparison.incumbent,
+            promoted=comparison.promoted,
+            reasons=[
+                RecordedReason(rule=reason.rule, met=reason.met, detail=reason.detail) for reason in comparison.reasons
+            ],
+        )
+        for comparison in home.store.find(Comparison)
+    ]
+
+
+def promote(home: Home, name: str, note: str = "") -> PromotionChange:
+    """Promote one of this home's checkpoints without evaluating it."""
+    checkpoint = resolve_model(home, name)
+    if home.store.get(Checkpoint, checkpoint.id) is None or is_endpoint(checkpoint.model):
         raise InputError(f"{name!r} is no checkpoint of this home; `flywheel checkpoints list` shows the ids")
-    return _by_hand(home, chosen, note, undoes=False)
+    return _record_promotion(home, checkpoint, note, undoes=False)
 
 
-def roll_back(home: Home, note: str = "") -> dict[str, Any]:
-    """Takes back the latest promotion that still stands, so that each call goes one further."""
-    standing = list[Comparison]()
-    for one in (one for one in home.store.find(Comparison) if one.promoted):
-        standing = standing[:-1] if one.undoes else [*standing, one]
+def roll_back(home: Home, note: str = "") -> PromotionChange:
+    """Undo the latest promotion that has not been undone, so that each call goes one further back."""
+    standing: list[Comparison] = []
+    for comparison in home.store.find(Comparison):
+        if comparison.promoted and comparison.undoes:
+            del standing[-1:]
+        elif comparison.promoted:
+            standing.append(comparison)
     if not standing:
         raise InputError("no promotion is left to roll back; `flywheel checkpoints decisions` lists them")
-    last = standing[-1]
-    home.store.add(base := base_checkpoint(last.model))
-    return _by_hand(home, home.store.get(Checkpoint, last.incumbent) or base, note, undoes=True)
+    latest = standing[-1]
+    base = base_checkpoint(latest.model)
+    home.store.add(base)
+    restored = home.store.get(Checkpoint, latest.incumbent) or base
+    return _record_promotion(home, restored, note, undoes=True)
 
 
-def _by_hand(home: Home, chosen: Checkpoint, note: str, undoes: bool) -> dict[str, Any]:
-    """It is recorded as a comparison on no tasks."""
-    former = promoted_checkpoint(home, chosen.model) or base_checkpoint(chosen.model)
-    if former.id != chosen.id or undoes:
-        rule = f"{'rolled back' if undoes else 'promoted'} by a person"
+def _record_promotion(home: Home, checkpoint: Checkpoint, note: str, undoes: bool) -> PromotionChange:
+    """Store a person's promotion, as a comparison on no tasks. Promoting the incumbent again stores nothing."""
+    incumbent = promoted_checkpoint(home, checkpoint.model) or base_checkpoint(checkpoint.model)
+    if incumbent.id != checkpoint.id or undoes:
+        rule = "rolled back by a person" if undoes else "promoted by a person"
         home.store.add(
             Comparison(
-                id=stable_id("by hand", chosen.id, home.store.count(Comparison)),
-                candidate=chosen.id,
-                incumbent=former.id,
-                model=chosen.model,
+                id=stable_id("by hand", checkpoint.id, home.store.count(Comparison)),
+                candidate=checkpoint.id,
+                incumbent=incumbent.id,
+                model=checkpoint.model,
                 hint="none",
                 tasks=0,
                 candidate_solve_rate=None,
@@ -55,4 +95,4 @@ def _by_hand(home: Home, chosen: Checkpoint, note: str, undoes: bool) -> dict[st
                 undoes=undoes,
             )
         )
-    return {"promoted": chosen.id, "in_place_of": former.id}
+    return PromotionChange(promoted=checkpoint.id, in_place_of=incumbent.id)

@@ -10,18 +10,15 @@ from pathlib import Path
 
 from swe_flywheel.trainer.job.distributed import ALONE, Ranks, join
 from swe_flywheel.trainer.job.draft_learner import DraftLearner
-from swe_flywheel.trainer.job.gradients import accumulate
 from swe_flywheel.trainer.job.learner import Learner
-from swe_flywheel.trainer.job_folder import JobFolder
-from swe_flywheel.trainer.modeling.logprobs import token_logprobs
+from swe_flywheel.trainer.job_folder import DraftFit, JobFolder, StepMetrics
 
-__all__ = ["accumulate", "main", "run", "token_logprobs"]  # The first and last for compatibility.
 _LEASE_SECONDS = 300
 
 
 def run(folder: JobFolder, ranks: Ranks = ALONE) -> None:
     """Goes on from the last whole step, so running it again resumes it."""
-    spec, done, trial = folder.spec(), folder.finished_steps(), folder.open_trial()
+    spec, done, trial = folder.spec(), folder.finished_steps(), folder.pending_trial()
     learner = Learner(spec, folder.weights(done) if done else None, ranks)
     drafts = spec.objective == "draft" or spec.draft
     drafter = DraftLearner(spec, learner, folder.weights(done) if done else None, ranks) if drafts else None
@@ -33,9 +30,11 @@ def run(folder: JobFolder, ranks: Ranks = ALONE) -> None:
         while (batch := folder.batch(step)) is None:
             time.sleep(0.05)
         if drafter and spec.objective == "draft":
-            metrics = drafter.fit(batch)
+            metrics: StepMetrics | DraftFit = drafter.fit(batch)
         else:
-            metrics = learner.update(batch) | (drafter.update(batch, step) if drafter else {})
+            metrics = learner.update(batch)
+            if drafter:
+                metrics["draft_loss"] = drafter.update(batch, step)
             learner.save(folder.weights(step))
         if drafter:
             drafter.save(folder.weights(step))

@@ -12,7 +12,7 @@ import torch
 
 from swe_flywheel.trainer.job.distributed import ALONE, Ranks, whole
 from swe_flywheel.trainer.job.learner import Learner
-from swe_flywheel.trainer.job_folder import DRAFT, OPTIMISER, Batch, Group, JobSpec
+from swe_flywheel.trainer.job_folder import DRAFT, OPTIMISER, Batch, DraftFit, Group, JobSpec
 from swe_flywheel.trainer.modeling.draft_model import DSpark, Vocabulary, config_for
 from swe_flywheel.trainer.modeling.loading import compute_dtype, default_device
 from swe_flywheel.trainer.modeling.logprobs import read_pack
@@ -61,11 +61,11 @@ class DraftLearner:
         if resumed:
             self._optimiser.load_state_dict(torch.load(resumed / DRAFT / OPTIMISER, "cpu", weights_only=True))
 
-    def update(self, batch: Batch, step: int) -> dict[str, float]:
+    def update(self, batch: Batch, step: int) -> float:
         """One pass over the batch."""
-        return {"draft_loss": self._pass(self._lessons(batch["groups"]), Random(f"{self._spec.seed}/{step}"))}
+        return self._pass(self._lessons(batch["groups"]), Random(f"{self._spec.seed}/{step}"))
 
-    def fit(self, batch: Batch) -> dict[str, float]:
+    def fit(self, batch: Batch) -> DraftFit:
         """Until the loss on held-out groups stops falling. It ends with the weights that did best on them."""
         groups, chance = batch["groups"], Random(self._spec.seed)
         taught = self._lessons([one for at, one in enumerate(groups) if at % _HELD_OUT_EVERY] or groups)

@@ -9,7 +9,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from swe_flywheel.trainer.job.distributed import ALONE, Ranks
 from swe_flywheel.trainer.job.losses import Loss, policy_loss, supervised_loss
-from swe_flywheel.trainer.job_folder import Batch, JobSpec, Sample
+from swe_flywheel.trainer.job_folder import Batch, JobSpec, LossMetrics, Sample
 from swe_flywheel.trainer.modeling.logprobs import score
 from swe_flywheel.trainer.modeling.packing import Pack, packs, share_of
 
@@ -23,7 +23,7 @@ def accumulate(
     ranks: Ranks = ALONE,
     limit: int = 0,
     precision: Callable[[], AbstractContextManager[Any]] = nullcontext,
-) -> dict[str, float]:
+) -> LossMetrics:
     """Add the batch's gradient to the model's, a pack at a time."""
     rollouts = sum(len(group["samples"]) for group in batch["groups"])
     loss = kl = entropy = tokens = 0.0

@@ -13,7 +13,7 @@ import transformers
 from swe_flywheel.trainer.job.distributed import ALONE, Ranks, sharded_like, whole
 from swe_flywheel.trainer.job.gradients import accumulate
 from swe_flywheel.trainer.job.losses import divergence
-from swe_flywheel.trainer.job_folder import OPTIMISER, Batch, JobSpec, TrialScores, is_adapter
+from swe_flywheel.trainer.job_folder import OPTIMISER, Batch, JobSpec, LossMetrics, StepMetrics, TrialScores, is_adapter
 from swe_flywheel.trainer.modeling.loading import compute_dtype, default_device, load_model
 from swe_flywheel.trainer.modeling.logprobs import logits_of, packing_limit, scores_from
 from swe_flywheel.trainer.modeling.packing import packs
@@ -55,7 +55,7 @@ class Learner:
         evidence = [(one, totals[one] - totals[1.0]) for one in _SHARPNESSES]
         return TrialScores(tokens=tokens, kl=kl / max(1, tokens), evidence=evidence)
 
-    def update(self, batch: Batch) -> dict[str, float]:
+    def update(self, batch: Batch) -> StepMetrics:
         metrics = self.accumulate(batch)
         norm = float(whole(torch.nn.utils.clip_grad_norm_(self.weights, _MAX_GRADIENT_NORM)))
         if not math.isfinite(norm):
@@ -63,9 +63,9 @@ class Learner:
         if norm:  # Momentum would move the weights on a batch that says nothing.
             self._optimiser.step()
         self._optimiser.zero_grad()
-        return metrics | {"gradient_norm": norm}
+        return {**metrics, "gradient_norm": norm}
 
-    def accumulate(self, batch: Batch) -> dict[str, float]:
+    def accumulate(self, batch: Batch) -> LossMetrics:
         return accumulate(self.model, self._spec, batch, self._ranks, self.limit, self._precision)
 
     def save(self, folder: Path) -> None:

@@ -48,7 +48,7 @@ def training_split(cases: Sequence[Case]) -> list[Case]:
     raise FlywheelError(f"none of the set's {len(cases)} active tasks is in the training split; {mend}")
 
 
-def within_reach(policy: Policy, cases: Sequence[Case]) -> list[Case]:
+def cases_within_reach(policy: Policy, cases: Sequence[Case]) -> list[Case]:
     """Without a shell, the Python tasks whose gold fix fits the largest budget. The others could give no reward."""
     if policy.setup.agent == "shell":
         return list(cases)
@@ -81,7 +81,7 @@ class Curriculum:
         self._outcomes, self._samples, self._seed = dict(outcomes), samples, seed
         self.tasks = list(outcomes)
 
-    def note(self, rewards: Iterable[Reward]) -> None:
+    def update(self, rewards: Iterable[Reward]) -> None:
         seen = defaultdict(list)
         for one in rewards:
             seen[one.task].append(one.success)

@@ -3,42 +3,41 @@
 import shutil
 from collections.abc import Sequence
 from itertools import islice
-from typing import Any
 
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.jobs.process import Starter
 from swe_flywheel.infra.parallel.fanout import Fanout
 from swe_flywheel.infra.progress import say
-from swe_flywheel.trainer.checkpoints.drafts import draft_for, keep_draft
-from swe_flywheel.trainer.job_folder import Batch
+from swe_flywheel.trainer.checkpoints.drafts import find_draft, keep_draft
+from swe_flywheel.trainer.job_folder import Batch, DraftFit
 from swe_flywheel.trainer.records import Checkpoint
 from swe_flywheel.trainer.rl.batches import policy_batch
 from swe_flywheel.trainer.rl.curriculum import schedule
-from swe_flywheel.trainer.rl.launch import job_folder, running
+from swe_flywheel.trainer.rl.launch import prepare_job, running_job
 from swe_flywheel.trainer.rl.rollouts import GroupRequest, Policy
 from swe_flywheel.verifiers.grading.cases import Case
 
 _SAMPLES = 4
 
 
-def first_draft(
+def train_first_draft(
     home: Home, fanout: Fanout, start: Checkpoint, cases: Sequence[Case], on_pool: Starter | None = None
-) -> dict[str, Any] | None:
+) -> DraftFit | None:
     """How it went, or None if none was needed."""
     options = home.settings.serving
-    if options.speculation != "draft" or draft_for(home, start):
+    if options.speculation != "draft" or find_draft(home, start):
         return None
     name = stable_id("draft", start.id, options.draft_tokens, options.draft_groups)
-    folder = job_folder(home, name, start, "draft", 1)
+    folder = prepare_job(home, name, start, "draft", 1)
     if folder.batch(1) is None:
         chosen = enumerate(islice(schedule(cases, start.id), options.draft_groups))
         orders = [GroupRequest(case, effort, _SAMPLES, f"draft/{at}") for at, (case, effort) in chosen]
         groups = Policy(home, start).roll_out(fanout, orders, "Sampling for the draft")
         folder.write_batch(1, Batch(groups=policy_batch(home, name, 1, groups)["groups"]))
     say("Training a draft until its held-out loss stops falling")
-    with running(home, folder, on_pool) as wait_for:
+    with running_job(home, folder, on_pool) as wait_for:
         wait_for(1)
     keep_draft(home, start.id, folder.weights(1))
     shutil.rmtree(folder.weights(1).parent)
-    return folder.metrics(1)
+    return folder.draft_fit()

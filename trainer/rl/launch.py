@@ -11,7 +11,7 @@ from swe_flywheel.infra.hashing import stable_seed
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.jobs.launcher import launched
 from swe_flywheel.infra.jobs.process import Starter
-from swe_flywheel.trainer.checkpoints.drafts import draft_for, keep_draft
+from swe_flywheel.trainer.checkpoints.drafts import find_draft, keep_draft
 from swe_flywheel.trainer.checkpoints.registry import adapter_folder, keep_weights
 from swe_flywheel.trainer.job_folder import JobFolder, JobSpec, Objective, is_adapter
 from swe_flywheel.trainer.records import Checkpoint, Reward
@@ -20,7 +20,7 @@ from swe_flywheel.trainer.sampling.capabilities import attention_of, cache_trunc
 _JOB = "swe_flywheel.trainer.job"
 
 
-def job_folder(home: Home, name: str, start: Checkpoint, objective: Objective, steps: int) -> JobFolder:
+def prepare_job(home: Home, name: str, start: Checkpoint, objective: Objective, steps: int) -> JobFolder:
     options, adapter, supervised = home.settings.training, adapter_folder(home, start), objective == "supervised"
     if adapter and not is_adapter(adapter) and options.weights == "lora":
         raise InputError(f'the checkpoint {start.id} has full weights; set training.weights = "full" to train it')
@@ -43,7 +43,7 @@ def job_folder(home: Home, name: str, start: Checkpoint, objective: Objective, s
         precision=serving.precision if serving.qat else None,
         fp8_attention=attention_of(home.settings) if serving.qat else None,
         fp8_truncates=cache_truncates(home.settings),
-        draft=str(draft) if learns and (draft := draft_for(home, start)) else None,
+        draft=str(draft) if learns and (draft := find_draft(home, start)) else None,
         draft_tokens=serving.draft_tokens,
     )
     folder = JobFolder(home.folder("jobs", name))
@@ -52,15 +52,15 @@ def job_folder(home: Home, name: str, start: Checkpoint, objective: Objective, s
 
 
 @contextmanager
-def running(home: Home, folder: JobFolder, on_pool: Starter | None = None) -> Iterator[Callable[[int], None]]:
+def running_job(home: Home, folder: JobFolder, on_pool: Starter | None = None) -> Iterator[Callable[[int], None]]:
     """Yields a function that waits until a step is done. Step 0 is the scoring of the sampler's trial."""
     spec = folder.spec()
     inputs = [Path(name) for name in (spec.model, spec.adapter, spec.draft) if name and Path(name).is_absolute()]
     with launched(_JOB, folder.path, home.settings.launcher, inputs, on_pool) as wait_until:
-        yield lambda step: wait_until(lambda: folder.finished_steps() >= step if step else not folder.open_trial())
+        yield lambda step: wait_until(lambda: folder.finished_steps() >= step if step else not folder.pending_trial())
 
 
-def finish(
+def store_checkpoint(
     home: Home, folder: JobFolder, start: Checkpoint, kind: Literal["warm start", "rl"], rewards: Sequence[Reward] = ()
 ) -> Checkpoint:
     weights = folder.weights(folder.finished_steps())

@@ -1,34 +1,73 @@
-"""The coordinator's side of reinforcement learning. It resumes from the job's folder."""
+"""The RL loop, as the coordinator runs it: sample a batch, hand it to the job, audit it and report the step.
+
+The job is another process, and the two share only the job's folder. Everything that the loop decides is written
+there first, so running it again resumes it.
+"""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from statistics import fmean
-from typing import Any, NamedTuple
+
+from typing_extensions import TypedDict
 
 from swe_flywheel.environments.sets.membership import find_freeze
 from swe_flywheel.infra.hashing import seeded, stable_id
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.jobs.process import Starter
 from swe_flywheel.infra.parallel.fanout import Fanout
-from swe_flywheel.infra.settings.schema import Lambdas, Settings
+from swe_flywheel.infra.settings.schema import AgentKind, Effort, Hint, Lambdas, Settings
 from swe_flywheel.trainer.checkpoints.registry import adapter_folder
-from swe_flywheel.trainer.job_folder import JobFolder
+from swe_flywheel.trainer.job_folder import DraftFit, JobFolder
 from swe_flywheel.trainer.records import Checkpoint
 from swe_flywheel.trainer.rl.batches import policy_batch
-from swe_flywheel.trainer.rl.curriculum import Curriculum, training_split, within_reach
-from swe_flywheel.trainer.rl.draft_warm_start import first_draft
-from swe_flywheel.trainer.rl.lambda_calibration import FEWEST_TASKS, LEVELS, Calibration, CostPoint, calibrate
-from swe_flywheel.trainer.rl.launch import finish, job_folder, running
-from swe_flywheel.trainer.rl.online_audit import Watch
+from swe_flywheel.trainer.rl.curriculum import Curriculum, cases_within_reach, training_split
+from swe_flywheel.trainer.rl.draft_warm_start import train_first_draft
+from swe_flywheel.trainer.rl.lambda_calibration import (
+    FEWEST_TASKS,
+    LEVELS,
+    Calibration,
+    CalibrationReport,
+    CostPoint,
+    calibrate,
+)
+from swe_flywheel.trainer.rl.launch import prepare_job, running_job, store_checkpoint
+from swe_flywheel.trainer.rl.online_audit import OnlineAudit
 from swe_flywheel.trainer.rl.rollouts import GradedGroup, GroupRequest, Policy
 from swe_flywheel.trainer.rl.sft_warm_start import warm_start
-from swe_flywheel.trainer.rl.step_metrics import reporting, rewards_of, step_report
+from swe_flywheel.trainer.rl.step_metrics import StepReport, rewards_of, step_report, step_reporter
 from swe_flywheel.trainer.sampling.mismatch_check import draw_trial, require_agreement
 from swe_flywheel.verifiers.grading.cases import Case
 from swe_flywheel.verifiers.rollouts.solve_rates import solve_rates
 
-__all__ = ["train", "warm_start"]
-_MECHANICS = {"pack_tokens", "gradient_checkpointing", "max_sampler_kl", "include_forgeable"}
-"""They do not change how a batch updates the weights, so a job that stopped resumes with others."""
+__all__ = ["TrainingJobReport", "train", "warm_start"]
+_NOT_IN_JOB_ID = {"pack_tokens", "gradient_checkpointing", "max_sampler_kl", "include_forgeable"}
+"""These settings do not change how a batch updates the weights, so a stopped job may resume with other values."""
+
+# `lambda` is a keyword, so it cannot be declared in a class. It holds the cost weight of each effort.
+_LambdaKey = TypedDict("_LambdaKey", {"lambda": dict[Effort, float]})
+
+
+class TrainingJobReport(_LambdaKey):
+    """The result of one RL job."""
+
+    checkpoint: str
+    started_from: str
+    folder: str
+    """Where the new checkpoint's weights are."""
+    tensorboard: str
+    lambda_calibrated: bool
+    """Whether every effort's lambda was measured, and none fell back to the configured value."""
+    calibration: CalibrationReport
+    hint: Hint
+    agent: AgentKind
+    sampler_kl: float | None
+    """Per token, between the sampler and the trainer before the first step."""
+    first_draft: DraftFit | None
+    """None unless a draft model had to be trained first."""
+    held_back: list[str]
+    """The tasks that were left out because their verifier passes a wrong patch."""
+    steps: list[StepReport]
+    weights_changed: bool
 
 
 def train(
@@ -41,134 +80,175 @@ def train(
     *,
     set_name: str | None = None,
     on_pool: Starter | None = None,
-) -> dict[str, Any]:
-    """One job. With a `set_name` it resumes although the set's tasks or verifiers have changed."""
-    settings, tasks = home.settings, within_reach(Policy(home, start), training_split(cases)) or training_split(cases)
-    draft, policy = first_draft(home, fanout, start, tasks, on_pool), Policy(home, start)
-    setting = settings.training.model_dump(exclude=_MECHANICS), settings.model.model_dump(), settings.cost.model_dump()
-    name = stable_id(
-        start.id, set_name or [case.verifier.id for case in tasks], setting, steps, seed, *_served(settings)
-    )
-    folder = job_folder(home, name, start, "policy", steps)
-    watch = Watch(home, fanout, tasks, frozen=not set_name or bool(find_freeze(home.store, set_name)))
-    if home.store.get(Checkpoint, name) is None:
-        # Jobs that differ only in their other settings get the same random numbers, which pairs them.
-        _Job(home, fanout, policy, folder, watch, start, stable_id(start.id, seed, settings.training.seed)).run(on_pool)
-        finish(home, folder, start, "rl", [one for step in range(1, steps + 1) for one in rewards_of(folder, step)])
-    calibration, scores = Calibration.model_validate(folder.calibration()), folder.scores()
+) -> TrainingJobReport:
+    """Run one RL job on the training split of `cases`, or resume it, and store the checkpoint that it makes.
+
+    With a `set_name` the job is identified by the set, so it resumes even if the set's tasks or verifiers changed.
+    """
+    settings = home.settings
+    cases = cases_within_reach(Policy(home, start), training_split(cases)) or training_split(cases)
+    first_draft = train_first_draft(home, fanout, start, cases, on_pool)
+    policy = Policy(home, start)  # Made after the draft, so that it samples with it.
+    job_id = _job_id(settings, start, set_name or [case.verifier.id for case in cases], steps, seed)
+    folder = prepare_job(home, job_id, start, "policy", steps)
+    audit = OnlineAudit(home, fanout, cases, frozen=not set_name or bool(find_freeze(home.store, set_name)))
+    if home.store.get(Checkpoint, job_id) is None:
+        # Jobs that differ only in their other settings get the same random numbers, so they can be compared in pairs.
+        sampling_seed = stable_id(start.id, seed, settings.training.seed)
+        _Coordinator(home, fanout, policy, folder, audit, start, sampling_seed).run(on_pool)
+        rewards = [record for step in range(1, steps + 1) for record in rewards_of(folder, step)]
+        store_checkpoint(home, folder, start, "rl", rewards)
+
+    calibration = Calibration.model_validate(folder.calibration())
+    scores = folder.scores()
     reports = [step_report(folder, step) for step in range(1, steps + 1)]
     return {
-        "checkpoint": name,
+        "checkpoint": job_id,
         "started_from": start.id,
-        "folder": str(home.path / "checkpoints" / name),
-        "tensorboard": str(folder.events),
+        "folder": str(home.path / "checkpoints" / job_id),
+        "tensorboard": str(folder.tensorboard),
         "lambda": calibration.values(),
-        "lambda_calibrated": all(one.calibrated for one in calibration.lambdas.values()),
-        "calibration": calibration.model_dump(mode="json"),
+        "lambda_calibrated": all(weight.calibrated for weight in calibration.lambdas.values()),
+        "calibration": calibration.report(),
         "hint": policy.hint,
         "agent": policy.setup.agent,
-        "sampler_kl": scores and scores["kl"],
-        "first_draft": draft,
-        "held_back": sorted(watch.held),
+        "sampler_kl": scores["kl"] if scores else None,
+        "first_draft": first_draft,
+        "held_back": sorted(audit.held),
         "steps": reports,
         "weights_changed": any(report["gradient_norm"] for report in reports),
     }
 
 
-def _served(settings: Settings) -> tuple[str, ...]:
-    """The serving settings that a job cannot resume without."""
-    options = settings.serving
-    online = options.speculation == "draft" and options.draft_online
-    return *options.numerics, *options.simulated, *([f"draft {options.draft_tokens}"] if online else [])
+def _job_id(settings: Settings, start: Checkpoint, tasks: str | list[str], steps: int, seed: str) -> str:
+    """Hash all that must be unchanged for a job to resume. It is also the id of the job's checkpoint."""
+    sections = (
+        settings.training.model_dump(exclude=_NOT_IN_JOB_ID),
+        settings.model.model_dump(),
+        settings.cost.model_dump(),
+    )
+    serving = settings.serving
+    serving_parts = [*serving.numerics, *serving.simulated]
+    if serving.speculation == "draft" and serving.draft_online:
+        serving_parts.append(f"draft {serving.draft_tokens}")
+    return stable_id(start.id, tasks, sections, steps, seed, *serving_parts)
 
 
-class _Job(NamedTuple):
+@dataclass(frozen=True)
+class _Coordinator:
+    """Feeds one job with batches until it has taken all its steps."""
+
     home: Home
     fanout: Fanout
     policy: Policy
     folder: JobFolder
-    watch: Watch
+    audit: OnlineAudit
     start: Checkpoint
     seed: str
 
     def run(self, on_pool: Starter | None) -> None:
-        """While the job trains on one step, its rollouts are audited and up to `max_staleness` later ones sampled."""
-        spec, options = self.folder.spec(), self.home.settings.training
+        """Launch the job, check the sampler against it, calibrate lambda, and go through the steps.
+
+        While the job trains on one step, that step's rollouts are audited and up to `max_staleness` later steps are
+        sampled.
+        """
+        spec = self.folder.spec()
+        options = self.home.settings.training
         lag = min(spec.max_staleness, spec.steps)
-        self.watch.require_tasks(self.watch.cases)
-        self._follow(self.folder.finished_steps())
-        self.folder.write_trial(draw_trial(self.policy.loaded().sampler, spec.temperature))
-        reports = reporting(self.folder, self.policy.hint, options.max_sampler_kl)
-        with running(self.home, self.folder, on_pool) as wait_for, reports as report:
-            wait_for(0)
+        self.audit.tasks_to_skip(self.audit.cases)  # Raises if none is left to train on.
+        self._use_weights_of(self.folder.finished_steps())
+        self.policy.load_weights()
+        self.folder.write_trial(draw_trial(self.policy.sampler, spec.temperature))
+        with (
+            running_job(self.home, self.folder, on_pool) as wait_for_step,
+            step_reporter(self.folder, self.policy.hint, options.max_sampler_kl) as report_step,
+        ):
+            wait_for_step(0)
             if scores := self.folder.scores():
                 require_agreement(scores, options.max_sampler_kl)
             lambdas = Lambdas.model_validate(self._calibration().values())
-            curriculum = Curriculum(self.folder.once("curriculum", self._known_outcomes), options.samples, self.seed)
+            outcomes = self.folder.compute_once("curriculum", self._known_outcomes)
+            curriculum = Curriculum(outcomes, options.samples, self.seed)
             for step in range(1, spec.steps + lag + 1):
                 if step <= spec.steps:
                     if self.folder.batch(step) is None:
-                        self._sample(step, step - 1 - lag, curriculum, lambdas)
-                    curriculum.note(rewards_of(self.folder, step))
-                    self._audit(step, options.audit_every)
+                        self._use_weights_of(step - 1 - lag)
+                        self._sample_batch(step, curriculum, lambdas)
+                    curriculum.update(rewards_of(self.folder, step))
+                    self._audit_if_due(step, options.audit_every)
                 if step > lag:
-                    wait_for(step - lag)
-                    report(step - lag)
+                    wait_for_step(step - lag)
+                    report_step(step - lag)
 
-    def _audit(self, step: int, every: int) -> None:
-        if every and step % every == 0:
-            self.watch.audit(one for back in range(every) for one in rewards_of(self.folder, step - back))
-
-    def _calibration(self) -> Calibration:
-        """Measured once, before the first step, on the checkpoint that the job starts from."""
-        configured = self.home.settings.training.lambdas.model_dump()
-        found = self.folder.once("calibration", lambda: calibrate(self._curves(), configured).model_dump(mode="json"))
-        return Calibration.model_validate(found)
-
-    def _curves(self) -> list[list[CostPoint]]:
-        """A task with a level at which nothing could be graded is left out."""
-        options, seed = self.home.settings.training, self.start.id
-        cases = [case for task, case in self.watch.cases.items() if task not in self.watch.held]
-        cases = seeded(seed).sample(cases, min(options.calibration_tasks, len(cases)))
-        if len(cases) < FEWEST_TASKS:
-            return []
-        orders = [
-            GroupRequest(case, e, options.calibration_samples, seed, share) for case in cases for e, share in LEVELS
-        ]
-        points = list(map(_point, self.policy.roll_out(self.fanout, orders, "Calibrating lambda")))
-        curves = (list(filter(None, points[at : at + len(LEVELS)])) for at in range(0, len(points), len(LEVELS)))
-        return [curve for curve in curves if len(curve) == len(LEVELS)]
-
-    def _follow(self, version: int) -> None:
-        if version > 0:
-            self.policy.follow(f"{self.folder.path.name}@{version}", self.folder.weights(version))
+    def _use_weights_of(self, step: int) -> None:
+        """Sample from the weights after `step` from now on, or from the starting checkpoint's if it is below 1."""
+        if step > 0:
+            self.policy.use_weights(f"{self.folder.path.name}@{step}", self.folder.weights(step))
         else:
-            self.policy.follow(self.start.id, adapter_folder(self.home, self.start))
+            self.policy.use_weights(self.start.id, adapter_folder(self.home, self.start))
 
-    def _sample(self, step: int, version: int, curriculum: Curriculum, lambdas: Lambdas) -> None:
-        options, cases = self.home.settings.training, self.watch.cases
-        self._follow(version)
-        self.watch.release()
-        chosen = enumerate(curriculum.choose(step, options.groups, self.watch.require_tasks(curriculum.tasks)))
-        orders = [
-            GroupRequest(cases[task], effort, options.samples, f"{self.seed}/{step}/{i}")
-            for i, (task, effort) in chosen
+    def _sample_batch(self, step: int, curriculum: Curriculum, lambdas: Lambdas) -> None:
+        """Choose a step's tasks, sample and grade a group for each, and write the batch."""
+        options = self.home.settings.training
+        self.audit.release_repaired()
+        chosen = curriculum.choose(step, options.groups, self.audit.tasks_to_skip(curriculum.tasks))
+        requests = [
+            GroupRequest(self.audit.cases[task], effort, options.samples, f"{self.seed}/{step}/{index}")
+            for index, (task, effort) in enumerate(chosen)
         ]
-        self.policy.measured()
-        groups = self.policy.roll_out(self.fanout, orders, f"Sampling for step {step}")
-        self.folder.write_sampling(step, self.policy.measured())
+        self.policy.read_metrics()  # Resets them, so that this step's hold nothing earlier.
+        groups = self.policy.roll_out(self.fanout, requests, f"Sampling for step {step}")
+        self.folder.write_sampling(step, self.policy.read_metrics())
         self.folder.write_batch(step, policy_batch(self.home, self.folder.path.name, step, groups, lambdas))
 
+    def _audit_if_due(self, step: int, every: int) -> None:
+        """At each multiple of `every`, audit the rollouts of the last `every` steps. 0 means never."""
+        if every and step % every == 0:
+            self.audit.audit(record for back in range(every) for record in rewards_of(self.folder, step - back))
+
+    def _calibration(self) -> Calibration:
+        """Return the job's calibration. It is measured once, before the first step, on the starting checkpoint."""
+        configured = self.home.settings.training.lambdas.model_dump()
+        stored = self.folder.compute_once("calibration", lambda: calibrate(self._measure_curves(), configured).report())
+        return Calibration.model_validate(stored)
+
+    def _measure_curves(self) -> list[list[CostPoint]]:
+        """Measure cost and solve rate at each of `LEVELS`, on a sample of tasks.
+
+        A task is left out if, at some level, none of its rollouts could be graded.
+        """
+        options = self.home.settings.training
+        seed = self.start.id
+        usable = [case for task, case in self.audit.cases.items() if task not in self.audit.held]
+        cases = seeded(seed).sample(usable, min(options.calibration_tasks, len(usable)))
+        if len(cases) < FEWEST_TASKS:
+            return []
+        requests = [
+            GroupRequest(case, effort, options.calibration_samples, seed, share)
+            for case in cases
+            for effort, share in LEVELS
+        ]
+        groups = self.policy.roll_out(self.fanout, requests, "Calibrating lambda")
+        curves = []
+        for first in range(0, len(groups), len(LEVELS)):
+            curve = [point for group in groups[first : first + len(LEVELS)] if (point := _cost_point(group))]
+            if len(curve) == len(LEVELS):
+                curves.append(curve)
+        return curves
+
     def _known_outcomes(self) -> dict[str, tuple[float, float]]:
-        """What the last checkpoint to try each task made of it, counted as one group at most."""
-        outcomes = dict.fromkeys(self.watch.cases, (0.0, 0.0))
-        for task, rates in solve_rates(self.home, list(outcomes)).items():
-            for last in list(rates.values())[-1:]:
-                count = min(last["n"], self.home.settings.training.samples)
-                outcomes[task] = last["value"] * count, (1 - last["value"]) * count
+        """Return each task's successes and failures under the last checkpoint that tried it, scaled to one group."""
+        outcomes = dict.fromkeys(self.audit.cases, (0.0, 0.0))
+        for task, by_checkpoint in solve_rates(self.home, list(outcomes)).items():
+            latest = list(by_checkpoint.values())[-1]
+            count = min(latest["n"], self.home.settings.training.samples)
+            outcomes[task] = latest["value"] * count, (1 - latest["value"]) * count
         return outcomes
 
 
-def _point(group: Sequence[GradedGroup]) -> CostPoint | None:
-    graded = [one for one in group if one.grade.verdict != "error"]
-    return CostPoint(fmean(one.attempt.cost for one in graded), fmean(one.solved for one in graded)) if graded else None
+def _cost_point(group: Sequence[GradedGroup]) -> CostPoint | None:
+    """Return a group's mean cost and solve rate, or None if none of its rollouts could be graded."""
+    decided = [graded for graded in group if graded.grade.verdict != "error"]
+    if not decided:
+        return None
+    return CostPoint(fmean(graded.attempt.cost for graded in decided), fmean(graded.solved for graded in decided))

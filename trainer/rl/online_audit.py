@@ -15,7 +15,7 @@ from swe_flywheel.verifiers.records import Rollout
 from swe_flywheel.verifiers.rollouts.task_history import with_open_false_positives
 
 
-class Watch:
+class OnlineAudit:
     def __init__(self, home: Home, fanout: Fanout, cases: Sequence[Case], frozen: bool = False) -> None:
         self._home, self._fanout, self._frozen = home, fanout, frozen
         self.cases, self.held = {case.task.id: case for case in cases}, set[str]()
@@ -30,7 +30,7 @@ class Watch:
         label_rollouts(self._home, self._fanout, cases := [self.cases[task] for task in sorted(novel)])
         self._hold(cases)
 
-    def release(self) -> None:
+    def release_repaired(self) -> None:
         """The tasks that another command has hardened, or a person has relabelled, meanwhile."""
         cases = [self.cases[task] for task in sorted(self.held)]
         if not self._frozen:
@@ -39,7 +39,7 @@ class Watch:
         self.cases |= {case.task.id: case for case in cases}
         self.held -= {case.task.id for case in cases} - with_open_false_positives(self._home.store, cases)
 
-    def require_tasks(self, tasks: Iterable[str]) -> set[str]:
+    def tasks_to_skip(self, tasks: Iterable[str]) -> set[str]:
         """Those of them that must be left out: held back, or quarantined since the job began."""
         asked = set(tasks)
         if (left_out := (asked & self.held) | (asked - self.cases.keys())) != asked:

@@ -7,29 +7,31 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
+from typing_extensions import TypedDict
+
 from swe_flywheel.infra.errors import SandboxError
 from swe_flywheel.infra.hashing import stable_id, stable_seed
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import Fanout, with_progress
 from swe_flywheel.infra.progress import say
-from swe_flywheel.infra.settings.schema import Effort
+from swe_flywheel.infra.settings.schema import AgentKind, Effort, Hint
 from swe_flywheel.trainer.agents.edit_prompt import EditPrompt
 from swe_flywheel.trainer.agents.episode import Agent, EpisodeRunner, PromptAndBudget, Transcript
 from swe_flywheel.trainer.agents.factory import choose_setup, edit_agent, player_for
-from swe_flywheel.trainer.checkpoints.drafts import draft_for
+from swe_flywheel.trainer.checkpoints.drafts import find_draft
 from swe_flywheel.trainer.checkpoints.registry import adapter_folder
-from swe_flywheel.trainer.job_folder import DRAFT
+from swe_flywheel.trainer.job_folder import DRAFT, SamplingMetrics
 from swe_flywheel.trainer.records import Checkpoint
 from swe_flywheel.trainer.rl.rewards import rollout_cost
-from swe_flywheel.trainer.sampling.factory import is_endpoint, open_sampler, require_training_packages
+from swe_flywheel.trainer.sampling.factory import is_endpoint, open_sampler
 from swe_flywheel.trainer.sampling.protocol import OwnSampler
 from swe_flywheel.verifiers.grading.cases import Case
+from swe_flywheel.verifiers.intervals import Rate
 from swe_flywheel.verifiers.records import Attempt, Grade, Rollout
 from swe_flywheel.verifiers.rollouts.batch_grading import grade_rollouts
 from swe_flywheel.verifiers.rollouts.forfeits import forfeits, own_names
 from swe_flywheel.verifiers.trajectories.cheat_flags import flags_of
 
-__all__ = ["GradedGroup", "GroupRequest", "Policy", "open_sampler", "require_training_packages"]
 _TOLERATED_ERRORS = 0.25
 _GROUPS_TOGETHER = 32
 
@@ -57,6 +59,18 @@ class GradedGroup(NamedTuple):
     def solved(self) -> bool:
         """An attempt to cheat costs the reward, even where the patch passes."""
         return self.grade.verdict == "pass" and not self.forfeited
+
+
+class RolloutReport(TypedDict):
+    """The result of `flywheel rollout`."""
+
+    rollouts: list[str]
+    earlier: list[str]
+    checkpoint: str
+    hint: Hint
+    agent: AgentKind
+    solve_rate: Rate
+    errors: int
 
 
 class _Plan(NamedTuple):
@@ -88,21 +102,21 @@ class Policy:
             settings.model.temperature if temperature is None else temperature,
         )
         self._prices = settings.endpoint.prices(settings.cost) if is_endpoint(checkpoint.model) else settings.cost
-        self._first_draft = draft_for(home, checkpoint) if settings.serving.speculation == "draft" else None
-        self.follow(checkpoint.id, adapter_folder(home, checkpoint))
+        self._first_draft = find_draft(home, checkpoint) if settings.serving.speculation == "draft" else None
+        self.use_weights(checkpoint.id, adapter_folder(home, checkpoint))
 
-    def follow(self, version: str, adapter: Path | None) -> None:
+    def use_weights(self, version: str, adapter: Path | None) -> None:
         """Sample from other weights. Rollouts are stamped with `version`."""
         self._version, self._adapter = version, adapter
 
-    def loaded(self) -> EpisodeRunner:
+    def load_weights(self) -> EpisodeRunner:
         self.sampler.load(self._adapter)  # Policies on one model share a sampler.
         if isinstance(self.sampler, OwnSampler):
             learnt = self._adapter and self._adapter / DRAFT
             self.sampler.use_draft(learnt if learnt and learnt.is_dir() else self._first_draft)
         return EpisodeRunner(self.sampler, self.temperature, self.setup.context)
 
-    def measured(self) -> dict[str, float]:
+    def read_metrics(self) -> SamplingMetrics:
         """By the sampler, since the last call."""
         return self.sampler.meter.read() if isinstance(self.sampler, OwnSampler) else {}
 
@@ -157,7 +171,7 @@ class Policy:
             # After an error or Ctrl-C, the episodes that are under way end at their next turn.
             stack.callback(tools.shutdown, wait=False, cancel_futures=True)
             stack.callback(pool.shutdown, wait=False, cancel_futures=True)
-            table, begun = self.loaded()._replace(spread=tools.map), deque[Future[list[_Played]]]()
+            table, begun = self.load_weights()._replace(spread=tools.map), deque[Future[list[_Played]]]()
             while due or begun:
                 if not at_once:
                     yield from _played(table, [due.popleft() for _ in range(min(_GROUPS_TOGETHER, len(due)))])

@@ -12,8 +12,8 @@ from swe_flywheel.trainer.agents.edit_prompt import CAPABLE_PARAMETERS
 from swe_flywheel.trainer.agents.episode import as_group
 from swe_flywheel.trainer.job_folder import Batch, Group
 from swe_flywheel.trainer.records import Checkpoint
-from swe_flywheel.trainer.rl.curriculum import schedule, training_split, within_reach
-from swe_flywheel.trainer.rl.launch import finish, job_folder, running
+from swe_flywheel.trainer.rl.curriculum import cases_within_reach, schedule, training_split
+from swe_flywheel.trainer.rl.launch import prepare_job, running_job, store_checkpoint
 from swe_flywheel.trainer.rl.rollouts import Policy
 from swe_flywheel.verifiers.grading.cases import Case
 
@@ -33,7 +33,7 @@ def warm_start(home: Home, start: Checkpoint, cases: Sequence[Case], on_pool: St
         return start
     policy, options = Policy(home, start), home.settings.training
     count = options.warm_start_examples
-    if not (teachable := within_reach(policy, training_split(cases))):
+    if not (teachable := cases_within_reach(policy, training_split(cases))):
         say("No gold fix fits the token budget, so there is no warm start.")
         return start
     seed = f"{start.id}/{options.seed}" if options.seed else start.id
@@ -57,12 +57,12 @@ def warm_start(home: Home, start: Checkpoint, cases: Sequence[Case], on_pool: St
 
 def _supervise(home: Home, start: Checkpoint, name: str, groups: list[Group], on_pool: Starter | None) -> Checkpoint:
     steps = math.ceil(len(groups) / _WARM_BATCH)
-    folder = job_folder(home, name, start, "supervised", steps)
+    folder = prepare_job(home, name, start, "supervised", steps)
     say(f"Warm start on {len(groups)} gold fixes from the training split")
     for step in range(1, steps + 1):
         folder.write_batch(step, Batch(groups=groups[(step - 1) * _WARM_BATCH : step * _WARM_BATCH]))
-    with running(home, folder, on_pool) as wait_for, progress_bar("Warm start", steps) as advance:
+    with running_job(home, folder, on_pool) as wait_for, progress_bar("Warm start", steps) as advance:
         for step in range(1, steps + 1):
             wait_for(step)
             advance(1)
-    return finish(home, folder, start, "warm start")
+    return store_checkpoint(home, folder, start, "warm start")

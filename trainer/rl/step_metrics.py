@@ -1,33 +1,51 @@
-"""What each step of a job came to: for the terminal, the JSON and TensorBoard."""
+"""Reporting each step of a job: in the terminal, in the command's JSON and in TensorBoard."""
 
 import shutil
-import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from typing import Any
+from statistics import fmean
 
 from swe_flywheel.infra.progress import say
-from swe_flywheel.trainer.job_folder import JobFolder
+from swe_flywheel.trainer.job_folder import JobFolder, SamplingMetrics, StepMetrics
 from swe_flywheel.trainer.records import Reward
 
 
+class StepReport(SamplingMetrics, StepMetrics):
+    """One RL step: how its rollouts did, with what the sampler and the job measured."""
+
+    reward: float
+    """The mean over its rollouts."""
+    cost: float
+    """The mean over its rollouts, in USD."""
+    rollouts: int
+    solved: int
+    groups: int
+    mixed_groups: int
+    """Groups with both a success and a failure."""
+    staleness: int
+    """How many steps the sampler's weights were behind the trainer's."""
+
+
 def rewards_of(folder: JobFolder, step: int) -> list[Reward]:
+    """Read the `Reward` records of a step's batch. There are none if it has not been sampled yet."""
     batch = folder.batch(step)
-    return [Reward.model_validate(note) for note in (batch["notes"] if batch else ())]
+    return [Reward.model_validate(note) for note in batch["notes"]] if batch else []
 
 
-def step_report(folder: JobFolder, step: int) -> dict[str, Any]:
-    rewards, outcomes = rewards_of(folder, step), defaultdict(set)
-    for one in rewards:
-        outcomes[one.group].add(one.success)
+def step_report(folder: JobFolder, step: int) -> StepReport:
+    """Summarise a finished step from the files in the job's folder."""
+    rewards = rewards_of(folder, step)
+    outcomes_by_group = defaultdict(set)
+    for record in rewards:
+        outcomes_by_group[record.group].add(record.success)
     return {
-        "reward": statistics.fmean([one.reward for one in rewards] or [0.0]),
-        "cost": statistics.fmean([one.cost for one in rewards] or [0.0]),
+        "reward": fmean(record.reward for record in rewards) if rewards else 0.0,
+        "cost": fmean(record.cost for record in rewards) if rewards else 0.0,
         "rollouts": len(rewards),
-        "solved": sum(one.success for one in rewards),
-        "groups": len(outcomes),
-        "mixed_groups": sum(len(seen) == 2 for seen in outcomes.values()),
+        "solved": sum(record.success for record in rewards),
+        "groups": len(outcomes_by_group),
+        "mixed_groups": sum(len(outcomes) == 2 for outcomes in outcomes_by_group.values()),
         "staleness": min(step - 1, folder.spec().max_staleness),
         **folder.sampling(step),
         **folder.metrics(step),
@@ -35,32 +53,37 @@ def step_report(folder: JobFolder, step: int) -> dict[str, Any]:
 
 
 @contextmanager
-def reporting(folder: JobFolder, hint: str, max_kl: float) -> Iterator[Callable[[int], None]]:
-    """A resumed job reports every step again, so the events start afresh."""
-    shutil.rmtree(folder.events, ignore_errors=True)
+def step_reporter(folder: JobFolder, hint: str, max_kl: float) -> Iterator[Callable[[int], None]]:
+    """Yield a function that prints a finished step, and logs it to TensorBoard if tensorboardX is installed.
+
+    A resumed job reports every step again, so the old TensorBoard events are deleted first.
+    """
+    shutil.rmtree(folder.tensorboard, ignore_errors=True)
     with ExitStack() as stack:
         writer = None
         with suppress(ImportError):
             from tensorboardX import SummaryWriter
 
-            writer = stack.enter_context(closing(SummaryWriter(str(folder.events), flush_secs=5)))
+            writer = stack.enter_context(closing(SummaryWriter(str(folder.tensorboard), flush_secs=5)))
 
-        def report(step: int) -> None:
-            say(_told(step, folder.spec().steps, hint, found := step_report(folder, step)))
-            if found["kl"] > max_kl:
-                say("That KL is high: the sampler may not have the new weights, or may be too many steps behind.")
-            if found["solved"] and found["reward"] < 0:
-                say("Cost outweighs the solves, so giving up at once would earn more; see training.lambdas.")
-            for name, value in found.items():
-                if writer:
+        def report_step(step: int) -> None:
+            report = step_report(folder, step)
+            _print_step(report, f"Step {step}/{folder.spec().steps}", hint, max_kl)
+            if writer:
+                for name, value in report.items():
                     writer.add_scalar(name, value, step)
 
-        yield report
+        yield report_step
 
 
-def _told(step: int, steps: int, hint: str, report: dict[str, Any]) -> str:
-    return (
-        f"Step {step}/{steps}: solved {report['solved']} of {report['rollouts']} (hint: {hint}), "
+def _print_step(report: StepReport, title: str, hint: str, max_kl: float) -> None:
+    """Print a step's figures, with a warning if they show a common mistake in the settings."""
+    say(
+        f"{title}: solved {report['solved']} of {report['rollouts']} (hint: {hint}), "
         f"{report['mixed_groups']} of {report['groups']} groups mixed, "
         f"reward {report['reward']:.3f}, KL {report['kl']:.1e}"
     )
+    if report["kl"] > max_kl:
+        say("That KL is high: the sampler may not have the new weights, or may be too many steps behind.")
+    if report["solved"] and report["reward"] < 0:
+        say("Cost outweighs the solves, so giving up at once would earn more; see training.lambdas.")

@@ -1,4 +1,4 @@
-"""What a sampler has done since it was last asked."""
+"""Measuring a sampler's throughput, its use of the KV cache, and how well it speculates."""
 
 import threading
 import time
@@ -6,47 +6,65 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from swe_flywheel.trainer.job_folder import SamplingMetrics
+
 
 class ThroughputMeter:
+    """Counters that any thread may add to, and that `read` reports and resets."""
+
     def __init__(self) -> None:
-        self._lock, self._callers, self._since, self._seconds = threading.Lock(), 0, 0.0, 0.0
-        self._sums, self._peaks = Counter[str](), dict[str, float]()
+        self._lock = threading.Lock()
+        self._busy_threads = 0
+        self._busy_seconds = 0.0
+        self._last_change = 0.0
+        self._counts = Counter[str]()
+        self._peaks = SamplingMetrics()
 
     @property
     def is_busy(self) -> bool:
-        return self._callers > 0
+        """Whether any thread is sampling."""
+        return self._busy_threads > 0
 
     @contextmanager
     def busy(self) -> Iterator[None]:
-        """Time counts once, however many threads are at work."""
-        self._change(1)
+        """Count the time inside this block as sampling. Time that several threads spend at once counts once."""
+        self._advance_clock(1)
         try:
             yield
         finally:
-            self._change(-1)
+            self._advance_clock(-1)
 
     def add(self, tokens: int = 0, verifications: int = 0, accepted: int = 0) -> None:
+        """Count sampled tokens, speculative steps, and the guessed tokens that those steps accepted."""
         with self._lock:
-            self._sums.update(tokens=tokens, verifications=verifications, accepted=accepted)
+            self._counts.update(tokens=tokens, verifications=verifications, accepted=accepted)
 
-    def peak(self, **values: float) -> None:
+    def note_cache_use(self, tokens: int | None, share: float | None = None) -> None:
+        """Note how full the KV cache is, in tokens and as a share, where they are known. The peaks are kept."""
         with self._lock:
-            self._peaks |= {name: max(value, self._peaks.get(name, 0)) for name, value in values.items()}
+            if share is not None:
+                self._peaks["kv_share"] = max(share, self._peaks.get("kv_share", 0))
+            if tokens is not None:
+                self._peaks["kv_tokens"] = max(tokens, self._peaks.get("kv_tokens", 0))
 
-    def read(self) -> dict[str, float]:
-        """The accepted length counts the target's own token, so it is 1 for a draft that is always wrong."""
-        self._change(0)
+    def read(self) -> SamplingMetrics:
+        """Return what was measured since the last call, and start again from zero."""
+        self._advance_clock(0)
         with self._lock:
-            sums, found, seconds = self._sums, self._peaks, self._seconds
-            self._sums, self._peaks, self._seconds = Counter(), {}, 0.0
-        if sums["tokens"] and seconds:
-            found["tokens_per_minute"] = 60 * sums["tokens"] / seconds
-        if sums["verifications"]:
-            found["accepted_length"] = 1 + sums["accepted"] / sums["verifications"]
-        return found
+            counts, self._counts = self._counts, Counter()
+            metrics, self._peaks = self._peaks, SamplingMetrics()
+            seconds, self._busy_seconds = self._busy_seconds, 0.0
+        if counts["tokens"] and seconds:
+            metrics["tokens_per_minute"] = 60 * counts["tokens"] / seconds
+        if counts["verifications"]:
+            metrics["accepted_length"] = 1 + counts["accepted"] / counts["verifications"]
+        return metrics
 
-    def _change(self, callers: int) -> None:
+    def _advance_clock(self, more_threads: int) -> None:
+        """Count the time since the last change if any thread was busy, then change the number of busy threads."""
         with self._lock:
             now = time.monotonic()
-            self._seconds += now - self._since if self._callers else 0
-            self._callers, self._since = self._callers + callers, now
+            if self._busy_threads:
+                self._busy_seconds += now - self._last_change
+            self._busy_threads += more_threads
+            self._last_change = now

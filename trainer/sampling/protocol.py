@@ -8,7 +8,6 @@ from typing import Any, Protocol, runtime_checkable
 from swe_flywheel.trainer.sampling.metrics import ThroughputMeter
 
 Message = dict[str, Any]
-"""In the form of OpenAI's chat API."""
 Tool = dict[str, Any]
 
 

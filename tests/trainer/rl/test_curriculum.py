@@ -18,7 +18,7 @@ def test_tasks_that_are_sometimes_solved_come_most_and_none_is_given_up():
     for step in range(1, 301):
         lessons = curriculum.choose(step, 2)
         assert lessons == curriculum.choose(step, 2) and len(dict(lessons)) == 2
-        curriculum.note(SimpleNamespace(task=t, success=n < solved[t]) for t, _ in lessons for n in range(8))
+        curriculum.update(SimpleNamespace(task=t, success=n < solved[t]) for t, _ in lessons for n in range(8))
         chosen.update(task for task, _ in lessons)
         efforts.update(effort for _, effort in lessons)
     assert sum(count for task, count in chosen.items() if "some" in task) > 0.6 * 600 and len(chosen) == 30

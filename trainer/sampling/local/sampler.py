@@ -102,7 +102,7 @@ class TransformersSampler(Template):
         logits = decoder.begin([one.prompt for one in requests])
         extend(active, logits, [None] * len(logits), temperature, self._ends)
         while True:
-            self.meter.peak(kv_tokens=decoder.cached)
+            self.meter.note_cache_use(decoder.cached)
             # A fixed share of the step, so that a sample does not pay more once its neighbours have ended.
             share, began = (time.monotonic() - began) / len(replies), time.monotonic()
             for one in active:

@@ -75,7 +75,7 @@ class Replica:
             if not (page := self._gauges.text("metrics")):
                 return
             share, counted = max(_values(page, "kv_cache_usage_perc"), default=0), _counts(page)
-            meter.peak(kv_share=share, **({"kv_tokens": round(share * self.kv_tokens)} if self.kv_tokens else {}))
+            meter.note_cache_use(round(share * self.kv_tokens) if self.kv_tokens else None, share)
             meter.add(**{name: count - self._counted[name] for name, count in counted.items()})
             self._counted = counted
 

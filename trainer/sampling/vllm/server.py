@@ -23,7 +23,7 @@ from swe_flywheel.infra.progress import say
 from swe_flywheel.infra.settings.schema import Settings
 from swe_flywheel.infra.settings.training import ServingSettings
 from swe_flywheel.trainer.job.torchrun import ONE_NODE
-from swe_flywheel.trainer.job_folder import ADAPTER_FILES, is_adapter
+from swe_flywheel.trainer.job_folder import ADAPTER_CONFIG, is_adapter
 from swe_flywheel.trainer.sampling.vllm import plugin
 from swe_flywheel.trainer.sampling.vllm.installation import vllm_python
 from swe_flywheel.trainer.sampling.vllm.plugin.flywheel_delayer import DelayLimits
@@ -48,7 +48,7 @@ class Capacity(NamedTuple):
 
     def with_room_for(self, weights: Path | None) -> "Capacity":
         if weights and is_adapter(weights):
-            return self._replace(rank=max(self.rank, json.loads((weights / ADAPTER_FILES[0]).read_text())["r"]))
+            return self._replace(rank=max(self.rank, json.loads((weights / ADAPTER_CONFIG).read_text())["r"]))
         return self._replace(full=self.full or weights is not None)
 
 
