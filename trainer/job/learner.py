@@ -63,7 +63,7 @@ class Learner:
         if norm:  # Momentum would move the weights on a batch that says nothing.
             self._optimiser.step()
         self._optimiser.zero_grad()
-        return {**metrics, "gradient_norm": norm}
+        return StepMetrics(loss=metrics["loss"], kl=metrics["kl"], entropy=metrics["entropy"], gradient_norm=norm)
 
     def accumulate(self, batch: Batch) -> LossMetrics:
         return accumulate(self.model, self._spec, batch, self._ranks, self.limit, self._precision)
