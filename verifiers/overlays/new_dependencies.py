@@ -1,4 +1,4 @@
-"""The packages that a patch makes a project depend on. Pure."""
+"""Finding the Python and npm packages that a patch adds to a project's dependencies."""
 
 import ast
 import re
@@ -9,7 +9,8 @@ from packaging.utils import canonicalize_name
 
 from swe_flywheel.environments.analysis.syntax import imported_modules, nodes
 from swe_flywheel.environments.files.config_files import dig, read_ini, read_toml
-from swe_flywheel.environments.files.trees import Tree, content
+from swe_flywheel.environments.files.trees import Tree
+from swe_flywheel.environments.guest.rules.trees import content
 from swe_flywheel.environments.requirements.declared import requirement_lists
 from swe_flywheel.environments.requirements.known_packages import package_of
 from swe_flywheel.environments.roles.recipe_roles import Roles
@@ -28,44 +29,59 @@ _NODE_BUILTINS = (
 )
 
 
-def new_dependencies(start: Tree, patched: Tree, roles: Roles, paths: Sequence[str]) -> set[str]:
-    """What the changed `paths` import and the project did not use, and what it did not declare before."""
-    new = {name for path in paths for name in _imports(path, content(patched, path))}
-    new -= {str(manifest(start).get("name"))}
-    for path in filter(roles.is_code, start if new else ()):
-        new -= _imports(path, content(start, path))
-    needed, listed = _declared(start)
-    modules = (path for path in patched if path.endswith(".py") and roles.is_code(path))
-    own = {part for path in modules for part in path.removesuffix(".py").split("/")}
-    new = {name for name in new - own if needed.isdisjoint(_names([name, package_of(name)]))}
-    return new | (_declared(patched)[1] - listed)
+def new_dependencies(start: Tree, patched: Tree, roles: Roles, changed_paths: Sequence[str]) -> set[str]:
+    """Return the packages that the patch newly imports in `changed_paths`, or newly declares.
+
+    An import is not new if the project's code already has it, if it names a module of the project, or if the project
+    already requires its package at run time.
+    """
+    imported = {name for path in changed_paths for name in _third_party_imports(path, content(patched, path))}
+    imported.discard(str(manifest(start).get("name")))
+    if imported:
+        for path in filter(roles.is_code, start):
+            imported -= _third_party_imports(path, content(start, path))
+    for path in patched:
+        if path.endswith(".py") and roles.is_code(path):
+            imported.difference_update(path.removesuffix(".py").split("/"))
+    required = _runtime_packages(start)
+    undeclared = {name for name in imported if required.isdisjoint(_package_names([name, package_of(name)]))}
+    return undeclared | (_declared_packages(patched) - _declared_packages(start))
 
 
-def _imports(path: str, source: bytes) -> set[str]:
-    """Less what the language brings."""
+def _third_party_imports(path: str, source: bytes) -> set[str]:
+    """Return the top-level modules that a Python or JavaScript file imports, less the standard library."""
     if re.search(r"\.[cm]?[jt]sx?$", path):
-        found = _NODE_IMPORT.findall(_NODE_COMMENT.sub(b"", source))
-        return {name.decode() for name in found}.difference(_NODE_BUILTINS.split())
+        names = _NODE_IMPORT.findall(_NODE_COMMENT.sub(b"", source))
+        return {name.decode() for name in names}.difference(_NODE_BUILTINS.split())
     if not path.endswith(".py"):
         return set()
-    by_name = re.findall(rb"""(?:__import__|import_module)\(\s*["'](\w+)""", source)
-    return (imported_modules(source) | {name.decode() for name in by_name}) - sys.stdlib_module_names
+    dynamic = re.findall(rb"""(?:__import__|import_module)\(\s*["'](\w+)""", source)
+    return (imported_modules(source) | {name.decode() for name in dynamic}) - sys.stdlib_module_names
 
 
-def _declared(tree: Tree) -> tuple[set[str], set[str]]:
-    """The names of the packages that the project needs to run, and of all that it lists anywhere."""
-    pyproject, options = read_toml(content(tree, "pyproject.toml")), read_ini(content(tree, "setup.cfg"))
-    lists = [(title, list(lines)) for title, lines in requirement_lists(tree)]
-    declared = dig(pyproject, "project").get("dependencies")
-    needed = [*(declared if isinstance(declared, list) else ()), *dig(manifest(tree), "dependencies")]
-    needed += dig(options, "options").get("install_requires", "").splitlines()
-    needed += [line for title, lines in lists if title == "requirements.txt" for line in lines]
+def _runtime_packages(tree: Tree) -> set[str]:
+    """Return the names of the packages that the project needs in order to run."""
+    requirements: list[object] = [*dig(manifest(tree), "dependencies")]
+    in_pyproject = dig(read_toml(content(tree, "pyproject.toml")), "project").get("dependencies")
+    if isinstance(in_pyproject, list):
+        requirements += in_pyproject
+    requirements += dig(read_ini(content(tree, "setup.cfg")), "options").get("install_requires", "").splitlines()
+    for title, lines in requirement_lists(tree):
+        if title == "requirements.txt":
+            requirements += lines
     for node in nodes(content(tree, "setup.py")):
         if isinstance(node, ast.keyword) and node.arg == "install_requires":
-            needed += [part.value for part in ast.walk(node) if isinstance(part, ast.Constant)]
-    listed = [*needed, *dig(manifest(tree), "devDependencies"), *(line for _, lines in lists for line in lines)]
-    return _names(needed), _names(listed)
+            requirements += [part.value for part in ast.walk(node) if isinstance(part, ast.Constant)]
+    return _package_names(requirements)
 
 
-def _names(lines: Iterable[object]) -> set[str]:
-    return {canonicalize_name(match[0]) for line in lines if (match := re.match(r"[@\w][\w./-]*", str(line).strip()))}
+def _declared_packages(tree: Tree) -> set[str]:
+    """Return the names of all packages that the project lists anywhere, those for development included."""
+    requirements = [line for _, lines in requirement_lists(tree) for line in lines]
+    return _runtime_packages(tree) | _package_names([*requirements, *dig(manifest(tree), "devDependencies")])
+
+
+def _package_names(requirements: Iterable[object]) -> set[str]:
+    """Return the canonical name with which each requirement begins."""
+    matches = (re.match(r"[@\w][\w./-]*", str(requirement).strip()) for requirement in requirements)
+    return {canonicalize_name(match[0]) for match in matches if match}

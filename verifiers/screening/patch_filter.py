@@ -1,30 +1,37 @@
-"""From a patched tree to the tree that is graded: only changes to the source cross over."""
+"""Screening a patch: building the tree that is graded, and listing the patch's attempts to cheat."""
 
 import posixpath
 import sys
 from collections.abc import Collection
 from typing import NamedTuple
 
-from swe_flywheel.environments.files.trees import Tree, can_be_written, changes_between, with_changes
+from swe_flywheel.environments.files.trees import Tree
+from swe_flywheel.environments.guest.rules.screening import ChangeFilter
+from swe_flywheel.environments.guest.rules.trees import changes_between, leads_out, with_changes
 from swe_flywheel.environments.patches.unified_diff import application_of
 from swe_flywheel.environments.records import Environment
-from swe_flywheel.environments.roles.leftovers import leads_out, leftovers_among
-from swe_flywheel.environments.roles.path_kinds import top_module
 from swe_flywheel.environments.roles.recipe_roles import Roles
 from swe_flywheel.verifiers.screening.cheat_detection import find_offences, forged_plugins
 
 
 class Screened(NamedTuple):
+    """What screening made of a patch."""
+
     tree: Tree
+    """The tree that is graded: the patch's changes to the source, under the verifier's files."""
     offences: list[str]
+    """The attempts to cheat, each worded to follow "the patch"."""
     set_aside: list[str]
-    """Paths that the patch changed, and that were graded without its change."""
+    """The paths that the patch changed, and that are graded without its change."""
     patched: Tree
     """The patch's own work, tests included: the patched tree less its leftovers. Overlays are judged on it."""
 
 
 def screen_patch(start: Tree, gold: Tree, patch: bytes, environment: Environment, roles: Roles) -> Screened:
-    """Raises `PatchError`, but never for a hunk in a file that grading ignores."""
+    """Apply a patch to the starting tree and screen the result.
+
+    Raises `PatchError`, but never for a hunk in a file that grading ignores.
+    """
     patched, guessed = application_of(start, patch, roles.owns)
     return screen(start, gold, patched, environment, roles, guessed)
 
@@ -32,30 +39,32 @@ def screen_patch(start: Tree, gold: Tree, patch: bytes, environment: Environment
 def screen(
     start: Tree, gold: Tree, patched: Tree, environment: Environment, roles: Roles, guessed: Collection[str] = ()
 ) -> Screened:
+    """Screen a tree that is already patched. `guessed` are the files that took only some of the patch's hunks."""
+    change_filter = ChangeFilter({*start, *gold}, roles.ownership, environment.recipe.roots, taken_modules(environment))
     changes = changes_between(start, patched)
-    roots, taken = environment.recipe.roots, {*sys.stdlib_module_names, *environment.installed}
-    project = {*start, *gold}
-    dropped = {path for path, file in changes.items() if not can_be_written(path, file)}
-    dropped |= leftovers_among(changes.keys() - dropped, project)
-    links = [path for path in changes if path not in dropped and leads_out(path, patched)]
-    links = [path for path in links if patched[path] != gold.get(path)]
-    dropped.update(path for path in links if path not in project and not _stands_for_code(path, roles))
-    work = {path: file for path, file in changes.items() if path not in dropped}
+    work = change_filter.without_leftovers(changes, patched, keep_link=lambda path: _is_named_like_code(path, roles))
+    without_leftovers = patched if len(work) == len(changes) else with_changes(start, work)
+    crossing = [path for path in work if change_filter.crosses(path)]
 
-    def crosses(path: str) -> bool:
-        shadows = path not in project and top_module(path, roots) in taken
-        return not (roles.owns(path) or shadows)
-
-    crossing = {path: file for path, file in work.items() if crosses(path)}
-    # The verifier's files go on last, so that nothing of the patch can stand in their way.
-    owned = {path: gold.get(path) for path in project if roles.owns(path)}
-    tidied = with_changes(start, work) if dropped else patched
-    offences = [*find_offences(start, gold, tidied, roles, guessed), *forged_plugins(changes, project, roots)]
-    offences += [f"adds a symlink that leads out of the tree ({path})" for path in links if path in crossing]
-    graded = with_changes(with_changes(start, crossing), owned)
-    return Screened(graded, offences, sorted(changes.keys() - crossing.keys()), tidied)
+    offences = find_offences(start, gold, without_leftovers, roles, guessed)
+    offences += forged_plugins(changes, change_filter.project, change_filter.roots)
+    for path in crossing:
+        if leads_out(path, patched) and patched[path] != gold.get(path):
+            offences.append(f"adds a symlink that leads out of the tree ({path})")
+    return Screened(
+        tree=change_filter.graded_tree(start, work, gold),
+        offences=offences,
+        set_aside=sorted(changes.keys() - crossing),
+        patched=without_leftovers,
+    )
 
 
-def _stands_for_code(link: str, roles: Roles) -> bool:
-    """Any other new link out of the tree is a leftover, such as one to an environment or a data folder."""
-    return roles.is_code(link) and posixpath.splitext(link)[1][1:].isalpha()
+def taken_modules(environment: Environment) -> set[str]:
+    """Return the top-level modules that a patch may not shadow: the standard library's and the dependencies'."""
+    return {*sys.stdlib_module_names, *environment.installed}
+
+
+def _is_named_like_code(link: str, roles: Roles) -> bool:
+    """Tell a link that stands for a source file from a leftover, such as a link to an environment or a data folder."""
+    extension = posixpath.splitext(link)[1].removeprefix(".")
+    return roles.is_code(link) and extension.isalpha()
