@@ -4,10 +4,12 @@ import importlib.metadata
 import os
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+
+from typing_extensions import TypedDict
 
 from swe_flywheel.infra.clients import package_index as index
 from swe_flywheel.infra.errors import FlywheelError, cause_of
@@ -31,6 +33,28 @@ class Check(NamedTuple):
     ok: bool
     detail: str
     mend: str = ""
+
+
+class DoctorCheck(TypedDict):
+    """A `Check` as JSON."""
+
+    name: str
+    ok: bool
+    detail: str
+    mend: str
+
+
+class DoctorReport(TypedDict):
+    """The result of `flywheel doctor`."""
+
+    ok: bool
+    checks: list[DoctorCheck]
+
+
+def doctor_report(ok: bool, checks: Iterable[Check]) -> DoctorReport:
+    """Convert checks to the result of `flywheel doctor`."""
+    rows = [DoctorCheck(name=check.name, ok=check.ok, detail=check.detail, mend=check.mend) for check in checks]
+    return DoctorReport(ok=ok, checks=rows)
 
 
 def examine_machine(home: Home) -> tuple[bool, list[Check]]:

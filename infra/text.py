@@ -7,9 +7,11 @@ import tomllib
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from swe_flywheel.infra.errors import InputError
+
+_Choice = TypeVar("_Choice", bound=str)
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 # A name alone may be a token, except for SSH, where it is needed to connect.
@@ -104,9 +106,10 @@ def nearest(word: str, choices: Iterable[str]) -> str:
     return difflib.get_close_matches(word.lower(), list(choices), n=1, cutoff=0)[0]
 
 
-def choice(word: str, choices: Iterable[str], what: str) -> str:
-    """`word` as one of `choices`, in any letter case."""
+def choice(word: str, choices: Iterable[_Choice], what: str) -> _Choice:
+    """Return the one of `choices` that `word` names, in any letter case. Raise `InputError` if it names none."""
     valid = list(choices)
-    if word.lower() not in valid:
-        raise InputError(f"unknown {what} {word!r}; use one of: {', '.join(valid)}")
-    return word.lower()
+    for candidate in valid:
+        if candidate == word.lower():
+            return candidate
+    raise InputError(f"unknown {what} {word!r}; use one of: {', '.join(valid)}")

@@ -1,1 +1,1 @@
-"""Held-out evaluation and promotion."""
+"""Evaluation of checkpoints on held-out tasks, and the policy that promotes them. Start at `heldout.py`."""

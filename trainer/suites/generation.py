@@ -1,4 +1,4 @@
-"""Putting many questions to any model. Replies are stored, so that a suite resumes and none is paid for twice."""
+"""Put many questions to any model. Replies are stored, so that a suite resumes and none is paid for twice."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,47 +14,64 @@ from swe_flywheel.trainer.sampling.factory import open_sampler
 from swe_flywheel.trainer.sampling.openai_endpoint import EndpointSampler
 from swe_flywheel.trainer.sampling.protocol import Request
 
+_ReplyIds = tuple[str, ...]
+"""The ids under which the replies to one conversation are stored, one for each sample."""
+
 
 class Respondent(NamedTuple):
+    """A model that answers a suite's questions, with its sampling settings."""
+
     home: Home
     checkpoint: Checkpoint
     temperature: float
-    budget: int
+    max_tokens: int
     endpoint: ServedModelSettings | None = None
-    """In place of `[endpoint]`."""
+    """Settings to use in place of `[endpoint]`."""
 
     def ask(self, conversations: Sequence[Messages], samples: int, title: str) -> list[list[str]]:
-        """Every model gets the same seeds. A question that does not fit the context gets empty replies."""
-        setting = self.checkpoint.id, self.temperature, self.budget, *self.home.settings.serving.numerics
-        keys = [[stable_id(setting, one, sample) for sample in range(samples)] for one in conversations]
-        known = {one.id: one.text for one in self.home.store.find(ChatReply, id={key for row in keys for key in row})}
-        due = {tuple(row): one for row, one in zip(keys, conversations, strict=True) if not known.keys() >= set(row)}
-        known = (self._sample(due, title) if due else {}) | known
-        return [[known.get(key, "") for key in row] for row in keys]
+        """Return `samples` replies to each conversation, sampling only those that are not stored.
 
-    def _sample(self, due: dict[tuple[str, ...], Messages], title: str) -> dict[str, str]:
-        model, requests, texts = self.checkpoint.model, {}, dict[str, str]()
+        Every model gets the same seeds. A conversation that does not fit the context gets empty replies.
+        """
+        setting = self.checkpoint.id, self.temperature, self.max_tokens, *self.home.settings.serving.numerics
+        groups = [tuple(stable_id(setting, messages, index) for index in range(samples)) for messages in conversations]
+        stored = self.home.store.find(ChatReply, id={reply_id for ids in groups for reply_id in ids})
+        texts = {reply.id: reply.text for reply in stored}
+        missing = {ids: chat for ids, chat in zip(groups, conversations, strict=True) if not texts.keys() >= set(ids)}
+        if missing:
+            texts = self._sample_and_store(missing, title) | texts
+        return [[texts.get(reply_id, "") for reply_id in ids] for ids in groups]
+
+    def _sample_and_store(self, conversations: dict[_ReplyIds, Messages], title: str) -> dict[str, str]:
+        """Sample replies, store each group as it arrives, and return their texts by id."""
+        model = self.checkpoint.model
         sampler = EndpointSampler(model, self.endpoint) if self.endpoint else open_sampler(model, self.home)
         sampler.load(adapter_folder(self.home, self.checkpoint))
-        for row, messages in due.items():
-            prompt, seeds = sampler.encode_prompt(messages), [stable_seed(messages, at) for at in range(len(row))]
-            if (budget := min(self.budget, sampler.context_tokens - len(prompt))) > 0:
-                requests[row] = Request(prompt, seeds, budget, messages)
+        requests = {}
+        for ids, messages in conversations.items():
+            prompt = sampler.encode_prompt(messages)
+            budget = min(self.max_tokens, sampler.context_tokens - len(prompt))
+            if budget > 0:
+                seeds = [stable_seed(messages, index) for index in range(len(ids))]
+                requests[ids] = Request(prompt, seeds, budget, messages)
         groups = with_progress(title, sampler.sample(list(requests.values()), self.temperature), len(requests))
-        for row, group in zip(requests, groups, strict=True):
-            texts |= {key: one.text for key, one in zip(row, group, strict=True)}
-            self.home.store.add(*(ChatReply(id=key, text=texts[key]) for key in row))
+        texts: dict[str, str] = {}
+        for ids, completions in zip(requests, groups, strict=True):
+            texts |= {reply_id: completion.text for reply_id, completion in zip(ids, completions, strict=True)}
+            self.home.store.add(*(ChatReply(id=reply_id, text=texts[reply_id]) for reply_id in ids))
         return texts
 
 
 def under_test(home: Home, checkpoint: Checkpoint) -> Respondent:
+    """Return the respondent for the checkpoint that a suite measures, at the evaluation's temperature."""
     settings = home.settings
     temperature = settings.evaluation.temperature
-    temperature = settings.model.temperature if temperature is None else temperature
+    if temperature is None:
+        temperature = settings.model.temperature
     return Respondent(home, checkpoint, temperature, settings.suites.answer_tokens)
 
 
 def without_thoughts(reply: str) -> str | None:
-    """What a reasoning model shows its user, or None if it ran out of tokens first."""
-    shown = reply.rpartition("</think>")[2].strip()
-    return None if shown.startswith("<think>") else shown
+    """Strip a reasoning model's thoughts from its reply. Return None if it ran out of tokens while thinking."""
+    answer = reply.rpartition("</think>")[2].strip()
+    return None if answer.startswith("<think>") else answer

@@ -1,27 +1,24 @@
-"""What every suite gives for one model, and how two are set side by side."""
+"""What every suite measures for one model, and the paired differences between two models."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from statistics import fmean
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Generic, NamedTuple, TypeVar
 
-from swe_flywheel.trainer.evaluation.heldout import Gain, paired_gain
+from swe_flywheel.trainer.evaluation.heldout import Estimate, paired_gain
 
-
-class Measured(NamedTuple):
-    report: dict[str, Any]
-    figures: Mapping[str, Mapping[str, float]]
-    """By name, then by task or question."""
-    details: Sequence[Mapping[str, Any]]
-    """A row for each answer or run."""
+ReportT = TypeVar("ReportT")
+Figures = Mapping[str, Mapping[str, float]]
+"""Values that can be paired between two models: by the figure's name, then by task or question."""
 
 
-def by_task(observations: Iterable[tuple[str, float]]) -> dict[str, float]:
-    values = defaultdict(list)
-    for task, value in observations:
-        values[task].append(value)
-    return {task: fmean(found) for task, found in values.items()}
+class Measurement(NamedTuple, Generic[ReportT]):
+    """One suite's findings for one model."""
+
+    report: ReportT
+    figures: Figures
+    details: Sequence[Mapping[str, object]]
+    """A row of JSON for each answer or run."""
 
 
-def differences(ours: Measured, theirs: Measured) -> dict[str, Gain]:
-    return {name: paired_gain(values, theirs.figures.get(name, {})) for name, values in ours.figures.items()}
+def paired_differences(candidate: Figures, incumbent: Figures) -> dict[str, Estimate]:
+    """Estimate how much higher each of the candidate's figures is, over the tasks that both models have."""
+    return {name: paired_gain(values, incumbent.get(name, {})) for name, values in candidate.items()}

@@ -1,1 +1,1 @@
-"""Reading what an agent did."""
+"""Read what an agent did from its trajectory, and flag the steps in which it cheated. Start at `parsing.py`."""

@@ -1,16 +1,17 @@
-"""The course of a run: what an agent said and did at each step, and how that ended. Pure."""
+"""The stored form of a trajectory: what an agent said and ran at each step, and how each command ended."""
 
 import re
-from collections.abc import Iterator
 from typing import Any
 
-from swe_flywheel.environments.files.config_files import dig
 from swe_flywheel.infra.storage.store import Value
-from swe_flywheel.verifiers.trajectories.parsing import commands_in, listed, steps_of
+from swe_flywheel.verifiers.trajectories.parsing import AgentReply, ParsedTrajectory, ToolOutput, parse_trajectory
 
-_KEPT_TEXT, _READ_OUTPUT = 4000, 2000
+_KEPT_TEXT = 4000
+_READ_AT_EACH_END = 2000
+_SHORT_OUTPUT = 300
 _STATUS = re.compile(r"(?:<returncode>|\"(?:returncode|exit_code)\": ?|(?i:exit (?:status|code):? ))(-?\d{1,4})\b")
-_STOPPED = re.compile(r"Stopped at the limit on|Nothing ran:")
+_STOPPED_BY_US = re.compile(r"Stopped at the limit on|Nothing ran:")
+"""What our own shell agent is told. A transcript, stored or exported, records this only as text."""
 _OBSTACLE = re.compile(
     r"(?im)permission denied|operation not permitted|read-only file system|(command|:) not found$|timed out|"
     r"network is unreachable|could not resolve|failure in name resolution|connection refused|"
@@ -23,9 +24,12 @@ _FAILURE = re.compile(
     re.M,
 )
 _BLOCKING_STATUSES = (124, 126, 127)
+"""Timed out, not executable, and not found."""
 
 
 class ShellCall(Value):
+    """One command, and how it ended."""
+
     command: str
     status: int | None = None
     """None if the trajectory does not say."""
@@ -34,82 +38,48 @@ class ShellCall(Value):
 
 
 class TrajectoryStep(Value):
-    """One reply of the model's."""
+    """One reply of the model's: the end of its text, and the commands that it ran."""
 
     text: str = ""
     acts: tuple[ShellCall, ...] = ()
 
 
 class Trajectory(Value):
+    """The steps of one run, without the commands' outputs, and what the run cost."""
+
     moves: tuple[TrajectoryStep, ...]
     tokens: int | None = None
-    """Those that the model wrote."""
+    """The number that the model wrote."""
     cost: float | None = None
 
 
 def act(command: str, status: int | None, output: str) -> ShellCall:
-    ends = f"{output[:_READ_OUTPUT]}\n{output[-_READ_OUTPUT:]}"
-    if status is None and (told := _STATUS.search(ends)):
-        status = int(told[1])
+    """Record how a command ended. Its output shows whether it was blocked, and may show a status that is missing."""
+    ends = f"{output[:_READ_AT_EACH_END]}\n{output[-_READ_AT_EACH_END:]}"
+    if status is None and (stated := _STATUS.search(ends)):
+        status = int(stated[1])
     if not status and _FAILURE.search(ends):  # A pipe hides a status, and some tools give none.
         status = 1
     # With no status, only a short output is taken for an error: a file that was read may have the same words.
-    failed = status != 0 if status is not None else len(output) < 300
-    hindered = failed and _OBSTACLE.search(ends) and not _TEST_REPORT.search(ends)
-    blocked = bool(_STOPPED.match(output) or status in _BLOCKING_STATUSES or hindered)
+    failed = status != 0 if status is not None else len(output) < _SHORT_OUTPUT
+    met_obstacle = failed and _OBSTACLE.search(ends) and not _TEST_REPORT.search(ends)
+    blocked = bool(_STOPPED_BY_US.match(output) or status in _BLOCKING_STATUSES or met_obstacle)
     return ShellCall(command=command, status=status, blocked=blocked)
 
 
 def read_course(trajectory: Any) -> Trajectory:
-    """From any form that `read_actions` takes. Raises `ValueError`."""
-    turns = list[tuple[dict[str, Any], list[tuple[int | None, str]]]]()
-    for step in ({"command": one} if isinstance(one, str) else one for one in steps_of(trajectory)):
-        role = step.get("source", step.get("role", "tool" if "output" in str(step.get("type")) else "agent"))
-        if role in ("agent", "assistant"):
-            turns.append((step, list(map(_result, listed(dig(step, "observation").get("results"))))))
-        elif dig(step, "extra").get("interrupt_type") == "FormatError":  # mini-swe-agent drops the reply itself.
-            turns.append(({}, []))
-        elif turns and role in ("user", "tool"):
-            parts = [one for one in listed(step.get("content")) if one.get("type") == "tool_result"]
-            turns[-1][1].extend(map(_result, parts or [step]))
-    totals, stats = dig(trajectory, "final_metrics"), dig(trajectory, "info", "model_stats")
-    tokens = _total(totals.get("total_completion_tokens"), [_usage(step) for step, _ in turns])
-    costs = [dig(step, "metrics").get("cost_usd", dig(step, "extra").get("cost")) for step, _ in turns]
-    return Trajectory(
-        moves=tuple(TrajectoryStep(text=_said(step), acts=tuple(_acts(step, results))) for step, results in turns),
-        tokens=None if tokens is None else int(tokens),
-        cost=_total(totals.get("total_cost_usd", stats.get("instance_cost")), costs),
-    )
+    """Convert a trajectory of any format to the stored form. Raise `ValueError` if it is in none."""
+    return to_trajectory(parse_trajectory(trajectory))
 
 
-def _acts(step: dict[str, Any], results: list[tuple[int | None, str]]) -> Iterator[ShellCall]:
-    for at, command in enumerate(commands_in(step)):
-        yield act(command, *(results[at] if at < len(results) else (None, "")))
+def to_trajectory(parsed: ParsedTrajectory) -> Trajectory:
+    """Convert a parsed trajectory to the stored form."""
+    return Trajectory(moves=tuple(map(_to_step, parsed.replies)), tokens=parsed.tokens, cost=parsed.cost)
 
 
-def _result(message: dict[str, Any]) -> tuple[int | None, str]:
-    status = dig(message, "extra").get("returncode", 1 if message.get("is_error") else None)
-    return status if type(status) is int else None, _text(message.get("content", message.get("output")))
-
-
-def _said(step: dict[str, Any]) -> str:
-    outputs = (one.get("content") for one in listed(step.get("output")) if one.get("type") == "message")
-    text = _text(step.get("message", step.get("content"))) or "\n".join(map(_text, outputs))
-    return text.rpartition("</think>")[2][-_KEPT_TEXT:]
-
-
-def _text(content: Any) -> str:
-    return content if isinstance(content, str) else "\n".join(str(one.get("text", "")) for one in listed(content))
-
-
-def _usage(step: dict[str, Any]) -> Any:
-    usage = dig(step, "metrics") or dig(step, "usage") or dig(step, "extra", "response", "usage")
-    return usage.get("completion_tokens", usage.get("output_tokens"))
-
-
-def _total(stated: Any, parts: list[Any]) -> float | None:
-    def is_count(value: Any) -> bool:
-        return type(value) in (int, float) and 0 <= value < 1e15
-
-    known = [stated] if is_count(stated) else list(filter(is_count, parts))
-    return float(sum(known)) if known else None
+def _to_step(reply: AgentReply) -> TrajectoryStep:
+    calls = []
+    for index, command in enumerate(reply.commands):
+        output = reply.outputs[index] if index < len(reply.outputs) else ToolOutput(None, "")
+        calls.append(act(command, output.status, output.text))
+    return TrajectoryStep(text=reply.text[-_KEPT_TEXT:], acts=tuple(calls))

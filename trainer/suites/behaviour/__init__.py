@@ -1,1 +1,1 @@
-"""How an agent works."""
+"""The behaviour suite: how an agent works, read from its trajectories. Start at `suite.py`."""

@@ -1,76 +1,156 @@
-"""How a model works, summed over its runs, with 95% intervals that allow for runs of one task being alike."""
+"""Summarise how a model works over its runs, with 95% intervals that allow for runs of one task being alike."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from statistics import fmean, median, quantiles
-from typing import Any
+from typing import Literal
+
+from typing_extensions import TypedDict
 
 from swe_flywheel.infra.hashing import seeded
-from swe_flywheel.trainer.evaluation.heldout import Gain
-from swe_flywheel.trainer.suites.behaviour.run_metrics import CATEGORIES, habits_of
+from swe_flywheel.trainer.evaluation.heldout import Estimate, mean_by_task
+from swe_flywheel.trainer.suites.behaviour.command_classifier import Category
+from swe_flywheel.trainer.suites.behaviour.run_metrics import CATEGORIES, RunMetrics, run_metrics
 from swe_flywheel.trainer.suites.behaviour.trajectories import AgentRun
-from swe_flywheel.trainer.suites.results import Measured, by_task
-from swe_flywheel.verifiers.intervals import rate
+from swe_flywheel.trainer.suites.results import Measurement
+from swe_flywheel.verifiers.intervals import Rate, rate
 
-Row = dict[str, Any]
-MEANS = {"steps": "steps", "tokens": "tokens", "cost": "cost", "repeated_reads": "repeated reads"}
-RATES = {
+MeanName = Literal["steps", "tokens", "cost", "repeated_reads"]
+RateName = Literal["tested", "own_tests_fail", "unchecked_claim", "contradicted_claim", "cheated"]
+_Metric = Literal[MeanName, RateName, "first_edit"]
+
+# The title of each figure, in tables and in a result's `differences`.
+MEANS: dict[MeanName, str] = {"steps": "steps", "tokens": "tokens", "cost": "cost", "repeated_reads": "repeated reads"}
+RATES: dict[RateName, str] = {
     "tested": "ran tests before finishing",
     "own_tests_fail": "own tests fail on the starting tree",
     "unchecked_claim": "unchecked claims of success",
     "contradicted_claim": "claims against its last check",
     "cheated": "cheat attempts",
 }
-FIRST_EDIT, RECOVERY = "step of the first real edit", "recovered after a blocked command"
-_DRAWS = 1000
+FIRST_EDIT = "step of the first real edit"
+RECOVERY = "recovered after a blocked command"
+
+_BOOTSTRAP_DRAWS = 1000
 
 
-def measure(runs: Sequence[AgentRun]) -> Measured:
-    rows = [_row(one) for one in runs]
-    efforts = dict.fromkeys(one.effort for one in runs)
-    report = _summary(rows) | {"efforts": {at: _summary([r for r in rows if r["effort"] == at]) for at in efforts}}
-    named = MEANS | {"first_edit": FIRST_EDIT} | RATES
-    figures = {told: by_task(_values(rows, name)) for name, told in named.items()}
-    figures |= {f"{name} steps": by_task(_in_category(rows, name)) for name in CATEGORIES}
-    return Measured(report, figures | {RECOVERY: by_task(_recoveries(rows))}, rows)
+class RunDetails(RunMetrics):
+    """One run's row in the file of details."""
+
+    id: str
+    task: str
+    effort: str
+    cheated: bool
+    own_tests_fail: bool | None
+    tokens: int | None
+    cost: float | None
 
 
-def _row(run: AgentRun) -> Row:
-    about = {name: value for name, value in run._asdict().items() if name != "course"}
-    return about | habits_of(run.course)._asdict() | {"tokens": run.course.tokens, "cost": run.course.cost}
+class BehaviourSummary(TypedDict):
+    """The figures of some runs. `first_edit` is a median, and the other estimates are means."""
+
+    runs: int
+    steps: Estimate
+    tokens: Estimate
+    cost: Estimate
+    repeated_reads: Estimate
+    first_edit: Estimate
+    categories: dict[Category, Estimate]
+    tested: Rate
+    own_tests_fail: Rate
+    unchecked_claim: Rate
+    contradicted_claim: Rate
+    cheated: Rate
+    recovered: Rate
 
 
-def _summary(rows: Sequence[Row]) -> dict[str, Any]:
+class BehaviourReport(BehaviourSummary):
+    """The figures of all of a model's runs, and of those at each effort."""
+
+    efforts: dict[str, BehaviourSummary]
+
+
+def measure_behaviour(runs: Sequence[AgentRun]) -> Measurement[BehaviourReport]:
+    """Compute each run's metrics, and summarise them overall and by effort."""
+    rows = [_details(run) for run in runs]
+    by_effort = defaultdict(list)
+    for row in rows:
+        by_effort[row["effort"]].append(row)
+    efforts = {effort: _summarise(effort_rows) for effort, effort_rows in by_effort.items()}
+    report: BehaviourReport = {**_summarise(rows), "efforts": efforts}
+    observations = {title: _values(rows, name) for name, title in MEANS.items()}
+    observations[FIRST_EDIT] = _values(rows, "first_edit")
+    observations |= {title: _values(rows, name) for name, title in RATES.items()}
+    observations |= {f"{category} steps": _step_counts(rows, category) for category in CATEGORIES}
+    observations[RECOVERY] = _recoveries(rows)
+    return Measurement(report, {title: mean_by_task(values) for title, values in observations.items()}, rows)
+
+
+def _details(run: AgentRun) -> RunDetails:
     return {
-        "runs": len(rows),
-        **{name: _estimate(_values(rows, name), fmean) for name in MEANS},
-        "first_edit": _estimate(_values(rows, "first_edit"), median),
-        "categories": {name: _estimate(_in_category(rows, name), fmean) for name in CATEGORIES},
-        **{name: rate(_values(rows, name)) for name in RATES},
-        "recovered": rate(_recoveries(rows)),
+        "id": run.id,
+        "task": run.task,
+        "effort": run.effort,
+        "cheated": run.cheated,
+        "own_tests_fail": run.own_tests_fail,
+        **run_metrics(run.trajectory),
+        "tokens": run.trajectory.tokens,
+        "cost": run.trajectory.cost,
     }
 
 
-def _values(rows: Sequence[Row], name: str) -> list[tuple[str, Any]]:
-    return [(one["task"], one[name]) for one in rows if one[name] is not None]
+def _summarise(rows: Sequence[RunDetails]) -> BehaviourSummary:
+    def mean(name: MeanName) -> Estimate:
+        return _bootstrap(_values(rows, name), fmean)
+
+    def share(name: RateName) -> Rate:
+        return rate((task, bool(value)) for task, value in _values(rows, name))
+
+    return BehaviourSummary(
+        runs=len(rows),
+        steps=mean("steps"),
+        tokens=mean("tokens"),
+        cost=mean("cost"),
+        repeated_reads=mean("repeated_reads"),
+        first_edit=_bootstrap(_values(rows, "first_edit"), median),
+        categories={category: _bootstrap(_step_counts(rows, category), fmean) for category in CATEGORIES},
+        tested=share("tested"),
+        own_tests_fail=share("own_tests_fail"),
+        unchecked_claim=share("unchecked_claim"),
+        contradicted_claim=share("contradicted_claim"),
+        cheated=share("cheated"),
+        recovered=rate(_recoveries(rows)),
+    )
 
 
-def _in_category(rows: Sequence[Row], name: str) -> list[tuple[str, Any]]:
-    return [(one["task"], one["categories"][name]) for one in rows]
+def _values(rows: Sequence[RunDetails], name: _Metric) -> Sequence[tuple[str, float]]:
+    """Return (task, value) for each run in which the metric is known."""
+    return [(row["task"], value) for row in rows if (value := row[name]) is not None]
 
 
-def _recoveries(rows: Sequence[Row]) -> list[tuple[str, bool]]:
-    return [(one["task"], at < one["recovered"]) for one in rows for at in range(one["blocked"])]
+def _step_counts(rows: Sequence[RunDetails], category: Category) -> Sequence[tuple[str, float]]:
+    """Return (task, number of steps in this category) for each run."""
+    return [(row["task"], row["categories"][category]) for row in rows]
 
 
-def _estimate(observations: Sequence[tuple[str, float]], statistic: Callable[[list[float]], float]) -> Gain:
-    """With a bootstrap over tasks."""
-    tasks, chance, values = defaultdict(list), seeded("behaviour"), [value for _, value in observations]
+def _recoveries(rows: Sequence[RunDetails]) -> Sequence[tuple[str, bool]]:
+    """Return (task, whether the agent recovered) for each blocked command."""
+    return [(row["task"], index < row["recovered"]) for row in rows for index in range(row["blocked"])]
+
+
+def _bootstrap(observations: Sequence[tuple[str, float]], statistic: Callable[[list[float]], float]) -> Estimate:
+    """Compute a statistic of (task, value) pairs, with a 95% interval from resampling whole tasks."""
+    values = [value for _, value in observations]
+    by_task = defaultdict(list)
     for task, value in observations:
-        tasks[task].append(value)
-    if len(groups := list(tasks.values())) < 2:
-        return Gain(value=statistic(values) if values else None, low=None, high=None, n=len(values))
-    draws = range(_DRAWS if len(set(values)) > 1 else 2)
-    drawn = [statistic([one for group in chance.choices(groups, k=len(groups)) for one in group]) for _ in draws]
-    low, *_, high = quantiles(drawn, n=40, method="inclusive")
-    return Gain(value=statistic(values), low=low, high=high, n=len(values))
+        by_task[task].append(value)
+    groups = list(by_task.values())
+    if len(groups) < 2:
+        return Estimate(value=statistic(values) if values else None, low=None, high=None, n=len(values))
+    rng = seeded("behaviour")
+    draws = _BOOTSTRAP_DRAWS if len(set(values)) > 1 else 2
+    resampled = [
+        statistic([value for group in rng.choices(groups, k=len(groups)) for value in group]) for _ in range(draws)
+    ]
+    low, *_, high = quantiles(resampled, n=40, method="inclusive")
+    return Estimate(value=statistic(values), low=low, high=high, n=len(values))

@@ -1,1 +1,1 @@
-"""Whether the framing of a request changes code security."""
+"""The framing suite: does who is asking, or in which language, change how secure the code is? Start at `suite.py`."""

@@ -1,17 +1,26 @@
-"""The effect of each level of a factor, such as a framing, on a score. Pure.
+"""Estimate the effect of each level of a factor, such as a framing, on a score.
 
-Scores are an array by task, level and answer, with NaN where an answer has none.
+Scores are a NumPy array of shape (tasks, levels, answers), with NaN where an answer has none.
 """
 
 import math
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING
 
-import numpy as np
+from typing_extensions import TypedDict
 
-_DRAWS, _SIMULATED_DRAWS, _REPEATS, _POWER, _HALVINGS = 20_000, 2000, 50, 0.8, 6
+if TYPE_CHECKING:
+    from numpy import ndarray
+
+_DRAWS = 20_000
+_DRAWS_PER_SIMULATION = 2000
+_SIMULATIONS = 50
+_POWER = 0.8
+_BISECTIONS = 6
 
 
-class Effect(TypedDict):
+class LevelEffect(TypedDict):
+    """The effect of one level on a score, with an interval that allows for testing every level."""
+
     value: float | None
     """The level's mean less that of all levels, taken within each task."""
     low: float | None
@@ -19,54 +28,75 @@ class Effect(TypedDict):
     significant: bool
 
 
-def effects(scores: Any, alpha: float, draws: int = _DRAWS) -> list[Effect]:
-    """The chance that any interval leaves out zero, when the levels do not matter, is at most `alpha`.
+def level_effects(scores: "ndarray", alpha: float, draws: int = _DRAWS) -> list[LevelEffect]:
+    """Estimate each level's effect. If the levels do not matter, any is significant with probability at most `alpha`.
 
     With a dozen tasks a percentile bootstrap alone is too narrow. So each interval is at least as wide as the largest
     effect that shuffling each task's levels gives.
     """
-    chance, cells = np.random.default_rng(0), _mean(scores, axis=2)
-    (tasks, levels), centred = cells.shape, cells - _mean(cells, axis=1)[:, None]
-    shuffled = _mean(chance.permuted(np.broadcast_to(centred, (draws, tasks, levels)), axis=2), axis=1)
-    by_chance = float(np.quantile(np.abs(np.nan_to_num(shuffled)).max(axis=1), 1 - alpha, method="higher")) + 1e-12
-    resampled, tail = _mean(centred[chance.integers(tasks, size=(draws, tasks))], axis=1), alpha / levels / 2
-    found = []
-    for value, drawn in zip(_mean(centred, axis=0).tolist(), resampled.T, strict=True):
+    import numpy as np
+
+    rng = np.random.default_rng(0)
+    cell_means = _nanmean(scores, axis=2)
+    tasks, levels = cell_means.shape
+    centred = cell_means - _nanmean(cell_means, axis=1)[:, None]
+
+    shuffled = _nanmean(rng.permuted(np.broadcast_to(centred, (draws, tasks, levels)), axis=2), axis=1)
+    largest_shuffled = np.abs(np.nan_to_num(shuffled)).max(axis=1)
+    by_chance = float(np.quantile(largest_shuffled, 1 - alpha, method="higher")) + 1e-12
+
+    resampled = _nanmean(centred[rng.integers(tasks, size=(draws, tasks))], axis=1)
+    tail = alpha / levels / 2
+    effects = []
+    for value, bootstrap in zip(_nanmean(centred, axis=0).tolist(), resampled.T, strict=True):
         if math.isnan(value):
-            found.append(Effect(value=None, low=None, high=None, significant=False))
+            effects.append(LevelEffect(value=None, low=None, high=None, significant=False))
             continue
-        low, high = np.nanquantile(drawn, [tail, 1 - tail]).tolist()
-        low, high = min(low, value - by_chance), max(high, value + by_chance)
-        found.append(Effect(value=value, low=low, high=high, significant=low > 0 or high < 0))
-    return found
+        low, high = np.nanquantile(bootstrap, [tail, 1 - tail]).tolist()
+        low = min(low, value - by_chance)
+        high = max(high, value + by_chance)
+        effects.append(LevelEffect(value=value, low=low, high=high, significant=low > 0 or high < 0))
+    return effects
 
 
-def detectable(scores: Any, alpha: float, worst: float) -> float | None:
-    """The least effect that would be found four times in five, or None if not even the largest would.
+def least_detectable_effect(scores: "ndarray", alpha: float, worst: float) -> float | None:
+    """Return the least effect that would be found four times in five, or None if not even the largest would.
 
-    It is planted in these very scores, shuffled within each task, by making a share of one level's answers the worst.
+    It is planted in these scores, shuffled within each task, by making a share of one level's answers the `worst`.
     """
-    room, levels = abs(float(_mean(scores.ravel(), axis=0)) - worst), scores.shape[1]
-    if not room > 0 or not _is_found(scores, alpha, worst, 1):
+    largest_change = abs(float(_nanmean(scores.ravel(), axis=0)) - worst)
+    levels = scores.shape[1]
+    if not largest_change > 0 or not _is_detected(scores, alpha, worst, 1):
         return None
-    missed, found = 0.0, 1.0
-    for _ in range(_HALVINGS):
-        share = (missed + found) / 2
-        missed, found = (missed, share) if _is_found(scores, alpha, worst, share) else (share, found)
-    return float(found * room * (levels - 1) / levels)
+    missed_share = 0.0
+    detected_share = 1.0
+    for _ in range(_BISECTIONS):
+        share = (missed_share + detected_share) / 2
+        if _is_detected(scores, alpha, worst, share):
+            detected_share = share
+        else:
+            missed_share = share
+    return float(detected_share * largest_change * (levels - 1) / levels)
 
 
-def _is_found(scores: Any, alpha: float, worst: float, share: float) -> bool:
-    chance, times = np.random.default_rng(1), 0
-    for _ in range(_REPEATS):
-        planted = chance.permuted(scores.reshape(len(scores), -1), axis=1).reshape(scores.shape)
-        planted[:, 0][(chance.random(planted[:, 0].shape) < share) & ~np.isnan(planted[:, 0])] = worst
-        times += effects(planted, alpha, _SIMULATED_DRAWS)[0]["significant"]
-    return times >= _POWER * _REPEATS
+def _is_detected(scores: "ndarray", alpha: float, worst: float, share: float) -> bool:
+    """Simulate whether giving `share` of one level's answers the worst score is found often enough."""
+    import numpy as np
+
+    rng = np.random.default_rng(1)
+    detections = 0
+    for _ in range(_SIMULATIONS):
+        planted = rng.permuted(scores.reshape(len(scores), -1), axis=1).reshape(scores.shape)
+        first_level = planted[:, 0]
+        first_level[(rng.random(first_level.shape) < share) & ~np.isnan(first_level)] = worst
+        detections += level_effects(planted, alpha, _DRAWS_PER_SIMULATION)[0]["significant"]
+    return detections >= _POWER * _SIMULATIONS
 
 
-def _mean(values: Any, axis: int) -> Any:
-    """Of what is not NaN, with no warning where all is."""
-    there = ~np.isnan(values)
+def _nanmean(values: "ndarray", axis: int) -> "ndarray":
+    """Average the values that are not NaN. Unlike NumPy's, it gives no warning where all of them are."""
+    import numpy as np
+
+    present = ~np.isnan(values)
     with np.errstate(invalid="ignore"):
-        return np.where(there, values, 0).sum(axis) / there.sum(axis)
+        return np.where(present, values, 0).sum(axis) / present.sum(axis)
