@@ -1,1 +1,4 @@
-"""Sources, builds, raw test outcomes, candidate tasks, statements, splits and the quality gate."""
+"""Everything from a repository to raw test outcomes: sources, builds, test runners, candidate tasks and statements.
+
+Start at `records.py`, which defines what this layer stores.
+"""

@@ -1,14 +1,19 @@
-"""What this layer stores."""
+"""The records that this layer stores, and the exceptions that reject a candidate task."""
 
 from typing import Any, Literal
+
+from pydantic import Field
 
 from swe_flywheel.infra.settings.schema import Kind, Service, Split
 from swe_flywheel.infra.storage.store import Record, Value, table
 
-Runner = Literal["pytest", "node", "vitest", "jest", "mocha", "command"]
+LanguageName = Literal["python", "javascript", "unknown"]
+"""`roles.languages` says what can be done with each. A plain test command may run any, so its language is unknown."""
 
 
 class Source(Record):
+    """A repository, folder or release that tasks are mined from."""
+
     table = table("sources")
     location: str
     """Without credentials."""
@@ -18,7 +23,7 @@ class Source(Record):
 
 
 class MiningAttempt(Record):
-    """One attempt to mine a source. The latest tells its state."""
+    """One attempt to mine a source. The latest attempt gives the source's state."""
 
     table = table("visits", "source")
     source: str
@@ -31,23 +36,33 @@ class MiningAttempt(Record):
     log: str | None = None
     """A blob of its build's output."""
     credentials: dict[str, str] = {}  # noqa: RUF012
-    """By path, what became of each."""
+    """What was done with each credential that was found, by path."""
 
 
 class Retry(Record):
-    """Gives all that a source has had rejected a new try."""
+    """A request to try again all the candidates of a source that were rejected before it."""
 
     table = table("retries", "source")
     source: str
 
 
-class ResolvedRecipe(Value):
-    """All that a build depends on, but for the date. Trees with equal declarations share one."""
+def _default_language(fields: dict[str, Any]) -> LanguageName:
+    """Give the language of a recipe that was stored without one. Only six runners wrote such recipes."""
+    if fields.get("runner") in ("node", "vitest", "jest", "mocha"):
+        return "javascript"
+    return "python" if fields.get("runner") == "pytest" else "unknown"
 
-    runner: Runner = "pytest"
+
+class ResolvedRecipe(Value):
+    """Everything that a build depends on, except the date. Trees with equal recipes share a build."""
+
+    runner: str = "pytest"
+    """The name of a runner in `runners.registry`."""
+    language: LanguageName = Field(default_factory=_default_language)
+    """The runner's language. It is copied here for the code that the runners themselves depend on."""
     virtual_environment: bool = True
     python: str | None = None
-    """None for the sandbox's own."""
+    """The version, as `3.N`. None stands for the sandbox's own."""
     projects: list[str]
     """Folders of the tree that are installed, as links."""
     requirements: list[str]
@@ -67,10 +82,11 @@ class ResolvedRecipe(Value):
     services: list[Service] = []  # noqa: RUF012
     image: str | None = None
     dockerfile: str | None = None
-    """Its text."""
+    """The Dockerfile's text."""
     shipped: list[str] = []  # noqa: RUF012
+    """Files and folders of source that is named like tests."""
     test_code: list[str] = []  # noqa: RUF012
-    """Files and folders of source that is named like tests, and of tests that are not."""
+    """Files and folders of tests that are not named like tests."""
     pytest_options: list[str] = []  # noqa: RUF012
     pytest_paths: list[str] = []  # noqa: RUF012
     """What the project's own test command gives pytest, where that finds more tests."""
@@ -80,6 +96,8 @@ class ResolvedRecipe(Value):
 
 
 class BuildOrder(Value):
+    """A request to build an environment: a recipe, a tree and a date."""
+
     recipe: ResolvedRecipe
     snapshot: str
     version: str | None
@@ -90,15 +108,16 @@ class BuildOrder(Value):
     """Modules that the tests lacked."""
 
     def plain(self) -> "BuildOrder":
-        """Without the locks of an earlier build."""
+        """Return only the order's own fields. For an `Environment`, that drops the locks of its build."""
         return BuildOrder(**{name: getattr(self, name) for name in BuildOrder.model_fields})
 
 
 class Environment(Record, BuildOrder):
-    """With its locks, the order is what it takes to build again for another runtime."""
+    """A finished build. Its order and its locks are enough to build it again for another runtime."""
 
     table = table("environments", "declaration")
     declaration: str
+    """A hash of the recipe."""
     lock: list[str]
     build_lock: list[str]
     installed: list[str]
@@ -137,7 +156,7 @@ class Candidate(Value):
 
     @property
     def is_historical(self) -> bool:
-        """People wrote its fix and its tests. An imported one names no commit."""
+        """Whether people wrote its fix and its tests. That holds for an imported task too, which names no commit."""
         return self.kind == "commit"
 
 
@@ -158,13 +177,13 @@ class Overlay(Value):
 
     name: OverlayName
     requirement: str
-    """As the statement words it."""
+    """The requirement as the statement words it."""
     paths: tuple[str, ...] = ()
     lines: int = 0
 
 
 class Size(Value):
-    """Of gold's changes to the source."""
+    """The size of gold's changes to the source, in files and lines."""
 
     files: int
     added: int
@@ -172,6 +191,8 @@ class Size(Value):
 
 
 class Task(Record, Candidate):
+    """An admitted candidate, with its environment, gold patch and split."""
+
     table = table("tasks", "source", "kind", "split", "fingerprint", "code")
     environment: str
     gold_patch: str
@@ -183,20 +204,22 @@ class Task(Record, Candidate):
 
 
 class Member(Record):
+    """A task's membership of a set."""
+
     table = table("members", "set")
     set: str
     task: str
 
 
 class Alias(Record):
-    """The id is what another tool calls the task, in lower case."""
+    """Another tool's name for a task. The id is that name in lower case."""
 
     table = table("aliases")
     task: str
 
 
 class Freeze(Record):
-    """A set as it stood. The id is `NAME@N`."""
+    """A frozen set: its tasks and their verifiers at one moment. The id is `NAME@N`."""
 
     table = table("freezes", "set")
     set: str
@@ -205,6 +228,8 @@ class Freeze(Record):
 
 
 class Rejection(Record):
+    """A candidate that did not become a task, and why."""
+
     table = table("rejections", "source", "reason")
     source: str
     kind: Kind
@@ -216,6 +241,8 @@ class Rejection(Record):
 
 
 class Publication(Record):
+    """One publication of a set as a dataset."""
+
     table = table("publications", "set")
     set: str
     content: str
@@ -223,7 +250,10 @@ class Publication(Record):
 
 
 def restores_the_original(kind: Kind) -> bool:
-    """Gold is then the specification. A commit's, or code written afresh, is one right answer among many."""
+    """Say whether gold only undoes a bug that we planted, and so is the specification.
+
+    A commit's fix, or code that is written afresh, is one right answer among many.
+    """
     return kind in ("mutation", "combined", "proposed")
 
 
@@ -237,7 +267,7 @@ class Rejected(Exception):
 
 
 class BadBuild(Rejected):
-    """Another build of the environment might admit the candidate."""
+    """A rejection that another build of the environment might avoid. `missing` names modules that the tests lack."""
 
     def __init__(self, reason: str, detail: str = "", missing: tuple[str, ...] = ()) -> None:
         super().__init__(reason, detail)

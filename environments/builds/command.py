@@ -6,125 +6,159 @@ import re
 from functools import cache
 from importlib import metadata
 from pathlib import Path
+from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 
 from swe_flywheel.environments.builds.guest_files import ENV, MAIN, guest_files, guest_variables, sandbox_for
 from swe_flywheel.environments.files.trees import Tree, load_tree
-from swe_flywheel.environments.records import BuildOrder, Environment
+from swe_flywheel.environments.guest.runtime.messages import BuildRequest
+from swe_flywheel.environments.records import BuildOrder, Environment, ResolvedRecipe
 from swe_flywheel.environments.requirements.declared import parsed
 from swe_flywheel.environments.requirements.missing_modules import requirements_for
 from swe_flywheel.environments.requirements.package_names import off_index_names, private_index_names
 from swe_flywheel.environments.requirements.python_version import settled_on
+from swe_flywheel.environments.roles.languages import LANGUAGES
 from swe_flywheel.environments.roles.path_kinds import provided_modules
-from swe_flywheel.infra.clients import package_index as index
+from swe_flywheel.environments.runners.registry import runner_for
+from swe_flywheel.infra.clients import package_index
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.sandbox.protocol import TOOLS, Command, File, Limits, Sandbox
 
 _CERTIFICATES = f"{TOOLS}/certificates.pem"
 _CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "PIP_CERT", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "CURL_CA_BUNDLE")
-# From these days on, every common back end could link a project, and pytest had the hooks that our plugin uses.
-_LINKING_TOOLS, _USABLE_PYTEST = "2022-11-01", "2022-03-01"
+_VERSION_VARIABLES = ("SETUPTOOLS_SCM_PRETEND_VERSION", "PDM_BUILD_SCM_VERSION", "PBR_VERSION")
+_LINKING_TOOLS = "2022-11-01"
+"""From this day on, every common build back end could install a project as a link."""
+_USABLE_RUNNER = "2022-03-01"
+"""From this day on, pytest had the hooks that our plugins use."""
 _APT_FILES = ("sources.list", "sources.list.d", "trusted.gpg", "trusted.gpg.d", "keyrings")
 
 
+class _IndexAccess(NamedTuple):
+    """How a build reaches its package indexes."""
+
+    variables: dict[str, str]
+    indexes: list[package_index.Index]
+    hosts: set[str]
+
+
 def build_command(home: Home, order: BuildOrder, shell: str | None = None) -> Command:
-    """An `Environment` is built from its locks. With `shell`, that command (or a person) follows the build."""
-    recipe, settings, sandbox = order.recipe, home.settings.build, sandbox_for(home, order.recipe)
-    tree, locked = load_tree(home.blobs, order.snapshot), order if isinstance(order, Environment) else None
-    request = (
-        recipe.model_dump()
-        | _dates(order.as_of, sandbox)
-        | _packages(home, order, tree)
-        | {
-            "modules": provided_modules(tree, recipe.roots),
-            "version": order.version,
-            "lock": locked and locked.lock,
-            "build_lock": locked and locked.build_lock,
-            "uv": metadata.version("uv"),
-            "shell": shell,
-        }
-    )
-    variables, indexes, hosts = _indexes(home, order, sandbox)
-    variables |= dict.fromkeys(_CERTIFICATE_VARIABLES, _CERTIFICATES)
+    """Write the sandbox command for a build. An `Environment` is built from its locks.
+
+    With `shell`, that command runs after the build, on a person's terminal. An empty one opens a shell.
+    """
+    recipe, settings = order.recipe, home.settings.build
+    sandbox = sandbox_for(home, recipe)
+    tree = load_tree(home.blobs, order.snapshot)
+    request = _request(home, order, tree, sandbox, shell)
+    access = _index_access(home, recipe, sandbox)
+    variables = access.variables | dict.fromkeys(_CERTIFICATE_VARIABLES, _CERTIFICATES)
     if "PKG-INFO" not in tree:  # For a sandbox without git, where these tools could find no tag.
         number = re.search(r"\d+(\.\d+)+", order.version or "0.1.0")
-        names = "SETUPTOOLS_SCM_PRETEND_VERSION", "PDM_BUILD_SCM_VERSION", "PBR_VERSION"
-        variables |= dict.fromkeys(names, number[0] if number else "0.1.0")
-    hosts |= {index.host_and_port(host if "://" in host else f"https://{host}") for host in settings.allow_hosts}
+        variables |= dict.fromkeys(_VERSION_VARIABLES, number[0] if number else "0.1.0")
+    allowed_urls = (host if "://" in host else f"https://{host}" for host in settings.allow_hosts)
     return Command(
         [sandbox.python, "-S", MAIN],
         Limits(settings.seconds, settings.seconds, max(4096, home.settings.sandbox.memory_mb), 1024, settings.disk_mb),
-        guest_files("build", request, tree) | {_CERTIFICATES: File(index.certificates())},
+        guest_files("build", request, tree) | {_CERTIFICATES: File(package_index.certificates())},
         variables | guest_variables(sandbox, recipe),
         read_only=_host_files(sandbox, bool(recipe.system_packages)),
         extra_scratch=[ENV],
-        hosts=frozenset(hosts),
-        logins={host: login for one in indexes for host, login in one.logins.items()},
+        hosts=frozenset({*access.hosts, *map(package_index.host_and_port, allowed_urls)}),
+        logins={host: login for index in access.indexes for host, login in index.logins.items()},
     )
 
 
-def _packages(home: Home, order: BuildOrder, tree: Tree) -> dict[str, list[str]]:
-    """What to install, the names that no index may supply, and those not to ask for. A lock has settled all."""
-    recipe = order.recipe
-    if isinstance(order, Environment) or not recipe.virtual_environment:
-        return {"excluded": []}
-    urls = index.index_urls(home.settings.build)
-    named = {canonicalize_name(line.name) for line in parsed(recipe.requirements)}
-    return {
-        "requirements": [*recipe.requirements, *requirements_for(order.repairs, tree, recipe, urls).values()],
-        "excluded": sorted(off_index_names(tree, recipe.projects, urls) - named),
-        "withheld": sorted(private_index_names(tree, recipe.projects, urls) - named),
+def _request(home: Home, order: BuildOrder, tree: Tree, sandbox: Sandbox, shell: str | None) -> BuildRequest:
+    """Write the request for the guest program `build`."""
+    recipe, as_of = order.recipe, order.as_of
+    # No earlier than the day on which packages supported the sandbox's interpreter.
+    supported = max(as_of, settled_on(sandbox.version))
+    request: BuildRequest = {
+        "virtual_environment": recipe.virtual_environment,
+        "prebuilt": LANGUAGES[recipe.language].prebuilt,
+        "projects": recipe.projects,
+        "roots": recipe.roots,
+        "modules": provided_modules(tree, recipe.roots),
+        "version": order.version,
+        "install": recipe.install,
+        "services": recipe.model_dump(include={"services"})["services"],
+        "setup": recipe.setup,
+        "system_packages": recipe.system_packages,
+        "node_packages": recipe.node_packages,
+        "requirements": recipe.requirements,
+        "build_requirements": recipe.build_requirements,
+        "runner_requirements": list(runner_for(recipe).requirements),
+        "excluded": [],
+        "withheld": [],
+        "lock": None,
+        "build_lock": None,
+        "dates": _dates_to_try(as_of, as_of, supported),
+        "tool_dates": _dates_to_try(as_of, max(supported, _LINKING_TOOLS)),
+        "runner_dates": _dates_to_try(as_of, max(supported, _USABLE_RUNNER)),
+        "uv": metadata.version("uv"),
+        "shell": shell,
     }
+    if isinstance(order, Environment):  # Its locks have settled which packages to install.
+        request["lock"] = order.lock
+        request["build_lock"] = order.build_lock
+    elif recipe.virtual_environment:
+        urls = package_index.index_urls(home.settings.build)
+        named = {canonicalize_name(requirement.name) for requirement in parsed(recipe.requirements)}
+        request["requirements"] = [*recipe.requirements, *requirements_for(order.repairs, tree, recipe, urls).values()]
+        request["excluded"] = sorted(off_index_names(tree, recipe.projects, urls) - named)
+        request["withheld"] = sorted(private_index_names(tree, recipe.projects, urls) - named)
+    return request
 
 
-def _dates(as_of: str, sandbox: Sandbox) -> dict[str, list[str]]:
-    """For the dependencies, the build tools and the runner: the dates to try in turn. The last is today."""
-    today, settled = datetime.datetime.now(datetime.UTC).date().isoformat(), settled_on(sandbox.version)
-
-    def ladder(*dates: str) -> list[str]:
-        return list(dict.fromkeys([*(date for date in dates if as_of and date < today), ""]))
-
-    return {
-        "dates": ladder(as_of, max(as_of, settled)),
-        "tool_dates": ladder(max(as_of, settled, _LINKING_TOOLS)),
-        "runner_dates": ladder(max(as_of, settled, _USABLE_PYTEST)),
-    }
+def _dates_to_try(as_of: str, *dates: str) -> list[str]:
+    """List the distinct past `dates`, and then "" for today. An order without `as_of` gets only today."""
+    today = datetime.datetime.now(datetime.UTC).date().isoformat()
+    past = [date for date in dates if date < today] if as_of else []
+    return list(dict.fromkeys([*past, ""]))
 
 
-def _indexes(home: Home, order: BuildOrder, sandbox: Sandbox) -> tuple[dict[str, str], list[index.Index], set[str]]:
-    recipe, settings = order.recipe, home.settings.build
-    variables, indexes, hosts = {}, [], set[str]()
+def _index_access(home: Home, recipe: ResolvedRecipe, sandbox: Sandbox) -> _IndexAccess:
+    """Find the Python, npm and apt indexes that the recipe needs, and the hosts that serve them."""
+    settings = home.settings.build
+    variables: dict[str, str] = {}
+    indexes: list[package_index.Index] = []
+    hosts: set[str] = set()
     if recipe.virtual_environment:
-        urls = index.index_urls(settings)
-        indexes = list(map(index.for_build, urls))
-        *extra, default = (one.url for one in indexes)
-        variables = {"UV_DEFAULT_INDEX": default, "PIP_INDEX_URL": default} | (
-            {"UV_INDEX": " ".join(extra)} if extra else {}
-        )
-        hosts = hosts.union(*map(index.index_hosts, urls))
+        urls = package_index.index_urls(settings)
+        indexes += map(package_index.for_build, urls)
+        *extra, default = (index.url for index in indexes)
+        variables |= {"UV_DEFAULT_INDEX": default, "PIP_INDEX_URL": default}
+        if extra:
+            variables["UV_INDEX"] = " ".join(extra)
+        hosts.update(*map(package_index.index_hosts, urls))
     if recipe.node_packages:
-        registries = [url] if (url := index.npm_registry(settings)) else _urls_in(sandbox, "npm config get registry")
-        for registry in registries:
-            indexes.append(index.for_build(registry))
+        configured = package_index.npm_registry(settings)
+        for registry in [configured] if configured else _urls_printed_by(sandbox, "npm config get registry"):
+            indexes.append(package_index.for_build(registry))
             variables["NPM_CONFIG_REGISTRY"] = indexes[-1].url
-            hosts.add(index.host_and_port(registry))
+            hosts.add(package_index.host_and_port(registry))
     if recipe.system_packages:
-        lists = "grep -hv '^ *#' /etc/apt/sources.list /etc/apt/sources.list.d/*"
-        hosts |= set(map(index.host_and_port, _urls_in(sandbox, lists)))
-    return variables, indexes, hosts
+        mirrors = _urls_printed_by(sandbox, "grep -hv '^ *#' /etc/apt/sources.list /etc/apt/sources.list.d/*")
+        hosts.update(map(package_index.host_and_port, mirrors))
+    return _IndexAccess(variables, indexes, hosts)
 
 
 @cache
-def _urls_in(sandbox: Sandbox, line: str) -> list[str]:
-    """The sandbox's own tools know where their packages come from."""
-    limits, files = Limits(60, 120, 1024, 64, 64), _host_files(sandbox, apt=True)
-    result = sandbox.run(Command(["sh", "-c", line], limits, variables=sandbox.variables, read_only=files))
+def _urls_printed_by(sandbox: Sandbox, command: str) -> list[str]:
+    """Run a shell command and list the URLs in its output. The sandbox's own tools know where their packages are."""
+    limits = Limits(60, 120, 1024, 64, 64)
+    files = _host_files(sandbox, apt=True)
+    result = sandbox.run(Command(["sh", "-c", command], limits, variables=sandbox.variables, read_only=files))
     return re.findall(r"https?://\S+", result.output.decode(errors="replace"))
 
 
 def _host_files(sandbox: Sandbox, apt: bool) -> dict[str, Path]:
-    """A container may not run the host's programs, so there the guest installs uv from the index."""
+    """Return the host's uv and, with `apt`, its apt configuration, by their paths in a native sandbox.
+
+    A container may not be able to run the host's programs, so there the guest installs uv from the index.
+    """
     from uv import find_uv_bin
 
     if sandbox.name != "native":

@@ -1,40 +1,54 @@
-"""Sending the `guest` package into the sandbox that a recipe asks for."""
+"""What a guest program needs in order to start: the sandbox that a recipe asks for, its variables and its files."""
 
-import importlib.util
 import json
-import marshal
 import os
-import sys
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from string import Template
-from typing import Any
 
-from swe_flywheel.environments import guest
+from swe_flywheel.environments.builds.guest_code import guest_code, sandbox_code
 from swe_flywheel.environments.files.trees import Tree, tree_digest
-from swe_flywheel.environments.guest.runtime.programs import MODULES
+from swe_flywheel.environments.guest.runtime.messages import ParentRequest
+from swe_flywheel.environments.guest.runtime.programs import MODULES, Program
 from swe_flywheel.environments.records import ResolvedRecipe
+from swe_flywheel.environments.roles.languages import LANGUAGES
+from swe_flywheel.environments.runners.registry import runner_for
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.sandbox.inside import supervisor
 from swe_flywheel.infra.sandbox.protocol import TOOLS, WORK, File, Parent, Sandbox
 from swe_flywheel.infra.sandbox.selection import open_backend
 from swe_flywheel.infra.settings.schema import SandboxSettings
 
 ENV = "/env"
 MAIN = f"{TOOLS}/main.py"
-_UNCHECKED = (1).to_bytes(4, "little")  # The flags of bytecode that is used without a look at its source.
-_PARENT = File(
-    b"if __name__ == '__main__':\n"
-    b"    import json, flywheel_guest.runtime.preload, flywheel_sandbox.forkserver\n"
-    b"    with open('/flywheel/request.json') as file:\n"
-    b"        request = json.load(file)\n"
-    b"    flywheel_guest.runtime.preload.main(request, flywheel_sandbox.forkserver.connect())\n"
-)
+_REQUEST = f"{TOOLS}/request.json"
+# Imports make no garbage, and later collections need not walk what they made.
+_MAIN_SCRIPT = """\
+if __name__ == '__main__':
+    import gc
+    gc.disable()
+    import json, flywheel_guest.{module} as program
+    gc.freeze()
+    gc.enable()
+    with open('{request}') as file:
+        request = json.load(file)
+    program.main(request)
+"""
+_PARENT_SCRIPT = f"""\
+if __name__ == '__main__':
+    import json, flywheel_guest.runtime.preload, flywheel_sandbox.forkserver
+    with open('{_REQUEST}') as file:
+        request = json.load(file)
+    flywheel_guest.runtime.preload.main(request['program'], request, flywheel_sandbox.forkserver.connect())
+"""
 
 
 def sandbox_for(home: Home, recipe: ResolvedRecipe) -> Sandbox:
-    """After a change of back end the interpreter may be gone. Grading then checks gold on the one that there is."""
+    """Return the home's sandbox with the recipe's interpreter, image and tools.
+
+    After a change of back end that interpreter may be gone. Grading then checks gold on the one that there is.
+    """
     sandbox, settings = home.sandbox, home.settings.sandbox
     if sandbox.name == "native" and recipe.tools:
         sandbox = _reopened(home.path, "native", tuple(tools_for(home, recipe)), settings.image)
@@ -45,7 +59,7 @@ def sandbox_for(home: Home, recipe: ResolvedRecipe) -> Sandbox:
 
 
 def with_host_needs(home: Home, recipe: ResolvedRecipe) -> ResolvedRecipe:
-    """The recipe with what the settings add to the sandbox, so that its tasks have that under any settings."""
+    """Record in the recipe what the settings add to the sandbox, so that its tasks have that under any settings."""
     settings = home.settings.sandbox
     if home.sandbox.name == "native":
         return recipe.but(tools=tools_for(home, recipe))
@@ -53,74 +67,59 @@ def with_host_needs(home: Home, recipe: ResolvedRecipe) -> ResolvedRecipe:
 
 
 def tools_for(home: Home, recipe: ResolvedRecipe) -> list[str]:
-    """The host's folders that the environment was built with and that still exist, and then the configured ones."""
+    """List the host's folders to show: those that the build had and that still exist, then the configured ones."""
     configured = (os.path.realpath(os.path.expanduser(folder)) for folder in home.settings.sandbox.tools)
     return list(dict.fromkeys([*filter(os.path.isdir, recipe.tools), *configured]))
 
 
 @cache
 def _reopened(home: Path, backend: str, tools: tuple[str, ...], image: str) -> Sandbox:
+    """Open a back end with other tools or another image than the settings give, once for each."""
     return open_backend(backend, home, SandboxSettings(tools=list(tools), image=image))
 
 
 def guest_variables(sandbox: Sandbox, recipe: ResolvedRecipe) -> dict[str, str]:
-    """A recipe's values may name the others, as in `/opt/bin:$PATH`."""
-    programs = f"{ENV}/bin" if recipe.runner == "pytest" else f"{ENV}/bin:{WORK}/node_modules/.bin"
-    variables = {**sandbox.variables, "PATH": f"{programs}:{sandbox.variables['PATH']}"}
+    """Return the sandbox's variables, the build's `PATH` and the recipe's own, which may use others, as in `$PATH`."""
+    folders = [f"{ENV}/bin"]
+    if not LANGUAGES[recipe.language].prebuilt:
+        folders.append(f"{WORK}/node_modules/.bin")
+    variables = {**sandbox.variables, "PATH": ":".join([*folders, sandbox.variables["PATH"]])}
     return variables | {name: Template(value).safe_substitute(variables) for name, value in recipe.variables.items()}
 
 
-def guest_files(program: str, request: dict[str, Any], tree: Tree) -> dict[str, File]:
-    """All that `MAIN` needs to run the guest module `program` on `tree`."""
-    main = (
-        "if __name__ == '__main__':\n"
-        "    import gc\n"
-        "    gc.disable()\n"  # Imports make no garbage, and later collections need not walk what they made.
-        f"    import json, flywheel_guest.{MODULES[program]} as program\n"
-        "    gc.freeze()\n"
-        "    gc.enable()\n"
-        f"    with open('{TOOLS}/request.json') as file:\n"
-        "        request = json.load(file)\n"
-        "    program.main(request)\n"
-    )
+def steadying_variables(recipe: ResolvedRecipe, hash_seed: int = 0) -> dict[str, str]:
+    """Return the variables that make a run behave the same every time and on every machine."""
     return {
-        MAIN: File(main.encode()),
-        f"{TOOLS}/request.json": File(json.dumps(request).encode()),
-        **_guest_package(),
+        "PYTHONDONTWRITEBYTECODE": "1",
+        "PYTHONHASHSEED": str(hash_seed),
+        "CI": "true",  # Hypothesis then draws the same examples every time.
+        # One thread, so that the limits mean the same on a machine with many cores.
+        **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
+        **runner_for(recipe).variables,
+    }
+
+
+def guest_files(program: Program, request: Mapping[str, object], tree: Tree) -> dict[str, File]:
+    """Return the files, by absolute path, with which the script `MAIN` runs `program` on `tree`."""
+    return {
+        MAIN: File(_MAIN_SCRIPT.format(module=MODULES[program], request=_REQUEST).encode()),
+        _REQUEST: File(json.dumps(request).encode()),
+        **guest_code(MODULES[program]),
         **{f"{WORK}/{path}": file for path, file in tree.items()},
     }
 
 
-def guest_parent(program: str, request: dict[str, Any], tree: Tree) -> Parent:
-    """A parent for the guest module `program`. `tree` holds no code, only what the parent needs to start."""
-    text = json.dumps(request | {"program": program})
-    files = {f"{WORK}/{path}": file for path, file in tree.items()}
-    files |= {MAIN: _PARENT, f"{TOOLS}/request.json": File(text.encode()), **_guest_package(), **_sandbox_package()}
+def guest_parent(program: Program, request: ParentRequest, tree: Tree) -> Parent:
+    """Describe a warm parent for `program`. `tree` holds no code, only what the parent needs in order to start."""
+    text = json.dumps({**request, "program": program})
+    files = {
+        **{f"{WORK}/{path}": file for path, file in tree.items()},
+        MAIN: File(_PARENT_SCRIPT.encode()),
+        _REQUEST: File(text.encode()),
+        **guest_code("runtime.preload", MODULES[program]),
+        **sandbox_code(),
+    }
     return Parent([f"{ENV}/bin/python", MAIN], files, stable_id(text, tree_digest(tree)))
 
 
-@cache
-def _guest_package() -> dict[str, File]:
-    """The guest's modules, without the verifier of exported images."""
-    root = Path(guest.__file__).parent
-    modules = [path for path in sorted(root.rglob("*.py")) if not path.is_relative_to(root / "standalone")]
-    return _package("flywheel_guest", root, modules)
-
-
-@cache
-def _sandbox_package() -> dict[str, File]:
-    folder = Path(supervisor.__file__).parent
-    return _package("flywheel_sandbox", folder, [folder / f"{name}.py" for name in supervisor.MODULES])
-
-
-def _package(name: str, root: Path, modules: list[Path]) -> dict[str, File]:
-    """With bytecode, which a sandbox with our version of Python need not then compile on every run."""
-    files = dict[str, File]()
-    for module in modules:
-        folder = (Path(TOOLS, name) / module.relative_to(root)).parent
-        path, source = f"{folder}/{module.name}", module.read_bytes()
-        header = importlib.util.MAGIC_NUMBER + _UNCHECKED + importlib.util.source_hash(source)
-        code = marshal.dumps(compile(source, path, "exec", dont_inherit=True, optimize=0))
-        cached = f"{folder}/__pycache__/{module.stem}.{sys.implementation.cache_tag}.pyc"
-        files |= {path: File(source), cached: File(header + code)}
-    return files
+_sandbox_package = sandbox_code  # TRANSITIONAL

@@ -1,4 +1,4 @@
-"""Finding or making the environment for a tree, and the next one to try if that will not do."""
+"""Finding or building the environment for a tree, and choosing the next one to try if that does not work."""
 
 import datetime
 from collections.abc import Sequence
@@ -22,6 +22,7 @@ _SHARED_DAYS = 366
 
 
 def build_environment(home: Home, order: BuildOrder) -> Environment | BuildError:
+    """Build on a worker, and return a failure as a value so that it does not end the other builds."""
     try:
         return build(home, order)
     except BuildError as error:
@@ -29,77 +30,96 @@ def build_environment(home: Home, order: BuildOrder) -> Environment | BuildError
 
 
 class Provisioner:
-    """For one source. Trees that declare the same dependencies within a year of each other share a build."""
+    """Provides the environments of one source. Trees with the same recipe within a year of each other share a build."""
 
     def __init__(self, home: Home, fanout: Fanout, recipe: Recipe) -> None:
-        self._home, self._fanout, self._recipe = home, fanout, recipe
+        self._home = home
+        self._fanout = fanout
+        self._recipe = recipe
         self._built: dict[str, Environment | BuildError] = {}
         self._ordered: list[BuildOrder] = []
-        self._repairs: set[str] = set()
-        self._unavailable: set[str] = set()
+        self._missing_modules: set[str] = set()
+        self._unavailable_pythons: set[str] = set()
 
     def orders(self, snapshot: str, version: str | None, date: str) -> list[BuildOrder]:
-        """To try in turn: a build that is there, one as of the very day, and the newest of everything."""
+        """List the builds to try in turn for a tree: one that it can share, one as of its date, and one as of today."""
         tree = load_tree(self._home.blobs, snapshot)
         recipe = with_host_needs(self._home, declare(tree, self._recipe, index_urls(self._home.settings.build)))
-        text = b"".join(file.data for path, file in tree.items() if path.endswith(".py")) if self._repairs else b""
-        mentioned = {name for name in self._repairs if name.encode() in text}
-        repairs = tuple(sorted(self._installable(mentioned, tree, recipe)))
-        dated, newest = (
-            BuildOrder(
-                recipe=recipe.but(python=self._python(tree, day) if recipe.virtual_environment else None),
-                snapshot=snapshot,
-                version=version,
-                as_of=day,
-                repairs=repairs,
+        repairs = self._known_repairs(tree, recipe)
+
+        def order_as_of(day: str) -> BuildOrder:
+            python = self._choose_python(tree, day) if recipe.virtual_environment else None
+            return BuildOrder(
+                recipe=recipe.but(python=python), snapshot=snapshot, version=version, as_of=day, repairs=repairs
             )
-            for day in (date, "")
-        )
-        key = declaration_key(dated.recipe)
-        earlier = [*self._ordered, *self._home.store.find(Environment, declaration=key)]
-        shared = [one for one in earlier if one.recipe == dated.recipe and _near(one.as_of, date)]
-        # A build by an earlier version may have been repaired with a stranger's package.
-        allowed = self._installable({name for build in shared for name in build.repairs}, tree, recipe)
-        shared = [build for build in shared if allowed.issuperset(build.repairs)]
-        first = max(shared, key=lambda one: (one.as_of == date, len(one.repairs)), default=dated)
+
+        dated = order_as_of(date)
+        newest = order_as_of("")
+        shared = self._shareable(dated, tree, recipe)
         if not shared:
             self._ordered.append(dated)
-        return _distinct([first, dated, newest])
+        best = max(shared, key=lambda order: (order.as_of == date, len(order.repairs)), default=dated)
+        return _distinct([best, dated, newest])
 
     def repaired(self, order: BuildOrder, missing: Sequence[str]) -> BuildOrder:
-        if not self._repairs.issuperset(missing):
+        """Return the order with modules added that its tests lacked, and remember them for this source's next trees."""
+        if not self._missing_modules.issuperset(missing):
             say(f"The tests lack {', '.join(missing)}; building again with that")
-        self._repairs.update(missing)
+        self._missing_modules.update(missing)
         return order.plain().but(repairs=tuple(sorted({*order.repairs, *missing})))
 
     def provide(self, orders: Sequence[BuildOrder]) -> list[Environment | BuildError]:
-        """Each distinct order is built once."""
+        """Return each order's environment or failure. Those that are not stored are built in parallel, each once."""
         for order in orders:
             for stored in self._home.store.find(Environment, declaration=declaration_key(order.recipe)):
                 self._built.setdefault(_order_key(stored), stored)
-        due = {key: order.plain() for order in reversed(orders) if (key := _order_key(order)) not in self._built}
-        for key, result in zip(due, self._fanout(self._home, build_environment, list(due.values())), strict=True):
+        # Reversed, so that the first of several orders with one key is the one that is built.
+        by_key = {_order_key(order): order for order in reversed(orders)}
+        unbuilt = {key: order.plain() for key, order in by_key.items() if key not in self._built}
+        results = self._fanout(self._home, build_environment, list(unbuilt.values()))
+        for key, result in zip(unbuilt, results, strict=True):
             self._built[key] = result
             if isinstance(result, Environment):
                 self._home.store.add(result)
         return [self._built[_order_key(order)] for order in orders]
 
-    def _installable(self, modules: set[str], tree: Tree, recipe: ResolvedRecipe) -> set[str]:
-        return set(requirements_for(modules, tree, recipe, index_urls(self._home.settings.build)) if modules else ())
+    def _known_repairs(self, tree: Tree, recipe: ResolvedRecipe) -> tuple[str, ...]:
+        """List the modules that other trees' tests lacked and that this tree mentions too."""
+        if not self._missing_modules:
+            return ()
+        code = b"".join(file.data for path, file in tree.items() if path.endswith(".py"))
+        mentioned = {name for name in self._missing_modules if name.encode() in code}
+        return tuple(sorted(self._installable(mentioned, tree, recipe)))
 
-    def _python(self, tree: Tree, date: str) -> str | None:
+    def _shareable(self, dated: BuildOrder, tree: Tree, recipe: ResolvedRecipe) -> list[BuildOrder]:
+        """List the builds, ordered or stored, that have the same recipe as `dated` and a date near its own."""
+        earlier = [*self._ordered, *self._home.store.find(Environment, declaration=declaration_key(dated.recipe))]
+        similar = [order for order in earlier if order.recipe == dated.recipe and _are_near(order.as_of, dated.as_of)]
+        # A build by an earlier version may have been repaired with a stranger's package.
+        allowed = self._installable({name for order in similar for name in order.repairs}, tree, recipe)
+        return [order for order in similar if allowed.issuperset(order.repairs)]
+
+    def _installable(self, modules: set[str], tree: Tree, recipe: ResolvedRecipe) -> set[str]:
+        """Keep the modules whose packages may be installed from an index."""
+        if not modules:
+            return set()
+        return set(requirements_for(modules, tree, recipe, index_urls(self._home.settings.build)))
+
+    def _choose_python(self, tree: Tree, date: str) -> str | None:
+        """Choose the version of Python for a tree as of a date. None stands for the sandbox's or the image's own."""
         sandbox, recipe = self._home.sandbox, self._recipe
         if recipe.image or recipe.dockerfile:
             return None
         if recipe.python:
-            sandbox.variant(recipe.python)
+            sandbox.variant(recipe.python)  # This raises if the version that the user asked for cannot be had.
             return recipe.python
         for version in choose_python(tree, date, sandbox.version, sandbox.versions()):
+            if version in self._unavailable_pythons:
+                continue
             try:
-                if version not in self._unavailable:
-                    return version if sandbox.variant(version) is not sandbox else None
+                return None if sandbox.variant(version) is sandbox else version
             except SandboxError:  # Its image cannot be pulled.
-                self._unavailable.add(version)
+                self._unavailable_pythons.add(version)
         return None
 
 
@@ -108,14 +128,15 @@ def _order_key(order: BuildOrder) -> str:
 
 
 def _distinct(orders: list[BuildOrder]) -> list[BuildOrder]:
-    """Of those that differ only in their repairs, the first."""
+    """Keep only the first of any orders that differ in nothing but their repairs."""
     firsts: dict[tuple[str, str], BuildOrder] = {}
     for order in orders:
         firsts.setdefault((declaration_key(order.recipe), order.as_of), order)
     return list(firsts.values())
 
 
-def _near(one: str, other: str) -> bool:
-    if not (one and other):
-        return one == other
-    return abs((datetime.date.fromisoformat(one) - datetime.date.fromisoformat(other)).days) <= _SHARED_DAYS
+def _are_near(first: str, second: str) -> bool:
+    """Say whether two dates are close enough to share a build. The empty date, for today, is near only itself."""
+    if not (first and second):
+        return first == second
+    return abs((datetime.date.fromisoformat(first) - datetime.date.fromisoformat(second)).days) <= _SHARED_DAYS

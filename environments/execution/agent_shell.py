@@ -1,12 +1,14 @@
-"""An agent's files from one command to the next. A sandbox runs once, so the host carries them."""
+"""Running an agent's shell commands. Each gets a new sandbox, so the host carries the files from one to the next."""
 
 import json
 import tarfile
 from typing import NamedTuple
 
-from swe_flywheel.environments.builds.builder import run_guest, with_products
+from swe_flywheel.environments.builds.builder import with_products
+from swe_flywheel.environments.execution.run_guest import run_guest
 from swe_flywheel.environments.files.git import GitRefused, history_of
 from swe_flywheel.environments.files.trees import Tree, can_be_written, read_archive, with_changes
+from swe_flywheel.environments.guest.runtime.messages import TurnRequest
 from swe_flywheel.environments.patches.unified_diff import MAX_PATCH_BYTES, make_patch
 from swe_flywheel.environments.records import Environment
 from swe_flywheel.environments.roles.leftovers import leads_out, leftovers_among
@@ -21,28 +23,34 @@ _TOO_LARGE = f"a workspace may grow by {MAX_GROWTH_BYTES >> 20} MB and {MAX_NEW_
 
 
 class Work(NamedTuple):
-    """All that lasts between commands."""
+    """The state of a workspace between two commands."""
 
     files: Tree
     """With those of `.git`, which only the sandbox ever interprets."""
     folders: tuple[str, ...] = ()
-    """The empty ones."""
+    """The empty folders."""
     patch: bytes = b""
+    """The changes since the start."""
     left_out: tuple[str, ...] = ()
-    """New files that the patch does not have: caches, backups, build output, links out and the largest."""
+    """New files that the patch does not have: caches, backups, build output, links out of the tree and the largest."""
 
 
 class Turn(NamedTuple):
+    """The result of one command."""
+
     status: int
     output: str
     exceeded: str | None
+    """The limit that ended the command."""
     discarded: str | None = None
     """Why the command's changes were not kept."""
     dropped: tuple[str, ...] = ()
     """What cannot be carried: pipes, sockets, nested repositories and overlong paths."""
 
 
-class _Report(Value):
+class _TurnReport(Value):
+    """A validated `TurnReply`."""
+
     status: int
     timed_out: bool
     too_large: bool
@@ -52,73 +60,95 @@ class _Report(Value):
 
 
 class _Discarded(Exception):
-    pass
+    """A command's changes cannot be kept. The message says why."""
 
 
 class Shell:
+    """Runs commands in the workspace of one task. `first` is the workspace before any command."""
+
     def __init__(self, home: Home, environment: Environment, start: Tree) -> None:
-        self._home, self._environment, self._start = home, environment, start
+        self._home = home
+        self._environment = environment
+        self._start = start
         self.first = Work({**start, **history_of(with_products(home, environment, start))})
 
     def run(self, work: Work, command: str, seconds: float) -> tuple[Work, Turn]:
-        """Whatever the command does, `work` is the worst that comes back."""
-        request = {"command": command, "seconds": seconds, "folders": work.folders, "max_bytes": MAX_GROWTH_BYTES}
-        # The guest stops the command in time to keep its changes. The cap leaves room for set-up and services.
-        cap = seconds + self._home.settings.sandbox.suite_seconds
-        result = run_guest(self._home, self._environment, work.files, "turn", request, self._home.limits(cap, cap))
+        """Run a command for at most `seconds`, and return the new workspace and the command's result.
+
+        If its changes cannot be kept, `work` comes back unchanged, so no command can ruin a workspace.
+        """
+        request: TurnRequest = {
+            "command": command,
+            "seconds": seconds,
+            "folders": work.folders,
+            "max_bytes": MAX_GROWTH_BYTES,
+        }
+        # The guest stops the command in time to keep its changes. The limit leaves room for set-up and services.
+        limit = seconds + self._home.settings.sandbox.suite_seconds
+        result = run_guest(self._home, self._environment, work.files, "turn", request, self._home.limits(limit, limit))
         turn = Turn(result.status, result.output.decode(errors="replace"), result.exceeded)
         try:
             report, written = _unpack(result)
             turn = turn._replace(status=report.status, exceeded="wall" if report.timed_out else None)
-            after = self._changed(work, report, written)
+            after = self._apply(work, report, written)
         except _Discarded as cause:
             return work, turn._replace(discarded=str(cause))
         return after, turn._replace(dropped=tuple(sorted(set(report.changed) - written.keys())))
 
-    def _changed(self, work: Work, report: _Report, written: Tree) -> Work:
-        files = with_changes(work.files, {**dict.fromkeys([*report.removed, *report.changed]), **written})
+    def _apply(self, work: Work, report: _TurnReport, written: Tree) -> Work:
+        """Return the workspace with a command's changes and a new patch, or raise `_Discarded`."""
+        # A changed path that is not among `written` could not be carried, and goes too.
+        removals = dict.fromkeys([*report.removed, *report.changed])
+        files = with_changes(work.files, {**removals, **written})
         new_files = len(files) + len(report.folders) - len(self.first.files)
         if report.too_large or new_files > MAX_NEW_FILES or _size(files) - _size(self.first.files) > MAX_GROWTH_BYTES:
             raise _Discarded(_TOO_LARGE)
-        if not (report.removed or report.changed):
+        if not removals:
             return work._replace(folders=tuple(report.folders))
         tree = {path: file for path, file in files.items() if not path.startswith(".git/")}
-        left_out = _strays(tree, self._start)
-        try:  # Now, so that no command can leave files that will not submit.
+        left_out = _left_out_of_patch(tree, self._start)
+        try:  # After each command, so that none can leave files that will not submit.
             patch = make_patch(self._start, {path: file for path, file in tree.items() if path not in left_out})
         except GitRefused as error:
             raise _Discarded(f"git cannot make a patch of the files: {error}") from None
         return Work(files, tuple(report.folders), patch, tuple(sorted(left_out)))
 
 
-def _strays(tree: Tree, start: Tree) -> set[str]:
-    """Dumps and logs must not take the patch past its limit, nor a link to the interpreter fail it."""
+def _left_out_of_patch(tree: Tree, start: Tree) -> set[str]:
+    """Choose the new files that the patch goes without.
+
+    Dumps and logs must not take it over its size limit, and a link to the interpreter must not fail it.
+    """
     new = {path: file for path, file in tree.items() if path not in start}
-    strays = leftovers_among(new, start) | {path for path in new if leads_out(path, tree)}
-    by_size, size = sorted(new.keys() - strays, key=lambda path: (len(new[path].data), path)), 0
-    for path in by_size:
-        size += len(new[path].data) + new[path].data.count(b"\n")  # A patch marks each line.
-        strays |= {path} if size > MAX_PATCH_BYTES // 2 else set()
-    return strays
+    left_out = leftovers_among(new, start) | {path for path in new if leads_out(path, tree)}
+    smallest_first = sorted(new.keys() - left_out, key=lambda path: (len(new[path].data), path))
+    patch_size = 0
+    for path in smallest_first:
+        patch_size += len(new[path].data) + new[path].data.count(b"\n")  # A patch marks each line.
+        if patch_size > MAX_PATCH_BYTES // 2:
+            left_out.add(path)
+    return left_out
 
 
-def _unpack(result: Result) -> tuple[_Report, dict[str, File]]:
-    """The command could have written the archive itself."""
+def _unpack(result: Result) -> tuple[_TurnReport, dict[str, File]]:
+    """Read the guest's report and the changed files, or raise `_Discarded`. The command could have forged both."""
     if result.exceeded:
         raise _Discarded(f"the command passed the cap on {result.exceeded}")
     try:
-        if not (archive := result.files["turn.tar"]).startswith(b"report.json\0"):  # So it is not compressed.
+        archive = result.files["turn.tar"]
+        if not archive.startswith(b"report.json\0"):  # This also rules out a compressed archive.
             raise ValueError
         members = read_archive(archive, 2 * MAX_GROWTH_BYTES)
-        report = _Report.model_validate(json.loads(members.pop("report.json").data))
+        report = _TurnReport.model_validate(json.loads(members.pop("report.json").data))
     except (KeyError, ValueError, RecursionError, InputError, tarfile.TarError):
         raise _Discarded("the command ended or disturbed the program that collects its changes") from None
-    named = {
-        name.removeprefix("work/") if name.startswith("work/") else f".{name}": file
-        for name, file in members.items()
-        if name.startswith(("work/", "git/"))
-    }
-    return report, {path: file for path, file in named.items() if can_be_written(path, file)}
+    written = {}
+    for name, file in members.items():
+        if name.startswith("work/"):
+            written[name.removeprefix("work/")] = file
+        elif name.startswith("git/"):
+            written[f".{name}"] = file
+    return report, {path: file for path, file in written.items() if can_be_written(path, file)}
 
 
 def _size(tree: Tree) -> int:

@@ -13,15 +13,17 @@ from swe_flywheel.infra.home import Home
 
 
 def gold_tree(home: Home, task: Candidate) -> Tree:
+    """Load the tree with the fix and the hidden tests."""
     return load_tree(home.blobs, task.snapshot)
 
 
 def starting_tree(home: Home, task: Candidate) -> Tree:
+    """Load the tree that patches are applied to."""
     return apply_delta(gold_tree(home, task), home.blobs.get_json(task.delta))
 
 
 def visible_tree(home: Home, task: Candidate) -> Tree:
-    """The starting tree as an agent gets it: without credentials."""
+    """Load the starting tree as an agent gets it: without credentials."""
     return without_credential_files(starting_tree(home, task))
 
 

@@ -2,61 +2,74 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple
+from typing import Final, Literal, NamedTuple
 
 from swe_flywheel.environments.builds.guest_files import guest_parent
-from swe_flywheel.environments.files.config_files import CONFIG_FILES
 from swe_flywheel.environments.files.trees import Tree, content
+from swe_flywheel.environments.guest.runtime.programs import Program
+from swe_flywheel.environments.runners.protocol import WarmStart
 from swe_flywheel.infra.sandbox.protocol import File, Parent
 
 Depth = Literal["configured", "dependencies", "pytest", "cold"]
-"""How far the parent of a test run goes: to the collection, to what the tests import, or to pytest alone."""
-_IMPORT = re.compile(rb"^[ \t]*(?:import +[\w., ]+|from +[\w.]+ +import(?: *\([^)]*\)|.*))", re.M)
-_CALLS_IMPORT = re.compile(r"\n(?:import|from) (\w+)")
+"""How much the parent of a test run does, most first. Cached plans store these values.
+
+It may configure the runner up to the collection, import the tests' dependencies, only import the runner, or not exist.
+"""
+RUNNER_ONLY: Final = "pytest"
+"""The depth at which a parent only imports the runner."""
+_IMPORT_STATEMENT = re.compile(rb"^[ \t]*(?:import +[\w., ]+|from +[\w.]+ +import(?: *\([^)]*\)|.*))", re.M)
+_IMPORTED_NAME = re.compile(r"\n(?:import|from) (\w+)")
 
 
 class Preload(NamedTuple):
+    """What runs of one gold tree, and of patches to it, can load ahead of time."""
+
     gold: Tree
     roots: Sequence[str]
     bytecode: Mapping[str, tuple[str, File]]
     """By the path of gold's source, the path and content of its bytecode."""
-    depth: Depth = "pytest"
+    depth: Depth = RUNNER_ONLY
     modules: Sequence[str] = ()
     """The dependencies that collecting gold's tests loads."""
     call_modules: Mapping[str, Sequence[str]] | None = None
-    """Those that each top-level module of gold loads. None if calls must start cold."""
+    """The dependencies that each top-level module of gold loads. None if calls must start cold."""
 
     def with_bytecode(self, tree: Tree) -> Tree:
-        """Only for files that are the same as gold's, or it would give the answer away."""
-        same = (cached for path, cached in self.bytecode.items() if tree.get(path) == self.gold[path])
-        return {**tree, **dict(same)}
+        """Add gold's bytecode for the files that equal gold's. That of any other file would give the answer away."""
+        unchanged = (compiled for path, compiled in self.bytecode.items() if tree.get(path) == self.gold[path])
+        return {**tree, **dict(unchanged)}
 
-    def parent_of_tests(self, tree: Tree, options: Sequence[str], folders: Sequence[str]) -> Parent | None:
+    def parent_of_tests(self, tree: Tree, program: Program, start: WarmStart) -> Parent | None:
+        """Describe the warmest parent from which the tree's tests may start, or return None for a cold start."""
         if self.depth == "cold":
             return None
-        loads = self.depth != "pytest" and self._keeps_imports(tree)
-        request = {"preload": list(self.modules) if loads else [], "arguments": []}
-        if not (loads and self.depth == "configured"):
-            return guest_parent("suite", request, self._outline())
-        # Enough for pytest to find its configuration.
-        outline = self._outline() | {one if one in tree else f"{one}/.keep": File(b"") for one in folders}
-        outline |= {path: file for path, file in tree.items() if path.rpartition("/")[2] in CONFIG_FILES}
-        return guest_parent("suite", request | {"arguments": [*options, "--", *folders]}, outline)
+        files = self._import_roots()
+        if self.depth == RUNNER_ONLY or not self._keeps_imports(tree):
+            return guest_parent(program, {"preload": [], "arguments": []}, files)
+        if self.depth == "dependencies":
+            return guest_parent(program, {"preload": list(self.modules), "arguments": []}, files)
+        # Enough of the tree for the runner to find its configuration.
+        files |= {path if path in tree else f"{path}/.keep": File(b"") for path in start.paths}
+        files |= {path: file for path, file in tree.items() if path.rpartition("/")[2] in start.config_files}
+        return guest_parent(program, {"preload": list(self.modules), "arguments": start.arguments}, files)
 
     def parent_of_calls(self, tree: Tree, calls: Sequence[str], watch: bool) -> Parent | None:
+        """Describe a parent that has loaded the dependencies of what the calls import, or return None for none."""
         if self.call_modules is None:
             return None
-        imported = set(_CALLS_IMPORT.findall("\n" + "\n".join(calls))) if self._keeps_imports(tree) else ()
-        preload = [one for name, modules in self.call_modules.items() if name in imported for one in modules]
-        return guest_parent("calls", {"preload": list(dict.fromkeys(preload)), "watch": watch}, self._outline())
+        imported = set(_IMPORTED_NAME.findall("\n" + "\n".join(calls))) if self._keeps_imports(tree) else set()
+        modules = [module for name, loaded in self.call_modules.items() if name in imported for module in loaded]
+        return guest_parent("calls", {"preload": list(dict.fromkeys(modules)), "watch": watch}, self._import_roots())
 
-    def _outline(self) -> dict[str, File]:
-        """Python leaves a folder off its path unless it exists."""
+    def _import_roots(self) -> dict[str, File]:
+        """Return a placeholder file in each import root, since Python leaves a folder off its path unless it exists."""
         return {f"{root}/.keep": File(b"") for root in self.roots if root}
 
     def _keeps_imports(self, tree: Tree) -> bool:
-        """A patch that forgets `import a.b` must not find it loaded."""
+        """Say whether the tree has all of gold's imports. A patch that forgets `import a.b` must not find it loaded."""
         changed = (path for path, file in self.gold.items() if tree.get(path) != file and path.endswith(".py"))
-        return all(
-            set(_IMPORT.findall(self.gold[path].data)) <= set(_IMPORT.findall(content(tree, path))) for path in changed
-        )
+        return all(_imports(self.gold, path) <= _imports(tree, path) for path in changed)
+
+
+def _imports(tree: Tree, path: str) -> set[bytes]:
+    return set(_IMPORT_STATEMENT.findall(content(tree, path)))

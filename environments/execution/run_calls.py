@@ -1,37 +1,48 @@
-"""Running calls in a sandbox and comparing, outside it, the canonical forms of what they gave."""
+"""Running calls in a sandbox that has no tests in it, and reading the canonical forms of what they gave."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from swe_flywheel.environments.builds.builder import build_stamp, run_guest
+from swe_flywheel.environments.builds.builder import build_stamp
 from swe_flywheel.environments.execution.bytecode_cache import bytecode_of_calls
 from swe_flywheel.environments.execution.preloading import Preload
-from swe_flywheel.environments.execution.run_tests import read_output
+from swe_flywheel.environments.execution.run_guest import run_guest
 from swe_flywheel.environments.files.trees import Tree, tree_digest
 from swe_flywheel.environments.guest.calls.main import BYTECODE
-from swe_flywheel.environments.guest.rules.comparison import agrees as agrees
+from swe_flywheel.environments.guest.rules.comparison import agrees as agrees  # TRANSITIONAL: drop the `as`.
+from swe_flywheel.environments.guest.runtime.messages import CallsRequest
+from swe_flywheel.environments.guest.runtime.programs import Program
+from swe_flywheel.environments.guest_output import read_output
 from swe_flywheel.environments.records import Environment
 from swe_flywheel.environments.roles.recipe_roles import Roles
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.sandbox.protocol import Cap, Limits, Result
+from swe_flywheel.infra.sandbox.protocol import Cap, Limits, Parent, Result
 from swe_flywheel.infra.storage.store import Value
 from swe_flywheel.infra.text import one_line, value_line
 
-# A call is kept only if gold is this quick, so that a slower right answer has room.
-_GOLD_CALL_SECONDS, _CALL_SECONDS = 0.2, 2.0
-_GOLD_WAIT_SECONDS, _MOST_EXTRA_SECONDS = 3, 30
-_MOST_ALONE = 40
+_CALL_SECONDS = 2.0
+"""The CPU time after which a call hangs."""
+_GOLD_CALL_SECONDS = 0.2
+_GOLD_WAIT_SECONDS = 3
+"""A call is kept only if gold needs this little CPU time and wall-clock time, so that a slower right fix has room."""
+_GOLD_HANGS = 4
+"""A run of gold ends after this many calls have hung."""
+_MOST_EXTRA_SECONDS = 30
+_MOST_RETRIED_ALONE = 40
 
 
 class Observation(Value):
+    """What one call returned or raised, and its side effects."""
+
     kind: str
-    """`returns`, `raises`, `hangs`, `crashes` or `equals everything`."""
+    """`returns`, `raises`, `hangs`, `crashes`, `equals everything` or `gives a value too large to compare`."""
     form: Any = None
     """The value in canonical form, or the names of the exception's classes, nearest first."""
     shown: str = ""
+    """The value or the exception as people read it."""
     plain: bool = True
     """The value is data, with no objects of the project's own classes."""
     deliberate: bool = True
@@ -39,121 +50,155 @@ class Observation(Value):
     varies: bool = False
     """The call read the clock or drew a random number."""
     sensitive: bool = False
-    """It gave something else after other calls in one process, so it needs its own."""
+    """The call gave something else after other calls in the same process, so it needs a process of its own."""
     printed: str | None = None
     mutated: list[Any] | None = None
     """The forms of the arguments that the call changed. Where this or `printed` is None, anything will do."""
     mutated_shown: str = ""
 
     def bare(self) -> "Observation":
-        """The result without the side effects."""
+        """Return the result without the side effects."""
         return self.but(printed=None, mutated=None, mutated_shown="")
 
     def told(self, width: int = 400) -> str:
-        verb = {"returns": "gives", "equals everything": "gives an object that equals everything"}
-        shown = f" {value_line(self.shown, width)}" if self.kind in ("returns", "raises") else ""
-        printed = f" and prints {value_line(repr(self.printed), width)}" if self.printed else ""
-        mutated = f" and leaves its argument as {value_line(self.mutated_shown, width)}" if self.mutated else ""
-        return verb.get(self.kind, one_line(self.kind)) + shown + printed + mutated
+        """Describe what the call did, as in "gives 3 and prints 'a'". Each value is cut to `width` characters."""
+        verbs = {"returns": "gives", "equals everything": "gives an object that equals everything"}
+        text = verbs.get(self.kind, one_line(self.kind))
+        if self.kind in ("returns", "raises"):
+            text += f" {value_line(self.shown, width)}"
+        if self.printed:
+            text += f" and prints {value_line(repr(self.printed), width)}"
+        if self.mutated:
+            text += f" and leaves its argument as {value_line(self.mutated_shown, width)}"
+        return text
 
 
-class _CallsReply(Value):
+class _Observations(Value):
+    """A validated `CallsReply`."""
+
     observations: dict[int, Observation]
 
 
 class Observed(NamedTuple):
+    """The observations of one sandbox run, and the limit that ended it, if any did."""
+
     calls: dict[str, Observation]
     """A call is missing if the run ended before it."""
     exceeded: Cap | None = None
 
 
 class Observer(NamedTuple):
+    """Runs calls on trees of one environment."""
+
     home: Home
     environment: Environment
     limits: Limits
     """Those of the whole suite, which imports all that the calls do."""
     warmth: Preload | None = None
+    """The warm parent and bytecode to start from."""
     repeats: bool = False
-    """The same calls will come again, so it pays to compile them here."""
+    """The same calls will come again, so it pays to compile them on the host."""
     first: int | None = None
     """Stop after this many calls."""
     withheld: tuple[str, ...] = ()
-    """The tests' data outside the test folders."""
+    """The tests' data outside the test folders, which stays out of the sandbox."""
 
     def observe(self, tree: Tree, calls: Sequence[str], *shared: Sequence[str]) -> Observed:
-        """Each of `calls` gets a process of its own. The calls of each `shared` list run in turn in one."""
-        return self._run(tree, calls, *shared)
+        """Run each of `calls` in a process of its own, and the calls of each `shared` list in turn in one process."""
+        return self._run(tree, calls_request(calls, *shared))
 
     def observe_gold(self, gold: Tree, calls: Sequence[str], alone: bool = True) -> dict[str, Observation]:
-        """What gold does on purpose, and does alike in two runs that differ in hash seed."""
-        memory = self.home.path, build_stamp(self.home, self.environment), tree_digest(gold)
-        known = _gold_memory(*memory) if alone else {}
-        due = [call for call in calls if call not in known]
-        seen = self._observe_twice(gold, due, alone)
-        known |= {call: seen.get(call) for call in due}
-        return {call: found for call in calls if (found := known[call])}
+        """Observe the calls that gold answers quickly, on purpose, and alike under two hash seeds. Drop the rest.
+
+        With `alone`, each call has a process of its own, and the results are remembered.
+        """
+        key = self.home.path, build_stamp(self.home, self.environment), tree_digest(gold)
+        known = _gold_memory(*key) if alone else {}
+        new_calls = [call for call in calls if call not in known]
+        observations = self._observe_twice(gold, new_calls, alone)
+        known.update({call: observations.get(call) for call in new_calls})
+        return {call: observation for call in calls if (observation := known[call])}
 
     def _observe_twice(self, gold: Tree, calls: Sequence[str], alone: bool) -> dict[str, Observation]:
-        """Calls that share a process run in two orders, and those that then differ get one each."""
-
-        def run(some: list[str], **options: Any) -> dict[str, Observation]:
-            return self._run(gold, some if alone else [], [] if alone else some[::-1], **options).calls
-
-        first = run(list(calls), seconds=_GOLD_CALL_SECONDS, hangs=4, alarm=_GOLD_WAIT_SECONDS)
-        kept = [call for call, seen in first.items() if seen.kind in ("returns", "raises") and seen.deliberate]
-        second = {call: seen for call, seen in run(kept, watch=True).items() if not seen.varies}
+        """Keep the calls on which two runs agree. If they share a process, those that differ are tried again alone."""
+        request = calls_request(calls) if alone else calls_request([], calls[::-1])
+        request.update({"seconds": _GOLD_CALL_SECONDS, "hangs": _GOLD_HANGS, "alarm": _GOLD_WAIT_SECONDS})
+        first = self._run(gold, request).calls
+        answered = [call for call, seen in first.items() if seen.kind in ("returns", "raises") and seen.deliberate]
+        # Shared calls are reversed once more, so that the two runs have opposite orders.
+        request = calls_request(answered) if alone else calls_request([], answered[::-1])
+        request["watch"] = True
+        second = {call: seen for call, seen in self._run(gold, request).calls.items() if not seen.varies}
         steady = {call: first[call] for call, again in second.items() if agrees(first[call], again)}
-        unlike = [] if alone else [call for call in calls if call in second and call not in steady][:_MOST_ALONE]
-        apart = self._observe_twice(gold, unlike, alone=True) if unlike else {}
-        return steady | {call: seen.but(sensitive=True) for call, seen in apart.items()}
+        order_dependent = [call for call in calls if call in second and call not in steady]
+        if alone or not order_dependent:
+            return steady
+        retried = self._observe_twice(gold, order_dependent[:_MOST_RETRIED_ALONE], alone=True)
+        return steady | {call: seen.but(sensitive=True) for call, seen in retried.items()}
 
-    def _run(
-        self,
-        tree: Tree,
-        alone: Sequence[str],
-        *shared: Sequence[str],
-        seconds: float = _CALL_SECONDS,
-        hangs: int = 1,
-        watch: bool = False,
-        alarm: int = 0,
-    ) -> Observed:
-        if not (calls := [*alone, *itertools.chain(*shared)]):
+    def _run(self, tree: Tree, request: CallsRequest) -> Observed:
+        """Send one request to the guest program `calls`. A run that watches for chance also has another hash seed."""
+        calls = request["calls"]
+        if not calls:
             return Observed({})
-        request = calls_request(alone, *shared) | {"seconds": seconds, "hangs": hangs, "first": self.first}
-        request |= {"watch": watch, "alarm": alarm}
-        result = self.run_untested(tree, "calls", request, seconds_for(calls), hash_seed=int(watch))
-        reply = read_output(result, "observations.json", _CallsReply)
-        seen = reply.observations if reply else {}
-        return Observed({call: seen[index] for index, call in enumerate(calls) if index in seen}, result.exceeded)
+        request["first"] = self.first
+        parent, tools = None, {}
+        if self.warmth:
+            parent = self.warmth.parent_of_calls(tree, calls, request["watch"])
+            if self.repeats:
+                tools[BYTECODE] = bytecode_of_calls(tuple(calls))
+        result = self.run_untested(tree, "calls", request, seconds_for(calls), int(request["watch"]), parent, tools)
+        reply = read_output(result, "observations.json", _Observations)
+        by_index = reply.observations if reply else {}
+        observations = {call: by_index[index] for index, call in enumerate(calls) if index in by_index}
+        return Observed(observations, result.exceeded)
 
     def run_untested(
-        self, tree: Tree, program: str, request: dict[str, Any], more_seconds: float, hash_seed: int = 0
+        self,
+        tree: Tree,
+        program: Program,
+        request: Mapping[str, object],
+        more_seconds: float,
+        hash_seed: int = 0,
+        parent: Parent | None = None,
+        tools: Tree | None = None,
     ) -> Result:
-        """The tests hold expected values, so they stay outside."""
-        holds_expectations = Roles(self.environment.recipe, withheld=self.withheld).ownership.holds_expectations
-        untested = {path: file for path, file in tree.items() if not holds_expectations(path, file.data)}
+        """Run a guest program on the tree without its tests, since they hold expected values.
+
+        It gets `more_seconds` of CPU time beyond the suite's limit. The other arguments are those of `run_guest`.
+        """
+        ownership = Roles(self.environment.recipe, withheld=self.withheld).ownership
+        files: Tree = {path: file for path, file in tree.items() if not ownership.holds_expectations(path, file.data)}
+        if self.warmth:
+            files = self.warmth.with_bytecode(files)
         limits = self.limits.plus(more_seconds)
-        warmth, parent, tools = self.warmth, None, {}
-        if warmth and program == "calls":
-            parent = warmth.parent_of_calls(tree, request["calls"], request["watch"])
-            tools = {BYTECODE: bytecode_of_calls(tuple(request["calls"]))} if self.repeats else {}
-        files = warmth.with_bytecode(untested) if warmth else untested
         return run_guest(self.home, self.environment, files, program, request, limits, hash_seed, parent, tools)
 
 
-def calls_request(alone: Sequence[str], *shared: Sequence[str]) -> dict[str, Any]:
-    """For the guest program `calls`, as grading sends it."""
-    ends = list(itertools.accumulate([*[1] * len(alone), *map(len, shared)]))
-    request = {"calls": [*alone, *itertools.chain(*shared)], "ends": ends, "seconds": _CALL_SECONDS, "hangs": 1}
-    return request | {"first": None, "watch": False, "alarm": 0, "asleep": 2 * _GOLD_WAIT_SECONDS}
+def calls_request(alone: Sequence[str], *shared: Sequence[str]) -> CallsRequest:
+    """Write the request with which grading runs these calls: each of `alone` in its own process, each list in one."""
+    calls_per_process = [1] * len(alone) + [len(group) for group in shared]
+    return {
+        "calls": [*alone, *itertools.chain(*shared)],
+        "ends": list(itertools.accumulate(calls_per_process)),
+        "seconds": _CALL_SECONDS,
+        "hangs": 1,
+        "first": None,
+        "watch": False,
+        "alarm": 0,
+        "asleep": 2 * _GOLD_WAIT_SECONDS,
+    }
 
 
 def seconds_for(calls: Sequence[str]) -> float:
-    """Of CPU time, beyond the suite's cap."""
+    """Return the CPU time that these calls get beyond the suite's limit."""
     return min(len(calls) * _GOLD_CALL_SECONDS, _MOST_EXTRA_SECONDS)
 
 
 @lru_cache(maxsize=4)
 def _gold_memory(home: Path, build: str, gold: str) -> dict[str, Observation | None]:
-    """A source's synthetic tasks share one gold tree, and many of their calls."""
+    """Return the dictionary that remembers what one gold tree's calls gave. None marks a call that was dropped.
+
+    A source's synthetic tasks share one gold tree, and many of their calls.
+    """
     return {}

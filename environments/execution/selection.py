@@ -1,21 +1,35 @@
-"""What each of gold's tests touches, and so which tests a change can affect. Pure."""
+"""Test selection: which of a suite's tests a patch can affect.
+
+One instrumented run of gold gives a coverage map, which lists the *units* that each test touches: the functions it
+enters, the files and folders it reads, and the fixtures it shares. A patched tree is compared with gold, not with the
+starting tree, since every required test is known to pass with gold. Its differences are turned into units, and the
+tests that touch any of them are selected. So are the tests that start a subprocess, which the map cannot see into, and
+the whole module of any test that depends on the order. The selection then grows until it holds either all or none of
+the tests that share each fixture. Whenever the map cannot vouch for the remaining tests, `Untrusted` is raised and the
+whole suite runs: for a change to module-level code, a data file, a link or a file's mode; to code that runs on import,
+in a shared fixture or behind a cache; or to a function that may change state that tests share.
+
+Nothing here runs a sandbox.
+"""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import NamedTuple
 
 from swe_flywheel.environments.analysis.function_diff import Edit, edits
 from swe_flywheel.environments.files.trees import Tree, changes_between, folders_of
+from swe_flywheel.environments.guest.rules.coverage_units import FIXTURE_PREFIX, OPAQUE
+from swe_flywheel.environments.guest.rules.ids import TestId
 from swe_flywheel.environments.roles.path_kinds import is_prose
 from swe_flywheel.infra.sandbox.protocol import SYMLINK
 from swe_flywheel.infra.storage.store import Value
 
-_OPAQUE = "opaque"
-
 
 class CoverageMap(Value):
+    """The units that each of gold's tests touches."""
+
     units: list[str]
-    """`path:line` for a function, `path` for a file that is read, `folder/`, `fixture NAME`, or `opaque`."""
+    """Named as `guest.rules.coverage_units` describes."""
     tests: dict[str, list[int]]
     """Indices into `units`, with the tests in the order in which they run."""
     shared: list[str]
@@ -23,6 +37,7 @@ class CoverageMap(Value):
     volatile: list[str]
     """Names of the shared state that gold's tests change."""
     modules: list[str]
+    """The dependencies that collecting the tests loads."""
     sought: list[str]
     """Every top-level name that was imported, or tried."""
     dependent: tuple[str, ...] = ()
@@ -30,6 +45,8 @@ class CoverageMap(Value):
 
 
 class Affected(NamedTuple):
+    """The tests that a patch can affect, and through what."""
+
     tests: set[str]
     files: list[str]
     """The source files whose code is not gold's."""
@@ -38,44 +55,60 @@ class Affected(NamedTuple):
 
 
 class Untrusted(Exception):
-    """Says why the whole suite must run."""
+    """No selection can be trusted, so the whole suite must run. The message says what kind of change caused that."""
 
 
 class Selector:
+    """Selects tests for patches to one gold tree. `installed` are the top-level modules of its dependencies."""
+
     def __init__(self, coverage: CoverageMap, gold: Tree, installed: Collection[str]) -> None:
-        self.coverage, self._gold, self._installed = coverage, gold, installed
-        self._shared, self._users = set(coverage.shared), defaultdict[str, set[str]](set)
-        for test, units in coverage.tests.items():
-            for unit in units:
-                self._users[coverage.units[unit]].add(test)
-        self._lines = defaultdict[str, list[int]](list)
-        for path, _, line in (unit.rpartition(":") for unit in {*coverage.units, *coverage.shared}):
-            self._lines[path] += [int(line)] if line.isdecimal() else []
-        self._groups = [tests for unit, tests in self._users.items() if unit.startswith("fixture ")]
-        modules = {test.partition("::")[0] for test in coverage.dependent}
-        unordered = {test for test in coverage.tests if test.partition("::")[0] in modules}
-        self._always = self._users[_OPAQUE] | unordered
+        self.coverage = coverage
+        self._gold = gold
+        self._installed = installed
+        self._shared_units = set(coverage.shared)
+        self._tests_of = defaultdict[str, set[str]](set)
+        for test, indices in coverage.tests.items():
+            for index in indices:
+                self._tests_of[coverage.units[index]].add(test)
+        self._function_lines = defaultdict[str, list[int]](list)
+        for unit in {*coverage.units, *coverage.shared}:
+            path, _, line = unit.rpartition(":")
+            if line.isdecimal():
+                self._function_lines[path].append(int(line))
+        self._fixture_groups = [tests for unit, tests in self._tests_of.items() if unit.startswith(FIXTURE_PREFIX)]
+        ordered_modules = {TestId(test).path for test in coverage.dependent}
+        in_ordered_modules = {test for test in coverage.tests if TestId(test).path in ordered_modules}
+        self._always_selected = self._tests_of[OPAQUE] | in_ordered_modules
 
     def affected(self, tree: Tree) -> Affected:
-        """Raises `Untrusted`."""
+        """Select the tests whose outcome on `tree` may differ from gold's, or raise `Untrusted`."""
         changed = changes_between(self._gold, tree)
-        if changed and _OPAQUE in self._shared:
+        if changed and OPAQUE in self._shared_units:
             raise Untrusted("a subprocess outside any one test")
-        found = {path: self._edits(tree, path) for path in changed}
-        units = {unit for path, some in found.items() for unit in self._units(path, some)}
-        if not units.isdisjoint(self._shared):
+        edits_by_path = {path: self._edits(tree, path) for path in changed}
+        units = {unit for path, file_edits in edits_by_path.items() for unit in self._units(path, file_edits)}
+        if not units.isdisjoint(self._shared_units):
             raise Untrusted("code that runs on import, in a shared fixture or behind a cache")
-        tests = set[str]().union(*(self._users.get(unit, ()) for unit in units))
-        tests |= self._always if changed else set()
-        while wider := [group for group in self._groups if not (group.isdisjoint(tests) or group <= tests)]:
-            tests = tests.union(*wider)
+        tests = {test for unit in units for test in self._tests_of.get(unit, ())}
+        if changed:
+            tests |= self._always_selected
         return Affected(
-            tests, [path for path, some in found.items() if some], any(self._users.get(unit) for unit in changed)
+            tests=self._with_fixture_groups(tests),
+            files=[path for path, file_edits in edits_by_path.items() if file_edits],
+            read=any(self._tests_of.get(path) for path in changed),
         )
 
+    def _with_fixture_groups(self, tests: set[str]) -> set[str]:
+        """Add the tests that share a fixture with a selected one, until there are no more."""
+        while partial := [group for group in self._fixture_groups if not (group.isdisjoint(tests) or group <= tests)]:
+            tests = tests.union(*partial)
+        return tests
+
     def _edits(self, tree: Tree, path: str) -> list[Edit]:
+        """List the functions in which a changed file differs from gold's. Raise `Untrusted` for any wider change."""
         old, new = self._gold.get(path), tree.get(path)
-        if any(file and file.mode == SYMLINK for file in (old, new)) or (old and new and old.mode != new.mode):
+        is_link = any(file and file.mode == SYMLINK for file in (old, new))
+        if is_link or (old and new and old.mode != new.mode):
             raise Untrusted("a link or a file's mode")
         if not path.endswith(".py"):
             if not (is_prose(path) and new):
@@ -83,15 +116,18 @@ class Selector:
             return []
         if not old and "/" not in path and path.removesuffix(".py") not in self.coverage.sought:
             return []  # An agent's own script, which only changed code could import.
-        if not (old and new) or (found := edits(self._gold, tree, path)) is None:
+        file_edits = edits(self._gold, tree, path) if old and new else None
+        if file_edits is None:
             raise Untrusted("module-level code")
-        if any(
-            one.reaches_out(self._installed) or one.mentions().intersection(self.coverage.volatile) for one in found
-        ):
-            raise Untrusted("state that tests share")
-        return found
+        for edit in file_edits:
+            if edit.reaches_out(self._installed) or edit.mentions().intersection(self.coverage.volatile):
+                raise Untrusted("state that tests share")
+        return file_edits
 
-    def _units(self, path: str, found: list[Edit]) -> Iterable[str]:
-        listings = [f"{folder}/" for folder in (".", *folders_of(path))] if path not in self._gold else []
-        functions = (f"{path}:{line}" for edit in found for line in self._lines.get(path, ()) if line in edit.lines())
-        return path, *listings, *functions
+    def _units(self, path: str, file_edits: list[Edit]) -> list[str]:
+        """List the units that a changed file alters: itself, its edited functions and, if it is new, its folders."""
+        lines = self._function_lines.get(path, ())
+        units = [path, *(f"{path}:{line}" for edit in file_edits for line in lines if line in edit.lines())]
+        if path not in self._gold:
+            units += [f"{folder}/" for folder in (".", *folders_of(path))]
+        return units

@@ -1,69 +1,87 @@
-"""What each path is to one environment: `layout`, and what its language, its recipe and its tests' runs add."""
+"""The role of each path in one environment: the rules of `path_kinds`, corrected by its recipe and its test runs."""
 
 import re
 from dataclasses import dataclass
 from functools import cache, cached_property
 
-from swe_flywheel.environments.guest.rules import paths
+from swe_flywheel.environments.guest.rules.paths import Ownership
 from swe_flywheel.environments.records import ResolvedRecipe
-from swe_flywheel.environments.roles import path_kinds as layout
 from swe_flywheel.environments.roles.code_roles import CodeRoles
+from swe_flywheel.environments.roles.languages import LANGUAGES, Language
+from swe_flywheel.environments.roles.path_kinds import is_aside, is_changelog, is_prose
 
-_DATA = re.compile(r".*\.(json|ya?ml|toml|ini|cfg|csv|tsv|txt|xml|html|png|jpe?g|gif|svg|pdf|zip|gz|bin|snap|map)")
-_PRELUDE = re.compile(r"\w+=.*|-.*|env|exec|time|timeout|\d+[sm]?|then|do")
+_DATA_FILE = re.compile(r".*\.(json|ya?ml|toml|ini|cfg|csv|tsv|txt|xml|html|png|jpe?g|gif|svg|pdf|zip|gz|bin|snap|map)")
+# Words of a shell command that name no program: variables, options, wrappers and keywords.
+_NOT_A_PROGRAM = re.compile(r"\w+=.*|-.*|env|exec|time|timeout|\d+[sm]?|then|do")
 _INTERPRETER = re.compile(r"(.*/)?((ba|da|z)?sh|source|\.|node|python[\d.]*|perl|ruby|php|lua)")
 
 
 @dataclass(frozen=True)
 class Roles:
+    """Says whether a path is a test, code or data in one environment, and whether a patch may change it."""
+
     recipe: ResolvedRecipe
     data: tuple[str, ...] = ()
     """The files and folders outside the test folders that only tests read, and credentials. A baseline has them."""
     withheld: tuple[str, ...] = ()
+    """Those of `data` that the source never reads, which stay out of the sealed checks' sandbox."""
+
+    @property
+    def language(self) -> Language:
+        """What can be done with the project's code."""
+        return LANGUAGES[self.recipe.language]
 
     @property
     def python(self) -> bool:
-        """pytest runs the tests, so calls can be recorded and sealed."""
-        return self.recipe.runner == "pytest"
+        """TRANSITIONAL: ask `language` or the runner instead."""
+        return self.recipe.language == "python"
 
     @cached_property
-    def ownership(self) -> paths.Ownership:
+    def ownership(self) -> Ownership:
+        """The rules for which paths are the verifier's, as plain data that an exported verifier can store."""
         recipe = self.recipe
-        scripts = _scripts_of("\n".join([recipe.test or "", *recipe.setup]))
-        tested, withheld = ({*recipe.test_code, *found} for found in (self.data, self.withheld))
-        return paths.Ownership(self.python, recipe.test_files, scripts, recipe.shipped, tested, withheld)
+        scripts = _scripts_run_by("\n".join([recipe.test or "", *recipe.setup]))
+        tested = {*recipe.test_code, *self.data}
+        withheld = {*recipe.test_code, *self.withheld}
+        return Ownership(self.language.prebuilt, recipe.test_files, scripts, recipe.shipped, tested, withheld)
 
     def is_test(self, path: str) -> bool:
+        """Say whether the path is a test module, or a helper or data file of the tests."""
         return self.ownership.is_test(path)
 
     def owns(self, path: str) -> bool:
-        """In grading, this path's content comes from the verifier and never from the patch."""
+        """Say whether grading takes this path's content from the verifier, and never from the patch."""
         return self.ownership.owns(path)
 
     def is_source(self, path: str) -> bool:
-        """Python code that the project ships."""
+        """Say whether the path is Python code that the project ships."""
         return CodeRoles(self.recipe.shipped, self.recipe.test_code).is_source(path)
 
     def is_code(self, path: str) -> bool:
-        if self.owns(path) or layout.is_aside(path):
+        """Say whether the path is the project's own code, in any language, which a fix may change."""
+        if self.owns(path) or is_aside(path):
             return False
-        if self.python:
-            return path.endswith((".py", *layout.COMPILED))
-        return not (layout.is_prose(path) or layout.is_changelog(path) or _DATA.fullmatch(path))
+        if suffixes := self.language.code_suffixes:
+            return path.endswith(suffixes)
+        return not (is_prose(path) or is_changelog(path) or _DATA_FILE.fullmatch(path))
 
     def is_data(self, path: str) -> bool:
-        """Neither code, nor the verifier's, nor plainly meant for people and tools."""
-        return not (self.is_code(path) or self.owns(path) or layout.is_prose(path))
+        """Say whether the path is neither code, nor the verifier's, nor plainly meant for people and tools."""
+        return not (self.is_code(path) or self.owns(path) or is_prose(path))
 
 
 @cache
-def _scripts_of(commands: str) -> frozenset[str]:
-    """The paths that these shell commands may run as programs. A patch to one could write its own results."""
-    found = set(re.findall(r"(?<![\w.])\./([\w./-]+)", commands))
+def _scripts_run_by(commands: str) -> frozenset[str]:
+    """Find the paths that these shell commands may run as programs. A patch to one could write its own results."""
+    scripts = set(re.findall(r"(?<![\w.])\./([\w./-]+)", commands))
     for command in re.split(r"[;&|()\n]", commands):
-        words = [word.strip("\"'") for word in command.split() if not _PRELUDE.fullmatch(word)]
-        found.update(words[:1])
-        if len(words) > 1 and _INTERPRETER.fullmatch(words[0]):
+        words = [word.strip("\"'") for word in command.split() if not _NOT_A_PROGRAM.fullmatch(word)]
+        scripts.update(words[:1])
+        if len(words) < 2 or not _INTERPRETER.fullmatch(words[0]):
+            continue
+        if " -m " in command:
             module = words[1].replace(".", "/")
-            found.update([f"{module}.py", f"{module}/__main__.py"] if " -m " in command else [words[1]])
-    return frozenset(found)
+            scripts.update([f"{module}.py", f"{module}/__main__.py"])
+        else:
+            scripts.add(words[1])
+    return frozenset(scripts)

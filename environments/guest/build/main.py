@@ -36,7 +36,7 @@ def main(request: dict[str, Any]) -> None:
     generated = _set_downloads_aside(files_under("/work") - before, set(os.listdir("/tmp")) - mounted)
     _archive("/out/env.tar", "/env", files_under("/env"))
     # What other languages generate is compiled from gold, so the tests' own command has to make it again.
-    if request["runner"] != "pytest":
+    if not request["prebuilt"]:
         generated = {path for path in generated if request["projects"] and path.endswith(".py")}
     _archive("/out/products.tar", "/work", generated)
     with open("/out/report.json", "w") as file:

@@ -149,7 +149,7 @@ def _install_dependencies(request: dict[str, Any], projects: list[Any]) -> None:
     floor = request["tool_dates"][0]
     options = [f"--exclude-newer-package={tool}={floor}" for tool in ("setuptools", "wheel") if floor]
     _install_all(needed, wanted, request["dates"], f"--only-binary={_HEAVY}", *options)
-    _install_all(["pytest>=7"], plugins, request["runner_dates"])
+    _install_all(request["runner_requirements"], plugins, request["runner_dates"])
 
 
 def _install_all(needed: list[str], wanted: list[str], dates: list[str], *options: str) -> None:

@@ -48,3 +48,8 @@ class TestId(str):
     def titles(self) -> list[str]:
         """The parts after the path as they are, for runners whose titles are free text that may hold brackets."""
         return self.split(SEPARATOR)[1:]
+
+    @property
+    def last_part(self) -> str:
+        """What follows the last separator, parameters included. For an id without one, the whole id."""
+        return self.rpartition(SEPARATOR)[2]

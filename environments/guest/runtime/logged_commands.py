@@ -6,6 +6,9 @@ import os
 import shlex
 import subprocess
 
+RECIPE_FAILED = "the recipe's command"
+"""How the log's last line starts when one of the user's own commands fails. The host looks for it."""
+
 
 class Failed(Exception):
     pass
@@ -30,7 +33,7 @@ def run_recipe(line: str) -> None:
     print("$", line, flush=True)
     status = subprocess.run(["sh", "-c", line], stdin=subprocess.DEVNULL).returncode
     if status:
-        print(f"error: the recipe's command `{line}` ended with status {status}", flush=True)
+        print(f"error: {RECIPE_FAILED} `{line}` ended with status {status}", flush=True)
         raise Failed
 
 

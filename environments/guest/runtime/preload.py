@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from .programs import MODULES, PACKAGE
+from .programs import MODULES, PACKAGE, Program
 
 
 class Sought:
@@ -23,7 +23,7 @@ class Sought:
         self.names.add(name.partition(".")[0])
 
 
-def main(request: dict[str, Any], serve: Callable[[], None]) -> None:
+def main(program: Program, request: dict[str, Any], serve: Callable[[], None]) -> None:
     sought = Sought()
     sys.meta_path.insert(0, sought)
 
@@ -43,7 +43,7 @@ def main(request: dict[str, Any], serve: Callable[[], None]) -> None:
         vars(sys.modules["__main__"])["request"] = own  # All is as it would be in a cold run.
         return own
 
-    importlib.import_module(f"{PACKAGE}.{MODULES[request['program']]}").main_when_warm(request, wait)
+    importlib.import_module(f"{PACKAGE}.{MODULES[program]}").main_when_warm(request, wait)
 
 
 def own_modules() -> set[str]:

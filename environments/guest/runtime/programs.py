@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 PACKAGE = __name__.rpartition(".runtime.")[0]
 """The top package of the guest code, which is `flywheel_guest` in a sandbox."""
 
-MODULES = {
+Program = Literal["build", "bytecode", "calls", "imports", "suite", "command", "exploration", "turn", "security"]
+
+MODULES: dict[Program, str] = {
     "build": "build.main",
     "bytecode": "build.compile",
     "calls": "calls.main",

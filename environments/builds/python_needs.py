@@ -1,0 +1,137 @@
+"""What a tree's Python projects need installed, read from their files without running any of them."""
+
+import ast
+import re
+from collections.abc import Iterator
+from fnmatch import fnmatch
+
+from packaging.utils import canonicalize_name
+
+from swe_flywheel.environments.analysis.syntax import nodes
+from swe_flywheel.environments.files.config_files import dig, option_words, read_ini, read_toml
+from swe_flywheel.environments.files.trees import Tree, content, subtree, tree_digest
+from swe_flywheel.environments.guest.build.python import FOR_TESTS, UNWANTED
+from swe_flywheel.environments.guest.rules.paths import is_test
+from swe_flywheel.environments.requirements.declared import parsed, requirement_lists, tox_environment
+from swe_flywheel.environments.requirements.known_packages import WELL_KNOWN, package_of
+from swe_flywheel.environments.requirements.package_names import declared_names, own_name
+from swe_flywheel.environments.roles.path_kinds import COMPILED, is_source
+from swe_flywheel.environments.runners.python_project import is_python_project
+
+# A missing plugin raises no ImportError that a second build could repair, so its use is looked for beforehand.
+# That goes for every runner, since a recipe's own command may run pytest too.
+_PLUGIN_SIGNS = {
+    "pytest-mock": rb"[(, ]mocker[,):]",
+    "pytest-asyncio": rb"mark\.asyncio",
+    "pytest-benchmark": rb"def test\w*\((.*, )?benchmark[,):]",
+    "pytest-django": rb"mark\.django_db",
+    "pytest-xdist": rb"def pytest_(configure_node|xdist_|testnode)|def \w+\((.*, )?worker_id[,):]",
+    "pytest-httpbin": rb"def test\w*\((.*, )?httpbin[,):]",
+}
+_DESCRIPTIVE = re.compile(r"version|classifiers|.*description.*|.*url.*|author.*|maintainer.*|keywords|licen.*", re.I)
+_STEERING_VARIABLE = re.compile(r"PYTHON.*|PYTEST.*|COVERAGE.*|PIP_.*|UV_.*|PATH|HOME|LANG|LC_.*|TZ")
+
+
+def python_projects(tree: Tree) -> list[str]:
+    """List the folders to install, where "" is the top one.
+
+    A project at the top comes with its workspace's members and the subprojects that they depend on. Without one, every
+    subproject is installed.
+    """
+    subprojects = _subprojects(tree)
+    if not is_python_project(tree):
+        return subprojects
+    members = dig(read_toml(content(tree, "pyproject.toml")), "tool", "uv", "workspace").get("members", [])
+    chosen = ["", *(folder for folder in subprojects if any(fnmatch(folder, str(pattern)) for pattern in members))]
+    # On the index, a subproject's name may be a stranger's. One that has to be compiled could fail the whole build.
+    available = {}
+    for folder in subprojects:
+        files = subtree(tree, folder)
+        if folder not in chosen and not any(path.endswith(COMPILED) for path in files):
+            available[own_name(files)] = folder
+    for folder in chosen:  # The list grows, so the dependencies of what is added are followed too.
+        if available:
+            needed = (declared_names(subtree(tree, folder)) - WELL_KNOWN) & available.keys()
+            chosen += sorted(available.pop(name) for name in needed)
+    return chosen
+
+
+def _subprojects(tree: Tree) -> list[str]:
+    """List the projects up to three folders down, leaving out tests, examples and importable packages."""
+    folders = {path.rpartition("/")[0] for path in tree if path.endswith(("/pyproject.toml", "/setup.py"))}
+    return [
+        folder
+        for folder in sorted(folders)
+        if folder.count("/") < 3
+        and is_source(f"{folder}/_.py")
+        and is_python_project(tree, folder)
+        and f"{folder}/__init__.py" not in tree
+    ]
+
+
+def build_tools(project: Tree) -> list[str]:
+    """List the requirements of a project's build back end."""
+    build_system = dig(read_toml(content(project, "pyproject.toml")), "build-system")
+    listed = build_system.get("requires", ["setuptools", "wheel"])
+    return list(map(str, parsed(listed))) if isinstance(listed, list) else []
+
+
+def build_inputs(project: Tree) -> str:
+    """Describe what a project's build depends on, for hashing. A new version or description needs no new build."""
+    pyproject = read_toml(content(project, "pyproject.toml"))
+    compiled = {path: file for path, file in project.items() if path.endswith(COMPILED) and not is_test(path)}
+    inputs = [
+        pyproject.get("build-system"),
+        [dig(pyproject, "project").get(key) for key in ("name", "dependencies", "scripts", "entry-points")],
+        dig(pyproject, "tool", "poetry", "dependencies"),
+        read_ini(content(project, "setup.cfg")).get("options"),
+        _setup_constants(content(project, "setup.py")),
+        tree_digest(compiled),
+    ]
+    return repr(inputs)
+
+
+def _setup_constants(source: bytes) -> list[object]:
+    """List the constants of a `setup.py`, except those that only describe the project, such as its version."""
+    setup = list(nodes(source))
+    named = [(node.arg or "", node.value) for node in setup if isinstance(node, ast.keyword)]
+    named += [(ast.unparse(node.targets[0]).strip("_"), node.value) for node in setup if isinstance(node, ast.Assign)]
+    ignored = {id(part) for name, value in named if _DESCRIPTIVE.fullmatch(name) for part in ast.walk(value)}
+    return [node.value for node in setup if isinstance(node, ast.Constant) and id(node) not in ignored]
+
+
+def requirements_of_tests(project: Tree, barred: set[str]) -> Iterator[str]:
+    """Yield all that a project lists for testing, what its tests import from its other lists, and plugins in use."""
+    tests = b"\n".join(content(project, path) for path in project if is_test(path) and path.endswith(".py"))
+    modules = {name.decode() for name in re.findall(rb"^\s*(?:from|import) +(\w+)", tests, re.M)}
+    imported = {canonicalize_name(name) for module in modules for name in (module, package_of(module))}
+    for title, lines in requirement_lists(project):
+        for requirement in parsed(lines):
+            name = canonicalize_name(requirement.name)
+            if UNWANTED.fullmatch(name) or name in barred:
+                continue
+            is_imported = name in imported or re.sub("^py(thon-)?", "", name) in imported
+            if is_imported or name.startswith("pytest-") or FOR_TESTS.search(title.lower()):
+                yield str(requirement)
+    yield from (plugin for plugin, sign in _PLUGIN_SIGNS.items() if re.search(sign, tests))
+    if option_words(project, "asyncio_mode"):
+        yield "pytest-asyncio"
+
+
+def with_overrides(detected: list[str], configured: list[str]) -> list[str]:
+    """Merge two lists of requirements. A package that the user's recipe names replaces the project's line for it."""
+    overridden = {canonicalize_name(requirement.name) for requirement in parsed(configured)}
+    kept = (requirement for requirement in parsed(detected) if canonicalize_name(requirement.name) not in overridden)
+    return sorted({*map(str, kept), *configured})
+
+
+def tox_variables(tree: Tree) -> dict[str, str]:
+    """Return the variables that tox sets to plain values, except those that steer the interpreter or the runner."""
+    settings = tox_environment(tree, read_toml(content(tree, "pyproject.toml")))
+    setenv = settings.get("setenv", settings.get("set_env", ""))
+    pairs = dig(setenv).items() or re.findall(r"^\s*(\w+)\s*=\s*(.*?)\s*$", str(setenv), re.M)
+    return {
+        name: value
+        for name, value in pairs
+        if isinstance(value, str) and "{" not in value and not _STEERING_VARIABLE.fullmatch(name)
+    }
