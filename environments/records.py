@@ -237,6 +237,7 @@ class Rejection(Record):
     focus: str
     fingerprint: str
     reason: str
+    """The value of a `RejectionReason`."""
     detail: str
 
 
@@ -258,12 +259,14 @@ def restores_the_original(kind: Kind) -> bool:
 
 
 class Rejected(Exception):
-    """A candidate cannot become a task. `reason` is one of a few phrases, so that it can be counted."""
+    """A candidate cannot become a task. `reason` is a `RejectionReason`, so that it can be counted."""
 
     def __init__(self, reason: str, detail: str = "", lasting: bool = True) -> None:
-        """A rejection that may be the network's or the machine's doing is not `lasting`, and is tried again."""
+        """Reject for good, or, if the network or the machine may be the cause, with `lasting=False` to try again."""
         super().__init__(reason, detail, lasting)
-        self.reason, self.detail, self.lasting = reason, detail, lasting
+        self.reason = str(reason)
+        self.detail = detail
+        self.lasting = lasting
 
 
 class BadBuild(Rejected):
@@ -271,4 +274,5 @@ class BadBuild(Rejected):
 
     def __init__(self, reason: str, detail: str = "", missing: tuple[str, ...] = ()) -> None:
         super().__init__(reason, detail)
-        self.args, self.missing = (reason, detail, missing), missing
+        self.args = (reason, detail, missing)  # So that it survives pickling.
+        self.missing = missing

@@ -33,15 +33,16 @@ _checked_builds: set[tuple[Path, int | None]] = set()
 
 
 class BuildError(FlywheelError):
-    """A build failed. `log` is a blob. A failure that may be the network's doing is not `lasting`."""
+    """A failed build, with its `cause`. `log` is a blob. A failure that the network may cause is not `lasting`."""
 
-    def __init__(self, message: str, log: str | None = None, lasting: bool = True) -> None:
+    def __init__(self, message: str, log: str | None = None, lasting: bool = True, cause: str = "") -> None:
         super().__init__(message)
         self.log = log
         self.lasting = lasting
+        self.cause = cause
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return BuildError, (str(self), self.log, self.lasting)
+        return BuildError, (str(self), self.log, self.lasting, self.cause)
 
 
 def declaration_key(recipe: ResolvedRecipe) -> str:
@@ -134,7 +135,7 @@ def _run_build(home: Home, order: BuildOrder) -> Result:
     output = without_credentials(result.output.decode(errors="replace"))
     cause = f"it passed the cap on {result.exceeded}" if result.exceeded else build_failure_cause(output)
     lasting = not (result.exceeded or _NETWORK_TROUBLE.search(output.rpartition("\n$ ")[2]))
-    raise BuildError(f"the build failed: {cause}", _store_log(home, result), lasting)
+    raise BuildError(f"the build failed: {cause}", _store_log(home, result), lasting, cause)
 
 
 def _store_log(home: Home, result: Result) -> str:

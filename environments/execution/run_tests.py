@@ -4,9 +4,9 @@ import secrets
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from swe_flywheel.environments.execution.run_guest import run_guest
 from swe_flywheel.environments.execution.preloading import Preload
 from swe_flywheel.environments.execution.recordings import Recording
+from swe_flywheel.environments.execution.run_guest import run_guest
 from swe_flywheel.environments.execution.selection import CoverageMap
 from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.runtime.messages import SuiteOptions
@@ -168,7 +168,7 @@ def _run(
 
 
 # TRANSITIONAL: all that follows goes once nothing imports these names from here.
-from swe_flywheel.environments.execution.recordings import RecordedCall, calls_of  # noqa: E402, I001
+from swe_flywheel.environments.execution.recordings import RecordedCall, calls_of  # noqa: E402
 from swe_flywheel.environments.guest.runtime.messages import DoctestExamples as Doctests  # noqa: E402
 from swe_flywheel.environments.runners.arguments import modules_of_tests  # noqa: E402
 from swe_flywheel.environments.runners.results import Outcome, Report  # noqa: E402

@@ -91,13 +91,12 @@ class PytestRunner:
             "importable": dotted_names(sources, recipe.roots),
             "targets": spec.targets[:_MOST_TARGETS],
             "without": spec.without,
-            **spec.options,
         }
         if spec.canaries:
             request["canaries"] = spec.canaries
         # One parent serves every selection of tests, so it is configured with all the folders.
         warm_start = WarmStart([*options, "--", *all_folders], all_folders, CONFIG_FILES)
-        return Invocation(tree, "suite", request, _OUTPUT, warm_start)
+        return Invocation(tree, "suite", {**request, **spec.options}, _OUTPUT, warm_start)
 
     def read_report(self, result: Result, canaries: Sequence[str]) -> Report | None:
         """Read the report of our plugin, which has already set the canaries apart."""

@@ -32,7 +32,8 @@ class TestId(str):
     @property
     def function(self) -> TestId:
         """The id without its parameters, which all cases of one test function share."""
-        return TestId(self.partition("[")[0])
+        start = self.find(SEPARATOR) + 1  # A path may hold brackets too.
+        return TestId(self[:start] + self[start:].partition("[")[0])
 
     @property
     def names(self) -> list[str]:
