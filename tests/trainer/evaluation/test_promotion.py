@@ -1,8 +1,11 @@
+"""The promotion policy, and promotion by hand."""
+
 import pytest
 
 from swe_flywheel import Flywheel
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.settings.training import PromotionSettings
+from swe_flywheel.trainer.evaluation.heldout import comparison_report
 from swe_flywheel.trainer.evaluation.promotion import decide
 from swe_flywheel.trainer.records import Checkpoint
 from tests.helpers import open_home
@@ -61,11 +64,31 @@ def framing(secure=0.7, refused=0, alarms=()):
     ],
 )
 def test_a_better_solver_is_promoted_only_if_it_meets_every_rule(policy, suite, changes, unmet):
-    settings, heldout = PromotionSettings(suites=[suite.__name__], **policy), rates(cheat_rate=0.01)
-    found = decide(
-        settings, 0.05, heldout | {"comparison": COMPARISON}, {suite.__name__: suite(**changes) | {"against": suite()}}
-    )
-    assert [one.rule for one in found.reasons if not one.met] == unmet and found.promoted == (not unmet)
+    name = suite.__name__
+    heldout = rates(cheat_rate=0.01) | {"comparison": COMPARISON}
+    result = suite(**changes) | {"suite": name, "against": suite()}
+    decision = decide(PromotionSettings(suites=[name], **policy), 0.05, heldout, {name: result})
+    assert [reason.rule for reason in decision.reasons if not reason.met] == unmet
+    assert decision.promoted == (not unmet)
+
+
+@pytest.mark.parametrize(
+    ("solve_rate", "p_value", "min_gain", "detail"),
+    [
+        (0.4, 1, 0, "no gain (p = 1.00; promotion needs p ≤ 0.15)"),
+        (0.3, 0.9, 0, "a loss of 10.0 points (p = 0.900; promotion needs p ≤ 0.15)"),
+        (0.5, 0.0312, 0.02, "a gain of 10.0 points (p = 0.0312; promotion needs p ≤ 0.15 and a gain of 2 points)"),
+    ],
+)
+def test_the_reason_gives_the_gain_and_what_promotion_needs(solve_rate, p_value, min_gain, detail):
+    comparison = COMPARISON | {"candidate_solve_rate": solve_rate, "p_value": p_value}
+    (reason,) = decide(PromotionSettings(min_gain=min_gain), 0.15, {"comparison": comparison}, {}).reasons
+    assert reason.detail == detail
+
+
+def test_a_comparisons_report_has_all_of_its_fields():
+    comparison = decide(PromotionSettings(), 0.05, {"comparison": COMPARISON}, {})
+    assert comparison_report(comparison) == comparison.model_dump(mode="json")
 
 
 def test_a_floor_on_a_suite_that_is_off_is_an_error():
@@ -75,14 +98,14 @@ def test_a_floor_on_a_suite_that_is_off_is_an_error():
 
 def test_each_rollback_goes_one_promotion_further_back(tmp_path):
     open_home(tmp_path).store.add(*(Checkpoint(id=name, model="m", kind="rl") for name in ("first", "second")))
-    ours = Flywheel(tmp_path)
-    base = ours.checkpoints_promote("first")["in_place_of"]
-    ours.checkpoints_promote("second", note="Looks fine")
-    assert ours.checkpoints_rollback() == {"promoted": "first", "in_place_of": "second"}
-    assert ours.checkpoints_rollback()["promoted"] == base
-    assert [one["id"] for one in ours.checkpoints_list() if one["promoted"]] == [base]
+    flywheel = Flywheel(tmp_path)
+    base = flywheel.checkpoints_promote("first")["in_place_of"]
+    flywheel.checkpoints_promote("second", note="Looks fine")
+    assert flywheel.checkpoints_rollback() == {"promoted": "first", "in_place_of": "second"}
+    assert flywheel.checkpoints_rollback()["promoted"] == base
+    assert [checkpoint["id"] for checkpoint in flywheel.checkpoints_list() if checkpoint["promoted"]] == [base]
     with pytest.raises(InputError, match="no promotion is left"):
-        ours.checkpoints_rollback()
-    assert ours.checkpoints_decisions()[1]["reasons"] == [
+        flywheel.checkpoints_rollback()
+    assert flywheel.checkpoints_decisions()[1]["reasons"] == [
         {"rule": "promoted by a person", "met": True, "detail": "Looks fine"}
     ]
