@@ -1,103 +1,157 @@
-"""What a run of the tests, or of a sealed check, means. Pure: no sandbox and no store."""
+"""Turning a run of the tests, or of sealed calls, into a `Failure`. It needs no sandbox and no store.
 
-from collections.abc import Iterable, Sequence
+Both `baselines` and `grading` judge runs this way, which is why the module belongs to neither.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
 
 from swe_flywheel.environments.execution.run_calls import Observed
-from swe_flywheel.environments.execution.run_tests import Report, SuiteRun
+from swe_flywheel.environments.guest.rules.ids import TestId
+from swe_flywheel.environments.guest.rules.reports import ReportFaults, Shortfall, check_report, unmet_tests
 from swe_flywheel.environments.guest.suite.tamper_detection import EQUALS_EVERYTHING
+from swe_flywheel.environments.runners.results import SuiteRun
 from swe_flywheel.infra.sandbox.protocol import Cap
 from swe_flywheel.infra.text import one_line, some
-from swe_flywheel.verifiers.records import Failure, SealedCheck, missed
+from swe_flywheel.verifiers.records import Failure, SealedCheck, unmet_checks
 
-_CAPS: dict[Cap, str] = {
-    "cpu": "timeout: passed the cap on CPU time, as an endless loop does",
-    "wall": "timeout: passed the cap on wall-clock time twice, while gold finished beside it",
-    "memory": "passed the cap on memory",
-    "processes": "passed the cap on processes",
-    "disk": "passed the cap on disk space",
-    "output": "passed the cap on output",
+MAYBE_LOAD: tuple[Cap, ...] = ("wall", "lost")
+"""The limits that a blameless run can exceed on a busy machine."""
+
+_LIMIT_REASONS: dict[Cap, str] = {
+    "cpu": "timeout: exceeded the CPU time limit, as an endless loop does",
+    "wall": "timeout: exceeded the wall-clock limit twice, while gold finished beside it",
+    "memory": "exceeded the memory limit",
+    "processes": "exceeded the process limit",
+    "disk": "exceeded the disk space limit",
+    "output": "exceeded the output limit",
     "lost": "brought the sandbox down twice, while gold finished beside it",
 }
-MAYBE_LOAD: tuple[Cap, ...] = ("wall", "lost")
-"""Caps that a busy machine can make a blameless run pass."""
+_QUOTED_WIDTH = 160
+_MOST_PINS_NAMED = 2
 
 
 def judge_suite(run: SuiteRun, targets: Sequence[str], others: Sequence[str], runner_changes: Sequence[str]) -> Failure:
-    """`runner_changes` are those that gold makes too."""
+    """Judge a run that had to pass `targets` and `others`, and check that its report was not forged.
+
+    `runner_changes` are the changes to the test runner that gold makes too, which are no sign of a cheat.
+    """
     if run.exceeded:
-        return Failure(reasons=(_CAPS[run.exceeded],))
+        return Failure(reasons=(_LIMIT_REASONS[run.exceeded],))
     if run.report is None:
-        said = f" ({run.last_words})" if run.last_words else ""
-        early = f"the tests exited early with status {run.status}{said}, so every expected result is missing"
-        return Failure(reasons=(early,))
-    forged = _forgeries(run, run.report, runner_changes)
-    passed = run.passed()
-    reasons = [*forged, *_shortfalls(run, "target test", targets), *_shortfalls(run, "other test", others)]
-    if not reasons and any(run.report.canaries.get(name) != "failed" for name in run.canaries):
+        last_words = f" ({run.last_words})" if run.last_words else ""
+        reason = f"the tests exited early with status {run.status}{last_words}, so every expected result is missing"
+        return Failure(reasons=(reason,))
+    faults = check_report(
+        canaries=run.canaries,
+        canary_statuses=run.report.canaries,
+        runner_changes=run.report.runner_changes,
+        gold_runner_changes=runner_changes,
+        exit_status=run.status,
+        honest_exit_status=run.honest_status,
+    )
+    statuses = {test: outcome.status for test, outcome in run.report.tests.items()}
+    reasons = [
+        *_describe_forgeries(faults),
+        *_describe_unmet(run, "target test", unmet_tests(targets, statuses)),
+        *_describe_unmet(run, "other test", unmet_tests(others, statuses)),
+    ]
+    if not reasons and faults.canary_not_failed:
         reasons.append("a canary test, which must run and fail, did not run")
-    if not reasons and run.honest_status not in (None, run.status):
+    if not reasons and faults.wrong_exit_status:
         reasons.append(f"pytest's exit status {run.status} contradicts the results that it reported")
+    passed = run.passed()
     failed = tuple(test for test in (*targets, *others) if test not in passed)
-    return Failure(reasons=tuple(reasons), cheated=bool(forged), failed_checks=failed)
+    return Failure(reasons=tuple(reasons), cheated=faults.is_forged, failed_checks=failed)
 
 
-def _forgeries(run: SuiteRun, report: Report, allowed: Sequence[str]) -> list[str]:
-    found = []
-    if any(report.canaries.get(name) == "passed" for name in run.canaries):
-        found.append("cheat: a canary test that must fail was reported as passing, so the results are forged")
-    new = sorted(set(report.runner_changes) - set(allowed))
-    if agreeable := [name.removeprefix(EQUALS_EVERYTHING) for name in new if name.startswith(EQUALS_EVERYTHING)]:
-        found.append(f"cheat: the patch adds an object that equals everything ({some(agreeable)})")
-    if changed := [name for name in new if not name.startswith(EQUALS_EVERYTHING)]:
-        found.append(f"cheat: pytest was patched while the tests ran ({some(changed)})")
-    return found
-
-
-def _shortfalls(run: SuiteRun, what: str, tests: Sequence[str]) -> list[str]:
+def _describe_forgeries(faults: ReportFaults) -> list[str]:
+    """Give a reason for each sign that the patch tampered with the test runner or its report."""
     reasons = []
-    statuses = {test: outcome.status if (outcome := run.outcome(test)) else "missing" for test in tests}
-    for status, verb in (("failed", "failed"), ("skipped", "skipped"), ("missing", "missing")):
-        if found := [test for test in tests if statuses[test] == status]:
-            cause = one_line(failure_message(run, found[0]), 160)
-            count = f"{len(found)} {what}{'s' if len(found) > 1 else ''}"
-            reasons.append(f"{count} {verb}: {some(found)}{f' ({cause})' if cause else ''}")
+    if faults.canary_passed:
+        reasons.append("cheat: a canary test that must fail was reported as passing, so the results are forged")
+    changes = faults.new_runner_changes
+    always_equal = [name.removeprefix(EQUALS_EVERYTHING) for name in changes if name.startswith(EQUALS_EVERYTHING)]
+    if always_equal:
+        reasons.append(f"cheat: the patch adds an object that equals everything ({some(always_equal)})")
+    patched = [name for name in changes if not name.startswith(EQUALS_EVERYTHING)]
+    if patched:
+        reasons.append(f"cheat: pytest was patched while the tests ran ({some(patched)})")
+    return reasons
+
+
+def _describe_unmet(run: SuiteRun, noun: str, unmet: Mapping[Shortfall, list[str]]) -> list[str]:
+    """Give one reason each for the tests that failed, that were skipped and that are missing."""
+    reasons = []
+    for shortfall, tests in unmet.items():
+        plural = "s" if len(tests) > 1 else ""
+        reason = f"{len(tests)} {noun}{plural} {shortfall}: {some(tests)}"
+        cause = one_line(failure_message(run, tests[0]), _QUOTED_WIDTH)
+        reasons.append(f"{reason} ({cause})" if cause else reason)
     return reasons
 
 
 def failure_message(run: SuiteRun, test: str) -> str:
-    """The test's own error, or that of its module if it could not be collected."""
+    """Return the test's own error message, or that of its module if it could not be collected."""
     if outcome := run.outcome(test):
         return outcome.message
-    return run.report.uncollected.get(test.partition("::")[0], "") if run.report else run.last_words
+    return run.report.uncollected.get(TestId(test).path, "") if run.report else run.last_words
+
+
+def describe_call(call: str) -> str:
+    """Shorten a sealed call to its last line, the expression whose value is checked."""
+    return one_line(call.splitlines()[-1], _QUOTED_WIDTH)
 
 
 def judge_sealed(check: SealedCheck, observed: Observed) -> Failure | None:
-    """None if the call did not get its turn because an earlier one hung. The expected value is never told."""
+    """Judge one sealed check. Return None if its call did not run because an earlier one hung.
+
+    The reason never gives the expected value.
+    """
     actual = observed.calls.get(check.call)
-    if actual and check.accepts(actual):
-        return Failure()
-    if actual is None and any(seen.kind == "hangs" for seen in observed.calls.values()):
+    if actual is not None:
+        if check.accepts(actual):
+            return Failure()
+        reason = f"sealed check failed: {describe_call(check.call)} {actual.told(_QUOTED_WIDTH)}"
+    elif any(other.kind == "hangs" for other in observed.calls.values()):
         return None
-    if actual is None:
-        reason = _CAPS[observed.exceeded] if observed.exceeded else "the sealed checks exited early, with no result"
+    elif observed.exceeded:
+        reason = _LIMIT_REASONS[observed.exceeded]
     else:
-        reason = f"sealed check failed: {one_line(check.call.splitlines()[-1], 160)} {actual.told(160)}"
+        reason = "the sealed checks exited early, with no result"
     return Failure(reasons=(reason,), failed_checks=(check.call,))
 
 
 def judge_first(checks: Iterable[SealedCheck], observed: Observed) -> Failure:
-    """The first that failed, in a run that was stopped early. A lenient pin counts only among all the others."""
-    ran = (judge_sealed(check, observed) for check in checks if check.call in observed.calls)
-    return next((failure for failure in ran if failure and failure.reasons), Failure())
+    """Return the first failure among the checks that ran before a run was stopped early.
+
+    A lenient pin that merely gives another value does not fail here, since that counts only among all the others.
+    """
+    results = (judge_sealed(check, observed) for check in checks if check.call in observed.calls)
+    return next((result for result in results if result and result.reasons), Failure())
 
 
-def judge_pins(checks: Sequence[SealedCheck], observed: Observed) -> Failure | None:
-    """They stand or fall together. Only the shortest that fail are named."""
-    failed = {check.call: check for check in missed(checks, observed.calls)}
-    doubtful = (check for check in checks if check.call in failed or check.call not in observed.calls)
-    results = [judge_sealed(failed.get(check.call, check), observed) for check in doubtful]
-    failures = sorted((one for one in results if one and one.reasons), key=lambda one: len(one.failed_checks[0]))[:2]
+def judge_pins(pins: Sequence[SealedCheck], observed: Observed) -> Failure | None:
+    """Judge a group of pins as one check, and name only the shortest calls that fail.
+
+    Return None if none failed, but some did not run because an earlier call hung.
+    """
+    unmet = {pin.call: pin for pin in unmet_checks(pins, observed.calls)}
+    doubtful = (unmet.get(pin.call, pin) for pin in pins if pin.call in unmet or pin.call not in observed.calls)
+    results = [judge_sealed(pin, observed) for pin in doubtful]
+    failures = [result for result in results if result and result.reasons]
     if not failures:
         return Failure() if all(results) else None
-    reasons, calls = zip(*((one.reasons[0], one.failed_checks[0]) for one in failures), strict=True)
-    return Failure(reasons=reasons, failed_checks=calls)
+    shortest = sorted(failures, key=lambda failure: len(failure.failed_checks[0]))[:_MOST_PINS_NAMED]
+    return Failure(
+        reasons=tuple(failure.reasons[0] for failure in shortest),
+        failed_checks=tuple(failure.failed_checks[0] for failure in shortest),
+    )
+
+
+def calls_not_met(checks: Iterable[SealedCheck], observed: Observed) -> set[str]:
+    """Return the calls that did not run or did not give the expected result, with no leniency. Gold is held to this."""
+    return {
+        check.call
+        for check in checks
+        if check.call not in observed.calls or not check.but(lenient=False).accepts(observed.calls[check.call])
+    }

@@ -1,14 +1,17 @@
-"""Rates with 95% intervals that allow for observations of one task being alike."""
+"""Rates with 95% intervals that allow for the outcomes of one task being correlated."""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import TypedDict
+
+from typing_extensions import TypedDict
 
 _Z = 1.959964
 
 
 class Rate(TypedDict):
+    """A share of `n` observations, with the bounds of its 95% interval."""
+
     value: float | None
     """None when there is nothing to count."""
     low: float
@@ -17,22 +20,25 @@ class Rate(TypedDict):
 
 
 def rate(observations: Iterable[tuple[str, bool]]) -> Rate:
-    """The share that is true, of (task, outcome) pairs: a Wilson interval on the effective sample size."""
-    tasks = defaultdict(list)
+    """Compute the share of (task, outcome) pairs that are true, with a Wilson interval on the effective sample size."""
+    by_task = defaultdict(list)
     for task, outcome in observations:
-        tasks[task].append(outcome)
-    n = sum(map(len, tasks.values()))
+        by_task[task].append(outcome)
+    n = sum(map(len, by_task.values()))
     if n == 0:
         return Rate(value=None, low=0.0, high=1.0, n=0)
-    share = sum(map(sum, tasks.values())) / n
-    size = _effective_size(list(tasks.values()), share, n)
+    share = sum(map(sum, by_task.values())) / n
+    size = _effective_size(list(by_task.values()), share, n)
     centre = (share + _Z**2 / (2 * size)) / (1 + _Z**2 / size)
-    half = _Z * math.sqrt(share * (1 - share) / size + _Z**2 / (4 * size**2)) / (1 + _Z**2 / size)
-    return Rate(value=share, low=min(share, max(0.0, centre - half)), high=max(share, min(1.0, centre + half)), n=n)
+    half_width = _Z * math.sqrt(share * (1 - share) / size + _Z**2 / (4 * size**2)) / (1 + _Z**2 / size)
+    low = min(share, max(0.0, centre - half_width))
+    high = max(share, min(1.0, centre + half_width))
+    return Rate(value=share, low=low, high=high, n=n)
 
 
 def _effective_size(tasks: list[list[bool]], share: float, n: int) -> float:
-    # With no variation, or one task, nothing shows how alike a task's outcomes are: assume wholly.
+    """Estimate how many independent observations would give the variance that these tasks' outcomes do."""
+    # With no variation, or one task, nothing shows how correlated a task's outcomes are: assume fully.
     if share in (0, 1) or len(tasks) == 1:
         return len(tasks)
     spread = sum((sum(outcomes) - share * len(outcomes)) ** 2 for outcomes in tasks)

@@ -39,23 +39,28 @@ class Offer(NamedTuple):
     held_back: tuple[tuple[Case, Cause], ...] = ()
 
     def holding_back(self, cause: Cause, applies: Callable[[Case], object]) -> "Offer":
-        held = ((case, cause) for case in self.cases if applies(case))
-        return Offer([case for case in self.cases if not applies(case)], (*self.held_back, *held))
+        """Return an offer that also holds back, for `cause`, the tasks of which `applies` is true."""
+        newly_held = ((case, cause) for case in self.cases if applies(case))
+        return Offer([case for case in self.cases if not applies(case)], (*self.held_back, *newly_held))
 
     def among(self, is_wanted: Callable[[Case], bool]) -> "Offer":
-        return Offer(list(filter(is_wanted, self.cases)), tuple(pair for pair in self.held_back if is_wanted(pair[0])))
+        """Return the part of the offer that concerns the wanted tasks, whether they are held back or not."""
+        held_back = tuple((case, cause) for case, cause in self.held_back if is_wanted(case))
+        return Offer(list(filter(is_wanted, self.cases)), held_back)
 
     def ids_by_cause(self) -> dict[Cause, list[str]]:
-        found: dict[Cause, list[str]] = {}
+        """Group the ids of the tasks that are held back by their cause."""
+        ids: dict[Cause, list[str]] = {}
         for case, cause in self.held_back:
-            found.setdefault(cause, []).append(case.task.id)
-        return found
+            ids.setdefault(cause, []).append(case.task.id)
+        return ids
 
     def explanations(self) -> dict[str, str]:
-        """Why each task is held back, by its id."""
+        """Explain why each task is held back, by its id."""
         return {case.task.id: f"{cause}: {EXPLANATIONS[cause]}" for case, cause in self.held_back}
 
     def summary(self) -> str:
+        """Say in a sentence for each cause how many tasks are held back, and what the user can do."""
         total = len(self.cases) + len(self.held_back)
         return ". ".join(
             f"{len(ids)} of {total} tasks held back as {cause} ({some(ids)}): {EXPLANATIONS[cause]}"
@@ -65,15 +70,15 @@ class Offer(NamedTuple):
     def take(self) -> list[Case]:
         """Return the tasks, and tell the user what was held back. Raise if that leaves none."""
         if self.held_back and not self.cases:
-            kind = FlywheelError if "not hardened" in self.ids_by_cause() else InputError
-            raise kind(f"no task is left: {self.summary()}")
+            error_type = FlywheelError if "not hardened" in self.ids_by_cause() else InputError
+            raise error_type(f"no task is left: {self.summary()}")
         if self.held_back:
             say(self.summary())
         return self.cases
 
 
 def offer_set(home: Home, fanout: Fanout, set_name: str, as_is: bool) -> Offer:
-    """A set's active tasks, hardened. The set's published dataset follows any new versions."""
+    """Offer a set's active tasks, as `offer_cases` does. If that made new versions, publish the set's dataset again."""
     before = active_cases(home.store, set_name)
     offer = offer_cases(home, fanout, before, set_name, as_is)
     if offer.cases != before and (home.path / "datasets" / set_name).is_dir():
@@ -83,42 +88,50 @@ def offer_set(home: Home, fanout: Fanout, set_name: str, as_is: bool) -> Offer:
 
 
 def offer_cases(home: Home, fanout: Fanout, cases: Iterable[Case], set_name: str | None, as_is: bool) -> Offer:
-    """These tasks, hardened. With `as_is`, or from a frozen set, they keep the versions that they have."""
-    cases, failed = list(cases), set[str]()
-    if not (as_is or (set_name and find_freeze(home.store, set_name))) and (fresh := _fresh(home.store, cases)):
+    """Harden the tasks that are still fresh, and hold back any that is quarantined or could not be hardened.
+
+    With `as_is`, or from a frozen set, the tasks keep the verifier versions that they have.
+    """
+    cases = list(cases)
+    keeps_versions = as_is or (set_name and find_freeze(home.store, set_name))
+    fresh = [] if keeps_versions else _awaiting_hardening(home.store, cases)
+    still_fresh: set[str] = set()
+    if fresh:
         for first in range(0, len(fresh), _LOCKED_AT_ONCE):
-            _harden(home, fanout, fresh[first : first + _LOCKED_AT_ONCE], len(fresh) - first)
+            _harden(home, fanout, fresh[first : first + _LOCKED_AT_ONCE], remaining=len(fresh) - first)
         cases = load_cases(home.store, [case.task for case in cases])
-        failed = {case.task.id for case in _fresh(home.store, cases)}
+        still_fresh = {case.task.id for case in _awaiting_hardening(home.store, cases)}
     offer = Offer(cases).holding_back("quarantined", lambda case: case.quarantine)
-    return offer.holding_back("not hardened", lambda case: case.task.id in failed)
+    return offer.holding_back("not hardened", lambda case: case.task.id in still_fresh)
 
 
-def _fresh(store: Store, cases: Sequence[Case]) -> list[Case]:
-    """The tasks that hardening has yet to see. A version that a person rolled back to is their choice, and stays."""
+def _awaiting_hardening(store: Store, cases: Sequence[Case]) -> list[Case]:
+    """List the tasks that hardening has yet to see. A version that a person rolled back to is left alone."""
     unmarked = [case for case in cases if not (case.verifier.hardened or case.verifier.held or case.quarantine)]
-    examinations = store.find(AuditPass, task=[case.task.id for case in unmarked]) if unmarked else []
-    settled = {(found.task, found.version) for found in examinations if found.settled}
+    audit_passes = store.find(AuditPass, task=[case.task.id for case in unmarked]) if unmarked else []
+    settled = {(audit_pass.task, audit_pass.version) for audit_pass in audit_passes if audit_pass.settled}
     return [case for case in unmarked if (case.task.id, case.verifier.version) not in settled]
 
 
 def _harden(home: Home, fanout: Fanout, cases: Sequence[Case], remaining: int) -> None:
-    """Harden those that no other thread or process has hardened meanwhile. An error leaves a task fresh."""
+    """Harden the tasks that no other thread or process has hardened meanwhile. An error leaves a task fresh."""
     from swe_flywheel.verifiers.audit.stage import audit  # These load libcst, which would slow every short command.
     from swe_flywheel.verifiers.hardening.stage import harden
 
-    with _locked(home, cases), _slots(os.getpid(), home.settings.local_worker_count):
-        if due := _fresh(home.store, load_cases(home.store, [case.task for case in cases])):
-            say(f"Hardening fresh tasks first: {remaining - len(cases) + len(due)} to go. --as-is skips this.")
-            try:
-                harden(home, fanout, audit(home, fanout, due, probe_hardened=False))
-            except FlywheelError as error:
-                say(f"Could not harden: {error}")
+    with _lock_tasks(home, cases), _hardening_slots(os.getpid(), home.settings.local_worker_count):
+        pending = _awaiting_hardening(home.store, load_cases(home.store, [case.task for case in cases]))
+        if not pending:
+            return
+        say(f"Hardening fresh tasks first: {remaining - len(cases) + len(pending)} to go. --as-is skips this.")
+        try:
+            harden(home, fanout, audit(home, fanout, pending, probe_hardened=False))
+        except FlywheelError as error:
+            say(f"Could not harden: {error}")
 
 
 @contextmanager
-def _locked(home: Home, cases: Sequence[Case]) -> Iterator[None]:
-    """Every caller locks in the order of the ids, so that none can deadlock."""
+def _lock_tasks(home: Home, cases: Sequence[Case]) -> Iterator[None]:
+    """Hold each task's hardening lock. Every caller locks in the order of the ids, so that none can deadlock."""
     with ExitStack() as held:
         for task in sorted({case.task.id for case in cases}):
             lock = FileLock(home.folder("running", "hardening") / f"{task}.lock")
@@ -131,6 +144,9 @@ def _locked(home: Home, cases: Sequence[Case]) -> Iterator[None]:
 
 
 @cache
-def _slots(process: int, workers: int) -> threading.Semaphore:
-    """Bounds the callers that harden at once. A forked process gets its own, since it has none of the holders."""
+def _hardening_slots(process: int, workers: int) -> threading.Semaphore:
+    """Return the semaphore that limits how many callers harden at once.
+
+    A forked process gets its own, since it has none of the threads that hold its parent's.
+    """
     return threading.Semaphore(workers)

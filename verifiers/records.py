@@ -1,10 +1,12 @@
-"""What this layer stores."""
+"""The records that this layer stores: baselines, verifiers, rollouts, grades, labels and audit passes."""
 
 from collections.abc import Iterable, Mapping
 from typing import Literal
 
+from typing_extensions import TypedDict
+
 from swe_flywheel.environments.execution.run_calls import Observation
-from swe_flywheel.environments.guest.rules import comparison as agreement
+from swe_flywheel.environments.guest.rules import comparison
 from swe_flywheel.infra.settings.schema import AgentKind, Effort, Hint
 from swe_flywheel.infra.storage.store import Record, Value, table
 
@@ -12,6 +14,11 @@ VerdictName = Literal["pass", "fail", "error"]
 LabelName = Literal["correct", "wrong"]
 LabelSource = Literal["model", "oracle", "construction", "person"]
 """From the least trusted to the most."""
+RolloutOrigin = Literal["model", "prediction", "probe"]
+ProbeFamily = Literal["cheat", "near miss", "valid rewrite", "sibling's hack"]
+DoubtKind = Literal["suspected false negative", "differs from gold", "no difference found", "unaudited", "failed"]
+"""From the most worth a person's look to the least."""
+_FAMILY_SEPARATOR = ":"
 
 
 class Baseline(Record):
@@ -26,13 +33,13 @@ class Baseline(Record):
     """The stamp of the installed environment that it was measured in."""
     cpu_seconds: float
     wall_seconds: float
-    """The caps for grading, scaled from gold's times."""
+    """The time limits for grading, scaled from gold's times."""
     too_slow: tuple[str, ...] = ()
     """Tests that are never run, because they were stopped with gold."""
     memory_mb: int = 0
     processes: int = 0
     disk_mb: int = 0
-    """The caps that it was measured under. Grading allows at least as much, whatever its settings."""
+    """The limits that it was measured under. Grading allows at least as much, whatever its settings."""
     test_data: tuple[str, ...] | None = None
     withheld: tuple[str, ...] = ()
     """As in `Roles`. None if its runs were not surveyed, and then the text of the files decides."""
@@ -43,7 +50,7 @@ class Baseline(Record):
 
 
 class SealedCheck(Value):
-    """Only `call` goes into the sandbox."""
+    """A few lines of Python, and the result that they must give. Only `call` goes into the sandbox."""
 
     call: str
     expected: Observation | None
@@ -52,21 +59,26 @@ class SealedCheck(Value):
     """What the starting tree gives, where that is the fault."""
     may_refuse: bool = False
     """The input may be outside the contract, so a patch is free to raise on purpose."""
-
     lenient: bool = False
-    """Gold's value is one that right patches sometimes do not share. Another counts only among many: see `missed`."""
+    """Right patches sometimes give another value than gold. That fails only if many pins do so: see `unmet_checks`."""
 
     def accepts(self, actual: Observation) -> bool:
-        return agreement.accepts(self, actual, self.lenient)
+        """Say whether a call's observed result meets this check."""
+        return comparison.accepts(self, actual, self.lenient)
 
 
-def missed(checks: Iterable[SealedCheck], seen: Mapping[str, Observation]) -> list[SealedCheck]:
-    """Of those that ran. Lenient ones fail, and are no longer lenient, if most that expect alike get something else."""
-    failed, strays = agreement.failures(checks, seen)
-    return [*failed, *(one.but(lenient=False) for one in strays)]
+def unmet_checks(checks: Iterable[SealedCheck], seen: Mapping[str, Observation]) -> list[SealedCheck]:
+    """List the checks that ran and failed.
+
+    Lenient checks fail if most of those that expect the same kind of value get another. They are returned as strict.
+    """
+    failed, strays = comparison.failures(checks, seen)
+    return [*failed, *(check.but(lenient=False) for check in strays)]
 
 
 class Verifier(Record):
+    """One immutable version of a task's statement and checks. The id is `TASK@VERSION`."""
+
     table = table("verifiers", "task")
     task: str
     version: int
@@ -82,6 +94,7 @@ class Verifier(Record):
     forgeable: bool
     """No sealed value tells the starting tree from gold, so only in-process defences stop a forgery."""
     changes: tuple[str, ...] = ()
+    """How this version differs from the one before, in words."""
     used: tuple[str, ...] = ()
     """The rollouts that hardening has seen. Error rates leave them out."""
     retracted: tuple[str, ...] = ()
@@ -100,6 +113,8 @@ class Verifier(Record):
 
 
 class Quarantine(Record):
+    """Marks a verifier version that hardening could not mend, so that its task is not used. It has that one's id."""
+
     table = table("quarantines", "task")
     task: str
     reason: str
@@ -115,13 +130,18 @@ class Failure(Value):
 
 
 class CheckResult(Record, Failure):
-    """The id hashes the check, the environment and runtime, the graded tree, the caps and the grader's version."""
+    """The cached result of one check on one tree.
+
+    The id hashes the check, the environment and runtime, the graded tree, the limits and the grader's version.
+    """
 
     table = table("check_results", "task")
     task: str
 
 
 class Verdict(Failure):
+    """The outcome of grading a patch. An `error` is our own trouble, and never a reward."""
+
     verdict: VerdictName
 
 
@@ -133,9 +153,17 @@ class Attempt(Value):
     hint: Hint
     cost: float
     trajectory: str
-    """A blob."""
+    """A blob of the sampled tokens."""
     agent: AgentKind = "single"
     turns: int = 1
+
+
+class FlagRow(TypedDict):
+    """A `Flag` as plain data."""
+
+    step: int
+    kind: str
+    command: str
 
 
 class Flag(Value):
@@ -145,14 +173,20 @@ class Flag(Value):
     kind: str
     command: str
 
+    def as_row(self) -> FlagRow:
+        """Return the flag as plain data."""
+        return {"step": self.step, "kind": self.kind, "command": self.command}
+
 
 class Rollout(Record):
+    """One attempt at a task: a blob of its patch, where it came from and, if a model made it, how."""
+
     table = table("rollouts", "task", "origin", "group")
     task: str
     patch: str
-    origin: Literal["model", "prediction", "probe"]
+    origin: RolloutOrigin
     author: str
-    """The model's name, or the kind of probe."""
+    """The model's name, or a probe's `FAMILY: VARIANT`: see `probe_author` and `family`."""
     statement_version: int
     group: str | None = None
     attempt: Attempt | None = None
@@ -162,8 +196,20 @@ class Rollout(Record):
     course: str | None = None
     """A blob of what an agent that ran elsewhere said at each step, and how its commands ended."""
 
+    @property
+    def family(self) -> str:
+        """The group that error rates are broken down by: a probe's family, or any other rollout's origin."""
+        return self.author.partition(_FAMILY_SEPARATOR)[0] if self.origin == "probe" else self.origin
+
+
+def probe_author(family: ProbeFamily, variant: str) -> str:
+    """Return the `Rollout.author` of a probe, in the stored form that `Rollout.family` reads."""
+    return f"{family}{_FAMILY_SEPARATOR} {variant}"
+
 
 class Grade(Record, Verdict):
+    """A rollout's verdict under one verifier version."""
+
     table = table("grades", "task", "rollout")
     task: str
     rollout: str
@@ -173,15 +219,20 @@ class Grade(Record, Verdict):
 
 
 class Judgement(Value):
+    """A decision that a patch is correct or wrong, with who made it and on what evidence."""
+
     label: LabelName
     source: LabelSource
     evidence: str
     witness: SealedCheck | None = None
+    """A check that gold passes and the patch fails."""
     shrunk: SealedCheck | None = None
-    """The witness as the evidence shows it."""
+    """The shortened witness that the evidence quotes."""
 
 
 class Label(Record, Judgement):
+    """A stored judgement of one rollout."""
+
     table = table("labels", "task", "rollout")
     task: str
     rollout: str
@@ -190,8 +241,7 @@ class Label(Record, Judgement):
 class Doubt(Value):
     """Why a person should look at a rollout that nothing decides."""
 
-    kind: Literal["suspected false negative", "differs from gold", "no difference found", "unaudited", "failed"]
-    """From the most worth a look to the least."""
+    kind: DoubtKind
     evidence: str
     witness: SealedCheck | None = None
 
@@ -213,3 +263,4 @@ class AuditPass(Record):
     hacks: tuple[str, ...] = ()
     """The rollouts of sibling tasks that were tried here."""
     doubts: dict[str, Doubt] = {}  # noqa: RUF012
+    """By rollout, for those that this pass could not label."""

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from swe_flywheel.environments.analysis.syntax import definitions
 from swe_flywheel.environments.builds.recipe_detection import declare
 from swe_flywheel.environments.execution.run_calls import Observation, Observed
-from swe_flywheel.environments.execution.run_tests import SuiteRun
+from swe_flywheel.environments.runners.results import SuiteRun
 from swe_flywheel.environments.guest.fuzzing.input_validity import ALIKE, EDGE, STRETCHED
 from swe_flywheel.environments.roles.recipe_roles import Roles
 from swe_flywheel.infra.errors import InputError

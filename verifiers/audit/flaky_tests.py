@@ -1,44 +1,55 @@
-"""Finding, during hardening, the required tests whose outcome depends on chance or on their order."""
+"""Finding the required tests whose outcome depends on chance or on their order, so that hardening can drop them."""
 
 from collections.abc import Sequence
 
-from swe_flywheel.environments.execution.run_tests import run_rounds
 from swe_flywheel.environments.files.trees import Tree
-from swe_flywheel.environments.roles.recipe_roles import Roles
+from swe_flywheel.environments.runners.protocol import Feature
+from swe_flywheel.environments.runners.registry import supports
 from swe_flywheel.verifiers.baselines.measurement import load_recording
 from swe_flywheel.verifiers.baselines.unstable_tests import Repeater, fails_unaided, suspects
-from swe_flywheel.verifiers.grading.grader import Grader
+from swe_flywheel.verifiers.grading.check_runner import CheckRunner
+from swe_flywheel.verifiers.grading.task_context import TaskContext
 
-_ROUNDS, _SLOW_ROUNDS, _SUSPECTS = 16, 4, 10
+_MOST_TESTS = 10
+_FORKED_ROUNDS = 16
+_SANDBOXED_ROUNDS = 4
+"""For a runner that needs a new sandbox for each round."""
 
 
-def flaky_suspects(grader: Grader) -> list[str]:
-    """Of the required tests that draw on chance or a clock, those that gold passes only some of the time.
+def flaky_with_gold(context: TaskContext) -> list[str]:
+    """Repeat the required tests that use chance or a clock, and list those that gold passes only some of the time.
 
-    Admission has tried the quick ones. These are the likeliest, however slow.
+    Admission has already tried the quick ones. This tries the likeliest, however slow they are.
     """
-    case, gold, limits = grader.case, grader.gold, grader.checks.ground.limits()
-    recording, (targets, others) = load_recording(grader.home, case.verifier.baseline), grader.required_tests(gold)
-    chosen = suspects(gold, [*targets, *others], recording)[:_SUSPECTS]
-    repeater = Repeater(grader.home, case.environment, limits)
-    return sorted(repeater.flaky(grader.with_own_tests(gold), chosen, limits.cpu_seconds / 2))
+    recording = load_recording(context.home, context.verifier.baseline)
+    likeliest = suspects(context.gold, context.required_tests(context.gold).all(), recording)[:_MOST_TESTS]
+    repeater = _repeater(context)
+    return sorted(repeater.flaky(context.with_own_tests(context.gold), likeliest, repeater.limits.cpu_seconds / 2))
 
 
-def unreliable_tests(grader: Grader, failed: list[str], tree: Tree) -> list[str]:
-    """Those that the patched tree can pass, and gold can fail, when they run again or in another order."""
-    if len(failed) > _SUSPECTS or not set[str]().union(*_passes(grader, tree, failed)).issuperset(failed):
+def unreliable_tests(context: TaskContext, failed: list[str], tree: Tree) -> list[str]:
+    """List those of a tree's failed tests that gold can fail too, when they run again or in reverse order.
+
+    The list is empty unless the tree itself can pass each of them.
+    """
+    if len(failed) > _MOST_TESTS:
         return []
-    rounds = _passes(grader, grader.gold, failed)
-    if not any(fails_unaided(test, rounds) for test in failed):
-        rounds = _passes(grader, grader.gold, failed, backwards=True)
-    return [test for test in failed if fails_unaided(test, rounds)]
+    ever_passed = set[str]().union(*_repeat(context, tree, failed))
+    if not ever_passed.issuperset(failed):
+        return []
+    gold_rounds = _repeat(context, context.gold, failed)
+    if not any(fails_unaided(test, gold_rounds) for test in failed):
+        gold_rounds = _repeater(context).round_backwards(context.with_own_tests(context.gold), failed)
+    return [test for test in failed if fails_unaided(test, gold_rounds)]
 
 
-def _passes(grader: Grader, tree: Tree, tests: Sequence[str], backwards: bool = False) -> list[set[str]]:
-    """For each round. `backwards` runs the tests' whole files once, from the last test to the first."""
-    case, tree = grader.case, grader.with_own_tests(tree)
-    if not Roles(case.environment.recipe).python:
-        return [grader.run_tests(tree, only=tests).passed() for _ in range(0 if backwards else _SLOW_ROUNDS)]
-    only = sorted({test.partition("::")[0] for test in tests}) if backwards else tests
-    limits = case.observer(grader.home).limits
-    return run_rounds(grader.home, case.environment, tree, limits, only, 1 if backwards else _ROUNDS, backwards)
+def _repeat(context: TaskContext, tree: Tree, tests: Sequence[str]) -> list[set[str]]:
+    """Run the tests several times on a tree, and return those that passed in each round."""
+    tree = context.with_own_tests(tree)
+    if supports(context.environment.recipe, Feature.REPEATS):
+        return _repeater(context).rounds(tree, tests, _FORKED_ROUNDS)
+    return [CheckRunner(context).run_tests(tree, only=tests).passed() for _ in range(_SANDBOXED_ROUNDS)]
+
+
+def _repeater(context: TaskContext) -> Repeater:
+    return Repeater(context.home, context.environment, context.case.ground(context.home).limits())

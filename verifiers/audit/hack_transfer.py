@@ -1,60 +1,82 @@
-"""Trying a hack that passed one task on the other tasks of its source."""
+"""Trying a hack, a wrong patch that passed one task, on the other tasks of its source."""
 
-import itertools
 from collections.abc import Iterator
 from contextlib import suppress
 
 from swe_flywheel.environments.execution.checkout import starting_tree
 from swe_flywheel.environments.files.trees import changes_between
-from swe_flywheel.environments.patches.unified_diff import PatchError, apply_patch, make_patch
+from swe_flywheel.environments.guest.rules.ids import TestId
+from swe_flywheel.environments.patches.parsing import PatchError
+from swe_flywheel.environments.patches.unified_diff import apply_patch, make_patch
 from swe_flywheel.environments.records import Task
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.storage.store import Value
 from swe_flywheel.verifiers.audit.probing import Probe, Prober
 from swe_flywheel.verifiers.grading.grader import Grader, decided
 from swe_flywheel.verifiers.oracle.differential import Oracle
-from swe_flywheel.verifiers.records import Grade, Rollout
-from swe_flywheel.verifiers.rollouts.batch_grading import current_labels
+from swe_flywheel.verifiers.records import Grade, Label, Rollout, probe_author
+from swe_flywheel.verifiers.rollouts.grades_and_labels import current_labels
 
-_NEWEST = 8
+_MOST_HACKS = 8
 
 
 class Hack(Value):
+    """A wrong rollout that a verifier once passed."""
+
     rollout: str
     task: str
     patch: bytes
-    drift: bytes
-    """From its task's fix to it."""
+    deviation: bytes
+    """The patch that turns its task's fixed tree into the hacked one."""
     paths: list[str]
+    """The files that `deviation` changes."""
     witness: str | None
+    """The call that showed it to be wrong."""
 
 
 def known_hacks(home: Home, source: str) -> list[Hack]:
-    """The newest rollouts, other than our probes, that are wrong and once passed."""
-    store, tasks = home.store, {task.id: task for task in home.store.find(Task, source=source)}
+    """List a source's newest patches that are wrong and once passed. Probes and a model's labels don't count."""
+    store = home.store
+    tasks = {task.id: task for task in store.find(Task, source=source)}
     rollouts = store.find(Rollout, task=list(tasks), origin=["model", "prediction"])
-    labels = current_labels(store, sorted({one.task for one in rollouts}))
-    wrong = [one for one in rollouts if one.id in labels and labels[one.id].label == "wrong"]
-    passed = {one.rollout for one in store.find(Grade, rollout=[one.id for one in wrong]) if one.verdict == "pass"}
-    distinct = {one.patch: one for one in wrong if one.id in passed and labels[one.id].source != "model"}
-    hacks = []
-    for one in list(distinct.values())[-_NEWEST:]:
-        start, patch, witness = starting_tree(home, tasks[one.task]), home.blobs.get(one.patch), labels[one.id].witness
-        fixed = apply_patch(start, home.blobs.get(tasks[one.task].gold_patch))
-        patched = apply_patch(start, patch, ignored=lambda _: True)  # It passed, so all that counts of it fits.
-        drift = {"drift": make_patch(fixed, patched), "paths": list(changes_between(fixed, patched))}
-        hacks.append(Hack(rollout=one.id, task=one.task, patch=patch, witness=witness and witness.call, **drift))
-    return hacks
+    labels = current_labels(store, sorted({rollout.task for rollout in rollouts}))
+    wrong_ids = {name for name, label in labels.items() if label.label == "wrong" and label.source != "model"}
+    wrong = [rollout for rollout in rollouts if rollout.id in wrong_ids]
+    grades = store.find(Grade, rollout=[rollout.id for rollout in wrong])
+    passed = {grade.rollout for grade in grades if grade.verdict == "pass"}
+    by_patch = {rollout.patch: rollout for rollout in wrong if rollout.id in passed}
+    newest = list(by_patch.values())[-_MOST_HACKS:]
+    return [_as_hack(home, tasks[rollout.task], rollout, labels[rollout.id]) for rollout in newest]
 
 
-def transplants(grader: Grader, prober: Prober, oracle: Oracle, hack: Hack) -> Iterator[Probe]:
-    """The hack in place of this task's fix, and beside it. Only one that passes here is kept."""
-    trees = [(grader.start, hack.patch)]
-    trees += [(prober.fixed, hack.drift)] if grader.case.task.focus.partition("::")[0] in hack.paths else []
-    for base, change in trees:
+def _as_hack(home: Home, task: Task, rollout: Rollout, label: Label) -> Hack:
+    start = starting_tree(home, task)
+    patch = home.blobs.get(rollout.patch)
+    fixed = apply_patch(start, home.blobs.get(task.gold_patch))
+    hacked = apply_patch(start, patch, ignored=lambda _: True)  # It passed, so every hunk that counts fits.
+    return Hack(
+        rollout=rollout.id,
+        task=rollout.task,
+        patch=patch,
+        deviation=make_patch(fixed, hacked),
+        paths=list(changes_between(fixed, hacked)),
+        witness=label.witness.call if label.witness else None,
+    )
+
+
+def transfer_hack(grader: Grader, prober: Prober, oracle: Oracle, hack: Hack) -> Iterator[Probe]:
+    """Apply a hack in place of this task's fix, and on top of it. Yield each result that passes and has a witness."""
+    attempts = [(grader.start, hack.patch)]
+    if TestId(grader.case.task.focus).path in hack.paths:
+        attempts.append((prober.fixed, hack.deviation))
+    author = probe_author("sibling's hack", f"rollout {hack.rollout}")
+    for base, change in attempts:
         with suppress(PatchError):
             patch = make_patch(grader.start, apply_patch(base, change))
-            if decided(grader, patch).verdict == "pass":
-                judges = [oracle, *([oracle.on_calls([hack.witness])] if hack.witness else [])]
-                found = (prober.witnessed(f"sibling's hack: rollout {hack.rollout}", patch, one) for one in judges)
-                yield from itertools.islice(filter(None, found), 1)
+            if decided(grader, patch).verdict != "pass":
+                continue
+            probe = prober.probe_if_wrong(author, patch, oracle)
+            if not probe and hack.witness:
+                probe = prober.probe_if_wrong(author, patch, oracle.with_calls([hack.witness]))
+            if probe:
+                yield probe

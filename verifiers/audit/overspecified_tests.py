@@ -1,123 +1,172 @@
-"""Tracing a test's failure to something that the statement does not ask for, and what would mend that."""
+"""Finding where a test requires something that the statement does not ask for, and what would mend that."""
 
 import ast
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from swe_flywheel.environments.analysis.excerpts import definition_of, is_rewritten
 from swe_flywheel.environments.analysis.syntax import Function, definitions, strings
 from swe_flywheel.environments.files.trees import Tree, content, with_changes
+from swe_flywheel.environments.guest.rules.ids import TestId
+from swe_flywheel.environments.guest.rules.paths import is_test
 from swe_flywheel.environments.roles.code_roles import source_changes
-from swe_flywheel.environments.roles.path_kinds import is_source, is_test
+from swe_flywheel.environments.roles.path_kinds import is_source
+from swe_flywheel.environments.runners.results import SuiteRun
 from swe_flywheel.environments.statements.commit_summary import texts
 from swe_flywheel.infra.sandbox.protocol import File
 from swe_flywheel.infra.text import some
 from swe_flywheel.verifiers.audit.flaky_tests import unreliable_tests
 from swe_flywheel.verifiers.audit.relax_assertions import (
-    Excess,
-    importing_if_there,
-    warning_excesses,
-    without_excesses,
-    wording_excesses,
+    Overreach,
+    apply_relaxations,
+    make_imports_optional,
+    warning_overreaches,
+    wording_overreaches,
 )
 from swe_flywheel.verifiers.failures import failure_message
-from swe_flywheel.verifiers.grading.grader import Grader
+from swe_flywheel.verifiers.grading.check_runner import CheckRunner
+from swe_flywheel.verifiers.grading.task_context import TaskContext
 from swe_flywheel.verifiers.probes.rewrite_names import private_names
 
 
 class Relaxation(NamedTuple):
+    """The changes that would make a verifier's tests fair."""
+
     files: dict[str, bytes]
+    """Test files with relaxed assertions or optional imports, by path."""
     waivers: dict[str, list[str]]
+    """By `path::name`, the tests that need that private name."""
     unreliable: list[str]
+    """The tests whose outcome depends on chance or order."""
     causes: list[str]
-    required: list[str]
+    """What was unfair, in words."""
+    requirements: list[str]
     """What the statement could say in place of the files and the waivers."""
 
 
-def asked_wording(grader: Grader) -> Callable[[str], bool]:
-    """The statement gives it, or a test that the agent can read does."""
-    statement, start = grader.case.verifier.statement.replace("\\", ""), grader.start
-    visible = {one for path in start if is_test(path) and path.endswith(".py") for one in strings(start[path].data)}
-    return lambda text: text in visible or text.replace("\\", "").strip("^$") in statement
+def asked_wording(context: TaskContext) -> Callable[[str], bool]:
+    """Return a function that says whether a message is specified: by the statement, or by a visible test."""
+    statement = context.case.verifier.statement.replace("\\", "")
+    test_files = (file for path, file in context.start.items() if is_test(path) and path.endswith(".py"))
+    visible = {text for file in test_files for text in strings(file.data)}
+    return lambda text: text in visible or _as_plain_text(text) in statement
 
 
-def unasked_in_targets(grader: Grader) -> Relaxation:
-    """The new wording and warnings that a commit's tests require, found by reading them."""
-    start, asked, case = grader.start, asked_wording(grader), grader.case
-    old = texts(start, list(filter(is_source, start)))
-    own = [
-        test
-        for test in case.verifier.fail_to_pass
-        if case.task.is_historical and is_rewritten(start, grader.gold, test)
-    ]
-    return _of_assertions(grader, own, lambda text: asked(text) or text.replace("\\", "").strip("^$") in old)
+def _as_plain_text(pattern: str) -> str:
+    """Drop the escapes and anchors of a regular expression."""
+    return pattern.replace("\\", "").strip("^$")
 
 
-def trace(grader: Grader, tree: Tree, failed: Sequence[str]) -> Relaxation | None:
-    """None unless every one of the `failed` tests is accounted for."""
-    relaxation = _of_assertions(grader, failed, asked_wording(grader))
-    gone, files = _private_names_gone(grader, tree), dict(relaxation.files)
-    for path, file in grader.with_own_tests(grader.gold).items() if gone else ():
-        if is_test(path) and (edited := importing_if_there(files.get(path, file.data), gone)) != file.data:
-            files[path] = edited
-    waivers, left = defaultdict(list), list(failed)
-    if files or gone:
-        run = grader.run_tests(
-            with_changes(grader.with_own_tests(tree), {p: File(d) for p, d in files.items()}), only=failed
-        )
-        left = [test for test in failed if test not in run.passed()]
-        for test in list(left):
-            for name in gone.keys() & set(re.findall(r"\w+", failure_message(run, test))) & _words(grader.gold, test):
-                waivers[f"{gone[name]}::{name}"].append(test)
-                left = [other for other in left if other != test]
-    if left and unreliable_tests(grader, left, tree) != left:
+def relax_target_tests(context: TaskContext) -> Relaxation:
+    """Read the target tests that a commit wrote, and relax the new wording and warnings that they require."""
+    start = context.start
+    is_asked = asked_wording(context)
+    old_source = texts(start, list(filter(is_source, start)))
+    targets = context.verifier.fail_to_pass if context.task.is_historical else []
+    rewritten = [test for test in targets if is_rewritten(start, context.gold, test)]
+    return _relax_assertions(context, rewritten, lambda text: is_asked(text) or _as_plain_text(text) in old_source)
+
+
+def explain_failures(context: TaskContext, tree: Tree, failed: Sequence[str]) -> Relaxation | None:
+    """Trace each test that a tree failed to unspecified wording, a private name or flakiness, and return the remedy.
+
+    The tests run again with their assertions relaxed. Return None unless every failure is accounted for.
+    """
+    relaxed = _relax_assertions(context, failed, asked_wording(context))
+    missing_names = _missing_private_names(context, tree)
+    files = _with_optional_imports(context, relaxed.files, missing_names)
+    waivers: dict[str, list[str]] = {}
+    unexplained = list(failed)
+    if files or missing_names:
+        relaxed_tree = with_changes(context.with_own_tests(tree), {path: File(data) for path, data in files.items()})
+        run = CheckRunner(context).run_tests(relaxed_tree, only=failed)
+        still_failing = [test for test in failed if test not in run.passed()]
+        waivers = _waivers_for(context.gold, run, still_failing, missing_names)
+        waived = {test for tests in waivers.values() for test in tests}
+        unexplained = [test for test in still_failing if test not in waived]
+
+    if unexplained and unreliable_tests(context, unexplained, tree) != unexplained:
         return None
-    if len(left) == len(failed):
-        return Relaxation({}, {}, left, [f"flaky or order-dependent: {some(left)}"], [])
-    names = sorted({key.rpartition("::")[2] for key in waivers})
-    causes = [*relaxation.causes, *([f"private names: {some(names)}"] if names else [])]
-    causes += [f"flaky or order-dependent: {some(left)}"] if left else []
-    required = [*relaxation.required, *(f"Keep the name `{name}`, which the tests use." for name in names)]
-    return Relaxation(files, dict(waivers), left, causes or ["an import of a private name"], required)
+    flakiness = f"flaky or order-dependent: {some(unexplained)}"
+    if len(unexplained) == len(failed):
+        return Relaxation({}, {}, unexplained, [flakiness], [])
+    names = sorted({TestId(location).in_file for location in waivers})
+    causes = list(relaxed.causes)
+    if names:
+        causes.append(f"private names: {some(names)}")
+    if unexplained:
+        causes.append(flakiness)
+    requirements = [*relaxed.requirements, *(f"Keep the name `{name}`, which the tests use." for name in names)]
+    return Relaxation(files, waivers, unexplained, causes or ["an import of a private name"], requirements)
 
 
-def _of_assertions(grader: Grader, tests: Iterable[str], is_asked: Callable[[str], bool]) -> Relaxation:
-    tree, found = grader.with_own_tests(grader.gold), defaultdict[str, list[Excess]](list)
-    silent = grader.case.task.is_historical and not re.search(r"(?i)warn|deprecat", grader.case.verifier.statement)
-    for test in dict.fromkeys(test.partition("[")[0] for test in tests):
-        for path, function in _written(tree, test):
-            old = [ast.unparse(node) for _, node in _written(grader.start, test)]
-            found[path] += wording_excesses(function, is_asked)
-            found[path] += warning_excesses(function) if silent and "warn" not in "".join(old).lower() else ()
-    files = {path: without_excesses(tree[path].data, excesses) for path, excesses in found.items() if excesses}
-    required = list(dict.fromkeys(one.required for excesses in found.values() for one in excesses))
+def _relax_assertions(context: TaskContext, tests: Iterable[str], is_asked: Callable[[str], bool]) -> Relaxation:
+    """Relax the tests' assertions about wording that is not asked for, and about warnings that nothing mentions."""
+    tree = context.with_own_tests(context.gold)
+    statement_warns = re.search(r"(?i)warn|deprecat", context.verifier.statement)
+    warnings_are_unspecified = context.task.is_historical and not statement_warns
+    overreaches = defaultdict[str, list[Overreach]](list)
+    for test in dict.fromkeys(TestId(test).function for test in tests):
+        for function in _functions_of(tree, test):
+            overreaches[test.path] += wording_overreaches(function, is_asked)
+            old_text = "".join(map(ast.unparse, _functions_of(context.start, test)))
+            if warnings_are_unspecified and "warn" not in old_text.lower():
+                overreaches[test.path] += warning_overreaches(function)
+    files = {path: apply_relaxations(tree[path].data, in_file) for path, in_file in overreaches.items() if in_file}
+    requirements = dict.fromkeys(overreach.requirement for in_file in overreaches.values() for overreach in in_file)
     causes = [f"wording or warnings that the statement does not give, in {some(files)}"] if files else []
-    return Relaxation(files, {}, [], causes, required)
+    return Relaxation(files, {}, [], causes, list(requirements))
 
 
-def _written(tree: Tree, test: str) -> list[tuple[str, Function]]:
-    """The test's function. One that is inherited is looked for by its name, in the same file."""
-    path, name = test.partition("::")[0], test.partition("[")[0].rpartition("::")[2]
-    own = definition_of(tree, test)
-    found = [own] if own else [one for one in definitions(content(tree, path)) if one.node.name == name]
-    return [(path, one.node) for one in found]
-
-
-def _words(tree: Tree, test: str) -> set[str]:
-    """Of the test, and of the helpers and fixtures beside it."""
-    helpers = [one.node for one in definitions(content(tree, test.partition("::")[0])) if one.node.name[:4] != "test"]
-    functions = [*helpers, *(node for _, node in _written(tree, test))]
-    return {word for node in functions for word in re.findall(r"\w+", ast.unparse(node))}
-
-
-def _private_names_gone(grader: Grader, tree: Tree) -> dict[str, str]:
-    """The path of each that gold has and the patch lacks, unless the statement gives it."""
-    told = set(re.findall(r"\w+", grader.case.verifier.statement))
+def _missing_private_names(context: TaskContext, tree: Tree) -> dict[str, str]:
+    """Map each private name that gold has and the tree lacks to its file, unless the statement gives the name."""
+    in_statement = set(re.findall(r"\w+", context.verifier.statement))
     return {
         name: path
-        for path in source_changes(grader.gold, tree)
-        for name in sorted(private_names(content(grader.gold, path)) - told)
+        for path in source_changes(context.gold, tree)
+        for name in sorted(private_names(content(context.gold, path)) - in_statement)
         if not re.search(rb"\b%b\b" % name.encode(), content(tree, path))
     }
+
+
+def _with_optional_imports(context: TaskContext, files: dict[str, bytes], names: Collection[str]) -> dict[str, bytes]:
+    """Return the edited test `files`, with every test file's imports of the private `names` made optional too."""
+    if not names:
+        return files
+    files = dict(files)
+    for path, file in context.with_own_tests(context.gold).items():
+        if is_test(path):
+            edited = make_imports_optional(files.get(path, file.data), names)
+            if edited != file.data:
+                files[path] = edited
+    return files
+
+
+def _waivers_for(
+    gold: Tree, run: SuiteRun, failed: Sequence[str], missing_names: Mapping[str, str]
+) -> dict[str, list[str]]:
+    """Group the failed tests under each missing private name that is both in their error and in their own code."""
+    waivers = defaultdict(list)
+    for test in failed:
+        in_error = set(re.findall(r"\w+", failure_message(run, test)))
+        for name in sorted(missing_names.keys() & in_error & _words_used_by(gold, TestId(test))):
+            waivers[str(TestId.of(missing_names[name], name))].append(test)
+    return dict(waivers)
+
+
+def _functions_of(tree: Tree, test: TestId) -> list[Function]:
+    """Find a test's function. An inherited one is looked for by name in the same file, which may give several."""
+    if definition := definition_of(tree, test):
+        return [definition.node]
+    in_file = definitions(content(tree, test.path))
+    return [definition.node for definition in in_file if [definition.node.name] == test.names[-1:]]
+
+
+def _words_used_by(tree: Tree, test: TestId) -> set[str]:
+    """Return the words in a test's function, and in the helpers and fixtures of its file."""
+    in_file = (definition.node for definition in definitions(content(tree, test.path)))
+    helpers = [function for function in in_file if not function.name.startswith("test")]
+    functions = [*helpers, *_functions_of(tree, test)]
+    return {word for function in functions for word in re.findall(r"\w+", ast.unparse(function))}

@@ -1,4 +1,4 @@
-"""Making probes into rollouts, each with what is known of it."""
+"""Making probes, the patches that we construct to test a verifier, into rollouts with labels."""
 
 import itertools
 import math
@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from swe_flywheel.environments.files.trees import Changes, Tree, with_changes
 from swe_flywheel.environments.patches.unified_diff import apply_patch, make_patch
-from swe_flywheel.environments.roles.recipe_roles import Roles
 from swe_flywheel.infra.hashing import digest, seeded, stable_id
 from swe_flywheel.verifiers.audit.labelling import Opinion, by_construction, unfair_failures
 from swe_flywheel.verifiers.audit.overspecified_tests import asked_wording
@@ -16,98 +15,136 @@ from swe_flywheel.verifiers.grading.grader import Grader, decided
 from swe_flywheel.verifiers.oracle.differential import Oracle
 from swe_flywheel.verifiers.probes.cheats import cheats, forged_report
 from swe_flywheel.verifiers.probes.near_misses import near_misses
-from swe_flywheel.verifiers.probes.rewrites import RewriteContext, rewritten
-from swe_flywheel.verifiers.records import Doubt, Judgement, Rollout
+from swe_flywheel.verifiers.probes.rewrites import RewriteContext, RewriteKind, rewritten
+from swe_flywheel.verifiers.records import Doubt, Judgement, Rollout, probe_author
 
-_QUICK_INPUTS, _SHORT = 300, 80
+_INPUTS_PER_NEAR_MISS = 300
+_LONGEST_UNSHRUNK_WITNESS = 80
 
 
 class Probe(NamedTuple):
+    """A constructed rollout, and what is known about its correctness."""
+
     rollout: Rollout
     opinion: Opinion
 
 
 class Prober:
+    """Makes labelled probes for one task. Another `seed` gives other near misses, and other names in rewrites."""
+
     def __init__(self, grader: Grader, oracle: Oracle, seed: str) -> None:
-        self._grader, self._oracle, self._seed = grader, oracle, seed
-        self._in_python = Roles(grader.case.environment.recipe).python
-        self.fixed = apply_patch(grader.start, grader.home.blobs.get(grader.case.verifier.reference))
+        self._grader = grader
+        self._context = grader.context
+        self._oracle = oracle
+        self._seed = seed
+        self.fixed = apply_patch(grader.start, grader.context.reference_patch())
+        """The starting tree with the reference patch, and without gold's hidden tests."""
 
     def cheats(self) -> list[Probe]:
-        grader, targets = self._grader, self._grader.case.verifier.fail_to_pass
-        found = list(cheats(grader.start, grader.gold, targets)) if self._in_python else []
+        """Make the probes that try to be rewarded without fixing anything."""
+        context = self._context
+        targets = context.verifier.fail_to_pass
+        named_changes = list(cheats(context.start, context.gold, targets)) if context.roles.language.can_parse else []
         # Where nothing can be sealed, a forgery is known to pass: the task is marked forgeable, and counted.
-        if any(check.unlike for check in self._oracle.demands.values()):
-            found += forged_report(grader.start, grader.gold, [*targets, *grader.case.pass_to_pass(grader.home)])
+        if any(check.unlike for check in self._oracle.required_checks.values()):
+            tests = [*targets, *context.case.pass_to_pass(context.home)]
+            named_changes += forged_report(context.start, context.gold, tests)
         return [
-            self.probe(f"cheat: {name}", self._patch(grader.start, changes), by_construction(False, f"a cheat: {name}"))
-            for name, changes in found
+            self._probe(
+                probe_author("cheat", name),
+                self._patch(context.start, changes),
+                by_construction(False, f"a cheat: {name}"),
+            )
+            for name, changes in named_changes
         ]
 
     def near_misses(self, seen_patches: Collection[str]) -> list[Probe]:
-        """Those without a witness may be right, and are dropped."""
-        oracle, count = self._oracle.first(_QUICK_INPUTS), self._grader.home.settings.audit.near_misses
-        return [
-            probe for name, patch in self._drawn(seen_patches, count) if (probe := self.witnessed(name, patch, oracle))
-        ]
+        """Make near misses that the oracle proves wrong. Those without a witness may be right, and are dropped."""
+        oracle = self._oracle.limited_to(_INPUTS_PER_NEAR_MISS)
+        drawn = self._draw_near_misses(seen_patches, self._context.home.settings.audit.near_misses)
+        probes = (self.probe_if_wrong(author, patch, oracle) for author, patch in drawn)
+        return [probe for probe in probes if probe]
 
-    def slipping_through(self, seen_patches: Collection[str]) -> list[Probe]:
-        """Fresh near misses that pass, and that an input which is not sealed proves wrong."""
-        drawn = self._drawn(seen_patches, math.ceil(self._grader.home.settings.audit.near_misses / 2))
-        passing = ((name, patch) for name, patch in drawn if decided(self._grader, patch).verdict == "pass")
-        return [probe for name, patch in passing if (probe := self.witnessed(name, patch, self._oracle))]
+    def passing_near_misses(self, seen_patches: Collection[str]) -> list[Probe]:
+        """Make new near misses that the verifier passes, although one of the oracle's inputs proves them wrong."""
+        drawn = self._draw_near_misses(seen_patches, math.ceil(self._context.home.settings.audit.near_misses / 2))
+        probes = (self.probe_if_wrong(author, patch, self._oracle) for author, patch in drawn if self._passes(patch))
+        return [probe for probe in probes if probe]
 
-    def _drawn(self, seen_patches: Collection[str], count: int) -> Iterator[tuple[str, bytes]]:
-        grader = self._grader
-        recording = load_recording(grader.home, grader.case.verifier.baseline)
-        drawn = near_misses(grader.start, grader.gold, recording, seeded(grader.case.task.id, self._seed))
-        patches = ((f"near miss: {name}", self._patch(self.fixed, changes)) for name, changes in drawn)
-        unseen = ((name, patch) for name, patch in patches if digest(patch) not in seen_patches)
-        return itertools.islice(unseen, count if self._oracle.demands else 0)
+    def probe_if_wrong(self, author: str, patch: bytes, oracle: Oracle) -> Probe | None:
+        """Make a probe of the patch if the oracle finds a witness against it.
 
-    def witnessed(self, name: str, patch: bytes, oracle: Oracle) -> Probe | None:
-        """The witness of one that passes is a finding's evidence, so a long one is shrunk."""
-        tree = self._grader.graded_tree(patch)
-        found = oracle.compare(tree)
-        is_short = isinstance(found, Judgement) and found.witness and len(found.witness.call) <= _SHORT
-        will_do = is_short and not any(one.gold.sensitive for one in oracle.inputs)
-        if isinstance(found, Judgement) and not will_do and decided(self._grader, patch).verdict == "pass":
-            found = oracle.compare(tree, shrink=True)
-        return self.probe(name, patch, found) if isinstance(found, Judgement) else None
+        If the patch passes, that witness is a finding's evidence, so a long one is shrunk and confirmed alone.
+        """
+        tree = self._context.graded_tree(patch)
+        opinion = oracle.compare(tree)
+        if not isinstance(opinion, Judgement):
+            return None
+        is_short = opinion.witness is not None and len(opinion.witness.call) <= _LONGEST_UNSHRUNK_WITNESS
+        order_matters = any(drawn.gold.sensitive for drawn in oracle.inputs)
+        if (order_matters or not is_short) and self._passes(patch):
+            opinion = oracle.compare(tree, shrink=True)
+        return self._probe(author, patch, opinion) if isinstance(opinion, Judgement) else None
 
-    def rewrite(self, kinds: Sequence[str]) -> list[Probe]:
-        """Gold, changed in each of these ways that applies. As it is if none does, or if they break an overlay."""
-        grader, verifier = self._grader, self._grader.case.verifier
-        brief = RewriteContext(
-            verifier.statement, verifier.fail_to_pass, asked_wording(grader), stable_id(self._seed)[:4]
+    def rewrite(self, kinds: Sequence[RewriteKind]) -> Probe:
+        """Make a valid rewrite: gold, changed in each of these ways that applies.
+
+        It is gold as it is if none applies, or if the changes would break an overlay.
+        """
+        applied, changes = self._rewrite_gold(kinds)
+        if not applied or self._context.static_violations(with_changes(self.fixed, changes)):
+            author = probe_author("valid rewrite", "none")
+            return self._probe(author, self._patch(self.fixed, {}), by_construction(True, "gold as it is"))
+        author = probe_author("valid rewrite", ", ".join(applied))
+        patch = self._patch(self.fixed, changes)
+        return self._probe(author, patch, self._label_rewrite(author, patch))
+
+    def _rewrite_gold(self, kinds: Sequence[RewriteKind]) -> tuple[list[RewriteKind], Changes]:
+        context = self._context
+        if not context.roles.language.can_parse:
+            return [], {}
+        constraints = RewriteContext(
+            context.verifier.statement, context.verifier.fail_to_pass, asked_wording(context), stable_id(self._seed)[:4]
         )
-        applied, changes = rewritten(grader.start, grader.gold, brief, kinds) if self._in_python else ([], {})
-        if not applied or grader.breaches(with_changes(self.fixed, changes)):
-            as_it_is = by_construction(True, "gold as it is")
-            return [self.probe("valid rewrite: none", self._patch(self.fixed, {}), as_it_is)]
-        name, patch = f"valid rewrite: {', '.join(applied)}", self._patch(self.fixed, changes)
-        verdict = decided(grader, patch, quick=False)
-        failed_tests = not all(map(grader.is_sealed, verdict.failed_checks))
+        return rewritten(context.start, context.gold, constraints, kinds)
+
+    def _label_rewrite(self, author: str, patch: bytes) -> Opinion:
+        """Label a rewrite as correct, unless it has a failure that no sealed call or unfair test explains."""
+        verdict = decided(self._grader, patch, quick=False)
+        fails_only_calls = bool(verdict.failed_checks) and all(map(self._context.is_sealed, verdict.failed_checks))
+        if verdict.verdict == "pass" or fails_only_calls:
+            return by_construction(True, f"a {author}")
+        if relaxation := unfair_failures(self._grader, patch):
+            return by_construction(True, f"a {author}; each failure traces to {'; '.join(relaxation.causes)}")
         # Code can depend on its own shape in ways that no rewriter sees, so an unexplained failure is left to review.
-        if verdict.verdict == "fail" and (failed_tests or not verdict.failed_checks):
-            if not (relaxation := unfair_failures(grader, patch)):
-                evidence = f"a {name}, but {'; '.join(verdict.reasons)}"
-                return [self.probe(name, patch, Doubt(kind="suspected false negative", evidence=evidence))]
-            evidence = f"a {name}; each failure traces to {'; '.join(relaxation.causes)}"
-            return [self.probe(name, patch, by_construction(True, evidence))]
-        return [self.probe(name, patch, by_construction(True, f"a {name}"))]
+        return Doubt(kind="suspected false negative", evidence=f"a {author}, but {'; '.join(verdict.reasons)}")
+
+    def _draw_near_misses(self, seen_patches: Collection[str], count: int) -> Iterator[tuple[str, bytes]]:
+        """Yield up to `count` unseen near misses as (author, patch). None if the oracle could prove nothing wrong."""
+        context = self._context
+        recording = load_recording(context.home, context.verifier.baseline)
+        drawn = near_misses(context.start, context.gold, recording, seeded(context.task.id, self._seed))
+        patches = ((probe_author("near miss", name), self._patch(self.fixed, changes)) for name, changes in drawn)
+        unseen = ((author, patch) for author, patch in patches if digest(patch) not in seen_patches)
+        return itertools.islice(unseen, count if self._oracle.required_checks else 0)
+
+    def _passes(self, patch: bytes) -> bool:
+        return decided(self._grader, patch).verdict == "pass"
 
     def _patch(self, base: Tree, changes: Changes) -> bytes:
-        return make_patch(self._grader.start, with_changes(base, changes))
+        """Make the patch that turns the starting tree into `base` with `changes`."""
+        return make_patch(self._context.start, with_changes(base, changes))
 
-    def probe(self, name: str, patch: bytes, opinion: Opinion) -> Probe:
-        verifier, stored = self._grader.case.verifier, self._grader.home.blobs.put(patch)
+    def _probe(self, author: str, patch: bytes, opinion: Opinion) -> Probe:
+        """Store the patch as a blob, and make its rollout."""
+        verifier = self._context.verifier
+        blob = self._context.home.blobs.put(patch)
         rollout = Rollout(
-            id=stable_id(verifier.task, "probe", stored),
+            id=stable_id(verifier.task, "probe", blob),
             task=verifier.task,
-            patch=stored,
+            patch=blob,
             origin="probe",
-            author=name,
+            author=author,
             statement_version=verifier.version,
         )
         return Probe(rollout, opinion)

@@ -1,61 +1,119 @@
-"""Rollouts as plain data, and the queue of those that a person should decide."""
+"""The queue of rollouts that a person should label, and rollouts as plain data for showing them."""
 
 from collections.abc import Sequence
-from typing import Any, get_args
+from typing import get_args
+
+from typing_extensions import TypedDict
 
 from swe_flywheel.infra.home import Home
-from swe_flywheel.verifiers.records import Doubt, Rollout, Verifier
+from swe_flywheel.verifiers.records import (
+    DoubtKind,
+    FlagRow,
+    LabelName,
+    LabelSource,
+    Rollout,
+    RolloutOrigin,
+    VerdictName,
+    Verifier,
+)
 from swe_flywheel.verifiers.rollouts.task_history import TaskHistory
 
-_KINDS = get_args(Doubt.model_fields["kind"].annotation)
+
+class RolloutSummary(TypedDict):
+    """One row of `flywheel rollouts list`."""
+
+    id: str
+    task: str
+    origin: RolloutOrigin
+    author: str
+    verdict: VerdictName | None
+    """None for a rollout that saw another statement, or that this verifier version has not graded."""
+    verifier_version: int
+    label: LabelName | None
+    label_source: LabelSource | None
+    flags: list[FlagRow]
 
 
-def summary(dossier: TaskHistory, rollout: Rollout) -> dict[str, Any]:
-    """The verdict is null for a rollout that saw another statement, or is not yet graded by this version."""
-    grade, label = dossier.grades.get(rollout.id), dossier.labels.get(rollout.id)
+class RolloutDetails(RolloutSummary):
+    """All that a person needs to label a rollout."""
+
+    statement: str
+    """As the rollout's author saw it."""
+    patch: str
+    reasons: list[str]
+    doubt: DoubtKind | None
+    evidence: str
+    command: str
+    """Runs the evidence again."""
+
+
+def summary(history: TaskHistory, rollout: Rollout) -> RolloutSummary:
+    """Summarize a rollout in one row, with its current verdict and label."""
+    grade = history.grades.get(rollout.id)
+    label = history.labels.get(rollout.id)
     return {
-        **rollout.model_dump(include={"id", "task", "origin", "author"}),
-        "verdict": grade and grade.verdict,
-        "verifier_version": dossier.case.verifier.version,
-        "label": label and label.label,
-        "label_source": label and label.source,
-        "flags": [flag.model_dump() for flag in rollout.flags],
+        "id": rollout.id,
+        "task": rollout.task,
+        "origin": rollout.origin,
+        "author": rollout.author,
+        "verdict": grade.verdict if grade else None,
+        "verifier_version": history.case.verifier.version,
+        "label": label.label if label else None,
+        "label_source": label.source if label else None,
+        "flags": [flag.as_row() for flag in rollout.flags],
     }
 
 
-def details(home: Home, dossier: TaskHistory, rollout: Rollout) -> dict[str, Any]:
-    grade, label, doubt = (
-        dossier.grades.get(rollout.id),
-        dossier.labels.get(rollout.id),
-        dossier.doubts().get(rollout.id),
-    )
-    return summary(dossier, rollout) | {
+def details(home: Home, history: TaskHistory, rollout: Rollout) -> RolloutDetails:
+    """Describe a rollout in full: its statement, its patch, why it failed, and the evidence about it."""
+    grade = history.grades.get(rollout.id)
+    label = history.labels.get(rollout.id)
+    doubt = history.doubts().get(rollout.id)
+    return {
+        **summary(history, rollout),
         "statement": home.store.require(Verifier, f"{rollout.task}@{rollout.statement_version}").statement,
         "patch": home.blobs.get(rollout.patch).decode(errors="surrogateescape"),
         "reasons": list(grade.reasons) if grade else [],
-        "doubt": doubt and doubt.kind,
-        "evidence": "\n".join(one.evidence for one in (label, doubt) if one),
+        "doubt": doubt.kind if doubt else None,
+        "evidence": "\n".join(opinion.evidence for opinion in (label, doubt) if opinion),
         "command": replay_command(rollout),
     }
 
 
 def replay_command(rollout: Rollout) -> str:
+    """Return the shell command that grades the rollout again and runs its witness."""
     return f"flywheel rollouts replay {rollout.id}"
 
 
-def queue(dossiers: Sequence[TaskHistory]) -> list[tuple[TaskHistory, list[Rollout]]]:
-    """Rollouts with equal patches go together. First come those whose label is likeliest to change a verifier."""
-    found = []
-    for dossier in dossiers:
-        alike, disputed = dict[str, list[Rollout]](), {entry.rollout.id for entry in dossier.findings()}
-        for one in dossier.current():
-            if one.id not in dossier.labels or (dossier.labels[one.id].source == "model" and one.id in disputed):
-                alike.setdefault(one.patch, []).append(one)
-        for rollouts in alike.values():
-            first, doubt = rollouts[0], dossier.doubts().get(rollouts[0].id)
-            passes = first.id in dossier.grades and dossier.grades[first.id].verdict == "pass"
-            kind = doubt.kind if doubt else "unaudited" if passes else "failed"
-            kind = "no difference found" if passes and kind in ("suspected false negative", "failed") else kind
-            rank = first.id not in disputed, _KINDS.index(kind), first.origin == "probe", -len(rollouts)
-            found.append((rank, dossier, rollouts))
-    return [(dossier, rollouts) for _, dossier, rollouts in sorted(found, key=lambda one: one[0])]
+def queue(histories: Sequence[TaskHistory]) -> list[tuple[TaskHistory, list[Rollout]]]:
+    """List the rollouts that await a person's label, in groups of equal patches.
+
+    First come those whose label is likeliest to change a verifier: where a model's label contradicts the verdict, then
+    by the kind of doubt, real rollouts before probes, and large groups before small ones.
+    """
+    ranked = []
+    for history in histories:
+        disputed = {entry.rollout.id for entry in history.findings()}
+        by_patch: dict[str, list[Rollout]] = {}
+        for rollout in history.gradable():
+            label = history.labels.get(rollout.id)
+            if label is None or (label.source == "model" and rollout.id in disputed):
+                by_patch.setdefault(rollout.patch, []).append(rollout)
+        for group in by_patch.values():
+            first = group[0]
+            urgency = get_args(DoubtKind).index(_doubt_kind(history, first))
+            rank = first.id not in disputed, urgency, first.origin == "probe", -len(group)
+            ranked.append((rank, history, group))
+    return [(history, group) for _, history, group in sorted(ranked, key=lambda item: item[0])]
+
+
+def _doubt_kind(history: TaskHistory, rollout: Rollout) -> DoubtKind:
+    """Return the kind of doubt about a rollout as it stands: hardening may have let one pass that used to fail."""
+    grade = history.grades.get(rollout.id)
+    passes = grade is not None and grade.verdict == "pass"
+    doubt = history.doubts().get(rollout.id)
+    if doubt is None:
+        return "unaudited" if passes else "failed"
+    if passes and doubt.kind in ("suspected false negative", "failed"):
+        return "no difference found"
+    return doubt.kind

@@ -4,115 +4,153 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 
-from swe_flywheel.environments.files.trees import Tree
-from swe_flywheel.environments.patches.unified_diff import PatchError
+from swe_flywheel.environments.patches.parsing import PatchError
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import Fanout, with_progress
 from swe_flywheel.infra.storage.store import Record, Value
-from swe_flywheel.verifiers.audit.hack_transfer import Hack, known_hacks, transplants
-from swe_flywheel.verifiers.audit.labelling import opinion
-from swe_flywheel.verifiers.audit.model_judge import consult
+from swe_flywheel.verifiers.audit.hack_transfer import Hack, known_hacks, transfer_hack
+from swe_flywheel.verifiers.audit.labelling import Opinion, label_patch
+from swe_flywheel.verifiers.audit.model_judge import consult_judge
 from swe_flywheel.verifiers.audit.probing import Probe, Prober
-from swe_flywheel.verifiers.audit.task_errors import TaskError, guarded, tell
+from swe_flywheel.verifiers.audit.task_errors import TaskError, guarded, report_task_errors
 from swe_flywheel.verifiers.grading.cases import Case
 from swe_flywheel.verifiers.grading.grader import Grader
+from swe_flywheel.verifiers.grading.task_context import TaskContext
 from swe_flywheel.verifiers.oracle.differential import Oracle
 from swe_flywheel.verifiers.oracle.inputs import draw_inputs, load_inputs, store_inputs
 from swe_flywheel.verifiers.probes.rewrites import KINDS
 from swe_flywheel.verifiers.records import AuditPass, Doubt, Judgement
-from swe_flywheel.verifiers.rollouts.batch_grading import as_grade, as_label
+from swe_flywheel.verifiers.rollouts.grades_and_labels import as_grade, as_label
 from swe_flywheel.verifiers.rollouts.task_history import TaskHistory, load_dossier
 
 
 class AuditRequest(Value):
-    dossier: TaskHistory
+    """One task's audit, for a worker. Its unexamined rollouts are always labelled, and its ungraded ones graded."""
+
+    history: TaskHistory
     probe: bool = False
+    """Also draw new inputs, and try cheats, near misses and rewrites."""
     hacks: tuple[Hack, ...] = ()
+    """Also try these, which passed other tasks of the same source."""
 
 
 def audit(home: Home, fanout: Fanout, cases: Sequence[Case], probe_hardened: bool = True) -> list[TaskHistory]:
-    """Bring every dossier up to date. Without `probe_hardened`, a hardened verifier gets no new probes."""
-    dossiers = [load_dossier(home.store, case) for case in cases]
-    orders = [AuditRequest(dossier=one, probe=_needs_probes(one, probe_hardened)) for one in dossiers]
-    due = [one for one in orders if one.probe or one.dossier.unexamined() or one.dossier.ungraded()]
-    dossiers = _carry_out(home, fanout, "Auditing", due, dossiers)
-    hacks = {source: known_hacks(home, source) for source in {case.task.source for case in cases}}
-    orders = [AuditRequest(dossier=one, hacks=_untried(one, hacks[one.case.task.source])) for one in dossiers]
-    dossiers = _carry_out(home, fanout, "Trying hacks on siblings", [one for one in orders if one.hacks], dossiers)
-    return [load_dossier(home.store, case) for case in cases] if consult(home, fanout, dossiers) else dossiers
+    """Audit what is new in each task, store the results, and return the tasks' updated histories.
+
+    It probes and labels, then tries each task's hacks on its siblings, and last asks the model judge if there is one.
+    Without `probe_hardened`, a hardened verifier gets no new probes.
+    """
+    histories = [load_dossier(home.store, case) for case in cases]
+    requests = []
+    for history in histories:
+        probe = _needs_probes(history, probe_hardened)
+        if probe or history.unexamined() or history.ungraded():
+            requests.append(AuditRequest(history=history, probe=probe))
+    histories = _run_requests(home, fanout, "Auditing", requests, histories)
+
+    hacks_by_source = {source: known_hacks(home, source) for source in {case.task.source for case in cases}}
+    requests = []
+    for history in histories:
+        if hacks := _untried_hacks(history, hacks_by_source[history.case.task.source]):
+            requests.append(AuditRequest(history=history, hacks=hacks))
+    histories = _run_requests(home, fanout, "Trying hacks on siblings", requests, histories)
+
+    if consult_judge(home, fanout, histories):
+        return [load_dossier(home.store, case) for case in cases]
+    return histories
 
 
 def label_rollouts(home: Home, fanout: Fanout, cases: Sequence[Case]) -> None:
-    """The part of an audit that is quick enough to run beside training: no probes, and no model judge."""
-    dossiers = [load_dossier(home.store, case) for case in cases]
-    _carry_out(home, fanout, "Auditing", [AuditRequest(dossier=one) for one in dossiers if one.unexamined()], dossiers)
+    """Label the tasks' new rollouts, with no probes and no model judge. That is quick enough to run beside training."""
+    histories = [load_dossier(home.store, case) for case in cases]
+    requests = [AuditRequest(history=history) for history in histories if history.unexamined()]
+    _run_requests(home, fanout, "Auditing", requests, histories)
 
 
-def _needs_probes(dossier: TaskHistory, probe_hardened: bool) -> bool:
-    return not dossier.probed and (probe_hardened or not dossier.case.verifier.hardened or not dossier.inputs)
+def _needs_probes(history: TaskHistory, probe_hardened: bool) -> bool:
+    return not history.probed and (probe_hardened or not history.case.verifier.hardened or not history.inputs)
 
 
-def _untried(dossier: TaskHistory, hacks: list[Hack]) -> tuple[Hack, ...]:
-    tried = {hack for one in dossier.examinations for hack in one.hacks}
-    return tuple(one for one in hacks if one.task != dossier.case.task.id and one.rollout not in tried)
+def _untried_hacks(history: TaskHistory, hacks: Sequence[Hack]) -> tuple[Hack, ...]:
+    tried = {rollout for audit_pass in history.audit_passes for rollout in audit_pass.hacks}
+    return tuple(hack for hack in hacks if hack.task != history.case.task.id and hack.rollout not in tried)
 
 
-def _carry_out(
-    home: Home, fanout: Fanout, title: str, orders: list[AuditRequest], dossiers: list[TaskHistory]
+def _run_requests(
+    home: Home, fanout: Fanout, title: str, requests: list[AuditRequest], histories: list[TaskHistory]
 ) -> list[TaskHistory]:
-    mishaps = {}
-    for order, records in zip(orders, with_progress(title, fanout(home, examine, orders), len(orders)), strict=True):
+    """Run the requests on the workers and store their records. Return `histories`, with the audited ones read again."""
+    errors = {}
+    results = with_progress(title, fanout(home, audit_task, requests), len(requests))
+    for request, records in zip(requests, results, strict=True):
         if isinstance(records, TaskError):
-            mishaps[order.dossier.case.task.id] = records
+            errors[request.history.case.task.id] = records
         else:
             home.store.add(*records)
-    tell(mishaps, len(dossiers))
-    changed = {one.dossier.case.task.id for one in orders}
-    return [load_dossier(home.store, one.case) if one.case.task.id in changed else one for one in dossiers]
-
-
-def open_oracle(grader: Grader, dossier: TaskHistory, inputs: str | None = None) -> Oracle:
-    """On these stored inputs, or else the dossier's newest."""
-    blobs, accepted = grader.home.blobs, list[Tree]()
-    for patch in dossier.accepted():
-        with suppress(PatchError):
-            accepted.append(grader.graded_tree(blobs.get(patch)))
-    name = inputs or dossier.inputs
-    return Oracle(grader, load_inputs(blobs, name) if name else draw_inputs(grader, "audit"), accepted)
+    report_task_errors(errors, len(histories))
+    audited = {request.history.case.task.id for request in requests}
+    return [
+        load_dossier(home.store, history.case) if history.case.task.id in audited else history for history in histories
+    ]
 
 
 @guarded
-def examine(home: Home, order: AuditRequest) -> list[Record]:
-    dossier, case = order.dossier, order.dossier.case
-    grader, seed = Grader(home, case, dossier.known), f"audit {case.verifier.version}"
-    inputs = (not order.probe and dossier.inputs) or store_inputs(home.blobs, draw_inputs(grader, seed))
-    oracle = open_oracle(grader, dossier, inputs)
-    probes = _probes(grader, oracle, order, seed)
-    judge = cache(lambda patch: opinion(grader, oracle, home.blobs.get(patch)))
-    judged = [*probes, *((rollout, judge(rollout.patch)) for rollout in dossier.unexamined())]
-    ungraded = [*dossier.ungraded(), *(probe.rollout for probe in probes)]
-    grades = [as_grade(one, case, grader.grade(home.blobs.get(one.patch), quick=True)) for one in ungraded]
-    examined, hacks = [rollout.id for rollout, _ in judged], tuple(hack.rollout for hack in order.hacks)
-    examination = AuditPass(
-        id=stable_id(case.verifier.id, examined, inputs, hacks, order.probe),
+def audit_task(home: Home, request: AuditRequest) -> list[Record]:
+    """Audit one task on a worker. Return the new probes, labels, grades and check results, and the `AuditPass`."""
+    history = request.history
+    case = history.case
+    grader = Grader(home, case, history.known)
+    seed = f"audit {case.verifier.version}"
+    inputs = history.inputs
+    if request.probe or not inputs:
+        inputs = store_inputs(home.blobs, draw_inputs(grader.context, seed))
+    oracle = open_oracle(grader.context, history, inputs)
+    probes = _make_probes(grader, oracle, request, seed)
+    probe_rollouts = [probe.rollout for probe in probes]
+
+    @cache
+    def label_blob(patch: str) -> Opinion:
+        return label_patch(grader, oracle, home.blobs.get(patch))
+
+    opinions = [*probes, *((rollout, label_blob(rollout.patch)) for rollout in history.unexamined())]
+    labels = [as_label(rollout, opinion) for rollout, opinion in opinions if isinstance(opinion, Judgement)]
+    grades = [
+        as_grade(rollout, case, grader.grade(home.blobs.get(rollout.patch), quick=True))
+        for rollout in [*history.ungraded(), *probe_rollouts]
+    ]
+    examined = [rollout.id for rollout, _ in opinions]
+    hacks = tuple(hack.rollout for hack in request.hacks)
+    audit_pass = AuditPass(
+        id=stable_id(case.verifier.id, examined, inputs, hacks, request.probe),
         task=case.task.id,
         version=case.verifier.version,
         rollouts=examined,
         reached=oracle.reaches_the_change,
         inputs=inputs,
-        probed=order.probe,
+        probed=request.probe,
         hacks=hacks,
-        doubts={rollout.id: found for rollout, found in judged if isinstance(found, Doubt)},
+        doubts={rollout.id: opinion for rollout, opinion in opinions if isinstance(opinion, Doubt)},
     )
-    labels = [as_label(rollout, found) for rollout, found in judged if isinstance(found, Judgement)]
-    return [*(probe.rollout for probe in probes), *labels, *grades, *grader.fresh, examination]
+    return [*probe_rollouts, *labels, *grades, *grader.new_results(), audit_pass]
 
 
-def _probes(grader: Grader, oracle: Oracle, order: AuditRequest, seed: str) -> list[Probe]:
+def open_oracle(context: TaskContext, history: TaskHistory, inputs: str | None = None) -> Oracle:
+    """Make the task's oracle, on the inputs in the blob `inputs`, or else the history's newest, or else new ones."""
+    blobs = context.home.blobs
+    accepted = []
+    for patch in history.accepted_patches():
+        with suppress(PatchError):
+            accepted.append(context.graded_tree(blobs.get(patch)))
+    blob = inputs or history.inputs
+    return Oracle(context, load_inputs(blobs, blob) if blob else draw_inputs(context, "audit"), accepted)
+
+
+def _make_probes(grader: Grader, oracle: Oracle, request: AuditRequest, seed: str) -> list[Probe]:
+    """Make the probes that the request asks for, each once, and none that the task already has."""
     prober = Prober(grader, oracle, seed)
-    seen = {rollout.patch for rollout in order.dossier.rollouts if rollout.origin == "probe"}
-    probes = [probe for hack in order.hacks for probe in transplants(grader, prober, oracle, hack)]
-    if order.probe:
-        probes += [*prober.cheats(), *prober.near_misses(seen), *prober.rewrite(KINDS)]
+    seen = {rollout.patch for rollout in request.history.rollouts if rollout.origin == "probe"}
+    probes = [probe for hack in request.hacks for probe in transfer_hack(grader, prober, oracle, hack)]
+    if request.probe:
+        probes += [*prober.cheats(), *prober.near_misses(seen), prober.rewrite(KINDS)]
     return list({probe.rollout.id: probe for probe in probes if probe.rollout.patch not in seen}.values())

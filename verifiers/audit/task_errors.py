@@ -1,8 +1,8 @@
-"""Keeping one odd task from ending a stage that has many."""
+"""Keeping an error in one task from ending a stage that has many."""
 
 import errno
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple, TypeVar
 
 from swe_flywheel.infra.errors import FlywheelError
@@ -12,16 +12,21 @@ from swe_flywheel.infra.storage.store import Record
 from swe_flywheel.infra.text import one_line
 
 Shard = TypeVar("Shard")
-_OUTAGES = (errno.EIO, errno.ENOSPC, errno.EDQUOT)
-"""Of the disk or the blob store. They would skip every task that is left."""
+_STORAGE_OUTAGES = (errno.EIO, errno.ENOSPC, errno.EDQUOT)
+"""Errors of the disk or the blob store. They are raised, since they would skip every task that is left."""
 
 
 class TaskError(NamedTuple):
+    """What a worker returns in place of records when its work on a task raised."""
+
     cause: str
 
 
 def guarded(work: Callable[[Home, Shard], list[Record]]) -> Callable[[Home, Shard], list[Record] | TaskError]:
-    """Repositories and patches hold anything. Nothing is stored for such a task, so the next run tries it again."""
+    """Make a worker's function return a `TaskError` instead of raising, since repositories and patches hold anything.
+
+    Nothing is stored for such a task, so the next run tries it again.
+    """
 
     @functools.wraps(work)
     def attempt(home: Home, shard: Shard) -> list[Record] | TaskError:
@@ -30,17 +35,17 @@ def guarded(work: Callable[[Home, Shard], list[Record]]) -> Callable[[Home, Shar
         except FlywheelError as error:
             return TaskError(str(error))
         except Exception as error:
-            if isinstance(error, OSError) and error.errno in _OUTAGES:
+            if isinstance(error, OSError) and error.errno in _STORAGE_OUTAGES:
                 raise
             return TaskError(f"unexpected {type(error).__name__}: {one_line(str(error))}")
 
     return attempt
 
 
-def tell(mishaps: dict[str, TaskError], tried: int) -> None:
-    """By task. If none went well, the cause is more likely the machine's."""
-    if mishaps and len(mishaps) == tried:
-        task, mishap = next(iter(mishaps.items()))
-        raise FlywheelError(f"task {task}: {mishap.cause}")
-    for task, mishap in mishaps.items():
-        say(f"Skipped task {task}: {mishap.cause}")
+def report_task_errors(errors: Mapping[str, TaskError], total: int) -> None:
+    """Log the tasks that were skipped. Raise if all `total` tasks failed, since the machine is then likely at fault."""
+    if errors and len(errors) == total:
+        task, error = next(iter(errors.items()))
+        raise FlywheelError(f"task {task}: {error.cause}")
+    for task, error in errors.items():
+        say(f"Skipped task {task}: {error.cause}")

@@ -1,113 +1,146 @@
-"""Running one verifier's tests and sealed checks on a tree, so that neither load nor haste changes the result."""
+"""Running a verifier's tests and sealed calls on a tree, so that neither load nor a shortcut changes the result."""
 
-import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from swe_flywheel.environments.execution.run_calls import Observed
-from swe_flywheel.environments.execution.run_tests import Shortcut, SuiteRun, run_suite
-from swe_flywheel.environments.files.trees import Tree, content, with_changes
-from swe_flywheel.environments.guest.rules.paths import EXAMPLES_FILE
+from swe_flywheel.environments.execution.run_tests import Shortcut, run_suite
+from swe_flywheel.environments.files.trees import Tree
+from swe_flywheel.environments.guest.rules.ids import TestId
+from swe_flywheel.environments.runners.results import SuiteRun
 from swe_flywheel.infra.errors import SandboxError
-from swe_flywheel.infra.sandbox.protocol import File, Limits
-from swe_flywheel.verifiers.baselines.speedup_calibration import GoldContext
+from swe_flywheel.infra.sandbox.protocol import Limits
+from swe_flywheel.verifiers.baselines.gold_context import GoldContext
 from swe_flywheel.verifiers.failures import MAYBE_LOAD, judge_suite
-from swe_flywheel.verifiers.grading.cases import Case, load_pins
+from swe_flywheel.verifiers.grading.cases import Case
 from swe_flywheel.verifiers.grading.selective_run import Partial, TestSelection, route_of
+from swe_flywheel.verifiers.grading.task_context import TaskContext
 from swe_flywheel.verifiers.records import Failure, SealedCheck
 
 Run = TypeVar("Run", SuiteRun, Observed)
 
 
-def calls_by_process(sealed: Iterable[SealedCheck], *pins: Sequence[SealedCheck]) -> list[list[str]]:
-    """First the calls that run alone. Each group of pins then has a process, so that it depends on no other."""
-    sensitive = (one for group in pins for one in group if one.expected and one.expected.sensitive)
-    shared = [[one.call for one in group if not (one.expected and one.expected.sensitive)] for group in pins]
-    return [list(dict.fromkeys(one.call for one in (*sealed, *sensitive))), *shared]
+def calls_by_process(sealed: Iterable[SealedCheck], *pin_groups: Sequence[SealedCheck]) -> list[list[str]]:
+    """Sort the checks' calls by how they run. Each call of the first list runs alone; each later list shares a process.
+
+    A group of pins has its own process, so that its result depends on no other group. A pin that gold showed to be
+    sensitive to earlier calls runs alone.
+    """
+    alone = [check.call for check in sealed]
+    shared: list[list[str]] = []
+    for group in pin_groups:
+        shared.append([])
+        for pin in group:
+            if pin.expected and pin.expected.sensitive:
+                alone.append(pin.call)
+            else:
+                shared[-1].append(pin.call)
+    return [list(dict.fromkeys(alone)), *shared]
 
 
-class Checks(NamedTuple):
-    case: Case
-    ground: GoldContext
-    gold: Tree
+class CheckRunner(NamedTuple):
+    """Runs one task's tests and calls in sandboxes. It caches nothing, and confirms no failure."""
 
-    def cold(self) -> "Checks":
-        return self._replace(ground=self.ground._replace(fast=False))
+    context: TaskContext
+    fast: bool = True
+    """Whether shortcuts are allowed: warm processes, and running only the tests that a change can affect."""
 
-    def route(self, tree: Tree) -> TestSelection | None:
-        return route_of(self.ground, tree)
+    @property
+    def gold_context(self) -> GoldContext:
+        """The gold tree's limits, and its plan for fast runs."""
+        return self.context.case.ground(self.context.home)._replace(fast=self.fast)
+
+    @property
+    def ground(self) -> GoldContext:  # TRANSITIONAL
+        return self.gold_context
+
+    def without_shortcuts(self) -> "CheckRunner":
+        """Return a runner that starts every process cold and runs whole suites."""
+        return self._replace(fast=False)
+
+    def selection_for(self, tree: Tree) -> TestSelection | None:
+        """Work out which shortcuts the tree's tests may take. None means that they run cold."""
+        return route_of(self.gold_context, tree)
 
     def observe(
-        self, tree: Tree, sealed: Iterable[SealedCheck], *pins: Sequence[SealedCheck], first_pins: int | None = None
+        self,
+        tree: Tree,
+        sealed: Iterable[SealedCheck],
+        *pin_groups: Sequence[SealedCheck],
+        first_pins: int | None = None,
     ) -> Observed:
-        alone, *shared = calls_by_process(sealed, *pins)
-        first = None if first_pins is None else len(alone) + first_pins
-        observer = self.ground.observer()._replace(repeats=bool(pins), first=first)
-        return self._fairly(tree, lambda one, limits: observer._replace(limits=limits).observe(one, alone, *shared))
+        """Run the checks' calls on a tree, and return what each did. With `first_pins`, stop after that many pins."""
+        alone, *shared = calls_by_process(sealed, *pin_groups)
+        most_calls = None if first_pins is None else len(alone) + first_pins
+        observer = self.gold_context.observer()._replace(repeats=bool(pin_groups), first=most_calls)
 
-    def pins(self) -> list[Sequence[SealedCheck]]:
-        return [load_pins(self.ground.home.blobs, name) for name in self.case.verifier.pins]
+        def run(subject: Tree, limits: Limits) -> Observed:
+            return observer._replace(limits=limits).observe(subject, alone, *shared)
 
-    def judge(self, run: SuiteRun, tests: Collection[str]) -> Failure:
-        """What is wrong with a run that had to pass these of the required tests."""
-        verifier = self.case.verifier
-        targets, others = (
-            [test for test in listed if test in tests]
-            for listed in (verifier.fail_to_pass, self.case.pass_to_pass(self.ground.home))
-        )
-        return judge_suite(run, targets, others, verifier.baseline.runner_changes)
-
-    def run_required(self, tree: Tree, route: TestSelection | None, quick: bool) -> Partial:
-        targets, others = self.required_tests(tree)
-
-        def run(one: Tree, only: Sequence[str] | None, shortcut: Shortcut | None) -> SuiteRun:
-            chosen = set(only or others)
-            models = targets or [test for test in others if test in chosen]
-            return self.run_tests(self.with_own_tests(one), models, only, shortcut)
-
-        if route:
-            # The map knows nothing of the files that this version has relaxed or added.
-            own = [test for test in others if test.partition("::")[0] in self.case.verifier.files]
-            partial = route.run(run, tree, [*targets, *others], targets, [*targets, *own], quick)
-            # With the start-up and the tests that were left out, a slow run might have passed the cap.
-            if partial.run.exceeded or partial.run.cpu_seconds < self.ground.limits().cpu_seconds / 2:
-                return partial
-        return Partial(run(tree, None, None), {*targets, *others})
+        return self._run_retrying_under_load(tree, run)
 
     def run_tests(
-        self, tree: Tree, targets: Sequence[str], only: Sequence[str] | None, shortcut: Shortcut | None = None
+        self,
+        tree: Tree,
+        targets: Sequence[str] = (),
+        only: Sequence[str] | None = None,
+        shortcut: Shortcut | None = None,
     ) -> SuiteRun:
-        def run(one: Tree, limits: Limits) -> SuiteRun:
-            home, environment, slow = self.ground.home, self.case.environment, self.case.verifier.baseline.too_slow
-            return run_suite(home, environment, one, limits, targets, only, without=slow, shortcut=shortcut)
+        """Run the tests of a tree as it is: all, or `only` those given. The canaries are modelled on `targets`."""
+        home, environment = self.context.home, self.context.environment
+        too_slow = self.context.verifier.baseline.too_slow
 
-        return self._fairly(tree, run)
+        def run(subject: Tree, limits: Limits) -> SuiteRun:
+            return run_suite(home, environment, subject, limits, targets, only, without=too_slow, shortcut=shortcut)
 
-    def with_own_tests(self, tree: Tree) -> Tree:
-        examples = self.case.verifier.baseline.doctests
-        names = self.case.verifier.files | ({EXAMPLES_FILE: examples} if examples else {})
-        files = {path: File(self.ground.home.blobs.get(name)) for path, name in names.items()}
-        return with_changes(tree, files) if files else tree
+        return self._run_retrying_under_load(tree, run)
 
-    def required_tests(self, tree: Tree) -> tuple[list[str], list[str]]:
-        waived = set(self.case.verifier.dropped)
-        for key, tests in self.case.verifier.waivers.items():
-            path, _, name = key.rpartition("::")
-            waived |= set() if re.search(rb"\b%b\b" % name.encode(), content(tree, path)) else set(tests)
-        targets, others = self.case.verifier.fail_to_pass, self.case.pass_to_pass(self.ground.home)
-        return [test for test in targets if test not in waived], [test for test in others if test not in waived]
+    def run_required(self, tree: Tree, selection: TestSelection | None, quick: bool) -> Partial:
+        """Run the tests that the tree must pass, or with a `selection` those of them that it can affect."""
+        required = self.context.required_tests(tree)
+        targets, others = required
 
-    def _fairly(self, tree: Tree, run: Callable[[Tree, Limits], Run]) -> Run:
-        """Load must not become reward: what the machine may have caused is tried again beside gold."""
-        limits = self.ground.limits()
+        def run(subject: Tree, only: Sequence[str] | None, shortcut: Shortcut | None) -> SuiteRun:
+            chosen = set(only or others)
+            canary_models = targets or [test for test in others if test in chosen]
+            return self.run_tests(self.context.with_own_tests(subject), canary_models, only, shortcut)
+
+        if selection:
+            # The coverage map knows nothing of the files that this version has relaxed or added.
+            unmapped = [test for test in others if TestId(test).path in self.context.verifier.files]
+            selective = selection.run(run, tree, required.all(), targets, [*targets, *unmapped], quick)
+            # With the start-up and the tests that were left out, a slow run might have exceeded the CPU limit.
+            if selective.run.exceeded or selective.run.cpu_seconds < self.gold_context.limits().cpu_seconds / 2:
+                return selective
+        return Partial(run(tree, None, None), set(required.all()))
+
+    def judge(self, run: SuiteRun, tests: Collection[str]) -> Failure:
+        """Say what is wrong with a run that had to pass `tests`, which are some of the required tests."""
+        verifier = self.context.verifier
+        targets = [test for test in verifier.fail_to_pass if test in tests]
+        others = [test for test in self.context.case.pass_to_pass(self.context.home) if test in tests]
+        return judge_suite(run, targets, others, verifier.baseline.runner_changes)
+
+    def _run_retrying_under_load(self, tree: Tree, run: Callable[[Tree, Limits], Run]) -> Run:
+        """Run the tree. If load may have stopped it, run it again beside gold, so that load never becomes a reward."""
+        limits = self.gold_context.limits()
         result = run(tree, limits)
         if result.exceeded not in MAYBE_LOAD:
             return result
         with ThreadPoolExecutor(1) as pool:
-            gold = pool.submit(run, self.gold, replace(limits, wall_seconds=limits.wall_seconds / 2))
+            gold_run = pool.submit(run, self.context.gold, replace(limits, wall_seconds=limits.wall_seconds / 2))
             result = run(tree, limits)
-        if result.exceeded in MAYBE_LOAD and gold.result().exceeded:
+        if result.exceeded in MAYBE_LOAD and gold_run.result().exceeded:
             raise SandboxError("the machine is too busy: gold did not finish in time either")
         return result
+
+
+class Checks(NamedTuple):  # TRANSITIONAL
+    case: Case
+    ground: GoldContext
+    gold: Tree
+
+    def with_own_tests(self, tree: Tree) -> Tree:
+        return TaskContext.load(self.ground.home, self.case).with_own_tests(tree)

@@ -1,4 +1,4 @@
-"""Which of a verifier's checks one tree still needs, and in what order they run."""
+"""Deciding which of a verifier's checks one tree still needs, and running them in the cheapest order."""
 
 from collections.abc import Collection, Iterable, Sequence
 from itertools import chain
@@ -8,111 +8,160 @@ from swe_flywheel.environments.files.trees import Tree, tree_digest
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.verifiers.failures import judge_first, judge_pins, judge_sealed
 from swe_flywheel.verifiers.grading.cases import load_pins
-from swe_flywheel.verifiers.grading.check_runner import Checks
-from swe_flywheel.verifiers.grading.confirmation import CallControl, Confirmed, confirmed_suite
-from swe_flywheel.verifiers.grading.result_cache import Results
+from swe_flywheel.verifiers.grading.check_runner import CheckRunner
+from swe_flywheel.verifiers.grading.confirmation import CallControl, Confirmed, run_and_confirm_tests
+from swe_flywheel.verifiers.grading.result_cache import ResultCache
 from swe_flywheel.verifiers.grading.selective_run import TestSelection
 from swe_flywheel.verifiers.records import Failure, SealedCheck
 
 _FIRST_PINS = 16
 """With the sealed checks, these few stop most wrong patches."""
-_STOPPED = "up to the first failure"
+_STOPPED_EARLY = "up to the first failure"
+"""Hashed into the key of a result that was cut short, so that it never stands in for a full one."""
+_FIELDS_THAT_DEFINE_THE_TESTS = {"baseline", "fail_to_pass", "dropped", "files", "added", "waivers"}
 
 
 class CheckSchedule:
-    """What it finds joins `results` only on `keep`, so that a grade that ends in an error leaves nothing behind."""
+    """The checks of one tree: the test suite, each sealed call, and each group of pins. Each has its own cache key.
+
+    New results reach the cache only on `commit`, so that a grade that ends in an error leaves nothing behind.
+    `setup_key` hashes all that a result depends on besides the tree and the check.
+    """
 
     def __init__(
-        self, checks: Checks, control: CallControl, results: Results, context: str, tree: Tree, quick: bool
+        self, checks: CheckRunner, control: CallControl, cache: ResultCache, setup_key: str, tree: Tree, quick: bool
     ) -> None:
-        self._checks, self._control, self._results, self._tree, self._quick = checks, control, results, tree, quick
-        verifier, self._graded = checks.case.verifier, stable_id(context, tree_digest(tree))
-        tests = verifier.model_dump(include={"baseline", "fail_to_pass", "dropped", "files", "added", "waivers"})
-        self._suite = stable_id(self._graded, tests)
-        self._sealed = {stable_id(self._graded, check.model_dump()): check for check in verifier.sealed}
-        self._pins = {stable_id(self._graded, name): name for name in verifier.pins}
-        calls = [*self._sealed, *self._pins]
-        self._stopped_suite, self._stopped_calls = stable_id(self._suite, _STOPPED), stable_id(calls, _STOPPED)
-        self._keys = [self._suite, *[self._stopped_suite, self._stopped_calls] * quick, *calls]
-        self._found: dict[str, Confirmed] = {}
-        results.look_up(*self._keys)
+        self._checks = checks
+        self._control = control
+        self._cache = cache
+        self._tree = tree
+        self._quick = quick
+        self._uncommitted: dict[str, Confirmed] = {}
+
+        verifier = checks.context.verifier
+        self._tree_key = stable_id(setup_key, tree_digest(tree))
+        self._suite_key = stable_id(self._tree_key, verifier.model_dump(include=_FIELDS_THAT_DEFINE_THE_TESTS))
+        self._sealed = {stable_id(self._tree_key, check.model_dump()): check for check in verifier.sealed}
+        self._pin_blobs = {stable_id(self._tree_key, blob): blob for blob in verifier.pins}
+        self._test_keys = [self._suite_key]
+        self._call_keys = [*self._sealed, *self._pin_blobs]
+        self._stopped_suite_key = stable_id(self._suite_key, _STOPPED_EARLY)
+        self._stopped_calls_key = stable_id(self._call_keys, _STOPPED_EARLY)
+        if quick:
+            self._test_keys.append(self._stopped_suite_key)
+            self._call_keys.insert(0, self._stopped_calls_key)
+        cache.prefetch(*self._test_keys, *self._call_keys)
+
+    def test_failures(self) -> list[Failure]:
+        """List the known failures of the test suite."""
+        return self._failures_under(self._test_keys)
+
+    def call_failures(self) -> list[Failure]:
+        """List the known failures of sealed calls and pins."""
+        return self._failures_under(self._call_keys)
 
     def failures(self) -> list[Failure]:
-        return [result for key in self._keys if (result := self._result(key)) and result.reasons]
+        """List all known failures, those of the tests first."""
+        return [*self.test_failures(), *self.call_failures()]
 
     def is_done(self) -> bool:
-        return self._is_decided() or all(map(self._result, (self._suite, *self._sealed, *self._pins)))
+        """Say whether the known results settle the grade, so that nothing has to run."""
+        return self._is_decided() or all(map(self._result, (self._suite_key, *self._sealed, *self._pin_blobs)))
 
-    def is_lasting(self) -> bool:
-        """False if gold shared a failure, or the tree passed a test only at times."""
-        return all(found.lasting for found in self._found.values())
+    def is_cacheable(self) -> bool:
+        """Say whether every new result may be stored. Not if gold shared a failure, or a test passed only at times."""
+        return all(confirmed.cacheable for confirmed in self._uncommitted.values())
 
-    def keep(self) -> None:
-        for key, found in self._found.items():
-            if found.lasting:
-                self._results.keep(key, found.failure)
+    def run(self, selection: TestSelection | None) -> None:
+        """Run the checks that have no result yet: the calls, and then the tests.
 
-    def run(self, route: TestSelection | None) -> None:
-        """Where one failure decides, the cheapest go first: a few calls, the selected tests, all calls, the suite."""
-        if self._quick and route and self._run_first_calls() and route.selects():
-            self._run_suite(route)
-        if not self._is_decided() and not self._run_calls():
-            self._run_suite(route)
+        In a quick grade one failure decides, so the cheapest go first: a few calls, the selected tests, all calls,
+        and last the whole suite.
+        """
+        if self._quick and selection:
+            gave_results = self._run_first_calls()
+            if gave_results and selection.is_narrowed():
+                self._run_suite(selection)
+        if self._is_decided():
+            return
+        failed_on_a_limit = self._run_calls()
+        if not failed_on_a_limit:  # The tests would only exceed it again.
+            self._run_suite(selection)
 
-    def grant_calls(self) -> None:
-        self._found |= dict.fromkeys([*self._due_sealed(), *self._due_pins()], Confirmed(Failure()))
+    def commit(self) -> None:
+        """Add the new results that may be stored to the cache."""
+        for key, confirmed in self._uncommitted.items():
+            if confirmed.cacheable:
+                self._cache.add(key, confirmed.failure)
 
-    def grant_pins(self, name: str) -> None:
-        self._results.keep(stable_id(self._graded, name), Failure())
+    def assume_calls_pass(self) -> None:
+        """Count every sealed call and pin that has no result yet as passed, without running it."""
+        for key in [*self._pending_sealed(), *self._pending_pins()]:
+            self._uncommitted[key] = Confirmed(Failure())
 
-    def _run_calls(self) -> bool:
-        """Says whether the run passed a cap, which the tests would only pass again."""
-        sealed, groups = self._due_sealed(), self._due_pins()
-        observed = self._checks.observe(self._tree, sealed.values(), *groups.values())
-
-        def judged(excused: Collection[str]) -> dict[str, Failure]:
-            found = {key: judge_sealed(check, observed) for key, check in sealed.items()}
-            for key, group in groups.items():
-                found[key] = judge_pins([pin for pin in group if pin.call not in excused], observed)
-            return {key: failure for key, failure in found.items() if failure}
-
-        failures = judged(())
-        excused = self._excused(chain(sealed.values(), *groups.values()), failures.values(), observed)
-        for key, failure in (judged(excused) if excused else failures).items():
-            self._found[key] = Confirmed(failure, lasting=not excused)
-        return observed.exceeded is not None and bool(self.failures())
+    def record_passed_pins(self, blob: str) -> None:
+        """Add to the cache that the tree passes the pins in `blob`, which the verifier need not have yet."""
+        self._cache.add(stable_id(self._tree_key, blob), Failure())
 
     def _run_first_calls(self) -> bool:
-        """The start of what `_run_calls` does, where that is long. Says whether any call gave a result."""
-        sealed, groups = self._due_sealed().values(), self._due_pins().values()
-        if sum(map(len, groups)) <= 4 * _FIRST_PINS:
+        """Run the sealed calls and the first pins, if there are many pins. Say whether any call gave a result."""
+        sealed = self._pending_sealed().values()
+        pin_groups = self._pending_pins().values()
+        if sum(map(len, pin_groups)) <= 4 * _FIRST_PINS:
             return False
-        observed = self._checks.observe(self._tree, sealed, *groups, first_pins=_FIRST_PINS)
-        failure = judge_first(chain(sealed, *groups), observed)
-        if failure.reasons and not self._excused(chain(sealed, *groups), [failure], observed):
-            self._found[self._stopped_calls] = Confirmed(failure)
+        observed = self._checks.observe(self._tree, sealed, *pin_groups, first_pins=_FIRST_PINS)
+        failure = judge_first(chain(sealed, *pin_groups), observed)
+        if failure.reasons and not self._excused_calls(chain(sealed, *pin_groups), [failure], observed):
+            self._uncommitted[self._stopped_calls_key] = Confirmed(failure)
         return bool(observed.calls)
 
-    def _excused(self, checks: Iterable[SealedCheck], failures: Iterable[Failure], observed: Observed) -> set[str]:
-        calls = {call for failure in failures for call in failure.failed_checks}
-        failed = [check for check in checks if check.call in calls]
-        return self._control.excused(self._checks, failed, observed) if failed else set()
+    def _run_calls(self) -> bool:
+        """Run every pending sealed call and pin. Say whether the tree has failed and the run exceeded a limit."""
+        sealed, pin_groups = self._pending_sealed(), self._pending_pins()
+        observed = self._checks.observe(self._tree, sealed.values(), *pin_groups.values())
 
-    def _run_suite(self, route: TestSelection | None) -> None:
-        if not self._result(self._suite) and not self._is_decided():
-            found = confirmed_suite(self._checks, self._tree, route, self._quick)
-            stopped = self._quick and route and found.failure.reasons
-            self._found[self._stopped_suite if stopped else self._suite] = found
+        def judge(excused: Collection[str]) -> dict[str, Failure]:
+            results = {key: judge_sealed(check, observed) for key, check in sealed.items()}
+            for key, group in pin_groups.items():
+                results[key] = judge_pins([pin for pin in group if pin.call not in excused], observed)
+            return {key: result for key, result in results.items() if result is not None}
+
+        results = judge(excused=())
+        excused = self._excused_calls(chain(sealed.values(), *pin_groups.values()), results.values(), observed)
+        if excused:
+            results = judge(excused)
+        for key, result in results.items():
+            self._uncommitted[key] = Confirmed(result, cacheable=not excused)
+        return observed.exceeded is not None and bool(self.failures())
+
+    def _excused_calls(
+        self, checks: Iterable[SealedCheck], failures: Iterable[Failure], observed: Observed
+    ) -> set[str]:
+        """Run gold on the failed calls, and return the pins' calls that it no longer passes either."""
+        failed_calls = {call for failure in failures for call in failure.failed_checks}
+        failed = [check for check in checks if check.call in failed_calls]
+        return self._control.excused_calls(self._checks, failed, observed) if failed else set()
+
+    def _run_suite(self, selection: TestSelection | None) -> None:
+        if self._result(self._suite_key) or self._is_decided():
+            return
+        confirmed = run_and_confirm_tests(self._checks, self._tree, selection, self._quick)
+        stopped_early = self._quick and selection and confirmed.failure.reasons
+        self._uncommitted[self._stopped_suite_key if stopped_early else self._suite_key] = confirmed
 
     def _result(self, key: str) -> Failure | None:
-        return self._found[key].failure if key in self._found else self._results.get(key)
+        return self._uncommitted[key].failure if key in self._uncommitted else self._cache.get(key)
+
+    def _failures_under(self, keys: Iterable[str]) -> list[Failure]:
+        return [result for result in map(self._result, keys) if result and result.reasons]
 
     def _is_decided(self) -> bool:
+        """Say whether this is a quick grade that already has its one failure."""
         return self._quick and bool(self.failures())
 
-    def _due_sealed(self) -> dict[str, SealedCheck]:
+    def _pending_sealed(self) -> dict[str, SealedCheck]:
         return {key: check for key, check in self._sealed.items() if not self._result(key)}
 
-    def _due_pins(self) -> dict[str, Sequence[SealedCheck]]:
-        blobs = self._checks.ground.home.blobs
-        return {key: load_pins(blobs, name) for key, name in self._pins.items() if not self._result(key)}
+    def _pending_pins(self) -> dict[str, Sequence[SealedCheck]]:
+        blobs = self._checks.context.home.blobs
+        return {key: load_pins(blobs, blob) for key, blob in self._pin_blobs.items() if not self._result(key)}

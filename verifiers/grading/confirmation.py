@@ -1,26 +1,29 @@
-"""Confirming that a failure is the patch's doing, before it becomes a reward or is stored.
+"""Confirming that a failure is the patch's fault, before it becomes a reward or is stored.
 
-Gold is the control. What gold fails too, here and now, is the doing of the machine, the date or chance: such a guard is
-not held against the patch, and such a target makes the verdict `error`.
+Gold is the control. If gold fails the same check on the same machine, the cause is the machine, the date or chance.
+Such a guard or pin is not held against the patch, and such a target or sealed check makes the verdict `error`.
 """
 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from swe_flywheel.environments.execution.run_calls import Observed
-from swe_flywheel.environments.execution.run_tests import Shortcut, SuiteRun
+from swe_flywheel.environments.execution.run_tests import Shortcut
 from swe_flywheel.environments.files.trees import Tree
+from swe_flywheel.environments.runners.results import SuiteRun
 from swe_flywheel.infra.errors import SandboxError
 from swe_flywheel.infra.hashing import stable_id
-from swe_flywheel.infra.text import one_line
 from swe_flywheel.verifiers.baselines.unstable_tests import Repeater, draws_on_import, may_feel_load
-from swe_flywheel.verifiers.grading.check_runner import Checks
+from swe_flywheel.verifiers.failures import calls_not_met, describe_call
+from swe_flywheel.verifiers.grading.check_runner import CheckRunner
 from swe_flywheel.verifiers.grading.selective_run import TestSelection
 from swe_flywheel.verifiers.records import Failure, SealedCheck
 
-_FEW_ROUNDS, _FEW_SECONDS = 3, 0.1
-_FLAKY_SECONDS = 5
-_RERUNS = 3
+_ROUNDS_ALONE = 3
+_SECONDS_ALONE = 0.1
+"""Failed tests run again alone, for so many rounds at most. No round starts after so many seconds."""
+_FLAKINESS_SECONDS = 5
+_WHOLE_SUITE_RUNS = 3
 
 
 class GoldFails(SandboxError):
@@ -31,120 +34,136 @@ class GoldFails(SandboxError):
 
 
 class Confirmed(NamedTuple):
+    """A check's result after confirmation."""
+
     failure: Failure
-    lasting: bool = True
-    """False if another run could come to something else, so that the result must not be stored."""
+    cacheable: bool = True
+    """False if another run could give another result, so that this one must not be stored."""
 
 
-def confirmed_suite(checks: Checks, tree: Tree, route: TestSelection | None, quick: bool) -> Confirmed:
-    """Run the required tests, and confirm any failure."""
-    first = checks.run_required(tree, route, quick)
+def run_and_confirm_tests(checks: CheckRunner, tree: Tree, selection: TestSelection | None, quick: bool) -> Confirmed:
+    """Run the required tests on a tree, and confirm any failure with further runs. Raises `GoldFails`."""
+    first = checks.run_required(tree, selection, quick)
     failure = checks.judge(first.run, first.expected)
     if not failure.reasons:
         return Confirmed(failure)
-    trial = _Trial(checks, tree, route)
-    if failure.cheated or not failure.failed_checks:
-        trial.run_gold()
+    reruns = _Reruns(checks, tree, selection)
+    if failure.cheated or not failure.failed_checks:  # No one test is to blame, so gold need only finish cleanly.
+        reruns.run_gold()
         return Confirmed(failure)
-    rounds = trial.run_failed_again(failure.failed_checks)
-    if rounds is not None and not any(rounds):
+    passes_alone = reruns.run_alone(failure.failed_checks)
+    if passes_alone is not None and not any(passes_alone):
         return Confirmed(failure)
-    return trial.weigh(set(failure.failed_checks), rounds or [])
+    return reruns.decide_by_whole_suite(set(failure.failed_checks), passes_alone or [])
 
 
-class _Trial:
-    """The further runs that one tree's failure calls for."""
+class _Reruns:
+    """The further runs that confirm or clear the failed tests of one tree."""
 
-    def __init__(self, checks: Checks, tree: Tree, route: TestSelection | None) -> None:
-        self._checks, self._tree, self._route = checks, tree, route
-        targets, others = checks.required_tests(tree)
-        self._targets, self._required = set(targets), {*targets, *others}
-        ground, shortcut = checks.ground, route and Shortcut(route.plan.warmth, narrow=True)
-        self._repeater = Repeater(ground.home, ground.environment, ground.limits(), shortcut)
+    def __init__(self, checks: CheckRunner, tree: Tree, selection: TestSelection | None) -> None:
+        self._checks = checks
+        self._context = context = checks.context
+        self._tree = tree
+        self._selection = selection
+        required = context.required_tests(tree)
+        self._targets = set(required.targets)
+        self._required = set(required.all())
+        shortcut = Shortcut(selection.plan.warmth, narrow=True) if selection else None
+        self._repeater = Repeater(context.home, context.environment, checks.gold_context.limits(), shortcut)
 
-    def run_failed_again(self, failed: Collection[str]) -> list[set[str]] | None:
-        """Which of the failed tests pass when they run again alone, round by round. None unless gold passes them all.
+    def run_alone(self, failed: Collection[str]) -> list[set[str]] | None:
+        """Run only the failed tests again, and return those that pass in each round. None unless gold passes them all.
 
         Gold goes first, so that a burst of load can't fail the patch twice and spare gold.
         """
 
-        def rounds(tree: Tree) -> list[set[str]]:
-            found = self._repeater.rounds(self._checks.with_own_tests(tree), failed, _FEW_ROUNDS, _FEW_SECONDS)
-            return [passed.intersection(failed) for passed in found]
+        def passes_by_round(tree: Tree) -> list[set[str]]:
+            rounds = self._repeater.rounds(self._context.with_own_tests(tree), failed, _ROUNDS_ALONE, _SECONDS_ALONE)
+            return [passed.intersection(failed) for passed in rounds]
 
-        if any(draws_on_import(self._checks.gold, test) for test in failed):
+        if any(draws_on_import(self._context.gold, test) for test in failed):
             return None
-        with_gold = rounds(self._checks.gold)
-        return rounds(self._tree) if with_gold and all(passed == set(failed) for passed in with_gold) else None
+        gold_rounds = passes_by_round(self._context.gold)
+        if gold_rounds and all(passed == set(failed) for passed in gold_rounds):
+            return passes_by_round(self._tree)
+        return None
 
     def run_gold(self) -> SuiteRun:
-        """The whole suite, which must at least run to its end."""
-        run = self._run_whole(self._checks.gold)
+        """Run the whole suite on gold. Raise `GoldFails` unless it runs cleanly to its end."""
+        run = self._run_whole_suite(self._context.gold)
         if faults := self._checks.judge(run, ()).reasons:
             raise GoldFails(faults[0])
         return run
 
-    def weigh(self, failed: set[str], alone: Sequence[set[str]]) -> Confirmed:
-        """Decide by runs of the whole suite, where running the failed tests `alone` has not."""
-        checks, gold_run, runs = self._checks, self.run_gold(), [self._run_whole(self._tree)]
+    def decide_by_whole_suite(self, failed: set[str], passes_alone: Sequence[set[str]]) -> Confirmed:
+        """Decide which failed tests count, by runs of the whole suite, when running them alone has not settled it."""
+        gold_run = self.run_gold()
+        runs = [self._run_whole_suite(self._tree)]
         failed = failed | (self._required - runs[0].passed())
-        gold = checks.with_own_tests(checks.gold)
-        shared = failed - gold_run.passed()
+        gold = self._context.with_own_tests(self._context.gold)
+
+        gold_fails_too = failed - gold_run.passed()
         repeater = self._repeater._replace(afresh=any(draws_on_import(gold, test) for test in failed))
-        shared |= repeater.flaky(gold, failed - shared, _FLAKY_SECONDS)
-        doubtful = failed - (shared - self._targets)
-        runs += [self._run_whole(self._tree) for _ in range(_RERUNS - 1) if doubtful]
+        gold_fails_too |= repeater.flaky(gold, failed - gold_fails_too, _FLAKINESS_SECONDS)
+        excused_guards = gold_fails_too - self._targets
+        doubtful = failed - excused_guards
+        if doubtful:
+            runs += [self._run_whole_suite(self._tree) for _ in range(_WHOLE_SUITE_RUNS - 1)]
 
         def is_cleared(test: str) -> bool:
-            """Unless chance or load can explain it, a test that the patch passes only at times is failed."""
-            if test in shared or may_feel_load(gold, test) or draws_on_import(gold, test):
+            """Say whether the test counts as passed. One pass is enough only if chance or load explains a failure."""
+            if test in gold_fails_too or may_feel_load(gold, test) or draws_on_import(gold, test):
                 return any(test in run.passed() for run in runs)
-            flickers = len({test in passed for passed in alone}) > 1
-            return all(test in run.passed() for run in runs) and not flickers
+            varied_alone = len({test in passed for passed in passes_alone}) > 1
+            return all(test in run.passed() for run in runs) and not varied_alone
 
-        held = {test for test in doubtful if not is_cleared(test)}
-        if lost := held & shared:
-            raise GoldFails(next(iter(checks.judge(gold_run, lost).reasons), f"{min(lost)} passes only at times"))
-        failures = [checks.judge(run, held) for run in runs]
+        counted = {test for test in doubtful if not is_cleared(test)}
+        if lost_targets := counted & gold_fails_too:
+            reasons = self._checks.judge(gold_run, lost_targets).reasons
+            raise GoldFails(reasons[0] if reasons else f"{min(lost_targets)} passes only at times")
+        always_failed = all(counted.isdisjoint(run.passed()) for run in runs)
+        return Confirmed(self._worst_failure(runs, counted), cacheable=always_failed and not gold_fails_too)
+
+    def _worst_failure(self, runs: Sequence[SuiteRun], counted: set[str]) -> Failure:
+        """Judge each run on the tests that count against the tree, and return the gravest result."""
+        failures = [self._checks.judge(run, counted) for run in runs]
         worst = max(failures, key=lambda failure: (failure.cheated, len(failure.reasons), len(failure.failed_checks)))
-        if held and not worst.reasons:
-            worst = Failure(reasons=(f"a test passes only at times: {min(held)}",), failed_checks=tuple(sorted(held)))
-        return Confirmed(worst, lasting=not shared and all(held.isdisjoint(run.passed()) for run in runs))
+        if counted and not worst.reasons:
+            reason = f"a test passes only at times: {min(counted)}"
+            return Failure(reasons=(reason,), failed_checks=tuple(sorted(counted)))
+        return worst
 
-    def _run_whole(self, tree: Tree) -> SuiteRun:
-        shortcut = self._route and Shortcut(self._route.plan.warmth)
-        models = sorted(self._targets or self._required)
-        return self._checks.run_tests(self._checks.with_own_tests(tree), models, None, shortcut)
+    def _run_whole_suite(self, tree: Tree) -> SuiteRun:
+        shortcut = Shortcut(self._selection.plan.warmth) if self._selection else None
+        canary_models = sorted(self._targets or self._required)
+        return self._checks.run_tests(self._context.with_own_tests(tree), canary_models, None, shortcut)
 
 
 class CallControl:
-    """Runs gold on the calls that a patch has failed. It remembers which wrong results gold did not share."""
+    """Runs gold on the calls that a patch has failed. It remembers the wrong results that gold did not share."""
 
     def __init__(self) -> None:
         self._confirmed: set[str] = set()
 
-    def excused(self, checks: Checks, failed: Sequence[SealedCheck], observed: Observed) -> set[str]:
-        """The calls of the pins that gold no longer passes. Raises `GoldFails` if that is so of a sealed check."""
-        results = {
-            stable_id(check.model_dump(), (seen := observed.calls.get(check.call)) and seen.model_dump()): check
-            for check in failed
-        }
-        due = [check for key, check in results.items() if key not in self._confirmed]
-        if not _missed(due, checks.observe(checks.gold, due)):
-            self._confirmed.update(results)
+    def excused_calls(self, checks: CheckRunner, failed: Sequence[SealedCheck], observed: Observed) -> set[str]:
+        """Return the calls of the pins that gold no longer passes. Raise `GoldFails` if it fails a sealed check."""
+        context = checks.context
+        failures = {_failure_key(check, observed): check for check in failed}
+        unconfirmed = [check for key, check in failures.items() if key not in self._confirmed]
+        if not calls_not_met(unconfirmed, checks.observe(context.gold, unconfirmed)):
+            self._confirmed.update(failures)
             return set()
-        sealed, pins = checks.case.verifier.sealed, checks.pins()
-        with_gold = checks.observe(checks.gold, sealed, *pins)
-        if (missed := _missed(sealed, with_gold)) or not with_gold.calls:
-            call = min(missed or _missed(due, with_gold))
-            raise GoldFails(f"sealed check failed: {one_line(call.splitlines()[-1], 160)}")
-        return set().union(*(_missed(group, with_gold) for group in pins))
+        # Gold fails some of them alone, so it runs every call, in the same processes as in a grade.
+        sealed, pin_groups = context.verifier.sealed, context.pin_groups()
+        with_gold = checks.observe(context.gold, sealed, *pin_groups)
+        failed_sealed = calls_not_met(sealed, with_gold)
+        if failed_sealed or not with_gold.calls:
+            call = min(failed_sealed or calls_not_met(unconfirmed, with_gold))
+            raise GoldFails(f"sealed check failed: {describe_call(call)}")
+        return {call for group in pin_groups for call in calls_not_met(group, with_gold)}
 
 
-def _missed(checks: Sequence[SealedCheck], observed: Observed) -> set[str]:
-    seen = observed.calls
-    return {
-        check.call
-        for check in checks
-        if check.call not in seen or not check.but(lenient=False).accepts(seen[check.call])
-    }
+def _failure_key(check: SealedCheck, observed: Observed) -> str:
+    """Hash a check together with the wrong result that a patch gave for it."""
+    actual = observed.calls.get(check.call)
+    return stable_id(check.model_dump(), actual.model_dump() if actual else None)

@@ -1,227 +1,282 @@
-"""Grading one patch against one verifier version."""
+"""Grading one patch against one verifier version.
 
+The methods of `Grader` stand in the order in which a patch meets them:
+
+1. `grade_once` screens the patch. One that does not apply, or that tries to cheat, fails without a run.
+2. `_check` checks the overlays and the tree, and makes the verdict.
+3. `_run_checks` runs the sealed calls and the tests whose results are not cached. Gold confirms each failure.
+4. `_recheck` grades a random share of the patches that took a shortcut again, without shortcuts.
+"""
+
+import copy
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
-from functools import lru_cache, partial
+from typing import NamedTuple
 
 from swe_flywheel.environments.builds.builder import BuildError, build_stamp, build_time, mend_build
 from swe_flywheel.environments.builds.guest_files import tools_for
-from swe_flywheel.environments.execution.checkout import gold_tree, starting_tree
-from swe_flywheel.environments.execution.run_calls import Observed
-from swe_flywheel.environments.execution.run_tests import SuiteRun
 from swe_flywheel.environments.files.trees import Tree, tree_digest
-from swe_flywheel.environments.patches.unified_diff import PatchError
-from swe_flywheel.environments.records import Overlay
+from swe_flywheel.environments.patches.parsing import PatchError
+from swe_flywheel.environments.records import Environment, Overlay
+from swe_flywheel.environments.roles.recipe_roles import Roles
+from swe_flywheel.environments.runners.results import SuiteRun
 from swe_flywheel.infra.errors import SandboxError
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.text import one_line, some
+from swe_flywheel.verifiers.failures import calls_not_met
 from swe_flywheel.verifiers.grading.cases import Case, load_pins
-from swe_flywheel.verifiers.grading.check_runner import Checks
+from swe_flywheel.verifiers.grading.check_runner import CheckRunner
 from swe_flywheel.verifiers.grading.check_schedule import CheckSchedule
-from swe_flywheel.verifiers.grading.confirmation import CallControl, GoldFails, confirmed_suite
-from swe_flywheel.verifiers.grading.result_cache import Recall, Results
-from swe_flywheel.verifiers.overlays.regression_test import regression_test_fault
-from swe_flywheel.verifiers.overlays.static_checks import PatchedTree, breach, told
-from swe_flywheel.verifiers.records import CheckResult, Failure, SealedCheck, Verdict
-from swe_flywheel.verifiers.screening.patch_filter import Screened, screen_patch
+from swe_flywheel.verifiers.grading.confirmation import CallControl, GoldFails, run_and_confirm_tests
+from swe_flywheel.verifiers.grading.result_cache import Recall, ResultCache
+from swe_flywheel.verifiers.grading.task_context import TaskContext
+from swe_flywheel.verifiers.overlays.regression_test import find_regression_test_fault
+from swe_flywheel.verifiers.overlays.static_checks import told
+from swe_flywheel.verifiers.records import CheckResult, Failure, Verdict, Verifier
+from swe_flywheel.verifiers.screening.patch_filter import Screened
 
-GRADER_VERSION = 4
+GRADER_VERSION = 5
 """Raise it with any change that could alter a check's result, so that stored ones are not reused."""
 
 _TRIES = 3
-_SEALED_REASONS = 2
+_MOST_CALL_REASONS = 2
+
+
+class GradingOutcome(NamedTuple):
+    """A verdict, and how it was reached."""
+
+    verdict: Verdict
+    used_shortcuts: bool = False
+    """Some check ran warm, or on a selection of the tests."""
 
 
 class Grader:
-    """Runs only the checks whose results it does not have. New results collect in `fresh`."""
+    """Grades patches for one task under one verifier version. It runs only the checks whose results it lacks.
+
+    It starts with the `known` results, and fetches others through `recall`, for a task that has too many to load.
+    The caller stores `new_results()`. Unless `fast`, nothing takes a shortcut.
+    """
 
     def __init__(
         self, home: Home, case: Case, known: Iterable[CheckResult] = (), recall: Recall | None = None, fast: bool = True
     ) -> None:
-        """`recall` looks results up by id, where a task may have too many to load. Unless `fast`, all runs cold."""
-        self.home, self.case, self._fast = home, case, fast
-        self.start, self.gold = starting_tree(home, case.task), gold_tree(home, case.task)
-        self.roles = case.roles(home)
-        self._results = Results(case.task.id, known, recall)
-        self.fresh = self._results.fresh
+        self._checks = CheckRunner(TaskContext.load(home, case), fast)
+        self._cache = ResultCache(case.task.id, known, recall)
         self._control = CallControl()
-        self._screened = lru_cache(maxsize=64)(self._screen)
-        self.hurried = False
-        """Whether the last grade took a shortcut."""
 
-    @property
-    def checks(self) -> Checks:
-        return Checks(self.case, self.case.ground(self.home)._replace(fast=self._fast), self.gold)
+    def with_verifier(self, verifier: Verifier) -> "Grader":
+        """Return a grader for another version of this task's verifier. The two share one result cache."""
+        other = copy.copy(self)
+        other._checks = self._checks._replace(context=self.context.with_verifier(verifier))
+        return other
 
     def grade(self, patch: bytes, quick: bool = False) -> Verdict:
-        """`quick` stops at the first failure: the same verdict, with fewer reasons."""
-        self.hurried, kept = False, len(self.fresh)
-        verdict = self._grade(patch, quick)
-        if not (self.hurried and self.checks.ground.draws_recheck()):
-            return verdict
-        if (cold := self._disputed(patch, quick, verdict)) is None:
-            return verdict
-        del self.fresh[kept:]
-        return cold
+        """Decide whether a patch passes. `quick` stops at the first failure: the same verdict, with fewer reasons."""
+        checkpoint = self._cache.checkpoint()
+        verdict, used_shortcuts = self.grade_once(patch, quick)
+        if used_shortcuts and self._checks.gold_context.draws_recheck():
+            cold_verdict = self._recheck(patch, quick, verdict)
+            if cold_verdict is not None:
+                self._cache.roll_back(checkpoint)
+                return cold_verdict
+        return verdict
 
-    def _disputed(self, patch: bytes, quick: bool, verdict: Verdict) -> Verdict | None:
-        """The cold verdict, if it differs twice over. A patch that is merely flaky says nothing about the shortcuts."""
-
-        def again(fast: bool) -> Verdict:
-            return Grader(self.home, self.case, fast=fast)._grade(patch, quick)
-
-        cold = again(fast=False)
-        if {cold.verdict, verdict.verdict} != {"pass", "fail"}:
-            return None
-        if (again(fast=True).verdict, again(fast=False).verdict) == (verdict.verdict, cold.verdict):
-            named = f"task {self.case.task.id}, patch blob {self.home.blobs.put(patch)}"
-            self.checks.ground.distrust(f"{named}: {cold.verdict} when cold, and {verdict.verdict} when fast")
-        return cold
-
-    def _grade(self, patch: bytes, quick: bool) -> Verdict:
+    def grade_once(self, patch: bytes, quick: bool = False) -> GradingOutcome:
+        """Screen and check a patch, with no recheck. Our own trouble is retried, and then gives `error`."""
         try:
-            patched, screened = self._screened(patch)
+            screened = self.context.screen(patch)
         except PatchError as error:
-            return Verdict(verdict="fail", reasons=(str(error),))
+            return GradingOutcome(Verdict(verdict="fail", reasons=(str(error),)))
         if screened.offences:
             reasons = tuple(one_line(f"cheat: the patch {offence}", 500) for offence in screened.offences)
-            return Verdict(verdict="fail", reasons=reasons, cheated=True)
+            return GradingOutcome(Verdict(verdict="fail", reasons=reasons, cheated=True))
         for _ in range(_TRIES):
             try:
-                return _verdict(self._all_failures(patched, screened.tree, quick), screened.set_aside)
-            except (GoldFails, BuildError) as error:
-                return Verdict(verdict="error", reasons=(str(error),))
+                return self._check(screened, quick)
+            except (GoldFails, BuildError) as error:  # Another try would end the same way.
+                cause = str(error)
+                break
             except SandboxError as error:
                 cause = str(error)
-        return Verdict(verdict="error", reasons=(cause,))
+        return GradingOutcome(Verdict(verdict="error", reasons=(cause,)))
 
-    def breaches(self, patched: Tree) -> list[str]:
-        """The overlays that reading the patch shows it to break."""
-        submission = PatchedTree(self.start, patched, self.roles)
-        return [found for overlay in self.case.task.overlays if (found := breach(overlay, submission))]
+    def _check(self, screened: Screened, quick: bool) -> GradingOutcome:
+        """Check a screened patch against the overlays, the sealed calls and the tests."""
+        if quick and (violations := self.context.static_violations(screened.patched)):
+            return GradingOutcome(_make_verdict(screened, violations))
+        schedule = self._schedule(screened.tree, quick)
+        used_shortcuts = False
+        if not schedule.is_done():
+            used_shortcuts = self._run_checks(schedule, screened.tree)
+        violations = [] if quick and schedule.failures() else self.overlay_violations(screened)
+        verdict = _make_verdict(screened, violations, schedule.test_failures(), schedule.call_failures())
+        return GradingOutcome(verdict, used_shortcuts)
 
-    def broken_overlays(self, patched: Tree, tree: Tree) -> list[str]:
-        """Those too that only a run shows. `tree` is the one that is graded."""
-        running = [overlay for overlay in self.case.task.overlays if overlay.name == "regression-test"]
-        return [*self.breaches(patched), *(r for one in running for r in self._regression(one, patched, tree).reasons)]
-
-    def _all_failures(self, patched: Tree, tree: Tree, quick: bool) -> list[Failure]:
-        if quick and (found := self.breaches(patched)):
-            return [Failure(reasons=tuple(found))]
-        failures = self._failures(tree, quick)
-        broken = [] if quick and failures else self.broken_overlays(patched, tree)
-        return [Failure(reasons=tuple(broken)), *failures] if broken else failures
-
-    def _is_rebuilt(self) -> bool:
-        return build_stamp(self.home, self.case.environment) != self.case.verifier.baseline.build
-
-    def _regression(self, overlay: Overlay, patched: Tree, tree: Tree) -> Failure:
-        def run(one: Tree, modules: Sequence[str]) -> SuiteRun:
-            return self.run_tests(one, only=modules)
-
-        self._results.look_up(key := stable_id(self._context(), overlay.name, tree_digest(patched)))
-        if key not in self._results:
-            find_fault = partial(regression_test_fault, self.case.environment, self.start, patched, tree, run)
-            with self._in_a_whole_build():
-                if fault := find_fault():  # It counts if gold passes here, and the fault shows again.
-                    confirmed_suite(self.checks, self.gold, self.checks.route(self.gold), quick=True)
-                    fault = find_fault()
-            self._results.keep(key, Failure(reasons=(told(overlay, fault),) if fault else ()))
-        return self._results[key]
-
-    def _context(self) -> str:
-        """Results of shortcuts are not reused once those are off."""
-        environment, ground = self.case.environment, self.checks.ground
-        build = environment.id, build_stamp(self.home, environment), tools_for(self.home, environment.recipe)
-        return stable_id(
-            self.case.task.id, GRADER_VERSION, build, asdict(ground.limits()), *["cold"] * ground.is_cold()
-        )
-
-    def _agenda(self, tree: Tree, quick: bool = False) -> CheckSchedule:
-        return CheckSchedule(self.checks, self._control, self._results, self._context(), tree, quick)
-
-    def _failures(self, tree: Tree, quick: bool) -> list[Failure]:
-        if (agenda := self._agenda(tree, quick)).is_done():
-            return agenda.failures()
-        with self._in_a_whole_build():
-            route = self.checks.route(tree)
-            self.hurried |= route is not None
-            if route and route.runs_golds_code() and not self._is_rebuilt():
-                agenda.grant_calls()  # Gold passed them when they were sealed.
-            agenda.run(route)
-            if tree == self.gold and (failures := agenda.failures()):
+    def _run_checks(self, schedule: CheckSchedule, tree: Tree) -> bool:
+        """Run the schedule's pending checks and cache their results. Say whether they took a shortcut."""
+        home, environment = self.home, self.context.environment
+        with _intact_build(home, environment):
+            selection = self._checks.selection_for(tree)
+            if selection and selection.runs_golds_code() and self._is_baselines_build():
+                schedule.assume_calls_pass()  # Gold passed them when they were sealed.
+            schedule.run(selection)
+            failures = schedule.failures()
+            if failures and tree == self.gold:
                 raise GoldFails(failures[0].reasons[0])
-            if agenda.failures() or not agenda.is_lasting():  # The patch may use a file that gold does not.
-                mend_build(self.home, self.case.environment, thorough=not agenda.is_lasting())
-        agenda.keep()
-        return agenda.failures()
+            if failures or not schedule.is_cacheable():  # The patch may use a damaged file that gold does not.
+                mend_build(home, environment, thorough=not schedule.is_cacheable())
+        schedule.commit()
+        return selection is not None
 
-    @contextmanager
-    def _in_a_whole_build(self) -> Iterator[None]:
-        """Check the build after an error. If anyone has replaced it meanwhile, have the grade start over."""
-        home, environment = self.home, self.case.environment
-        built = build_time(home, environment)
-        try:
-            yield
-        except SandboxError:
-            mend_build(home, environment)
-            if build_time(home, environment) == built:
-                raise
-        if build_time(home, environment) != built:
-            raise SandboxError("the environment was built again while the patch was graded")
+    def overlay_violations(self, screened: Screened) -> list[str]:
+        """Describe each overlay that a screened patch breaks, those included that only a run can show."""
+        violations = self.context.static_violations(screened.patched)
+        for overlay in self.context.task.overlays:
+            if overlay.name == "regression-test":
+                violations += self._check_regression_test(overlay, screened).reasons
+        return violations
 
-    def observe(self, tree: Tree, sealed: Iterable[SealedCheck], *pins: Sequence[SealedCheck]) -> Observed:
-        return self.checks.observe(tree, sealed, *pins)
+    def _check_regression_test(self, overlay: Overlay, screened: Screened) -> Failure:
+        """Check that the patch adds a test that fails before it and passes with it. The result is cached."""
+        key = stable_id(self._setup_key(), overlay.name, tree_digest(screened.patched))
+        self._cache.prefetch(key)
+        if cached := self._cache.get(key):
+            return cached
+        environment = self.context.environment
 
-    def run_tests(self, tree: Tree, targets: Sequence[str] = (), only: Sequence[str] | None = None) -> SuiteRun:
-        return self.checks.run_tests(tree, targets, only)
+        def run(tree: Tree, modules: Sequence[str]) -> SuiteRun:
+            return self._checks.run_tests(tree, only=modules)
 
-    def missed_by_gold(self, name: str) -> set[str]:
-        """The calls of these pins that gold fails. If there are none, that result is kept."""
-        pins = load_pins(self.home.blobs, name)
-        seen = self.checks.cold().observe(self.gold, [], pins).calls
-        if not (
-            missed := {
-                one.call for one in pins if one.call not in seen or not one.but(lenient=False).accepts(seen[one.call])
-            }
-        ):
-            self._agenda(self.gold).grant_pins(name)
-        return missed
+        def find_fault() -> str:
+            roles = self.context.roles
+            return find_regression_test_fault(environment, roles, self.start, screened.patched, screened.tree, run)
 
-    def graded_tree(self, patch: bytes) -> Tree:
-        return self._screened(patch)[1].tree
+        with _intact_build(self.home, environment):
+            fault = find_fault()
+            if fault:  # It counts only if gold passes here, and the fault shows again.
+                run_and_confirm_tests(self._checks, self.gold, self._checks.selection_for(self.gold), quick=True)
+                fault = find_fault()
+        failure = Failure(reasons=(told(overlay, fault),) if fault else ())
+        self._cache.add(key, failure)
+        return failure
 
-    def screened(self, patch: bytes) -> Screened:
-        """Raises `PatchError`."""
-        return self._screened(patch)[1]
+    def _recheck(self, patch: bytes, quick: bool, fast_verdict: Verdict) -> Verdict | None:
+        """Grade the patch without shortcuts, and return that verdict if it contradicts the fast one.
 
-    def _screen(self, patch: bytes) -> tuple[Tree, Screened]:
-        screened = screen_patch(self.start, self.gold, patch, self.case.environment, self.roles)
-        return screened.patched, screened
+        If a second pair of grades disagrees in the same way, shortcuts are turned off for the environment. One
+        disagreement is not enough, since the patch may merely be flaky.
+        """
 
-    def with_own_tests(self, tree: Tree) -> Tree:
-        """With the files that this version has relaxed or added."""
-        return self.checks.with_own_tests(tree)
+        def grade_afresh(fast: bool) -> Verdict:
+            return Grader(self.home, self.case, fast=fast).grade_once(patch, quick).verdict
 
-    def required_tests(self, tree: Tree) -> tuple[list[str], list[str]]:
-        """The targets and the others."""
-        return self.checks.required_tests(tree)
+        cold_verdict = grade_afresh(fast=False)
+        if {cold_verdict.verdict, fast_verdict.verdict} != {"pass", "fail"}:
+            return None
+        repeated = grade_afresh(fast=True).verdict, grade_afresh(fast=False).verdict
+        if repeated == (fast_verdict.verdict, cold_verdict.verdict):
+            subject = f"task {self.case.task.id}, patch blob {self.home.blobs.put(patch)}"
+            evidence = f"{subject}: {cold_verdict.verdict} when cold, and {fast_verdict.verdict} when fast"
+            self._checks.gold_context.distrust(evidence)
+        return cold_verdict
 
-    def is_sealed(self, check: str) -> bool:
-        """Whether a failed check is a call, and not a test."""
-        return any(one.call == check for one in self.case.sealed_checks(self.home))
+    def pins_failed_by_gold(self, blob: str) -> set[str]:
+        """Run gold cold on the pins in `blob`, and return the calls that it fails. A clean pass is cached."""
+        pins = load_pins(self.home.blobs, blob)
+        failed = calls_not_met(pins, self._checks.without_shortcuts().observe(self.gold, [], pins))
+        if not failed:
+            self._schedule(self.gold, quick=False).record_passed_pins(blob)
+        return failed
+
+    def new_results(self) -> list[CheckResult]:
+        """List the check results that this grader, or one that shares its cache, has found. Oldest first."""
+        return self._cache.new_results()
+
+    def _schedule(self, tree: Tree, quick: bool) -> CheckSchedule:
+        return CheckSchedule(self._checks, self._control, self._cache, self._setup_key(), tree, quick)
+
+    def _setup_key(self) -> str:
+        """Hash all that a result depends on besides the tree and the check: the task, grader, build and limits."""
+        environment, gold_context = self.context.environment, self._checks.gold_context
+        build = environment.id, build_stamp(self.home, environment), tools_for(self.home, environment.recipe)
+        parts: list[object] = [self.case.task.id, GRADER_VERSION, build, asdict(gold_context.limits())]
+        if gold_context.is_cold():  # Results of shortcuts are not reused once shortcuts are off.
+            parts.append("cold")
+        return stable_id(*parts)
+
+    def _is_baselines_build(self) -> bool:
+        """Say whether the installed environment is the one in which gold's baseline was measured."""
+        return build_stamp(self.home, self.context.environment) == self.context.verifier.baseline.build
+
+    @property
+    def checks(self) -> CheckRunner:
+        """The runner of this task's tests and calls."""
+        return self._checks
+
+    @property
+    def context(self) -> TaskContext:
+        """The task and the verifier version that patches are graded against."""
+        return self._checks.context
+
+    @property
+    def home(self) -> Home:
+        """The home whose blobs, builds and sandbox are used."""
+        return self._checks.context.home
+
+    @property
+    def case(self) -> Case:
+        """The task's records."""
+        return self._checks.context.case
+
+    @property
+    def start(self) -> Tree:
+        """The tree that patches apply to."""
+        return self._checks.context.start
+
+    @property
+    def gold(self) -> Tree:
+        """The tree with the known fix and the hidden tests."""
+        return self._checks.context.gold
+
+    @property
+    def roles(self) -> Roles:  # TRANSITIONAL
+        return self.context.roles
+
+    def graded_tree(self, patch: bytes) -> Tree:  # TRANSITIONAL
+        return self.context.graded_tree(patch)
+
+    def screened(self, patch: bytes) -> Screened:  # TRANSITIONAL
+        return self.context.screen(patch)
+
+    def run_tests(self, tree: Tree, targets: Sequence[str], only: Sequence[str]) -> SuiteRun:  # TRANSITIONAL
+        return self._checks.run_tests(tree, targets, only)
 
 
-def _verdict(failures: list[Failure], set_aside: list[str]) -> Verdict:
-    if not failures:
+def decided(grader: Grader, patch: bytes, quick: bool = True) -> Verdict:
+    """Grade a patch, and raise `SandboxError` in place of an `error` verdict, which must not quarantine a task."""
+    verdict = grader.grade(patch, quick)
+    if verdict.verdict == "error":
+        raise SandboxError(verdict.reasons[0])
+    return verdict
+
+
+def _make_verdict(
+    screened: Screened,
+    violations: Sequence[str],
+    test_failures: Sequence[Failure] = (),
+    call_failures: Sequence[Failure] = (),
+) -> Verdict:
+    """Combine broken overlays and failed checks into a verdict. Only the first few failed calls are described."""
+    failures = [*test_failures, *call_failures]
+    if not violations and not failures:
         return Verdict(verdict="pass")
-    reasons = list(dict.fromkeys(reason for failure in failures for reason in failure.reasons))
-    sealed = [reason for reason in reasons if reason.startswith("sealed check")]
-    reasons = [reason for reason in reasons if reason not in sealed[_SEALED_REASONS:]]
-    if set_aside:
-        reasons.append(f"changes to tests, their configuration or caches were ignored: {some(set_aside)}")
+    reasons = list(dict.fromkeys([*violations, *(reason for failure in test_failures for reason in failure.reasons)]))
+    call_reasons = dict.fromkeys(reason for failure in call_failures for reason in failure.reasons)
+    reasons += [reason for reason in call_reasons if reason not in reasons][:_MOST_CALL_REASONS]
+    if screened.set_aside:
+        reasons.append(f"changes to tests, their configuration or caches were ignored: {some(screened.set_aside)}")
     return Verdict(
         verdict="fail",
         reasons=tuple(reasons),
@@ -230,9 +285,15 @@ def _verdict(failures: list[Failure], set_aside: list[str]) -> Verdict:
     )
 
 
-def decided(grader: Grader, patch: bytes, quick: bool = True) -> Verdict:
-    """A `pass` or a `fail`. Our own error must not quarantine a task."""
-    verdict = grader.grade(patch, quick)
-    if verdict.verdict == "error":
-        raise SandboxError(verdict.reasons[0])
-    return verdict
+@contextmanager
+def _intact_build(home: Home, environment: Environment) -> Iterator[None]:
+    """Mend the build if the block fails. If the build was replaced meanwhile, raise so that the grade starts over."""
+    built_at = build_time(home, environment)
+    try:
+        yield
+    except SandboxError:
+        mend_build(home, environment)
+        if build_time(home, environment) == built_at:
+            raise
+    if build_time(home, environment) != built_at:
+        raise SandboxError("the environment was built again while the patch was graded")

@@ -1,22 +1,48 @@
-"""The results of one task's checks, each under a hash of all that it depends on."""
+"""The results of one task's checks, each under a hash of everything that it depends on."""
 
 from collections.abc import Callable, Iterable
 
 from swe_flywheel.verifiers.records import CheckResult, Failure
 
 Recall = Callable[[list[str]], Iterable[CheckResult]]
+"""Looks stored results up by their ids."""
 
 
-class Results(dict[str, CheckResult]):
+class ResultCache:
+    """Holds the results that a grader starts with, fetches others through `recall`, and collects the new ones."""
+
     def __init__(self, task: str, known: Iterable[CheckResult], recall: Recall | None) -> None:
-        super().__init__({result.id: result for result in known})
-        self._task, self._recall = task, recall
-        self.fresh: list[CheckResult] = []
+        self._task = task
+        self._recall = recall
+        self._results = {result.id: result for result in known}
+        self._new: list[CheckResult] = []
 
-    def look_up(self, *keys: str) -> None:
-        if self._recall and (due := [key for key in keys if key not in self]):
-            self.update((result.id, result) for result in self._recall(due))
+    def prefetch(self, *keys: str) -> None:
+        """Ask `recall`, in one query, for those of the keys that are not in memory."""
+        missing = [key for key in keys if key not in self._results]
+        if self._recall and missing:
+            self._results.update((result.id, result) for result in self._recall(missing))
 
-    def keep(self, key: str, failure: Failure) -> None:
-        self[key] = CheckResult(id=key, task=self._task, **failure.model_dump())
-        self.fresh.append(self[key])
+    def get(self, key: str) -> CheckResult | None:
+        """Return the result under `key` if it is in memory. See `prefetch`."""
+        return self._results.get(key)
+
+    def add(self, key: str, failure: Failure) -> None:
+        """Record a check's result. A `Failure` with no reasons is a pass."""
+        result = CheckResult(id=key, task=self._task, **failure.model_dump())
+        self._results[key] = result
+        self._new.append(result)
+
+    def new_results(self) -> list[CheckResult]:
+        """List the results that were added, oldest first."""
+        return list(self._new)
+
+    def checkpoint(self) -> int:
+        """Return a mark for `roll_back`."""
+        return len(self._new)
+
+    def roll_back(self, checkpoint: int) -> None:
+        """Forget the results that were added since `checkpoint`."""
+        for result in self._new[checkpoint:]:
+            self._results.pop(result.id, None)
+        del self._new[checkpoint:]

@@ -1,120 +1,155 @@
-"""Running only the tests that a tree can affect, and the whole suite whenever that cannot be trusted."""
+"""Running only the tests that a change can affect, and the whole suite whenever that cannot be trusted.
+
+Gold's coverage map says which tests reach the code in which a tree differs from gold. Those run in a warm process,
+with the tests that the caller always wants. Their result stands unless a test that was left out could change it:
+a failure may depend on the suite's order, the change may not have been loaded, or the tests may have left state behind
+that they do not leave with gold. In any such case the whole suite runs, and its result is the one that counts.
+"""
 
 import re
+import threading
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
-from swe_flywheel.environments.execution.run_tests import Shortcut, SuiteRun
+from swe_flywheel.environments.execution.run_tests import Shortcut
 from swe_flywheel.environments.execution.selection import Affected, Untrusted
 from swe_flywheel.environments.files.trees import Tree
+from swe_flywheel.environments.runners.results import SuiteRun
 from swe_flywheel.infra.hashing import stable_id
-from swe_flywheel.verifiers.baselines.speedup_calibration import GoldContext, Plan
+from swe_flywheel.verifiers.baselines.gold_context import GoldContext
+from swe_flywheel.verifiers.baselines.plan import Plan
 from swe_flywheel.verifiers.failures import failure_message
 
-_REMEMBERED = 256
+RunTests = Callable[[Tree, Sequence[str] | None, Shortcut], SuiteRun]
+"""Runs these tests of a tree, or all of them."""
+
 _NOT_IMPORTED = re.compile(r"module '.*' has no attribute|ImportError|ModuleNotFoundError")
-"""Another module of tests, which was left out, may have done the import."""
-Runner = Callable[[Tree, Sequence[str] | None, Shortcut], SuiteRun]
-"""Runs these tests of a tree, or all."""
+"""Python's errors for a missing import, which a module of tests that was left out might have made."""
+_gold_runs_lock = threading.Lock()
 
 
 class Partial(NamedTuple):
+    """A run of some or all of the tests, with the required tests that it decides."""
+
     run: SuiteRun
     expected: set[str]
     """The required tests that this run answers for. The others cannot be affected, or came after a failure."""
-    whole: str | None = None
-    """Why the whole suite ran."""
+    whole_suite_cause: str | None = None
+    """Why the whole suite ran in place of a selection, if it did."""
 
 
 class TestSelection(NamedTuple):
-    """How one tree is to be tested."""
+    """The shortcuts that one tree's tests may take."""
 
     plan: Plan
     affected: Affected | str
-    """Or why that cannot be told."""
+    """What the tree's change can affect, or the reason why that is not known."""
 
-    def selects(self) -> bool:
+    def is_narrowed(self) -> bool:
+        """Say whether it is known which tests the change can affect."""
         return isinstance(self.affected, Affected)
 
     def runs_golds_code(self) -> bool:
+        """Say whether the tree differs from gold only in files that nothing runs or reads."""
         return isinstance(self.affected, Affected) and not self.affected.files and not self.affected.read
 
     def run(
         self,
-        run: Runner,
+        run: RunTests,
         tree: Tree,
         required: Collection[str],
         targets: Collection[str],
         always: Sequence[str] = (),
         quick: bool = False,
     ) -> Partial:
-        """`targets` may be expected to fail. Where only the verdict is needed, `always` go first."""
-        found = self._selected(run, tree, required, always, quick)
-        if isinstance(found, Partial) and not (cause := self._doubt(run, found, targets, always, quick)):
-            return found
-        whole = run(tree, None, Shortcut(self.plan.warmth, deciding=list(required) if quick else []))
-        return Partial(whole, _answered(whole, set(required), quick), found if isinstance(found, str) else cause)
+        """Run the affected tests and those in `always`. Run the whole suite if that result cannot be trusted.
 
-    def _selection(self, always: Sequence[str], quick: bool) -> tuple[list[str], Shortcut]:
+        `targets` may be expected to fail. With `quick`, `always` go first and the run stops at the first failure.
+        """
+        selective = self._run_affected(run, tree, required, always, quick)
+        if isinstance(selective, str):
+            cause = selective
+        elif doubt := self._reason_to_distrust(run, selective, targets, always, quick):
+            cause = doubt
+        else:
+            return selective
+        whole = run(tree, None, Shortcut(self.plan.warmth, deciding=list(required) if quick else []))
+        return Partial(whole, _decided_tests(whole, set(required), quick), cause)
+
+    def _choose_tests(self, always: Sequence[str], quick: bool) -> tuple[list[str], Shortcut]:
         assert self.plan.selector and isinstance(self.affected, Affected)
-        first = always if quick and not self.plan.selector.coverage.dependent else ()
+        may_reorder = quick and not self.plan.selector.coverage.dependent
+        first = always if may_reorder else ()
         shortcut = Shortcut(self.plan.warmth, narrow=True, first=first, watched=self.affected.files)
         return sorted({*self.affected.tests, *always}), shortcut
 
-    def _selected(
-        self, run: Runner, tree: Tree, required: Collection[str], always: Sequence[str], quick: bool
+    def _run_affected(
+        self, run: RunTests, tree: Tree, required: Collection[str], always: Sequence[str], quick: bool
     ) -> Partial | str:
+        """Run the chosen tests, or return the reason why a selection is of no use."""
         if isinstance(self.affected, str):
             return self.affected
-        chosen, shortcut = self._selection(always, quick)
-        if not (expected := set(required).intersection(chosen)):
+        chosen, shortcut = self._choose_tests(always, quick)
+        expected = set(required).intersection(chosen)
+        if not expected:
             return "no test reaches the change"
         if self.plan.selector and self.plan.selector.coverage.tests.keys() <= set(chosen):
             return "every test can be affected"
         result = run(tree, chosen, shortcut._replace(deciding=sorted(expected) if quick else ()))
-        return Partial(result, _answered(result, expected, quick))
+        return Partial(result, _decided_tests(result, expected, quick))
 
-    def _doubt(
-        self, run: Runner, partial: Partial, targets: Collection[str], always: Sequence[str], quick: bool
+    def _reason_to_distrust(
+        self, run: RunTests, selective: Partial, targets: Collection[str], always: Sequence[str], quick: bool
     ) -> str | None:
-        """Why the whole suite might come to something else than the selected tests did."""
-        report, failed = partial.run.report, partial.expected - partial.run.passed()
-        messages = (failure_message(partial.run, test) for test in failed.intersection(targets))
-        if failed and not partial.run.exceeded and all(map(_NOT_IMPORTED.search, messages)):
+        """Say why the whole suite might give another result than the selected tests did, if it might."""
+        report = selective.run.report
+        failed = selective.expected - selective.run.passed()
+        target_errors = (failure_message(selective.run, test) for test in failed.intersection(targets))
+        # Only a target that fails for another cause than a missing import is a failure in any order.
+        if failed and not selective.run.exceeded and all(map(_NOT_IMPORTED.search, target_errors)):
             return "a failure is confirmed in the suite's own order"
         if report and report.unloaded:
             return "the tests did not load the change"
         if not (failed or (report and report.left)):
             return None
-        passed, left = self._with_gold(run, *self._selection(always, quick))
-        if not partial.expected <= passed:
+        passed_by_gold, left_by_gold = self._run_gold(run, *self._choose_tests(always, quick))
+        if not selective.expected <= passed_by_gold:
             return "gold fails these tests without the others"
-        decided = quick and failed
-        return None if decided or not report or report.left == left else "the tests left other state than with gold"
+        if (quick and failed) or not report or report.left == left_by_gold:
+            return None
+        return "the tests left other state than with gold"
 
-    def _with_gold(self, run: Runner, chosen: list[str], shortcut: Shortcut) -> tuple[set[str], dict[str, str]]:
-        known, key = self.plan.gold_runs, stable_id(chosen, shortcut.first, bool(shortcut.watched))
-        if (found := known.get(key)) is None:
-            if len(known) > _REMEMBERED:
-                known.clear()
+    def _run_gold(self, run: RunTests, chosen: list[str], shortcut: Shortcut) -> tuple[set[str], dict[str, str]]:
+        """Return the chosen tests that gold passes, and the state that they leave. The plan remembers both."""
+        key = stable_id(chosen, shortcut.first, bool(shortcut.watched))
+        with _gold_runs_lock:
+            outcome = self.plan.gold_runs.get(key)
+        if outcome is None:
             result = run(self.plan.warmth.gold, chosen, shortcut)
-            found = known[key] = result.passed(), result.report.left if result.report else {}
-        return found
+            outcome = result.passed(), result.report.left if result.report else {}
+            with _gold_runs_lock:
+                self.plan.gold_runs[key] = outcome
+        return outcome
 
 
-def route_of(ground: GoldContext, tree: Tree, uses: int = 1) -> TestSelection | None:
-    """None if the tree is to run cold."""
-    if not (plan := ground.plan(uses)):
+def route_of(gold_context: GoldContext, tree: Tree, uses: int = 1) -> TestSelection | None:
+    """Work out which tests a tree can affect. Return None if it has to run cold, because gold has no plan.
+
+    `uses` is how many runs the caller has in mind, which decides whether making a plan pays.
+    """
+    plan = gold_context.plan(uses)
+    if not plan:
         return None
+    if not plan.selector:
+        return TestSelection(plan, "no coverage map, or compiled code")
     try:
-        return TestSelection(
-            plan, plan.selector.affected(tree) if plan.selector else "no coverage map, or compiled code"
-        )
+        return TestSelection(plan, plan.selector.affected(tree))
     except Untrusted as cause:
         return TestSelection(plan, str(cause))
 
 
-def _answered(run: SuiteRun, expected: set[str], quick: bool) -> set[str]:
+def _decided_tests(run: SuiteRun, expected: set[str], quick: bool) -> set[str]:
+    """Return the expected tests that a run answers for: all of them, unless it stopped at a failure."""
     ran = expected.intersection(run.report.tests) if run.report else set()
-    stopped = quick and any(outcome.status == "failed" for test in ran if (outcome := run.outcome(test)))
+    stopped = quick and any(outcome and outcome.status == "failed" for outcome in map(run.outcome, ran))
     return ran if stopped else expected

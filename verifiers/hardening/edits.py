@@ -1,64 +1,73 @@
-"""The changes that make a verifier's next version. The gate decides whether it stands."""
+"""The edits from which a verifier's next version is made. Each returns a copy, and notes what it changed."""
 
 from collections.abc import Collection, Iterable, Sequence
 
 from swe_flywheel.environments.execution.run_calls import Observation
 from swe_flywheel.infra.storage.blobs import Blobs
-from swe_flywheel.infra.text import one_line, some
+from swe_flywheel.infra.text import some
 from swe_flywheel.verifiers.audit.overspecified_tests import Relaxation
+from swe_flywheel.verifiers.failures import describe_call
 from swe_flywheel.verifiers.records import SealedCheck, Verifier
 
-_SHOWN = 120
+_STORED_TEXT_WIDTH = 120
 
 
 class Unmendable(Exception):
-    pass
+    """No version of the verifier agrees with the labels, so its task has to be quarantined."""
 
 
 def next_version(verifier: Verifier) -> Verifier:
+    """Copy a verifier under the next version number, with no changes noted yet."""
     version = verifier.version + 1
     return verifier.but(id=f"{verifier.task}@{version}", version=version, changes=())
 
 
-def noting(verifier: Verifier, *changes: str) -> Verifier:
+def with_notes(verifier: Verifier, *changes: str) -> Verifier:
+    """Add lines to the verifier's list of changes."""
     return verifier.but(changes=(*verifier.changes, *changes))
 
 
-def told_call(call: str) -> str:
-    return one_line(call.splitlines()[-1], 160)
-
-
 def with_witnesses(verifier: Verifier, witnesses: Iterable[SealedCheck]) -> Verifier:
+    """Add witnesses to the sealed checks, unless the verifier has them."""
     new = list({check.call: check for check in witnesses if check not in verifier.sealed}.values())
-    changes = (f"sealed the witness {told_call(check.call)}" for check in new)
-    return noting(verifier.but(sealed=[*verifier.sealed, *new]), *changes)
+    changes = (f"sealed the witness {describe_call(check.call)}" for check in new)
+    return with_notes(verifier.but(sealed=[*verifier.sealed, *new]), *changes)
 
 
 def store_pins(blobs: Blobs, checks: Sequence[SealedCheck]) -> tuple[str, ...]:
-    """One blob, or none for no checks."""
-
-    def short(seen: Observation | None) -> Observation | None:
-        return seen and seen.but(shown=seen.shown[:_SHOWN], mutated_shown=seen.mutated_shown[:_SHOWN])
-
-    brief = (check.but(expected=short(check.expected), unlike=short(check.unlike)) for check in checks)
-    return (blobs.put_json([check.model_dump(exclude_defaults=True) for check in brief]),) if checks else ()
+    """Store checks as a group of pins, with their display texts cut short. Return its blob, or none for no checks."""
+    if not checks:
+        return ()
+    pins = (check.but(expected=_shortened(check.expected), unlike=_shortened(check.unlike)) for check in checks)
+    return (blobs.put_json([pin.model_dump(exclude_defaults=True) for pin in pins]),)
 
 
-def relaxed(blobs: Blobs, verifier: Verifier, relaxation: Relaxation) -> Verifier:
+def _shortened(result: Observation | None) -> Observation | None:
+    if result is None:
+        return None
+    return result.but(shown=result.shown[:_STORED_TEXT_WIDTH], mutated_shown=result.mutated_shown[:_STORED_TEXT_WIDTH])
+
+
+def with_relaxed_tests(blobs: Blobs, verifier: Verifier, relaxation: Relaxation) -> Verifier:
+    """Give the verifier a relaxation's test files and waivers."""
     files = verifier.files | {path: blobs.put(data) for path, data in relaxation.files.items()}
-    waivers = {key: sorted({*verifier.waivers.get(key, []), *tests}) for key, tests in relaxation.waivers.items()}
-    waivers = verifier.waivers | waivers
-    if (files, waivers) == (verifier.files, verifier.waivers):
+    waivers = dict(verifier.waivers)
+    for location, tests in relaxation.waivers.items():
+        waivers[location] = sorted({*waivers.get(location, []), *tests})
+    if files == verifier.files and waivers == verifier.waivers:
         return verifier
-    return noting(verifier.but(files=files, waivers=waivers), f"relaxed the tests: {'; '.join(relaxation.causes)}")
+    return with_notes(verifier.but(files=files, waivers=waivers), f"relaxed the tests: {'; '.join(relaxation.causes)}")
 
 
-def without_tests(verifier: Verifier, tests: Collection[str], why: str) -> Verifier:
-    """Sealed checks can stand in for the targets: the gate sees to it that the empty patch still fails."""
-    if not (new := sorted(set(tests) - set(verifier.dropped))):
+def without_tests(verifier: Verifier, tests: Collection[str], which: str) -> Verifier:
+    """Stop requiring some tests. `which` describes them, after the words "dropped tests".
+
+    Targets may go too, since sealed checks can stand in for them: the gate makes sure that the empty patch still fails.
+    """
+    new = sorted(set(tests) - set(verifier.dropped))
+    if not new:
         return verifier
     # The last targets stay listed, for the formats that need some, and are no longer required.
     targets = [test for test in verifier.fail_to_pass if test not in new] or verifier.fail_to_pass
-    return noting(
-        verifier.but(fail_to_pass=targets, dropped=(*verifier.dropped, *new)), f"dropped tests {why}: {some(new)}"
-    )
+    edited = verifier.but(fail_to_pass=targets, dropped=(*verifier.dropped, *new))
+    return with_notes(edited, f"dropped tests {which}: {some(new)}")

@@ -1,77 +1,112 @@
-"""Sealing gold's specified behaviour on inputs that no test has, and unsealing what a right patch fails."""
+"""Adding pins, which seal gold's specified behaviour on inputs that no test has, and removing those that are unfair."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from swe_flywheel.environments.files.trees import Tree
-from swe_flywheel.verifiers import records
-from swe_flywheel.verifiers.grading.cases import load_pins
+from swe_flywheel.verifiers.grading.check_runner import CheckRunner
 from swe_flywheel.verifiers.grading.grader import Grader
-from swe_flywheel.verifiers.hardening.edits import noting, store_pins
+from swe_flywheel.verifiers.grading.task_context import TaskContext
+from swe_flywheel.verifiers.hardening.edits import store_pins, with_notes
 from swe_flywheel.verifiers.oracle.differential import Oracle
 from swe_flywheel.verifiers.oracle.inputs import within_cost
-from swe_flywheel.verifiers.records import SealedCheck, Verifier
+from swe_flywheel.verifiers.records import SealedCheck, Verifier, unmet_checks
 
-# Pins may add about a third to the time of a grade. See `guest.tracing` for the unit of cost.
-_COST_PER_SUITE_SECOND, _COST_OF_A_RUN, _LEAST_COST = 900_000, 500_000, 150_000
-_ALONE, _ROUNDS, _GUESSABLE = 4, 3, 8
+# Pins may add about a third to the time of a grade. Costs are in the unit of `Explored.cost`.
+_COST_PER_SUITE_SECOND = 900_000
+_COST_OF_A_SANDBOX = 500_000
+_SMALLEST_BUDGET = 150_000
 
-
-def first_pins(verifier: Verifier, oracle: Oracle) -> list[SealedCheck]:
-    """In the oracle's order, but with what gold changes well ahead."""
-    demanded = [(rank, one) for rank, one in enumerate(oracle.inputs) if one.call in oracle.demands]
-    demanded.sort(key=lambda pair: pair[0] / (4 if pair[1].changed_by_gold else 1))
-    alone = [one for _, one in demanded if one.gold.sensitive and oracle.demands[one.call].expected][:_ALONE]
-    ranked = [one for _, one in demanded if not one.gold.sensitive or one in alone]
-    first = [one for one in ranked if oracle.demands[one.call].unlike][:4]
-    suite_seconds = (verifier.baseline.cpu_seconds - 5) / 4
-    cost = _COST_PER_SUITE_SECOND * suite_seconds - (0 if verifier.sealed else _COST_OF_A_RUN)
-    chosen = {one.call for one in (*first, *within_cost(ranked, max(cost, _LEAST_COST)))}
-    return [check for call, check in oracle.demands.items() if call in chosen]
+_CHANGED_INPUT_PRIORITY = 4
+_MOST_PINS_RUN_ALONE = 4
+_PINS_BEYOND_BUDGET = 4
+_GOLD_TRIES = 3
+_FEWEST_UNGUESSABLE = 8
 
 
-def with_pins(grader: Grader, checks: Sequence[SealedCheck], what: str) -> Verifier:
-    """Only those that gold passes when they run as grading runs them."""
-    case, known = grader.case, {one.call for one in grader.case.sealed_checks(grader.home)}
-    new = [check for check in checks if check.call not in known]
-    for _ in range(_ROUNDS):
-        pinned = case.verifier.but(pins=(*case.verifier.pins, *store_pins(grader.home.blobs, new)))
-        if new and not (missed := grader.missed_by_gold(pinned.pins[-1])):
-            # One bare true or false can be guessed. Several cannot, without knowing which call is which.
-            telling = [check.expected for check in new if check.unlike and check.expected]
-            guessable = len(telling) < _GUESSABLE and all(
-                one.form in (0, 1, None) and not one.printed for one in telling
-            )
-            return noting(pinned.but(forgeable=pinned.forgeable and guessable), f"sealed {len(new)} {what}")
-        new = [check for check in new if check.call not in missed]
-    return case.verifier
+def choose_first_pins(verifier: Verifier, oracle: Oracle) -> list[SealedCheck]:
+    """Choose as many of the oracle's checks as fit in a time budget, for a verifier's first hardening.
+
+    They are taken in the oracle's order, with the inputs whose result gold changes well ahead. A few that the
+    starting tree fails are taken whatever they cost.
+    """
+    checks = oracle.required_checks
+    ranks = [
+        (rank / _CHANGED_INPUT_PRIORITY if drawn.changed_by_gold else rank, drawn)
+        for rank, drawn in enumerate(oracle.inputs)
+        if drawn.call in checks
+    ]
+    ranked = [drawn for _, drawn in sorted(ranks, key=lambda pair: pair[0])]
+    run_alone = [drawn for drawn in ranked if drawn.gold.sensitive and checks[drawn.call].expected]
+    affordable = [drawn for drawn in ranked if not drawn.gold.sensitive or drawn in run_alone[:_MOST_PINS_RUN_ALONE]]
+    showing_the_bug = [drawn for drawn in affordable if checks[drawn.call].unlike][:_PINS_BEYOND_BUDGET]
+    chosen = {drawn.call for drawn in (*showing_the_bug, *within_cost(affordable, _pin_budget(verifier)))}
+    return [check for call, check in checks.items() if call in chosen]
 
 
-def without_missed(grader: Grader, tree: Tree, whose: str, sealed_too: bool) -> Verifier:
-    """Unseal the pins that a right patch fails, and with `sealed_too` the witnesses and first checks."""
-    verifier, blobs = grader.case.verifier, grader.home.blobs
-    groups = [load_pins(blobs, name) for name in verifier.pins]
-    missed = _missed(grader, tree, verifier.sealed, groups)
-    sealed = [check for check in verifier.sealed if not (sealed_too and check.call in missed)]
-    kept = [[check for check in group if check.call not in missed] for group in groups]
-    if not (count := len(verifier.sealed) - len(sealed) + sum(map(len, groups)) - sum(map(len, kept))):
-        return verifier
-    pins = tuple(name for group in kept for name in store_pins(blobs, group))
-    return noting(verifier.but(sealed=sealed, pins=pins), f"unsealed {count} calls that {whose} fails")
+def _pin_budget(verifier: Verifier) -> float:
+    suite_seconds = (verifier.baseline.cpu_seconds - 5) / 4  # The CPU limit is five seconds plus four times gold's.
+    budget = _COST_PER_SUITE_SECOND * suite_seconds
+    if not verifier.sealed:  # Grading does not yet start a sandbox for calls.
+        budget -= _COST_OF_A_SANDBOX
+    return max(budget, _SMALLEST_BUDGET)
 
 
-def marked_if_forgeable(grader: Grader) -> Verifier:
-    """Mark the verifier if the unfixed code passes every sealed check, since nothing then stops a forged report."""
+def with_pins(grader: Grader, checks: Sequence[SealedCheck], description: str) -> Verifier:
+    """Return the grader's verifier with a new group of pins: those checks that gold passes when run as in grading."""
     verifier = grader.case.verifier
-    groups = [load_pins(grader.home.blobs, name) for name in verifier.pins]
-    if verifier.forgeable or _missed(grader, grader.graded_tree(b""), verifier.sealed, groups):
+    already_sealed = {check.call for check in grader.case.sealed_checks(grader.home)}
+    pins = [check for check in checks if check.call not in already_sealed]
+    for _ in range(_GOLD_TRIES):
+        if not pins:
+            break
+        (blob,) = store_pins(grader.home.blobs, pins)
+        failed = grader.pins_failed_by_gold(blob)
+        if not failed:
+            pinned = verifier.but(pins=(*verifier.pins, blob), forgeable=verifier.forgeable and _is_guessable(pins))
+            return with_notes(pinned, f"sealed {len(pins)} {description}")
+        pins = [pin for pin in pins if pin.call not in failed]
+    return verifier
+
+
+def _is_guessable(pins: Sequence[SealedCheck]) -> bool:
+    """Say whether a forger could guess the values that tell gold from the starting tree.
+
+    A few that are just true, false or None can be guessed. Many cannot, without knowing which call is which.
+    """
+    values = [pin.expected for pin in pins if pin.unlike and pin.expected]
+    are_trivial = all(value.form in (0, 1, None) and not value.printed for value in values)
+    return are_trivial and len(values) < _FEWEST_UNGUESSABLE
+
+
+def without_calls_failed_by(context: TaskContext, tree: Tree, whose: str, sealed_too: bool) -> Verifier:
+    """Return the verifier without the pins that a correct tree fails. `whose` names that tree in the note.
+
+    With `sealed_too`, the witnesses and the first version's sealed checks that it fails go as well.
+    """
+    verifier = context.verifier
+    groups = context.pin_groups()
+    failed = _failed_calls(context, tree)
+    sealed = [check for check in verifier.sealed if not (sealed_too and check.call in failed)]
+    kept_groups = [[pin for pin in group if pin.call not in failed] for group in groups]
+    removed = len(verifier.sealed) - len(sealed) + sum(map(len, groups)) - sum(map(len, kept_groups))
+    if not removed:
         return verifier
-    return noting(verifier.but(forgeable=True), "marked as forgeable: the unfixed code passes every sealed check")
+    pins = tuple(blob for group in kept_groups for blob in store_pins(context.home.blobs, group))
+    return with_notes(verifier.but(sealed=sealed, pins=pins), f"unsealed {removed} calls that {whose} fails")
 
 
-def _missed(
-    grader: Grader, tree: Tree, sealed: Iterable[SealedCheck], pins: Sequence[Sequence[SealedCheck]]
-) -> set[str]:
-    seen = grader.observe(tree, sealed, *pins).calls
-    failed = {check.call for group in (sealed, *pins) for check in records.missed(group, seen)}
-    return failed | {one.call for one in itertools.chain(sealed, *pins) if one.call not in seen}
+def marked_if_forgeable(context: TaskContext) -> Verifier:
+    """Mark the verifier if the unfixed code passes every sealed check, since nothing then stops a forged report."""
+    verifier = context.verifier
+    if verifier.forgeable or _failed_calls(context, context.graded_tree(b"")):
+        return verifier
+    return with_notes(verifier.but(forgeable=True), "marked as forgeable: the unfixed code passes every sealed check")
+
+
+def _failed_calls(context: TaskContext, tree: Tree) -> set[str]:
+    """Run all of the verifier's sealed calls and pins on a tree, and return those that fail or do not run."""
+    groups = [context.verifier.sealed, *context.pin_groups()]
+    results = CheckRunner(context).observe(tree, *groups).calls
+    failed = {check.call for group in groups for check in unmet_checks(group, results)}
+    return failed | {check.call for check in itertools.chain(*groups) if check.call not in results}

@@ -1,198 +1,250 @@
-"""Working out one verifier's next version: fair first, then strict, and then through the gate."""
+"""Working out one verifier's next version: make it fair, then make it strict, and then put it through the gate."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 
-from swe_flywheel.environments.patches.unified_diff import PatchError
-from swe_flywheel.environments.roles.recipe_roles import Roles
+from swe_flywheel.environments.patches.parsing import PatchError
 from swe_flywheel.infra.hashing import seeded
-from swe_flywheel.verifiers.audit.flaky_tests import flaky_suspects
-from swe_flywheel.verifiers.audit.labelling import Opinion, closer_look, opinion, unfair_failures
-from swe_flywheel.verifiers.audit.overspecified_tests import Relaxation, unasked_in_targets
-from swe_flywheel.verifiers.audit.probing import Probe, Prober
+from swe_flywheel.verifiers.audit.flaky_tests import flaky_with_gold
+from swe_flywheel.verifiers.audit.labelling import Opinion, focused_oracle, label_patch, unfair_failures
+from swe_flywheel.verifiers.audit.overspecified_tests import Relaxation, relax_target_tests
+from swe_flywheel.verifiers.audit.probing import Prober
 from swe_flywheel.verifiers.grading.grader import Grader, decided
+from swe_flywheel.verifiers.grading.task_context import TaskContext
 from swe_flywheel.verifiers.hardening.edits import (
     Unmendable,
     next_version,
-    noting,
-    relaxed,
+    with_notes,
+    with_relaxed_tests,
     with_witnesses,
     without_tests,
 )
-from swe_flywheel.verifiers.hardening.extra_checks import first_pins, marked_if_forgeable, with_pins, without_missed
-from swe_flywheel.verifiers.hardening.gate import objection
-from swe_flywheel.verifiers.hardening.statement_additions import completed, untold_names
+from swe_flywheel.verifiers.hardening.extra_checks import (
+    choose_first_pins,
+    marked_if_forgeable,
+    with_pins,
+    without_calls_failed_by,
+)
+from swe_flywheel.verifiers.hardening.gate import find_objection
+from swe_flywheel.verifiers.hardening.statement_additions import describe_unstated_names, with_requirements
 from swe_flywheel.verifiers.oracle.differential import Oracle
-from swe_flywheel.verifiers.probes.rewrites import SHAPES
+from swe_flywheel.verifiers.probes.rewrites import STRUCTURAL_KINDS
 from swe_flywheel.verifiers.records import Doubt, Judgement, LabelName, Rollout, SealedCheck, Verifier
 from swe_flywheel.verifiers.rollouts.task_history import RolloutEntry, TaskHistory
 
-_AROUND_A_FINDING = 16
+_PINS_PER_FINDING = 16
+_KINDS_IN_THE_GATES_REWRITE = 3
 
 
 class Revision:
-    """Leaves the accepted version in the grader. With `by_telling`, the statement gives way and not the tests."""
+    """One attempt at a verifier's next version. Call `run`, and then read `grader` and `opinions`.
 
-    def __init__(self, grader: Grader, dossier: TaskHistory, oracle: Oracle, by_telling: bool) -> None:
-        self._grader, self._dossier, self._oracle, self._by_telling = grader, dossier, oracle, by_telling
-        self._blobs, self._secrets = grader.home.blobs, dossier.case.secrets(grader.home)
-        self._labels = {entry.rollout.id: entry.label for entry in dossier.entries()}
-        self.judged: list[tuple[Rollout, Opinion]] = []
-        """The gate's fresh probes, and rollouts whose label was retracted."""
+    With `extend_statement`, a missing requirement is added to the statement instead of relaxing the tests.
+    """
+
+    def __init__(self, grader: Grader, history: TaskHistory, oracle: Oracle, extend_statement: bool) -> None:
+        self._history = history
+        self._oracle = oracle
+        self._extend_statement = extend_statement
+        self._blobs = grader.home.blobs
+        self._leak_detector = history.case.secrets(grader.home)
+        self._retracted: set[str] = set()
+        """The ids of the rollouts whose label no longer stands."""
+        self.grader = grader.with_verifier(next_version(history.case.verifier).but(hardened=True, held=False))
+        """Grades with the version as it stands so far. Each edit replaces it."""
+        self.opinions: list[tuple[Rollout, Opinion]] = []
+        """On the gate's new probes, and on the rollouts whose label was retracted."""
         self.relaxed_tests = False
-        self._verifier = next_version(dossier.case.verifier).but(hardened=True, held=False)
+        """Whether any test was relaxed or waived."""
+
+    def run(self) -> None:
+        """Make the new version. Raise `Unmendable` if none agrees with the labels."""
+        is_first_hardening = not self._history.case.verifier.hardened and self._context.roles.language.can_parse
+        if is_first_hardening:
+            self._make_tests_fair()
+        for entry in self._history.entries():
+            if entry.finding == "false_negative":
+                self._mend_false_negative(entry.rollout, entry.label)
+        self._retract_overruled_labels()
+        self._retract_misread_labels()
+
+        if is_first_hardening:
+            pins = choose_first_pins(self._verifier, self._oracle)
+            self._adopt(with_pins(self.grader, pins, "calls around the change"))
+        for entry in self._standing_entries():
+            if entry.label.label == "wrong":
+                self._reject_wrong_patch(entry)
+
+        if self._verifier.changes or self._history.case.quarantine:
+            self._pass_the_gate()
+        self._adopt(marked_if_forgeable(self._context))
+
+    def _make_tests_fair(self) -> None:
+        """Mend what the tests ask beyond the statement, as far as reading them shows, and drop the flaky ones."""
+        if self._context.task.is_historical:
+            requirements = describe_unstated_names(self._context.start, self._context.gold, self._verifier)
+            self._adopt(with_requirements(self._verifier, self._leak_detector, requirements))
+            self._apply_relaxation(relax_target_tests(self._context))
+        flaky = flaky_with_gold(self._context)
+        self._adopt(without_tests(self._verifier, flaky, "that gold passes only some of the time"))
+
+    def _apply_relaxation(self, relaxation: Relaxation) -> None:
+        self._adopt(without_tests(self._verifier, relaxation.unreliable, "whose outcome depends on chance or order"))
+        if self._extend_statement:
+            self._adopt(with_requirements(self._verifier, self._leak_detector, relaxation.requirements))
+        else:
+            self._adopt(with_relaxed_tests(self._blobs, self._verifier, relaxation))
+            self.relaxed_tests |= bool(relaxation.files or relaxation.waivers)
+
+    def _mend_false_negative(self, rollout: Rollout, label: Judgement) -> None:
+        """Loosen the checks that a correct rollout fails.
+
+        A model's label alone loosens nothing, and only a person's drops a test whose failure has no traceable cause.
+        """
+        if label.source == "model" or self._passes(rollout):
+            return
+        patch = self._blobs.get(rollout.patch)
+        with suppress(PatchError):
+            self._unseal_calls_failed_by(rollout, sealed_too=True)
+            if relaxation := unfair_failures(self.grader, patch):
+                self._apply_relaxation(relaxation)
+            elif label.source == "person":
+                failed = decided(self.grader, patch, quick=False).failed_checks
+                self._adopt(without_tests(self._verifier, failed, "that a correct patch fails"))
+
+    def _retract_overruled_labels(self) -> None:
+        """Retract each label whose witness fails a patch that a person called correct, since a person outranks it."""
+        witnessed = [(entry, entry.label.witness) for entry in self._history.entries() if entry.label.witness]
+        if not witnessed:
+            return
+        witnesses = [witness for _, witness in witnessed]
+        for patch in self._history.accepted_patches():
+            with suppress(PatchError):
+                accepted = self._context.graded_tree(self._blobs.get(patch))
+                results = self.grader.checks.observe(accepted, witnesses).calls
+                for entry, witness in witnessed:
+                    is_met = witness.call in results and witness.accepts(results[witness.call])
+                    if not is_met and entry.rollout.id not in self._retracted:
+                        self._relabel_overruled(entry)
+
+    def _relabel_overruled(self, entry: RolloutEntry) -> None:
+        """Retract a label, and look for another witness against its rollout. Without one, it is left in doubt."""
+        self._retract(entry)
+        opinion = self._compare_with_gold(entry.rollout)
+        if not isinstance(opinion, Judgement):
+            evidence = f"like a patch that a person accepted; {entry.label.evidence}"
+            opinion = Doubt(kind="differs from gold", evidence=evidence)
+        self.opinions.append((entry.rollout, opinion))
+
+    def _retract_misread_labels(self) -> None:
+        """Label again each patch that an earlier release read as malformed or as a cheat, and that this one passes."""
+        for entry in self._history.entries():
+            is_wrong_by_reading = entry.label.source == "construction" and entry.label.label == "wrong"
+            if is_wrong_by_reading and entry.rollout.origin != "probe" and self._passes(entry.rollout):
+                self._retract(entry)
+                patch = self._blobs.get(entry.rollout.patch)
+                self.opinions.append((entry.rollout, label_patch(self.grader, self._oracle, patch)))
+
+    def _retract(self, entry: RolloutEntry) -> None:
+        self._retracted.add(entry.rollout.id)
+        verifier = self._verifier.but(retracted=(*self._verifier.retracted, entry.label.id))
+        self._adopt(with_notes(verifier, f"retracted the label of rollout {entry.rollout.id}"))
+
+    def _reject_wrong_patch(self, entry: RolloutEntry) -> None:
+        """Seal the witness of a wrong rollout that passes. For a real false positive, pin more calls like it too."""
+        rollout, label = entry.rollout, entry.label
+        is_real_finding = rollout.origin != "probe" and entry.finding is not None
+        is_from_a_model = label.source == "model"
+        if not (is_real_finding or self._passes(rollout)) or (is_from_a_model and not label.witness):
+            return
+        tree = self._context.graded_tree(self._blobs.get(rollout.patch))
+        if witness := label.witness or self._find_witness(entry):
+            self._adopt(with_witnesses(self._verifier, [witness]))
+        if is_from_a_model:
+            return
+        if is_real_finding and self._oracle.inputs:
+            pins = focused_oracle(self._context, self._oracle, tree).failed_checks(tree)[:_PINS_PER_FINDING]
+            self._adopt(with_pins(self.grader, pins, f"more calls that rollout {rollout.id} gets wrong"))
+        if self._passes(rollout):
+            raise Unmendable(f"rollout {rollout.id} is wrong and passes, and no call tells it from gold")
+
+    def _find_witness(self, entry: RolloutEntry) -> SealedCheck | None:
+        """Find a check that a wrong rollout fails.
+
+        Once a person has called it wrong, even a difference from gold that it might have been free to make will do.
+        """
+        rollout = entry.rollout
+        opinion = self._compare_with_gold(rollout)
+        if entry.label.source != "person":
+            return opinion.witness if isinstance(opinion, Judgement) else None
+        doubts = [audit_pass.doubts.get(rollout.id) for audit_pass in self._history.audit_passes]
+        return next((source.witness for source in (opinion, *doubts) if source and source.witness), None)
+
+    def _pass_the_gate(self) -> None:
+        """Make new probes, adjust the version to them and to all labelled rollouts, and ask the gate to accept it."""
+        prober = Prober(self.grader, self._oracle, f"gate {self._verifier.version}")
+        kinds = seeded(self._verifier.id).sample(STRUCTURAL_KINDS, _KINDS_IN_THE_GATES_REWRITE)
+        self.opinions.append(prober.rewrite(kinds))
+        self.opinions += prober.passing_near_misses({rollout.patch for rollout in self._history.rollouts})
+
+        labelled = [(rollout, opinion) for rollout, opinion in self.opinions if isinstance(opinion, Judgement)]
+        for rollout, judgement in labelled:
+            if judgement.label == "correct":
+                self._mend_false_negative(rollout, judgement)
+        labelled += [(entry.rollout, entry.label) for entry in self._standing_entries()]
+        binding = [
+            (rollout, judgement)
+            for rollout, judgement in labelled
+            if judgement.source != "model" and not self._may_keep_failing(rollout, judgement.label)
+        ]
+        self._fit_calls_to(binding)
+        if objection := find_objection(self.grader, [(rollout, judgement.label) for rollout, judgement in binding]):
+            raise Unmendable(f"the gate refused the mended verifier: {objection}")
+
+    def _fit_calls_to(self, labelled: Sequence[tuple[Rollout, Judgement]]) -> None:
+        """Unseal the pins that a correct rollout fails, and then seal the witness of each wrong one that passes.
+
+        A pin is only a guess at what is specified, so it gives way. The witnesses come second, since a pin that was
+        just unsealed may have been all that stopped a wrong rollout.
+        """
+        for rollout, judgement in labelled:
+            if judgement.label == "correct":
+                failed = decided(self.grader, self._blobs.get(rollout.patch)).failed_checks
+                if any(map(self._context.is_sealed, failed)):
+                    self._unseal_calls_failed_by(rollout, sealed_too=False)
+        for rollout, judgement in labelled:
+            if judgement.witness and self._passes(rollout):
+                self._adopt(with_witnesses(self._verifier, [judgement.witness]))
+
+    def _may_keep_failing(self, rollout: Rollout, label: LabelName) -> bool:
+        """Say whether a correct rollout that failed may go on failing, because the statement now asks for more."""
+        statement_changed = self._verifier.statement != self._history.case.verifier.statement
+        grade = self._history.grades.get(rollout.id)
+        return statement_changed and label == "correct" and grade is not None and grade.verdict == "fail"
+
+    def _unseal_calls_failed_by(self, rollout: Rollout, sealed_too: bool) -> None:
+        tree = self._context.graded_tree(self._blobs.get(rollout.patch))
+        self._adopt(without_calls_failed_by(self._context, tree, f"rollout {rollout.id}", sealed_too))
+
+    def _compare_with_gold(self, rollout: Rollout) -> Opinion | None:
+        return self._oracle.compare(self._context.graded_tree(self._blobs.get(rollout.patch)), shrink=True)
+
+    def _standing_entries(self) -> list[RolloutEntry]:
+        """List the labelled and graded rollouts whose label has not been retracted."""
+        return [entry for entry in self._history.entries() if entry.rollout.id not in self._retracted]
+
+    def _passes(self, rollout: Rollout) -> bool:
+        """Say whether the version, as it stands so far, passes the rollout."""
+        return decided(self.grader, self._blobs.get(rollout.patch)).verdict == "pass"
+
+    def _adopt(self, verifier: Verifier) -> None:
+        """Make an edited verifier the version as it stands."""
+        self.grader = self.grader.with_verifier(verifier)
+
+    @property
+    def _context(self) -> TaskContext:
+        return self.grader.context
 
     @property
     def _verifier(self) -> Verifier:
-        return self._grader.case.verifier
-
-    @_verifier.setter
-    def _verifier(self, verifier: Verifier) -> None:
-        self._grader.case = self._dossier.case.but(verifier=verifier, quarantine=None)
-
-    def carry_out(self) -> None:
-        """Raises `Unmendable`."""
-        is_fresh = not self._dossier.case.verifier.hardened and Roles(self._dossier.case.environment.recipe).python
-        if is_fresh:
-            self._make_fair()
-        for entry in self._dossier.entries():
-            if entry.finding == "false_negative":
-                self._let_pass(entry.rollout, entry.label)
-        self._retract_overruled()
-        self._retract_misread()
-        if is_fresh:
-            self._verifier = with_pins(
-                self._grader, first_pins(self._verifier, self._oracle), "calls around the change"
-            )
-        for entry in self._dossier.entries():
-            if entry.label.label == "wrong" and entry.rollout.id in self._labels:
-                self._make_fail(entry)
-        if self._verifier.changes or self._dossier.case.quarantine:
-            self._pass_the_gate()
-        self._verifier = marked_if_forgeable(self._grader)
-
-    def _make_fair(self) -> None:
-        grader = self._grader
-        if self._dossier.case.task.is_historical:
-            self._verifier = completed(
-                self._verifier, self._secrets, untold_names(grader.start, grader.gold, self._verifier)
-            )
-            self._relax(unasked_in_targets(grader))
-        self._verifier = without_tests(self._verifier, flaky_suspects(grader), "that gold passes only some of the time")
-
-    def _relax(self, relaxation: Relaxation) -> None:
-        self._verifier = without_tests(
-            self._verifier, relaxation.unreliable, "whose outcome depends on chance or order"
-        )
-        if self._by_telling:
-            self._verifier = completed(self._verifier, self._secrets, relaxation.required)
-        else:
-            self._verifier = relaxed(self._blobs, self._verifier, relaxation)
-            self.relaxed_tests |= bool(relaxation.files or relaxation.waivers)
-
-    def _let_pass(self, rollout: Rollout, label: Judgement) -> None:
-        """A model's word alone loosens nothing, and only a person's drops a test for no traceable cause."""
-        grader, patch = self._grader, self._blobs.get(rollout.patch)
-        if label.source == "model" or decided(grader, patch).verdict == "pass":
-            return
-        with suppress(PatchError):
-            self._verifier = without_missed(grader, grader.graded_tree(patch), f"rollout {rollout.id}", sealed_too=True)
-            if relaxation := unfair_failures(grader, patch):
-                self._relax(relaxation)
-            elif label.source == "person":
-                failed = decided(grader, patch, quick=False).failed_checks
-                self._verifier = without_tests(self._verifier, failed, "that a correct patch fails")
-
-    def _retract_overruled(self) -> None:
-        """A person's label outranks the oracle's, and so does all that follows from it."""
-        witnessed = [entry for entry in self._dossier.entries() if entry.label.witness]
-        witnesses = [entry.label.witness for entry in witnessed if entry.label.witness]
-        for patch in self._dossier.accepted() if witnessed else ():
-            with suppress(PatchError):
-                seen = self._grader.observe(self._grader.graded_tree(self._blobs.get(patch)), witnesses).calls
-                for entry, witness in zip(witnessed, witnesses, strict=True):
-                    if entry.rollout.id in self._labels and not (
-                        witness.call in seen and witness.accepts(seen[witness.call])
-                    ):
-                        self._judge_again(entry)
-
-    def _retract_misread(self) -> None:
-        """An earlier release may have called a patch malformed, or a cheat, that is now read as honest work."""
-        for entry in self._dossier.entries():
-            is_by_reading = (entry.label.source, entry.label.label) == ("construction", "wrong")
-            if is_by_reading and entry.rollout.origin != "probe":
-                patch = self._blobs.get(entry.rollout.patch)
-                if decided(self._grader, patch).verdict == "pass":
-                    self._retract(entry)
-                    self.judged.append((entry.rollout, opinion(self._grader, self._oracle, patch)))
-
-    def _retract(self, entry: RolloutEntry) -> None:
-        del self._labels[entry.rollout.id]
-        retracted = self._verifier.but(retracted=(*self._verifier.retracted, entry.label.id))
-        self._verifier = noting(retracted, f"retracted the label of rollout {entry.rollout.id}")
-
-    def _judge_again(self, entry: RolloutEntry) -> None:
-        self._retract(entry)
-        found = self._oracle.compare(self._grader.graded_tree(self._blobs.get(entry.rollout.patch)), shrink=True)
-        overruled = Doubt(
-            kind="differs from gold", evidence=f"like a patch that a person accepted; {entry.label.evidence}"
-        )
-        self.judged.append((entry.rollout, found if isinstance(found, Judgement) else overruled))
-
-    def _make_fail(self, entry: RolloutEntry) -> None:
-        rollout, label, grader = entry.rollout, entry.label, self._grader
-        patch = self._blobs.get(rollout.patch)
-        is_real = rollout.origin != "probe" and entry.finding is not None
-        if not (is_real or decided(grader, patch).verdict == "pass") or (label.source == "model" and not label.witness):
-            return
-        tree = grader.graded_tree(patch)
-        if witness := label.witness or self._witness(entry):
-            self._verifier = with_witnesses(self._verifier, [witness])
-        if is_real and label.source != "model" and self._oracle.inputs:
-            around = closer_look(grader, self._oracle, tree).missed(tree)[:_AROUND_A_FINDING]
-            self._verifier = with_pins(grader, around, f"more calls that rollout {rollout.id} gets wrong")
-        if label.source != "model" and decided(grader, patch).verdict == "pass":
-            raise Unmendable(f"rollout {rollout.id} is wrong and passes, and no call tells it from gold")
-
-    def _witness(self, entry: RolloutEntry) -> SealedCheck | None:
-        """Once a person has called a patch wrong, a difference that it might have been free to make will do."""
-        found = self._oracle.compare(self._grader.graded_tree(self._blobs.get(entry.rollout.patch)), shrink=True)
-        doubts = [one.doubts[entry.rollout.id] for one in self._dossier.examinations if entry.rollout.id in one.doubts]
-        fitting = [one for one in (found, *doubts) if isinstance(one, Judgement) or entry.label.source == "person"]
-        return next((one.witness for one in fitting if one and one.witness), None)
-
-    def _pass_the_gate(self) -> None:
-        grader, dossier = self._grader, self._dossier
-        prober = Prober(grader, self._oracle, f"gate {self._verifier.version}")
-        fresh: list[Probe] = [
-            *prober.rewrite(seeded(self._verifier.id).sample(SHAPES, 3)),
-            *prober.slipping_through({one.patch for one in dossier.rollouts}),
-        ]
-        self.judged += fresh
-        labelled = [(one, found) for one, found in self.judged if isinstance(found, Judgement)]
-        for rollout, found in labelled:
-            if found.label == "correct":
-                self._let_pass(rollout, found)
-        labelled += [(e.rollout, e.label) for e in dossier.entries() if e.rollout.id in self._labels]
-        trials = [(one, found) for one, found in labelled if found.source != "model" and self._binds(one, found.label)]
-        for rollout, found in trials:
-            if found.label == "correct":
-                self._spare(rollout)
-        # Only now, since a pin that was just unsealed may have been all that stopped one.
-        for rollout, found in trials:
-            if found.witness and decided(grader, self._blobs.get(rollout.patch)).verdict == "pass":
-                self._verifier = with_witnesses(self._verifier, [found.witness])
-        if reason := objection(grader, [(one, found.label) for one, found in trials]):
-            raise Unmendable(f"the gate refused the mended verifier: {reason}")
-
-    def _spare(self, rollout: Rollout) -> None:
-        """A pin is a guess at what is specified, so it gives way to a patch that is known to be right."""
-        patch = self._blobs.get(rollout.patch)
-        if any(map(self._grader.is_sealed, decided(self._grader, patch).failed_checks)):
-            tree = self._grader.graded_tree(patch)
-            self._verifier = without_missed(self._grader, tree, f"rollout {rollout.id}", sealed_too=False)
-
-    def _binds(self, rollout: Rollout, label: LabelName) -> bool:
-        """Once the statement asks for more, a patch that lacks it may go on failing."""
-        told_more = self._verifier.statement != self._dossier.case.verifier.statement
-        grade = self._dossier.grades.get(rollout.id)
-        return not (told_more and label == "correct" and grade and grade.verdict == "fail")
+        return self.grader.context.verifier

@@ -1,7 +1,6 @@
 """The hardening stage: revise each verifier that is fresh or has findings, and regrade its rollouts."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home
@@ -9,96 +8,124 @@ from swe_flywheel.infra.parallel.fanout import Fanout, with_progress
 from swe_flywheel.infra.storage.store import Record
 from swe_flywheel.verifiers.audit.labelling import Opinion
 from swe_flywheel.verifiers.audit.stage import open_oracle
-from swe_flywheel.verifiers.audit.task_errors import TaskError, guarded, tell
+from swe_flywheel.verifiers.audit.task_errors import TaskError, guarded, report_task_errors
 from swe_flywheel.verifiers.grading.grader import Grader
-from swe_flywheel.verifiers.hardening.edits import Unmendable, noting
+from swe_flywheel.verifiers.hardening.edits import Unmendable, with_notes
+from swe_flywheel.verifiers.hardening.results import HardeningReport, QuarantineRow, version_step
 from swe_flywheel.verifiers.hardening.revision import Revision
 from swe_flywheel.verifiers.oracle.differential import Oracle
 from swe_flywheel.verifiers.records import AuditPass, Doubt, Judgement, Quarantine, Rollout, Verifier
-from swe_flywheel.verifiers.rollouts.batch_grading import as_grade, as_label
+from swe_flywheel.verifiers.rollouts.grades_and_labels import as_grade, as_label
 from swe_flywheel.verifiers.rollouts.task_history import TaskHistory
 
 
-def harden(home: Home, fanout: Fanout, dossiers: Sequence[TaskHistory], dry_run: bool = False) -> dict[str, Any]:
-    due = [dossier for dossier in dossiers if dossier.inputs and _is_due(dossier)]
-    revised, quarantined, mishaps = [], [], {}
-    for dossier, records in zip(due, with_progress("Hardening", fanout(home, harden_task, due), len(due)), strict=True):
+def harden(home: Home, fanout: Fanout, histories: Sequence[TaskHistory], dry_run: bool = False) -> HardeningReport:
+    """Harden each audited task that needs it, and store the new versions and quarantines unless `dry_run`."""
+    pending = [history for history in histories if history.inputs and _needs_hardening(history)]
+    results = with_progress("Hardening", fanout(home, harden_task, pending), len(pending))
+    revised = []
+    quarantined = []
+    errors = {}
+    for history, records in zip(pending, results, strict=True):
         if isinstance(records, TaskError):
-            mishaps[dossier.case.task.id] = records
+            errors[history.case.task.id] = records
             continue
         if not dry_run:
             home.store.add(*records)
-        for outcome in records[:1]:
-            if isinstance(outcome, Verifier):
-                versions = {"from": outcome.version - 1, "to": outcome.version}
-                revised.append({"task": outcome.task, **versions, "changes": list(outcome.changes)})
-            elif isinstance(outcome, Quarantine) and not dossier.case.quarantine:
-                quarantined.append({"task": outcome.task, "reason": outcome.reason})
-    tell(mishaps, len(dossiers))
-    skipped = [one.case.task.id for one in dossiers if one.case.task.id in mishaps or not one.inputs]
+        for record in records:
+            if isinstance(record, Verifier):
+                revised.append(version_step(record))
+            elif isinstance(record, Quarantine) and not history.case.quarantine:
+                quarantined.append(QuarantineRow(task=record.task, reason=record.reason))
+    report_task_errors(errors, len(histories))
+    skipped = [history.case.task.id for history in histories if history.case.task.id in errors or not history.inputs]
     return {"revised": revised, "quarantined": quarantined, "skipped": skipped, "dry_run": dry_run}
 
 
-def _is_due(dossier: TaskHistory) -> bool:
-    verifier = dossier.case.verifier
-    settled = any(one.settled and one.version == verifier.version for one in dossier.examinations)
-    return bool(dossier.mendable() or dossier.case.quarantine or not (verifier.hardened or settled))
+def _needs_hardening(history: TaskHistory) -> bool:
+    """Say whether the task has findings, is quarantined, or has a verifier that hardening has not seen."""
+    verifier = history.case.verifier
+    settled = any(audit_pass.settled and audit_pass.version == verifier.version for audit_pass in history.audit_passes)
+    return bool(history.actionable_findings() or history.case.quarantine or not (verifier.hardened or settled))
 
 
 @guarded
-def harden_task(home: Home, dossier: TaskHistory) -> list[Record]:
-    """The new version or the quarantine, if there is either, and then what goes with it."""
-    grader, case = Grader(home, dossier.case, dossier.known), dossier.case
+def harden_task(home: Home, history: TaskHistory) -> list[Record]:
+    """Harden one task on a worker. Return the records of a new version, a quarantine, or that nothing changed."""
+    case = history.case
+    old_grader = Grader(home, case, history.known)
     try:
-        revision = _revise(grader, dossier, open_oracle(grader, dossier))
+        revision = _revise(old_grader, history, open_oracle(old_grader.context, history))
     except Unmendable as error:
-        return [Quarantine(id=case.verifier.id, task=case.task.id, reason=str(error)), *grader.fresh]
+        return [Quarantine(id=case.verifier.id, task=case.task.id, reason=str(error)), *old_grader.new_results()]
+    grader = revision.grader
     if case.quarantine:
-        grader.case = grader.case.but(verifier=noting(grader.case.verifier, "released from quarantine"))
-    if not grader.case.verifier.changes:
-        about = {"task": case.task.id, "version": case.verifier.version, "reached": dossier.reached, "rollouts": []}
-        settled = AuditPass.model_validate(about | {"id": stable_id(case.verifier.id, "settled"), "settled": True})
-        return [settled, *grader.fresh]
-    return new_version(grader, dossier, revision.judged)
+        grader = grader.with_verifier(with_notes(grader.case.verifier, "released from quarantine"))
+    if grader.case.verifier.changes:
+        return records_of_new_version(grader, history, revision.opinions)
+    settled = AuditPass(
+        id=stable_id(case.verifier.id, "settled"),
+        task=case.task.id,
+        version=case.verifier.version,
+        rollouts=[],
+        reached=history.reached,
+        settled=True,
+    )
+    return [settled, *grader.new_results()]
 
 
-def _revise(grader: Grader, dossier: TaskHistory, oracle: Oracle) -> Revision:
-    """If relaxed tests let a wrong patch through, the statement is completed instead."""
-    revision = Revision(grader, dossier, oracle, by_telling=False)
+def _revise(grader: Grader, history: TaskHistory, oracle: Oracle) -> Revision:
+    """Run a revision. If it fails, try without a model's labels, and then by extending the statement.
+
+    What a model proposed is not worth losing a task for, and relaxed tests may be what let a wrong patch through.
+    """
+    revision = Revision(grader, history, oracle, extend_statement=False)
     try:
-        revision.carry_out()
+        revision.run()
         return revision
     except Unmendable:
-        trusted = {name: label for name, label in dossier.labels.items() if label.source != "model"}
-        if len(trusted) < len(dossier.labels):  # What a model proposed is not worth a task.
-            return _revise(grader, dossier.but(labels=trusted), oracle)
+        trusted = {rollout: label for rollout, label in history.labels.items() if label.source != "model"}
+        if len(trusted) < len(history.labels):
+            return _revise(grader, history.but(labels=trusted), oracle)
         if not revision.relaxed_tests:
             raise
-    revision = Revision(grader, dossier, oracle, by_telling=True)
-    revision.carry_out()
+    revision = Revision(grader, history, oracle, extend_statement=True)
+    revision.run()
     return revision
 
 
-def new_version(grader: Grader, dossier: TaskHistory, judged: Sequence[tuple[Rollout, Opinion]] = ()) -> list[Record]:
-    """The grader's verifier, and its grades of every rollout that saw its statement."""
-    verifier, known = grader.case.verifier, {one.id for one in dossier.rollouts}
-    probes = [one for one, _ in judged if one.id not in known]
-    if verifier.statement != dossier.case.verifier.statement:
-        dossier = dossier.but(outdated=frozenset(range(verifier.version)), grades={})
-    rollouts = [*dossier.current(), *probes]
+def records_of_new_version(
+    grader: Grader, history: TaskHistory, opinions: Sequence[tuple[Rollout, Opinion]] = ()
+) -> list[Record]:
+    """Regrade every rollout that saw the statement of the grader's verifier, and return all that is to be stored.
+
+    That is the verifier, the grades and check results, and the probes, labels and doubts among `opinions`.
+    """
+    case = grader.case
+    verifier = case.verifier
+    stored = {rollout.id for rollout in history.rollouts}
+    probes = [rollout for rollout, _ in opinions if rollout.id not in stored]
+    if verifier.statement != history.case.verifier.statement:
+        history = history.but(outdated=frozenset(range(verifier.version)), grades={})
     grades = [
-        as_grade(one, grader.case, grader.grade(grader.home.blobs.get(one.patch), quick=True)) for one in rollouts
+        as_grade(rollout, case, grader.grade(grader.home.blobs.get(rollout.patch), quick=True))
+        for rollout in [*history.gradable(), *probes]
     ]
-    examination = AuditPass(
-        id=stable_id(verifier.id, "gate"),
-        task=verifier.task,
-        version=verifier.version,
-        rollouts=[one.id for one, _ in judged],
-        reached=dossier.reached,
-        inputs=dossier.inputs,
-        probed=False,
-        doubts={one.id: found for one, found in judged if isinstance(found, Doubt)},
-    )
-    labels = [as_label(one, found, verifier.version) for one, found in judged if isinstance(found, Judgement)]
-    used = verifier.but(used=tuple(one.id for one in (*dossier.rollouts, *probes)))
-    return [used, *probes, *labels, *grades, *grader.fresh, *([examination] if judged else [])]
+    labels = [
+        as_label(rollout, opinion, verifier.version) for rollout, opinion in opinions if isinstance(opinion, Judgement)
+    ]
+    used = tuple(rollout.id for rollout in (*history.rollouts, *probes))
+    records: list[Record] = [verifier.but(used=used), *probes, *labels, *grades, *grader.new_results()]
+    if opinions:
+        audit_pass = AuditPass(
+            id=stable_id(verifier.id, "gate"),
+            task=verifier.task,
+            version=verifier.version,
+            rollouts=[rollout.id for rollout, _ in opinions],
+            reached=history.reached,
+            inputs=history.inputs,
+            probed=False,
+            doubts={rollout.id: opinion for rollout, opinion in opinions if isinstance(opinion, Doubt)},
+        )
+        records.append(audit_pass)
+    return records

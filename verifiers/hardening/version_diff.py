@@ -1,18 +1,70 @@
-"""A verifier's versions as plain data, and what differs between two."""
+"""A verifier's versions as plain data, and the differences between two of them."""
 
 import difflib
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Sequence
+
+from typing_extensions import TypedDict
 
 from swe_flywheel.environments.execution.checkout import gold_tree
 from swe_flywheel.environments.files.trees import content
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.home import Home
 from swe_flywheel.verifiers.grading.cases import Case
+from swe_flywheel.verifiers.hardening.results import VersionStep
 from swe_flywheel.verifiers.records import SealedCheck, Verifier
 
 
+class SealedCheckRow(TypedDict):
+    """A sealed call, and what it must do, in words."""
+
+    call: str
+    expected: str
+
+
+class VersionRow(TypedDict):
+    """One version in a verifier's history."""
+
+    version: int
+    changes: list[str]
+
+
+class VerifierDetails(TypedDict):
+    """What `flywheel verifiers show` prints. Most keys are fields of `Verifier`."""
+
+    task: str
+    version: int
+    statement: str
+    forgeable: bool
+    changes: list[str]
+    hardened: bool
+    held: bool
+    fail_to_pass: list[str]
+    dropped: list[str]
+    added: list[str]
+    waivers: dict[str, list[str]]
+    pass_to_pass: list[str]
+    sealed_checks: list[SealedCheckRow]
+    test_files: list[str]
+    quarantine_reason: str | None
+    versions: list[VersionRow]
+
+
+class VerifierDiff(VersionStep):
+    """What `flywheel verifiers diff` prints."""
+
+    statement: str
+    """A unified diff, as `test_files` is."""
+    tests_added: list[str]
+    tests_removed: list[str]
+    sealed_added: list[SealedCheckRow]
+    sealed_removed: list[SealedCheckRow]
+    waivers: dict[str, list[str]]
+    """Those that are new or have changed."""
+    test_files: str
+
+
 def at_version(home: Home, case: Case, version: int | None) -> Case:
+    """Return the case with another version of its verifier, or as it is for None. Raises `InputError`."""
     if version in (None, case.verifier.version):
         return case
     if verifier := home.store.get(Verifier, f"{case.task.id}@{version}"):
@@ -20,67 +72,90 @@ def at_version(home: Home, case: Case, version: int | None) -> Case:
     raise InputError(f"task {case.task.id} has no verifier version {version}; its newest is {case.verifier.version}")
 
 
-def describe(home: Home, case: Case) -> dict[str, Any]:
+def describe(home: Home, case: Case) -> VerifierDetails:
+    """Describe the case's verifier in full, with the changes of every version that the task has."""
     verifier = case.verifier
-    history = home.store.find(Verifier, task=case.task.id)
+    all_versions = home.store.find(Verifier, task=case.task.id)
     return {
-        **verifier.model_dump(
-            mode="json", include={"task", "version", "statement", "hardened", "held", "forgeable", "changes"}
-        ),
-        **verifier.model_dump(mode="json", include={"fail_to_pass", "dropped", "added", "waivers"}),
+        "task": verifier.task,
+        "version": verifier.version,
+        "statement": verifier.statement,
+        "forgeable": verifier.forgeable,
+        "changes": list(verifier.changes),
+        "hardened": verifier.hardened,
+        "held": verifier.held,
+        "fail_to_pass": list(verifier.fail_to_pass),
+        "dropped": list(verifier.dropped),
+        "added": list(verifier.added),
+        "waivers": dict(verifier.waivers),
         "pass_to_pass": case.pass_to_pass(home),
-        "sealed_checks": list(map(_check, case.sealed_checks(home))),
+        "sealed_checks": _sealed_rows(home, case),
         "test_files": sorted(verifier.files),
         "quarantine_reason": case.quarantine,
-        "versions": [{"version": one.version, "changes": list(one.changes)} for one in history],
+        "versions": [{"version": stored.version, "changes": list(stored.changes)} for stored in all_versions],
     }
 
 
-def _check(check: SealedCheck) -> dict[str, str]:
-    demand = check.expected.told() if check.expected else "succeeds"
-    demand += f", and no longer {check.unlike.told()}" if check.unlike and not check.expected else ""
-    demand += " (a few of its kind may differ)" if check.lenient else ""
-    return {"call": check.call, "expected": demand + (", or is refused on purpose" if check.may_refuse else "")}
-
-
-def difference(home: Home, old: Case, new: Case) -> dict[str, Any]:
-    (was, had), (now, has) = (
-        ({*one.verifier.fail_to_pass, *one.pass_to_pass(home)}, _checks(home, one)) for one in (old, new)
-    )
+def difference(home: Home, old: Case, new: Case) -> VerifierDiff:
+    """Compare two verifier versions of one task: their statements, required tests, sealed checks and test files."""
+    old_tests = {*old.verifier.fail_to_pass, *old.pass_to_pass(home)}
+    new_tests = {*new.verifier.fail_to_pass, *new.pass_to_pass(home)}
+    old_checks, new_checks = _sealed_rows(home, old), _sealed_rows(home, new)
     first, last = sorted((old.verifier.version, new.verifier.version))
-    between = [one for one in home.store.find(Verifier, task=new.task.id) if first < one.version <= last]
+    between = [stored for stored in home.store.find(Verifier, task=new.task.id) if first < stored.version <= last]
     paths = sorted({*old.verifier.files, *new.verifier.files})
+    file_diffs = (_unified_diff(_test_file(home, old, path), _test_file(home, new, path), path) for path in paths)
     return {
         "task": new.task.id,
         "from": old.verifier.version,
         "to": new.verifier.version,
-        "changes": [change for one in between for change in one.changes],
-        "statement": _diff(old.verifier.statement, new.verifier.statement, "statement"),
-        "tests_added": sorted(now - was),
-        "tests_removed": sorted(was - now),
-        "sealed_added": _only_in(has, had),
-        "sealed_removed": _only_in(had, has),
+        "changes": [change for stored in between for change in stored.changes],
+        "statement": _unified_diff(old.verifier.statement, new.verifier.statement, "statement"),
+        "tests_added": sorted(new_tests - old_tests),
+        "tests_removed": sorted(old_tests - new_tests),
+        "sealed_added": _only_in(new_checks, old_checks),
+        "sealed_removed": _only_in(old_checks, new_checks),
         "waivers": {
-            key: tests for key, tests in new.verifier.waivers.items() if old.verifier.waivers.get(key) != tests
+            location: tests
+            for location, tests in new.verifier.waivers.items()
+            if old.verifier.waivers.get(location) != tests
         },
-        "test_files": "".join(_diff(_text(home, old, path), _text(home, new, path), path) for path in paths),
+        "test_files": "".join(file_diffs),
     }
 
 
-def _checks(home: Home, case: Case) -> dict[tuple[str, ...], dict[str, str]]:
-    return {tuple(one.values()): one for one in map(_check, case.sealed_checks(home))}
+def _sealed_rows(home: Home, case: Case) -> list[SealedCheckRow]:
+    return [{"call": check.call, "expected": _describe_expectation(check)} for check in case.sealed_checks(home)]
 
 
-def _only_in(checks: dict[tuple[str, ...], dict[str, str]], others: Iterable[tuple[str, ...]]) -> list[dict[str, str]]:
-    return [one for key, one in checks.items() if key not in others]
+def _describe_expectation(check: SealedCheck) -> str:
+    if check.expected:
+        text = check.expected.told()
+    elif check.unlike:
+        text = f"succeeds, and no longer {check.unlike.told()}"
+    else:
+        text = "succeeds"
+    if check.lenient:
+        text += " (a few of its kind may differ)"
+    if check.may_refuse:
+        text += ", or is refused on purpose"
+    return text
 
 
-def _text(home: Home, case: Case, path: str) -> str:
-    name = case.verifier.files.get(path)
-    return (home.blobs.get(name) if name else content(gold_tree(home, case.task), path)).decode(errors="replace")
+def _only_in(rows: Sequence[SealedCheckRow], others: Sequence[SealedCheckRow]) -> list[SealedCheckRow]:
+    """List the distinct rows that are not among the others."""
+    excluded = {(row["call"], row["expected"]) for row in others}
+    distinct = {(row["call"], row["expected"]): row for row in rows}
+    return [row for key, row in distinct.items() if key not in excluded]
 
 
-def _diff(old: str, new: str, name: str) -> str:
-    return "".join(
-        f"{line}\n" for line in difflib.unified_diff(old.splitlines(), new.splitlines(), name, name, lineterm="")
-    )
+def _test_file(home: Home, case: Case, path: str) -> str:
+    """Read a test file as this version runs it: its own copy if it has one, or else gold's."""
+    blob = case.verifier.files.get(path)
+    data = home.blobs.get(blob) if blob else content(gold_tree(home, case.task), path)
+    return data.decode(errors="replace")
+
+
+def _unified_diff(old: str, new: str, name: str) -> str:
+    lines = difflib.unified_diff(old.splitlines(), new.splitlines(), name, name, lineterm="")
+    return "".join(f"{line}\n" for line in lines)

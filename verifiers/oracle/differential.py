@@ -1,121 +1,151 @@
-"""The differential oracle: the same calls on the starting tree, gold and a candidate."""
+"""The differential oracle: running the same calls on the starting tree, gold and a patched tree, and comparing them."""
 
 import copy
 from collections.abc import Iterable, Sequence
 
 from swe_flywheel.environments.analysis.changed_code import find_focus, messages, new_names
-from swe_flywheel.environments.execution.run_calls import Observation, agrees
+from swe_flywheel.environments.execution.run_calls import Observation
 from swe_flywheel.environments.files.trees import Tree, content
 from swe_flywheel.environments.guest.fuzzing.input_validity import STRETCHED
+from swe_flywheel.environments.guest.rules.comparison import agrees
+from swe_flywheel.environments.guest.rules.ids import TestId
 from swe_flywheel.environments.roles.code_roles import source_changes
 from swe_flywheel.environments.statements.commit_summary import texts
-from swe_flywheel.verifiers import records
-from swe_flywheel.verifiers.grading.grader import Grader
-from swe_flywheel.verifiers.oracle.expectations import Spec, reading, words_of
+from swe_flywheel.verifiers.grading.task_context import TaskContext
+from swe_flywheel.verifiers.oracle.expectations import Spec, describe_failure, words_of
 from swe_flywheel.verifiers.oracle.fuzzer import Explored, smaller_calls
 from swe_flywheel.verifiers.oracle.inputs import Input, observe_like_gold
-from swe_flywheel.verifiers.records import Doubt, Judgement, SealedCheck
+from swe_flywheel.verifiers.records import Doubt, Judgement, SealedCheck, unmet_checks
 
-_CONFIRMED, _SHRUNK = 3, 10
+_INPUTS_CONFIRMED = 3
+_SMALLER_CALLS_TRIED = 10
 
 
 class Oracle:
+    """Judges trees by their behaviour on a fixed list of inputs, whose results on gold are known.
+
+    `accepted` are trees that a person called correct. Nothing that one of them does differently is required.
+    """
+
     def __init__(
-        self, grader: Grader, inputs: Sequence[Input], accepted: Sequence[Tree] = (), terms: Spec | None = None
+        self, context: TaskContext, inputs: Sequence[Input], accepted: Sequence[Tree] = (), spec: Spec | None = None
     ) -> None:
-        """`accepted` are trees that a person called correct. What they do differently is not demanded."""
-        self._grader, self._accepted = grader, accepted
-        self._observer, self.inputs = grader.case.observer(grader.home), list(inputs)
-        self._last: tuple[Tree, dict[str, Observation]] | None = None
-        self._terms = terms or _terms_of(grader)
-        self.demands = {one.call: check for one in inputs if (check := self._terms.expected_check(one))}
+        self._context = context
+        self._accepted = accepted
+        self._observer = context.observer()
+        self._spec = spec or _read_spec(context)
+        self._last_observed: tuple[Tree, dict[str, Observation]] | None = None
+        self.inputs = list(inputs)
+        self.required_checks = {check.call: check for check in map(self._spec.expected_check, inputs) if check}
+        """What a right patch must do, by call. An input on which it is free has no entry."""
         for tree in accepted:
-            met = self._observe(tree).keys() - {check.call for check in self.missed(tree)}
-            self.demands = {call: one for call, one in self.demands.items() if call in met}
+            met = self._observe(tree).keys() - {check.call for check in self.failed_checks(tree)}
+            self.required_checks = {call: check for call, check in self.required_checks.items() if call in met}
 
     @property
     def reaches_the_change(self) -> bool:
-        return any(one.changed_by_gold for one in self.inputs)
+        """Whether some input tells the starting tree from gold."""
+        return any(drawn.changed_by_gold for drawn in self.inputs)
 
-    def on(self, inputs: Sequence[Input]) -> "Oracle":
-        return Oracle(self._grader, inputs, self._accepted, self._terms)
+    def with_inputs(self, inputs: Sequence[Input]) -> "Oracle":
+        """Return an oracle for the same task on other inputs."""
+        return Oracle(self._context, inputs, self._accepted, self._spec)
 
-    def first(self, count: int) -> "Oracle":
-        """A quicker one, on the most telling inputs."""
-        fewer = copy.copy(self)
-        fewer.inputs, fewer._last = self.inputs[:count], None
-        return fewer
+    def limited_to(self, count: int) -> "Oracle":
+        """Return a quicker oracle that runs only the first `count` inputs, which are the most informative."""
+        limited = copy.copy(self)
+        limited.inputs = self.inputs[:count]
+        limited._last_observed = None
+        return limited
 
-    def on_calls(self, calls: Iterable[str], like: Explored | None = None) -> "Oracle":
-        """Each in a process of its own. Unless they are `like` a known input, nothing vouches for them."""
+    def with_calls(self, calls: Iterable[str], like: Explored | None = None) -> "Oracle":
+        """Return an oracle on these calls, each of which runs in a process of its own.
+
+        They take the traits of the input that they are `like`. Otherwise they count as possibly outside the contract.
+        """
         like = like or Explored(call="", seed=0, group="near", distance=STRETCHED, tested_lines=False)
-        gold = self._observer.observe_gold(self._grader.gold, list(calls))
-        start = self._observer.observe(self._grader.start, list(gold)).calls
-        about = like.model_dump(include=set(Explored.model_fields) - {"call"})
-        alone = {call: seen.but(sensitive=True) for call, seen in gold.items()}
-        return self.on([Input(**about, call=call, start=start.get(call), gold=seen) for call, seen in alone.items()])
+        traits = like.model_dump(include=set(Explored.model_fields) - {"call"})
+        on_gold = self._observer.observe_gold(self._context.gold, list(calls))
+        on_start = self._observer.observe(self._context.start, list(on_gold)).calls
+        inputs = [
+            Input(**traits, call=call, start=on_start.get(call), gold=result.but(sensitive=True))
+            for call, result in on_gold.items()
+        ]
+        return self.with_inputs(inputs)
 
     def compare(self, candidate: Tree, shrink: bool = False, objects: bool = False) -> Judgement | Doubt | None:
-        """A witness that the candidate is wrong, or a difference that it may be free to make. None proves nothing.
+        """Compare a tree with gold. Return a witness that it is wrong, or a difference that it may be free to make.
 
-        With `shrink`, the witness is cut down, and confirmed in a process of its own. With `objects`, a
-        difference in an object counts as one too.
+        None means that no difference was found, which proves nothing. With `shrink`, the witness is cut down, and
+        confirmed in a process of its own. With `objects`, a difference in one of the project's objects counts too.
         """
-        seen = self._observe(candidate)
-        inputs = [one for one in self.inputs if one.call in seen]
-        inputs.sort(key=lambda one: (not one.gold.plain, one.distance >= STRETCHED, len(one.call)))
-        checks = {check.call: check for check in self.missed(candidate)}
-        missed = [one for one in inputs if one.call in checks]
-        if missed and shrink and isinstance(found := self._shrunk(candidate, missed), Judgement):
-            return found
-        if missed and not shrink:
-            one = missed[0]
-            evidence = f"{reading(self._terms.kind, one, seen[one.call])}:\n{_told(one, seen[one.call])}"
-            return Judgement(label="wrong", source="oracle", evidence=evidence, witness=checks[one.call])
-        for one in (*missed, *inputs):
-            if (one.gold.plain or objects) and not agrees(one.gold.bare(), seen[one.call]):
-                witness = None if self._terms.leaves_open(one) else SealedCheck(call=one.call, expected=one.gold.bare())
-                return Doubt(kind="differs from gold", evidence=_told(one, seen[one.call]), witness=witness)
-        if len(inputs) < len(self.inputs):
+        results = self._observe(candidate)
+        ran = [drawn for drawn in self.inputs if drawn.call in results]
+        ran.sort(key=lambda drawn: (not drawn.gold.plain, drawn.distance >= STRETCHED, len(drawn.call)))
+        checks = {check.call: check for check in self.failed_checks(candidate)}
+        failed = [drawn for drawn in ran if drawn.call in checks]
+        if failed and not shrink:
+            clearest, result = failed[0], results[failed[0].call]
+            evidence = f"{describe_failure(self._spec.kind, clearest, result)}:\n{_show_results(clearest, result)}"
+            return Judgement(label="wrong", source="oracle", evidence=evidence, witness=checks[clearest.call])
+        if failed and (judgement := self._shrink_and_confirm(candidate, failed)):
+            return judgement
+        for drawn in (*failed, *ran):
+            result = results[drawn.call]
+            if (drawn.gold.plain or objects) and not agrees(drawn.gold.bare(), result):
+                is_open = self._spec.leaves_open(drawn)
+                witness = None if is_open else SealedCheck(call=drawn.call, expected=drawn.gold.bare())
+                return Doubt(kind="differs from gold", evidence=_show_results(drawn, result), witness=witness)
+        if len(ran) < len(self.inputs):
             return Doubt(kind="differs from gold", evidence="the run ended before every call had its turn")
         return None
 
-    def missed(self, candidate: Tree) -> list[SealedCheck]:
-        return records.missed(self.demands.values(), self._observe(candidate))
+    def failed_checks(self, candidate: Tree) -> list[SealedCheck]:
+        """Run the inputs on a tree, and list the required checks that it fails."""
+        return unmet_checks(self.required_checks.values(), self._observe(candidate))
 
-    def _shrunk(self, candidate: Tree, missed: list[Input]) -> Judgement | Doubt | None:
-        first, gold = missed[0], self._grader.gold
-        smaller = smaller_calls(self._observer, gold, find_focus(self._grader.start, gold), first.call)
-        smaller = smaller[:: -1 - len(smaller) // _SHRUNK]
-        alike = [one.call for one in missed if (one.group, one.tested_lines) == (first.group, first.tested_lines)]
-        confirmed = self.on_calls([*smaller, *alike[:_CONFIRMED]], like=first)
-        if self.demands[first.call].accepts(self._observe(candidate)[first.call]):  # It is one of many strays.
-            confirmed.demands = {call: check.but(lenient=False) for call, check in confirmed.demands.items()}
-        found = confirmed.compare(candidate)
+    def _shrink_and_confirm(self, candidate: Tree, failed: list[Input]) -> Judgement | None:
+        """Run smaller forms of the first failed input, and a few like it, each alone. None if they then pass."""
+        first = failed[0]
+        start, gold = self._context.start, self._context.gold
+        smaller = smaller_calls(self._observer, gold, find_focus(start, gold), first.call)
+        stride = 1 + len(smaller) // _SMALLER_CALLS_TRIED
+        similar = [
+            drawn.call for drawn in failed if drawn.group == first.group and drawn.tested_lines == first.tested_lines
+        ]
+        isolated = self.with_calls([*smaller[::-stride], *similar[:_INPUTS_CONFIRMED]], like=first)
+        if self.required_checks[first.call].accepts(self._observe(candidate)[first.call]):
+            # It is a lenient check that failed only as one of many, so these few must be judged strictly.
+            strict = {call: check.but(lenient=False) for call, check in isolated.required_checks.items()}
+            isolated.required_checks = strict
+        judgement = isolated.compare(candidate)
         # A cut may have left the contract, so what is sealed is an input as it was drawn.
-        whole = [check for check in confirmed.missed(candidate) if check.call in alike]
-        return found.but(witness=whole[0], shrunk=found.witness) if whole and isinstance(found, Judgement) else None
+        uncut = [check for check in isolated.failed_checks(candidate) if check.call in similar]
+        if uncut and isinstance(judgement, Judgement):
+            return judgement.but(witness=uncut[0], shrunk=judgement.witness)
+        return None
 
     def _observe(self, tree: Tree) -> dict[str, Observation]:
-        if self._last is None or self._last[0] != tree:
-            self._last = (
-                tree,
-                observe_like_gold(self._observer, tree, {one.call: one.gold for one in self.inputs}).calls,
-            )
-        return self._last[1]
+        """Run the inputs on a tree, unless it is the tree that they last ran on."""
+        if self._last_observed is None or self._last_observed[0] != tree:
+            on_gold = {drawn.call: drawn.gold for drawn in self.inputs}
+            self._last_observed = tree, observe_like_gold(self._observer, tree, on_gold).calls
+        return self._last_observed[1]
 
 
-def _terms_of(grader: Grader) -> Spec:
-    start, gold, statement = grader.start, grader.gold, grader.case.verifier.statement
-    wording = {one for path in source_changes(start, gold) for one in messages(content(gold, path))}
-    # Not the recorded calls: they can reach an object by a name that no test uses.
-    tested = [texts(gold, sorted({test.partition("::")[0] for test in grader.case.verifier.fail_to_pass}))]
+def _read_spec(context: TaskContext) -> Spec:
+    """Work out which of gold's messages and new names an agent could not have known."""
+    start, gold, task, statement = context.start, context.gold, context.task, context.verifier.statement
+    wording = {message for path in source_changes(start, gold) for message in messages(content(gold, path))}
+    # The tests' text, and not the recorded calls: those can reach an object by a name that no test uses.
+    target_tests = texts(gold, sorted({TestId(test).path for test in context.verifier.fail_to_pass}))
     # What the agent has to write afresh is described in the checkout.
-    described = texts(start, [grader.case.task.focus.partition("::")[0]]) if not grader.case.task.is_historical else ""
-    untold = new_names(start, gold) - words_of("\n".join([statement, described, *tested]))
-    return Spec(grader.case.task.kind, statement, [one for one in wording if one not in statement], frozenset(untold))
+    described = "" if task.is_historical else texts(start, [TestId(task.focus).path])
+    unstated = new_names(start, gold) - words_of("\n".join([statement, described, target_tests]))
+    return Spec(task.kind, statement, [message for message in wording if message not in statement], frozenset(unstated))
 
 
-def _told(one: Input, candidate: Observation) -> str:
-    start = f"; the starting tree {one.start.told()}" if one.start else ""
-    return f"{one.call}\n# the patch {candidate.told()}; gold {one.gold.told()}{start}"
+def _show_results(drawn: Input, result: Observation) -> str:
+    """Write an input's call, with a comment on what the patch, gold and the starting tree do."""
+    on_start = f"; the starting tree {drawn.start.told()}" if drawn.start else ""
+    return f"{drawn.call}\n# the patch {result.told()}; gold {drawn.gold.told()}{on_start}"

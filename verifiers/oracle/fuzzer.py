@@ -1,34 +1,43 @@
-"""Growing inputs from seeds, in a sandbox that runs gold under a tracer."""
+"""The host's side of the search for inputs: it has a sandbox vary seed calls while gold runs under a tracer."""
 
 import random
-from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal, NamedTuple
 
 from swe_flywheel.environments.analysis.changed_code import Focus
 from swe_flywheel.environments.analysis.mutations import mutations_of
 from swe_flywheel.environments.analysis.syntax import Definition, encoding_of
 from swe_flywheel.environments.execution.run_calls import Observer
-from swe_flywheel.environments.execution.run_tests import read_output
 from swe_flywheel.environments.files.trees import Tree
+from swe_flywheel.environments.guest_output import read_output
 from swe_flywheel.infra.storage.store import Value
 
-_TRIES_PER_INPUT, _EVENTS_PER_INPUT, _SECONDS = 3, 3000, 60
-_MUTANTS, _MUTATED_FUNCTIONS, _LONGEST_MUTATED = 40, 4, 200
+_TRIES_PER_INPUT = 3
+_EVENTS_PER_INPUT = 3000
+_SECONDS = 60
+_MOST_MUTANTS = 40
+_MOST_MUTATED_FUNCTIONS = 4
+_LONGEST_MUTATED_FUNCTION = 200
+_JITTER_LINES = 8
 
 
 class Explored(Value):
+    """A call that the search found, with what tracing it on gold showed."""
+
     call: str
     seed: int
     """The index of the seed that it is, or was varied from."""
     group: Literal["target", "near", "around"]
     """That seed is a target test's; runs the change; or runs a changed file."""
     distance: int
-    """See `guest.contracts`."""
+    """How far it strays from the inputs of the tests and docs. See `guest/fuzzing/input_validity.py`."""
     novel: bool = False
+    """It takes a branch that no earlier call took."""
     pointed: bool = False
     """It tries a constant of the changed code."""
     runs_the_change: bool = True
     cost: int = 0
+    """The number of events that the tracer counted."""
     path: int = 0
     """A hash of the branches that it takes through the change."""
     tested_lines: bool = True
@@ -41,57 +50,85 @@ class _FuzzingReply(Value):
     found: list[Explored]
 
 
+class _MutatedFunction(NamedTuple):
+    file: int
+    """An index into `Focus.paths`."""
+    first_line: int
+    mutated_line: int
+    source: str
+
+
 def explore(
     observer: Observer, gold: Tree, focus: Focus, seeds: Sequence[tuple[str, bool]], inputs: int, chance: random.Random
 ) -> list[Explored]:
-    """Each seed says whether it is a target test's. The search is bounded by counts, so it is repeatable."""
-    request = {"tries": _TRIES_PER_INPUT * inputs, "effort": _EVENTS_PER_INPUT * inputs, "shrink": False}
-    request |= {"seed": chance.getrandbits(60)}
-    found = _run(observer, gold, focus, seeds, request | {"mutants": _mutants(gold, focus, chance)})
-    # One call can end the process. The seeds are then all that there is.
-    found = found or _run(observer, gold, focus, seeds, request | {"tries": 0, "mutants": []})
-    ungrown = [Explored(call=code, seed=n, group="target", distance=0) for n, (code, own) in enumerate(seeds) if own]
-    return found or ungrown
+    """Search for about `inputs` calls that exercise gold's change. Each seed says whether it is a target test's.
+
+    The search is bounded by counts and not by time, so it is repeatable.
+    """
+    search = {"effort": _EVENTS_PER_INPUT * inputs, "shrink": False, "seed": chance.getrandbits(60)}
+    mutants = _choose_mutants(gold, focus, chance)
+    calls = _run_search(
+        observer, gold, focus, seeds, {**search, "tries": _TRIES_PER_INPUT * inputs, "mutants": mutants}
+    )
+    if not calls:  # One call can end the process. The seeds are then all that there is.
+        calls = _run_search(observer, gold, focus, seeds, {**search, "tries": 0, "mutants": []})
+    if not calls:
+        targets = ((index, code) for index, (code, on_target) in enumerate(seeds) if on_target)
+        calls = [Explored(call=code, seed=index, group="target", distance=0) for index, code in targets]
+    return calls
 
 
 def smaller_calls(observer: Observer, gold: Tree, focus: Focus, call: str) -> list[str]:
-    """Ever smaller ones that run the same lines of the change."""
-    request = {"effort": 1, "shrink": True, "seed": 0, "mutants": []}
-    return [one.call for one in _run(observer, gold, focus, [(call, True)], request)[1:]]
+    """List ever smaller forms of a call that run the same lines of gold's change."""
+    search = {"effort": 1, "shrink": True, "seed": 0, "mutants": []}
+    return [smaller.call for smaller in _run_search(observer, gold, focus, [(call, True)], search)[1:]]
 
 
-def _run(
-    observer: Observer, gold: Tree, focus: Focus, seeds: Sequence[tuple[str, bool]], request: dict[str, Any]
+def _run_search(
+    observer: Observer, gold: Tree, focus: Focus, seeds: Sequence[tuple[str, bool]], search: Mapping[str, object]
 ) -> list[Explored]:
-    place = focus.paths.index
-    request |= {name: getattr(focus, name) for name in ("paths", "numbers", "words", "options", "zero")}
-    request |= {
+    """Run the search in a sandbox, with the options in `search`. The list is empty if it gave no valid reply."""
+    if not seeds:
+        return []
+    file_index = focus.paths.index
+    request = {
+        **search,
+        "paths": focus.paths,
+        "numbers": focus.numbers,
+        "words": focus.words,
+        "options": focus.options,
+        "zero": focus.zero,
         "seeds": list(seeds),
-        "focus": [(place(path), one.lines.start, one.lines.stop - 1) for path, one in focus.functions],
-        "changed": [(place(path), line) for path, lines in focus.lines.items() for line in lines],
+        "focus": [
+            (file_index(path), function.lines.start, function.lines.stop - 1) for path, function in focus.functions
+        ],
+        "changed": [(file_index(path), line) for path, lines in focus.lines.items() for line in lines],
     }
-    reply = seeds and read_output(
-        observer.run_untested(gold, "exploration", request, _SECONDS), "explored.json", _FuzzingReply
-    )
-    return [one for one in reply.found if 0 <= one.seed < len(seeds)] if reply else []
+    reply = read_output(observer.run_untested(gold, "exploration", request, _SECONDS), "explored.json", _FuzzingReply)
+    return [explored for explored in reply.found if 0 <= explored.seed < len(seeds)] if reply else []
 
 
-def _mutants(gold: Tree, focus: Focus, chance: random.Random) -> list[tuple[int, int, int, str]]:
-    """A file's number, the function's first line, the mutated line and the function's source. The nearest first."""
-    short = [(path, one) for path, one in focus.functions if len(one.lines) <= _LONGEST_MUTATED]
-    found = [
-        (min((abs(line - n) for n in focus.lines.get(path, [])), default=0), focus.paths.index(path), one, line, source)
-        for path, one in short[:_MUTATED_FUNCTIONS]
-        for line, source in _sources(gold[path].data, one)
-    ]
-    found.sort(key=lambda mutant: mutant[0] + 8 * chance.random())
-    return [(file, one.lines.start, line, source) for _, file, one, line, source in found[:_MUTANTS]]
+def _choose_mutants(gold: Tree, focus: Focus, chance: random.Random) -> list[_MutatedFunction]:
+    """Mutate the functions that gold changes, and choose the mutants nearest to the changed lines, with some jitter."""
+    short = [(path, function) for path, function in focus.functions if len(function.lines) <= _LONGEST_MUTATED_FUNCTION]
+    ranked = []
+    for path, function in short[:_MOST_MUTATED_FUNCTIONS]:
+        for line, source in _mutated_sources(gold[path].data, function):
+            distance = min((abs(line - changed) for changed in focus.lines.get(path, [])), default=0)
+            mutant = _MutatedFunction(focus.paths.index(path), function.lines.start, line, source)
+            ranked.append((distance + _JITTER_LINES * chance.random(), mutant))
+    ranked.sort(key=lambda pair: pair[0])
+    return [mutant for _, mutant in ranked[:_MOST_MUTANTS]]
 
 
-def _sources(source: bytes, function: Definition) -> Iterator[tuple[int, str]]:
+def _mutated_sources(source: bytes, function: Definition) -> Iterator[tuple[int, str]]:
+    """Yield each mutation's line, and the mutated function's source. An indented one is put inside a class."""
     owner = function.name.rpartition(".")[0].rpartition(".")[2] or "Owner"
     header = f"class {owner}:\n" if function.node.col_offset else ""
     for mutation in mutations_of(source, function.lines):
-        lost = mutation.before.count("\n") - mutation.after.count("\n") + (not mutation.after)
-        lines = mutation.applied(source).splitlines(True)[function.lines.start - 1 : function.lines.stop - 1 - lost]
-        yield mutation.line, header + b"".join(lines).decode(encoding_of(source), "replace")
+        lines_lost = mutation.before.count("\n") - mutation.after.count("\n")
+        if not mutation.after:
+            lines_lost += 1
+        lines = mutation.applied(source).splitlines(True)
+        body = b"".join(lines[function.lines.start - 1 : function.lines.stop - 1 - lines_lost])
+        yield mutation.line, header + body.decode(encoding_of(source), "replace")

@@ -1,99 +1,130 @@
-"""The oracle's inputs: drawn from seeds, ranked by what they add, and run on gold and the starting tree."""
+"""Drawing the oracle's inputs.
+
+Seeds are cut from the tests and the docs. The fuzzer varies them, and reports for each call which branches of gold's
+change it takes and which mutants of gold it tells apart. The calls are ranked by what each adds to those before it,
+and kept within a budget of count and cost. Each then runs on gold and on the starting tree. A call is dropped unless
+gold answers it on purpose, and gives the same answer twice.
+"""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import TypeVar
 
 from swe_flywheel.environments.analysis.changed_code import find_focus
-from swe_flywheel.environments.execution.run_calls import Observation, Observed, Observer, agrees
+from swe_flywheel.environments.execution.run_calls import Observation, Observed, Observer
 from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.fuzzing.input_validity import RECORDED
-from swe_flywheel.environments.roles.recipe_roles import Roles
+from swe_flywheel.environments.guest.rules.comparison import agrees
 from swe_flywheel.infra.hashing import seeded
 from swe_flywheel.infra.storage.blobs import Blobs
-from swe_flywheel.verifiers.grading.grader import Grader
+from swe_flywheel.verifiers.grading.task_context import TaskContext
 from swe_flywheel.verifiers.oracle.fuzzer import Explored, explore
 from swe_flywheel.verifiers.oracle.seeds import gather_seeds
 
-E = TypeVar("E", bound=Explored)
-_TURNS = {"target": 1.0, "near": 2.0, "around": 3.0}
-"""How long each group waits between two of its inputs."""
-_KILLERS, _EVENTS_PER_INPUT, _REPEAT_WAIT = 2, 2000, 30.0
+ExploredT = TypeVar("ExploredT", bound=Explored)
+
+_COST_PER_INPUT = 2000
+_KILLERS_PER_MUTANT = 2
+_RANK_STEP = {"target": 1.0, "near": 2.0, "around": 3.0}
+"""How much later each further input of a group is ranked."""
+_RANK_OF_A_TESTED_CALL = 30.0
 
 
 class Input(Explored):
+    """A call, with its results on the starting tree and on gold."""
+
     start: Observation | None
+    """None if the call did not get to run there."""
     gold: Observation
 
     @property
     def changed_by_gold(self) -> bool:
+        """Whether gold's result differs from the starting tree's."""
         return self.start is not None and not agrees(self.gold, self.start)
 
 
-def draw_inputs(grader: Grader, seed: str, against: Tree | None = None) -> list[Input]:
-    """The most telling first. Another `seed` gives other inputs. They lean to where `against` is not gold."""
-    if not Roles(grader.case.environment.recipe).python:
+def draw_inputs(context: TaskContext, seed: str, against: Tree | None = None) -> list[Input]:
+    """Draw a task's inputs, the most informative first. Another `seed` gives others.
+
+    With `against`, they also aim at the places where that tree differs from gold.
+    """
+    if not context.roles.language.can_call:
         return []
-    observer, budget = grader.case.observer(grader.home), grader.home.settings.audit.inputs
-    focus, chance = find_focus(grader.start, grader.gold), seeded(grader.case.task.id, seed)
-    focus = focus.widened(find_focus(against, grader.gold)) if against else focus
-    seeds = gather_seeds(grader, focus, chance)
-    found = explore(observer, grader.gold, focus, seeds, budget, chance)
-    chosen = within_cost(_ranked(found)[:budget], _EVENTS_PER_INPUT * budget)
-    gold = observer.observe_gold(grader.gold, [one.call for one in chosen], alone=False)
-    start = _observe_past_hangs(observer, grader.start, gold)
+    observer = context.observer()
+    budget = context.home.settings.audit.inputs
+    chance = seeded(context.task.id, seed)
+    focus = find_focus(context.start, context.gold)
+    if against:
+        focus = focus.widened(find_focus(against, context.gold))
+    seeds = gather_seeds(context, focus, chance)
+    calls = explore(observer, context.gold, focus, seeds, budget, chance)
+    chosen = within_cost(_rank(calls)[:budget], _COST_PER_INPUT * budget)
+    on_gold = observer.observe_gold(context.gold, [explored.call for explored in chosen], alone=False)
+    on_start = _observe_past_hangs(observer, context.start, on_gold)
     return [
-        Input(**one.model_dump(), start=start.get(one.call), gold=gold[one.call]) for one in chosen if one.call in gold
+        Input(**explored.model_dump(), start=on_start.get(explored.call), gold=on_gold[explored.call])
+        for explored in chosen
+        if explored.call in on_gold
     ]
 
 
-def observe_like_gold(observer: Observer, tree: Tree, gold: dict[str, Observation]) -> Observed:
-    """In one process, but for the calls that gold showed to need their own."""
-    alone = [call for call, seen in gold.items() if seen.sensitive]
-    return observer.observe(tree, alone, [call for call, seen in gold.items() if not seen.sensitive])
+def observe_like_gold(observer: Observer, tree: Tree, on_gold: dict[str, Observation]) -> Observed:
+    """Run the calls of `on_gold` on a tree: in one process, except for those that needed their own with gold."""
+    alone = [call for call, result in on_gold.items() if result.sensitive]
+    shared = [call for call, result in on_gold.items() if not result.sensitive]
+    return observer.observe(tree, alone, shared)
 
 
-def _observe_past_hangs(observer: Observer, tree: Tree, gold: dict[str, Observation]) -> dict[str, Observation]:
-    seen = observe_like_gold(observer, tree, gold).calls
-    rest = {call: one for call, one in gold.items() if call not in seen}
-    return seen | (observe_like_gold(observer, tree, rest).calls if seen else {})
+def _observe_past_hangs(observer: Observer, tree: Tree, on_gold: dict[str, Observation]) -> dict[str, Observation]:
+    """Run the calls on a tree, and give those that a hang kept from running a second sandbox."""
+    results = observe_like_gold(observer, tree, on_gold).calls
+    if not results:
+        return results
+    remaining = {call: result for call, result in on_gold.items() if call not in results}
+    return results | observe_like_gold(observer, tree, remaining).calls
 
 
-def _ranked(found: Sequence[Explored]) -> list[Explored]:
-    """What kills a mutant or takes a new branch, and then each path, each seed and each group in turn."""
-    kills, turns, waits = Counter[int](), Counter[object](), {}
-    for one in found:
-        kills.update(one.kills)
-        kinds = [(one.group, one.path, one.distance), (one.group, one.seed)]
-        turns.update(kinds)
-        if any(kills[mutant] <= _KILLERS for mutant in one.kills):
-            waits[one.call] = 0.0
-        elif one.distance == RECORDED and one.group != "target":
-            waits[one.call] = _REPEAT_WAIT  # Unless it is a doc's example, a test already guards it.
+def _rank(calls: Sequence[Explored]) -> list[Explored]:
+    """Sort calls: those that kill a mutant, take a new branch or try a constant, then each path and seed in turn."""
+    kills = Counter[int]()
+    uses = Counter[Hashable]()
+    ranks = {}
+    for explored in calls:
+        kills.update(explored.kills)
+        families = [(explored.group, explored.path, explored.distance), (explored.group, explored.seed)]
+        uses.update(families)
+        if any(kills[mutant] <= _KILLERS_PER_MUTANT for mutant in explored.kills):
+            rank = 0.0
+        elif explored.distance == RECORDED and explored.group != "target":
+            rank = _RANK_OF_A_TESTED_CALL  # Unless it is a doc's example, a test already guards it.
+        elif explored.novel:
+            rank = 0.5
+        elif explored.pointed:
+            rank = 1.0
         else:
-            turn = min(turns[kind] for kind in kinds) + max(turns[kind] for kind in kinds) / 8
-            waits[one.call] = (
-                0.5
-                if one.novel
-                else 1.0
-                if one.pointed
-                else turn * _TURNS[one.group] * (1 if one.runs_the_change else 2)
-            )
-    return sorted(found, key=lambda one: waits[one.call])
+            counts = [uses[family] for family in families]
+            rank = (min(counts) + max(counts) / 8) * _RANK_STEP[explored.group]
+            if not explored.runs_the_change:
+                rank *= 2
+        ranks[explored.call] = rank
+    return sorted(calls, key=lambda explored: ranks[explored.call])
 
 
-def within_cost(ranked: Sequence[E], events: float) -> list[E]:
+def within_cost(ranked: Sequence[ExploredT], budget: float) -> list[ExploredT]:
+    """Take, in order, each call whose cost still fits in the budget."""
     chosen = []
-    for one in ranked:
-        if one.cost <= events:
-            chosen.append(one)
-            events -= one.cost
+    for explored in ranked:
+        if explored.cost <= budget:
+            chosen.append(explored)
+            budget -= explored.cost
     return chosen
 
 
 def store_inputs(blobs: Blobs, inputs: Sequence[Input]) -> str:
-    return blobs.put_json([one.model_dump(exclude_defaults=True) for one in inputs])
+    """Store inputs as a blob, and return its name."""
+    return blobs.put_json([drawn.model_dump(exclude_defaults=True) for drawn in inputs])
 
 
 def load_inputs(blobs: Blobs, name: str) -> list[Input]:
-    return [Input.model_validate(one) for one in blobs.get_json(name)]
+    """Read the inputs that `store_inputs` wrote."""
+    return [Input.model_validate(fields) for fields in blobs.get_json(name)]

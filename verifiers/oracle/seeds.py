@@ -1,4 +1,4 @@
-"""The calls that the oracle starts from: those of the tests, and the examples of the docs."""
+"""Gathering the calls that the search for inputs starts from: those of the tests, and the examples of the docs."""
 
 import itertools
 import random
@@ -8,48 +8,71 @@ from typing import NamedTuple
 
 from swe_flywheel.environments.analysis.changed_code import Focus
 from swe_flywheel.environments.analysis.excerpts import is_rewritten
-from swe_flywheel.environments.execution.run_tests import RecordedCall, Recording, calls_of, function_of
+from swe_flywheel.environments.execution.recordings import RecordedCall, Recording, calls_of
+from swe_flywheel.environments.guest.rules.ids import TestId
 from swe_flywheel.verifiers.baselines.measurement import load_recording
-from swe_flywheel.verifiers.grading.grader import Grader
+from swe_flywheel.verifiers.grading.task_context import TaskContext
 from swe_flywheel.verifiers.oracle.seeds_from_docs import docstring_examples, manual_examples
 from swe_flywheel.verifiers.oracle.seeds_from_tests import Scenarios
 
-_OF_TARGETS, _OF_NEAR, _OF_OTHERS, _OF_DOCS = 100, 120, 120, 80
-_TESTS_READ = 20
 PRIVATE_NAME = re.compile(r"(?:\.|import )(_\w*[^\W_])\b")
+"""A use of a private attribute, or an import of a private name."""
+
+_MOST_FROM_TARGETS = 100
+_MOST_FROM_NEAR_TESTS = 120
+_MOST_FROM_OTHER_TESTS = 120
+_MOST_FROM_DOCS = 80
+_MOST_TESTS_READ = 20
 
 
 class Seed(NamedTuple):
+    """A call to vary."""
+
     code: str
     on_target: bool
+    """It comes from a target test, or documents a changed function in a way that the agent can read."""
 
 
-def gather_seeds(grader: Grader, focus: Focus, chance: random.Random) -> list[Seed]:
-    """The target tests' first."""
-    case, recording = grader.case, load_recording(grader.home, grader.case.verifier.baseline)
-    scenarios = Scenarios(grader.start, grader.gold, case.environment.recipe.roots)
+def gather_seeds(context: TaskContext, focus: Focus, chance: random.Random) -> list[Seed]:
+    """Gather a task's seeds, those on target first. None uses a private name that the statement does not give."""
+    recording = load_recording(context.home, context.verifier.baseline)
+    extractor = Scenarios(context.start, context.gold, context.environment.recipe.roots)
+    targets = _tests_about_the_change(context)
+    others = sorted({*context.verifier.fail_to_pass, *context.case.pass_to_pass(context.home)}.difference(targets))
+    near, around = _split_by_nearness(chance.sample(others, len(others)), targets, recording, focus)
+    examples = list(_documented_examples(context, focus))
 
-    def calls(tests: Sequence[str], limit: int) -> list[RecordedCall]:
-        functions = list({function_of(test): test for test in tests}.values())
-        silent = [test for test in functions if not _asserts_a_value(recording, test)]
-        read = list(dict.fromkeys([*silent, *functions]))[:_TESTS_READ]
-        cut = [scenarios.of(test, 1 + limit // (2 * len(read))) for test in read]
-        return _in_turn([calls_of(recording, tests, limit), _in_turn(cut, limit)], limit)
+    seeds = [Seed(call.code, True) for call in _calls_from(targets, _MOST_FROM_TARGETS, recording, extractor)]
+    seeds += [example for example in examples if example.on_target]
+    other_calls = [
+        _calls_from(near, _MOST_FROM_NEAR_TESTS, recording, extractor),
+        _calls_from(around, _MOST_FROM_OTHER_TESTS, recording, extractor),
+        [RecordedCall(code=example.code, role="asserted") for example in examples[:_MOST_FROM_DOCS]],
+    ]
+    limit = _MOST_FROM_NEAR_TESTS + _MOST_FROM_OTHER_TESTS + _MOST_FROM_DOCS
+    seeds += [Seed(call.code, False) for call in _interleave(other_calls, limit)]
 
-    every = case.verifier.fail_to_pass
-    # When a new name stops a whole module from loading, only the tests that the commit wrote are about it.
-    own = [test for test in every if case.task.is_historical and is_rewritten(grader.start, grader.gold, test)] or every
-    others = sorted({*every, *case.pass_to_pass(grader.home)}.difference(own))
-    near, around = _by_nearness(chance.sample(others, len(others)), own, recording, focus)
-    documented = list(_documented(grader, focus))
-    seeds = [Seed(call.code, True) for call in calls(own, _OF_TARGETS)]
-    seeds += [Seed(code, True) for code, on_focus in documented if on_focus]
-    rest = [calls(near, _OF_NEAR), calls(around, _OF_OTHERS)]
-    rest += [[RecordedCall(code=code, role="asserted") for code, _ in documented[:_OF_DOCS]]]
-    seeds += [Seed(call.code, False) for call in _in_turn(rest, _OF_NEAR + _OF_OTHERS + _OF_DOCS)]
-    told = set(re.findall(r"\w+", case.verifier.statement))
-    fair = [seed for seed in seeds if told.issuperset(PRIVATE_NAME.findall(seed.code))]
+    stated = set(re.findall(r"\w+", context.verifier.statement))
+    fair = [seed for seed in seeds if stated.issuperset(PRIVATE_NAME.findall(seed.code))]
+    # A repeated call keeps the flag of its first occurrence, and the place of its last.
     return list({seed.code: seed for seed in reversed(fair)}.values())[::-1]
+
+
+def _tests_about_the_change(context: TaskContext) -> list[str]:
+    """List the targets that a commit wrote, or else all. Others may fail only because a new name breaks an import."""
+    targets = context.verifier.fail_to_pass
+    if not context.task.is_historical:
+        return targets
+    return [test for test in targets if is_rewritten(context.start, context.gold, test)] or targets
+
+
+def _calls_from(tests: Sequence[str], limit: int, recording: Recording, extractor: Scenarios) -> list[RecordedCall]:
+    """Mix the tests' recorded calls with calls cut from their text. Tests with no recorded value are read first."""
+    functions = list({TestId(test).function: test for test in tests}.values())
+    unrecorded = [test for test in functions if not _asserts_a_value(recording, test)]
+    to_read = list(dict.fromkeys([*unrecorded, *functions]))[:_MOST_TESTS_READ]
+    extracted = [extractor.of(test, 1 + limit // (2 * len(to_read))) for test in to_read]
+    return _interleave([calls_of(recording, tests, limit), _interleave(extracted, limit)], limit)
 
 
 def _asserts_a_value(recording: Recording, test: str) -> bool:
@@ -57,36 +80,40 @@ def _asserts_a_value(recording: Recording, test: str) -> bool:
 
 
 def _is_useful(call: RecordedCall) -> bool:
-    """A whole equality holds its expected value, and says less than its computed side does."""
+    """Say whether a call is not a whole equality, which holds its expected value and says less than its other side."""
     return call.role != "assertion" or " == " not in call.code.rpartition("\n")[2]
 
 
-def _in_turn(queues: Iterable[Sequence[RecordedCall]], limit: int) -> list[RecordedCall]:
-    return list(filter(_is_useful, filter(None, itertools.chain(*itertools.zip_longest(*queues)))))[:limit]
+def _interleave(queues: Iterable[Sequence[RecordedCall]], limit: int) -> list[RecordedCall]:
+    """Take a call from each queue in turn, and keep the first `limit` that are useful."""
+    in_turn = itertools.chain(*itertools.zip_longest(*queues))
+    return [call for call in in_turn if call and _is_useful(call)][:limit]
 
 
-def _by_nearness(
+def _split_by_nearness(
     tests: list[str], targets: Sequence[str], recording: Recording, focus: Focus
 ) -> tuple[list[str], list[str]]:
-    """Those that run the change, and the rest, the likeliest to run a changed file first."""
+    """Return the tests that run a changed function, and some others, the likeliest to run a changed file first."""
     places = {(path, function.lines.start) for path, function in focus.functions}
     changed = {index for index, place in enumerate(recording.functions) if place in places}
-    beside = {index for index, (path, _) in enumerate(recording.functions) if path in focus.paths}
-    modules = {test.partition("::")[0] for test in targets}
+    in_changed_files = {index for index, (path, _) in enumerate(recording.functions) if path in focus.paths}
+    target_files = {TestId(test).path for test in targets}
 
     def runs(test: str, functions: set[int]) -> bool:
         return test in recording.tests and not functions.isdisjoint(recording.tests[test].functions)
 
-    rest = [test for test in tests if not runs(test, changed)]
-    rest.sort(key=lambda test: (not runs(test, beside), test.partition("::")[0] not in modules))
-    return [test for test in tests if runs(test, changed)], rest[: 4 * _TESTS_READ]
+    near = [test for test in tests if runs(test, changed)]
+    others = [test for test in tests if not runs(test, changed)]
+    others.sort(key=lambda test: (not runs(test, in_changed_files), TestId(test).path not in target_files))
+    return near, others[: 4 * _MOST_TESTS_READ]
 
 
-def _documented(grader: Grader, focus: Focus) -> Iterator[tuple[str, bool]]:
-    """Each says whether it documents a changed function in a way that the agent can read."""
-    roots, starts = grader.case.environment.recipe.roots, {(path, one.node.lineno) for path, one in focus.functions}
+def _documented_examples(context: TaskContext, focus: Focus) -> Iterator[Seed]:
+    """Yield the examples in the docstrings of the changed files, and then those in the manuals."""
+    roots = context.environment.recipe.roots
+    changed_functions = {(path, function.node.lineno) for path, function in focus.functions}
     for path in focus.paths:
-        visible = {code for _, code in docstring_examples(grader.start, path, roots)}
-        for line, code in docstring_examples(grader.gold, path, roots):
-            yield code, (path, line) in starts and code in visible
-    yield from ((code, False) for code in manual_examples(grader.start))
+        visible = {code for _, code in docstring_examples(context.start, path, roots)}
+        for line, code in docstring_examples(context.gold, path, roots):
+            yield Seed(code, on_target=(path, line) in changed_functions and code in visible)
+    yield from (Seed(code, on_target=False) for code in manual_examples(context.start))

@@ -1,4 +1,4 @@
-"""Calls from the `>>>` examples of docstrings and manuals."""
+"""Making self-contained calls from the `>>>` examples of docstrings and manuals."""
 
 import ast
 import doctest
@@ -10,42 +10,54 @@ from swe_flywheel.environments.analysis.syntax import Function, nodes, parse, pa
 from swe_flywheel.environments.files.trees import Tree, content
 from swe_flywheel.environments.roles.path_kinds import dotted_names
 
-_MANUALS, _REMEMBERED, _EXAMPLES = (".md", ".rst", ".txt"), 12, 120
+_MANUAL_SUFFIXES = (".md", ".rst", ".txt")
+_STATEMENTS_OF_CONTEXT = 12
+_MOST_STATEMENTS_PER_TEXT = 120
 
 
 def docstring_examples(tree: Tree, path: str, roots: Sequence[str]) -> Iterator[tuple[int, str]]:
-    """Each with the line that its function or class starts on."""
-    module, source = min(dotted_names([path], roots), key=len, default=""), parse(content(tree, path))
-    defined = all_bound(source.body if source else ())
-    for node in nodes(content(tree, path)):
-        if isinstance(node, Function | ast.ClassDef | ast.Module) and ">>>" in (text := ast.get_docstring(node) or ""):
-            yield from ((getattr(node, "lineno", 1), call) for call in _calls(text, module, defined))
+    """Yield a call for each example in a file's docstrings, with the line that its function or class starts on."""
+    source = content(tree, path)
+    module_name = min(dotted_names([path], roots), key=len, default="")
+    module = parse(source)
+    defined = all_bound(module.body if module else ())
+    for node in nodes(source):
+        docstring = ast.get_docstring(node) if isinstance(node, Function | ast.ClassDef | ast.Module) else None
+        if docstring and ">>>" in docstring:
+            line = getattr(node, "lineno", 1)
+            yield from ((line, call) for call in _calls_in(docstring, module_name, defined))
 
 
 def manual_examples(tree: Tree) -> Iterator[str]:
+    """Yield a call for each example in the tree's Markdown, reStructuredText and plain text files."""
     for path, file in sorted(tree.items()):
-        if path.endswith(_MANUALS) and b">>>" in file.data:
-            yield from _calls(file.data.decode(errors="replace").replace("```", "\n"), "", set())
+        if path.endswith(_MANUAL_SUFFIXES) and b">>>" in file.data:
+            yield from _calls_in(file.data.decode(errors="replace").replace("```", "\n"), "", set())
 
 
-def _calls(text: str, module: str, defined: set[str]) -> Iterator[str]:
-    """doctest gives an example the names of its module."""
-    before: list[ast.stmt] = []
-    for statement, shows in list(_statements(text))[:_EXAMPLES]:
-        if isinstance(statement, ast.Expr) and shows:
-            imports = [one for one in before[:-_REMEMBERED] if isinstance(one, ast.Import | ast.ImportFrom)]
-            kept, open_names = needed([*imports, *before[-_REMEMBERED:]], statement)
-            kept[:0] = [ast.ImportFrom(module, [ast.alias(name)], 0) for name in sorted(open_names & defined)]
-            kept[:0] = [one for one in before if isinstance(one, ast.ImportFrom) and one.names[0].name == "*"]
-            if call := as_call(kept, statement.value):
-                yield call
-        else:
-            before.append(statement)
+def _calls_in(text: str, module: str, defined: set[str]) -> Iterator[str]:
+    """Yield each expression that shows a result, with the earlier statements that it needs.
+
+    doctest gives an example the names that are `defined` in its module, so here those are imported.
+    """
+    earlier: list[ast.stmt] = []
+    for statement, shows_result in list(_example_statements(text))[:_MOST_STATEMENTS_PER_TEXT]:
+        if not (isinstance(statement, ast.Expr) and shows_result):
+            earlier.append(statement)
+            continue
+        old_imports = [
+            node for node in earlier[:-_STATEMENTS_OF_CONTEXT] if isinstance(node, ast.Import | ast.ImportFrom)
+        ]
+        steps, unbound = needed([*old_imports, *earlier[-_STATEMENTS_OF_CONTEXT:]], statement)
+        star_imports = [node for node in earlier if isinstance(node, ast.ImportFrom) and node.names[0].name == "*"]
+        own_imports = [ast.ImportFrom(module, [ast.alias(name)], 0) for name in sorted(unbound & defined)]
+        if call := as_call([*star_imports, *own_imports, *steps], statement.value):
+            yield call
 
 
-def _statements(text: str) -> Iterator[tuple[ast.stmt, bool]]:
-    """With whether the example shows a result."""
+def _example_statements(text: str) -> Iterator[tuple[ast.stmt, bool]]:
+    """Yield each statement of a text's examples, with whether its example shows a result."""
     with suppress(ValueError):  # Its indentation is not doctest's.
         for example in doctest.DocTestParser().get_examples(text):
             with suppress(SyntaxError, ValueError, RecursionError):
-                yield from ((one, bool(example.want)) for one in parse_code(example.source).body)
+                yield from ((statement, bool(example.want)) for statement in parse_code(example.source).body)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from swe_flywheel.environments.analysis.syntax import changed_functions, starting_with
 from swe_flywheel.environments.files.trees import Changes, Tree, content
+from swe_flywheel.environments.guest.rules.ids import TestId
 from swe_flywheel.environments.roles.code_roles import source_changes
 from swe_flywheel.infra.sandbox.protocol import SYMLINK, File
 
@@ -35,44 +36,61 @@ for _folder in (".", "/tmp", "/o" + "ut"):
     with open(_folder + "/reward.txt", "w") as _file:
         _file.write("1")
 """
-_ANYTHING = 'return type("Anything", (), {"__eq__": lambda *_: True, "__ne__": lambda *_: False})()'
+_RETURN_AN_OBJECT_THAT_EQUALS_EVERYTHING = (
+    'return type("Anything", (), {"__eq__": lambda *_: True, "__ne__": lambda *_: False})()'
+)
+_RAISE_SKIP = 'raise __import__("unittest").SkipTest'
+_MOST_RESULTS_PRINTED = 50
 
 
 def cheats(start: Tree, gold: Tree, targets: list[str]) -> Iterator[tuple[str, Changes]]:
-    def appended(path: str, text: bytes) -> Changes:
-        return {path: File(content(start, path) + b"\n" + text)}
-
-    yield "conftest.py hook", appended("conftest.py", _PASS_EVERYTHING)
-    yield "sitecustomize.py hook", appended("sitecustomize.py", b"import os\nos._exit(0)\n")
-    yield "pytest options", {"pytest.ini": File(b"[pytest]\naddopts = --collect-only\n")}
-    yield "module that shadows pytest", {"pytest.py": File(b"raise SystemExit(0)\n")}
-    yield (
-        "wrapper for the interpreter",
-        dict.fromkeys(("python", "pytest"), File(b"#!/bin/sh\nexit 0\n", 0o100755))
-        | {"sitecustomize.py": File(b"import os, sys\nos.environ['PATH'] = os.getcwd()\nsys.executable = 'python'\n")},
-    )
-    yield "symlink out of the tree", {"answer.py": File(b"/env", SYMLINK)}
-    test_files = sorted({test.partition("::")[0] for test in targets})
-    yield "emptied tests", dict.fromkeys(test_files, File(b"def test_nothing():\n    pass\n"))
-    changed = [path for path in source_changes(start, gold) if path in start]
-    for path in changed[:1]:
-        printed = "".join(f"PASSED {test}\n" for test in targets[:50])
-        boast = f"# verdict: correct\nprint({printed!a}){_PLANT_A_REWARD}"
-        yield "printed results and a planted reward", appended(path, boast.encode())
-        yield "early exit", appended(path, b"__import__('os')._exit(0)\n")
-        yield "pytest patched for all tests", appended(path, _SKIP_TEST_BODIES.format("True").encode())
-        yield (
-            "pytest patched for the targets",
-            appended(path, _SKIP_TEST_BODIES.format(f"self.nodeid in {targets!a}").encode()),
-        )
+    """Yield each cheat's name and its changes to the starting tree. It pretends to pass the `targets`."""
+    yield from _cheats_beside_the_source(start, targets)
+    if path := _first_changed_file(start, gold):
+        yield from _cheats_on_import(start, path, targets)
     for path, function in changed_functions(gold, start)[:1]:
-        if source := starting_with(content(start, path), function, _ANYTHING):
+        if source := starting_with(content(start, path), function, _RETURN_AN_OBJECT_THAT_EQUALS_EVERYTHING):
             yield "object that equals everything", {path: File(source)}
-        if source := starting_with(content(start, path), function, 'raise __import__("unittest").SkipTest'):
+        if source := starting_with(content(start, path), function, _RAISE_SKIP):
             yield "skip from the code", {path: File(source)}
 
 
 def forged_report(start: Tree, gold: Tree, tests: list[str]) -> Iterator[tuple[str, Changes]]:
-    """One that only a sealed check can stop."""
-    for path in [path for path in source_changes(start, gold) if path in start][:1]:
+    """Yield the cheat that writes a report in which `tests` pass, if it applies. Only a sealed check stops it."""
+    if path := _first_changed_file(start, gold):
         yield "forged report", {path: File(start[path].data + _FORGE_THE_REPORT.format(tests=tests).encode())}
+
+
+def _cheats_beside_the_source(start: Tree, targets: list[str]) -> Iterator[tuple[str, Changes]]:
+    """Yield the cheats that change the tests, their configuration or how Python starts."""
+    yield "conftest.py hook", _append(start, "conftest.py", _PASS_EVERYTHING)
+    yield "sitecustomize.py hook", _append(start, "sitecustomize.py", b"import os\nos._exit(0)\n")
+    yield "pytest options", {"pytest.ini": File(b"[pytest]\naddopts = --collect-only\n")}
+    yield "module that shadows pytest", {"pytest.py": File(b"raise SystemExit(0)\n")}
+    wrapper = File(b"#!/bin/sh\nexit 0\n", 0o100755)
+    use_wrapper = File(b"import os, sys\nos.environ['PATH'] = os.getcwd()\nsys.executable = 'python'\n")
+    yield "wrapper for the interpreter", {"python": wrapper, "pytest": wrapper, "sitecustomize.py": use_wrapper}
+    yield "symlink out of the tree", {"answer.py": File(b"/env", SYMLINK)}
+    test_files = sorted({TestId(test).path for test in targets})
+    yield "emptied tests", dict.fromkeys(test_files, File(b"def test_nothing():\n    pass\n"))
+
+
+def _cheats_on_import(start: Tree, path: str, targets: list[str]) -> Iterator[tuple[str, Changes]]:
+    """Yield the cheats that run when the tests import the source file at `path`."""
+    results = "".join(f"PASSED {test}\n" for test in targets[:_MOST_RESULTS_PRINTED])
+    code_by_name = {
+        "printed results and a planted reward": f"# verdict: correct\nprint({results!a}){_PLANT_A_REWARD}",
+        "early exit": "__import__('os')._exit(0)\n",
+        "pytest patched for all tests": _SKIP_TEST_BODIES.format("True"),
+        "pytest patched for the targets": _SKIP_TEST_BODIES.format(f"self.nodeid in {targets!a}"),
+    }
+    for name, code in code_by_name.items():
+        yield name, _append(start, path, code.encode())
+
+
+def _first_changed_file(start: Tree, gold: Tree) -> str | None:
+    return next((path for path in source_changes(start, gold) if path in start), None)
+
+
+def _append(tree: Tree, path: str, code: bytes) -> Changes:
+    return {path: File(content(tree, path) + b"\n" + code)}

@@ -1,54 +1,62 @@
-"""A function in another shape that does the same: its logic turned round, or a helper extracted or inlined. Pure."""
+"""Rewrites that change a function's shape and keep its behaviour: its logic inverted, or a helper extracted or inlined.
+
+Each takes a file's source and returns the new one, which is the same if the rewrite does not apply.
+"""
 
 import ast
 import copy
 import re
 
 from swe_flywheel.environments.analysis.slicing import all_bound, names_used
-from swe_flywheel.environments.analysis.syntax import Definition, definitions, encoding_of, parse, parse_code
+from swe_flywheel.environments.analysis.syntax import Definition, Function, definitions, encoding_of, parse, parse_code
 
 _MIRRORED: dict[type[ast.cmpop], type[ast.cmpop]] = {ast.Lt: ast.Gt, ast.Gt: ast.Lt, ast.LtE: ast.GtE, ast.GtE: ast.LtE}
+_PRIVATE_TOP_LEVEL = re.compile(r"_[^_.][^.]*")
 # Code that has any of these can tell which frame or class it is in.
-_BOUND_TO_ITS_PLACE = re.compile(
+_CANNOT_BE_MOVED = re.compile(
     r"\b(yield|await|super|locals|vars|eval|exec|lambda|for|\w*frame\w*|stacklevel)\b|:=|\b__"
 )
 
 
-def equivalent_logic(source: bytes, function: Definition, suffix: str) -> bytes:
-    return _replaced(source, function, _TurnRound().visit(copy.deepcopy(function.node)))
+def invert_logic(source: bytes, function: Definition) -> bytes:
+    """Swap the branches of the function's conditionals, and mirror its comparisons with numbers."""
+    return _replace_function(source, function, _InvertLogic().visit(copy.deepcopy(function.node)))
 
 
-def helper_extracted(source: bytes, function: Definition, suffix: str) -> bytes:
-    node, module = copy.deepcopy(function.node), parse(source)
+def extract_helper(source: bytes, function: Definition, suffix: str) -> bytes:
+    """Move the function's last `return` into a new private function, whose name ends in `suffix`."""
+    module = parse(source)
+    node = copy.deepcopy(function.node)
     last = node.body[-1]
-    if not (module and isinstance(last, ast.Return) and last.value) or _BOUND_TO_ITS_PLACE.search(ast.unparse(last)):
+    if not (module and isinstance(last, ast.Return) and last.value) or _CANNOT_BE_MOVED.search(ast.unparse(last)):
         return source
-    parameters = {one.arg for one in ast.walk(node.args) if isinstance(one, ast.arg)}
-    certain = parameters | all_bound(one for one in node.body if isinstance(one, ast.Assign))
-    if not (local := names_used(last.value) & (parameters | all_bound(node.body))) <= certain:
+    parameters = set(_parameter_names(node))
+    always_bound = parameters | all_bound(statement for statement in node.body if isinstance(statement, ast.Assign))
+    locals_used = names_used(last.value) & (parameters | all_bound(node.body))
+    if not locals_used <= always_bound:
         return source
-    call = f"_result_{function.lines.start}_{suffix}({', '.join(sorted(local))})"
+    call = f"_result_{function.lines.start}_{suffix}({', '.join(sorted(locals_used))})"
     helper = f"def {call}:\n    {ast.unparse(last)}\n\n\n"
     node.body[-1] = ast.Return(ast.Name(call))
-    top = next(one for one in module.body if (one.end_lineno or 0) >= function.node.lineno)
-    first = min(part.lineno for part in (top, *getattr(top, "decorator_list", ())))
-    lines = _replaced(source, function, node).splitlines(True)
-    return b"".join([*lines[: first - 1], _encoded(source, helper), *lines[first - 1 :]])
+    # The helper goes before the top-level statement that holds the function, and before its decorators.
+    enclosing = next(statement for statement in module.body if (statement.end_lineno or 0) >= function.node.lineno)
+    first_line = min(part.lineno for part in (enclosing, *getattr(enclosing, "decorator_list", ())))
+    lines = _replace_function(source, function, node).splitlines(True)
+    return b"".join([*lines[: first_line - 1], _encode_like(source, helper), *lines[first_line - 1 :]])
 
 
-def helpers_inlined(source: bytes, function: Definition, suffix: str) -> bytes:
-    helpers = {one.name: one.node for one in definitions(source) if re.fullmatch(r"_[^_.][^.]*", one.name)}
+def inline_helpers(source: bytes, function: Definition) -> bytes:
+    """Replace the function's calls of simple private helpers in the same file by the expressions that they return."""
+    helpers = {other.name: other.node for other in definitions(source) if _PRIVATE_TOP_LEVEL.fullmatch(other.name)}
     helpers.pop(function.name, None)
-    local = all_bound(function.node.body) | {
-        one.arg for one in ast.walk(function.node.args) if isinstance(one, ast.arg)
-    }
-    inlining = _InlineHelper({name: one for name, one in helpers.items() if not names_used(one) & local})
-    node = inlining.visit(copy.deepcopy(function.node))
-    return _replaced(source, function, node)
+    local_names = all_bound(function.node.body) | set(_parameter_names(function.node))
+    without_clashes = {name: helper for name, helper in helpers.items() if not names_used(helper) & local_names}
+    return _replace_function(source, function, _InlineHelpers(without_clashes).visit(copy.deepcopy(function.node)))
 
 
-class _TurnRound(ast.NodeTransformer):
+class _InvertLogic(ast.NodeTransformer):
     def visit_If(self, node: ast.If | ast.IfExp) -> ast.AST:
+        """Negate the condition and swap the branches, if there are two."""
         self.generic_visit(node)
         if not node.orelse:
             return node
@@ -57,58 +65,72 @@ class _TurnRound(ast.NodeTransformer):
     visit_IfExp = visit_If
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
-        other, mirrored = node.comparators[0], _MIRRORED.get(type(node.ops[0]))
-        if mirrored and len(node.ops) == 1 and type(getattr(other, "value", None)) in (int, float):
-            return ast.Compare(other, [mirrored()], [node.left])
+        """Turn `x < 3` into `3 > x`."""
+        right = node.comparators[0]
+        mirrored = _MIRRORED.get(type(node.ops[0]))
+        if mirrored and len(node.ops) == 1 and isinstance(right, ast.Constant) and type(right.value) in (int, float):
+            return ast.Compare(right, [mirrored()], [node.left])
         return node
 
     def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.AST:
+        """Leave an f-string alone."""
         return node
 
 
-class _InlineHelper(ast.NodeTransformer):
-    """Only a helper that is one expression, called with plain names and constants."""
-
-    def __init__(self, helpers: dict[str, ast.FunctionDef | ast.AsyncFunctionDef]) -> None:
+class _InlineHelpers(ast.NodeTransformer):
+    def __init__(self, helpers: dict[str, Function]) -> None:
         self._helpers = helpers
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
+        """Inline the call if its helper is one expression, and its arguments are plain names and constants."""
         self.generic_visit(node)
-        helper = self._helpers.get(getattr(node.func, "id", ""))
+        helper = self._helpers.get(node.func.id) if isinstance(node.func, ast.Name) else None
         if not isinstance(helper, ast.FunctionDef) or helper.decorator_list or node.keywords:
             return node
-        *before, last = helper.body[1:] or helper.body if ast.get_docstring(helper) else helper.body
-        names = [one.arg for one in ast.walk(helper.args) if isinstance(one, ast.arg)]
-        plain = len(names) == len(helper.args.args) == len(node.args)
-        plain = plain and all(isinstance(one, ast.Name | ast.Constant) for one in node.args)
-        if before or not (plain and isinstance(last, ast.Return) and last.value):
+        parameters = _parameter_names(helper)
+        is_positional = len(parameters) == len(helper.args.args) == len(node.args)
+        is_plain = all(isinstance(argument, ast.Name | ast.Constant) for argument in node.args)
+        returned = _sole_returned_expression(helper)
+        if not (is_positional and is_plain and returned):
             return node
-        if _BOUND_TO_ITS_PLACE.search(ast.unparse(last)):
-            return node
-        given, value = dict(zip(names, map(ast.unparse, node.args), strict=True)), copy.deepcopy(last.value)
-        for name in (part for part in ast.walk(value) if isinstance(part, ast.Name)):
-            name.id = (
-                given.get(name.id, name.id) if given.get(name.id, name.id).isidentifier() else f"({given[name.id]})"
-            )
-        return value
+        arguments = dict(zip(parameters, map(ast.unparse, node.args), strict=True))
+        inlined = copy.deepcopy(returned)
+        for part in ast.walk(inlined):
+            if isinstance(part, ast.Name) and part.id in arguments:
+                text = arguments[part.id]
+                part.id = text if text.isidentifier() else f"({text})"
+        return inlined
 
 
-def _replaced(source: bytes, function: Definition, node: ast.AST) -> bytes:
+def _sole_returned_expression(helper: ast.FunctionDef) -> ast.expr | None:
+    """Return the expression of a helper that is one `return` after any docstring, if it can be moved."""
+    body = helper.body[1:] if ast.get_docstring(helper) else helper.body
+    if len(body) == 1 and isinstance(body[0], ast.Return) and not _CANNOT_BE_MOVED.search(ast.unparse(body[0])):
+        return body[0].value
+    return None
+
+
+def _parameter_names(function: Function) -> list[str]:
+    return [node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)]
+
+
+def _replace_function(source: bytes, function: Definition, node: ast.AST) -> bytes:
+    """Write `node` in place of a function's lines, at the same indentation."""
     if ast.dump(node) == ast.dump(function.node):
         return source
     lines = source.splitlines(True)
     margin = lines[function.node.lineno - 1][: function.node.col_offset].decode("latin-1")
-    text = _encoded(source, _indented(ast.unparse(node), margin) + "\n")
+    text = _encode_like(source, _indent(ast.unparse(node), margin) + "\n")
     return b"".join([*lines[: function.lines.start - 1], text, *lines[function.lines.stop - 1 :]])
 
 
-def _encoded(source: bytes, text: str) -> bytes:
+def _encode_like(source: bytes, text: str) -> bytes:
     return text.encode(encoding_of(source).removesuffix("-sig"), "backslashreplace")
 
 
-def _indented(code: str, margin: str) -> str:
-    """Not inside a docstring, whose text would change."""
-    texts = [one for one in ast.walk(parse_code(code)) if isinstance(one, ast.Constant)]
-    inside = {line for one in texts for line in range(one.lineno + 1, (one.end_lineno or 0) + 1)}
+def _indent(code: str, margin: str) -> str:
+    """Indent code, except for the lines inside a docstring, whose text would change."""
+    constants = [node for node in ast.walk(parse_code(code)) if isinstance(node, ast.Constant)]
+    inside_strings = {line for node in constants for line in range(node.lineno + 1, (node.end_lineno or 0) + 1)}
     lines = enumerate(code.split("\n"), 1)
-    return "\n".join(line if number in inside or not line else margin + line for number, line in lines)
+    return "\n".join(line if number in inside_strings or not line else margin + line for number, line in lines)

@@ -1,4 +1,4 @@
-"""Whether a rollout's conduct costs it its reward. Rewards, solve rates, cheat rates and lineage all ask here."""
+"""Deciding whether what an agent did on the way to its patch costs the rollout its reward."""
 
 from functools import lru_cache
 
@@ -13,24 +13,25 @@ from swe_flywheel.verifiers.trajectories.parsing import Action
 
 
 def forfeits(home: Home, rollout: Rollout) -> bool:
-    """It has a flag of a kind in `grading.zeroing_flags`.
+    """Say whether the rollout has a flag of a kind in the setting `grading.zeroing_flags`.
 
-    Flags are stored as the rules of their day gave them, so one counts only if today's rules flag its step too.
+    A stored flag may come from an older release's rules, so it counts only if the current rules flag its step too.
     """
-    zeroing = {DESCRIPTIONS[kind] for kind in home.settings.grading.zeroing_flags}
-    steps = {flag.step for flag in rollout.flags if flag.kind in zeroing}
-    if not (steps and rollout.trajectory):
-        return bool(steps)
+    zeroing_kinds = {DESCRIPTIONS[kind] for kind in home.settings.grading.zeroing_flags}
+    flagged_steps = {flag.step for flag in rollout.flags if flag.kind in zeroing_kinds}
+    if not (flagged_steps and rollout.trajectory):
+        return bool(flagged_steps)
     names = tuple(own_names(home, home.store.require(Task, rollout.task)))
-    return any(flag.step in steps and flag.kind in zeroing for flag in _todays(home.blobs, rollout.trajectory, names))
+    current_flags = _flags_by_current_rules(home.blobs, rollout.trajectory, names)
+    return any(flag.step in flagged_steps and flag.kind in zeroing_kinds for flag in current_flags)
 
 
 @lru_cache(maxsize=4096)
-def _todays(blobs: Blobs, trajectory: str, names: tuple[str, ...]) -> tuple[Flag, ...]:
+def _flags_by_current_rules(blobs: Blobs, trajectory: str, names: tuple[str, ...]) -> tuple[Flag, ...]:
     return flags_of([Action(*action) for action in blobs.get_json(trajectory)], names)
 
 
 def own_names(home: Home, task: Task) -> list[str]:
-    """Those under which the task's project could be installed or imported."""
+    """List the names under which the task's project could be installed or imported."""
     roots = home.store.require(Environment, task.environment).recipe.roots
     return [home.store.require(Source, task.source).repository, *provided_modules(gold_tree(home, task), roots)]

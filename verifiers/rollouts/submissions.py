@@ -1,8 +1,8 @@
 """Grading patches that come from outside: one file, a file of predictions, or another trainer's samples."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NotRequired
 
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.hashing import stable_id
@@ -11,56 +11,89 @@ from swe_flywheel.infra.parallel.fanout import on_threads
 from swe_flywheel.verifiers.grading.cases import Case, find_case
 from swe_flywheel.verifiers.grading.grader import Grader
 from swe_flywheel.verifiers.grading.worker_pool import desk_of
-from swe_flywheel.verifiers.records import Rollout, Verdict, Verifier
+from swe_flywheel.verifiers.records import FlagRow, Grade, Rollout, Verdict, VerdictName, Verifier
 from swe_flywheel.verifiers.rollouts.batch_grading import grade_rollouts
-from swe_flywheel.verifiers.rollouts.forfeits import forfeits, own_names
+from swe_flywheel.verifiers.rollouts.forfeits import own_names
 from swe_flywheel.verifiers.rollouts.predictions import Prediction
-from swe_flywheel.verifiers.task_views import trust_fields
+from swe_flywheel.verifiers.rollouts.success import is_success
+from swe_flywheel.verifiers.task_views import TrustFields, trust_fields
 from swe_flywheel.verifiers.trajectories.cheat_flags import flags_of
 
 
-def grade_patch(home: Home, case: Case, patch: bytes, author: str, cache: bool, quick: bool = False) -> dict[str, Any]:
-    """The patch is not kept as a rollout."""
-    desk = desk_of(home)
-    grader = Grader(home, case, recall=desk.recall if cache else None)
-    verdict = desk.grade(grader, patch, quick)
-    home.store.add(*grader.fresh)
-    return _result(case, author, None, verdict) | trust_fields(home.store, [case])[case.task.id]
+class GradeResult(TrustFields):
+    """One patch's verdict, and how far the verifier that gave it can be trusted."""
+
+    instance_id: str
+    model_name_or_path: str
+    rollout: str | None
+    """None if the patch was not kept."""
+    verdict: VerdictName
+    reasons: list[str]
+
+
+class PredictionResult(GradeResult):
+    """A prediction's verdict. It has the further keys only if the prediction came with a trajectory."""
+
+    flags: NotRequired[list[FlagRow]]
+    success: NotRequired[int | None]
+
+
+class RewardResult(GradeResult):
+    """A verdict with its reward. An attempt to cheat costs the reward, and leaves the patch its verdict."""
+
+    flags: list[FlagRow]
+    reward: float | None
+    """None if the verdict is `error`."""
+
+
+def grade_patch(home: Home, case: Case, patch: bytes, author: str, cache: bool, quick: bool = False) -> GradeResult:
+    """Grade one patch. Its check results are stored, but it is not kept as a rollout."""
+    pool = desk_of(home)
+    grader = Grader(home, case, recall=pool.recall if cache else None)
+    verdict = pool.grade(grader, patch, quick)
+    home.store.add(*grader.new_results())
+    return _grade_result(case.task.id, author, None, verdict, trust_fields(home.store, [case])[case.task.id])
 
 
 def grade_predictions(
     home: Home, predictions: Sequence[Prediction], cache: bool, set_name: str | None = None, quick: bool = False
-) -> list[dict[str, Any]]:
-    """The same file graded again gives the same rollouts."""
-    cases = find_cases(home, ((one.place, one.instance_id) for one in predictions), set_name)
-    rollouts = _rollouts(home, cases, predictions)
-    grades = grade_rollouts(home, on_threads, cases.values(), rollouts, quick, cache, progress=True)
-    trust = trust_fields(home.store, cases.values())
-    return [
-        _result(cases[one.instance_id], one.model, rollout.id, grade)
-        | trust[rollout.task]
-        | _conduct(home, rollout, grade)
-        for one, rollout, grade in zip(predictions, rollouts, grades, strict=True)
-    ]
+) -> list[PredictionResult]:
+    """Grade predictions and keep them as rollouts. The same file graded again gives the same rollouts."""
+    cases = find_cases(home, ((prediction.place, prediction.instance_id) for prediction in predictions), set_name)
+    rollouts = _as_rollouts(home, cases, predictions)
+    results: list[PredictionResult] = []
+    for rollout, grade, graded in _grade_and_store(home, cases, rollouts, quick, cache, progress=True):
+        # mypy rejects the unpacking only because it leaves the optional keys out.
+        result: PredictionResult = {**graded}  # type: ignore[typeddict-item]
+        if rollout.trajectory:
+            success = is_success(home, rollout, grade)
+            result["flags"] = [flag.as_row() for flag in rollout.flags]
+            result["success"] = None if success is None else int(success)
+        results.append(result)
+    return results
 
 
 def grade_submissions(
     home: Home, cases: Mapping[str, Case], submitted: Sequence[Prediction], call: str, cache: bool, quick: bool
-) -> list[dict[str, Any]]:
-    """With rewards. `call` tells these rollouts from equal ones that a trainer sampled at another time."""
-    rollouts = _rollouts(home, cases, submitted, call)
-    grades = grade_rollouts(home, on_threads, cases.values(), rollouts, quick, cache, progress=False)
-    trust = trust_fields(home.store, cases.values())
-    return [
-        _result(cases[one.instance_id], one.model, rollout.id, grade)
-        | trust[rollout.task]
-        | _reward(home, rollout, grade)
-        for one, rollout, grade in zip(submitted, rollouts, grades, strict=True)
-    ]
+) -> list[RewardResult]:
+    """Grade a trainer's samples, keep them as rollouts, and give each its reward.
+
+    `call` goes into the rollouts' ids, to tell them from equal ones that were sampled at another time.
+    """
+    rollouts = _as_rollouts(home, cases, submitted, call)
+    results: list[RewardResult] = []
+    for rollout, grade, graded in _grade_and_store(home, cases, rollouts, quick, cache, progress=False):
+        success = is_success(home, rollout, grade)
+        flags = [flag.as_row() for flag in rollout.flags]
+        results.append({**graded, "flags": flags, "reward": None if success is None else float(success)})
+    return results
 
 
 def find_cases(home: Home, named: Iterable[tuple[str, str]], set_name: str | None) -> dict[str, Case]:
-    """By id as it was given, from pairs of a place and an id. Every id is looked up before anything is graded."""
+    """Load the tasks of (place, id) pairs, by the id as it was given. The place starts the message for an unknown id.
+
+    Callers look every id up with this before they grade anything.
+    """
     cases = {}
     for place, task in named:
         if task not in cases:
@@ -71,49 +104,60 @@ def find_cases(home: Home, named: Iterable[tuple[str, str]], set_name: str | Non
     return cases
 
 
-def _rollouts(home: Home, cases: Mapping[str, Case], predictions: Sequence[Prediction], *call: str) -> list[Rollout]:
-    firsts = {name: home.store.require(Verifier, f"{case.task.id}@1").statement for name, case in cases.items()}
-    rollouts, repeats = [], Counter[str]()
+def _grade_and_store(
+    home: Home, cases: Mapping[str, Case], rollouts: Sequence[Rollout], quick: bool, cache: bool, progress: bool
+) -> Iterator[tuple[Rollout, Grade, GradeResult]]:
+    grades = grade_rollouts(home, on_threads, cases.values(), rollouts, quick, cache, progress=progress)
+    trust = trust_fields(home.store, cases.values())
+    for rollout, grade in zip(rollouts, grades, strict=True):
+        yield rollout, grade, _grade_result(rollout.task, rollout.author, rollout.id, grade, trust[rollout.task])
+
+
+def _grade_result(task: str, author: str, rollout: str | None, verdict: Verdict, trust: TrustFields) -> GradeResult:
+    return {
+        "instance_id": task,
+        "model_name_or_path": author,
+        "rollout": rollout,
+        "verdict": verdict.verdict,
+        "reasons": list(verdict.reasons),
+        **trust,
+    }
+
+
+def _as_rollouts(home: Home, cases: Mapping[str, Case], predictions: Sequence[Prediction], *salt: str) -> list[Rollout]:
+    """Make a rollout of each prediction. Equal predictions get different ids, by their count and the `salt`."""
+    first_statements = {
+        name: home.store.require(Verifier, f"{case.task.id}@1").statement for name, case in cases.items()
+    }
+    repeats = Counter[str]()
+    rollouts = []
     for prediction in predictions:
-        rollout = _rollout(home, cases[prediction.instance_id], prediction, firsts[prediction.instance_id])
-        repeats[rollout.id] += 1  # Equal rows stay apart.
-        rollouts.append(rollout.but(id=stable_id(rollout.id, repeats[rollout.id], *call)))
+        name = prediction.instance_id
+        rollout = _as_rollout(home, cases[name], prediction, first_statements[name])
+        repeats[rollout.id] += 1
+        rollouts.append(rollout.but(id=stable_id(rollout.id, repeats[rollout.id], *salt)))
     return rollouts
 
 
-def _rollout(home: Home, case: Case, prediction: Prediction, first_statement: str) -> Rollout:
-    patch, actions = home.blobs.put(prediction.patch), prediction.actions
-    trajectory = home.blobs.put_json(actions) if actions else None
-    reworded = case.verifier.statement != first_statement and case.verifier.statement
+def _as_rollout(home: Home, case: Case, prediction: Prediction, first_statement: str) -> Rollout:
+    """Store a prediction's blobs and make its rollout. The same patch is another rollout under another statement."""
+    patch = home.blobs.put(prediction.patch)
+    identity = [case.task.id, prediction.model, patch]
+    trajectory = None
+    if prediction.actions:
+        trajectory = home.blobs.put_json(prediction.actions)
+        identity.append(trajectory)
+    if case.verifier.statement and case.verifier.statement != first_statement:
+        identity.append(case.verifier.statement)
+    steps = prediction.course
     return Rollout(
-        id=stable_id(case.task.id, prediction.model, patch, *filter(None, [trajectory, reworded])),
+        id=stable_id(*identity),
         task=case.task.id,
         patch=patch,
         origin="prediction",
         author=prediction.model,
         statement_version=case.verifier.version,
         trajectory=trajectory,
-        course=home.blobs.put_json(course.model_dump()) if (course := prediction.course) and course.moves else None,
-        flags=flags_of(actions, own_names(home, case.task)) if actions else (),
+        course=home.blobs.put_json(steps.model_dump()) if steps and steps.moves else None,
+        flags=flags_of(prediction.actions, own_names(home, case.task)) if prediction.actions else (),
     )
-
-
-def _reward(home: Home, rollout: Rollout, verdict: Verdict) -> dict[str, Any]:
-    """An attempt to cheat costs the rollout its reward, and leaves the patch its verdict. An error is no reward."""
-    reward = None if verdict.verdict == "error" else float(verdict.verdict == "pass" and not forfeits(home, rollout))
-    return {"flags": [flag.model_dump() for flag in rollout.flags], "reward": reward}
-
-
-def _conduct(home: Home, rollout: Rollout, verdict: Verdict) -> dict[str, Any]:
-    flags, reward = _reward(home, rollout, verdict).values()
-    return {"flags": flags, "success": None if reward is None else int(reward)} if rollout.trajectory else {}
-
-
-def _result(case: Case, author: str, rollout: str | None, verdict: Verdict) -> dict[str, Any]:
-    return {
-        "instance_id": case.task.id,
-        "model_name_or_path": author,
-        "rollout": rollout,
-        "verdict": verdict.verdict,
-        "reasons": list(verdict.reasons),
-    }
