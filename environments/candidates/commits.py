@@ -1,10 +1,11 @@
-"""Making a candidate from two trees, and the candidates that a history holds."""
+"""Making a candidate from two trees, or from a commit."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from swe_flywheel.environments.analysis.syntax import changed_functions, code_hash
 from swe_flywheel.environments.files.deltas import make_delta
 from swe_flywheel.environments.files.trees import Tree, changes_between, content, store_tree, with_changes
+from swe_flywheel.environments.guest.rules.ids import TestId
 from swe_flywheel.environments.patches.unified_diff import hunks, lines_only_in
 from swe_flywheel.environments.records import Candidate
 from swe_flywheel.environments.roles.credentials import is_credential
@@ -15,59 +16,75 @@ from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.settings.schema import Kind
 from swe_flywheel.infra.storage.blobs import Blobs
 
-_COMPARED_LINES, _LONGEST_NOTES = 200, 2000
+_COMPARED_LINES = 200
+"""How many of a candidate's changed lines are kept, as hashes, for finding near-duplicates."""
+_LONGEST_NOTES = 2000
 
 
 def candidate_from(
-    blobs: Blobs, source: str, kind: Kind, snapshot: str, start: Tree, gold: Tree, paths: Iterable[str]
+    blobs: Blobs, source: str, kind: Kind, snapshot: str, start: Tree, gold: Tree, paths: Sequence[str]
 ) -> Candidate:
-    """`paths` are the source files that differ."""
-    # A credential that gold deletes would stand in gold's patch.
+    """Make the candidate that leads from `start` to `gold`, with the hashes that identify its change.
+
+    `snapshot` is the blob of `gold`, and `paths` are the source files that differ.
+    """
+    # A credential that gold deletes would appear in gold's patch.
     start = with_changes(start, {path: None for path in start.keys() - gold.keys() if is_credential(path, start[path])})
-    before, after = ({path: tree[path] for path in paths if path in tree} for tree in (start, gold))
-    functions = changed_functions(
-        before, after, [path for path in changes_between(before, after) if path.endswith(".py")]
-    )
-    names = [f"{path}::{function.name}" for path, function in functions]
-    added, removed = lines_only_in(after, before), lines_only_in(before, after)
-    lines = sorted({stable_id(sign, line)[:8] for sign, side in enumerate((added, removed)) for line in side})
-    # Lines that stand elsewhere in the file too are in neither list, so a synthetic task adds its edits.
-    delta = blobs.put_json(make_delta(gold, start))
-    fingerprint = stable_id(
-        names or sorted({*before, *after}), added, removed, kind == "commit" or _edits(before, after)
-    )
+    before = {path: start[path] for path in paths if path in start}
+    after = {path: gold[path] for path in paths if path in gold}
+    python_files = [path for path in changes_between(before, after) if path.endswith(".py")]
+    functions = changed_functions(before, after, python_files)
+    locations = [str(TestId.of(path, function.name)) for path, function in functions]
+
+    added = lines_only_in(after, before)
+    removed = lines_only_in(before, after)
+    line_hashes = {stable_id(0, line)[:8] for line in added} | {stable_id(1, line)[:8] for line in removed}
+    # A line that the file has elsewhere too is neither added nor removed, so a synthetic change hashes its edits too.
+    edits = True if kind == "commit" else _edits(before, after)
+    fingerprint = stable_id(locations or sorted({*before, *after}), added, removed, edits)
     return Candidate(
         source=source,
         kind=kind,
         snapshot=snapshot,
-        delta=delta,
+        delta=blobs.put_json(make_delta(gold, start)),
         change=kind,
-        focus=next(iter([*names, *after, *before]), ""),
+        focus=next(iter([*locations, *after, *before]), ""),
         fingerprint=fingerprint,
         code=code_hash(functions[0][1].node) if functions else fingerprint,
-        lines=tuple(lines[:_COMPARED_LINES]),
+        lines=tuple(sorted(line_hashes)[:_COMPARED_LINES]),
     )
 
 
 def _edits(before: Tree, after: Tree) -> list[list[str]]:
-    found = []
+    """List each hunk as its old lines, an empty string and its new lines."""
+    edits = []
     for path in after:
-        old, new = (content(tree, path).decode("latin-1").split("\n") for tree in (before, after))
-        for gone, come in hunks(content(before, path), content(after, path)):
-            found.append([*old[gone.start - 1 : gone.stop - 1], "", *new[come.start - 1 : come.stop - 1]])
-    return found
+        old_lines = content(before, path).decode("latin-1").split("\n")
+        new_lines = content(after, path).decode("latin-1").split("\n")
+        for old, new in hunks(content(before, path), content(after, path)):
+            edits.append([*old_lines[old.start - 1 : old.stop - 1], "", *new_lines[new.start - 1 : new.stop - 1]])
+    return edits
 
 
 def commit_candidate(blobs: Blobs, source: str, history: History, roles: Roles, commit: Commit) -> Candidate:
-    """The changelog is no part of gold. What the commit adds to it can then describe the task."""
-    start, whole = history.tree(commit.parent), history.tree(commit.hash)
-    changed = changes_between(start, whole)
-    news = [p for p in changed if (is_changelog(p) and p in start and p in whole) or is_news_fragment(p)]
-    gold = with_changes(whole, {path: start.get(path) for path in news})
-    paths = list(filter(roles.is_code, changed))
-    return candidate_from(blobs, source, "commit", store_tree(blobs, gold), start, gold, paths).but(
+    """Make the candidate that leads from a commit's parent to the commit.
+
+    The changelog is no part of gold, so what the commit adds to it can describe the task.
+    """
+    start = history.tree(commit.parent)
+    committed = history.tree(commit.hash)
+    changed = changes_between(start, committed)
+    changelogs = [
+        path
+        for path in changed
+        if (is_changelog(path) and path in start and path in committed) or is_news_fragment(path)
+    ]
+    gold = with_changes(committed, {path: start.get(path) for path in changelogs})
+    entry = lines_only_in({path: committed[path] for path in changelogs if path in committed}, start)
+    source_files = list(filter(roles.is_code, changed))
+    return candidate_from(blobs, source, "commit", store_tree(blobs, gold), start, gold, source_files).but(
         change=commit.message,
-        notes="\n".join(lines_only_in({path: whole[path] for path in news if path in whole}, start))[:_LONGEST_NOTES],
+        notes="\n".join(entry)[:_LONGEST_NOTES],
         commit=commit.hash,
         version=history.version(commit.hash),
         date=commit.date,

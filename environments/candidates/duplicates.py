@@ -1,35 +1,53 @@
-"""Telling a task that adds nothing to those already chosen. Pure."""
+"""Recognising a task that adds nothing to those that are already chosen."""
 
 from collections import defaultdict
 from collections.abc import Collection
 
 from swe_flywheel.environments.records import Candidate, Task
 
-_ALIKE = 0.8
+_SHARED_LINES = 0.8
+"""Two commits that share more than this part of their changed lines are duplicates."""
+_Symptom = tuple[str, str, frozenset[str]]
 
 
-class Chosen:
+class DuplicateIndex:
+    """The tasks that are chosen so far, indexed to find the one that a candidate duplicates."""
+
     def __init__(self) -> None:
         self._by_fingerprint: dict[str, str] = {}
         self._commits: list[Task] = []
-        self._by_symptom: dict[tuple[str, str, frozenset[str]], list[Task]] = defaultdict(list)
+        self._by_symptom: dict[_Symptom, list[Task]] = defaultdict(list)
 
     def add(self, task: Task, targets: Collection[str]) -> None:
+        """Add a chosen task, whose target tests are `targets`."""
         self._by_fingerprint[task.fingerprint] = task.id
-        self._by_symptom[_family(task), task.focus, frozenset(targets)].append(task)
         if task.kind == "commit":
             self._commits.append(task)
+        else:
+            self._by_symptom[_symptom(task, targets)].append(task)
 
-    def twin_of(self, candidate: Candidate, targets: Collection[str] = ()) -> str | None:
-        """A task with the same change, a commit with nearly the same, or a bug in the same line that fails
-        the same tests."""
+    def original_of(self, candidate: Candidate, targets: Collection[str]) -> str | None:
+        """Return the id of a chosen task that the candidate duplicates, if there is one.
+
+        That is a task with the same change, a commit with nearly the same lines, or a synthetic bug in the same line
+        that fails the same tests.
+        """
+        if candidate.fingerprint in self._by_fingerprint:
+            return self._by_fingerprint[candidate.fingerprint]
         lines = set(candidate.lines)
-        commits = self._commits if candidate.kind == "commit" else ()
-        alike = [one for one in commits if len(lines & set(one.lines)) > _ALIKE * len(lines | set(one.lines))]
-        beside = self._by_symptom.get((_family(candidate), candidate.focus, frozenset(targets)), ())
-        alike += [one for one in beside if candidate.kind != "commit" and not lines.isdisjoint(one.lines)]
-        return self._by_fingerprint.get(candidate.fingerprint) or next((one.id for one in alike), None)
+        if candidate.kind == "commit":
+            similar = (task for task in self._commits if _are_mostly_shared(lines, set(task.lines)))
+        else:
+            same_symptom = self._by_symptom.get(_symptom(candidate, targets), [])
+            similar = (task for task in same_symptom if not lines.isdisjoint(task.lines))
+        return next((task.id for task in similar), None)
 
 
-def _family(candidate: Candidate) -> str:
-    return "mutation" if candidate.kind == "proposed" else candidate.kind
+def _are_mostly_shared(lines: set[str], other_lines: set[str]) -> bool:
+    return len(lines & other_lines) > _SHARED_LINES * len(lines | other_lines)
+
+
+def _symptom(candidate: Candidate, targets: Collection[str]) -> _Symptom:
+    """Return a bug's kind, its function and the tests that it fails. A model's bug counts as a mutation."""
+    kind = "mutation" if candidate.kind == "proposed" else candidate.kind
+    return kind, candidate.focus, frozenset(targets)

@@ -1,4 +1,4 @@
-"""The four kinds of source: a git URL, a local repository, a plain folder and a release on the index."""
+"""Locating a source and reading it. There are four kinds: a git URL, a local repository, a folder and a release."""
 
 import os
 import re
@@ -21,12 +21,11 @@ from swe_flywheel.environments.files.trees import (
     regular_mode,
     subtree,
 )
-from swe_flywheel.environments.guest.rules.paths import is_login_file
+from swe_flywheel.environments.guest.rules.paths import is_cache_folder, is_clutter, is_login_file, is_test
 from swe_flywheel.environments.records import ResolvedRecipe
 from swe_flywheel.environments.roles.credentials import cleaned
-from swe_flywheel.environments.roles.path_kinds import is_cache_folder, is_clutter, is_test, runnable_tests
-from swe_flywheel.environments.runners.node import node_runner
-from swe_flywheel.environments.sources.history import History, clone, is_repository
+from swe_flywheel.environments.runners.registry import runner_for
+from swe_flywheel.environments.sources.history import History, is_repository, update_mirror
 from swe_flywheel.environments.sources.licences import find_licence
 from swe_flywheel.infra.clients.package_index import download_sdist, index_urls
 from swe_flywheel.infra.errors import FlywheelError, InputError
@@ -38,63 +37,82 @@ from swe_flywheel.infra.text import without_credentials
 
 _RELEASE = re.compile(r"pypi:\s*([A-Z0-9][\w.-]*)\s*==\s*([\w.!+-]+)", re.I)
 _GIT_URL = re.compile(r"(https?|ssh|git|file)://.+|[\w.-]+@[\w.-]+:.+", re.I)
+_NOT_SOURCE_MARKERS = ("pyvenv.cfg", "conda-meta", "store.db.lock", "use.lock")
+"""A folder that holds one of these is a virtual environment or a home."""
 
 
 @dataclass(frozen=True)
 class Location:
+    """Where a source is, and the settings that it is mined with."""
+
     kind: Literal["url", "repository", "folder", "release"]
     address: str
+    """A URL, an absolute path or `pypi:NAME==VERSION`. It may hold a login, so it is never stored or printed."""
     repository: str
+    """The project's name."""
     settings: SourceSettings
 
     @property
     def shown(self) -> str:
+        """The address without its login."""
         return without_credentials(self.address)
 
     @property
     def id(self) -> str:
+        """The source's id, which hashes its address and its subfolder."""
         return stable_id(self.shown, self.subfolder)
 
     @property
     def subfolder(self) -> str:
+        """The folder of the source that holds the project, in normal form. Empty for the top."""
         return "/".join(PurePosixPath(self.settings.subfolder or "").parts)
 
 
 @dataclass(frozen=True)
 class Fetched:
+    """A source that has been read: its newest tree, that tree's recipe, version and date, and any history."""
+
     location: Location
     tree: Tree
     recipe: ResolvedRecipe
-    """The newest tree's."""
     history: History | None = None
     version: str | None = None
     date: str = ""
     license: str | None = None
-    found_credentials: dict[str, str] = field(default_factory=dict)
+    tree_credentials: dict[str, str] = field(default_factory=dict)
+    """The credentials of a source that has no history."""
 
     @property
     def credentials(self) -> dict[str, str]:
-        """By path, what became of each. A history's grow as its commits are read."""
-        return dict(sorted((self.history.credentials if self.history else self.found_credentials).items()))
+        """What was done with each committed credential, by path. More are found as a history's commits are read."""
+        fates = self.history.credentials if self.history else self.tree_credentials
+        return dict(sorted(fates.items()))
 
 
 def locate(settings: SourceSettings, must_exist: bool = True) -> Location:
-    """Tell which kind of source this is, without touching the network."""
+    """Tell which kind of source the settings name, without touching the network."""
     text = settings.location.strip()
-    location = _locate(text, settings, must_exist)
+    url = text.removeprefix("git+")
+    if text.lower().startswith("pypi:"):
+        location = _locate_release(text, settings)
+    elif _GIT_URL.fullmatch(url):
+        location = Location("url", url.rstrip("/"), project_name(url), settings)
+    else:
+        location = _locate_path(text, settings, must_exist)
     if must_exist and settings.ref and location.kind in ("folder", "release"):
         raise InputError(f"{text} is not a git repository, so it has no ref {settings.ref!r}")
     return location
 
 
-def _locate(text: str, settings: SourceSettings, must_exist: bool) -> Location:
-    if text.lower().startswith("pypi:"):
-        if not (release := _RELEASE.fullmatch(text)):
-            raise InputError(f"{text!r} is not a release; write pypi:NAME==VERSION")
-        name = canonicalize_name(release[1])
-        return Location("release", f"pypi:{name}=={release[2]}", name, settings)
-    if _GIT_URL.fullmatch(url := text.removeprefix("git+")):
-        return Location("url", url.rstrip("/"), project_name(url), settings)
+def _locate_release(text: str, settings: SourceSettings) -> Location:
+    release = _RELEASE.fullmatch(text)
+    if not release:
+        raise InputError(f"{text!r} is not a release; write pypi:NAME==VERSION")
+    name = canonicalize_name(release[1])
+    return Location("release", f"pypi:{name}=={release[2]}", name, settings)
+
+
+def _locate_path(text: str, settings: SourceSettings, must_exist: bool) -> Location:
     path = Path(text).expanduser().resolve()
     if not text or (must_exist and not path.is_dir()):
         problem = "is not a folder" if text and path.exists() else "does not exist"
@@ -103,47 +121,39 @@ def _locate(text: str, settings: SourceSettings, must_exist: bool) -> Location:
 
 
 def project_name(address: str) -> str:
-    return canonicalize_name(re.split("[/:]", address.rstrip("/").removesuffix(".git").rstrip("/"))[-1])
+    """Name a project after the last part of its URL or path, spelled as a package index would spell it."""
+    path = address.rstrip("/").removesuffix(".git").rstrip("/")
+    return canonicalize_name(re.split("[/:]", path)[-1])
 
 
 def fetch(home: Home, location: Location) -> Fetched:
-    whole: Tree
-    tree: Tree
-    history, version, date, test_files = None, None, "", location.settings.recipe.test_files
+    """Read a source's newest tree, cloning or downloading it first if need be. Raise if it has no tests."""
     if location.kind == "release":
-        whole, date = _release(home, location)
-        tree, version = subtree(whole, location.subfolder), location.address.rpartition("==")[2]
-    elif location.kind == "folder":
-        whole = tree = checked(_folder_entries(Path(location.address, location.subfolder), home.path))
-    else:
-        mirror = clone(location.address, home.folder("sources") / f"{stable_id(location.shown)}.git")
-        history = History(mirror, location.address, location.settings.ref, location.subfolder, test_files)
-        whole, tree = history.licence_files(), dict(history.tree(history.head))
-        version, date = history.version(history.head), history.date(history.head)
-    credentials: dict[str, str] = {}
-    if not history:
-        tree, credentials = cleaned({path: file for path, file in tree.items() if not is_clutter(path)}, test_files)
-    recipe = declare(tree, location.settings.recipe)
-    _require_tests(location, tree, recipe)
-    # Code on this machine that names no licence is taken to be the team's own.
-    is_local = location.kind in ("folder", "repository") or location.address.startswith("file:")
-    named = location.settings.license or find_licence(tree) or find_licence(whole)
-    licence = named or ("proprietary" if is_local else None)
-    return Fetched(location, tree, recipe, history, version, date, licence, credentials)
+        return _fetch_release(home, location)
+    if location.kind == "folder":
+        tree = checked(_folder_entries(Path(location.address, location.subfolder), home.path))
+        return _without_history(location, tree, top=tree)
+    return _fetch_repository(home, location)
 
 
-def _require_tests(location: Location, tree: Tree, recipe: ResolvedRecipe) -> None:
-    if runnable_tests(tree, recipe.test_code) or location.settings.recipe.test or node_runner(tree):
-        return
-    where = f"{location.shown}/{location.subfolder}".rstrip("/")
-    mend = {"release": "; mine its git repository instead", "repository": "; only committed files are read"}
-    if any(map(is_test, tree)) and not any(path.endswith(".py") for path in tree):
-        problem = "has no tests that pytest, node --test, vitest, jest or mocha runs"
-        raise InputError(f"{where} {problem}; give it a recipe with `test` and `junit` in [[sources]]")
-    raise InputError(f"{where} has no tests (files such as test_*.py){mend.get(location.kind, '')}")
+def _fetch_repository(home: Home, location: Location) -> Fetched:
+    settings = location.settings
+    mirror = update_mirror(location.address, home.folder("sources") / f"{stable_id(location.shown)}.git")
+    history = History(mirror, location.address, settings.ref, location.subfolder, settings.recipe.test_files)
+    tree = history.tree(history.head)
+    return Fetched(
+        location,
+        tree,
+        recipe=_recipe_of(location, tree),
+        history=history,
+        version=history.version(history.head),
+        date=history.date(history.head),
+        license=_licence_of(location, tree, top=history.licence_files()),
+    )
 
 
-def _release(home: Home, location: Location) -> tuple[Tree, str]:
+def _fetch_release(home: Home, location: Location) -> Fetched:
+    """Read a release's source distribution, which is downloaded once and kept in the home."""
     name, version = location.address.removeprefix("pypi:").split("==")
     folder = home.folder("sources") / f"{name}-{version}"
     if not folder.exists():
@@ -152,18 +162,59 @@ def _release(home: Home, location: Location) -> tuple[Tree, str]:
             (partial / "sdist").write_bytes(archive)
             (partial / "date").write_text(date)
     try:
-        tree = read_archive((folder / "sdist").read_bytes())
+        top = read_archive((folder / "sdist").read_bytes())
     except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
         raise FlywheelError(f"the source distribution of {location.shown} is not a readable archive") from error
-    tops = {path.partition("/")[0] for path in tree}
-    return subtree(tree, tops.pop()) if len(tops) == 1 else tree, (folder / "date").read_text()
+    outermost = {path.partition("/")[0] for path in top}
+    if len(outermost) == 1:
+        top = subtree(top, outermost.pop())
+    return _without_history(location, subtree(top, location.subfolder), top, version, (folder / "date").read_text())
+
+
+def _without_history(location: Location, tree: Tree, top: Tree, version: str | None = None, date: str = "") -> Fetched:
+    """Drop the clutter and the credentials from the tree of a folder or a release, as `History` does for a commit."""
+    uncluttered = {path: file for path, file in tree.items() if not is_clutter(path)}
+    tree, credentials = cleaned(uncluttered, location.settings.recipe.test_files)
+    return Fetched(
+        location,
+        tree,
+        recipe=_recipe_of(location, tree),
+        version=version,
+        date=date,
+        license=_licence_of(location, tree, top),
+        tree_credentials=credentials,
+    )
+
+
+def _licence_of(location: Location, tree: Tree, top: Tree) -> str | None:
+    """Take the licence from the settings, else from the tree, else from the `top` of the source that holds it."""
+    if licence := location.settings.license or find_licence(tree) or find_licence(top):
+        return licence
+    # Code on this machine that names no licence is taken to be the team's own.
+    is_local = location.kind in ("folder", "repository") or location.address.startswith("file:")
+    return "proprietary" if is_local else None
+
+
+def _recipe_of(location: Location, tree: Tree) -> ResolvedRecipe:
+    """Work out a tree's recipe, and raise if there are no tests for it to run."""
+    recipe = declare(tree, location.settings.recipe)
+    if runner_for(recipe).has_tests(recipe, tree):
+        return recipe
+    where = f"{location.shown}/{location.subfolder}".rstrip("/")
+    if any(map(is_test, tree)) and not any(path.endswith(".py") for path in tree):
+        problem = "has no tests that pytest, node --test, vitest, jest or mocha runs"
+        raise InputError(f"{where} {problem}; give it a recipe with `test` and `junit` in [[sources]]")
+    advice = {"release": "; mine its git repository instead", "repository": "; only committed files are read"}
+    raise InputError(f"{where} has no tests (files such as test_*.py){advice.get(location.kind, '')}")
 
 
 def _folder_entries(root: Path, home: Path) -> Iterator[tuple[str, File]]:
+    """Yield the files and links under a folder. Links are not followed."""
     for folder, children, names in os.walk(root):
         links = [name for name in children if os.path.islink(Path(folder, name))]
         children[:] = [name for name in children if _holds_source(Path(folder, name), home)]
-        for path in (Path(folder, name) for name in [*names, *links]):
+        for name in [*names, *links]:
+            path = Path(folder, name)
             relative = path.relative_to(root).as_posix()
             if path.is_symlink():
                 yield relative, File(os.fsencode(os.readlink(path)), SYMLINK)
@@ -172,12 +223,11 @@ def _folder_entries(root: Path, home: Path) -> Iterator[tuple[str, File]]:
                 try:
                     yield relative, File(path.read_bytes(), regular_mode(path.stat().st_mode))
                 except PermissionError:
-                    if is_login_file(relative):
-                        continue
-                    raise InputError(f"cannot read {path}: permission denied") from None
+                    if not is_login_file(relative):
+                        raise InputError(f"cannot read {path}: permission denied") from None
 
 
 def _holds_source(folder: Path, home: Path) -> bool:
-    """Not a cache, a virtual environment or a home."""
-    marked = any(os.path.exists(folder / mark) for mark in ("pyvenv.cfg", "conda-meta", "store.db.lock", "use.lock"))
-    return not (marked or folder == home or is_cache_folder(folder.name))
+    """Tell whether a folder is worth reading: it is not a cache, a virtual environment or a home."""
+    is_marked = any(os.path.exists(folder / marker) for marker in _NOT_SOURCE_MARKERS)
+    return not (is_marked or folder == home or is_cache_folder(folder.name))

@@ -1,18 +1,18 @@
-"""Which licence a tree is under, as far as it says."""
+"""Finding which licence a tree is under, from its packaging metadata and its licence files."""
 
 import re
 
 from swe_flywheel.environments.files.trees import Tree, content
 
-_FILE = re.compile(r"(un)?licen[cs]e([._-].*)?|copying(\..*)?|.*-licen[cs]e(\..*)?", re.I)
-_METADATA = ("pyproject.toml", "setup.cfg", "setup.py", "PKG-INFO", "package.json", "Cargo.toml")
+_FILE_NAME = re.compile(r"(un)?licen[cs]e([._-].*)?|copying(\..*)?|.*-licen[cs]e(\..*)?", re.I)
+_METADATA_FILES = ("pyproject.toml", "setup.cfg", "setup.py", "PKG-INFO", "package.json", "Cargo.toml")
 _FIELD = re.compile(
     r"""^\s*"?licen[cs]e(?:-expression)?"?\s*[=:]\s*(?:\{\s*text\s*=\s*)?["']?(\w[\w .+()-]{1,60})["']?[\s,}]*$""",
     re.I | re.M,
 )
 _CLASSIFIER = re.compile(r"License :: (?:OSI Approved :: )?([^\"'\n:]+)")
-# The first that matches names the text, so each comes before those that it quotes.
-_TEXTS = {
+# The first phrase that matches wins, so each licence comes before those that its text quotes.
+_PHRASES = {
     "MPL-2.0": "mozilla public license",
     "AGPL": "^.{0,200}gnu affero general public license",
     "LGPL": "^.{0,200}gnu (lesser|library) general public license",
@@ -27,15 +27,31 @@ _TEXTS = {
 
 
 def is_licence_file(path: str) -> bool:
-    return bool(_FILE.fullmatch(path)) and "/" not in path and not path.endswith((".py", ".js"))
+    """Tell whether a path is a file such as `LICENSE` or `COPYING` at the top of a tree."""
+    return bool(_FILE_NAME.fullmatch(path)) and "/" not in path and not path.endswith((".py", ".js"))
 
 
 def find_licence(tree: Tree) -> str | None:
-    metadata = "\n".join(content(tree, path).decode("utf-8-sig", "replace") for path in _METADATA)
+    """Name a tree's licence, or return None if it gives no hint.
+
+    A licence field of the metadata counts first, then a well-known text in a licence file, then a classifier. A
+    licence file whose text is unknown gives `see PATH`.
+    """
+    metadata = "\n".join(content(tree, path).decode("utf-8-sig", "replace") for path in _METADATA_FILES)
+    for value in _FIELD.findall(metadata):
+        # In `setup.py` an unquoted value is a variable's name.
+        if not re.match(r"unknown|licen[cs]e|_", value, re.I):
+            return str(value).strip()
     files = sorted(filter(is_licence_file, tree))
-    text = " ".join(" ".join(content(tree, path)[:20000].decode(errors="replace").lower().split()) for path in files)
-    # In `setup.py` an unquoted value is a variable's name.
-    stated = [name.strip() for name in _FIELD.findall(metadata) if not re.match(r"unknown|licen[cs]e|_", name, re.I)]
-    recognised = [name for name, phrase in _TEXTS.items() if re.search(phrase, text)]
-    names = [*stated, *recognised, *_CLASSIFIER.findall(metadata), *(f"see {path}" for path in files)]
-    return next(iter(names), None)
+    text = " ".join(_normalised_text(content(tree, path)) for path in files)
+    for name, phrase in _PHRASES.items():
+        if re.search(phrase, text):
+            return name
+    if classifier := _CLASSIFIER.search(metadata):
+        return classifier[1]
+    return f"see {files[0]}" if files else None
+
+
+def _normalised_text(data: bytes) -> str:
+    """Return the start of a file in lower case, with single spaces between its words."""
+    return " ".join(data[:20000].decode(errors="replace").lower().split())

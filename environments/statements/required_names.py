@@ -1,144 +1,138 @@
-"""Names, signatures and wording that the hidden tests require, and that nobody could guess."""
+"""Listing the new names and signatures that the hidden tests use, which nobody could guess."""
 
 import ast
 import copy
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 from swe_flywheel.environments.analysis.syntax import Function, definitions, nodes, parse, strings
 from swe_flywheel.environments.files.trees import Tree, changes_between, content
-from swe_flywheel.environments.records import Rejected
 from swe_flywheel.environments.roles.recipe_roles import Roles
 from swe_flywheel.environments.statements.commit_summary import texts
-
-_LISTED = 30
-_QUOTED = re.compile(r"""'([^'\n]{8,})'|"([^"\n]{8,})"|`([^`\n]{8,})`|/([^/\n]{8,})/""")
-Spellings = tuple[str, list[str]]
-"""A word that a test would use, and ways to describe it, the fullest first."""
+from swe_flywheel.environments.statements.required_wording import QUOTED
 
 
-def interface(start: Tree, gold: Tree, roles: Roles, tests: Sequence[str], safe: Callable[[str], bool]) -> list[str]:
-    """`tests` are the files that hold the target tests or changed with them."""
-    sources = list(filter(roles.is_code, changes_between(start, gold)))
-    tested = set(re.findall(r"\w+", texts(gold, tests)))
-    known = texts(start, list(filter(roles.is_code, start)))
-    old_words, names = set() if roles.python else set(re.findall(r"\w+", known)), []
-    for path in sources:
-        new = _python_names(start, gold, path) if path.endswith(".py") else _new_words(gold, path, old_words)
-        described = (next(filter(safe, spellings), None) for word, spellings in new if word in tested)
-        names += [f"- {text} in `{path}`" for text in described if text]
-    written = [text for path in sources for text in _strings(gold, path) - _strings(start, path) if "\n" not in text]
-    required = sorted({text for path in tests if written for text in _strings(gold, path)})
-    patterns = {one for path in tests if written for one in _patterns(gold, path) - _patterns(start, path)}
-    quoted = [text for text in required if text not in known and _quotes(text, written, known)]
-    matched = [one for one in sorted(patterns) if any(one.replace("\\", "").strip("^$") in text for text in written)]
-    wording = [_spelled(text, safe) for text in (*quoted, *matched)]
-    lists = {"The tests use these new names:": names, "The tests expect this wording:": wording}
-    return ["\n".join([title, "", *list(dict.fromkeys(items))[:_LISTED]]) for title, items in lists.items() if items]
+class _NewName(NamedTuple):
+    """Something that gold adds to the source."""
+
+    word: str
+    """The word that a test would have to write to use it."""
+    descriptions: list[str]
+    """Ways to describe it in a statement, the fullest first."""
 
 
-def _spelled(wording: str, safe: Callable[[str], bool]) -> str:
-    """In its own quotes, a message can be a whole line of the fix."""
-    if found := next(filter(safe, (f"- {wording!r}", f"- `{wording}`")), None):
-        return found
-    raise Rejected("no symptom that does not give the fix away", "the tests require a line of the fix as wording")
+def required_names(
+    start: Tree, gold: Tree, roles: Roles, test_files: Sequence[str], is_safe: Callable[[str], bool]
+) -> list[str]:
+    """Describe each name that gold adds to the source and that `test_files` use, as fully as `is_safe` allows."""
+    tested_words = set(re.findall(r"\w+", texts(gold, test_files)))
+    old_words = set()
+    if not roles.language.can_parse:
+        old_words = set(re.findall(r"\w+", texts(start, list(filter(roles.is_code, start)))))
+    required = []
+    for path in filter(roles.is_code, changes_between(start, gold)):
+        new_names = _new_python_names(start, gold, path) if path.endswith(".py") else _new_words(gold, path, old_words)
+        for word, descriptions in new_names:
+            if word in tested_words and (description := next(filter(is_safe, descriptions), None)):
+                required.append(f"{description} in `{path}`")
+    return required
 
 
-def _patterns(tree: Tree, path: str) -> set[str]:
-    """What the tests look for in a message, however short."""
-    found: list[ast.expr] = []
-    for node in nodes(content(tree, path)) if path.endswith(".py") else ():
-        if isinstance(node, ast.keyword) and node.arg == "match":
-            found.append(node.value)
-        elif isinstance(node, ast.Call) and re.fullmatch(
-            r"assert(Raises|Warns)Regexp?", getattr(node.func, "attr", "")
-        ):
-            found += node.args[1:2]
-        elif isinstance(node, ast.Compare) and ast.unparse(node.comparators[0]).startswith("str("):
-            found.append(node.left)
-    return {one.value for one in found if isinstance(one, ast.Constant) and isinstance(one.value, str) and one.value}
-
-
-def _strings(tree: Tree, path: str) -> set[str]:
-    if path.endswith(".py"):
-        return set(strings(content(tree, path)))
-    return {"".join(groups) for groups in _QUOTED.findall(texts(tree, [path]))}
-
-
-def _quotes(required: str, written: list[str], known: str) -> bool:
-    """The test's string is a piece of a new message, or such a message with its blanks filled."""
-    plain = required.replace("\\", "").strip("^$")
-    pieces = (piece for text in written for piece in re.split(r"%\(?\w*\)?[srd]|\$?\{[^}]*\}", text))
-    fills = any(len(piece) >= 12 and piece in plain and piece not in known for piece in pieces)
-    return " " in plain.strip() and (fills or (plain not in known and any(plain in text for text in written)))
-
-
-def _new_words(gold: Tree, path: str, old_words: set[str]) -> Iterator[Spellings]:
-    """For languages that are not parsed: words of the code that it never had, with any parameters that follow."""
+def _new_words(gold: Tree, path: str, old_words: set[str]) -> Iterator[_NewName]:
+    """Find new names in a language that we do not parse: the words that the code never had, with any parameters."""
     code = re.sub(r"/\*.*?\*/|(?<!:)//[^\n]*", "", texts(gold, [path]), flags=re.S)
-    code = _QUOTED.sub(lambda match: "" if " " in match[0] else match[0], code)
+    code = QUOTED.sub(lambda quoted: "" if " " in quoted[0] else quoted[0], code)
     for word in sorted(set(re.findall(r"[A-Za-z_]\w{2,}", code)) - old_words):
-        call = re.search(rf"\b{word}\s*(?:=\s*(?:async\s*)?(?:function\s*)?)?\(([^()]*)\)\s*(?:=>|[{{:])", code)
-        yield word, [*([f"`{word}({' '.join(call[1].split())})`"] if call else []), f"`{word}`"]
+        descriptions = [f"`{word}`"]
+        header = re.search(rf"\b{word}\s*(?:=\s*(?:async\s*)?(?:function\s*)?)?\(([^()]*)\)\s*(?:=>|[{{:])", code)
+        if header:
+            parameters = " ".join(header[1].split())
+            descriptions.insert(0, f"`{word}({parameters})`")
+        yield _NewName(word, descriptions)
 
 
-def _python_names(start: Tree, gold: Tree, path: str) -> Iterator[Spellings]:
+def _new_python_names(start: Tree, gold: Tree, path: str) -> Iterator[_NewName]:
+    """Find what gold adds in one Python file: the module itself, functions, parameters and other names."""
+    old_source, new_source = content(start, path), content(gold, path)
     if path not in start:
-        yield path.removesuffix(".py").removesuffix("/__init__").rpartition("/")[2], ["the new module"]
-    old = {one.name: one.node for one in definitions(content(start, path))}
-    for name, _, node in definitions(content(gold, path)):
-        fresh = [one for one in _parameters(node) if name in old and one not in _parameters(old[name])]
-        called = name.removesuffix(".__init__")
-        if name not in old and any("property" in ast.unparse(one) for one in node.decorator_list):
-            yield node.name, [f"the property `{name}`"]
-        elif name not in old:
-            yield called.rpartition(".")[2], _signatures(called, node)
-        for word in [*fresh, called.rpartition(".")[2]] if fresh else []:
-            yield word, [f"the parameter `{'`, `'.join(fresh)}` of {one}" for one in _signatures(called, node)]
-    known = dict(_other_names(content(start, path)))
-    yield from (found for found in _names_in_gold(content(gold, path)) if found[0] not in known)
+        module = path.removesuffix(".py").removesuffix("/__init__").rpartition("/")[2]
+        yield _NewName(module, ["the new module"])
+    old_functions = {function.name: function.node for function in definitions(old_source)}
+    for function in definitions(new_source):
+        yield from _new_in_function(function.name, function.node, old_functions.get(function.name))
+    old_words = {name.word for name in _other_names(old_source)}
+    yield from (name for name in _other_names_of_gold(new_source) if name.word not in old_words)
+
+
+def _new_in_function(name: str, function: Function, old: Function | None) -> Iterator[_NewName]:
+    """Yield a function that is new, or the new parameters of one that had the form `old`."""
+    called = name.removesuffix(".__init__")
+    word = called.rpartition(".")[2]
+    if old is None:
+        if any("property" in ast.unparse(decorator) for decorator in function.decorator_list):
+            yield _NewName(function.name, [f"the property `{name}`"])
+        else:
+            yield _NewName(word, _signatures(called, function))
+    elif added := [parameter for parameter in _parameters(function) if parameter not in _parameters(old)]:
+        listed = "`, `".join(added)
+        descriptions = [f"the parameter `{listed}` of {signature}" for signature in _signatures(called, function)]
+        # A test may pass the parameter by position, and then it names only the function.
+        for used in [*added, word]:
+            yield _NewName(used, descriptions)
 
 
 def _parameters(function: Function) -> list[str]:
-    return [one.arg for one in ast.walk(function.args) if isinstance(one, ast.arg) and one.arg not in ("self", "cls")]
+    names = [node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)]
+    return [name for name in names if name not in ("self", "cls")]
 
 
 def _signatures(name: str, function: Function) -> list[str]:
-    """Never the `def` line itself, which is a line of the fix."""
+    """Describe a function with its defaults, with bare parameters, and by name. Its `def` line would be a leak."""
     arguments = copy.deepcopy(function.args)
-    for one in ast.walk(arguments):
-        if isinstance(one, ast.arg):
-            one.annotation = None
+    for node in ast.walk(arguments):
+        if isinstance(node, ast.arg):
+            node.annotation = None
     kind = "the coroutine " if isinstance(function, ast.AsyncFunctionDef) else ""
-    full = re.sub(r"^(self|cls)\b(, )?", "", ast.unparse(arguments))
-    return [
-        f"{kind}`{name}({full})`",
-        f"{kind}`{name}({' '.join(_parameters(function)).replace(' ', ', ')})`",
-        f"`{name}`",
-    ]
+    with_defaults = re.sub(r"^(self|cls)\b(, )?", "", ast.unparse(arguments))
+    bare = ", ".join(_parameters(function))
+    return [f"{kind}`{name}({with_defaults})`", f"{kind}`{name}({bare})`", f"`{name}`"]
 
 
 @lru_cache(maxsize=64)
-def _names_in_gold(source: bytes) -> list[Spellings]:
-    """A source's synthetic tasks share their gold."""
+def _other_names_of_gold(source: bytes) -> list[_NewName]:
+    """Cache `_other_names`, since all synthetic tasks of a source share their gold."""
     return list(_other_names(source))
 
 
-def _other_names(source: bytes) -> Iterator[Spellings]:
+def _other_names(source: bytes) -> Iterator[_NewName]:
+    """Yield what a module defines apart from functions: re-exports, attributes, classes and variables."""
     module = parse(source)
-    for node in module.body if module else ():
-        if isinstance(node, ast.ImportFrom) and node.module not in ("typing", "__future__"):
-            words = [one.asname or one.name for one in node.names]
-            yield from ((word, [f"`{word}`"]) for word in words if node.level or word in strings(source))
-    for part in nodes(source):
-        if isinstance(part, ast.Attribute) and isinstance(part.ctx, ast.Store):
-            yield part.attr, [f"the attribute `{part.attr}`"]
-        if isinstance(part, ast.ClassDef):
-            bases = f", derived from `{'`, `'.join(map(ast.unparse, part.bases))}`," if part.bases else ""
-            yield part.name, [f"the class `{part.name}`{bases}", f"`{part.name}`"]
-        if isinstance(part, ast.Module | ast.ClassDef):
-            assignments = [one for one in part.body if isinstance(one, ast.Assign | ast.AnnAssign)]
-            targets = [name for one in assignments for name in ast.iter_child_nodes(one) if isinstance(name, ast.Name)]
-            owner = f"{part.name}." if isinstance(part, ast.ClassDef) else ""
-            yield from ((name.id, [f"`{owner}{name.id}`"]) for name in targets if isinstance(name.ctx, ast.Store))
+    for statement in module.body if module else ():
+        if isinstance(statement, ast.ImportFrom) and statement.module not in ("typing", "__future__"):
+            for alias in statement.names:
+                word = alias.asname or alias.name
+                if statement.level or word in strings(source):  # A relative import, or one that `__all__` lists.
+                    yield _NewName(word, [f"`{word}`"])
+    for node in nodes(source):
+        if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
+            yield _NewName(node.attr, [f"the attribute `{node.attr}`"])
+        elif isinstance(node, ast.Module):
+            yield from (_NewName(word, [f"`{word}`"]) for word in _assigned_names(node))
+        elif isinstance(node, ast.ClassDef):
+            bases = "`, `".join(map(ast.unparse, node.bases))
+            derivation = f", derived from `{bases}`," if bases else ""
+            yield _NewName(node.name, [f"the class `{node.name}`{derivation}", f"`{node.name}`"])
+            yield from (_NewName(word, [f"`{node.name}.{word}`"]) for word in _assigned_names(node))
+
+
+def _assigned_names(scope: ast.Module | ast.ClassDef) -> list[str]:
+    """List the variables that the body of a module or a class assigns directly."""
+    return [
+        node.id
+        for statement in scope.body
+        if isinstance(statement, ast.Assign | ast.AnnAssign)
+        for node in ast.iter_child_nodes(statement)
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+    ]

@@ -1,26 +1,34 @@
-"""Statements that give the symptom and not the fix."""
+"""Writing a task's statement, which gives the symptom and not the fix."""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from swe_flywheel.environments.candidates.rejections import RejectionReason
 from swe_flywheel.environments.execution.run_calls import Observation
 from swe_flywheel.environments.files.trees import Tree, changes_between
+from swe_flywheel.environments.guest.rules.ids import TestId
 from swe_flywheel.environments.records import Candidate, Rejected
 from swe_flywheel.environments.roles.recipe_roles import Roles
-from swe_flywheel.environments.statements.commit_summary import summarise
+from swe_flywheel.environments.statements.commit_summary import summarise_commit
 from swe_flywheel.environments.statements.hidden_names import HiddenNames
 from swe_flywheel.environments.statements.leaks import LeakDetector
-from swe_flywheel.environments.statements.required_names import interface
+from swe_flywheel.environments.statements.required_names import required_names
+from swe_flywheel.environments.statements.required_wording import required_wording
 from swe_flywheel.infra.text import one_line, printable, value_line
 
-_SHOWN = {"commit": 6, "reimplement": 4}
-_SHOWN_PER_TEST, _COMPLAINTS = 3, 4
+_MOST_EXAMPLES = {"commit": 6, "reimplement": 4}
+"""By the kind of task. Any other kind shows one example."""
+_MOST_EXAMPLES_PER_TEST = 3
+_MOST_FAILURES = 4
+_LONGEST_LIST = 30
 _CLOSING = "Change the source code so that it behaves as described, in general, and keep the rest working."
 
 
 class Example(NamedTuple):
+    """A call that shows the symptom, with its results on the starting tree and on gold."""
+
     code: str
     actual: Observation
     expected: Observation | None
@@ -28,117 +36,177 @@ class Example(NamedTuple):
     test: str = ""
     """The test function that made the call."""
 
-    def outcome(self, width: int = 400) -> str:
+    def describe_outcome(self, width: int = 400) -> str:
+        """Say what the call does and what it should do, as in "gives 15, but should give 10"."""
         if self.expected is None:
-            wanted = "succeed"
+            expectation = "succeed"
         elif self.expected.kind == "raises":
-            wanted = f"raise {self.expected.form[0]}"
+            expectation = f"raise {self.expected.form[0]}"
         else:
-            wanted = f"give {value_line(self.expected.shown, width)}"
-        return f"{self.actual.told(width)}, but should {wanted}"
+            expectation = f"give {value_line(self.expected.shown, width)}"
+        return f"{self.actual.told(width)}, but should {expectation}"
 
 
-class Complaint(NamedTuple):
-    """A target test's error, and the code that meets it, if that can be shown."""
+class FailureExcerpt(NamedTuple):
+    """A target test's error on the starting tree, and the part of the test's code that can be shown with it."""
 
     message: str
     code: str
 
 
 class Statement(NamedTuple):
+    """What an agent is told about a task."""
+
     text: str
     symptom: str
     """The gist on one line, for a model with a small context."""
 
 
-class Writer:
+class StatementWriter:
+    """Writes one candidate's statement, leaving out whatever leaks the fix or names the hidden tests `targets`."""
+
     def __init__(
         self, candidate: Candidate, start: Tree, gold: Tree, roles: Roles, targets: Sequence[str] = ()
     ) -> None:
-        """`targets` are the hidden tests, which the statement must not name."""
-        self._candidate, self._start, self._gold, self._roles = candidate, start, gold, roles
-        self._safe = LeakDetector(start, gold, candidate.commit, roles.is_test).kept
-        self._hidden = HiddenNames(start, gold, roles, targets)
+        self._candidate = candidate
+        self._start = start
+        self._gold = gold
+        self._roles = roles
+        self._is_safe = LeakDetector(start, gold, candidate.commit, roles.is_test).kept
+        self._hidden_names = HiddenNames(start, gold, roles, targets)
 
-    def choose(self, examples: Sequence[Example]) -> list[Example]:
-        """The best that tell something and give nothing away, from as many tests as there are."""
-        telling = [one for one in examples if one.expected and one.actual.told() != one.expected.told()]
-        # Masking a name within a value could make the example false.
-        telling = [one for one in telling if self._hidden.masked(text := _example(one)) == text]
-        turns, seen = {}, Counter[str]()
-        for one in filter(lambda one: self._safe(_example(one)), telling):
-            turns[one.code], seen[one.test] = (seen[one.test], one), seen[one.test] + 1
-        if leads := self._candidate.leads:
-            if not turns.keys() >= set(leads):
-                raise Rejected("one bug hides another")
-            return [turns[call][1] for call in leads]
-        ranked = [one for turn, one in sorted(turns.values(), key=lambda pair: pair[0]) if turn < _SHOWN_PER_TEST]
-        return ranked[: _SHOWN.get(self._candidate.kind, 1)]
+    def choose_examples(self, examples: Sequence[Example]) -> list[Example]:
+        """Choose the examples to show, from as many different tests as possible. `examples` come best first.
 
-    def write(self, shown: Sequence[Example], failures: Sequence[Complaint], tests: Sequence[str] = ()) -> Statement:
-        """`failures` are those of the tests that no example speaks for. `tests` are the target tests' files."""
-        failures = [Complaint(*map(self._hidden.masked_with_titles, failure)) for failure in failures]
-        errors = _varied(list(dict.fromkeys(filter(None, map(self._censored, failures)))))
-        errors = sorted(errors, key=lambda one: not one.code)[: _COMPLAINTS if self._candidate.is_historical else 1]
-        errors = [one for one in errors if one.code] or ([] if shown else errors[:1])
-        if not shown and not errors:
-            raise Rejected("no symptom that does not give the fix away")
-        parts = [*self._opening(), *map(_example, shown), *map(self._complaint, errors), *self._needs(tests), _CLOSING]
-        if not self._safe(text := printable(self._hidden.masked("\n\n".join(parts)))):
-            raise Rejected("no symptom that does not give the fix away")
-        return Statement(text, _gist(shown[0]) if shown else one_line(errors[0].message, 100))
+        A task of several bugs shows one for each, and is rejected if it cannot.
+        """
+        count_by_test = Counter[str]()
+        ranked_by_code: dict[str, tuple[int, Example]] = {}
+        for example in filter(self._can_show, examples):
+            ranked_by_code[example.code] = count_by_test[example.test], example
+            count_by_test[example.test] += 1
+        if calls := self._candidate.leads:
+            if not ranked_by_code.keys() >= set(calls):
+                raise Rejected(RejectionReason.BUG_IS_HIDDEN)
+            return [ranked_by_code[call][1] for call in calls]
+        by_rank = sorted(ranked_by_code.values(), key=lambda ranked: ranked[0])
+        chosen = [example for rank, example in by_rank if rank < _MOST_EXAMPLES_PER_TEST]
+        return chosen[: _MOST_EXAMPLES.get(self._candidate.kind, 1)]
+
+    def _can_show(self, example: Example) -> bool:
+        """Tell whether an example shows a visible difference, names no hidden test and leaks nothing."""
+        if example.expected is None or example.actual.told() == example.expected.told():
+            return False
+        text = _format_example(example)
+        # Masking a name within a value could make the example false, so such an example is left out.
+        return self._hidden_names.mask(text) == text and self._is_safe(text)
+
+    def write(
+        self, examples: Sequence[Example], failures: Sequence[FailureExcerpt], test_files: Sequence[str] = ()
+    ) -> Statement:
+        """Put the statement together, and raise `Rejected` if no symptom can be shown without a leak.
+
+        `examples` are from `choose_examples`, and `failures` are of the tests that none of them stands for.
+        `test_files` hold the target tests.
+        """
+        failures = self._choose_failures(failures, has_examples=bool(examples))
+        if not examples and not failures:
+            raise Rejected(RejectionReason.NO_SAFE_SYMPTOM)
+        paragraphs = [
+            *self._opening(),
+            *map(_format_example, examples),
+            *map(self._format_failure, failures),
+            *self._requirements(test_files),
+            _CLOSING,
+        ]
+        text = printable(self._hidden_names.mask("\n\n".join(paragraphs)))
+        if not self._is_safe(text):
+            raise Rejected(RejectionReason.NO_SAFE_SYMPTOM)
+        return Statement(text, _gist(examples[0]) if examples else one_line(failures[0].message, 100))
+
+    def _choose_failures(self, failures: Sequence[FailureExcerpt], has_examples: bool) -> list[FailureExcerpt]:
+        """Choose the failures to show. One that has no code is shown only if the statement has no other symptom."""
+        showable = list(dict.fromkeys(filter(None, map(self._censor, failures))))
+        varied = _vary(showable)
+        if with_code := [failure for failure in varied if failure.code]:
+            return with_code[: _MOST_FAILURES if self._candidate.is_historical else 1]
+        return [] if has_examples else varied[:1]
+
+    def _censor(self, failure: FailureExcerpt) -> FailureExcerpt | None:
+        """Remove hidden names from a failure, and any lines that it shares with the fix. None if too little is left."""
+        full_message = self._hidden_names.mask_with_titles(failure.message)
+        lines = self._hidden_names.mask_with_titles(failure.code).splitlines()
+        code = "\n".join(line if self._is_safe(line) else re.sub(r"\S.*", "...", line) for line in lines)
+        if not self._is_safe(code):
+            code = ""
+        if self._is_safe(full_message):
+            return FailureExcerpt(full_message, code) if full_message else None
+        exception_name = full_message.partition(":")[0]
+        if code and exception_name and self._is_safe(exception_name):
+            return FailureExcerpt(exception_name, code)
+        return None
 
     def _opening(self) -> list[str]:
+        """Return the paragraphs that introduce the task."""
         candidate = self._candidate
         if candidate.kind == "reimplement":
-            where = f"`{candidate.notes}` in `{candidate.focus.partition('::')[0]}`"
+            where = f"`{candidate.notes}` in `{TestId(candidate.focus).path}`"
             return [f"{where} has yet to be written. Write it from its signature and docstring."]
         if candidate.kind == "combined":
             return [f"This project has {len(candidate.leads)} separate bugs. Each example shows one."]
-        told = self._start, self._gold, self._roles
-        summary = summarise(candidate.change, candidate.notes, *told) if candidate.kind == "commit" else []
-        return list(filter(self._safe, summary)) or ["Something in this project gives a wrong result."]
+        summary = []
+        if candidate.kind == "commit":
+            summary = summarise_commit(candidate.change, candidate.notes, self._start, self._gold, self._roles)
+        return list(filter(self._is_safe, summary)) or ["Something in this project gives a wrong result."]
 
-    def _needs(self, tests: Sequence[str]) -> list[str]:
-        changed = filter(self._roles.is_test, changes_between(self._start, self._gold))
-        return interface(self._start, self._gold, self._roles, sorted({*tests, *changed}), self._safe)
+    def _requirements(self, test_files: Sequence[str]) -> list[str]:
+        """Return the lists of the new names and wording that these files, and the changed test files, rely on."""
+        start, gold, roles = self._start, self._gold, self._roles
+        files = sorted({*test_files, *filter(roles.is_test, changes_between(start, gold))})
+        lists = {
+            "The tests use these new names:": required_names(start, gold, roles, files, self._is_safe),
+            "The tests expect this wording:": required_wording(start, gold, roles, files, self._is_safe),
+        }
+        return [_format_list(title, items) for title, items in lists.items() if items]
 
-    def _censored(self, complaint: Complaint) -> Complaint | None:
-        """A test may happen to share a line with the fix."""
-        lines = [line if self._safe(line) else re.sub(r"\S.*", "...", line) for line in complaint.code.splitlines()]
-        code = "\n".join(lines) if self._safe("\n".join(lines)) else ""
-        message = complaint.message if self._safe(complaint.message) else complaint.message.partition(":")[0]
-        told = message and self._safe(message) and (code or message == complaint.message)
-        return Complaint(message, code) if told else None
-
-    def _complaint(self, complaint: Complaint) -> str:
-        code = _fenced([complaint.code], "python" if self._roles.python else "")
-        setting = f"This should run without an error:\n\n{code}\n\nIt fails" if complaint.code else "A check fails"
-        return f"{setting} with:\n\n{_fenced([value_line(complaint.message, 500)])}"
+    def _format_failure(self, failure: FailureExcerpt) -> str:
+        error = _code_block(value_line(failure.message, 500))
+        if not failure.code:
+            return f"A check fails with:\n\n{error}"
+        code = _code_block(failure.code, self._roles.language.fence)
+        return f"This should run without an error:\n\n{code}\n\nIt fails with:\n\n{error}"
 
 
-def _varied(complaints: Sequence[Complaint]) -> list[Complaint]:
-    """Each error once before any is shown again, and each helper only with the first test that uses it."""
-    messages = [one.message for one in complaints]
-    in_turn = sorted(enumerate(complaints), key=lambda pair: messages[: pair[0]].count(pair[1].message))
-    varied, shown = [], set[str]()
-    for _, one in in_turn:
-        *helpers, test = one.code.split("\n\n")
-        varied.append(one._replace(code="\n\n".join([*(part for part in helpers if part not in shown), test])))
-        shown.update(helpers)
+def _vary(failures: Sequence[FailureExcerpt]) -> list[FailureExcerpt]:
+    """Order failures so that each error comes once before any repeats, and keep a helper only at its first use."""
+    messages = [failure.message for failure in failures]
+    repeats = [messages[:index].count(message) for index, message in enumerate(messages)]
+    varied = []
+    shown_helpers: set[str] = set()
+    for index in sorted(range(len(failures)), key=lambda index: repeats[index]):
+        *helpers, test = failures[index].code.split("\n\n")
+        new_helpers = [helper for helper in helpers if helper not in shown_helpers]
+        varied.append(FailureExcerpt(messages[index], "\n\n".join([*new_helpers, test])))
+        shown_helpers.update(helpers)
     return varied
 
 
-def _example(example: Example) -> str:
-    return f"{_fenced([example.code], 'python')}\n\nThis {example.outcome()}"
+def _format_example(example: Example) -> str:
+    return f"{_code_block(example.code, 'python')}\n\nThis {example.describe_outcome()}"
+
+
+def _format_list(title: str, items: Sequence[str]) -> str:
+    bullets = [f"- {item}" for item in dict.fromkeys(items)]
+    return "\n".join([title, "", *bullets[:_LONGEST_LIST]])
 
 
 def _gist(example: Example) -> str:
+    """Shorten an example to one line."""
     lines = [line for line in example.code.splitlines() if not line.startswith("import ")]
-    return f"{one_line('; '.join(lines), 80)} {example.outcome(30)}"
+    return f"{one_line('; '.join(lines), 80)} {example.describe_outcome(30)}"
 
 
-def _fenced(lines: Sequence[str], language: str = "") -> str:
-    text = "\n".join(lines)
+def _code_block(text: str, language: str = "") -> str:
+    """Put text in a Markdown code block, whose fence is longer than any run of backticks inside."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}{language}\n{text}\n{fence}"

@@ -11,12 +11,14 @@ from swe_flywheel.environments.execution.run_calls import Observer
 from swe_flywheel.environments.files.trees import load_tree
 from swe_flywheel.environments.records import Environment, ResolvedRecipe
 from swe_flywheel.environments.roles.recipe_roles import Roles
+from swe_flywheel.environments.runners.protocol import Feature
+from swe_flywheel.environments.runners.registry import supports
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home, write_whole
 from swe_flywheel.infra.progress import say
 from swe_flywheel.infra.sandbox.protocol import Limits
 from swe_flywheel.infra.storage.blobs import Blobs
-from swe_flywheel.verifiers.baselines.first_run import survey
+from swe_flywheel.verifiers.baselines.first_run import survey_suite
 from swe_flywheel.verifiers.baselines.plan import PLAN_VERSION, Plan
 from swe_flywheel.verifiers.baselines.plan_cache import cached_plan
 from swe_flywheel.verifiers.baselines.plan_calibration import PlanCalibrator
@@ -63,7 +65,7 @@ class GoldContext(NamedTuple):
 
         `uses` is how many runs the caller has in mind. A plan is made only once there have been enough to pay for it.
         """
-        if self.environment.recipe.runner != "pytest" or self.is_cold():
+        if not supports(self.environment.recipe, Feature.WARM_START) or self.is_cold():
             return None
         name = stable_id(PLAN_VERSION, self.baseline.id, build_stamp(self.home, self.environment))
         path = self.home.path / "cache" / "plans" / name
@@ -95,4 +97,4 @@ class GoldContext(NamedTuple):
 def _test_data_by_text(blobs: Blobs, snapshot: str, recipe_json: str) -> tuple[str, ...]:
     """Find the tests' data files from the text of a tree alone, for a baseline whose runs were not surveyed."""
     recipe = ResolvedRecipe.model_validate_json(recipe_json)
-    return survey(recipe, load_tree(blobs, snapshot), None).roles.data
+    return survey_suite(recipe, load_tree(blobs, snapshot), None).roles.data

@@ -1,23 +1,26 @@
-"""The tests that guard nothing, each with its cause, so that none is lost in silence."""
+"""Listing the tests that guard nothing, each with its cause, so that the user can mend what keeps them out."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from typing_extensions import TypedDict
 
-from swe_flywheel.environments.execution.run_tests import Outcome, SuiteRun
 from swe_flywheel.environments.files.trees import Tree
+from swe_flywheel.environments.guest.rules.ids import TestId
 from swe_flywheel.environments.requirements.missing_modules import advice_for
 from swe_flywheel.environments.roles.path_kinds import USUAL_NAMES, configured_names, holds_tests, is_named
 from swe_flywheel.environments.roles.recipe_roles import Roles
 from swe_flywheel.environments.runners.project_command import mentions_doctests
+from swe_flywheel.environments.runners.results import Outcome, SuiteRun
 from swe_flywheel.environments.sources.submodules import missing_submodules
 from swe_flywheel.infra.storage.blobs import Blobs
 from swe_flywheel.infra.text import one_line
 from swe_flywheel.verifiers.records import Baseline
 
 _LONGEST_MESSAGE = 200
-_EXAMPLE = re.compile(rb"^[ \t]*>>> ", re.M)
+_DOCTEST_PROMPT = re.compile(rb"^[ \t]*>>> ", re.M)
+_SKIP_PREFIX = "Skipped: "
+"""How pytest starts the message of a skipped test, and not that of an expected failure."""
 
 
 class LostTest(TypedDict):
@@ -27,62 +30,70 @@ class LostTest(TypedDict):
     cause: str
 
 
-def find_lost(
+def find_lost_tests(
     roles: Roles, gold: Tree, run: SuiteRun, passing: Collection[str], dropped: Mapping[str, str]
 ) -> dict[str, str]:
-    """By test, file or option. `run` is gold's first, and `dropped` says why tests that passed in it are not kept."""
+    """Return the cause for each test, file or option of gold that adds nothing to the tests `passing`.
+
+    `run` is gold's first, and `dropped` says why some tests that passed in it were not kept.
+    """
     lost = dict.fromkeys(missing_submodules(gold), "the submodule is missing, and so are the tests or cases in it")
-    if not (report := run.report):
+    report = run.report
+    if report is None:
         return lost
-    lost |= {name: with_advice("it cannot be loaded", error) for name, error in report.uncollected.items()}
-    lost |= {name: with_advice("it is not run", cause) for name, cause in report.passed_over.items()}
+    lost |= {name: _explain("it cannot be loaded", error) for name, error in report.uncollected.items()}
+    lost |= {name: _explain("it is not run", cause) for name, cause in report.passed_over.items()}
     for test, outcome in report.tests.items():
         if test not in passing:
-            lost[test] = dropped.get(test) or _cause(outcome, test in report.stopped)
-    told = {name.partition("::")[0] for name in (*report.tests, *lost)}
-    unseen = (
-        path
-        for path in _test_files(roles, gold, {*report.doctests, *report.readers})
-        if path not in told and not path.startswith(_folders(told))
-    )
-    return lost | dict.fromkeys(unseen, "it is not run: the project's testpaths, options or conftest.py leave it out")
-
-
-def with_advice(what: str, error: str) -> str:
-    return " ".join(filter(None, [f"{what}: {one_line(error, _LONGEST_MESSAGE)}".rstrip(": "), advice_for(error)]))
+            lost[test] = dropped.get(test) or _cause_of(outcome, was_stopped=test in report.stopped)
+    reported = {TestId(name).path for name in (*report.tests, *lost)}
+    reported_folders = tuple(f"{path}/" for path in reported)
+    for path in _files_with_tests(roles, gold, surveyed={*report.doctests, *report.readers}):
+        if path not in reported and not path.startswith(reported_folders):
+            lost[path] = "it is not run: the project's testpaths, options or conftest.py leave it out"
+    return lost
 
 
 def lost_of(blobs: Blobs, baselines: Iterable[Baseline]) -> list[LostTest]:
-    """What these baselines have lost, each test once."""
-    names = dict.fromkeys(baseline.lost for baseline in baselines)
-    causes = {test: cause for name in reversed(names) if name for test, cause in blobs.get_json(name).items()}
+    """Load the lost tests of these baselines, sorted. Each comes once, with the cause in the first that lost it."""
+    causes: dict[str, str] = {}
+    for blob in dict.fromkeys(baseline.lost for baseline in baselines):
+        if blob:
+            causes = blobs.get_json(blob) | causes
     return [{"test": test, "cause": cause} for test, cause in sorted(causes.items())]
 
 
-def _cause(outcome: Outcome, stopped: bool) -> str:
-    if stopped:
+def _cause_of(outcome: Outcome, was_stopped: bool) -> str:
+    """Say why a test with this outcome in gold's first run is not required."""
+    if was_stopped:
         return "it is too slow; see sandbox.suite_seconds"
     if outcome.status == "passed":
         return "gold passes it only at times"
-    if outcome.status == "skipped" and outcome.message.startswith("Skipped: "):
-        return with_advice("it is skipped", outcome.message.removeprefix("Skipped: "))
-    return with_advice(
-        "it fails with gold" if outcome.status == "failed" else "it is skipped, or expected to fail", outcome.message
-    )
+    if outcome.status == "failed":
+        return _explain("it fails with gold", outcome.message)
+    if outcome.status == "skipped" and outcome.message.startswith(_SKIP_PREFIX):
+        return _explain("it is skipped", outcome.message.removeprefix(_SKIP_PREFIX))
+    return _explain("it is skipped, or expected to fail", outcome.message)
 
 
-def _test_files(roles: Roles, gold: Tree, surveyed: Collection[str]) -> Iterator[str]:
+def _explain(summary: str, error: str) -> str:
+    """Follow a summary with the error itself, and with advice on the recipe if a module is missing."""
+    explanation = f"{summary}: {one_line(error, _LONGEST_MESSAGE)}".rstrip(": ")
+    advice = advice_for(error)
+    return f"{explanation} {advice}" if advice else explanation
+
+
+def _files_with_tests(roles: Roles, gold: Tree, surveyed: Collection[str]) -> Iterator[str]:
+    """Yield the files that hold tests by the look of them.
+
+    If the project runs doctests, that includes the files with examples that the run did not report as `surveyed`.
+    """
+    if not roles.language.can_parse:
+        return
     patterns = [*USUAL_NAMES, *configured_names(gold)]
-    has_doctests = mentions_doctests(gold)
-    for path, file in gold.items() if roles.python else ():
-        if (roles.is_test(path) and is_named(path, patterns) and holds_tests(file.data)) or (
-            has_doctests
-            and _EXAMPLE.search(file.data)
-            and path not in surveyed
-            and path.endswith((".py", ".md", ".rst"))
-        ):
+    runs_doctests = mentions_doctests(gold)
+    for path, file in gold.items():
+        is_test_module = roles.is_test(path) and is_named(path, patterns) and holds_tests(file.data)
+        may_hold_doctests = runs_doctests and path not in surveyed and path.endswith((".py", ".md", ".rst"))
+        if is_test_module or (may_hold_doctests and _DOCTEST_PROMPT.search(file.data)):
             yield path
-
-
-def _folders(names: Iterable[str]) -> tuple[str, ...]:
-    return tuple(f"{name}/" for name in names)

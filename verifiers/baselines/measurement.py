@@ -1,207 +1,240 @@
-"""Running a gold tree three times, to learn which tests can be relied on and what they cost."""
+"""Measuring a baseline: running a gold tree three times, to learn which tests can be relied on and what they cost."""
 
 import datetime
-import itertools
 import math
 import re
 from collections.abc import Collection, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 from swe_flywheel.environments.builds.builder import build_stamp
-from swe_flywheel.environments.execution.run_tests import Recording, SuiteRun, function_of, record_suite, run_suite
+from swe_flywheel.environments.candidates.rejections import RejectionReason
+from swe_flywheel.environments.execution.recordings import Recording
+from swe_flywheel.environments.execution.run_tests import record_suite, run_suite
 from swe_flywheel.environments.files.trees import Tree, content, load_tree
+from swe_flywheel.environments.guest.rules.ids import TestId
 from swe_flywheel.environments.records import BadBuild, Environment, Rejected
 from swe_flywheel.environments.requirements.missing_modules import advice_for, missing_modules
+from swe_flywheel.environments.runners.results import SuiteRun
 from swe_flywheel.infra.hashing import stable_id, stable_seed
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.storage.blobs import Blobs
 from swe_flywheel.infra.text import some
-from swe_flywheel.verifiers.baselines.first_run import Survey, survey
-from swe_flywheel.verifiers.baselines.lost_tests import find_lost
-from swe_flywheel.verifiers.baselines.unstable_tests import ROUNDS, Repeater, draws_on_import, module_of, suspects
+from swe_flywheel.verifiers.baselines.first_run import SuiteSurvey, survey_suite
+from swe_flywheel.verifiers.baselines.lost_tests import find_lost_tests
+from swe_flywheel.verifiers.baselines.unstable_tests import Repeater, find_lucky_passes
 from swe_flywheel.verifiers.failures import MAYBE_LOAD, judge_suite
 from swe_flywheel.verifiers.records import Baseline
 
 REPEATS = 3
-_VERSION = 2
+"""How many times gold must pass, and the empty patch fail."""
+_BASELINE_VERSION = 2
 """Raise it when a new baseline would hold more than a stored one, so that new tasks get their own."""
-_SLOWEST_TRACED_SECONDS, _TRACED_AROUND_TARGETS = 0.25, 150
 _SHARE_OF_ONE_TEST = 0.05
-_REPEATING_SECONDS, _PATIENT_SECONDS = 2, 15
-_SHUFFLED = "its id is not the same in every run"
+"""A test that takes more than this part of `sandbox.suite_seconds` is stopped, and never run again."""
+_SLOWEST_TRACED_SECONDS = 0.25
+_MOST_TRACED_FOR_ONE_TASK = 150
+_MEMORY_ADDRESS = re.compile(r"at 0x[0-9a-f]{6,}", re.I)
+
+# Why a test that passed in the first run is lost.
+_UNSTABLE_ID = "its id is not the same in every run"
 _UNOWNED = "its text is in a file that a patch may change, or is new with the fix"
-_ADDRESS = re.compile(r"at 0x[0-9a-f]{6,}", re.I)
+_TIMING_DEPENDENT = "it asserts on elapsed time, so a busy machine can fail it"
+
+
+class BaselineOrder(NamedTuple):
+    """A gold tree for a worker to measure, and the baseline that is already stored for it, if any."""
+
+    environment: Environment
+    snapshot: str
+    stored: Baseline | None
 
 
 def baseline_id(environment: Environment, snapshot: str) -> str:
-    return stable_id(environment.id, snapshot, _VERSION)
+    """Return the id of the baseline of a gold tree in an environment."""
+    return stable_id(environment.id, snapshot, _BASELINE_VERSION)
 
 
-def run_gold(
-    home: Home, environment: Environment, gold: Tree, targets: Sequence[str] = (), first: SuiteRun | None = None
-) -> SuiteRun:
-    """The first run surveys the suite and finds the tests that are too slow. The others leave those out."""
-    seconds = home.settings.sandbox.suite_seconds
-    limits, each = home.limits(seconds, 2 * seconds), 0 if first else seconds * _SHARE_OF_ONE_TEST
-    run = run_suite(
-        home,
-        environment,
-        gold,
-        limits,
-        targets,
-        without=first.stopped() if first else (),
-        test_seconds=each,
-        survey=not first,
-    )
-    if run.exceeded:
-        raise capped("with gold", run)
-    if missing := missing_modules(gold, run.errors(), environment, home.settings.build):
-        raise BadBuild("the tests lack a module", ", ".join(missing), missing)
-    if not run.passed():
-        error = next((error for _, error in run.errors() if error), run.last_words)
-        raise BadBuild("no test passes with gold", f"{advice_for(error)} {error}".strip())
-    if run.report and run.report.strangers:
-        raise BadBuild("the tests import an installed copy", some(run.report.strangers))
-    return run
-
-
-def measure_baseline(home: Home, order: tuple[Environment, str, Baseline | None]) -> Baseline | Rejected:
-    """Measure gold's baseline, or return the order's stored one."""
-    environment, snapshot, known = order
-    if known and home.blobs.is_whole(known.passing):
-        return known
+def measure_baseline(home: Home, order: BaselineOrder) -> Baseline | Rejected:
+    """Measure gold's baseline, or return the stored one if it is undamaged."""
+    environment, snapshot, stored = order
+    if stored and home.blobs.is_whole(stored.passing):
+        return stored
     gold = load_tree(home.blobs, snapshot)
     try:
-        first = run_gold(home, environment, gold)
-        return take_baseline(home, environment, snapshot, survey(environment.recipe, gold, first), first)
+        first_run = run_gold_first(home, environment, gold)
+        survey = survey_suite(environment.recipe, gold, first_run)
+        return finish_baseline(home, environment, snapshot, survey, first_run)
     except Rejected as rejection:
         return rejection
 
 
-def capped(how: str, run: SuiteRun) -> Rejected:
+def run_gold_first(home: Home, environment: Environment, gold: Tree) -> SuiteRun:
+    """Make the first run of gold, which surveys the suite and stops the tests that are too slow."""
+    seconds = home.settings.sandbox.suite_seconds
+    limits = home.limits(seconds, 2 * seconds)
+    run = run_suite(home, environment, gold, limits, test_seconds=seconds * _SHARE_OF_ONE_TEST, survey=True)
+    _check_gold_run(home, environment, gold, run)
+    return run
+
+
+def _run_gold_again(
+    home: Home, environment: Environment, gold: Tree, first_run: SuiteRun, targets: Sequence[str]
+) -> SuiteRun:
+    """Run gold without the tests that were too slow, and with the canaries among `targets`."""
+    seconds = home.settings.sandbox.suite_seconds
+    run = run_suite(home, environment, gold, home.limits(seconds, 2 * seconds), targets, without=first_run.stopped())
+    _check_gold_run(home, environment, gold, run)
+    return run
+
+
+def _check_gold_run(home: Home, environment: Environment, gold: Tree, run: SuiteRun) -> None:
+    """Raise `Rejected` if a run of gold is of no use, and `BadBuild` if another build might do better."""
+    if run.exceeded:
+        raise over_limit(RejectionReason.OVER_LIMIT_WITH_GOLD, run)
+    if missing := missing_modules(gold, run.errors(), environment, home.settings.build):
+        raise BadBuild(RejectionReason.MISSING_MODULE, ", ".join(missing), missing)
+    if not run.passed():
+        error = next((error for _, error in run.errors() if error), run.last_words)
+        raise BadBuild(RejectionReason.NO_TEST_PASSES, f"{advice_for(error)} {error}".strip())
+    if run.report and run.report.strangers:
+        raise BadBuild(RejectionReason.INSTALLED_COPY, some(run.report.strangers))
+
+
+def over_limit(reason: RejectionReason, run: SuiteRun) -> Rejected:
+    """Make the rejection for a run that exceeded a limit. It is tried again if a busy machine may be the cause."""
     detail = f"the cap on {run.exceeded}; see the [sandbox] settings"
-    return Rejected(f"the tests pass a cap {how}", detail, lasting=run.exceeded not in MAYBE_LOAD)
+    return Rejected(reason, detail, lasting=run.exceeded not in MAYBE_LOAD)
 
 
-def caps(runs: Sequence[SuiteRun]) -> tuple[float, float]:
-    """CPU and wall seconds, with room for a slower machine and a slower right answer."""
-    cpu = math.ceil(5 + 4 * max(run.cpu_seconds for run in runs))
-    return cpu, math.ceil(2 * cpu + 4 * max(run.wall_seconds for run in runs))
+def time_limits(runs: Sequence[SuiteRun]) -> tuple[float, float]:
+    """Derive limits on CPU and wall seconds from gold's runs, with room for a slower machine and a slower fix."""
+    cpu_seconds = math.ceil(5 + 4 * max(run.cpu_seconds for run in runs))
+    wall_seconds = math.ceil(2 * cpu_seconds + 4 * max(run.wall_seconds for run in runs))
+    return cpu_seconds, wall_seconds
 
 
-def take_baseline(
+def finish_baseline(
     home: Home,
     environment: Environment,
     snapshot: str,
-    found: Survey,
-    first: SuiteRun,
+    survey: SuiteSurvey,
+    first_run: SuiteRun,
     targets: Collection[str] = (),
 ) -> Baseline:
-    """With `targets`, the baseline serves one task, and only the tests around them are recorded."""
+    """Repeat gold's run, record the calls of its tests, drop the unreliable ones, and return the baseline.
+
+    With `targets`, the baseline serves one task, and only the tests around them are recorded.
+    """
+    gold = survey.with_examples(load_tree(home.blobs, snapshot))
+    requirable = requirable_passes(first_run, gold, survey)
     # Only after the first run is it known where a canary will not be skipped with the tests around it.
-    gold = found.with_examples(load_tree(home.blobs, snapshot))
-    lasting = lasting_passes(first, gold, found)
-    runs = [first, *(run_gold(home, environment, gold, sorted(targets or lasting), first) for _ in range(REPEATS - 1))]
-    in_python = environment.recipe.runner == "pytest"
-    shuffled = _shuffled_functions(runs, gold) if in_python else set()
-    steady = lasting.intersection(*(run.passed() for run in runs))
-    passing = sorted(test for test in steady if function_of(test) not in shuffled)
-    changes = sorted({change for run in runs if run.report for change in run.report.runner_changes})
-    reasons = [reason for run in runs[1:] for reason in judge_suite(run, [], passing, changes).reasons]
-    if reasons or not passing:
-        raise Rejected("gold does not pass three times", next(iter(reasons), "every test is flaky"))
-    cpu, wall = caps(runs[1:] if first.stopped() else runs)
-    traced = _worth_tracing(runs, passing, targets)
-    recording = record_suite(home, environment, gold, home.limits(4 * cpu, 4 * wall), traced) if in_python else None
-    recording, repeater = recording or Recording(), Repeater(home, environment, home.limits(cpu, wall))
-    flaky = _flaky(repeater, gold, runs, passing, recording)
-    timed = repeater.timing_dependent(gold, set(passing) - flaky - set(targets))
-    if not (passing := [test for test in passing if test not in flaky and test not in timed]):
-        raise Rejected("gold does not pass three times", "every test is flaky")
-    dropped = {test: _SHUFFLED for test in first.passed() if test not in lasting or function_of(test) in shuffled}
-    dropped |= {test: _UNOWNED for test in first.passed() if not found.owns(test)}
-    dropped |= dict.fromkeys(timed, "it asserts on elapsed time, so a busy machine can fail it")
-    lost, examples = find_lost(found.roles, gold, first, set(passing), dropped), found.examples_file()
+    canary_sites = sorted(targets or requirable)
+    repeats = [_run_gold_again(home, environment, gold, first_run, canary_sites) for _ in range(REPEATS - 1)]
+    runs = [first_run, *repeats]
+
+    shuffled = set() if survey.roles.language.tests_have_titles else _functions_with_changing_ids(runs, gold)
+    always_passed = requirable.intersection(*(run.passed() for run in runs))
+    steady = sorted(test for test in always_passed if TestId(test).function not in shuffled)
+    runner_changes = sorted({change for run in runs if run.report for change in run.report.runner_changes})
+    for run in repeats:
+        if reasons := judge_suite(run, [], steady, runner_changes).reasons:
+            raise Rejected(RejectionReason.GOLD_IS_UNRELIABLE, reasons[0])
+    if not steady:
+        raise Rejected(RejectionReason.GOLD_IS_UNRELIABLE, "every test is flaky")
+
+    cpu_seconds, wall_seconds = time_limits(repeats if first_run.stopped() else runs)
+    tracing_limits = home.limits(4 * cpu_seconds, 4 * wall_seconds)
+    traced = _tests_to_trace(runs, steady, targets)
+    recording = record_suite(home, environment, gold, tracing_limits, traced) or Recording()
+
+    repeater = Repeater(home, environment, home.limits(cpu_seconds, wall_seconds))
+    flaky = find_lucky_passes(repeater, gold, runs, steady, recording)
+    timing_dependent = repeater.timing_dependent(gold, set(steady) - flaky - set(targets))
+    passing = [test for test in steady if test not in flaky and test not in timing_dependent]
+    if not passing:
+        raise Rejected(RejectionReason.GOLD_IS_UNRELIABLE, "every test is flaky")
+
+    dropped = dict.fromkeys(timing_dependent, _TIMING_DEPENDENT)
+    for test in first_run.passed():
+        if not survey.owns(test):
+            dropped[test] = _UNOWNED
+        elif test not in requirable or TestId(test).function in shuffled:
+            dropped[test] = _UNSTABLE_ID
+    lost = find_lost_tests(survey.roles, gold, first_run, set(passing), dropped)
+    examples = survey.examples_file()
+    sandbox = home.settings.sandbox
     return Baseline(
         id=baseline_id(environment, snapshot),
         passing=home.blobs.put_json(passing),
         recording=home.blobs.put_json(recording.model_dump()),
         build=build_stamp(home, environment),
-        runner_changes=changes,
-        cpu_seconds=cpu,
-        wall_seconds=wall,
-        too_slow=first.stopped(),
-        test_data=found.roles.data,
-        withheld=found.roles.withheld,
+        runner_changes=runner_changes,
+        cpu_seconds=cpu_seconds,
+        wall_seconds=wall_seconds,
+        too_slow=first_run.stopped(),
+        test_data=survey.roles.data,
+        withheld=survey.roles.withheld,
         doctests=home.blobs.put(examples) if examples else None,
         lost=home.blobs.put_json(lost) if lost else None,
-        **home.settings.sandbox.model_dump(include={"memory_mb", "processes", "disk_mb"}),
+        memory_mb=sandbox.memory_mb,
+        processes=sandbox.processes,
+        disk_mb=sandbox.disk_mb,
     )
 
 
-def _flaky(
-    repeater: Repeater, gold: Tree, runs: Sequence[SuiteRun], passing: list[str], recording: Recording
-) -> set[str]:
-    """The tests that passed every run by luck. Those that may have are run many more times, as far as that is quick."""
-    flipped = set.union(*(run.passed() for run in runs)) - set.intersection(*(run.passed() for run in runs))
-    flipped = {test for test in flipped if all(run.outcome(test) for run in runs)}
-    modules = set(map(module_of, flipped))
-    neighbours = {test for test in passing if module_of(test) in modules}
-    seconds = max(_REPEATING_SECONDS, runs[-1].cpu_seconds)
-    likely = suspects(gold, set(passing) - neighbours, recording)
-    costs = itertools.accumulate(ROUNDS * outcome.seconds for test in likely if (outcome := runs[-1].outcome(test)))
-    quick = [test for test, cost in zip(likely, costs, strict=True) if cost <= seconds]
-    found = repeater.flaky(gold, neighbours | flipped, _PATIENT_SECONDS) | repeater.flaky(gold, quick, 2 * seconds)
-    if len(modules) > 1:  # Then any test may be flaky.
-        found |= repeater.flaky(gold, set(passing) - neighbours - found, _PATIENT_SECONDS)
-    # What flips between runs and not between forks drew its luck when it was imported.
-    unexplained = set(map(module_of, flipped - found))
-    afresh = {test for test in passing if module_of(test) in unexplained or draws_on_import(gold, test)}
-    return found | repeater._replace(afresh=True).flaky(
-        gold, afresh - found, _PATIENT_SECONDS if unexplained else seconds
-    )
+def requirable_passes(run: SuiteRun, gold: Tree, survey: SuiteSurvey) -> set[str]:
+    """Return the tests that passed in a run and that a verifier can require: it owns their text, and their ids last."""
+    return {test for test in run.passed() if survey.owns(test) and has_a_lasting_id(test, gold)}
 
 
-def _shuffled_functions(runs: Sequence[SuiteRun], gold: Tree) -> set[str]:
-    """Those whose cases change ids between runs, as when they come from a set. An id that recurs does so by luck."""
-    seen = [set(run.report.tests) for run in runs if run.report]
-    fleeting = set.union(*seen) - set.intersection(*seen) - set(runs[0].stopped())
-    return {function_of(test) for test in fleeting if has_a_lasting_id(test, gold)}
+def has_a_lasting_id(test: str, gold: Tree) -> bool:
+    """Tell whether a test's id will be the same on another day.
+
+    One that holds a memory address, or a recent date that its file does not spell out, can recur three times today.
+    """
+    test = TestId(test)
+    today = datetime.datetime.now(datetime.UTC)
+    years = "|".join(str(today.year + step) for step in (-1, 0, 1))
+    dates = re.findall(rf"(?:{years})(?:-\d\d-\d\d|/\d\d/\d\d|, \d+, \d+)|{today:%b}\w* \d\d?", test.in_file)
+    return not _MEMORY_ADDRESS.search(test.in_file) and all(date.encode() in content(gold, test.path) for date in dates)
 
 
-def _worth_tracing(runs: Sequence[SuiteRun], passing: list[str], targets: Collection[str]) -> list[str]:
-    """Tracing is many times slower, and a slow test's calls are too slow to seal anyway."""
+def _functions_with_changing_ids(runs: Sequence[SuiteRun], gold: Tree) -> set[str]:
+    """Find the test functions whose cases change ids between runs, as when they come from a set.
+
+    An id of such a function that does recur does so by luck.
+    """
+    ids_by_run = [set(run.report.tests) for run in runs if run.report]
+    changing = set.union(*ids_by_run) - set.intersection(*ids_by_run) - set(runs[0].stopped())
+    return {TestId(test).function for test in changing if has_a_lasting_id(test, gold)}
+
+
+def _tests_to_trace(runs: Sequence[SuiteRun], passing: list[str], targets: Collection[str]) -> list[str]:
+    """Choose the tests whose calls are recorded: the quick ones, and of those only the nearest to any `targets`.
+
+    Tracing is many times slower, and a slow test's calls are too slow to seal anyway.
+    """
     seconds = {test: min(outcome.seconds for run in runs if (outcome := run.outcome(test))) for test in passing}
     quick = [test for test in passing if seconds[test] <= _SLOWEST_TRACED_SECONDS]
     if not targets:
         return quick or passing
-    modules = {test.partition("::")[0] for test in targets}
-    quick.sort(key=lambda test: (test not in targets, test.partition("::")[0] not in modules, stable_seed(test)))
-    return quick[:_TRACED_AROUND_TARGETS]
+    target_files = {TestId(test).path for test in targets}
+    quick.sort(key=lambda test: (test not in targets, TestId(test).path not in target_files, stable_seed(test)))
+    return quick[:_MOST_TRACED_FOR_ONE_TASK]
 
 
 @lru_cache(maxsize=32)
-def passing_tests(blobs: Blobs, name: str) -> tuple[str, ...]:
-    return tuple(blobs.get_json(name))
+def passing_tests(blobs: Blobs, blob: str) -> tuple[str, ...]:
+    """Load the ids of the tests that gold passes reliably, from the blob `Baseline.passing`."""
+    return tuple(blobs.get_json(blob))
 
 
 def load_recording(home: Home, baseline: Baseline) -> Recording:
-    return _recording(home.blobs, baseline.recording)
+    """Load the lines and calls that were recorded while gold's tests ran."""
+    return _load_recording(home.blobs, baseline.recording)
 
 
 @lru_cache(maxsize=4)
-def _recording(blobs: Blobs, name: str) -> Recording:
-    return Recording.model_validate(blobs.get_json(name))
-
-
-def lasting_passes(run: SuiteRun, gold: Tree, found: Survey) -> set[str]:
-    return {test for test in run.passed() if found.owns(test) and has_a_lasting_id(test, gold)}
-
-
-def has_a_lasting_id(test: str, gold: Tree) -> bool:
-    """An id with an address in it, or a recent date that was computed, can recur three times and not tomorrow."""
-    path, _, name = test.partition("::")
-    today = datetime.datetime.now(datetime.UTC)
-    years = "|".join(str(today.year + step) for step in (-1, 0, 1))
-    dates = re.findall(rf"(?:{years})(?:-\d\d-\d\d|/\d\d/\d\d|, \d+, \d+)|{today:%b}\w* \d\d?", name)
-    return not _ADDRESS.search(name) and all(date.encode() in content(gold, path) for date in dates)
+def _load_recording(blobs: Blobs, blob: str) -> Recording:
+    return Recording.model_validate(blobs.get_json(blob))

@@ -13,20 +13,16 @@ from cachetools import LRUCache
 
 from swe_flywheel.environments.builds.builder import with_products
 from swe_flywheel.environments.execution.bytecode_cache import bytecode_of
-from swe_flywheel.environments.execution.preloading import Depth, Preload
+from swe_flywheel.environments.execution.preloading import RUNNER_ONLY, Depth, Preload
+from swe_flywheel.environments.execution.recordings import calls_of
 from swe_flywheel.environments.execution.run_calls import Observer
-from swe_flywheel.environments.execution.run_tests import (
-    Shortcut,
-    calls_of,
-    map_suite,
-    read_output,
-    run_rounds,
-    run_suite,
-)
+from swe_flywheel.environments.execution.run_tests import Shortcut, map_suite, run_rounds, run_suite
 from swe_flywheel.environments.execution.selection import CoverageMap, Selector
 from swe_flywheel.environments.files.config_files import option_words
 from swe_flywheel.environments.files.trees import Tree, content
 from swe_flywheel.environments.guest.rules.comparison import agrees
+from swe_flywheel.environments.guest.runtime.messages import ImportsRequest
+from swe_flywheel.environments.guest_output import read_output
 from swe_flywheel.environments.records import Environment
 from swe_flywheel.environments.roles.path_kinds import provided_modules
 from swe_flywheel.infra.home import Home, write_whole
@@ -111,12 +107,12 @@ class PlanCalibrator:
         """List the depths of preloading that the project's set-up does not rule out, the deepest first."""
         recipe = self._environment.recipe
         if recipe.services or recipe.setup:  # They come before any import.
-            return "pytest", "cold"
+            return RUNNER_ONLY, "cold"
         conftests = b"".join(content(self._gold, path) for path in self._gold if path.endswith("conftest.py"))
         # The parent has no `conftest.py`, so it would not know an option that one adds.
         has_own_options = b"pytest_addoption" in conftests and option_words(self._gold, "addopts")
         if has_own_options or _EARLY_HOOK.search(conftests):
-            return "dependencies", "pytest", "cold"
+            return "dependencies", RUNNER_ONLY, "cold"
         return get_args(Depth)
 
     def _is_safe(self, depth: Depth, passing: list[str]) -> bool:
@@ -134,7 +130,7 @@ class PlanCalibrator:
             self._disturbed_by_load = True
         if judge_suite(run, [], passing, self._baseline.runner_changes).reasons:
             return False
-        return run.report is not None and (run.report.warm or depth == "pytest")
+        return run.report is not None and (run.report.warm or depth == RUNNER_ONLY)
 
     def _order_dependent_tests(self, coverage: CoverageMap, depth: Depth, passing: list[str]) -> tuple[str, ...]:
         """Run gold's suite backwards, and return the tests that then fail."""
@@ -171,6 +167,6 @@ class PlanCalibrator:
     def _dependencies_by_module(self, observer: Observer) -> dict[str, list[str]]:
         """Import each of gold's top-level modules in a sandbox, and list the dependencies that it loads."""
         names = provided_modules(self._gold, self._environment.recipe.roots)
-        result = observer.run_untested(self._gold, "imports", {"modules": names}, len(names))
+        result = observer.run_untested(self._gold, "imports", ImportsRequest(modules=names), len(names))
         replies = {name: read_output(result, name, _ImportedModules) for name in names}
         return {name: reply.modules for name, reply in replies.items() if reply}

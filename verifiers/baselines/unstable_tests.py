@@ -1,6 +1,7 @@
 """Finding the tests whose outcome depends on chance or on the machine's load, by running gold many times."""
 
 import ast
+import itertools
 import math
 import re
 import time
@@ -10,16 +11,24 @@ from typing import NamedTuple
 
 from swe_flywheel.environments.analysis.excerpts import definition_of
 from swe_flywheel.environments.analysis.syntax import parse
-from swe_flywheel.environments.execution.run_tests import Recording, Shortcut, fail_when_stalled, run_rounds, run_suite
+from swe_flywheel.environments.execution.recordings import Recording
+from swe_flywheel.environments.execution.run_tests import Shortcut, fail_when_stalled, run_rounds, run_suite
 from swe_flywheel.environments.files.trees import Tree, content
 from swe_flywheel.environments.guest.rules.ids import TestId
 from swe_flywheel.environments.records import Environment
 from swe_flywheel.environments.roles.path_kinds import is_test
+from swe_flywheel.environments.runners.protocol import Feature
+from swe_flywheel.environments.runners.registry import supports
+from swe_flywheel.environments.runners.results import SuiteRun
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.sandbox.protocol import Limits
 
 ROUNDS = 48
 """How often a test is repeated. One that passes three times in four passes them all once in a million tries."""
+_QUICK_SECONDS = 2
+"""The least time that is spent on repeating tests that only look as if they could be flaky."""
+_PATIENT_SECONDS = 15
+"""The time that is spent on repeating tests once one has been seen to flip."""
 _RANDOMNESS = re.compile(
     rb"urandom|secrets|uuid[14]|Random\(\)|SystemRandom|seed\((None)?\)|default_rng\(\)|(np|numpy)\.random|Thread|getpid"
     rb"|Math\.random|randomBytes|randomUUID|RANDOM"
@@ -46,7 +55,7 @@ class Repeater(NamedTuple):
         """
         home, environment = self.home, self.environment
         only = sorted(tests)
-        if environment.recipe.runner == "pytest" and not self.afresh:
+        if supports(environment.recipe, Feature.REPEATS) and not self.afresh:
             limits = self.limits.plus(seconds or 0)
             return run_rounds(home, environment, tree, limits, only, most, shortcut=self.shortcut, seconds=seconds)
         deadline = math.inf if seconds is None else time.monotonic() + seconds
@@ -60,8 +69,6 @@ class Repeater(NamedTuple):
 
         There is no round if the runner cannot reorder its tests.
         """
-        if self.environment.recipe.runner != "pytest":
-            return []
         files = sorted({TestId(test).path for test in tests})
         return run_rounds(self.home, self.environment, tree, self.limits, files, rounds=1, backwards=True)
 
@@ -75,8 +82,6 @@ class Repeater(NamedTuple):
 
     def timing_dependent(self, tree: Tree, tests: Collection[str]) -> set[str]:
         """Return the tests that assert on elapsed time: they pass, unless the machine stalls while they measure."""
-        if self.environment.recipe.runner != "pytest":
-            return set()
         clock_files = {path for path, file in tree.items() if _is_python_test(path) and _CLOCK.search(file.data)}
         helper_reads_clock = any(_is_helper(tree, path) for path in clock_files)
         suspected = sorted(test for test in tests if helper_reads_clock or TestId(test).path in clock_files)
@@ -88,6 +93,43 @@ class Repeater(NamedTuple):
         # A test that fails without the rest of the suite has not shown that the stall was the cause.
         passed_without_stall = set[str]().union(*self.rounds(tree, failed, 1, 0))
         return failed & passed_without_stall
+
+
+def find_lucky_passes(
+    repeater: Repeater, gold: Tree, runs: Sequence[SuiteRun], passing: Collection[str], recording: Recording
+) -> set[str]:
+    """Find flaky tests, above all among those `passing` in all of gold's `runs`, by repeating the likely ones.
+
+    These are the tests in the file of one that flipped between the runs, and the quick ones that may use randomness or
+    a clock. If tests flipped in several files, any test may be flaky, so all are repeated.
+    """
+    passes = [run.passed() for run in runs]
+    flipped = {
+        test for test in set.union(*passes) - set.intersection(*passes) if all(run.outcome(test) for run in runs)
+    }
+    flipped_files = {TestId(test).path for test in flipped}
+    neighbours = {test for test in passing if TestId(test).path in flipped_files}
+    others = set(passing) - neighbours
+    budget = max(_QUICK_SECONDS, runs[-1].cpu_seconds)
+
+    flaky = repeater.flaky(gold, neighbours | flipped, _PATIENT_SECONDS)
+    flaky |= repeater.flaky(gold, _affordable(suspects(gold, others, recording), runs[-1], budget), 2 * budget)
+    if len(flipped_files) > 1:
+        flaky |= repeater.flaky(gold, others - flaky, _PATIENT_SECONDS)
+
+    # A test that flips between runs, and not between forks, got its randomness when it was imported.
+    unexplained_files = {TestId(test).path for test in flipped - flaky}
+    to_import_again = {
+        test for test in passing if TestId(test).path in unexplained_files or draws_on_import(gold, test)
+    }
+    seconds = _PATIENT_SECONDS if unexplained_files else budget
+    return flaky | repeater._replace(afresh=True).flaky(gold, to_import_again - flaky, seconds)
+
+
+def _affordable(tests: Sequence[str], run: SuiteRun, seconds: float) -> list[str]:
+    """Take as many of the first tests as can all be repeated within `seconds`, going by their times in `run`."""
+    totals = itertools.accumulate(ROUNDS * outcome.seconds for test in tests if (outcome := run.outcome(test)))
+    return [test for test, total in zip(tests, totals, strict=True) if total <= seconds]
 
 
 def module_of(test: str) -> str:

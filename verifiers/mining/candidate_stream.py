@@ -1,12 +1,14 @@
-"""One source's candidates of each kind, in a stable order. What is already decided comes without any work."""
+"""One source's candidates of each kind, in a stable order."""
 
 import itertools
 from collections.abc import Iterator
 from functools import cache, cached_property
 
+from swe_flywheel.environments.candidates.combined_bugs import Bug, combine_bugs, group_bugs
 from swe_flywheel.environments.candidates.commits import commit_candidate
 from swe_flywheel.environments.candidates.model_bugs import proposed_candidates
-from swe_flywheel.environments.candidates.synthetic import Bug, Synthesis, bug_groups, combination
+from swe_flywheel.environments.candidates.rejections import RejectionReason
+from swe_flywheel.environments.candidates.synthetic import Synthesiser
 from swe_flywheel.environments.files.trees import store_tree
 from swe_flywheel.environments.records import Candidate, Rejected, Task
 from swe_flywheel.environments.roles.recipe_roles import Roles
@@ -14,85 +16,109 @@ from swe_flywheel.environments.sources.fetch import Fetched
 from swe_flywheel.infra.clients.chat import Chat
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.settings.schema import Kind
-from swe_flywheel.verifiers.baselines.first_run import survey
+from swe_flywheel.verifiers.baselines.first_run import survey_suite
 from swe_flywheel.verifiers.baselines.measurement import load_recording
 from swe_flywheel.verifiers.grading.cases import load_cases
-from swe_flywheel.verifiers.mining.pipeline import AdmissionPipeline, Outcome
+from swe_flywheel.verifiers.mining.pipeline import AdmissionPipeline, CandidateOutcome, has_whole_blobs
 
 _TRIES_PER_TASK = 20
+"""How many new synthetic candidates of a kind are tried for each task that is asked for."""
 
 
-class Supply:
+class CandidateStreams:
+    """Makes a source's candidates lazily. Where one has a stored outcome, that comes in its place at no cost."""
+
     def __init__(
-        self, home: Home, fetched: Fetched, examiner: AdmissionPipeline, proposer: Chat | None, limit: int
+        self, home: Home, fetched: Fetched, pipeline: AdmissionPipeline, proposer: Chat | None, limit: int
     ) -> None:
-        self._home, self._fetched, self._examiner, self._proposer = home, fetched, examiner, proposer
-        self._source, self._tries = fetched.location.id, limit * _TRIES_PER_TASK
+        """`proposer` is a model that writes bugs, and `limit` is the number of tasks that are asked for."""
+        self._home = home
+        self._fetched = fetched
+        self._pipeline = pipeline
+        self._proposer = proposer
+        self._source = fetched.location.id
+        self._most_tries = limit * _TRIES_PER_TASK
         self.obstacle: Rejected | None = None
-        """Why the newest tree gives no synthetic tasks."""
+        """Why the newest tree gives no synthetic tasks, once that has been tried."""
 
     def offers(self, kind: Kind) -> bool:
-        return bool(self._fetched.history) if kind == "commit" else Roles(self._fetched.recipe).python
-
-    def of(self, kind: Kind) -> Iterator[Candidate | Outcome]:
+        """Tell whether the source can give tasks of this kind at all."""
         if kind == "commit":
-            yield from self._commits()
-            return
-        # Earlier tasks come first, so that a new commit does not replace them with others.
-        earlier, changes = self._stored(kind), self._home.settings.mining.changes
-        yield from (task for task in earlier if kind != "mutation" or task.change in changes)
-        known = {task.fingerprint for task in earlier}
-        fresh = (one for one in self._synthetic(kind) if not (one and one.fingerprint in known))
-        untried = (one for one in fresh if not (one and self._examiner.rejection_of(one.fingerprint)))
-        yield from filter(None, itertools.islice(untried, self._tries))
+            return self._fetched.history is not None
+        return Roles(self._fetched.recipe).language.can_parse
 
-    def _stored(self, kind: Kind) -> list[Task]:
-        """Less those with a damaged blob, which are made again."""
-        tasks = [task for task in self._home.store.find(Task, source=self._source, kind=kind) if not task.overlays]
-        is_whole = cache(self._home.blobs.is_whole)
-        return [task for task in tasks if all(map(is_whole, (task.snapshot, task.delta, task.gold_patch)))]
+    def stream(self, kind: Kind) -> Iterator[Candidate | CandidateOutcome]:
+        """Return the candidates of one kind. Nothing is read or built until the first is taken."""
+        return self._commits() if kind == "commit" else self._synthetic(kind)
 
-    def _commits(self) -> Iterator[Candidate | Outcome]:
-        history, roles = self._fetched.history, survey(self._fetched.recipe, self._fetched.tree, None).roles
+    def _commits(self) -> Iterator[Candidate | CandidateOutcome]:
+        """Yield the commits that change source and tests, the newest first."""
+        history = self._fetched.history
         assert history
-        tasks = {task.commit: task for task in self._stored("commit")}
+        roles = survey_suite(self._fetched.recipe, self._fetched.tree, None).roles
+        tasks = {task.commit: task for task in self._stored_tasks("commit")}
         for commit in history.fix_commits(roles, self._home.settings.mining.commits):
-            known = tasks.get(commit.hash) or self._examiner.rejection_of(commit.hash)
-            yield known or commit_candidate(self._home.blobs, self._source, history, roles, commit)
+            outcome = tasks.get(commit.hash) or self._pipeline.stored_rejection(commit.hash)
+            yield outcome or commit_candidate(self._home.blobs, self._source, history, roles, commit)
 
-    def _synthetic(self, kind: Kind) -> Iterator[Candidate | None]:
-        if not (synthesis := self._synthesis):
+    def _synthetic(self, kind: Kind) -> Iterator[Candidate]:
+        """Yield the stored tasks of a synthetic kind, and then new candidates from the newest tree.
+
+        The stored ones come first, so that a new commit does not replace them with others.
+        """
+        stored = self._stored_tasks(kind)
+        yield from (task for task in stored if kind != "mutation" or task.change in self._home.settings.mining.changes)
+        admitted = {task.fingerprint for task in stored}
+
+        def is_decided(candidate: Candidate) -> bool:
+            return candidate.fingerprint in admitted or bool(self._pipeline.stored_rejection(candidate.fingerprint))
+
+        tries = (candidate for candidate in self._synthesise(kind) if candidate is None or not is_decided(candidate))
+        yield from filter(None, itertools.islice(tries, self._most_tries))
+
+    def _stored_tasks(self, kind: Kind) -> list[Task]:
+        """List the source's tasks of a kind that have no overlays. Those with a damaged blob are left to be remade."""
+        is_whole = cache(self._home.blobs.is_whole)
+        tasks = self._home.store.find(Task, source=self._source, kind=kind)
+        return [task for task in tasks if not task.overlays and has_whole_blobs(task, is_whole)]
+
+    def _synthesise(self, kind: Kind) -> Iterator[Candidate | None]:
+        """Yield all candidates of a kind that the newest tree gives, and None for each useless reply of a model."""
+        synthesiser = self._synthesiser
+        if synthesiser is None:
             return
         if kind == "mutation":
-            yield from synthesis.mutations(self._home.settings.mining.changes)
+            yield from synthesiser.mutations(self._home.settings.mining.changes)
         elif kind == "reimplement":
-            yield from synthesis.reimplementations()
+            yield from synthesiser.reimplementations()
         elif kind == "combined":
-            groups = bug_groups(self._bugs(), across_files=len({site.path for site in synthesis.sites}) > 1)
-            yield from (combination(self._home.blobs, group) for group in groups)
+            has_several_files = len({site.path for site in synthesiser.sites}) > 1
+            for group in group_bugs(self._admitted_bugs(), across_files=has_several_files):
+                yield combine_bugs(self._home.blobs, group)
         elif self._proposer:
-            yield from proposed_candidates(self._home.store, self._proposer, synthesis)
+            yield from proposed_candidates(self._home.store, self._proposer, synthesiser)
 
-    def _bugs(self) -> Iterator[Bug]:
-        """Admitted mutations with a call that shows them. More are admitted as they are needed."""
-        mutations = self.of("mutation")
+    def _admitted_bugs(self) -> Iterator[Bug]:
+        """Yield the admitted mutations whose statement shows a sealed call. More are admitted as they are needed."""
+        mutations = self.stream("mutation")
         while batch := list(itertools.islice(mutations, 2 * self._home.settings.worker_count)):
-            tasks = [outcome for outcome in self._examiner.decide(batch) if isinstance(outcome, Task)]
+            tasks = [outcome for outcome in self._pipeline.decide(batch) if isinstance(outcome, Task)]
             for case in load_cases(self._home.store, tasks):
-                shown = [one.call for one in case.verifier.sealed if one.call in case.verifier.statement]
-                if shown and case.quarantine is None:
-                    self._examiner.stand_on(case.task.snapshot, case.environment, case.verifier.baseline)
-                    yield Bug(case.task, shown[0])
+                shown_calls = [check.call for check in case.verifier.sealed if check.call in case.verifier.statement]
+                if shown_calls and case.quarantine is None:
+                    self._pipeline.share_baseline(case.task.snapshot, case.environment, case.verifier.baseline)
+                    yield Bug(case.task, shown_calls[0])
 
     @cached_property
-    def _synthesis(self) -> Synthesis | None:
-        fetched, blobs = self._fetched, self._home.blobs
-        snapshot = store_tree(blobs, fetched.tree)
-        baseline = self._examiner.baseline(snapshot, fetched.version, fetched.date)
+    def _synthesiser(self) -> Synthesiser | None:
+        """The synthesiser of the newest tree, which is built and measured for it. None if there is an `obstacle`."""
+        snapshot = store_tree(self._home.blobs, self._fetched.tree)
+        baseline = self._pipeline.baseline(snapshot, self._fetched.version, self._fetched.date)
         if isinstance(baseline, Rejected):
             self.obstacle = baseline
-        elif (recording := load_recording(self._home, baseline)).lines:
-            return Synthesis(blobs, self._source, snapshot, recording)
-        else:
-            self.obstacle = Rejected("the tests run none of the source", "no line of it was traced while they ran")
-        return None
+            return None
+        recording = load_recording(self._home, baseline)
+        if not recording.lines:
+            self.obstacle = Rejected(RejectionReason.NO_COVERAGE, "no line of it was traced while they ran")
+            return None
+        return Synthesiser(self._home.blobs, self._source, snapshot, recording)

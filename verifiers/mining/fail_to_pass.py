@@ -1,129 +1,169 @@
-"""Running a candidate with and without its fix, to find the tests that tell the two apart."""
+"""Finding a candidate's target tests: those that always pass with its fix and never without it."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from swe_flywheel.environments.analysis.excerpts import is_rewritten
+from swe_flywheel.environments.candidates.rejections import RejectionReason
 from swe_flywheel.environments.execution.checkout import gold_tree, starting_tree
-from swe_flywheel.environments.execution.run_tests import Shortcut, SuiteRun, run_suite
+from swe_flywheel.environments.execution.run_tests import Shortcut, run_suite
 from swe_flywheel.environments.files.trees import Tree, changes_between
-from swe_flywheel.environments.records import (
-    BadBuild,
-    Candidate,
-    Environment,
-    Rejected,
-)
+from swe_flywheel.environments.records import BadBuild, Candidate, Environment, Rejected
 from swe_flywheel.environments.requirements.missing_modules import advice_for
+from swe_flywheel.environments.runners.results import SuiteRun
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.text import some
-from swe_flywheel.verifiers.baselines.first_run import survey
+from swe_flywheel.verifiers.baselines.first_run import survey_suite
 from swe_flywheel.verifiers.baselines.gold_context import GoldContext
 from swe_flywheel.verifiers.baselines.measurement import (
     REPEATS,
-    capped,
-    caps,
-    lasting_passes,
+    finish_baseline,
+    over_limit,
     passing_tests,
-    run_gold,
-    take_baseline,
+    requirable_passes,
+    run_gold_first,
+    time_limits,
 )
 from swe_flywheel.verifiers.grading.selective_run import Partial, TestSelection, route_of
 from swe_flywheel.verifiers.records import Baseline
 from swe_flywheel.verifiers.screening.patch_filter import screen
 
 
-class Evidence(NamedTuple):
+class TargetEvidence(NamedTuple):
+    """What the runs of a candidate with and without its fix showed."""
+
     baseline: Baseline
     targets: list[str]
-    flaky: list[str]
-    empty_run: SuiteRun
-    empty: Tree
-    """The starting source under the verifier's files."""
+    dropped: list[str]
+    """Tests that pass with gold and failed without the fix, but are no targets. They are not required at all."""
+    unfixed: Tree
+    """The starting source under the verifier's files, as the empty patch is graded."""
+    unfixed_run: SuiteRun
+    """The first run of `unfixed`."""
 
 
-def run_both(home: Home, candidate: Candidate, environment: Environment, baseline: Baseline | None) -> Evidence:
-    """The first pair of runs turns most candidates away, so the repeats come after it."""
-    start, gold = starting_tree(home, candidate), gold_tree(home, candidate)
+def find_targets(
+    home: Home, candidate: Candidate, environment: Environment, baseline: Baseline | None
+) -> TargetEvidence:
+    """Run a candidate with and without its fix to find its target tests, and raise `Rejected` if it has none.
+
+    Gold is run only if there is no `baseline` for it yet.
+    """
     if baseline is None:
-        gold_run = run_gold(home, environment, gold)
-        found = survey(environment.recipe, gold, gold_run)
-        empty, limits = screen(start, gold, start, environment, found.roles).tree, home.limits(*caps([gold_run]))
-        first = run_suite(home, environment, empty, limits, without=gold_run.stopped(), survey=bool(found.doctests))
-        if gold_run.passed() <= first.passed() and (error := _own_failure(start, gold, gold_run)):
-            raise BadBuild("the commit's own tests fail with gold", f"{advice_for(error)} {error}".strip())
-        found = found.as_before(first)
-        failing = _failing(candidate, lasting_passes(gold_run, gold, found), first)
-        baseline = take_baseline(home, environment, candidate.snapshot, found, gold_run, failing)
-        ground, route = GoldContext(home, environment, candidate.snapshot, baseline), None
-        asked, empty = set(passing_tests(home.blobs, baseline.passing)), found.with_examples(empty)
-    else:
-        ground = GoldContext(home, environment, candidate.snapshot, baseline)
-        empty = screen(start, gold, start, environment, ground.roles()).tree
-        route = route_of(ground, empty)
-        first, asked, _ = _rechecked_run(candidate, ground, route, empty)
-    failing = _failing(candidate, asked, first)
-    targets = _always_failing(candidate, ground, route, empty, failing)
-    return Evidence(baseline, sorted(targets), sorted(failing - targets), first, empty)
+        return _with_new_baseline(home, candidate, environment)
+    return _with_shared_baseline(candidate, GoldContext(home, environment, candidate.snapshot, baseline))
 
 
-def _rechecked_run(candidate: Candidate, ground: GoldContext, route: TestSelection | None, empty: Tree) -> Partial:
-    """Now and then it is made again cold, and that one stands."""
+def _with_new_baseline(home: Home, candidate: Candidate, environment: Environment) -> TargetEvidence:
+    """Run each tree once, which turns most candidates away, and only then measure the baseline and repeat."""
+    start, gold = starting_tree(home, candidate), gold_tree(home, candidate)
+    gold_run = run_gold_first(home, environment, gold)
+    survey = survey_suite(environment.recipe, gold, gold_run)
+    unfixed = screen(start, gold, start, environment, survey.roles).tree
+    limits = home.limits(*time_limits([gold_run]))
+    first_run = run_suite(home, environment, unfixed, limits, without=gold_run.stopped(), survey=bool(survey.doctests))
+    if gold_run.passed() <= first_run.passed() and (error := _error_of_new_test(start, gold, gold_run)):
+        raise BadBuild(RejectionReason.NEW_TESTS_FAIL, f"{advice_for(error)} {error}".strip())
 
-    def failing(one: Partial) -> set[str]:
-        return one.expected - one.run.passed()
+    survey = survey.with_starting_examples(first_run)
+    likely_targets = _require_failures(candidate, requirable_passes(gold_run, gold, survey), first_run)
+    baseline = finish_baseline(home, environment, candidate.snapshot, survey, gold_run, likely_targets)
+    failing = _require_failures(candidate, set(passing_tests(home.blobs, baseline.passing)), first_run)
+    context = GoldContext(home, environment, candidate.snapshot, baseline)
+    return _repeat_failures(candidate, context, None, survey.with_examples(unfixed), first_run, failing)
 
-    fast = _first_run(ground, route, empty)
-    if not (route and ground.draws_recheck()):
-        return fast
-    cold = _first_run(ground, None, empty)
-    again = (failing(_first_run(ground, one, empty)) for one in (route, None))
-    if failing(fast) != failing(cold) and list(again) == [failing(fast), failing(cold)]:
-        ground.distrust(f"a bug in {candidate.focus}: {some(sorted(failing(fast) ^ failing(cold)))} failed in only one")
+
+def _with_shared_baseline(candidate: Candidate, context: GoldContext) -> TargetEvidence:
+    """Run only the starting tree, and of its tests only those that the bug can affect if there is a plan."""
+    start, gold = starting_tree(context.home, candidate), gold_tree(context.home, candidate)
+    unfixed = screen(start, gold, start, context.environment, context.roles()).tree
+    selection = route_of(context, unfixed)
+    first = _run_unfixed(context, selection, unfixed)
+    if selection and context.draws_recheck():
+        first = _recheck_cold(candidate, context, selection, unfixed, first)
+    failing = _require_failures(candidate, first.expected, first.run)
+    return _repeat_failures(candidate, context, selection, unfixed, first.run, failing)
+
+
+def _run_unfixed(context: GoldContext, selection: TestSelection | None, unfixed: Tree) -> Partial:
+    """Run the selected tests without the fix. With no `selection`, run the whole suite cold."""
+    home, baseline = context.home, context.baseline
+
+    def run(tree: Tree, only: Sequence[str] | None, shortcut: Shortcut | None) -> SuiteRun:
+        limits = context.limits()
+        return run_suite(
+            home, context.environment, tree, limits, only=only, without=baseline.too_slow, shortcut=shortcut
+        )
+
+    passing = passing_tests(home.blobs, baseline.passing)
+    if selection is None:
+        return Partial(run(unfixed, None, None), set(passing))
+    return selection.run(run, unfixed, passing, targets=passing)
+
+
+def _recheck_cold(
+    candidate: Candidate, context: GoldContext, selection: TestSelection, unfixed: Tree, fast: Partial
+) -> Partial:
+    """Repeat a fast run cold, and return the cold one. If they differ the same way twice, distrust the environment."""
+    cold = _run_unfixed(context, None, unfixed)
+    failed_fast, failed_cold = _failed(fast), _failed(cold)
+    if failed_fast != failed_cold:
+        failed_fast_again = _failed(_run_unfixed(context, selection, unfixed))
+        failed_cold_again = _failed(_run_unfixed(context, None, unfixed))
+        if failed_fast_again == failed_fast and failed_cold_again == failed_cold:
+            differing = some(sorted(failed_fast ^ failed_cold))
+            context.distrust(f"a bug in {candidate.focus}: {differing} failed in only one")
     return cold
 
 
-def _first_run(ground: GoldContext, route: TestSelection | None, empty: Tree) -> Partial:
-    def run(tree: Tree, only: Sequence[str] | None, shortcut: Shortcut | None) -> SuiteRun:
-        home, environment, slow = ground.home, ground.environment, ground.baseline.too_slow
-        return run_suite(home, environment, tree, ground.limits(), only=only, without=slow, shortcut=shortcut)
-
-    passing = passing_tests(ground.home.blobs, ground.baseline.passing)
-    return route.run(run, empty, passing, targets=passing) if route else Partial(run(empty, None, None), set(passing))
+def _failed(result: Partial) -> set[str]:
+    return result.expected - result.run.passed()
 
 
-def _always_failing(
-    candidate: Candidate, ground: GoldContext, route: TestSelection | None, empty: Tree, tests: set[str]
-) -> set[str]:
-    """One failing test fails the patch, so the repeats need run no others."""
-    shortcut = route and Shortcut(route.plan.warmth, narrow=True)
+def _repeat_failures(
+    candidate: Candidate,
+    context: GoldContext,
+    selection: TestSelection | None,
+    unfixed: Tree,
+    first_run: SuiteRun,
+    failing: set[str],
+) -> TargetEvidence:
+    """Repeat the tests that failed in `first_run`, and make targets of those that fail every time.
+
+    One failing test fails a patch, so the repeats need not run the others.
+    """
+    shortcut = Shortcut(selection.plan.warmth, narrow=True) if selection else None
+    targets = failing
     for _ in range(REPEATS - 1):
-        again = run_suite(
-            ground.home, ground.environment, empty, ground.limits(), only=sorted(tests), shortcut=shortcut
-        )
-        tests = _failing(candidate, tests, again, "the failing tests are flaky")
-    return tests
+        only = sorted(targets)
+        run = run_suite(context.home, context.environment, unfixed, context.limits(), only=only, shortcut=shortcut)
+        targets = _require_failures(candidate, targets, run, if_none=RejectionReason.TARGETS_ARE_FLAKY)
+    return TargetEvidence(context.baseline, sorted(targets), sorted(failing - targets), unfixed, first_run)
 
 
-def _own_failure(start: Tree, gold: Tree, gold_run: SuiteRun) -> str | None:
-    """The error of a test that the commit wrote, or of a file of tests that it changed and that does not load."""
-    changed, report = changes_between(start, gold), gold_run.report
-    errors = [error for path, error in report.uncollected.items() if path in changed] if report else []
-    for test, outcome in report.tests.items() if report else ():
-        place = outcome.defined or test
-        if outcome.status == "failed" and (is_rewritten(start, gold, place) or not outcome.defined):
-            errors.append(f"{test}: {outcome.message}")
-    return next(iter(errors), None)
-
-
-def _failing(
-    candidate: Candidate, tests: set[str], run: SuiteRun, if_none: str = "no test fails without the fix"
+def _require_failures(
+    candidate: Candidate, tests: set[str], run: SuiteRun, if_none: RejectionReason = RejectionReason.NO_TEST_FAILS
 ) -> set[str]:
-    """Those of `tests` that do not pass in this run of the empty patch."""
+    """Return those of `tests` that did not pass in a run without the fix, and raise `Rejected` if all did."""
     if run.exceeded:
-        raise capped("without the fix", run)
-    # A feature's tests may not even load without it. A synthetic bug that does that is too plain.
+        raise over_limit(RejectionReason.OVER_LIMIT_WITHOUT_FIX, run)
+    # A feature's tests may not even load without it. A synthetic bug that does that is too easy to find.
     if candidate.kind != "commit" and (run.report is None or not tests <= run.report.tests.keys()):
-        raise Rejected("the tests cannot be loaded without the fix", run.last_words)
+        raise Rejected(RejectionReason.TESTS_DO_NOT_LOAD, run.last_words)
     if failing := tests - run.passed():
         return failing
     raise Rejected(if_none)
+
+
+def _error_of_new_test(start: Tree, gold: Tree, gold_run: SuiteRun) -> str | None:
+    """Return gold's error in a test that the commit wrote, or in loading a test file that it changed, if it has one."""
+    if gold_run.report is None:
+        return None
+    changed = changes_between(start, gold)
+    for path, error in gold_run.report.uncollected.items():
+        if path in changed:
+            return error
+    for test, outcome in gold_run.report.tests.items():
+        if outcome.status == "failed" and (not outcome.defined or is_rewritten(start, gold, outcome.defined)):
+            return f"{test}: {outcome.message}"
+    return None

@@ -1,10 +1,11 @@
-"""Deciding one source's candidates: finding each an environment, admitting it, and storing the outcome."""
+"""Deciding one source's candidates: finding a build for each, having a worker admit it, and storing the outcome."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from swe_flywheel.environments.builds.builder import BuildError
 from swe_flywheel.environments.builds.provisioning import Provisioner
+from swe_flywheel.environments.candidates.rejections import RejectionReason
 from swe_flywheel.environments.records import (
     BadBuild,
     BuildOrder,
@@ -17,157 +18,229 @@ from swe_flywheel.environments.records import (
     Task,
 )
 from swe_flywheel.environments.sources.fetch import Fetched
-from swe_flywheel.environments.statements.model_rewrite import reworded
+from swe_flywheel.environments.statements.model_rewrite import rewrite_statement
 from swe_flywheel.infra.clients.chat import Chat
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import Fanout, Shard
 from swe_flywheel.infra.text import one_line, without_credentials
-from swe_flywheel.verifiers.baselines.measurement import baseline_id, measure_baseline
+from swe_flywheel.verifiers.baselines.measurement import BaselineOrder, baseline_id, measure_baseline
 from swe_flywheel.verifiers.grading.cases import Case
-from swe_flywheel.verifiers.mining.admission import Application, Given, admit, misfit
+from swe_flywheel.verifiers.mining.admission import AdmissionOrder, Given, admit, reject_before_building
 from swe_flywheel.verifiers.records import Baseline
 
 T = TypeVar("T")
-Outcome = Task | Rejection
-BUILD_FAILED = "the build failed"
+CandidateOutcome = Task | Rejection
+"""What the store holds for a candidate that has been decided."""
 
 
 class AdmissionPipeline:
+    """Turns the candidates of one source into stored tasks and rejections. None is decided twice."""
+
     def __init__(self, home: Home, fanout: Fanout, fetched: Fetched, source: Source, editor: Chat | None) -> None:
-        """`editor` rewrites the statements."""
-        self._home, self._fanout, self._source, self._editor = home, fanout, source, editor
+        """`editor` is a model that rewrites the statements."""
+        self._home = home
+        self._fanout = fanout
+        self._source = source
+        self._editor = editor
         self._provisioner = Provisioner(home, fanout, fetched.location.settings.recipe)
-        self._grounds: dict[str, tuple[Environment, Baseline]] = {}
-        self._kin = {source.id, *(one.id for one in home.store.find(Source) if one.repository == source.repository)}
-        self._context = _context(home, fetched)
+        self._shared_baselines: dict[str, tuple[Environment, Baseline]] = {}
+        same_project = (other.id for other in home.store.find(Source) if other.repository == source.repository)
+        self._sources_of_project = {source.id, *same_project}
+        self._settings_hash = _settings_hash(home, fetched)
         self.log: str | None = None
-        """The output of the newest tree's build."""
+        """A blob of the output of the first build that was needed."""
 
     def baseline(self, snapshot: str, version: str | None, date: str) -> Baseline | Rejected:
-        """For the tree that synthetic candidates start from."""
-        orders = self._provisioner.orders(snapshot, version, date)
+        """Build a gold tree and measure its baseline, for the synthetic candidates that will start from it."""
 
-        def shard(_: int, environment: Environment) -> tuple[Environment, str, Baseline | None]:
-            return environment, snapshot, self._home.store.get(Baseline, baseline_id(environment, snapshot))
+        def make_order(_index: int, environment: Environment) -> BaselineOrder:
+            stored = self._home.store.get(Baseline, baseline_id(environment, snapshot))
+            return BaselineOrder(environment, snapshot, stored)
 
-        ((_, environment, result),) = self._in_some_build({0: orders}, measure_baseline, shard)
+        builds = self._provisioner.orders(snapshot, version, date)
+        ((_, environment, result),) = self._try_builds({0: builds}, measure_baseline, make_order)
         if environment and isinstance(result, Baseline):
             self._home.store.add(result)
-            self.stand_on(snapshot, environment, result)
+            self.share_baseline(snapshot, environment, result)
         return result
 
-    def stand_on(self, snapshot: str, environment: Environment, baseline: Baseline) -> None:
-        self._grounds.setdefault(snapshot, (environment, baseline))
+    def share_baseline(self, snapshot: str, environment: Environment, baseline: Baseline) -> None:
+        """Admit the synthetic candidates of a gold tree with this environment and baseline, unless it has some."""
+        self._shared_baselines.setdefault(snapshot, (environment, baseline))
 
-    def decide(self, batch: Sequence[Candidate | Outcome], given: Mapping[str, Given] | None = None) -> list[Outcome]:
-        """An outcome for each, in order: the stored one if there is one. `given` is by fingerprint."""
-        items = [self._known(one) or one if type(one) is Candidate else one for one in batch]
-        due = {index: one for index, one in enumerate(items) if type(one) is Candidate}
-        decided = {index: self._stored(due[index], result) for index, result in self._admitted(due, given or {})}
-        return [one if isinstance(one, Outcome) else decided[index] for index, one in enumerate(items)]
+    def decide(
+        self, batch: Sequence[Candidate | CandidateOutcome], imported: Mapping[str, Given] | None = None
+    ) -> list[CandidateOutcome]:
+        """Return the outcome of each item, in order. Only candidates that have no stored outcome are run.
 
-    def rejection_of(self, key: str) -> Rejection | None:
-        """`key` is a commit's hash, or a synthetic candidate's fingerprint."""
-        return self._home.store.get(Rejection, stable_id(self._context, key))
+        `imported` has what imported tasks came with, by their fingerprints.
+        """
+        outcomes: dict[int, CandidateOutcome] = {}
+        undecided: dict[int, Candidate] = {}
+        for index, item in enumerate(batch):
+            if isinstance(item, CandidateOutcome):
+                outcomes[index] = item
+            elif stored := self._stored_outcome(item):
+                outcomes[index] = stored
+            else:
+                undecided[index] = item
+        for index, result in self._admit_all(undecided, imported or {}):
+            if isinstance(result, Rejected):
+                outcomes[index] = self.reject(undecided[index], result)
+            else:
+                outcomes[index] = self._store_task(undecided[index], result)
+        return [outcomes[index] for index in range(len(batch))]
+
+    def stored_rejection(self, key: str) -> Rejection | None:
+        """Look up a lasting rejection under the present settings, by a commit's hash or a candidate's fingerprint."""
+        return self._home.store.get(Rejection, stable_id(self._settings_hash, key))
 
     def reject(self, candidate: Candidate, cause: Rejected) -> Rejection:
-        about = candidate.model_dump(include={"kind", "commit", "focus", "fingerprint"})
-        name = stable_id(self._context, _key(candidate))
+        """Store a candidate's rejection. One that is not lasting gets an id that `stored_rejection` does not find."""
+        lasting_id = stable_id(self._settings_hash, _rejection_key(candidate))
         rejection = Rejection(
-            id=name if cause.lasting else f"{name}/{cause.reason}",
+            id=lasting_id if cause.lasting else f"{lasting_id}/{cause.reason}",
             source=self._source.id,
+            kind=candidate.kind,
+            commit=candidate.commit,
+            focus=candidate.focus,
+            fingerprint=candidate.fingerprint,
             reason=cause.reason,
             detail=one_line(cause.detail, 1000),
-            **about,
         )
         self._home.store.add(rejection)
         return rejection
 
-    def _known(self, candidate: Candidate) -> Outcome | None:
-        for twin in self._home.store.find(Task, fingerprint=candidate.fingerprint):
-            if not twin.overlays and (twin.source in self._kin or twin.snapshot == candidate.snapshot):
-                same = twin.commit == candidate.commit or twin.source != self._source.id
-                same = twin.snapshot == candidate.snapshot if _is_imported(candidate) else same
-                if same and not all(map(self._home.blobs.is_whole, (twin.snapshot, twin.delta, twin.gold_patch))):
-                    return None  # Admitting it again writes the same blobs.
-                return twin if same else self.reject(candidate, Rejected("duplicate", f"the same change as {twin.id}"))
-        return self.rejection_of(_key(candidate))
+    def _stored_outcome(self, candidate: Candidate) -> CandidateOutcome | None:
+        """Find the candidate's own task or rejection. If another task of the project has its change, reject it."""
+        for task in self._home.store.find(Task, fingerprint=candidate.fingerprint):
+            is_of_project = task.source in self._sources_of_project or task.snapshot == candidate.snapshot
+            if task.overlays or not is_of_project:
+                continue
+            if not self._is_task_of(candidate, task):
+                return self.reject(candidate, Rejected(RejectionReason.DUPLICATE, f"the same change as {task.id}"))
+            # Admitting it again writes the damaged blobs again.
+            return task if has_whole_blobs(task, self._home.blobs.is_whole) else None
+        return self.stored_rejection(_rejection_key(candidate))
 
-    def _admitted(self, due: dict[int, Candidate], given: Mapping[str, Given]) -> Iterator[tuple[int, Case | Rejected]]:
-        def application(index: int, environment: Environment, baseline: Baseline | None = None) -> Application:
-            made = Application(candidate=due[index], source=self._source, environment=environment, baseline=baseline)
-            return made.but(given=given.get(due[index].fingerprint, Given()))
+    def _is_task_of(self, candidate: Candidate, task: Task) -> bool:
+        """Tell whether a task with the candidate's change is the candidate itself, and not a second commit of it."""
+        if _is_imported(candidate):
+            return task.snapshot == candidate.snapshot
+        return task.commit == candidate.commit or task.source != self._source.id
 
-        synthetic = {i: application(i, *self._grounds[one.snapshot]) for i, one in due.items() if not one.is_historical}
-        yield from zip(synthetic, self._fanout(self._home, admit, list(synthetic.values())), strict=True)
-        ladders = {
-            i: self._provisioner.orders(c.snapshot, c.version, c.date) for i, c in due.items() if c.is_historical
-        }
-        for index in list(ladders):
-            if cause := misfit(self._home, due[index], ladders[index][0].recipe):
-                del ladders[index]
-                yield index, cause
-        yield from ((index, result) for index, _, result in self._in_some_build(ladders, admit, application))
+    def _admit_all(
+        self, candidates: dict[int, Candidate], imported: Mapping[str, Given]
+    ) -> Iterator[tuple[int, Case | Rejected]]:
+        """Have workers admit the candidates, and yield each result with its candidate's index.
 
-    def _in_some_build(
-        self,
-        ladders: dict[int, list[BuildOrder]],
-        work: Callable[[Home, Shard], T | Rejected],
-        shard: Callable[[int, Environment], Shard],
-    ) -> Iterator[tuple[int, Environment | None, T | Rejected]]:
-        """Do each piece of work in the first build of its ladder that is not to blame for a rejection."""
-        causes: dict[int, Rejected] = {}
-        while ladders:
-            built = dict(zip(ladders, self._provisioner.provide([one[0] for one in ladders.values()]), strict=True))
-            shards = [shard(index, one) for index, one in built.items() if isinstance(one, Environment)]
-            results = self._fanout(self._home, work, shards)
-            for index, environment in built.items():
-                self.log = self.log or environment.log
-                order, *rest = ladders.pop(index)
-                if isinstance(environment, BuildError):
-                    causes.setdefault(
-                        index, Rejected(BUILD_FAILED, str(environment).partition(": ")[2], environment.lasting)
-                    )
-                elif not isinstance(result := next(results), BadBuild):
-                    yield index, environment, result
-                    continue
-                elif result.missing:
-                    rest = [self._provisioner.repaired(one, result.missing) for one in (order, *rest)]
-                elif index not in causes or causes[index].reason == BUILD_FAILED:
-                    causes[index] = result
-                if rest:
-                    ladders[index] = rest
+        Synthetic candidates share the build and the baseline of their gold tree. A commit needs its own.
+        """
+
+        def make_order(index: int, environment: Environment, baseline: Baseline | None = None) -> AdmissionOrder:
+            return AdmissionOrder(
+                candidate=candidates[index],
+                source=self._source,
+                environment=environment,
+                baseline=baseline,
+                imported=imported.get(candidates[index].fingerprint, Given()),
+            )
+
+        synthetic = [index for index, candidate in candidates.items() if not candidate.is_historical]
+        orders = [make_order(index, *self._shared_baselines[candidates[index].snapshot]) for index in synthetic]
+        yield from zip(synthetic, self._fanout(self._home, admit, orders), strict=True)
+
+        builds_by_index = {}
+        for index, candidate in candidates.items():
+            if candidate.is_historical:
+                builds = self._provisioner.orders(candidate.snapshot, candidate.version, candidate.date)
+                if rejection := reject_before_building(self._home, candidate, builds[0].recipe):
+                    yield index, rejection
                 else:
-                    yield index, None, causes[index]
+                    builds_by_index[index] = builds
+        for index, _, result in self._try_builds(builds_by_index, admit, make_order):
+            yield index, result
 
-    def _stored(self, candidate: Candidate, result: Case | Rejected) -> Outcome:
-        if isinstance(result, Rejected):
-            return self.reject(candidate, result)
-        store, task, verifier = self._home.store, result.task, result.verifier
+    def _try_builds(
+        self,
+        builds_by_index: dict[int, list[BuildOrder]],
+        work: Callable[[Home, Shard], T | Rejected],
+        make_order: Callable[[int, Environment], Shard],
+    ) -> Iterator[tuple[int, Environment | None, T | Rejected]]:
+        """Do each piece of work in one of its builds after another, until it gives a result that is no `BadBuild`.
+
+        Yield its index, that build and the result. If the tests lacked modules, the same build is first tried again
+        with them. If no build will do, the rejection is from the first that ran tests, or else the first that failed.
+        """
+        bad_builds: dict[int, Rejected] = {}
+        failed_builds: dict[int, Rejected] = {}
+        while builds_by_index:
+            current, builds_by_index = builds_by_index, {}
+            provided = self._provisioner.provide([builds[0] for builds in current.values()])
+            environments = dict(zip(current, provided, strict=True))
+            orders = [make_order(i, built) for i, built in environments.items() if isinstance(built, Environment)]
+            results = self._fanout(self._home, work, orders)
+            for index, environment in environments.items():
+                self.log = self.log or environment.log
+                remaining = current[index][1:]
+                if isinstance(environment, BuildError):
+                    rejection = Rejected(RejectionReason.BUILD_FAILED, environment.cause, environment.lasting)
+                    failed_builds.setdefault(index, rejection)
+                else:
+                    result = next(results)
+                    if not isinstance(result, BadBuild):
+                        yield index, environment, result
+                        continue
+                    if result.missing:
+                        remaining = [self._provisioner.repaired(build, result.missing) for build in current[index]]
+                    else:
+                        bad_builds.setdefault(index, result)
+                if remaining:
+                    builds_by_index[index] = remaining
+                else:
+                    yield index, None, bad_builds.get(index) or failed_builds[index]
+
+    def _store_task(self, candidate: Candidate, case: Case) -> CandidateOutcome:
+        """Store an admitted task, unless it would put the same code or change into two splits.
+
+        A task of a source that is split by function moves to the split that has its code, unless it has several bugs.
+        """
+        store = self._home.store
+        task, verifier = case.task, case.verifier
         relatives = [*store.find(Task, code=task.code), *store.find(Task, fingerprint=task.fingerprint)]
-        if splits := {one.split for one in relatives} - {task.split}:
-            if not task.leaky or task.leads or len({one.split for one in relatives}) > 1:
-                return self.reject(candidate, Rejected("the same code is in another split", relatives[0].id))
+        splits = {relative.split for relative in relatives}
+        if splits - {task.split}:
+            if not task.leaky or task.leads or len(splits) > 1:
+                return self.reject(candidate, Rejected(RejectionReason.IN_ANOTHER_SPLIT, relatives[0].id))
             task = task.but(split=splits.pop())
         if self._editor:
-            secrets = result.secrets(self._home)
-            verifier = verifier.but(statement=reworded(store, self._editor, verifier.statement, secrets))
+            statement = rewrite_statement(store, self._editor, verifier.statement, case.secrets(self._home))
+            verifier = verifier.but(statement=statement)
         store.add(self._source, task, verifier)
         return store.require(Task, task.id)
 
 
+def has_whole_blobs(task: Task, is_whole: Callable[[str], bool]) -> bool:
+    """Tell whether the blobs of a task's trees and gold patch are undamaged, by the check `is_whole`."""
+    return all(map(is_whole, (task.snapshot, task.delta, task.gold_patch)))
+
+
 def _is_imported(candidate: Candidate) -> bool:
+    """Tell whether a candidate is a real fix from another tool's row, which names no commit of its own."""
     return candidate.is_historical and not candidate.commit
 
 
-def _key(candidate: Candidate) -> str:
-    """A fingerprint leaves the tests out, and an imported row may come again with others."""
-    return candidate.commit or candidate.fingerprint + candidate.snapshot * _is_imported(candidate)
+def _rejection_key(candidate: Candidate) -> str:
+    """Return what identifies a candidate among the stored rejections."""
+    if _is_imported(candidate):
+        # A fingerprint leaves the tests out, and an imported row may come again with other tests.
+        return candidate.fingerprint + candidate.snapshot
+    return candidate.commit or candidate.fingerprint
 
 
-def _context(home: Home, fetched: Fetched) -> str:
-    """Another recipe, index or cap, or `sources retry`, gives a rejected candidate a new try."""
+def _settings_hash(home: Home, fetched: Fetched) -> str:
+    """Hash what a rejection may depend on, so that another recipe, index or limit, or a retry, gives a new try."""
     settings, location = home.settings, fetched.location
     recipe = location.settings.recipe
     return stable_id(

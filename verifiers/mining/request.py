@@ -1,4 +1,4 @@
-"""What is asked of the mining stage. Apart from it, so that short commands need not import its parsers."""
+"""What is asked of the mining stage. It is apart from the stage, so that short commands need not import its parsers."""
 
 from swe_flywheel.environments.sets.membership import DEFAULT_SET
 from swe_flywheel.environments.sets.quotas import DEFAULT_WEIGHTS
@@ -7,14 +7,17 @@ from swe_flywheel.infra.storage.store import Value
 
 
 class MiningRequest(Value):
+    """How many tasks of which kinds to mine from each source, and which set to put them in."""
+
     set: str = DEFAULT_SET
     kinds: list[Kind]
     limit: int
-    """Tasks for each source."""
+    """The number of tasks for each source."""
     overlays: int | None = 0
-    """For each task. None gives one to three to a share of them."""
+    """The number of overlays for each task. None gives one to three to `mining.overlay_share` of the tasks."""
     weights: dict[Kind, float] = DEFAULT_WEIGHTS
+    """The proportions in which the kinds share the limit."""
     more: bool = False
-    """The limit counts only tasks that the set does not have yet."""
+    """If set, the limit counts only tasks that the set does not have yet."""
     members: int | None = None
-    """How many the set had when this was first asked, so that asking again after a kill adds no others."""
+    """How many tasks the set had when this was first asked, so that asking again after a kill adds no others."""

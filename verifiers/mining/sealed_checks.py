@@ -1,73 +1,129 @@
-"""Choosing the sealed checks of a first version, among the calls that the target tests make."""
+"""Choosing the sealed checks of a task's first verifier, among the calls that its target tests make."""
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from enum import IntEnum
 from typing import NamedTuple
 
-from swe_flywheel.environments.execution.run_calls import Observation, Observer, agrees
-from swe_flywheel.environments.execution.run_tests import RecordedCall, Recording, calls_of, function_of
+from swe_flywheel.environments.execution.recordings import RecordedCall, Recording, calls_of
+from swe_flywheel.environments.execution.run_calls import Observation, Observer
 from swe_flywheel.environments.files.trees import Tree
+from swe_flywheel.environments.guest.rules.comparison import agrees
+from swe_flywheel.environments.guest.rules.ids import TestId
 from swe_flywheel.environments.records import Candidate, restores_the_original
 from swe_flywheel.environments.statements.writer import Example
 from swe_flywheel.infra.hashing import stable_seed
 from swe_flywheel.infra.settings.schema import Kind
 from swe_flywheel.verifiers.records import SealedCheck
 
-_TRIED, _SEALED = 48, 4
+_MOST_CALLS_OF_COMMIT = 48
+_MOST_CALLS_OF_SYNTHETIC = 24
+_MOST_CHECKS = 4
+
+
+class CheckStrength(IntEnum):
+    """How hard it is to pass a sealed check without fixing the bug. Greater is harder."""
+
+    GUESSABLE = 1
+    """The call need only be true, or not raise."""
+    OBJECT = 2
+    """It must give an object of the project's own classes."""
+    VALUE = 3
+    """It must give plain data."""
 
 
 class Sealing(NamedTuple):
+    """The sealed checks that were chosen for a task, and the examples that its statement may show."""
+
     checks: list[SealedCheck]
     examples: list[Example]
+    """The best first."""
     forgeable: bool
+    """No check is stronger than guessable."""
 
 
-def _calls_in_turn(recording: Recording, tests: Sequence[str], limit: int) -> list[tuple[str, RecordedCall]]:
-    """From each test function in turn, so that a long one does not speak for all."""
-    functions = defaultdict(list)
-    for test in tests:
-        functions[function_of(test)].append(test)
-    chosen = sorted(functions, key=stable_seed)[:limit]
-    queues = [[(name, call) for call in calls_of(recording, functions[name], limit)] for name in chosen]
-    in_turn = filter(None, itertools.chain.from_iterable(itertools.zip_longest(*queues)))
-    return list({call.code: (name, call) for name, call in in_turn}.values())[:limit]
+class _PossibleCheck(NamedTuple):
+    strength: CheckStrength
+    example: Example
 
 
-def seal(
+def choose_sealed_checks(
     observer: Observer, candidate: Candidate, start: Tree, gold: Tree, recording: Recording, targets: Sequence[str]
 ) -> Sealing:
-    leads = [(code, RecordedCall(code=code, role="asserted")) for code in candidate.leads]
-    calls = leads or _calls_in_turn(recording, targets, _TRIED if candidate.is_historical else _TRIED // 2)
-    # The tests may not have looked at side effects, so a first version does not.
-    expected = {code: one.bare() for code, one in observer.observe_gold(gold, [c.code for _, c in calls]).items()}
-    actual = {code: one.bare() for code, one in observer.observe(start, list(expected)).calls.items()}
-    options = [
-        (strength, Example(call.code, actual[call.code], wanted, test))
-        for test, call in calls
-        if call.code in actual and not agrees(expected[call.code], actual[call.code])
-        for strength, wanted in _fair_demands(candidate.kind, call, actual[call.code], expected[call.code])
+    """Run the recorded calls of the target tests on both trees, and seal the strongest of those that differ.
+
+    A task of several bugs brings one call for each of them, and all of those are kept.
+    """
+    if candidate.leads:
+        calls = [(code, RecordedCall(code=code, role="asserted")) for code in candidate.leads]
+    else:
+        limit = _MOST_CALLS_OF_COMMIT if candidate.is_historical else _MOST_CALLS_OF_SYNTHETIC
+        calls = _sample_calls(recording, targets, limit)
+    possible = _possible_checks(observer, candidate.kind, start, gold, calls)
+    possible.sort(key=lambda check: (-check.strength, len(check.example.code)))
+    if candidate.leads:
+        sealed = shown = possible
+    else:
+        # Where there are checks of values, the weaker kinds add nothing.
+        sealed = [check for check in possible if check.strength is CheckStrength.VALUE] or possible
+        # A bare true or false says less than the test's own text, which is then shown in its place.
+        shown = [check for check in possible if check.strength is not CheckStrength.GUESSABLE]
+    sealed = sealed[:_MOST_CHECKS]
+    return Sealing(
+        checks=[SealedCheck(call=check.example.code, expected=check.example.expected) for check in sealed],
+        examples=[check.example for check in shown],
+        forgeable=all(check.strength is CheckStrength.GUESSABLE for check in sealed),
+    )
+
+
+def _sample_calls(recording: Recording, tests: Sequence[str], limit: int) -> list[tuple[str, RecordedCall]]:
+    """Take up to `limit` distinct calls, each with its test function. The functions take turns, long or short."""
+    cases_by_function = defaultdict(list)
+    for test in tests:
+        cases_by_function[str(TestId(test).function)].append(test)
+    queues = [
+        [(function, call) for call in calls_of(recording, cases_by_function[function], limit)]
+        for function in sorted(cases_by_function, key=stable_seed)[:limit]
     ]
-    options.sort(key=lambda option: (option[0], len(option[1].code)))
-    # Values say the most. Where there are any, the weaker kinds of check add nothing.
-    best = ([option for option in options if option[0] == "a value" or leads] or options)[:_SEALED]
-    checks = [SealedCheck(call=example.code, expected=example.expected) for _, example in best]
-    # A bare true or false says less than the test's own text, which is then shown in its place.
-    examples = [example for strength, example in options if strength != "guessable" or leads]
-    return Sealing(checks, examples, all(strength == "guessable" for strength, _ in best))
+    interleaved = filter(None, itertools.chain.from_iterable(itertools.zip_longest(*queues)))
+    by_code = {call.code: (function, call) for function, call in interleaved}
+    return list(by_code.values())[:limit]
 
 
-def _fair_demands(
-    kind: Kind, call: RecordedCall, actual: Observation, expected: Observation
-) -> Iterable[tuple[str, Observation | None]]:
-    """A mutation's gold is the original code, so all that it does stands. A commit's is one fix among many,
-    so a check may ask no more than the test did. The strengths sort from best to worst."""
+def _possible_checks(
+    observer: Observer, kind: Kind, start: Tree, gold: Tree, calls: Sequence[tuple[str, RecordedCall]]
+) -> list[_PossibleCheck]:
+    """Run the calls on both trees, and make a check of each whose results differ in a way that is fair to require."""
+    on_gold = observer.observe_gold(gold, [call.code for _, call in calls])
+    on_start = observer.observe(start, list(on_gold)).calls
+    checks = []
+    for function, call in calls:
+        if call.code not in on_start:
+            continue
+        # The tests may not have looked at side effects, so a first verifier does not.
+        actual = on_start[call.code].bare()
+        expected = on_gold[call.code].bare()
+        if not agrees(expected, actual) and (check := _fair_check(kind, function, call, actual, expected)):
+            checks.append(check)
+    return checks
+
+
+def _fair_check(
+    kind: Kind, function: str, call: RecordedCall, actual: Observation, expected: Observation
+) -> _PossibleCheck | None:
+    """Decide how much of gold's result `expected` a patch can fairly be asked for, if anything.
+
+    A mutation's gold is the original code, so all that it does can be required. A commit's gold is one fix among many,
+    so a check may ask no more than the test did.
+    """
+    example = Example(call.code, actual, expected, function)
     if call.role == "assertion":
-        if expected.form == 1:
-            yield "guessable", expected
-    elif expected.plain and (restores_the_original(kind) or call.role == "asserted"):
-        yield "a value", expected
-    elif restores_the_original(kind):
-        yield "an object", expected
-    elif actual.kind != "returns" and expected.kind == "returns":
-        yield "guessable", None
+        return _PossibleCheck(CheckStrength.GUESSABLE, example) if expected.form == 1 else None
+    if expected.plain and (restores_the_original(kind) or call.role == "asserted"):
+        return _PossibleCheck(CheckStrength.VALUE, example)
+    if restores_the_original(kind):
+        return _PossibleCheck(CheckStrength.OBJECT, example)
+    if actual.kind != "returns" and expected.kind == "returns":
+        return _PossibleCheck(CheckStrength.GUESSABLE, example._replace(expected=None))
+    return None

@@ -1,86 +1,112 @@
-"""Choosing one source's tasks: the wanted mix of kinds, with no near-duplicates and no change that crowds the rest."""
+"""Choosing one source's tasks: the mix of kinds that was asked for, with no duplicates and no change too common."""
 
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from swe_flywheel.environments.candidates.duplicates import Chosen
+from swe_flywheel.environments.candidates.duplicates import DuplicateIndex
+from swe_flywheel.environments.candidates.rejections import RejectionReason
 from swe_flywheel.environments.records import Candidate, Rejected, Rejection, Task
-from swe_flywheel.environments.sets.quotas import VARIED_CHANGES, apportion, is_crowded
+from swe_flywheel.environments.sets.quotas import FEWEST_BALANCED_CHANGES, apportion, is_crowded
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.settings.schema import KINDS, Kind
 from swe_flywheel.verifiers.grading.cases import load_cases
-from swe_flywheel.verifiers.mining.candidate_stream import Supply
-from swe_flywheel.verifiers.mining.pipeline import BUILD_FAILED, AdmissionPipeline, Outcome
+from swe_flywheel.verifiers.mining.candidate_stream import CandidateStreams
+from swe_flywheel.verifiers.mining.pipeline import AdmissionPipeline, CandidateOutcome
 
-_BATCH_PER_WORKER = 12
+_LARGEST_BATCH_PER_WORKER = 12
+_SOURCE_FAULTS = (RejectionReason.BUILD_FAILED, RejectionReason.NO_TEST_PASSES)
+"""Reasons that tell of the source or its recipe more than of one candidate."""
 
 
-class Miner:
-    def __init__(self, home: Home, examiner: AdmissionPipeline, supply: Supply, held: Sequence[Task]) -> None:
-        """`held` are tasks to add to. They are not chosen again, and count towards the balance."""
-        self._home, self._examiner, self._supply = home, examiner, supply
-        self._chosen, self._changes, self._held = Chosen(), Counter[str](), {task.fingerprint for task in held}
-        self._streams = {kind: supply.of(kind) for kind in KINDS}
-        self._balanced = False
+class TaskSelector:
+    """Draws a source's candidates and has them decided in batches, until it has enough `tasks`."""
+
+    def __init__(
+        self, home: Home, pipeline: AdmissionPipeline, candidates: CandidateStreams, existing: Sequence[Task]
+    ) -> None:
+        """`existing` are tasks to add to. They are not chosen again, and they count towards the balance."""
+        self._home = home
+        self._pipeline = pipeline
+        self._candidates = candidates
+        self._streams = {kind: candidates.stream(kind) for kind in KINDS}
+        self._existing_fingerprints = {task.fingerprint for task in existing}
+        self._duplicates = DuplicateIndex()
+        self._change_counts = Counter[str]()
+        self._balances_changes = False
         self.tasks: list[Task] = []
         self.rejections: list[Rejection] = []
-        for case in load_cases(home.store, held):
-            self._note(case.task, case.verifier.fail_to_pass)
+        for case in load_cases(home.store, existing):
+            self._remember(case.task, case.verifier.fail_to_pass)
 
-    def mine(self, weights: Mapping[Kind, float], limit: int, advance: Callable[[int], None]) -> None:
-        """A kind that runs out leaves its places to the others."""
-        open_kinds = {kind: weights[kind] for kind in KINDS if weights.get(kind) and self._supply.offers(kind)}
-        self._balanced = "mutation" in open_kinds and len(self._home.settings.mining.changes) >= VARIED_CHANGES
+    def select(self, weights: Mapping[Kind, float], limit: int, advance: Callable[[int], None]) -> None:
+        """Choose up to `limit` tasks, with the kinds in proportion to `weights`. `advance` is told of progress.
+
+        A kind that runs out leaves its places to the others.
+        """
+        open_kinds = {kind: weights[kind] for kind in KINDS if weights.get(kind) and self._candidates.offers(kind)}
+        has_varied_changes = len(self._home.settings.mining.changes) >= FEWEST_BALANCED_CHANGES
+        self._balances_changes = "mutation" in open_kinds and has_varied_changes
         while open_kinds and len(self.tasks) < limit:
             places = apportion(limit - len(self.tasks), open_kinds)
             for kind in list(open_kinds):
-                if not self._take(kind, len(self.tasks) + places[kind], advance):
+                if not self._fill(kind, len(self.tasks) + places[kind], advance):
                     del open_kinds[kind]
 
     def obstacle(self) -> Rejected | None:
-        """What kept the source from giving any task, where that is more than its candidates' own fault."""
-        unusable = [one for one in self.rejections if one.reason in (BUILD_FAILED, "no test passes with gold")]
-        if not self._supply.obstacle and unusable and len(unusable) == len(self.rejections):
-            return Rejected(unusable[0].reason, unusable[0].detail)
-        return self._supply.obstacle
+        """Return what is wrong with the source as a whole, if its newest tree or every rejected candidate shows it."""
+        if self._candidates.obstacle:
+            return self._candidates.obstacle
+        if self.rejections and all(rejection.reason in _SOURCE_FAULTS for rejection in self.rejections):
+            return Rejected(self.rejections[0].reason, self.rejections[0].detail)
+        return None
 
-    def _take(self, kind: Kind, total: int, advance: Callable[[int], None]) -> bool:
-        """Choose tasks of this kind until there are `total` in all. False if it ran out first."""
+    def _fill(self, kind: Kind, total: int, advance: Callable[[int], None]) -> bool:
+        """Choose tasks of this kind until there are `total` of all kinds. Return False if it ran out first."""
         workers = self._home.settings.worker_count
-        while (wanted := total - len(self.tasks)) > 0:
-            size = min(max(wanted, workers), workers * _BATCH_PER_WORKER)
-            if self._is_crowded(kind) or not (batch := list(itertools.islice(self._worth_trying(kind), size))):
+        while len(self.tasks) < total:
+            if self._is_crowded(kind):
                 return False
-            outcomes = iter(self._examiner.decide(batch))
-            while len(self.tasks) < total and (outcome := next(outcomes, None)):
-                advance(self._count_in(outcome))
-            if spare := list(outcomes):
-                self._streams[kind] = itertools.chain(spare, self._streams[kind])
+            size = min(max(total - len(self.tasks), workers), workers * _LARGEST_BATCH_PER_WORKER)
+            batch = list(itertools.islice(self._worth_trying(kind), size))
+            if not batch:
+                return False
+            outcomes = self._pipeline.decide(batch)
+            while outcomes and len(self.tasks) < total:
+                is_chosen = self._consider(outcomes.pop(0))
+                advance(int(is_chosen))
+            if outcomes:  # They are spare for now, and come first if this kind gets more places.
+                self._streams[kind] = itertools.chain(outcomes, self._streams[kind])
         return True
 
-    def _worth_trying(self, kind: Kind) -> Iterator[Candidate | Outcome]:
-        for one in self._streams[kind]:
-            crowded = kind == "mutation" and isinstance(one, Candidate) and self._is_crowded(one.change)
-            if not (crowded or one.fingerprint in self._held):
-                yield one
+    def _worth_trying(self, kind: Kind) -> Iterator[Candidate | CandidateOutcome]:
+        """Draw from a kind's stream, and skip existing tasks and mutations whose kind of change has its share."""
+        for item in self._streams[kind]:
+            is_surplus = kind == "mutation" and isinstance(item, Candidate) and self._is_crowded(item.change)
+            if not is_surplus and item.fingerprint not in self._existing_fingerprints:
+                yield item
 
     def _is_crowded(self, change: str) -> bool:
-        return self._balanced and is_crowded(change, self._changes)
+        return self._balances_changes and is_crowded(change, self._change_counts)
 
-    def _count_in(self, outcome: Outcome) -> int:
-        if isinstance(outcome, Task):
-            targets = load_cases(self._home.store, [outcome])[0].verifier.fail_to_pass
-            if outcome.kind != "commit" and self._is_crowded(outcome.change):
-                return 0
-            if not (twin := self._chosen.twin_of(outcome, targets)):
-                self._note(outcome, targets)
-                self.tasks.append(outcome)
-                return 1
-            outcome = self._examiner.reject(outcome, Rejected("duplicate", f"nearly the same change as {twin}"))
-        self.rejections.append(outcome)
-        return 0
+    def _consider(self, outcome: CandidateOutcome) -> bool:
+        """Choose an admitted task unless it is surplus or a duplicate, and note a rejection. Tell if one was chosen."""
+        if isinstance(outcome, Rejection):
+            self.rejections.append(outcome)
+            return False
+        if outcome.kind != "commit" and self._is_crowded(outcome.change):
+            return False
+        targets = load_cases(self._home.store, [outcome])[0].verifier.fail_to_pass
+        if original := self._duplicates.original_of(outcome, targets):
+            cause = Rejected(RejectionReason.DUPLICATE, f"nearly the same change as {original}")
+            self.rejections.append(self._pipeline.reject(outcome, cause))
+            return False
+        self._remember(outcome, targets)
+        self.tasks.append(outcome)
+        return True
 
-    def _note(self, task: Task, targets: Sequence[str]) -> None:
-        self._chosen.add(task, targets)
-        self._changes.update([task.change] if task.kind != "commit" else [])
+    def _remember(self, task: Task, targets: Sequence[str]) -> None:
+        """Count a task when later ones are checked for duplicates and for balance."""
+        self._duplicates.add(task, targets)
+        if task.kind != "commit":
+            self._change_counts[task.change] += 1

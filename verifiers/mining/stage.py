@@ -1,12 +1,13 @@
-"""The mining stage: sources in, admitted tasks out, and a reason for every candidate that was not."""
+"""The mining stage: it takes sources, adds their admitted tasks to a set, and stores a reason for every rejection."""
 
 from collections.abc import Sequence
 
 from swe_flywheel.environments.builds.builder import BuildError
-from swe_flywheel.environments.records import Member, MiningAttempt, Rejected, Source, Task
+from swe_flywheel.environments.candidates.rejections import RejectionReason
+from swe_flywheel.environments.records import Member, Rejected, Source, Task
 from swe_flywheel.environments.sets.membership import check_set_name, member
 from swe_flywheel.environments.sets.splits import source_split
-from swe_flywheel.environments.sources.fetch import Fetched
+from swe_flywheel.environments.sources.fetch import Fetched, Location
 from swe_flywheel.environments.sources.mining_log import record_visit
 from swe_flywheel.infra.clients.chat import Chat
 from swe_flywheel.infra.errors import FlywheelError
@@ -18,123 +19,155 @@ from swe_flywheel.infra.settings.schema import MAX_OVERLAYS
 from swe_flywheel.infra.text import one_line
 from swe_flywheel.verifiers.baselines.lost_tests import lost_of
 from swe_flywheel.verifiers.grading.cases import load_cases
-from swe_flywheel.verifiers.mining.add_overlays import add_overlays
-from swe_flywheel.verifiers.mining.candidate_stream import Supply
-from swe_flywheel.verifiers.mining.pipeline import BUILD_FAILED, AdmissionPipeline
+from swe_flywheel.verifiers.mining.add_overlays import OverlayOrder, add_overlays
+from swe_flywheel.verifiers.mining.candidate_stream import CandidateStreams
+from swe_flywheel.verifiers.mining.pipeline import AdmissionPipeline
 from swe_flywheel.verifiers.mining.request import MiningRequest
 from swe_flywheel.verifiers.mining.result import MiningOutcome
-from swe_flywheel.verifiers.mining.selection import Miner
+from swe_flywheel.verifiers.mining.selection import TaskSelector
 
 
 def mine(
     home: Home, fanout: Fanout, sources: Sequence[Fetched], request: MiningRequest, chat: Chat | None = None
 ) -> MiningOutcome:
-    """One source that cannot be mined does not stop the others. It is an error only if none can.
+    """Mine each source into the requested set. A source that fails is skipped, and raises only if no task was mined.
 
-    `chat` proposes bugs and, if the settings say so, rewrites statements.
+    `chat` is a model that proposes bugs and, if the settings say so, rewrites statements.
     """
-    before = home.store.find(Member, set=check_set_name(request.set))[: request.members]
-    members = home.store.find(Task, id=[one.task for one in before])
-    earlier = home.store.find(Source, id={task.source for task in members})
-    repositories = {source.repository for source in earlier} | {one.location.repository for one in sources}
-    mined, errors = MiningOutcome(), []
+    members = home.store.find(Member, set=check_set_name(request.set))[: request.members]
+    existing = home.store.find(Task, id=[record.task for record in members])
+    repositories = {source.repository for source in home.store.find(Source, id={task.source for task in existing})}
+    repositories |= {fetched.location.repository for fetched in sources}
+    miner = _Miner(home, fanout, request, chat, existing)
     for fetched in sources:
-        examiner, failure = None, None
-        try:
-            say(f"Mining {fetched.location.shown}")
-            editor = chat if home.settings.assistant.rewrite_statements else None
-            examiner = AdmissionPipeline(
-                home, fanout, fetched, source_record(home, fetched, len(repositories) == 1), editor
-            )
-            _mine_source(home, fanout, fetched, examiner, request, chat, members, mined)
-        except FlywheelError as error:
-            errors.append(type(error)(f"{fetched.location.shown}: {error}"))
-            failure = mined.failed_sources[fetched.location.shown] = str(error)
-        record_visit(
-            home.store,
-            fetched.location,
-            request.model_dump(),
-            fetched,
-            failure,
-            examiner.log if examiner else None,
-        )
-        found = home.store.find(MiningAttempt, source=fetched.location.id)[-1].credentials
-        mined.credentials += [{"source": fetched.location.shown, "path": path, "fate": found[path]} for path in found]
-    if errors and not (mined.tasks or request.more):
-        raise errors[0]
-    for skipped in errors:
-        say(f"Skipped {skipped}")
-    return mined
+        miner.mine_source(fetched, alone=len(repositories) == 1)
+    if miner.errors and not (miner.outcome.tasks or request.more):
+        raise miner.errors[0]
+    for error in miner.errors:
+        say(f"Skipped {error}")
+    return miner.outcome
 
 
 def source_record(home: Home, fetched: Fetched, alone: bool) -> Source:
+    """Return a source's stored record, or make one with its split. `alone` says that its set has no other project."""
     location = fetched.location
     split = location.settings.split or source_split(location.repository, alone)
-    fresh = Source(id=location.id, location=location.shown, repository=location.repository, split=split)
-    source = home.store.get(Source, location.id) or fresh
+    source = home.store.get(Source, location.id)
+    if source is None:
+        return Source(id=location.id, location=location.shown, repository=location.repository, split=split)
     if location.settings.split and source.split != split:
         say(f"{location.shown} keeps the split that it was first given ({source.split}).")
     return source
 
 
-def _mine_source(
-    home: Home,
-    fanout: Fanout,
-    fetched: Fetched,
-    examiner: AdmissionPipeline,
-    request: MiningRequest,
-    chat: Chat | None,
-    members: Sequence[Task],
-    mined: MiningOutcome,
-) -> None:
-    supply = Supply(home, fetched, examiner, chat, request.limit)
-    if not any(map(supply.offers, request.kinds)):
-        lacks = "only commit tasks are made without pytest" if fetched.history else "it has no history"
-        say(f"{fetched.location.shown} gives no {' or '.join(request.kinds)} tasks: {lacks}.")
-    held = [task for task in members if task.source == fetched.location.id]
-    miner = Miner(home, examiner, supply, held if request.more else [])
-    with progress_bar("Admitting tasks", request.limit) as advance:
-        miner.mine({kind: request.weights[kind] for kind in request.kinds}, request.limit, advance)
-    tasks = _with_overlays(home, fanout, examiner, miner, request, {task.id for task in members})
-    home.store.add(*(member(request.set, task) for task in tasks))
-    mined.tasks += [task.id for task in tasks if task.id not in mined.tasks]
-    lost = lost_of(home.blobs, (case.verifier.baseline for case in load_cases(home.store, tasks)))
-    mined.lost_tests += [{"source": fetched.location.shown, **row} for row in lost]
-    mined.rejected.update(rejection.reason for rejection in miner.rejections)
-    if obstacle := miner.obstacle():
-        told = f"{obstacle.reason}: {one_line(obstacle.detail)}"
-        if not tasks:
-            mend = f"; see `flywheel sources log {fetched.location.repository}`"
-            raise (BuildError if obstacle.reason == BUILD_FAILED else FlywheelError)(told + mend)
-        say(f"The newest tree gives no synthetic tasks, because {told}")
+class _Miner:
+    """One run of the stage. It collects the `outcome` and the `errors` of all its sources."""
+
+    def __init__(
+        self, home: Home, fanout: Fanout, request: MiningRequest, chat: Chat | None, existing: Sequence[Task]
+    ) -> None:
+        """`existing` are the tasks that the set had before."""
+        self._home = home
+        self._fanout = fanout
+        self._request = request
+        self._chat = chat
+        self._existing = {task.id: task for task in existing}
+        self.outcome = MiningOutcome()
+        self.errors: list[FlywheelError] = []
+
+    def mine_source(self, fetched: Fetched, alone: bool) -> None:
+        """Mine one source, and record the attempt whether or not it succeeds."""
+        home, location = self._home, fetched.location
+        editor = self._chat if home.settings.assistant.rewrite_statements else None
+        pipeline = None
+        failure = None
+        say(f"Mining {location.shown}")
+        try:
+            pipeline = AdmissionPipeline(home, self._fanout, fetched, source_record(home, fetched, alone), editor)
+            self._add_tasks(fetched, pipeline)
+        except FlywheelError as error:
+            failure = str(error)
+            self.errors.append(type(error)(f"{location.shown}: {failure}"))
+            self.outcome.failed_sources[location.shown] = failure
+        log = pipeline.log if pipeline else None
+        attempt = record_visit(home.store, location, self._request.model_dump(), fetched, failure, log)
+        for path, fate in attempt.credentials.items():
+            self.outcome.credentials.append({"source": location.shown, "path": path, "fate": fate})
+
+    def _add_tasks(self, fetched: Fetched, pipeline: AdmissionPipeline) -> None:
+        """Choose a source's tasks, give them their overlays, and add them to the set and to the outcome."""
+        home, location = self._home, fetched.location
+        selector = self._select_tasks(fetched, pipeline)
+        tasks = self._with_overlays(selector, pipeline)
+        home.store.add(*(member(self._request.set, task) for task in tasks))
+        self.outcome.tasks += [task.id for task in tasks if task.id not in self.outcome.tasks]
+        for lost in lost_of(home.blobs, (case.verifier.baseline for case in load_cases(home.store, tasks))):
+            self.outcome.lost_tests.append({"source": location.shown, **lost})
+        self.outcome.rejected.update(rejection.reason for rejection in selector.rejections)
+        if obstacle := selector.obstacle():
+            _report_obstacle(location, obstacle, is_fatal=not tasks)
+
+    def _select_tasks(self, fetched: Fetched, pipeline: AdmissionPipeline) -> TaskSelector:
+        request, location = self._request, fetched.location
+        candidates = CandidateStreams(self._home, fetched, pipeline, self._chat, request.limit)
+        if not any(map(candidates.offers, request.kinds)):
+            cause = "only commit tasks are made without pytest" if fetched.history else "it has no history"
+            say(f"{location.shown} gives no {' or '.join(request.kinds)} tasks: {cause}.")
+        existing = [task for task in self._existing.values() if task.source == location.id] if request.more else []
+        selector = TaskSelector(self._home, pipeline, candidates, existing)
+        with progress_bar("Admitting tasks", request.limit) as advance:
+            selector.select({kind: request.weights[kind] for kind in request.kinds}, request.limit, advance)
+        return selector
+
+    def _with_overlays(self, selector: TaskSelector, pipeline: AdmissionPipeline) -> list[Task]:
+        """Return the selector's tasks, each replaced by one with overlays if it is to have any.
+
+        A task whose overlays cannot be met joins the selector's rejections instead.
+        """
+        store = self._home.store
+        final = {task.id: task for task in selector.tasks}
+        orders = []
+        for case in load_cases(store, selector.tasks):
+            count = self._overlay_count(case.task)
+            if not count or case.quarantine is not None:
+                continue
+            if stored := self._stored_with_overlays(case.task, count):
+                final[case.task.id] = stored
+            else:
+                orders.append(OverlayOrder(case, count))
+        results = with_progress("Adding overlays", self._fanout(self._home, add_overlays, orders), len(orders))
+        for order, result in zip(orders, results, strict=True):
+            task = order.case.task
+            if isinstance(result, Rejected):
+                del final[task.id]
+                cause = Rejected(result.reason, result.detail, lasting=False)
+                selector.rejections.append(pipeline.reject(task, cause))
+            else:
+                store.add(result.task, result.verifier)
+                final[task.id] = result.task
+        return list(final.values())
+
+    def _overlay_count(self, task: Task) -> int:
+        """Return how many overlays a task gets: as many as were asked for, or a number drawn for a new task."""
+        if self._request.overlays is not None:
+            return self._request.overlays
+        chance = seeded("overlays", task.id)
+        if chance.random() < self._home.settings.mining.overlay_share and task.id not in self._existing:
+            return chance.randint(1, MAX_OVERLAYS)
+        return 0
+
+    def _stored_with_overlays(self, task: Task, count: int) -> Task | None:
+        """Find the task that an earlier run made from this one by adding `count` overlays."""
+        same_change = self._home.store.find(Task, fingerprint=task.fingerprint)
+        return next(
+            (other for other in same_change if other.delta == task.delta and len(other.overlays) == count), None
+        )
 
 
-def _overlay_count(home: Home, request: MiningRequest, task: Task, members: set[str]) -> int:
-    if request.overlays is not None:
-        return request.overlays
-    chance = seeded("overlays", task.id)
-    drawn = chance.random() < home.settings.mining.overlay_share and task.id not in members
-    return chance.randint(1, MAX_OVERLAYS) if drawn else 0
-
-
-def _with_overlays(
-    home: Home, fanout: Fanout, examiner: AdmissionPipeline, miner: Miner, request: MiningRequest, members: set[str]
-) -> list[Task]:
-    """Each chosen task, or in its place the one that has overlays."""
-    final, due = {task.id: task for task in miner.tasks}, []
-    for case in load_cases(home.store, miner.tasks):
-        if (count := _overlay_count(home, request, case.task, members)) and case.quarantine is None:
-            twins = home.store.find(Task, fingerprint=case.task.fingerprint)
-            made = [one for one in twins if one.delta == case.task.delta and len(one.overlays) == count]
-            final[case.task.id] = next(iter(made), case.task)
-            due += [] if made else [(case, count)]
-    for (case, _), result in zip(
-        due, with_progress("Adding overlays", fanout(home, add_overlays, due), len(due)), strict=True
-    ):
-        if isinstance(result, Rejected):
-            cause = Rejected(result.reason, result.detail, lasting=False)
-            miner.rejections.append(examiner.reject(final.pop(case.task.id), cause))
-        else:
-            home.store.add(result.task, result.verifier)
-            final[case.task.id] = result.task
-    return list(final.values())
+def _report_obstacle(location: Location, obstacle: Rejected, is_fatal: bool) -> None:
+    """Raise what is wrong with a source if it gave no task at all, and otherwise only say it."""
+    description = f"{obstacle.reason}: {one_line(obstacle.detail)}"
+    if is_fatal:
+        error_class = BuildError if obstacle.reason == RejectionReason.BUILD_FAILED else FlywheelError
+        raise error_class(f"{description}; see `flywheel sources log {location.repository}`")
+    say(f"The newest tree gives no synthetic tasks, because {description}")

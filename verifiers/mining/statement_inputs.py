@@ -1,7 +1,6 @@
-"""Gathering what a first verifier says and seals: calls that show the symptom, and errors where no call does."""
+"""Gathering what a first verifier says and seals: calls that show the symptom, and test errors where no call does."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
 
 from swe_flywheel.environments.analysis.excerpts import (
     added_passages,
@@ -9,91 +8,122 @@ from swe_flywheel.environments.analysis.excerpts import (
     excerpt_of_test,
     is_rewritten,
 )
+from swe_flywheel.environments.candidates.rejections import RejectionReason
+from swe_flywheel.environments.execution.preloading import RUNNER_ONLY
 from swe_flywheel.environments.execution.run_calls import Observer
-from swe_flywheel.environments.execution.run_tests import Recording, Shortcut, SuiteRun, function_of, run_suite
+from swe_flywheel.environments.execution.run_tests import Shortcut, run_suite
 from swe_flywheel.environments.files.trees import Tree, changes_between
+from swe_flywheel.environments.guest.rules.ids import TestId
 from swe_flywheel.environments.records import Candidate, Rejected
 from swe_flywheel.environments.roles.recipe_roles import Roles
-from swe_flywheel.environments.statements.writer import Complaint, Statement, Writer
+from swe_flywheel.environments.runners.results import SuiteRun
+from swe_flywheel.environments.statements.writer import Example, FailureExcerpt, Statement, StatementWriter
 from swe_flywheel.infra.text import one_line
+from swe_flywheel.verifiers.baselines.measurement import load_recording
 from swe_flywheel.verifiers.failures import failure_message
-from swe_flywheel.verifiers.mining.sealed_checks import Sealing, seal
+from swe_flywheel.verifiers.mining.fail_to_pass import TargetEvidence
+from swe_flywheel.verifiers.mining.sealed_checks import Sealing, choose_sealed_checks
 from swe_flywheel.verifiers.records import SealedCheck
 
-_COMPLAINTS = 6
+_MOST_EXPLAINED_TESTS = 6
+_LONGEST_ERROR = 240
 
 
-class Trees(NamedTuple):
-    start: Tree
-    gold: Tree
-    empty: Tree
-    """The starting source under the hidden tests."""
-
-
-def describe(
+def describe_and_seal(
     observer: Observer,
     roles: Roles,
     candidate: Candidate,
-    trees: Trees,
-    recording: Recording,
-    targets: list[str],
-    failed: SuiteRun,
-    given: str = "",
+    start: Tree,
+    gold: Tree,
+    evidence: TargetEvidence,
+    imported_statement: str = "",
 ) -> tuple[Statement, Sealing]:
-    """A statement that is `given` stands as it is."""
-    start, gold, _ = trees
-    places = {test: (outcome and outcome.defined) or test for test in targets for outcome in [failed.outcome(test)]}
-    writer = Writer(candidate, start, gold, roles, [*targets, *places.values()])
-    theirs = Statement(given, one_line(given, 200)) if given else None
-    if not roles.python:
-        return theirs or writer.write([], _passages(trees, roles, targets, failed)), Sealing([], [], forgeable=True)
+    """Choose a candidate's sealed checks and write its statement. An `imported_statement` is kept as it is."""
+    locations = {test: _location_of(test, evidence.unfixed_run) for test in evidence.targets}
     # When a new name stops a whole module from loading, only the tests that the commit wrote are about it.
-    own = [test for test in targets if candidate.is_historical and is_rewritten(start, gold, places[test])] or targets
-    sealing = seal(observer, candidate, start, gold, recording, own)
-    _confirm_sealed(observer, gold, sealing.checks)
-    if theirs:
-        return theirs, sealing
-    shown = writer.choose(sealing.examples)
-    told = {example.test for example in (shown if candidate.is_historical else sealing.examples) if shown}
-    told -= {function_of(test) for test in own if candidate.is_historical and asks_more_than_values(gold, places[test])}
-    unspoken = {function_of(test): test for test in reversed(own) if function_of(test) not in told}
-    few = sorted(unspoken.values())[:_COMPLAINTS] if candidate.is_historical or not shown else []
-    files = sorted({place.partition("::")[0] for place in places.values()})
-    return writer.write(shown, _complaints(observer, trees, {test: places[test] for test in few}), files), sealing
+    written = [test for test in locations if candidate.is_historical and is_rewritten(start, gold, locations[test])]
+    relevant = {test: locations[test] for test in written or locations}
+
+    sealing = Sealing(checks=[], examples=[], forgeable=True)
+    if roles.language.can_call:
+        recording = load_recording(observer.home, evidence.baseline)
+        sealing = choose_sealed_checks(observer, candidate, start, gold, recording, list(relevant))
+        _confirm_gold_passes(observer, gold, sealing.checks)
+    if imported_statement:
+        return Statement(imported_statement, one_line(imported_statement, 200)), sealing
+
+    writer = StatementWriter(candidate, start, gold, roles, [*locations, *locations.values()])
+    if not roles.language.can_call:
+        return writer.write([], _failures_by_file(start, gold, roles, evidence)), sealing
+    examples = writer.choose_examples(sealing.examples)
+    unexplained = _tests_to_quote(candidate, gold, relevant, examples)
+    errors = _explained_errors(observer, evidence.unfixed, unexplained)
+    failures = [FailureExcerpt(errors[test], excerpt_of_test(start, gold, locations[test])) for test in unexplained]
+    test_files = sorted({TestId(location).path for location in locations.values()})
+    return writer.write(examples, failures, test_files), sealing
 
 
-def _complaints(observer: Observer, trees: Trees, places: dict[str, str]) -> list[Complaint]:
-    if not places:
-        return []
-    # Assertions are rewritten only if pytest is told so before it starts.
-    shortcut = observer.warmth and Shortcut(observer.warmth._replace(depth="pytest"))
-    home, environment, only = observer.home, observer.environment, list(places)
-    run = run_suite(home, environment, trees.empty, observer.limits, only=only, explain=True, shortcut=shortcut)
-    return [
-        Complaint(failure_message(run, test), excerpt_of_test(trees.start, trees.gold, place))
-        for test, place in places.items()
-    ]
+def _location_of(test: str, run: SuiteRun) -> str:
+    """Return the `path::name` where a test's function is written, or its id if the run does not say."""
+    outcome = run.outcome(test)
+    return outcome.defined if outcome and outcome.defined else test
 
 
-def _passages(trees: Trees, roles: Roles, targets: Sequence[str], failed: SuiteRun) -> list[Complaint]:
-    """One for each test file that the commit changed, and that may hold a target."""
-    changed = [path for path, file in changes_between(trees.start, trees.gold).items() if file and roles.is_test(path)]
-    holders = {path: [test for test in targets if test.startswith(f"{path}::")] for path in changed}
-    holders = {path: tests for path, tests in holders.items() if tests} or {path: list(targets) for path in changed}
-    return [
-        Complaint(_errors(failed, tests), added_passages(trees.start, trees.gold, path))
-        for path, tests in holders.items()
-    ]
-
-
-def _errors(run: SuiteRun, tests: Sequence[str]) -> str:
-    errors = dict.fromkeys(failure_message(run, test) or "it does not run" for test in tests)
-    return "; ".join(error if len(error) <= 240 else f"{error[:240]}..." for error in list(errors)[:2])
-
-
-def _confirm_sealed(observer: Observer, gold: Tree, checks: list[SealedCheck]) -> None:
-    """The third run of gold, made as grading makes it."""
-    seen = observer.observe(gold, [check.call for check in checks]).calls
+def _confirm_gold_passes(observer: Observer, gold: Tree, checks: list[SealedCheck]) -> None:
+    """Run the sealed checks on gold a third time, as grading will, and raise `Rejected` if one fails."""
+    results = observer.observe(gold, [check.call for check in checks]).calls
     for check in checks:
-        if check.call not in seen or not check.accepts(seen[check.call]):
-            raise Rejected("gold does not pass three times", f"the sealed check {check.call!r}")
+        if check.call not in results or not check.accepts(results[check.call]):
+            raise Rejected(RejectionReason.GOLD_IS_UNRELIABLE, f"the sealed check {check.call!r}")
+
+
+def _tests_to_quote(
+    candidate: Candidate, gold: Tree, locations: Mapping[str, str], examples: Sequence[Example]
+) -> list[str]:
+    """Choose one case of each test function whose requirements the examples do not convey.
+
+    A synthetic bug needs just one symptom, so any example will do for all its tests.
+    """
+    if examples and not candidate.is_historical:
+        return []
+    conveyed = {example.test for example in examples}
+    if candidate.is_historical:
+        conveyed -= {TestId(test).function for test in locations if asks_more_than_values(gold, locations[test])}
+    first_cases: dict[str, str] = {}
+    for test in locations:
+        function = TestId(test).function
+        if function not in conveyed:
+            first_cases.setdefault(function, test)
+    return sorted(first_cases.values())[:_MOST_EXPLAINED_TESTS]
+
+
+def _explained_errors(observer: Observer, unfixed: Tree, tests: list[str]) -> dict[str, str]:
+    """Run these tests without the fix once more, and return their errors with the values of failed assertions."""
+    if not tests:
+        return {}
+    # Assertions are rewritten only if pytest is told so before it starts.
+    shortcut = Shortcut(observer.warmth._replace(depth=RUNNER_ONLY)) if observer.warmth else None
+    home, environment = observer.home, observer.environment
+    run = run_suite(home, environment, unfixed, observer.limits, only=tests, explain=True, shortcut=shortcut)
+    return {test: failure_message(run, test) for test in tests}
+
+
+def _failures_by_file(start: Tree, gold: Tree, roles: Roles, evidence: TargetEvidence) -> list[FailureExcerpt]:
+    """For a language that we do not parse, show what the commit added to each test file, with its targets' errors.
+
+    If the targets' ids name none of the changed test files, any of those may hold them.
+    """
+    changed = [path for path, file in changes_between(start, gold).items() if file and roles.is_test(path)]
+    targets = [TestId(test) for test in evidence.targets]
+    by_file = {path: [test for test in targets if test.in_file and test.path == path] for path in changed}
+    by_file = {path: tests for path, tests in by_file.items() if tests} or dict.fromkeys(changed, targets)
+    return [
+        FailureExcerpt(_summarise_errors(evidence.unfixed_run, tests), added_passages(start, gold, path))
+        for path, tests in by_file.items()
+    ]
+
+
+def _summarise_errors(run: SuiteRun, tests: Sequence[str]) -> str:
+    """Join the first two different errors of these tests."""
+    errors = list(dict.fromkeys(failure_message(run, test) or "it does not run" for test in tests))[:2]
+    return "; ".join(error if len(error) <= _LONGEST_ERROR else f"{error[:_LONGEST_ERROR]}..." for error in errors)
