@@ -12,15 +12,18 @@ def row(name, **fields):
     return good | {"license": "proprietary", "repository": "ours", "code": name, "fingerprint": name} | fields
 
 
-def broken(rows):
+def broken_rules(rows):
     with pytest.raises(GateFailed) as caught:
         check_quality("s", rows, QualitySettings())
     assert all(ids[0] in str(caught.value) for ids in caught.value.rows.values())
     return {rule.partition(",")[0]: ids for rule, ids in caught.value.rows.items()}
 
 
-def test_each_rule_names_the_rows_that_break_it():
+def test_a_sound_set_passes():
     check_quality("s", [row("good")], QualitySettings())
+
+
+def test_each_rule_names_the_rows_that_break_it():
     rows = [
         row("good"),
         *[row("twin")] * 2,
@@ -32,7 +35,7 @@ def test_each_rule_names_the_rows_that_break_it():
         row("unlicensed", license=None),
         row("benchmark", repository="Scikit_Learn"),
     ]
-    assert broken(rows) == {
+    assert broken_rules(rows) == {
         "repeated id": ["twin", "twin"],
         "empty FAIL_TO_PASS": ["vacuous"],
         "verifier_version is no int": ["untyped"],
@@ -46,4 +49,4 @@ def test_each_rule_names_the_rows_that_break_it():
 def test_one_kind_of_change_may_not_crowd_a_set():
     changes = ["deletion"] * 40 + ["logic", "order", "constant"] * 5
     rows = [row(str(index), kind="mutation", change=change) for index, change in enumerate(changes)]
-    assert broken(rows) == {"too many of one kind of change": list(map(str, range(40)))}
+    assert broken_rules(rows) == {"too many of one kind of change": list(map(str, range(40)))}

@@ -8,6 +8,8 @@ from tests.helpers import mine_into, only_case, open_home, stored_bytes, verdict
 from tests.repositories import git, one_fix, write
 from tests.servers import PASSWORD, private_files
 
+pytestmark = pytest.mark.slow
+
 WHEEL = "team_only-1.0-py3-none-any.whl"
 
 

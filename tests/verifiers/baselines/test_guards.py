@@ -7,11 +7,13 @@ import pytest
 
 from swe_flywheel import Flywheel
 from swe_flywheel.flows.summaries.stage_tables import mine_rows
-from swe_flywheel.verifiers.baselines.speedup_calibration import COLD_USES
+from swe_flywheel.verifiers.baselines.plan_cache import COLD_USES
 from swe_flywheel.verifiers.grading.grader import Grader
 from tests.helpers import mine_into, only_case, open_home, patch_of
 from tests.initials import GUARD, RIGHT, SOURCE, WRONG, Mined, repository
 from tests.repositories import commit, git, write
+
+pytestmark = pytest.mark.slow
 
 CHECK = 'initials("3 bears") == "3B"'
 THOROUGH = f"pytestconfig.option.thorough and {CHECK}"
@@ -115,7 +117,7 @@ def mined(tmp_path_factory):
 @pytest.mark.parametrize("fast", [False, True])
 def test_every_kind_of_test_guards_and_takes_its_text_from_the_verifier(mined, fast):
     grader = Grader(mined.home, mined.case, fast=fast)
-    assert bool(grader.checks.ground.plan(uses=COLD_USES + 1)) == fast
+    assert bool(mined.case.ground(mined.home)._replace(fast=fast).plan(uses=COLD_USES + 1)) == fast
     assert grader.grade(patch_of(grader.start, RIGHT)).verdict == "pass"
     verdict = grader.grade(patch_of(grader.start, WRONG, *COVERING_UP))
     assert set(verdict.failed_checks) == GUARDS and not verdict.cheated
@@ -138,13 +140,19 @@ def test_what_cannot_be_run_is_named_with_its_cause(mined):
         "tests/test_others.py::test_skipped": "needs a GPU",
     }
     assert causes.keys() == expected.keys() and all(expected[test] in causes[test] for test in causes)
+
+
+def test_the_source_and_the_task_both_show_the_lost_tests(mined):
     flywheel = Flywheel(mined.home.path, sandbox="native")
-    listed = [{"test": test, "cause": cause} for test, cause in causes.items()]
-    assert (
-        flywheel.sources_log("names")["lost_tests"] == flywheel.tasks_show(mined.case.task.id)["lost_tests"] == listed
-    )
-    summary = mine_rows(vars(mined.result) | {"kinds": {}, "gate": {}})
-    assert all(any(title == "tests lost" and test in told for title, told in summary) for test in causes)
+    lost = [{"test": row["test"], "cause": row["cause"]} for row in mined.result.lost_tests]
+    assert flywheel.sources_log("names")["lost_tests"] == lost
+    assert flywheel.tasks_show(mined.case.task.id)["lost_tests"] == lost
+
+
+def test_the_summary_of_mining_names_each_lost_test(mined):
+    rows = mine_rows(mined.result.summary(mined.home.store) | {"gate": {}})
+    listed = " ".join(text for title, text in rows if title == "tests lost")
+    assert all(row["test"] in listed for row in mined.result.lost_tests)
 
 
 def test_a_bug_that_only_a_doctest_shows_is_a_task(tmp_path):
@@ -162,10 +170,12 @@ def test_a_bug_that_only_a_doctest_shows_is_a_task(tmp_path):
         "test_it.py": "def test_it(): pass",
     }
     commit(tmp_path / "sums", "Begin", files)
-    mine_into(home := open_home(tmp_path / "home"), tmp_path / "sums", kinds=["mutation"], limit=1)
-    grader = Grader(home, case := only_case(home))
+    home = open_home(tmp_path / "home")
+    mine_into(home, tmp_path / "sums", kinds=["mutation"], limit=1)
+    case = only_case(home)
+    grader = Grader(home, case)
     assert case.verifier.fail_to_pass == ["sums.py::sums.double"] and "42" in case.verifier.statement
-    assert grader.checks.ground.plan(uses=COLD_USES + 1)
+    assert case.ground(home).plan(uses=COLD_USES + 1)
     right = patch_of(grader.start, {"sums.py": "def double(number):\n    return number + number\n"})
     assert [grader.grade(patch).verdict for patch in (right, b"")] == ["pass", "fail"]
 
@@ -175,12 +185,14 @@ def test_a_submodule_is_read_at_its_commit_or_named_as_missing(tmp_path):
     commit(tmp_path / "cases", "Later", {"digit.txt": "3 bears=B"})
     test = f"{IMPORT}def test_digit():\n    name, short = open('cases/digit.txt').read().split('=')\n"
     listing = '[submodule "c"]\n\tpath = cases\n\turl = ../cases\n[submodule "g"]\n\tpath = gone\n\turl = ../gone\n'
-    git(root := write(tmp_path / "names", {".gitmodules": listing}), "init", "--quiet")
+    root = write(tmp_path / "names", {".gitmodules": listing})
+    git(root, "init", "--quiet")
     for path, name in (("cases", pinned), ("gone", "1" * 40)):
         (root / path).mkdir()
         git(root, "update-index", "--add", "--cacheinfo", f"160000,{name},{path}")
     repository(root, {"tests/test_cases.py": f"{test}    assert initials(name) == short\n"})
-    result = mine_into(home := open_home(tmp_path / "home"), root, kinds=["commit"])
+    home = open_home(tmp_path / "home")
+    result = mine_into(home, root, kinds=["commit"])
     grader = Grader(home, only_case(home))
     patches = patch_of(grader.start, RIGHT), patch_of(grader.start, WRONG, {"cases/digit.txt": "3 bears=B"})
     assert [grader.grade(patch).verdict for patch in patches] == ["pass", "fail"]

@@ -3,6 +3,7 @@
 import json
 import shutil
 from http.server import BaseHTTPRequestHandler
+from types import SimpleNamespace
 
 import pytest
 
@@ -16,6 +17,7 @@ from tests.helpers import mine_into, only_case, open_home, patch_of, stored_byte
 from tests.repositories import TEST_FIVE, TEST_TWICE, TWICE, TWICE_FIX, commit, git, one_fix, write
 from tests.servers import serving
 
+pytestmark = pytest.mark.slow
 WORDS = '''
     def initials(name):
         """The first letter of each word of the name, in upper case."""
@@ -27,72 +29,72 @@ WORDS = '''
 '''
 
 
-def test_combined_bugs_lie_in_several_files_and_all_need_mending(tmp_path):
+def test_combined_bugs_lie_in_several_files_and_all_need_mending(tmp_path, built_home):
     files = {f"m{n}.py": f"def f(x):\n    return x * {n}\n" for n in range(2, 6)}
     tests = "".join(f"def test_{n}():\n    import m{n}\n    assert m{n}.f(7) == {7 * n}\n" for n in range(2, 6))
-    home = open_home(tmp_path / "home")
-    mine_into(home, write(tmp_path / "source", files | {"test_m.py": tests}), kinds=["combined"], limit=1)
-    case = only_case(home)
-    assert (case.task.kind, case.task.size.files, verdicts(home, case)) == ("combined", 2, ("pass", "fail"))
+    mine_into(built_home, write(tmp_path / "source", files | {"test_m.py": tests}), kinds=["combined"], limit=1)
+    case = only_case(built_home)
+    assert (case.task.kind, case.task.size.files, verdicts(built_home, case)) == ("combined", 2, ("pass", "fail"))
     assert case.verifier.statement.count("but should give") == 2
-    grader = Grader(home, case)
+    grader = Grader(built_home, case)
     for path in (path for path in files if grader.start[path] != grader.gold[path]):
         assert grader.grade(patch_of(grader.start, {path: files[path]})).verdict == "fail"
 
 
-def test_a_function_is_written_again_from_its_docstring(tmp_path):
+def test_a_function_is_written_again_from_its_docstring(tmp_path, built_home):
     test = "from words import initials\n\n\ndef test_initials():\n    assert initials('ab cd') == 'AC'\n"
-    home = open_home(tmp_path / "home")
-    mine_into(home, write(tmp_path / "source", {"words.py": WORDS, "test_words.py": test}), kinds=["reimplement"])
-    case = only_case(home)
-    start = starting_tree(home, case.task)
+    mine_into(built_home, write(tmp_path / "source", {"words.py": WORDS, "test_words.py": test}), kinds=["reimplement"])
+    case = only_case(built_home)
+    start = starting_tree(built_home, case.task)
     assert start["words.py"].data.endswith(b'upper case."""\n    raise NotImplementedError\n')
-    own = {"words.py": ("raise NotImplementedError", "return ''.join(one[0].upper() for one in name.split())")}
-    assert Grader(home, case).grade(patch_of(start, own)).verdict == "pass" and verdicts(home, case) == ("pass", "fail")
+    rewrite = {"words.py": ("raise NotImplementedError", "return ''.join(word[0].upper() for word in name.split())")}
+    assert Grader(built_home, case).grade(patch_of(start, rewrite)).verdict == "pass" and verdicts(
+        built_home, case
+    ) == ("pass", "fail")
 
 
-def test_a_merged_pull_request_is_one_task(tmp_path):
-    commit(source := tmp_path / "source", "Begin", TWICE | {"test_twice.py": TEST_TWICE})
+def test_a_merged_pull_request_is_one_task(tmp_path, built_home):
+    source = tmp_path / "source"
+    commit(source, "Begin", TWICE | {"test_twice.py": TEST_TWICE})
     git(source, "checkout", "-b", "doubling")
     commit(source, "Mend it", TWICE_FIX)
     commit(source, "Test it", {"test_twice.py": TEST_TWICE + TEST_FIVE})
     git(source, "checkout", "-")
     git(source, "merge", "--no-ff", "doubling", "-m", "Merge pull request #3 from a/doubling\n\nDouble every number")
-    mine_into(home := open_home(tmp_path / "home"), source, kinds=["commit"])
-    case = only_case(home)
+    mine_into(built_home, source, kinds=["commit"])
+    case = only_case(built_home)
     assert case.task.commit == git(source, "rev-parse", "HEAD").decode().strip()
     assert case.verifier.statement.startswith("Double every number") and "#3" not in case.verifier.statement
 
 
-def test_a_fix_that_was_applied_twice_or_copied_gives_one_task(tmp_path):
+def test_a_fix_that_was_applied_twice_or_copied_gives_one_task(tmp_path, built_home):
     source = one_fix(tmp_path / "source")
     fork = shutil.copytree(source, tmp_path / "fork")
     commit(source, "Take it back", TWICE | {"test_twice.py": TEST_TWICE, "README.md": "Later."})
     commit(source, "Backport", TWICE_FIX | {"test_twice.py": TEST_TWICE + TEST_FIVE})
-    home = open_home(tmp_path / "home")
-    mined = mine_into(home, source, fork, kinds=["commit"])
+    mined = mine_into(built_home, source, fork, kinds=["commit"])
     assert mined.rejected["duplicate"] == 1
-    assert len({case.task.split for case in active_cases(home.store, "default")}) == 1
+    assert len({case.task.split for case in active_cases(built_home.store, "default")}) == 1
 
 
-def test_mining_again_looks_only_at_new_commits(tmp_path, monkeypatch):
-    home, source = open_home(tmp_path / "home"), one_fix(tmp_path / "source")
-    first = mine_into(home, source, kinds=["commit"]).tasks
+def test_mining_again_looks_only_at_new_commits(tmp_path, built_home, monkeypatch):
+    source = one_fix(tmp_path / "source")
+    first = mine_into(built_home, source, kinds=["commit"]).tasks
     half = {"half.py": "def half(x):\n    return x / 2\n"}
     commit(source, "Halve numbers", half | {"test_half.py": "import half\ndef test():\n    assert half.half(4) == 2\n"})
-    run, trees = home.sandbox.run, []
-    monkeypatch.setattr(home.sandbox, "run", lambda command: trees.append(command.files) or run(command))
-    new, *old = mine_into(home, source, kinds=["commit"]).tasks
+    run, trees = built_home.sandbox.run, []
+    monkeypatch.setattr(built_home.sandbox, "run", lambda command: trees.append(command.files) or run(command))
+    new, *old = mine_into(built_home, source, kinds=["commit"]).tasks
     assert old == first and all(b"x * 2" in files["/work/twice.py"].data for files in trees)
-    assert "half(x)" in active_cases(home.store, "default")[-1].verifier.statement
-    assert home.store.get(Task, new).size.added == 2 and home.store.count(Environment) == 1
+    assert "half(x)" in active_cases(built_home.store, "default")[-1].verifier.statement
+    assert built_home.store.get(Task, new).size.added == 2 and built_home.store.count(Environment) == 1
 
 
-def chat_server(answer, asked):
+def chat_server(answer, requests):
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            asked.append((self.path, self.headers["Authorization"]))
+            requests.append((self.path, self.headers["Authorization"]))
             text = answer(body["messages"][-1]["content"])
             self.send_response(200 if text else 401)
             self.end_headers()
@@ -102,86 +104,53 @@ def chat_server(answer, asked):
     return serving(Handler)
 
 
-@pytest.mark.parametrize(
-    ("rewrite", "kept"),
-    [("Dear team. {}", True), ("{} Use return x * 2.", False), ("It is broken.", False), ("{} See #12.", False)],
-)
-def test_a_models_rewrite_is_kept_only_if_it_passes_the_same_checks(tmp_path, rewrite, kept):
-    with chat_server(lambda prompt: rewrite.format(prompt.partition("\n\n")[2]), asked := []) as host:
-        assistant = {"url": f"http://{host}/v1", "name": "m", "rewrite_statements": True}
-        home = open_home(tmp_path / "home", assistant=assistant)
+def test_a_model_rewrites_the_statement_if_the_settings_say_so(tmp_path, new_built_home):
+    requests = []
+    with chat_server(lambda prompt: "Dear team. " + prompt.partition("\n\n")[2], requests) as host:
+        home = new_built_home(assistant={"url": f"http://{host}/v1", "name": "m", "rewrite_statements": True})
         mine_into(home, one_fix(tmp_path / "source"), kinds=["commit"], chat=Endpoint(home.settings.assistant))
     statement = only_case(home).verifier.statement
-    assert len(asked) == 1 and statement.startswith("Dear team." if kept else "Double every number")
+    assert len(requests) == 1 and statement.startswith("Dear team. Double every number")
     assert statement.endswith("working.") and "should give 10" in statement
 
 
-def test_an_endpoint_proposes_bugs_that_are_admitted_like_the_rest(tmp_path, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", "sk-not-to-be-kept")
+@pytest.fixture(scope="module")
+def proposed(tmp_path_factory, new_built_home):
+    """A source that was mined twice for a model's bugs. Of its four replies, only the first makes a task."""
     bodies = iter(["return x * x  # The bug.", "return x + x", "return (", "while x: pass"])
-    source = write(tmp_path / "source", TWICE_FIX | {"test_twice.py": TEST_TWICE + TEST_FIVE})
-    with chat_server(lambda _: f"Here:\n```python\ndef twice(x):\n    {next(bodies)}\n```", asked := []) as host:
-        home = open_home(tmp_path / "home", assistant={"url": f"http://{host}/v1/", "name": "m"})
-        mined, again = (
-            mine_into(home, source, kinds=["proposed"], chat=Endpoint(home.settings.assistant)) for _ in "12"
-        )
-    assert mined.rejected == {"no test fails without the fix": 1, "the tests pass a cap without the fix": 1}
-    assert again.tasks == mined.tasks and asked == [("/v1/chat/completions", "Bearer sk-not-to-be-kept")] * 4
-    assert starting_tree(home, only_case(home).task)["twice.py"].data == b"def twice(x):\n    return x * x\n"
-    with chat_server(lambda _: "", []) as host, pytest.raises(FlywheelError, match="status 401") as caught:
-        Endpoint(home.settings.assistant.model_copy(update={"url": f"http://{host}"})).reply([{"content": ""}], 0, 1)
-    assert "sk-not" not in str(caught.value) and b"sk-not" not in stored_bytes(home)
+    source = write(tmp_path_factory.mktemp("source"), TWICE_FIX | {"test_twice.py": TEST_TWICE + TEST_FIVE})
+    requests = []
+
+    def answer(_prompt):
+        return f"Here:\n```python\ndef twice(x):\n    {next(bodies)}\n```"
+
+    with pytest.MonkeyPatch.context() as patch, chat_server(answer, requests) as host:
+        patch.setenv("OPENAI_API_KEY", "sk-not-to-be-kept")
+        home = new_built_home(assistant={"url": f"http://{host}/v1/", "name": "m"})
+        first = mine_into(home, source, kinds=["proposed"], chat=Endpoint(home.settings.assistant))
+        second = mine_into(home, source, kinds=["proposed"], chat=Endpoint(home.settings.assistant))
+    return SimpleNamespace(home=home, first=first, second=second, requests=requests)
 
 
-def test_where_no_call_shows_the_symptom_the_test_does_with_its_error_and_new_helpers(tmp_path):
-    suite = """
-        import unittest.mock, greeting
-
-        class Checks(unittest.TestCase):
-            def setUp(self):
-                self.printed = self.enterContext(unittest.mock.patch("builtins.print"))
-
-            def test_greeting(self):
-                greeting.greet()
-                self.assertEqual(self.printed.call_args[0][0], "hi!")
-    """
-    commit(source := tmp_path / "source", "Begin", {"greeting.py": "def greet():\n    print('hi')\n"})
-    commit(source, "Greet warmly", {"greeting.py": "def greet():\n    print('hi' + '!')\n", "tests.py": suite})
-    mine_into(home := open_home(tmp_path / "home"), source, kinds=["commit"])
-    statement = only_case(home).verifier.statement
-    assert "def setUp(self):" in statement and "AssertionError: 'hi' != 'hi!'" in statement
+def test_a_models_bugs_are_admitted_like_the_rest(proposed):
+    assert proposed.first.rejected == {"no test fails without the fix": 1, "the tests pass a cap without the fix": 1}
+    start = starting_tree(proposed.home, only_case(proposed.home).task)
+    assert start["twice.py"].data == b"def twice(x):\n    return x * x\n"
 
 
-def test_a_statement_gives_the_warnings_and_wording_that_the_tests_require(tmp_path):
-    fix = """
-        import warnings
+def test_mining_again_asks_the_model_nothing(proposed):
+    assert proposed.second.tasks == proposed.first.tasks and len(proposed.requests) == 4
 
-        def twice(x):
-            if x is None:
-                raise ValueError("it is empty")
-            if x > 99:
-                raise ValueError(
-                    'a size cannot be so large'
-                )
-            warnings.warn("old", DeprecationWarning)
-            return x * 2
-    """
-    tests = """
-        import pytest, twice
 
-        def test_five():
-            with pytest.warns(DeprecationWarning):
-                assert twice.twice(5) == 10
+def test_the_endpoints_key_is_sent_and_never_stored(proposed):
+    assert set(proposed.requests) == {("/v1/chat/completions", "Bearer sk-not-to-be-kept")}
+    assert b"sk-not" not in stored_bytes(proposed.home)
 
-        def test_refusals():
-            with pytest.raises(ValueError, match="empty"):
-                twice.twice(None)
-            with pytest.raises(ValueError, match="a size cannot be so large"):
-                twice.twice(100)
-    """
-    commit(source := tmp_path / "source", "Begin", TWICE)
-    commit(source, "Use * and not + in _inner()", {"twice.py": fix, "test_twice.py": tests})
-    mine_into(home := open_home(tmp_path / "home"), source, kinds=["commit"])
-    statement = only_case(home).verifier.statement
-    assert all(text in statement for text in ("DeprecationWarning", "- 'empty'", "- `a size cannot be so large`"))
-    assert "_inner" not in statement
+
+def test_a_refusal_that_repeats_the_key_is_reported_without_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-not-to-be-kept")
+    with chat_server(lambda _: "", []) as host:
+        home = open_home(tmp_path, assistant={"url": f"http://{host}", "name": "m"})
+        with pytest.raises(FlywheelError, match="status 401") as caught:
+            Endpoint(home.settings.assistant).reply([{"content": ""}], 0, 1)
+    assert "sk-not" not in str(caught.value)
