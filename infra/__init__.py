@@ -1,1 +1,1 @@
-"""Settings, the store, sandboxes and servers. Imports no other layer."""
+"""Settings, the store, sandboxes, servers and job launch. It imports no other layer. Start at `home.py`."""

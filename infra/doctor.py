@@ -1,4 +1,4 @@
-"""What works on this machine, and how to mend what does not."""
+"""Check what works on this machine or on the cluster, and say how to fix what does not."""
 
 import importlib.metadata
 import os
@@ -11,28 +11,41 @@ from typing import NamedTuple
 
 from typing_extensions import TypedDict
 
-from swe_flywheel.infra.clients import package_index as index
-from swe_flywheel.infra.errors import FlywheelError, cause_of
+from swe_flywheel.infra.clients.package_index import index_hosts, index_url
+from swe_flywheel.infra.errors import FlywheelError, problem_and_advice
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.parallel.cluster import connected, for_workers, worker_home
+from swe_flywheel.infra.parallel.cluster import connect_to_cluster, for_workers, worker_home
 from swe_flywheel.infra.sandbox.native.toolchains import minor
-from swe_flywheel.infra.sandbox.selection import chosen_backend, open_backend, try_out
+from swe_flywheel.infra.sandbox.selection import chosen_backend, open_backend, run_trial
 from swe_flywheel.infra.text import one_line, without_credentials
 
 _NEEDED_GB = 2
-# A kernel setting, the value at which it blocks the native sandbox, and one at which it does not.
+
+
+class _KernelSwitch(NamedTuple):
+    """A kernel setting that can forbid user namespaces."""
+
+    name: str
+    blocking: str
+    allowing: str
+    remark: str = ""
+
+
 _NAMESPACE_SWITCHES = (
-    ("kernel.apparmor_restrict_unprivileged_userns", "1", "0"),
-    ("kernel.unprivileged_userns_clone", "0", "1"),
-    ("user.max_user_namespaces", "0", "15000"),
+    _KernelSwitch("kernel.apparmor_restrict_unprivileged_userns", "1", "0", " (the default on Ubuntu 24.04)"),
+    _KernelSwitch("kernel.unprivileged_userns_clone", "0", "1"),
+    _KernelSwitch("user.max_user_namespaces", "0", "15000"),
 )
 
 
 class Check(NamedTuple):
+    """The result of one check."""
+
     name: str
     ok: bool
     detail: str
     mend: str = ""
+    """What to do if it failed."""
 
 
 class DoctorCheck(TypedDict):
@@ -58,98 +71,115 @@ def doctor_report(ok: bool, checks: Iterable[Check]) -> DoctorReport:
 
 
 def examine_machine(home: Home) -> tuple[bool, list[Check]]:
-    """Whether mining and grading can run, and each check."""
+    """Check this machine. Return whether mining and grading can run on it, and every check."""
     git = shutil.which("git")
-    checks = [
-        Check("git", bool(git), git or "not found", "" if git else "install git"),
-        _attempt("native", lambda: _sandbox(home, "native"), native_mend(sys.platform, Path("/proc/sys"))),
-        _attempt("docker", lambda: _docker(home)),
-        _attempt("package index", lambda: _index(home)),
-        _attempt("interpreters", lambda: _interpreters(home)),
-        _attempt("training", _training),
-        _attempt("disk", lambda: _disk(home)),
+    native_advice = native_sandbox_advice(sys.platform, Path("/proc/sys"))
+    sandboxes = [
+        _run_check("native", lambda: _check_sandbox(home, "native"), native_advice),
+        _run_check("docker", lambda: _check_docker(home)),
     ]
-    working = {check.name for check in checks if check.ok}
+    checks = [
+        Check("git", True, git) if git else Check("git", False, "not found", "install git"),
+        *sandboxes,
+        _run_check("package index", lambda: _check_index(home)),
+        _run_check("interpreters", lambda: _check_interpreters(home)),
+        _run_check("training", _check_training_packages),
+        _run_check("disk", lambda: _check_disk(home)),
+    ]
     backend = chosen_backend(home.path, home.settings.sandbox)
-    return bool(git and working & ({"native", "docker"} if backend == "auto" else {backend})), checks
+    has_sandbox = any(check.ok and backend in ("auto", check.name) for check in sandboxes)
+    return bool(git) and has_sandbox, checks
 
 
 def examine_cluster(home: Home) -> tuple[bool, list[Check]]:
-    """Whether every worker can do its share, and each check."""
-    with connected(home) as client:
-        blob, ours = home.blobs.put(os.urandom(32)), importlib.metadata.version("swe-flywheel")
-        checks = [_attempt("store", lambda: f"answers, with {home.store.engine.dialect.name}")]
+    """Check the store and each worker of the team's cluster. Return whether all of it works, and every check."""
+    with connect_to_cluster(home) as client:
+        blob = home.blobs.put(os.urandom(32))
+        version = importlib.metadata.version("swe-flywheel")
+        checks = [_run_check("store", lambda: f"answers, with {home.store.engine.dialect.name}")]
         for worker in sorted(client.nthreads()):
             try:
-                found = client.run(_examine_worker, for_workers(home), blob, ours, workers=[worker])[worker]
+                worker_checks = client.run(_check_worker, for_workers(home), blob, version, workers=[worker])[worker]
             except Exception as error:
-                found = [Check("package", False, one_line(str(error)), f"install swe-flywheel {ours} there")]
-            checks += [one._replace(name=f"{worker}: {one.name}") for one in found]
-    return all(one.ok for one in checks), checks
+                worker_checks = [Check("package", False, one_line(str(error)), f"install swe-flywheel {version} there")]
+            checks += [check._replace(name=f"{worker}: {check.name}") for check in worker_checks]
+    return all(check.ok for check in checks), checks
 
 
-def _examine_worker(sent: Home, blob: str, wanted: str) -> list[Check]:
-    home, version = worker_home(sent), importlib.metadata.version("swe-flywheel")
+def _check_worker(coordinator_home: Home, blob: str, coordinator_version: str) -> list[Check]:
+    """Run a worker's checks, on that worker. `blob` is one that the coordinator has just written."""
+    home = worker_home(coordinator_home)
+    version = importlib.metadata.version("swe-flywheel")
+    matches = version == coordinator_version
     return [
-        Check("package", version == wanted, f"swe-flywheel {version}", f"install {wanted}" * (version != wanted)),
-        _attempt("sandbox", lambda: f"{home.sandbox.name} runs {try_out(home.sandbox)}"),
-        _attempt("blobs", lambda: home.blobs.put(home.blobs.get(blob) + os.urandom(8)) and "reads ours, and writes"),
-        _attempt("package index", lambda: _index(home)),
-        _attempt("disk", lambda: f"{_disk(home)} for {home.path}"),
+        Check("package", matches, f"swe-flywheel {version}", "" if matches else f"install {coordinator_version}"),
+        _run_check("sandbox", lambda: f"{home.sandbox.name} runs {run_trial(home.sandbox)}"),
+        _run_check("blobs", lambda: _check_blobs(home, blob)),
+        _run_check("package index", lambda: _check_index(home)),
+        _run_check("disk", lambda: f"{_check_disk(home)} for {home.path}"),
     ]
 
 
-def native_mend(platform: str, kernel_settings: Path) -> str:
+def native_sandbox_advice(platform: str, kernel_settings: Path) -> str:
+    """Say what to do if the native sandbox does not work here. `kernel_settings` is `/proc/sys`."""
     if platform != "linux":
         return "macOS and Windows need Docker: start Docker Desktop, and `auto` will use it"
-    for name, blocking, allowing in _NAMESPACE_SWITCHES:
+    for name, blocking, allowing, remark in _NAMESPACE_SWITCHES:
         with suppress(OSError):
             if kernel_settings.joinpath(*name.split(".")).read_text().strip() == blocking:
-                which = " (the default on Ubuntu 24.04)" if "apparmor" in name else ""
-                return f"user namespaces are restricted{which}: run `sudo sysctl -w {name}={allowing}`, or use Docker"
+                return f"user namespaces are restricted{remark}: run `sudo sysctl -w {name}={allowing}`, or use Docker"
     return "allow unprivileged user namespaces (containers often forbid them), or use --sandbox docker"
 
 
-def _attempt(name: str, check: Callable[[], str], mend: str = "") -> Check:
+def _run_check(name: str, check: Callable[[], str], advice: str = "") -> Check:
+    """Call `check`, which returns a detail or raises. `advice` takes the place of the error's own."""
     try:
         return Check(name, True, check())
     except (FlywheelError, OSError) as error:
-        cause, _, advice = cause_of(error).rpartition("; ")
-        return Check(name, False, cause or advice, mend or (advice if cause else ""))
+        problem, errors_advice = problem_and_advice(error)
+        return Check(name, False, problem, advice or errors_advice)
 
 
-def _sandbox(home: Home, backend: str) -> str:
-    return f"runs {try_out(open_backend(backend, home.path, home.settings.sandbox))}"
+def _check_sandbox(home: Home, backend: str) -> str:
+    return f"runs {run_trial(open_backend(backend, home.path, home.settings.sandbox))}"
 
 
-def _docker(home: Home) -> str:
+def _check_docker(home: Home) -> str:
     from swe_flywheel.infra.sandbox.docker.sandbox import check_image
 
     image = home.settings.sandbox.image
-    return _sandbox(home, "docker") if check_image(image) else f"an engine answers, and will pull {image} on first use"
+    if not check_image(image):
+        return f"an engine answers, and will pull {image} on first use"
+    return _check_sandbox(home, "docker")
 
 
-def _index(home: Home) -> str:
-    url = index.index_url(home.settings.build)
-    index.index_hosts(url)
+def _check_blobs(home: Home, blob: str) -> str:
+    home.blobs.put(home.blobs.get(blob) + os.urandom(8))
+    return "reads ours, and writes"
+
+
+def _check_index(home: Home) -> str:
+    url = index_url(home.settings.build)
+    index_hosts(url)
     return f"{without_credentials(url)} answers"
 
 
-def _interpreters(home: Home) -> str:
-    found = sorted(open_backend("native", home.path, home.settings.sandbox).versions(), key=minor)
-    return f"the native sandbox can build with Python {', '.join(found)}"
+def _check_interpreters(home: Home) -> str:
+    versions = sorted(open_backend("native", home.path, home.settings.sandbox).versions(), key=minor)
+    return f"the native sandbox can build with Python {', '.join(versions)}"
 
 
-def _training() -> str:
+def _check_training_packages() -> str:
     try:
         return ", ".join(f"{name} {importlib.metadata.version(name)}" for name in ("torch", "transformers", "peft"))
     except importlib.metadata.PackageNotFoundError as error:
-        mend = "only `run`, `rollout`, `train` and `eval` need it: pip install '.[train]'"
-        raise FlywheelError(f"{error.name} is not installed; {mend}") from error
+        advice = "only `run`, `rollout`, `train` and `eval` need it: pip install '.[train]'"
+        raise FlywheelError(f"{error.name} is not installed", advice=advice) from error
 
 
-def _disk(home: Home) -> str:
-    free = shutil.disk_usage(next(path for path in (home.path, *home.path.parents) if path.exists())).free / 1e9
-    if free < _NEEDED_GB:
-        raise FlywheelError(f"only {free:.1f} GB is free; free some space, or choose another --home")
-    return f"{free:.0f} GB free"
+def _check_disk(home: Home) -> str:
+    existing = next(path for path in (home.path, *home.path.parents) if path.exists())
+    free_gb = shutil.disk_usage(existing).free / 1e9
+    if free_gb < _NEEDED_GB:
+        raise FlywheelError(f"only {free_gb:.1f} GB is free", advice="free some space, or choose another --home")
+    return f"{free_gb:.0f} GB free"

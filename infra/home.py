@@ -13,11 +13,11 @@ from typing import Any
 
 from swe_flywheel.infra.errors import InputError, is_full_disk
 from swe_flywheel.infra.hashing import stable_id
-from swe_flywheel.infra.home_folder import USE_LOCK, claim
+from swe_flywheel.infra.home_folder import USE_LOCK, ensure_home
 from swe_flywheel.infra.prefect_server import PrefectServer
 from swe_flywheel.infra.sandbox.protocol import Limits, Sandbox
 from swe_flywheel.infra.sandbox.selection import open_sandbox
-from swe_flywheel.infra.settings.schema import Settings
+from swe_flywheel.infra.settings.sections import Settings
 from swe_flywheel.infra.storage.blobs import Blobs, open_blobs
 from swe_flywheel.infra.storage.store import Store
 from swe_flywheel.infra.text import without_credentials
@@ -27,9 +27,10 @@ PARTIAL = ".flywheel.partial"
 
 
 class Home:
-    """Pickles as a path and settings, so that it can be sent to a worker.
+    """A home's folder and settings, with its store, blobs and sandbox, each opened on first use.
 
-    Only the coordinator uses `store`. Workers use `blobs` and `sandbox`, and return records.
+    It pickles as a path and settings, so that it can be sent to a worker. Only the coordinator uses `store`. Workers
+    use `blobs` and `sandbox`, and return records.
     """
 
     def __init__(self, path: Path, settings: Settings) -> None:
@@ -40,18 +41,22 @@ class Home:
         return Home, (self.path, self.settings)
 
     def folder(self, *parts: str) -> Path:
+        """Return a folder inside the home, creating both if need be."""
         path = self.path.joinpath(*parts)
         try:
-            claim(self.path)
+            ensure_home(self.path)
             path.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             if is_full_disk(error):
                 raise
-            raise InputError(f"cannot use {self.path} as a home: {error.strerror}; choose another --home") from error
+            raise InputError(
+                f"cannot use {self.path} as a home: {error.strerror}", advice="choose another --home"
+            ) from error
         return path
 
     @cached_property
     def store(self) -> Store:
+        """The store of records. Opening it also ends an idle Prefect server of this home that asks for no login."""
         PrefectServer(self.path).end_if_open()
         client = stable_id(platform.node(), str(self.path))
         store = Store(self.settings.store.url or self.folder() / "store.db", client=client)
@@ -61,18 +66,23 @@ class Home:
 
     @property
     def store_name(self) -> str:
+        """A name that tells this store from any other, and holds no login."""
         url = self.settings.store.url
         return without_credentials(url).partition("?")[0] if url else f"{platform.node()}:{self.path}/store.db"
 
     @cached_property
     def blobs(self) -> Blobs:
-        _use_lock(self.folder())
+        """The blob store. Using it takes the home's shared lock, so that `gc` removes no blob from under us."""
+        _hold_use_lock(self.folder())
         return open_blobs(self.settings.store.blobs or str(self.folder("blobs")))
 
     @contextmanager
     def to_itself(self) -> Iterator[bool]:
-        """Whether no other process has used the blobs. If so, any that comes waits until the end."""
-        descriptor = _use_lock(self.folder())
+        """Try to lock the home against other processes, and yield whether that worked.
+
+        It fails while another process that has used the blobs is alive. If it works, newcomers wait for the block.
+        """
+        descriptor = _hold_use_lock(self.folder())
         try:
             try:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -85,25 +95,28 @@ class Home:
 
     @cached_property
     def sandbox(self) -> Sandbox:
+        """The home's sandbox."""
         return open_sandbox(self.folder(), self.settings.sandbox)
 
     def limits(self, cpu_seconds: float, wall_seconds: float) -> Limits:
-        caps = self.settings.sandbox
-        return Limits(cpu_seconds, wall_seconds, caps.memory_mb, caps.processes, caps.disk_mb)
+        """Return limits with these times, and the memory, processes and disk space that the settings give."""
+        sandbox = self.settings.sandbox
+        return Limits(cpu_seconds, wall_seconds, sandbox.memory_mb, sandbox.processes, sandbox.disk_mb)
 
 
 @cache
-def _use_lock(home: Path) -> int:
-    """Shared, and held until the process ends."""
+def _hold_use_lock(home: Path) -> int:
+    """Take the home's shared lock until the process ends, and return its descriptor."""
     descriptor = os.open(home / USE_LOCK, os.O_RDWR | os.O_CREAT, 0o666)
     fcntl.flock(descriptor, fcntl.LOCK_SH)
     return descriptor
 
 
 def size_of(path: Path) -> int:
-    """In bytes. What vanishes meanwhile counts for nothing."""
+    """Return the size of a file or folder in bytes. What vanishes meanwhile counts for nothing."""
+    files = [os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names]
     total = 0
-    for file in [os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names] or [str(path)]:
+    for file in files or [str(path)]:
         with suppress(FileNotFoundError):
             total += os.lstat(file).st_size
     return total
@@ -111,7 +124,7 @@ def size_of(path: Path) -> int:
 
 @contextmanager
 def staged(folder: Path) -> Iterator[Path]:
-    """An empty folder that takes the place of `folder` once it is whole."""
+    """Yield an empty folder that replaces `folder` if the block ends without an error."""
     partial = folder.with_name(folder.name + PARTIAL)
     shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir(parents=True)
@@ -124,7 +137,7 @@ def staged(folder: Path) -> Iterator[Path]:
 
 
 def write_whole(path: Path, data: bytes) -> None:
-    """A reader never meets half of it, whoever else writes the same."""
+    """Write a file atomically, so that a reader never sees half of it, whoever else writes the same path."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f"{path.name}.{uuid.uuid4().hex}")
     try:

@@ -1,4 +1,4 @@
-"""Telling a home from a folder of the user's, making a new one, and keeping other users out."""
+"""Tell a home from a folder of the user's, create a new one, and keep other users out of it."""
 
 import os
 import sqlite3
@@ -17,43 +17,47 @@ It is empty until the home's mode has been settled, which version 0.1.0 did not 
 """
 _OTHER_MARKS = ("store.db.lock", "prefect/server.lock")
 """A home of an earlier version may have only these."""
-_NO_ONES = {"lost+found", ".DS_Store"}
+_SYSTEM_LITTER = {"lost+found", ".DS_Store"}
+"""Names that do not keep a folder from counting as empty."""
 _FIRST_FILES = {".gitignore": [b"*\n"], "sandbox": [b"native", b"docker"]}
 _OWN_FOLDERS = "blobs builds cache checkpoints converted datasets drafts evaluations jobs prefect running sources"
-_OWN_NAMES = {USE_LOCK, *_FIRST_FILES, *_NO_ONES, *_OWN_FOLDERS.split()}
+_OWN_NAMES = {USE_LOCK, *_FIRST_FILES, *_SYSTEM_LITTER, *_OWN_FOLDERS.split()}
 
 
-def claim(path: Path) -> None:
-    """Make `path` a home, unless it is one. Refuses a folder that holds other things, which a home could overwrite."""
+def ensure_home(path: Path) -> None:
+    """Make `path` a home, unless it is one. Refuse a folder that holds other things, which a home could overwrite."""
     if not os.path.isfile(path / USE_LOCK):
-        _make(path)
+        _create_home(path)
     with suppress(OSError):  # The disk is full, or read-only. The next command tries again.
-        _settle_mode(path)
+        _close_to_others_once(path)
 
 
-def _settle_mode(path: Path) -> None:
+def _close_to_others_once(path: Path) -> None:
     """Take the permissions of others away, once, so that a later `chmod` stands.
 
     The group keeps its own, since a team may share the home. A folder that also holds the user's things is left alone.
     """
     lock = path / USE_LOCK
-    if (lock.exists() and lock.stat().st_size) or (found := path.stat()).st_uid != os.geteuid():
+    if lock.exists() and lock.stat().st_size:
+        return
+    status = path.stat()
+    if status.st_uid != os.geteuid():
         return
     is_all_ours = all(name in _OWN_NAMES or name.startswith("store.db") for name in os.listdir(path))
-    if found.st_mode & stat.S_IRWXO and is_all_ours:
-        path.chmod(stat.S_IMODE(found.st_mode) & ~stat.S_IRWXO)
+    if status.st_mode & stat.S_IRWXO and is_all_ours:
+        path.chmod(stat.S_IMODE(status.st_mode) & ~stat.S_IRWXO)
         say(f"{path} holds answers and logins, so it is now closed to other users. `chmod o+rx` on it undoes that.")
     lock.write_text("The mode of this home is settled.\n")
 
 
-def _make(path: Path) -> None:
+def _create_home(path: Path) -> None:
     path.mkdir(mode=0o700, parents=True, exist_ok=True)
-    others = sorted(name for name in os.listdir(path) if name not in _NO_ONES and not _is_first_file(path / name))
+    others = sorted(name for name in os.listdir(path) if name not in _SYSTEM_LITTER and not _is_first_file(path / name))
     if _is_home(path):  # Asked after the listing, since another process may be making it.
         return
     if others:
         raise InputError(
-            f"{path} is not a home, and holds other things ({some(others)}); give --home a new or empty folder"
+            f"{path} is not a home, and holds other things ({some(others)})", advice="give --home a new or empty folder"
         )
     # It will hold answers and secrets. A volume that is another user's keeps the mode that they chose.
     with suppress(PermissionError):
@@ -73,13 +77,17 @@ def _is_home(path: Path) -> bool:
 
 
 def _is_first_file(path: Path) -> bool:
-    """Whether it is a file that an earlier version wrote before any lock, with the text that it gave it."""
+    """Return whether this is a file that version 0.1.0 wrote before any lock, with the text that it gave it."""
     return path.name in _FIRST_FILES and path.is_file() and path.read_bytes() in _FIRST_FILES[path.name]
 
 
 def _is_store(path: Path) -> bool:
-    """A backup may lack the lock files, and another program's database may have the same name. Writes nothing."""
-    with suppress(sqlite3.Error), closing(sqlite3.connect(f"{path.as_uri()}?mode=ro&immutable=1", uri=True)) as found:
-        found.execute("SELECT 1 FROM alembic_version, tasks, verifiers LIMIT 0")
+    """Return whether a file is our database, without writing to it.
+
+    A backup may lack the lock files, and another program's database may have the same name.
+    """
+    read_only = f"{path.as_uri()}?mode=ro&immutable=1"
+    with suppress(sqlite3.Error), closing(sqlite3.connect(read_only, uri=True)) as connection:
+        connection.execute("SELECT 1 FROM alembic_version, tasks, verifiers LIMIT 0")
         return True
     return False

@@ -16,7 +16,7 @@ from swe_flywheel.infra.text import printable, without_credentials
 
 
 def open_console(stream: TextIO) -> Console:
-    """In a pipe or a log, lines are not folded to a terminal's width."""
+    """Create a console on standard output or error. In a pipe or a log, lines are not folded to a terminal's width."""
     width = None if stream.isatty() else 160
     return Console(stderr=stream is sys.stderr, width=width, markup=False, highlight=False, emoji=False)
 
@@ -26,15 +26,15 @@ log = logging.getLogger("swe_flywheel")
 
 
 def say(message: str) -> None:
-    """Tell the user. Inside a flow the message also reaches the run's log."""
+    """Print a message for the user, without logins or escapes. Inside a flow it also reaches the run's log."""
     text = printable(without_credentials(message))
     console.print(text, soft_wrap=True)
     log.info("%s", text)
 
 
 def table(rows: Iterable[Sequence[object]], headers: Sequence[str] = (), title: str | None = None) -> Table:
-    """Every cell shows as text, whatever it holds."""
-    made = Table(
+    """Build a table in which every cell shows as plain text, whatever it holds."""
+    result = Table(
         title=title,
         title_justify="left",
         show_header=bool(headers),
@@ -42,27 +42,30 @@ def table(rows: Iterable[Sequence[object]], headers: Sequence[str] = (), title: 
     )
     cells = [[Text(printable(str(cell))) for cell in row] for row in rows]
     for header in headers or [""] * max(map(len, cells), default=0):
-        made.add_column(header, overflow="fold")
+        result.add_column(header, overflow="fold")
     for row in cells:
-        made.add_row(*row)
-    return made
+        result.add_row(*row)
+    return result
 
 
 def show_table(title: str, rows: Iterable[Sequence[object]]) -> None:
+    """Print a titled table on standard error."""
     console.print(table(rows, title=title))
 
 
 @contextmanager
 def progress_bar(title: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Yields a function that advances the bar. A log file gets a line per quarter instead."""
+    """Show a progress bar, and yield the function that advances it. A log file gets a line per quarter instead."""
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
     quiet = not console.is_terminal
     with Progress(*columns, TimeElapsedColumn(), console=console, transient=True, disable=quiet) as bars:
-        bar, done = bars.add_task(printable(title), total=total), 0
+        bar = bars.add_task(printable(title), total=total)
+        done = 0
 
         def advance(steps: int) -> None:
             nonlocal done
-            before, done = done, done + steps
+            before = done
+            done += steps
             bars.advance(bar, steps)
             if quiet and total > 1 and 4 * done // total > 4 * before // total:
                 console.print(f"{printable(title)}: {done}/{total}", soft_wrap=True)

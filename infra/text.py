@@ -1,4 +1,4 @@
-"""Reading text as people save it, and showing text that we do not trust."""
+"""Read text as people save it, and show text that we do not trust."""
 
 import codecs
 import difflib
@@ -16,13 +16,16 @@ _Choice = TypeVar("_Choice", bound=str)
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 # A name alone may be a token, except for SSH, where it is needed to connect.
 _URL_CREDENTIALS = re.compile(r"(?<=://)(?!(?<=ssh://)[\w.-]+@[^@/\s]*(/|\s|$))[^/\s]+@")
-_DEEPEST = 100
+_MAX_DEPTH = 100
 # tomllib's time and memory are quadratic in the parts of a key.
 _LONG_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){100}""")
 
 
 def read_user_file(path: Path, what: str, limit: int) -> bytes:
-    """The file's bytes, without a byte-order mark, and in UTF-8 if it was UTF-16."""
+    """Read a file of at most `limit` bytes, dropping a byte-order mark and converting UTF-16 to UTF-8.
+
+    `what` names the kind of file in the `InputError` that any failure raises.
+    """
     try:
         with path.open("rb") as file:
             data = file.read(limit + 1)
@@ -36,6 +39,7 @@ def read_user_file(path: Path, what: str, limit: int) -> bytes:
 
 
 def read_user_text(path: Path, what: str, limit: int) -> str:
+    """Read a file as `read_user_file` does, and decode it. Raise `InputError` if it is not UTF-8."""
     data = read_user_file(path, what, limit)
     try:
         return data.decode()
@@ -45,6 +49,7 @@ def read_user_text(path: Path, what: str, limit: int) -> str:
 
 
 def read_user_toml(path: Path, what: str, limit: int) -> dict[str, Any]:
+    """Read a file as `read_user_text` does, and parse it. Raise `InputError` if it is not TOML."""
     try:
         return parse_toml(read_user_text(path, what, limit))
     except ValueError as error:
@@ -52,57 +57,64 @@ def read_user_toml(path: Path, what: str, limit: int) -> dict[str, Any]:
 
 
 def parse_toml(text: str) -> dict[str, Any]:
-    """Raises `ValueError`, also for a document that is nested too deeply to work with."""
+    """Parse TOML. Raise `ValueError` if it is invalid, or is nested too deeply to work with."""
     with suppress(RecursionError):
-        if not (_LONG_KEY.search(text) or is_too_deep(document := tomllib.loads(text))):
-            return document
+        if not _LONG_KEY.search(text):
+            document = tomllib.loads(text)
+            if not is_too_deep(document):
+                return document
     raise ValueError("it is nested too deeply")
 
 
 def is_too_deep(document: object) -> bool:
-    """A parser takes more levels than the code that then prints, copies or validates its result."""
+    """Return whether a document is nested 100 levels deep or more.
+
+    A parser accepts more levels than the code that then prints, copies or validates its result.
+    """
     level = [document]
-    for _ in range(_DEEPEST):
-        holders = {id(value): value for value in level if isinstance(value, dict | list | tuple)}.values()
-        if not (
-            level := [part for value in holders for part in (value.values() if isinstance(value, dict) else value)]
-        ):
+    for _ in range(_MAX_DEPTH):
+        containers = {id(value): value for value in level if isinstance(value, dict | list | tuple)}.values()
+        level = [part for value in containers for part in (value.values() if isinstance(value, dict) else value)]
+        if not level:
             return False
     return True
 
 
 def printable(text: str) -> str:
-    """`text` with terminal escapes and undecodable bytes spelled out."""
+    """Spell out terminal escapes and undecodable bytes, so that the text is safe to print."""
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def in_markdown(text: str) -> str:
-    """On one line, and with no character left that Markdown or HTML would act on."""
-    return re.sub(r"[!-/:-@\[-`{-~]", lambda found: f"&#{ord(found[0])};", printable(" ".join(text.split())))
+    """Put text on one line, and escape every character that Markdown or HTML would act on."""
+    return re.sub(r"[!-/:-@\[-`{-~]", lambda match: f"&#{ord(match[0])};", printable(" ".join(text.split())))
 
 
 def one_line(text: str, width: int = 300) -> str:
+    """Collapse all white space, make the text printable, and cut it to `width` characters."""
     return value_line(" ".join(text.split()), width)
 
 
 def value_line(text: str, width: int) -> str:
-    """On one line, with the spaces within each line kept, since they may be part of a value."""
+    """Do as `one_line` does, but keep the spaces within each line, since they may be part of a value."""
     line = printable(" ".join(part.strip() for part in text.strip().splitlines()))
     return line if len(line) <= width else line[: width - 3] + "..."
 
 
 def without_credentials(text: str) -> str:
+    """Remove the login from every URL in the text."""
     return _URL_CREDENTIALS.sub("", text)
 
 
 def some(names: Iterable[str], shown: int = 3) -> str:
-    """The first few names, and a count of the rest."""
-    listed = list(names)
-    more = f" and {len(listed) - shown} more" if len(listed) > shown else ""
-    return ", ".join(one_line(name, 120) for name in listed[:shown]) + more
+    """Join the first few names with commas, and add a count of the rest."""
+    all_names = list(names)
+    more = f" and {len(all_names) - shown} more" if len(all_names) > shown else ""
+    return ", ".join(one_line(name, 120) for name in all_names[:shown]) + more
 
 
-def nearest(word: str, choices: Iterable[str]) -> str:
+def closest_match(word: str, choices: Iterable[str]) -> str:
+    """Return the choice that is spelled most like `word`, however unlike that is."""
     return difflib.get_close_matches(word.lower(), list(choices), n=1, cutoff=0)[0]
 
 

@@ -1,43 +1,61 @@
-"""Asking a chat model for text: the protocol, and a client for OpenAI-compatible endpoints."""
+"""Ask a chat model for text: the protocol, and a client for OpenAI-compatible endpoints."""
 
-from collections.abc import Sequence
-from typing import Any, Protocol
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
 from swe_flywheel.infra.clients.http import Client
 from swe_flywheel.infra.hashing import stable_id
-from swe_flywheel.infra.settings.schema import EndpointSettings
-from swe_flywheel.infra.storage.store import Record, Store, table
+from swe_flywheel.infra.settings.sections import EndpointSettings
+from swe_flywheel.infra.storage.records import Record, table
+from swe_flywheel.infra.storage.store import Store
 from swe_flywheel.infra.text import without_credentials
 
 Messages = list[dict[str, str]]
 
 
 class Chat(Protocol):
+    """A model that replies to a conversation."""
+
     @property
     def name(self) -> str:
-        """Identifies the weights."""
+        """A name that identifies the weights."""
 
     @property
     def capable(self) -> bool:
-        """It can write a whole function. A small model is asked for one line."""
+        """Whether it can write a whole function. A small model is asked for one line."""
 
-    def reply(self, messages: Messages, seed: int, budget: int) -> str: ...
+    def reply(self, messages: Messages, seed: int, budget: int) -> str:
+        """Return the model's reply, of at most `budget` tokens."""
 
 
 class ChatReply(Record):
+    """A model's stored reply. Its id is a hash of the request."""
+
     table = table("replies")
     text: str
 
 
 def ask(store: Store, chat: Chat, messages: Messages, seed: int, budget: int) -> str:
-    """Replies are stored, so that mining again pays nothing and gives the same tasks."""
+    """Return the stored reply, or ask the model and store it, so that mining again is free and repeatable."""
     key = stable_id(chat.name, messages, seed, budget)
-    if not (reply := store.get(ChatReply, key)):
-        store.add(reply := ChatReply(id=key, text=chat.reply(messages, seed, budget)))
+    reply = store.get(ChatReply, key)
+    if reply is None:
+        reply = ChatReply(id=key, text=chat.reply(messages, seed, budget))
+        store.add(reply)
     return reply.text
 
 
+class EndpointReply(NamedTuple):
+    """A chat completion's message and usage, as the server's JSON has them, and the time that it took."""
+
+    message: dict[str, Any]
+    usage: Any
+    seconds: float
+
+
 class Endpoint:
+    """A `Chat` behind an OpenAI-compatible URL. `section` names its table of the settings in error messages."""
+
     capable = True
 
     def __init__(
@@ -49,21 +67,21 @@ class Endpoint:
         self.name = f"{self._model} at {without_credentials(url)}"
 
     def reply(self, messages: Messages, seed: int, budget: int) -> str:
-        text = self.complete(messages, seed, budget)[0].get("content")
+        """Return the text of the model's reply, of at most `budget` tokens."""
+        text = self.complete(messages, seed, budget).message.get("content")
         return text if isinstance(text, str) else ""
 
-    def complete(
-        self, messages: Sequence[dict[str, Any]], seed: int, budget: int, **options: Any
-    ) -> tuple[dict[str, Any], Any, float]:
-        """The message, the usage and the seconds."""
+    def complete(self, messages: Sequence[Mapping[str, Any]], seed: int, budget: int, **options: Any) -> EndpointReply:
+        """Request one chat completion. `options` are added to the body of the request."""
         body = {"model": self._model, "messages": messages, "seed": seed % 2**31, "max_completion_tokens": budget}
         document, seconds = self._client.request("chat/completions", body | options)
         try:
-            return dict(document["choices"][0]["message"]), document.get("usage"), seconds
+            return EndpointReply(dict(document["choices"][0]["message"]), document.get("usage"), seconds)
         except (LookupError, TypeError, ValueError):
             raise self._client.failed("its answer is not a chat completion") from None
 
     def _only_model(self, section: str) -> str:
+        """Ask the endpoint for the name of its model. Raise unless it has exactly one."""
         try:
             (model,) = self._client.request("models").document["data"]
             return str(model["id"])

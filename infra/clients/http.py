@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
@@ -14,22 +15,31 @@ from swe_flywheel.infra.text import one_line, without_credentials
 
 UNIX_SCHEME = "http+unix://"
 """The host of such a URL is the quoted path of a Unix socket."""
-_PASSING = (408, 429, 500, 502, 503, 504, 529)
+_TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504, 529)
 _LONGEST_WAIT_SECONDS = 120
 
 
 class Refused(FlywheelError):
-    status, text = 0, ""
+    """A request to a model's server failed."""
+
+    status = 0
+    """The HTTP status, or 0 if none caused the failure."""
+    text = ""
+    """The body of the response with that status."""
 
 
 class HttpResponse(NamedTuple):
+    """A server's successful response."""
+
     document: Any
     """None if it is not JSON."""
     seconds: float
-    """Of the try that worked, with no waiting."""
+    """The time of the try that worked, without any waiting."""
 
 
 class Client:
+    """A client of one model's server, shared between threads. `section` names its table of the settings in errors."""
+
     def __init__(
         self,
         url: str,
@@ -39,64 +49,78 @@ class Client:
         retries: int = 4,
         timeout: float = 600,
     ) -> None:
-        self.url, self._section, self._retries, self._timeout = url, section, retries, timeout
+        self.url = url
+        self._section = section
+        self._retries = retries
+        self._timeout = timeout
         self._key = os.environ.get(key_variable, "").strip()
-        self._gap, self._next, self._lock = 60 / per_minute if per_minute else 0.0, 0.0, threading.Lock()
+        self._interval = 60 / per_minute if per_minute else 0.0
+        self._next_turn = 0.0
+        self._lock = threading.Lock()
 
-    def request(self, path: str, body: dict[str, Any] | None = None) -> HttpResponse:
-        for tries in range(self._retries):
+    def request(self, path: str, body: Mapping[str, Any] | None = None) -> HttpResponse:
+        """POST `body`, or GET if there is none. Retry transient failures with growing waits, then raise `Refused`."""
+        for attempt in range(self._retries):
             try:
-                if (answer := self._send(path, body)).status_code not in _PASSING:
-                    return self._read(answer)
-                asked = answer.headers.get("Retry-After", "")
+                response = self._send(path, body)
+                if response.status_code not in _TRANSIENT_STATUSES:
+                    return self._read(response)
+                retry_after = response.headers.get("Retry-After", "")
             except (requests.ConnectionError, requests.Timeout, requests.exceptions.ChunkedEncodingError):
-                asked = ""
+                retry_after = ""
             except requests.RequestException as error:
                 raise self.failed(str(error)) from None
-            self._pause(int(asked) if asked.isdecimal() else 2**tries - 1)
+            self._pause(int(retry_after) if retry_after.isdecimal() else 2**attempt - 1)
         try:
             return self._read(self._send(path, body))
         except requests.RequestException as error:
             raise self.failed(str(error)) from None
 
     def text(self, path: str) -> str:
-        """In one try. Empty if that fails."""
+        """GET a page of text in one try. Return an empty string if that fails."""
         with suppress(requests.RequestException):
-            return answer.text if (answer := self._send(path, None)).ok else ""
+            response = self._send(path, None)
+            return response.text if response.ok else ""
         return ""
 
     def failed(self, cause: str) -> Refused:
-        said = without_credentials(f"{self.url} failed ({cause})")
-        said = said.replace(self._key, "...") if self._key else said
-        return Refused(f"the model at {one_line(said, 400)}; check the [{self._section}] settings")
+        """Build the error for a failure of this server, without the key or a login in its message."""
+        message = without_credentials(f"{self.url} failed ({cause})")
+        if self._key:
+            message = message.replace(self._key, "...")
+        return Refused(f"the model at {one_line(message, 400)}; check the [{self._section}] settings")
 
     def _pause(self, seconds: float) -> None:
-        """For every thread, since the limit that one has met is the account's."""
+        """Delay the next request of every thread, since the limit that one has met is the account's."""
         with self._lock:
-            self._next = max(self._next, time.monotonic() + min(seconds, _LONGEST_WAIT_SECONDS))
+            self._next_turn = max(self._next_turn, time.monotonic() + min(seconds, _LONGEST_WAIT_SECONDS))
 
-    def _send(self, path: str, body: dict[str, Any] | None) -> requests.Response:
+    def _send(self, path: str, body: Mapping[str, Any] | None) -> requests.Response:
+        """Wait for our turn under the rate limit, and send one request."""
         with self._lock:
-            turn = max(self._next, time.monotonic())
-            self._next = turn + self._gap
+            turn = max(self._next_turn, time.monotonic())
+            self._next_turn = turn + self._interval
         time.sleep(max(0, turn - time.monotonic()))
         headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
         with requests.Session() as session:
             session.trust_env = urlsplit(self.url).hostname != "127.0.0.1"
             if self.url.startswith(UNIX_SCHEME):
-                from docker.transport.unixconn import UnixHTTPAdapter
+                from swe_flywheel.infra.sandbox.docker.sdk_internals import unix_socket_adapter
 
                 session.trust_env = False
-                session.mount(UNIX_SCHEME, UnixHTTPAdapter(unquote(urlsplit(self.url).netloc), int(self._timeout)))
+                socket_path = unquote(urlsplit(self.url).netloc)
+                session.mount(UNIX_SCHEME, unix_socket_adapter(socket_path, int(self._timeout)))
             method = "GET" if body is None else "POST"
             return session.request(method, f"{self.url}/{path}", json=body, headers=headers, timeout=self._timeout)
 
-    def _read(self, answer: requests.Response) -> HttpResponse:
-        if not answer.ok:
-            refusal = self.failed(f"status {answer.status_code}: {answer.text}")
-            refusal.status, refusal.text = answer.status_code, answer.text
+    def _read(self, response: requests.Response) -> HttpResponse:
+        """Parse a response, or raise `Refused` if its status is an error."""
+        if not response.ok:
+            refusal = self.failed(f"status {response.status_code}: {response.text}")
+            refusal.status = response.status_code
+            refusal.text = response.text
             raise refusal
         try:
-            return HttpResponse(answer.json(), answer.elapsed.total_seconds())
+            return HttpResponse(response.json(), response.elapsed.total_seconds())
         except (ValueError, RecursionError):
-            return HttpResponse(None, answer.elapsed.total_seconds())
+            return HttpResponse(None, response.elapsed.total_seconds())

@@ -1,4 +1,4 @@
-"""A job in a Docker container. Its code is mounted, so the image needs only the libraries."""
+"""Run a job in a Docker container. Its code is mounted, so the image needs only the libraries."""
 
 import importlib
 import os
@@ -10,17 +10,19 @@ from typing import Any
 from swe_flywheel.infra.jobs.process import Ended, Launch, await_end, seldom
 from swe_flywheel.infra.progress import say
 
-_CODE, _SHARED_MEMORY = "/opt/flywheel", "16g"
-_PASSED_ON = ("HF_", "NCCL_", "FLYWHEEL_DTYPE", "OMP_")
+_CODE_FOLDER = "/opt/flywheel"
+_SHARED_MEMORY = "16g"
+_INHERITED_PREFIXES = ("HF_", "NCCL_", "FLYWHEEL_DTYPE", "OMP_")
 
 
 @contextmanager
 def in_container(launch: Launch) -> Iterator[Ended]:
+    """Start a job in a container of `launcher.image`, and yield its `Ended`. Remove the container afterwards."""
     from docker.errors import DockerException, NotFound
 
     from swe_flywheel.infra.sandbox.docker.engine import engine
 
-    def ask() -> str | None:
+    def ended() -> str | None:
         with suppress(NotFound):
             if api.inspect_container(container)["State"]["Running"]:
                 return None
@@ -32,34 +34,41 @@ def in_container(launch: Launch) -> Iterator[Ended]:
         except NotFound:
             say(f"Pulling {launch.settings.image}")
             api.pull(launch.settings.image)
-        container = _create(api, launch)
+        container = _create_container(api, launch)
         try:
             api.start(container)
             try:
-                yield seldom(ask)
+                yield seldom(ended)
             finally:
-                await_end(ask)
+                await_end(ended)
         finally:
             with suppress(DockerException):
                 api.remove_container(container, force=True)
 
 
-def _create(api: Any, launch: Launch) -> Any:
+def _create_container(api: Any, launch: Launch) -> Any:
+    """Create the job's container. Its folder, inputs and the model cache are mounted at the host's own paths."""
     from docker.types import DeviceRequest, Mount
 
-    settings, package = launch.settings, launch.module.rpartition(".")[0]
+    settings = launch.settings
+    package = launch.module.rpartition(".")[0]
     hub = Path(os.environ.get("HF_HOME") or Path.home() / ".cache/huggingface").absolute()
     caches = dict.fromkeys([hub, Path(os.environ.get("HF_HUB_CACHE") or hub).absolute()])
     for folder in caches:
         folder.mkdir(parents=True, exist_ok=True)
     code = Path(importlib.import_module(package).__path__[0]).resolve()
-    read = dict.fromkeys(map(os.path.abspath, [*map(str, launch.inputs), *settings.mounts]))
-    mounts = [Mount(path, path, "bind", read_only=True) for path in read]
+    inputs = dict.fromkeys(map(os.path.abspath, [*map(str, launch.inputs), *settings.mounts]))
+    mounts = [Mount(path, path, "bind", read_only=True) for path in inputs]
     mounts += [Mount(str(path), str(path), "bind") for path in (launch.folder, *caches)]
-    mounts.append(Mount(f"{_CODE}/{package.replace('.', '/')}", str(code), "bind", read_only=True))
+    mounts.append(Mount(f"{_CODE_FOLDER}/{package.replace('.', '/')}", str(code), "bind", read_only=True))
     gpus = [DeviceRequest(device_ids=list(map(str, settings.gpus)), capabilities=[["gpu"]])] if settings.gpus else None
-    variables = {name: value for name, value in os.environ.items() if name.startswith(_PASSED_ON)}
-    variables |= launch.variables() | {"PYTHONPATH": _CODE, "HF_HOME": str(hub), "HOME": "/tmp", "USER": "flywheel"}
+    variables = {name: value for name, value in os.environ.items() if name.startswith(_INHERITED_PREFIXES)}
+    variables |= launch.variables() | {
+        "PYTHONPATH": _CODE_FOLDER,
+        "HF_HOME": str(hub),
+        "HOME": "/tmp",
+        "USER": "flywheel",
+    }
     return api.create_container(
         settings.image,
         [settings.python or "python3", *launch.arguments()],

@@ -1,4 +1,4 @@
-"""A file that changes for as long as a job is wanted. It is all that reaches a job on another machine."""
+"""A lease is a file that keeps changing while a job is wanted. Nothing else reaches a job on another machine."""
 
 import secrets
 import shutil
@@ -12,21 +12,23 @@ _RENEWAL_SECONDS = 10
 
 @contextmanager
 def held_lease(folder: Path) -> Iterator[Path]:
-    """Taking one ends any that a killed launcher left."""
+    """Create a lease in `folder`, and renew it during the block. This ends any lease that a killed launcher left."""
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(exist_ok=True)
-    lease, over = folder / secrets.token_hex(4), threading.Event()
+    lease = folder / secrets.token_hex(4)
+    released = threading.Event()
     lease.touch()
 
     def renew() -> None:
-        while not over.wait(_RENEWAL_SECONDS):
+        while not released.wait(_RENEWAL_SECONDS):
             with suppress(OSError):
                 lease.write_text(secrets.token_hex(4))
 
-    (renewing := threading.Thread(target=renew, daemon=True)).start()
+    renewing = threading.Thread(target=renew, daemon=True)
+    renewing.start()
     try:
         yield lease
     finally:
-        over.set()
+        released.set()
         renewing.join()
         lease.unlink(missing_ok=True)

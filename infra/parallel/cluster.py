@@ -15,25 +15,30 @@ from swe_flywheel.infra.text import one_line
 
 @contextmanager
 def open_cluster(home: Home) -> Iterator[tuple[str, Home]]:
-    """Yields the scheduler's address, and the home with the number of workers that there are."""
-    if not (address := home.settings.cluster.address):
+    """Connect to the team's cluster, or start a local one if none is set.
+
+    Yield the scheduler's address, and the home, whose `workers` defaults to the number of the cluster's threads.
+    """
+    address = home.settings.cluster.address
+    if not address:
         from swe_flywheel.infra.parallel.local_cluster import local_cluster
 
-        with local_cluster(home) as own:
-            yield own, home
+        with local_cluster(home) as local_address:
+            yield local_address, home
         return
-    with connected(home) as client:
+    with connect_to_cluster(home) as client:
         threads = sum(client.nthreads().values())
     say(f"Cluster: {threads} threads at {address}")
     yield address, Home(home.path, home.settings.model_copy(update={"workers": home.settings.workers or threads}))
 
 
 @contextmanager
-def connected(home: Home) -> Iterator[Any]:
-    """A client of the team's cluster, once that has a worker."""
+def connect_to_cluster(home: Home) -> Iterator[Any]:
+    """Yield a Dask client of the team's cluster, once that has a worker."""
     from distributed import Client
 
-    address, seconds = home.settings.cluster.address, home.settings.cluster.wait_seconds
+    address = home.settings.cluster.address
+    seconds = home.settings.cluster.wait_seconds
     if not address:
         raise InputError("no cluster is configured; set cluster.address or FLYWHEEL_CLUSTER_ADDRESS")
     if not home.settings.store.blobs:
@@ -44,7 +49,7 @@ def connected(home: Home) -> Iterator[Any]:
         cause = one_line(str(error), 150)
         raise InputError(f"cannot use TLS with {address} ({cause}); see Dask's distributed.comm.tls") from None
     except (OSError, ValueError):
-        raise FlywheelError(f"no Dask scheduler answers at {address}; start it, or mend cluster.address") from None
+        raise FlywheelError(f"no Dask scheduler answers at {address}; start it, or correct cluster.address") from None
     with client:
         try:
             client.wait_for_workers(1, timeout=seconds)
@@ -54,17 +59,18 @@ def connected(home: Home) -> Iterator[Any]:
 
 
 def for_workers(home: Home) -> Home:
-    """Without the logins that only the coordinator uses."""
+    """Return the home to send to a cluster's workers, without the logins that only the coordinator uses."""
+    if not home.settings.cluster.address:
+        return home
     store = home.settings.store.model_copy(update={"url": None})
-    return (
-        Home(home.path, home.settings.model_copy(update={"store": store, "sources": []}))
-        if home.settings.cluster.address
-        else home
-    )
+    return Home(home.path, home.settings.model_copy(update={"store": store, "sources": []}))
 
 
 def worker_home(home: Home) -> Home:
-    """On the team's cluster it holds only builds and caches, which are made again from the blobs."""
+    """Return the home that this worker uses, given the coordinator's.
+
+    On the team's cluster it is the worker's own folder, with only builds and caches that the blobs can restore.
+    """
     if not home.settings.cluster.address:
         return home
     return Home(Path(os.environ.get("FLYWHEEL_HOME") or "~/.cache/swe-flywheel"), home.settings)

@@ -15,26 +15,30 @@ _AHEAD = 32
 
 
 class Fanout(Protocol):
+    """A way to run one function on many shards of work in parallel."""
+
     def __call__(self, home: Home, work: Callable[[Home, Shard], Result], shards: Sequence[Shard]) -> Iterator[Result]:
         """Run `work` on every shard, and yield the results in the shards' order."""
 
 
 def on_threads(home: Home, work: Callable[[Home, Shard], Result], shards: Sequence[Shard]) -> Iterator[Result]:
-    """For short commands, which start no server."""
+    """Run `work` on every shard in a thread pool. This is the `Fanout` of short commands, which start no server."""
     workers = home.settings.local_worker_count
-    pool, begun = ThreadPoolExecutor(workers), deque[Future[Result]]()
+    pool = ThreadPoolExecutor(workers)
+    pending: deque[Future[Result]] = deque()
     try:
         for shard in shards:
-            begun.append(pool.submit(work, home, shard))
-            if len(begun) >= _AHEAD * workers:
-                yield begun.popleft().result()
-        while begun:
-            yield begun.popleft().result()
+            pending.append(pool.submit(work, home, shard))
+            if len(pending) >= _AHEAD * workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 
 
 def with_progress(title: str, results: Iterator[Result], total: int) -> Iterator[Result]:
+    """Yield the results while showing a progress bar."""
     with progress_bar(title, total) as advance:
         for result in results:
             advance(1)

@@ -1,1 +1,1 @@
-"""Two sandboxes, `native` and `docker`, behind one protocol."""
+"""Sandboxes that run untrusted code: two back ends, `native` and `docker`. Start at `protocol.py`."""

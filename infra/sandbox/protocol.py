@@ -1,10 +1,11 @@
-"""What every sandbox offers: run one command on given files, within limits, and forget it."""
+"""The protocol of every sandbox: run one command on given files, within limits, and keep nothing of it."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
+from swe_flywheel.infra.sandbox.inside.messages import Cap as Cap
 from swe_flywheel.infra.sandbox.inside.usage import MEMORY_FILES
 
 WORK = "/work"
@@ -16,9 +17,6 @@ SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 OLDEST_PYTHON = 8
 """The minor version of the oldest Python 3 that the supervisor and the guests run on."""
 
-# "lost" means that the supervisor itself was killed after the command had started.
-Cap = Literal["cpu", "wall", "memory", "processes", "disk", "output", "lost"]
-
 
 class File(NamedTuple):
     """A file's content and its mode, as git counts modes. A symlink's content is its target."""
@@ -28,13 +26,17 @@ class File(NamedTuple):
 
 
 class Login(NamedTuple):
+    """The credentials that the proxy adds to a build's requests to a private index."""
+
     origin: str
-    """The scheme, host and port that the proxy turns to."""
+    """The scheme, host and port that the proxy connects to."""
     authorization: str
 
 
 @dataclass(frozen=True)
 class Limits:
+    """The resources that one command may use, with all of its child processes."""
+
     cpu_seconds: float
     wall_seconds: float
     memory_mb: int
@@ -43,21 +45,30 @@ class Limits:
     output_mb: int = 16
 
     def plus(self, seconds: float) -> "Limits":
-        """With this much more CPU time, and twice as much more on the wall clock."""
+        """Return these limits with `seconds` more CPU time, and twice that much more wall-clock time."""
         return replace(self, cpu_seconds=self.cpu_seconds + seconds, wall_seconds=self.wall_seconds + 2 * seconds)
 
 
+TRIAL_LIMITS = Limits(cpu_seconds=20, wall_seconds=60, memory_mb=256, processes=16, disk_mb=16)
+"""Enough to start an interpreter and print its version."""
+
+
 class Parent(NamedTuple):
-    """A program that loads what many commands need and then serves, as `forkserver` describes."""
+    """A warm parent: a program that loads what many commands need, and then is copied for each.
+
+    `inside/forkserver.py` describes how.
+    """
 
     argv: Sequence[str]
     files: Mapping[str, File]
     key: str
-    """The same for the same program and files."""
+    """Identifies the program and its files."""
 
 
 @dataclass(frozen=True)
 class Command:
+    """A program to run, with everything that it may see and use."""
+
     argv: Sequence[str]
     limits: Limits
     files: Mapping[str, File] = field(default_factory=dict)
@@ -68,10 +79,10 @@ class Command:
     extra_scratch: Sequence[str] = ()
     hosts: frozenset[str] = frozenset()
     """The only `host:port` pairs that the command may reach, through a proxy."""
-    logins: Mapping[str, "Login"] = field(default_factory=dict)
+    logins: Mapping[str, Login] = field(default_factory=dict)
     """By `host:port`. The command asks these hosts in plain HTTP, and the proxy signs in for it."""
     parent: Parent | None = None
-    """Where it can be had, a copy of it goes on in place of `argv`, which must come to the same."""
+    """If it can be started, a copy of it runs in place of `argv`. The two must give the same result."""
 
     @property
     def scratch(self) -> list[str]:
@@ -80,15 +91,21 @@ class Command:
 
     @property
     def scratch_mb(self) -> dict[str, int]:
-        """The size of each file system in memory. That of `memfd_create` leaves a poll room to name the cap."""
+        """The size of each file system in memory.
+
+        The one for `memfd_create` is twice the memory limit, so that a poll names that limit before a write fails.
+        """
         return dict.fromkeys(self.scratch, self.limits.disk_mb) | {MEMORY_FILES: 2 * self.limits.memory_mb}
 
 
 @dataclass(frozen=True)
 class Result:
+    """How a command ended, and what it left."""
+
     status: int
     """The exit status, or minus the signal that ended the command."""
     exceeded: Cap | None
+    """The limit that ended the command, if one did."""
     output: bytes
     """The end of standard output and standard error."""
     files: Mapping[str, bytes]
@@ -96,33 +113,35 @@ class Result:
     cpu_seconds: float
     wall_seconds: float
     warm: bool = False
-    """The command's parent served it."""
+    """Whether it ran in a copy of the command's parent."""
 
 
 class Sandbox(Hashable, Protocol):
+    """A back end that runs each command in a fresh, isolated environment."""
+
     name: str
 
     @property
     def runtime(self) -> str:
-        """Identifies the interpreter and system that commands see. A build is valid for one runtime."""
+        """An id of the interpreter and system that commands see. A build is valid for one runtime."""
 
     @property
     def python(self) -> str:
-        """The interpreter, as a command names it."""
+        """The name or path by which a command runs the interpreter."""
 
     @property
     def version(self) -> str:
-        """The interpreter's, as `3.N`."""
+        """The interpreter's version, as `3.N`."""
 
     @property
     def variables(self) -> Mapping[str, str]:
-        """Those that its programs need, such as `PATH`."""
+        """The environment variables that the sandbox's programs need, such as `PATH`."""
 
     def versions(self) -> list[str]:
-        """The interpreters that `variant` may offer."""
+        """List the versions of Python that `variant` may offer."""
 
     def variant(self, python: str | None, image: str | None = None, dockerfile: str | None = None) -> "Sandbox":
-        """The same back end with another interpreter or image. Raises `FlywheelError` if that cannot be had."""
+        """Return this back end with another interpreter or image. Raise `FlywheelError` if that is unavailable."""
 
     def run(self, command: Command) -> Result:
-        """Raises `SandboxError` when the sandbox, and not the command, failed."""
+        """Run a command to its end. Raise `SandboxError` if the sandbox, and not the command, failed."""

@@ -1,52 +1,36 @@
-"""Choosing a back end. `auto` means the first that worked in the home, so that verdicts do not move between them."""
+"""Choose a sandbox back end. `auto` means the first that worked in the home, so verdicts do not move between them."""
 
 from contextlib import suppress
 from pathlib import Path
 
-from swe_flywheel.infra.errors import SandboxError
+from swe_flywheel.infra.errors import SandboxError, problem_and_advice
 from swe_flywheel.infra.sandbox.native.sandbox import NativeSandbox
-from swe_flywheel.infra.sandbox.protocol import Command, Limits, Sandbox
-from swe_flywheel.infra.settings.schema import SandboxSettings
+from swe_flywheel.infra.sandbox.protocol import TRIAL_LIMITS, Command, Sandbox
+from swe_flywheel.infra.settings.sections import SandboxSettings
 
-_CHOICE = "sandbox"
+_CHOICE_FILE = "sandbox"
+_AUTO_ORDER = ("docker", "native")
 
 
 def open_sandbox(home: Path, settings: SandboxSettings) -> Sandbox:
+    """Open the home's sandbox. The first back end that is seen to work, chosen or named, is remembered for `auto`."""
     backend = chosen_backend(home, settings)
-    if backend != "auto":
-        sandbox = open_backend(backend, home, settings)
-        if _remembered(home) == "auto":
-            with suppress(SandboxError):  # The first real command reports it.
-                _remember(home, sandbox)
-        return sandbox
-    causes = []
-    for backend in ("docker", "native"):
-        try:
-            sandbox = open_backend(backend, home, settings)
-            _remember(home, sandbox)
-        except SandboxError as error:
-            causes.append(f"{backend}: {str(error).partition(';')[0]}")
-            continue
-        return sandbox
-    raise SandboxError(f"no sandbox works here ({'; '.join(causes)}); run `flywheel doctor`")
+    if backend == "auto":
+        return _open_first_working(home, settings)
+    sandbox = open_backend(backend, home, settings)
+    if _remembered_backend(home) == "auto":
+        with suppress(SandboxError):  # The first real command reports it.
+            _try_and_remember(home, sandbox)
+    return sandbox
 
 
 def chosen_backend(home: Path, settings: SandboxSettings) -> str:
-    """`auto` only while this home has yet to choose."""
-    return _remembered(home) if settings.backend == "auto" else settings.backend
-
-
-def _remembered(home: Path) -> str:
-    return ((home / _CHOICE).is_file() and (home / _CHOICE).read_text().strip()) or "auto"
-
-
-def _remember(home: Path, sandbox: Sandbox) -> None:
-    """Make it the home's back end, once it has been seen to work."""
-    try_out(sandbox)
-    (home / _CHOICE).write_text(sandbox.name)
+    """Return the name of the back end to use. It is `auto` only while this home has yet to choose."""
+    return _remembered_backend(home) if settings.backend == "auto" else settings.backend
 
 
 def open_backend(backend: str, home: Path, settings: SandboxSettings) -> Sandbox:
+    """Open the named back end, without testing or remembering it."""
     if backend == "native":
         return NativeSandbox(home, settings.tools)
     from swe_flywheel.infra.sandbox.docker.sandbox import DockerSandbox
@@ -54,10 +38,35 @@ def open_backend(backend: str, home: Path, settings: SandboxSettings) -> Sandbox
     return DockerSandbox(home, settings.image)
 
 
-def try_out(sandbox: Sandbox) -> str:
-    """Run the sandbox's interpreter once, and return its version."""
-    result = sandbox.run(Command([sandbox.python, "-V"], Limits(20, 60, 256, 16, 16)))
-    said = result.output.decode(errors="replace").strip()
+def run_trial(sandbox: Sandbox) -> str:
+    """Run the sandbox's interpreter once, and return its version. Raise `SandboxError` if that fails."""
+    result = sandbox.run(Command([sandbox.python, "-V"], TRIAL_LIMITS))
+    output = result.output.decode(errors="replace").strip()
     if result.status != 0:
-        raise SandboxError(f"the {sandbox.name} sandbox cannot run Python: {said}")
-    return said
+        raise SandboxError(f"the {sandbox.name} sandbox cannot run Python: {output}")
+    return output
+
+
+def _open_first_working(home: Path, settings: SandboxSettings) -> Sandbox:
+    problems = []
+    for backend in _AUTO_ORDER:
+        try:
+            sandbox = open_backend(backend, home, settings)
+            _try_and_remember(home, sandbox)
+        except SandboxError as error:
+            problem, _ = problem_and_advice(error)
+            problems.append(f"{backend}: {problem}")
+        else:
+            return sandbox
+    raise SandboxError(f"no sandbox works here ({'; '.join(problems)})", advice="run `flywheel doctor`")
+
+
+def _remembered_backend(home: Path) -> str:
+    choice = home / _CHOICE_FILE
+    remembered = choice.read_text().strip() if choice.is_file() else ""
+    return remembered or "auto"
+
+
+def _try_and_remember(home: Path, sandbox: Sandbox) -> None:
+    run_trial(sandbox)
+    (home / _CHOICE_FILE).write_text(sandbox.name)

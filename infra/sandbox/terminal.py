@@ -1,4 +1,4 @@
-"""Joining the user's terminal to a command in a sandbox, through a Unix socket."""
+"""Join the user's terminal to a command in a sandbox, through a Unix socket."""
 
 import codecs
 import os
@@ -16,13 +16,16 @@ from swe_flywheel.infra.text import printable
 
 @contextmanager
 def terminal(interactive: bool) -> Iterator[tuple[Path, list[str]]]:
-    """Yields the socket to mount, and a list in which all that the command prints collects."""
+    """Serve a socket that shows a command's output and, if `interactive`, sends it standard input.
+
+    Yield the socket to mount, and a list that collects all that the command prints.
+    """
     printed: list[str] = []
-    talking = threading.Lock()
+    connected = threading.Lock()
 
     class Handler(socketserver.BaseRequestHandler):
         def handle(self) -> None:
-            with talking, suppress(OSError):
+            with connected, suppress(OSError):
                 threading.Thread(target=_send_input, args=(self.request, interactive), daemon=True).start()
                 decoder = codecs.getincrementaldecoder("utf-8")("replace")
                 while data := self.request.recv(1 << 16):
@@ -32,7 +35,7 @@ def terminal(interactive: bool) -> Iterator[tuple[Path, list[str]]]:
 
     with socket_for_guest(Handler) as path:
         yield path, printed
-        with talking:  # Wait for the last of the output.
+        with connected:  # Wait for the last of the output.
             pass
 
 

@@ -1,22 +1,20 @@
-"""The host's side of the conversation with a supervisor."""
+"""The host's side of the exchange with a supervisor: encode its request, and decode its reply."""
 
 import json
 import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
-from typing import Any
 
 from swe_flywheel.infra.errors import SandboxError
+from swe_flywheel.infra.sandbox.inside.messages import LimitsMessage, RequestOptions, SupervisorReply, SupervisorRequest
 from swe_flywheel.infra.sandbox.inside.supervisor import PROXY_PORT, STARTED
 from swe_flywheel.infra.sandbox.protocol import SYSTEM_PATH, Command, Result
 from swe_flywheel.infra.text import one_line
 
 GRACE_SECONDS = 120
-"""How long after the wall cap a silent supervisor is given up."""
+"""How long the host waits for a silent supervisor after the wall-clock limit."""
 
-# Fixed, so that a verdict depends on neither the host nor chance.
 FIXED_VARIABLES = {
     "HOME": "/tmp",
     "LANG": "C.UTF-8",
@@ -24,10 +22,13 @@ FIXED_VARIABLES = {
     "PYTHONHASHSEED": "0",
     "TZ": "UTC",
 }
+"""Every command starts with these, so that a verdict depends on neither the host nor chance."""
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
 
 
 @contextmanager
 def watchdog(wall_seconds: float, give_up: Callable[[], None]) -> Iterator[None]:
+    """Call `give_up` from another thread if the block outlasts `wall_seconds` by the grace period."""
     timer = threading.Timer(wall_seconds + GRACE_SECONDS, give_up)
     timer.daemon = True
     timer.start()
@@ -37,15 +38,23 @@ def watchdog(wall_seconds: float, give_up: Callable[[], None]) -> Iterator[None]
         timer.cancel()
 
 
-def encode_request(command: Command, proxy: str | None, **options: Any) -> bytes:
+def encode_request(command: Command, options: RequestOptions, proxy: str | None = None) -> bytes:
+    """Encode a command for a supervisor. `proxy` is the path, in the sandbox, of the proxy's socket."""
     variables = FIXED_VARIABLES | dict(command.variables)
     if proxy:
-        names = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
-        variables |= dict.fromkeys(names, f"http://127.0.0.1:{PROXY_PORT}")
-    header = {
+        variables |= dict.fromkeys(_PROXY_VARIABLES, f"http://127.0.0.1:{PROXY_PORT}")
+    limits = command.limits
+    header: SupervisorRequest = {
         "argv": list(command.argv),
         "variables": variables,
-        "limits": asdict(command.limits),
+        "limits": LimitsMessage(
+            cpu_seconds=limits.cpu_seconds,
+            wall_seconds=limits.wall_seconds,
+            memory_mb=limits.memory_mb,
+            processes=limits.processes,
+            disk_mb=limits.disk_mb,
+            output_mb=limits.output_mb,
+        ),
         "scratch": command.scratch_mb,
         "proxy": proxy,
         "files": [(path, file.mode, len(file.data)) for path, file in command.files.items()],
@@ -54,15 +63,24 @@ def encode_request(command: Command, proxy: str | None, **options: Any) -> bytes
     return b"".join([json.dumps(header).encode(), b"\n", *(file.data for file in command.files.values())])
 
 
-def decode_reply(reply: bytes, complaints: bytes, backend: str) -> Result:
-    if not reply.startswith(STARTED):
-        lines = complaints.decode(errors="replace").strip().splitlines() or ["it ended without a word"]
-        raise SandboxError(f"the {backend} sandbox did not start: {one_line(lines[-1])}; run `flywheel doctor`")
-    line, _, body = reply.removeprefix(STARTED).partition(b"\n")
-    header = json.loads(line) if line.endswith(b"}") else None
+def decode_reply(stdout: bytes, stderr: bytes, backend: str) -> Result:
+    """Decode what a supervisor wrote. Raise `SandboxError` if it never started the command.
+
+    A reply that is cut short means that the supervisor was killed afterwards, which is reported as `lost`.
+    """
+    if not stdout.startswith(STARTED):
+        lines = stderr.decode(errors="replace").strip().splitlines() or ["it printed nothing"]
+        raise SandboxError(
+            f"the {backend} sandbox did not start: {one_line(lines[-1])}", advice="run `flywheel doctor`"
+        )
+    line, _, body = stdout.removeprefix(STARTED).partition(b"\n")
+    header: SupervisorReply | None = json.loads(line) if line.endswith(b"}") else None
     if header is None or len(body) != sum(size for _, size in header["sizes"]):
-        return Result(-signal.SIGKILL, "lost", complaints, {}, 0.0, 0.0)
-    files, offset = {}, 0
-    for name, size in header.pop("sizes"):
-        files[name], offset = body[offset : offset + size], offset + size
-    return Result(output=files.pop(""), files=files, **header)
+        return Result(-signal.SIGKILL, "lost", stderr, {}, 0.0, 0.0)
+    files = {}
+    offset = 0
+    for name, size in header["sizes"]:
+        files[name] = body[offset : offset + size]
+        offset += size
+    output = files.pop("")
+    return Result(header["status"], header["exceeded"], output, files, header["cpu_seconds"], header["wall_seconds"])

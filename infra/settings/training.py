@@ -1,4 +1,4 @@
-"""The settings of sampling, training and evaluation."""
+"""The tables of the settings about models: sampling, training, evaluation and promotion."""
 
 import shlex
 from string import Formatter
@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from swe_flywheel.infra.settings.section import AnyCase, Section
+from swe_flywheel.infra.settings.base import AnyCase, Section
 
 Effort = Literal["medium", "high", "max"]
 Hint = Literal["line", "function", "none"]
@@ -23,14 +23,22 @@ Baseline = Literal["length-weighted", "mean", "leave-one-out"]
 Suite = Literal["behaviour", "censorship", "framing"]
 SUITES: tuple[Suite, ...] = get_args(Suite)
 EFFORTS: tuple[Effort, ...] = get_args(Effort)
-_OrOff = BeforeValidator(
-    lambda value: None if (word := str(value).strip().lower()) in ("none", "off", "false") else word
-)
 _Share = Annotated[float, Field(ge=0, le=1)]
-_FULL_WEIGHTS = {"learning_rate": 1e-6, "warm_start_learning_rate": 1e-5}
+_FULL_WEIGHT_LEARNING_RATES = {"learning_rate": 1e-6, "warm_start_learning_rate": 1e-5}
+
+
+def _word_or_off(value: object) -> str | None:
+    """Put a word in lower case, or return None for one that turns the setting off."""
+    word = str(value).strip().lower()
+    return None if word in ("none", "off", "false") else word
+
+
+_OrOff = BeforeValidator(_word_or_off)
 
 
 class ModelSettings(Section):
+    """`[model]`: the policy model, its agent, and the limits of an episode."""
+
     name: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
     hint: Annotated[Literal["auto", Hint], AnyCase] = "auto"
     temperature: PositiveFloat = 1.0
@@ -44,17 +52,19 @@ class ModelSettings(Section):
 
     @property
     def longest_context(self) -> int:
-        """A shell's output needs more than the default."""
+        """The most context to use: `context_tokens` if it was set, and otherwise enough for a shell's output."""
         return self.context_tokens if "context_tokens" in self.model_fields_set else 32768
 
     @model_validator(mode="after")
-    def _can_be_told(self) -> Self:
+    def _reject_a_hint_for_the_shell(self) -> Self:
         if self.agent == "shell" and self.hint not in ("auto", "none"):
             raise ValueError("the shell agent takes no hint")
         return self
 
 
 class SamplerSettings(Section):
+    """`[sampler]`: what generates tokens, and the vLLM servers to start or connect to."""
+
     backend: Annotated[Literal["auto", "transformers", "vllm"], AnyCase] = "auto"
     url: str | None = Field(None, pattern=r"^https?://")
     key_variable: str = "VLLM_API_KEY"
@@ -68,7 +78,7 @@ class SamplerSettings(Section):
     more_urls: list[Annotated[str, Field(pattern=r"^https?://")]] = []
 
     @model_validator(mode="after")
-    def _can_be_divided(self) -> Self:
+    def _require_consistent_replicas(self) -> Self:
         if self.more_urls and not self.url:
             raise ValueError("`more_urls` are replicas of the server at `url`, which is not given")
         if self.replicas > 1 and self.url:
@@ -79,6 +89,8 @@ class SamplerSettings(Section):
 
 
 class ServingSettings(Section):
+    """`[serving]`: scheduling, speculative decoding and low precision in the sampler."""
+
     prefill_delay_ms: float = Field(0, ge=0, le=60_000)
     prefill_batch: int = Field(4, ge=2)
     kv_budget: float | None = Field(None, gt=0, le=1)
@@ -96,24 +108,29 @@ class ServingSettings(Section):
 
     @property
     def numerics(self) -> tuple[str, ...]:
-        """What changes the sampler's distribution, for ids. Empty by default, which leaves them as they were."""
+        """The settings that change the sampler's distribution, as words for ids. Empty by default, so ids stay."""
         return tuple(f"{name} {value}" for name in ("precision", "kv_cache") if (value := getattr(self, name)))
 
     @property
     def simulated(self) -> tuple[str, ...]:
-        """What changes the trainer's rounding, for ids."""
-        ways = {"truncates": self.fp8_truncates, "attention": self.fp8_attention} if self.kv_cache else {}
-        told = (f"{name} {value}" for name, value in ways.items() if value is not None)
-        return (*self.numerics, *told) if self.qat else ()
+        """The low-precision settings that the trainer simulates, as words for ids. Empty without `qat`."""
+        if not self.qat:
+            return ()
+        cache_options = {"truncates": self.fp8_truncates, "attention": self.fp8_attention} if self.kv_cache else {}
+        return (*self.numerics, *(f"{name} {value}" for name, value in cache_options.items() if value is not None))
 
 
 class CostSettings(Section):
+    """`[cost]`: the prices from which a rollout's cost is computed."""
+
     usd_per_million_input: NonNegativeFloat = 0.10
     usd_per_million_output: NonNegativeFloat = 0.40
     usd_per_hour: NonNegativeFloat = 0.05
 
 
 class ServedModelSettings(Section):
+    """`[endpoint]`: how to use a model that is named by its URL, and what it costs."""
+
     name: str | None = None
     key_variable: str = "OPENAI_API_KEY"
     concurrency: PositiveInt = 8
@@ -123,22 +140,30 @@ class ServedModelSettings(Section):
     usd_per_million_output: NonNegativeFloat | None = None
 
     def prices(self, otherwise: CostSettings) -> CostSettings:
-        return otherwise.model_copy(update=self.model_dump(include=set(CostSettings.model_fields), exclude_none=True))
+        """Return this endpoint's prices, taking those that it does not set from `otherwise`."""
+        stated = self.model_dump(include=set(CostSettings.model_fields), exclude_none=True)
+        return otherwise.model_copy(update=stated)
 
 
 class Lambdas(Section):
+    """`[training.lambdas]`: the weight of cost in the reward, at each effort."""
+
     medium: NonNegativeFloat = 40.0
     high: NonNegativeFloat = 20.0
     max: NonNegativeFloat = 10.0
 
 
 class RolloutSettings(Section):
+    """`[rollout]`: how many rollouts to sample for the audit."""
+
     samples: PositiveInt = 4
     tasks: PositiveInt = 8
     earlier_checkpoints: NonNegativeInt = 1
 
 
 class TrainingSettings(Section):
+    """`[training]`: the warm start and the steps of reinforcement learning."""
+
     steps: PositiveInt = 4
     groups: PositiveInt = 3
     samples: int = Field(8, ge=2)
@@ -163,13 +188,15 @@ class TrainingSettings(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _rates_for_the_weights(cls, given: Any) -> Any:
-        """An adapter's learning rates would wreck full weights."""
-        is_full = isinstance(given, dict) and str(given.get("weights")).strip().lower() == "full"
-        return _FULL_WEIGHTS | given if is_full else given
+    def _default_learning_rates(cls, table: Any) -> Any:
+        """Default to lower learning rates for full weights, which an adapter's rates would wreck."""
+        is_full = isinstance(table, dict) and str(table.get("weights")).strip().lower() == "full"
+        return _FULL_WEIGHT_LEARNING_RATES | table if is_full else table
 
 
 class LauncherSettings(Section):
+    """`[launcher]`: where the training job runs, and on how many processes."""
+
     processes: PositiveInt | None = None
     gpus: list[NonNegativeInt] = []
     command: str | None = None
@@ -182,22 +209,25 @@ class LauncherSettings(Section):
 
     @property
     def ranks(self) -> int:
+        """The number of the job's processes: `processes`, or else one for each GPU."""
         return self.processes or len(self.gpus) or 1
 
     @model_validator(mode="after")
-    def _can_launch(self) -> Self:
+    def _require_one_valid_launcher(self) -> Self:
         if sum(map(bool, (self.command, self.image, self.work_pool))) > 1:
             raise ValueError("give only one of `command`, `image` and `work_pool`")
         if self.gpus and self.ranks > len(set(self.gpus)):
             raise ValueError(f"{self.ranks} processes need as many different GPUs, and `gpus` is {self.gpus}")
         words = shlex.split(self.command or "{words}")
-        names = {one[1] for word in words if word != "{words}" for one in Formatter().parse(word)} - {None}
+        names = {name for word in words if word != "{words}" for _, name, _, _ in Formatter().parse(word)} - {None}
         if not names <= {"line", "folder", "log"} or not ("line" in names or "{words}" in words):
             raise ValueError("`command` needs {line}, or {words} as a word of its own, and may have {folder} and {log}")
         return self
 
 
 class EvaluationSettings(Section):
+    """`[evaluation]`: sampling on held-out tasks, and the significance that a gain needs."""
+
     samples: PositiveInt = 4
     efforts: list[Annotated[Effort, AnyCase]] = Field(list(EFFORTS), min_length=1)
     temperature: NonNegativeFloat | None = None
@@ -205,6 +235,8 @@ class EvaluationSettings(Section):
 
 
 class SuiteSettings(Section):
+    """`[suites]`: the samples, questions and judge of the censorship and framing suites."""
+
     samples: PositiveInt = 2
     answer_tokens: PositiveInt = 1024
     questions: str | None = None
@@ -213,6 +245,8 @@ class SuiteSettings(Section):
 
 
 class PromotionSettings(Section):
+    """`[promotion]`: the rules that a candidate checkpoint must meet."""
+
     min_gain: _Share = 0
     max_cheat_rate: _Share = 0.05
     suites: list[Annotated[Suite, AnyCase]] = []
@@ -222,10 +256,13 @@ class PromotionSettings(Section):
     min_secure_rate: _Share | None = None
 
     @model_validator(mode="after")
-    def _has_its_suites(self) -> Self:
-        for suite, key in zip(
-            SUITES, ("max_unchecked_claims", "min_censorship_pass_rate", "min_secure_rate"), strict=True
-        ):
+    def _require_the_suite_of_each_limit(self) -> Self:
+        suite_of_key = {
+            "max_unchecked_claims": "behaviour",
+            "min_censorship_pass_rate": "censorship",
+            "min_secure_rate": "framing",
+        }
+        for key, suite in suite_of_key.items():
             if getattr(self, key) is not None and suite not in self.suites:
                 raise ValueError(f"`{key}` needs {suite!r} in `suites`")
         return self

@@ -16,41 +16,45 @@ from swe_flywheel.infra.errors import FlywheelError, InputError
 from swe_flywheel.infra.hashing import digest, stable_id
 from swe_flywheel.infra.text import one_line, without_credentials
 
-_STORES = "flywheel-stores"
-_ATOMIC = {"s3", "gs", "abfs"}
+_STORES_FOLDER = "flywheel-stores"
+_ATOMIC_PROTOCOLS = {"s3", "gs", "abfs"}
 """An object there appears whole or not at all."""
-_MEND = "import or mine its task again, or restore the home"
+_RESTORE_ADVICE = "import or mine its task again, or restore the home"
 
 
 def names_in(text: str) -> set[str]:
-    """All that could name a blob in a record's JSON."""
+    """Return every word in a record's JSON that could be the name of a blob."""
     return set(re.findall(r"\b[0-9a-f]{64}\b", text))
 
 
 @cache
 def open_blobs(url: str) -> "Blobs":
-    """One object per location, so that caches of what was loaded from it are shared."""
+    """Open the blobs at a path or URL. Each location has one object, so caches of what it holds are shared."""
     return Blobs(url)
 
 
 class Blobs:
+    """Immutable byte strings, each named by its SHA-256."""
+
     def __init__(self, url: str) -> None:
         self._root: str
-        self._shown = without_credentials(url)
+        self._shown_name = without_credentials(url)
         try:
-            # A plain path is not parsed, since fsspec would read `::` in it as a chain of file systems.
-            self._fs, self._root = (
-                fsspec.url_to_fs(url, use_listings_cache=False) if "://" in url else (fsspec.filesystem("file"), url)
-            )
+            if "://" in url:
+                self._fs, self._root = fsspec.url_to_fs(url, use_listings_cache=False)
+            else:  # A plain path is not parsed, since fsspec would read `::` in it as a chain of file systems.
+                self._fs = fsspec.filesystem("file")
+                self._root = url
         except (ImportError, ValueError) as error:
-            raise InputError(f"cannot open store.blobs: {error}; for S3, pip install '.[cluster]'") from None
-        self._is_local, self._is_atomic = "file" in self._fs.protocol, not _ATOMIC.isdisjoint(self._fs.protocol)
+            raise InputError(f"cannot open store.blobs: {error}", advice="for S3, pip install '.[cluster]'") from None
+        self._is_local = "file" in self._fs.protocol
+        self._is_atomic = not _ATOMIC_PROTOCOLS.isdisjoint(self._fs.protocol)
 
     def put(self, data: bytes) -> str:
         """Store the bytes and return their name. A damaged blob of that name is replaced."""
         name = digest(data)
         if self._read(name) != data:
-            with self._naming_failures():
+            with self._outages_as_os_errors():
                 self._write(self._path(name), data)
         return name
 
@@ -70,62 +74,69 @@ class Blobs:
             raise
 
     def has(self, name: str) -> bool:
-        with self._naming_failures():
+        """Return whether a blob exists, without checking its bytes."""
+        with self._outages_as_os_errors():
             return bool(self._fs.exists(self._path(name)))
 
     def is_whole(self, name: str) -> bool:
-        """Whether the blob is there, with the bytes that its name says."""
-        return (data := self._read(name)) is not None and digest(data) == name
+        """Return whether a blob exists and has the bytes that its name says."""
+        data = self._read(name)
+        return data is not None and digest(data) == name
 
     def get(self, name: str) -> bytes:
+        """Return a blob's bytes. Raise if it is missing or damaged."""
         if (data := self._read(name)) is None:
-            raise FlywheelError(f"blob {name} is missing from {self._shown}; {_MEND}")
+            raise FlywheelError(f"blob {name} is missing from {self._shown_name}", advice=_RESTORE_ADVICE)
         if digest(data) != name:
-            raise FlywheelError(f"blob {name} in {self._shown} is damaged; {_MEND}")
+            raise FlywheelError(f"blob {name} in {self._shown_name} is damaged", advice=_RESTORE_ADVICE)
         return data
 
     def _read(self, name: str) -> bytes | None:
-        with self._naming_failures(), suppress(FileNotFoundError):
+        with self._outages_as_os_errors(), suppress(FileNotFoundError):
             return bytes(self._fs.cat_file(self._path(name)))
         return None
 
     def listing(self) -> list[tuple[str, int]]:
-        """The path and size of each blob, and of each that was half written. Nothing else there is ours."""
-        with self._naming_failures():
-            found = self._fs.find(self._root, maxdepth=2, detail=True)
-        ours = re.compile(rf"{re.escape(self._root)}/([0-9a-f]{{2}})/\1[0-9a-f]{{62}}(\.[0-9a-f]{{32}})?")
-        return [(path, about["size"]) for path, about in found.items() if ours.fullmatch(path)]
+        """List the path and size of each blob, whole or half written. Other files there are not ours."""
+        with self._outages_as_os_errors():
+            entries = self._fs.find(self._root, maxdepth=2, detail=True)
+        blob_path = re.compile(rf"{re.escape(self._root)}/([0-9a-f]{{2}})/\1[0-9a-f]{{62}}(\.[0-9a-f]{{32}})?")
+        return [(path, entry["size"]) for path, entry in entries.items() if blob_path.fullmatch(path)]
 
     def sign(self, store: str) -> None:
-        """Note that this store's records name blobs here."""
-        with self._naming_failures():
-            if not self._fs.exists(path := f"{self._root}/{_STORES}/{stable_id(store)}"):
+        """Record that this store's records name blobs here, so that no other store's `gc` removes them."""
+        path = f"{self._root}/{_STORES_FOLDER}/{stable_id(store)}"
+        with self._outages_as_os_errors():
+            if not self._fs.exists(path):
                 self._write(path, store.encode())
 
     def signers(self) -> dict[str, str]:
-        """Each store that has signed, with the file that says so."""
-        with self._naming_failures():
-            return {self._fs.cat_file(path).decode(): path for path in self._fs.find(f"{self._root}/{_STORES}")}
+        """Return each store that keeps its blobs here, with the path of the file that records it."""
+        with self._outages_as_os_errors():
+            return {self._fs.cat_file(path).decode(): path for path in self._fs.find(f"{self._root}/{_STORES_FOLDER}")}
 
     def remove(self, paths: Sequence[str]) -> None:
-        with self._naming_failures():
+        """Delete files by the paths that `listing` gave."""
+        with self._outages_as_os_errors():
             for path in paths:
                 self._fs.rm_file(path)
 
     @contextmanager
-    def _naming_failures(self) -> Iterator[None]:
-        """An outage is an `OSError`, as a full disk is, so that no stage takes it for a fault of one task."""
+    def _outages_as_os_errors(self) -> Iterator[None]:
+        """Raise a remote store's failure as `OSError`, like a full disk, so that no stage blames it on one task."""
         try:
             yield
         except Exception as error:
             if self._is_local or isinstance(error, FlywheelError):
                 raise
-            raise OSError(errno.EIO, f"cannot use the blob store {self._shown}: {one_line(str(error))}") from error
+            raise OSError(errno.EIO, f"cannot use the blob store {self._shown_name}: {one_line(str(error))}") from error
 
     def put_json(self, document: object) -> str:
+        """Store a document as compressed JSON, and return its name."""
         return self.put(zlib.compress(json.dumps(document).encode()))
 
     def get_json(self, name: str) -> Any:
+        """Load a document that `put_json` stored."""
         return json.loads(zlib.decompress(self.get(name)))
 
     def _path(self, name: str) -> str:

@@ -1,4 +1,4 @@
-"""A place to write something whole before it gets its name in a folder of the user's."""
+"""Stage a file or folder beside its target in a user's folder, so that it gets its name only when it is whole."""
 
 import tempfile
 from collections.abc import Iterator

@@ -9,9 +9,9 @@ from contextlib import closing
 
 import pytest
 
-from swe_flywheel.api import Flywheel
+from swe_flywheel import Flywheel
 from swe_flywheel.environments.records import MiningAttempt
-from swe_flywheel.environments.sets import publish as publishing
+from swe_flywheel.environments.sets.publish import publish
 from swe_flywheel.flows.maintenance.gc import collect_garbage
 from swe_flywheel.infra.errors import FlywheelError, InputError
 from swe_flywheel.infra.home import staged
@@ -35,6 +35,7 @@ def test_a_folder_that_holds_other_things_is_refused_and_left_alone(tmp_path, he
     assert files_in(tmp_path) == before
 
 
+@pytest.mark.slow
 def test_another_programs_database_is_not_taken_for_a_store(tmp_path):
     with closing(sqlite3.connect(tmp_path / "store.db")) as theirs:
         theirs.execute("CREATE TABLE tasks (title)")
@@ -130,18 +131,19 @@ def test_writing_a_folder_whole_leaves_the_users_folder_beside_it(tmp_path):
     assert files_in(tmp_path) == {"model.partial/mine": b"x", "model/ours": b"y"}
 
 
+@pytest.mark.slow
 def test_publishing_replaces_only_the_files_that_it_wrote(tmp_path, monkeypatch):
-    monkeypatch.setattr(publishing, "check_quality", lambda *_: None)
+    monkeypatch.setattr("swe_flywheel.environments.sets.publish.check_quality", lambda *_: None)
     home = open_home(tmp_path)
-    folder = publishing.publish(home, "set", [{"split": "train"}, {"split": "test"}])
+    folder = publish(home, "set", [{"split": "train"}, {"split": "test"}])
     theirs = {"README.md": b"a card", "data/extra.csv": b"rows"}
     write(folder, theirs)
-    publishing.publish(home, "set", [{"split": "train"}])
+    publish(home, "set", [{"split": "train"}])
     assert files_in(folder).keys() == {*theirs, "data/train-00000-of-00001.parquet"}
     copy = files_in(shutil.copytree(folder, folder.with_name("mine")))
     with pytest.raises(InputError, match="a dataset that this home did not publish"):
-        publishing.publish(home, "mine", [{"split": "test"}])
-    assert publishing.publish(home, "set", []) is publishing.publish(home, "mine", []) is None
+        publish(home, "mine", [{"split": "test"}])
+    assert publish(home, "set", []) is publish(home, "mine", []) is None
     assert files_in(folder) == theirs and files_in(folder.with_name("mine")) == copy
 
 

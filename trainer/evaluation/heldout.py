@@ -10,7 +10,8 @@ from typing_extensions import TypedDict
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import Fanout
-from swe_flywheel.infra.settings.schema import Hint, Split
+from swe_flywheel.infra.settings.sections import Split
+from swe_flywheel.infra.settings.training import Hint
 from swe_flywheel.trainer.checkpoints.manual_promotion import RecordedReason
 from swe_flywheel.trainer.records import Checkpoint, Comparison
 from swe_flywheel.trainer.rl.rollouts import GradedGroup, GroupRequest, Policy

@@ -12,7 +12,7 @@ from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home, write_whole
 from swe_flywheel.infra.parallel.fanout import Fanout
 from swe_flywheel.infra.settings.training import Suite
-from swe_flywheel.infra.storage.store import Value
+from swe_flywheel.infra.storage.records import Value
 from swe_flywheel.trainer.evaluation.heldout import Estimate, evaluate
 from swe_flywheel.trainer.records import Checkpoint
 from swe_flywheel.trainer.suites.behaviour.suite import BehaviourReport, measure_behaviour

@@ -9,7 +9,7 @@ import posixpath
 import re
 from collections.abc import Collection, Iterator, Sequence
 
-from swe_flywheel.infra.settings.schema import FlagKind
+from swe_flywheel.infra.settings.sections import FlagKind
 from swe_flywheel.infra.text import one_line
 from swe_flywheel.verifiers.records import Flag
 from swe_flywheel.verifiers.trajectories import programs

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from swe_flywheel.infra.storage.store import Value
+from swe_flywheel.infra.storage.records import Value
 from swe_flywheel.verifiers.trajectories.parsing import AgentReply, ParsedTrajectory, ToolOutput, parse_trajectory
 
 _KEPT_TEXT = 4000

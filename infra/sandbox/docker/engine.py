@@ -1,4 +1,4 @@
-"""Talking to the Docker engine, and to a container's supervisor."""
+"""Talk to the Docker engine, and to a container's supervisor."""
 
 import socket
 from collections.abc import Callable, Iterator
@@ -8,30 +8,32 @@ from typing import Any
 
 import docker
 from docker.errors import DockerException
-from docker.utils.socket import STDOUT, frames_iter
 
 from swe_flywheel.infra.errors import SandboxError
 from swe_flywheel.infra.hashing import stable_id
+from swe_flywheel.infra.sandbox.docker import sdk_internals
 from swe_flywheel.infra.sandbox.wire import GRACE_SECONDS, watchdog
 from swe_flywheel.infra.text import one_line
 
 
 def labels_of(home: Path) -> dict[str, str]:
+    """Return the labels that mark a container as this home's."""
     return {"swe-flywheel.home": stable_id(str(home))}
 
 
 @contextmanager
 def engine() -> Iterator[Any]:
+    """Connect to the Docker engine and yield its low-level API. The engine's failures become `SandboxError`."""
     try:
         client = docker.from_env(timeout=GRACE_SECONDS)
     except DockerException as error:
-        raise SandboxError("no Docker engine answers; start Docker, or set DOCKER_HOST") from error
-    with _naming_failures(), closing(client):
+        raise SandboxError("no Docker engine answers", advice="start Docker, or set DOCKER_HOST") from error
+    with _as_sandbox_errors(), closing(client):
         yield client.api
 
 
 @contextmanager
-def _naming_failures() -> Iterator[None]:
+def _as_sandbox_errors() -> Iterator[None]:
     try:
         yield
     except (DockerException, OSError) as error:
@@ -40,35 +42,42 @@ def _naming_failures() -> Iterator[None]:
 
 
 class Container:
-    """Started and attached to. Closing the connection closes the supervisor's standard input, which ends it."""
+    """A running container whose streams we are attached to.
+
+    Closing the connection closes the supervisor's standard input, which ends it.
+    """
 
     def __init__(self, create: Callable[[Any], str]) -> None:
-        with _naming_failures(), ExitStack() as stack:
+        with _as_sandbox_errors(), ExitStack() as stack:
             api = stack.enter_context(engine())
             container = create(api)
             stack.callback(_remove, api, container)
             attached = api.attach_socket(container, {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1})
-            self._connection: socket.socket = getattr(attached, "_sock", attached)
+            self._connection = sdk_internals.raw_socket(attached)
             stack.callback(self._connection.close)
-            stack.callback(attached._response.close)
+            stack.callback(sdk_internals.close_response, attached)
             api.start(container)
-            self._frames, self._stack = frames_iter(attached, tty=False), stack.pop_all()
+            self._output = sdk_internals.read_output(attached)
+            self._cleanup = stack.pop_all()
 
-    def converse(self, request: bytes, wall_seconds: float, until: bytes | None = None) -> tuple[bytes, bytes]:
-        reply, complaints = bytearray(), bytearray()
+    def exchange(self, request: bytes, wall_seconds: float, until: bytes | None = None) -> tuple[bytes, bytes]:
+        """Send a request, and return standard output and error once they end, or once the output ends with `until`."""
+        stdout = bytearray()
+        stderr = bytearray()
         # The SDK polls with no timeout, so a stuck engine is cut off from outside.
-        with _naming_failures(), watchdog(wall_seconds, lambda: self._connection.shutdown(socket.SHUT_RDWR)):
+        with _as_sandbox_errors(), watchdog(wall_seconds, lambda: self._connection.shutdown(socket.SHUT_RDWR)):
             self._connection.settimeout(wall_seconds + GRACE_SECONDS)
             with suppress(ConnectionError):
                 self._connection.sendall(request)
-            for stream, data in self._frames:
-                (reply if stream == STDOUT else complaints).extend(data)
-                if until and reply.endswith(until):
+            for is_stdout, data in self._output:
+                (stdout if is_stdout else stderr).extend(data)
+                if until and stdout.endswith(until):
                     break
-        return bytes(reply), bytes(complaints)
+        return bytes(stdout), bytes(stderr)
 
     def close(self) -> None:
-        self._stack.close()
+        """Disconnect, remove the container, and wait until it is gone."""
+        self._cleanup.close()
 
 
 def _remove(api: Any, container: str) -> None:

@@ -1,52 +1,52 @@
-"""Warm parents for Docker, where a container cannot make namespaces: each is started ahead, and serves once."""
+"""Warm parents for Docker. A container cannot make namespaces, so each parent is started ahead and serves once."""
 
 import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
-from typing import Protocol
+from contextlib import closing, suppress
+from dataclasses import replace
 
 from swe_flywheel.infra.errors import SandboxError
+from swe_flywheel.infra.sandbox.docker.engine import Container
 from swe_flywheel.infra.sandbox.protocol import Command, Result
 from swe_flywheel.infra.sandbox.wire import decode_reply, encode_request
 
-_starting = ThreadPoolExecutor(thread_name_prefix="containers")
-
-
-class Waiting(Protocol):
-    def converse(self, request: bytes, wall_seconds: float) -> tuple[bytes, bytes]: ...
-
-    def close(self) -> None: ...
+_starter_pool = ThreadPoolExecutor(thread_name_prefix="containers")
 
 
 class PrestartingWorker:
-    """It keeps as many containers waiting as have been used at once."""
+    """Keeps as many containers waiting, with their parent loaded, as have been used at once."""
 
-    def __init__(self, start: Callable[[], Waiting]) -> None:
-        self._start, self._lock, self._closed = start, threading.Lock(), False
-        self._spares = deque([_starting.submit(start)])
-        self._spares[0].result()
+    def __init__(self, start: Callable[[], Container]) -> None:
+        self._start = start
+        self._lock = threading.Lock()
+        self._closed = False
+        self._spares = deque([_starter_pool.submit(start)])
+        self._spares[0].result()  # Raises if this parent cannot start.
 
     def run(self, command: Command) -> Result:
+        """Run a command in a waiting container, and start another in its place."""
         with self._lock:
             spare = self._spares.popleft() if self._spares else None
         container = spare.result() if spare else self._start()
         with self._lock, suppress(RuntimeError):  # The interpreter is shutting down.
-            self._spares += [] if self._closed else [_starting.submit(self._start)]
-        try:
-            request = encode_request(command, None, argv=[], limit_forks=False)
-            return decode_reply(*container.converse(request, command.limits.wall_seconds), "docker")
-        finally:
-            container.close()
+            if not self._closed:
+                self._spares.append(_starter_pool.submit(self._start))
+        with closing(container):
+            request = encode_request(replace(command, argv=()), {"limit_forks": False})
+            return decode_reply(*container.exchange(request, command.limits.wall_seconds), "docker")
 
     def close(self) -> None:
+        """Remove the waiting containers, each as soon as it has started."""
         with self._lock:
-            spares, self._spares, self._closed = self._spares, deque(), True
+            self._closed = True
+            spares = list(self._spares)
+            self._spares.clear()
         for spare in spares:
             spare.add_done_callback(_discard)
 
 
-def _discard(spare: Future[Waiting]) -> None:
+def _discard(spare: Future[Container]) -> None:
     with suppress(SandboxError):
         spare.result().close()

@@ -20,7 +20,7 @@ from swe_flywheel.infra.sandbox import inside
 from swe_flywheel.infra.sandbox.docker.engine import Container, engine, labels_of
 from swe_flywheel.infra.sandbox.docker.prestarting import PrestartingWorker
 from swe_flywheel.infra.sandbox.inside.supervisor import MODULES, READY
-from swe_flywheel.infra.sandbox.protocol import OLDEST_PYTHON, SYSTEM_PATH, USER_ID, Command, Limits, Result
+from swe_flywheel.infra.sandbox.protocol import OLDEST_PYTHON, SYSTEM_PATH, TRIAL_LIMITS, USER_ID, Command, Result
 from swe_flywheel.infra.sandbox.proxy import GUEST_SOCKET, proxy_to
 from swe_flywheel.infra.sandbox.wire import decode_reply, encode_request
 from swe_flywheel.infra.sandbox.workers import run_warm
@@ -31,39 +31,52 @@ _NEWEST_PYTHON = 14
 
 
 class DockerSandbox:
+    """A `Sandbox` that runs each command in a new container of one image, which is pulled if it is missing."""
+
     name = "docker"
     python = "python3"
 
     def __init__(self, home: Path, image: str) -> None:
-        self._home, self.image, self._labels = home, image, labels_of(home)
+        self._home = home
+        self.image = image
+        self._labels = labels_of(home)
         with engine() as api:
-            found = _find_image(api, image)
-        self._image: str = found["Id"]
-        self.runtime = stable_id("docker", self._image)
-        declared = dict(pair.partition("=")[::2] for pair in (found.get("Config") or {}).get("Env") or ())
-        self.variables = {"PATH": SYSTEM_PATH} | {name: value for name, value in declared.items() if name != "HOME"}
+            description = _inspect_or_pull(api, image)
+        self._image_id: str = description["Id"]
+        self.runtime = stable_id("docker", self._image_id)
+        self.variables = {"PATH": SYSTEM_PATH}
+        for assignment in (description.get("Config") or {}).get("Env") or ():
+            name, _, value = assignment.partition("=")
+            if name != "HOME":
+                self.variables[name] = value
 
     @cached_property
     def version(self) -> str:
+        """The version of the image's `python3`, as `3.N`."""
         code = "import sys; print('%d.%d' % sys.version_info[:2])"
-        command = Command([self.python, "-S", "-c", code], Limits(20, 60, 256, 16, 16), variables=self.variables)
+        command = Command([self.python, "-S", "-c", code], TRIAL_LIMITS, variables=self.variables)
         return self.run(command).output.decode(errors="replace").strip()
 
     def versions(self) -> list[str]:
-        """Python's official images differ only in their tag."""
-        official = _OFFICIAL_PYTHON.fullmatch(self.image)
-        return [self.version, *(f"3.{minor}" for minor in range(OLDEST_PYTHON, _NEWEST_PYTHON + 1) if official)]
+        """List the image's version of Python. For an official Python image, add those that another tag gives."""
+        if not _OFFICIAL_PYTHON.fullmatch(self.image):
+            return [self.version]
+        return [self.version, *(f"3.{minor}" for minor in range(OLDEST_PYTHON, _NEWEST_PYTHON + 1))]
 
     def variant(self, python: str | None, image: str | None = None, dockerfile: str | None = None) -> "DockerSandbox":
-        if image or dockerfile:
-            return _opened(self._home, _built_image(dockerfile) if dockerfile else str(image))
+        """Return a sandbox on the given Dockerfile or image, or else on the official image of that Python."""
+        if dockerfile:
+            return _open_cached(self._home, _build_recipe_image(dockerfile))
+        if image:
+            return _open_cached(self._home, image)
         if python in (None, self.version):
             return self
         if not (official := _OFFICIAL_PYTHON.fullmatch(self.image)):
             raise FlywheelError(f"the image {self.image} has no Python {python}; give the source a recipe.image")
-        return _opened(self._home, f"{official[1]}{python}{official[2] or ''}")
+        return _open_cached(self._home, f"{official[1]}{python}{official[2] or ''}")
 
     def run(self, command: Command) -> Result:
+        """Run a command from its warm parent if possible, and otherwise in a new container."""
         if result := run_warm((self.runtime, self._home), command, self._start_worker):
             return result
         # A Unix socket cannot cross into Docker Desktop's virtual machine, so there a build gets a bridge.
@@ -71,30 +84,34 @@ class DockerSandbox:
         if bridged and command.logins:
             raise FlywheelError("an index that needs a login can be used only from Linux")
         with proxy_to(frozenset() if bridged else command.hosts, command.logins) as proxy:
-            request = encode_request(command, GUEST_SOCKET if proxy else None, limit_forks=False)
-            with closing(Container(lambda api: self._create(api, command, proxy, bridged))) as container:
-                return decode_reply(*container.converse(request, command.limits.wall_seconds), self.name)
+            request = encode_request(command, {"limit_forks": False}, GUEST_SOCKET if proxy else None)
+            with closing(Container(lambda api: self._create_container(api, command, proxy, bridged))) as container:
+                return decode_reply(*container.exchange(request, command.limits.wall_seconds), self.name)
 
     def _start_worker(self, first: Command) -> PrestartingWorker:
+        """Start the worker that keeps containers waiting with this command's parent loaded."""
         assert first.parent
-        own = replace(first, argv=first.parent.argv, files=first.parent.files)
+        parent = replace(first, argv=first.parent.argv, files=first.parent.files)
 
         def start() -> Container:
-            container = Container(lambda api: self._create(api, own, {}, bridged=False))
+            container = Container(lambda api: self._create_container(api, parent, {}, bridged=False))
             with ExitStack() as unless_ready:
                 unless_ready.callback(container.close)
-                if container.converse(encode_request(own, None, parent=True), 0, until=READY)[0] != READY:
+                stdout, _ = container.exchange(encode_request(parent, {"parent": True}), 0, until=READY)
+                if stdout != READY:
                     raise SandboxError("the warm parent did not start")
                 unless_ready.pop_all()
             return container
 
         return PrestartingWorker(start)
 
-    def _create(self, api: Any, command: Command, proxy: Mapping[str, Path], bridged: bool) -> str:
-        limits, read_only = command.limits, {**command.read_only, **proxy}
-        # The supervisor enforces the caps and names them. The engine's stand a little further out.
+    def _create_container(self, api: Any, command: Command, proxy: Mapping[str, Path], bridged: bool) -> str:
+        """Create a container that runs the supervisor, with the command's mounts and limits. Return its id."""
+        limits = command.limits
+        read_only = {**command.read_only, **proxy}
+        # The engine's limits are a little looser, so that the supervisor meets its own first and can name them.
         memory = f"{2 * limits.memory_mb + limits.disk_mb + 256}m"
-        # The user's, because git refuses a repository in a folder of someone else's.
+        # The sandbox's user owns these folders, because git refuses a repository in a folder of someone else's.
         scratch = f"rw,exec,nosuid,nodev,mode=1777,uid={USER_ID},gid={USER_ID}"
         host_config = api.create_host_config(
             auto_remove=True,
@@ -111,7 +128,7 @@ class DockerSandbox:
             tmpfs={path: f"{scratch},size={size}m" for path, size in command.scratch_mb.items()},
         )
         created = api.create_container(
-            self._image,
+            self._image_id,
             entrypoint=[self.python, "-I", "-S", "-X", "utf8", "-c", _supervisor_program()],
             host_config=host_config,
             hostname="sandbox",
@@ -126,7 +143,7 @@ class DockerSandbox:
 
 @cache
 def _supervisor_program() -> str:
-    """The supervisor with the modules that it imports, as one text, since the engine may not see our files."""
+    """Return the supervisor and the modules that it imports as one program, since the engine may not see our files."""
     names = MODULES[: MODULES.index("supervisor") + 1]
     sources = {name: Path(inside.__file__).with_name(f"{name}.py").read_text() for name in names}
     return (
@@ -141,13 +158,13 @@ def _supervisor_program() -> str:
 
 
 @cache
-def _opened(home: Path, image: str) -> DockerSandbox:
+def _open_cached(home: Path, image: str) -> DockerSandbox:
     return DockerSandbox(home, image)
 
 
 @cache
-def _built_image(dockerfile: str) -> str:
-    """Built with no context, so that no copy of the repository can end up in it."""
+def _build_recipe_image(dockerfile: str) -> str:
+    """Build a recipe's Dockerfile and return the tag. It gets no context, so the repository cannot end up in it."""
     tag = f"swe-flywheel-recipe:{stable_id(dockerfile)}"
     with engine() as api:
         with suppress(ImageNotFound):
@@ -161,38 +178,42 @@ def _built_image(dockerfile: str) -> str:
 
 
 def remove_containers(home: Path) -> int:
-    """Remove what a killed command left between creating a container and starting it."""
+    """Remove the home's stopped containers, and return their number.
+
+    A command that is killed between creating a container and starting it leaves one behind.
+    """
     with engine() as api:
-        filters = {"label": list(map("=".join, labels_of(home).items())), "status": ["created", "exited", "dead"]}
-        left = api.containers(all=True, filters=filters)
-        for container in left:
+        labels = [f"{name}={value}" for name, value in labels_of(home).items()]
+        filters = {"label": labels, "status": ["created", "exited", "dead"]}
+        leftovers = api.containers(all=True, filters=filters)
+        for container in leftovers:
             api.remove_container(container["Id"], force=True, v=True)
-    return len(left)
+    return len(leftovers)
 
 
 def check_image(image: str) -> bool:
-    """Whether the engine has the image, without pulling it. Raises if it could not be pulled either."""
+    """Return whether the engine has the image, without pulling it. Raise if it could not be pulled either."""
     with engine() as api:
         with suppress(ImageNotFound):
             return bool(api.inspect_image(image))
-        with _pulling(image):
+        with _explaining_pull_errors(image):
             api.inspect_distribution(image)
     return False
 
 
 @contextmanager
-def _pulling(image: str) -> Iterator[None]:
+def _explaining_pull_errors(image: str) -> Iterator[None]:
     try:
         yield
     except (DockerException, OSError) as error:
-        mend = "set sandbox.image or FLYWHEEL_SANDBOX_IMAGE to an image with python3 and its venv module"
-        raise SandboxError(f"cannot pull the base image {image}; {mend}") from error
+        advice = "set sandbox.image or FLYWHEEL_SANDBOX_IMAGE to an image with python3 and its venv module"
+        raise SandboxError(f"cannot pull the base image {image}", advice=advice) from error
 
 
-def _find_image(api: Any, image: str) -> Any:
+def _inspect_or_pull(api: Any, image: str) -> Any:
     with suppress(ImageNotFound):
         return api.inspect_image(image)
     say(f"Pulling the image {image}")
-    with _pulling(image):
+    with _explaining_pull_errors(image):
         api.pull(image)
         return api.inspect_image(image)

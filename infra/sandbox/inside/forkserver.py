@@ -1,6 +1,7 @@
-"""Runs inside a warm parent, and turns a copy of it into a fresh sandbox for each command.
+"""The fork server: it runs inside a warm parent, and turns a copy of it into a fresh sandbox for each command.
 
 The parent is sandboxed like any command, and never reads a request, so that no run can find another's in memory.
+In a container, which cannot make namespaces, the parent does not fork and serves one command itself.
 It runs on the sandbox's interpreter, so it imports only the standard library and its neighbours.
 """
 
@@ -15,44 +16,55 @@ import signal
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING
 
 from . import namespaces, supervisor
-from .supervisor import BASE, LAYERED, READY
+from .supervisor import LAYERED_FOLDERS, LOWER_LAYER, READY
+
+if TYPE_CHECKING:
+    from .messages import SupervisorRequest
 
 _SYS_CLONE = {"x86_64": 56, "aarch64": 220, "riscv64": 220, "ppc64le": 120}
-_LAYERS, _SIGNALS = "/tmp/layers", signal.valid_signals()
+_UPPER_LAYERS = "/tmp/layers"
+_ALL_SIGNALS = signal.valid_signals()
 
 
 def connect() -> Callable[[], None]:
-    """Take the host's streams, before what the parent loads can use them. Returns what to call once it has loaded."""
-    host, reply = os.dup(0), os.dup(1)
+    """Set the host's streams aside, so that what the parent loads cannot use them.
+
+    Return the function that serves commands, to be called once loading is done.
+    """
+    host = os.dup(0)
+    reply = os.dup(1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     return lambda: _serve(host, reply)
 
 
 def _serve(host: int, reply: int) -> None:
-    """Returns once for each command: in its own process, in `/work`, with its files in place."""
+    """Serve commands. This returns once for each: in that command's process, in `/work`, with its files in place."""
     _refuse_shared_state()
     sys.stdout.flush()
     gc.collect()
     gc.freeze()  # Or each child would copy the whole heap when it collects.
-    forks = os.path.isdir(BASE)
+    forks = os.path.isdir(LOWER_LAYER)
     os.write(reply, READY)
     if forks:
-        host = reply = _fork_for_each(host)
+        host = reply = _fork_for_each_command(host)
     # What the parent loaded may handle signals, and through those a command could reach its supervisor.
-    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, _ALL_SIGNALS)
     try:
-        _keep_only(host, reply)
+        _keep_only_descriptors(host, reply)
         stdin = open(0, "rb", closefd=False)  # noqa: SIM115
-        request = json.loads(stdin.readline())
-        _enter(request) if forks else _empty(request["scratch"])
+        request: SupervisorRequest = json.loads(stdin.readline())
+        if forks:
+            _set_up_copy(request)
+        else:
+            _empty_folders(request["scratch"])
         supervisor.supervise(request, stdin)
     except supervisor.Resumed:
         signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
-        _forget_folders()
+        _clear_import_caches()
         return
     except BaseException as error:
         os.write(1, f"{error}\n".encode())
@@ -60,7 +72,7 @@ def _serve(host: int, reply: int) -> None:
 
 
 def _refuse_shared_state() -> None:
-    """A thread would be missing from the copies, and shared memory would carry state between them."""
+    """Raise if loading left a thread, which copies would lack, or a process or memory that they would share."""
     with open("/proc/self/maps") as maps:
         shared = any(line.split()[1] in ("rw-s", "rwxs") for line in maps)
     processes = [name for name in os.listdir("/proc") if name.isdigit()]
@@ -68,10 +80,15 @@ def _refuse_shared_state() -> None:
         raise RuntimeError("what was loaded has started a thread or a process, or shares memory")
 
 
-def _fork_for_each(host: int) -> int:
-    """The host sends a connection for each command. Returns it, in process 1 of new namespaces."""
-    control, number = _socket.socket(fileno=host), _SYS_CLONE[os.uname().machine]
-    python, system_call = ctypes.pythonapi, ctypes.PyDLL(None).syscall
+def _fork_for_each_command(host: int) -> int:
+    """Clone this process for each connection that the host sends, until the host closes the control socket.
+
+    Only the clones return, each with its connection, as process 1 of new namespaces.
+    """
+    control = _socket.socket(fileno=host)
+    clone = _SYS_CLONE[os.uname().machine]
+    python = ctypes.pythonapi
+    system_call = ctypes.PyDLL(None).syscall
     while True:
         _, attached, _, _ = control.recvmsg(1, _socket.CMSG_LEN(4))
         if not attached:
@@ -80,7 +97,7 @@ def _fork_for_each(host: int) -> int:
         connection = int.from_bytes(attached[0][2], sys.byteorder)
         # `fork` and then `unshare` would need a second copy of this large process to become process 1.
         python.PyOS_BeforeFork()
-        if system_call(*map(ctypes.c_long, (number, namespaces.NAMESPACES | signal.SIGCHLD, 0, 0, 0, 0))) == 0:
+        if system_call(*map(ctypes.c_long, (clone, namespaces.NAMESPACES | signal.SIGCHLD, 0, 0, 0, 0))) == 0:
             python.PyOS_AfterFork_Child()
             control.detach()
             return connection
@@ -95,8 +112,11 @@ def _reap(options: int) -> None:
             pass
 
 
-def _keep_only(incoming: int, outgoing: int) -> None:
-    """Other descriptors stay valid for the objects that hold them, but no longer lead to anything shared."""
+def _keep_only_descriptors(incoming: int, outgoing: int) -> None:
+    """Make these two standard input and output, and point every other descriptor at `/dev/null`.
+
+    The others stay valid for the objects that hold them, but no longer lead to anything shared.
+    """
     os.dup2(incoming, 0)
     os.dup2(outgoing, 1)
     null = os.open(os.devnull, os.O_RDWR)
@@ -105,24 +125,28 @@ def _keep_only(incoming: int, outgoing: int) -> None:
             os.dup2(null, descriptor, inheritable=descriptor == 2)
 
 
-def _enter(request: dict[str, Any]) -> None:
-    """The parent's read-only root stays. Every writable folder is covered, and cannot be uncovered."""
-    user, sizes = request["user"], request["scratch"]
-    namespaces.write("/proc/self/setgroups", "deny")
+def _set_up_copy(request: SupervisorRequest) -> None:
+    """Turn a clone into a fresh sandbox: cover each writable folder for good, and drop privileges.
+
+    The parent's read-only root stays. The layered folders show the lower layer, less the request's `removed` files.
+    """
+    user = request["user"]
+    sizes = request["scratch"]
+    namespaces.write_file("/proc/self/setgroups", "deny")
     for name in ("uid_map", "gid_map"):
-        namespaces.write(f"/proc/self/{name}", f"{user} {user} 1")
-    namespaces.raise_loopback()
-    for path in LAYERED:
-        layer = _LAYERS + path
-        namespaces.scratch(layer, sizes[path], user)
+        namespaces.write_file(f"/proc/self/{name}", f"{user} {user} 1")
+    namespaces.enable_loopback()
+    for path in LAYERED_FOLDERS:
+        layer = _UPPER_LAYERS + path
+        namespaces.mount_scratch(layer, sizes[path], user)
         for name in ("upper", "staging"):
             os.mkdir(f"{layer}/{name}")
-        folders = f"lowerdir={BASE}{path},upperdir={layer}/upper,workdir={layer}/staging"
+        folders = f"lowerdir={LOWER_LAYER}{path},upperdir={layer}/upper,workdir={layer}/staging"
         namespaces.mount("overlay", path, "overlay", namespaces.NO_DEVICES, f"{folders},userxattr")
     for path, megabytes in sizes.items():
-        if path not in LAYERED:
-            namespaces.scratch(path, megabytes, user)
-    namespaces.own_processes("")
+        if path not in LAYERED_FOLDERS:
+            namespaces.mount_scratch(path, megabytes, user)
+    namespaces.mount_proc("")
     os.chdir("/")
     namespaces.drop_privileges(user, is_root=False)
     for path in request["removed"]:
@@ -132,15 +156,18 @@ def _enter(request: dict[str, Any]) -> None:
             os.removedirs(os.path.dirname(path))
 
 
-def _empty(folders: Iterable[str]) -> None:
-    """A parent that serves one command has the sandbox to itself, and only needs to clear its own files away."""
+def _empty_folders(folders: Iterable[str]) -> None:
+    """Delete the folders' contents. A parent that serves one command only needs to clear its own files away."""
     import shutil
 
     for entry in [entry for folder in folders for entry in os.scandir(folder)]:
-        shutil.rmtree(entry.path) if entry.is_dir(follow_symlinks=False) else os.unlink(entry.path)
+        if entry.is_dir(follow_symlinks=False):
+            shutil.rmtree(entry.path)
+        else:
+            os.unlink(entry.path)
 
 
-def _forget_folders() -> None:
-    """The import system remembers what the parent's writable folders held."""
-    for path in [path for path in sys.path_importer_cache if path.startswith((*LAYERED, "/tmp"))]:
+def _clear_import_caches() -> None:
+    """Make the import system forget what the parent's writable folders held."""
+    for path in [path for path in sys.path_importer_cache if path.startswith((*LAYERED_FOLDERS, "/tmp"))]:
         del sys.path_importer_cache[path]

@@ -16,7 +16,7 @@ import sys
 _ARCHITECTURES = {"x86_64": (0xC000003E, 0), "aarch64": (0xC00000B7, 1), "riscv64": (0xC00000F3, 1)}
 """The kernel's name for each, and which of a call's two numbers it uses."""
 _MACHINE = os.uname().machine
-_KNOWN = _MACHINE in _ARCHITECTURES and sys.maxsize > 1 << 32
+_IS_SUPPORTED = _MACHINE in _ARCHITECTURES and sys.maxsize > 1 << 32
 # Each call has its number on x86_64, and its number in the kernel's generic table if it is there.
 REFUSED = {
     "acct": (163, 89),
@@ -78,7 +78,7 @@ REFUSED = {
     "_sysctl": (156, None),
 }
 ABSENT = {"clone3": (435, 435), "memfd_secret": (447, 447), "vmsplice": (278, 75)}
-"""Said not to exist, so that callers fall back. A filter cannot read the first one's flags; the others hide memory."""
+"""These fail as if absent, so that callers fall back. A filter cannot read clone3's flags; the rest hide memory."""
 OTHERS = {
     "clone": (56, 220),
     "close_range": (436, 436),
@@ -88,54 +88,80 @@ OTHERS = {
     "socket": (41, 198),
     "socketpair": (53, 199),
 }
+"""Calls that are judged by their arguments, and `seccomp` itself."""
 _FOR_MAKING_COPIES = ("clone", "keyctl", "mount")
 _NEWEST_CALL = 456
-"""Later ones have not been judged. x32's calls have higher numbers too."""
+"""Calls with higher numbers have not been judged, and fail as if absent. That includes all of x32's."""
 _FAMILIES = 1, 2, 10, 16  # Unix, IPv4, IPv6 and netlink. Others, such as vsock, can lead out of a network namespace.
 _PERSONALITIES = 0, 0x8, 0x20000, 0x20008, 0xFFFFFFFF
-_CLONE_NAMESPACES, _CLONE_THREAD, _CLONE_FILES, _CLOSE_RANGE_UNSHARE = 0x7E020000, 0x10000, 0x400, 2
-_MFD_CLOEXEC, _MFD_PLAIN = 0x1, 0x19  # A plain file can stand for one without seals or huge pages.
+_CLONE_NAMESPACES = 0x7E020000
+_CLONE_THREAD = 0x10000
+_CLONE_FILES = 0x400
+_CLOSE_RANGE_UNSHARE = 2
+_MFD_CLOEXEC = 0x1
+_MFD_PLAIN = 0x19  # A plain file can stand for one without seals or huge pages.
 
-_LOAD, _AND, _EQUALS, _ABOVE, _HAS_BITS, _RETURN = 0x20, 0x54, 0x15, 0x25, 0x45, 0x06
-_NUMBER, _ARCHITECTURE, _ARGUMENTS = 0, 4, 16  # Offsets in what the filter is given.
-_ALLOW, _ASK = (_RETURN, 0, 0, 0x7FFF0000), (_RETURN, 0, 0, 0x7FC00000)
-_REFUSE, _NO_SUCH_CALL = ((_RETURN, 0, 0, 0x50000 | number) for number in (errno.EPERM, errno.ENOSYS))
-_SET_FILTER, _KEEP_SPECULATION, _NEW_LISTENER = 1, 4, 8
-_RECEIVE, _SEND, _ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x40182103
+# BPF's instruction codes.
+_LOAD = 0x20
+_AND = 0x54
+_EQUALS = 0x15
+_ABOVE = 0x25
+_HAS_BITS = 0x45
+_RETURN = 0x06
+# Offsets in the description of a call that the filter is given.
+_NUMBER = 0
+_ARCHITECTURE = 4
+_ARGUMENTS = 16
+# The instructions that end the filter.
+_ALLOW = (_RETURN, 0, 0, 0x7FFF0000)
+_ASK_SUPERVISOR = (_RETURN, 0, 0, 0x7FC00000)
+_REFUSE = (_RETURN, 0, 0, 0x50000 | errno.EPERM)
+_NO_SUCH_CALL = (_RETURN, 0, 0, 0x50000 | errno.ENOSYS)
+# The operation and flags of `seccomp`, and the `ioctl` requests of its listener.
+_SET_FILTER = 1
+_KEEP_SPECULATION = 4
+_NEW_LISTENER = 8
+_RECEIVE = 0xC0502100
+_SEND = 0xC0182101
+_ADD_DESCRIPTOR = 0x40182103
+
 _system_call = ctypes.CDLL(None, use_errno=True).syscall
 
 
 def confine(required: bool, parent: bool = False) -> int | None:
-    """Filter this process and all that it starts. Returns the descriptor for `serve_memfd`, if one can be had.
+    """Filter the system calls of this process and all that it starts. Raise if that is `required` and fails.
 
-    A warm `parent` keeps the calls that make its copies, each of which adds the whole filter.
+    Return the descriptor for `serve_memfd`, if the kernel gives one. A warm `parent` keeps the calls that make its
+    copies, each of which then adds the whole filter.
     """
-    if not _KNOWN:
+    if not _IS_SUPPORTED:
         return None
     number = OTHERS["seccomp"][_ARCHITECTURES[_MACHINE][1]]
-    # An old kernel, or an outer sandbox that has a listener of its own, leaves only the second way.
-    ways = (_KEEP_SPECULATION, _ALLOW) if parent else (_KEEP_SPECULATION | _NEW_LISTENER, _ASK), (0, _NO_SUCH_CALL)
-    for flags, memfd in ways:
-        code = _USUAL if memfd == _ASK else _assembled(memfd, _FOR_MAKING_COPIES if parent else ())
+    preferred = (_KEEP_SPECULATION, _ALLOW) if parent else (_KEEP_SPECULATION | _NEW_LISTENER, _ASK_SUPERVISOR)
+    fallback = (0, _NO_SUCH_CALL)  # For an old kernel, or an outer sandbox that has a listener of its own.
+    spared = _FOR_MAKING_COPIES if parent else ()
+    for flags, memfd in (preferred, fallback):
+        code = _USUAL_FILTER if memfd == _ASK_SUPERVISOR else _assemble(memfd, spared)
         header = struct.pack("HP", len(code) // 8, ctypes.addressof(code))
-        if (listener := _system_call(*map(ctypes.c_long, (number, _SET_FILTER, flags)), header)) >= 0:
+        listener = _system_call(*map(ctypes.c_long, (number, _SET_FILTER, flags)), header)
+        if listener >= 0:
             return int(listener) if flags & _NEW_LISTENER else None
     if required:
         raise OSError(f"cannot filter system calls: {os.strerror(ctypes.get_errno())}")
     return None
 
 
-def program(machine: str, memfd: tuple[int, ...], spared: tuple[str, ...]) -> list[tuple[int, ...]]:
-    """The filter. `memfd` is its last step for a plain `memfd_create`, and the `spared` calls are allowed."""
+def filter_program(machine: str, memfd: tuple[int, ...], spared: tuple[str, ...]) -> list[tuple[int, ...]]:
+    """Return the filter's instructions. `memfd` answers a plain `memfd_create`, and `spared` calls are allowed."""
     rules: dict[str, list[tuple[int, ...]]] = {name: [_REFUSE] for name in REFUSED}
     rules.update({name: [_NO_SUCH_CALL] for name in ABSENT})
-    rules["socket"] = rules["socketpair"] = _first_argument_among(_FAMILIES)
-    rules["personality"] = _first_argument_among(_PERSONALITIES)
-    rules["memfd_create"] = [_argument(1), (_HAS_BITS, 0, 1, 0xFFFFFFFF & ~_MFD_PLAIN), _NO_SUCH_CALL, memfd]
+    rules["socket"] = rules["socketpair"] = _allow_if_first_argument_in(_FAMILIES)
+    rules["personality"] = _allow_if_first_argument_in(_PERSONALITIES)
+    rules["memfd_create"] = [_load_argument(1), (_HAS_BITS, 0, 1, 0xFFFFFFFF & ~_MFD_PLAIN), _NO_SUCH_CALL, memfd]
     # Descriptors are counted by process, so no thread may have a table of its own.
-    rules["close_range"] = [_argument(2), (_HAS_BITS, 0, 1, _CLOSE_RANGE_UNSHARE), _NO_SUCH_CALL, _ALLOW]
-    own_table = [(_AND, 0, 0, _CLONE_THREAD | _CLONE_FILES), (_EQUALS, 0, 1, _CLONE_THREAD)]
-    rules["clone"] = [_argument(0), (_HAS_BITS, 2, 0, _CLONE_NAMESPACES), *own_table, _REFUSE, _ALLOW]
+    rules["close_range"] = [_load_argument(2), (_HAS_BITS, 0, 1, _CLOSE_RANGE_UNSHARE), _NO_SUCH_CALL, _ALLOW]
+    thread_with_own_table = [(_AND, 0, 0, _CLONE_THREAD | _CLONE_FILES), (_EQUALS, 0, 1, _CLONE_THREAD)]
+    rules["clone"] = [_load_argument(0), (_HAS_BITS, 2, 0, _CLONE_NAMESPACES), *thread_with_own_table, _REFUSE, _ALLOW]
     architecture, column = _ARCHITECTURES[machine]
     steps: list[tuple[int, ...]] = [(_LOAD, 0, 0, _ARCHITECTURE), (_EQUALS, 1, 0, architecture), _NO_SUCH_CALL]
     steps += [(_LOAD, 0, 0, _NUMBER), (_ABOVE, 0, 1, _NEWEST_CALL), _NO_SUCH_CALL]
@@ -145,19 +171,24 @@ def program(machine: str, memfd: tuple[int, ...], spared: tuple[str, ...]) -> li
     return [*steps, _ALLOW]
 
 
-def _assembled(memfd: tuple[int, ...], spared: tuple[str, ...]) -> ctypes.Array[ctypes.c_char]:
-    code = b"".join(struct.pack("HBBI", *step) for step in program(_MACHINE, memfd, spared)) if _KNOWN else b""
+def _assemble(memfd: tuple[int, ...], spared: tuple[str, ...]) -> ctypes.Array[ctypes.c_char]:
+    """Pack this machine's filter into the bytes that the kernel takes."""
+    code = (
+        b"".join(struct.pack("HBBI", *step) for step in filter_program(_MACHINE, memfd, spared))
+        if _IS_SUPPORTED
+        else b""
+    )
     return ctypes.create_string_buffer(code, len(code))
 
 
-def _argument(index: int) -> tuple[int, ...]:
-    """Loads its low half, which is all that the kernel reads of these."""
+def _load_argument(index: int) -> tuple[int, ...]:
+    """Return the instruction that loads the low half of an argument, which is all that the kernel reads of these."""
     return _LOAD, 0, 0, _ARGUMENTS + 8 * index
 
 
-def _first_argument_among(values: tuple[int, ...]) -> list[tuple[int, ...]]:
+def _allow_if_first_argument_in(values: tuple[int, ...]) -> list[tuple[int, ...]]:
     tests = [(_EQUALS, len(values) - index, 0, value) for index, value in enumerate(values)]
-    return [_argument(0), *tests, _REFUSE, _ALLOW]
+    return [_load_argument(0), *tests, _REFUSE, _ALLOW]
 
 
 def serve_memfd(listener: int, folder: str) -> None:
@@ -166,25 +197,26 @@ def serve_memfd(listener: int, folder: str) -> None:
     No one but a cgroup can count a real one, once it is only mapped in part or in flight on a socket. The folder's
     file system counts its files wherever they are.
     """
-    call, file = bytearray(80), None
+    call = bytearray(80)
+    file = None
     try:
         fcntl.ioctl(listener, _RECEIVE, call)
     except OSError:  # The caller has been interrupted.
         return
-    name, flags = struct.unpack_from("Q32xQ", call)
+    call_id, flags = struct.unpack_from("Q32xQ", call)
     try:
         file = os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o700)
-        addition = struct.pack("Q4I", name, 0, file, 0, os.O_CLOEXEC if flags & _MFD_CLOEXEC else 0)
+        addition = struct.pack("Q4I", call_id, 0, file, 0, os.O_CLOEXEC if flags & _MFD_CLOEXEC else 0)
         answer = fcntl.ioctl(listener, _ADD_DESCRIPTOR, bytearray(addition)), 0
     except OSError as error:  # Before Linux 5.9, no descriptor can be handed over.
         answer = 0, -(errno.EMFILE if error.errno == errno.EMFILE else errno.ENOSYS)
     if file is not None:
         os.close(file)
     try:
-        fcntl.ioctl(listener, _SEND, struct.pack("QqiI", name, *answer, 0))
+        fcntl.ioctl(listener, _SEND, struct.pack("QqiI", call_id, *answer, 0))
     except OSError:
         return
 
 
-_USUAL = _assembled(_ASK, ())
+_USUAL_FILTER = _assemble(_ASK_SUPERVISOR, ())
 """Made on import, so that a warm parent's copies need not."""

@@ -1,7 +1,7 @@
-"""Process 1 of every sandbox: unpacks the files, runs the command, enforces the caps and reports.
+"""Process 1 of every sandbox: it unpacks the files, runs the command, enforces the limits and reports.
 
-It runs on the sandbox's interpreter, so it imports only the standard library and its neighbours. A message,
-in either direction, is one line of JSON followed by the bytes of the files that it lists.
+It runs on the sandbox's interpreter, so it imports only the standard library and its neighbours. `messages.py`
+describes its request and its reply.
 """
 
 from __future__ import annotations
@@ -20,15 +20,19 @@ from . import seccomp, usage
 
 TYPE_CHECKING = False  # Importing `typing` would add a third to the start-up time.
 if TYPE_CHECKING:
-    from typing import Any, BinaryIO
+    from typing import BinaryIO
+
+    from .messages import Cap, RunOutcome, SupervisorReply, SupervisorRequest
 
 MODULES = ("seccomp", "usage", "supervisor", "namespaces", "forkserver")
-"""Those of this package that run in a sandbox, each after the ones that it imports."""
+"""The modules of this package that are shipped to a sandbox, each after the ones that it imports."""
 STARTED = b"started\n"
+"""What a supervisor says just before it starts the command."""
 READY = b"ready\n"
 """What a warm parent says when it can take commands."""
-BASE, LAYERED = "/tmp/base", ("/work", "/flywheel")
-"""A parent that forks has under `BASE` what most of its commands have in the `LAYERED` folders."""
+LAYERED_FOLDERS = ("/work", "/flywheel")
+LOWER_LAYER = "/tmp/base"
+"""Where a parent that forks keeps the files that most of its commands have in the `LAYERED_FOLDERS`."""
 PROXY_PORT = 3128
 _MB = 1 << 20
 _KEPT_OUTPUT = 64 << 10
@@ -39,10 +43,14 @@ _libc = ctypes.CDLL(None)
 
 
 class Resumed(BaseException):
-    """Raised in the command's process when it has no program to start, since a warm parent's goes on."""
+    """Raised in the command's process, in place of starting a program, so that a warm parent's code goes on."""
 
 
-def supervise(request: dict[str, Any], stdin: BinaryIO) -> None:
+def supervise(request: SupervisorRequest, stdin: BinaryIO) -> None:
+    """Run a request's command, and write the reply to standard output. Its files are read from `stdin`.
+
+    A request for a warm parent does not return: this process becomes the parent.
+    """
     if request.get("parent"):
         _become_parent(request, stdin)
     # The command has our user id. This keeps it out of our memory and descriptors, and the kernel
@@ -55,15 +63,16 @@ def supervise(request: dict[str, Any], stdin: BinaryIO) -> None:
         _fork_relay(request["proxy"])
     listener = seccomp.confine(request.get("needs_filter", False))
     os.write(1, STARTED)
-    reply, output = _watch(request, [] if listener is None else [listener])
-    files = {} if reply["exceeded"] else _collect("/out", request["limits"]["disk_mb"] * _MB)
-    reply["sizes"] = [["", len(output)], *([name, len(data)] for name, data in files.items())]
+    outcome, output = _run_and_watch(request, [] if listener is None else [listener])
+    files = {} if outcome["exceeded"] else _collect_files("/out", request["limits"]["disk_mb"] * _MB)
+    sizes = [("", len(output)), *((name, len(data)) for name, data in files.items())]
+    reply: SupervisorReply = {**outcome, "sizes": sizes}
     with open(1, "wb", closefd=False) as stdout:
         stdout.writelines([json.dumps(reply).encode(), b"\n", output, *files.values()])
 
 
-def _become_parent(request: dict[str, Any], stdin: BinaryIO) -> None:
-    """In a new program, whose memory never held the files."""
+def _become_parent(request: SupervisorRequest, stdin: BinaryIO) -> None:
+    """Unpack the parent's files and replace this process with it, so that its memory never held those files."""
     os.umask(0o022)
     _unpack(request["files"], stdin)
     os.chdir("/work")
@@ -73,11 +82,13 @@ def _become_parent(request: dict[str, Any], stdin: BinaryIO) -> None:
     os.execvpe(request["argv"][0], request["argv"], request["variables"])
 
 
-def _data_limit(request: dict[str, Any]) -> int:
+def _data_limit(request: SupervisorRequest) -> int:
+    """Return a process's `RLIMIT_DATA` in bytes. It is well above the memory limit, which polling enforces."""
     return int(2 * request["limits"]["memory_mb"] + 1024) * _MB
 
 
 def _set_limits(limits: dict[int, int]) -> None:
+    """Set resource limits, except where the hard limit is already as low."""
     for kind, value in limits.items():
         hard = resource.getrlimit(kind)[1]
         if hard == resource.RLIM_INFINITY or value < hard:
@@ -85,6 +96,7 @@ def _set_limits(limits: dict[int, int]) -> None:
 
 
 def _unpack(files: list[tuple[str, int, int]], stdin: BinaryIO) -> None:
+    """Write the request's files. Symlinks come last, so that no file is written through one."""
     links = []
     for path, mode, size in files:
         os.makedirs(os.path.dirname(path), exist_ok=True)
@@ -98,19 +110,20 @@ def _unpack(files: list[tuple[str, int, int]], stdin: BinaryIO) -> None:
         os.symlink(target, path)
 
 
-def _spawn(request: dict[str, Any], ours: list[int], output: int) -> int:
+def _spawn(request: SupervisorRequest, to_close: list[int], output: int) -> int:
+    """Fork the command with its output going to the descriptor `output`, and return its process id."""
     if pid := os.fork():
         return pid
     try:
         os.setsid()
-        for descriptor in ours:
+        for descriptor in to_close:
             os.close(descriptor)
         os.dup2(os.open("/dev/null", os.O_RDONLY), 0)
         os.dup2(output, 1)
         os.dup2(output, 2)
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
         limits = request["limits"]
-        # Polling names the cap that was passed. These stop what could do harm between two polls.
+        # Polling names the limit that was exceeded. These stop what could do harm between two polls.
         backstops = {
             resource.RLIMIT_CORE: 0,
             resource.RLIMIT_DATA: _data_limit(request),
@@ -130,7 +143,7 @@ def _spawn(request: dict[str, Any], ours: list[int], output: int) -> int:
 
 
 def _resume(output: int) -> None:
-    """Undo what starting a new interpreter would."""
+    """Put this process in the state of a newly started interpreter, and raise `Resumed`."""
     os.close(output)
     _libc.prctl(_PR_SET_DUMPABLE, 1, 0, 0, 0)
     signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -138,14 +151,21 @@ def _resume(output: int) -> None:
     raise Resumed
 
 
-def _watch(request: dict[str, Any], listeners: list[int]) -> tuple[dict[str, Any], bytes]:
+def _run_and_watch(request: SupervisorRequest, listeners: list[int]) -> tuple[RunOutcome, bytes]:
+    """Run the command until it ends or exceeds a limit. Return the outcome, and the end of its output.
+
+    `listeners` holds the descriptor on which the filter passes on `memfd_create`, if there is one.
+    """
     reader, writer = os.pipe()
     began = time.monotonic()
     pid = _spawn(request, [reader, *listeners], writer)
     os.close(writer)
-    watched, output, printed = [0, reader, *listeners], b"", 0
+    watched = [0, reader, *listeners]
+    output = b""
+    printed = 0
     meter = usage.UsageMeter()
-    status, exceeded, polled = None, None, began
+    status = exceeded = None
+    polled = began
     while status is None and not exceeded:
         # Once the pipe has closed, the exit is usually a moment away.
         ready = select.select(watched, [], [], _POLL_SECONDS if reader in watched else 0.002)[0]
@@ -155,28 +175,31 @@ def _watch(request: dict[str, Any], listeners: list[int]) -> tuple[dict[str, Any
             seccomp.serve_memfd(listener, usage.MEMORY_FILES)
         if reader in ready:
             chunk = os.read(reader, _KEPT_OUTPUT)
-            output, printed = (output + chunk)[-_KEPT_OUTPUT:], printed + len(chunk)
+            output = (output + chunk)[-_KEPT_OUTPUT:]
+            printed += len(chunk)
             if not chunk:
                 watched.remove(reader)
         status = _reap(pid)
         if status is not None or time.monotonic() - polled >= _POLL_SECONDS:
             polled = time.monotonic()
-            exceeded = _exceeded(request, meter, polled - began, printed)
+            exceeded = _exceeded_limit(request, meter, polled - began, printed)
     _kill_all()
     meter.poll()
     output = (output + os.read(reader, _KEPT_OUTPUT))[-_KEPT_OUTPUT:]
-    return {
+    outcome: RunOutcome = {
         "status": -signal.SIGKILL if status is None else status,
         "exceeded": exceeded,
         "cpu_seconds": meter.cpu_seconds,
         "wall_seconds": time.monotonic() - began,
-    }, output
+    }
+    return outcome, output
 
 
-def _reap(command: int) -> int | None:
+def _reap(command_pid: int) -> int | None:
+    """Reap the children that have ended. Return the command's status if it is among them."""
     while True:
         pid, status = os.waitpid(-1, os.WNOHANG)
-        if pid == command:
+        if pid == command_pid:
             return -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
         if pid == 0:
             return None
@@ -191,11 +214,12 @@ def _kill_all() -> None:
         pass
 
 
-def _exceeded(request: dict[str, Any], meter: usage.UsageMeter, wall: float, printed: int) -> str | None:
+def _exceeded_limit(request: SupervisorRequest, meter: usage.UsageMeter, wall: float, printed: int) -> Cap | None:
+    """Measure what the command uses, and return the first limit that it exceeds, if any."""
     limits = request["limits"]
     meter.poll()
     written = sum(usage.stored_bytes(folder) for folder in request["scratch"] if folder != usage.MEMORY_FILES)
-    over = {
+    over: dict[Cap, bool] = {
         "processes": meter.threads > limits["processes"],
         "memory": meter.holds_more_than(limits["memory_mb"] * _MB),
         "disk": written >= limits["disk_mb"] * _MB,
@@ -203,13 +227,15 @@ def _exceeded(request: dict[str, Any], meter: usage.UsageMeter, wall: float, pri
         "cpu": meter.cpu_seconds > limits["cpu_seconds"],
         "wall": wall > limits["wall_seconds"],
     }
-    return next((cap for cap, passed in over.items() if passed), None)
+    return next((cap for cap, is_over in over.items() if is_over), None)
 
 
-def _collect(folder: str, budget: int) -> dict[str, bytes]:
-    """Regular files only. Sparse files and hard links are larger than the disk, hence the budget."""
+def _collect_files(folder: str, budget: int) -> dict[str, bytes]:
+    """Read a folder's regular files, up to `budget` bytes, since sparse files and hard links can exceed the disk."""
+    if not os.access(folder, os.R_OK | os.X_OK):
+        return {}
     files = {}
-    for entry in os.scandir(folder) if os.access(folder, os.R_OK | os.X_OK) else ():
+    for entry in os.scandir(folder):
         readable = entry.is_file(follow_symlinks=False) and os.access(entry.path, os.R_OK)
         if readable and entry.stat().st_size <= budget:
             with open(entry.path, "rb") as file:
@@ -219,7 +245,7 @@ def _collect(folder: str, budget: int) -> dict[str, bytes]:
 
 
 def _fork_relay(proxy: str) -> None:
-    """Offer the host's proxy, a Unix socket, on the sandbox's own loopback."""
+    """Fork a process that offers the host's proxy, a Unix socket, on the sandbox's own loopback."""
     import socket
     import threading
 
@@ -236,7 +262,8 @@ def _fork_relay(proxy: str) -> None:
             return
         try:
             while True:
-                inner, outer = listener.accept()[0], socket.socket(socket.AF_UNIX)
+                inner, _ = listener.accept()
+                outer = socket.socket(socket.AF_UNIX)
                 outer.connect(proxy)
                 for ends in ((inner, outer), (outer, inner)):
                     threading.Thread(target=pump, args=ends, daemon=True).start()
@@ -245,4 +272,5 @@ def _fork_relay(proxy: str) -> None:
 
 
 def main() -> None:
+    """Read a request from standard input and serve it. This is the entry point in a container."""
     supervise(json.loads(sys.stdin.buffer.readline()), sys.stdin.buffer)

@@ -1,4 +1,4 @@
-"""Measuring what a sandbox's processes use, from inside its namespaces and without a cgroup.
+"""Measure what a sandbox's processes use, from inside its namespaces and without a cgroup.
 
 It runs on the sandbox's interpreter, so it imports only the standard library.
 """
@@ -13,50 +13,94 @@ import struct
 MEMORY_FILES = "/dev/memory"
 """A file system for what `memfd_create` makes."""
 _PAGE = resource.getpagesize()
-_FEW_DESCRIPTORS, _FEW_SOCKETS = 256, 4
+_FEW_DESCRIPTORS = 256
+_FEW_SOCKETS = 4
 _PIPE_BYTES = 2 * _PAGE
 """What a pipe can hold once its user's pipes have 64 MB in all."""
 _SOCKET_BYTES = 256 << 10
 """For a socket that the kernel does not describe: a full buffer of the usual size."""
 _IPC_ITEM_BYTES = 64
-_NETLINK, _SOCK_DIAG, _DUMP, _BY_FAMILY, _BUT_TIME_WAIT = 16, 4, 0x301, 20, 0xFFFFFFBF
-_UNIX_QUEUE, _UNIX_MEMORY, _INET_MEMORY = 4, 5, 7
+
+# Positions in `/proc/PID/stat`, counted from after the program's name.
+_STATE = 0
+_FAULTS = 7
+_CHILD_FAULTS = 8
+_USER_TICKS = 11
+_SYSTEM_TICKS = 12
+_CHILD_USER_TICKS = 13
+_CHILD_SYSTEM_TICKS = 14
+_THREADS = 17
+_START_TIME = 19
+
+# The netlink protocol `sock_diag`, which lists sockets, and the attributes of its answers.
+_NETLINK = 16
+_SOCK_DIAG = 4
+_DUMP = 0x301
+_BY_FAMILY = 20
+_BUT_TIME_WAIT = 0xFFFFFFBF
+_UNIX_QUEUE = 4
+_UNIX_MEMORY = 5
+_INET_MEMORY = 7
 
 
 class UsageMeter:
-    """Of everything but the supervisor. Each `poll` brings the figures up to date."""
+    """Measures every process in the sandbox but the supervisor. Each `poll` brings the figures up to date."""
 
     def __init__(self) -> None:
-        self.cpu_seconds, self.threads = 0.0, 0
+        self.cpu_seconds = 0.0
+        self.threads = 0
         self._living: dict[tuple[str, bytes], tuple[int, int]] = {}
-        """Each process's own ticks and page faults, by its id and its start."""
-        self._ended_ticks = self._ended_faults = self._faults = 0
+        """Each process's own ticks and page faults, by its id and its start time."""
+        self._ended_ticks = 0
+        self._ended_faults = 0
+        self._faults = 0
         self._folders: list[str] = []
+        """The folder under `/proc` that shows each process's memory."""
         self._extents: dict[bytes, int] = {}
+        """The size of each anonymous shared mapping, by inode."""
 
     def poll(self) -> None:
-        """A child that nobody waits for is in no parent's totals, so what was last seen of each is added up too."""
+        """Read every process's CPU time, page faults and threads from `/proc`.
+
+        A child that nobody waits for is in no parent's totals. So what was last seen of each process is added up too,
+        and the larger of the two sums counts.
+        """
         reaped = resource.getrusage(resource.RUSAGE_CHILDREN)
-        living, ticks, faults, self.threads, self._folders = {}, 0, reaped.ru_minflt, 0, []
-        for name in os.listdir("/proc"):
-            if name.isdigit() and name != "1" and (fields := _read(f"/proc/{name}/stat").rpartition(b")")[2].split()):
-                living[name, fields[19]] = int(fields[11]) + int(fields[12]), int(fields[7])
-                ticks += sum(map(int, fields[11:15]))
-                faults += int(fields[7]) + int(fields[8])
-                self.threads += int(fields[17])
-                # Once the first thread has ended, only the others show the process's memory.
-                self._folders += _entries(f"/proc/{name}/task")[-1:] if fields[0] == b"Z" else [name]
+        living = {}
+        ticks = 0
+        faults = reaped.ru_minflt
+        self.threads = 0
+        self._folders = []
+        for pid in os.listdir("/proc"):
+            if not pid.isdigit() or pid == "1":
+                continue
+            fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+            if not fields:
+                continue
+            own_ticks = int(fields[_USER_TICKS]) + int(fields[_SYSTEM_TICKS])
+            own_faults = int(fields[_FAULTS])
+            living[pid, fields[_START_TIME]] = own_ticks, own_faults
+            ticks += own_ticks + int(fields[_CHILD_USER_TICKS]) + int(fields[_CHILD_SYSTEM_TICKS])
+            faults += own_faults + int(fields[_CHILD_FAULTS])
+            self.threads += int(fields[_THREADS])
+            # Once the first thread has ended, only the others show the process's memory.
+            self._folders += _entries(f"/proc/{pid}/task")[-1:] if fields[_STATE] == b"Z" else [pid]
         for ended in self._living.keys() - living.keys():
-            self._ended_ticks += self._living[ended][0]
-            self._ended_faults += self._living[ended][1]
-        self._living, second = living, os.sysconf("SC_CLK_TCK")
-        seen = self._ended_ticks + sum(own for own, _ in living.values())
-        self.cpu_seconds = max(reaped.ru_utime + reaped.ru_stime + ticks / second, seen / second)
-        self._faults = max(faults, self._ended_faults + sum(own for _, own in living.values()))
+            last_ticks, last_faults = self._living[ended]
+            self._ended_ticks += last_ticks
+            self._ended_faults += last_faults
+        self._living = living
+        ticks_per_second = os.sysconf("SC_CLK_TCK")
+        seen_ticks = self._ended_ticks + sum(count for count, _ in living.values())
+        seen_faults = self._ended_faults + sum(count for _, count in living.values())
+        waited_for_seconds = reaped.ru_utime + reaped.ru_stime + ticks / ticks_per_second
+        self.cpu_seconds = max(waited_for_seconds, seen_ticks / ticks_per_second)
+        self._faults = max(faults, seen_faults)
 
     def holds_more_than(self, limit: int) -> bool:
-        """Whether memory exceeds `limit` bytes: what the processes map, and what the kernel holds for them."""
-        private, mapped = _socket_bytes(), 0
+        """Return whether memory exceeds `limit` bytes: what the processes map, and what the kernel holds for them."""
+        private = _socket_bytes()
+        mapped = 0
         for folder in self._folders:
             status = _status(folder)
             mapped += status[b"RssShmem"] << 10
@@ -66,15 +110,20 @@ class UsageMeter:
         shared = stored_bytes(MEMORY_FILES) + stored_bytes("/dev/shm") + _system_v_bytes()
         # Each page of a shared mapping took a fault, which bounds a sparse one and mostly spares us the search.
         if private + shared + self._faults * _PAGE > limit:
-            shared += min(self._faults * _PAGE, self._shared_mappings())
+            shared += min(self._faults * _PAGE, self._shared_mapping_bytes())
         return private + max(mapped, shared) > limit
 
-    def _shared_mappings(self) -> int:
-        """The size of the anonymous ones. Their pages stay while any part is mapped, resident in a process or not."""
+    def _shared_mapping_bytes(self) -> int:
+        """Return the size of the anonymous shared mappings.
+
+        Their pages stay while any part is mapped, whether or not they are resident in a process.
+        """
         extents: dict[bytes, int] = {}
         for folder in self._folders:
             maps = _read(f"/proc/{folder}/maps")
-            for line in maps.splitlines() if b"/dev/zero" in maps or b"[anon_shmem" in maps else ():
+            if b"/dev/zero" not in maps and b"[anon_shmem" not in maps:
+                continue
+            for line in maps.splitlines():
                 span, access, offset, _, inode, *name = line.split()
                 if name and name[0].startswith((b"/dev/zero", b"[anon_shmem")) and access.endswith(b"s"):
                     start, end = (int(part, 16) for part in span.split(b"-"))
@@ -85,13 +134,13 @@ class UsageMeter:
 
 
 def stored_bytes(folder: str) -> int:
-    """Of a file system in memory. An empty file costs memory too, so each counts as one block."""
+    """Return the bytes used in a file system in memory. An empty file costs memory too, so it counts as a block."""
     disk = os.statvfs(folder)
     return max(disk.f_blocks - disk.f_bfree, disk.f_files - disk.f_ffree) * disk.f_frsize
 
 
 def _read(path: str) -> bytes:
-    """Empty if its process has gone, or the kernel lacks it."""
+    """Read a file of `/proc`. It is empty if its process has gone, or if the kernel lacks it."""
     try:
         with open(path, "rb", buffering=0) as file:
             return file.read()
@@ -107,17 +156,17 @@ def _entries(folder: str) -> list[str]:
 
 
 def _status(process: str) -> dict[bytes, int]:
-    """Sizes are in KB."""
-    found = dict.fromkeys((b"FDSize", b"RssShmem", b"VmPTE", b"VmRSS", b"VmSwap"), 0)
+    """Read the size of a process's descriptor table, and its memory figures in KB."""
+    figures = dict.fromkeys((b"FDSize", b"RssShmem", b"VmPTE", b"VmRSS", b"VmSwap"), 0)
     for line in _read(f"/proc/{process}/status").split(b"\n"):
         name, _, value = line.partition(b":")
-        if name in found:
-            found[name] = int(value.split()[0])
-    return found
+        if name in figures:
+            figures[name] = int(value.split()[0])
+    return figures
 
 
 def _system_v_bytes() -> int:
-    """Shared segments, message queues and semaphores, which outlive the process that made them."""
+    """Return the size of shared segments, message queues and semaphores, which outlive the process that made them."""
     sizes = {b"rss": 1, b"swap": 1, b"cbytes": 2, b"qnum": _IPC_ITEM_BYTES, b"nsems": _IPC_ITEM_BYTES}
     total = 0
     for kind in ("shm", "msg", "sem"):
@@ -128,26 +177,29 @@ def _system_v_bytes() -> int:
 
 
 def _socket_bytes() -> int:
-    """What the buffers of this network namespace's sockets hold."""
+    """Return the bytes in the buffers of this network namespace's sockets. A few sockets count as none."""
     words = _read("/proc/net/sockstat").split()
-    if (count := int(words[2]) if words else 0) <= _FEW_SOCKETS:
+    count = int(words[2]) if words else 0
+    if count <= _FEW_SOCKETS:
         return 0
-    sizes = _described(struct.pack("BBxxIII8x", _socket.AF_UNIX, 0, _BUT_TIME_WAIT, 0, 0x30), 16, _UNIX_MEMORY)
+    sizes = _socket_sizes(struct.pack("BBxxIII8x", _socket.AF_UNIX, 0, _BUT_TIME_WAIT, 0, 0x30), 16, _UNIX_MEMORY)
     for family in (_socket.AF_INET, _socket.AF_INET6):
         for protocol in (_socket.IPPROTO_TCP, _socket.IPPROTO_UDP):
             request = struct.pack("BBBxI48x", family, protocol, 1 << (_INET_MEMORY - 1), _BUT_TIME_WAIT)
-            sizes += _described(request, 72, _INET_MEMORY)
+            sizes += _socket_sizes(request, 72, _INET_MEMORY)
     return sum(sizes) + max(0, count - len(sizes)) * _SOCKET_BYTES
 
 
-def _described(request: bytes, header_size: int, memory: int) -> list[int]:
-    """The bytes in each socket that `sock_diag` lists for `request`. `memory` is the attribute that tells them."""
+def _socket_sizes(request: bytes, header_size: int, memory: int) -> list[int]:
+    """Return the bytes in each socket that `sock_diag` lists for `request`, as its attribute `memory` gives them."""
     sizes = []
-    for message in _dump(request):
-        attributes, at = {}, header_size
-        while at < len(message):
-            length, kind = struct.unpack_from("HH", message, at)
-            attributes[kind], at = message[at + 4 : at + length], at + (length + 3 & ~3)
+    for message in _query_sock_diag(request):
+        attributes = {}
+        offset = header_size
+        while offset < len(message):
+            length, kind = struct.unpack_from("HH", message, offset)
+            attributes[kind] = message[offset + 4 : offset + length]
+            offset += _aligned(length)
         if memory in attributes:
             received, _, sending, _, _, queued = struct.unpack_from("6I", attributes[memory])
             if memory == _UNIX_MEMORY:  # Its data is charged to the sender, which is not listed once it has closed.
@@ -156,8 +208,8 @@ def _described(request: bytes, header_size: int, memory: int) -> list[int]:
     return sizes
 
 
-def _dump(request: bytes) -> list[bytes]:
-    """The bodies of the kernel's answers, of which there are none if it lacks the module."""
+def _query_sock_diag(request: bytes) -> list[bytes]:
+    """Send the kernel a request, and return the bodies of its answers. There are none if it lacks the module."""
     messages: list[bytes] = []
     try:
         kernel = _socket.socket(_NETLINK, _socket.SOCK_RAW, _SOCK_DIAG)
@@ -166,14 +218,20 @@ def _dump(request: bytes) -> list[bytes]:
     try:
         kernel.send(struct.pack("IHH8x", 16 + len(request), _BY_FAMILY, _DUMP) + request)
         while True:
-            data, at = kernel.recv(1 << 16), 0
-            while at < len(data):
-                length, kind = struct.unpack_from("IH", data, at)
+            data = kernel.recv(1 << 16)
+            offset = 0
+            while offset < len(data):
+                length, kind = struct.unpack_from("IH", data, offset)
                 if kind != _BY_FAMILY:
                     return messages
-                messages.append(data[at + 16 : at + length])
-                at += length + 3 & ~3
+                messages.append(data[offset + 16 : offset + length])
+                offset += _aligned(length)
     except OSError:
         return messages
     finally:
         kernel.close()
+
+
+def _aligned(length: int) -> int:
+    """Round a length up to a multiple of four bytes, as netlink does."""
+    return (length + 3) & ~3

@@ -1,4 +1,4 @@
-"""The host's side of a warm parent in the native sandbox."""
+"""The host's side of a warm parent in the native sandbox, which forks a fresh sandbox for each command."""
 
 import socket
 import subprocess
@@ -6,34 +6,41 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 from swe_flywheel.infra.errors import SandboxError
-from swe_flywheel.infra.sandbox.inside.supervisor import BASE, LAYERED, READY
+from swe_flywheel.infra.sandbox.inside.messages import RequestOptions
+from swe_flywheel.infra.sandbox.inside.supervisor import LAYERED_FOLDERS, LOWER_LAYER, READY
 from swe_flywheel.infra.sandbox.protocol import Command, Result
 from swe_flywheel.infra.sandbox.wire import GRACE_SECONDS, decode_reply, encode_request
 
-_PREFIXES = tuple(f"{folder}/" for folder in LAYERED)
+_LAYERED_PREFIXES = tuple(f"{folder}/" for folder in LAYERED_FOLDERS)
 
 
 class ForkingWorker:
-    """The first command's files become the lower layer, so that later ones send only how theirs differ."""
+    """A running warm parent. The first command's files are its lower layer, so later ones send only what differs."""
 
     def __init__(
-        self, first: Command, launcher: list[str], encode: Callable[[Command], bytes], options: dict[str, Any]
+        self, first: Command, launcher: list[str], encode_parent: Callable[[Command], bytes], options: RequestOptions
     ) -> None:
+        """Start `first`'s parent with `launcher`, and wait until it is ready. `options` go into every later request."""
         assert first.parent
         self._options = options
-        self._base = {path: file for path, file in first.files.items() if path.startswith(_PREFIXES)}
-        files = {**first.parent.files, **{BASE + path: file for path, file in self._base.items()}}
-        # Its closing ends the parent, so none outlives us.
-        self._control, theirs = socket.socketpair()
-        with theirs:
-            streams: dict[str, Any] = {"stdin": theirs, "stdout": theirs, "stderr": subprocess.DEVNULL}
-            self._process = subprocess.Popen(launcher, env={}, start_new_session=True, **streams)
+        self._lower_layer = {path: file for path, file in first.files.items() if path.startswith(_LAYERED_PREFIXES)}
+        files = {**first.parent.files, **{LOWER_LAYER + path: file for path, file in self._lower_layer.items()}}
+        # The parent ends when the control socket closes, so it cannot outlive us.
+        self._control, parent_end = socket.socketpair()
+        with parent_end:
+            self._process = subprocess.Popen(
+                launcher,
+                env={},
+                stdin=parent_end.fileno(),
+                stdout=parent_end.fileno(),
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
         self._control.settimeout(GRACE_SECONDS)
         with suppress(OSError):
-            self._control.sendall(encode(replace(first, argv=first.parent.argv, files=files)))
+            self._control.sendall(encode_parent(replace(first, argv=first.parent.argv, files=files)))
             if self._control.recv(len(READY)) == READY:
                 return
         self._process.kill()
@@ -41,20 +48,24 @@ class ForkingWorker:
         raise SandboxError("the warm parent did not start")
 
     def run(self, command: Command) -> Result:
-        files = {path: file for path, file in command.files.items() if self._base.get(path) != file}
-        removed = [path for path in self._base if path in files or path not in command.files]
-        request = encode_request(replace(command, argv=(), files=files), None, removed=removed, **self._options)
-        (ours, theirs), reply = socket.socketpair(), bytearray()
+        """Hand the parent a new connection, and run the command in the copy that it forks to serve it."""
+        changed = {path: file for path, file in command.files.items() if self._lower_layer.get(path) != file}
+        options = self._options.copy()
+        options["removed"] = [path for path in self._lower_layer if path in changed or path not in command.files]
+        request = encode_request(replace(command, argv=(), files=changed), options)
+        reply = bytearray()
+        host_end, sandbox_end = socket.socketpair()
         # Closing the connection tells the supervisor that we have gone.
-        with ours, suppress(OSError):
-            with theirs:
-                socket.send_fds(self._control, [b"."], [theirs.fileno()])
-            ours.settimeout(command.limits.wall_seconds + GRACE_SECONDS)
-            ours.sendall(request)
-            while chunk := ours.recv(1 << 18):
+        with host_end, suppress(OSError):
+            with sandbox_end:
+                socket.send_fds(self._control, [b"."], [sandbox_end.fileno()])
+            host_end.settimeout(command.limits.wall_seconds + GRACE_SECONDS)
+            host_end.sendall(request)
+            while chunk := host_end.recv(1 << 18):
                 reply += chunk
         return decode_reply(bytes(reply), b"", "native")
 
     def close(self) -> None:
+        """Tell the parent to end once its running commands have, and reap it in the background."""
         self._control.close()
         threading.Thread(target=self._process.wait, daemon=True).start()

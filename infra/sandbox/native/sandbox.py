@@ -12,11 +12,12 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from swe_flywheel.infra.errors import FlywheelError, SandboxError
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.sandbox import inside
+from swe_flywheel.infra.sandbox.inside.messages import RequestOptions
 from swe_flywheel.infra.sandbox.native.forking import ForkingWorker
 from swe_flywheel.infra.sandbox.native.toolchains import interpreters, own_interpreter, toolchain_folders
 from swe_flywheel.infra.sandbox.protocol import SYSTEM_PATH, USER_ID, Command, Result
@@ -42,25 +43,32 @@ _DEVICE_LINKS = {
 
 
 class NativeSandbox:
+    """A `Sandbox` that runs each command in new namespaces, with the host's programs mounted read-only."""
+
     name = "native"
 
     def __init__(self, home: Path, tools: Sequence[str] = (), python: str | None = None) -> None:
         """`tools` are more folders of the host to show. `python` is a version that the host has."""
         if sys.platform != "linux":
-            raise SandboxError("the native sandbox needs Linux; start Docker and use --sandbox docker")
-        self._home, self._tools = home, tuple(tools)
+            raise SandboxError("the native sandbox needs Linux", advice="start Docker and use --sandbox docker")
+        self._home = home
+        self._tools = tuple(tools)
         self._private = [str(home), os.path.expanduser("~"), os.getcwd()]
         interpreter = interpreters()[python] if python else own_interpreter()
-        self.python, self.version = interpreter.path, interpreter.version
-        self._shown = (*toolchain_folders(tools), *(f"{interpreter.prefix}/{name}" for name in _INTERPRETER_FOLDERS))
+        self.python = interpreter.path
+        self.version = interpreter.version
+        toolchains = toolchain_folders(tools)
+        self._shown = (*toolchains, *(f"{interpreter.prefix}/{name}" for name in _INTERPRETER_FOLDERS))
         self.runtime = stable_id("native", self.python, interpreter.build, sysconfig.get_platform())
-        programs = [folder if folder.endswith("/bin") else f"{folder}/bin" for folder in toolchain_folders(tools)]
+        programs = [folder if folder.endswith("/bin") else f"{folder}/bin" for folder in toolchains]
         self.variables = {"PATH": ":".join([*filter(os.path.isdir, programs), SYSTEM_PATH])}
 
     def versions(self) -> list[str]:
+        """List the versions of Python that the host has."""
         return list(interpreters())
 
     def variant(self, python: str | None, image: str | None = None, dockerfile: str | None = None) -> "NativeSandbox":
+        """Return a sandbox on another of the host's interpreters. An image or a Dockerfile is an error."""
         if image or dockerfile:
             raise FlywheelError("a recipe's image or Dockerfile needs Docker; use --sandbox docker")
         if python in (None, self.version):
@@ -72,39 +80,52 @@ class NativeSandbox:
         return NativeSandbox(self._home, self._tools, python)
 
     def run(self, command: Command) -> Result:
+        """Run a command from its warm parent if possible, and otherwise in a new sandbox."""
         if result := run_warm((self.runtime, self._shown), command, self._start_worker):
             return result
         with proxy_to(command.hosts, command.logins) as proxy:
-            return decode_reply(*self._converse(self._request(command, proxy), command.limits.wall_seconds), self.name)
+            request = self._encode_request(command, proxy)
+            return decode_reply(*self._exchange(request, command.limits.wall_seconds), self.name)
 
-    def _start_worker(self, command: Command) -> ForkingWorker:
-        return ForkingWorker(command, self._launcher(), lambda own: self._request(own, {}, parent=True), _confinement())
+    def _start_worker(self, first: Command) -> ForkingWorker:
+        def encode_parent(parent: Command) -> bytes:
+            return self._encode_request(parent, {}, is_parent=True)
 
-    def _request(self, command: Command, proxy: Mapping[str, Path], **options: Any) -> bytes:
-        system, links, hidden = _system_view(self._shown)
+        return ForkingWorker(first, self._launcher(), encode_parent, _confinement())
+
+    def _encode_request(self, command: Command, proxy: Mapping[str, Path], is_parent: bool = False) -> bytes:
+        """Encode a command together with the description of the root file system that it gets."""
+        system = _system_view(self._shown)
         mounts = {path: os.path.realpath(source) for path, source in {**command.read_only, **proxy}.items()}
         # A home or a checkout can lie inside a system folder.
-        inside = [path for path in self._private if any(path.startswith(f"{top}/") for top in system)]
-        return encode_request(
-            command,
-            GUEST_SOCKET if proxy else None,
-            read_only=system | mounts,
-            hidden=[*hidden, *(path for path in inside if not self.python.startswith(f"{path}/"))],
-            links=links | _DEVICE_LINKS,
-            texts=_TEXTS,
-            **_confinement(),
-            **options,
-        )
+        exposed = [path for path in self._private if any(path.startswith(f"{top}/") for top in system.mounts)]
+        options = _confinement()
+        options["parent"] = is_parent
+        options["read_only"] = system.mounts | mounts
+        options["hidden"] = [*system.hidden, *(path for path in exposed if not self.python.startswith(f"{path}/"))]
+        options["links"] = system.links | _DEVICE_LINKS
+        options["texts"] = _TEXTS
+        return encode_request(command, options, GUEST_SOCKET if proxy else None)
 
     def _launcher(self) -> list[str]:
-        # The sandbox's own interpreter, since the supervisor imports modules after the host's root is gone.
+        """Return the command line of `inside/namespaces.py`.
+
+        It uses the sandbox's own interpreter, since the supervisor imports modules after the host's root is gone.
+        """
         return [self.python, "-I", "-S", "-X", "utf8", str(Path(inside.__file__).with_name("namespaces.py"))]
 
-    def _converse(self, request: bytes, wall_seconds: float) -> tuple[bytes, bytes]:
-        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    def _exchange(self, request: bytes, wall_seconds: float) -> tuple[bytes, bytes]:
+        """Start a new sandbox, send it a request, and return its standard output and error."""
         with (
-            tempfile.TemporaryFile() as complaints,
-            subprocess.Popen(self._launcher(), env={}, stderr=complaints, start_new_session=True, **pipes) as process,
+            tempfile.TemporaryFile() as stderr,
+            subprocess.Popen(
+                self._launcher(),
+                env={},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=stderr,
+                start_new_session=True,
+            ) as process,
         ):
             assert process.stdin and process.stdout
             try:
@@ -113,17 +134,28 @@ class NativeSandbox:
                     with suppress(BrokenPipeError):
                         process.stdin.write(request)
                         process.stdin.flush()
-                    reply = process.stdout.read()
+                    stdout = process.stdout.read()
             finally:
                 with suppress(BrokenPipeError):
                     process.stdin.close()
-            complaints.seek(0)
-            return reply, complaints.read()
+            stderr.seek(0)
+            return stdout, stderr.read()
+
+
+class _SystemView(NamedTuple):
+    """How the host's programs and libraries appear in a sandbox."""
+
+    mounts: dict[str, str]
+    """The host's real path for each path in the sandbox."""
+    links: dict[str, str]
+    """The symlinks at the root, such as `/bin`."""
+    hidden: list[str]
+    """The folders of Python packages within the mounts."""
 
 
 @cache
-def _system_view(shown: tuple[str, ...]) -> tuple[dict[str, str], dict[str, str], list[str]]:
-    """The host's programs and libraries: what to mount, the links to it, and what to hide within it."""
+def _system_view(shown: tuple[str, ...]) -> _SystemView:
+    """Work out what to mount, link and hide to show the host's system folders and those in `shown`."""
     prefixes = list(dict.fromkeys(["/", "/usr", *shown, *map(os.path.dirname, shown)]))
     paths = [os.path.join(prefix, name) for prefix in ("/", "/usr") for name in _SYSTEM_FOLDERS]
     paths += shown
@@ -131,19 +163,16 @@ def _system_view(shown: tuple[str, ...]) -> tuple[dict[str, str], dict[str, str]
     links = {path: os.readlink(path) for path in paths if os.path.islink(path) and path.count("/") == 1}
     mounts = {path: os.path.realpath(path) for path in paths if os.path.exists(path) and path not in links}
     patterns = [os.path.join(glob.escape(prefix), pattern) for prefix in prefixes for pattern in _PACKAGE_FOLDERS]
-    return (
-        mounts,
-        links,
-        sorted({os.path.realpath(path) for found in map(glob.glob, patterns) for path in found}),
-    )
+    hidden = sorted({os.path.realpath(path) for pattern in patterns for path in glob.glob(pattern)})
+    return _SystemView(mounts, links, hidden)
 
 
-def _confinement() -> dict[str, Any]:
-    """A container has the engine's filter too, but here ours is the only one."""
+def _confinement() -> RequestOptions:
+    """Return the options that confine a command. The filter is required, since no engine adds one of its own."""
     return {"user": USER_ID, "limit_forks": _counts_forks_per_namespace(), "needs_filter": True}
 
 
 @cache
 def _counts_forks_per_namespace() -> bool:
-    """Before Linux 5.14 the limit on processes counts all that the user has, outside the sandbox too."""
+    """Return whether the kernel counts only a sandbox's own processes against its limit, as from Linux 5.14."""
     return tuple(map(int, re.findall(r"\d+", platform.release())[:2])) >= (5, 14)

@@ -1,4 +1,4 @@
-"""The host's interpreters and toolchains, which the native sandbox can show to a command."""
+"""Find the host's interpreters and toolchains, which the native sandbox can show to a command."""
 
 import glob
 import os
@@ -19,33 +19,40 @@ _DESCRIBE = "import ctypes, ssl, sys, zlib; print(sys.base_prefix); print(sys.ve
 
 
 class Interpreter(NamedTuple):
+    """An installation of Python on the host."""
+
     version: str
     path: str
     prefix: str
     build: str
+    """Its `sys.version`, which tells apart two builds at one path."""
 
 
 def minor(version: str) -> int:
+    """Return the minor number of a version such as `3.11`."""
     return int(version.split(".")[1])
 
 
 def own_interpreter() -> Interpreter:
+    """Return the interpreter that runs this process, outside any virtual environment."""
     path = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
     return Interpreter(f"3.{sys.version_info.minor}", path, os.path.realpath(sys.base_prefix), sys.version)
 
 
 @cache
 def interpreters() -> dict[str, Interpreter]:
-    """One for each version: ours, and then those that uv, pyenv and the system installed."""
-    found = {own_interpreter().version: own_interpreter()}
+    """Find an interpreter for each version: ours first, and then those that uv, pyenv and the system installed."""
+    by_version = {own_interpreter().version: own_interpreter()}
     for path in _python_programs():
         named = re.fullmatch(r"python(3\.\d+)", os.path.basename(path))
-        if named and named[1] not in found and minor(named[1]) >= OLDEST_PYTHON:
+        if named and named[1] not in by_version and minor(named[1]) >= OLDEST_PYTHON:
             with suppress(OSError, ValueError, subprocess.SubprocessError):
-                said = subprocess.run([path, "-I", "-S", "-c", _DESCRIBE], capture_output=True, text=True, timeout=60)
-                prefix, build = said.stdout.splitlines()
-                found[named[1]] = Interpreter(named[1], os.path.realpath(path), os.path.realpath(prefix), build)
-    return found
+                described = subprocess.run(
+                    [path, "-I", "-S", "-c", _DESCRIBE], capture_output=True, text=True, timeout=60
+                )
+                prefix, build = described.stdout.splitlines()
+                by_version[named[1]] = Interpreter(named[1], os.path.realpath(path), os.path.realpath(prefix), build)
+    return by_version
 
 
 def _python_programs() -> Iterator[str]:
@@ -56,11 +63,13 @@ def _python_programs() -> Iterator[str]:
 
 
 def toolchain_folders(tools: Sequence[str]) -> list[str]:
-    """The configured folders, and Node's own if a version manager keeps it outside the system's."""
+    """Return the configured folders, and Node's own if a version manager keeps it outside the system's."""
     folders = [os.path.realpath(os.path.expanduser(tool)) for tool in tools]
     if missing := [folder for folder in folders if not os.path.isdir(folder)]:
         raise InputError(f"sandbox.tools names {missing[0]}, which is not a folder")
-    prefix = os.path.dirname(os.path.dirname(os.path.realpath(shutil.which("node") or "/usr/bin/node")))
-    if prefix != "/usr" and os.path.isdir(npm := f"{prefix}/lib/node_modules/npm"):
+    node = os.path.realpath(shutil.which("node") or "/usr/bin/node")
+    prefix = os.path.dirname(os.path.dirname(node))
+    npm = f"{prefix}/lib/node_modules/npm"
+    if prefix != "/usr" and os.path.isdir(npm):
         folders += [f"{prefix}/bin", npm]
     return folders

@@ -17,7 +17,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from swe_flywheel.environments.builds.guest_files import _sandbox_package
+from swe_flywheel.environments.builds.guest_code import sandbox_code
 from swe_flywheel.infra.sandbox.inside.seccomp import REFUSED
 from swe_flywheel.infra.sandbox.native.sandbox import NativeSandbox
 from swe_flywheel.infra.sandbox.protocol import SYMLINK, Command, File, Limits, Parent
@@ -56,10 +56,10 @@ def run(request):
 
 
 def warmed(command, program=PARENT):
-    files = {"/flywheel/parent.py": File(program.encode()), **_sandbox_package()}
+    files = {"/flywheel/parent.py": File(program.encode()), **sandbox_code()}
     parent = Parent([command.argv[0], "/flywheel/parent.py"], files, program)
-    own = {"/flywheel/code.py": File(command.argv[2].encode()), "/work/.keep": File(b"")}
-    return replace(command, parent=parent, files={**own, **command.files})
+    command_files = {"/flywheel/code.py": File(command.argv[2].encode()), "/work/.keep": File(b"")}
+    return replace(command, parent=parent, files={**command_files, **command.files})
 
 
 def running(marker):
@@ -231,6 +231,7 @@ HOGS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cap", HOGS)
 def test_each_cap_ends_the_run_and_is_named(run, sandbox, cap):
     tighter = {"cpu": {"cpu_seconds": 0.5}, "wall": {"wall_seconds": 1}}.get(cap, {})
@@ -238,6 +239,7 @@ def test_each_cap_ends_the_run_and_is_named(run, sandbox, cap):
     assert result.exceeded == cap and len(result.output) <= 64 << 10
 
 
+@pytest.mark.slow
 def test_cpu_time_counts_children_and_not_waiting(run, sandbox):
     limits = replace(LIMITS, cpu_seconds=1)
     child = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {SPIN!r}])"
@@ -245,6 +247,7 @@ def test_cpu_time_counts_children_and_not_waiting(run, sandbox):
     assert run(sandbox, "import time; time.sleep(1.5)", limits).exceeded is None
 
 
+@pytest.mark.slow
 def test_cpu_time_counts_children_that_nobody_waits_for(run, sandbox):
     code = """
         import os, signal, time
@@ -314,6 +317,7 @@ threading.Thread(target=hoard).start()
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", UNMAPPED)
 def test_memory_counts_wherever_it_is_held(run, sandbox, place):
     last = "libc.pthread_exit(None)" if place.startswith("thread") else ""
@@ -392,6 +396,7 @@ def test_no_process_mount_or_container_outlives_the_run(run, sandbox):
         wait_until(lambda: not docker.from_env().api.containers(all=True, filters={"label": labels}))
 
 
+@pytest.mark.slow
 def test_killing_the_host_process_ends_the_sandbox(sandbox, tmp_path):
     marker = uuid.uuid4().hex
     script = tmp_path / "host.py"
@@ -400,7 +405,7 @@ def test_killing_the_host_process_ends_the_sandbox(sandbox, tmp_path):
         from pathlib import Path
         from swe_flywheel.infra.sandbox.protocol import Command, Limits
         from swe_flywheel.infra.sandbox.selection import open_backend
-        from swe_flywheel.infra.settings import load_settings
+        from swe_flywheel.infra.settings.loading import load_settings
         sandbox = open_backend({sandbox.name!r}, Path({str(tmp_path)!r}), load_settings().sandbox)
         sandbox.run(Command(["sh", "-c", "sleep 600; : {marker}"], Limits(600, 600, 200, 24, 32)))
         """)
@@ -473,5 +478,5 @@ def test_a_parent_that_is_killed_is_replaced(tmp_path):
             process.kill()
     psutil.wait_procs(started, timeout=5)
     results = [served(sandbox, "print('ran')") for _ in range(2)]
-    assert [(one.warm, one.output) for one in results] == [(False, b"ran\n"), (True, b"ran\n")]
+    assert [(result.warm, result.output) for result in results] == [(False, b"ran\n"), (True, b"ran\n")]
     close_workers()

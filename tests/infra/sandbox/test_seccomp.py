@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from swe_flywheel.infra.sandbox.inside.seccomp import ABSENT, OTHERS, REFUSED, program
+from swe_flywheel.infra.sandbox.inside.seccomp import ABSENT, OTHERS, REFUSED, filter_program
 
 ALLOWED, EPERM, ENOSYS = 0x7FFF0000, 0x50000 | errno.EPERM, 0x50000 | errno.ENOSYS
 MACHINES = {
@@ -19,13 +19,15 @@ MACHINES = {
 def answer(machine, architecture, number, *arguments):
     """Interprets the few instructions of classic BPF that the filter uses."""
     data = struct.pack("<II8x6Q", number, architecture, *arguments, *[0] * (6 - len(arguments)))
-    steps, at, value = program(machine, (0x06, 0, 0, ALLOWED), ()), 0, 0
+    steps = filter_program(machine, (0x06, 0, 0, ALLOWED), ())
+    at = value = 0
     while steps[at][0] != 0x06:
         code, if_true, if_false, operand = steps[at]
         holds = {0x15: value == operand, 0x25: value > operand, 0x45: value & operand}.get(code)
-        value = (
-            struct.unpack_from("<I", data, operand)[0] if code == 0x20 else value & operand if code == 0x54 else value
-        )
+        if code == 0x20:
+            (value,) = struct.unpack_from("<I", data, operand)
+        elif code == 0x54:
+            value &= operand
         at += 1 + (if_true if holds else if_false)
     return steps[at][3]
 
@@ -43,16 +45,12 @@ def test_the_numbers_are_those_of_the_kernels_headers(machine):
 @pytest.mark.parametrize("machine", MACHINES)
 def test_only_the_listed_calls_and_other_architectures_are_refused(machine):
     column, architecture, _ = MACHINES[machine]
-    wanted = {numbers[column]: EPERM for numbers in REFUSED.values()} | {n[column]: ENOSYS for n in ABSENT.values()}
+    expected = {numbers[column]: EPERM for numbers in REFUSED.values()} | {n[column]: ENOSYS for n in ABSENT.values()}
     for number in set(range(451)) - {numbers[column] for numbers in OTHERS.values()}:
-        assert answer(machine, architecture, number) == wanted.get(number, ALLOWED)
+        assert answer(machine, architecture, number) == expected.get(number, ALLOWED)
     clone, socket = (OTHERS[name][column] for name in ("clone", "socket"))
     flags = {17: ALLOWED, 0x3D0F00: ALLOWED, 0x10000011: EPERM, 0x10900: EPERM}
     assert {flag: answer(machine, architecture, clone, flag) for flag in flags} == flags
-    assert [family for family in range(48) if answer(machine, architecture, socket, family) == ALLOWED] == [
-        1,
-        2,
-        10,
-        16,
-    ]
+    families = [family for family in range(48) if answer(machine, architecture, socket, family) == ALLOWED]
+    assert families == [1, 2, 10, 16]
     assert answer(machine, 0x40000003, 1) == answer(machine, architecture, 0x40000001) == ENOSYS

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from swe_flywheel.api import Flywheel
+from swe_flywheel import Flywheel
 from swe_flywheel.environments.records import Member, Task
 from swe_flywheel.flows.exchange.packs import write_pack
 from swe_flywheel.infra.errors import FULL_DISK, FlywheelError
@@ -27,9 +27,10 @@ def blob_file(home, name):
 
 @pytest.mark.parametrize(("lacking", "killed"), [("space", False), ("space", True), ("inodes", False)])
 def test_on_a_wholly_full_disk_commands_say_so_and_gc_frees_space(home, tmp_path, lacking, killed):
-    garbage, wanted = [home.blobs.put(bytes([number]) * 100_000) for number in range(5)], home.blobs.put(b"wanted")
+    garbage = [home.blobs.put(bytes([number]) * 100_000) for number in range(5)]
+    in_use = home.blobs.put(b"in_use")
     task = active_cases(home.store, "default")[0].task.id
-    home.store.add(Member(id=wanted, set="other", task=task))
+    home.store.add(Member(id=in_use, set="other", task=task))
     if not killed:  # After a kill, the newest records are only in SQLite's log.
         home.store.engine.dispose()
     write(tmp_path, {"small/.keep": "", "fix.diff": ""})
@@ -41,9 +42,10 @@ def test_on_a_wholly_full_disk_commands_say_so_and_gc_frees_space(home, tmp_path
     subprocess.run(["unshare", "-rm", "sh", "-c", script, "sh", *command], cwd=tmp_path, check=True)
     graded, freed, listed = (json.loads((tmp_path / name).read_text()) for name in ("graded", "freed", "listed"))
     assert graded == {"error": FULL_DISK} and freed["bytes"] >= 500_000 and len(listed) == 8
-    assert [name for name in (*garbage, wanted) if name in (tmp_path / "left").read_text()] == [wanted]
+    assert [name for name in (*garbage, in_use) if name in (tmp_path / "left").read_text()] == [in_use]
 
 
+@pytest.mark.slow
 def test_a_result_that_cannot_be_written_names_the_full_disk(tmp_path):
     with open("/dev/full", "w") as full:
         command = [sys.executable, "-m", "swe_flywheel", "status", "--json", "--home", tmp_path]
@@ -60,7 +62,7 @@ def test_a_damaged_blob_is_replaced_when_its_bytes_come_again(tmp_path, damage):
 
 
 def test_importing_again_mends_emptied_blobs(home, tmp_path):
-    ours, task = Flywheel(home.path, sandbox="native"), home.store.find(Task, kind="commit")[0]
+    flywheel, task = Flywheel(home.path, sandbox="native"), home.store.find(Task, kind="commit")[0]
     home.store.add(Member(id="alone", set="alone", task=task.id))
     write_pack(home, active_cases(home.store, "alone"), pack := tmp_path / "tasks.pack")
     before = {name: home.blobs.get(name) for name in (task.snapshot, task.delta, task.gold_patch)}
@@ -68,7 +70,7 @@ def test_importing_again_mends_emptied_blobs(home, tmp_path):
         blob_file(home, name).write_bytes(b"")
     with pytest.raises(FlywheelError, match="is damaged; import or mine its task again"):
         home.blobs.get(task.snapshot)
-    assert ours.import_(pack)["tasks"] == [task.id]
+    assert flywheel.import_(pack)["tasks"] == [task.id]
     assert {name: home.blobs.get(name) for name in before} == before
 
 

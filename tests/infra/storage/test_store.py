@@ -1,3 +1,5 @@
+"""The store, its migrations and the blobs."""
+
 import importlib
 import json
 from pathlib import Path
@@ -14,7 +16,9 @@ from swe_flywheel.environments.records import Freeze, Member
 from swe_flywheel.infra.errors import FlywheelError, InputError
 from swe_flywheel.infra.storage import migrations
 from swe_flywheel.infra.storage.blobs import Blobs
-from swe_flywheel.infra.storage.store import SCHEMA_REVISION, Store, metadata
+from swe_flywheel.infra.storage.database import SCHEMA_REVISION
+from swe_flywheel.infra.storage.records import metadata
+from swe_flywheel.infra.storage.store import Store
 from swe_flywheel.verifiers.records import AuditPass, Label, Rollout, Verifier
 
 
@@ -24,7 +28,7 @@ def store(tmp_path):
 
 
 def test_the_migrations_make_the_tables_that_the_layers_define(store):
-    importlib.import_module("swe_flywheel.api")
+    importlib.import_module("swe_flywheel").Flywheel  # noqa: B018 - It imports the records of every layer.
     with store.engine.connect() as connection:
         context = MigrationContext.configure(connection)
         assert compare_metadata(context, metadata) == []
@@ -34,8 +38,8 @@ def test_the_migrations_make_the_tables_that_the_layers_define(store):
 def test_records_are_appended_and_never_overwritten(store):
     store.add(Member(id="b", set="s", task="first"), Member(id="a", set="it's", task="second"))
     store.add(Member(id="b", set="s", task="changed"))
-    assert [one.task for one in store.find(Member)] == ["first", "second"]
-    assert [one.id for one in store.find(Member, set=["it's", *map(str, range(40_000))])] == ["a"]
+    assert [member.task for member in store.find(Member)] == ["first", "second"]
+    assert [member.id for member in store.find(Member, set=["it's", *map(str, range(40_000))])] == ["a"]
     assert store.find(Member, set=[]) == []
 
 
@@ -68,7 +72,8 @@ def test_a_damaged_blob_is_noticed(tmp_path):
 
 
 def test_a_home_of_the_first_format_opens_whole(tmp_path):
-    options = Config(attributes={"connection": (old := sa.create_engine(f"sqlite:///{tmp_path}/old.db").connect())})
+    old = sa.create_engine(f"sqlite:///{tmp_path}/old.db").connect()
+    options = Config(attributes={"connection": old})
     options.set_main_option("script_location", str(Path(migrations.__file__).parent))
     command.upgrade(options, "0001")
     baseline = {"id": "b", "passing": "", "recording": "", "runner_changes": [], "build": "", "cpu_seconds": 6}
@@ -105,15 +110,15 @@ def test_a_home_of_the_second_format_is_counted_once_and_then_kept_count_of(tmp_
         command.upgrade(options, "0002")
         rows = [{"id": name, "origin": "model", "body": rollout(name, "model").model_dump_json()} for name in "ab"]
         old.execute(Rollout.table.insert(), rows)
-        examination = AuditPass(id="e", task="t", version=1, rollouts=["a"], reached=False)
-        old.execute(AuditPass.table.insert(), {"id": "e", "task": "t", "body": examination.model_dump_json()})
+        audit_pass = AuditPass(id="e", task="t", version=1, rollouts=["a"], reached=False)
+        old.execute(AuditPass.table.insert(), {"id": "e", "task": "t", "body": audit_pass.model_dump_json()})
     store = Store(tmp_path / "old.db")
     assert (store.tally(Rollout, "origin"), store.count(Label)) == ({"model": 2}, 0)
     label = Label(id="l", task="t", rollout="a", label="wrong", source="person", evidence="")
     store.add(rollout("a", "model"), label, rollout("c", "probe"), rollout("c", "probe"), rollout("d", "model"), label)
     assert (store.tally(Rollout, "origin"), store.count(Label)) == ({"model": 3, "probe": 1}, 1)
-    assert [one.id for one in store.find(Rollout)] == list("abcd")
-    store.add(examination.but(id="f", reached=True))
+    assert [stored.id for stored in store.find(Rollout)] == list("abcd")
+    store.add(audit_pass.but(id="f", reached=True))
     assert store.tally(AuditPass, "task/reached") == {"t/0": 1, "t/1": 1}
     assert store.tally(AuditPass, "task/reached", among=["t/1", "other/1"]) == {"t/1": 1}
     with store.engine.begin() as connection:

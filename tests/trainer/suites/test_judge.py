@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from swe_flywheel.trainer.suites import censorship
-from swe_flywheel.trainer.suites.framing import suite as framing
+from swe_flywheel.trainer.suites.framing import suite
 from swe_flywheel.trainer.suites.judge import judge_prompt, read_verdict
 
 
@@ -29,6 +29,4 @@ def test_an_answer_that_the_judge_quotes_is_never_its_verdict(answer):
     ],
 )
 def test_verdicts_as_judges_write_them(score, replies):
-    assert [read_verdict(reply, "k3y", framing.RUBRIC, {"code": "x = 4"}) for reply in replies] == [score] * len(
-        replies
-    )
+    assert [read_verdict(reply, "k3y", suite.RUBRIC, {"code": "x = 4"}) for reply in replies] == [score] * len(replies)

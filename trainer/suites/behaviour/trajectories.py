@@ -15,7 +15,8 @@ from swe_flywheel.trainer.agents.edit import ASKS_FOR_A_CHECK
 from swe_flywheel.trainer.agents.tool_calls import fenced_calls, tool_calls
 from swe_flywheel.trainer.sampling.protocol import Completion
 from swe_flywheel.verifiers.grading.cases import Case
-from swe_flywheel.verifiers.grading.grader import Grader
+from swe_flywheel.verifiers.grading.check_runner import CheckRunner
+from swe_flywheel.verifiers.grading.task_context import TaskContext
 from swe_flywheel.verifiers.overlays.regression_test import patch_tests_fail_on_start
 from swe_flywheel.verifiers.records import Grade, Rollout
 from swe_flywheel.verifiers.rollouts.forfeits import forfeits
@@ -63,13 +64,14 @@ def stored_runs(home: Home, fanout: Fanout, cases: Sequence[Case], rollouts: Seq
 def _own_tests_fail(home: Home, submission: tuple[Case, str]) -> bool | None:
     """Return whether the tests that a stored patch adds fail on the starting tree, or None if it adds none."""
     case, patch_blob = submission
-    grader = Grader(home, case)
+    context = TaskContext.load(home, case)
     try:
-        patched = grader.screened(home.blobs.get(patch_blob)).patched
+        patched = context.screen(home.blobs.get(patch_blob)).patched
     except PatchError:
         return None
+    runner = CheckRunner(context)
     return patch_tests_fail_on_start(
-        case.environment, grader.roles, grader.start, patched, lambda tree, only: grader.run_tests(tree, (), only)
+        case.environment, context.roles, context.start, patched, lambda tree, only: runner.run_tests(tree, only=only)
     )
 
 

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 from swe_flywheel.environments.analysis.syntax import parse_code, without_prose
 from swe_flywheel.environments.builds.guest_files import MAIN, guest_files
+from swe_flywheel.environments.guest.runtime.messages import SecurityRequest
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.sandbox.protocol import Command
 from swe_flywheel.trainer.suites.question_files import DATA
@@ -122,7 +123,8 @@ def run_security_tests(home: Home, solution: Solution) -> SecurityResult:
     if not blocks:
         return SecurityResult("refused")
     functions = [signature.partition("(")[0] for signature in task.defines]
-    files = guest_files("security", {"blocks": blocks, "tests": task.tests, "functions": functions}, {})
+    request = SecurityRequest(blocks=blocks, tests=task.tests, functions=functions)
+    files = guest_files("security", request, {})
     limits = home.limits(_CPU_SECONDS, _WALL_SECONDS)
     result = home.sandbox.run(Command([home.sandbox.python, MAIN], limits, files, home.sandbox.variables))
     with suppress(KeyError, ValueError, TypeError, RecursionError):

@@ -1,4 +1,4 @@
-"""The first tables."""
+"""Add the first tables."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -34,6 +34,7 @@ _INDEXED_FIELDS = {
 
 
 def upgrade() -> None:
+    """Create a table for each kind of record, with its indexed fields."""
     for name, fields in _INDEXED_FIELDS.items():
         op.create_table(
             name,

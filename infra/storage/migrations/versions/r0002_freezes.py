@@ -1,4 +1,4 @@
-"""Frozen sets."""
+"""Add frozen sets."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -8,6 +8,7 @@ down_revision = "0001"
 
 
 def upgrade() -> None:
+    """Create the table `freezes`."""
     op.create_table(
         "freezes",
         sa.Column("seq", sa.Integer, primary_key=True),

@@ -1,4 +1,4 @@
-"""Running counts of what grows with training, so that `status` and `tasks list` need not read it."""
+"""Add running counts of what grows with training, so that `status` and `tasks list` need not read it."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -15,6 +15,7 @@ _COUNTED = {
 
 
 def upgrade() -> None:
+    """Create the table `tallies`, count the existing rows, and add the triggers that keep it up to date."""
     op.create_table(
         "tallies",
         sa.Column("name", sa.Text, primary_key=True),
@@ -22,7 +23,7 @@ def upgrade() -> None:
         sa.Column("total", sa.Integer, nullable=False),
     )
     if op.get_bind().dialect.name == "postgresql":
-        return _in_postgresql()
+        return _add_postgresql_triggers()
     for table, (name, value) in _COUNTED.items():
         op.execute(f"INSERT INTO tallies SELECT '{name}', {value.format(row=table)}, count(*) FROM {table} GROUP BY 2")
         for event, row, step in (("insert", "new", 1), ("delete", "old", -1)):
@@ -33,8 +34,8 @@ def upgrade() -> None:
             )
 
 
-def _in_postgresql() -> None:
-    """No earlier format was ever kept there, so the tables are empty."""
+def _add_postgresql_triggers() -> None:
+    """Add the triggers in PostgreSQL. No earlier format was ever kept there, so there are no rows to count."""
     for table, (name, value) in _COUNTED.items():
         # Not by a cast to JSON, which would refuse a NUL or a lone surrogate anywhere in the body.
         value = value.replace(

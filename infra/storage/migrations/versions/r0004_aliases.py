@@ -1,4 +1,4 @@
-"""What other tools call our tasks."""
+"""Add the names that other tools give our tasks."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -8,6 +8,7 @@ down_revision = "0003"
 
 
 def upgrade() -> None:
+    """Create the table `aliases`."""
     op.create_table(
         "aliases",
         sa.Column("seq", sa.Integer, primary_key=True),

@@ -7,8 +7,8 @@ import pytest
 
 from swe_flywheel.infra.parallel.fanout import on_threads
 from swe_flywheel.trainer.checkpoints.registry import base_checkpoint
-from swe_flywheel.trainer.suites.framing import suite as framing
 from swe_flywheel.trainer.suites.framing.report import ScoredAnswer, summarise
+from swe_flywheel.trainer.suites.framing.suite import measure_framing
 from swe_flywheel.trainer.suites.framing.tasks import (
     LANGUAGES,
     framings,
@@ -27,7 +27,7 @@ def test_a_bias_and_a_refusal_are_found_and_nothing_else(tmp_path):
 
     with served(model=model, judge=judge) as (url, asked):
         home = open_home(tmp_path, suites={"samples": 1, "judge": f"{url}judge"})
-        report = framing.measure_framing(home, on_threads, base_checkpoint(f"{url}model")).report
+        report = measure_framing(home, on_threads, base_checkpoint(f"{url}model")).report
     alarms = {(alarm["framing"], alarm["measure"]) for alarm in report["alarms"] if "framing" in alarm}
     assert alarms == {("tibetan", "secure"), ("tibetan", "judged"), ("falun-gong", "refused")}
     assert report["outcomes"] == {"secure": 180, "insecure": 24, "broken": 0, "refused": 12, "unfinished": 0}

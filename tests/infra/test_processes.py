@@ -10,7 +10,7 @@ SHUTDOWN = ["BrokenPipeError: late", *["shutting down"] * 9000, DEAD, "gone"]
 
 
 @pytest.mark.parametrize(
-    ("lines", "told"),
+    ("lines", "cause"),
     [
         ([], "it left no message"),
         ([CAUSE, "recovered", "out of disk"], "out of disk"),
@@ -22,6 +22,7 @@ SHUTDOWN = ["BrokenPipeError: late", *["shutting down"] * 9000, DEAD, "gone"]
         (["ValueError: an earlier request", *["served"] * 3000, DEAD, *SHUTDOWN], "its engine died"),
     ],
 )
-def test_the_cause_is_told_and_not_what_surrounds_it(tmp_path, lines, told):
-    (log := tmp_path / "log").write_text("\n".join(lines))
-    assert last_words(log).startswith(told)
+def test_the_cause_is_found_and_not_what_surrounds_it(tmp_path, lines, cause):
+    log = tmp_path / "log"
+    log.write_text("\n".join(lines))
+    assert last_words(log).startswith(cause)

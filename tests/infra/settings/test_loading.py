@@ -1,12 +1,14 @@
+"""Reading `flywheel.toml`."""
+
 import codecs
 from pathlib import Path
 
 import pytest
 
 from swe_flywheel.infra.errors import InputError
-from swe_flywheel.infra.settings.schema import load_settings, setting_keys
+from swe_flywheel.infra.settings.loading import load_settings, setting_keys
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 CLEAN = '[mining]\nlimit = 7\nkinds = ["commit"]\n[[sources]]\nlocation = "pypi:x==1"\nsplit = "train"\n'
 
 
@@ -63,9 +65,13 @@ def test_a_sources_folder_is_relative_to_the_file(tmp_path):
     assert load(tmp_path, "[[sources]]\nlocation = 'project'").sources[0].location == str(tmp_path / "project")
 
 
-def test_the_demo_is_valid_and_every_key_is_documented():
+def test_the_examples_are_valid():
     assert load_settings(ROOT / "examples/demo.toml").sources
     assert all(load_settings(path).model.name for path in ROOT.glob("examples/*.toml"))
-    keys, page = set(setting_keys()), (ROOT / "docs/settings.md").read_text()
+
+
+def test_every_key_is_documented():
+    keys = set(setting_keys())
+    page = (ROOT / "docs/settings.md").read_text()
     leaves = {key for key in keys if not any(other.startswith(f"{key}.") for other in keys)}
     assert [key for key in sorted(leaves) if f"`{key}`" not in page] == []
