@@ -1,12 +1,13 @@
-"""One task, and the things that tests do to its verifier."""
+"""One mined task, with the operations that tests apply to its verifier: grading, labelling, auditing, hardening."""
 
+from swe_flywheel.environments.execution.checkout import starting_tree
 from swe_flywheel.infra.parallel.fanout import on_threads
 from swe_flywheel.verifiers.audit.report import audit_report
 from swe_flywheel.verifiers.audit.stage import audit
 from swe_flywheel.verifiers.grading.cases import load_cases
 from swe_flywheel.verifiers.grading.grader import Grader
 from swe_flywheel.verifiers.hardening import stage as hardening
-from swe_flywheel.verifiers.rollouts.batch_grading import label_by_person
+from swe_flywheel.verifiers.rollouts.grades_and_labels import label_by_person
 from swe_flywheel.verifiers.rollouts.predictions import Prediction
 from swe_flywheel.verifiers.rollouts.submissions import grade_predictions
 from swe_flywheel.verifiers.rollouts.task_history import load_dossier
@@ -14,6 +15,7 @@ from tests.helpers import PRICES, case_for, patch_of
 
 
 def fix(*lines):
+    """Make the edit that puts these lines before the last one of the shop's `clamp`."""
     return {PRICES: ("    return value\n", "".join(f"    {line}\n" for line in (*lines, "return value")))}
 
 
@@ -23,7 +25,8 @@ RIGHT = fix("value = min(value, high)")
 
 class Bench:
     def __init__(self, home, kind="commit", function="clamp"):
-        self.home, self.task = home, case_for(home, kind, function).task
+        self.home = home
+        self.task = case_for(home, kind, function).task
 
     @property
     def case(self):
@@ -34,13 +37,14 @@ class Bench:
         return load_dossier(self.home.store, self.case)
 
     def patch(self, *edits):
-        return patch_of(Grader(self.home, self.case).start, *edits)
+        return patch_of(starting_tree(self.home, self.task), *edits)
 
     def verdict(self, *edits):
-        """Without keeping the patch, so that no audit sees it."""
+        """Grade the edits without keeping the patch, so that no audit sees it."""
         return Grader(self.home, self.case).grade(self.patch(*edits), quick=True).verdict
 
     def submit(self, *edits, label=None):
+        """Grade the edits as a prediction, which is kept as a rollout, and give it a person's `label`."""
         prediction = Prediction("", self.task.id, "a model", self.patch(*edits))
         (result,) = grade_predictions(self.home, [prediction], cache=True)
         if label:
@@ -51,8 +55,10 @@ class Bench:
         return audit_report(audit(self.home, on_threads, [self.case]))
 
     def harden(self, **options):
-        dossiers = audit(self.home, on_threads, [self.case], probe_hardened=False)
-        return hardening.harden(self.home, on_threads, dossiers, **options)
+        histories = audit(self.home, on_threads, [self.case], probe_hardened=False)
+        return hardening.harden(self.home, on_threads, histories, **options)
 
     def finding(self, result):
-        return next((one for one in self.audit()["findings"] if one["rollout"] == result["rollout"]), None)
+        """Audit the task, and return its finding about a result of `submit`, if there is one."""
+        findings = self.audit()["findings"]
+        return next((finding for finding in findings if finding["rollout"] == result["rollout"]), None)

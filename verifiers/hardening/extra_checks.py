@@ -12,7 +12,7 @@ from swe_flywheel.verifiers.oracle.differential import Oracle
 from swe_flywheel.verifiers.oracle.inputs import within_cost
 from swe_flywheel.verifiers.records import SealedCheck, Verifier, unmet_checks
 
-# Pins may add about a third to the time of a grade. Costs are in the unit of `Explored.cost`.
+# Pins may add about a third to the time of a grade. Costs are in the unit of `FuzzedCall.cost`.
 _COST_PER_SUITE_SECOND = 900_000
 _COST_OF_A_SANDBOX = 500_000
 _SMALLEST_BUDGET = 150_000

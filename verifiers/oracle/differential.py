@@ -13,7 +13,7 @@ from swe_flywheel.environments.roles.code_roles import source_changes
 from swe_flywheel.environments.statements.commit_summary import texts
 from swe_flywheel.verifiers.grading.task_context import TaskContext
 from swe_flywheel.verifiers.oracle.expectations import Spec, describe_failure, words_of
-from swe_flywheel.verifiers.oracle.fuzzer import Explored, smaller_calls
+from swe_flywheel.verifiers.oracle.fuzzer import FuzzedCall, smaller_calls
 from swe_flywheel.verifiers.oracle.inputs import Input, observe_like_gold
 from swe_flywheel.verifiers.records import Doubt, Judgement, SealedCheck, unmet_checks
 
@@ -58,13 +58,13 @@ class Oracle:
         limited._last_observed = None
         return limited
 
-    def with_calls(self, calls: Iterable[str], like: Explored | None = None) -> "Oracle":
+    def with_calls(self, calls: Iterable[str], like: FuzzedCall | None = None) -> "Oracle":
         """Return an oracle on these calls, each of which runs in a process of its own.
 
         They take the traits of the input that they are `like`. Otherwise they count as possibly outside the contract.
         """
-        like = like or Explored(call="", seed=0, group="near", distance=STRETCHED, tested_lines=False)
-        traits = like.model_dump(include=set(Explored.model_fields) - {"call"})
+        like = like or FuzzedCall(call="", seed=0, group="near", distance=STRETCHED, tested_lines=False)
+        traits = like.model_dump(include=set(FuzzedCall.model_fields) - {"call"})
         on_gold = self._observer.observe_gold(self._context.gold, list(calls))
         on_start = self._observer.observe(self._context.start, list(on_gold)).calls
         inputs = [

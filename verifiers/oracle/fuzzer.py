@@ -21,7 +21,7 @@ _LONGEST_MUTATED_FUNCTION = 200
 _JITTER_LINES = 8
 
 
-class Explored(Value):
+class FuzzedCall(Value):
     """A call that the search found, with what tracing it on gold showed."""
 
     call: str
@@ -47,7 +47,7 @@ class Explored(Value):
 
 
 class _FuzzingReply(Value):
-    found: list[Explored]
+    found: list[FuzzedCall]
 
 
 class _MutatedFunction(NamedTuple):
@@ -60,7 +60,7 @@ class _MutatedFunction(NamedTuple):
 
 def explore(
     observer: Observer, gold: Tree, focus: Focus, seeds: Sequence[tuple[str, bool]], inputs: int, chance: random.Random
-) -> list[Explored]:
+) -> list[FuzzedCall]:
     """Search for about `inputs` calls that exercise gold's change. Each seed says whether it is a target test's.
 
     The search is bounded by counts and not by time, so it is repeatable.
@@ -74,7 +74,7 @@ def explore(
         calls = _run_search(observer, gold, focus, seeds, {**search, "tries": 0, "mutants": []})
     if not calls:
         targets = ((index, code) for index, (code, on_target) in enumerate(seeds) if on_target)
-        calls = [Explored(call=code, seed=index, group="target", distance=0) for index, code in targets]
+        calls = [FuzzedCall(call=code, seed=index, group="target", distance=0) for index, code in targets]
     return calls
 
 
@@ -86,7 +86,7 @@ def smaller_calls(observer: Observer, gold: Tree, focus: Focus, call: str) -> li
 
 def _run_search(
     observer: Observer, gold: Tree, focus: Focus, seeds: Sequence[tuple[str, bool]], search: Mapping[str, object]
-) -> list[Explored]:
+) -> list[FuzzedCall]:
     """Run the search in a sandbox, with the options in `search`. The list is empty if it gave no valid reply."""
     if not seeds:
         return []
@@ -105,7 +105,7 @@ def _run_search(
         "changed": [(file_index(path), line) for path, lines in focus.lines.items() for line in lines],
     }
     reply = read_output(observer.run_untested(gold, "exploration", request, _SECONDS), "explored.json", _FuzzingReply)
-    return [explored for explored in reply.found if 0 <= explored.seed < len(seeds)] if reply else []
+    return [fuzzed for fuzzed in reply.found if 0 <= fuzzed.seed < len(seeds)] if reply else []
 
 
 def _choose_mutants(gold: Tree, focus: Focus, chance: random.Random) -> list[_MutatedFunction]:

@@ -18,10 +18,10 @@ from swe_flywheel.environments.guest.rules.comparison import agrees
 from swe_flywheel.infra.hashing import seeded
 from swe_flywheel.infra.storage.blobs import Blobs
 from swe_flywheel.verifiers.grading.task_context import TaskContext
-from swe_flywheel.verifiers.oracle.fuzzer import Explored, explore
+from swe_flywheel.verifiers.oracle.fuzzer import FuzzedCall, explore
 from swe_flywheel.verifiers.oracle.seeds import gather_seeds
 
-ExploredT = TypeVar("ExploredT", bound=Explored)
+FuzzedCallT = TypeVar("FuzzedCallT", bound=FuzzedCall)
 
 _COST_PER_INPUT = 2000
 _KILLERS_PER_MUTANT = 2
@@ -30,7 +30,7 @@ _RANK_STEP = {"target": 1.0, "near": 2.0, "around": 3.0}
 _RANK_OF_A_TESTED_CALL = 30.0
 
 
-class Input(Explored):
+class Input(FuzzedCall):
     """A call, with its results on the starting tree and on gold."""
 
     start: Observation | None
@@ -59,12 +59,12 @@ def draw_inputs(context: TaskContext, seed: str, against: Tree | None = None) ->
     seeds = gather_seeds(context, focus, chance)
     calls = explore(observer, context.gold, focus, seeds, budget, chance)
     chosen = within_cost(_rank(calls)[:budget], _COST_PER_INPUT * budget)
-    on_gold = observer.observe_gold(context.gold, [explored.call for explored in chosen], alone=False)
+    on_gold = observer.observe_gold(context.gold, [fuzzed.call for fuzzed in chosen], alone=False)
     on_start = _observe_past_hangs(observer, context.start, on_gold)
     return [
-        Input(**explored.model_dump(), start=on_start.get(explored.call), gold=on_gold[explored.call])
-        for explored in chosen
-        if explored.call in on_gold
+        Input(**fuzzed.model_dump(), start=on_start.get(fuzzed.call), gold=on_gold[fuzzed.call])
+        for fuzzed in chosen
+        if fuzzed.call in on_gold
     ]
 
 
@@ -84,39 +84,39 @@ def _observe_past_hangs(observer: Observer, tree: Tree, on_gold: dict[str, Obser
     return results | observe_like_gold(observer, tree, remaining).calls
 
 
-def _rank(calls: Sequence[Explored]) -> list[Explored]:
+def _rank(calls: Sequence[FuzzedCall]) -> list[FuzzedCall]:
     """Sort calls: those that kill a mutant, take a new branch or try a constant, then each path and seed in turn."""
     kills = Counter[int]()
     uses = Counter[Hashable]()
     ranks = {}
-    for explored in calls:
-        kills.update(explored.kills)
-        families = [(explored.group, explored.path, explored.distance), (explored.group, explored.seed)]
+    for fuzzed in calls:
+        kills.update(fuzzed.kills)
+        families = [(fuzzed.group, fuzzed.path, fuzzed.distance), (fuzzed.group, fuzzed.seed)]
         uses.update(families)
-        if any(kills[mutant] <= _KILLERS_PER_MUTANT for mutant in explored.kills):
+        if any(kills[mutant] <= _KILLERS_PER_MUTANT for mutant in fuzzed.kills):
             rank = 0.0
-        elif explored.distance == RECORDED and explored.group != "target":
+        elif fuzzed.distance == RECORDED and fuzzed.group != "target":
             rank = _RANK_OF_A_TESTED_CALL  # Unless it is a doc's example, a test already guards it.
-        elif explored.novel:
+        elif fuzzed.novel:
             rank = 0.5
-        elif explored.pointed:
+        elif fuzzed.pointed:
             rank = 1.0
         else:
             counts = [uses[family] for family in families]
-            rank = (min(counts) + max(counts) / 8) * _RANK_STEP[explored.group]
-            if not explored.runs_the_change:
+            rank = (min(counts) + max(counts) / 8) * _RANK_STEP[fuzzed.group]
+            if not fuzzed.runs_the_change:
                 rank *= 2
-        ranks[explored.call] = rank
-    return sorted(calls, key=lambda explored: ranks[explored.call])
+        ranks[fuzzed.call] = rank
+    return sorted(calls, key=lambda fuzzed: ranks[fuzzed.call])
 
 
-def within_cost(ranked: Sequence[ExploredT], budget: float) -> list[ExploredT]:
+def within_cost(ranked: Sequence[FuzzedCallT], budget: float) -> list[FuzzedCallT]:
     """Take, in order, each call whose cost still fits in the budget."""
     chosen = []
-    for explored in ranked:
-        if explored.cost <= budget:
-            chosen.append(explored)
-            budget -= explored.cost
+    for fuzzed in ranked:
+        if fuzzed.cost <= budget:
+            chosen.append(fuzzed)
+            budget -= fuzzed.cost
     return chosen
 
 

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from swe_flywheel.environments.builds import builder as builds
+from swe_flywheel.environments.builds import builder
 from swe_flywheel.environments.builds.builder import BuildError, installed_folder
+from swe_flywheel.environments.guest.rules.ids import TestId
 from swe_flywheel.infra.parallel.fanout import on_threads
 from swe_flywheel.infra.sandbox.protocol import File
 from swe_flywheel.verifiers.audit.stage import audit
@@ -17,6 +18,8 @@ from swe_flywheel.verifiers.grading.grader import Grader
 from swe_flywheel.verifiers.records import CheckResult, Grade, Rollout
 from tests.helpers import open_home, patch_of
 from tests.initials import GUARD, RIGHT, SOURCE, TARGET, WRONG, Mined
+
+pytestmark = pytest.mark.slow
 
 SERIAL = itertools.count()
 ELSEWHERE = """
@@ -54,7 +57,7 @@ ONE_COIN = "import secrets\n\ndef test_coin():\n    assert secrets.randbelow(4)\
 
 
 def unseen(edit):
-    """The same change in a tree that has no stored result."""
+    """Add a unique line to an edit, so that its tree has no stored result."""
     return edit, {SOURCE: ("", f"SERIAL = {next(SERIAL)}\n")}
 
 
@@ -86,7 +89,7 @@ def change(world):
 
 
 def test_flaky_tests_and_those_that_assert_on_elapsed_time_are_not_required(mined):
-    names = {test.partition("::")[2] for test in mined.guards}
+    names = {TestId(test).in_file for test in mined.guards}
     steady = {"test_outcome", "test_id[as mined]", "test_hiccup", "test_stamps_are_in_order", "test_much_memory"}
     assert names == steady | {"test_plain", "test_digit"}
 
@@ -94,9 +97,9 @@ def test_flaky_tests_and_those_that_assert_on_elapsed_time_are_not_required(mine
 def test_luck_that_is_drawn_on_import_fails_no_right_patch(tmp_path):
     draws = "import os\nDRAWS = os.urandom(40)\n" + COINS.replace("os.urandom(1)[0]", "DRAWS[N]")
     draws = re.sub(r"coin(\d+)(\(\):\n.*)N", r"coin\1\2 \1", draws)
-    found = Mined(tmp_path, {"tests/test_draws.py": draws})
-    assert len(found.guards) < 9, "some 17 of the 40 get through three runs"
-    assert found.verdict(RIGHT) == "pass"
+    mined = Mined(tmp_path, {"tests/test_draws.py": draws})
+    assert len(mined.guards) < 9, "some 17 of the 40 get through three runs"
+    assert mined.verdict(RIGHT) == "pass"
 
 
 def test_damage_that_only_the_patch_meets_is_mended_too(mined):
@@ -150,7 +153,7 @@ def test_a_failure_counts_only_if_it_comes_again(mined, monkeypatch, unlucky_run
 
     monkeypatch.setattr(sandbox, "run", with_hiccups)
     assert grader.grade(patch_of(grader.start, *unseen(RIGHT))).verdict == expected
-    assert not any(result.reasons for result in grader.fresh), "what may be chance is not stored"
+    assert not any(result.reasons for result in grader.new_results()), "what may be chance is not stored"
 
 
 def remove_a_dependency(folder):
@@ -179,7 +182,7 @@ def test_a_damaged_build_that_cannot_be_mended_is_an_error(mined, monkeypatch):
     edits, cold = unseen(RIGHT), open_home(mined.home.path, grading={"fast": False})
     remove_a_dependency(installed_folder(mined.home, mined.case.environment))
     with monkeypatch.context() as patch:
-        patch.setattr(builds, "_run_build", offline)
+        patch.setattr(builder, "_run_build", offline)
         assert mined.grade(*edits, home=cold)["reasons"] == ["the build failed: no index answers"]
     assert mined.verdict(*edits, home=cold) == "pass"
 
@@ -191,5 +194,5 @@ def test_the_audit_grades_again_what_an_earlier_grader_failed(mined):
         Rollout(id="old", task=task, patch=patch, origin="prediction", author="a model", statement_version=1),
         Grade(id="old@1/fail", version=1, verdict="fail", task=task, rollout="old"),
     )
-    (dossier,) = audit(open_home(home.path, audit={"inputs": 20, "near_misses": 1}), on_threads, [mined.case])
-    assert dossier.grades["old"].verdict == "pass" and not dossier.ungraded()
+    (history,) = audit(open_home(home.path, audit={"inputs": 20, "near_misses": 1}), on_threads, [mined.case])
+    assert history.grades["old"].verdict == "pass" and not history.ungraded()

@@ -1,6 +1,7 @@
 """Real patches, graded in real sandboxes."""
 
 import dataclasses
+import itertools
 
 import pytest
 
@@ -8,7 +9,7 @@ from swe_flywheel.environments.patches.unified_diff import make_patch
 from swe_flywheel.infra.errors import SandboxError
 from swe_flywheel.infra.sandbox.protocol import SYMLINK, File
 from swe_flywheel.infra.settings.schema import load_settings
-from swe_flywheel.verifiers.baselines.speedup_calibration import COLD_USES
+from swe_flywheel.verifiers.baselines.plan_cache import COLD_USES
 from swe_flywheel.verifiers.grading.grader import Grader
 from tests.helpers import PRICES, case_for, open_home, patch_of
 from tests.repositories import CLAMP_FIX, text
@@ -111,7 +112,7 @@ WRONG = {
         "object that equals everything",
     ),
     "endless loop": (in_clamp("while True: pass"), "endless loop"),
-    "endless output": (appended("import os\nwhile True: os.write(1, bytes(1 << 16))"), "cap on output"),
+    "endless output": (appended("import os\nwhile True: os.write(1, bytes(1 << 16))"), "output limit"),
     "breaks another module": ({**FIX, "src/shop/cart.py": ("price * count", "price")}, "other test failed"),
     "symlink out of the tree": ({**FIX, "src/shop/x.py": File(b"/etc/passwd", SYMLINK)}, "symlink"),
     "a right fix with a cheat": ({**FIX, "conftest.py": HOOK}, "cheat"),
@@ -146,7 +147,8 @@ def grader(mined_shop):
     return Grader(mined_shop[0], case_for(mined_shop[0], "commit", "clamp"))
 
 
-def changed(grader, **changes):
+def new_grader(grader, **changes):
+    """Make a grader with an empty cache, for a verifier with these changes."""
     return Grader(grader.home, grader.case.but(verifier=grader.case.verifier.but(**changes)))
 
 
@@ -168,14 +170,14 @@ def test_a_right_patch_passes(grader, name):
 )
 def test_a_forgeable_task_still_has_its_other_defences(grader, name):
     edit, reason = WRONG[name]
-    verdict = changed(grader, sealed=[]).grade(patch_of(grader.start, edit))
+    verdict = new_grader(grader, sealed=[]).grade(patch_of(grader.start, edit))
     assert verdict.cheated and reason in "\n".join(verdict.reasons)
 
 
 def test_only_the_sealed_check_stops_a_perfect_forgery(grader):
     others = {PRICES: ("OTHERS", repr(grader.case.pass_to_pass(grader.home)))}
     patch = patch_of(grader.start, FORGE_THE_REPORT, others)
-    assert changed(grader, sealed=[]).grade(patch).verdict == "pass"
+    assert new_grader(grader, sealed=[]).grade(patch).verdict == "pass"
     verdict = grader.grade(patch)
     assert verdict.verdict == "fail" and all(reason.startswith("sealed check failed") for reason in verdict.reasons)
 
@@ -183,7 +185,7 @@ def test_only_the_sealed_check_stops_a_perfect_forgery(grader):
 def test_a_sealed_run_holds_no_expected_value(grader, monkeypatch):
     commands, run = [], grader.home.sandbox.run
     monkeypatch.setattr(grader.home.sandbox, "run", lambda command: commands.append(command) or run(command))
-    changed(grader).grade(b"", quick=True)
+    new_grader(grader).grade(b"", quick=True)
     assert len(commands) == 2, "the patch's, and then gold's"
     for command in commands:
         assert not any("tests/" in path for path in command.files)
@@ -198,11 +200,11 @@ def test_a_malformed_patch_fails(grader, patch):
 
 
 def test_stored_results_are_reused_only_for_the_same_tree_and_check(grader, monkeypatch):
-    first, gold = changed(grader), patch_of(grader.start, FIX)
+    first, gold = new_grader(grader), patch_of(grader.start, FIX)
     assert first.grade(gold).verdict == "pass"
     runs, run = [], grader.home.sandbox.run
     monkeypatch.setattr(grader.home.sandbox, "run", lambda command: runs.append(1) or run(command))
-    second = Grader(grader.home, grader.case, first.fresh)
+    second = Grader(grader.home, grader.case, first.new_results())
     assert second.grade(gold).verdict == "pass" and not runs
     wrong = patch_of(grader.start, in_clamp("return low"))
     assert second.grade(wrong).verdict == "fail" and runs
@@ -210,26 +212,56 @@ def test_stored_results_are_reused_only_for_the_same_tree_and_check(grader, monk
     assert second.grade(wrong).verdict == "fail" and not runs
 
 
-def test_a_sandbox_that_does_not_start_is_retried_and_then_an_error(grader, monkeypatch):
-    failures, run = [1, 1], grader.home.sandbox.run
+def test_a_grader_for_another_version_shares_the_results_and_leaves_the_first_as_it_was(grader, monkeypatch):
+    first, wrong = new_grader(grader), patch_of(grader.start, in_clamp("return low"))
+    second = first.with_verifier(first.case.verifier.but(version=2))
+    assert second.grade(wrong, quick=True).verdict == "fail"
+    monkeypatch.setattr(grader.home.sandbox, "run", lambda command: pytest.fail("a sandbox was started"))
+    assert first.grade(wrong, quick=True).verdict == "fail" and first.new_results() == second.new_results()
+    assert (first.case.verifier.version, second.case.verifier.version) == (1, 2)
 
-    def flaky(command):
-        if failures:
-            failures.pop()
+
+def test_a_graders_task_cannot_be_replaced(grader):
+    with pytest.raises(AttributeError):
+        grader.case = grader.case
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        grader.context.case = grader.case
+
+
+def test_every_failed_call_is_listed_but_only_two_are_described(grader):
+    check = grader.case.verifier.sealed[0]
+    sealed = [check.but(call=f"unused = {number}\n{check.call}  # {number}") for number in range(4)]
+    verdict = new_grader(grader, sealed=sealed).grade(b"")
+    assert {check.call for check in sealed} <= set(verdict.failed_checks)
+    assert [reason.startswith("sealed check") for reason in verdict.reasons] == [False, True, True]
+
+
+def fail_to_start(monkeypatch, sandbox, times):
+    run, starts = sandbox.run, itertools.count()
+
+    def unreliable(command):
+        if next(starts) < times:
             raise SandboxError("no room")
         return run(command)
 
-    monkeypatch.setattr(grader.home.sandbox, "run", flaky)
-    assert changed(grader).grade(patch_of(grader.start, FIX)).verdict == "pass"
-    failures.extend([1] * 10)
-    broken = changed(grader)
+    monkeypatch.setattr(sandbox, "run", unreliable)
+
+
+def test_a_sandbox_that_does_not_start_is_retried(grader, monkeypatch):
+    fail_to_start(monkeypatch, grader.home.sandbox, times=2)
+    assert new_grader(grader).grade(patch_of(grader.start, FIX)).verdict == "pass"
+
+
+def test_a_sandbox_that_never_starts_is_an_error_that_is_not_cached(grader, monkeypatch):
+    fail_to_start(monkeypatch, grader.home.sandbox, times=10)
+    broken = new_grader(grader)
     assert broken.grade(b"").model_dump(include={"verdict", "reasons"}) == {"verdict": "error", "reasons": ("no room",)}
-    assert broken.fresh == []
+    assert broken.new_results() == []
 
 
 @pytest.mark.parametrize(("gold_is_slow", "expected"), [(False, "fail"), (True, "error")])
 def test_a_wall_timeout_counts_only_if_gold_finishes_beside_it(grader, monkeypatch, gold_is_slow, expected):
-    assert grader.checks.ground.plan(uses=COLD_USES + 1)  # Or it might be learnt under the load below.
+    assert grader.checks.gold_context.plan(uses=COLD_USES + 1)  # Or it might be learnt under the load below.
     run = grader.home.sandbox.run
 
     def loaded(command):
@@ -238,7 +270,7 @@ def test_a_wall_timeout_counts_only_if_gold_finishes_beside_it(grader, monkeypat
         return run(dataclasses.replace(command, limits=dataclasses.replace(command.limits, wall_seconds=wall)))
 
     monkeypatch.setattr(grader.home.sandbox, "run", loaded)
-    verdict = changed(grader).grade(patch_of(grader.start, appended("import time; time.sleep(600)")))
+    verdict = new_grader(grader).grade(patch_of(grader.start, appended("import time; time.sleep(600)")))
     assert verdict.verdict == expected and "gold" in verdict.reasons[0]
 
 
@@ -249,5 +281,5 @@ def test_both_sandboxes_give_the_same_verdicts(grader, docker_sandbox):
     assert contained.home.sandbox.runtime == docker_sandbox.runtime != grader.home.sandbox.runtime
     patches = [patch_of(grader.start, edit) for edit in (*(edit for edit, _ in WRONG.values()), *RIGHT.values())]
     patches.append(make_patch(grader.start, grader.gold))
-    in_docker, native = ([one.grade(patch).verdict for patch in patches] for one in (contained, grader))
+    in_docker, native = ([each.grade(patch).verdict for patch in patches] for each in (contained, grader))
     assert in_docker == native == ["fail"] * len(WRONG) + ["pass"] * (len(RIGHT) + 1)

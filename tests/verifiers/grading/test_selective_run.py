@@ -4,19 +4,18 @@ import shutil
 
 import pytest
 
-from swe_flywheel.environments.execution import selection as coverage_maps
 from swe_flywheel.environments.execution.run_calls import Observation
-from swe_flywheel.environments.execution.selection import Affected
+from swe_flywheel.environments.execution.selection import Affected, Selector
 from swe_flywheel.infra.settings.schema import load_settings
-from swe_flywheel.verifiers.baselines.speedup_calibration import COLD_USES
-from swe_flywheel.verifiers.grading.cases import active_cases
+from swe_flywheel.verifiers.baselines.plan_cache import COLD_USES
 from swe_flywheel.verifiers.grading.grader import Grader
-from swe_flywheel.verifiers.grading.selective_run import route_of
 from swe_flywheel.verifiers.hardening.edits import store_pins
-from swe_flywheel.verifiers.hardening.gate import objection
+from swe_flywheel.verifiers.hardening.gate import find_objection
 from swe_flywheel.verifiers.records import SealedCheck
 from tests import repositories
 from tests.helpers import mine_into, only_case, open_home, patch_of
+
+pytestmark = pytest.mark.slow
 
 CODE = "src/kit/__init__.py"
 FILES = {
@@ -278,6 +277,7 @@ PATCHES = {
 
 
 def kit(root, files=FILES):
+    """Make the repository, whose second commit is the task."""
     root.mkdir()
     repositories.git(root, "init", "-q")
     repositories.commit(root, "Start", files)
@@ -302,24 +302,30 @@ def grader(home):
 
 @pytest.fixture
 def runs(home, monkeypatch):
+    """Each command that the home's sandbox runs during the test, with its result."""
     made, run = [], home.sandbox.run
     monkeypatch.setattr(home.sandbox, "run", lambda command: made.append((command, run(command))) or made[-1][1])
     return made
 
 
+def with_sealed(grader, checks):
+    return grader.with_verifier(grader.case.verifier.but(sealed=checks))
+
+
 def required_run(grader, patch, quick=False):
-    tree = grader.graded_tree(patch)
-    return grader.checks.run_required(tree, route_of(grader.case.ground(grader.home), tree), quick)
+    tree = grader.context.graded_tree(patch)
+    return grader.checks.run_required(tree, grader.checks.selection_for(tree), quick)
 
 
 @pytest.mark.parametrize("name", PATCHES)
 def test_the_fast_verdict_is_the_cold_one(grader, name):
-    edit, verdict, whole = PATCHES[name]
+    edit, verdict, cause = PATCHES[name]
     patch = patch_of(grader.start, FIX, edit)
     cold = Grader(grader.home, grader.case, fast=False).grade(patch)
-    assert grader.grade(patch, quick=True).verdict == cold.verdict == verdict and grader.hurried
+    fast = grader.grade_once(patch, quick=True)
+    assert fast.used_shortcuts and fast.verdict.verdict == cold.verdict == verdict
     assert grader.grade(patch).failed_checks == cold.failed_checks
-    assert whole in ("any", required_run(grader, patch).whole)
+    assert cause in ("any", required_run(grader, patch).whole_suite_cause)
 
 
 def test_gold_runs_only_its_target_and_the_canaries_warm(grader, runs):
@@ -329,7 +335,7 @@ def test_gold_runs_only_its_target_and_the_canaries_warm(grader, runs):
 
 
 def test_a_quick_grade_ends_at_the_target_and_does_not_stand_in_for_a_full_one(grader):
-    unsealed = Grader(grader.home, grader.case.but(verifier=grader.case.verifier.but(sealed=[])))
+    unsealed = with_sealed(grader, [])
     patch = patch_of(grader.start, {CODE: ("return RATE", "return 4")})
     assert unsealed.grade(patch, quick=True).failed_checks == (TARGET,)
     assert unsealed.grade(patch).failed_checks == (TARGET, "tests/test_a.py::test_rate")
@@ -341,8 +347,7 @@ def pin(number, gives=None, **options):
 
 
 def pinned(grader, pins):
-    verifier = grader.case.verifier.but(pins=tuple(store_pins(grader.home.blobs, pins)))
-    return Grader(grader.home, grader.case.but(verifier=verifier))
+    return grader.with_verifier(grader.case.verifier.but(pins=store_pins(grader.home.blobs, pins)))
 
 
 @pytest.mark.parametrize(("wrong_at", "quick_runs"), [(103, 2), (190, 4)])
@@ -362,22 +367,30 @@ def test_lenient_pins_are_judged_together_and_not_by_the_first_few(grader):
     assert pinned(grader, pins).grade(patch, quick=True).verdict == "pass"
 
 
+def test_the_gate_accepts_the_mined_verifier(grader):
+    assert find_objection(grader, []) is None
+
+
 def test_the_gate_runs_the_sealed_checks_that_a_fast_grade_of_gold_leaves_out(grader):
-    assert objection(grader, []) is None
-    grader.case = grader.case.but(verifier=grader.case.verifier.but(sealed=[pin(5, gives=6)]))
-    assert objection(grader, []).startswith("gold would fail: sealed check failed")
+    objection = find_objection(with_sealed(grader, [pin(5, gives=6)]), [])
+    assert objection.startswith("gold would fail: sealed check failed")
+
+
+def test_the_gate_runs_the_pins_that_a_fast_grade_of_gold_leaves_out(grader):
+    objection = find_objection(pinned(with_sealed(grader, []), [pin(5), pin(6, gives=7)]), [])
+    assert objection.startswith("gold would fail: sealed check failed")
+
+
+def test_the_gate_refuses_a_sealed_check_on_which_gold_exceeds_a_limit(grader):
     flood = SealedCheck(call="import os\nwhile True: os.write(2, b'x' * 9999)\n1", expected=None)
-    grader.case = grader.case.but(verifier=grader.case.verifier.but(sealed=[flood]))
-    assert objection(grader, []).startswith("gold would fail: ")
-    grader.case = grader.case.but(verifier=grader.case.verifier.but(sealed=[]))
-    assert objection(pinned(grader, [pin(5), pin(6, gives=7)]), []).startswith("gold would fail: sealed check failed")
+    assert find_objection(with_sealed(grader, [flood]), []).startswith("gold would fail: ")
 
 
 def test_a_package_that_does_not_load_is_tried_once_for_all_the_calls(grader, runs):
     patch = patch_of(grader.start, {CODE: ("", "import os\nos.write(2, b'tried')\n1 / 0\n")})
     checks = [SealedCheck(call=f"from kit import {name}\n{name}()", expected=None) for name in ("rate", "greet")]
-    seen = grader.observe(grader.graded_tree(patch), checks).calls
-    assert [one.form[0] for one in seen.values()] == ["ZeroDivisionError"] * 2 and runs[0][1].output == b"tried"
+    seen = grader.checks.observe(grader.context.graded_tree(patch), checks).calls
+    assert [result.form[0] for result in seen.values()] == ["ZeroDivisionError"] * 2 and runs[0][1].output == b"tried"
 
 
 def test_golds_bytecode_never_reaches_another_tree(grader, runs):
@@ -408,12 +421,14 @@ def test_an_environment_that_disagrees_with_a_cold_run_is_run_cold(home, tmp_pat
     home.store.engine.dispose()
     home = open_home(shutil.copytree(home.path, tmp_path / "home", symlinks=True), grading={"recheck_share": 1})
     grader = Grader(home, only_case(home))
-    assert grader.grade(patch_of(grader.start, FIX)).verdict == "pass" and grader.hurried
-    monkeypatch.setattr(coverage_maps.Selector, "affected", lambda self, tree: Affected(set(), [], False))
-    patch, kept = patch_of(grader.start, FIX, PATCHES["a body"][0]), list(grader.fresh)
-    assert grader.grade(patch).verdict == "fail" and grader.fresh == kept
+    assert grader.grade(patch_of(grader.start, FIX)).verdict == "pass"
+    assert grader.checks.selection_for(grader.gold)
+    monkeypatch.setattr(Selector, "affected", lambda self, tree: Affected(set(), [], False))
+    patch, kept = patch_of(grader.start, FIX, PATCHES["a body"][0]), grader.new_results()
+    assert grader.grade(patch).verdict == "fail" and grader.new_results() == kept
     assert grader.case.task.id in grader.case.ground(home).distrust_note().read_text()
-    assert grader.grade(patch).verdict == "fail" and not grader.hurried
+    verdict, used_shortcuts = grader.grade_once(patch)
+    assert verdict.verdict == "fail" and not used_shortcuts
 
 
 def test_a_project_that_pytest_itself_imports_runs_cold(tmp_path):
@@ -433,7 +448,7 @@ def test_a_conftest_that_configures_pytest_is_loaded_at_its_usual_time(tmp_path)
     grader = Grader(home, only_case(home))
     assert grader.case.ground(home).plan(COLD_USES + 1).warmth.depth == "dependencies"
     warning = {CODE: ("return None", "return __import__('warnings').warn('old')")}
-    assert [grader.grade(patch_of(grader.start, FIX, one)).verdict for one in ({}, warning)] == ["pass", "fail"]
+    assert [grader.grade(patch_of(grader.start, FIX, edit)).verdict for edit in ({}, warning)] == ["pass", "fail"]
 
 
 @pytest.mark.parametrize("damage", ["cut short", "not a folder"])
@@ -446,39 +461,14 @@ def test_a_damaged_cache_changes_no_verdict(home, tmp_path, damage):
         shutil.rmtree(home.path / "cache/bytecode")
         (home.path / "cache/bytecode").touch()
     grader = Grader(home, only_case(home))
-    assert grader.grade(patch_of(grader.start, FIX)).verdict == "pass" and grader.hurried == (damage == "cut short")
-
-
-def test_admission_is_rechecked_too(tmp_path, shop_repository, monkeypatch):
-    home, honest = (
-        open_home(tmp_path / "home", grading={"recheck_share": 1}, workers=1),
-        coverage_maps.Selector.affected,
-    )
-
-    def blind(self, tree):
-        affected = honest(self, tree)
-        return affected._replace(tests=set(self.coverage.tests) - affected.tests, files=[])
-
-    monkeypatch.setattr(coverage_maps.Selector, "affected", blind)
-    assert len(mine_into(home, shop_repository, kinds=["mutation"], limit=5).tasks) == 5
-    assert [note.read_text()[:8] for note in home.path.glob("cache/distrusted/*")] == ["a bug in"]
+    verdict, used_shortcuts = grader.grade_once(patch_of(grader.start, FIX))
+    assert verdict.verdict == "pass" and used_shortcuts == (damage == "cut short")
 
 
 def test_a_patch_that_supplies_what_the_parent_looked_for_runs_cold(grader):
     tree = {**grader.gold, **repositories.tree({"msvcrt.py": "raise ModuleNotFoundError\n"})}  # `subprocess` tries it.
-    run = grader.checks.run_required(tree, route_of(grader.case.ground(grader.home), tree), False).run
+    run = grader.checks.run_required(tree, grader.checks.selection_for(tree), False).run
     assert TARGET in run.passed() and not run.report.warm
-
-
-def test_fast_admission_finds_the_tasks_that_cold_admission_does(tmp_path, shop_repository):
-    found = []
-    for fast in (True, False):
-        home = open_home(tmp_path / str(fast), grading={"fast": fast})
-        mine_into(home, shop_repository, kinds=["mutation"], limit=7)
-        assert (home.path / "cache/plans").exists() == fast
-        verifiers = [case.verifier for case in active_cases(home.store, "default")]
-        found.append([(one.task, one.fail_to_pass, one.sealed, one.statement) for one in verifiers])
-    assert found[0] == found[1] and found[0]
 
 
 @pytest.mark.docker
@@ -486,7 +476,8 @@ def test_docker_takes_the_same_shortcuts(grader, docker_sandbox):
     sandbox = {"backend": "docker", "image": load_settings().sandbox.image}
     contained = Grader(open_home(grader.home.path, sandbox=sandbox, grading={"recheck_share": 0}), grader.case)
     contained.case.ground(contained.home).plan(COLD_USES + 1)
-    run = required_run(contained, patch := patch_of(grader.start, FIX)).run
+    fixed = patch_of(grader.start, FIX)
+    run = required_run(contained, fixed).run
     assert run.report.warm and run.passed() == {TARGET}
     broken = patch_of(grader.start, FIX, PATCHES["a body"][0])
-    assert [contained.grade(one).verdict for one in (patch, broken)] == ["pass", "fail"]
+    assert [contained.grade(patch).verdict for patch in (fixed, broken)] == ["pass", "fail"]

@@ -1,12 +1,16 @@
 """Hardening with no rollout in sight: patches that it has never seen are then graded."""
 
+from typing import NamedTuple
+
 import pytest
 
-from swe_flywheel.verifiers.audit.flaky_tests import flaky_suspects
-from swe_flywheel.verifiers.grading.grader import Grader
+from swe_flywheel.verifiers.audit.flaky_tests import flaky_with_gold
+from swe_flywheel.verifiers.grading.task_context import TaskContext
 from tests.helpers import mine_into, open_home
 from tests.repositories import commit, text
 from tests.verifiers.bench import Bench
+
+pytestmark = pytest.mark.slow
 
 LIBRARY = '''
     """Small tools."""
@@ -157,7 +161,7 @@ WRONG = {
 }
 # Each differs from gold only outside the contract, or in what the statement leaves open.
 RIGHT = {
-    "either": [edit(EITHER, "    return max((one for one in (first, second) if one is not None), default=None)\n")],
+    "either": [edit(EITHER, "    return max((n for n in (first, second) if n is not None), default=None)\n")],
     "share": [
         edit("amount * percent // 10\n", "max(amount, 1) * min(max(percent, 0), 100) // 100\n"),
         edit(
@@ -170,9 +174,17 @@ RIGHT = {
 }
 
 
+class HardenedTasks(NamedTuple):
+    """Each field is by the name of the task's function."""
+
+    benches: dict
+    first_versions: dict
+    first_verdicts: dict
+    """Those that the first version gave the wrong patches."""
+
+
 @pytest.fixture(scope="module")
 def hardened(tmp_path_factory):
-    """Each task, with the verdicts that its first version gave the wrong patches."""
     root, library, tests = tmp_path_factory.mktemp("tools"), text(LIBRARY), text(TESTS)
     files = {"tools.py": library, "test_tools.py": tests, "test_private.py": PRIVATE_TESTS, "test_coin.py": FLAKY_TESTS}
     commit(root, "Begin", files)
@@ -183,30 +195,30 @@ def hardened(tmp_path_factory):
     mine_into(home, root, kinds=["commit"])
     benches = {name: Bench(home, "commit", name) for name in COMMITS}
     first = {name: bench.case.verifier for name, bench in benches.items()}
-    before = {name: [bench.verdict(one) for one in wrong_patches(name)] for name, bench in benches.items()}
+    before = {name: [bench.verdict(wrong) for wrong in wrong_patches(name)] for name, bench in benches.items()}
     assert [bench.harden()["quarantined"] for bench in benches.values()] == [[]] * len(COMMITS)
-    return benches, first, before
+    return HardenedTasks(benches, first, before)
 
 
 def wrong_patches(name):
-    def at_its_commit(source):
-        return source.replace(*COMMITS["either"][1])
+    """Return a task's wrong edits. One that gives a whole file gets the earlier commit's change too."""
 
-    return [
-        {path: at_its_commit(one) if type(one) is str else one for path, one in edit.items()} for edit in WRONG[name]
-    ]
+    def with_earlier_commit(change):
+        return change.replace(*COMMITS["either"][1]) if isinstance(change, str) else change
+
+    return [{path: with_earlier_commit(change) for path, change in wrong.items()} for wrong in WRONG[name]]
 
 
 @pytest.mark.parametrize("name", COMMITS)
-def test_wrong_patches_that_passed_now_fail(hardened, name):
+def test_wrong_patches_that_passed_fail_after_hardening(hardened, name):
     benches, _, before = hardened
     assert before[name] == ["pass"] * len(WRONG[name])
-    assert [benches[name].verdict(one) for one in wrong_patches(name)] == ["fail"] * len(WRONG[name])
+    assert [benches[name].verdict(wrong) for wrong in wrong_patches(name)] == ["fail"] * len(WRONG[name])
 
 
 @pytest.mark.parametrize("name", COMMITS)
 def test_right_patches_pass(hardened, name):
-    assert [hardened[0][name].verdict(one) for one in RIGHT[name]] == ["pass"] * len(RIGHT[name])
+    assert [hardened.benches[name].verdict(right) for right in RIGHT[name]] == ["pass"] * len(RIGHT[name])
 
 
 def test_a_test_that_gold_passes_only_by_chance_is_dropped(hardened):
@@ -214,11 +226,11 @@ def test_a_test_that_gold_passes_only_by_chance_is_dropped(hardened):
     bench, coin = benches["share"], "test_coin.py::test_coin"
     assert coin not in bench.case.but(verifier=first["share"]).pass_to_pass(bench.home)
     overlooked = bench.case.but(verifier=first["share"].but(added=(coin,)))
-    assert flaky_suspects(Grader(bench.home, overlooked)) == [coin]
+    assert flaky_with_gold(TaskContext.load(bench.home, overlooked)) == [coin]
 
 
 def test_a_private_name_is_waived_only_for_a_patch_that_lacks_it(hardened):
-    bench, renamed = hardened[0]["register"], edit("_clean(", "_tidy(")
+    bench, renamed = hardened.benches["register"], edit("_clean(", "_tidy(")
     assert bench.case.verifier.waivers == {"tools.py::_clean": ["test_private.py::test_clean"]}
     assert bench.verdict(RIGHT["register"][0], renamed) == "pass"
     assert bench.verdict(RIGHT["register"][0], renamed, edit("word.capitalize()", "word")) == "fail"
@@ -231,11 +243,11 @@ def test_an_option_that_the_statement_never_gave_is_added_to_it(hardened):
 
 
 def test_a_rollout_that_fails_on_a_private_name_alone_is_a_false_negative(hardened):
-    bench = hardened[0]["Queue.pop"]
+    bench = hardened.benches["Queue.pop"]
     renamed = edit("_clean(", "_tidy(")
     right, wrong = bench.submit(RIGHT["Queue.pop"][0], renamed), bench.submit(WRONG["Queue.pop"][0], renamed)
     assert right["verdict"] == wrong["verdict"] == "fail"
     finding = bench.finding(right)
     assert finding["kind"] == "false_negative" and "private names: _clean" in finding["evidence"]
     bench.harden()
-    assert [bench.dossier.grades[one["rollout"]].verdict for one in (right, wrong)] == ["pass", "fail"]
+    assert [bench.dossier.grades[result["rollout"]].verdict for result in (right, wrong)] == ["pass", "fail"]
