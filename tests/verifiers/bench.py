@@ -6,7 +6,7 @@ from swe_flywheel.verifiers.audit.report import audit_report
 from swe_flywheel.verifiers.audit.stage import audit
 from swe_flywheel.verifiers.grading.cases import load_cases
 from swe_flywheel.verifiers.grading.grader import Grader
-from swe_flywheel.verifiers.hardening import stage as hardening
+from swe_flywheel.verifiers.hardening.stage import harden
 from swe_flywheel.verifiers.rollouts.grades_and_labels import label_by_person
 from swe_flywheel.verifiers.rollouts.predictions import Prediction
 from swe_flywheel.verifiers.rollouts.submissions import grade_predictions
@@ -56,7 +56,7 @@ class Bench:
 
     def harden(self, **options):
         histories = audit(self.home, on_threads, [self.case], probe_hardened=False)
-        return hardening.harden(self.home, on_threads, histories, **options)
+        return harden(self.home, on_threads, histories, **options)
 
     def finding(self, result):
         """Audit the task, and return its finding about a result of `submit`, if there is one."""

@@ -34,7 +34,7 @@ def test_output_that_a_synthetic_bug_spoils_is_required_beside_the_value():
     ],
 )
 def test_what_is_required_depends_on_the_kind_of_task_and_the_input(results, traits, commit, mutation):
-    """`results` are those of the starting tree, gold and the patch. `!` is an exception that the patch raises on purpose."""
+    """`results` are those of the starting tree, gold and the patch. `!` is an exception raised on purpose."""
     start, gold, candidate = (Observation(kind="raises" if form == "!" else "returns", form=form) for form in results)
     drawn = Input(
         **{"call": "f()", "seed": 0, "group": "target", "distance": ALIKE, "start": start, "gold": gold} | traits
