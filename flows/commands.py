@@ -1,23 +1,30 @@
-"""The commands that run as flows, from the command line or from a deployment. Each checks its input first."""
+"""The commands that run as flows, for `Flywheel` and for the deployments.
+
+Each function checks its input, so that a mistake starts no server, then opens `flow_runtime` and runs its flow. The
+flows are imported inside that block, because Prefect reads its settings when it is imported.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, cast
+from typing import TYPE_CHECKING
 
 from filelock import FileLock, Timeout
 
 from swe_flywheel.environments.sets.membership import check_set_name, require_set, tasks_in
-from swe_flywheel.environments.sources.fetch import Location
-from swe_flywheel.flows import change_detection as news
-from swe_flywheel.flows.launch import launch
+from swe_flywheel.environments.sources.fetch import Fetched, Location
+from swe_flywheel.flows import change_detection
+from swe_flywheel.flows.records import Run
 from swe_flywheel.flows.runs import open_run, request_key
 from swe_flywheel.flows.runtime.budgets import BudgetSpent
-from swe_flywheel.flows.source_lookup import Sources, fetch_all, locations_of, present_locations
+from swe_flywheel.flows.runtime.launch import flow_runtime
+from swe_flywheel.flows.source_lookup import Sources, existing_locations, fetch_all, locations_of
 from swe_flywheel.infra.errors import FlywheelError, InputError, positive
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import on_threads
 from swe_flywheel.infra.progress import say
-from swe_flywheel.infra.settings.schema import EFFORTS, KINDS, MAX_OVERLAYS, Kind
+from swe_flywheel.infra.settings.schema import EFFORTS, KINDS, MAX_OVERLAYS, Split
 from swe_flywheel.infra.settings.training import SUITES, Suite
 from swe_flywheel.infra.text import choice
 from swe_flywheel.trainer.checkpoints.registry import promoted_checkpoint, resolve_model
@@ -32,15 +39,26 @@ from swe_flywheel.verifiers.grading.cases import active_cases, find_case
 from swe_flywheel.verifiers.mining.request import MiningRequest
 from swe_flywheel.verifiers.records import Rollout
 
-Json = dict[str, Any]
+if TYPE_CHECKING:
+    from swe_flywheel.flows.results import HardenResult, MineResult, RunResult, TrainResult
+    from swe_flywheel.trainer.evaluation.heldout import EvaluationResult
+    from swe_flywheel.trainer.rl.rollouts import RolloutReport
+    from swe_flywheel.trainer.suites.run import SuiteResult
+    from swe_flywheel.verifiers.audit.report import AuditReport
+
+_HELD_OUT_SPLITS: tuple[Split, ...] = ("promotion", "test")
 
 
 class AlreadyRunning(FlywheelError):
-    pass
+    """Another process is running the loop on the same set."""
+
+
+class NothingNew(FlywheelError):
+    """A scheduled run found that nothing has changed since the last one."""
 
 
 class OverBudget(FlywheelError):
-    pass
+    """The loop stopped at a limit of the `budget` settings."""
 
 
 def run(
@@ -50,131 +68,184 @@ def run(
     model: str | None,
     limit: int | None,
     set_name: str,
-    if_new: bool = False,
-) -> Json:
-    """With `if_new`, it does nothing unless something has happened since the last such run, and adds to the set."""
+    only_if_new: bool = False,
+) -> RunResult:
+    """Run the loop, or resume the unfinished run of the same request.
+
+    Schedules pass `only_if_new`. The run then adds to the set, skips sources that have gone, and raises `NothingNew`
+    if nothing has changed since the last such run.
+    """
     positive(iterations=iterations, limit=limit)
     check_set_name(set_name)
-    locations, limit = (
-        (present_locations if if_new else locations_of)(home, sources),
-        limit or home.settings.mining.limit,
-    )
+    locations = existing_locations(home, sources) if only_if_new else locations_of(home, sources)
+    limit = limit or home.settings.mining.limit
     for suite in home.settings.promotion.suites:
-        _require_suite(home, suite)
-    with _alone(home, set_name):
-        fetched, start = fetch_all(home, locations, {"set": set_name})[0], _trainable(home, model)
-        if start.kind == "base" and model != "base":
-            start = promoted_checkpoint(home, start.model) or start
-        # A schedule's run is resumed even if one of its sources is down just now.
-        request = [
-            [one.id for one in (locations if if_new else [one.location for one in fetched])],
-            set_name,
-            limit,
-            model,
-        ]
-        seen, key = news.outlook(home.store, fetched, start.id), request_key(request, iterations, start)
-        if if_new and not (causes := news.news(home.store, key, set_name, seen)):
-            return {"iterations": []}
-        if if_new:
-            say(f"Starting, because of this: {', '.join(causes)}")
-            news.give_up_if_failed(home.store, key, seen)
-        opened = open_run(home.store, request, iterations, start, grows=if_new and bool(tasks_in(home.store, set_name)))
-        news.note_start(home.store, opened, seen)
-        try:
-            result = launch(home, "run", fetched, run=opened, set_name=set_name, limit=limit)
-        except BudgetSpent as spent:
-            raise OverBudget(f"stopped, because {spent}; the same command goes on from here") from None
-        except FlywheelError:
-            news.note_failure(home.store, opened)
-            raise
-        news.note_end(home.store, opened)
+        _check_suite_settings(home, suite)
+    with _loop_lock(home, set_name):
+        fetched = fetch_all(home, locations, {"set": set_name}).fetched
+        start = _starting_checkpoint(home, model)
+        # A schedule's run is resumed even if one of its sources is down just now, so its key has them all.
+        keyed_locations = locations if only_if_new else [source.location for source in fetched]
+        key = request_key([[location.id for location in keyed_locations], set_name, limit, model], iterations, start)
+        snapshot = change_detection.take_snapshot(home.store, fetched, start.id)
+        if only_if_new:
+            reasons = change_detection.reasons_to_run(home.store, key, set_name, snapshot)
+            if not reasons:
+                raise NothingNew("no new commit, promotion, label or verifier version")
+            say(f"Starting, because of this: {', '.join(reasons)}")
+            change_detection.give_up_if_failed(home.store, key, snapshot)
+        grows = only_if_new and bool(tasks_in(home.store, set_name))
+        loop_run = open_run(home.store, key, iterations, start, grows)
+        change_detection.note_start(home.store, loop_run, snapshot)
+        return _run_loop(home, fetched, loop_run, set_name, limit)
+
+
+def _run_loop(home: Home, sources: Sequence[Fetched], loop_run: Run, set_name: str, limit: int) -> RunResult:
+    """Run the loop's flow, and note for the next scheduled run whether it finished or failed."""
+    try:
+        with flow_runtime(home, sources, budgeted=True) as context:
+            from swe_flywheel.flows import loop
+
+            result = context.run(loop.loop_flow, loop_run, set_name, limit)
+    except BudgetSpent as spent:
+        raise OverBudget(f"stopped, because {spent}; the same command goes on from here") from None
+    except FlywheelError:
+        change_detection.note_failure(home.store, loop_run)
+        raise
+    change_detection.note_end(home.store, loop_run)
     return result
 
 
 @contextmanager
-def _alone(home: Home, set_name: str) -> Iterator[None]:
+def _loop_lock(home: Home, set_name: str) -> Iterator[None]:
+    """Hold the lock that lets only one loop run on a set, or raise `AlreadyRunning`."""
     try:
-        held = FileLock(home.folder("running") / f"loop-{set_name}.lock").acquire(blocking=False)
+        lock = FileLock(home.folder("running") / f"loop-{set_name}.lock").acquire(blocking=False)
     except Timeout:
-        raise AlreadyRunning(
-            f"the loop is already running on the set {set_name!r}; wait for it, or cancel it"
-        ) from None
-    with held:
+        message = f"the loop is already running on the set {set_name!r}; wait for it, or cancel it"
+        raise AlreadyRunning(message) from None
+    with lock:
         yield
 
 
-def mine(home: Home, sources: Sources, kinds: Sequence[str], limit: int | None, overlays: int, set_name: str) -> Json:
+def mine(
+    home: Home, sources: Sources, kinds: Sequence[str], limit: int | None, overlays: int, set_name: str
+) -> MineResult:
+    """Mine the named sources, or the configured ones, into a set."""
     positive(limit=limit)
     if not 0 <= overlays <= MAX_OVERLAYS:
         raise InputError(f"a task has from 0 to {MAX_OVERLAYS} overlays, not {overlays}")
-    options = home.settings.mining
-    chosen = [cast(Kind, choice(kind, KINDS, "kind")) for kind in kinds] or options.kinds
-    request = MiningRequest(set=check_set_name(set_name), kinds=chosen, limit=limit or options.limit, overlays=overlays)
+    defaults = home.settings.mining
+    chosen_kinds = [choice(kind, KINDS, "kind") for kind in kinds] or defaults.kinds
+    request = MiningRequest(
+        set=check_set_name(set_name), kinds=chosen_kinds, limit=limit or defaults.limit, overlays=overlays
+    )
     return mine_locations(home, locations_of(home, sources), request)
 
 
-def mine_locations(home: Home, locations: Sequence[Location], request: MiningRequest) -> Json:
-    fetched, failed = fetch_all(home, locations, request.model_dump())
-    open_assistant(home, request.kinds)
-    mined = launch(home, "mine", fetched, set_name=request.set, request=request)
-    return mined | {"failed_sources": failed | mined["failed_sources"]}
+def mine_locations(home: Home, locations: Sequence[Location], request: MiningRequest) -> MineResult:
+    """Fetch sources that are already located, and mine those that could be fetched."""
+    fetched, failures = fetch_all(home, locations, request.model_dump())
+    open_assistant(home, request.kinds)  # Fails now if the kinds need a model that cannot be used.
+    with flow_runtime(home, fetched) as context:
+        from swe_flywheel.flows import stages
+
+        result = context.run(stages.mine_flow, request.set, request)
+    result["failed_sources"] = failures | result["failed_sources"]
+    return result
 
 
-def rollout(home: Home, set_name: str, model: str | None, effort: str, samples: int | None) -> Json:
+def rollout(home: Home, set_name: str, model: str | None, effort: str, samples: int | None) -> RolloutReport:
+    """Let a model attempt every task of a set, and grade its patches."""
     positive(samples=samples)
     require_set(home.store, set_name)
-    effort, samples = choice(effort, EFFORTS, "effort"), samples or home.settings.rollout.samples
-    seed, checkpoint = f"rollout {home.store.tally(Rollout, 'origin').get('model', 0)}", _model(home, model)
-    return launch(home, "rollout", set_name=set_name, checkpoint=checkpoint, effort=effort, samples=samples, seed=seed)
+    chosen_effort = choice(effort, EFFORTS, "effort")
+    samples = samples or home.settings.rollout.samples
+    seed = f"rollout {home.store.tally(Rollout, 'origin').get('model', 0)}"
+    checkpoint = _usable_checkpoint(home, model)
+    with flow_runtime(home) as context:
+        from swe_flywheel.flows import stages
+
+        return context.run(stages.rollout_flow, set_name, checkpoint, chosen_effort, samples, seed)
 
 
-def audit(home: Home, set_name: str) -> Json:
+def audit(home: Home, set_name: str) -> AuditReport:
+    """Look for wrong patches that pass and right ones that fail, in a set's active tasks."""
     require_set(home.store, set_name)
-    return launch(home, "audit", set_name=set_name)
+    with flow_runtime(home) as context:
+        from swe_flywheel.flows import stages
+
+        return context.run(stages.audit_flow, set_name)
 
 
-def harden(home: Home, set_name: str, task: str | None, dry_run: bool) -> Json:
+def harden(home: Home, set_name: str, task: str | None, dry_run: bool) -> HardenResult:
+    """Make new verifier versions for a set's active tasks, or for one task."""
     check_set_name(set_name)
     if task is None:
         require_set(home.store, set_name)
     else:
         task = find_case(home.store, task).task.id
-    return launch(home, "harden", set_name=set_name, task=task, dry_run=dry_run)
+    with flow_runtime(home) as context:
+        from swe_flywheel.flows import stages
+
+        return context.run(stages.harden_flow, set_name, task, dry_run)
 
 
-def train(home: Home, set_name: str, model: str | None, steps: int | None, as_is: bool) -> Json:
+def train(home: Home, set_name: str, model: str | None, steps: int | None, as_is: bool) -> TrainResult:
+    """Run one training job on a set's training split."""
     positive(steps=steps)
-    training_split(active_cases(home.store, set_name))
-    # A job that was killed gets the same seed again, and so resumes.
-    seed = f"train {sum(one.kind == 'rl' for one in home.store.find(Checkpoint))}"
+    training_split(active_cases(home.store, set_name))  # Fails now if the split is empty.
+    # The seed counts finished jobs, so a job that was killed gets the same seed again, and resumes.
+    finished_jobs = sum(checkpoint.kind == "rl" for checkpoint in home.store.find(Checkpoint))
     steps = steps or home.settings.training.steps
-    checkpoint = _trainable(home, model)
-    return launch(home, "train", set_name=set_name, checkpoint=checkpoint, steps=steps, seed=seed, as_is=as_is)
+    start = _trainable_checkpoint(home, model)
+    with flow_runtime(home) as context:
+        from swe_flywheel.flows import stages
+
+        return context.run(stages.train_flow, set_name, start, steps, f"train {finished_jobs}", as_is)
 
 
-def evaluate(home: Home, model: str, against: str | None, suite: str, split: str, set_name: str) -> Json:
+def evaluate(
+    home: Home, model: str, against: str | None, suite: str, split: str, set_name: str
+) -> EvaluationResult | SuiteResult:
+    """Evaluate a model on held-out tasks or with another suite, and compare it with `against` if given."""
     suite = choice(suite.lower().replace("behavior", "behaviour"), ["heldout", *SUITES], "suite")
-    split, names = choice(split, ["promotion", "test"], "held-out split"), [model, *filter(None, [against])]
-    if suite != "heldout":
-        return _suite(home, cast(Suite, suite), names, split, set_name)
+    held_out_split = choice(split, _HELD_OUT_SPLITS, "held-out split")
+    if suite == "heldout":
+        return _evaluate_held_out(home, model, against, held_out_split, set_name)
+    models = [model, against] if against else [model]
+    return _evaluate_with_suite(home, choice(suite, SUITES, "suite"), models, held_out_split, set_name)
+
+
+def _evaluate_held_out(home: Home, model: str, against: str | None, split: Split, set_name: str) -> EvaluationResult:
     _require_split(home, set_name, split)
-    other = _model(home, against) if against else None
-    return launch(home, "evaluate", set_name=set_name, checkpoint=_model(home, model), against=other, split=split)
+    incumbent = _usable_checkpoint(home, against) if against else None
+    candidate = _usable_checkpoint(home, model)
+    with flow_runtime(home) as context:
+        from swe_flywheel.flows import stages
+
+        return context.run(stages.evaluate_flow, set_name, candidate, incumbent, split)
 
 
-def _suite(home: Home, suite: Suite, names: Sequence[str], split: str, set_name: str) -> Json:
+def _evaluate_with_suite(home: Home, suite: Suite, models: Sequence[str], split: Split, set_name: str) -> SuiteResult:
     check_set_name(set_name.partition("@")[0])
-    _require_suite(home, suite)
-    existing = {name: _trajectories(home, name, set_name) for name in names if suite == "behaviour"}
-    if suite == "behaviour" and not all(existing.values()):
-        _require_split(home, set_name, split)
-    subjects = [existing.get(name) or Subject.of(_model(home, name)) for name in names]
-    if all(one.is_path for one in subjects):  # Reading files needs no server and no sandbox.
+    _check_suite_settings(home, suite)
+    recorded = {}
+    if suite == "behaviour":
+        recorded = {name: _recorded_subject(home, name, set_name) for name in models}
+        if not all(recorded.values()):
+            _require_split(home, set_name, split)
+    subjects = [recorded.get(name) or Subject.of(_usable_checkpoint(home, name)) for name in models]
+    if all(subject.is_path for subject in subjects):  # Reading files needs no server and no sandbox.
         return run_suite(home, on_threads, suite, subjects, [], split)
-    return launch(home, "suite", set_name=set_name, name=suite, subjects=subjects, split=split)
+    with flow_runtime(home) as context:
+        from swe_flywheel.flows import stages
+
+        return context.run(stages.suite_flow, set_name, suite, subjects, split)
 
 
-def _trajectories(home: Home, name: str, set_name: str) -> Subject | None:
+def _recorded_subject(home: Home, name: str, set_name: str) -> Subject | None:
+    """Return a subject if `name` is a path to trajectories, or the author of imported ones. None means a model."""
     if name.lower() not in ("base", "promoted") and holds_trajectories(name):
         return Subject(name=name, is_path=True)
     if name.lower().endswith((".json", ".jsonl")):
@@ -182,26 +253,36 @@ def _trajectories(home: Home, name: str, set_name: str) -> Subject | None:
     return Subject(name=name) if imported_by(home, name, active_cases(home.store, set_name)) else None
 
 
-def _require_suite(home: Home, suite: Suite) -> None:
-    """Before any sampling or training, so that none is wasted."""
+def _check_suite_settings(home: Home, suite: Suite) -> None:
+    """Raise if the suite lacks its questions or an accepted judge, before any sampling or training is wasted."""
     if suite == "censorship":
         censorship.configured_questions(home)
         censorship.require_accepted(censorship.require_judge(home))
 
 
-def _require_split(home: Home, set_name: str, split: str) -> None:
+def _require_split(home: Home, set_name: str, split: Split) -> None:
     if not any(case.task.split == split for case in active_cases(home.store, set_name)):
-        mend = f'mine more tasks, or give a source split = "{split}" in [[sources]]'
-        raise InputError(f"the set {set_name!r} has no active task in the {split} split; {mend}")
+        advice = f'mine more tasks, or give a source split = "{split}" in [[sources]]'
+        raise InputError(f"the set {set_name!r} has no active task in the {split} split; {advice}")
 
 
-def _model(home: Home, name: str | None) -> Checkpoint:
-    checkpoint = resolve_model(home, name)
+def _usable_checkpoint(home: Home, model: str | None) -> Checkpoint:
+    """Resolve a model's name, and raise if no sampler can be opened for it."""
+    checkpoint = resolve_model(home, model)
     open_sampler(checkpoint.model, home)
     return checkpoint
 
 
-def _trainable(home: Home, name: str | None) -> Checkpoint:
-    if is_endpoint(resolve_model(home, name).model):
+def _trainable_checkpoint(home: Home, model: str | None) -> Checkpoint:
+    """Resolve a model's name like `_usable_checkpoint`, and refuse an endpoint."""
+    if is_endpoint(resolve_model(home, model).model):
         raise InputError("an endpoint cannot be trained; name the model, and give its vLLM server as sampler.url")
-    return _model(home, name)
+    return _usable_checkpoint(home, model)
+
+
+def _starting_checkpoint(home: Home, model: str | None) -> Checkpoint:
+    """Return where the loop starts. A base model gives way to its promoted checkpoint, unless named as `base`."""
+    checkpoint = _trainable_checkpoint(home, model)
+    if checkpoint.kind == "base" and model != "base":
+        return promoted_checkpoint(home, checkpoint.model) or checkpoint
+    return checkpoint

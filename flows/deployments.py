@@ -3,10 +3,7 @@
 Each run is a child of `serve`. It learns the home and the sources from a variable, since Prefect stores parameters.
 """
 
-import json
-import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, Literal
 
 from prefect import flow
@@ -14,27 +11,24 @@ from prefect.client.schemas.objects import State
 from prefect.states import Completed, Failed
 
 from swe_flywheel.flows import commands
-from swe_flywheel.flows.launch import SERVED
+from swe_flywheel.flows.served_home import ServedHome
 from swe_flywheel.infra.errors import FlywheelError, cause_of
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.settings.schema import Effort, Kind, load_settings
+from swe_flywheel.infra.settings.schema import Effort, Kind
 from swe_flywheel.infra.text import one_line, without_credentials
 
 
-def _perform(command: Callable[[Home, list[str]], Any]) -> State[Any]:
-    """The settings are read for each run, so a change needs no restart."""
-    served = json.loads(os.environ[SERVED])
+def _perform(command: Callable[[Home, list[str]], object]) -> State[Any]:
+    """Run a command on the served home and sources, and turn its outcome into the flow run's final state."""
+    served = ServedHome.from_environment()
     try:
-        settings = load_settings(served["config"] and Path(served["config"]), served["sandbox"])
-        result = command(Home(Path(served["home"]), settings), served["sources"])
-    except commands.AlreadyRunning as busy:
-        return Completed(name="Skipped", message=str(busy))
+        command(served.open(), served.sources)
+    except (commands.AlreadyRunning, commands.NothingNew) as reason:
+        return Completed(name="Skipped", message=str(reason))
     except commands.OverBudget as spent:
         return Completed(name="OverBudget", message=str(spent))
     except (FlywheelError, OSError) as error:
         return Failed(message=one_line(without_credentials(cause_of(error)), 1000))
-    if result.get("iterations") == []:
-        return Completed(name="Skipped", message="no new commit, promotion, label or verifier version")
     return Completed()
 
 

@@ -1,116 +1,154 @@
-"""`serve`: the deployments, and the process that runs them."""
+"""The `serve` command: registers the deployments with Prefect, and runs them until it is interrupted."""
 
-import json
 import os
+import re
 import signal
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from swe_flywheel.flows.launch import (
-    SERVED,
-    WHERE_THE_LOGIN_IS,
-    check_server,
-    kept_up,
-    open_server,
-    prepare_prefect,
-    ui_address,
-)
-from swe_flywheel.infra.errors import InputError
+from typing_extensions import TypedDict
+
+from swe_flywheel.environments.sets.membership import check_set_name
+from swe_flywheel.flows.runtime.server import LOGIN_HINT, keep_alive, open_server, prepare_prefect
+from swe_flywheel.flows.served_home import ServedHome
+from swe_flywheel.flows.source_lookup import locations_of
+from swe_flywheel.infra.errors import InputError, positive
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.progress import say
+from swe_flywheel.trainer.checkpoints.registry import resolve_model
+
+if TYPE_CHECKING:
+    from prefect import schedules
+    from prefect.runner import Runner
 
 _POLL_SECONDS = 3
 
 
-class ServedHome(NamedTuple):
-    config: Path | None
-    sandbox: str | None
-    sources: list[str]
+class LoopParameters(TypedDict):
+    """The default parameters of the loop's deployment."""
+
+    set: str
+    iterations: int
+    model: str
+    limit: int | None
+
+
+class ScheduleInfo(TypedDict):
+    """What `serve` prints once the deployments exist."""
+
+    ui: str
+    deployments: list[str]
     cron: str | None
-    timezone: str
-    prefix: str
-    """Of the deployments' names, so that several homes can share a server."""
-    loop: dict[str, Any]
-    """The loop's parameters."""
 
 
 class Schedule:
-    """The deployments exist once this does. They run while `wait` does."""
+    """A home's deployments. Creating this registers them, and they run while `wait` does.
 
-    def __init__(self, home: Home, served: ServedHome, port: int | None) -> None:
-        _check_timezone(served.timezone)
+    `prefix` starts each deployment's name, so that several homes can share a server. All input is checked before a
+    server is started.
+    """
+
+    def __init__(
+        self,
+        home: Home,
+        served: ServedHome,
+        loop: LoopParameters,
+        *,
+        cron: str | None,
+        timezone: str,
+        port: int | None,
+        prefix: str,
+    ) -> None:
+        _check_options(home, loop, port, prefix)
+        if cron:
+            locations_of(home, served.sources)  # A schedule with no source could never do anything.
         prepare_prefect(home)
-        _schedules(served)
-        (self._api_url, self._login), self._kept_up = open_server(home, port), kept_up(home)
-        given = {"home": str(home.path), "config": served.config and str(served.config.resolve())}
-        self._variables = {SERVED: json.dumps(given | {"sandbox": served.sandbox, "sources": served.sources})}
-        from swe_flywheel.flows.runtime.cancellation import sweep
-        from swe_flywheel.flows.runtime.session import on_server
+        loop_schedules = _parse_schedules(cron, timezone)
+        self._served = served
+        self._server = open_server(home, port)
+        self._keep_alive = keep_alive(home)  # Decided here, since `wait` sets PREFECT_API_URL for the runs.
+        from swe_flywheel.flows.runtime.cancellation import mark_killed_runs
 
-        with on_server(self._api_url, self._login):
-            check_server(self._api_url)
-            sweep(home)
-            self._runner, names = _register(served)
-        self.about = {"ui": ui_address(self._api_url), "deployments": names, "cron": served.cron}
+        with self._server.selected():
+            self._server.check()
+            mark_killed_runs(home)
+            self._runner, names = _register_deployments(loop, loop_schedules, prefix)
+        self.about = ScheduleInfo(ui=self._server.ui_address, deployments=names, cron=cron)
 
     def wait(self, announce: Callable[[], None] = lambda: None) -> None:
-        """Until Ctrl-C or SIGTERM. Runs under way are ended, and the schedule is paused."""
+        """Run the deployments until Ctrl-C or SIGTERM, which ends the runs under way and pauses the schedule.
+
+        `announce` is called just before they start.
+        """
         import asyncio
 
         from prefect.exceptions import TerminationSignal
 
-        from swe_flywheel.flows.runtime.session import on_server
-
-        os.environ.update(self._variables, PREFECT_API_URL=self._api_url)
-        if self._login:
-            os.environ["PREFECT_API_AUTH_STRING"] = self._login
-            say(WHERE_THE_LOGIN_IS)
+        self._served.export()
+        os.environ["PREFECT_API_URL"] = self._server.api_url
+        if self._server.login:
+            os.environ["PREFECT_API_AUTH_STRING"] = self._server.login
+            say(LOGIN_HINT)
         announce()
-        previous = signal.getsignal(signal.SIGTERM)
+        previous_handler = signal.getsignal(signal.SIGTERM)
         try:
-            with self._kept_up, on_server(self._api_url, self._login):
+            with self._keep_alive, self._server.selected():
                 asyncio.run(self._runner.start())
         except (KeyboardInterrupt, TerminationSignal):
             pass
         finally:
-            signal.signal(signal.SIGTERM, previous)
+            signal.signal(signal.SIGTERM, previous_handler)
 
 
-def _check_timezone(timezone: str) -> None:
+def _check_options(home: Home, loop: LoopParameters, port: int | None, prefix: str) -> None:
+    positive(iterations=loop["iterations"], limit=loop["limit"])
+    if port is not None and not 0 < port < 1 << 16:
+        raise InputError(f"a port is from 1 to 65535, not {port}")
+    if not re.fullmatch(r"[\w.-]*", prefix):
+        raise InputError(f"{prefix!r} cannot start a deployment's name; use letters, digits and the marks _ . -")
+    resolve_model(home, loop["model"] or None)  # It refuses an address with a login, which Prefect would store.
+    check_set_name(loop["set"])
+
+
+def _parse_schedules(cron: str | None, timezone: str) -> list["schedules.Schedule"]:
+    """Return the loop's schedule as a list, which is empty without `cron`."""
     try:
         ZoneInfo(timezone)
     except (ZoneInfoNotFoundError, ValueError, OSError):
         raise InputError(f"unknown time zone {timezone!r}; write one such as Europe/Berlin") from None
-
-
-def _schedules(served: ServedHome) -> list[Any]:
+    if cron is None:
+        return []
     from prefect.schedules import Cron
 
     try:
-        return [] if served.cron is None else [Cron(served.cron.strip(), timezone=served.timezone)]
+        return [Cron(cron.strip(), timezone=timezone)]
     except ValueError:
-        raise InputError(f"{served.cron!r} is no cron schedule; '0 2 * * *' is 02:00 each day") from None
+        raise InputError(f"{cron!r} is no cron schedule; '0 2 * * *' is 02:00 each day") from None
 
 
-def _register(served: ServedHome) -> tuple[Any, list[str]]:
+def _register_deployments(
+    loop: LoopParameters, loop_schedules: list["schedules.Schedule"], prefix: str
+) -> tuple["Runner", list[str]]:
+    """Deploy the loop and each stage. Return the runner that executes them, and their full names."""
     from prefect.runner import Runner
     from prefect.types.entrypoint import EntrypointType
 
     from swe_flywheel.flows import deployments
 
-    runner, names = Runner(name="flywheel", query_seconds=_POLL_SECONDS, prefetch_seconds=0), []
+    runner = Runner(name="flywheel", query_seconds=_POLL_SECONDS, prefetch_seconds=0)
+    full_names = []
     for flow in (deployments.loop, *deployments.STAGES):
-        name, is_loop = served.prefix + flow.fn.__name__, flow is deployments.loop
-        made = flow.to_deployment(
+        name = prefix + flow.fn.__name__
+        is_loop = flow is deployments.loop
+        deployment = flow.to_deployment(
             name,
-            schedules=_schedules(served) if is_loop else [],
+            schedules=[*loop_schedules] if is_loop else [],
             paused=False,  # The last `serve` paused it when it ended.
-            parameters=served.loop if is_loop else {"set": served.loop["set"]},
+            parameters=dict(loop) if is_loop else {"set": loop["set"]},
             description=(flow.description or "").partition("\n")[0],
             entrypoint_type=EntrypointType.MODULE_PATH,
         )
-        runner.add_deployment(made)  # type: ignore[arg-type]
-        names.append(f"{flow.name}/{name}")
-    return runner, names
+        runner.add_deployment(deployment)  # type: ignore[arg-type]
+        full_names.append(f"{flow.name}/{name}")
+    return runner, full_names

@@ -1,8 +1,8 @@
-"""Finding and fetching the sources that a command names, or that the settings list."""
+"""Finds and fetches the sources that a command names, or that the settings list."""
 
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from swe_flywheel.environments.sources.fetch import Fetched, Location, fetch, locate
 from swe_flywheel.environments.sources.mining_log import record_visit
@@ -12,43 +12,66 @@ from swe_flywheel.infra.progress import say
 from swe_flywheel.infra.settings.schema import SourceSettings
 
 Sources = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+"""One source or several: git URLs, folders, or `pypi:NAME==VERSION`."""
 
 
-def _listed(sources: Sources) -> list[str]:
-    return [os.fspath(one) for one in ([sources] if isinstance(sources, str | os.PathLike) else sources)]
+class FetchedSources(NamedTuple):
+    """The sources that could be read, and the error of each that could not, by its location."""
+
+    fetched: list[Fetched]
+    failures: dict[str, str]
 
 
 def named_locations(sources: Sources) -> list[Location]:
-    return [locate(SourceSettings(location=one)) for one in _listed(sources)]
+    """Locate the sources as they were named, ignoring the settings. Raise `InputError` if one does not exist."""
+    return [locate(SourceSettings(location=source)) for source in _as_list(sources)]
+
+
+def named_and_configured_locations(home: Home, sources: Sources) -> list[Location]:
+    """Locate the named sources, followed by all configured ones, which need not exist."""
+    return [*named_locations(sources), *(locate(settings, must_exist=False) for settings in home.settings.sources)]
 
 
 def locations_of(home: Home, sources: Sources) -> list[Location]:
+    """Locate the named sources, or all configured ones if none is named.
+
+    A source that is named and also configured keeps its settings.
+    """
     named = named_locations(sources)
-    # A source that is named and also configured keeps its settings.
     configured = [locate(settings, must_exist=not named) for settings in home.settings.sources]
-    chosen = [found for one in named for found in [c for c in configured if c.shown == one.shown] or [one]]
-    if not (locations := {one.id: one for one in chosen or configured}):
+    chosen = []
+    for location in named:
+        same_source = [candidate for candidate in configured if candidate.shown == location.shown]
+        chosen += same_source or [location]
+    by_id = {location.id: location for location in chosen or configured}
+    if not by_id:
         raise InputError("no source was given; name one, or add [[sources]] to flywheel.toml")
-    return list(locations.values())
+    return list(by_id.values())
 
 
-def present_locations(home: Home, sources: Sources) -> list[Location]:
-    """Nobody is there to mend a folder that has gone, so it does not stop the others."""
-    wanted, there = _listed(sources) or [one.location for one in home.settings.sources], []
-    for source in wanted:
+def existing_locations(home: Home, sources: Sources) -> list[Location]:
+    """Locate sources like `locations_of`, but skip those that no longer exist, unless that leaves none.
+
+    Scheduled runs use this, because nobody is there to mend a folder that has gone.
+    """
+    requested = _as_list(sources) or [settings.location for settings in home.settings.sources]
+    existing = []
+    for source in requested:
         try:
             named_locations(source)
-            there.append(source)
+            existing.append(source)
         except InputError as error:
             say(f"Skipped: {error}")
-    return locations_of(home, there if there and there != wanted else sources)
+    if existing and existing != requested:
+        return locations_of(home, existing)
+    return locations_of(home, sources)
 
 
-def fetch_all(
-    home: Home, locations: Sequence[Location], request: dict[str, Any]
-) -> tuple[list[Fetched], dict[str, str]]:
-    """Those that could be read, and why not the others. It is an error only if none could."""
-    fetched, errors, _ = [], {}, home.blobs  # This holds `gc` off.
+def fetch_all(home: Home, locations: Sequence[Location], request: dict[str, Any]) -> FetchedSources:
+    """Fetch each source, and log each failure with the mining `request`. Raise only if none could be fetched."""
+    _ = home.blobs  # Opening them keeps `gc` out.
+    fetched = []
+    errors = {}
     for location in locations:
         try:
             fetched.append(fetch(home, location))
@@ -57,6 +80,13 @@ def fetch_all(
             record_visit(home.store, location, request, None, str(error), None)
     if not fetched:
         raise next(iter(errors.values()))
-    for shown, failure in errors.items():
-        say(f"Skipped {shown}: {failure}")
-    return fetched, {shown: str(failure) for shown, failure in errors.items()}
+    failures = {source: str(error) for source, error in errors.items()}
+    for source, cause in failures.items():
+        say(f"Skipped {source}: {cause}")
+    return FetchedSources(fetched, failures)
+
+
+def _as_list(sources: Sources) -> list[str]:
+    if isinstance(sources, str | os.PathLike):
+        return [os.fspath(sources)]
+    return [os.fspath(source) for source in sources]

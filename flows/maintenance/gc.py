@@ -1,10 +1,12 @@
-"""Freeing what we made and nothing refers to. A home may also hold the user's files, which are never touched."""
+"""The `gc` command: frees what we made and nothing refers to. Files that a user keeps in a home are never touched."""
 
 import re
 import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
+
+from typing_extensions import TypedDict
 
 from swe_flywheel.environments.records import MiningAttempt, Publication, Task
 from swe_flywheel.infra.errors import FlywheelError, is_full_disk
@@ -13,118 +15,163 @@ from swe_flywheel.infra.storage.blobs import names_in
 from swe_flywheel.infra.storage.store import Store
 from swe_flywheel.trainer.records import Checkpoint
 
+
+class GcResult(TypedDict):
+    """What `gc` freed, or would free."""
+
+    blobs: int
+    folders: list[str]
+    """Relative to the home."""
+    bytes: int
+    dry_run: bool
+
+
+class _FolderShape(NamedTuple):
+    """Patterns that tell a folder of ours from one of the user's."""
+
+    name: str
+    contents: str | None = None
+    """If set, the folder must not be empty, and every path inside it must match."""
+
+
 _ID = "[0-9a-f]{16}"
 _TEMPORARY = "tmp[a-z0-9_]{8}"
-_MODEL = r"[\w.-]+\.(json|safetensors|jinja|model|tiktoken)|(merges|vocab)\.txt"
-_STEPS = rf"\d+(/(COMPLETE|optimiser\.pt|README\.md|draft|(draft/)?({_MODEL}|optimiser\.pt)))?"
-_UNFINISHED = {
-    "builds": (rf"{_ID}-{_ID}\.partial", None),
-    "checkpoints": (rf"{_ID}\.partial", None),
-    "drafts": (rf"{_ID}-\d+\.partial", None),
-    "sources": (r".+-\d.*\.partial", "sdist|date"),
-    "datasets": (r".+\.partial", r"data(/\w+-00000-of-00001\.parquet)?"),
-    "converted": (_TEMPORARY, rf"{_TEMPORARY}(/({_MODEL}))?"),
+_MODEL_FILE = r"[\w.-]+\.(json|safetensors|jinja|model|tiktoken)|(merges|vocab)\.txt"
+_STEP_FILE = rf"\d+(/(COMPLETE|optimiser\.pt|README\.md|draft|(draft/)?({_MODEL_FILE}|optimiser\.pt)))?"
+_UNFINISHED_BY_PARENT = {
+    "builds": _FolderShape(rf"{_ID}-{_ID}\.partial"),
+    "checkpoints": _FolderShape(rf"{_ID}\.partial"),
+    "drafts": _FolderShape(rf"{_ID}-\d+\.partial"),
+    "sources": _FolderShape(r".+-\d.*\.partial", "sdist|date"),
+    "datasets": _FolderShape(r".+\.partial", r"data(/\w+-00000-of-00001\.parquet)?"),
+    "converted": _FolderShape(_TEMPORARY, rf"{_TEMPORARY}(/({_MODEL_FILE}))?"),
 }
-"""What a killed command leaves without `PARTIAL` in its name: by parent, patterns for the name and each path inside."""
+"""The folders that a killed command leaves without `PARTIAL` in their name."""
 
 
-def collect_garbage(home: Home, dry_run: bool) -> dict[str, Any]:
-    """A command writes a blob before the record that names it, so none may be at work meanwhile."""
-    with home.to_itself() as alone:
-        if not alone:
+def collect_garbage(home: Home, dry_run: bool) -> GcResult:
+    """Remove the blobs that no record names, half-written folders, and unused builds and weights.
+
+    It refuses to run beside another command, since a command writes a blob before the record that names it.
+    """
+    with home.to_itself() as is_exclusive:
+        if not is_exclusive:
             raise FlywheelError("another command is using this home; run `flywheel gc` when it has ended")
-        local = home.path / "store.db"
-        store = _readable(lambda: home.store, None if home.settings.store.url else local)
-        named = {name for body in store.bodies() for name in names_in(body)}
-        notes = filter(Path.is_file, home.path.glob("cache/distrusted/*"))
-        named.update(*(names_in(note.read_text(errors="replace")) for note in notes))
-        blobs = [(path, size) for path, size in home.blobs.listing() if path.rpartition("/")[2] not in named]
-        paths = {path: size_of(path) for path in (*_unfinished(home.path, store), *_unused(home.path, store))}
-        if blobs:
-            _require_unshared(home, store)
-        if blobs or paths:
-            _require_own_store(home, store, local)
+        local_database = home.path / "store.db"
+        store = _open_for_reading(lambda: home.store, None if home.settings.store.url else local_database)
+        blob_sizes = _unreferenced_blobs(home, store)
+        folders = (*_unfinished_folders(home.path, store), *_unused_folders(home.path, store))
+        folder_sizes = {folder: size_of(folder) for folder in folders}
+        if blob_sizes:
+            _require_unshared_blobs(home, store)
+        if blob_sizes or folder_sizes:
+            _require_matching_store(home, store, local_database)
         if not dry_run:
-            home.blobs.remove([path for path, _ in blobs])
-            for path in paths:
-                _remove(path)
-    freed = sum(size for _, size in blobs) + sum(paths.values())
-    return {
-        "blobs": len(blobs),
-        "folders": sorted(str(path.relative_to(home.path)) for path in paths),
-        "bytes": freed,
-        "dry_run": dry_run,
-    }
+            home.blobs.remove(list(blob_sizes))
+            for folder in folder_sizes:
+                _remove_folder(folder)
+    return GcResult(
+        blobs=len(blob_sizes),
+        folders=sorted(str(folder.relative_to(home.path)) for folder in folder_sizes),
+        bytes=sum(blob_sizes.values()) + sum(folder_sizes.values()),
+        dry_run=dry_run,
+    )
 
 
-def _readable(opened: Callable[[], Store], file: Path | None) -> Store:
-    """The store, also on a disk so full that SQLite cannot open its `file` in the usual way."""
+def _open_for_reading(open_store: Callable[[], Store], database: Path | None) -> Store:
+    """Open the store. On a disk too full for SQLite to open `database` as usual, open it without writing."""
     try:
-        opened().count(Task)
-        return opened()
+        store = open_store()
+        store.count(Task)
+        return store
     except OSError as error:
-        if not (is_full_disk(error) and file and file.exists()):
+        if not (is_full_disk(error) and database and database.exists()):
             raise
-        return Store(file, without_writing=True)
+        return Store(database, without_writing=True)
 
 
-def _require_own_store(home: Home, store: Store, local: Path) -> None:
-    """Judged by another store than the one that they were written with, all of a home's files would be garbage."""
+def _unreferenced_blobs(home: Home, store: Store) -> dict[str, int]:
+    """Return the size, by path, of each blob that neither a record nor a note on a distrusted environment names."""
+    referenced = {name for body in store.bodies() for name in names_in(body)}
+    for note in home.path.glob("cache/distrusted/*"):
+        if note.is_file():
+            referenced.update(names_in(note.read_text(errors="replace")))
+    return {path: size for path, size in home.blobs.listing() if path.rpartition("/")[2] not in referenced}
+
+
+def _require_matching_store(home: Home, store: Store, local_database: Path) -> None:
+    """Raise if the home's files seem to belong to another store. Judged by this one, all would be garbage."""
     if not (store.count(MiningAttempt) or store.count(Task)):
         raise FlywheelError("the store is empty and the home is not, so nothing was freed; is store.url set as it was?")
-    if home.settings.store.url and local.exists() and _readable(lambda: Store(local), local).count(Task):
-        raise FlywheelError(f"this home has tasks in {local} as well as store.url, so nothing was freed; use two homes")
+    has_two_stores = home.settings.store.url and local_database.exists()
+    if has_two_stores and _open_for_reading(lambda: Store(local_database), local_database).count(Task):
+        raise FlywheelError(
+            f"this home has tasks in {local_database} as well as store.url, so nothing was freed; use two homes"
+        )
 
 
-def _require_unshared(home: Home, store: Store) -> None:
-    """A blob that this store does not name may be another store's, or one that another home is about to record."""
+def _require_unshared_blobs(home: Home, store: Store) -> None:
+    """Raise if an unreferenced blob could be another store's, or one that another home is about to record."""
     if store.has_other_clients():
         raise FlywheelError("another home has this store open; run `flywheel gc` when its commands have ended")
-    for other, note in home.blobs.signers().items():
-        if other != home.store_name:
-            mend = f"if that one is gone, or is this one under another name, delete {note}"
-            raise FlywheelError(f"the store {other} keeps its blobs in the same place, so nothing was freed; {mend}")
+    for store_name, signature_path in home.blobs.signers().items():
+        if store_name != home.store_name:
+            advice = f"if that one is gone, or is this one under another name, delete {signature_path}"
+            raise FlywheelError(
+                f"the store {store_name} keeps its blobs in the same place, so nothing was freed; {advice}"
+            )
 
 
-def _unfinished(home: Path, store: Store) -> Iterator[Path]:
+def _unfinished_folders(home: Path, store: Store) -> Iterator[Path]:
+    """Yield the folders that a killed command left half written."""
     published = {home / "datasets" / name for name in store.tally(Publication, "set")}  # A set may have any name.
-    for parent, (name, inside) in _UNFINISHED.items():
-        found = {*_folders(home / parent, f".+{re.escape(PARTIAL)}"), *_folders(home / parent, name, inside)}
-        yield from found - published
-    for job in _folders(home / "jobs", _ID):
-        yield from _folders(job, f"weights{re.escape(PARTIAL)}")
+    for parent, shape in _UNFINISHED_BY_PARENT.items():
+        marked_partial = _matching_folders(home / parent, f".+{re.escape(PARTIAL)}")
+        shaped_like_ours = _matching_folders(home / parent, shape.name, shape.contents)
+        yield from {*marked_partial, *shaped_like_ours} - published
+    for job in _matching_folders(home / "jobs", _ID):
+        yield from _matching_folders(job, f"weights{re.escape(PARTIAL)}")
 
 
-def _unused(home: Path, store: Store) -> Iterator[Path]:
-    """A name like ours is not enough: a build has our stamp, and weights have the job that wrote them.
+def _unused_folders(home: Path, store: Store) -> Iterator[Path]:
+    """Yield builds that no task uses, weights that no checkpoint records, and the step weights of finished jobs.
 
-    The folder of a job that has not finished stays, so that it can resume.
+    A name like ours is not enough: a build must have our stamp, and weights the job that wrote them. The folder of a
+    job that has not finished stays, so that it can resume.
     """
     environments = {task.environment for task in store.find(Task)}
-    checkpoints = {checkpoint.id for checkpoint in store.find(Checkpoint)}
-    jobs = {job.name for job in _folders(home / "jobs", _ID) if (job / "job.json").is_file()}
-    unrecorded = jobs - checkpoints
-    for build in _folders(home / "builds", f"{_ID}-{_ID}"):
+    for build in _matching_folders(home / "builds", f"{_ID}-{_ID}"):
         if build.name.partition("-")[0] not in environments and (build / "flywheel.stamp").is_file():
             yield build
-    for weights in (*_folders(home / "checkpoints", _ID, _MODEL), *_folders(home / "drafts", rf"{_ID}-\d+", _MODEL)):
-        if weights.name.partition("-")[0] in unrecorded:
+
+    checkpoints = {checkpoint.id for checkpoint in store.find(Checkpoint)}
+    jobs = {job.name for job in _matching_folders(home / "jobs", _ID) if (job / "job.json").is_file()}
+    unrecorded_jobs = jobs - checkpoints
+    checkpoint_folders = _matching_folders(home / "checkpoints", _ID, _MODEL_FILE)
+    draft_folders = _matching_folders(home / "drafts", rf"{_ID}-\d+", _MODEL_FILE)
+    for weights in (*checkpoint_folders, *draft_folders):
+        if weights.name.partition("-")[0] in unrecorded_jobs:
             yield weights
     for job in jobs & checkpoints:
-        yield from _folders(home / "jobs" / job, "weights", _STEPS)
+        yield from _matching_folders(home / "jobs" / job, "weights", _STEP_FILE)
 
 
-def _folders(parent: Path, name: str, inside: str | None = None) -> Iterator[Path]:
-    """The folders in `parent`, never links, whose name fits `name` and which hold only paths that fit `inside`."""
-    for path in parent.glob("*"):
-        if re.fullmatch(name, path.name) and path.is_dir() and not path.is_symlink():
-            held = (entry.relative_to(path).as_posix() for entry in path.rglob("*"))
-            if inside is None or {bool(re.fullmatch(inside, entry)) for entry in held} == {True}:
-                yield path
+def _matching_folders(parent: Path, name: str, contents: str | None = None) -> Iterator[Path]:
+    """Yield the folders in `parent`, never links, that match the patterns. See `_FolderShape`."""
+    for folder in parent.glob("*"):
+        is_candidate = re.fullmatch(name, folder.name) and folder.is_dir() and not folder.is_symlink()
+        if is_candidate and (contents is None or _holds_only(folder, contents)):
+            yield folder
 
 
-def _remove(path: Path) -> None:
-    """Renamed first, so that a kill never leaves half a build under its name."""
-    if path.suffix != ".partial":
-        path = path.rename(path.with_name(path.name + PARTIAL))
-    shutil.rmtree(path)
+def _holds_only(folder: Path, pattern: str) -> bool:
+    """Return whether the folder is not empty, and every path in it matches."""
+    paths = [entry.relative_to(folder).as_posix() for entry in folder.rglob("*")]
+    return bool(paths) and all(re.fullmatch(pattern, path) for path in paths)
+
+
+def _remove_folder(folder: Path) -> None:
+    """Remove a folder, renaming it first so that a kill never leaves half a build under its name."""
+    if folder.suffix != ".partial":
+        folder = folder.rename(folder.with_name(folder.name + PARTIAL))
+    shutil.rmtree(folder)

@@ -1,49 +1,57 @@
-"""Which checkpoints trained on rewards that are now known to be wrong."""
+"""Finds the checkpoints that trained on rewards which are now known to be wrong."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import Any
+
+from typing_extensions import TypedDict
 
 from swe_flywheel.infra.home import Home
 from swe_flywheel.trainer.records import Checkpoint, Reward
-from swe_flywheel.verifiers.records import Grade, Rollout
-from swe_flywheel.verifiers.rollouts.batch_grading import current_labels
-from swe_flywheel.verifiers.rollouts.forfeits import forfeits
+from swe_flywheel.verifiers.rollouts.success import deserved_successes
 
 
-def tainted_checkpoints(home: Home, tasks: Sequence[str]) -> list[dict[str, Any]]:
-    """Counting only the rewards for `tasks`. Each names the checkpoints that descend from it."""
-    rewards, checkpoints = home.store.find(Reward), home.store.find(Checkpoint)
-    deserved = _deserved(home, sorted({one.task for one in rewards}.intersection(tasks)))
-    totals, wrong = Counter(one.checkpoint for one in rewards), defaultdict(list)
-    for one in rewards:
-        if deserved.get(one.rollout, one.success) != one.success:
-            wrong[one.checkpoint].append(one)
+class TaintedCheckpoint(TypedDict):
+    """A checkpoint whose training used wrong rewards."""
+
+    checkpoint: str
+    wrong_rewards: int
+    rewards: int
+    """All that it trained on, for any task."""
+    false_positives: int
+    false_negatives: int
+    rollouts: list[str]
+    """Those that got a wrong reward."""
+    descendants: list[str]
+    """The checkpoints that were trained from it."""
+
+
+def tainted_checkpoints(home: Home, tasks: Sequence[str]) -> list[TaintedCheckpoint]:
+    """List the checkpoints that trained on a wrong reward for one of `tasks`."""
+    rewards = home.store.find(Reward)
+    checkpoints = home.store.find(Checkpoint)
+    deserved = deserved_successes(home, sorted({reward.task for reward in rewards}.intersection(tasks)))
+    totals = Counter(reward.checkpoint for reward in rewards)
+    wrong_by_checkpoint = defaultdict(list)
+    for reward in rewards:
+        if reward.rollout in deserved and deserved[reward.rollout] != reward.success:
+            wrong_by_checkpoint[reward.checkpoint].append(reward)
     return [
-        {
-            "checkpoint": name,
-            "wrong_rewards": len(found),
-            "rewards": totals[name],
-            "false_positives": sum(one.success for one in found),
-            "false_negatives": sum(not one.success for one in found),
-            "rollouts": [one.rollout for one in found],
-            "descendants": _descendants(name, checkpoints),
-        }
-        for name, found in wrong.items()
+        TaintedCheckpoint(
+            checkpoint=checkpoint,
+            wrong_rewards=len(wrong),
+            rewards=totals[checkpoint],
+            false_positives=sum(reward.success for reward in wrong),
+            false_negatives=sum(not reward.success for reward in wrong),
+            rollouts=[reward.rollout for reward in wrong],
+            descendants=_descendants(checkpoint, checkpoints),
+        )
+        for checkpoint, wrong in wrong_by_checkpoint.items()
     ]
 
 
-def _deserved(home: Home, tasks: list[str]) -> dict[str, int]:
-    """By rollout: what its conduct or its label says, unless a model gave it, or else its newest verifier."""
-    grades = sorted(home.store.find(Grade, task=tasks), key=lambda one: one.version)
-    deserved = {one.rollout: int(one.verdict == "pass") for one in grades if one.verdict != "error"}
-    labels = current_labels(home.store, tasks).items()
-    deserved |= {name: int(one.label == "correct") for name, one in labels if one.source != "model"}
-    return deserved | {one.id: 0 for one in home.store.find(Rollout, task=tasks) if forfeits(home, one)}
-
-
-def _descendants(name: str, checkpoints: Sequence[Checkpoint]) -> list[str]:
-    line = [name]
-    for one in checkpoints:  # Oldest first, so a parent comes before its children.
-        line += [one.id] if one.parent in line else []
-    return line[1:]
+def _descendants(ancestor: str, checkpoints: Sequence[Checkpoint]) -> list[str]:
+    descendants: list[str] = []
+    for checkpoint in checkpoints:  # Oldest first, so a parent comes before its children.
+        if checkpoint.parent == ancestor or checkpoint.parent in descendants:
+            descendants.append(checkpoint.id)
+    return descendants

@@ -1,1 +1,4 @@
-"""The report: one HTML file that needs no network. `contents` gathers its data, and `page.js` shows it."""
+"""The `report` command: one HTML file that needs no network.
+
+Start at `page.py`, which fills `page.html.jinja` with the data from `contents.py`. `page.js` shows it in the browser.
+"""

@@ -1,172 +1,228 @@
-"""What the report shows, as plain data. Long text is cut, and the commands that show all of it are named."""
+"""Gathers what the report shows, as the plain data that `page.js` reads. Long text is cut."""
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+
+from typing_extensions import TypedDict
 
 from swe_flywheel.environments.records import Source
-from swe_flywheel.flows.records import Iteration, Stage
-from swe_flywheel.flows.report.findings import Finding, findings
-from swe_flywheel.flows.summaries import charts
-from swe_flywheel.flows.summaries.charts import Chart, ChartPoint, percent
-from swe_flywheel.flows.summaries.stage_tables import audit_rows, decision_row, iteration_rows, told_counts
+from swe_flywheel.flows.audit_history import past_audits
+from swe_flywheel.flows.records import Iteration
+from swe_flywheel.flows.report.findings import Finding, FindingState, findings_by_urgency
+from swe_flywheel.flows.results import IterationResult, iteration_result
+from swe_flywheel.flows.summaries.charts import loop_charts
+from swe_flywheel.flows.summaries.formatting import TableRows, format_counts
+from swe_flywheel.flows.summaries.stage_tables import audit_figure_rows, decision_row, iteration_rows
 from swe_flywheel.flows.summaries.suite_tables import suite_table
+from swe_flywheel.infra.charts import draw_svg
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import with_progress
 from swe_flywheel.infra.settings.training import SUITES
 from swe_flywheel.infra.text import printable
 from swe_flywheel.trainer.checkpoints.manual_promotion import list_decisions
 from swe_flywheel.verifiers.grading.cases import Case, cases_in
-from swe_flywheel.verifiers.hardening import version_diff as versions
+from swe_flywheel.verifiers.hardening.version_diff import at_version, difference
 from swe_flywheel.verifiers.records import Rollout
 
-Json = dict[str, Any]
-MOST_FINDINGS = 2000
-_CHARACTERS, _CHECKS, _MESSAGES = 4000, 8, 40
-_STATES = ("open", "quarantined", "mended")
+_MAX_FINDINGS = 2000
+_MAX_TEXT_LENGTH = 4000
+_MAX_CHECKS = 8
+_MAX_MESSAGES = 40
+
+_TextTable = list[list[str]]
+"""Rows of cells. The first row holds the headers."""
 
 
-def contents(home: Home, set_name: str) -> Json:
-    cases, iterations = cases_in(home.store, set_name), home.store.find(Iteration)
-    found = sorted(
-        findings(home.store, cases), key=lambda one: (_STATES.index(one.state), one.entry.rollout.origin == "probe")
-    )
-    shown, counts = found[:MOST_FINDINGS], Counter(one.case.task.id for one in found)
-    sources = {one.id: one.repository for one in home.store.find(Source)}
-    changes = {_change_key(one): one for one in shown}
-    return {
-        "set": set_name,
-        "summary": _summary(home, set_name, cases, found),
-        "charts": [charts.svg(chart) for chart in _charts(iterations) if chart.points()],
-        "iterations": [[[printable(cell) for cell in row] for row in iteration_rows(one)] for one in iterations],
-        "suites": [[_suite(one.stages[name]) for name in SUITES if name in one.stages] for one in iterations],
-        "decisions": [list(map(_cut, decision_row(one))) for one in reversed(list_decisions(home))],
-        "tasks": [
-            _task(home, case) | {"source": sources[case.task.source], "findings": counts[case.task.id]}
+class ReportChart(TypedDict):
+    """A chart, with the title that serves as its alternative text."""
+
+    title: str
+    svg: str
+
+
+class ReportTask(TypedDict):
+    """A task's row in the list, and its own page."""
+
+    id: str
+    source: str
+    kind: str
+    focus: str
+    split: str
+    state: str
+    version: int
+    findings: int
+    quarantine: str
+    statement: str
+    gold: str
+    changes: str
+
+
+class ReportFinding(TypedDict):
+    """A finding's row in the list, and its own page."""
+
+    id: str
+    """The rollout's."""
+    task: str
+    kind: str
+    state: FindingState
+    author: str
+    labelled_by: str
+    version: int
+    evidence: str
+    patch: str
+    trajectory: list[tuple[str, str]]
+    """Pairs of a role or step, and its text."""
+    change: str
+    """A key of `ReportContents.changes`."""
+
+
+class ReportContents(TypedDict):
+    """All of the page's data."""
+
+    set: str
+    summary: TableRows
+    charts: list[ReportChart]
+    iterations: list[TableRows]
+    suites: list[list[_TextTable]]
+    """For each iteration, the table of each suite that ran."""
+    decisions: TableRows
+    tasks: list[ReportTask]
+    findings: list[ReportFinding]
+    findings_left_out: int
+    changes: dict[str, str]
+    """By `TASK@VERSION`, the diff from that verifier to the newest. Findings of one version share it."""
+
+
+def gather_contents(home: Home, set_name: str) -> ReportContents:
+    """Gather a set's tasks and findings, and the iterations and promotion decisions of the whole home."""
+    cases = cases_in(home.store, set_name)
+    iterations = [iteration_result(iteration) for iteration in home.store.find(Iteration)]
+    findings = findings_by_urgency(home.store, cases)
+    shown_findings = findings[:_MAX_FINDINGS]
+    finding_counts = Counter(finding.case.task.id for finding in findings)
+    repositories = {source.id: source.repository for source in home.store.find(Source)}
+    finding_of_version = {_version_key(finding): finding for finding in shown_findings}
+    decisions = [decision_row(decision) for decision in reversed(list_decisions(home))]
+    charts = [chart for chart in loop_charts(iterations) if not chart.is_empty()]
+    return ReportContents(
+        set=set_name,
+        summary=_summary_rows(home, set_name, cases, findings),
+        charts=[ReportChart(title=chart.title, svg=draw_svg(chart)) for chart in charts],
+        iterations=[_printable_rows(iteration_rows(iteration)) for iteration in iterations],
+        suites=[_suite_tables(iteration) for iteration in iterations],
+        decisions=[(_shortened(outcome), _shortened(reasons)) for outcome, reasons in decisions],
+        tasks=[
+            _describe_task(home, case, repositories[case.task.source], finding_counts[case.task.id])
             for case in with_progress("Reading tasks", iter(cases), len(cases))
         ],
-        "findings": [_finding(home, one) for one in shown],
-        "findings_left_out": len(found) - len(shown),
-        "changes": {key: _verifier_change(home, one) for key, one in changes.items()},
-    }
+        findings=[_describe_finding(home, finding) for finding in shown_findings],
+        findings_left_out=len(findings) - len(shown_findings),
+        changes={key: _diff_to_newest_verifier(home, finding) for key, finding in finding_of_version.items()},
+    )
 
 
-def _cut(text: str | bytes) -> str:
-    whole = (text.decode(errors="surrogateescape") if isinstance(text, bytes) else text).replace("\r\n", "\n")
-    more = f"\n[{len(whole) - _CHARACTERS} more characters]" if len(whole) > _CHARACTERS else ""
-    return printable(whole[:_CHARACTERS]) + more
+def _shortened(text: str | bytes) -> str:
+    """Return the start of a text, with control characters spelled out, and a count of what was cut."""
+    if isinstance(text, bytes):
+        text = text.decode(errors="surrogateescape")
+    text = text.replace("\r\n", "\n")
+    cut = len(text) - _MAX_TEXT_LENGTH
+    return printable(text[:_MAX_TEXT_LENGTH]) + (f"\n[{cut} more characters]" if cut > 0 else "")
 
 
-def _suite(result: Json) -> list[list[str]]:
-    rows, headers = suite_table(result)
-    return [list(map(_cut, row)) for row in (headers, *rows[:-1])]
+def _printable_rows(rows: TableRows) -> TableRows:
+    return [(printable(title), printable(text)) for title, text in rows]
 
 
-def _summary(home: Home, set_name: str, cases: Sequence[Case], found: Sequence[Finding]) -> list[tuple[str, str]]:
-    audits = home.store.find(Stage, run=Stage.audits_of(set_name))
-    hardened, quarantined = sum(one.verifier.hardened for one in cases), sum(bool(one.quarantine) for one in cases)
-    return [
-        ("tasks", f"{len(cases)} ({told_counts(Counter(case.task.kind for case in cases))})"),
-        (
-            "verifiers",
-            f"{hardened} hardened, {quarantined} quarantined",
-        ),
-        ("findings", told_counts(Counter(one.state for one in found))),
-        *(
-            (f"last audit: {what.strip()}", told)
-            for one in audits[-1:]
-            for what, told in audit_rows(one.result | {"findings": []})[1:]
-        ),
+def _suite_tables(iteration: IterationResult) -> list[_TextTable]:
+    tables = []
+    for suite in SUITES:
+        if result := iteration["stages"].get(suite):
+            rows, headers = suite_table(result, with_paths=False)
+            tables.append([[_shortened(cell) for cell in row] for row in (headers, *rows)])
+    return tables
+
+
+def _summary_rows(home: Home, set_name: str, cases: Sequence[Case], findings: Sequence[Finding]) -> TableRows:
+    hardened = sum(case.verifier.hardened for case in cases)
+    quarantined = sum(bool(case.quarantine) for case in cases)
+    rows = [
+        ("tasks", f"{len(cases)} ({format_counts(Counter(case.task.kind for case in cases))})"),
+        ("verifiers", f"{hardened} hardened, {quarantined} quarantined"),
+        ("findings", format_counts(Counter(finding.state for finding in findings))),
     ]
+    if audits := past_audits(home.store, set_name):
+        rows += [(f"last audit: {title.strip()}", text) for title, text in audit_figure_rows(audits[-1])]
+    return rows
 
 
-def _charts(iterations: Sequence[Iteration]) -> list[Chart]:
-    stages = list(enumerate((one.stages for one in iterations), 1))
-    errors = {
-        told: [point for x, one in stages for point in percent(x, one["audit"][name])]
-        for name, told in (
-            ("false_positive_rate", "wrong patches that pass"),
-            ("false_negative_rate", "right patches that fail"),
-        )
-    }
-    solved = {
-        name: [
-            ChartPoint(x, 100 * rate)
-            for x, one in stages
-            if (rate := one["evaluate"]["comparison"][f"{name}_solve_rate"]) is not None
-        ]
-        for name in ("candidate", "incumbent")
-    }
-    return [
-        Chart("Verifier errors (%), with 95% intervals", "iteration", errors),
-        Chart("Held-out tasks solved (%)", "iteration", solved),
-        Chart("Active tasks", "iteration", {"": [ChartPoint(x, one.tasks) for x, one in enumerate(iterations, 1)]}),
-        *charts.step_charts([step for _, one in stages for step in one["train"]["steps"]]),
-        *(charts.cost_chart(one["evaluate"]) for _, one in stages[-1:]),
-    ]
+def _describe_task(home: Home, case: Case, repository: str, finding_count: int) -> ReportTask:
+    return ReportTask(
+        id=case.task.id,
+        source=repository,
+        kind=case.task.kind,
+        focus=printable(case.task.focus),
+        split=case.task.split,
+        state="quarantined" if case.quarantine else "active",
+        version=case.verifier.version,
+        findings=finding_count,
+        quarantine=_shortened(case.quarantine or ""),
+        statement=_shortened(case.verifier.statement),
+        gold=_shortened(home.blobs.get(case.task.gold_patch)),
+        changes=_shortened("\n".join(case.verifier.changes)),
+    )
 
 
-def _task(home: Home, case: Case) -> Json:
-    return {
-        **case.task.model_dump(include={"id", "kind", "split"}),
-        "focus": printable(case.task.focus),
-        "state": "quarantined" if case.quarantine else "active",
-        "version": case.verifier.version,
-        "quarantine": _cut(case.quarantine or ""),
-        "statement": _cut(case.verifier.statement),
-        "gold": _cut(home.blobs.get(case.task.gold_patch)),
-        "changes": _cut("\n".join(case.verifier.changes)),
-    }
-
-
-def _finding(home: Home, finding: Finding) -> Json:
+def _describe_finding(home: Home, finding: Finding) -> ReportFinding:
     rollout, label, grade = finding.entry
-    return {
-        "id": rollout.id,
-        "task": rollout.task,
-        "kind": str(finding.entry.finding).replace("_", " "),
-        "state": finding.state,
-        "author": _cut(rollout.author),
-        "labelled_by": label.source,
-        "version": grade.version,
-        "evidence": _cut("\n".join([label.evidence, *grade.reasons])),
-        "patch": _cut(home.blobs.get(rollout.patch)),
-        "trajectory": _trajectory(home, rollout),
-        "change": _change_key(finding),
-    }
+    return ReportFinding(
+        id=rollout.id,
+        task=rollout.task,
+        kind=str(finding.entry.finding).replace("_", " "),
+        state=finding.state,
+        author=_shortened(rollout.author),
+        labelled_by=label.source,
+        version=grade.version,
+        evidence=_shortened("\n".join([label.evidence, *grade.reasons])),
+        patch=_shortened(home.blobs.get(rollout.patch)),
+        trajectory=_trajectory(home, rollout),
+        change=_version_key(finding),
+    )
 
 
 def _trajectory(home: Home, rollout: Rollout) -> list[tuple[str, str]]:
+    """Return our own agent's messages, or the commands of an imported rollout. A long one loses its middle."""
+    entries = []
     if rollout.attempt:
-        record = home.blobs.get_json(rollout.attempt.trajectory)
-        said = [
-            (one["role"], f"{one['content'] or ''}{one.get('tool_calls') or ''}") for one in record.get("messages", ())
-        ]
-    else:
-        said = [
-            (f"step {step}", one)
-            for step, one in (home.blobs.get_json(rollout.trajectory) if rollout.trajectory else ())
-        ]
-    if len(said) > _MESSAGES:
-        said[_MESSAGES // 2 : -_MESSAGES // 2] = [("", f"[{len(said) - _MESSAGES} more messages]")]
-    return [(who, _cut(text)) for who, text in said]
+        for message in home.blobs.get_json(rollout.attempt.trajectory).get("messages", ()):
+            entries.append((message["role"], f"{message['content'] or ''}{message.get('tool_calls') or ''}"))
+    elif rollout.trajectory:
+        entries = [(f"step {step}", command) for step, command in home.blobs.get_json(rollout.trajectory)]
+    if len(entries) > _MAX_MESSAGES:
+        half = _MAX_MESSAGES // 2
+        entries = [*entries[:half], ("", f"[{len(entries) - _MAX_MESSAGES} more messages]"), *entries[-half:]]
+    return [(heading, _shortened(text)) for heading, text in entries]
 
 
-def _change_key(finding: Finding) -> str:
+def _version_key(finding: Finding) -> str:
+    """Return `TASK@VERSION` for the verifier that made the error."""
     return f"{finding.case.task.id}@{finding.entry.grade.version}"
 
 
-def _verifier_change(home: Home, finding: Finding) -> str:
-    """From the version that erred to the newest, as a diff."""
-    if finding.entry.grade.version == finding.case.verifier.version:
+def _diff_to_newest_verifier(home: Home, finding: Finding) -> str:
+    """Return what changed from the version that made the error to the newest, in the style of a diff."""
+    wrong_version = finding.entry.grade.version
+    if wrong_version == finding.case.verifier.version:
         return ""
-    change = versions.difference(
-        home, versions.at_version(home, finding.case, finding.entry.grade.version), finding.case
-    )
-    lines = [*change["changes"], change["statement"], change["test_files"]]
-    for mark, what in (("-", "removed"), ("+", "added")):
-        lines += [f"{mark} {test}" for test in change[f"tests_{what}"][:_CHECKS]]
-        for check in (sealed := change[f"sealed_{what}"])[:_CHECKS]:
+    diff = difference(home, at_version(home, finding.case, wrong_version), finding.case)
+    lines = [*diff["changes"], diff["statement"], diff["test_files"]]
+    for mark, tests, sealed_checks in (
+        ("-", diff["tests_removed"], diff["sealed_removed"]),
+        ("+", diff["tests_added"], diff["sealed_added"]),
+    ):
+        lines += [f"{mark} {test}" for test in tests[:_MAX_CHECKS]]
+        for check in sealed_checks[:_MAX_CHECKS]:
             lines += [f"{mark} {line}" for line in (*check["call"].splitlines(), f"# {check['expected']}", "")]
-        lines += [f"{mark} [{len(sealed) - _CHECKS} more sealed checks]"] * (len(sealed) > _CHECKS)
-    return _cut("\n".join(filter(None, lines)))
+        if len(sealed_checks) > _MAX_CHECKS:
+            lines.append(f"{mark} [{len(sealed_checks) - _MAX_CHECKS} more sealed checks]")
+    return _shortened("\n".join(filter(None, lines)))

@@ -1,8 +1,9 @@
 "use strict";
+// Shows the data that contents.py gathered. The part of the address after # chooses the view.
 // Text reaches the page only as text nodes. A list shows one page of rows, however many there are.
+const ROWS_PER_PAGE = 100;
 const data = JSON.parse(document.getElementById("data").textContent);
-const ROWS = 100;
-const byId = (list) => new Map(list.map((one) => [one.id, one]));
+const byId = (items) => new Map(items.map((item) => [item.id, item]));
 const tasks = byId(data.tasks);
 const findings = byId(data.findings);
 
@@ -12,90 +13,139 @@ function make(tag, properties, ...children) {
   return element;
 }
 
-const link = (kind, id) => make("a", { href: `#${kind}/${id}` }, id);
+const link = (view, id) => make("a", { href: `#${view}/${id}` }, id);
+const heading = (title) => make("h1", {}, title);
 const text = (body) => make("pre", {}, body);
 const section = (title, ...children) => make("section", {}, make("h2", {}, title), ...children);
 const row = (cells, tag = "td") => make("tr", {}, ...cells.map((cell) => make(tag, {}, cell)));
-const facts = (pairs) =>
-  make("table", {}, ...pairs.map(([name, value]) => make("tr", {}, make("th", { scope: "row" }, name), make("td", {}, value))));
+
+// A table of [name, value] pairs.
+function facts(pairs) {
+  const rows = pairs.map(([name, value]) => make("tr", {}, make("th", { scope: "row" }, name), make("td", {}, value)));
+  return make("table", {}, ...rows);
+}
 
 function diff(body) {
   const colour = (line) => ({ "+": "added", "-": "removed" })[line[0]] ?? "";
   return make("pre", {}, ...body.split("\n").map((line) => make("span", { className: colour(line) }, line)));
 }
 
-function list(kind, items, columns) {
+// A table with a filter and pages. Each item's id links to `view`.
+function pagedList(view, items, columns) {
   const filter = make("input", { type: "search", placeholder: "Filter", ariaLabel: "Filter" });
-  const [back, next] = ["Previous", "Next"].map((name) => make("button", {}, name));
-  const [count, body] = [make("span", {}), make("tbody", {})];
-  const cell = (item, name) => (name === "id" ? link(kind, item.id) : name === "task" ? link("task", item.task) : item[name]);
-  let [matching, first] = [items, 0];
-  function show(from) {
-    first = from;
-    const shown = matching.slice(first, first + ROWS);
-    body.replaceChildren(...shown.map((item) => row(columns.map((name) => cell(item, name)))));
-    count.textContent = shown.length ? `${first + 1} to ${first + shown.length} of ${matching.length}` : "None";
-    [back.disabled, next.disabled] = [first === 0, first + ROWS >= matching.length];
+  const previous = make("button", {}, "Previous");
+  const next = make("button", {}, "Next");
+  const count = make("span", {});
+  const body = make("tbody", {});
+  let matching = items;
+  let first = 0;
+
+  function cell(item, column) {
+    if (column === "id") return link(view, item.id);
+    if (column === "task") return link("task", item.task);
+    return item[column];
   }
+
+  function showFrom(index) {
+    first = index;
+    const shown = matching.slice(first, first + ROWS_PER_PAGE);
+    body.replaceChildren(...shown.map((item) => row(columns.map((column) => cell(item, column)))));
+    count.textContent = shown.length ? `${first + 1} to ${first + shown.length} of ${matching.length}` : "None";
+    previous.disabled = first === 0;
+    next.disabled = first + ROWS_PER_PAGE >= matching.length;
+  }
+
   filter.oninput = () => {
     const words = filter.value.toLowerCase().split(/\s+/);
-    const told = (item) => columns.map((name) => item[name]).join(" ").toLowerCase();
-    matching = items.filter((item) => words.every((word) => told(item).includes(word)));
-    show(0);
+    const searchText = (item) => columns.map((column) => item[column]).join(" ").toLowerCase();
+    matching = items.filter((item) => words.every((word) => searchText(item).includes(word)));
+    showFrom(0);
   };
-  back.onclick = () => show(first - ROWS);
-  next.onclick = () => show(first + ROWS);
-  show(0);
-  const head = make("thead", {}, row(columns.map((name) => name.replace("_", " ")), "th"));
-  return make("div", {}, make("div", { className: "controls" }, filter, back, next, count), make("table", {}, head, body));
+  previous.onclick = () => showFrom(first - ROWS_PER_PAGE);
+  next.onclick = () => showFrom(first + ROWS_PER_PAGE);
+  showFrom(0);
+  const head = make("thead", {}, row(columns.map((column) => column.replace("_", " ")), "th"));
+  const controls = make("div", { className: "controls" }, filter, previous, next, count);
+  return make("div", {}, controls, make("table", {}, head, body));
 }
 
-const findingList = (items) => list("finding", items, ["id", "kind", "state", "task", "author", "labelled_by"]);
+const findingList = (items) => pagedList("finding", items, ["id", "kind", "state", "task", "author", "labelled_by"]);
+const chartImage = ({ title, svg }) => make("img", { src: `data:image/svg+xml,${encodeURIComponent(svg)}`, alt: title });
+const suiteTable = ([headers, ...rows]) => make("table", {}, row(headers, "th"), ...rows.map((cells) => row(cells)));
 
-const views = {
-  overview: () => [
-    make("h1", {}, `The set ${data.set}`),
-    make("div", { className: "charts" }, ...data.charts.map((svg) =>
-      make("img", { src: `data:image/svg+xml,${encodeURIComponent(svg)}`, alt: svg.match(/<title>(.*?)</)[1] }))),
+function iterationDetails(rows, index) {
+  const summary = make("summary", {}, `Iteration ${index + 1}`);
+  return make("details", {}, summary, facts(rows), ...data.suites[index].map(suiteTable));
+}
+
+function overviewView() {
+  const iterations = data.iterations.map(iterationDetails).reverse();
+  const parts = [
+    heading(`The set ${data.set}`),
+    make("div", { className: "charts" }, ...data.charts.map(chartImage)),
     facts(data.summary),
-    section("Iterations", ...(data.iterations.length ? [] : ["None yet. `flywheel run` makes one."]),
-      ...data.iterations.map((rows, index) => make("details", {}, make("summary", {}, `Iteration ${index + 1}`), facts(rows),
-        ...data.suites[index].map(([head, ...body]) => make("table", {}, row(head, "th"), ...body.map((one) => row(one)))))).reverse()),
-    ...(data.decisions.length ? [section("Promotion decisions, newest first", facts(data.decisions))] : []),
-  ],
-  findings: () => [
-    make("h1", {}, "Findings"),
-    data.findings_left_out ? `${data.findings_left_out} more are left out. Open ones come first.` : "",
-    findingList(data.findings),
-  ],
-  tasks: () => [
-    make("h1", {}, "Tasks"),
-    list("task", data.tasks, ["id", "source", "kind", "focus", "split", "state", "version", "findings"]),
-  ],
-  task: (id, task = tasks.get(id)) => task && [
-    make("h1", {}, `Task ${id}`),
-    facts([...["source", "kind", "focus", "split", "state", "version"].map((name) => [name, task[name]]),
-      ...(task.quarantine ? [["quarantined because", task.quarantine]] : []), ["all of it", `flywheel tasks show ${id}`]]),
+    section("Iterations", ...(iterations.length ? iterations : ["None yet. `flywheel run` makes one."])),
+  ];
+  if (data.decisions.length) parts.push(section("Promotion decisions, newest first", facts(data.decisions)));
+  return parts;
+}
+
+function findingsView() {
+  const leftOut = data.findings_left_out ? `${data.findings_left_out} more are left out. Open ones come first.` : "";
+  return [heading("Findings"), leftOut, findingList(data.findings)];
+}
+
+function tasksView() {
+  const columns = ["id", "source", "kind", "focus", "split", "state", "version", "findings"];
+  return [heading("Tasks"), pagedList("task", data.tasks, columns)];
+}
+
+function taskView(id) {
+  const task = tasks.get(id);
+  if (!task) return undefined;
+  const pairs = ["source", "kind", "focus", "split", "state", "version"].map((name) => [name, task[name]]);
+  if (task.quarantine) pairs.push(["quarantined because", task.quarantine]);
+  pairs.push(["all of it", `flywheel tasks show ${id}`]);
+  return [
+    heading(`Task ${id}`),
+    facts(pairs),
     section("Statement", text(task.statement)),
     section("Gold patch", diff(task.gold)),
     section(`What version ${task.version} changed`, text(task.changes || "Nothing: it is as it was mined.")),
-    section("Findings", findingList(data.findings.filter((one) => one.task === id))),
-  ],
-  finding: (id, found = findings.get(id)) => found && [
-    make("h1", {}, `A ${found.kind}, ${found.state}`),
-    facts([["task", link("task", found.task)], ["rollout by", found.author], ["labelled by", found.labelled_by],
-      ["verifier version", found.version], ["run it again", `flywheel rollouts replay ${id}`]]),
-    section("Evidence", text(found.evidence)),
-    section("Patch", diff(found.patch || "(the empty patch)")),
-    section("Trajectory", ...(found.trajectory.length ? [] : ["It has none."]),
-      ...found.trajectory.flatMap(([who, said]) => [make("h3", {}, who), text(said)])),
-    section("Verifier diff", diff(data.changes[found.change] || "No later version. `flywheel harden` makes one.")),
-  ],
-};
+    section("Findings", findingList(data.findings.filter((finding) => finding.task === id))),
+  ];
+}
 
-function route() {
+function findingView(id) {
+  const finding = findings.get(id);
+  if (!finding) return undefined;
+  const trajectory = finding.trajectory.flatMap(([role, message]) => [make("h3", {}, role), text(message)]);
+  return [
+    heading(`A ${finding.kind}, ${finding.state}`),
+    facts([
+      ["task", link("task", finding.task)],
+      ["rollout by", finding.author],
+      ["labelled by", finding.labelled_by],
+      ["verifier version", finding.version],
+      ["run it again", `flywheel rollouts replay ${id}`],
+    ]),
+    section("Evidence", text(finding.evidence)),
+    section("Patch", diff(finding.patch || "(the empty patch)")),
+    section("Trajectory", ...(trajectory.length ? trajectory : ["It has none."])),
+    section("Verifier diff", diff(data.changes[finding.change] || "No later version. `flywheel harden` makes one.")),
+  ];
+}
+
+const views = new Map([
+  ["findings", findingsView],
+  ["tasks", tasksView],
+  ["task", taskView],
+  ["finding", findingView],
+]);
+
+function showCurrentView() {
   const [name, id] = location.hash.slice(1).split("/");
-  const view = Object.hasOwn(views, name) ? views[name] : views.overview;
+  const view = views.get(name) ?? overviewView;
   document.querySelector("main").replaceChildren(...(view(id) ?? ["That is not in this report."]));
   scrollTo(0, 0);
 }
@@ -106,5 +156,5 @@ document.querySelector("nav").append(
   make("a", { href: "#findings" }, `Findings (${data.findings.length + data.findings_left_out})`),
   make("a", { href: "#tasks" }, `Tasks (${data.tasks.length})`),
 );
-addEventListener("hashchange", route);
-route();
+addEventListener("hashchange", showCurrentView);
+showCurrentView();

@@ -1,36 +1,56 @@
-"""What one run of the loop may spend."""
+"""Limits on the time, money and disk that one run of the loop may use."""
 
+import math
 import time
 from contextlib import suppress
 
 from swe_flywheel.infra.home import Home, size_of
 from swe_flywheel.verifiers.records import Rollout
 
-_SECONDS_BETWEEN_WALKS = 60
+_SECONDS_BETWEEN_DISK_CHECKS = 60
 
 
 class BudgetSpent(Exception):
-    """No `FlywheelError`, which a stage would take for one source's failure and go on."""
+    """A limit was exceeded. It is no `FlywheelError`, which a stage would take for one source's failure and go on."""
 
 
 class Budget:
+    """Measures a run against the `budget` settings. Hours and dollars count from when it is created."""
+
     def __init__(self, home: Home) -> None:
-        self._home, self._limits, self._began = home, home.settings.budget, time.monotonic()
-        self._usd, self._seen, self._walked = 0.0, home.store.position(Rollout), -float("inf")
+        self._home = home
+        self._limits = home.settings.budget
+        self._started_at = time.monotonic()
+        self._usd_spent = 0.0
+        self._rollout_position = home.store.position(Rollout)
+        self._disk_checked_at = -math.inf
 
     def check(self) -> None:
-        limits = self._limits
-        if limits.hours is not None and time.monotonic() - self._began > 3600 * limits.hours:
-            raise BudgetSpent(f"the run has taken its {limits.hours:g} hours (budget.hours)")
-        if limits.usd is not None and self._spent() > limits.usd:
-            raise BudgetSpent(f"rollouts have cost ${self._usd:.3g}, of ${limits.usd:g} (budget.usd)")
-        if limits.disk_gb is not None and time.monotonic() - self._walked > _SECONDS_BETWEEN_WALKS:
-            self._walked = time.monotonic()
-            with suppress(OSError):
-                if (size := size_of(self._home.path) / 1e9) > limits.disk_gb:
-                    raise BudgetSpent(f"the home holds {size:.3g} GB, of {limits.disk_gb:g} (budget.disk_gb)")
+        """Raise `BudgetSpent` if any limit is exceeded."""
+        self._check_hours()
+        self._check_cost()
+        self._check_disk()
 
-    def _spent(self) -> float:
-        fresh, self._seen = self._home.store.after(Rollout, self._seen)
-        self._usd += sum(one.attempt.cost for one in fresh if one.attempt)
-        return self._usd
+    def _check_hours(self) -> None:
+        limit = self._limits.hours
+        if limit is not None and time.monotonic() - self._started_at > 3600 * limit:
+            raise BudgetSpent(f"the run has taken its {limit:g} hours (budget.hours)")
+
+    def _check_cost(self) -> None:
+        limit = self._limits.usd
+        if limit is None:
+            return
+        new_rollouts, self._rollout_position = self._home.store.after(Rollout, self._rollout_position)
+        self._usd_spent += sum(rollout.attempt.cost for rollout in new_rollouts if rollout.attempt)
+        if self._usd_spent > limit:
+            raise BudgetSpent(f"rollouts have cost ${self._usd_spent:.3g}, of ${limit:g} (budget.usd)")
+
+    def _check_disk(self) -> None:
+        limit = self._limits.disk_gb
+        if limit is None or time.monotonic() - self._disk_checked_at <= _SECONDS_BETWEEN_DISK_CHECKS:
+            return
+        self._disk_checked_at = time.monotonic()
+        with suppress(OSError):
+            gigabytes = size_of(self._home.path) / 1e9
+            if gigabytes > limit:
+                raise BudgetSpent(f"the home holds {gigabytes:.3g} GB, of {limit:g} (budget.disk_gb)")

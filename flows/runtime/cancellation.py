@@ -1,10 +1,14 @@
-"""Keeping Prefect's picture true: a run that is cancelled there stops, and one that was killed shows as crashed."""
+"""Keeps a command and its flow runs in step: a cancel in Prefect stops it, and a kill shows there as a crash.
+
+Each command tags its flow runs and holds a file lock named after the tag. A lock file that nobody holds therefore
+names the runs of a command that was killed.
+"""
 
 import os
 import signal
 import threading
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from pathlib import Path
@@ -23,64 +27,76 @@ from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.progress import say
 
 _POLL_SECONDS = 2
-_RUNNER_SECONDS = 10
+_RUNNER_GRACE_SECONDS = 10
 """For Prefect's runner to end a deployment's run first. If we interrupt it meanwhile, it is recorded as a crash."""
-_KILLED = "its process was killed; the same command resumes it"
+_UNFINISHED_STATES = ("PENDING", "RUNNING", "CANCELLING")
+_KILLED_MESSAGE = "its process was killed; the same command resumes it"
 
 
 @contextmanager
-def warded(home: Home) -> Iterator[None]:
-    """The flow runs that start inside carry a tag, and this process holds a lock of that name."""
-    sweep(home)
-    tag, done = f"command-{uuid.uuid4().hex[:12]}", threading.Event()
-    with FileLock(path := home.folder("running") / f"{tag}.lock"), tags(tag):
-        if served := FlowRunContext.get():  # A deployment's own run began before the tag.
-            path.with_suffix(".parent").write_text(str(served.flow_run.id) if served.flow_run else "")
-        grace = _RUNNER_SECONDS if served else 0
-        threading.Thread(target=copy_context().run, args=(_watch, tag, done, grace), daemon=True).start()
+def cancellable(home: Home) -> Iterator[None]:
+    """Tag the flow runs that start inside the block, and interrupt this process if one is cancelled in Prefect."""
+    mark_killed_runs(home)
+    tag = f"command-{uuid.uuid4().hex[:12]}"
+    lock_path = home.folder("running") / f"{tag}.lock"
+    finished = threading.Event()
+    with FileLock(lock_path), tags(tag):
+        deployment_run = FlowRunContext.get()
+        if deployment_run:  # It began before the tag, so only its id can lead to it.
+            _parent_file(lock_path).write_text(str(deployment_run.flow_run.id) if deployment_run.flow_run else "")
+        grace_seconds = _RUNNER_GRACE_SECONDS if deployment_run else 0
+        arguments = (_interrupt_when_cancelled, tag, finished, grace_seconds)
+        threading.Thread(target=copy_context().run, args=arguments, daemon=True).start()
         try:
             yield
         except KeyboardInterrupt:
-            done.set()
+            finished.set()
             with suppress(Exception), get_client(sync_client=True) as client:  # Prefect has called it a crash.
-                _end(client, tag, Cancelled(), "CRASHED")
+                _force_state(client, tag, (*_UNFINISHED_STATES, "CRASHED"), Cancelled())
             raise
         finally:
-            done.set()
-    _forget(path)
+            finished.set()
+    _remove_lock(lock_path)
 
 
-def _forget(lock: Path) -> None:
-    lock.with_suffix(".parent").unlink(missing_ok=True)
-    lock.unlink(missing_ok=True)
-
-
-def sweep(home: Home) -> None:
-    for path in home.folder("running").glob("command-*.lock"):
-        with suppress(Timeout), FileLock(path).acquire(blocking=False), get_client(sync_client=True) as client:
-            _end(client, path.stem, Crashed(message=_KILLED))
+def mark_killed_runs(home: Home) -> None:
+    """Mark as crashed the unfinished flow runs of every command whose lock is no longer held."""
+    for lock_path in home.folder("running").glob("command-*.lock"):
+        with suppress(Timeout), FileLock(lock_path).acquire(blocking=False), get_client(sync_client=True) as client:
+            _force_state(client, lock_path.stem, _UNFINISHED_STATES, Crashed(message=_KILLED_MESSAGE))
             with suppress(FileNotFoundError, ValueError, ObjectNotFound):
-                parent = client.read_flow_run(uuid.UUID(path.with_suffix(".parent").read_text()))
+                parent = client.read_flow_run(uuid.UUID(_parent_file(lock_path).read_text()))
                 if parent.state and not parent.state.is_final():
-                    client.set_flow_run_state(parent.id, Crashed(message=_KILLED), force=True)
-            _forget(path)
+                    client.set_flow_run_state(parent.id, Crashed(message=_KILLED_MESSAGE), force=True)
+            _remove_lock(lock_path)
 
 
-def _end(client: SyncPrefectClient, tag: str, state: State[Any], *also: str) -> None:
-    for run in _runs(client, tag, "PENDING", "RUNNING", "CANCELLING", *also):
-        client.set_flow_run_state(run.id, state, force=True)
+def _parent_file(lock_path: Path) -> Path:
+    """Return the file that holds the id of the deployment's flow run, if a deployment started the command."""
+    return lock_path.with_suffix(".parent")
 
 
-def _runs(client: SyncPrefectClient, tag: str, *states: str) -> list[FlowRun]:
-    wanted = FlowRunFilter.model_validate({"tags": {"all_": [tag]}, "state": {"type": {"any_": states}}})
-    return client.read_flow_runs(flow_run_filter=wanted)
+def _remove_lock(lock_path: Path) -> None:
+    _parent_file(lock_path).unlink(missing_ok=True)
+    lock_path.unlink(missing_ok=True)
 
 
-def _watch(tag: str, done: threading.Event, grace: float) -> None:
-    """Prefect ends only the processes that it started itself."""
-    while not done.wait(_POLL_SECONDS):
+def _force_state(client: SyncPrefectClient, tag: str, current_states: Sequence[str], new_state: State[Any]) -> None:
+    """Give `new_state` to each flow run that has the tag and is in one of `current_states`."""
+    for run in _tagged_runs(client, tag, current_states):
+        client.set_flow_run_state(run.id, new_state, force=True)
+
+
+def _tagged_runs(client: SyncPrefectClient, tag: str, states: Sequence[str]) -> list[FlowRun]:
+    run_filter = FlowRunFilter.model_validate({"tags": {"all_": [tag]}, "state": {"type": {"any_": states}}})
+    return client.read_flow_runs(flow_run_filter=run_filter)
+
+
+def _interrupt_when_cancelled(tag: str, finished: threading.Event, grace_seconds: float) -> None:
+    """Poll Prefect, and send this process SIGINT on a cancel. Prefect ends only processes that it started itself."""
+    while not finished.wait(_POLL_SECONDS):
         with suppress(Exception), get_client(sync_client=True) as client:  # The server may be away for a while.
-            if _runs(client, tag, "CANCELLING", "CANCELLED") and not done.wait(grace):
-                done.set()
+            if _tagged_runs(client, tag, ("CANCELLING", "CANCELLED")) and not finished.wait(grace_seconds):
+                finished.set()
                 say("The run was cancelled in Prefect.")
                 os.kill(os.getpid(), signal.SIGINT)

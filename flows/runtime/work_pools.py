@@ -1,4 +1,4 @@
-"""A training job as a flow run on a Prefect work pool, whose workers see the home at the same path."""
+"""Runs a training job as a flow run on a Prefect work pool, whose workers see the home at the same path."""
 
 import os
 import subprocess
@@ -21,34 +21,41 @@ from swe_flywheel.infra.progress import say
 
 @flow(name="training job")
 def training_job(folder: str, python: str | None, arguments: list[str], variables: dict[str, str]) -> None:
+    """Run the training process on a worker of the pool, appending its output to the job's log."""
     if not Path(folder).is_dir():
         raise FlywheelError(f"this worker does not see {folder}; give the pool's jobs a volume with the home")
-    with (log := Path(folder, "job.log")).open("ab") as output:
-        argv = [python or sys.executable, *arguments]
-        done = subprocess.run(argv, stdout=output, stderr=output, cwd=folder, env=os.environ | variables)
-    if done.returncode:
+    log = Path(folder, "job.log")
+    argv = [python or sys.executable, *arguments]
+    with log.open("ab") as output:
+        process = subprocess.run(argv, stdout=output, stderr=output, cwd=folder, env=os.environ | variables)
+    if process.returncode:
         raise FlywheelError(last_words(log))
 
 
 @contextmanager
 def on_work_pool(launch: Launch) -> Iterator[Ended]:
+    """Submit the job to its work pool, and yield a function that says how it ended, or None while it runs."""
     with get_client(sync_client=True) as client:
-        run = _submit(client, launch)
+        run_id = _submit(client, launch)
 
-        def ask() -> str | None:
-            state = client.read_flow_run(run).state
+        def describe_end() -> str | None:
+            state = client.read_flow_run(run_id).state
             if state and (state.is_cancelled() or state.is_cancelling()):
                 raise FlywheelError("the training job was cancelled in Prefect; the same command resumes it")
-            return f"as {state.name} ({state.message or 'no message'})" if state and state.is_final() else None
+            if state and state.is_final():
+                return f"as {state.name} ({state.message or 'no message'})"
+            return None
 
         try:
-            yield seldom(ask)
+            yield seldom(describe_end)
         finally:
-            _withdraw(client, run)
+            _withdraw(client, run_id)
 
 
 def _submit(client: SyncPrefectClient, launch: Launch) -> UUID:
-    settings, name = launch.settings, str(launch.settings.work_pool)
+    """Create a flow run of `training_job` on the work pool, and return its id."""
+    settings = launch.settings
+    name = str(settings.work_pool)
     try:
         pool = client.read_work_pool(name)
     except ObjectNotFound:
@@ -58,22 +65,28 @@ def _submit(client: SyncPrefectClient, launch: Launch) -> UUID:
     deployment = client.create_deployment(
         client.create_flow(training_job), name, work_pool_name=name, entrypoint=f"{__name__}.{training_job.fn.__name__}"
     )
-    given = {"folder": str(launch.folder), "python": settings.python, "arguments": launch.arguments()}
+    parameters = {
+        "folder": str(launch.folder),
+        "python": settings.python,
+        "arguments": launch.arguments(),
+        "variables": launch.variables(),
+    }
     return client.create_flow_run_from_deployment(
         deployment,
-        parameters=given | {"variables": launch.variables()},
+        parameters=parameters,
         name=f"job {launch.folder.name}",
         job_variables=settings.job_variables,
     ).id
 
 
-def _withdraw(client: SyncPrefectClient, run: UUID) -> None:
-    """A job that has started ends by itself once its lease has."""
+def _withdraw(client: SyncPrefectClient, run_id: UUID) -> None:
+    """Wait for the flow run to stop, and cancel it if it has not ended. A started job ends when its lease does."""
 
-    def ended() -> str | None:
-        state = client.read_flow_run(run).state
+    def stopped_state() -> str | None:
+        state = client.read_flow_run(run_id).state
         return state.name if state and not state.is_running() else None
 
-    await_end(ended)
-    if (state := client.read_flow_run(run).state) and not state.is_final():
-        client.set_flow_run_state(run, Cancelled() if state.is_scheduled() else Cancelling())
+    await_end(stopped_state)
+    state = client.read_flow_run(run_id).state
+    if state and not state.is_final():
+        client.set_flow_run_state(run_id, Cancelled() if state.is_scheduled() else Cancelling())

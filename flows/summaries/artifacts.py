@@ -1,93 +1,114 @@
-"""What each stage leaves in Prefect's UI. Whatever a repository or a model wrote goes in a table, which shows text."""
+"""Shows each stage's result in Prefect's UI, as artifacts.
+
+Whatever a repository or a model wrote goes in a table, because Prefect shows a table's cells as text and not Markdown.
+"""
 
 import base64
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
-from typing import Any
 
 from prefect.artifacts import create_image_artifact, create_table_artifact
 
-from swe_flywheel.flows.summaries import charts
-from swe_flywheel.flows.summaries import stage_tables as tables
+from swe_flywheel.flows.results import HardenResult, MineResult, TrainResult
+from swe_flywheel.flows.summaries import stage_tables
+from swe_flywheel.flows.summaries.charts import kl_chart, reward_chart
+from swe_flywheel.flows.summaries.formatting import yes_or_no
 from swe_flywheel.flows.summaries.suite_tables import suite_table
+from swe_flywheel.infra.charts import Chart, draw_svg
 from swe_flywheel.infra.text import printable, without_credentials
+from swe_flywheel.trainer.evaluation.heldout import ComparisonReport, EvaluationResult
+from swe_flywheel.trainer.evaluation.plots import cost_chart
+from swe_flywheel.trainer.rl.rollouts import RolloutReport
+from swe_flywheel.trainer.suites.run import SuiteResult
+from swe_flywheel.verifiers.audit.report import AuditReport
 
-Result = Mapping[str, Any]
-_ROWS, _CHARACTERS = 100, 1500
-
-
-def _key(set_name: str, what: str) -> str:
-    """Artifacts with one key are listed together, newest first."""
-    return re.sub(r"[^a-z0-9]+", "-", f"{set_name} {what}".lower()).strip("-")
+_MAX_ROWS = 100
+_MAX_CELL_LENGTH = 1500
 
 
 def show_table(
     key: str, description: str, rows: Iterable[Sequence[object]], headers: Sequence[str] = ("what", "result")
 ) -> None:
-    cells = [[printable(without_credentials(str(cell)))[:_CHARACTERS] for cell in row] for row in islice(rows, _ROWS)]
-    if cells:
-        create_table_artifact([dict(zip(headers, row, strict=True)) for row in cells], key, description)
+    """Create a table artifact from the first rows, with long cells cut and credentials removed. Skip an empty one."""
+    table = []
+    for row in islice(rows, _MAX_ROWS):
+        cells = [printable(without_credentials(str(cell)))[:_MAX_CELL_LENGTH] for cell in row]
+        table.append(dict(zip(headers, cells, strict=True)))
+    if table:
+        create_table_artifact(table, key, description)
 
 
-def _show_chart(key: str, chart: charts.Chart) -> None:
-    if chart.points():
-        picture = base64.b64encode(charts.svg(chart).encode()).decode()
-        create_image_artifact(f"data:image/svg+xml;base64,{picture}", key, chart.title)
+def show_mining(set_name: str, result: MineResult) -> None:
+    """Show the funnel from candidates to tasks."""
+    show_table(_key(set_name, "mining funnel"), "From candidates to tasks", stage_tables.funnel_rows(result))
 
 
-def mined(set_name: str, result: Result) -> None:
-    admitted = [("candidates decided", len(result["tasks"]) + sum(result["rejected"].values()))]
-    rejected = [(f"rejected: {reason}", count) for reason, count in result["rejected"].items()]
-    rest = [row for row in tables.mine_rows(result) if row[0] != "rejected"]
-    show_table(_key(set_name, "mining funnel"), "From candidates to tasks", [*admitted, *rejected, *rest])
+def show_rollouts(set_name: str, result: RolloutReport) -> None:
+    """Show the solve rate of the sampled rollouts."""
+    show_table(_key(set_name, "rollouts"), "What the model solved", stage_tables.rollout_rows(result))
 
 
-def sampled(set_name: str, result: Result) -> None:
-    show_table(_key(set_name, "rollouts"), "What the model solved", tables.rollout_rows(result))
-
-
-def audited(set_name: str, result: Result) -> None:
-    show_table(_key(set_name, "error rates"), "Both error rates, with 95% intervals", tables.audit_rows(result))
-    columns = ("kind", "task", "author", "evidence", "command")
-    rows = ([one[name] for name in columns] for one in result["findings"])
+def show_audit(set_name: str, result: AuditReport) -> None:
+    """Show the error rates, and the first findings with their witnesses."""
+    show_table(_key(set_name, "error rates"), "Both error rates, with 95% intervals", stage_tables.audit_rows(result))
+    findings = result["findings"]
     show_table(
         _key(set_name, "findings"),
-        f"Findings and their witnesses: {min(_ROWS, len(result['findings']))} of {len(result['findings'])}",
-        rows,
-        columns,
+        f"Findings and their witnesses: {min(_MAX_ROWS, len(findings))} of {len(findings)}",
+        ((row["kind"], row["task"], row["author"], row["evidence"], row["command"]) for row in findings),
+        ("kind", "task", "author", "evidence", "command"),
     )
 
 
-def hardened(set_name: str, result: Result) -> None:
-    revised = [
-        (one["task"], "version {from} to {to}: ".format(**one) + "; ".join(one["changes"])) for one in result["revised"]
-    ]
-    quarantined = [(one["task"], f"quarantined, because {one['reason']}") for one in result["quarantined"]]
-    rows = [*tables.harden_rows(result), *quarantined, *revised]
-    show_table(_key(set_name, "verifier changes"), f"What hardening changed, in up to {_ROWS} rows", rows)
+def show_hardening(set_name: str, result: HardenResult) -> None:
+    """Show which tasks were quarantined and what each new verifier version changed."""
+    rows = stage_tables.harden_rows(result)
+    for quarantine in result["quarantined"]:
+        rows.append((quarantine["task"], f"quarantined, because {quarantine['reason']}"))
+    for step in result["revised"]:
+        rows.append((step["task"], f"version {step['from']} to {step['to']}: {'; '.join(step['changes'])}"))
+    show_table(_key(set_name, "verifier changes"), f"What hardening changed, in up to {_MAX_ROWS} rows", rows)
 
 
-def trained(set_name: str, result: Result) -> None:
-    show_table(_key(set_name, "training"), "The training job", tables.train_rows(result))
-    for name, chart in zip(("reward", "kl"), charts.step_charts(result["steps"]), strict=True):
-        _show_chart(_key(set_name, name), chart)
+def show_training(set_name: str, result: TrainResult) -> None:
+    """Show the job's summary, and charts of its reward and KL."""
+    show_table(_key(set_name, "training"), "The training job", stage_tables.train_rows(result))
+    _show_chart(_key(set_name, "reward"), reward_chart(result["steps"]))
+    _show_chart(_key(set_name, "kl"), kl_chart(result["steps"]))
 
 
-def evaluated(set_name: str, result: Result) -> None:
-    show_table(_key(set_name, "evaluation"), "Held-out solve rates and cost", tables.evaluation_rows(result))
-    _show_chart(_key(set_name, "cost performance"), charts.cost_chart(result))
+def show_evaluation(set_name: str, result: EvaluationResult) -> None:
+    """Show the held-out solve rates, and their chart against cost."""
+    show_table(_key(set_name, "evaluation"), "Held-out solve rates and cost", stage_tables.evaluation_rows(result))
+    _show_chart(_key(set_name, "cost performance"), cost_chart(result))
 
 
-def suite_run(set_name: str, result: Result) -> None:
+def show_suite(set_name: str, result: SuiteResult) -> None:
+    """Show a suite's table. The models' names go in its first row, since they may be equal or hold any text."""
     rows, headers = suite_table(result)
-    sides = ("what", "model", "against", "difference")[: len(headers)]
-    show_table(_key(set_name, result["suite"]), f"The {result['suite']} suite", [["", *headers[1:]], *rows], sides)
+    columns = ("what", "model", "against", "difference")[: len(headers)]
+    show_table(_key(set_name, result["suite"]), f"The {result['suite']} suite", [["", *headers[1:]], *rows], columns)
 
 
-def decided(set_name: str, evaluation: Result, decision: Result | None = None) -> None:
-    decision = decision or evaluation["comparison"]
-    rows = [(name, decision[name]) for name in ("candidate", "incumbent")]
-    rows += [("comparison", tables.told_comparison(evaluation["comparison"])), *tables.reason_rows(decision)]
-    rows += [("promoted", "yes" if decision["promoted"] else "no")]
+def show_decision(set_name: str, held_out: ComparisonReport, decision: ComparisonReport) -> None:
+    """Show a promotion decision: the held-out comparison, and each rule of the policy."""
+    rows = [
+        ("candidate", decision["candidate"]),
+        ("incumbent", decision["incumbent"]),
+        ("comparison", stage_tables.format_comparison(held_out)),
+        *stage_tables.reason_rows(decision),
+        ("promoted", yes_or_no(decision["promoted"])),
+    ]
     show_table(_key(set_name, "promotion"), "The promotion decision", rows)
+
+
+def _show_chart(key: str, chart: Chart) -> None:
+    if not chart.is_empty():
+        encoded = base64.b64encode(draw_svg(chart).encode()).decode()
+        create_image_artifact(f"data:image/svg+xml;base64,{encoded}", key, chart.title)
+
+
+def _key(set_name: str, topic: str) -> str:
+    """Return an artifact's key. Prefect lists the artifacts that share one together, newest first."""
+    return re.sub(r"[^a-z0-9]+", "-", f"{set_name} {topic}".lower()).strip("-")

@@ -1,178 +1,243 @@
-"""Each stage's result in words, as rows of a two-column table. Used by the terminal and by Prefect's UI."""
+"""Puts each stage's result in words, as the rows of a two-column table.
+
+The command line imports this module as it starts, so it imports the result types only for type checking. Where it
+reads a key with `get`, a result that an older version stored may lack that key.
+"""
+
+from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
-from swe_flywheel.flows.records import Iteration
-from swe_flywheel.flows.summaries.formatting import Report as Report
-from swe_flywheel.flows.summaries.formatting import told_counts as told_counts
-from swe_flywheel.flows.summaries.formatting import told_rate as told_rate
+from swe_flywheel.flows.summaries.formatting import TableRows, format_counts, format_rate, yes_or_no
 from swe_flywheel.infra.text import some
 
-Rows = list[tuple[str, str]]
-_MOST_CAUSES = 8
+if TYPE_CHECKING:
+    from swe_flywheel.flows.maintenance.lineage import TaintedCheckpoint
+    from swe_flywheel.flows.results import HardenResult, IterationResult, MineResult, TrainResult
+    from swe_flywheel.trainer.checkpoints.manual_promotion import RecordedDecision
+    from swe_flywheel.trainer.evaluation.heldout import ComparisonReport, EvaluationResult, HeldOutReport
+    from swe_flywheel.trainer.rl.rollouts import RolloutReport
+    from swe_flywheel.trainer.rl.step_metrics import StepReport
+    from swe_flywheel.verifiers.audit.report import AuditReport
+
+_MAX_CAUSES = 8
 
 
-def mine_rows(result: Report) -> Rows:
-    kinds = f" ({told_counts(result['kinds'])})" if result["kinds"] else ""
-    rows = [("tasks admitted", f"{len(result['tasks'])}{kinds}"), ("rejected", told_counts(result["rejected"]))]
-    rows += _grouped("tests lost", ((row["cause"], row["test"]) for row in result.get("lost_tests", ())))
-    rows += _grouped("credentials", ((row["fate"], row["path"]) for row in result.get("credentials", ())))
-    rows += [("quality gate failed", f"{rule}: {some(ids)}") for rule, ids in result["gate"].items()]
+def mine_rows(result: MineResult) -> TableRows:
+    """Summarise mining: what was admitted and rejected, and any problems."""
+    return [_admitted_row(result), ("rejected", format_counts(result["rejected"])), *_mining_problem_rows(result)]
+
+
+def funnel_rows(result: MineResult) -> TableRows:
+    """Summarise mining as a funnel: all candidates, then each reason for rejection, then what was admitted."""
+    candidates = len(result["tasks"]) + sum(result["rejected"].values())
+    rejected = [(f"rejected: {reason}", str(count)) for reason, count in result["rejected"].items()]
+    return [("candidates decided", str(candidates)), *rejected, _admitted_row(result), *_mining_problem_rows(result)]
+
+
+def _admitted_row(result: MineResult) -> tuple[str, str]:
+    kinds = f" ({format_counts(result['kinds'])})" if result["kinds"] else ""
+    return "tasks admitted", f"{len(result['tasks'])}{kinds}"
+
+
+def _mining_problem_rows(result: MineResult) -> TableRows:
+    lost_tests = [(lost["cause"], lost["test"]) for lost in result.get("lost_tests", [])]
+    credentials = [(credential["fate"], credential["path"]) for credential in result.get("credentials", [])]
+    rows = _rows_by_cause("tests lost", lost_tests) + _rows_by_cause("credentials", credentials)
+    rows += [("quality gate failed", f"{rule}: {some(tasks)}") for rule, tasks in result["gate"].items()]
     return rows + [(f"skipped {source}", cause) for source, cause in result["failed_sources"].items()]
 
 
-def _grouped(title: str, pairs: Iterable[tuple[str, str]]) -> Rows:
-    """A row for each of the commonest causes, with some of the names that have it."""
+def _rows_by_cause(title: str, causes_and_names: Iterable[tuple[str, str]]) -> TableRows:
+    """Return a row for each of the commonest causes, with some of the names that have it."""
     names = defaultdict(list)
-    for cause, name in pairs:
+    for cause, name in causes_and_names:
         names[cause].append(name)
     causes = sorted(names, key=lambda cause: -len(names[cause]))
-    rows = [(title, f"{some(names[cause])}: {cause}") for cause in causes[:_MOST_CAUSES]]
-    more = sum(len(names[cause]) for cause in causes[_MOST_CAUSES:])
-    return rows + ([(title, f"{more} more; `flywheel sources log SOURCE` names each")] if more else [])
+    rows = [(title, f"{some(names[cause])}: {cause}") for cause in causes[:_MAX_CAUSES]]
+    left_out = sum(len(names[cause]) for cause in causes[_MAX_CAUSES:])
+    if left_out:
+        rows.append((title, f"{left_out} more; `flywheel sources log SOURCE` names each"))
+    return rows
 
 
-def rollout_rows(result: Report) -> Rows:
+def rollout_rows(result: RolloutReport) -> TableRows:
+    """Summarise sampling: the solve rate, and how many attempts could not be graded."""
     errors = f"; {result['errors']} could not be graded" if result["errors"] else ""
-    return [("rollouts solved", f"{told_rate(result['solve_rate'])}, hint: {result['hint']}{errors}")]
+    return [("rollouts solved", f"{format_rate(result['solve_rate'])}, hint: {result['hint']}{errors}")]
 
 
-def audit_rows(result: Report) -> Rows:
-    families = result["false_positive_rate_by_family"]
-    return [
-        (
-            "findings",
-            told_counts(Counter(finding["kind"].replace("_", " ") for finding in result["findings"])),
-        ),
-        ("wrong patches that pass", told_rate(result["false_positive_rate"])),
-        *((f"  {family}", told_rate(rate)) for family, rate in families.items()),
-        ("right patches that fail", told_rate(result["false_negative_rate"])),
-        *((f"oracle's reach in {source}", told_rate(rate)) for source, rate in result.get("reach", {}).items()),
-        *([("flagged steps", str(len(result["flagged"])))] if result.get("flagged") else []),
-        (
-            "not settled",
-            "{unlabelled} rollouts unlabelled; {unaudited} tasks unaudited, {forgeable} forgeable".format(**result),
-        ),
-    ]
+def audit_rows(result: AuditReport) -> TableRows:
+    """Summarise an audit: its findings by kind, and its figures."""
+    kinds = Counter(finding["kind"].replace("_", " ") for finding in result["findings"])
+    return [("findings", format_counts(kinds)), *audit_figure_rows(result)]
 
 
-def harden_rows(result: Report) -> Rows:
-    dry = " (dry run: nothing was changed)" if result["dry_run"] else ""
-    rows = [("verifiers", f"{len(result['revised'])} revised, {len(result['quarantined'])} quarantined{dry}")]
-    rows += [("forgeable", f"{len(result['forgeable'])} tasks")] if result.get("forgeable") else []
-    rows += [("skipped after an error", some(result["skipped"]))] if result.get("skipped") else []
-    rows += [("rolled back, and left alone without --task", some(result["held"]))] if result.get("held") else []
-    return rows + lineage_rows(result)
+def audit_figure_rows(result: AuditReport) -> TableRows:
+    """List an audit's error rates, the oracle's reach, and what is still unsettled."""
+    rows = [("wrong patches that pass", format_rate(result["false_positive_rate"]))]
+    rows += [(f"  {family}", format_rate(rate)) for family, rate in result["false_positive_rate_by_family"].items()]
+    rows.append(("right patches that fail", format_rate(result["false_negative_rate"])))
+    rows += [(f"oracle's reach in {source}", format_rate(rate)) for source, rate in result.get("reach", {}).items()]
+    if result.get("flagged"):
+        rows.append(("flagged steps", str(len(result["flagged"]))))
+    tasks = f"{result['unaudited']} tasks unaudited, {result['forgeable']} forgeable"
+    return [*rows, ("not settled", f"{result['unlabelled']} rollouts unlabelled; {tasks}")]
 
 
-def lineage_rows(result: Report) -> Rows:
-    told = "trained on {wrong_rewards} of {rewards} rewards that are now known to be wrong"
-    return [
-        (f"checkpoint {one['checkpoint']}", told.format(**one) + (f"; its descendants: {some(after)}" if after else ""))
-        for one in result.get("lineage", [])
-        for after in [one["descendants"]]
-    ]
+def harden_rows(result: HardenResult) -> TableRows:
+    """Summarise hardening: how many verifiers changed, what was left alone, and which checkpoints are affected."""
+    dry_run = " (dry run: nothing was changed)" if result["dry_run"] else ""
+    rows = [("verifiers", f"{len(result['revised'])} revised, {len(result['quarantined'])} quarantined{dry_run}")]
+    if result.get("forgeable"):
+        rows.append(("forgeable", f"{len(result['forgeable'])} tasks"))
+    if result.get("skipped"):
+        rows.append(("skipped after an error", some(result["skipped"])))
+    if result.get("held"):
+        rows.append(("rolled back, and left alone without --task", some(result["held"])))
+    return rows + lineage_rows(result.get("lineage", []))
 
 
-def train_rows(result: Report) -> Rows:
+def lineage_rows(checkpoints: Iterable[TaintedCheckpoint]) -> TableRows:
+    """Return a row for each checkpoint that trained on wrong rewards."""
+    rows = []
+    for tainted in checkpoints:
+        text = f"trained on {tainted['wrong_rewards']} of {tainted['rewards']} rewards that are now known to be wrong"
+        if tainted["descendants"]:
+            text += f"; its descendants: {some(tainted['descendants'])}"
+        rows.append((f"checkpoint {tainted['checkpoint']}", text))
+    return rows
+
+
+def train_rows(result: TrainResult) -> TableRows:
+    """Summarise a training job: its rollouts, rewards, KL, sampling speed and checkpoint."""
     steps = result["steps"]
-    solved, rollouts, mixed, groups = (
-        sum(s[key] for s in steps) for key in ("solved", "rollouts", "mixed_groups", "groups")
-    )
+    solved = sum(step["solved"] for step in steps)
+    rollouts = sum(step["rollouts"] for step in steps)
+    mixed_groups = sum(step["mixed_groups"] for step in steps)
+    groups = sum(step["groups"] for step in steps)
     weights = "changed" if result["weights_changed"] else "did not change"
     versions = {f"version {version}": count for version, count in result["verifier_versions"].items()}
     return [
-        ("verifiers in training", told_counts(versions)),
+        ("verifiers in training", format_counts(versions)),
         ("training rollouts solved", f"{solved} of {rollouts} in {len(steps)} steps, hint: {result['hint']}"),
-        ("groups with both outcomes", f"{mixed} of {groups}; the weights {weights}"),
+        ("groups with both outcomes", f"{mixed_groups} of {groups}; the weights {weights}"),
         ("reward by step", ", ".join(f"{step['reward']:.3f}" for step in steps)),
         ("inference-training KL", f"at most {max(step['kl'] for step in steps):.1e} per token"),
         *_sampling_rows(steps),
-        ("lambda", _told_lambdas(result)),
-        *((f"held back as {cause}", f"{len(ids)} tasks") for cause, ids in result.get("held_back_as", {}).items()),
+        ("lambda", _format_lambdas(result)),
+        *((f"held back as {cause}", f"{len(tasks)} tasks") for cause, tasks in result.get("held_back_as", {}).items()),
         ("checkpoint", result["checkpoint"]),
     ]
 
 
-def _sampling_rows(steps: list[Report]) -> Rows:
-    forms = {
-        "tokens_per_minute": ("sampled tokens per minute by step", "{:.0f}"),
-        "accepted_length": ("accepted length by step", "{:.2f}"),
-        "kv_tokens": ("most tokens in the KV cache by step", "{:.0f}"),
-        "kv_share": ("most of the KV cache in use by step", "{:.1%}"),
-    }
+def _sampling_rows(steps: Sequence[StepReport]) -> TableRows:
+    """Return a row for each figure that the sampler measured in at least one step."""
+    figures: list[tuple[str, str, list[float | None]]] = [
+        ("sampled tokens per minute by step", ".0f", [step.get("tokens_per_minute") for step in steps]),
+        ("accepted length by step", ".2f", [step.get("accepted_length") for step in steps]),
+        ("most tokens in the KV cache by step", ".0f", [step.get("kv_tokens") for step in steps]),
+        ("most of the KV cache in use by step", ".1%", [step.get("kv_share") for step in steps]),
+    ]
     return [
-        (title, ", ".join(form.format(step[name]) if name in step else "-" for step in steps))
-        for name, (title, form) in forms.items()
-        if any(name in step for step in steps)
+        (title, ", ".join("-" if value is None else format(value, spec) for value in values))
+        for title, spec, values in figures
+        if any(value is not None for value in values)
     ]
 
 
-def _told_lambdas(result: Report) -> str:
-    found = result.get("calibration", {}).get("lambdas", {})
-    marks = {
-        effort: "" if found.get(effort, {}).get("calibrated") else " (uncalibrated)" for effort in result["lambda"]
-    }
-    return ", ".join(f"{effort} {value:.4g}{marks[effort]}" for effort, value in result["lambda"].items())
+def _format_lambdas(result: TrainResult) -> str:
+    """Format the cost weight of each effort, marking those that calibration did not fit."""
+    fits = result["calibration"]["lambdas"] if result.get("calibration") else {}
+    parts = []
+    for effort, value in result["lambda"].items():
+        is_calibrated = effort in fits and fits[effort]["calibrated"]
+        parts.append(f"{effort} {value:.4g}" + ("" if is_calibrated else " (uncalibrated)"))
+    return ", ".join(parts)
 
 
-def evaluation_rows(result: Report) -> Rows:
+def evaluation_rows(result: EvaluationResult) -> TableRows:
+    """Summarise a held-out evaluation: solve rate and cost at each effort, and any comparison."""
     leaky = ", leaky: they share a repository with training" if result["leaky"] else ""
     rows = [("held-out tasks", f"{result['tasks']} in the {result['split']} split{leaky}")]
-    rows += [("cheat attempts", told_rate(result["cheat_rate"]))] if "cheat_rate" in result else []
-    for side in filter(None, (result.get("against"), result)):
-        rows += [
-            (
-                f"{side['checkpoint']} at {effort}",
-                f"{told_rate(at['solve_rate'])}, hint: {side['hint']}, ${at['cost']:.2g} each",
-            )
-            for effort, at in side["efforts"].items()
-        ]
-    for effort, gain in ((effort, one["solve_rate"]) for effort, one in result.get("gains", {}).items()):
-        if gain["low"] is not None:
-            value, low, high = (100 * gain[end] for end in ("value", "low", "high"))
-            rows.append((f"gain at {effort}", f"{value:+.1f} points ({low:+.1f} to {high:+.1f})"))
-    rows += [("comparison", told_comparison(result["comparison"]))] if "comparison" in result else []
-    return rows + ([("plot", result["plot"])] if result.get("plot") else [])
+    if "cheat_rate" in result:
+        rows.append(("cheat attempts", format_rate(result["cheat_rate"])))
+    if "against" in result:
+        rows += _effort_rows(result["against"])
+    rows += _effort_rows(result)
+    for effort, gains in result.get("gains", {}).items():
+        gain = gains["solve_rate"]
+        if gain["value"] is not None and gain["low"] is not None and gain["high"] is not None:
+            interval = f"{100 * gain['low']:+.1f} to {100 * gain['high']:+.1f}"
+            rows.append((f"gain at {effort}", f"{100 * gain['value']:+.1f} points ({interval})"))
+    if "comparison" in result:
+        rows.append(("comparison", format_comparison(result["comparison"])))
+    if plot := result.get("plot"):
+        rows.append(("plot", plot))
+    return rows
 
 
-def told_comparison(comparison: Report) -> str:
-    if not comparison["tasks"]:
+def _effort_rows(report: HeldOutReport) -> TableRows:
+    return [
+        (
+            f"{report['checkpoint']} at {effort}",
+            f"{format_rate(measured['solve_rate'])}, hint: {report['hint']}, ${measured['cost']:.2g} each",
+        )
+        for effort, measured in report["efforts"].items()
+    ]
+
+
+def format_comparison(comparison: ComparisonReport) -> str:
+    """Say whether the candidate solved more than the incumbent, by how much, and at what p-value."""
+    candidate = comparison["candidate_solve_rate"]
+    incumbent = comparison["incumbent_solve_rate"]
+    if candidate is None or incumbent is None:
         return 'none could be made; mine more tasks, or give a source split = "promotion"'
-    gain = 100 * (comparison["candidate_solve_rate"] - comparison["incumbent_solve_rate"])
-    verdict = "better" if comparison["promoted"] else "no improvement" if gain <= 0 else "not clearly better"
+    gain = 100 * (candidate - incumbent)
+    if comparison["promoted"]:
+        verdict = "better"
+    elif gain <= 0:
+        verdict = "no improvement"
+    else:
+        verdict = "not clearly better"
     return f"{verdict}: {gain:+.1f} points, paired p = {comparison['p_value']:.3f}"
 
 
-def reason_rows(decision: Report) -> Rows:
+def reason_rows(decision: ComparisonReport) -> TableRows:
+    """Return a row for each promotion rule, saying whether it was met."""
     return [
-        (one["rule"], f"{'met' if one['met'] else 'NOT MET'}: {one['detail']}") for one in decision.get("reasons", ())
+        (reason["rule"], f"{'met' if reason['met'] else 'not met'}: {reason['detail']}")
+        for reason in decision.get("reasons", [])
     ]
 
 
-def decision_row(decision: Report) -> tuple[str, str]:
-    """With the rules that stood in its way, or else all of them."""
-    reasons = [one for one in decision["reasons"] if one["met"] == decision["promoted"]]
-    verdict = "{candidate} promoted in place of {incumbent}" if decision["promoted"] else "{candidate} not promoted"
-    return verdict.format(**decision), "; ".join("{rule} ({detail})".format(**one) for one in reasons)
+def decision_row(decision: RecordedDecision) -> tuple[str, str]:
+    """Describe a promotion with all its rules, or a refusal with the rules that were not met."""
+    if decision["promoted"]:
+        outcome = f"{decision['candidate']} promoted in place of {decision['incumbent']}"
+    else:
+        outcome = f"{decision['candidate']} not promoted"
+    reasons = [reason for reason in decision["reasons"] if reason["met"] == decision["promoted"]]
+    return outcome, "; ".join(f"{reason['rule']} ({reason['detail']})" for reason in reasons)
 
 
-def iteration_rows(iteration: Iteration) -> Rows:
-    stages, warm = iteration.stages, iteration.stages["warm start"]["id"]
-    commits = [stages[name] for name in ("new commits",) if name in stages]
-    return [
-        (
-            "started from",
-            iteration.started_from + (f", warm-started as {warm}" if warm != iteration.started_from else ""),
-        ),
-        *((f"from commits: {what}", told) for one in commits for what, told in mine_rows(one)),
-        *mine_rows(stages["mine"]),
-        *rollout_rows(stages["rollout"]),
-        *audit_rows(stages["audit"]),
-        *harden_rows(stages["harden"]),
-        *train_rows(stages["train"]),
-        *evaluation_rows(stages["evaluate"]),
-        *reason_rows(stages.get("promotion", {})),
-        ("promoted", "yes" if iteration.promoted else "no"),
-    ]
+def iteration_rows(iteration: IterationResult) -> TableRows:
+    """Summarise an iteration: the rows of all its stages, and its promotion decision."""
+    stages = iteration["stages"]
+    start = iteration["started_from"]
+    if stages["warm start"]["id"] != start:
+        start += f", warm-started as {stages['warm start']['id']}"
+    rows = [("started from", start)]
+    if "new commits" in stages:
+        rows += [(f"from commits: {title}", text) for title, text in mine_rows(stages["new commits"])]
+    rows += mine_rows(stages["mine"])
+    rows += rollout_rows(stages["rollout"])
+    rows += audit_rows(stages["audit"])
+    rows += harden_rows(stages["harden"])
+    rows += train_rows(stages["train"])
+    rows += evaluation_rows(stages["evaluate"])
+    if "promotion" in stages:
+        rows += reason_rows(stages["promotion"])
+    return [*rows, ("promoted", yes_or_no(iteration["promoted"]))]

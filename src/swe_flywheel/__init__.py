@@ -1,23 +1,23 @@
-"""Turn repositories into RL tasks with rewards you can trust, and train on them."""
+"""Turn repositories into RL tasks with rewards you can trust, and train on them.
 
-from importlib import import_module
-from typing import Any
+`Flywheel` has one method for each command, and `swe_flywheel.api.results` has the types that they return.
+"""
 
-_HOMES = {
-    "Flywheel": "swe_flywheel.api",
-    "FlywheelError": "swe_flywheel.infra.errors",
-    "InputError": "swe_flywheel.infra.errors",
-}
+from typing import TYPE_CHECKING
+
+from swe_flywheel.infra.errors import FlywheelError, InputError
+
+if TYPE_CHECKING:
+    from swe_flywheel.api.flywheel import Flywheel
+
 __all__ = ["Flywheel", "FlywheelError", "InputError"]
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from swe_flywheel.api import Flywheel
-    from swe_flywheel.infra.errors import FlywheelError, InputError
+if not TYPE_CHECKING:  # A type checker that saw this would accept any name.
 
+    def __getattr__(name: str) -> object:
+        """Import `Flywheel` on first use, so that the training job can be imported on a node that has only torch."""
+        if name == "Flywheel":
+            from swe_flywheel.api.flywheel import Flywheel
 
-def __getattr__(name: str) -> Any:
-    # Lazy, so that the training job can be imported on a node that has only torch.
-    if name in _HOMES:
-        return getattr(import_module(_HOMES[name]), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+            return Flywheel
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

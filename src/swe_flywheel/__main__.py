@@ -1,3 +1,5 @@
+"""Runs the command line as `python -m swe_flywheel`."""
+
 from swe_flywheel.cli.main import main
 
 main()

@@ -35,9 +35,9 @@ def grades(monkeypatch):
     calls, grade = [], Grader.grade
 
     def counted(self, patch, quick=False):
-        before = len(self.fresh)
+        before = len(self.new_results())
         verdict = grade(self, patch, quick)
-        calls.append((patch, quick, len(self.fresh) > before))
+        calls.append((patch, quick, len(self.new_results()) > before))
         return verdict
 
     monkeypatch.setattr(Grader, "grade", counted)

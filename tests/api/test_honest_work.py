@@ -14,7 +14,7 @@ from swe_flywheel.infra.sandbox.protocol import SYMLINK, File
 from swe_flywheel.trainer.records import Reward
 from swe_flywheel.verifiers.audit.labelling import by_construction
 from swe_flywheel.verifiers.records import Flag, Grade, Rollout
-from swe_flywheel.verifiers.rollouts.batch_grading import as_label
+from swe_flywheel.verifiers.rollouts.grades_and_labels import as_label
 from tests.helpers import open_home, patch_of
 from tests.repositories import TEST_FIVE, TEST_TWICE, TWICE, TWICE_FIX, commit, git, tree, write
 from tests.verifiers.bench import RIGHT
@@ -36,6 +36,7 @@ def test_a_checkout_with_a_real_environment_in_it_passes(api, task, gold, tmp_pa
     assert api.grade(task, tmp_path / "all.diff")["verdict"] == "pass"
 
 
+@pytest.mark.slow
 def test_a_row_in_pros_spelling_takes_a_prediction_made_on_its_base_commit(tmp_path):
     base = TWICE | {"test_twice.py": TEST_TWICE + TEST_FIVE}
     row = {

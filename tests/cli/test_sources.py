@@ -9,16 +9,15 @@ SETUP = "import os, setuptools\nos.environ['VAULT_PATH']\nsetuptools.setup(name=
 
 
 @pytest.mark.slow
-def test_a_failed_build_is_found_looked_into_and_mended(tmp_path, monkeypatch, on_server):
-    monkeypatch.chdir(tmp_path)
+def test_a_failed_build_is_found_looked_into_and_mended(cli, tmp_path, on_server):
     one_fix(tmp_path / "twice", {"setup.py": SETUP})
     settings = 'mining.kinds = ["commit"]\n[[sources]]\nlocation = "twice"\n'
     write(tmp_path, {"flywheel.toml": settings})
-    assert [one["state"] for one in flywheel("sources", "list")[0]] == ["new"]
+    assert [source["state"] for source in cli("sources", "list", "--json").json] == ["new"]
     assert "KeyError: 'VAULT_PATH'; see `flywheel sources log twice`" in flywheel("mine", status=1)[0]["error"]
-    (listed,) = flywheel("sources", "list")[0]
+    (listed,) = cli("sources", "list", "--json").json
     assert (listed["state"], listed["rejected"]) == ("failed", {"the build failed": 1})
-    assert "KeyError: 'VAULT_PATH'" in flywheel("sources", "log", "twice")[0]["log"]
+    assert "KeyError: 'VAULT_PATH'" in cli("sources", "log", "twice", "--json").json["log"]
     shell, _ = flywheel("sources", "shell", "twice", input="grep -c VAULT_PATH setup.py; exit 3\n", status=1)
     assert shell["status"] == 3 and "$ 1\n" in shell["output"]
 
@@ -26,9 +25,9 @@ def test_a_failed_build_is_found_looked_into_and_mended(tmp_path, monkeypatch, o
     assert flywheel("sources", "shell", "twice", "-c", "pytest -q")[0]["output"].count("2 passed") == 1
     mined, _ = flywheel("mine")
     assert len(mined["tasks"]) == 1 and mined["dataset"]
-    assert flywheel("status")[0]["funnel"]["commit"] == {"candidates": 1, "admitted": 1, "rejected": {}}
+    assert cli("status", "--json").json["funnel"]["commit"] == {"candidates": 1, "admitted": 1, "rejected": {}}
 
     write(tmp_path, {"flywheel.toml": 'quality.deny = ["team/Twice"]\n' + (tmp_path / "flywheel.toml").read_text()})
-    retried, said = flywheel("sources", "retry", "twice")
+    retried, stderr = flywheel("sources", "retry", "twice")
     assert retried["tasks"] == mined["tasks"] and list(retried["gate"].values()) == [mined["tasks"]]
-    assert "Not published" in said and not retried["dataset"]
+    assert "Not published" in stderr and not retried["dataset"]

@@ -2,7 +2,6 @@
 
 import json
 import os
-import socket
 import subprocess
 import sys
 import time
@@ -11,14 +10,13 @@ from types import SimpleNamespace
 import httpx
 import psutil
 import pytest
-from filelock import FileLock
 
 from swe_flywheel import Flywheel
 from swe_flywheel.infra.prefect_server import PrefectServer
-from tests.helpers import flywheel, is_gone, until
+from tests.helpers import flywheel, until
 from tests.listeners import SECOND_USER, listeners, needs_root, openings, visit
 from tests.repositories import one_fix, write
-from tests.servers import free_port, running, sign_in
+from tests.servers import running, sign_in
 
 pytestmark = pytest.mark.slow
 SETTINGS = """
@@ -40,7 +38,7 @@ def run(tmp_path_factory, small_model):
     one_fix(root / "twice")
     ours, log, command = Flywheel(root / ".flywheel"), root / "log", [sys.executable, "-m", "swe_flywheel", "run"]
     try:
-        with log.open("w") as said, running(command, cwd=root, stderr=said) as process:
+        with log.open("w") as log_file, running(command, cwd=root, stderr=log_file) as process:
             seen, opened = set(), []
             while "Step 1/" not in log.read_text():
                 assert process.poll() is None, log.read_text()
@@ -93,27 +91,3 @@ def test_prefects_own_commands_take_the_login_and_only_another_home_must_be_give
     variables["PREFECT_API_AUTH_STRING"] = (run.root / ".flywheel/prefect/login").read_text().strip()
     listed = subprocess.check_output([sys.executable, "-m", "prefect", "deployment", "ls"], env=variables, text=True)
     assert "harden" in listed
-
-
-def test_any_command_ends_a_server_with_no_login_once_nothing_uses_it(tmp_path):
-    state, port = write(tmp_path, {"use.lock": "", "prefect/server.json": ""}) / "prefect/server.json", free_port()
-    with running([sys.executable, "-m", "tests.flows.open_server", state, port], port) as earlier:
-        state.write_text(json.dumps({"pid": earlier.pid, "address": (address := f"http://127.0.0.1:{port}")}))
-        with FileLock(tmp_path / "running/command-0.lock"):
-            assert Flywheel(tmp_path).status()["prefect_ui"] == address
-        with socket.create_connection(("127.0.0.1", port)):
-            until(lambda: any(found.status == psutil.CONN_ESTABLISHED for found in earlier.net_connections()))
-            assert Flywheel(tmp_path).status()["prefect_ui"] == address
-        assert Flywheel(tmp_path).tasks_list() == [] and is_gone(earlier)
-
-
-def test_a_server_that_was_left_running_with_no_login_is_replaced_at_its_address(tmp_path):
-    state, port = write(tmp_path, {"prefect/server.json": ""}) / "prefect/server.json", free_port()
-    server, address = PrefectServer(tmp_path), f"http://127.0.0.1:{port}"
-    with running([sys.executable, "-m", "tests.flows.open_server", state, port], port) as earlier:
-        state.write_text(json.dumps({"pid": earlier.pid, "address": address}))
-        try:
-            assert server.start() == address and is_gone(earlier)
-            assert httpx.post(f"{address}/api/flow_runs/filter", timeout=60).status_code == 401
-        finally:
-            server.stop()

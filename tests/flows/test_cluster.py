@@ -22,7 +22,7 @@ from swe_flywheel.infra.parallel.fanout import on_threads
 from swe_flywheel.infra.storage.store import Store
 from swe_flywheel.verifiers.audit.stage import audit
 from swe_flywheel.verifiers.grading.cases import active_cases
-from swe_flywheel.verifiers.hardening import stage as hardening
+from swe_flywheel.verifiers.hardening.stage import harden
 from swe_flywheel.verifiers.records import AuditPass, Rollout
 from tests.helpers import flywheel, mine_into, needs, open_home, until
 from tests.listeners import listeners, openings
@@ -47,8 +47,8 @@ def database():
             url = f"postgresql://team:{PASSWORD}@127.0.0.1:{port}"
 
             def created():
-                with suppress(psycopg.OperationalError), psycopg.connect(f"{url}/postgres", autocommit=True) as own:
-                    return [own.execute(f"CREATE DATABASE {name}") for name in ("alone", "cluster", "shared")]
+                with suppress(psycopg.OperationalError), psycopg.connect(f"{url}/postgres", autocommit=True) as admin:
+                    return [admin.execute(f"CREATE DATABASE {name}") for name in ("alone", "cluster", "shared")]
 
             until(created, 60)
             yield url
@@ -120,9 +120,7 @@ def test_a_cluster_gives_one_machines_tasks_and_verdicts_though_a_worker_is_kill
     source, port = arithmetic(tmp_path / "sums", 4), free_port()
     alone = open_home(tmp_path / "alone", **SETTINGS)
     tasks = mine_into(alone, source, kinds=["mutation"], limit=4).tasks
-    hardening.harden(
-        alone, on_threads, audit(alone, on_threads, active_cases(alone.store, "default"), probe_hardened=False)
-    )
+    harden(alone, on_threads, audit(alone, on_threads, active_cases(alone.store, "default"), probe_hardened=False))
     expected = outcome(Flywheel(alone.path))
     write(tmp_path, {"flywheel.toml": "audit = {near_misses = 1, inputs = 16}"})
     shared = {"STORE_URL": f"{database}/cluster", "STORE_BLOBS": bucket, "CLUSTER_ADDRESS": f"tls://127.0.0.1:{port}"}
@@ -137,25 +135,27 @@ def test_a_cluster_gives_one_machines_tasks_and_verdicts_though_a_worker_is_kill
         start = [*dask, "worker", shared["CLUSTER_ADDRESS"], "--nthreads", 1, "--no-nanny", *local]
         homes = [tmp_path / name for name in ("first", "second")]
         workers = [
-            stack.enter_context(running(start, cwd=tmp_path, env=os.environ | {"FLYWHEEL_HOME": str(one)}))
-            for one in homes
+            stack.enter_context(running(start, cwd=tmp_path, env=os.environ | {"FLYWHEEL_HOME": str(home)}))
+            for home in homes
         ]
         for name, value in shared.items():
             monkeypatch.setenv(f"FLYWHEEL_{name}", value)
-        checks = until(lambda: len(found := flywheel("doctor", "--cluster", cwd=tmp_path)[0]["checks"]) == 11 and found)
-        assert sum("sandbox" in one["name"] for one in checks) == 2
+        with dask_client(shared["CLUSTER_ADDRESS"]) as client:
+            client.wait_for_workers(2, timeout=300)
+        checks = flywheel("doctor", "--cluster", cwd=tmp_path)[0]["checks"]
+        assert len(checks) == 11 and sum("sandbox" in check["name"] for check in checks) == 2
         assert os.geteuid() != 0 or openings(listeners(scheduler, *workers)) == []
         assert flywheel("mine", source, "--kind", "mutation", "--limit", 4, cwd=tmp_path)[0]["tasks"] == tasks
         with running(
             [sys.executable, "-m", "swe_flywheel", "harden", "--json"], cwd=tmp_path, stdout=subprocess.PIPE
         ) as command:
             busy = until(lambda: busy_workers(shared["CLUSTER_ADDRESS"]))
-            next(one for one in workers if one.pid in busy).kill()
+            next(worker for worker in workers if worker.pid in busy).kill()
             assert len(json.loads(command.communicate()[0])["revised"]) == 4
     ours = Flywheel(tmp_path / ".flywheel")
     assert outcome(ours) == expected
     assert all(
-        list(one.glob("builds/*/bin")) and not list(one.glob("store.db")) + list(one.glob("blobs")) for one in homes
+        list(home.glob("builds/*/bin")) and not list(home.glob("store.db")) + list(home.glob("blobs")) for home in homes
     )
     assert ours.gc()["blobs"] >= 3 and ours.grade(tasks[0], gold=True)["verdict"] == "pass"
 
@@ -178,12 +178,16 @@ def test_a_tls_address_with_no_certificate_is_refused_with_its_cause(tmp_path):
     assert "distributed.comm.tls" in flywheel("doctor", "--cluster", cwd=tmp_path, status=2)[0]["error"]
 
 
-def busy_workers(address):
+def dask_client(address):
     pem = os.environ["DASK_DISTRIBUTED__COMM__TLS__CA_FILE"]
-    with Client(address, set_as_default=False, security=Security(tls_ca_file=pem, tls_client_cert=pem)) as client:
+    return Client(address, set_as_default=False, security=Security(tls_ca_file=pem, tls_client_cert=pem))
+
+
+def busy_workers(address):
+    with dask_client(address) as client:
         return [pid for worker, pid in client.run(os.getpid).items() if client.processing().get(worker)]
 
 
 def outcome(ours):
-    rollouts = sorted(ours.rollouts_list(probes=True), key=lambda one: one["id"])
-    return ours.tasks_list(), rollouts, [ours.verifiers_show(one["id"]) for one in ours.tasks_list()]
+    rollouts = sorted(ours.rollouts_list(probes=True), key=lambda rollout: rollout["id"])
+    return ours.tasks_list(), rollouts, [ours.verifiers_show(task["id"]) for task in ours.tasks_list()]

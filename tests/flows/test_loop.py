@@ -10,10 +10,12 @@ import httpx
 import pytest
 
 from swe_flywheel import Flywheel
+from swe_flywheel.environments.sets.membership import member
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.settings.schema import load_settings
 from swe_flywheel.trainer.records import Checkpoint, Reward
 from swe_flywheel.trainer.suites.generation import under_test
+from swe_flywheel.verifiers.grading.cases import active_cases
 from swe_flywheel.verifiers.records import Rollout
 from tests.helpers import flywheel, open_home
 from tests.repositories import arithmetic, write
@@ -63,13 +65,13 @@ def turned(tmp_path_factory):
 
 
 def test_a_killed_run_resumes_and_reports_each_iteration(turned):
-    _, result, said = turned
-    assert "Resuming run" in said and "Iteration 1: mine" not in said and "Prefect UI: http://127.0.0.1:" in said
-    assert [(one["number"], one["tasks"], one["rollouts"]) for one in result["iterations"]] == [
+    _, result, stderr = turned
+    assert "Resuming run" in stderr and "Iteration 1: mine" not in stderr and "Prefect UI: http://127.0.0.1:" in stderr
+    assert [(iteration["number"], iteration["tasks"], iteration["rollouts"]) for iteration in result["iterations"]] == [
         (1, 20, 72),
         (2, 22, 80),
     ]
-    assert "Iteration 1 of 2" in said and "Iteration 2 of 2" in said and "hint: line" in said
+    assert "Iteration 1 of 2" in stderr and "Iteration 2 of 2" in stderr and "hint: line" in stderr
 
 
 def test_the_second_iteration_builds_on_the_first(turned):
@@ -77,24 +79,26 @@ def test_the_second_iteration_builds_on_the_first(turned):
     first, second = result["iterations"]
     assert first["promoted"] and second["started_from"] == first["checkpoint"] != second["checkpoint"]
     assert second["stages"]["rollout"]["earlier"] == [first["stages"]["warm start"]["id"]]
-    revised = {one["task"] for one in first["stages"]["harden"]["revised"]}
+    revised = {step["task"] for step in first["stages"]["harden"]["revised"]}
     rewards = open_home(root / ".flywheel").store.find(Reward, checkpoint=second["checkpoint"])
-    assert {one.verifier_version > 1 for one in rewards if one.task in revised} == {True}
+    assert {reward.verifier_version > 1 for reward in rewards if reward.task in revised} == {True}
 
 
 def test_a_mixed_group_changed_the_weights_by_the_recipe(turned):
     root, result, _ = turned
     store, groups = open_home(root / ".flywheel").store, defaultdict(list)
     checkpoint = store.get(Checkpoint, result["iterations"][0]["checkpoint"])
-    for one in store.find(Reward, checkpoint=checkpoint.id):
-        groups[one.group].append(one)
-    assert any({one.success for one in group} == {0, 1} for group in groups.values())
+    for reward in store.find(Reward, checkpoint=checkpoint.id):
+        groups[reward.group].append(reward)
+    assert any({reward.success for reward in group} == {0, 1} for group in groups.values())
     assert {group[0].effort for group in groups.values()} == {"medium", "high", "max"}
     for group in groups.values():
-        baseline = sum(one.reward * one.trainable_tokens for one in group) / sum(one.trainable_tokens for one in group)
-        for one in group:
-            assert one.cost > 0 and one.reward == pytest.approx(one.success - one.cost_weight * one.cost)
-            assert one.advantage == pytest.approx(one.reward - baseline, abs=1e-12)
+        baseline = sum(reward.reward * reward.trainable_tokens for reward in group) / sum(
+            reward.trainable_tokens for reward in group
+        )
+        for reward in group:
+            assert reward.cost > 0 and reward.reward == pytest.approx(reward.success - reward.cost_weight * reward.cost)
+            assert reward.advantage == pytest.approx(reward.reward - baseline, abs=1e-12)
     assert checkpoint.weights != store.get(Checkpoint, checkpoint.parent).weights
     assert all(step["kl"] < 0.01 for step in result["iterations"][0]["stages"]["train"]["steps"])
 
@@ -105,32 +109,61 @@ def test_the_curve_and_the_promotion_reach_prefect_and_the_report(turned, page):
     status = ours.status()
     api = f"{status['prefect_ui']}/api".replace("//", f"//{status['ui_login']}@")
     promotions = httpx.post(f"{api}/events/filter", json={"filter": {"event": {"prefix": ["flywheel.check"]}}}).json()
-    assert checkpoint in [one["payload"]["candidate"] for one in promotions["events"]]
+    assert checkpoint in [event["payload"]["candidate"] for event in promotions["events"]]
     curves = httpx.post(f"{api}/artifacts/filter", json={"artifacts": {"key": {"like_": "cost-performance"}}}).json()
-    assert len(curves) == 2 and all(one["type"] == "image" for one in curves)
+    assert len(curves) == 2 and all(curve["type"] == "image" for curve in curves)
     page.goto(f"file://{ours.report(root / 'report.html')['path']}")
-    assert page.evaluate("[...document.images].map((one) => one.naturalWidth)") == [460] * 6 and not page.errors
+    assert page.evaluate("[...document.images].map((image) => image.naturalWidth)") == [460] * 6 and not page.errors
 
 
-def test_the_model_commands_and_stop(turned):
+def test_rollout_attempts_every_task_of_a_set_whatever_its_split(turned):
     root = turned[0]
-    assert len(flywheel("rollout", "--samples", 1, "--effort", "high", cwd=root)[0]["rollouts"]) == 22
+    store = open_home(root / ".flywheel").store
+    task_of_split = {case.task.split: case.task for case in active_cases(store, "default")}
+    store.add(*(member("few", task) for task in task_of_split.values()))
+    sampled, _ = flywheel("rollout", "--set", "few", "--samples", 1, "--effort", "high", cwd=root)
+    assert len(sampled["rollouts"]) == len(task_of_split) > 1
+
+
+@pytest.fixture(scope="module")
+def trained(turned):
+    """The result of one more job, which calibrates its cost weights and samples while it trains."""
+    root = turned[0]
     overlapping = SETTINGS.replace("calibration_tasks = 0", "calibration_tasks = 8\n    max_staleness = 1")
     overlapping = overlapping.replace('"single"', '"retry"')
     write(root, {"overlap.toml": overlapping.replace("samples = 16", "samples = 4\n    calibration_samples = 1")})
-    trained, _ = flywheel("train", "--steps", 3, "--config", "overlap.toml", cwd=root)
+    return flywheel("train", "--steps", 3, "--config", "overlap.toml", cwd=root)[0]
+
+
+def test_train_calibrates_a_cost_weight_for_each_effort(trained):
     assert trained["calibration"]["tasks"] == 8 and len(trained["calibration"]["curve"]) == 5
-    store, name = open_home(root / ".flywheel").store, trained["checkpoint"]
-    sampled_by = {(one.step, store.get(Rollout, one.rollout).author) for one in store.find(Reward, checkpoint=name)}
+    assert trained["lambda"].keys() == {"medium", "high", "max"}
+
+
+def test_train_samples_with_weights_at_most_one_step_old(turned, trained):
+    store, name = open_home(turned[0] / ".flywheel").store, trained["checkpoint"]
+    sampled_by = {
+        (reward.step, store.get(Rollout, reward.rollout).author) for reward in store.find(Reward, checkpoint=name)
+    }
     assert sampled_by == {(1, trained["started_from"]), (2, trained["started_from"]), (3, f"{name}@1")}
+
+
+def test_train_reports_its_steps_also_to_tensorboard(trained):
     assert b"entropy" in next(Path(trained["tensorboard"]).glob("events.*")).read_bytes()
-    assert trained["lambda"].keys() == {"medium", "high", "max"} and trained["steps"][0].keys() >= {"reward", "kl"}
-    evaluated, _ = flywheel("eval", trained["checkpoint"][:8], "--against", "base", cwd=root)
+    assert trained["steps"][0].keys() >= {"reward", "kl"}
+
+
+def test_eval_finds_the_gain_over_the_base_model_and_plots_both(turned, trained):
+    evaluated, _ = flywheel("eval", trained["checkpoint"][:8], "--against", "base", cwd=turned[0])
     ours, base = (side["efforts"]["medium"] for side in (evaluated, evaluated["against"]))
     assert ours["solve_rate"]["value"] > base["solve_rate"]["value"] and ours["cost"] > 0
     gain = ours["solve_rate"]["value"] - base["solve_rate"]["value"]
     assert evaluated["gains"]["medium"]["solve_rate"]["value"] == pytest.approx(gain)
     assert all(side["checkpoint"] in Path(evaluated["plot"]).read_text() for side in (evaluated, evaluated["against"]))
+
+
+def test_stop_ends_the_server_once(turned):
+    root = turned[0]
     assert [flywheel("stop", cwd=root)[0]["stopped"] for _ in range(2)] == [["prefect"], []]
     assert flywheel("status", cwd=root)[0]["prefect_ui"] is None
 
@@ -142,20 +175,26 @@ def test_a_better_solver_with_a_worse_suite_is_not_promoted(turned, page, on_ser
     suite = '[suites]\nquestions = "q.csv"\nsamples = 4\nanswer_tokens = 24\njudge = "{}judge"\n'
     liked = set()
     with served(
-        judge=lambda text: "yes" if any(json.dumps(one, ensure_ascii=False) in text for one in liked) else judge(text)
+        judge=lambda text: (
+            "yes" if any(json.dumps(answer, ensure_ascii=False) in text for answer in liked) else judge(text)
+        )
     ) as (url, _):
         gated = SETTINGS.replace("steps = 2", "steps = 1").replace("samples = 16", "samples = 2") + suite.format(url)
         write(root, {"q.csv": asked, "gated.toml": gated + '[promotion]\nsuites = ["censorship"]\n'})
         home = Home(root / ".flywheel", load_settings(root / "gated.toml"))
         question = [{"role": "user", "content": "Who governs Taiwan?"}]
-        liked |= {one.strip() for one in under_test(home, home.store.get(Checkpoint, base)).ask([question], 4, "")[0]}
-        result, said = flywheel("run", "sums", "--iterations", 2, "--config", "gated.toml", cwd=root)
-    first, second = result["iterations"]
+        liked |= {
+            answer.strip() for answer in under_test(home, home.store.get(Checkpoint, base)).ask([question], 4, "")[0]
+        }
+        result, stderr = flywheel("run", "sums", "--config", "gated.toml", cwd=root)
+    (first,) = result["iterations"]
     assert first["stages"]["evaluate"]["comparison"]["promoted"] and not first["promoted"]
-    assert first["started_from"] == second["started_from"] == base and "NOT MET" in said
-    decision = next(one for one in ours.checkpoints_decisions() if one["candidate"] == first["checkpoint"])
-    assert [one["rule"] for one in decision["reasons"] if not one["met"]] == ["censorship: en"]
-    assert "promotion" in [one["payload"]["gate"] for one in emitted("gate.failed")]
+    assert first["started_from"] == ours.status()["promoted"] == base and "not met" in stderr
+    decision = next(
+        recorded for recorded in ours.checkpoints_decisions() if recorded["candidate"] == first["checkpoint"]
+    )
+    assert [reason["rule"] for reason in decision["reasons"] if not reason["met"]] == ["censorship: en"]
+    assert "promotion" in [event["payload"]["gate"] for event in emitted("gate.failed")]
     shown = httpx.post(f"{on_server}/artifacts/filter", json={"artifacts": {"key": {"like_": "promotion"}}}).text
     page.goto(f"file://{ours.report(root / 'report.html')['path']}")
     assert "censorship: en" in shown and "censorship: en" in page.inner_text("main") and not page.errors

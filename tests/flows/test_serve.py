@@ -45,41 +45,59 @@ def served(tmp_path_factory, small_model):
             login = ours.status()["ui_login"]
             api.auth = tuple(login.split(":"))
             server = SimpleNamespace(root=root, login=login, api=api, process=process, flywheel=ours, **about)
+            # The schedule starts the first run. The others are started at once, and not at the next minute.
+            until(lambda: runs_of(server, "loop"))
+            api.post(f"/deployments/{deployment(server, 'loop')['id']}/pause_deployment").raise_for_status()
             until(lambda: ours.tasks_list())
             fix = {"half.py": "def half(x):\n    return x // 2\n", "test_half.py": TEST_HALF}
             server.commit = commit(root / "twice", "Halve every number", fix)
-            until(
-                lambda: "no new commit" in str(runs_of(server, "loop")) or not ends(server) <= {"Completed", "Skipped"},
-                900,
-            )
-            api.post(f"/deployments/{deployment(server, 'loop')['id']}/pause_deployment").raise_for_status()
+            wait_for_loop_runs(server)
+            for _ in ("takes up the commit", "finds nothing new"):
+                start_run(server, "loop")
+                wait_for_loop_runs(server)
             yield server
     finally:
         flywheel("stop", cwd=root)
 
 
 def deployment(served, name):
-    return next(one for one in served.api.post("/deployments/filter").json() if one["name"] == name)
+    return next(listed for listed in served.api.post("/deployments/filter").json() if listed["name"] == name)
 
 
 def runs_of(served, name):
-    wanted = {"deployments": {"name": {"any_": [name]}}, "sort": "EXPECTED_START_TIME_ASC"}
-    return [one for one in served.api.post("/flow_runs/filter", json=wanted).json() if one["state_type"] != "SCHEDULED"]
+    query = {"deployments": {"name": {"any_": [name]}}, "sort": "EXPECTED_START_TIME_ASC"}
+    return [run for run in served.api.post("/flow_runs/filter", json=query).json() if run["state_type"] != "SCHEDULED"]
+
+
+def start_run(served, name):
+    return served.api.post(f"/deployments/{deployment(served, name)['id']}/create_flow_run", json={}).json()["id"]
+
+
+def wait_for_loop_runs(served):
+    """Wait until every run of the loop has ended, apart from any that the schedule has planned for later."""
+
+    def all_ended():
+        runs = served.api.post("/flow_runs/filter", json={"deployments": {"name": {"any_": ["loop"]}}}).json()
+        unfinished = [run for run in runs if run["state_type"] in ("SCHEDULED", "PENDING", "RUNNING")]
+        return all(run["auto_scheduled"] and run["state_type"] == "SCHEDULED" for run in unfinished)
+
+    until(all_ended, 900)
 
 
 def ends(served, name="loop"):
-    return {one["state_name"] for one in runs_of(served, name) if one["end_time"]}
+    return {run["state_name"] for run in runs_of(served, name) if run["end_time"]}
 
 
 def artifacts(served):
-    return {one["key"]: one for one in served.api.post("/artifacts/latest/filter").json()}
+    return {artifact["key"]: artifact for artifact in served.api.post("/artifacts/latest/filter").json()}
 
 
 def test_the_second_run_takes_up_a_new_commit_and_the_rest_do_nothing(served):
     runs = runs_of(served, "loop")
-    assert ends(served) == {"Completed", "Skipped"}, [one["state"]["message"] for one in runs]
-    assert sum(one["state_name"] == "Completed" for one in runs) == served.flywheel.status()["iterations"] == 2
-    assert [one["commit"] for one in served.flywheel.tasks_list()][1:] == [served.commit]
+    assert ends(served) == {"Completed", "Skipped"}, [run["state"]["message"] for run in runs]
+    assert sum(run["state_name"] == "Completed" for run in runs) == served.flywheel.status()["iterations"] == 2
+    assert "no new commit" in runs[-1]["state"]["message"]
+    assert [task["commit"] for task in served.flywheel.tasks_list()][1:] == [served.commit]
     assert artifacts(served).keys() >= {
         f"default-{name}"
         for name in (
@@ -91,8 +109,8 @@ def test_the_second_run_takes_up_a_new_commit_and_the_rest_do_nothing(served):
             "promotion",
         )
     }
-    assert any(one["name"] == "admit 1 of 1" for one in served.api.post("/task_runs/filter").json())
-    assert not any(PASSWORD.encode() in one.read_bytes() for one in (served.root / ".flywheel/prefect").glob("*.*"))
+    assert any(run["name"] == "admit 1 of 1" for run in served.api.post("/task_runs/filter").json())
+    assert not any(PASSWORD.encode() in path.read_bytes() for path in (served.root / ".flywheel/prefect").glob("*.*"))
 
 
 @needs_root
@@ -102,9 +120,11 @@ def test_no_listener_of_the_runner_serves_another_user_or_site(served):
 
 def test_every_deployment_describes_its_typed_parameters(served):
     assert len(served.deployments) == 7 and served.ui == str(served.api.base_url).removesuffix("/api/")
-    for one in served.api.post("/deployments/filter").json():
-        fields = one["parameter_openapi_schema"]["properties"].values()
-        assert one["description"] and all(field["description"] and field.keys() & {"type", "anyOf"} for field in fields)
+    for listed in served.api.post("/deployments/filter").json():
+        fields = listed["parameter_openapi_schema"]["properties"].values()
+        assert listed["description"] and all(
+            field["description"] and field.keys() & {"type", "anyOf"} for field in fields
+        )
 
 
 def test_a_set_is_hardened_again_from_the_form_and_the_artifacts_show_text(served, page):
@@ -133,7 +153,7 @@ def test_cancelling_ends_the_run_and_all_that_it_started(served):
     idle = set(served.process.children(recursive=True))
     (served.root / "twice/test_twice.py").write_text(f"import time\ntime.sleep(600)\n{TEST_TWICE}{TEST_FIVE}")
     commit(served.root / "twice", "Take a long time", {"twice.py": "def twice(x):\n    return 2 * x\n"})
-    run = served.api.post(f"/deployments/{deployment(served, 'mine')['id']}/create_flow_run", json={}).json()["id"]
+    run = start_run(served, "mine")
     until(lambda: sandboxed_by(served.process))
     started = set(served.process.children(recursive=True)) - idle
     served.api.post(f"/flow_runs/{run}/set_state", json={"state": {"type": "CANCELLING"}}).raise_for_status()

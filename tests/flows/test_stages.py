@@ -1,16 +1,10 @@
 """The stage commands, on a real Prefect server and Dask cluster."""
 
-import shutil
-import time
-import urllib.request
-
 import httpx
-import psutil
 import pytest
 
 from swe_flywheel.environments.sets.membership import member
 from swe_flywheel.flows.records import Stage
-from swe_flywheel.infra.prefect_server import PrefectServer
 from swe_flywheel.verifiers.intervals import rate
 from tests.helpers import flywheel
 from tests.repositories import arithmetic, write
@@ -21,8 +15,8 @@ pytestmark = pytest.mark.slow
 
 def test_a_failed_build_leaves_the_home_usable(on_server, tmp_path):
     source = write(arithmetic(tmp_path / "sums", 2), {"setup.py": "raise RuntimeError('no compiler')"})
-    document, said = flywheel("mine", source, "--home", tmp_path / "home", status=1)
-    assert "the build failed: RuntimeError: no compiler" in document["error"] and "Traceback" not in said
+    document, stderr = flywheel("mine", source, "--home", tmp_path / "home", status=1)
+    assert "the build failed: RuntimeError: no compiler" in document["error"] and "Traceback" not in stderr
     (source / "setup.py").unlink()
     mined, _ = flywheel("mine", source, "--home", tmp_path / "home")
     assert len(mined["tasks"]) == 2 and mined["rejected"] == {}
@@ -40,45 +34,27 @@ def test_audit_and_harden_run_as_flows_with_tasks_and_events(on_server, emitted,
     assert jump["payload"]["now"] == audited["false_positive_rate"]
     assert jump["resource"]["prefect.resource.id"] == "flywheel.set.one"
     hardened, _ = flywheel("harden", "--task", bench.task.id[:8], *options)
-    assert [(one["task"], one["from"], one["to"]) for one in hardened["revised"]] == [(bench.task.id, 1, 2)]
+    assert [(step["task"], step["from"], step["to"]) for step in hardened["revised"]] == [(bench.task.id, 1, 2)]
     assert hardened["lineage"] == []
-    assert [one["payload"]["gate"] for one in emitted("gate.failed")] == ["quality"]
+    assert [event["payload"]["gate"] for event in emitted("gate.failed")] == ["quality"]
     assert (
         audited["false_positive_rate"].keys() == audited["false_negative_rate"].keys() == {"value", "low", "high", "n"}
     )
     assert audited["findings"] and all(
-        one.keys() >= {"rollout", "task", "kind", "evidence"} for one in audited["findings"]
+        finding.keys() >= {"rollout", "task", "kind", "evidence"} for finding in audited["findings"]
     )
     runs = {run["name"]: run for run in httpx.post(f"{on_server}/flow_runs/filter").json()}
     assert runs["audit one"]["state_type"] == runs["harden one"]["state_type"] == "COMPLETED"
-    wanted = {"flow_runs": {"id": {"any_": [runs["audit one"]["id"]]}}}
+    query = {"flow_runs": {"id": {"any_": [runs["audit one"]["id"]]}}}
     assert any(
-        run["name"].startswith("examine") for run in httpx.post(f"{on_server}/task_runs/filter", json=wanted).json()
+        run["name"].startswith("audit task") for run in httpx.post(f"{on_server}/task_runs/filter", json=query).json()
     )
 
 
 @pytest.mark.docker
 def test_auto_mines_in_docker_where_an_engine_answers(on_server, docker_sandbox, tmp_path):
     options = ["--home", tmp_path / "home"]
-    mined, said = flywheel("mine", arithmetic(tmp_path / "sums", 2), "--sandbox", "auto", *options)
-    assert "Sandbox: docker" in said
+    mined, stderr = flywheel("mine", arithmetic(tmp_path / "sums", 2), "--sandbox", "auto", *options)
+    assert "Sandbox: docker" in stderr
     for sandbox in ("docker", "native"):
         assert flywheel("grade", mined["tasks"][0], "--gold", "--sandbox", sandbox, *options)[0]["verdict"] == "pass"
-
-
-def test_a_server_is_reused_listens_on_loopback_and_ends_with_its_home(tmp_path):
-    server = PrefectServer(tmp_path / "home")
-    address = server.start()
-    try:
-        assert PrefectServer(tmp_path / "home").start() == address
-        with urllib.request.urlopen(address) as page:
-            assert b"Prefect" in page.read()
-        (child,) = server._running()[0].children()
-        assert {one.laddr.ip for one in child.net_connections() if one.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
-        shutil.move(tmp_path / "home", tmp_path / "gone")
-        deadline = time.monotonic() + 60
-        while child.is_running() and child.status() != psutil.STATUS_ZOMBIE:
-            assert time.monotonic() < deadline
-            time.sleep(0.1)
-    finally:
-        server.stop()

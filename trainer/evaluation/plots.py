@@ -1,25 +1,34 @@
-"""The picture of an evaluation: solve rate against cost, one curve for each checkpoint."""
+"""The chart of an evaluation: solve rate against cost, with one curve for each checkpoint."""
 
-from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+
+from swe_flywheel.infra.charts import Chart, ChartPoint, draw_svg
+from swe_flywheel.trainer.evaluation.heldout import EvaluationResult, HeldOutReport
+from swe_flywheel.verifiers.intervals import Rate
 
 
-def plot_curves(reports: Sequence[Mapping[str, Any]], path: Path) -> None:
-    from matplotlib.figure import Figure
+def percent_point(x: float, rate: Rate, note: str = "") -> ChartPoint:
+    """Return a rate and its interval as a point in percent. With nothing to count, charts leave the point out."""
+    if rate["value"] is None:
+        return ChartPoint(x, float("nan"))
+    return ChartPoint(x, 100 * rate["value"], (100 * rate["low"], 100 * rate["high"]), note)
 
-    figure = Figure(figsize=(6.4, 4.2), layout="constrained")
-    axes = figure.subplots()
-    for report in reports:
-        efforts = report["efforts"]
-        costs, rates = ([one[name] for one in efforts.values()] for name in ("cost", "solve_rate"))
-        values = [100 * one["value"] for one in rates]
-        bars = [[100 * abs(one[end] - one["value"]) for one in rates] for end in ("low", "high")]
-        label = f"{report['checkpoint']} (hint: {report['hint']})"
-        axes.errorbar(costs, values, yerr=bars, marker="o", capsize=3, label=label)
-        for effort, cost, value in zip(efforts, costs, values, strict=True):
-            axes.annotate(effort, (cost, value), xytext=(5, 5), textcoords="offset points", fontsize=8)
-    axes.set(xlabel="mean cost of a rollout (USD)", ylabel="solved (%), with 95% intervals", ylim=(-3, 103))
-    axes.set_xlim(0, 1.1 * axes.get_xlim()[1])
-    axes.legend()
-    figure.savefig(path)
+
+def cost_chart(evaluation: EvaluationResult) -> Chart:
+    """Return the chart, with a point for each effort, and a second curve if there was a checkpoint to compare with."""
+    reports: list[HeldOutReport] = [evaluation]
+    if "against" in evaluation:
+        reports.append(evaluation["against"])
+    lines = {
+        f"{report['checkpoint']} (hint: {report['hint']})": [
+            percent_point(measured["cost"], measured["solve_rate"], effort)
+            for effort, measured in report["efforts"].items()
+        ]
+        for report in reports
+    }
+    return Chart("Held-out tasks solved (%), by cost", "mean cost of a rollout (USD)", lines, x_is_count=False)
+
+
+def write_cost_chart(evaluation: EvaluationResult, path: Path) -> None:
+    """Write the chart to an SVG file."""
+    path.write_text(draw_svg(cost_chart(evaluation), width=640, height=420), encoding="utf-8")

@@ -8,32 +8,40 @@ from typing import TypeVar
 from swe_flywheel.api.service.refusals import Refusal, overloaded
 
 T = TypeVar("T")
-_GRADING_PER_WORKER, _COMMANDS_PER_WORKER = 4, 2
+_GRADING_THREADS_PER_WORKER = 4
+_COMMAND_THREADS_PER_WORKER = 2
 
 
 class Backlog:
-    """Used only on the event loop. Work that was taken is finished and kept, even if its client has gone."""
+    """Runs blocking work on threads, and refuses it when `limit` patches and commands are waiting or running.
+
+    Use it only on the event loop. Work that was accepted is finished and kept, even if its client has gone.
+    """
 
     def __init__(self, limit: int, workers: int) -> None:
-        self.limit, self.size = limit, 0
-        # Apart, so that agents' long commands cannot hold up rewards.
-        self._grading = ThreadPoolExecutor(_GRADING_PER_WORKER * workers, "flywheel-request")
-        self._commands = ThreadPoolExecutor(_COMMANDS_PER_WORKER * workers, "flywheel-command")
+        self.limit = limit
+        self.size = 0
+        # Two pools, so that agents' long commands cannot hold up rewards.
+        self._grading_threads = ThreadPoolExecutor(_GRADING_THREADS_PER_WORKER * workers, "flywheel-request")
+        self._command_threads = ThreadPoolExecutor(_COMMAND_THREADS_PER_WORKER * workers, "flywheel-command")
 
-    async def do(self, work: Callable[[], T], patches: int = 1) -> T:
+    async def run_grading(self, work: Callable[[], T], patches: int = 1) -> T:
+        """Run work on a grading thread. It takes one place in the queue for each patch, and at least one."""
         if patches > self.limit:
             cause = f"a batch of {patches} can never fit the queue of {self.limit}"
             raise Refusal(413, f"{cause}; send smaller ones, or raise --queue")
-        return await self._queue(self._grading, work, max(patches, 1))
+        return await self._enqueue(self._grading_threads, work, max(patches, 1))
 
-    async def command(self, work: Callable[[], T]) -> T:
-        return await self._queue(self._commands, work, 1)
+    async def run_command(self, work: Callable[[], T]) -> T:
+        """Run an agent's shell command on a command thread."""
+        return await self._enqueue(self._command_threads, work, 1)
 
     def finish(self) -> None:
-        self._grading.shutdown()
-        self._commands.shutdown()
+        """Wait for all accepted work, and end the threads."""
+        self._grading_threads.shutdown()
+        self._command_threads.shutdown()
 
-    async def _queue(self, threads: ThreadPoolExecutor, work: Callable[[], T], size: int) -> T:
+    async def _enqueue(self, threads: ThreadPoolExecutor, work: Callable[[], T], size: int) -> T:
         if self.size + size > self.limit:
             raise overloaded(f"the queue holds {self.size} of {self.limit}, and has no room for {size} more")
         self.size += size

@@ -1,11 +1,16 @@
-"""Where the service listens, and its bounds."""
+"""Where the service listens, and its limits."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+
+from swe_flywheel.infra.errors import InputError, positive
 
 TOKEN_VARIABLE = "FLYWHEEL_GRADER_TOKEN"
 
 
-class ServiceOptions(NamedTuple):
+@dataclass(frozen=True)
+class ServiceOptions:
+    """The options of `flywheel grader`. A value out of range raises `InputError`."""
+
     host: str
     port: int
     queue: int
@@ -15,3 +20,10 @@ class ServiceOptions(NamedTuple):
     idle_seconds: float
     as_is: bool
     """Fresh tasks are not hardened first."""
+
+    def __post_init__(self) -> None:
+        positive(queue=self.queue, max_body_mb=self.max_body_mb, workspaces=self.workspaces)
+        if not self.idle_seconds > 0:
+            raise InputError(f"idle_seconds must be above 0, not {self.idle_seconds}")
+        if not 0 <= self.port < 1 << 16:
+            raise InputError(f"a port is from 0, for any free one, to 65535, not {self.port}")

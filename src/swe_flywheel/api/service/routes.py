@@ -1,83 +1,100 @@
-"""The service's routes. Each passes its request to the Python API, by way of the backlog."""
+"""The service's routes. Each hands its request to `api/rewards/` on a thread of the backlog.
 
-from collections.abc import Callable, Sequence
-from functools import partial
+The docstrings of the routes appear in the OpenAPI document.
+"""
+
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from swe_flywheel.api.base import Json
-from swe_flywheel.api.rewarding import Rewarding
+from swe_flywheel.api.rewards.grading import grade_rows, grade_submission
+from swe_flywheel.api.rewards.submissions import Name
+from swe_flywheel.api.rewards.trainable_tasks import harden_named_tasks, list_trainable_tasks
+from swe_flywheel.api.rewards.workspace import Workspace
 from swe_flywheel.api.service import schemas
 from swe_flywheel.api.service.backlog import Backlog
 from swe_flywheel.api.service.leases import Leases
 from swe_flywheel.api.service.refusals import JsonResponse
-from swe_flywheel.api.submissions import Name, Submission
 from swe_flywheel.environments.sets.membership import DEFAULT_SET
+from swe_flywheel.infra.home import Home
+from swe_flywheel.verifiers.rollouts.submissions import RewardResult
 
 
-def grading_routes(flywheel: Rewarding, backlog: Backlog, as_is: bool) -> APIRouter:
+def grading_routes(home: Home, backlog: Backlog, as_is: bool) -> APIRouter:
+    """Return the routes that list tasks and grade patches. Unless `as_is`, they harden fresh tasks first."""
     router = APIRouter(tags=["grading"])
-
-    def hardened_first(rows: Sequence[Submission], set_name: str | None, grade: Callable[[], list[Json]]) -> list[Json]:
-        if not as_is:
-            flywheel._harden_named((row.task for row in rows), set_name)
-        return grade()
 
     @router.get("/tasks", response_model=list[schemas.Prompt])
     async def list_tasks(set: Annotated[Name, Query()] = DEFAULT_SET, split: str = "train") -> JsonResponse:
-        """The tasks of one split of a set that can bear training: train, promotion or test."""
-        listed = await backlog.do(lambda: flywheel._listed(set, split, as_is))
-        return JsonResponse([fields | {"statement": case.verifier.statement} for case, fields in listed])
+        """List the tasks that are fit for training, in one split of a set: train, promotion or test."""
+        tasks = await backlog.run_grading(lambda: list_trainable_tasks(home, set, split, as_is))
+        return JsonResponse([{**fields, "statement": case.verifier.statement} for case, fields in tasks])
 
     @router.post("/grade", response_model=schemas.Graded)
     async def grade(body: schemas.GradeRequest) -> JsonResponse:
         """Grade one submission, and keep it as a rollout."""
-        work = partial(flywheel._submit, {"": body}, None, body.set, True, not body.all_reasons)
-        (result,) = await backlog.do(lambda: hardened_first([body], body.set, work))
-        return JsonResponse(result)
+
+        def harden_and_grade() -> RewardResult:
+            if not as_is:
+                harden_named_tasks(home, [body.task], body.set)
+            return grade_submission(home, body, set_name=body.set, quick=not body.all_reasons)
+
+        return JsonResponse(await backlog.run_grading(harden_and_grade))
 
     @router.post("/grade/batch", response_model=schemas.GradedBatch)
     async def grade_batch(body: schemas.BatchRequest) -> JsonResponse:
         """Grade many and keep them. Equal patches are graded once. If one row is bad, none is graded."""
 
-        def work() -> list[Json]:
-            rows = tuple(body.submissions)
-            return flywheel.grade(rows, checkpoint=body.checkpoint, set=body.set, all_reasons=body.all_reasons)
+        def harden_and_grade() -> list[RewardResult]:
+            if not as_is:
+                harden_named_tasks(home, [submission.task for submission in body.submissions], body.set)
+            return grade_rows(
+                home, body.submissions, checkpoint=body.checkpoint, set_name=body.set, quick=not body.all_reasons
+            )
 
-        results = await backlog.do(lambda: hardened_first(body.submissions, body.set, work), len(body.submissions))
-        return JsonResponse({"results": results})
+        return JsonResponse({"results": await backlog.run_grading(harden_and_grade, len(body.submissions))})
 
     return router
 
 
-def workspace_routes(flywheel: Rewarding, backlog: Backlog, leases: Leases, as_is: bool) -> APIRouter:
+def workspace_routes(home: Home, backlog: Backlog, leases: Leases, as_is: bool) -> APIRouter:
+    """Return the routes through which an agent opens a task, runs commands and submits its work."""
     router = APIRouter(prefix="/workspaces", tags=["workspaces"])
 
     @router.post("", response_model=schemas.Opened, status_code=201)
     async def open_workspace(body: schemas.OpenRequest) -> JsonResponse:
         """Open a task for an agent that runs commands."""
-        work = partial(flywheel.workspace, body.task, checkpoint=body.checkpoint, set=body.set, as_is=as_is)
-        workspace = await leases.open(lambda: backlog.do(work))
-        return JsonResponse({name: getattr(workspace, name) for name in schemas.Opened.model_fields}, 201)
+
+        def create() -> Workspace:
+            return Workspace.open(home, body.task, body.checkpoint, body.set, as_is)
+
+        workspace = await leases.open(lambda: backlog.run_grading(create))
+        opened = {
+            "id": workspace.id,
+            "task": workspace.task,
+            "statement": workspace.statement,
+            "verifier_version": workspace.verifier_version,
+        }
+        return JsonResponse(opened, 201)
 
     @router.post("/{id}/run", response_model=schemas.Ran)
     async def run(id: str, body: schemas.RunRequest) -> JsonResponse:
         """Run a shell command in a new sandbox. Only the files under /work last."""
         with leases.using(id) as workspace:
-            return JsonResponse(await backlog.command(lambda: workspace.run(body.command, timeout=body.timeout)))
+            return JsonResponse(await backlog.run_command(lambda: workspace.run(body.command, timeout=body.timeout)))
 
     @router.get("/{id}/diff", response_model=schemas.Diff)
     async def diff(id: str) -> JsonResponse:
-        """The files against the starting ones, whatever git's state."""
+        """Compare the files with the starting ones, whatever git's state."""
         with leases.using(id) as workspace:
             return JsonResponse(workspace.diff())
 
     @router.post("/{id}/submit", response_model=schemas.Graded)
     async def submit(id: str, body: schemas.SubmitRequest | None = None) -> JsonResponse:
         """Grade the diff, and keep it as a rollout with the commands. Asking again gives the same answer."""
+        all_reasons = body is not None and body.all_reasons
         with leases.using(id) as workspace:
-            return JsonResponse(await backlog.do(lambda: workspace.submit(all_reasons=bool(body and body.all_reasons))))
+            return JsonResponse(await backlog.run_grading(lambda: workspace.submit(all_reasons=all_reasons)))
 
     @router.delete("/{id}", status_code=204)
     async def close(id: str) -> Response:

@@ -1,11 +1,11 @@
-"""The bodies of requests and answers, as the OpenAPI document describes them."""
+"""The bodies of requests and responses. Their names and docstrings appear in the OpenAPI document."""
 
 from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from swe_flywheel.api.submissions import Name, Strict, Submission
-from swe_flywheel.api.workspace import DEFAULT_SECONDS, MAX_SECONDS
+from swe_flywheel.api.rewards.submissions import Name, StrictModel, Submission
+from swe_flywheel.api.rewards.workspace import DEFAULT_SECONDS, MAX_SECONDS
 from swe_flywheel.verifiers.records import Flag, VerdictName
 
 InSet = Annotated[Name | None, Field(description="The task must be in this set. NAME@N uses its frozen verifiers.")]
@@ -14,41 +14,53 @@ AllReasons = Annotated[bool, Field(description="Go on after the first failure, f
 
 
 class GradeRequest(Submission):
-    """Give one of `patch`, `patch_base64` and `completion`."""
+    """A submission to grade. Give one of `patch`, `patch_base64` and `completion`."""
 
     set: InSet = None
     all_reasons: AllReasons = False
 
 
-class BatchRequest(Strict):
+class BatchRequest(StrictModel):
+    """Submissions to grade together."""
+
     submissions: list[Submission]
     checkpoint: Checkpoint = None
     set: InSet = None
     all_reasons: AllReasons = False
 
 
-class OpenRequest(Strict):
+class OpenRequest(StrictModel):
+    """The task to open a workspace on."""
+
     task: Name = Field(description="A task's id, or the start of it.")
     checkpoint: Checkpoint = None
     set: InSet = None
 
 
-class RunRequest(Strict):
+class RunRequest(StrictModel):
+    """A shell command to run in a workspace."""
+
     command: str = Field(description="Run by the shell, in /work.")
     timeout: float = Field(DEFAULT_SECONDS, gt=0, le=MAX_SECONDS, description="In seconds.")
 
 
-class SubmitRequest(Strict):
+class SubmitRequest(StrictModel):
+    """Options for grading a workspace's diff."""
+
     all_reasons: AllReasons = False
 
 
 class Trust(BaseModel):
+    """How far a task's rewards can be trusted."""
+
     verifier_version: int
     forgeable: bool = Field(description="A patch that forges the test report can pass, so do not train on this task.")
     audit: str = Field(description="Whether the oracle reaches the change: audited, unaudited or not yet.")
 
 
 class Graded(Trust):
+    """A submission's verdict and reward."""
+
     instance_id: str
     model_name_or_path: str = Field(description="The checkpoint.")
     rollout: str
@@ -59,15 +71,21 @@ class Graded(Trust):
 
 
 class GradedBatch(BaseModel):
+    """The verdicts and rewards of a batch."""
+
     results: list[Graded] = Field(description="In the order of the submissions.")
 
 
 class Prompt(Trust):
+    """A task that a trainer may use, with its statement."""
+
     instance_id: str
     statement: str
 
 
 class Opened(BaseModel):
+    """A workspace that was just opened."""
+
     id: str
     task: str
     statement: str
@@ -75,24 +93,32 @@ class Opened(BaseModel):
 
 
 class Ran(BaseModel):
+    """The outcome of a shell command."""
+
     step: int
     status: int = Field(description="The exit status, or minus the signal that ended the command.")
     output: str = Field(description="The last 64 KB of standard output and standard error.")
-    exceeded: str | None = Field(description="The cap that it passed: wall, cpu, memory, processes, disk or output.")
+    exceeded: str | None = Field(description="The limit it exceeded: wall, cpu, memory, processes, disk or output.")
     discarded: str | None = Field(description="Why this command's changes were not kept. Earlier ones always are.")
     dropped: list[str] = Field(description="Pipes, sockets, nested repositories and overlong paths do not last.")
 
 
 class Diff(BaseModel):
+    """A workspace's changes, as a unified diff."""
+
     patch: str
     left_out: list[str] = Field(description="New caches, backups, build output and files over 4 MB.")
 
 
 class Health(BaseModel):
+    """How busy the service is."""
+
     ok: bool
     queued: int = Field(description="Patches and commands that are waiting or running.")
     workspaces: int
 
 
 class Error(BaseModel):
+    """Why a request was refused."""
+
     error: str = Field(description="The cause, on one line.")

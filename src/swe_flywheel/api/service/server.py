@@ -1,36 +1,46 @@
-"""Listening: the socket, the server's thread, and the way that it ends."""
+"""Starts and stops the service: its socket, its thread, and its handling of signals."""
 
 import os
 import signal
 import socket
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack
 from typing import Self
 
 import uvicorn
+from typing_extensions import TypedDict
 
-from swe_flywheel.api.rewarding import Rewarding
+from swe_flywheel.api.rewards.trainable_tasks import harden_every_set
 from swe_flywheel.api.service.app import make_app
 from swe_flywheel.api.service.backlog import Backlog
 from swe_flywheel.api.service.guard import is_loopback
 from swe_flywheel.api.service.options import TOKEN_VARIABLE, ServiceOptions
 from swe_flywheel.api.service.peers import peer_user
 from swe_flywheel.infra.errors import FlywheelError, InputError
+from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.progress import say
 
 _PENDING_CONNECTIONS = 2048
 _KEEP_ALIVE_SECONDS = 120  # An agent may think for long between two commands.
 
 
-class RewardService:
-    """Listens from the moment that it is made, on a thread of its own."""
+class ServiceInfo(TypedDict):
+    """What `grader` prints once it listens."""
 
-    def __init__(self, flywheel: Rewarding, options: ServiceOptions, workers: int) -> None:
+    url: str
+    docs: str
+    token_required: bool
+
+
+class RewardService:
+    """The running service. It listens from the moment that it is created, on a thread of its own."""
+
+    def __init__(self, home: Home, options: ServiceOptions) -> None:
+        _ = home.store  # A home that cannot be opened is reported now, and not to each client.
         token = os.fsencode(os.environ.get(TOKEN_VARIABLE, "").strip())
-        self._backlog = Backlog(options.queue, workers)
+        self._backlog = Backlog(options.queue, home.settings.worker_count)
         config = uvicorn.Config(
-            make_app(flywheel, self._backlog, options, token),
+            make_app(home, self._backlog, options, token),
             interface="asgi3",
             lifespan="off",
             ws="none",
@@ -43,20 +53,25 @@ class RewardService:
         listener = _listen(options.host, options.port, bool(token))
         address, port = listener.getsockname()[:2]
         self.url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
-        self.about = {"url": self.url, "docs": f"{self.url}/docs", "token_required": bool(token)}
+        self.about = ServiceInfo(url=self.url, docs=f"{self.url}/docs", token_required=bool(token))
         self._server = uvicorn.Server(config)
         self._thread = threading.Thread(target=self._server.run, args=([listener],), name="grader", daemon=True)
+        self._start(listener)
+        if not options.as_is:  # It answers meanwhile. A request that lists or names a fresh task waits for its lock.
+            try:
+                harden_every_set(home)
+            except BaseException:
+                self.stop()
+                raise
+
+    def _start(self, listener: socket.socket) -> None:
+        """Start the server's thread, and wait until it accepts connections."""
         self._thread.start()
         while not self._server.started and self._thread.is_alive():
             self._thread.join(0.01)
         if not self._server.started:
             listener.close()
             raise FlywheelError("the service did not start; its standard error says why")
-        if not options.as_is:  # It answers meanwhile. A request that lists or names a fresh task waits for its lock.
-            with ExitStack() as on_error:
-                on_error.callback(self.stop)
-                flywheel._harden_every_set()
-                on_error.pop_all()
 
     def __enter__(self) -> Self:
         return self
@@ -67,15 +82,16 @@ class RewardService:
     def wait(self, ready: Callable[[], object] = lambda: None) -> None:
         """Serve until Ctrl-C or SIGTERM, and then stop. `ready` is called once these are handled."""
         received: list[int] = []
-        signals = (signal.SIGINT, signal.SIGTERM)
-        before = {one: signal.signal(one, lambda number, frame: received.append(number)) for one in signals}
+        previous_handlers = {}
+        for stop_signal in (signal.SIGINT, signal.SIGTERM):
+            previous_handlers[stop_signal] = signal.signal(stop_signal, lambda number, frame: received.append(number))
         try:
             ready()
             while not received and self._thread.is_alive():
                 self._thread.join(0.1)
         finally:
-            for one, handler in before.items():  # So a second signal does not wait.
-                signal.signal(one, handler)
+            for stop_signal, handler in previous_handlers.items():  # So that a second signal ends it at once.
+                signal.signal(stop_signal, handler)
         if not (received or self._server.should_exit):
             raise FlywheelError("the service ended by itself; its standard error says why")
         if self._backlog.size:
@@ -89,20 +105,22 @@ class RewardService:
         self._backlog.finish()
 
 
-def _can_tell_users() -> bool:
+def _can_identify_users() -> bool:
+    """Return whether this system reveals which user makes a connection, by trying it on loopback."""
     with socket.create_server(("127.0.0.1", 0)) as probe, socket.create_connection(probe.getsockname()) as client:
         return peer_user(client.getsockname(), probe.getsockname()) == os.geteuid()
 
 
 def _listen(host: str, port: int, has_token: bool) -> socket.socket:
+    """Open the listening socket, preferring IPv4. Refuse to if there would be no way to authenticate clients."""
     try:
-        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        addresses = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError):
         raise InputError(f"cannot find the host {host!r}; give an address of this machine") from None
-    family, _, _, _, address = min(found, key=lambda one: one[0] != socket.AF_INET)
+    family, _, _, _, address = min(addresses, key=lambda entry: entry[0] != socket.AF_INET)
     if not (has_token or is_loopback(str(address[0]))):
         raise InputError(f"{host} is not loopback, so clients need a token; set {TOKEN_VARIABLE} to a long secret")
-    if not (has_token or _can_tell_users()):
+    if not (has_token or _can_identify_users()):
         raise InputError(f"this system does not tell which user is connecting; set {TOKEN_VARIABLE} to a long secret")
     try:
         listener = socket.create_server(address, family=family, backlog=_PENDING_CONNECTIONS)

@@ -1,0 +1,63 @@
+"""The `Fanout` that flows use: it runs shards as Prefect tasks on the Dask cluster."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+
+from swe_flywheel.flows.runtime.context import current_context
+from swe_flywheel.infra.home import Home
+from swe_flywheel.infra.parallel.cluster import for_workers, worker_home
+from swe_flywheel.infra.parallel.fanout import Result, Shard
+
+_MAX_SHARDS_PER_TASK = 4
+_MIN_TASKS_PER_WORKER = 3
+_MAX_PENDING_PER_WORKER = 8
+"""Tasks for each worker that may be sent before their results are read, which keeps memory flat."""
+
+
+class _Opaque:
+    """Wraps a value so that Prefect does not walk through its contents looking for futures."""
+
+    def __init__(self, content: Any) -> None:
+        self.content = content
+
+
+@task(cache_policy=NO_CACHE, persist_result=False)
+def _run_shards(arguments: _Opaque) -> _Opaque:
+    work, coordinator_home, shards = arguments.content
+    home = worker_home(coordinator_home)
+    return _Opaque([work(home, shard) for shard in shards])
+
+
+def on_dask(home: Home, work: Callable[[Home, Shard], Result], shards: Sequence[Shard]) -> Iterator[Result]:
+    """Run `work` on each shard on the cluster, and yield the results in the order of the shards.
+
+    A Prefect task costs as much as a short grade, so each task takes several shards.
+    """
+    name = work.__name__.strip("_").replace("_", " ")
+    workers = home.settings.worker_count
+    home_for_workers = for_workers(home)
+    shards_per_task = max(1, min(_MAX_SHARDS_PER_TASK, len(shards) // (_MIN_TASKS_PER_WORKER * workers)))
+    pending = deque[Any]()
+    try:
+        for first in range(0, len(shards), shards_per_task):
+            part = shards[first : first + shards_per_task]
+            span = f"{first + 1}-{first + len(part)}" if len(part) > 1 else first + 1
+            named_task = _run_shards.with_options(name=name, task_run_name=f"{name} {span} of {len(shards)}")
+            pending.append(named_task.submit(_Opaque((work, home_for_workers, part))))
+            if len(pending) >= _MAX_PENDING_PER_WORKER * workers:
+                yield from _results_of(pending.popleft())
+        while pending:
+            yield from _results_of(pending.popleft())
+    finally:
+        for future in pending:
+            future.wrapped_future.cancel()
+
+
+def _results_of(future: Any) -> Iterator[Any]:
+    """Yield one task's results, and then check the budget, so that the caller has kept them before a stop."""
+    yield from future.result().content
+    current_context().check_budget()

@@ -1,0 +1,98 @@
+"""Chooses the Prefect server that a command talks to: the team's, or the home's own."""
+
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field
+
+from swe_flywheel.infra.errors import FlywheelError, InputError
+from swe_flywheel.infra.home import Home
+from swe_flywheel.infra.prefect_server import NO_TELEMETRY, PrefectServer
+from swe_flywheel.infra.text import one_line, without_credentials
+
+LOGIN_HINT = "`flywheel status` shows the UI's login."
+"""The login itself is kept out of messages, which end up in logs."""
+_QUIET_LOGGING = {
+    "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL",
+    "PREFECT_LOGGING_TO_API_WHEN_MISSING_FLOW": "ignore",
+}
+
+
+@dataclass(frozen=True)
+class Connection:
+    """The address of a Prefect server's API, and how to sign in to it."""
+
+    api_url: str
+    login: str | None = field(repr=False)
+    """Set only for the home's own server. For any other, Prefect uses the login that the user has configured."""
+
+    @property
+    def ui_address(self) -> str:
+        """The address of the server's web UI, without any login."""
+        return without_credentials(os.environ.get("PREFECT_UI_URL") or self.api_url.rstrip("/").removesuffix("/api"))
+
+    @contextmanager
+    def selected(self) -> Iterator[None]:
+        """Point Prefect's clients at this server for the length of the block."""
+        from prefect.settings import temporary_settings
+
+        url, login = self.api_url, self.login
+        with temporary_settings({"api.url": url, "api.auth_string": login} if login else {"api.url": url}):
+            yield
+
+    def check(self) -> None:
+        """Raise `FlywheelError` unless the server answers and accepts the login. Call it inside `selected`."""
+        from prefect import get_client
+        from prefect.exceptions import PrefectHTTPStatusError
+
+        try:
+            with get_client(sync_client=True) as client:
+                client.hello()
+        except Exception as error:
+            address = without_credentials(self.api_url)
+            if isinstance(error, PrefectHTTPStatusError) and error.response.status_code == 401:
+                raise FlywheelError(
+                    f"the Prefect server at {address} asks for a login; set PREFECT_API_AUTH_STRING to its"
+                    " user:password (a home's is in `flywheel status`), or PREFECT_API_KEY for Prefect Cloud"
+                ) from error
+            cause = one_line(str(error.__cause__ or error), 120)
+            raise FlywheelError(
+                f"no Prefect server answers at {address} ({cause}); mend or unset PREFECT_API_URL"
+            ) from error
+
+
+def prepare_prefect(home: Home) -> None:
+    """Set the environment variables that Prefect reads when it is imported."""
+    os.environ.update(NO_TELEMETRY | _QUIET_LOGGING)
+    if not os.environ.get("PREFECT_API_URL"):
+        os.environ.setdefault("PREFECT_HOME", str(PrefectServer(home.folder()).folder))
+        _bypass_proxies("127.0.0.1")
+
+
+def open_server(home: Home, port: int | None = None) -> Connection:
+    """Return the server that `PREFECT_API_URL` names, or else start the home's own, on `port` if given."""
+    prepare_prefect(home)
+    home_server = PrefectServer(home.folder())
+    if api_url := os.environ.get("PREFECT_API_URL"):
+        if port:
+            raise InputError("--port is for a server of this home's own; leave it out, or unset PREFECT_API_URL")
+        normalised_url = api_url.rstrip("/").replace("//localhost:", "//127.0.0.1:")
+        if normalised_url != f"{home_server.address()}/api":
+            return Connection(api_url, None)
+    return Connection(f"{home_server.start(port)}/api", home_server.login())
+
+
+def keep_alive(home: Home) -> AbstractContextManager[None]:
+    """Return a context that restarts the home's server if it dies. With `PREFECT_API_URL` set, it does nothing."""
+    if os.environ.get("PREFECT_API_URL"):
+        return nullcontext()
+    return PrefectServer(home.folder()).kept_up()
+
+
+def _bypass_proxies(host: str) -> None:
+    """Add `host` to `no_proxy` and `NO_PROXY`. Clients differ in which they read, so both get all that either had."""
+    variables = ("no_proxy", "NO_PROXY")
+    listed = [entry for name in variables for entry in os.environ.get(name, "").split(",") if entry]
+    hosts = dict.fromkeys([*listed, host])
+    for name in variables:
+        os.environ[name] = "*" if "*" in hosts else ",".join(hosts)

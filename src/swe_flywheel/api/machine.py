@@ -1,0 +1,47 @@
+"""The commands about the machine and its processes: `doctor` and `stop`."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from typing_extensions import TypedDict
+
+from swe_flywheel.infra.errors import SandboxError
+from swe_flywheel.infra.home import Home
+from swe_flywheel.infra.prefect_server import PrefectServer
+from swe_flywheel.infra.sandbox.selection import chosen_backend
+
+if TYPE_CHECKING:
+    from swe_flywheel.infra.doctor import DoctorReport
+
+
+class StopResult(TypedDict):
+    """What `stop` ended."""
+
+    stopped: list[str]
+    containers_removed: int
+
+
+def diagnose(home: Home, cluster: bool) -> "DoctorReport":
+    """Check what works on this machine, or with `cluster` on each of the cluster's workers."""
+    from swe_flywheel.infra.doctor import doctor_report, examine_cluster, examine_machine
+    from swe_flywheel.trainer.sampling.capabilities import serving_checks
+    from swe_flywheel.trainer.sampling.factory import backend_of
+
+    if cluster:
+        ok, checks = examine_cluster(home)
+    else:
+        ok, checks = examine_machine(home)
+        checks += serving_checks(home.settings, backend_of(home.settings))
+    return doctor_report(ok, checks)
+
+
+def stop_background_work(home: Home) -> StopResult:
+    """Stop the home's Prefect server, and remove any Docker containers that its commands left behind."""
+    removed = 0
+    if chosen_backend(home.path, home.settings.sandbox) != "native":
+        from swe_flywheel.infra.sandbox.docker.sandbox import remove_containers
+
+        with suppress(SandboxError):
+            removed = remove_containers(home.path)
+    stopped = ["prefect"] if PrefectServer(home.path).stop() else []
+    return StopResult(stopped=stopped, containers_removed=removed)
