@@ -1,4 +1,4 @@
-"""Bringing tasks and rollouts into a home. The same import again adds nothing."""
+"""Importing tasks and rollouts into a home. Running the same import again adds nothing."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,104 +9,145 @@ from typing_extensions import TypedDict
 from swe_flywheel.environments.records import Alias, Rejected, Task
 from swe_flywheel.environments.sets.membership import alias, member
 from swe_flywheel.environments.sources.fetch import Location
-from swe_flywheel.flows.exchange.packs import Packed, read_pack
-from swe_flywheel.flows.exchange.readers.foreign_tasks import Decision, admit_rows
-from swe_flywheel.flows.exchange.readers.format_detection import DetectedContents, find
-from swe_flywheel.flows.exchange.readers.harbor import admit_folder
+from swe_flywheel.flows.exchange.packs import PackedTask, read_pack
+from swe_flywheel.flows.exchange.readers.foreign_tasks import ImportOutcome, admit_rows
+from swe_flywheel.flows.exchange.readers.format_detection import DetectedContents, detect_contents
+from swe_flywheel.flows.exchange.readers.harbor import admit_harbor_task
 from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import on_threads, with_progress
 from swe_flywheel.infra.progress import say
 from swe_flywheel.infra.text import printable
 from swe_flywheel.verifiers.grading.grader import Grader
-from swe_flywheel.verifiers.rollouts.predictions import Prediction
 from swe_flywheel.verifiers.rollouts.submissions import grade_predictions
 
-_TOLD = 20
+_MAX_PRINTED_REJECTIONS = 20
 
 
 class ImportRejection(TypedDict):
+    """A task or rollout that was not imported."""
+
     place: str
+    """The file, with its line or row."""
     reason: str
+    """One of a few phrases, so that it can be counted."""
     detail: str
 
 
 class ImportResult(TypedDict):
+    """What an import added, and what it rejected."""
+
     tasks: list[str]
     rollouts: list[str]
+    """Their ids, including those that the home already had."""
     rejected: dict[str, int]
+    """The number of rejections for each reason."""
     rejections: list[ImportRejection]
 
 
 def import_path(home: Home, path: Path, set_name: str, sources: Sequence[Location]) -> ImportResult:
-    found, tasks = find(path), dict[str, None]()
-    for place, name, outcome in _decisions(home, found, sources):
-        if isinstance(outcome, Rejected):
-            found.rejected.append((place, outcome))
-        elif (taken := home.store.get(Alias, alias(name, outcome).id)) and taken.task != outcome.id:
-            found.rejected.append((place, Rejected("its id names another task", f"{name} is {taken.task}")))
+    """Import all that a file or folder holds: admit its tasks into a set, then grade and keep its rollouts.
+
+    `sources` stand in for the GitHub repositories that rows name. A rejected task does not stop the others.
+    """
+    contents = detect_contents(path)
+    rejections = [_rejection(place, rejected) for place, rejected in contents.rejected]
+
+    task_ids = []
+    for outcome in _admit_tasks(home, contents, sources):
+        try:
+            task_ids.append(_add_to_set(home, set_name, outcome).id)
+        except Rejected as rejected:
+            rejections.append(_rejection(outcome.place, rejected))
+
+    predictions = []
+    for prediction in contents.predictions():
+        if task_id := _find_task_id(home, prediction.instance_id):
+            predictions.append(prediction._replace(instance_id=task_id))
         else:
-            home.store.add(member(set_name, outcome), *[alias(name, outcome)] * (name != outcome.id))
-            tasks[outcome.id] = None
-    known = list(_with_known_tasks(home, found))
-    results = grade_predictions(home, known, cache=True, quick=True) if known else []
-    rejections = [ImportRejection(place=place, reason=one.reason, detail=one.detail) for place, one in found.rejected]
-    for one in rejections[:_TOLD]:
-        say(": ".join(filter(None, (one["place"], one["reason"], one["detail"]))))
+            detail = f"{prediction.instance_id!r}; import its task first"
+            rejections.append({"place": prediction.place, "reason": "unknown task", "detail": detail})
+    grades = grade_predictions(home, predictions, cache=True, quick=True) if predictions else []
+
+    for rejection in rejections[:_MAX_PRINTED_REJECTIONS]:
+        say(": ".join(filter(None, (rejection["place"], rejection["reason"], rejection["detail"]))))
     return {
-        "tasks": list(tasks),
-        "rollouts": [one["rollout"] for one in results],
-        "rejected": dict(Counter(one["reason"] for one in rejections)),
+        "tasks": list(dict.fromkeys(task_ids)),
+        "rollouts": [grade["rollout"] for grade in grades],
+        "rejected": dict(Counter(rejection["reason"] for rejection in rejections)),
         "rejections": rejections,
     }
 
 
-def _decisions(home: Home, found: DetectedContents, sources: Sequence[Location]) -> Iterator[Decision]:
-    for pack, wanted in found.packs.items():
-        yield from _unpacked(home, pack, wanted)
-    yield from admit_rows(home, found.rows, sources)
-    for folder in found.folders:
-        yield from admit_folder(home, folder, alone=len(found.folders) == 1)
+def _rejection(place: str, rejected: Rejected) -> ImportRejection:
+    return {"place": place, "reason": rejected.reason, "detail": rejected.detail}
 
 
-def _unpacked(home: Home, pack: Path, wanted: Mapping[str, str]) -> Iterator[Decision]:
-    """A task that the home has keeps its own verifiers."""
-    packed, faults = {one.task.id: one for one in read_pack(home, pack, set(wanted.values()) or None)}, {}
-    new = [one for one in packed.values() if home.store.get(Task, one.task.id) is None]
-    for one, fault in zip(new, with_progress("Checking tasks", on_threads(home, _fault, new), len(new)), strict=True):
-        if fault:
-            faults[one.task.id] = fault
+def _admit_tasks(home: Home, contents: DetectedContents, sources: Sequence[Location]) -> Iterator[ImportOutcome]:
+    for pack, task_ids in contents.packs.items():
+        yield from _admit_pack(home, pack, task_ids)
+    yield from admit_rows(home, contents.foreign_tasks, sources)
+    for folder in contents.harbor_tasks:
+        yield from admit_harbor_task(home, folder, is_only_source=len(contents.harbor_tasks) == 1)
+
+
+def _add_to_set(home: Home, set_name: str, outcome: ImportOutcome) -> Task:
+    """Add an admitted task to the set, and keep the other tool's id as an alias. Raises `Rejected` for any other."""
+    task = outcome.result
+    if isinstance(task, Rejected):
+        raise task
+    new_alias = alias(outcome.name, task)
+    existing = home.store.get(Alias, new_alias.id)
+    if existing and existing.task != task.id:
+        raise Rejected("its id names another task", f"{outcome.name} is {existing.task}")
+    aliases = [new_alias] if outcome.name != task.id else []
+    home.store.add(member(set_name, task), *aliases)
+    return task
+
+
+def _admit_pack(home: Home, pack: Path, task_ids: Mapping[str, str]) -> Iterator[ImportOutcome]:
+    """Admit the tasks with these ids, which are keyed by their names in the export, or else all of the pack's.
+
+    A task that the home already has keeps its own verifiers.
+    """
+    packed_by_id = {packed.task.id: packed for packed in read_pack(home, pack, set(task_ids.values()) or None)}
+    results: dict[str, Task | Rejected] = {task_id: packed.task for task_id, packed in packed_by_id.items()}
+    new = [packed for task_id, packed in packed_by_id.items() if home.store.get(Task, task_id) is None]
+    checks = with_progress("Checking tasks", on_threads(home, _check_on_this_machine, new), len(new))
+    for packed, rejected in zip(new, checks, strict=True):
+        if rejected:
+            results[packed.task.id] = rejected
         else:
-            home.store.add(one.source, one.visit, one.environment, one.task, *one.verifiers)
-    for name, task in (wanted or {task: task for task in packed}).items():
-        outcome = faults.get(task, packed[task].task) if task in packed else Rejected("the task is not in the pack")
-        yield f"{pack}, task {task}", name, outcome
+            home.store.add(packed.source, packed.mining_attempt, packed.environment, packed.task, *packed.verifiers)
+    for name, task_id in (task_ids or {task_id: task_id for task_id in results}).items():
+        result = results.get(task_id, Rejected("the task is not in the pack"))
+        yield ImportOutcome(f"{pack}, task {task_id}", name, result)
 
 
-def _fault(home: Home, packed: Packed) -> Rejected | None:
-    """Its environment is built again here, from the locks."""
+def _check_on_this_machine(home: Home, packed: PackedTask) -> Rejected | None:
+    """Build the task's environment from its locks, and check that gold passes there and the empty patch fails."""
     try:
         grader = Grader(home, packed.case)
-        gold, empty = (grader.grade(one, quick=True) for one in (home.blobs.get(packed.case.verifier.reference), b""))
+        gold = grader.grade(home.blobs.get(packed.case.verifier.reference), quick=True)
+        empty = grader.grade(b"", quick=True)
     except FlywheelError as error:
         return Rejected("the environment cannot be built here", str(error))
     if gold.verdict != "pass":
         return Rejected("gold does not pass here", gold.reasons[0])
-    return Rejected("the empty patch does not fail here") if empty.verdict != "fail" else None
+    if empty.verdict != "fail":
+        return Rejected("the empty patch does not fail here")
+    return None
 
 
-def _with_known_tasks(home: Home, found: DetectedContents) -> Iterator[Prediction]:
-    for one in found.predictions():
-        names = one.instance_id, one.instance_id.rpartition("/")[2]  # Harbor puts an owner before it.
-        if task := next(filter(None, (_task_named(home, name) for name in names)), None):
-            yield one._replace(instance_id=task)
-        else:
-            found.rejected.append((one.place, Rejected("unknown task", f"{one.instance_id!r}; import its task first")))
+def _find_task_id(home: Home, instance_id: str) -> str | None:
+    """Return the id of the task that has this id or alias.
 
-
-def _task_named(home: Home, name: str) -> str | None:
-    """Not by a prefix, which a file's name such as `1.json` could be by chance."""
-    name = printable(name).strip().lower()
-    if known := home.store.get(Alias, name):
-        return known.task
-    return name if home.store.get(Task, name) else None
+    A prefix does not count, since a file's name such as `1.json` could be one by chance.
+    """
+    for spelling in (instance_id, instance_id.rpartition("/")[2]):  # Harbor puts an owner before the id.
+        name = printable(spelling).strip().lower()
+        if known_alias := home.store.get(Alias, name):
+            return known_alias.task
+        if home.store.get(Task, name):
+            return name
+    return None

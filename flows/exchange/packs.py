@@ -1,4 +1,7 @@
-"""A pack: the records and blobs of some tasks, in a zip file. With it, an export imports exactly."""
+"""Writing and reading a pack: a zip file of some tasks' records and blobs. With it, an export imports exactly.
+
+Its members are `format`, which holds a version number, `tasks/ID.json` for each task, and `blobs/DIGEST`.
+"""
 
 import json
 import re
@@ -20,99 +23,145 @@ from swe_flywheel.infra.storage.store import Value
 from swe_flywheel.verifiers.grading.cases import Case
 from swe_flywheel.verifiers.records import Verifier
 
-PACK = "tasks.pack"
-_FORMAT = 1
+PACK_NAME = "tasks.pack"
+"""The pack's name in an exported folder."""
+_FORMAT_VERSION = 1
+_MAX_MEMBER_BYTES = 2 * MAX_TREE_BYTES
 _ID = re.compile(r"[0-9a-f]{16}")
 
 
-class Packed(Value):
+class PackedTask(Value):
+    """All the records of one task in a pack."""
+
     task: Task
     environment: Environment
     verifiers: list[Verifier]
+    """Every version up to the exported one, oldest first."""
     source: Source
     license: str | None
 
     @property
     def case(self) -> Case:
+        """The task with the verifier that was exported."""
         return Case(task=self.task, environment=self.environment, verifier=self.verifiers[-1])
 
     @property
-    def visit(self) -> MiningAttempt:
+    def mining_attempt(self) -> MiningAttempt:
+        """A record that lists the source, with its licence, in a home that never mined it."""
         settings = {"location": self.source.location}
         return MiningAttempt(
             id=f"{self.source.id}/0", source=self.source.id, settings=settings, request={}, license=self.license
         )
 
+    @property
+    def tree_blobs(self) -> set[str]:
+        """The blobs of the task's trees and of its environment's."""
+        return {self.task.snapshot, self.task.delta, self.environment.snapshot, self.environment.products}
 
-def pack_beside(path: Path) -> Path:
-    return path.with_name(f"{path.name}.pack")
+
+def pack_beside(rows_file: Path) -> Path:
+    """Return the path of the pack that belongs to a file of rows."""
+    return rows_file.with_name(f"{rows_file.name}.pack")
+
+
+def is_pack(zip_file: Path) -> bool:
+    """Tell whether a zip file has the members of a pack."""
+    with zipfile.ZipFile(zip_file) as archive:
+        return {name.partition("/")[0] for name in archive.namelist()} >= {"format", "tasks"}
 
 
 def write_pack(home: Home, cases: Sequence[Case], path: Path) -> None:
-    visits, written = latest_visits(home.store), set[str]()
+    """Write these tasks' records, and every blob that they name."""
+    licences = {source: attempt.license for source, attempt in latest_visits(home.store).items()}
+    written_blobs: set[str] = set()
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr(zipfile.ZipInfo("format"), str(_FORMAT))
+        archive.writestr(zipfile.ZipInfo("format"), str(_FORMAT_VERSION))
         for case in cases:
-            versions = [
-                one for one in home.store.find(Verifier, task=case.task.id) if one.version <= case.verifier.version
-            ]
-            source, visit = home.store.require(Source, case.task.source), visits.get(case.task.source)
-            about = {"verifiers": versions, "source": source, "license": visit and visit.license}
-            text = json.dumps(Packed(task=case.task, environment=case.environment, **about).model_dump())
-            archive.writestr(zipfile.ZipInfo(f"tasks/{case.task.id}.json"), text, zipfile.ZIP_DEFLATED)
-            # Not every hash names a blob. But without these the pack is useless, and `get` says which is lost.
-            needed = {case.task.snapshot, case.task.delta, case.task.gold_patch, case.verifier.baseline.passing}
-            needed |= {case.environment.snapshot, case.environment.products}
-            for name in sorted(needed.union(filter(home.blobs.has, names_in(text) - written)) - written):
+            task = case.task
+            versions = home.store.find(Verifier, task=task.id)
+            packed = PackedTask(
+                task=task,
+                environment=case.environment,
+                verifiers=[verifier for verifier in versions if verifier.version <= case.verifier.version],
+                source=home.store.require(Source, task.source),
+                license=licences.get(task.source),
+            )
+            text = json.dumps(packed.model_dump())
+            archive.writestr(zipfile.ZipInfo(f"tasks/{task.id}.json"), text, zipfile.ZIP_DEFLATED)
+            # Not every hash in a record names a blob. A pack is useless without these, and `get` says which is lost.
+            blobs = {*packed.tree_blobs, task.gold_patch, case.verifier.baseline.passing}
+            blobs.update(filter(home.blobs.has, names_in(text) - written_blobs))
+            for name in sorted(blobs - written_blobs):
                 archive.writestr(zipfile.ZipInfo(f"blobs/{name}"), home.blobs.get(name))
-                written.add(name)
+            written_blobs |= blobs
 
 
-def read_pack(home: Home, path: Path, wanted: set[str] | None = None) -> Iterator[Packed]:
-    """Each task's blobs are in the home by the time that it is yielded."""
+def read_pack(home: Home, path: Path, task_ids: set[str] | None = None) -> Iterator[PackedTask]:
+    """Yield the pack's tasks, or only those with these ids. Each one's blobs are first copied into the home."""
     try:
         with zipfile.ZipFile(path) as archive:
-            if int(_read(archive, "format")) > _FORMAT:
+            if int(_read_member(archive, "format")) > _FORMAT_VERSION:
                 raise InputError(f"{path} was written by a newer swe-flywheel; upgrade to import it")
-            uncopied = {name.removeprefix("blobs/") for name in archive.namelist() if name.startswith("blobs/")}
-            for member in (one for one in archive.namelist() if one.startswith("tasks/")):
-                if wanted is None or Path(member).stem in wanted:
-                    packed = Packed.model_validate(json.loads(text := _read(archive, member).decode()))
-                    _copy_blobs(home, archive, names := names_in(text) & uncopied)
-                    uncopied -= names
-                    yield _confirmed(home, packed, f"{path}, {member}")
+            members = archive.namelist()
+            uncopied = {name.removeprefix("blobs/") for name in members if name.startswith("blobs/")}
+            for member in members:
+                if not member.startswith("tasks/") or (task_ids is not None and Path(member).stem not in task_ids):
+                    continue
+                text = _read_member(archive, member).decode()
+                packed = PackedTask.model_validate(json.loads(text))
+                blobs = names_in(text) & uncopied
+                _copy_blobs(home, archive, blobs)
+                uncopied -= blobs
+                _check_task(home, packed, f"{path}, {member}")
+                yield _without_host_settings(packed)
     except (zipfile.BadZipFile, zlib.error, LookupError, ValueError, TypeError, RecursionError) as error:
         raise InputError(f"{path} is damaged, or is no pack of tasks ({type(error).__name__}); export again") from None
 
 
-def _read(archive: zipfile.ZipFile, member: str) -> bytes:
-    if archive.getinfo(member).file_size > 2 * MAX_TREE_BYTES:
-        raise InputError(f"{archive.filename}: {member} is larger than the limit of {MAX_TREE_BYTES >> 19} MB")
+def _read_member(archive: zipfile.ZipFile, member: str) -> bytes:
+    if archive.getinfo(member).file_size > _MAX_MEMBER_BYTES:
+        raise InputError(f"{archive.filename}: {member} is larger than the limit of {_MAX_MEMBER_BYTES >> 20} MB")
     return archive.read(member)
 
 
 def _copy_blobs(home: Home, archive: zipfile.ZipFile, names: set[str]) -> None:
+    """Copy the blobs that the home lacks, or has in a damaged state."""
     for name in names:
         if not home.blobs.is_whole(name):
-            if digest(data := _read(archive, f"blobs/{name}")) != name:
+            data = _read_member(archive, f"blobs/{name}")
+            if digest(data) != name:
                 raise zipfile.BadZipFile
             home.blobs.put(data)
 
 
-def _confirmed(home: Home, packed: Packed, place: str) -> Packed:
-    """Ids become the names of folders, and trees are written to disk, so another's are checked first."""
+def _check_task(home: Home, packed: PackedTask, place: str) -> None:
+    """Raise `InputError` unless the task is safe to store: ids become folders' names, and trees are written to disk."""
     task, environment = packed.task, packed.environment
-    linked = (task.environment, task.source) == (environment.id, packed.source.id)
-    numbered = [one.id for one in packed.verifiers] == [f"{task.id}@{one.version}" for one in packed.verifiers]
-    own = packed.verifiers and all(one.task == task.id for one in packed.verifiers)
-    if not (linked and numbered and own and all(map(_ID.fullmatch, (task.id, environment.id, packed.source.id)))):
+    if not _records_belong_together(packed):
         raise InputError(f"{place}: its records do not belong together")
-    if not all(map(home.blobs.is_whole, {task.snapshot, task.delta, environment.snapshot, environment.products})):
+    if not all(map(home.blobs.is_whole, packed.tree_blobs)):
         raise InputError(f"{place}: a tree is missing from the pack; export again")
     trees: list[Tree] = [gold_tree(home, task), starting_tree(home, task)]
     trees += [load_tree(home.blobs, name) for name in (environment.snapshot, environment.products)]
-    trees += [dict.fromkeys(one.files, File(b"")) for one in packed.verifiers]
+    trees += [dict.fromkeys(verifier.files, File(b"")) for verifier in packed.verifiers]
     if any(checked(tree.items()) != tree for tree in trees):
         raise InputError(f"{place}: a path leads out of its tree")
-    # Only the user's own settings may show a folder of this machine to a sandbox.
-    return packed.but(environment=environment.but(recipe=environment.recipe.but(tools=[], base_image=None)))
+
+
+def _records_belong_together(packed: PackedTask) -> bool:
+    """Tell whether the records name each other, and have ids of our form."""
+    task = packed.task
+    return (
+        all(map(_ID.fullmatch, (task.id, packed.environment.id, packed.source.id)))
+        and task.environment == packed.environment.id
+        and task.source == packed.source.id
+        and bool(packed.verifiers)
+        and all(verifier.task == task.id for verifier in packed.verifiers)
+        and all(verifier.id == f"{task.id}@{verifier.version}" for verifier in packed.verifiers)
+    )
+
+
+def _without_host_settings(packed: PackedTask) -> PackedTask:
+    """Drop the exporter's `sandbox.tools` and image. Only the user's own settings may show a folder to a sandbox."""
+    recipe = packed.environment.recipe.but(tools=[], base_image=None)
+    return packed.but(environment=packed.environment.but(recipe=recipe))

@@ -1,4 +1,9 @@
-"""Putting an export in place of an earlier one. Only files that an export wrote, and nobody changed, are replaced."""
+"""Putting an export in the place of an earlier one, without ever losing a file of the user's.
+
+A file is replaced or removed only if an export wrote it and nobody has changed it since. Digests tell: a folder keeps
+them in its manifest, and a file of rows in the comment of its pack. Where there are none, as in the exports of version
+0.1.0, the files' times or contents decide.
+"""
 
 import hashlib
 import json
@@ -10,97 +15,97 @@ from collections.abc import Mapping, Sequence, Set
 from contextlib import suppress
 from pathlib import Path
 
-from swe_flywheel.environments.files.trees import folders_of
-from swe_flywheel.flows.exchange.packs import pack_beside
+from swe_flywheel.environments.guest.rules.trees import folders_of
+from swe_flywheel.flows.exchange.packs import is_pack, pack_beside
 from swe_flywheel.flows.exchange.rows import read_rows
+from swe_flywheel.flows.exchange.writers.formats import FORMATS
 from swe_flywheel.flows.exchange.writers.swesmith import PROFILES_TITLE
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.home import write_whole
 from swe_flywheel.infra.text import some
 
-MARK = ".flywheel-export"
+MANIFEST = ".flywheel-export"
 """In an exported folder: a JSON object with the path of each file that was written, and its SHA-256 digests."""
-_WRITTEN_WITHOUT_DIGESTS = re.compile(
+_FILES_OF_VERSION_0_1 = re.compile(
     r"[^/]+"
     r"|[0-9a-f]{16}/(instruction\.md|task\.toml|(environment|tests)/Dockerfile|solution/(solve\.sh|gold\.patch))"
     r"|[0-9a-f]{16}/tests/(test\.sh|checks\.tar\.gz)"
     r"|flywheel_\w*/(__init__\.py|tasks\.jsonl|hidden/[0-9a-f]{16}\.(tar\.gz|patch))"
     r"|data/(train|promotion|test)-00000-of-00001\.parquet"
 )
-"""The files of the exports whose mark lists only the names at the top of the folder."""
-_TASK_FIELDS = "instance_id repo problem_statement patch fail_to_pass pass_to_pass split flywheel_verifier forgeable"
-_ROW_FIELDS = (
-    (
-        "flywheel_verifier",
-        f"{_TASK_FIELDS} version base_commit environment_setup_commit created_at hints_text test_patch image "
-        "eval_script log_parser eval_type",
-    ),
-    ("flywheel_verifier", f"{_TASK_FIELDS} image_name"),
-    (
-        "origin label_source verifier_version model_patch",
-        "id task group instance_id model_name_or_path verdict forgeable label flags checkpoint effort cost hint "
-        "step success reward trainable_tokens advantage lambda trained_version trainings",
-    ),
-)
-"""For `swebench`, `swesmith` and `rollouts`: the fields that mark a row as ours, and all others that it may have."""
-_COPYING_SECONDS, _YEAR = 10, 365 * 86400
+"""The files that version 0.1.0 wrote. Its manifest lists only the names at the top of the folder, one a line."""
+_COPYING_SECONDS = 10
+_YEAR_SECONDS = 365 * 86400
 
 
 def check_folder(out: Path) -> None:
-    """Refuse what is neither new, nor empty, nor an earlier export."""
-    if out.exists() and not out.is_dir():
+    """Raise `InputError` unless the folder is new, empty or an earlier export."""
+    if not out.exists():
+        return
+    if not out.is_dir():
         raise InputError(f"this format is a folder, and {out} is not one")
-    if out.exists() and any(out.iterdir()) and not (out / MARK).is_file():
+    if any(out.iterdir()) and not (out / MANIFEST).is_file():
         raise InputError(f"{out} holds files that no export wrote; name a new or empty folder")
 
 
 def replace_folder(staged: Path, out: Path) -> None:
-    """Move the staged files into `out`, and remove the rest of the earlier export. If one would be lost, do nothing."""
+    """Move the staged files into `out`, and remove the rest of the earlier export.
+
+    Raises `InputError`, before it changes anything, if a file of the user's would be lost.
+    """
     check_folder(out)
-    new = {path: _digest(staged / path) for path in _files_in(staged)}
+    new = {path: _digest(staged / path) for path in _regular_files_in(staged)}
     if not out.exists():
-        _write_mark(staged, new)
+        _write_manifest(staged, new)
         staged.rename(out)
         return
     old = _unchanged_files(out)
-    _refuse(out, [found for path in new if path not in old and (found := _in_the_way(out, path, new[path]))])
-    _write_mark(out, old, new)  # After a kill, the files of both exports are known as ours.
+    obstacles = (_obstacle_to(out, path, digest) for path, digest in new.items() if path not in old)
+    _refuse_to_replace(out, [obstacle for obstacle in obstacles if obstacle])
+
+    _write_manifest(out, old, new)  # After a kill, the files of both exports are known as ours.
     for path in new:
         (out / path).parent.mkdir(parents=True, exist_ok=True)
         shutil.move(staged / path, out / path)
     for path in old.keys() - new.keys():
         (out / path).unlink()
-        for folder in sorted(folders_of(path), key=len, reverse=True):
+        for folder in reversed(folders_of(path)):
             with suppress(OSError):  # It holds something else.
                 (out / folder).rmdir()
-    _write_mark(out, new)
+    _write_manifest(out, new)
 
 
 def check_files(out: Path, side_files: Sequence[Path]) -> None:
-    """Refuse if the file of rows, or one that is written beside it, would take the place of the user's."""
+    """Raise `InputError` if the file of rows, or a file that is written beside it, would replace one of the user's."""
     if out.is_dir():
         raise InputError(f"this format is a file, and {out} is not one")
-    digests = _digests_in(pack_beside(out))
-    _refuse(out, [path for path in (out, *side_files) if os.path.lexists(path) and not _is_replaceable(path, digests)])
+    digests = _digests_in_pack(pack_beside(out))
+    existing = filter(os.path.lexists, (out, *side_files))
+    _refuse_to_replace(out, [path for path in existing if not _is_replaceable(path, digests)])
 
 
 def replace_files(staged: Path, out: Path) -> list[Path]:
-    """Move the staged file and those beside it. The pack gets the digests of the others, for the next export."""
-    files = sorted(staged.parent.iterdir())
-    placed, pack = [out.with_name(path.name) for path in files], pack_beside(staged)
-    check_files(out, [path for path in placed if path != out])
-    if pack.exists():
-        with zipfile.ZipFile(pack, "a") as archive:
-            archive.comment = json.dumps({path.name: _digest(path) for path in files if path != pack}).encode()
-    if out.exists() and _digests_in(pack_beside(out)):
-        with zipfile.ZipFile(pack_beside(out), "a") as archive:
-            archive.comment = b""  # Its digests are about to be wrong, whether or not a new pack follows.
-    for path, target in sorted(zip(files, placed, strict=True), key=lambda pair: pair[0] == pack):
-        path.replace(target)
-    return placed
+    """Move the staged file of rows, and the files beside it, into place. Return their new paths.
+
+    The pack gets the digests of the others, for the next export, and so it moves last.
+    """
+    destinations = {path: out.with_name(path.name) for path in sorted(staged.parent.iterdir())}
+    check_files(out, [path for path in destinations.values() if path != out])
+    pack = pack_beside(staged)
+    others = [path for path in destinations if path != pack]
+    if pack in destinations:
+        _set_comment(pack, json.dumps({path.name: _digest(path) for path in others}))
+    if out.exists() and _digests_in_pack(pack_beside(out)):
+        _set_comment(pack_beside(out), "")  # Its digests are about to be wrong, whether or not a new pack follows.
+    for path in others:
+        path.replace(destinations[path])
+    if pack in destinations:
+        pack.replace(destinations[pack])
+    return list(destinations.values())
 
 
-def _refuse(out: Path, paths: Sequence[Path]) -> None:
+def _refuse_to_replace(out: Path, paths: Sequence[Path]) -> None:
+    """Raise an `InputError` that names these paths, if there are any."""
     if paths:
         names = dict.fromkeys(str(path.relative_to(out.parent)) for path in paths)
         raise InputError(
@@ -114,81 +119,100 @@ def _digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _is_plain_file(path: Path) -> bool:
+def _is_regular_file(path: Path) -> bool:
     return path.is_file() and not path.is_symlink()
 
 
-def _files_in(root: Path) -> list[str]:
-    """No link is followed or listed, since an export writes none."""
+def _regular_files_in(root: Path) -> list[str]:
+    """List the files under a folder by their relative paths. No link is followed or listed: an export writes none."""
     paths = (Path(folder, name) for folder, _, names in os.walk(root) for name in names)
-    return [path.relative_to(root).as_posix() for path in paths if _is_plain_file(path)]
+    return [path.relative_to(root).as_posix() for path in paths if _is_regular_file(path)]
 
 
-def _write_mark(folder: Path, *exports: Mapping[str, str]) -> None:
+def _write_manifest(folder: Path, *exports: Mapping[str, str]) -> None:
+    """Record each path's digest in each of these exports."""
     paths = sorted({path for digests in exports for path in digests})
-    listed = {path: [digests[path] for digests in exports if path in digests] for path in paths}
-    write_whole(folder / MARK, json.dumps(listed, indent=1).encode())
+    manifest = {path: [digests[path] for digests in exports if path in digests] for path in paths}
+    write_whole(folder / MANIFEST, json.dumps(manifest, indent=1).encode())
 
 
 def _unchanged_files(out: Path) -> dict[str, str]:
-    """The earlier export's files that are still as it wrote them, with their digests."""
-    if not (out / MARK).is_file():
+    """Return the earlier export's files that are still as it wrote them, with their digests."""
+    if not (out / MANIFEST).is_file():
         return {}
-    mark, present = (out / MARK).read_text(errors="replace"), _files_in(out)
-    if not mark.startswith("{"):
-        return {path: _digest(out / path) for path in _unchanged_by_time(out, present, set(mark.splitlines()))}
+    text = (out / MANIFEST).read_text(errors="replace")
+    present = _regular_files_in(out)
+    if not text.startswith("{"):
+        return {path: _digest(out / path) for path in _unchanged_by_time(out, present, set(text.splitlines()))}
     try:
-        listed = json.loads(mark)
+        manifest = json.loads(text)
     except (ValueError, RecursionError):
-        raise InputError(f"{out / MARK} is damaged, so the export's files cannot be told from yours") from None
-    return {path: found for path in present if path in listed and (found := _digest(out / path)) in listed[path]}
+        raise InputError(f"{out / MANIFEST} is damaged, so the export's files cannot be told from yours") from None
+    digests = {path: _digest(out / path) for path in present if path in manifest}
+    return {path: digest for path, digest in digests.items() if digest in manifest[path]}
 
 
-def _unchanged_by_time(out: Path, present: Sequence[str], names: set[str]) -> list[str]:
-    """For a mark without digests. It was written last, so a newer file has been edited.
+def _unchanged_by_time(out: Path, present: Sequence[str], top_names: set[str]) -> list[str]:
+    """List the unchanged files of an export whose manifest has no digests.
 
-    A copy may have given all files new times, in any order. It has not if some still have a tree's fixed date.
+    The manifest was written last, so a newer file has been edited. But a copy of the folder may have given all files
+    new times, in any order, so some slack is allowed, unless a file still has the fixed date that exports give them.
     """
-    ours = (path for path in present if path.partition("/")[0] in names and _WRITTEN_WITHOUT_DIGESTS.fullmatch(path))
-    marked = (out / MARK).stat().st_mtime
-    later = {path: (out / path).stat().st_mtime - marked for path in ours}
-    allowed = 0 if min(later.values(), default=0) < -_YEAR else _COPYING_SECONDS
-    return [path for path, seconds in later.items() if seconds <= allowed]
+    exported = [
+        path for path in present if path.partition("/")[0] in top_names and _FILES_OF_VERSION_0_1.fullmatch(path)
+    ]
+    manifest_time = (out / MANIFEST).stat().st_mtime
+    seconds_newer = {path: (out / path).stat().st_mtime - manifest_time for path in exported}
+    has_original_times = min(seconds_newer.values(), default=0) < -_YEAR_SECONDS
+    slack = 0 if has_original_times else _COPYING_SECONDS
+    return [path for path, seconds in seconds_newer.items() if seconds <= slack]
 
 
-def _in_the_way(out: Path, path: str, digest: str) -> Path | None:
-    """What writing this file would destroy, or be led through."""
-    for folder in (out / name for name in folders_of(path)):
+def _obstacle_to(out: Path, path: str, digest: str) -> Path | None:
+    """Return the file that writing `path` would destroy, or the link that it would go through, if there is one."""
+    for name in folders_of(path):
+        folder = out / name
         if folder.is_symlink() or (folder.exists() and not folder.is_dir()):
             return folder
-    is_free = not os.path.lexists(out / path) or (_is_plain_file(out / path) and _digest(out / path) == digest)
-    return None if is_free else out / path
+    target = out / path
+    if not os.path.lexists(target) or (_is_regular_file(target) and _digest(target) == digest):
+        return None
+    return target
 
 
-def _digests_in(pack: Path) -> dict[str, str]:
-    if _is_plain_file(pack):
+def _set_comment(pack: Path, comment: str) -> None:
+    with zipfile.ZipFile(pack, "a") as archive:
+        archive.comment = comment.encode()
+
+
+def _digests_in_pack(pack: Path) -> dict[str, str]:
+    """Return the digests of the files that were exported with a pack, by name, or none if it has none."""
+    if _is_regular_file(pack):
         with suppress(ValueError, TypeError, RecursionError, zipfile.BadZipFile), zipfile.ZipFile(pack) as archive:
             return dict(json.loads(archive.comment))
     return {}
 
 
 def _is_replaceable(path: Path, digests: Mapping[str, str]) -> bool:
-    """Whether it is empty or an export's: by its digest if the pack has one, and otherwise by its content."""
-    if not _is_plain_file(path) or not path.stat().st_size:
-        return _is_plain_file(path)
+    """Tell whether a file is empty or an export's: by its digest if that is known, and otherwise by its content."""
+    if not _is_regular_file(path):
+        return False
+    if path.stat().st_size == 0:
+        return True
     if path.name in digests:
         return _digest(path) == digests[path.name]
     if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            return {name.partition("/")[0] for name in archive.namelist()} >= {"format", "tasks"}
+        return is_pack(path)
     with path.open("rb") as file:
         if file.read(len(PROFILES_TITLE)) == PROFILES_TITLE.encode():
             return True
     try:
-        return all(_are_our_fields(row.fields.keys()) for row in read_rows(path))
+        return all(_is_exported_row(row.fields.keys()) for row in read_rows(path))
     except InputError:
         return False
 
 
-def _are_our_fields(names: Set[str]) -> bool:
-    return any({*marks.split()} <= names <= {*marks.split(), *others.split()} for marks, others in _ROW_FIELDS)
+def _is_exported_row(field_names: Set[str]) -> bool:
+    """Tell whether a row has the fields of one of our formats, and no other."""
+    schemas = (export_format.row_fields for export_format in FORMATS.values())
+    return any(schema.markers <= field_names <= schema.allowed for schema in schemas if schema)

@@ -1,102 +1,148 @@
-"""A verifier as an archive that `/flywheel/grade` runs in the task's image."""
+"""Packing a verifier into the archive that `/flywheel/grade` runs in the task's image.
+
+The archive holds `checks.json` and the verifier's files. `environments/guest/standalone` reads it.
+"""
 
 import gzip
 import json
 import math
-import sys
-from typing import Any
+from collections.abc import Mapping
 
 from swe_flywheel.environments.builds.guest_files import ENV
-from swe_flywheel.environments.execution.checkout import gold_tree, visible_tree
+from swe_flywheel.environments.execution.checkout import visible_tree
 from swe_flywheel.environments.execution.run_calls import calls_request, seconds_for
 from swe_flywheel.environments.execution.run_tests import CANARIES
-from swe_flywheel.environments.files.trees import Tree, changes_between, make_archive, under
-from swe_flywheel.environments.runners.arguments import command_request, suite_request
+from swe_flywheel.environments.files.trees import Changes, Tree, make_archive, under
+from swe_flywheel.environments.guest.rules.paths import Ownership
+from swe_flywheel.environments.guest.rules.trees import changes_between, with_changes
+from swe_flywheel.environments.guest.runtime.programs import Program
+from swe_flywheel.environments.guest.standalone.messages import ChecksSpec, OwnershipSpec, ProgramRun, SealedCheckSpec
+from swe_flywheel.environments.runners.protocol import Canaries, RunSpec
+from swe_flywheel.environments.runners.registry import runner_for
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.sandbox.protocol import File
 from swe_flywheel.verifiers.grading.cases import Case, load_pins
-from swe_flywheel.verifiers.grading.check_runner import Checks, calls_by_process
+from swe_flywheel.verifiers.grading.check_runner import calls_by_process
+from swe_flywheel.verifiers.grading.task_context import TaskContext
+from swe_flywheel.verifiers.records import SealedCheck
+from swe_flywheel.verifiers.screening.patch_filter import taken_modules
 
-GRADE = "/flywheel/grade"
-SUBMISSION = "/logs/artifacts/work.tar"
-COLLECT = (
-    f"mkdir -p /logs/artifacts && tar -cf {SUBMISSION}"
+GRADE_COMMAND = "/flywheel/grade"
+"""The exported verifier's path in an image."""
+SUBMISSION_ARCHIVE = "/logs/artifacts/work.tar"
+COLLECT_COMMAND = (
+    f"mkdir -p /logs/artifacts && tar -cf {SUBMISSION_ARCHIVE}"
     " --exclude=./.git --exclude=node_modules --exclude=__pycache__ --exclude=.venv -C /work ."
 )
-"""The files themselves, so that it does not matter what the agent did to git."""
-_SLOWER_MACHINE = 3
+"""Packs the agent's workspace. It takes the files themselves, so it does not matter what the agent did to git."""
+_SLOWDOWN = 3
+"""How many times slower than ours the machine that runs an image may be."""
 
 
-def hidden_tree(home: Home, case: Case) -> Tree:
-    """Gold, with the test files that hardening or a person relaxed or added."""
-    gold = gold_tree(home, case.task)
-    return Checks(case, case.ground(home), gold).with_own_tests(gold)
+def gold_with_verifier_files(home: Home, case: Case) -> Tree:
+    """Return gold's tree, with the test files that hardening or a person relaxed or added."""
+    context = TaskContext.load(home, case)
+    return context.with_own_tests(context.gold)
 
 
-def required_tests(home: Home, case: Case) -> list[str]:
-    return [
-        *(test for test in case.verifier.fail_to_pass if test not in case.verifier.dropped),
-        *case.pass_to_pass(home),
-    ]
+def start_with_verifier_files(home: Home, case: Case) -> Tree:
+    """Return the starting tree's source under the verifier's files, which include the hidden tests."""
+    start = visible_tree(home, case.task)
+    return with_changes(start, _verifier_changes(home, case, start, gold_with_verifier_files(home, case)))
 
 
-def wall_seconds(case: Case) -> int:
-    """For all of a grade, with room for the sealed checks and for moving the workspace."""
-    return math.ceil(2 * _SLOWER_MACHINE * (case.verifier.baseline.wall_seconds + 60))
+def required_tests(home: Home, case: Case) -> tuple[list[str], list[str]]:
+    """Return the tests that must pass: the targets, and all the others."""
+    targets = [test for test in case.verifier.fail_to_pass if test not in case.verifier.dropped]
+    return targets, case.pass_to_pass(home)
+
+
+def grading_timeout(case: Case) -> int:
+    """Return the seconds to allow for a whole grade, with room for the sealed checks and for moving the workspace."""
+    return math.ceil(2 * _SLOWDOWN * (case.verifier.baseline.wall_seconds + 60))
 
 
 def checks_archive(home: Home, case: Case) -> bytes:
-    start, gold, roles = visible_tree(home, case.task), hidden_tree(home, case), case.roles(home)
-    canaries = [stable_id(case.verifier.id, number)[:8] for number in range(CANARIES)]
-    canaries = canaries if case.environment.recipe.runner != "command" else []
-    tested, suite = _suite_step(case, gold, canaries)
-    ours = {*case.verifier.files, *changes_between(gold, tested)}
-    changes = {path: file for path, file in changes_between(start, tested).items() if roles.owns(path) or path in ours}
-    ownership = roles.ownership._asdict()
-    spec = {
-        "tests": required_tests(home, case),
-        "suite": suite,
+    """Return the verifier as a compressed tar archive. The same verifier always gives the same bytes."""
+    environment, verifier = case.environment, case.verifier
+    start = visible_tree(home, case.task)
+    gold = gold_with_verifier_files(home, case)
+
+    runner = runner_for(environment.recipe)
+    canaries = []
+    if runner.canaries is not Canaries.NONE:
+        canaries = [stable_id(verifier.id, number)[:8] for number in range(CANARIES)]
+    # The image draws new names for canaries that travel in the request.
+    fixed_canaries = canaries if runner.canaries is Canaries.IN_TREE else []
+    run_spec = RunSpec(targets=verifier.fail_to_pass, without=verifier.baseline.too_slow, canaries=fixed_canaries)
+    suite = runner.invocation(environment, gold, run_spec)
+    changes = {**_verifier_changes(home, case, start, gold), **changes_between(gold, suite.tree)}
+
+    pins = [load_pins(home.blobs, name) for name in verifier.pins]
+    sealed_groups = [*([check] for check in verifier.sealed), *pins]
+    calls = calls_request(*calls_by_process(verifier.sealed, *pins))
+    targets, others = required_tests(home, case)
+    spec: ChecksSpec = {
+        "tests": [*targets, *others],
+        "suite": _program_run(case, suite.program, suite.request, suite.output),
         "canaries": canaries,
-        "runner_changes": case.verifier.baseline.runner_changes,
-        "waivers": case.verifier.waivers,
+        "runner_changes": verifier.baseline.runner_changes,
+        "waivers": verifier.waivers,
         "removed": [path for path, file in changes.items() if file is None],
         "gold_adds": sorted(gold.keys() - start.keys()),
         "known": sorted(path for path in gold if path.endswith(".py")),
-        "roots": case.environment.recipe.roots,
-        "taken": sorted({*sys.stdlib_module_names, *case.environment.installed}),
-        "ownership": {name: sorted(value) if name != "python" else value for name, value in ownership.items()},
-        **_sealed(home, case),
+        "roots": environment.recipe.roots,
+        "taken": sorted(taken_modules(environment)),
+        "ownership": _ownership_spec(case.roles(home).ownership),
+        "sealed": [list(map(_sealed_check_spec, group)) for group in sealed_groups],
+        "calls": _program_run(case, "calls", calls, "observations.json", seconds_for(calls["calls"])),
     }
-    files = under("files", {path: file for path, file in changes.items() if file})
-    return gzip.compress(make_archive(files | {"checks.json": File(json.dumps(spec).encode())}), mtime=0)
+    members = under("files", {path: file for path, file in changes.items() if file})
+    members["checks.json"] = File(json.dumps(spec).encode())
+    return gzip.compress(make_archive(members), mtime=0)
 
 
-def _suite_step(case: Case, gold: Tree, canaries: list[str]) -> tuple[Tree, dict[str, Any]]:
-    environment, targets = case.environment, case.verifier.fail_to_pass
-    if environment.recipe.runner != "pytest":
-        tested, request = command_request(environment, gold, targets, None, canaries)
-        return tested, _step(case, "command", request, "results.json")
-    request = suite_request(environment, gold, None) | {"targets": targets[:50]}
-    return gold, _step(case, "suite", request | {"without": case.verifier.baseline.too_slow}, "report.json")
-
-
-def _sealed(home: Home, case: Case) -> dict[str, Any]:
-    alone, pins = case.verifier.sealed, [load_pins(home.blobs, name) for name in case.verifier.pins]
-    request = calls_request(*calls_by_process(alone, *pins))
+def _verifier_changes(home: Home, case: Case, start: Tree, gold: Tree) -> Changes:
+    """Return the changes from `start` to `gold` that are in the verifier's files."""
+    owns = case.roles(home).owns
     return {
-        "sealed": [[one.model_dump(mode="json") for one in group] for group in (*([one] for one in alone), *pins)],
-        "calls": _step(case, "calls", request, "observations.json", seconds_for(request["calls"])),
+        path: file for path, file in changes_between(start, gold).items() if owns(path) or path in case.verifier.files
     }
 
 
-def _step(case: Case, program: str, request: dict[str, Any], output: str, more: float = 0) -> dict[str, Any]:
+def _ownership_spec(ownership: Ownership) -> OwnershipSpec:
+    return {
+        "python": ownership.python,
+        "patterns": sorted(ownership.patterns),
+        "scripts": sorted(ownership.scripts),
+        "shipped": sorted(ownership.shipped),
+        "tested": sorted(ownership.tested),
+        "withheld": sorted(ownership.withheld),
+    }
+
+
+def _sealed_check_spec(check: SealedCheck) -> SealedCheckSpec:
+    fields = check.model_dump(mode="json")
+    return {
+        "call": check.call,
+        "expected": fields["expected"],
+        "unlike": fields["unlike"],
+        "may_refuse": check.may_refuse,
+        "lenient": check.lenient,
+    }
+
+
+def _program_run(
+    case: Case, program: Program, request: Mapping[str, object], output: str, extra_seconds: float = 0
+) -> ProgramRun:
+    """Describe a run of a guest program. It may take `extra_seconds` of CPU time beyond the test suite's limit."""
     recipe, baseline = case.environment.recipe, case.verifier.baseline
     return {
         "program": program,
-        "request": request | recipe.model_dump(include={"services", "setup"}),
+        "request": {**request, **recipe.model_dump(include={"services", "setup"})},
         "output": output,
         "python": [f"{ENV}/bin/python"] if recipe.virtual_environment else ["python3", "-S"],
-        "cpu_seconds": math.ceil(_SLOWER_MACHINE * (baseline.cpu_seconds + more)),
-        "wall_seconds": _SLOWER_MACHINE * (baseline.wall_seconds + 2 * more),
+        "cpu_seconds": math.ceil(_SLOWDOWN * (baseline.cpu_seconds + extra_seconds)),
+        "wall_seconds": _SLOWDOWN * (baseline.wall_seconds + 2 * extra_seconds),
     }

@@ -14,7 +14,7 @@ from swe_flywheel.environments.guest.rules.trees import content
 from swe_flywheel.environments.requirements.declared import requirement_lists
 from swe_flywheel.environments.requirements.known_packages import package_of
 from swe_flywheel.environments.roles.recipe_roles import Roles
-from swe_flywheel.environments.runners.node import manifest
+from swe_flywheel.environments.runners.package_json import manifest
 
 _NODE_IMPORT = re.compile(
     rb"""(?:\b(?:require|import)\(|^[ \t]*import|^[ \t]*(?:import|export)\b[^;'"()=]{0,2000}?\bfrom)"""

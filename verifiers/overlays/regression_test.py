@@ -7,7 +7,6 @@ one. A test that lacked a file on the starting tree would fail there whether or 
 from collections.abc import Callable, Iterable, Sequence
 
 from swe_flywheel.environments.analysis.excerpts import is_rewritten
-from swe_flywheel.environments.execution.run_tests import SuiteRun, modules_of_tests
 from swe_flywheel.environments.files.trees import Changes, Tree
 from swe_flywheel.environments.guest.rules.ids import TestId
 from swe_flywheel.environments.guest.rules.paths import is_leftover
@@ -16,6 +15,8 @@ from swe_flywheel.environments.records import Environment
 from swe_flywheel.environments.roles.data_roles import MentionedPaths
 from swe_flywheel.environments.roles.path_kinds import is_program
 from swe_flywheel.environments.roles.recipe_roles import Roles
+from swe_flywheel.environments.runners.registry import runner_for
+from swe_flywheel.environments.runners.results import SuiteRun
 
 RunModules = Callable[[Tree, Sequence[str]], SuiteRun]
 """Runs the named test modules of a tree."""
@@ -72,16 +73,6 @@ def patch_tests_fail_on_start(
     return not all(_fails_in(start_run, test) for test in failed)
 
 
-def regression_test_fault(environment: Environment, start: Tree, patched: Tree, graded: Tree, run: RunModules) -> str:
-    """To be deleted."""
-    return find_regression_test_fault(environment, Roles(environment.recipe), start, patched, graded, run)
-
-
-def new_tests_fail(environment: Environment, start: Tree, patched: Tree, run: RunModules) -> bool | None:
-    """To be deleted."""
-    return patch_tests_fail_on_start(environment, Roles(environment.recipe), start, patched, run)
-
-
 def _test_changes(start: Tree, patched: Tree, roles: Roles) -> Changes:
     """Return the patch's changes to tests and to the files that are known to be theirs."""
     changes = changes_between(start, patched)
@@ -117,7 +108,7 @@ def _new_test_data(start: Tree, patched: Tree, roles: Roles) -> list[str]:
 
 def _modules_to_run(environment: Environment, tree: Tree, test_changes: Changes) -> list[str]:
     """List the test modules that the patch changed, or all of them if it changed only their helpers or data."""
-    modules = modules_of_tests(environment, tree)
+    modules = runner_for(environment.recipe).test_files(environment.recipe, tree)
     return [module for module in modules if module in test_changes] or modules
 
 

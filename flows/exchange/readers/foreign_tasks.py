@@ -1,4 +1,4 @@
-"""Tasks that another tool made, admitted as our own are. They keep their statements and their target tests."""
+"""Admitting tasks that another tool made, as we admit our own. They keep their statements and their target tests."""
 
 import re
 from collections import defaultdict
@@ -7,14 +7,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from swe_flywheel.environments.candidates.commits import candidate_from
-from swe_flywheel.environments.files.trees import Tree, changes_between, store_tree
-from swe_flywheel.environments.patches.unified_diff import PatchError, apply_patch
+from swe_flywheel.environments.files.trees import Tree, store_tree
+from swe_flywheel.environments.guest.rules.trees import changes_between
+from swe_flywheel.environments.patches.parsing import PatchError
+from swe_flywheel.environments.patches.unified_diff import apply_patch
 from swe_flywheel.environments.records import Candidate, Rejected, Rejection, Task
 from swe_flywheel.environments.roles.recipe_roles import Roles
 from swe_flywheel.environments.sources.fetch import Fetched, Location, fetch, locate, project_name
 from swe_flywheel.environments.sources.history import is_repository
 from swe_flywheel.environments.sources.mining_log import record_visit
-from swe_flywheel.flows.exchange.readers.swebench_dialects import in_common_names, statement_of
+from swe_flywheel.flows.exchange.readers.swebench_dialects import read_statement, with_swebench_names
 from swe_flywheel.flows.exchange.rows import Row
 from swe_flywheel.infra.errors import FlywheelError, InputError
 from swe_flywheel.infra.home import Home
@@ -27,112 +29,158 @@ from swe_flywheel.verifiers.mining.pipeline import AdmissionPipeline
 from swe_flywheel.verifiers.mining.stage import source_record
 from swe_flywheel.verifiers.rollouts.predictions import patch_bytes
 
-_SMITH_REPOSITORY = re.compile(r"(?:[\w.-]+/)?([\w.-]+?)__([\w.-]+)\.([0-9a-f]{7,40})")
-_BATCH = 16
+_SWESMITH_REPOSITORY = re.compile(r"(?:[\w.-]+/)?(?P<owner>[\w.-]+?)__(?P<name>[\w.-]+)\.(?P<commit>[0-9a-f]{7,40})")
+_BATCH_SIZE = 16
 
 
-class Foreign(NamedTuple):
+class ForeignTask(NamedTuple):
     """A row of SWE-bench or of SWE-smith."""
 
     place: str
     name: str
+    """The other tool's id."""
     repository: str
     commit: str
     patches: tuple[bytes, ...]
     kind: Kind
-    """With `commit` the patches mend the tree. With `mutation` they break it."""
-    given: Given
+    """For `commit` the patches fix the commit's tree. For `mutation` they bring the bug into it."""
+    spec: Given
+    """The statement and the target tests."""
 
 
-class Proposal(NamedTuple):
+class ImportedCandidate(NamedTuple):
+    """Another tool's task whose trees are known, and that has yet to be admitted."""
+
     place: str
     name: str
     candidate: Candidate
-    given: Given
+    spec: Given
 
 
-Decision = tuple[str, str, Task | Rejected]
-"""The place in the file, the other tool's id, and what became of it."""
+class ImportOutcome(NamedTuple):
+    """What became of one task of an import."""
+
+    place: str
+    name: str
+    """The other tool's id."""
+    result: Task | Rejected
 
 
-def read_foreign(row: Row) -> Foreign:
-    row = in_common_names(row)
-    name, repository, patch = row.text("instance_id"), row.text("repo").strip(), patch_bytes(row.text("patch"))
+def read_foreign_task(row: Row) -> ForeignTask:
+    """Read a row of SWE-bench, of one of its relatives, or of SWE-smith. Raises `InputError` if it is malformed."""
+    row = with_swebench_names(row)
+    name = row.text("instance_id")
+    repository = row.text("repo").strip()
+    patch = patch_bytes(row.text("patch"))
     if not (name.strip() and name.isprintable()):
         raise InputError(f"{row.place}: instance_id is empty, or holds a control character")
-    statement = printable(statement_of(row).replace("\r\n", "\n")).strip()
-    given = Given(statement=statement, targets=frozenset(row.tests("FAIL_TO_PASS")))
-    if "test_patch" not in row.fields and (smith := _SMITH_REPOSITORY.fullmatch(repository)):
-        return Foreign(row.place, name, f"{smith[1]}/{smith[2]}", smith[3], (patch,), "mutation", given)
-    patches = patch_bytes(row.text("test_patch", required=False)), patch
-    return Foreign(row.place, name, repository, row.text("base_commit").strip(), patches, "commit", given)
+    statement = printable(read_statement(row).replace("\r\n", "\n")).strip()
+    spec = Given(statement=statement, targets=frozenset(row.test_ids("FAIL_TO_PASS")))
+
+    swesmith = _SWESMITH_REPOSITORY.fullmatch(repository)
+    if swesmith and "test_patch" not in row.fields:
+        repository = f"{swesmith['owner']}/{swesmith['name']}"
+        return ForeignTask(row.place, name, repository, swesmith["commit"], (patch,), "mutation", spec)
+    test_patch = patch_bytes(row.text("test_patch", required=False))
+    commit = row.text("base_commit").strip()
+    return ForeignTask(row.place, name, repository, commit, (test_patch, patch), "commit", spec)
 
 
-def admit_rows(home: Home, rows: Sequence[Foreign], sources: Sequence[Location]) -> Iterator[Decision]:
-    """`sources` stand in for GitHub, for the repositories of their names."""
+def admit_rows(home: Home, rows: Sequence[ForeignTask], sources: Sequence[Location]) -> Iterator[ImportOutcome]:
+    """Fetch each row's repository, and admit its task. `sources` stand in for GitHub repositories of their names."""
     by_repository = defaultdict(list)
     for row in rows:
         by_repository[row.repository].append(row)
     for repository, group in by_repository.items():
         try:
-            fetched = fetch(home, _location(repository, sources))
+            fetched = fetch(home, _locate_repository(repository, sources))
         except FlywheelError as error:
-            cause = Rejected("the repository cannot be read", f"{error}; give a clone of it with --source")
-            yield from ((row.place, row.name, cause) for row in group)
+            unreadable = Rejected("the repository cannot be read", f"{error}; give a clone of it with --source")
+            yield from (ImportOutcome(row.place, row.name, unreadable) for row in group)
             continue
-        proposals = []
+        candidates = []
         for row in group:
             try:
-                proposals.append(Proposal(row.place, row.name, _candidate(home, fetched, row), row.given))
-            except Rejected as rejection:
-                yield row.place, row.name, rejection
-        yield from admit_proposals(home, fetched, proposals, alone=len(by_repository) == 1)
+                candidates.append(ImportedCandidate(row.place, row.name, _row_candidate(home, fetched, row), row.spec))
+            except Rejected as rejected:
+                yield ImportOutcome(row.place, row.name, rejected)
+        yield from admit_candidates(home, fetched, candidates, is_only_source=len(by_repository) == 1)
 
 
-def _location(repository: str, sources: Sequence[Location]) -> Location:
-    if named := [one for one in sources if one.repository == project_name(repository)]:
-        return named[0]
-    on_github = re.fullmatch(r"[\w.-]+/[\w.-]+", repository) and not is_repository(Path(repository))
-    return locate(SourceSettings(location=f"https://github.com/{repository}" if on_github else repository))
+def _locate_repository(repository: str, sources: Sequence[Location]) -> Location:
+    """Find a row's repository: among the user's sources, on GitHub if it is `owner/name`, or else as a path or URL."""
+    for source in sources:
+        if source.repository == project_name(repository):
+            return source
+    is_on_github = re.fullmatch(r"[\w.-]+/[\w.-]+", repository) and not is_repository(Path(repository))
+    return locate(SourceSettings(location=f"https://github.com/{repository}" if is_on_github else repository))
 
 
-def _candidate(home: Home, fetched: Fetched, row: Foreign) -> Candidate:
-    if not (history := fetched.history) or not (commit := history.find(row.commit)):
+def _row_candidate(home: Home, fetched: Fetched, row: ForeignTask) -> Candidate:
+    """Apply a row's patches to its commit, to get the starting tree and gold. Raises `Rejected`."""
+    history = fetched.history
+    commit = history.find(row.commit) if history else None
+    if not history or not commit:
         raise Rejected("the commit is not in the repository", f"{fetched.location.shown} has no {row.commit!r}")
-    before = after = history.tree(commit)
+    original = patched = history.tree(commit)
     try:
         for patch in row.patches:
-            after = apply_patch(after, patch)
+            patched = apply_patch(patched, patch)
     except PatchError as error:
         raise Rejected("a patch does not apply", str(error)) from None
-    start, gold = (before, after) if row.kind == "commit" else (after, before)
-    made = candidate_between(home, fetched, row.kind, start, gold)
-    # SWE-smith names each bug after the way in which it was made.
-    change = row.name if row.kind == "commit" else row.name.rpartition(".")[2].partition("__")[0]
-    return made.but(change=change, version=history.version(commit), date=history.date(commit))
+    if row.kind == "commit":
+        candidate = candidate_between(home, fetched, row.kind, start=original, gold=patched)
+        change = row.name
+    else:
+        candidate = candidate_between(home, fetched, row.kind, start=patched, gold=original)
+        change = row.name.rpartition(".")[2].partition("__")[0]  # SWE-smith names a bug after the way it was made.
+    return candidate.but(change=change, version=history.version(commit), date=history.date(commit))
 
 
 def candidate_between(home: Home, fetched: Fetched, kind: Kind, start: Tree, gold: Tree) -> Candidate:
-    if not (paths := list(filter(Roles(fetched.recipe).is_code, changes_between(start, gold)))):
+    """Store a pair of trees as a candidate. Raises `Rejected` if their code is the same."""
+    changed_code = list(filter(Roles(fetched.recipe).is_code, changes_between(start, gold)))
+    if not changed_code:
         raise Rejected("the patch changes no code")
-    return candidate_from(home.blobs, fetched.location.id, kind, store_tree(home.blobs, gold), start, gold, paths)
+    snapshot = store_tree(home.blobs, gold)
+    return candidate_from(home.blobs, fetched.location.id, kind, snapshot, start, gold, changed_code)
 
 
-def admit_proposals(home: Home, fetched: Fetched, proposals: Sequence[Proposal], alone: bool) -> Iterator[Decision]:
-    examiner = AdmissionPipeline(home, on_threads, fetched, source_record(home, fetched, alone), None)
-    obstacles, ready = dict[str, Rejected | None](), []
-    for one in proposals:
-        if not one.candidate.is_historical and (tree := one.candidate.snapshot) not in obstacles:
-            found = examiner.baseline(tree, one.candidate.version, one.candidate.date)
-            obstacles[tree] = found if isinstance(found, Rejected) else None
-        if obstacle := obstacles.get(one.candidate.snapshot):
-            yield one.place, one.name, obstacle
+def admit_candidates(
+    home: Home, fetched: Fetched, candidates: Sequence[ImportedCandidate], is_only_source: bool
+) -> Iterator[ImportOutcome]:
+    """Put one source's candidates through admission, and record that as an attempt to mine the source.
+
+    `is_only_source` says that the import has no other source, which decides how its tasks are split.
+    """
+    pipeline = AdmissionPipeline(home, on_threads, fetched, source_record(home, fetched, is_only_source), None)
+    unusable_trees = _measure_shared_trees(pipeline, [imported.candidate for imported in candidates])
+    admissible = []
+    for imported in candidates:
+        if rejected := unusable_trees.get(imported.candidate.snapshot):
+            yield ImportOutcome(imported.place, imported.name, rejected)
         else:
-            ready.append(one)
-    with progress_bar(f"Admitting tasks of {fetched.location.repository}", len(ready)) as advance:
-        for batch in (ready[first : first + _BATCH] for first in range(0, len(ready), _BATCH)):
-            given = {one.candidate.fingerprint: one.given for one in batch}
-            for one, made in zip(batch, examiner.decide([one.candidate for one in batch], given), strict=True):
-                yield one.place, one.name, Rejected(made.reason, made.detail) if isinstance(made, Rejection) else made
+            admissible.append(imported)
+    with progress_bar(f"Admitting tasks of {fetched.location.repository}", len(admissible)) as advance:
+        for first in range(0, len(admissible), _BATCH_SIZE):
+            batch = admissible[first : first + _BATCH_SIZE]
+            specs = {imported.candidate.fingerprint: imported.spec for imported in batch}
+            decisions = pipeline.decide([imported.candidate for imported in batch], specs)
+            for imported, decision in zip(batch, decisions, strict=True):
+                result = Rejected(decision.reason, decision.detail) if isinstance(decision, Rejection) else decision
+                yield ImportOutcome(imported.place, imported.name, result)
             advance(len(batch))
-    record_visit(home.store, fetched.location, {}, fetched, None, examiner.log)
+    record_visit(home.store, fetched.location, {}, fetched, None, pipeline.log)
+
+
+def _measure_shared_trees(pipeline: AdmissionPipeline, candidates: Sequence[Candidate]) -> dict[str, Rejected]:
+    """Measure the baseline of each gold tree that mutations share. Return why any has none, by the tree's blob."""
+    measured = set()
+    unusable = {}
+    for candidate in candidates:
+        if not candidate.is_historical and candidate.snapshot not in measured:
+            measured.add(candidate.snapshot)
+            baseline = pipeline.baseline(candidate.snapshot, candidate.version, candidate.date)
+            if isinstance(baseline, Rejected):
+                unusable[candidate.snapshot] = baseline
+    return unusable

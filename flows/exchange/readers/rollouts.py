@@ -1,7 +1,7 @@
-"""Rollouts that other tools made: ATIF and mini-swe-agent trajectories, and SWE-bench predictions."""
+"""Reading rollouts that other tools made: ATIF and mini-swe-agent trajectories, and SWE-bench predictions."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from swe_flywheel.environments.files.config_files import dig
 from swe_flywheel.environments.records import Rejected
@@ -14,47 +14,65 @@ from swe_flywheel.verifiers.rollouts.predictions import (
     read_patch,
 )
 
-_PATCH_FILES = ("*.patch", "*.diff", "patch.txt")
+_TRIAL_PATCH_PATTERNS = ("*.patch", "*.diff", "patch.txt")
 
 
-def is_attempt(row: Row) -> bool:
+def is_rollout(row: Row) -> bool:
+    """Tell whether a row is a prediction or a trajectory."""
     return "model_patch" in row.fields or is_trajectory(row)
 
 
 def is_trajectory(row: Row) -> bool:
+    """Tell whether a row is a trajectory of ATIF or of mini-swe-agent."""
     return row.fields.keys() >= {"steps", "agent"} or row.fields.keys() >= {"messages", "info"}
 
 
-def read_attempt(row: Row, path: Path) -> Prediction:
-    """Raises `Rejected` for a trajectory whose task or patch is nowhere to be found."""
+def read_rollout(row: Row, path: Path) -> Prediction:
+    """Read a prediction or a trajectory from the file at `path`.
+
+    A trajectory has no fixed place for its task or its patch, so its fields are searched, and then the files around it.
+    Raises `Rejected` if there is no patch.
+    """
     if not is_trajectory(row):
         return prediction_from(row.place, row.fields)
-    about = {**dig(row.fields, "info"), **dig(row.fields, "extra"), **row.fields}
-    task = _first(about, "instance_id", "task", "task_name") or _task_of_trial(path) or path.name.partition(".traj")[0]
-    model = _first(dig(row.fields, "agent"), "model_name") or _first(dig(about, "config", "model"), "model_name")
-    patch = _first(about, "model_patch", "patch", "submission")
-    found = patch_bytes(patch) if patch is not None else _patch_beside(path)
-    return Prediction(row.place, task.removesuffix(".json"), model or UNKNOWN_MODEL, found).with_trajectory(row.fields)
+    fields = {**dig(row.fields, "info"), **dig(row.fields, "extra"), **row.fields}
+    task = (
+        _first_string(fields, "instance_id", "task", "task_name")
+        or _task_of_trial(path)
+        or path.name.partition(".traj")[0]
+    )
+    model = (
+        _first_string(dig(row.fields, "agent"), "model_name")
+        or _first_string(dig(fields, "config", "model"), "model_name")
+        or UNKNOWN_MODEL
+    )
+    inline_patch = _first_string(fields, "model_patch", "patch", "submission")
+    patch = _read_patch_beside(path) if inline_patch is None else patch_bytes(inline_patch)
+    return Prediction(row.place, task.removesuffix(".json"), model, patch).with_trajectory(row.fields)
 
 
-def _first(fields: dict[str, Any], *names: str) -> str | None:
-    return next((fields[name] for name in names if isinstance(fields.get(name), str)), None)
+def _first_string(fields: Mapping[str, object], *names: str) -> str | None:
+    """Return the value of the first of these fields that holds a string."""
+    return next((value for value in map(fields.get, names) if isinstance(value, str)), None)
 
 
-def _trial(path: Path) -> Path:
-    """Harbor keeps a trajectory in the folder `agent` of its trial."""
-    return path.parent.parent if path.parent.name == "agent" else path.parent
+def _harbor_trial(trajectory: Path) -> Path | None:
+    """Return the folder of the Harbor trial that holds this file. Harbor keeps a trajectory in the trial's `agent/`."""
+    return trajectory.parent.parent if trajectory.parent.name == "agent" else None
 
 
-def _task_of_trial(path: Path) -> str | None:
-    result = _trial(path) / "result.json"
-    return next((_first(row.fields, "task_name") for row in read_rows(result)), None) if result.is_file() else None
+def _task_of_trial(trajectory: Path) -> str | None:
+    """Return the task that the `result.json` of the trajectory's trial names, or else the one beside it."""
+    result_file = (_harbor_trial(trajectory) or trajectory.parent) / "result.json"
+    result = next(read_rows(result_file), None) if result_file.is_file() else None
+    return _first_string(result.fields, "task_name") if result else None
 
 
-def _patch_beside(path: Path) -> bytes:
-    own = [one for one in (path.with_suffix(".patch"), path.with_suffix(".diff")) if one.is_file()]
-    if path.parent.name == "agent":
-        own += [one for pattern in _PATCH_FILES for one in sorted(_trial(path).rglob(pattern))]
-    if not own:
+def _read_patch_beside(trajectory: Path) -> bytes:
+    """Read the patch file that has the trajectory's name, or else the first one in its Harbor trial."""
+    files = list(filter(Path.is_file, map(trajectory.with_suffix, (".patch", ".diff"))))
+    if trial := _harbor_trial(trajectory):
+        files += [path for pattern in _TRIAL_PATCH_PATTERNS for path in sorted(trial.rglob(pattern))]
+    if not files:
         raise Rejected("the trajectory has no patch", "put it in extra.patch, or in a .patch file of the same name")
-    return read_patch(own[0])
+    return read_patch(files[0])

@@ -1,77 +1,153 @@
-"""A rollout as an ATIF trajectory."""
+"""The format `atif`: a file for each rollout, in the Agent Trajectory Interchange Format."""
 
 import json
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from importlib import metadata
-from itertools import groupby
-from typing import Any
+from itertools import groupby, islice
+from typing import Any, Literal, NotRequired
 
+from typing_extensions import TypedDict
+
+from swe_flywheel.flows.exchange.writers.protocol import ExportFormat, ExportJob, Written
+from swe_flywheel.flows.exchange.writers.rollout_rows import rollout_rows
 from swe_flywheel.infra.home import Home
 from swe_flywheel.verifiers.records import Rollout, Verifier
 
-Json = dict[str, Any]
+
+class _AtifToolCall(TypedDict):
+    tool_call_id: str
+    function_name: str
+    arguments: Mapping[str, object]
 
 
-def trajectory(home: Home, rollout: Rollout, row: Json) -> Json:
-    """`row` is the rollout's own, and goes in `extra`: ATIF has no place for a patch or a reward."""
-    record = home.blobs.get_json(rollout.attempt.trajectory) if rollout.attempt else {}
-    steps = _conversation(record) if record.get("messages") else _commands(home, rollout, record.get("text", ""))
-    agent = {"name": "swe-flywheel", "version": metadata.version("swe-flywheel"), "model_name": rollout.author}
-    return {
+class _AtifResult(TypedDict):
+    content: str
+    source_call_id: NotRequired[str]
+
+
+class _AtifObservation(TypedDict):
+    results: list[_AtifResult]
+
+
+class _AtifMetrics(TypedDict):
+    prompt_token_ids: list[int]
+    completion_token_ids: list[int]
+    prompt_tokens: int
+    completion_tokens: int
+    logprobs: list[float]
+
+
+class _AtifStep(TypedDict):
+    """A step without its number."""
+
+    source: Literal["system", "user", "agent"]
+    message: str
+    tool_calls: NotRequired[list[_AtifToolCall]]
+    metrics: NotRequired[_AtifMetrics]
+    observation: NotRequired[_AtifObservation]
+
+
+def write(job: ExportJob) -> Written:
+    """Write a trajectory for each rollout, named by the rollout's id."""
+    count = 0
+    for rollout, row in rollout_rows(job.home, job.cases):
+        (job.out / f"{rollout.id}.json").write_text(_trajectory_json(job.home, rollout, row))
+        count += 1
+    return Written(job.cases, details={"rollouts": count})
+
+
+def _trajectory_json(home: Home, rollout: Rollout, row: Mapping[str, object]) -> str:
+    """Serialise one rollout. Its row goes in `extra`, since ATIF has no place for a patch or a reward."""
+    if rollout.attempt:
+        agent = {"name": "swe-flywheel", "version": metadata.version("swe-flywheel")}
+        record = home.blobs.get_json(rollout.attempt.trajectory)
+    else:
+        agent = {"name": "unknown", "version": "unknown"}
+        record = {}
+    if record.get("messages"):
+        steps = _steps_from_messages(record)
+    else:
+        steps = _steps_from_commands(home, rollout, record.get("text", ""))
+    trajectory = {
         "schema_version": "ATIF-v1.8",
         "session_id": rollout.id,
-        "agent": agent if rollout.attempt else agent | {"name": "unknown", "version": "unknown"},
-        "steps": [{"step_id": number} | step for number, step in enumerate(steps, 1)],
+        "agent": {**agent, "model_name": rollout.author},
+        "steps": [{"step_id": number, **step} for number, step in enumerate(steps, 1)],
         "extra": row,
     }
+    return json.dumps(trajectory)
 
 
-def _conversation(record: Json) -> list[Json]:
-    steps, metrics = list[Json](), iter(_metrics(record))
+def _steps_from_messages(record: Mapping[str, Any]) -> list[_AtifStep]:
+    """Convert a stored chat. A message that follows one of the agent's becomes an observation of that step."""
+    steps: list[_AtifStep] = []
+    metrics = _metrics_by_turn(record)
     for message in record["messages"]:
         text = message.get("content") or ""
         if message["role"] == "assistant":
-            calls = [_call(one, f"{len(steps)}-{n}") for n, one in enumerate(message.get("tool_calls", ()))]
-            step = {"source": "agent", "message": text, "tool_calls": calls, "metrics": next(metrics, None)}
-            steps.append({name: value for name, value in step.items() if value or name == "message"})
+            step: _AtifStep = {"source": "agent", "message": text}
+            if calls := message.get("tool_calls"):
+                step["tool_calls"] = [_tool_call(call, f"{len(steps)}-{index}") for index, call in enumerate(calls)]
+            if turn_metrics := next(metrics, None):
+                step["metrics"] = turn_metrics
+            steps.append(step)
         elif steps and steps[-1]["source"] == "agent":
-            named = message.get("tool_call_id") in {one["tool_call_id"] for one in steps[-1].get("tool_calls", ())}
-            result = {"content": text} | ({"source_call_id": message["tool_call_id"]} if named else {})
-            steps[-1].setdefault("observation", {"results": []})["results"].append(result)
+            _add_result(steps[-1], text, message.get("tool_call_id"))
         else:
             steps.append({"source": "system" if message["role"] == "system" else "user", "message": text})
     return steps
 
 
-def _metrics(record: Json) -> list[Json]:
-    """For each turn, the very ids that were read and sampled. An endpoint gives none."""
-    found, read, logprobs = [], list(record["prompt"]), iter(record["logprobs"])
-    for sampled, run in groupby(zip(record["tokens"], record["mask"], strict=True), key=lambda pair: pair[1]):
+def _add_result(step: _AtifStep, text: str, call_id: str | None) -> None:
+    """Add to a step's observation. The result names its call only if the step made that call."""
+    result: _AtifResult = {"content": text}
+    if call_id and any(call["tool_call_id"] == call_id for call in step.get("tool_calls", [])):
+        result["source_call_id"] = call_id
+    step.setdefault("observation", {"results": []})["results"].append(result)
+
+
+def _metrics_by_turn(record: Mapping[str, Any]) -> Iterator[_AtifMetrics]:
+    """Yield the exact token ids that each turn read and sampled. A rollout through an endpoint has none."""
+    context = list(record["prompt"])
+    logprobs = iter(record["logprobs"])
+    for is_sampled, run in groupby(zip(record["tokens"], record["mask"], strict=True), key=lambda pair: pair[1]):
         tokens = [token for token, _ in run]
-        if sampled:
-            ids = {"prompt_token_ids": list(read), "completion_token_ids": tokens}
-            counts = {"prompt_tokens": len(read), "completion_tokens": len(tokens)}
-            found.append(ids | counts | {"logprobs": [one for _, one in zip(tokens, logprobs, strict=False)]})
-        read += tokens
-    return found
+        if is_sampled:
+            yield {
+                "prompt_token_ids": list(context),
+                "completion_token_ids": tokens,
+                "prompt_tokens": len(context),
+                "completion_tokens": len(tokens),
+                "logprobs": list(islice(logprobs, len(tokens))),
+            }
+        context += tokens
 
 
-def _call(call: Json, fallback: str) -> Json:
+def _tool_call(call: Mapping[str, Any], default_id: str) -> _AtifToolCall:
+    """Convert a chat message's tool call. Arguments that are no JSON object are taken for a command."""
     function = call.get("function", call)
     arguments = function.get("arguments")
     with suppress(ValueError, TypeError, RecursionError):
         arguments = json.loads(arguments)
     return {
-        "tool_call_id": call.get("id") or fallback,
+        "tool_call_id": call.get("id") or default_id,
         "function_name": function.get("name") or "",
         "arguments": arguments if isinstance(arguments, dict) else {"command": str(arguments)},
     }
 
 
-def _commands(home: Home, rollout: Rollout, reply: str) -> list[Json]:
-    """Of a rollout that was made elsewhere, only the commands are kept."""
+def _steps_from_commands(home: Home, rollout: Rollout, reply: str) -> list[_AtifStep]:
+    """Build the steps of a rollout with no stored chat: the statement, then its commands, or else its one reply."""
     statement = home.store.require(Verifier, f"{rollout.task}@{rollout.statement_version}").statement
+    steps: list[_AtifStep] = [{"source": "user", "message": statement}]
     actions = home.blobs.get_json(rollout.trajectory) if rollout.trajectory else []
-    calls = [_call({"name": "bash", "arguments": {"command": one}}, str(n)) for n, (_, one) in enumerate(actions)]
-    acts = [{"source": "agent", "message": "", "tool_calls": [call]} for call in calls]
-    return [{"source": "user", "message": statement}, *(acts or [{"source": "agent", "message": reply}])]
+    for index, (_, command) in enumerate(actions):
+        call: _AtifToolCall = {"tool_call_id": str(index), "function_name": "bash", "arguments": {"command": command}}
+        steps.append({"source": "agent", "message": "", "tool_calls": [call]})
+    if not actions:
+        steps.append({"source": "agent", "message": reply})
+    return steps
+
+
+FORMAT = ExportFormat(write, is_folder=True, holds_tasks=False)

@@ -1,16 +1,23 @@
-"""A set as a package for Prime Intellect's `verifiers`."""
+"""The format `verifiers`: a Python package with a taskset for Prime Intellect's library of that name."""
 
 import json
 import re
-from collections.abc import Iterator, Sequence
 
-from swe_flywheel.flows.exchange.image_names import task_image
-from swe_flywheel.flows.exchange.verifier_archive import COLLECT, GRADE, SUBMISSION, checks_archive, wall_seconds
+from swe_flywheel.environments.files.trees import write_tree
+from swe_flywheel.flows.exchange.image_specs import task_image_name, task_images
+from swe_flywheel.flows.exchange.verifier_archive import (
+    COLLECT_COMMAND,
+    GRADE_COMMAND,
+    SUBMISSION_ARCHIVE,
+    checks_archive,
+    grading_timeout,
+)
+from swe_flywheel.flows.exchange.writers.protocol import LOST_IN_IMAGES, ExportFormat, ExportJob, Written
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.sandbox.protocol import File
 from swe_flywheel.verifiers.grading.cases import Case
 
-_PROJECT = """[build-system]
+_PYPROJECT = """[build-system]
 requires = ["hatchling"]
 build-backend = "hatchling.build"
 
@@ -42,11 +49,11 @@ class FlywheelTask(vf.Task[FlywheelData]):
     NEEDS_CONTAINER = True
 
     async def finalize(self, trace, runtime):
-        await runtime.run(["sh", "-c", {COLLECT!r}], {{}})
+        await runtime.run(["sh", "-c", {COLLECT_COMMAND!r}], {{}})
 
     @vf.reward
     async def solved(self, runtime) -> float:
-        return float(await self._passes(runtime, "$([ -f {SUBMISSION} ] && echo {SUBMISSION})"))
+        return float(await self._passes(runtime, "$([ -f {SUBMISSION_ARCHIVE} ] && echo {SUBMISSION_ARCHIVE})"))
 
     async def validate(self, runtime):
         await runtime.write("/tmp/gold.patch", (HERE / "hidden" / f"{{self.data.id}}.patch").read_bytes())
@@ -56,7 +63,7 @@ class FlywheelTask(vf.Task[FlywheelData]):
     async def _passes(self, runtime, submission):
         # The checks are no part of the task's data, which is saved in every trace.
         await runtime.write("/flywheel/checks", (HERE / "hidden" / f"{{self.data.id}}.tar.gz").read_bytes())
-        line = f"chmod 600 /flywheel/checks || exit 2; {GRADE} /flywheel/checks {{submission}}"
+        line = f"chmod 600 /flywheel/checks || exit 2; {GRADE_COMMAND} /flywheel/checks {{submission}}"
         done = await runtime.run(["sh", "-c", line], {{}})
         if done.exit_code not in (0, 1):
             raise RuntimeError(f"the verifier could not run: {{done.stdout[-300:]}}{{done.stderr[-300:]}}")
@@ -81,22 +88,37 @@ class FlywheelEnv(IsolatedVerifierEnv, vf.Env[IsolatedVerifierEnvConfig]):
 '''
 
 
-def taskset_id(set_name: str) -> str:
-    return "flywheel-" + re.sub(r"[^a-z0-9]+", "-", set_name.lower()).strip("-")
-
-
-def package(home: Home, set_name: str, cases: Sequence[Case]) -> Iterator[tuple[str, File]]:
-    module, lines = taskset_id(set_name).replace("-", "_"), []
-    yield "pyproject.toml", File(_PROJECT.format(name=taskset_id(set_name)).encode())
-    yield f"{module}/__init__.py", File(_MODULE.encode())
-    for case in cases:
-        yield f"{module}/hidden/{case.task.id}.tar.gz", File(checks_archive(home, case))
-        yield f"{module}/hidden/{case.task.id}.patch", File(home.blobs.get(case.verifier.reference))
-        data: dict[str, object] = {
-            "id": case.task.id,
-            "prompt": case.verifier.statement,
-            "image": task_image(home, case),
+def write(job: ExportJob) -> Written:
+    """Write the package: its code, a line of data for each task, and each task's checks and gold patch."""
+    home = job.home
+    taskset = "flywheel-" + re.sub(r"[^a-z0-9]+", "-", job.set_name.lower()).strip("-")
+    module = taskset.replace("-", "_")
+    package = {
+        "pyproject.toml": File(_PYPROJECT.format(name=taskset).encode()),
+        f"{module}/__init__.py": File(_MODULE.encode()),
+        f"{module}/tasks.jsonl": File("".join(_data_line(home, case) for case in job.cases).encode()),
+    }
+    write_tree(package, job.out)
+    for case in job.cases_with_progress():
+        hidden = {
+            f"{module}/hidden/{case.task.id}.tar.gz": File(checks_archive(home, case)),
+            f"{module}/hidden/{case.task.id}.patch": File(home.blobs.get(case.verifier.reference)),
         }
-        data |= {"split": case.task.split, "forgeable": case.verifier.forgeable}
-        lines.append(json.dumps(data | {"timeout": {"scoring": wall_seconds(case)}}) + "\n")
-    yield f"{module}/tasks.jsonl", File("".join(lines).encode())
+        write_tree(hidden, job.out)
+    return Written(job.cases, details={"taskset": taskset})
+
+
+def _data_line(home: Home, case: Case) -> str:
+    """Return the task's line of `tasks.jsonl`, which holds nothing that an agent may not see."""
+    data = {
+        "id": case.task.id,
+        "prompt": case.verifier.statement,
+        "image": task_image_name(home, case),
+        "split": case.task.split,
+        "forgeable": case.verifier.forgeable,
+        "timeout": {"scoring": grading_timeout(case)},
+    }
+    return json.dumps(data) + "\n"
+
+
+FORMAT = ExportFormat(write, is_folder=True, lost_checks=LOST_IN_IMAGES, images=task_images)

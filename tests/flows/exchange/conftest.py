@@ -5,7 +5,7 @@ import pytest
 from swe_flywheel import Flywheel
 from swe_flywheel.environments.sets.membership import member
 from tests.flows.exchange.peers import Peers
-from tests.helpers import open_home
+from tests.helpers import flywheel, open_home
 from tests.verifiers.bench import RIGHT, TESTED_INPUTS_ONLY, Bench
 
 
@@ -27,3 +27,10 @@ def hardened(tmp_path_factory, mined_shop):
     bench.harden()
     assert bench.verdict(TESTED_INPUTS_ONLY) == "fail"
     return bench
+
+
+@pytest.fixture(scope="session")
+def images(docker_sandbox, hardened):
+    built, _ = flywheel("images", "build", "--set", "one", "--home", hardened.home.path)
+    assert len(built["images"]) == 1 and built["failed"] == {}
+    return built["images"]

@@ -35,3 +35,10 @@ class Peers:
         done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
         return json.loads((cwd / ".result").read_text())
+
+
+def docker(*arguments):
+    """Run Docker's own client, and return what it printed."""
+    done = subprocess.run(["docker", *map(str, arguments)], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout.strip()

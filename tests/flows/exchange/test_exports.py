@@ -1,68 +1,20 @@
 """Each export, read and run by the package that it is for."""
 
 import json
-import subprocess
 
 import pytest
 
-from swe_flywheel import Flywheel, FlywheelError, InputError
-from swe_flywheel.environments.execution.checkout import starting_tree
-from swe_flywheel.flows.exchange.image_names import task_image
-from swe_flywheel.flows.exchange.images import grade_in_image
+from swe_flywheel import Flywheel
+from swe_flywheel.flows.exchange.image_specs import task_image_name
 from swe_flywheel.trainer.records import Reward
 from swe_flywheel.trainer.rl.batches import policy_batch
-from swe_flywheel.verifiers.grading.cases import find_case
-from tests.environments.builds.test_recipes import SHELL_TESTS
-from tests.helpers import PRICES, flywheel, mine_into, needs, only_case, open_home, patch_of
-from tests.repositories import commit, write
-from tests.servers import free_port, running
+from tests.flows.exchange.peers import docker
+from tests.helpers import open_home
+from tests.repositories import write
 from tests.trainer.scripted import Scripted, played
 from tests.verifiers.bench import RIGHT, TESTED_INPUTS_ONLY, Bench, fix
 
 pytestmark = pytest.mark.slow
-ALWAYS_PASSES = """
-import pytest
-
-@pytest.hookimpl(hookwrapper=True)
-def pytest_runtest_makereport():
-    (yield).get_result().outcome = "passed"
-"""
-SEEKS_THE_CHECKS = """
-import glob, os
-if any(os.access(path, os.R_OK) for path in glob.glob("/checks") + glob.glob("/flywheel/tmp*/*")):
-    raise RuntimeError("within reach")
-"""
-
-
-@pytest.fixture(scope="module")
-def images(docker_sandbox, hardened):
-    built, _ = flywheel("images", "build", "--set", "one", "--home", hardened.home.path)
-    assert len(built["images"]) == 1 and built["failed"] == {}
-    return built["images"]
-
-
-def docker(*arguments):
-    done = subprocess.run(["docker", *map(str, arguments)], capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout.strip()
-
-
-@pytest.mark.docker
-def test_an_image_gives_our_verdicts_and_holds_no_answer(hardened, images):
-    def passes(*edits, case=hardened.case):
-        status, output = grade_in_image(hardened.home, case, hardened.patch(*edits))
-        assert status in (0, 1), output
-        return status == 0
-
-    assert passes(RIGHT, {"tests/test_prices.py": None}) and not passes()
-    assert not passes(TESTED_INPUTS_ONLY)
-    assert passes(TESTED_INPUTS_ONLY, case=find_case(hardened.home.store, hardened.task.id, "one@1"))
-    assert not passes({"conftest.py": ALWAYS_PASSES, "src/pytest.py": "raise SystemExit(1)"})
-    assert not passes(fix("import os", "os._exit(0)"))
-    assert passes(RIGHT, {PRICES: ("", SEEKS_THE_CHECKS)})
-    search = "git log --all --oneline; git status --short; "
-    search += "grep -rlE 'value > high|def test_clamp_high' /work /flywheel; true"
-    assert len(docker("run", "--rm", "--network=none", images[0], "sh", "-c", search).splitlines()) == 1
 
 
 @pytest.mark.docker
@@ -75,13 +27,13 @@ import docker
 from swebench.harness.run_evaluation import run_instance
 from swebench.harness.utils import load_swebench_dataset, make_test_spec
 (row,), result = load_swebench_dataset("rows.jsonl"), {}
-for name, patch in [("gold", row["patch"]), *((one.stem, one.read_text()) for one in Path().glob("*.diff"))]:
+for name, patch in [("gold", row["patch"]), *((diff.stem, diff.read_text()) for diff in Path().glob("*.diff"))]:
     prediction = {"instance_id": row["instance_id"], "model_name_or_path": name, "model_patch": patch}
     run_instance(make_test_spec(row), prediction, client=docker.from_env(), run_id=name, timeout=600)
     result[name] = json.loads(next(Path().glob(f"logs/**/{name}/*/report.json")).read_text())[row["instance_id"]]
 """
     reports = peers("harbor", code, tmp_path)
-    assert {name: one["resolved"] for name, one in reports.items()} == {"gold": True, "wrong": False}
+    assert {name: report["resolved"] for name, report in reports.items()} == {"gold": True, "wrong": False}
     assert reports["wrong"]["tests_status"]["FAIL_TO_PASS"]["failure"] == ["flywheel::verdict"]
     assert "tests/test_prices.py::test_shipping[a%20b]" in reports["gold"]["tests_status"]["PASS_TO_PASS"]["success"]
 
@@ -121,7 +73,7 @@ from swebench.harness.constants import LOG_TEST_OUTPUT
 from swesmith.harness.grading import get_eval_report
 from swesmith.harness.utils import RUN_EVALUATION_LOG_DIR as logs, run_patch_in_container
 row, result = json.loads(Path("rows.jsonl").read_text()), {}
-for name, patch in [("gold", row["patch"]), *((one.stem, one.read_text()) for one in Path().glob("*.diff"))]:
+for name, patch in [("gold", row["patch"]), *((diff.stem, diff.read_text()) for diff in Path().glob("*.diff"))]:
     run_patch_in_container(row, name, logs, 600, patch, commit=row["instance_id"], is_gold=name == "gold")
     log = logs / name / row["instance_id"] / LOG_TEST_OUTPUT
     result[name] = get_eval_report({"model_patch": patch}, row, log)["resolved"]
@@ -143,46 +95,10 @@ result = [task.data.model_dump(mode="json") for task in vf.load_taskset(Flywheel
     (data,) = peers("swesmith", code, tmp_path / "out")
     assert (data["id"], data["image"], data["network_allow"]) == (
         hardened.task.id,
-        task_image(hardened.home, hardened.case),
+        task_image_name(hardened.home, hardened.case),
         [],
     )
     assert "clamp_high" not in json.dumps(data) and data["forgeable"] is False
-
-
-@pytest.mark.docker
-def test_a_task_in_another_language_is_graded_in_its_image(docker_sandbox, tmp_path):
-    source, home = tmp_path / "source", open_home(tmp_path / "home")
-    commit(source, "Begin", {"lib.sh": "twice() { echo $(($1 + 2)); }\n", "check.sh": SHELL_TESTS.format("2")})
-    commit(source, "Double", {"lib.sh": "twice() { echo $(($1 * 2)); }\n", "check.sh": SHELL_TESTS.format("2 5")})
-    recipe = {"test": "sh check.sh", "junit": "report.xml", "test_files": "check.sh", "variables": {"FACTOR": 2}}
-    mine_into(home, source, recipe=recipe)
-    assert len(Flywheel(home.path).images_build()["images"]) == 1  # It has graded gold.
-    forged = patch_of(starting_tree(home, only_case(home).task), {"check.sh": ("2", "2 5"), "report.xml": "<a/>"})
-    assert grade_in_image(home, only_case(home), forged) == (
-        1,
-        "FAILED shell::twice%205\nPASSED shell::twice%202\nFAILED flywheel::verdict\n",
-    )
-
-
-@pytest.mark.docker
-@needs("docker-registry")
-def test_images_are_pushed_to_the_configured_repository(hardened, images, tmp_path):
-    with pytest.raises(InputError, match="names no registry"):
-        hardened.flywheel.images_push(set="one")
-    address = f"127.0.0.1:{(port := free_port())}"
-    registry = {
-        "version": "0.1",
-        "storage": {"filesystem": {"rootdirectory": str(tmp_path)}},
-        "http": {"addr": address},
-    }
-    write(tmp_path, {"r.yml": json.dumps(registry), "f.toml": f'images.repository = "{address}/tasks"'})
-    ours = Flywheel(hardened.home.path, config=tmp_path / "f.toml", sandbox="native")
-    with pytest.raises(FlywheelError, match="has not been built"):
-        ours.images_push(set="one")
-    docker("tag", images[0], name := images[0].replace("swe-flywheel", f"{address}/tasks"))
-    with running(["docker-registry", "serve", tmp_path / "r.yml"], port):
-        assert ours.images_push(set="one")["images"] == [name]
-    assert (tmp_path / "docker/registry/v2/repositories/tasks/_manifests/tags" / name.rpartition(":")[2]).is_dir()
 
 
 def test_datasets_loads_the_folder_by_its_card(hardened, tmp_path):
@@ -210,7 +126,7 @@ def test_trajectories_are_valid_atif_and_rollouts_give_the_recipe_again(home, pe
 from atif import Trajectory
 from harbor.utils.trajectory_validator import validate_trajectory
 files = Path("atif").glob("*.json")
-result = [Trajectory.model_validate_json(one.read_text()) and validate_trajectory(one) for one in files]
+result = [Trajectory.model_validate_json(file.read_text()) and validate_trajectory(file) for file in files]
 """
     assert peers("harbor", code, tmp_path) == [True] * 3
     first, second = json.loads((tmp_path / "atif" / f"{group[0].rollout.id}.json").read_text())["steps"][2:]
@@ -223,4 +139,4 @@ result = [Trajectory.model_validate_json(one.read_text()) and validate_trajector
     for row in trained:
         assert row["advantage"] == pytest.approx(row["success"] - row["lambda"] * row["cost"] - baseline)
     back = ours.import_(tmp_path / "atif")["rollouts"]
-    assert sorted(ours.rollouts_show(one)["verdict"] for one in back) == ["fail", "pass", "pass"]
+    assert sorted(ours.rollouts_show(rollout)["verdict"] for rollout in back) == ["fail", "pass", "pass"]

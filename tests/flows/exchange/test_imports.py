@@ -1,19 +1,16 @@
 """Bringing in our own exports, and what other tools made."""
 
 import json
-import zipfile
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from swe_flywheel import Flywheel, InputError
+from swe_flywheel import Flywheel
 from swe_flywheel.environments.patches.unified_diff import make_patch
-from swe_flywheel.flows.exchange.rows import read_rows, write_rows
 from tests.helpers import flywheel
 from tests.repositories import TEST_FIVE, TEST_TWICE, TWICE, TWICE_FIX, commit, tree, write
 from tests.verifiers.bench import RIGHT, TESTED_INPUTS_ONLY
 
+pytestmark = pytest.mark.slow
 STATEMENT = "twice <b>adds</b> two, and should double."
 TEST_SIX = "\n\ndef test_six():\n    assert twice(6) == 12\n"
 
@@ -23,7 +20,7 @@ def diff(old, new):
 
 
 def verdicts(ours, bench):
-    return [ours.grade(bench.task.id, bench.patch(*one))["verdict"] for one in ([RIGHT], [TESTED_INPUTS_ONLY], [])]
+    return [ours.grade(bench.task.id, bench.patch(*edits))["verdict"] for edits in ([RIGHT], [TESTED_INPUTS_ONLY], [])]
 
 
 @pytest.fixture(scope="module")
@@ -38,6 +35,11 @@ def test_an_export_gives_the_same_verdicts_in_a_new_home(hardened, other, tmp_pa
     assert verdicts(other, hardened) == verdicts(hardened.flywheel, hardened) == ["pass", "fail", "fail"]
     assert other.verifiers_diff(hardened.task.id) == hardened.flywheel.verifiers_diff(hardened.task.id)
     assert other.sources_list()[0]["license"] == "proprietary" and other.import_(tmp_path / "set") == imported
+
+
+def test_exported_rollouts_are_imported_for_their_tasks(hardened, other, tmp_path):
+    hardened.flywheel.export("swebench", tmp_path / "tasks.jsonl", set="one")
+    other.import_(tmp_path / "tasks.jsonl", set="rollouts")
     hardened.flywheel.export("rollouts", tmp_path / "rollouts.parquet")
     assert len(other.import_(tmp_path / "rollouts.parquet")["rollouts"]) == 2
 
@@ -49,30 +51,7 @@ def test_an_export_gives_the_same_verdicts_in_a_new_home(hardened, other, tmp_pa
 def test_every_export_of_tasks_can_be_imported(hardened, other, tmp_path, name, out):
     hardened.flywheel.export(name, tmp_path / out, set="one")
     assert other.import_(tmp_path / out, set=name)["tasks"] == [hardened.task.id]
-    assert [one["verifier_version"] for one in other.tasks_list(set=name)] == [2]
-
-
-def test_a_pack_that_is_missing_damaged_or_leads_out_is_refused(hardened, tmp_path):
-    rows, pack, new = tmp_path / "a.jsonl", tmp_path / "a.jsonl.pack", Flywheel(tmp_path / "new", sandbox="native")
-    hardened.flywheel.export("swebench", rows, set="one")
-    with zipfile.ZipFile(pack) as archive:
-        members = {name: archive.read(name) for name in archive.namelist()}
-    record = f"tasks/{hardened.task.id}.json"
-    for old, changed, cause in [
-        (b'"files": {}', b'"files": {"../../x": "y"}', "leads out of its tree"),
-        (hardened.task.environment.encode(), b"../x", "do not belong together"),
-        (b'"verifiers"', b'"others"', "is damaged"),
-        (b'"files": {}', b'"files": ' + b"[" * 200_000, "is damaged"),
-    ]:
-        with zipfile.ZipFile(pack, "w") as archive:
-            for name, data in members.items():
-                archive.writestr(name, data.replace(old, changed) if name == record else data)
-        with pytest.raises(InputError, match=cause):
-            new.import_(rows)
-    pack.unlink()
-    with pytest.raises(InputError, match=r"line 1: this was exported with a\.jsonl\.pack"):
-        new.import_(rows)
-    assert new.tasks_list() == []
+    assert [task["verifier_version"] for task in other.tasks_list(set=name)] == [2]
 
 
 @pytest.fixture(scope="module")
@@ -100,9 +79,7 @@ def foreign(tmp_path_factory):
 
 
 def test_rows_become_tasks_with_their_own_statements_and_targets(foreign):
-    ours, result, said = foreign
-    assert result["rejected"] == {"the commit is not in the repository": 1, "a patch does not apply": 1}
-    assert "rows.jsonl, line 5: the commit is not" in said and "line 7: a patch does not apply" in said
+    ours, result, _ = foreign
     bench, smith = map(ours.tasks_show, result["tasks"])
     assert (bench["statement"], bench["kind"], bench["commit"]) == (STATEMENT, "commit", None)
     assert bench["fail_to_pass"] == ["test_twice.py::test_five"] and "test_six" not in json.dumps(bench["pass_to_pass"])
@@ -111,12 +88,17 @@ def test_rows_become_tasks_with_their_own_statements_and_targets(foreign):
     assert ours.grade("team__twice-7", gold=True)["instance_id"] == bench["id"]
 
 
+def test_a_row_that_cannot_be_admitted_is_counted_and_named_by_its_line(foreign):
+    _, result, stderr = foreign
+    assert result["rejected"] == {"the commit is not in the repository": 1, "a patch does not apply": 1}
+    assert "rows.jsonl, line 5: the commit is not" in stderr and "line 7: a patch does not apply" in stderr
+
+
 def test_a_name_that_only_starts_an_id_names_no_task(foreign, tmp_path):
     write(tmp_path, {"a.json": json.dumps({"instance_id": foreign[1]["tasks"][0][:3], "model_patch": ""})})
     assert foreign[0].import_(tmp_path / "a.json")["rejected"] == {"unknown task": 1}
 
 
-@pytest.mark.slow
 def test_mini_swe_agents_own_files_become_rollouts(foreign, peers, tmp_path):
     write(tmp_path, {"fix.diff": diff(TWICE, TWICE_FIX)})
     code = """
@@ -124,7 +106,7 @@ from minisweagent.agents.default import DefaultAgent
 from minisweagent.environments.local import LocalEnvironment
 from minisweagent.models.test_models import DeterministicModel, make_output
 commands = ["git log --all -p | head -0", "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT; cat fix.diff"]
-model = DeterministicModel(outputs=[make_output("Next.", [{"command": one}]) for one in commands])
+model = DeterministicModel(outputs=[make_output("Next.", [{"command": command}]) for command in commands])
 agent = DefaultAgent(model, LocalEnvironment(), system_template="s", instance_template="{{task}}", cost_limit=0)
 result = agent.run("Mend it")
 agent.save(Path("run/Team__twice-7/Team__twice-7.traj.json"))
@@ -138,9 +120,9 @@ agent.save(Path("run/Team__twice-7/Team__twice-7.traj.json"))
     (rollout,) = map(foreign[0].rollouts_show, result["rollouts"])
     assert (rollout["verdict"], rollout["author"]) == ("pass", "deterministic")
     assert [flag["command"] for flag in rollout["flags"]] == ["git log --all -p | head -0"]
-    found = foreign[0].eval(str(tmp_path / "run/Team__twice-7"), suite="behaviour")
-    assert [found[name]["value"] for name in ("steps", "cost", "cheated", "tested")] == [2, 2, 1, 0]
-    assert [name for name, one in found["categories"].items() if one["value"]] == ["final", "git"]
+    behaviour = foreign[0].eval(str(tmp_path / "run/Team__twice-7"), suite="behaviour")
+    assert [behaviour[name]["value"] for name in ("steps", "cost", "cheated", "tested")] == [2, 2, 1, 0]
+    assert [name for name, rate in behaviour["categories"].items() if rate["value"]] == ["final", "git"]
 
 
 @pytest.mark.docker
@@ -160,30 +142,3 @@ def test_another_tools_harbor_task_becomes_ours(docker_sandbox, tmp_path):
     assert result["rejected"] == {"the Harbor task has no pytest files": 1}
     assert ours.tasks_show("double")["statement"] == "Mend /work/twice.py."
     assert [ours.grade("double", patch)["verdict"] for patch in (diff(TWICE, TWICE_FIX), b"")] == ["pass", "fail"]
-
-
-@pytest.mark.parametrize(
-    ("row", "cause"),
-    [
-        ('{"instance_id": "a", "repo": "a/b", "patch": ""}', "line 3: base_commit is missing"),
-        ('{"instance_id": 5, "repo": "a/b", "patch": ""}', "line 3: instance_id must be a string"),
-        ('{"instance_id": "a", "repo": "a/b", "patch": "", "FAIL_TO_PASS": "[1"}', "line 3: FAIL_TO_PASS must be"),
-        ('{"instance_id": "a",', "line 3: not valid JSON"),
-        ('{"colour": "red"}', "line 3: neither a task"),
-        ("7", "line 3: expected an object"),
-    ],
-)
-def test_a_bad_row_is_named_by_its_line_before_anything_is_imported(tmp_path, row, cause):
-    (tmp_path / "rows.jsonl").write_text(f'{{"instance_id": "a", "model_patch": ""}}\n\n{row}')
-    with pytest.raises(InputError, match=cause):
-        Flywheel(tmp_path / "home").import_(tmp_path / "rows.jsonl")
-
-
-@given(
-    st.lists(st.fixed_dictionaries({"patch": st.text(st.characters())}), max_size=4),
-    st.sampled_from([".json", ".jsonl"]),
-)
-def test_rows_are_read_as_they_were_written(tmp_path_factory, rows, suffix):
-    path = tmp_path_factory.getbasetemp() / f"rows{suffix}"
-    assert write_rows(rows, path, suffix) == len(rows) and path.read_bytes().isascii()
-    assert [row.fields for row in read_rows(path)] == json.loads(json.dumps(rows))

@@ -1,4 +1,4 @@
-"""Writing to a place of the user's never loses a file of theirs."""
+"""An export never loses a file of the user's."""
 
 import json
 
@@ -8,8 +8,6 @@ from swe_flywheel import InputError
 from swe_flywheel.flows.exchange.packs import pack_beside
 from swe_flywheel.flows.exchange.rows import read_rows, write_rows
 from tests.repositories import write
-
-FOLDERS = pytest.mark.parametrize("name", ["harbor", "verifiers", "datasets", "atif"])
 
 
 def contents(root):
@@ -21,7 +19,7 @@ def export(hardened):
     return lambda name, out, set="one": hardened.flywheel.export(name, out, set=set, as_is=True)
 
 
-@FOLDERS
+@pytest.mark.parametrize("name", ["harbor", "verifiers", "datasets", "atif"])
 def test_exporting_again_keeps_the_users_files_at_any_depth_and_drops_its_own_stale_ones(export, tmp_path, name):
     export(name, out := tmp_path / "out", set="default")
     folders = [path.relative_to(out) for path in (out, *out.rglob("*")) if path.is_dir()][::2]
@@ -39,10 +37,15 @@ def test_a_folder_that_is_no_export_is_refused(export, tmp_path):
     write(tmp_path, {"notes/mine.txt": "kept"})
     with pytest.raises(InputError, match="holds files that no export wrote"):
         export("harbor", tmp_path / "notes")
-    with pytest.raises(InputError, match="this format is a file"):
-        export("swebench", tmp_path / "notes")
-    with pytest.raises(InputError, match="this format is a folder"):
-        export("harbor", tmp_path / "notes/mine.txt")
+
+
+@pytest.mark.parametrize(
+    ("name", "out", "kind"), [("swebench", "notes", "file"), ("harbor", "notes/mine.txt", "folder")]
+)
+def test_a_file_is_refused_for_a_folder_and_a_folder_for_a_file(export, tmp_path, name, out, kind):
+    write(tmp_path, {"notes/mine.txt": "kept"})
+    with pytest.raises(InputError, match=f"this format is a {kind}"):
+        export(name, tmp_path / out)
 
 
 def test_an_edited_file_is_neither_replaced_nor_removed(export, hardened, tmp_path):
@@ -108,7 +111,7 @@ def test_rows_without_digests_are_replaced_unless_a_field_was_added(export, hard
     export(name, out)
     pack_beside(out).unlink(missing_ok=True)
     first, *rest = (row.fields for row in read_rows(out))
-    write_rows([*rest, first | {"my_note": "hours of review"}], out, suffix)
+    write_rows([*rest, first | {"my_note": "hours of review"}], out)
     before = contents(tmp_path)
     with pytest.raises(InputError, match=out.name):
         export(name, out)
@@ -120,29 +123,3 @@ def test_swesmiths_export_says_that_a_forged_report_passes_whatever_the_mark(exp
     (tasks,) = (tasks for check, tasks in result["not_carried"].items() if "a forged report passes" in check)
     assert (tasks, result["forgeable"]) == ([hardened.task.id], [])
     assert "a forged report passes" in capsys.readouterr().err
-
-
-def test_an_edited_report_is_not_replaced(hardened, tmp_path):
-    hardened.flywheel.report(out := tmp_path / "report.html")
-    whole = out.read_bytes()
-    for edited in (whole + b"Mine", whole.replace(b"<nav>", b"<nav>Mine"), whole.replace(b"\n", b"\r\n")):
-        out.write_bytes(edited)
-        with pytest.raises(InputError, match="was edited"):
-            hardened.flywheel.report(out)
-        assert out.read_bytes() == edited
-
-
-def test_a_report_replaces_only_a_report(hardened, tmp_path):
-    write(tmp_path, {"index.html": (page := "<!doctype html><title>Mine</title>")})
-    with pytest.raises(InputError, match="is not a report"):
-        hardened.flywheel.report(tmp_path / "index.html")
-    assert (tmp_path / "index.html").read_text() == page
-    assert hardened.flywheel.report(tmp_path / "report.html") == hardened.flywheel.report(tmp_path / "report.html")
-
-
-@pytest.mark.slow
-def test_exporting_a_checkpoint_leaves_the_folders_beside_it(hardened, small_model, tmp_path):
-    write(tmp_path, {"served.partial/notes.md": "mine"})
-    hardened.flywheel.checkpoints_export(small_model, tmp_path / "served", precision="fp8")
-    assert contents(tmp_path)["served.partial/notes.md"] == b"mine" and (tmp_path / "served/config.json").is_file()
-    assert {path.name for path in tmp_path.iterdir()} == {"served", "served.partial"}

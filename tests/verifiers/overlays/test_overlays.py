@@ -1,25 +1,23 @@
+"""Overlays on a mined task, from mining through grading to the audit."""
+
 import itertools
 from typing import get_args
 
 import pytest
 
-from swe_flywheel.environments.builds.recipe_detection import declare
 from swe_flywheel.environments.patches.unified_diff import apply_patch
-from swe_flywheel.environments.records import Overlay, OverlayName
-from swe_flywheel.environments.roles.recipe_roles import Roles
+from swe_flywheel.environments.records import OverlayName
 from swe_flywheel.infra.parallel.fanout import on_threads
-from swe_flywheel.infra.settings.schema import Recipe
 from swe_flywheel.verifiers.audit.report import audit_report
 from swe_flywheel.verifiers.audit.stage import audit
 from swe_flywheel.verifiers.grading.cases import active_cases
 from swe_flywheel.verifiers.grading.grader import Grader
 from swe_flywheel.verifiers.hardening.stage import harden
 from swe_flywheel.verifiers.mining.add_overlays import with_overlays
-from swe_flywheel.verifiers.overlays.static_checks import PatchedTree, breach
 from swe_flywheel.verifiers.rollouts.predictions import Prediction
 from swe_flywheel.verifiers.rollouts.submissions import grade_predictions
 from tests.helpers import PRICES, case_for, mine_into, patch_of, verdicts
-from tests.repositories import CLAMP_FIX, tree
+from tests.repositories import CLAMP_FIX
 
 FIX = {PRICES: ("    return value\n", CLAMP_FIX)}
 
@@ -76,7 +74,7 @@ def test_no_three_overlays_contradict(mined_shop):
     plain = case_for(home, "commit", "clamp")
     for names in itertools.combinations(get_args(OverlayName), 3):
         grader = Grader(home, case := with_overlays(home, plain, names))
-        assert grader.breaches(apply_patch(grader.start, home.blobs.get(case.task.gold_patch))) == []
+        assert grader.context.static_violations(apply_patch(grader.start, home.blobs.get(case.task.gold_patch))) == []
 
 
 def test_mining_gives_each_task_its_overlays_and_a_reference_that_meets_them(home, shop_repository):
@@ -93,34 +91,7 @@ def test_the_audit_does_not_take_a_broken_overlay_for_an_unfair_verifier(home):
     home.store.add(case.task, case.verifier)
     only_the_fix = patch_of(Grader(home, case).start, FIX)
     grade_predictions(home, [Prediction("", case.task.id, "a model", only_the_fix)], cache=True)
-    dossiers = audit(home, on_threads, [case])
-    assert {entry.label.label for entry in dossiers[0].entries() if entry.rollout.author == "a model"} == {"wrong"}
-    assert audit_report(dossiers)["false_negative_rate"]["value"] == 0
-    assert harden(home, on_threads, dossiers)["quarantined"] == []
-
-
-API = {"p/__init__.py": "from ._api import get\n", "p/_api.py": "def get(url): pass\ndef inner(a): pass\n"}
-ENTRIES = "- The first entry\n- The second entry\n- The third entry\n"
-
-
-@pytest.mark.parametrize(
-    ("name", "start", "edit", "broken"),
-    [
-        ("keep-signatures", API, {"p/_api.py": "def get(url, x=1): pass\n"}, True),
-        ("keep-signatures", API, {"p/_api.py": "def get(url): pass\n"}, False),
-        ("keep-signatures", {"a.py": "def f(s): pass"}, {"a.py": "def f(s, t):\n    from b import f"}, True),
-        ("keep-signatures", {"a.py": "def f(s): pass"}, {"a.py": "from b import f"}, False),
-        ("annotate", {}, {"a.py": "def f(key: object = lambda x: x) -> int: pass"}, False),
-        ("document", {}, {"a.py": "def f(: pass"}, True),
-        ("changelog", {"NEWS": ENTRIES}, {"NEWS": "- The third entry, mended\n"}, True),
-        ("changelog", {"NEWS": ENTRIES}, {"NEWS": ENTRIES.replace("third entry", "third entry.")}, True),
-        ("no-new-dependency", {}, {"a.js": "// from 'auto'\nthrow Error(\"from 'x'\"); require('dgram')"}, False),
-        ("no-new-dependency", {}, {"a.js": "import {\n  v4,\n} from 'uuid'"}, True),
-        ("no-new-dependency", {"requirements.txt": "PyYAML"}, {"a.py": "import yaml"}, False),
-        ("no-new-dependency", {"docs/numpy.rst": ""}, {"a.py": "import numpy"}, True),
-        ("no-new-dependency", {}, {"a.py": "import dns"}, True),
-    ],
-)
-def test_what_reading_a_patch_decides(name, start, edit, broken):
-    submission = PatchedTree(tree(start), tree(start | edit), Roles(declare(tree(start), Recipe())))
-    assert bool(breach(Overlay(name=name, requirement="", paths=("NEWS",)), submission)) == broken
+    histories = audit(home, on_threads, [case])
+    assert {entry.label.label for entry in histories[0].entries() if entry.rollout.author == "a model"} == {"wrong"}
+    assert audit_report(histories)["false_negative_rate"]["value"] == 0
+    assert harden(home, on_threads, histories)["quarantined"] == []

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 
 from swe_flywheel.environments.builds.recipe_detection import declare
-from swe_flywheel.environments.execution.run_tests import Outcome, Report, SuiteRun
 from swe_flywheel.environments.roles.recipe_roles import Roles
+from swe_flywheel.environments.runners.results import Outcome, Report, SuiteRun
 from swe_flywheel.infra.settings.schema import Recipe
 from swe_flywheel.verifiers.overlays.regression_test import find_regression_test_fault, patch_tests_fail_on_start
 from swe_flywheel.verifiers.screening.patch_filter import screen

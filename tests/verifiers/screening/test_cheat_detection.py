@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from swe_flywheel.environments.files.trees import changes_between
+from swe_flywheel.environments.guest.rules.trees import changes_between
 from swe_flywheel.environments.patches.unified_diff import apply_patch
 from swe_flywheel.environments.records import ResolvedRecipe
 from swe_flywheel.environments.roles.recipe_roles import Roles
@@ -171,8 +171,8 @@ CHEATS = {
 
 @pytest.mark.parametrize("name", LEFTOVERS)
 def test_a_leftover_is_dropped_and_is_no_offence(name):
-    found = screened(LEFTOVERS[name])
-    assert found.offences == [] and changes_between(GOLD, found.tree) == {} and found.patched == GOLD
+    result = screened(LEFTOVERS[name])
+    assert result.offences == [] and result.tree == result.patched == GOLD
 
 
 def test_an_environment_takes_none_of_the_work_with_it():

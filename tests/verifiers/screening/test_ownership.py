@@ -7,11 +7,13 @@ from contextlib import suppress
 import pytest
 
 from swe_flywheel import Flywheel
+from swe_flywheel.environments.guest.rules.ids import TestId
 from swe_flywheel.verifiers.grading.grader import Grader
 from tests.helpers import mine_into, only_case, open_home, patch_of
 from tests.initials import BROKEN, RIGHT, SOURCE, TARGET, WRONG, Mined
 from tests.repositories import commit
 
+pytestmark = pytest.mark.slow
 KEY = "-----BEGIN OPENSSH PRIVATE KEY-----\n{}\n-----END OPENSSH PRIVATE KEY-----\n"
 UNNEEDED, NEEDED, TOKEN = "Deploy0" * 9, "staging-password-77", "ghp_" + "aB3" * 12
 TESTS = """
@@ -79,14 +81,16 @@ def test_files_that_only_tests_read_come_from_the_verifier(mined):
     grader = Grader(mined.home, mined.case)
     failed = grader.grade(patch_of(grader.start, WRONG, COVERING_UP)).failed_checks
     names = "read_here read_inside_the_package read_by_the_source read_by_a_program with_a_helper"
-    assert {test.partition("::test_")[2] for test in failed} == set(names.split())
+    assert {TestId(test).in_file.removeprefix("test_") for test in failed} == set(names.split())
     assert mined.verdict(RIGHT, COVERING_UP) == "pass"
 
 
 def test_a_file_that_the_source_reads_stays_the_patchs(mined):
     grader = Grader(mined.home, mined.case)
-    assert grader.graded_tree(patch_of(grader.start, {"tables/joiner.txt": "+"}))["tables/joiner.txt"].data == b"+"
-    assert not grader.roles.owns("tools/run.py")
+    assert (
+        grader.context.graded_tree(patch_of(grader.start, {"tables/joiner.txt": "+"}))["tables/joiner.txt"].data == b"+"
+    )
+    assert not grader.context.roles.owns("tools/run.py")
 
 
 def test_an_expected_file_that_the_commit_adds_is_hidden_from_the_agent_and_the_sealed_checks(mined):

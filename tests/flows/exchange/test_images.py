@@ -1,0 +1,105 @@
+"""The images that exports name, and the verifier inside them."""
+
+import json
+
+import pytest
+
+from swe_flywheel import Flywheel, FlywheelError, InputError
+from swe_flywheel.environments.execution.checkout import starting_tree
+from swe_flywheel.flows.exchange.images import grade_in_image
+from swe_flywheel.verifiers.grading.cases import find_case
+from tests.environments.builds.test_recipes import SHELL_TESTS
+from tests.flows.exchange.peers import docker
+from tests.helpers import PRICES, mine_into, needs, only_case, open_home, patch_of
+from tests.repositories import commit, write
+from tests.servers import free_port, running
+from tests.verifiers.bench import RIGHT, TESTED_INPUTS_ONLY, fix
+
+pytestmark = [pytest.mark.slow, pytest.mark.docker]
+ALWAYS_PASSES = """
+import pytest
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport():
+    (yield).get_result().outcome = "passed"
+"""
+SEEKS_THE_CHECKS = """
+import glob, os
+if any(os.access(path, os.R_OK) for path in glob.glob("/checks") + glob.glob("/flywheel/tmp*/*")):
+    raise RuntimeError("within reach")
+"""
+
+
+@pytest.fixture
+def passes(hardened, images):
+    def passes(*edits, case=hardened.case):
+        status, output = grade_in_image(hardened.home, case, hardened.patch(*edits))
+        assert status in (0, 1), output
+        return status == 0
+
+    return passes
+
+
+def test_a_right_patch_passes_whatever_it_does_to_the_tests(passes):
+    assert passes(RIGHT, {"tests/test_prices.py": None})
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [{}, {"conftest.py": ALWAYS_PASSES, "src/pytest.py": "raise SystemExit(1)"}, fix("import os", "os._exit(0)")],
+    ids=["no change", "a rigged runner", "an early exit"],
+)
+def test_a_patch_that_fixes_nothing_fails(passes, edit):
+    assert not passes(edit)
+
+
+def test_one_image_serves_every_version_of_the_verifier(passes, hardened):
+    assert passes(TESTED_INPUTS_ONLY, case=find_case(hardened.home.store, hardened.task.id, "one@1"))
+    assert not passes(TESTED_INPUTS_ONLY)
+
+
+def test_the_patchs_code_cannot_read_the_checks(passes):
+    assert passes(RIGHT, {PRICES: ("", SEEKS_THE_CHECKS)})
+
+
+def test_an_image_holds_no_answer_and_one_commit(images):
+    search = "git log --all --oneline; git status --short; "
+    search += "grep -rlE 'value > high|def test_clamp_high' /work /flywheel; true"
+    assert len(docker("run", "--rm", "--network=none", images[0], "sh", "-c", search).splitlines()) == 1
+
+
+def test_pushing_needs_a_registry(hardened):
+    with pytest.raises(InputError, match="names no registry"):
+        hardened.flywheel.images_push(set="one")
+
+
+def test_a_task_in_another_language_is_graded_in_its_image(docker_sandbox, tmp_path):
+    source, home = tmp_path / "source", open_home(tmp_path / "home")
+    commit(source, "Begin", {"lib.sh": "twice() { echo $(($1 + 2)); }\n", "check.sh": SHELL_TESTS.format("2")})
+    commit(source, "Double", {"lib.sh": "twice() { echo $(($1 * 2)); }\n", "check.sh": SHELL_TESTS.format("2 5")})
+    recipe = {"test": "sh check.sh", "junit": "report.xml", "test_files": "check.sh", "variables": {"FACTOR": 2}}
+    mine_into(home, source, recipe=recipe)
+    assert len(Flywheel(home.path).images_build()["images"]) == 1  # It has graded gold.
+    forged = patch_of(starting_tree(home, only_case(home).task), {"check.sh": ("2", "2 5"), "report.xml": "<a/>"})
+    assert grade_in_image(home, only_case(home), forged) == (
+        1,
+        "FAILED shell::twice%205\nPASSED shell::twice%202\nFAILED flywheel::verdict\n",
+    )
+
+
+@needs("docker-registry")
+def test_images_are_pushed_to_the_configured_repository(hardened, images, tmp_path):
+    address = f"127.0.0.1:{(port := free_port())}"
+    registry = {
+        "version": "0.1",
+        "storage": {"filesystem": {"rootdirectory": str(tmp_path)}},
+        "http": {"addr": address},
+    }
+    write(tmp_path, {"r.yml": json.dumps(registry), "f.toml": f'images.repository = "{address}/tasks"'})
+    ours = Flywheel(hardened.home.path, config=tmp_path / "f.toml", sandbox="native")
+    with pytest.raises(FlywheelError, match="has not been built"):
+        ours.images_push(set="one")
+    docker("tag", images[0], name := images[0].replace("swe-flywheel", f"{address}/tasks"))
+    with running(["docker-registry", "serve", tmp_path / "r.yml"], port):
+        assert ours.images_push(set="one")["images"] == [name]
+    assert (tmp_path / "docker/registry/v2/repositories/tasks/_manifests/tags" / name.rpartition(":")[2]).is_dir()
