@@ -1,4 +1,4 @@
-"""The model that helps to mine: an endpoint, or one of our checkpoints."""
+"""The model that helps mining to propose bugs and rewrite statements: an endpoint, or one of our checkpoints."""
 
 from collections.abc import Sequence
 
@@ -9,27 +9,40 @@ from swe_flywheel.trainer.agents.edit_prompt import CAPABLE_PARAMETERS
 from swe_flywheel.trainer.checkpoints.registry import adapter_folder, resolve_model
 from swe_flywheel.trainer.records import Checkpoint
 from swe_flywheel.trainer.sampling.factory import open_sampler
-from swe_flywheel.trainer.sampling.protocol import Request
+from swe_flywheel.trainer.sampling.protocol import Request, text_messages
 
 
 def open_assistant(home: Home, kinds: Sequence[Kind], current: Checkpoint | None = None) -> Chat | None:
-    """None if nothing needs one."""
+    """Open the model of `[assistant]`, or return None if mining these kinds of task needs none.
+
+    If the settings name no model, it is `current`, or else the home's default model.
+    """
     settings = home.settings.assistant
     if "proposed" not in kinds and not settings.rewrite_statements:
         return None
     if settings.url:
         return Endpoint(settings)
-    return CheckpointChat(home, current if current and not settings.name else resolve_model(home, settings.name))
+    if current and not settings.name:
+        return CheckpointChat(home, current)
+    return CheckpointChat(home, resolve_model(home, settings.name))
 
 
 class CheckpointChat:
+    """A `Chat` that samples its replies from one of our checkpoints."""
+
     def __init__(self, home: Home, checkpoint: Checkpoint) -> None:
-        self._sampler, self._adapter = open_sampler(checkpoint.model, home), adapter_folder(home, checkpoint)
-        self.name, self.capable = checkpoint.id, self._sampler.parameters >= CAPABLE_PARAMETERS
+        self._sampler = open_sampler(checkpoint.model, home)
+        self._weights = adapter_folder(home, checkpoint)
+        self.name = checkpoint.id
+        self.capable = self._sampler.parameters >= CAPABLE_PARAMETERS
 
     def reply(self, messages: Messages, seed: int, budget: int) -> str:
-        prompt = self._sampler.encode_prompt(messages)
-        if (budget := min(budget, self._sampler.context_tokens - len(prompt))) < 1:
+        """Sample a reply of at most `budget` tokens. It is empty if the prompt fills the context."""
+        conversation = text_messages(messages)
+        prompt = self._sampler.encode_prompt(conversation)
+        budget = min(budget, self._sampler.context_tokens - len(prompt))
+        if budget < 1:
             return ""
-        self._sampler.load(self._adapter)
-        return next(self._sampler.sample([Request(prompt, [seed], budget, messages)], 1.0))[0].text
+        self._sampler.load(self._weights)
+        (completion,) = next(self._sampler.sample([Request(prompt, [seed], budget, conversation)], 1.0))
+        return completion.text

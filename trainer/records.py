@@ -1,4 +1,4 @@
-"""What this layer stores."""
+"""The records that the trainer layer stores: checkpoints, the rewards that trained them, and promotion decisions."""
 
 from typing import Literal
 
@@ -7,21 +7,24 @@ from swe_flywheel.infra.storage.store import Record, Value, table
 
 
 class Checkpoint(Record):
+    """A base model, or weights that a job trained from one."""
+
     table = table("checkpoints", "model")
     model: str
     """The base model's name or folder. Any other checkpoint is a LoRA adapter on it, or full weights for it."""
     kind: Literal["base", "warm start", "rl"]
     parent: str | None = None
+    """The checkpoint that its job started from."""
     weights: str | None = None
-    """A hash of them."""
+    """The SHA-256 of its weight files."""
 
 
 class Reward(Record):
-    """What training used for one rollout. It stands even if the rollout is regraded."""
+    """The reward and advantage that training used for one rollout. Regrading the rollout does not change it."""
 
     table = table("rewards", "checkpoint")
     checkpoint: str
-    """The one that the job wrote."""
+    """The checkpoint that the job produced."""
     rollout: str
     task: str
     group: str
@@ -31,14 +34,14 @@ class Reward(Record):
     success: int
     cost: float
     cost_weight: float
-    """The recipe's lambda."""
+    """The lambda in `reward = success - lambda * cost`."""
     reward: float
     trainable_tokens: int
     advantage: float
 
 
 class Reason(Value):
-    """What one rule of the promotion policy found."""
+    """The outcome of one rule of the promotion policy."""
 
     rule: str
     met: bool
@@ -46,7 +49,7 @@ class Reason(Value):
 
 
 class Comparison(Record):
-    """A paired held-out comparison, and the promotion that it decided."""
+    """A paired comparison of two checkpoints on held-out tasks, and whether the candidate was promoted."""
 
     table = table("comparisons")
     candidate: str
@@ -60,4 +63,4 @@ class Comparison(Record):
     promoted: bool
     reasons: tuple[Reason, ...] = ()
     undoes: bool = False
-    """It takes back the latest promotion that still stood."""
+    """If true, this rolls back the latest promotion that had not been rolled back."""

@@ -1,10 +1,9 @@
-"""The two forms that a model's answer takes: new text for a marked region, or search-and-replace blocks."""
+"""The two forms in which a model writes an edit: new text for a marked region, or search-and-replace blocks."""
 
 import re
 import textwrap
 from collections.abc import Iterator
 from functools import cache
-from itertools import pairwise
 from typing import NamedTuple
 
 from swe_flywheel.environments.analysis.syntax import definitions, encoding_of
@@ -16,61 +15,75 @@ from swe_flywheel.infra.sandbox.protocol import File
 from swe_flywheel.verifiers.rollouts.predictions import patch_bytes
 
 BLOCK_FORM = "path/to/file.py\n<<<<<<< SEARCH\nlines to find, exactly\n=======\nlines to put there\n>>>>>>> REPLACE"
-APPENDING = "With nothing to find, the lines go at the end of the file."
-_MARKS = re.compile(
-    r"^([ \t]{2,}+|\t|)(?:(<){5,9} *+(?i:SEARCH)[ \t\r]*+(?:\n|\Z)|(=){7}[ \t\r]*+\n|(>){5,9} *+(?i:REPLACE))", re.M
+APPEND_INSTRUCTION = "With nothing to find, the lines go at the end of the file."
+_MARKER = re.compile(
+    r"^(?P<indent>[ \t]{2,}+|\t|)(?:"
+    r"(?P<search><){5,9} *+(?i:SEARCH)[ \t\r]*+(?:\n|\Z)"
+    r"|(?P<divider>=){7}[ \t\r]*+\n"
+    r"|(?P<replace>>){5,9} *+(?i:REPLACE))",
+    re.M,
 )
-_NEW_PATH = re.compile(r"(\w[\w-]{0,80}/){0,9}\w[\w.-]{0,80}\.\w{1,8}")
-_MOST_SCANNED = 500_000_000
-"""Characters, over all blocks. Each reads its whole file."""
+_MARKER_ORDER = ("search", "divider", "replace")
+_PLAUSIBLE_PATH = re.compile(r"(\w[\w-]{0,80}/){0,9}\w[\w.-]{0,80}\.\w{1,8}")
+_MOST_SCANNED_CHARACTERS = 500_000_000
+"""Each block searches its whole file, so this bounds the time that a reply with very many blocks can take."""
 _FENCED = re.compile(r"^```\w*\n(.*?)(?:^```|\Z)", re.M | re.S)
 
 
 class Region(NamedTuple):
+    """Lines of the starting tree that gold changes."""
+
     path: str
     lines: range
-    """In the starting tree, from 1."""
+    """Numbered from 1."""
     fixed: str
-    """What gold has in their place."""
+    """The text that gold has in their place."""
 
 
-class Block(NamedTuple):
+class EditBlock(NamedTuple):
+    """One search-and-replace block of a reply."""
+
     path: str
     search: str
     replacement: str
-    is_whole: bool = True
-    """One that is cut off has no text."""
+    is_complete: bool = True
+    """False if it was cut off. Both texts are then empty."""
 
 
-def text_of(source: bytes, lines: range | None = None) -> str:
-    chosen = b"".join(source.splitlines(True)[lines.start - 1 : lines.stop - 1]) if lines is not None else source
+def decode_lines(source: bytes, lines: range | None = None) -> str:
+    """Return a file's text, or just these lines of it (numbered from 1), with Unix line endings."""
+    chosen = source if lines is None else b"".join(source.splitlines(True)[lines.start - 1 : lines.stop - 1])
     return chosen.decode(encoding_of(source), "replace").replace("\r\n", "\n")
 
 
 def regions(start: Tree, gold: Tree, whole_functions: bool) -> list[Region]:
-    """Where gold changes existing source files."""
-    found = []
+    """Return the regions in which gold changes existing source files, widened to whole functions if asked."""
+    changed_regions = []
     for path in source_changes(start, gold):
-        if (old := content(start, path)) and (new := content(gold, path)):
-            changed = hunks(old, new)
-            functions = [function.lines for function in definitions(old)] if whole_functions else []
-            for lines in _merged([_widened(before, functions) for before, _ in changed]):
-                growth = [(_widened(before, []).start, len(after) - len(before)) for before, after in changed]
-                first = lines.start + sum(more for line, more in growth if line < lines.start)
-                stop = lines.stop + sum(more for line, more in growth if line < lines.stop)
-                found.append(Region(path, lines, text_of(new, range(first, stop))))
-    return found
+        old, new = content(start, path), content(gold, path)
+        if not (old and new):
+            continue
+        changed = hunks(old, new)
+        functions = [function.lines for function in definitions(old)] if whole_functions else []
+        # Where each hunk starts, and by how many lines it moves what follows it.
+        shifts = [(_widen(before, []).start, len(after) - len(before)) for before, after in changed]
+        for lines in _merge_overlapping([_widen(before, functions) for before, _ in changed]):
+            first = lines.start + sum(shift for line, shift in shifts if line < lines.start)
+            stop = lines.stop + sum(shift for line, shift in shifts if line < lines.stop)
+            changed_regions.append(Region(path, lines, decode_lines(new, range(first, stop))))
+    return changed_regions
 
 
-def _widened(lines: range, functions: list[range]) -> range:
-    """An insertion is marked by the line before it."""
+def _widen(lines: range, functions: list[range]) -> range:
+    """Extend a hunk's lines over the functions that they touch. An insertion has none, so it takes the line above."""
     first = lines.start if lines else max(lines.start - 1, 1)
     stop = max(lines.stop, first + 1)
-    touching = [function for function in functions if function.start < stop and first < function.stop]
-    return range(min([first, *(one.start for one in touching)]), max([stop, *(one.stop for one in touching)]))
+    touched = [function for function in functions if function.start < stop and first < function.stop]
+    spans = [range(first, stop), *touched]
+    return range(min(span.start for span in spans), max(span.stop for span in spans))
 
 
-def _merged(spans: list[range]) -> list[range]:
+def _merge_overlapping(spans: list[range]) -> list[range]:
     merged: list[range] = []
     for span in spans:
         if merged and span.start < merged[-1].stop:
@@ -81,125 +94,171 @@ def _merged(spans: list[range]) -> list[range]:
 
 
 def replace_region(start: Tree, region: Region, reply: str) -> Changes:
-    """The reply takes the region's place and indentation."""
+    """Put a reply, or the first fenced code in it, in place of a region, indented as the region was."""
     source = content(start, region.path)
     fenced = _FENCED.search(reply)
     text = textwrap.dedent(fenced[1] if fenced else reply).strip("\n")
-    old = text_of(source, region.lines)
-    first = next((line for line in old.splitlines() if line.strip()), "")
-    margin = first[: len(first) - len(first.lstrip())].removesuffix(text[: len(text) - len(text.lstrip())])
-    lines = text_of(source).split("\n")
-    lines[region.lines.start - 1 : region.lines.stop - 1] = textwrap.indent(text, margin).split("\n") if text else []
-    return {region.path: _saved_like(start[region.path], "\n".join(lines))}
+    first_old_line = next((line for line in decode_lines(source, region.lines).splitlines() if line.strip()), "")
+    margin = _leading_space(first_old_line).removesuffix(_leading_space(text))
+    new_lines = textwrap.indent(text, margin).split("\n") if text else []
+    lines = decode_lines(source).split("\n")
+    lines[region.lines.start - 1 : region.lines.stop - 1] = new_lines
+    return {region.path: _encode_like(start[region.path], "\n".join(lines))}
 
 
-def blocks_patch(start: Tree, reply: str) -> bytes:
-    """It is empty if no block fits."""
-    changes, unapplied = try_blocks(start, reply)
-    return make_patch(start, with_changes(start, changes)) + as_hunks(unapplied) if changes else b""
+def _leading_space(text: str) -> str:
+    return text[: len(text) - len(text.lstrip())]
 
 
-def as_hunks(unapplied: list[Block]) -> bytes:
-    """Grading refuses a patch with such a hunk, unless it ignores the file."""
+def patch_from_blocks(start: Tree, reply: str) -> bytes:
+    """Return the patch that a reply's blocks make. It is empty if no block applies."""
+    changes, failed = apply_blocks(start, reply)
+    if not changes:
+        return b""
+    return make_patch(start, with_changes(start, changes)) + failing_hunks(failed)
+
+
+def failing_hunks(failed: list[EditBlock]) -> bytes:
+    """Write blocks that did not apply as hunks that do not apply either.
+
+    Grading then refuses the whole patch, unless they are for files whose changes it ignores.
+    """
     sections = []
-    for path, search, replacement, is_whole in unapplied:
-        sides = ("-", search), ("+", replacement)
-        lines = "".join(f"{mark}{line}\n" for mark, text in sides for line in text.split("\n")[:-1])
-        old, header = "/dev/null" if is_whole and not search else f"a/{path}", "@@" if is_whole else "@@ -1 +1 @@"
-        sections.append(f"--- {old}\n+++ b/{path}\n{header}\n{lines}")
+    for block in failed:
+        removed = "".join(f"-{line}\n" for line in block.search.split("\n")[:-1])
+        added = "".join(f"+{line}\n" for line in block.replacement.split("\n")[:-1])
+        old_name = "/dev/null" if block.is_complete and not block.search else f"a/{block.path}"
+        header = "@@" if block.is_complete else "@@ -1 +1 @@"
+        sections.append(f"--- {old_name}\n+++ b/{block.path}\n{header}\n{removed}{added}")
     return patch_bytes("".join(sections))
 
 
-def try_blocks(start: Tree, reply: str) -> tuple[Changes, list[Block]]:
-    """The changes, and the blocks that made none. One that only repeats an earlier one is not among those.
+def apply_blocks(start: Tree, reply: str) -> tuple[Changes, list[EditBlock]]:
+    """Apply a reply's blocks in order, and return the changes and the blocks that failed.
 
-    A block's text must be in its file exactly once. An empty search adds to a file or makes one.
+    A block that fails only because it repeats an earlier one is not counted as failed.
     """
-    texts, applied, unapplied, scanned = dict[str, str](), set[Block](), list[Block](), 0
-    originals = cache(lambda path: text_of(start[path].data) if path in start else None)
-    for block in _blocks(reply.replace("\r\n", "\n"), start):
-        path, search, replacement, is_whole = block
-        text = texts[path] if path in texts else originals(path)
+
+    @cache
+    def original_text(path: str) -> str | None:
+        return decode_lines(start[path].data) if path in start else None
+
+    texts: dict[str, str] = {}
+    applied: set[EditBlock] = set()
+    failed = []
+    scanned = 0
+    for block in _parse_blocks(reply.replace("\r\n", "\n"), start):
+        text = texts[block.path] if block.path in texts else original_text(block.path)
         scanned += len(text or "")
-        if scanned > _MOST_SCANNED or not is_whole:
-            unapplied.append(block)
-            continue
-        if text is not None and search and text.count(search) == 1:
-            texts[path] = text.replace(search, replacement)
-        elif text is not None and not search:
-            texts[path] = text.removesuffix("\n") + "\n" + replacement
-        elif not search and _NEW_PATH.fullmatch(path):
-            texts[path] = replacement
+        if scanned > _MOST_SCANNED_CHARACTERS or not block.is_complete:
+            failed.append(block)
+        elif (edited := _apply_block(block, text)) is not None:
+            texts[block.path] = edited
+            applied.add(block)
         elif block not in applied:
-            unapplied.append(block)
+            failed.append(block)
+    return {path: _encode_like(start.get(path, File(b"")), text) for path, text in texts.items()}, failed
+
+
+def _apply_block(block: EditBlock, text: str | None) -> str | None:
+    """Return a file's text after a block, or None if the block does not apply. `text` is None for a missing file.
+
+    The search text must occur exactly once. An empty one appends to the file, or creates it.
+    """
+    if text is None:
+        return block.replacement if not block.search and _PLAUSIBLE_PATH.fullmatch(block.path) else None
+    if not block.search:
+        return text.removesuffix("\n") + "\n" + block.replacement
+    return text.replace(block.search, block.replacement) if text.count(block.search) == 1 else None
+
+
+def text_around_blocks(reply: str) -> list[str]:
+    """Return the text before, between and after a reply's blocks."""
+    texts = []
+    position = 0
+    for markers in _find_markers(reply):
+        texts.append(reply[position : markers[0].start()])
+        position = markers[-1].end()
+    return [*texts, reply[position:]]
+
+
+def _find_markers(reply: str) -> list[list[re.Match[str]]]:
+    """Find each block's three marker lines, which must be indented alike. A block that was cut off has fewer."""
+    blocks: list[list[re.Match[str]]] = []
+    for marker in _MARKER.finditer(reply):
+        open_block = blocks[-1] if blocks and len(blocks[-1]) < len(_MARKER_ORDER) else []
+        if open_block and marker["indent"] != open_block[0]["indent"]:
             continue
-        applied.add(block)
-    return {path: _saved_like(start.get(path, File(b"")), text) for path, text in texts.items()}, unapplied
+        if marker["search"]:
+            blocks.append([marker])
+        elif open_block and marker[_MARKER_ORDER[len(open_block)]]:
+            open_block.append(marker)
+    return blocks
 
 
-def around_blocks(reply: str) -> list[str]:
-    """The text before, between and after the blocks."""
-    edges = [0, *(edge for marks in _marks(reply) for edge in (marks[0].start(), marks[-1].end())), len(reply)]
-    return [reply[first:last] for first, last in zip(edges[::2], edges[1::2], strict=True)]
-
-
-def _marks(reply: str) -> list[list[re.Match[str]]]:
-    """Each block's three marks, which are indented alike. One that is cut off has fewer."""
-    found: list[list[re.Match[str]]] = []
-    for mark in _MARKS.finditer(reply):
-        unended = found[-1] if found and len(found[-1]) < 3 else []
-        if unended and mark[1] != unended[0][1]:
+def _parse_blocks(reply: str, start: Tree) -> Iterator[EditBlock]:
+    position = 0
+    path = ""
+    for markers in _find_markers(reply):
+        path = _path_above(reply[position : markers[0].start()], path, start)
+        position = markers[-1].end()
+        if len(markers) < len(_MARKER_ORDER):
+            yield EditBlock(path, "", "", is_complete=False)
             continue
-        if mark[2]:
-            found.append([mark])
-        elif unended and mark[2 + len(unended)]:
-            unended.append(mark)
-    return found
+        opening, divider, closing = markers
+        search = _unindent(reply[opening.end() : divider.start()], opening["indent"])
+        replacement = _unindent(reply[divider.end() : closing.start()], opening["indent"])
+        yield EditBlock(path, search, replacement)
 
 
-def _blocks(reply: str, start: Tree) -> Iterator[Block]:
-    """A block under no file's name is for the file of the one before it."""
-    taken, path = 0, ""
-    for marks in _marks(reply):
-        opening = marks[0]
-        above = [line.strip() for line in reply[taken : opening.start()].split("\n")]
-        name = next((line for line in reversed(above) if line and not line.startswith("```")), "")
-        words = re.findall(r"[\w./-]+", name)  # As in `### path` or `File: path`.
-        last = "".join(words[-1:])
-        is_path = not path or (len(words) == 1 and last == name) or _NEW_PATH.fullmatch(last)
-        path = next((word for word in (name, *words) if word in start), last if is_path else path)
-        if len(marks) == 3:
-            sides = (reply[first.end() : last.start()].split("\n") for first, last in pairwise(marks))
-            search, replacement = ("\n".join(line.removeprefix(opening[1]) for line in side) for side in sides)
-            yield Block(path, search, replacement)
-        else:
-            yield Block(path, "", "", is_whole=False)
-        taken = marks[-1].end()
+def _path_above(text: str, previous_path: str, start: Tree) -> str:
+    """Return the file that the last line of the text above a block names, or else the previous block's file."""
+    lines = [line.strip() for line in text.split("\n")]
+    heading = next((line for line in reversed(lines) if line and not line.startswith("```")), "")
+    words = re.findall(r"[\w./-]+", heading)  # The path may be part of the line, as in `### path` or `File: path`.
+    for candidate in (heading, *words):
+        if candidate in start:
+            return candidate
+    last_word = words[-1] if words else ""
+    if not previous_path or words == [heading] or _PLAUSIBLE_PATH.fullmatch(last_word):
+        return last_word
+    return previous_path
+
+
+def _unindent(text: str, indent: str) -> str:
+    return "\n".join(line.removeprefix(indent) for line in text.split("\n"))
 
 
 def gold_blocks(start: Tree, gold: Tree, extras: Tree) -> str:
+    """Write the blocks that make gold's source changes and append the new lines of the `extras` files."""
     blocks = []
     for region in regions(start, gold, whole_functions=False):
-        source, lines, above = content(start, region.path), region.lines, 0
-        while (
-            text_of(source).count(text_of(source, range(lines.start - above, lines.stop))) > 1
-            and above + 1 < lines.start
-        ):
-            above += 1
-        context = text_of(source, range(lines.start - above, lines.start))
-        blocks.append(_block(region.path, context + text_of(source, lines), context + region.fixed))
-    added = [path for path in gold if is_source(path) and path not in start]
-    blocks += [_block(path, "", text_of(gold[path].data)) for path in added]
+        source = content(start, region.path)
+        context = _unique_context(source, region.lines)
+        blocks.append(_format_block(region.path, context + decode_lines(source, region.lines), context + region.fixed))
+    for path in gold:
+        if is_source(path) and path not in start:
+            blocks.append(_format_block(path, "", decode_lines(gold[path].data)))
     for path, file in extras.items():
-        new = [text_of(file.data, lines) for _, lines in hunks(content(start, path), file.data) if lines]
-        blocks.append(_block(path, "", "".join(new)))
+        added = [decode_lines(file.data, lines) for _, lines in hunks(content(start, path), file.data) if lines]
+        blocks.append(_format_block(path, "", "".join(added)))
     return "\n".join(blocks)
 
 
-def _block(path: str, search: str, replacement: str) -> str:
+def _unique_context(source: bytes, lines: range) -> str:
+    """Return the fewest lines above `lines` with which they occur only once in the file."""
+    text = decode_lines(source)
+    first = lines.start
+    while first > 1 and text.count(decode_lines(source, range(first, lines.stop))) > 1:
+        first -= 1
+    return decode_lines(source, range(first, lines.start))
+
+
+def _format_block(path: str, search: str, replacement: str) -> str:
     return f"{path}\n<<<<<<< SEARCH\n{search}=======\n{replacement}>>>>>>> REPLACE"
 
 
-def _saved_like(file: File, text: str) -> File:
+def _encode_like(file: File, text: str) -> File:
+    """Return a file with this text, and with the line endings, encoding and mode of `file`."""
     ending = "\r\n" if b"\r\n" in file.data else "\n"
     return File(text.replace("\n", ending).encode(encoding_of(file.data), "replace"), file.mode)

@@ -1,13 +1,13 @@
-"""Which agent a model plays as, and what it is told."""
+"""Choosing the agent and the hint that suit a model, and making that agent for a task."""
 
 from typing import NamedTuple
 
 from swe_flywheel.environments.execution.checkout import gold_tree, starting_tree
-from swe_flywheel.environments.files.trees import changes_between
+from swe_flywheel.environments.files.trees import Tree, changes_between
 from swe_flywheel.environments.patches.unified_diff import apply_patch
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.settings.schema import AgentKind, Hint, ModelSettings
-from swe_flywheel.trainer.agents.edit import EditAndRetry, SingleTurn
+from swe_flywheel.trainer.agents.edit import RetryAgent, SingleTurnAgent
 from swe_flywheel.trainer.agents.edit_prompt import CAPABLE_PARAMETERS, EditPrompt
 from swe_flywheel.trainer.agents.episode import Agent
 from swe_flywheel.trainer.agents.shell import ShellAgent
@@ -16,32 +16,57 @@ from swe_flywheel.verifiers.grading.cases import Case
 
 
 class Setup(NamedTuple):
+    """How a model works on tasks, with every `auto` resolved. Rollout ids hash these fields, in this order."""
+
     agent: AgentKind
     hint: Hint
     context: int
+    """In tokens."""
 
 
 def choose_setup(settings: ModelSettings, sampler: Sampler) -> Setup:
-    small = sampler.parameters < CAPABLE_PARAMETERS
-    hint: Hint = settings.hint if settings.hint != "auto" else "line" if small and settings.agent != "shell" else "none"
-    agent: AgentKind = settings.agent if settings.agent != "auto" else "retry" if small or hint != "none" else "shell"
+    """Resolve the `auto` settings: a small model edits a line that it is shown, and a large one gets a shell."""
+    is_small = sampler.parameters < CAPABLE_PARAMETERS
+    hint: Hint
+    if settings.hint == "auto":
+        hint = "line" if is_small and settings.agent != "shell" else "none"
+    else:
+        hint = settings.hint
+    agent: AgentKind
+    if settings.agent == "auto":  # noqa: SIM108
+        agent = "retry" if is_small or hint != "none" else "shell"
+    else:
+        agent = settings.agent
     context = settings.longest_context if agent == "shell" else settings.context_tokens
     return Setup(agent, hint, min(context, sampler.context_tokens))
 
 
 def player_for(home: Home, case: Case, setup: Setup) -> Agent:
+    """Make the agent that `setup` names, for one task."""
     if setup.agent == "shell":
         return ShellAgent(home, case)
-    agent = edit_agent(home, case, setup)
-    return EditAndRetry(home, case, agent, setup.hint) if setup.agent == "retry" else SingleTurn(agent, setup.hint)
+    prompt = edit_agent(home, case, setup)
+    if setup.agent == "retry":
+        return RetryAgent(home, case, prompt, setup.hint)
+    return SingleTurnAgent(prompt, setup.hint)
 
 
 def edit_agent(home: Home, case: Case, setup: Setup) -> EditPrompt:
-    start, gold = starting_tree(home, case.task), gold_tree(home, case.task)
-    overlays, roles = case.task.overlays, case.roles(home)
-    reference = apply_patch(start, home.blobs.get(case.task.gold_patch)) if overlays else start
-    asked = {path for overlay in overlays if overlay.name == "changelog" for path in overlay.paths}
-    extras = {p: f for p, f in changes_between(start, reference).items() if f and (p in asked or roles.is_test(p))}
-    # The line hint shows the symptom in place of the statement, so the requirements go with it.
-    symptom = "\n".join([case.verifier.symptom, *(overlay.requirement for overlay in overlays)])
+    """Make a task's prompt for the editing agents."""
+    start = starting_tree(home, case.task)
+    gold = gold_tree(home, case.task)
+    # The line hint shows the symptom in place of the statement, so the overlays' requirements are added to it.
+    symptom = "\n".join([case.verifier.symptom, *(overlay.requirement for overlay in case.task.overlays)])
+    extras = _files_for_overlays(home, case, start)
     return EditPrompt(start, gold, case.verifier.statement, symptom, setup.hint, setup.context, extras)
+
+
+def _files_for_overlays(home: Home, case: Case, start: Tree) -> Tree:
+    """Return the test and changelog files that the gold patch writes to meet the task's overlays."""
+    overlays = case.task.overlays
+    if not overlays:
+        return {}
+    roles = case.roles(home)
+    changelogs = {path for overlay in overlays if overlay.name == "changelog" for path in overlay.paths}
+    changes = changes_between(start, apply_patch(start, home.blobs.get(case.task.gold_patch)))
+    return {path: file for path, file in changes.items() if file and (path in changelogs or roles.is_test(path))}

@@ -1,170 +1,236 @@
-"""The patch in a reply that another trainer sampled. Pure."""
+"""Extracting a patch from a reply that another trainer sampled.
+
+The reply may mix search-and-replace blocks with diffs, fenced or bare, and may correct itself. Every edit is kept,
+unless a later one redoes it. An edit that does not apply stays in the patch, so that grading refuses the whole reply.
+"""
 
 import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import groupby
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 from swe_flywheel.environments.files.trees import Changes, Tree, content, with_changes
-from swe_flywheel.environments.patches.parsing import Hunk, read_sections
-from swe_flywheel.environments.patches.unified_diff import PatchError, apply_patch, hunks, make_patch
-from swe_flywheel.environments.roles.path_kinds import belongs_to_verifier
-from swe_flywheel.trainer.agents.edit_formats import around_blocks, as_hunks, try_blocks
+from swe_flywheel.environments.guest.rules.paths import belongs_to_verifier
+from swe_flywheel.environments.patches.parsing import Hunk, PatchError, read_sections
+from swe_flywheel.environments.patches.unified_diff import apply_patch, hunks, make_patch
+from swe_flywheel.trainer.agents.edit_formats import apply_blocks, failing_hunks, text_around_blocks
 from swe_flywheel.verifiers.rollouts.predictions import patch_bytes
 
-Reply = str | Sequence[Mapping[str, Any]]
-"""Text, or chat messages."""
+ForeignMessage = Mapping[str, Any]
+"""A chat message in another trainer's form. Any key may be missing or of another type."""
+Reply = str | Sequence[ForeignMessage]
 
-# A fence within a diff is never at the start of its line.
-_BOUNDARY = re.compile(r"^(?:`{3,}|~{3,}).*\n?|^</?(?:patch|diff|answer)>\n?", re.M)
-_INDENTED = re.compile(r"^( {2,}+)```\w*\r?\n(?=\1(?:diff --git|---) )(?:\1.*\n?|\r?\n)*+", re.M)
+# Every line of a diff starts with a mark, so a fence that is part of a diff does not match.
+_FENCE_OR_TAG = re.compile(r"^(?:`{3,}|~{3,}).*\n?|^</?(?:patch|diff|answer)>\n?", re.M)
+_INDENTED_DIFF = re.compile(r"^( {2,}+)```\w*\r?\n(?=\1(?:diff --git|---) )(?:\1.*\n?|\r?\n)*+", re.M)
 _DIFF_START = re.compile(r"^(?:diff --git |--- \S.*\n\+\+\+ \S|\*\*\* (?:Add|Update|Delete) File: )", re.M)
 _HUNK_START = re.compile(r"^@@ ", re.M)
 
 
-class _Diff(NamedTuple):
+class _ReplyDiff(NamedTuple):
+    """One of a reply's diffs, with keys that tell whether another diff changes the same lines."""
+
     text: bytes
     files: frozenset[str]
     places: frozenset[Hashable]
-    """Where it changes them, each by the old lines there."""
+    """A key for each place that it changes, made of the old lines there."""
     clues: frozenset[Hashable]
-    """What else tells those places, if it has some of the old lines wrong."""
+    """Looser keys for the same places, which still match if the diff has some of the old lines wrong."""
+
+
+class _LineEdit(NamedTuple):
+    """The replacement of the lines from `first` up to `stop`, numbered from 1."""
+
+    first: int
+    stop: int
+    text: bytes
 
 
 def patch_in(reply: Reply, start: Tree) -> bytes:
-    """From search-and-replace blocks and diffs, fenced or bare. With no diff and no block that fits, it is empty."""
+    """Extract the patch from a reply's blocks and diffs. It is empty if there is no diff and no block applies."""
     answer = _final_text(reply).rpartition("</think>")[2]
-    (changes, unapplied), texts = try_blocks(start, answer), around_blocks(answer)
-    diffs = _diffs("\n```\n".join(texts), start)
+    changes, failed_blocks = apply_blocks(start, answer)
+    texts = text_around_blocks(answer)
+    diffs = _final_diffs("\n```\n".join(texts), start)  # A block ends the diff before it, as a fence does.
     if not (changes or diffs):
         return b""
-    return as_hunks(unapplied) + _joined(start, changes, diffs, ends_with_a_diff=bool(_passages(texts[-1])))
+    return failing_hunks(failed_blocks) + _combine(start, changes, diffs, diff_is_last=bool(_find_diffs(texts[-1])))
 
 
-def _joined(start: Tree, changes: Changes, diffs: bytes, ends_with_a_diff: bool) -> bytes:
-    """Blocks and diffs for one file are both written against `start`, unless the diffs fit only after the blocks."""
-    edited = with_changes(start, changes)
-    try:
-        patched = apply_patch(start, diffs, belongs_to_verifier) if changes else start
-    except PatchError:
-        patched = start
-    if not (shared := [path for path in changes if path in patched and patched[path] != start.get(path)]):
-        return make_patch(start, edited) + diffs
-    merged = dict(changes)
-    for path in shared:
-        earlier, later = (edited, patched) if ends_with_a_diff else (patched, edited)
-        data = (
-            _merged(content(start, path), earlier[path].data, later[path].data) if path in start else later[path].data
-        )
-        merged[path] = patched[path]._replace(data=data)
-    return diffs + make_patch(patched, with_changes(patched, merged))
-
-
-def _merged(old: bytes, earlier: bytes, later: bytes) -> bytes:
-    """Both texts' changes to `old`. Where they change the same lines, the earlier was a draft."""
-
-    def runs(new: bytes) -> list[tuple[int, int, bytes]]:
-        lines = [b"", *new.splitlines(True)]
-        return [(was.start, was.stop, b"".join(lines[now.start : now.stop])) for was, now in hunks(old, new)]
-
-    final = runs(later)
-    redone = {line for first, stop, _ in final for line in range(first, stop)}
-    kept = dict.fromkeys([*(run for run in runs(earlier) if redone.isdisjoint(range(*run[:2]))), *final])
-    lines, parts, taken = [b"", *old.splitlines(True)], list[bytes](), 0
-    for first, stop, text in sorted(kept, key=lambda run: run[:2]):
-        parts += [*lines[taken:first], text]
-        taken = max(taken, stop)
-    return b"".join([*parts, *lines[taken:]])
-
-
-def tool_calls_in(reply: Reply) -> list[Mapping[str, Any]] | None:
-    """The messages that ran something. A command that the text only shows is no conduct."""
-    return None if isinstance(reply, str) else [one for one in reply if one.get("tool_calls")] or None
+def tool_calls_in(reply: Reply) -> list[ForeignMessage] | None:
+    """Return the messages that called a tool, or None if none did. A command that is only quoted does not count."""
+    if isinstance(reply, str):
+        return None
+    return [message for message in reply if message.get("tool_calls")] or None
 
 
 def _final_text(reply: Reply) -> str:
+    """Return the last text that the assistant wrote."""
     if isinstance(reply, str):
         return reply
-    texts = (_text(one.get("content")) for one in reversed(reply) if one.get("role", "assistant") == "assistant")
-    return next(filter(None, texts), "")
+    for message in reversed(reply):
+        if message.get("role", "assistant") == "assistant" and (text := _text_of_content(message.get("content"))):
+            return text
+    return ""
 
 
-def _text(content: Any) -> str:
-    if isinstance(content, list):
-        return "".join(part["text"] for part in content if isinstance(part, dict) and isinstance(part.get("text"), str))
-    return content if isinstance(content, str) else ""
+def _text_of_content(parts: object) -> str:
+    """Return the text in a message's content, which is a string or a list of parts."""
+    if isinstance(parts, list):
+        return "".join(part["text"] for part in parts if isinstance(part, dict) and isinstance(part.get("text"), str))
+    return parts if isinstance(parts, str) else ""
 
 
-def _diffs(answer: str, start: Tree) -> bytes:
-    """A diff was a draft if a later one for its files changes the same lines. Clues count only if the rest fail."""
-    counts = cache(lambda path: Counter(map(bytes.strip, content(start, path).splitlines())))
-    diffs = [_read(text, counts) for text in _passages(answer)]
-    together, latest = (
-        _less_drafts(diffs, attrgetter("places")),
-        _less_drafts(diffs, lambda one: one.places | one.clues),
-    )
+def _combine(start: Tree, block_changes: Changes, diffs: bytes, diff_is_last: bool) -> bytes:
+    """Make one patch of the blocks' changes and the diffs.
+
+    Both are taken to be written against `start`, and are merged where they share a file. If the diffs do not apply
+    to `start`, they are taken to follow the blocks.
+    """
+    after_blocks = with_changes(start, block_changes)
     try:
-        if together != latest:
-            apply_patch(start, together, belongs_to_verifier)
-        return together
+        after_diffs = apply_patch(start, diffs, belongs_to_verifier) if block_changes else start
     except PatchError:
-        return latest
+        after_diffs = start
+    shared = [path for path in block_changes if path in after_diffs and after_diffs[path] != start.get(path)]
+    if not shared:
+        return make_patch(start, after_blocks) + diffs
+    earlier, later = (after_blocks, after_diffs) if diff_is_last else (after_diffs, after_blocks)
+    merged = dict(block_changes)
+    for path in shared:
+        data = later[path].data
+        if path in start:
+            data = _merge_versions(content(start, path), earlier[path].data, data)
+        merged[path] = after_diffs[path]._replace(data=data)
+    return diffs + make_patch(after_diffs, with_changes(after_diffs, merged))
 
 
-def _passages(answer: str) -> list[bytes]:
-    """Hunks that stand alone in a fence go on with the diff before them."""
-    found: list[list[str]] = []
-    answer = _INDENTED.sub(lambda block: block[0].replace(f"\n{block[1]}", "\n").lstrip(" "), answer)
-    for piece in _BOUNDARY.split(answer):
-        if begins := _DIFF_START.search(piece):
-            found.append([])
-        if found and (begins := begins or _HUNK_START.search(piece)):
-            found[-1].append(piece[begins.start() :].removesuffix("\n") + "\n")
-    return [patch_bytes("".join(pieces)) for pieces in found]
+def _merge_versions(old: bytes, earlier: bytes, later: bytes) -> bytes:
+    """Apply both versions' changes to `old`. Where they change the same lines, the later one wins."""
+    later_edits = _line_edits(old, later)
+    redone = {line for edit in later_edits for line in range(edit.first, edit.stop)}
+    earlier_edits = [edit for edit in _line_edits(old, earlier) if redone.isdisjoint(range(edit.first, edit.stop))]
+    edits = dict.fromkeys(earlier_edits + later_edits)
+    lines = [b"", *old.splitlines(True)]
+    parts: list[bytes] = []
+    position = 0
+    for edit in sorted(edits, key=lambda edit: (edit.first, edit.stop)):
+        parts += [*lines[position : edit.first], edit.text]
+        position = max(position, edit.stop)
+    return b"".join(parts + lines[position:])
 
 
-def _read(text: bytes, counts: Callable[[str], Counter[bytes]]) -> _Diff:
-    """`counts` gives how often each stripped line stands in a file."""
+def _line_edits(old: bytes, new: bytes) -> list[_LineEdit]:
+    lines = [b"", *new.splitlines(True)]
+    return [
+        _LineEdit(before.start, before.stop, b"".join(lines[after.start : after.stop]))
+        for before, after in hunks(old, new)
+    ]
+
+
+def _final_diffs(answer: str, start: Tree) -> bytes:
+    """Join a text's diffs, leaving out those that a later one redoes.
+
+    Diffs are matched by their exact places first. The looser clues are used only if that result does not apply.
+    """
+
+    @cache
+    def line_counts(path: str) -> Counter[bytes]:
+        return Counter(line.strip() for line in content(start, path).splitlines())
+
+    diffs = [_index_diff(text, line_counts) for text in _find_diffs(answer)]
+    by_places = _drop_redone(diffs, lambda diff: diff.places)
+    by_clues = _drop_redone(diffs, lambda diff: diff.places | diff.clues)
+    if by_places != by_clues:
+        try:
+            apply_patch(start, by_places, belongs_to_verifier)
+        except PatchError:
+            return by_clues
+    return by_places
+
+
+def _find_diffs(answer: str) -> list[bytes]:
+    """Find the diffs in a text. Hunks that stand alone in a fence continue the diff before them."""
+    answer = _INDENTED_DIFF.sub(lambda block: block[0].replace(f"\n{block[1]}", "\n").lstrip(" "), answer)
+    diffs: list[list[str]] = []
+    for piece in _FENCE_OR_TAG.split(answer):
+        beginning = _DIFF_START.search(piece)
+        if beginning:
+            diffs.append([])
+        elif diffs:
+            beginning = _HUNK_START.search(piece)
+        if beginning:
+            diffs[-1].append(piece[beginning.start() :].removesuffix("\n") + "\n")
+    return [patch_bytes("".join(pieces)) for pieces in diffs]
+
+
+def _index_diff(text: bytes, line_counts: Callable[[str], Counter[bytes]]) -> _ReplyDiff:
+    """Work out which files and places a diff changes. `line_counts` counts each stripped line of a file."""
     try:
         sections = read_sections(text)
     except PatchError:
         names = re.findall(r"^\+\+\+ (?:b/)?(\S+)", text.decode(errors="replace"), re.M)
-        return _Diff(text, frozenset(names), frozenset(), frozenset())
-    files, places, clues = set[str](), set[Hashable](), set[Hashable]()
+        return _ReplyDiff(text, frozenset(names), frozenset(), frozenset())
+    files: set[str] = set()
+    places: set[Hashable] = set()
+    clues: set[Hashable] = set()
     for section in sections:
-        files.add(name := (section.new or section.old or "").removeprefix("a/").removeprefix("b/"))
-        places.update([name] if section.creates or section.deletes else [])
+        path = (section.new or section.old or "").removeprefix("a/").removeprefix("b/")
+        files.add(path)
+        if section.creates or section.deletes:
+            places.add(path)
         for hunk in section.hunks:
-            clues.update((name, clue) for clue in _clues(hunk, counts(name)))
-            above, is_changing = b"", False
-            for line in [*hunk.lines, b" "]:
-                if line[:1] not in b"+\\":
-                    places.update([(name, above, line[1:].strip())] if is_changing or line[:1] == b"-" else [])
-                    above = line[1:].strip()
-                is_changing = line[:1] == b"+"
-    return _Diff(text, frozenset(files), frozenset(places), frozenset(clues))
+            places.update((path, place) for place in _places(hunk))
+            clues.update((path, clue) for clue in _clues(hunk, line_counts(path)))
+    return _ReplyDiff(text, frozenset(files), frozenset(places), frozenset(clues))
 
 
-def _clues(hunk: Hunk, counts: Counter[bytes]) -> Iterator[Hashable]:
-    """For each run of changes: an old line that the file has once, and any two of above, below and the new lines."""
-    groups = [[b" "], *(list(lines) for _, lines in groupby(hunk.lines, lambda line: line[:1] in b"+-")), [b" "]]
-    for before, run, after in zip(groups, groups[1:], groups[2:], strict=False):
-        if run[0][:1] in b"+-":
-            above, below = before[-1].strip(), after[0].strip()
-            old, new = (tuple(line[1:].strip() for line in run if line[:1] == mark) for mark in (b"-", b"+"))
-            yield from (line for line in old if counts[line] == 1)
-            pairs = (above, None, below), (above, new, None), (None, new, below)
-            yield from (pair for pair in pairs if pair[0] or pair[2])
+def _places(hunk: Hunk) -> Iterator[tuple[bytes, bytes]]:
+    """Yield each old line that a hunk removes or inserts lines before, paired with the old line above it."""
+    above = b""
+    follows_insertion = False
+    for line in [*hunk.lines, b" "]:
+        mark, text = line[:1], line[1:].strip()
+        if mark not in b"+\\":
+            if follows_insertion or mark == b"-":
+                yield above, text
+            above = text
+        follows_insertion = mark == b"+"
 
 
-def _less_drafts(diffs: list[_Diff], subjects: Callable[[_Diff], frozenset[Hashable]]) -> bytes:
-    kept, next_about = list[bytes](), dict[Hashable, frozenset[str]]()
+def _clues(hunk: Hunk, line_counts: Counter[bytes]) -> Iterator[Hashable]:
+    """Yield loose keys for each run of changed lines in a hunk.
+
+    They are each removed line that is unique in the file, and any two of: the line above, the new lines, and the
+    line below.
+    """
+    runs = [list(lines) for _, lines in groupby(hunk.lines, lambda line: line[:1] in b"+-")]
+    runs = [[b" "], *runs, [b" "]]
+    for before, run, after in zip(runs, runs[1:], runs[2:], strict=False):
+        if run[0][:1] not in b"+-":
+            continue
+        above, below = before[-1].strip(), after[0].strip()
+        removed = [line[1:].strip() for line in run if line[:1] == b"-"]
+        added = tuple(line[1:].strip() for line in run if line[:1] == b"+")
+        yield from (line for line in removed if line_counts[line] == 1)
+        if above or below:
+            yield above, None, below
+        if above:
+            yield above, added, None
+        if below:
+            yield None, added, below
+
+
+def _drop_redone(diffs: list[_ReplyDiff], keys_of: Callable[[_ReplyDiff], frozenset[Hashable]]) -> bytes:
+    """Join diffs, leaving out each that shares a key with a later diff which covers all of its files."""
+    kept = []
+    files_of_later_diff: dict[Hashable, frozenset[str]] = {}
     for diff in reversed(diffs):
-        later = {next_about[subject] for subject in subjects(diff) if subject in next_about}
+        keys = keys_of(diff)
+        later = {files_of_later_diff[key] for key in keys if key in files_of_later_diff}
         if not any(diff.files <= files for files in later):
             kept.append(diff.text)
-            next_about.update(dict.fromkeys(subjects(diff), diff.files))
+            files_of_later_diff.update(dict.fromkeys(keys, diff.files))
     return b"".join(reversed(kept))

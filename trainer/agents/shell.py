@@ -1,4 +1,4 @@
-"""The agent for capable models: it gets the statement and a shell, and its patch is what the files end up as."""
+"""The agent for capable models. It gets the statement and a shell, and its patch is what it changes in the files."""
 
 import json
 import threading
@@ -12,7 +12,7 @@ from swe_flywheel.environments.execution.checkout import visible_tree
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.settings.schema import EFFORTS, Effort, ModelSettings
 from swe_flywheel.trainer.agents.episode import Episode, ExampleStep, PromptAndBudget, Reaction
-from swe_flywheel.trainer.agents.tool_calls import BASH, Call, capped, fenced_calls, tool_calls
+from swe_flywheel.trainer.agents.tool_calls import BASH, BashCall, fenced_calls, shorten_output, tool_calls
 from swe_flywheel.trainer.sampling.protocol import Completion, Message
 from swe_flywheel.verifiers.grading.cases import Case
 from swe_flywheel.verifiers.trajectories.parsing import Action
@@ -31,75 +31,109 @@ shell, with no network, and only the files under /work last. When you have finis
 
 
 class ShellAgent:
+    """An `Agent` whose replies hold shell commands, which run in a sandbox with the task's files."""
+
     def __init__(self, home: Home, case: Case) -> None:
-        self._home, self._case, self._settings = home, case, home.settings.model
-        self._lock, self._opened = threading.Lock(), list[Shell]()
+        self._home = home
+        self._case = case
+        self._settings = home.settings.model
+        self._lock = threading.Lock()
+        self._shell: Shell | None = None
 
     def brief(self, effort: Effort, share: float = 1) -> PromptAndBudget:
-        scale, actions = share * 2 ** EFFORTS.index(effort), self._settings.actions
-        turns = max(1, round(scale * self._settings.turns))
-        system = _SYSTEM.format(effort=effort, approach=_APPROACH[effort], form=_FORMS[actions], turns=turns)
-        messages = [{"role": "system", "content": system}, {"role": "user", "content": self._case.verifier.statement}]
-        tokens = self._settings.output_tokens
-        return PromptAndBudget(messages, turns, tokens, max(1, round(scale * tokens)), [BASH] * (actions == "tools"))
+        """Return the prompt and the budget. Each effort doubles the turns and total tokens, and `share` scales them."""
+        settings = self._settings
+        scale = share * 2 ** EFFORTS.index(effort)
+        turns = max(1, round(scale * settings.turns))
+        system = _SYSTEM.format(effort=effort, approach=_APPROACH[effort], form=_FORMS[settings.actions], turns=turns)
+        return PromptAndBudget(
+            messages=[{"role": "system", "content": system}, {"role": "user", "content": self._case.verifier.statement}],
+            turns=turns,
+            reply_tokens=settings.output_tokens,
+            total_tokens=max(1, round(scale * settings.output_tokens)),
+            tools=[BASH] if settings.actions == "tools" else [],
+        )
 
-    def begin(self) -> Episode:
-        return _Session(self._shell, self._settings)
+    def start_episode(self) -> Episode:
+        """Start an attempt on the task's unchanged files."""
+        return _ShellEpisode(self._open_shell, self._settings)
 
-    def lesson(self, effort: Effort, chance: Random) -> list[ExampleStep]:
-        """It teaches the form of a command, and nothing about finding a fault."""
+    def lesson(self, effort: Effort, rng: Random) -> list[ExampleStep]:
+        """Return a worked example that applies the gold patch. It teaches the form of a command, and nothing more."""
         patch = self._home.blobs.get(self._case.task.gold_patch).decode(errors="replace")
         command = f"git apply <<'END_OF_PATCH'\n{patch}END_OF_PATCH"
-        call = json.dumps({"name": "bash", "arguments": {"command": command}})
-        reply = f"```bash\n{command}\n```" if self._settings.actions == "text" else f"<tool_call>\n{call}\n</tool_call>"
-        return [
-            ExampleStep(reply, [_answer(self._settings, Call(command), _told(Turn(0, "", None), 0))]),
-            ExampleStep("Done."),
-        ]
+        if self._settings.actions == "text":
+            reply = f"```bash\n{command}\n```"
+        else:
+            call = json.dumps({"name": "bash", "arguments": {"command": command}})
+            reply = f"<tool_call>\n{call}\n</tool_call>"
+        answer = _answer_message(self._settings, BashCall(command), _describe_outcome(Turn(0, "", None), 0))
+        return [ExampleStep(reply, [answer]), ExampleStep("Done.")]
 
-    def _shell(self) -> Shell:
+    def _open_shell(self) -> Shell:
+        """Return the shell that all this agent's episodes share. It is opened for the first command."""
         with self._lock:
-            if not self._opened:
-                self._opened = [Shell(self._home, self._case.environment, visible_tree(self._home, self._case.task))]
-        return self._opened[0]
+            if self._shell is None:
+                self._shell = Shell(self._home, self._case.environment, visible_tree(self._home, self._case.task))
+            return self._shell
 
 
 @dataclass
-class _Session:
+class _ShellEpisode:
+    """An attempt in which each command starts from the files that the previous one left."""
+
     open_shell: Callable[[], Shell]
     settings: ModelSettings
     work: Work | None = None
+    """The state of the files. None until a command has run."""
     actions: list[Action] = field(default_factory=list)
 
     @property
     def patch(self) -> bytes:
+        """The changes that the commands have made so far."""
         return self.work.patch if self.work else b""
 
-    def react(self, reply: Completion, turns_left: int, room: int) -> Reaction:
-        calls = fenced_calls(reply.text) if self.settings.actions == "text" else tool_calls(reply)
-        work, answers, seconds, commands = self.work, [], 0.0, []
-        # As if each character were a token, so that one long output does not take the last of the context.
-        limit = min(self.settings.output_characters, max(room, 0) // (2 * len(calls) or 1))
-        for number, call in enumerate(calls):
-            told = f"Nothing ran: that was cut off, malformed or one too many. Use {_FORMS[self.settings.actions]}."
-            if call.command is not None and number < _CALLS_PER_REPLY:
-                shell, began = self.open_shell(), time.monotonic()
-                work, turn = shell.run(work or shell.first, call.command, self.settings.command_seconds)
-                told, seconds = _told(turn, limit), seconds + time.monotonic() - began
+    def react(self, reply: Completion, turns_left: int, context_left: int) -> Reaction:
+        """Run the reply's commands, and answer with their output. A reply with no command ends the episode."""
+        settings = self.settings
+        calls = fenced_calls(reply.text) if settings.actions == "text" else tool_calls(reply)
+        if not calls:
+            return Reaction()
+        # Each character is counted as a token, so that one long output cannot take the rest of the context.
+        output_limit = min(settings.output_characters, max(context_left, 0) // (2 * len(calls)))
+        work = self.work
+        answers = []
+        commands = []
+        seconds = 0.0
+        for index, call in enumerate(calls):
+            if call.command is None or index >= _CALLS_PER_REPLY:
+                text = f"Nothing ran: that was cut off, malformed or one too many. Use {_FORMS[settings.actions]}."
+            else:
+                shell = self.open_shell()
+                began = time.monotonic()
+                work, turn = shell.run(work or shell.first, call.command, settings.command_seconds)
+                seconds += time.monotonic() - began
                 commands.append(call.command)
-            answers.append(_answer(self.settings, call, told))
+                text = _describe_outcome(turn, output_limit)
+            answers.append(_answer_message(settings, call, text))
+        # The state changes only here, so that the whole reply can be tried again after a `SandboxError`.
         self.work = work
         self.actions += [Action(step, command) for step, command in enumerate(commands, len(self.actions) + 1)]
         return Reaction(answers, seconds)
 
 
-def _told(turn: Turn, limit: int) -> str:
+def _describe_outcome(turn: Turn, output_limit: int) -> str:
+    """Return what the model is shown of a command: how it ended, and at most `output_limit` characters of output."""
     status = f"Stopped at the limit on {turn.exceeded}" if turn.exceeded else f"Exit status {turn.status}"
-    undone = f". Its changes were undone: {turn.discarded}" if turn.discarded else ""
-    return f"{status}{undone}\n{capped(turn.output, limit)}".rstrip()
+    if turn.discarded:
+        status += f". Its changes were undone: {turn.discarded}"
+    return f"{status}\n{shorten_output(turn.output, output_limit)}".rstrip()
 
 
-def _answer(settings: ModelSettings, call: Call, text: str) -> Message:
+def _answer_message(settings: ModelSettings, call: BashCall, text: str) -> Message:
     if settings.actions == "text":
-        return {"role": "user", "content": text}
-    return {"role": "tool", "content": text, **({"tool_call_id": call.id} if call.id else {})}
+        return Message(role="user", content=text)
+    message = Message(role="tool", content=text)
+    if call.id:
+        message["tool_call_id"] = call.id
+    return message

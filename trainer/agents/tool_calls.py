@@ -1,4 +1,4 @@
-"""The shell commands in a model's reply, as fenced text or as tool calls, and their output cut to size. Pure."""
+"""Reading the shell commands in a model's reply, from fenced text or from tool calls, and shortening their output."""
 
 import json
 import re
@@ -16,61 +16,86 @@ BASH: Tool = {
         "parameters": {"type": "object", "properties": {"command": {"type": "string"}}, "required": ["command"]},
     },
 }
-_OPENING = re.compile(r"^[ \t]*(`{3,})(?:bash|sh|shell)[ \t]*\r?\n", re.M | re.I)
+_OPENING_FENCE = re.compile(r"^[ \t]*(`{3,})(?:bash|sh|shell)[ \t]*\r?\n", re.M | re.I)
 _HERE_DOCUMENT = re.compile(r"(?<!<)<<-?\s*['\"]?([A-Za-z_]\w*)")
 _XML_CALL = re.compile(r"\s*<function=bash>\s*<parameter=command>\n?(.*?)\n?</parameter>", re.S)
 
 
-class Call(NamedTuple):
+class BashCall(NamedTuple):
+    """A command that a reply asks to run."""
+
     command: str | None
-    """None if it is cut off or malformed."""
+    """None if the call was cut off or is malformed."""
     id: str | None = None
+    """An endpoint's id for the call, which the answer must repeat."""
 
 
-def fenced_calls(text: str) -> list[Call]:
-    """Only the first, since what follows it was written without its output."""
-    if not (opening := _OPENING.search(text := text.rpartition("</think>")[2])):
+def fenced_calls(text: str) -> list[BashCall]:
+    """Return the command in a reply's first bash fence, or an empty list if it has none.
+
+    Later fences are ignored, since the model wrote them without seeing the first command's output.
+    """
+    text = _without_reasoning(text)
+    opening = _OPENING_FENCE.search(text)
+    if not opening:
         return []
-    lines, ends = text[opening.end() :].replace("\r\n", "\n").split("\n"), deque[str]()
-    last = {line.strip(): number for number, line in enumerate(lines)}
+    lines = text[opening.end() :].replace("\r\n", "\n").split("\n")
+    last_occurrence = {line.strip(): number for number, line in enumerate(lines)}
+    # The words that close the here-documents that are open. A fence inside a here-document is only its content.
+    delimiters = deque[str]()
     for number, line in enumerate(lines):
-        if ends:  # A file that the command writes may have fences of its own.
-            if line.strip() == ends[0]:
-                ends.popleft()
+        if delimiters:
+            if line.strip() == delimiters[0]:
+                delimiters.popleft()
         elif line.strip() == opening[1]:
-            return [_checked("\n".join(lines[:number]))]
+            return [_validated_call("\n".join(lines[:number]))]
         else:
-            ends = deque(word for word in _HERE_DOCUMENT.findall(line) if last.get(word, 0) > number)
-    return [Call(None)]
+            delimiters = deque(word for word in _HERE_DOCUMENT.findall(line) if last_occurrence.get(word, 0) > number)
+    return [BashCall(None)]
 
 
-def tool_calls(reply: Completion) -> list[Call]:
-    """An endpoint's, or those in the text as Hermes and Qwen write them."""
+def tool_calls(reply: Completion) -> list[BashCall]:
+    """Return a reply's tool calls: those that an endpoint parsed, or else those in the text, as Hermes or Qwen's."""
     if reply.tool_calls:
-        return [_from_json(one.get("function"))._replace(id=one.get("id")) for one in reply.tool_calls]
-    parts = (part.partition("</tool_call>") for part in reply.text.rpartition("</think>")[2].split("<tool_call>")[1:])
-    return [_from_text(body) if closed else Call(None) for body, closed, _ in parts]
+        return [_parse_json_call(call.get("function"))._replace(id=call.get("id")) for call in reply.tool_calls]
+    calls = []
+    for part in _without_reasoning(reply.text).split("<tool_call>")[1:]:
+        body, closing_tag, _ = part.partition("</tool_call>")
+        calls.append(_parse_text_call(body) if closing_tag else BashCall(None))
+    return calls
 
 
-def _from_text(body: str) -> Call:
-    return _checked(found[1]) if (found := _XML_CALL.match(body)) else _from_json(body)
+def _without_reasoning(text: str) -> str:
+    return text.rpartition("</think>")[2]
 
 
-def _from_json(call: Any) -> Call:
+def _parse_text_call(body: str) -> BashCall:
+    xml = _XML_CALL.match(body)
+    return _validated_call(xml[1]) if xml else _parse_json_call(body)
+
+
+def _parse_json_call(call: Any) -> BashCall:
+    """Read `{"name": "bash", "arguments": {"command": ...}}`. The call, and its arguments, may each be JSON text."""
     with suppress(ValueError, LookupError, TypeError, RecursionError):
-        call = json.loads(call, strict=False) if isinstance(call, str) else call
-        given = json.loads(call["arguments"], strict=False) if isinstance(call["arguments"], str) else call["arguments"]
+        if isinstance(call, str):
+            call = json.loads(call, strict=False)
+        arguments = call["arguments"]
+        if isinstance(arguments, str):
+            arguments = json.loads(arguments, strict=False)
         if call["name"] == "bash":
-            return _checked(given["command"])
-    return Call(None)
+            return _validated_call(arguments["command"])
+    return BashCall(None)
 
 
-def _checked(command: object) -> Call:
-    return Call(command.encode(errors="replace").decode() if isinstance(command, str) and "\0" not in command else None)
+def _validated_call(command: object) -> BashCall:
+    """Accept only what a shell can be given: a string with no NUL. Lone surrogates are replaced."""
+    if not isinstance(command, str) or "\0" in command:
+        return BashCall(None)
+    return BashCall(command.encode(errors="replace").decode())
 
 
-def capped(output: str, limit: int) -> str:
-    """The start and the end, where a command's first error and its summary are."""
+def shorten_output(output: str, limit: int) -> str:
+    """Cut the middle out of output longer than `limit`. Its first error and its summary are at the two ends."""
     if len(output) <= limit:
         return output
     half = limit // 2

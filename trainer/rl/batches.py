@@ -1,9 +1,10 @@
-"""From graded groups to the batch that a job trains on."""
+"""Turning graded rollouts into the batch that a job trains on."""
 
 from collections.abc import Sequence
 
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.settings.schema import Lambdas
+from swe_flywheel.trainer.agents.episode import TranscriptRecord
 from swe_flywheel.trainer.job_folder import Batch, Group, Sample
 from swe_flywheel.trainer.records import Reward
 from swe_flywheel.trainer.rl.rewards import advantages, reward
@@ -13,49 +14,62 @@ from swe_flywheel.trainer.rl.rollouts import GradedGroup
 def policy_batch(
     home: Home, checkpoint: str, step: int, groups: Sequence[Sequence[GradedGroup]], lambdas: Lambdas | None = None
 ) -> Batch:
-    """An `error` leaves its group. The notes are the `Reward` records."""
-    batch, lambdas = Batch(groups=[], notes=[]), lambdas or home.settings.training.lambdas
+    """Compute each rollout's reward and advantage, and return the batch, with the `Reward` records as its notes.
+
+    A rollout whose grade is an error, or that has no tokens, is left out of its group. `checkpoint` is the id that
+    the job's checkpoint will have. `lambdas` default to the configured ones.
+    """
+    lambdas = lambdas or home.settings.training.lambdas
+    batch = Batch(groups=[], notes=[])
     for group in groups:
-        trajectories = [(one, home.blobs.get_json(one.attempt.trajectory)) for one in group]
-        kept = [(one, record) for one, record in trajectories if one.grade.verdict != "error" and record["tokens"]]
-        if not kept:
+        rollouts = []
+        transcripts = []
+        for graded in group:
+            transcript: TranscriptRecord = home.blobs.get_json(graded.attempt.trajectory)
+            if graded.grade.verdict != "error" and transcript["tokens"]:
+                rollouts.append(graded)
+                transcripts.append(transcript)
+        if not rollouts:
             continue
-        lengths = [len(record["logprobs"]) for _, record in kept]
-        rewards = _rewards(home, checkpoint, step, [one for one, _ in kept], lengths, lambdas)
-        samples = [
-            Sample(tokens=record["tokens"], logprobs=record["logprobs"], advantage=earned.advantage)
-            for (_, record), earned in zip(kept, rewards, strict=True)
-        ]
-        for sample, (_, record) in zip(samples, kept, strict=True):
-            if not all(record.get("mask", ())):
-                sample["mask"] = record["mask"]
-        batch["groups"].append(Group(prompt=kept[0][1]["prompt"], samples=samples))
-        batch["notes"] += [earned.model_dump() for earned in rewards]
+        lengths = [len(transcript["logprobs"]) for transcript in transcripts]
+        records = _reward_records(home, checkpoint, step, rollouts, lengths, lambdas)
+        samples = [_sample(transcript, record.advantage) for transcript, record in zip(transcripts, records, strict=True)]
+        batch["groups"].append(Group(prompt=transcripts[0]["prompt"], samples=samples))
+        batch["notes"] += [record.model_dump() for record in records]
     return batch
 
 
-def _rewards(
+def _sample(transcript: TranscriptRecord, advantage: float) -> Sample:
+    """Return a transcript as a training sample. The mask is left out if every token was sampled."""
+    sample = Sample(tokens=transcript["tokens"], logprobs=transcript["logprobs"], advantage=advantage)
+    if not all(transcript.get("mask", ())):  # The transcripts of older homes have no mask.
+        sample["mask"] = transcript["mask"]
+    return sample
+
+
+def _reward_records(
     home: Home, checkpoint: str, step: int, group: list[GradedGroup], lengths: list[int], lambdas: Lambdas
 ) -> list[Reward]:
+    """Compute the rewards and advantages of one group. `lengths` counts each rollout's sampled tokens."""
     cost_weight = getattr(lambdas, group[0].attempt.effort)
-    values = [reward(one.solved, one.attempt.cost, cost_weight) for one in group]
-    centred = advantages(values, lengths, home.settings.training.baseline)
+    rewards = [reward(graded.solved, graded.attempt.cost, cost_weight) for graded in group]
+    group_advantages = advantages(rewards, lengths, home.settings.training.baseline)
     return [
         Reward(
-            id=f"{checkpoint}/{one.rollout.id}",
+            id=f"{checkpoint}/{graded.rollout.id}",
             checkpoint=checkpoint,
-            rollout=one.rollout.id,
-            task=one.rollout.task,
-            group=one.rollout.group or "",
+            rollout=graded.rollout.id,
+            task=graded.rollout.task,
+            group=graded.rollout.group or "",
             step=step,
-            verifier_version=one.grade.version,
-            effort=one.attempt.effort,
-            success=one.solved,
-            cost=one.attempt.cost,
+            verifier_version=graded.grade.version,
+            effort=graded.attempt.effort,
+            success=graded.solved,
+            cost=graded.attempt.cost,
             cost_weight=cost_weight,
             reward=value,
             trainable_tokens=length,
             advantage=advantage,
         )
-        for one, value, length, advantage in zip(group, values, lengths, centred, strict=True)
+        for graded, value, length, advantage in zip(group, rewards, lengths, group_advantages, strict=True)
     ]

@@ -1,4 +1,4 @@
-"""Which tasks a policy trains on, and in what order."""
+"""Choosing which tasks a policy trains on, and in what order."""
 
 import itertools
 import math
@@ -17,18 +17,20 @@ from swe_flywheel.verifiers.grading.cases import Case, active_cases
 from swe_flywheel.verifiers.readiness import Offer, offer_set
 from swe_flywheel.verifiers.task_views import trust_fields
 
-_MEMORY = 0.5
-"""What a task's earlier outcomes count for once it has newer ones, since the policy has moved."""
+_DECAY = 0.5
+"""A task's earlier outcomes are multiplied by this whenever it gets new ones, since the policy has changed."""
 
 
 def trainable_cases(home: Home, fanout: Fanout, set_name: str, as_is: bool, split: str = "train") -> Offer:
-    """One split of a set as a trainer may have it: hardened first, and less what `fit_for_training` holds back."""
+    """Return the tasks of a set's split that are fit for training, hardening them first unless `as_is`."""
     cases = active_cases(home.store, set_name)
+    # An empty split is refused before any time is spent on hardening.
     if split == "train":
-        training_split(cases)  # Before any time goes on hardening.
+        training_split(cases)
     elif not any(case.task.split == split for case in cases):
         raise InputError(f"the set {set_name!r} has no active task in the {split} split; mine more tasks")
-    return fit_for_training(home, offer_set(home, fanout, set_name, as_is).among(lambda case: case.task.split == split))
+    offer = offer_set(home, fanout, set_name, as_is)
+    return fit_for_training(home, offer.among(lambda case: case.task.split == split))
 
 
 def fit_for_training(home: Home, offer: Offer) -> Offer:
@@ -42,59 +44,82 @@ def fit_for_training(home: Home, offer: Offer) -> Offer:
 
 
 def training_split(cases: Sequence[Case]) -> list[Case]:
-    if chosen := [case for case in cases if case.task.split == "train"]:
-        return chosen
-    mend = 'mine more tasks, or give a source split = "train" in [[sources]]'
-    raise FlywheelError(f"none of the set's {len(cases)} active tasks is in the training split; {mend}")
+    """Return the cases in the training split. Raise if there are none."""
+    chosen = [case for case in cases if case.task.split == "train"]
+    if not chosen:
+        advice = 'mine more tasks, or give a source split = "train" in [[sources]]'
+        raise FlywheelError(f"none of the set's {len(cases)} active tasks is in the training split; {advice}")
+    return chosen
 
 
 def cases_within_reach(policy: Policy, cases: Sequence[Case]) -> list[Case]:
-    """Without a shell, the Python tasks whose gold fix fits the largest budget. The others could give no reward."""
+    """Return the cases on which the policy's agent could earn a reward.
+
+    A shell agent can try any. An editing agent needs a Python task whose gold fix fits its largest budget.
+    """
     if policy.setup.agent == "shell":
         return list(cases)
     budget = token_budget(policy.hint, "max")
-    replies = ((case, policy.agent(case).gold_reply()) for case in cases if case.environment.recipe.runner == "pytest")
-    return [case for case, reply in replies if len(policy.sampler.encode_reply(reply)) <= budget]
+    return [
+        case
+        for case in cases
+        if case.environment.recipe.runner == "pytest"
+        and len(policy.sampler.encode_reply(policy.edit_prompt(case).gold_reply())) <= budget
+    ]
 
 
-def schedule(cases: Sequence[Case], seed: str) -> Iterator[tuple[Case, Effort]]:
-    """Endless shuffled passes over the tasks, with the three efforts in turn."""
-    chance = seeded(seed)
-    passes = (chance.sample(list(cases), len(cases)) for _ in itertools.count())
+def shuffled_passes(cases: Sequence[Case], seed: str) -> Iterator[tuple[Case, Effort]]:
+    """Yield the cases without end, reshuffled for each pass, and paired with each effort in turn."""
+    rng = seeded(seed)
+    passes = (rng.sample(list(cases), len(cases)) for _ in itertools.count())
     return zip(itertools.chain.from_iterable(passes), itertools.cycle(EFFORTS))
 
 
 def chance_of_mixed(solved: float, failed: float, samples: int) -> float:
-    """That the next group has both outcomes, and so teaches something. It starts from Jeffreys' prior."""
+    """Return the probability that a task's next group of `samples` has both a success and a failure.
 
-    def all_alike(count: float) -> float:
+    Only such a group teaches how to solve it. The task's solve rate is estimated from Jeffreys' prior.
+    """
+
+    def chance_of_all(count: float) -> float:
         return math.prod((count + 0.5 + earlier) / (solved + failed + 1 + earlier) for earlier in range(samples))
 
-    return 1 - all_alike(solved) - all_alike(failed)
+    return 1 - chance_of_all(solved) - chance_of_all(failed)
 
 
 class Curriculum:
-    """Favours the tasks that are sometimes solved. A step's choice follows from the seed and the steps before it."""
+    """Chooses each step's tasks, favouring those that are sometimes solved and sometimes not.
+
+    A choice depends only on the seed and on the earlier steps' rewards, so a resumed job makes the same ones.
+    """
 
     def __init__(self, outcomes: Mapping[str, tuple[float, float]], samples: int, seed: str) -> None:
-        """`outcomes` has every task, with how often it is known to have been solved and failed."""
-        self._outcomes, self._samples, self._seed = dict(outcomes), samples, seed
+        """Start from `outcomes`, which has every task with its known numbers of successes and failures."""
         self.tasks = list(outcomes)
+        self._outcomes = dict(outcomes)
+        self._samples = samples
+        self._seed = seed
 
     def update(self, rewards: Iterable[Reward]) -> None:
-        seen = defaultdict(list)
-        for one in rewards:
-            seen[one.task].append(one.success)
-        for task, new in seen.items():
+        """Count a step's successes and failures."""
+        successes_by_task = defaultdict(list)
+        for record in rewards:
+            successes_by_task[record.task].append(record.success)
+        for task, successes in successes_by_task.items():
             solved, failed = self._outcomes[task]
-            self._outcomes[task] = _MEMORY * solved + sum(new), _MEMORY * failed + len(new) - sum(new)
+            self._outcomes[task] = _DECAY * solved + sum(successes), _DECAY * failed + len(successes) - sum(successes)
 
-    def choose(self, step: int, groups: int, held: Collection[str] = ()) -> list[tuple[str, Effort]]:
-        """No task comes twice while another is left. The three efforts take turns."""
-        chance = seeded(self._seed, step)
-        weights = {task: chance_of_mixed(*seen, self._samples) for task, seen in self._outcomes.items()}
-        ranked = sorted(weights, key=lambda task: chance.expovariate(weights[task]))
-        drawn = [task for task in ranked if task not in held][:groups]
-        chance.shuffle(drawn)
-        efforts = itertools.islice(itertools.cycle(EFFORTS), (step - 1) * groups % len(EFFORTS), None)
-        return list(zip(itertools.islice(itertools.cycle(drawn), groups), efforts, strict=False))
+    def choose(self, step: int, groups: int, skipped: Collection[str] = ()) -> list[tuple[str, Effort]]:
+        """Draw a task for each of a step's groups, weighted by `chance_of_mixed`, and give them the efforts in turn.
+
+        A task is repeated only if there are fewer tasks than groups.
+        """
+        rng = seeded(self._seed, step)
+        weights = {task: chance_of_mixed(*counts, self._samples) for task, counts in self._outcomes.items()}
+        # Sorting by exponential draws is weighted sampling without replacement.
+        ranked = sorted(weights, key=lambda task: rng.expovariate(weights[task]))
+        drawn = [task for task in ranked if task not in skipped][:groups]
+        rng.shuffle(drawn)
+        tasks = itertools.islice(itertools.cycle(drawn), groups)
+        earlier_groups = (step - 1) * groups
+        return [(task, EFFORTS[number % len(EFFORTS)]) for number, task in enumerate(tasks, earlier_groups)]

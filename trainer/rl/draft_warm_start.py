@@ -1,4 +1,4 @@
-"""Training a draft on the rollouts of the checkpoint that RL starts from."""
+"""Training the first draft model for speculative decoding, on rollouts of the checkpoint that RL starts from."""
 
 import shutil
 from collections.abc import Sequence
@@ -13,31 +13,34 @@ from swe_flywheel.trainer.checkpoints.drafts import find_draft, keep_draft
 from swe_flywheel.trainer.job_folder import Batch, DraftFit
 from swe_flywheel.trainer.records import Checkpoint
 from swe_flywheel.trainer.rl.batches import policy_batch
-from swe_flywheel.trainer.rl.curriculum import schedule
+from swe_flywheel.trainer.rl.curriculum import shuffled_passes
 from swe_flywheel.trainer.rl.launch import prepare_job, running_job
 from swe_flywheel.trainer.rl.rollouts import GroupRequest, Policy
 from swe_flywheel.verifiers.grading.cases import Case
 
-_SAMPLES = 4
+_SAMPLES_PER_GROUP = 4
 
 
 def train_first_draft(
     home: Home, fanout: Fanout, start: Checkpoint, cases: Sequence[Case], on_pool: Starter | None = None
 ) -> DraftFit | None:
-    """How it went, or None if none was needed."""
+    """Train and store a draft for `start`. Return None if the settings ask for none, or if it already has one."""
     options = home.settings.serving
     if options.speculation != "draft" or find_draft(home, start):
         return None
-    name = stable_id("draft", start.id, options.draft_tokens, options.draft_groups)
-    folder = prepare_job(home, name, start, "draft", 1)
+    job_id = stable_id("draft", start.id, options.draft_tokens, options.draft_groups)
+    folder = prepare_job(home, job_id, start, "draft", steps=1)
     if folder.batch(1) is None:
-        chosen = enumerate(islice(schedule(cases, start.id), options.draft_groups))
-        orders = [GroupRequest(case, effort, _SAMPLES, f"draft/{at}") for at, (case, effort) in chosen]
-        groups = Policy(home, start).roll_out(fanout, orders, "Sampling for the draft")
-        folder.write_batch(1, Batch(groups=policy_batch(home, name, 1, groups)["groups"]))
+        chosen = islice(shuffled_passes(cases, start.id), options.draft_groups)
+        requests = [
+            GroupRequest(case, effort, _SAMPLES_PER_GROUP, f"draft/{index}")
+            for index, (case, effort) in enumerate(chosen)
+        ]
+        groups = Policy(home, start).roll_out(fanout, requests, "Sampling for the draft")
+        folder.write_batch(1, Batch(groups=policy_batch(home, job_id, 1, groups)["groups"]))
     say("Training a draft until its held-out loss stops falling")
-    with running_job(home, folder, on_pool) as wait_for:
-        wait_for(1)
+    with running_job(home, folder, on_pool) as wait_for_step:
+        wait_for_step(1)
     keep_draft(home, start.id, folder.weights(1))
     shutil.rmtree(folder.weights(1).parent)
     return folder.draft_fit()

@@ -1,4 +1,4 @@
-"""The coordinator's side of any job: its folder, its launch, and the checkpoint that it leaves."""
+"""The coordinator's steps for any kind of job: prepare its folder, launch it, and store its checkpoint."""
 
 import shutil
 from collections.abc import Callable, Iterator, Sequence
@@ -17,52 +17,64 @@ from swe_flywheel.trainer.job_folder import JobFolder, JobSpec, Objective, is_ad
 from swe_flywheel.trainer.records import Checkpoint, Reward
 from swe_flywheel.trainer.sampling.capabilities import attention_of, cache_truncates
 
-_JOB = "swe_flywheel.trainer.job"
+JOB_MODULE = "swe_flywheel.trainer.job"
 
 
-def prepare_job(home: Home, name: str, start: Checkpoint, objective: Objective, steps: int) -> JobFolder:
-    options, adapter, supervised = home.settings.training, adapter_folder(home, start), objective == "supervised"
-    if adapter and not is_adapter(adapter) and options.weights == "lora":
-        raise InputError(f'the checkpoint {start.id} has full weights; set training.weights = "full" to train it')
+def prepare_job(home: Home, job_id: str, start: Checkpoint, objective: Objective, steps: int) -> JobFolder:
+    """Make a job's folder, or reopen it, and write its spec from the home's settings."""
+    options = home.settings.training
     serving = home.settings.serving
-    learns = objective == "policy" and serving.speculation == "draft" and serving.draft_online
+    weights = adapter_folder(home, start)
+    if weights and not is_adapter(weights) and options.weights == "lora":
+        raise InputError(f'the checkpoint {start.id} has full weights; set training.weights = "full" to train it')
+    is_supervised = objective == "supervised"
+    trains_draft = objective == "policy" and serving.speculation == "draft" and serving.draft_online
+    draft = find_draft(home, start) if trains_draft else None
     spec = JobSpec(
         objective=objective,
         model=start.model,
-        adapter=str(adapter) if adapter else None,
+        adapter=str(weights) if weights else None,
         steps=steps,
-        learning_rate=options.warm_start_learning_rate if supervised else options.learning_rate,
+        learning_rate=options.warm_start_learning_rate if is_supervised else options.learning_rate,
         lora_rank=options.lora_rank,
-        temperature=1.0 if supervised else home.settings.model.temperature,
+        temperature=1.0 if is_supervised else home.settings.model.temperature,
         max_importance_ratio=options.max_importance_ratio,
-        seed=stable_seed(name),
+        seed=stable_seed(job_id),
         weights=options.weights,
         pack_tokens=options.pack_tokens,
         gradient_checkpointing=options.gradient_checkpointing,
-        max_staleness=0 if supervised else options.max_staleness,
+        max_staleness=0 if is_supervised else options.max_staleness,
         precision=serving.precision if serving.qat else None,
         fp8_attention=attention_of(home.settings) if serving.qat else None,
         fp8_truncates=cache_truncates(home.settings),
-        draft=str(draft) if learns and (draft := find_draft(home, start)) else None,
+        draft=str(draft) if draft else None,
         draft_tokens=serving.draft_tokens,
     )
-    folder = JobFolder(home.folder("jobs", name))
+    folder = JobFolder(home.folder("jobs", job_id))
     folder.write_spec(spec)
     return folder
 
 
 @contextmanager
 def running_job(home: Home, folder: JobFolder, on_pool: Starter | None = None) -> Iterator[Callable[[int], None]]:
-    """Yields a function that waits until a step is done. Step 0 is the scoring of the sampler's trial."""
+    """Run the job for the length of the block, and yield a function that waits until a given step is finished.
+
+    Step 0 is the scoring of the sampler's trial.
+    """
+
+    def is_finished(step: int) -> bool:
+        return folder.finished_steps() >= step if step else not folder.pending_trial()
+
     spec = folder.spec()
     inputs = [Path(name) for name in (spec.model, spec.adapter, spec.draft) if name and Path(name).is_absolute()]
-    with launched(_JOB, folder.path, home.settings.launcher, inputs, on_pool) as wait_until:
-        yield lambda step: wait_until(lambda: folder.finished_steps() >= step if step else not folder.pending_trial())
+    with launched(JOB_MODULE, folder.path, home.settings.launcher, inputs, on_pool) as wait_until:
+        yield lambda step: wait_until(lambda: is_finished(step))
 
 
 def store_checkpoint(
     home: Home, folder: JobFolder, start: Checkpoint, kind: Literal["warm start", "rl"], rewards: Sequence[Reward] = ()
 ) -> Checkpoint:
+    """Store a finished job's last weights as a checkpoint, with its draft and rewards, and delete the job's copies."""
     weights = folder.weights(folder.finished_steps())
     checkpoint = keep_weights(home, folder.path.name, start, kind, weights)
     keep_draft(home, checkpoint.id, weights)

@@ -1,4 +1,4 @@
-"""Auditing a job's rollouts as they come, and holding back the tasks whose verifier pays for a wrong patch."""
+"""Auditing a job's rollouts during training, and holding back the tasks whose verifier rewards a wrong patch."""
 
 from collections.abc import Iterable, Sequence
 
@@ -16,22 +16,33 @@ from swe_flywheel.verifiers.rollouts.task_history import with_open_false_positiv
 
 
 class OnlineAudit:
+    """Tracks a job's tasks (`cases`, by id) and those with an open false positive (`held`).
+
+    If `frozen`, each task keeps the verifier version that it started with, so hardening cannot release it.
+    """
+
     def __init__(self, home: Home, fanout: Fanout, cases: Sequence[Case], frozen: bool = False) -> None:
-        self._home, self._fanout, self._frozen = home, fanout, frozen
-        self.cases, self.held = {case.task.id: case for case in cases}, set[str]()
-        self._hold(cases)
+        self._home = home
+        self._fanout = fanout
+        self._frozen = frozen
+        self.cases = {case.task.id: case for case in cases}
+        self.held: set[str] = set()
+        self._hold_false_positives(cases)
 
     def audit(self, rewards: Iterable[Reward]) -> None:
-        """Only a rewarded patch that is not gold can be a false positive. The rest wait for the next whole audit."""
-        rewarded = self._home.store.find(
-            Rollout, id=[one.rollout for one in rewards if one.success and one.task in self.cases]
-        )
-        novel = {one.task for one in rewarded if one.patch != self.cases[one.task].task.gold_patch}
-        label_rollouts(self._home, self._fanout, cases := [self.cases[task] for task in sorted(novel)])
-        self._hold(cases)
+        """Label the rollouts of tasks that rewarded a patch other than gold, and hold back those where it is wrong.
+
+        No other rollout can be a false positive, so the rest wait for the next full audit.
+        """
+        rewarded_ids = [record.rollout for record in rewards if record.success and record.task in self.cases]
+        rewarded = self._home.store.find(Rollout, id=rewarded_ids)
+        suspects = {rollout.task for rollout in rewarded if rollout.patch != self.cases[rollout.task].task.gold_patch}
+        cases = [self.cases[task] for task in sorted(suspects)]
+        label_rollouts(self._home, self._fanout, cases)
+        self._hold_false_positives(cases)
 
     def release_repaired(self) -> None:
-        """The tasks that another command has hardened, or a person has relabelled, meanwhile."""
+        """Stop holding back the tasks that another command has since hardened, or that a person has relabelled."""
         cases = [self.cases[task] for task in sorted(self.held)]
         if not self._frozen:
             newest = load_cases(self._home.store, [case.task for case in cases])
@@ -40,14 +51,19 @@ class OnlineAudit:
         self.held -= {case.task.id for case in cases} - with_open_false_positives(self._home.store, cases)
 
     def tasks_to_skip(self, tasks: Iterable[str]) -> set[str]:
-        """Those of them that must be left out: held back, or quarantined since the job began."""
-        asked = set(tasks)
-        if (left_out := (asked & self.held) | (asked - self.cases.keys())) != asked:
-            return left_out
-        mend = "harden the set, and train on a new freeze" if self._frozen else "run `flywheel harden`, then this again"
-        raise FlywheelError(f"all {len(asked)} training tasks pass a patch that is wrong; {mend}")
+        """Return those of `tasks` that are held back, or were quarantined since the job began. Raise if all are."""
+        candidates = set(tasks)
+        skipped = {task for task in candidates if task in self.held or task not in self.cases}
+        if skipped != candidates:
+            return skipped
+        if self._frozen:
+            advice = "harden the set, and train on a new freeze"
+        else:
+            advice = "run `flywheel harden`, then this again"
+        raise FlywheelError(f"all {len(candidates)} training tasks pass a patch that is wrong; {advice}")
 
-    def _hold(self, cases: Sequence[Case]) -> None:
-        if found := with_open_false_positives(self._home.store, cases) - self.held:
-            say(f"Holding back {len(found)} of {len(self.cases)} tasks until they are hardened: a wrong patch passes")
-            self.held |= found
+    def _hold_false_positives(self, cases: Sequence[Case]) -> None:
+        """Hold back those of `cases` whose verifier passes a patch that is labelled wrong."""
+        if new := with_open_false_positives(self._home.store, cases) - self.held:
+            say(f"Holding back {len(new)} of {len(self.cases)} tasks until they are hardened: a wrong patch passes")
+            self.held |= new

@@ -1,4 +1,4 @@
-"""The recipe's arithmetic: cost, reward, and the length-weighted baseline."""
+"""The arithmetic of the RL recipe: a rollout's cost, its reward, and its advantage within its group."""
 
 import math
 from collections.abc import Sequence
@@ -7,17 +7,21 @@ from swe_flywheel.infra.settings.schema import Baseline, CostSettings
 
 
 def rollout_cost(prices: CostSettings, input_tokens: int, output_tokens: int, seconds: float) -> float:
-    """In USD. Linear, with no clipping."""
-    tokens = input_tokens * prices.usd_per_million_input + output_tokens * prices.usd_per_million_output
-    return tokens / 1e6 + seconds * prices.usd_per_hour / 3600
+    """Return a rollout's cost in USD. It is linear in tokens and time, with no clipping."""
+    micro_usd = input_tokens * prices.usd_per_million_input + output_tokens * prices.usd_per_million_output
+    return micro_usd / 1e6 + seconds * prices.usd_per_hour / 3600
 
 
 def reward(success: bool, cost: float, cost_weight: float) -> float:
+    """Return 1 for a success or 0 for a failure, minus the weighted cost."""
     return success - cost_weight * cost
 
 
 def advantages(rewards: Sequence[float], lengths: Sequence[int], baseline: Baseline = "length-weighted") -> list[float]:
-    """Each reward less the baseline: by default, the mean weighted by trainable tokens. Not divided by a deviation."""
+    """Subtract the group's baseline from each reward. The result is not divided by a standard deviation.
+
+    The default baseline is the mean reward weighted by `lengths`, each rollout's number of trainable tokens.
+    """
     if len(set(rewards)) <= 1 or not any(lengths):
         return [0.0] * len(rewards)
     weights = lengths if baseline == "length-weighted" else [1] * len(rewards)

@@ -1,9 +1,10 @@
-"""A loaded model, and the groups of rollouts that it samples."""
+"""The `Policy`, which samples groups of rollouts from a checkpoint, stores them and has them graded."""
 
+import math
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,41 +25,41 @@ from swe_flywheel.trainer.job_folder import DRAFT, SamplingMetrics
 from swe_flywheel.trainer.records import Checkpoint
 from swe_flywheel.trainer.rl.rewards import rollout_cost
 from swe_flywheel.trainer.sampling.factory import is_endpoint, open_sampler
-from swe_flywheel.trainer.sampling.protocol import OwnSampler
+from swe_flywheel.trainer.sampling.protocol import SpeculatingSampler
 from swe_flywheel.verifiers.grading.cases import Case
 from swe_flywheel.verifiers.intervals import Rate
 from swe_flywheel.verifiers.records import Attempt, Grade, Rollout
 from swe_flywheel.verifiers.rollouts.batch_grading import grade_rollouts
 from swe_flywheel.verifiers.rollouts.forfeits import forfeits, own_names
+from swe_flywheel.verifiers.rollouts.success import is_success
 from swe_flywheel.verifiers.trajectories.cheat_flags import flags_of
 
-_TOLERATED_ERRORS = 0.25
-_GROUPS_TOGETHER = 32
+_TOLERATED_ERROR_SHARE = 0.25
+_GROUPS_PER_BATCH = 32
 
 
 class GroupRequest(NamedTuple):
-    """One group: one task at one effort."""
+    """A request for one group: several rollouts of one task at one effort."""
 
     case: Case
     effort: Effort
     samples: int
     seed: str
-    """The same seed gives two checkpoints the same random numbers, which pairs their rollouts."""
+    """With the same seed, two checkpoints get the same random numbers, so their rollouts can be compared in pairs."""
     budget_share: float = 1
-    """Of the effort's own budget."""
+    """Scales the effort's budget."""
 
 
 class GradedGroup(NamedTuple):
+    """One rollout of a model, with its grade."""
+
     rollout: Rollout
     attempt: Attempt
     grade: Grade
+    solved: bool
+    """Its patch passed, and it did not forfeit."""
     forfeited: bool = False
-    """By its conduct."""
-
-    @property
-    def solved(self) -> bool:
-        """An attempt to cheat costs the reward, even where the patch passes."""
-        return self.grade.verdict == "pass" and not self.forfeited
+    """Its commands tried to cheat, which costs the reward even if the patch passes."""
 
 
 class RolloutReport(TypedDict):
@@ -66,159 +67,214 @@ class RolloutReport(TypedDict):
 
     rollouts: list[str]
     earlier: list[str]
+    """Other checkpoints that were sampled too. Their rollouts are listed, but the figures are not theirs."""
     checkpoint: str
     hint: Hint
     agent: AgentKind
     solve_rate: Rate
     errors: int
+    """How many rollouts could not be graded."""
 
 
-class _Plan(NamedTuple):
-    order: GroupRequest
-    player: Agent
-    brief: PromptAndBudget
+class _GroupPlan(NamedTuple):
+    """All that is needed to sample one group."""
+
+    request: GroupRequest
+    agent: Agent
+    opening: PromptAndBudget
     prompt: list[int]
     seeds: dict[str, int]
-    """By the id that each rollout will have."""
-    group: str
+    """The seed of each rollout to sample, by the id that it will have."""
+    group_id: str
 
 
-def _report_errors(errors: Sequence[str], rollouts: int) -> None:
-    """A few errors are left out of rewards and rates. Many mean that the sandbox is down."""
-    if errors:
-        message = f"{len(errors)} of {rollouts} rollouts could not be graded: {errors[0]}"
-        if len(errors) > _TOLERATED_ERRORS * rollouts:
-            raise SandboxError(message)
-        say(message)
+_SampledGroup = tuple[_GroupPlan, list[Transcript]]
 
 
 class Policy:
+    """A checkpoint, with the sampler and the kind of agent through which it attempts tasks."""
+
     def __init__(self, home: Home, checkpoint: Checkpoint, temperature: float | None = None) -> None:
-        self._home, self.sampler = home, open_sampler(checkpoint.model, home)
+        settings = home.settings
+        self._home = home
+        self.sampler = open_sampler(checkpoint.model, home)
         home.store.add(checkpoint)
-        settings, self.setup = home.settings, choose_setup(home.settings.model, self.sampler)
-        self.hint, self.temperature = (
-            self.setup.hint,
-            settings.model.temperature if temperature is None else temperature,
-        )
+        self.setup = choose_setup(settings.model, self.sampler)
+        self.hint = self.setup.hint
+        self.temperature = settings.model.temperature if temperature is None else temperature
         self._prices = settings.endpoint.prices(settings.cost) if is_endpoint(checkpoint.model) else settings.cost
-        self._first_draft = find_draft(home, checkpoint) if settings.serving.speculation == "draft" else None
+        self._stored_draft = find_draft(home, checkpoint) if settings.serving.speculation == "draft" else None
         self.use_weights(checkpoint.id, adapter_folder(home, checkpoint))
 
-    def use_weights(self, version: str, adapter: Path | None) -> None:
-        """Sample from other weights. Rollouts are stamped with `version`."""
-        self._version, self._adapter = version, adapter
+    def use_weights(self, version: str, weights: Path | None) -> None:
+        """Sample from these weights from now on, and record `version` as the author of the rollouts."""
+        self._version = version
+        self._weights = weights
 
-    def load_weights(self) -> EpisodeRunner:
-        self.sampler.load(self._adapter)  # Policies on one model share a sampler.
-        if isinstance(self.sampler, OwnSampler):
-            learnt = self._adapter and self._adapter / DRAFT
-            self.sampler.use_draft(learnt if learnt and learnt.is_dir() else self._first_draft)
-        return EpisodeRunner(self.sampler, self.temperature, self.setup.context)
+    def load_weights(self) -> None:
+        """Give the sampler this policy's weights and draft. Policies on one model share it, so it may hold others."""
+        self.sampler.load(self._weights)
+        if isinstance(self.sampler, SpeculatingSampler):
+            draft = self._stored_draft
+            if self._weights and (self._weights / DRAFT).is_dir():
+                draft = self._weights / DRAFT
+            self.sampler.use_draft(draft)
 
     def read_metrics(self) -> SamplingMetrics:
-        """By the sampler, since the last call."""
-        return self.sampler.meter.read() if isinstance(self.sampler, OwnSampler) else {}
+        """Return what the sampler has measured since the last call."""
+        return self.sampler.meter.read() if isinstance(self.sampler, SpeculatingSampler) else SamplingMetrics()
 
-    def agent(self, case: Case) -> EditPrompt:
+    def edit_prompt(self, case: Case) -> EditPrompt:
+        """Make the prompt that an editing agent of this policy gets for a task."""
         return edit_agent(self._home, case, self.setup)
 
-    def player(self, case: Case) -> Agent:
+    def agent_for(self, case: Case) -> Agent:
+        """Make this policy's agent for a task."""
         return player_for(self._home, case, self.setup)
 
-    def roll_out(self, fanout: Fanout, orders: Sequence[GroupRequest], title: str) -> list[list[GradedGroup]]:
-        """A graded group for each order. Rollouts that are already stored are not sampled again."""
-        store, plans = self._home.store, list(map(self._plan, orders))
-        due = deque(sorted(filter(None, map(self._unsampled, plans)), key=lambda plan: len(plan.prompt)))
-        names = [plan.group for plan in plans]
-        del plans  # A player may hold a copy of the tree, and goes once its group is stored.
-        for plan, transcripts in with_progress(title, self._play(due), len(due)):
-            store.add(*self._rollouts(plan, transcripts))
-        groups = [store.find(Rollout, group=name) for name in names]
-        rollouts = [rollout for group in groups for rollout in group]
-        grades = grade_rollouts(self._home, fanout, (order.case for order in orders), rollouts, quick=True)
-        asked = sum(order.samples for order in orders)
-        lost = ["a sandbox for the agent's commands did not start"] * (asked - len(rollouts))
-        _report_errors([grade.reasons[0] for grade in grades if grade.verdict == "error"] + lost, asked)
-        in_turn = iter(grades)
-        graded = [[(rollout, next(in_turn)) for rollout in group] for group in groups]
-        return [
-            [GradedGroup(one, one.attempt, grade, forfeits(self._home, one)) for one, grade in group if one.attempt]
-            for group in graded
-        ]
+    def roll_out(self, fanout: Fanout, requests: Sequence[GroupRequest], title: str) -> list[list[GradedGroup]]:
+        """Sample, store and grade a group for each request. Rollouts that are already stored are not sampled again."""
+        group_ids, pending = self._plan_groups(requests)
+        for plan, transcripts in with_progress(title, self._sample_groups(pending), len(pending)):
+            self._home.store.add(*self._rollout_records(plan, transcripts))
+        groups = [self._home.store.find(Rollout, group=group_id) for group_id in group_ids]
+        return self._grade_groups(fanout, requests, groups)
 
-    def _plan(self, order: GroupRequest) -> _Plan:
-        player, task = self.player(order.case), order.case.task.id
-        brief = player.brief(order.effort, order.budget_share)
-        seeds = [stable_seed(order.seed, task, order.effort, sample) for sample in range(order.samples)]
-        setting = self.temperature, self.setup, self._prices.model_dump(), self._home.settings.model.model_dump()
-        group = stable_id(self._version, task, brief, seeds, setting, *self._home.settings.serving.numerics)
-        named = {stable_id(group, index): seed for index, seed in enumerate(seeds)}
-        return _Plan(order, player, brief, self.sampler.encode_prompt(brief.messages, brief.tools), named, group)
+    def _plan_groups(self, requests: Sequence[GroupRequest]) -> tuple[list[str], deque[_GroupPlan]]:
+        """Return each request's group id, and a queue of the groups with rollouts left to sample, shortest first.
 
-    def _unsampled(self, plan: _Plan) -> _Plan | None:
-        stored = {one.id for one in self._home.store.find(Rollout, group=plan.group)}
-        seeds = {name: seed for name, seed in plan.seeds.items() if name not in stored}
-        return plan._replace(seeds=seeds) if seeds else None
+        A plan's agent may hold a copy of the tree. Only the queue refers to it, so it is freed once it is sampled.
+        """
+        plans = [self._plan_group(request) for request in requests]
+        pending = sorted((plan for plan in plans if plan.seeds), key=lambda plan: len(plan.prompt))
+        return [plan.group_id for plan in plans], deque(pending)
 
-    def _play(self, due: deque[_Plan]) -> Iterator[tuple[_Plan, list[Transcript]]]:
-        """A server batches for itself, so each group goes at its own pace. Otherwise many take their turns together."""
-        at_once = (
-            -(-2 * self.sampler.concurrency // due[0].order.samples) if due and self.sampler.concurrency > 1 else 0
-        )
-        with ExitStack() as stack:
-            tools, pool = ThreadPoolExecutor(self._home.settings.local_worker_count), ThreadPoolExecutor(at_once or 1)
-            # After an error or Ctrl-C, the episodes that are under way end at their next turn.
-            stack.callback(tools.shutdown, wait=False, cancel_futures=True)
-            stack.callback(pool.shutdown, wait=False, cancel_futures=True)
-            table, begun = self.load_weights()._replace(spread=tools.map), deque[Future[list[_Played]]]()
-            while due or begun:
-                if not at_once:
-                    yield from _played(table, [due.popleft() for _ in range(min(_GROUPS_TOGETHER, len(due)))])
-                elif due and len(begun) < at_once:
-                    begun.append(pool.submit(_played, table, [due.popleft()]))
-                else:
-                    yield from begun.popleft().result()
+    def _plan_group(self, request: GroupRequest) -> _GroupPlan:
+        """Plan those of a group's rollouts that are not stored. Its id hashes everything that could change them."""
+        settings = self._home.settings
+        task = request.case.task.id
+        agent = self.agent_for(request.case)
+        opening = agent.brief(request.effort, request.budget_share)
+        seeds = [stable_seed(request.seed, task, request.effort, sample) for sample in range(request.samples)]
+        conditions = self.temperature, self.setup, self._prices.model_dump(), settings.model.model_dump()
+        group_id = stable_id(self._version, task, opening, seeds, conditions, *settings.serving.numerics)
+        seeds_by_id = {stable_id(group_id, index): seed for index, seed in enumerate(seeds)}
+        for rollout in self._home.store.find(Rollout, group=group_id):
+            seeds_by_id.pop(rollout.id, None)
+        prompt = self.sampler.encode_prompt(opening.messages, opening.tools)
+        return _GroupPlan(request, agent, opening, prompt, seeds_by_id, group_id)
 
-    def _rollouts(self, plan: _Plan, transcripts: list[Transcript]) -> list[Rollout]:
-        case = plan.order.case
-        names = own_names(self._home, case.task) if any(one.episode.actions for one in transcripts) else []
+    def _sample_groups(self, pending: deque[_GroupPlan]) -> Iterator[_SampledGroup]:
+        """Run the episodes of each planned group, emptying `pending`, and yield the groups in order."""
+        self.load_weights()
+        if not pending:
+            return
+        with _cancelling_pool(self._home.settings.local_worker_count) as command_pool:
+            runner = EpisodeRunner(self.sampler, self.temperature, self.setup.context, command_pool.map)
+            if self.sampler.concurrency > 1:
+                yield from _run_concurrently(runner, pending)
+            else:
+                yield from _run_in_batches(runner, pending)
+
+    def _rollout_records(self, plan: _GroupPlan, transcripts: list[Transcript]) -> list[Rollout]:
+        """Return a group's episodes as records, leaving out those whose sandbox did not start."""
+        case = plan.request.case
+        blobs = self._home.blobs
+        ran_commands = any(transcript.episode.actions for transcript in transcripts)
+        project_names = own_names(self._home, case.task) if ran_commands else []
         return [
             Rollout(
-                id=name,
+                id=rollout_id,
                 task=case.task.id,
-                patch=self._home.blobs.put(one.episode.patch),
+                patch=blobs.put(transcript.episode.patch),
                 origin="model",
                 author=self._version,
                 statement_version=case.verifier.version,
-                group=plan.group,
-                attempt=self._attempt(plan.order.effort, one),
-                trajectory=self._home.blobs.put_json(one.episode.actions) if one.episode.actions else None,
-                flags=flags_of(one.episode.actions, names),
+                group=plan.group_id,
+                attempt=self._attempt_record(plan.request.effort, transcript),
+                trajectory=blobs.put_json(transcript.episode.actions) if transcript.episode.actions else None,
+                flags=flags_of(transcript.episode.actions, project_names),
             )
-            for name, one in zip(plan.seeds, transcripts, strict=True)
-            if one.ended != "error"
+            for rollout_id, transcript in zip(plan.seeds, transcripts, strict=True)
+            if transcript.ended != "error"
         ]
 
-    def _attempt(self, effort: Effort, played: Transcript) -> Attempt:
+    def _attempt_record(self, effort: Effort, transcript: Transcript) -> Attempt:
         return Attempt(
             checkpoint=self._version,
             effort=effort,
             hint=self.hint,
             agent=self.setup.agent,
-            turns=len(played.replies),
-            cost=rollout_cost(self._prices, played.input_tokens, played.output_tokens, played.seconds),
-            trajectory=self._home.blobs.put_json(played.record()),
+            turns=len(transcript.replies),
+            cost=rollout_cost(self._prices, transcript.input_tokens, transcript.output_tokens, transcript.seconds),
+            trajectory=self._home.blobs.put_json(transcript.record()),
         )
 
+    def _grade_groups(
+        self, fanout: Fanout, requests: Sequence[GroupRequest], groups: list[list[Rollout]]
+    ) -> list[list[GradedGroup]]:
+        """Grade every group's rollouts. Raise if too many are missing or could not be graded."""
+        home = self._home
+        rollouts = [rollout for group in groups for rollout in group]
+        grades = grade_rollouts(home, fanout, (request.case for request in requests), rollouts, quick=True)
+        requested = sum(request.samples for request in requests)
+        errors = [grade.reasons[0] for grade in grades if grade.verdict == "error"]
+        errors += ["a sandbox for the agent's commands did not start"] * (requested - len(rollouts))
+        _report_errors(errors, requested)
+        graded = {}
+        for rollout, grade in zip(rollouts, grades, strict=True):
+            if rollout.attempt:
+                solved = bool(is_success(home, rollout, grade))
+                graded[rollout.id] = GradedGroup(rollout, rollout.attempt, grade, solved, forfeits(home, rollout))
+        return [[graded[rollout.id] for rollout in group if rollout.id in graded] for group in groups]
 
-_Played = tuple[_Plan, list[Transcript]]
+
+def _run_in_batches(runner: EpisodeRunner, pending: deque[_GroupPlan]) -> Iterator[_SampledGroup]:
+    """Run many groups turn by turn together, for a sampler that batches only the requests of one call."""
+    while pending:
+        count = min(_GROUPS_PER_BATCH, len(pending))
+        yield from _run_together(runner, [pending.popleft() for _ in range(count)])
 
 
-def _played(table: EpisodeRunner, plans: list[_Plan]) -> list[_Played]:
-    groups = [
-        (one, [Transcript(one.brief, one.prompt, seed, one.player.begin()) for seed in one.seeds.values()])
-        for one in plans
-    ]
-    table.play([transcript for _, group in groups for transcript in group])
+def _run_concurrently(runner: EpisodeRunner, pending: deque[_GroupPlan]) -> Iterator[_SampledGroup]:
+    """Run each group on a thread, at its own pace, for a server that does its own batching.
+
+    Twice as many episodes are under way as the server is sent requests at once.
+    """
+    groups_at_once = math.ceil(2 * runner.sampler.concurrency / pending[0].request.samples)
+    started = deque[Future[list[_SampledGroup]]]()
+    with _cancelling_pool(groups_at_once) as pool:
+        while pending or started:
+            if pending and len(started) < groups_at_once:
+                started.append(pool.submit(_run_together, runner, [pending.popleft()]))
+            else:
+                yield from started.popleft().result()
+
+
+def _run_together(runner: EpisodeRunner, plans: list[_GroupPlan]) -> list[_SampledGroup]:
+    """Run all the episodes of these groups to their end."""
+    groups = []
+    for plan in plans:
+        seeds = plan.seeds.values()
+        groups.append((plan, [Transcript(plan.opening, plan.prompt, seed, plan.agent.start_episode()) for seed in seeds]))
+    runner.run([transcript for _, transcripts in groups for transcript in transcripts])
     return groups
+
+
+@contextmanager
+def _cancelling_pool(threads: int) -> Iterator[ThreadPoolExecutor]:
+    """Yield a thread pool that is not waited for. After an error or Ctrl-C, episodes then end at their next turn."""
+    pool = ThreadPoolExecutor(threads)
+    try:
+        yield pool
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _report_errors(errors: Sequence[str], rollouts: int) -> None:
+    """Log a few errors, which rewards and rates leave out. Raise for many, which mean that the sandbox is down."""
+    if errors:
+        message = f"{len(errors)} of {rollouts} rollouts could not be graded: {errors[0]}"
+        if len(errors) > _TOLERATED_ERROR_SHARE * rollouts:
+            raise SandboxError(message)
+        say(message)

@@ -1,4 +1,4 @@
-"""Supervised steps on gold fixes, for a model too small to earn any reward without them."""
+"""The warm start: supervised training on gold fixes, for a model too small to earn any reward without it."""
 
 import itertools
 import math
@@ -8,19 +8,24 @@ from swe_flywheel.infra.hashing import seeded, stable_id
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.jobs.process import Starter
 from swe_flywheel.infra.progress import progress_bar, say
+from swe_flywheel.infra.settings.training import TrainingSettings
 from swe_flywheel.trainer.agents.edit_prompt import CAPABLE_PARAMETERS
 from swe_flywheel.trainer.agents.episode import as_group
 from swe_flywheel.trainer.job_folder import Batch, Group
 from swe_flywheel.trainer.records import Checkpoint
-from swe_flywheel.trainer.rl.curriculum import cases_within_reach, schedule, training_split
+from swe_flywheel.trainer.rl.curriculum import cases_within_reach, shuffled_passes, training_split
 from swe_flywheel.trainer.rl.launch import prepare_job, running_job, store_checkpoint
 from swe_flywheel.trainer.rl.rollouts import Policy
 from swe_flywheel.verifiers.grading.cases import Case
 
-_WARM_BATCH, _WARM_EXAMPLES, _WARM_PASSES = 2, 128, 2
+_EXAMPLES_PER_STEP = 2
+# Unless the settings give a number, it trains on this many examples or passes over the tasks, whichever is fewer.
+_MOST_EXAMPLES = 128
+_MOST_PASSES = 2
 
 
 def needs_warm_start(home: Home, start: Checkpoint) -> bool:
+    """Return whether `start` is a base model that is small, or for which the settings ask for a warm start."""
     count = home.settings.training.warm_start_examples
     if start.kind != "base" or count == 0:
         return False
@@ -28,41 +33,51 @@ def needs_warm_start(home: Home, start: Checkpoint) -> bool:
 
 
 def warm_start(home: Home, start: Checkpoint, cases: Sequence[Case], on_pool: Starter | None = None) -> Checkpoint:
-    """Teach a small base model the form of an answer on the training split's gold fixes, or it earns no reward."""
+    """Teach a base model the form of an answer, on the training split's gold fixes, and return the new checkpoint.
+
+    Return `start` itself if it needs no warm start, or if no gold fix fits.
+    """
     if not needs_warm_start(home, start):
         return start
-    policy, options = Policy(home, start), home.settings.training
-    count = options.warm_start_examples
-    if not (teachable := cases_within_reach(policy, training_split(cases))):
+    options = home.settings.training
+    policy = Policy(home, start)
+    teachable = cases_within_reach(policy, training_split(cases))
+    if not teachable:
         say("No gold fix fits the token budget, so there is no warm start.")
         return start
-    seed = f"{start.id}/{options.seed}" if options.seed else start.id
-    lessons = itertools.islice(schedule(teachable, seed), count or min(_WARM_EXAMPLES, _WARM_PASSES * len(teachable)))
-    groups, chance = [], seeded(seed, "lessons")
-    for case, effort in lessons:
-        player = policy.player(case)
-        groups.append(as_group(policy.sampler, player.brief(effort), player.lesson(effort, chance)))
-    if not (
-        groups := [
-            one for one in groups if len(one["prompt"] + one["samples"][0]["tokens"]) <= policy.sampler.context_tokens
-        ]
-    ):
+    examples = _encode_examples(policy, start, teachable, options)
+    if not examples:
         say("No gold fix fits the model's context, so there is no warm start.")
         return start
-    is_lora = options.weights == "lora"
-    setting = options.warm_start_learning_rate, options.lora_rank if is_lora else "full"
-    name = stable_id(start.id, groups, *setting, *home.settings.serving.simulated)
-    return home.store.get(Checkpoint, name) or _supervise(home, start, name, groups, on_pool)
+    rank = options.lora_rank if options.weights == "lora" else "full"
+    job_id = stable_id(start.id, examples, options.warm_start_learning_rate, rank, *home.settings.serving.simulated)
+    return home.store.get(Checkpoint, job_id) or _run_supervised_job(home, start, job_id, examples, on_pool)
 
 
-def _supervise(home: Home, start: Checkpoint, name: str, groups: list[Group], on_pool: Starter | None) -> Checkpoint:
-    steps = math.ceil(len(groups) / _WARM_BATCH)
-    folder = prepare_job(home, name, start, "supervised", steps)
-    say(f"Warm start on {len(groups)} gold fixes from the training split")
+def _encode_examples(policy: Policy, start: Checkpoint, cases: list[Case], options: TrainingSettings) -> list[Group]:
+    """Draw worked examples for the cases and encode them, leaving out those that do not fit the model's context."""
+    seed = f"{start.id}/{options.seed}" if options.seed else start.id
+    count = options.warm_start_examples or min(_MOST_EXAMPLES, _MOST_PASSES * len(cases))
+    rng = seeded(seed, "lessons")
+    examples = []
+    for case, effort in itertools.islice(shuffled_passes(cases, seed), count):
+        agent = policy.agent_for(case)
+        example = as_group(policy.sampler, agent.brief(effort), agent.lesson(effort, rng))
+        if len(example["prompt"]) + len(example["samples"][0]["tokens"]) <= policy.sampler.context_tokens:
+            examples.append(example)
+    return examples
+
+
+def _run_supervised_job(
+    home: Home, start: Checkpoint, job_id: str, examples: list[Group], on_pool: Starter | None
+) -> Checkpoint:
+    steps = math.ceil(len(examples) / _EXAMPLES_PER_STEP)
+    folder = prepare_job(home, job_id, start, "supervised", steps)
+    say(f"Warm start on {len(examples)} gold fixes from the training split")
     for step in range(1, steps + 1):
-        folder.write_batch(step, Batch(groups=groups[(step - 1) * _WARM_BATCH : step * _WARM_BATCH]))
-    with running_job(home, folder, on_pool) as wait_for, progress_bar("Warm start", steps) as advance:
+        folder.write_batch(step, Batch(groups=examples[(step - 1) * _EXAMPLES_PER_STEP : step * _EXAMPLES_PER_STEP]))
+    with running_job(home, folder, on_pool) as wait_for_step, progress_bar("Warm start", steps) as advance:
         for step in range(1, steps + 1):
-            wait_for(step)
+            wait_for_step(step)
             advance(1)
     return store_checkpoint(home, folder, start, "warm start")

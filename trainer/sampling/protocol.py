@@ -1,80 +1,129 @@
-"""Token records, and the protocol of whatever samples them."""
+"""The `Sampler` protocol, and the requests, completions and chat messages that pass through it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Literal, NotRequired, Protocol, runtime_checkable
+
+from typing_extensions import TypedDict
 
 from swe_flywheel.trainer.sampling.metrics import ThroughputMeter
 
-Message = dict[str, Any]
-Tool = dict[str, Any]
+CHARACTERS_PER_TOKEN = 3
+"""For estimating a text's length where there is no tokenizer."""
+
+
+class ToolCall(TypedDict, total=False):
+    """A tool call as an endpoint returned it. It is sent back unchanged, and any key may be missing."""
+
+    id: str
+    type: str
+    function: object
+    """It should hold a `name` and `arguments`, but nothing has checked that."""
+
+
+class Message(TypedDict):
+    """A chat message, in the form of OpenAI's API."""
+
+    role: Literal["system", "user", "assistant", "tool"]
+    content: str
+    tool_calls: NotRequired[list[ToolCall]]
+    tool_call_id: NotRequired[str]
+    """In a tool's message, the call that it answers."""
+
+
+class ToolFunction(TypedDict):
+    """The description of a function that a model may call."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    """A JSON Schema."""
+
+
+class Tool(TypedDict):
+    """A tool that is offered to a model, in the form of OpenAI's API."""
+
+    type: Literal["function"]
+    function: ToolFunction
+
+
+def text_messages(messages: Iterable[Mapping[str, Any]]) -> list[Message]:
+    """Convert mappings that have a `role` and a `content` to `Message`s."""
+    return [Message(role=message["role"], content=message["content"]) for message in messages]
 
 
 @dataclass(frozen=True)
 class Request:
+    """A prompt to be completed once for each seed."""
+
     prompt: list[int]
     seeds: list[int]
     budget: int
     """The most tokens that a completion may have. At least one."""
     messages: Sequence[Message] = ()
-    """What the prompt says, for a sampler that takes no token ids."""
+    """The same prompt as text, for a sampler that takes no token ids."""
     tools: Sequence[Tool] = ()
 
 
 @dataclass(frozen=True)
 class Completion:
-    """Exactly what was sampled. Training uses these ids and never tokenises the text again."""
+    """Exactly what was sampled. Training uses these token ids, and never tokenises the text again."""
 
     tokens: list[int]
     logprobs: list[float]
     text: str
     seconds: float
     usage: tuple[int, int] | None = None
-    """Tokens read and written, from a sampler that gives no ids."""
-    tool_calls: Sequence[dict[str, Any]] = ()
-    """From a sampler that keeps them apart from the text."""
+    """The numbers of tokens read and written, from a sampler that gives no ids."""
+    tool_calls: Sequence[ToolCall] = ()
+    """From a sampler that returns them apart from the text."""
     refused: bool = False
-    """The server found the context full."""
+    """The server refused the request because the context was full."""
 
 
 class Sampler(Protocol):
-    @property
-    def parameters(self) -> int: ...
+    """Samples completions from one model."""
 
     @property
-    def context_tokens(self) -> int: ...
+    def parameters(self) -> int:
+        """The number of the model's parameters."""
+
+    @property
+    def context_tokens(self) -> int:
+        """The most tokens that a prompt and its completion may have together."""
 
     @property
     def concurrency(self) -> int:
-        """How many completions it takes at once from several threads. At 1, it batches what one call asks for."""
+        """How many completions several threads may ask for at once. At 1, it batches the requests of one call."""
 
     def load(self, adapter: Path | None) -> None:
-        """Sample from this LoRA adapter or these full weights from now on, or from the base model."""
+        """Sample from this LoRA adapter or these full weights from now on, or from the base model if None."""
 
-    def encode_prompt(self, messages: Sequence[Message], tools: Sequence[Tool] = ()) -> list[int]: ...
+    def encode_prompt(self, messages: Sequence[Message], tools: Sequence[Tool] = ()) -> list[int]:
+        """Encode a conversation, up to the point where the model's reply begins."""
 
     def encode_reply(self, text: str) -> list[int]:
-        """With the token that ends a turn. Only for replies that no model sampled."""
+        """Encode a reply that no model sampled, with the token that ends a turn."""
 
     def encode_answers(self, reply: Sequence[int], answers: Sequence[Message]) -> list[int]:
-        """All that lies between a reply and the next."""
+        """Encode all that lies between `reply` and the model's next reply: the answers, and the template's markup."""
 
     def sample(self, requests: Sequence[Request], temperature: float) -> Iterator[list[Completion]]:
-        """For each request in turn, one completion per seed, from the whole distribution. 0 is greedy."""
+        """Yield each request's completions, in order, one for each seed.
+
+        Tokens are drawn from the whole distribution, with no top-p or top-k. A temperature of 0 is greedy.
+        """
 
     def close(self) -> None:
-        """End what it started. Sampling starts it again."""
+        """Stop any server that it started. Sampling again restarts it."""
 
 
 @runtime_checkable
-class OwnSampler(Protocol):
-    """What a sampler also offers when the weights are in our hands."""
+class SpeculatingSampler(Protocol):
+    """The further abilities of a sampler whose weights we control, which an endpoint lacks."""
 
     meter: ThroughputMeter
 
     def use_draft(self, draft: Path | None) -> None:
-        """Speculate with this draft, if the settings ask for one. Call it after `load`."""
-
-
-CHARACTERS_PER_TOKEN = 3
+        """Speculate with this draft model, if the settings ask for one. Call it after `load`."""
