@@ -1,7 +1,6 @@
-"""The agent, the sampler, rewards, the training job, checkpoints and evaluation."""
+"""The trainer layer: it samples rollouts from a model, trains the model on their rewards, and evaluates it.
 
-import logging
-
-# transformers imports torchao wherever it is installed, and that warns of kernels and types that we do not use.
-logging.getLogger("torchao").addFilter(lambda record: not record.getMessage().startswith("Failed to load"))
-logging.getLogger("torch.utils._pytree").addFilter(lambda record: "register_constant" not in record.getMessage())
+Start at `rl/loop.py`, the coordinator. It runs `agents` against a sampler from `sampling`, and passes batches through
+`job_folder` to `job`, the process that updates the weights. `modeling` is the torch code that the job and the samplers
+share, `checkpoints` keeps the results, and `evaluation` and `suites` decide whether one is promoted.
+"""

@@ -13,7 +13,8 @@ from swe_flywheel.infra.text import choice, one_line
 from swe_flywheel.trainer.checkpoints.drafts import find_draft
 from swe_flywheel.trainer.checkpoints.registry import adapter_folder, resolve_model
 from swe_flywheel.trainer.job_folder import DRAFT, is_adapter
-from swe_flywheel.trainer.sampling.capabilities import obstacles, this_machine
+from swe_flywheel.trainer.sampling.capabilities import obstacles
+from swe_flywheel.trainer.sampling.hardware import this_machine
 from swe_flywheel.trainer.sampling.factory import is_endpoint, require_training_packages
 
 _ADAPTER = "adapter"
@@ -84,6 +85,9 @@ def _require_exportable(out: Path) -> None:
 
 def _quantize(name: str, model: str, precision: str, folder: Path) -> None:
     """Write the quantized `model` to `folder`. `name` is what the user called it."""
+    from swe_flywheel.trainer.modeling.internals.torchao_internals import silence_import_warnings
+
+    silence_import_warnings()
     from swe_flywheel.trainer.modeling.quantized_export import convert
 
     try:

@@ -1,4 +1,4 @@
-"""The processes of one job. Under `torchrun` each holds a shard of the model and of the optimiser, through FSDP2."""
+"""The processes (ranks) of one job. Under `torchrun`, FSDP2 gives each a shard of the model and of the optimiser."""
 
 import os
 from typing import Any, NamedTuple
@@ -10,58 +10,70 @@ from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor, distribute_tensor
 
 from swe_flywheel.trainer.job.torchrun import STORE_VARIABLE
+from swe_flywheel.trainer.modeling.internals.transformers_internals import decoder_layers
 from swe_flywheel.trainer.modeling.loading import default_device
 
 
 class Ranks(NamedTuple):
-    own: int = 0
+    """This process's rank and the number of ranks, with the operations that they all do together."""
+
+    rank: int = 0
     size: int = 1
 
-    def wait(self) -> None:
+    @property
+    def is_first(self) -> bool:
+        """Whether this is the rank that writes the job's files."""
+        return self.rank == 0
+
+    def barrier(self) -> None:
+        """Wait until every rank has come here."""
         if self.size > 1:
             dist.barrier()
 
-    def total(self, values: list[float]) -> list[float]:
+    def sum(self, values: list[float]) -> list[float]:
+        """Return each value's sum over the ranks."""
         summed = torch.tensor(values, dtype=torch.float64, device=default_device())
         if self.size > 1:
             dist.all_reduce(summed)
         return summed.tolist()
 
     def shard(self, model: Any, dtype: torch.dtype) -> None:
-        """Shards are kept in 32 bits and gathered in `dtype`. One layer at a time is whole on the device."""
+        """Shard the model over the ranks. Shards are kept in 32 bits, and one layer at a time is gathered in `dtype`."""
         mesh = init_device_mesh(default_device(), (self.size,))
         precision = MixedPrecisionPolicy(param_dtype=dtype, reduce_dtype=torch.float32, cast_forward_inputs=False)
-        layers = [module for module in model.modules() if type(module).__name__ in (model._no_split_modules or ())]
-        for module in (*reversed(layers), model):
+        for module in (*reversed(decoder_layers(model)), model):
             fully_shard(module.float(), mesh=mesh, mp_policy=precision)
 
     def leave(self) -> None:
+        """Close the connection to the other ranks."""
         if self.size > 1:
             dist.destroy_process_group()
 
 
-ALONE = Ranks()
+SINGLE_RANK = Ranks()
 
 
-def join() -> Ranks:
-    """Meet the other ranks: through a file if we launched them, or else as the user's own `torchrun` has arranged."""
-    if (size := int(os.environ.get("WORLD_SIZE", "1"))) == 1:
-        return ALONE
-    if default_device() == "cuda":
+def join_ranks() -> Ranks:
+    """Connect to the other ranks: through a file if we launched them, or else as the user's `torchrun` arranged."""
+    size = int(os.environ.get("WORLD_SIZE", "1"))
+    if size == 1:
+        return SINGLE_RANK
+    on_gpu = default_device() == "cuda"
+    if on_gpu:
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
     path = os.environ.get(STORE_VARIABLE)
     store = dist.FileStore(path, size) if path else None  # type: ignore[attr-defined]
-    backend = "nccl" if default_device() == "cuda" else "gloo"
-    dist.init_process_group(backend, store=store, rank=int(os.environ["RANK"]), world_size=size)
+    dist.init_process_group("nccl" if on_gpu else "gloo", store=store, rank=int(os.environ["RANK"]), world_size=size)
     return Ranks(dist.get_rank(), dist.get_world_size())
 
 
-def whole(value: torch.Tensor) -> torch.Tensor:
-    """Every rank must ask."""
-    return value.full_tensor() if isinstance(value, DTensor) else value
+def gather(tensor: torch.Tensor) -> torch.Tensor:
+    """Return the whole of a tensor, of any shape, that may be sharded. Every rank must call this together."""
+    return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
 
 
-def sharded_like(weight: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
-    if not isinstance(weight, DTensor) or value.shape != weight.shape:
-        return value
-    return distribute_tensor(value, weight.device_mesh, weight.placements, src_data_rank=None)
+def shard_like(weight: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
+    """Shard a whole tensor as `weight` is sharded. One of another shape, such as a step count, is returned as it is."""
+    if not isinstance(weight, DTensor) or tensor.shape != weight.shape:
+        return tensor
+    return distribute_tensor(tensor, weight.device_mesh, weight.placements, src_data_rank=None)

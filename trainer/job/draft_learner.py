@@ -1,8 +1,11 @@
-"""Teaching a draft to guess what the model in training says. Under `torchrun`, every rank does all of it."""
+"""Training a draft model to guess the tokens of the target, which is the model being trained.
+
+The draft is small and is not sharded: under `torchrun`, every rank does all of this work.
+"""
 
 import copy
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from pathlib import Path
 from random import Random
@@ -10,148 +13,212 @@ from typing import Any, NamedTuple
 
 import torch
 
-from swe_flywheel.trainer.job.distributed import ALONE, Ranks, whole
+from swe_flywheel.trainer.job.distributed import SINGLE_RANK, Ranks, gather
 from swe_flywheel.trainer.job.learner import Learner
 from swe_flywheel.trainer.job_folder import DRAFT, OPTIMISER, Batch, DraftFit, Group, JobSpec
-from swe_flywheel.trainer.modeling.draft_model import DSpark, Vocabulary, config_for
+from swe_flywheel.trainer.modeling.draft_model import DSpark, Vocabulary, draft_config
 from swe_flywheel.trainer.modeling.loading import compute_dtype, default_device
-from swe_flywheel.trainer.modeling.logprobs import read_pack
-from swe_flywheel.trainer.modeling.packing import Pack, packs
+from swe_flywheel.trainer.modeling.logprobs import forward_pack
+from swe_flywheel.trainer.modeling.packing import Pack, pack_groups
 
-_FIRST_RATE, _ONLINE_RATE = 1e-3, 3e-4
-_ANCHORS, _LIKELIEST = 64, 8
-_HELD_OUT_EVERY, _PATIENCE, _MOST_EPOCHS, _LEAST_GAIN = 8, 2, 40, 0.01
-_KEPT_BYTES = 4 << 30
+_FIRST_LEARNING_RATE = 1e-3
+_ONLINE_LEARNING_RATE = 3e-4
+_MAX_GRADIENT_NORM = 1.0
+_SPANS_PER_PACK = 64
+_TOP_TOKENS = 8
+"""The draft learns the target's probabilities for this many of its likeliest tokens."""
+_ROWS_AT_ONCE = 256
+_CACHED_BYTES = 4 << 30
+
+_HELD_OUT_EVERY = 8
+_MOST_EPOCHS = 40
+# `fit` stops once this many epochs have not lowered the held-out loss by this share.
+_PATIENCE = 2
+_LEAST_GAIN = 0.01
 
 
-class Lesson(NamedTuple):
-    """What the target made of a pack."""
+class TargetOutput(NamedTuple):
+    """What the target computed for a pack, which the draft learns from."""
 
     pack: Pack
     features: torch.Tensor
-    chances: torch.Tensor
-    """Of its likeliest tokens at each of the pack's targets."""
-    likeliest: torch.Tensor
+    """[tokens, layers_read * hidden]"""
+    top_probabilities: torch.Tensor
+    """[targets, top]: the probabilities of `top_tokens`."""
+    top_tokens: torch.Tensor
+    """[targets, top]: the likeliest tokens in place of each of the pack's targets."""
 
 
-def runs_of(pack: Pack, size: int) -> list[range]:
-    """Among the pack's targets, each anchor with up to `size` that follow it in the same turn."""
-    runs = []
-    for row in dict.fromkeys(row for _, row in pack.rows):
-        end = row.stop
-        for at in reversed(row[:-1]):
-            if pack.positions[pack.readers[at + 1]] != pack.positions[pack.readers[at]] + 1:
-                end = at + 1
+_LazyOutput = Callable[[], TargetOutput]
+
+
+def training_spans(pack: Pack, block_size: int) -> list[range]:
+    """Return the spans of a pack's targets that a draft can learn: an anchor, and up to `block_size` tokens after it.
+
+    A span stays within one turn, since the draft should not guess what follows a tool's output.
+    """
+    spans = []
+    for targets in dict.fromkeys(packed.targets for packed in pack.samples):
+        end_of_turn = targets.stop
+        for anchor in reversed(targets[:-1]):
+            is_followed = pack.positions[pack.predictors[anchor + 1]] == pack.positions[pack.predictors[anchor]] + 1
+            if is_followed:
+                spans.append(range(anchor, min(end_of_turn, anchor + block_size + 1)))
             else:
-                runs.append(range(at, min(end, at + size + 1)))
-    return runs
+                end_of_turn = anchor + 1
+    return spans
 
 
 class DraftLearner:
-    def __init__(self, spec: JobSpec, target: Learner, resumed: Path | None = None, ranks: Ranks = ALONE) -> None:
-        self._spec, self._target, self._ranks = spec, target, ranks
-        start = resumed / DRAFT if resumed else spec.draft and Path(spec.draft)
+    """A draft model and its optimiser. It starts from `resume_from`, or else `spec.draft`, or else random weights."""
+
+    def __init__(
+        self, spec: JobSpec, target: Learner, resume_from: Path | None = None, ranks: Ranks = SINGLE_RANK
+    ) -> None:
+        self._spec = spec
+        self._target = target
+        self._ranks = ranks
         torch.manual_seed(spec.seed)
-        config = target.model.config.get_text_config()
-        self.draft = (DSpark.load(start) if start else DSpark(config_for(config, spec.draft_tokens))).to(
-            default_device()
-        )
-        rate = _ONLINE_RATE if start else _FIRST_RATE
+        if resume_from:
+            draft = DSpark.load(resume_from / DRAFT)
+        elif spec.draft:
+            draft = DSpark.load(Path(spec.draft))
+        else:
+            draft = DSpark(draft_config(target.model.config.get_text_config(), spec.draft_tokens))
+        self.draft = draft.to(default_device())
+        rate = _ONLINE_LEARNING_RATE if resume_from or spec.draft else _FIRST_LEARNING_RATE
         self._optimiser = torch.optim.AdamW(self.draft.parameters(), lr=rate, weight_decay=0.0, fused=True)
-        if resumed:
-            self._optimiser.load_state_dict(torch.load(resumed / DRAFT / OPTIMISER, "cpu", weights_only=True))
+        if resume_from:
+            self._optimiser.load_state_dict(torch.load(resume_from / DRAFT / OPTIMISER, "cpu", weights_only=True))
 
     def update(self, batch: Batch, step: int) -> float:
-        """One pass over the batch."""
-        return self._pass(self._lessons(batch["groups"]), Random(f"{self._spec.seed}/{step}"))
+        """Train for one epoch on a batch, and return the mean loss."""
+        return self._run_epoch(self._target_outputs(batch["groups"]), Random(f"{self._spec.seed}/{step}"))
 
     def fit(self, batch: Batch) -> DraftFit:
-        """Until the loss on held-out groups stops falling. It ends with the weights that did best on them."""
-        groups, chance = batch["groups"], Random(self._spec.seed)
-        taught = self._lessons([one for at, one in enumerate(groups) if at % _HELD_OUT_EVERY] or groups)
-        held_out, losses, best = self._lessons(groups[::_HELD_OUT_EVERY]), list[float](), None
-        while len(losses) < _MOST_EPOCHS and not _has_levelled(losses):
-            self._pass(taught, chance)
-            losses.append(self._tested(held_out))
+        """Train until the loss on held-out groups stops falling, and keep the weights that did best on them."""
+        groups = batch["groups"]
+        training_groups = [group for index, group in enumerate(groups) if index % _HELD_OUT_EVERY]
+        training = self._target_outputs(training_groups or groups)
+        held_out = self._target_outputs(groups[::_HELD_OUT_EVERY])
+        rng = Random(self._spec.seed)
+        losses: list[float] = []
+        best_weights = {}
+        while len(losses) < _MOST_EPOCHS and not _has_plateaued(losses):
+            self._run_epoch(training, rng)
+            losses.append(self._evaluate(held_out))
             print(f"draft epoch {len(losses)}: held-out loss {losses[-1]:.3f}", flush=True)
-            best = copy.deepcopy(self.draft.state_dict()) if losses[-1] == min(losses) else best
-        self.draft.load_state_dict(best or {})
-        return {"draft_loss": min(losses), "epochs": len(losses), "plateau": _has_levelled(losses)}
+            if losses[-1] == min(losses):
+                best_weights = copy.deepcopy(self.draft.state_dict())
+        self.draft.load_state_dict(best_weights)
+        return DraftFit(draft_loss=min(losses), epochs=len(losses), plateau=_has_plateaued(losses))
 
     def loss(self, batch: Batch) -> float:
-        """With no update."""
-        return self._tested(self._lessons(batch["groups"]))
-
-    @torch.no_grad()
-    def _tested(self, lessons: list[Callable[[], Lesson]]) -> float:
-        return self._ranks.total([self._pass(lessons, Random(0)) / self._ranks.size])[0]
+        """Return the mean loss on a batch, without training on it."""
+        return self._evaluate(self._target_outputs(batch["groups"]))
 
     def save(self, folder: Path) -> None:
-        if self._ranks.own == 0:
+        """Write the draft and its optimiser's state into a step's folder. Only the first rank writes."""
+        if self._ranks.is_first:
             self.draft.save(folder / DRAFT)
             torch.save(self._optimiser.state_dict(), folder / DRAFT / OPTIMISER)
 
-    def _lessons(self, groups: Sequence[Group]) -> list[Callable[[], Lesson]]:
-        """As many as fit in memory are read once, and the others at each pass."""
-        return list(self._kept([one for one in packs(groups, self._target.limit) if runs_of(one, 1)]))
+    @torch.no_grad()
+    def _evaluate(self, outputs: list[_LazyOutput]) -> float:
+        """Return the mean loss, averaged over the ranks so that they all stop at the same epoch."""
+        (loss,) = self._ranks.sum([self._run_epoch(outputs, Random(0)) / self._ranks.size])
+        return loss
 
-    def _kept(self, every: list[Pack]) -> Iterator[Callable[[], Lesson]]:
-        room = _KEPT_BYTES if self._spec.objective == "draft" else 0
-        for pack in every:
-            room -= len(pack.tokens) * self.draft.fc.in_features * compute_dtype().itemsize
-            read = partial(self._read, pack)
-            yield cache(read) if room > 0 else read
+    def _target_outputs(self, groups: Sequence[Group]) -> list[_LazyOutput]:
+        """Pack the groups, and return for each pack a function that runs the target on it.
 
-    def _read(self, pack: Pack) -> Lesson:
-        with self._target.reading():
-            output = read_pack(self._target.model, pack, output_hidden_states=True)
-        parts = [
-            (part.float() / self._spec.temperature).softmax(-1).topk(_LIKELIEST) for part in output.logits[0].split(256)
+        In a job that runs many epochs, as many of the results as fit in memory are cached.
+        """
+        bytes_left = _CACHED_BYTES if self._spec.objective == "draft" else 0
+        outputs: list[_LazyOutput] = []
+        for pack in pack_groups(groups, self._target.pack_limit):
+            if training_spans(pack, 1):
+                bytes_left -= len(pack.tokens) * self.draft.fc.in_features * compute_dtype().itemsize
+                run = partial(self._run_target, pack)
+                outputs.append(cache(run) if bytes_left > 0 else run)
+        return outputs
+
+    def _run_target(self, pack: Pack) -> TargetOutput:
+        with self._target.inference():
+            output = forward_pack(self._target.model, pack, output_hidden_states=True)
+        tops = [
+            (logits.float() / self._spec.temperature).softmax(-1).topk(_TOP_TOKENS)
+            for logits in output.logits[0].split(_ROWS_AT_ONCE)
         ]
-        chances, likeliest = (torch.cat(column) for column in zip(*parts, strict=True))
-        return Lesson(pack, self.draft.features(output.hidden_states), chances, likeliest)
+        return TargetOutput(
+            pack,
+            features=self.draft.features(output.hidden_states),
+            top_probabilities=torch.cat([top.values for top in tops]),
+            top_tokens=torch.cat([top.indices for top in tops]),
+        )
 
-    def _pass(self, lessons: list[Callable[[], Lesson]], chance: Random) -> float:
-        model, total, dtype = self._target.model, 0.0, compute_dtype()
-        layers = model.get_input_embeddings(), model.get_output_embeddings()
-        words = Vocabulary(*(whole(one.weight.detach()).to(dtype) for one in layers))
-        for read in chance.sample(lessons, len(lessons)):
-            runs = runs_of((lesson := read()).pack, self.draft.config.block_size)
+    def _run_epoch(self, outputs: list[_LazyOutput], rng: Random) -> float:
+        """Go through the packs in random order and return the mean loss. With gradients on, take a step on each."""
+        model = self._target.model
+        dtype = compute_dtype()
+        vocabulary = Vocabulary(
+            embeddings=gather(model.get_input_embeddings().weight.detach()).to(dtype),
+            head=gather(model.get_output_embeddings().weight.detach()).to(dtype),
+        )
+        total = 0.0
+        for get_output in rng.sample(outputs, len(outputs)):
+            output = get_output()
+            spans = training_spans(output.pack, self.draft.config.block_size)
+            spans = rng.sample(spans, min(_SPANS_PER_PACK, len(spans)))
             with torch.autocast(default_device(), torch.bfloat16, enabled=dtype != torch.float32):
-                loss = _loss(self.draft, words, lesson, chance.sample(runs, min(_ANCHORS, len(runs))))
+                loss = _draft_loss(self.draft, vocabulary, output, spans)
             total += loss.item()
             if loss.requires_grad:
                 loss.backward()
-                torch.nn.utils.clip_grad_norm_(self.draft.parameters(), 1.0)
+                torch.nn.utils.clip_grad_norm_(self.draft.parameters(), _MAX_GRADIENT_NORM)
                 self._optimiser.step()
                 self._optimiser.zero_grad()
-        return total / max(1, len(lessons))
+        return total / max(1, len(outputs))
 
 
-def _has_levelled(losses: list[float]) -> bool:
-    earlier = min(losses[:-_PATIENCE], default=math.inf)
-    return min(losses[-_PATIENCE:], default=0) > earlier * (1 - _LEAST_GAIN)
+def _has_plateaued(losses: list[float]) -> bool:
+    best_earlier = min(losses[:-_PATIENCE], default=math.inf)
+    best_recent = min(losses[-_PATIENCE:], default=0)
+    return best_recent > best_earlier * (1 - _LEAST_GAIN)
 
 
-def _loss(draft: DSpark, words: Vocabulary, lesson: Lesson, runs: list[range]) -> torch.Tensor:
-    """Cross-entropy from the target's distribution, and from the chance of acceptance. Early places count more."""
-    pack, size = lesson.pack, draft.config.block_size
+def _draft_loss(draft: DSpark, vocabulary: Vocabulary, output: TargetOutput, spans: list[range]) -> torch.Tensor:
+    """Return the draft's loss on these spans, as a scalar.
+
+    It is the cross-entropy of the guesses against the target's distribution, plus that of the confidence head against
+    the chance that the top guess is accepted. Early offsets in a block count more.
+    """
+    pack = output.pack
+    device = output.features.device
 
     def tensor(values: Any) -> torch.Tensor:
-        return torch.tensor(values, device=lesson.features.device)
+        return torch.tensor(values, device=device)
 
-    targets, sees = tensor(pack.targets), torch.zeros(len(runs), len(pack.tokens), dtype=torch.bool)
-    for row, run in enumerate(runs):
-        for seen in pack.seen_from(pack.readers[run.start]):
-            sees[row, seen.start : seen.stop] = True
-    context = draft.context(lesson.features, tensor(pack.positions))
-    blocks = draft.blocks(context, sees.to(targets.device), targets[[run.start for run in runs]], words)
-    rows, places, asked = tensor([(row, *one) for row, run in enumerate(runs) for one in enumerate(run[1:])]).T
-    bias, odds = draft.after(hidden := blocks[rows, places], targets[asked - 1])
-    logprobs = (draft.base_logits(hidden, words) + bias).log_softmax(-1, dtype=torch.float32)
-    chances, likeliest = lesson.chances[asked], lesson.likeliest[asked]
-    accepted = (chances * (likeliest == logprobs.argmax(-1, keepdim=True))).sum(-1)
-    losses = -(chances * logprobs.gather(-1, likeliest)).sum(-1)
-    losses += torch.nn.functional.binary_cross_entropy_with_logits(odds.float(), accepted, reduction="none")
-    weights: torch.Tensor = (-places / size).exp()
+    visible = torch.zeros(len(spans), len(pack.tokens), dtype=torch.bool)
+    for row, span in enumerate(spans):
+        for seen in pack.visible_from(pack.predictors[span.start]):
+            visible[row, seen.start : seen.stop] = True
+    targets = tensor(pack.targets)
+    anchors = targets[[span.start for span in spans]]
+    context = draft.context(output.features, tensor(pack.positions))
+    blocks = draft.blocks(context, visible.to(device), anchors, vocabulary)
+
+    # Each of these is [guesses]: a guess's block, its offset there, and the index of the target that it guesses.
+    rows, offsets, indices = tensor(
+        [(row, offset, index) for row, span in enumerate(spans) for offset, index in enumerate(span[1:])]
+    ).T
+    hidden = blocks[rows, offsets]
+    bias, log_odds = draft.heads(hidden, targets[indices - 1])
+    logprobs = (draft.base_logits(hidden, vocabulary) + bias).log_softmax(-1, dtype=torch.float32)
+    probabilities = output.top_probabilities[indices]
+    tokens = output.top_tokens[indices]
+    acceptance = (probabilities * (tokens == logprobs.argmax(-1, keepdim=True))).sum(-1)
+    losses = -(probabilities * logprobs.gather(-1, tokens)).sum(-1)
+    losses += torch.nn.functional.binary_cross_entropy_with_logits(log_odds.float(), acceptance, reduction="none")
+    weights: torch.Tensor = (-offsets / draft.config.block_size).exp()
     return (weights * losses).sum() / weights.sum()

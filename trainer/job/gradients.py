@@ -1,54 +1,61 @@
-"""A batch's gradient."""
+"""Accumulating a batch's gradient, one pack at a time, over all the ranks."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from swe_flywheel.trainer.job.distributed import ALONE, Ranks
+from swe_flywheel.trainer.job.distributed import Ranks
 from swe_flywheel.trainer.job.losses import Loss, policy_loss, supervised_loss
-from swe_flywheel.trainer.job_folder import Batch, JobSpec, LossMetrics, Sample
-from swe_flywheel.trainer.modeling.logprobs import score
-from swe_flywheel.trainer.modeling.packing import Pack, packs, share_of
+from swe_flywheel.trainer.job_folder import Batch, Group, JobSpec, LossMetrics, Sample
+from swe_flywheel.trainer.modeling.logprobs import score_pack
+from swe_flywheel.trainer.modeling.packing import Pack, pack_groups, packs_for_rank
 
-(_IDLE,) = packs([{"prompt": [0], "samples": [Sample(tokens=[0], logprobs=[0.0], advantage=0.0)]}], 1)
+# A rank with no pack left must still take part in the others' passes. It runs this one, with a weight of zero.
+(_FILLER_PACK,) = pack_groups([Group(prompt=[0], samples=[Sample(tokens=[0], logprobs=[0.0], advantage=0.0)])], 1)
 
 
-def accumulate(
+def accumulate_gradient(
     model: Any,
     spec: JobSpec,
     batch: Batch,
-    ranks: Ranks = ALONE,
-    limit: int = 0,
-    precision: Callable[[], AbstractContextManager[Any]] = nullcontext,
+    ranks: Ranks,
+    pack_limit: int,
+    autocast: Callable[[], AbstractContextManager[Any]],
 ) -> LossMetrics:
-    """Add the batch's gradient to the model's, a pack at a time."""
+    """Add the gradient of the batch's loss, averaged over its rollouts, to the model's gradient."""
     rollouts = sum(len(group["samples"]) for group in batch["groups"])
+    packs = list(pack_groups(batch["groups"], pack_limit))
     loss = kl = entropy = tokens = 0.0
-    for pack in share_of(list(packs(batch["groups"], limit)), ranks.own, ranks.size):
-        with precision():
-            scores = score(model, pack or _IDLE, spec.temperature)
-        found = _loss(spec, pack or _IDLE, scores.logprobs)
-        # FSDP takes the mean over ranks, and the recipe wants the sum.
-        (found.value * (ranks.size / rollouts if pack else 0.0)).backward()
+    for pack in packs_for_rank(packs, ranks.rank, ranks.size):
+        with autocast():
+            scores = score_pack(model, pack or _FILLER_PACK, spec.temperature)
+        pack_loss = _pack_loss(spec, pack or _FILLER_PACK, scores.logprobs)
+        # FSDP averages the gradients over the ranks, and we want their sum.
+        weight = ranks.size / rollouts if pack else 0.0
+        (pack_loss.value * weight).backward()
         if pack:
-            places = [place for _, row in pack.rows for place in row]
-            loss, kl = loss + found.value.item(), kl + found.kl
-            entropy, tokens = entropy + scores.entropies[places].sum().item(), tokens + len(places)
-    loss, kl, entropy, tokens = ranks.total([loss, kl, entropy, tokens])
-    return {"loss": loss / max(1, rollouts), "kl": kl / max(1, tokens), "entropy": entropy / max(1, tokens)}
+            indices = pack.target_indices()
+            loss += pack_loss.value.item()
+            kl += pack_loss.kl
+            entropy += scores.entropies[indices].sum().item()
+            tokens += len(indices)
+    loss, kl, entropy, tokens = ranks.sum([loss, kl, entropy, tokens])
+    return LossMetrics(loss=loss / max(1, rollouts), kl=kl / max(1, tokens), entropy=entropy / max(1, tokens))
 
 
-def _loss(spec: JobSpec, pack: Pack, logprobs: torch.Tensor) -> Loss:
+def _pack_loss(spec: JobSpec, pack: Pack, logprobs: torch.Tensor) -> Loss:
+    """Arrange a pack's log-probabilities, [targets], as [rollouts, tokens], and apply the job's loss to them."""
+
     def padded(rows: list[Any]) -> torch.Tensor:
         return pad_sequence([torch.tensor(row) for row in rows], batch_first=True).to(logprobs.device)
 
-    samples, places = zip(*pack.rows, strict=True)
-    rows, mask = logprobs[padded(list(places))], padded([[True] * len(row) for row in places])
+    by_rollout = logprobs[padded([packed.targets for packed in pack.samples])]
+    mask = padded([[True] * len(packed.targets) for packed in pack.samples])
     if spec.objective == "supervised":
-        return supervised_loss(rows, mask)
-    advantages = torch.tensor([sample["advantage"] for sample in samples], device=logprobs.device)
-    sampled = padded([sample["logprobs"] for sample in samples])
-    return policy_loss(rows, sampled, advantages, mask, spec.max_importance_ratio)
+        return supervised_loss(by_rollout, mask)
+    advantages = torch.tensor([packed.sample["advantage"] for packed in pack.samples], device=logprobs.device)
+    sampler_logprobs = padded([packed.sample["logprobs"] for packed in pack.samples])
+    return policy_loss(by_rollout, sampler_logprobs, advantages, mask, spec.max_importance_ratio)

@@ -1,6 +1,7 @@
-"""`torchrun` for one node, with no store that listens: torch's own takes anyone, on every interface.
+"""A `torchrun` for one machine, whose ranks meet through a file.
 
-The variables are set here, since a scheduler need not pass on the launcher's.
+torch's own rendezvous store listens on every interface and accepts anyone. The environment variables that prevent
+that are set here, since a scheduler need not pass on the launcher's.
 """
 
 import os
@@ -8,20 +9,25 @@ import sys
 import tempfile
 
 STORE_VARIABLE = "FLYWHEEL_RANKS_STORE"
-"""The file through which the ranks find each other."""
-ONE_NODE = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo", "NCCL_RAS_ENABLE": "0"}
-"""Keeps ranks on loopback, and turns off NCCL's status port, which answers anyone."""
+"""Names the file through which the ranks find each other."""
+LOOPBACK_ONLY = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo", "NCCL_RAS_ENABLE": "0"}
+"""These keep the ranks on loopback, and turn off NCCL's status port, which answers anyone."""
 
 
 def main() -> None:
+    """Run `torchrun` with this process's arguments, and a rendezvous in a private folder."""
+    # Imported here, since the coordinator reads the constants above and may have no torch loaded.
     from torch.distributed import run
 
-    os.environ["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = "1"
-    os.environ.update(ONE_NODE if sys.platform == "linux" else {})
+    from swe_flywheel.trainer.modeling.internals.torch_internals import NO_SHARED_TCP_STORE
+
+    os.environ.update(NO_SHARED_TCP_STORE)
+    if sys.platform == "linux":
+        os.environ.update(LOOPBACK_ONLY)
     with tempfile.TemporaryDirectory(prefix="flywheel-ranks-") as private:
         os.environ[STORE_VARIABLE] = f"{private}/ranks"
-        meeting = ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", f"--rdzv-endpoint={private}/launcher"]
-        run.main([*meeting, "--local-addr=127.0.0.1", *sys.argv[1:]])
+        rendezvous = ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", f"--rdzv-endpoint={private}/launcher"]
+        run.main([*rendezvous, "--local-addr=127.0.0.1", *sys.argv[1:]])
 
 
 if __name__ == "__main__":

@@ -1,36 +1,45 @@
-"""Attention for decoding under a mask, where transformers would copy the whole KV cache for each group of heads."""
+"""Faster grouped-query attention for decoding under a mask.
+
+With a mask, transformers copies the whole KV cache once for each query head that shares it. Folding those heads into
+the query dimension gives the same result with no copy.
+"""
 
 from typing import Any
 
 import torch
-import transformers
-from transformers.integrations.sdpa_attention import sdpa_attention_forward
-from transformers.masking_utils import sdpa_mask
 
-_NAME, _MOST_QUERIES = "folded_sdpa", 256
+from swe_flywheel.trainer.modeling.internals.transformers_internals import (
+    default_attention,
+    replace_attention,
+    uses_sdpa,
+)
 
-
-def fold_heads(model: Any) -> Any:
-    if model.config._attn_implementation == "sdpa":
-        transformers.AttentionInterface.register(_NAME, _folded)
-        transformers.AttentionMaskInterface.register(_NAME, sdpa_mask)
-        model.set_attn_implementation(_NAME)
-    return model
+_MOST_QUERIES = 256
+_UNSUPPORTED_OPTIONS = ("position_bias", "softcap", "s_aux")
 
 
-def _folded(
+def use_folded_attention(model: Any) -> None:
+    """Make the model use folded attention, if it uses SDPA."""
+    if uses_sdpa(model):
+        replace_attention(model, "folded_sdpa", _folded_attention)
+
+
+def _folded_attention(
     module: Any,
     query: torch.Tensor,
     key: torch.Tensor,
     value: torch.Tensor,
     attention_mask: torch.Tensor | None,
-    **named: Any,
-) -> Any:
-    """The heads that share a key become further queries of one head."""
-    (batch, heads, queries, _), shared, mask = query.shape, key.shape[1], attention_mask
-    is_plain = all(named.get(name) is None for name in ("position_bias", "softcap", "s_aux"))
-    if mask is None or mask.shape[1] != 1 or heads == shared or not 1 < queries <= _MOST_QUERIES or not is_plain:
-        return sdpa_attention_forward(module, query, key, value, mask, **named)
-    folded, sees = query.reshape(batch, shared, -1, query.shape[-1]), mask.repeat(1, 1, heads // shared, 1)
-    mixed = torch.nn.functional.scaled_dot_product_attention(folded, key, value, sees, scale=named.get("scaling"))
-    return mixed.reshape(batch, heads, queries, -1).transpose(1, 2).contiguous(), None
+    **options: Any,
+) -> tuple[torch.Tensor, Any]:
+    """Treat the query heads that share a key head as more queries of one head. Shapes are as in `default_attention`."""
+    batch, heads, queries, head_dim = query.shape
+    kv_heads = key.shape[1]
+    is_worth_folding = heads != kv_heads and 1 < queries <= _MOST_QUERIES
+    is_supported = all(options.get(name) is None for name in _UNSUPPORTED_OPTIONS)
+    if attention_mask is None or attention_mask.shape[1] != 1 or not (is_worth_folding and is_supported):
+        return default_attention(module, query, key, value, attention_mask, **options)
+    folded = query.reshape(batch, kv_heads, -1, head_dim)
+    mask = attention_mask.repeat(1, 1, heads // kv_heads, 1)
+    output = torch.nn.functional.scaled_dot_product_attention(folded, key, value, mask, scale=options.get("scaling"))
+    return output.reshape(batch, heads, queries, -1).transpose(1, 2).contiguous(), None

@@ -1,79 +1,118 @@
-"""Laying a batch's groups out as a few long sequences, in which a prompt is read once for all its samples. Pure."""
+"""Sequence packing: laying a batch out as a few long sequences, in which a group's samples share one copy of the prompt.
+
+This module only arranges lists. `logprobs` turns a pack into tensors and an attention mask.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from swe_flywheel.trainer.job_folder import Group, Sample
 
 
+class PackSegment(NamedTuple):
+    """A prompt or a reply, as indices into a pack's tokens."""
+
+    indices: range
+    prompt: range
+    """The prompt that it also attends to. Empty if it is a prompt itself."""
+
+
+class PackedSample(NamedTuple):
+    """A sample, and the indices of its sampled tokens in a pack's `targets`."""
+
+    sample: Sample
+    targets: range
+
+
 @dataclass
 class Pack:
+    """The input of one forward pass, and which of its outputs score which samples."""
+
     tokens: list[int] = field(default_factory=list)
     positions: list[int] = field(default_factory=list)
-    pieces: list[tuple[range, range]] = field(default_factory=list)
-    """Each run of tokens, with the prompt that it may also attend to."""
-    readers: list[int] = field(default_factory=list)
-    """For each token that is scored, the place whose logits predict it."""
+    """Each token's position in its own sequence, where a reply follows its prompt."""
+    segments: list[PackSegment] = field(default_factory=list)
     targets: list[int] = field(default_factory=list)
-    rows: list[tuple[Sample, range]] = field(default_factory=list)
-    """Each sample, and where its sampled tokens are among `targets`."""
+    """The sampled tokens, which are the ones to score."""
+    predictors: list[int] = field(default_factory=list)
+    """For each target, the index of the token whose logits predict it."""
+    samples: list[PackedSample] = field(default_factory=list)
 
-    def is_plain(self) -> bool:
-        """It holds one sequence, so causal attention needs no mask."""
-        return len(self.pieces) <= 2
+    def is_one_sequence(self) -> bool:
+        """Return whether it holds just a prompt and one reply, so that causal attention needs no mask."""
+        return len(self.segments) <= 2
 
-    def seen_from(self, place: int) -> tuple[range, range]:
-        own, prompt = next(piece for piece in self.pieces if place in piece[0])
-        return prompt, range(own.start, place + 1)
+    def target_indices(self) -> list[int]:
+        """Return the indices in `targets` of every sample's tokens in turn. Identical samples repeat the same ones."""
+        return [index for packed in self.samples for index in packed.targets]
+
+    def visible_from(self, index: int) -> tuple[range, range]:
+        """Return the indices that the token at `index` attends to: its prompt, and its own segment up to itself."""
+        segment = next(segment for segment in self.segments if index in segment.indices)
+        return segment.prompt, range(segment.indices.start, index + 1)
 
     def add_prompt(self, prompt: list[int]) -> range:
-        return self._append(prompt, range(0))
+        """Append a prompt, and return its indices."""
+        return self._add_segment(prompt, range(0))
 
-    def add_reply(self, prompt: range, alike: list[Sample]) -> None:
-        tokens, first = alike[0]["tokens"], len(self.targets)
-        readers = [prompt[-1], *self._append(tokens[:-1], prompt)]
-        self.readers += sampled_only(alike[0], readers)
-        self.targets += sampled_only(alike[0], tokens)
-        self.rows += [(sample, range(first, len(self.targets))) for sample in alike]
+    def add_reply(self, prompt: range, identical: list[Sample]) -> None:
+        """Append one copy of a reply, for all the `identical` samples, that follows the prompt at `prompt`."""
+        sample = identical[0]
+        first_target = len(self.targets)
+        reply = self._add_segment(sample["tokens"][:-1], prompt)  # The last token predicts nothing.
+        self.predictors += sampled_only(sample, [prompt[-1], *reply])
+        self.targets += sampled_only(sample, sample["tokens"])
+        self.samples += [PackedSample(copy, range(first_target, len(self.targets))) for copy in identical]
 
-    def _append(self, tokens: list[int], prompt: range) -> range:
-        places = range(len(self.tokens), len(self.tokens) + len(tokens))
+    def _add_segment(self, tokens: list[int], prompt: range) -> range:
+        indices = range(len(self.tokens), len(self.tokens) + len(tokens))
         self.tokens += tokens
         self.positions += range(len(prompt), len(prompt) + len(tokens))
-        self.pieces.append((places, prompt))
-        return places
+        self.segments.append(PackSegment(indices, prompt))
+        return indices
 
 
 def sampled_only(sample: Sample, values: list[int]) -> list[int]:
-    """Of one value for each token, those for the tokens that the policy chose."""
-    return [value for value, kept in zip(values, sample.get("mask", [1] * len(values)), strict=True) if kept]
+    """Given a value for each of a sample's tokens, keep those of the tokens that the policy sampled."""
+    mask = sample.get("mask", [1] * len(values))
+    return [value for value, is_sampled in zip(values, mask, strict=True) if is_sampled]
 
 
-def packs(groups: Iterable[Group], limit: int) -> Iterator[Pack]:
-    """None has more than `limit` tokens, unless it holds a single sequence."""
+def pack_groups(groups: Iterable[Group], limit: int) -> Iterator[Pack]:
+    """Lay the groups out in packs of at most `limit` tokens. A longer sequence gets a pack to itself."""
     pack = Pack()
     for group in groups:
-        prompt = None
-        for alike in _alike(group["samples"]):
-            more = len(alike[0]["tokens"]) - 1 + (0 if prompt else len(group["prompt"]))
-            if pack.rows and len(pack.tokens) + more > limit:
+        prompt = None  # Its indices, once this pack has the group's prompt.
+        for identical in _identical_samples(group["samples"]):
+            needed = len(identical[0]["tokens"]) - 1
+            if not prompt:
+                needed += len(group["prompt"])
+            if pack.samples and len(pack.tokens) + needed > limit:
                 yield pack
-                pack, prompt = Pack(), None
+                pack = Pack()
+                prompt = None
             prompt = prompt or pack.add_prompt(group["prompt"])
-            pack.add_reply(prompt, alike)
-    if pack.rows:
+            pack.add_reply(prompt, identical)
+    if pack.samples:
         yield pack
 
 
-def _alike(samples: list[Sample]) -> Iterable[list[Sample]]:
-    found: dict[object, list[Sample]] = {}
+def _identical_samples(samples: list[Sample]) -> Iterable[list[Sample]]:
+    """Group the samples that have the same tokens and mask, leaving out any with no sampled token."""
+    by_content: dict[object, list[Sample]] = {}
     for sample in samples:
         if sampled_only(sample, sample["tokens"]):
-            found.setdefault((tuple(sample["tokens"]), tuple(sample.get("mask", ()))), []).append(sample)
-    return found.values()
+            key = tuple(sample["tokens"]), tuple(sample.get("mask", ()))
+            by_content.setdefault(key, []).append(sample)
+    return by_content.values()
 
 
-def share_of(every: list[Pack], rank: int, ranks: int) -> list[Pack | None]:
-    """Ranks step together, so each gets as many, of like size. None is a turn with nothing to do."""
-    by_size = sorted(every, key=lambda pack: -len(pack.tokens))
-    return [*by_size, *[None] * (-len(every) % ranks)][rank::ranks]
+def packs_for_rank(packs: list[Pack], rank: int, ranks: int) -> list[Pack | None]:
+    """Return one rank's share of the packs.
+
+    The ranks run their passes in step, so each gets as many packs, of similar sizes. None fills a gap.
+    """
+    largest_first = sorted(packs, key=lambda pack: len(pack.tokens), reverse=True)
+    padding = [None] * (-len(packs) % ranks)
+    return [*largest_first, *padding][rank::ranks]

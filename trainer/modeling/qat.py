@@ -1,75 +1,91 @@
-"""Quantization-aware training: the trainer computes what a sampler of low precision does."""
+"""Quantization-aware training: making the trainer round as a low-precision sampler does, so that the two agree.
 
-from collections.abc import Callable
+Gradients pass through each rounding as if it were not there (the straight-through estimator).
+"""
+
 from functools import partial
 from typing import Any
 
 import torch
-import transformers
 from torch.utils.checkpoint import checkpoint
-from transformers.integrations.sdpa_attention import repeat_kv, sdpa_attention_forward
-from transformers.masking_utils import sdpa_mask
 
-from swe_flywheel.trainer.modeling.quantize import Rounded, rounders
+from swe_flywheel.trainer.modeling.internals.transformers_internals import (
+    AttentionFunction,
+    default_attention,
+    repeat_kv_heads,
+    replace_attention,
+)
+from swe_flywheel.trainer.modeling.quantize import Quantizer, layer_quantizers
 
 _FP8 = torch.finfo(torch.float8_e4m3fn)
 _QUERIES_AT_ONCE = 256
-_SCORE_SCALE = 256
-"""FlashAttention 3 multiplies the scores by this before it rounds them, to use FP8's range."""
+_WEIGHT_SCALE = 256
+"""FlashAttention 3 multiplies the attention weights by this before it rounds them, to use more of FP8's range."""
 
 
 def round_weights(model: Any, precision: str, trainable: bool) -> None:
-    """Under an adapter they are rounded once. Trained ones are rounded at each use, and keep their gradient."""
-    for name, rounder in (found := rounders(model, precision)).items():
-        if trainable:
-            model.get_submodule(name).forward = partial(_rounded_linear, model.get_submodule(name), rounder)
-    # All are rounded before any is replaced, since neighbours share a scale.
-    values = {name: rounder().value.to(model.dtype) for name, rounder in found.items() if not trainable}
-    for name, value in values.items():
-        model.get_submodule(name).weight.data = value
+    """Make the model's linear layers compute with weights rounded to `precision`.
+
+    Weights that are `trainable` stay exact and are rounded at each use. Those under an adapter are rounded once.
+    """
+    quantizers = layer_quantizers(model, precision)
+    if trainable:
+        for name, quantize in quantizers.items():
+            layer = model.get_submodule(name)
+            layer.forward = partial(_rounded_linear, layer, quantize)
+        return
+    # All are rounded before any is replaced, since neighbouring layers share a scale.
+    rounded = {name: quantize().dequantized.to(model.dtype) for name, quantize in quantizers.items()}
+    for name, weight in rounded.items():
+        model.get_submodule(name).weight.data = weight
 
 
 def round_attention(model: Any, scores: bool, truncates: bool = False) -> None:
-    """Keys and values, as an FP8 cache holds them. With `scores`, also the queries and the attention weights."""
-    name = f"fp8_{'attention' if scores else 'cache'}{'_truncated' if truncates else ''}"
-    attend = _fp8_attention if scores else sdpa_attention_forward
-    transformers.AttentionInterface.register(name, partial(_through_the_cache, attend, truncates))
-    transformers.AttentionMaskInterface.register(name, sdpa_mask)
-    model.set_attn_implementation(name)
-    if model.config._attn_implementation != name:
+    """Round keys and values as an FP8 KV cache does. With `scores`, also round the queries and attention weights."""
+    name = "fp8_attention" if scores else "fp8_cache"
+    if truncates:
+        name += "_truncated"
+    attend: AttentionFunction = _fp8_attention if scores else default_attention
+    if not replace_attention(model, name, partial(_attend_with_fp8_cache, attend, truncates)):
         raise ValueError("this model's attention cannot be replaced, so an FP8 KV cache cannot be simulated")
 
 
-def _straight_through(value: torch.Tensor, rounded: torch.Tensor) -> torch.Tensor:
-    return rounded.to(value.dtype) + (value - value.detach())
-
-
-def _rounded_linear(layer: torch.nn.Linear, rounder: Callable[[], Rounded], given: torch.Tensor) -> torch.Tensor:
-    return torch.nn.functional.linear(given, _straight_through(layer.weight, rounder().value), layer.bias)
-
-
 def to_fp8(value: torch.Tensor, truncates: bool = False) -> torch.Tensor:
-    """With a scale of 1, which vLLM uses for a model that names none. To the nearest value, or else toward zero."""
+    """Round a tensor of any shape to the nearest FP8 value, or toward zero if `truncates`, keeping its dtype.
+
+    The scale is 1, which is what vLLM uses for a model that gives none.
+    """
     bounded = value.detach().clamp(_FP8.min, _FP8.max)
     rounded = bounded.to(torch.float8_e4m3fn)
     if truncates:
-        # Codes are a sign and a magnitude, so the one before is a step nearer to zero.
+        # A code is a sign and a magnitude, so the previous code is the next value toward zero.
         overshot = rounded.to(value.dtype).abs() > bounded.abs()
         rounded = (rounded.view(torch.uint8) - overshot.to(torch.uint8)).view(torch.float8_e4m3fn)
     return _straight_through(value, rounded)
 
 
-def _through_the_cache(
-    attend: Callable[..., Any],
+def _straight_through(value: torch.Tensor, rounded: torch.Tensor) -> torch.Tensor:
+    """Return the numbers of `rounded` with the gradient of `value`. Both have the same shape."""
+    return rounded.to(value.dtype) + (value - value.detach())
+
+
+def _rounded_linear(layer: torch.nn.Linear, quantize: Quantizer, inputs: torch.Tensor) -> torch.Tensor:
+    """Apply a layer with its weight rounded: [..., inputs] to [..., outputs]."""
+    return torch.nn.functional.linear(inputs, _straight_through(layer.weight, quantize().dequantized), layer.bias)
+
+
+def _attend_with_fp8_cache(
+    attend: AttentionFunction,
     truncates: bool,
     module: Any,
     query: torch.Tensor,
     key: torch.Tensor,
     value: torch.Tensor,
-    *rest: Any,
-    **named: Any,
-) -> Any:
-    return attend(module, query, to_fp8(key, truncates), to_fp8(value, truncates), *rest, **named)
+    *arguments: Any,
+    **options: Any,
+) -> tuple[torch.Tensor, Any]:
+    """Call `attend` with the keys and values rounded. Shapes are as in `default_attention`."""
+    return attend(module, query, to_fp8(key, truncates), to_fp8(value, truncates), *arguments, **options)
 
 
 def _fp8_attention(
@@ -81,20 +97,28 @@ def _fp8_attention(
     scaling: float | None = None,
     **_: Any,
 ) -> tuple[torch.Tensor, None]:
-    key, value = (repeat_kv(one, query.shape[1] // one.shape[1]) for one in (key, value))
+    """Attend with the queries and the attention weights rounded to FP8. Shapes are as in `default_attention`."""
+    _batch, heads, queries, head_dim = query.shape
+    key = repeat_kv_heads(key, heads)
+    value = repeat_kv_heads(value, heads)
     if attention_mask is None:
-        rows, columns = query.shape[-2], key.shape[-2]
-        attention_mask = torch.ones(rows, columns, dtype=torch.bool, device=query.device).tril(columns - rows)
-    query, scaling = to_fp8(query), scaling or query.shape[-1] ** -0.5
-    # All the scores of a long sequence, in 32 bits, would fill a GPU.
-    parts = zip(query.split(_QUERIES_AT_ONCE, -2), attention_mask.split(_QUERIES_AT_ONCE, -2), strict=True)
-    mixed = [checkpoint(_mix, part, key, value, sees, scaling, use_reentrant=False) for part, sees in parts]
-    return torch.cat(mixed, dim=-2).transpose(1, 2).contiguous(), None
+        keys = key.shape[-2]
+        attention_mask = torch.ones(queries, keys, dtype=torch.bool, device=query.device).tril(keys - queries)
+    scaling = scaling or head_dim**-0.5
+    # In 32 bits, all the scores of a long sequence would fill a GPU.
+    chunks = zip(to_fp8(query).split(_QUERIES_AT_ONCE, -2), attention_mask.split(_QUERIES_AT_ONCE, -2), strict=True)
+    outputs = [checkpoint(_attend_chunk, chunk, key, value, mask, scaling, use_reentrant=False) for chunk, mask in chunks]
+    return torch.cat(outputs, dim=-2).transpose(1, 2).contiguous(), None
 
 
-def _mix(
-    query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, sees: torch.Tensor, scaling: float
+def _attend_chunk(
+    query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: torch.Tensor, scaling: float
 ) -> torch.Tensor:
-    scores = ((query @ key.mT).float() * scaling).masked_fill(~sees, -torch.inf)
-    weights = (scores - scores.detach().amax(-1, keepdim=True)).exp() * _SCORE_SCALE
+    """Attend from some of the queries, with the weights rounded before they are normalised.
+
+    `query` and the result are [batch, heads, queries, head_dim], `key` and `value` are [batch, heads, keys, head_dim],
+    and `mask` is booleans of [..., queries, keys].
+    """
+    scores = ((query @ key.mT).float() * scaling).masked_fill(~mask, -torch.inf)
+    weights = (scores - scores.detach().amax(-1, keepdim=True)).exp() * _WEIGHT_SCALE
     return ((to_fp8(weights).to(value.dtype) @ value) / weights.sum(-1, keepdim=True)).to(query.dtype)

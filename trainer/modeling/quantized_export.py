@@ -3,59 +3,55 @@
 import shutil
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import torch
 import transformers
 from safetensors.torch import save_file
 
+from swe_flywheel.trainer.modeling.internals.compressed_tensors_internals import quantization_config, stored_tensors
 from swe_flywheel.trainer.modeling.loading import load_model
-from swe_flywheel.trainer.modeling.quantize import NVFP4_BLOCK, rounders
-
-_NVFP4 = {"num_bits": 4, "strategy": "tensor_group", "group_size": NVFP4_BLOCK, "scale_dtype": "torch.float8_e4m3fn"}
-_SCHEMES: dict[str, tuple[str, dict[str, Any]]] = {
-    "fp8": ("float-quantized", {"num_bits": 8, "strategy": "channel"}),
-    "nvfp4": ("nvfp4-pack-quantized", _NVFP4),
-}
+from swe_flywheel.trainer.modeling.quantize import layer_quantizers
 
 
 def convert(source: str, precision: str, folder: Path) -> None:
-    """Only the weights of linear layers are rounded. Activations, embeddings and the head stay in bfloat16."""
+    """Write a quantized copy of the model `source`, with its tokenizer, to `folder`.
+
+    Only the weights of linear layers are rounded. Activations, embeddings and the output head stay in bfloat16.
+    """
     model = load_model(source, "cpu", torch.bfloat16)
     tensors = dict(model.state_dict())
-    head = next(name for name, one in model.named_modules() if one is model.get_output_embeddings())
-    if model.get_output_embeddings().weight is model.get_input_embeddings().weight:
-        del tensors[f"{head}.weight"]
-    for name, rounder in rounders(model, precision).items():
+    head = model.get_output_embeddings()
+    head_name = next(name for name, module in model.named_modules() if module is head)
+    if head.weight is model.get_input_embeddings().weight:
+        del tensors[f"{head_name}.weight"]
+    for name, quantize in layer_quantizers(model, precision).items():
         del tensors[f"{name}.weight"]
-        tensors |= {f"{name}.{part}": one.contiguous() for part, one in rounder().stored.items()}
-    layout, weights = _SCHEMES[precision]
-    scheme = {"targets": ["Linear"], "format": layout, "weights": weights | {"type": "float", "symmetric": True}}
-    model.config.quantization_config = {
-        "quant_method": "compressed-tensors",
-        "quantization_status": "compressed",
-        "format": layout,
-        "config_groups": {"group_0": scheme},
-        "ignore": [head],
-    }
-    for part in (model.config, model.generation_config, transformers.AutoTokenizer.from_pretrained(source)):
-        part.save_pretrained(folder)
+        for part, tensor in stored_tensors(quantize()).items():
+            tensors[f"{name}.{part}"] = tensor.contiguous()
+    model.config.quantization_config = quantization_config(precision, head_name)
+    model.config.save_pretrained(folder)
+    model.generation_config.save_pretrained(folder)
+    transformers.AutoTokenizer.from_pretrained(source).save_pretrained(folder)
     save_file(tensors, folder / "model.safetensors", {"format": "pt"})
 
 
-class Converted:
-    """A sampler's copies in low precision: of its base model, and of the latest full weights."""
+class QuantizedCopies:
+    """A sampler's temporary quantized copies: of its base model, and of the latest full weights."""
 
     def __init__(self, base: str, precision: str | None = None, parent: Path | None = None) -> None:
-        self._base, self._precision, self._made = base, precision, dict[str, Path]()
+        self._base = base
+        self._precision = precision
         self._folder = tempfile.TemporaryDirectory(dir=parent) if precision else None
+        self._copies: dict[str, Path] = {}
 
-    def __call__(self, source: str) -> str:
+    def path_of(self, source: str) -> str:
+        """Return the quantized copy of a model, writing it if needed. With no precision, return `source` itself."""
         if not (self._precision and self._folder):
             return source
-        if source not in self._made:
-            for old in self._made.keys() - {self._base}:
-                shutil.rmtree(self._made.pop(old))
-            convert(source, self._precision, folder := Path(tempfile.mkdtemp(dir=self._folder.name)))
-            self._made[source] = folder
-        return str(self._made[source])
+        if source not in self._copies:
+            for outdated in self._copies.keys() - {self._base}:
+                shutil.rmtree(self._copies.pop(outdated))
+            folder = Path(tempfile.mkdtemp(dir=self._folder.name))
+            convert(source, self._precision, folder)
+            self._copies[source] = folder
+        return str(self._copies[source])

@@ -1,104 +1,104 @@
-"""Which of the `[serving]` settings each sampler supports on this hardware."""
+"""Which `[serving]` settings each sampler supports on this hardware, and how it rounds under them."""
 
-import importlib.util
-import shutil
-import subprocess
-from contextlib import suppress
-from functools import cache
-from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from swe_flywheel.infra.doctor import Check
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.settings.schema import Settings
+from swe_flywheel.trainer.sampling.hardware import Machine, this_machine
 from swe_flywheel.trainer.sampling.vllm.installation import installed_python
 
-Backend = Literal["transformers", "vllm", "url"]
-_NAMES = {"transformers": "the transformers sampler", "vllm": "vLLM", "url": "a server at sampler.url"}
-_WEIGHTS, _KV_CACHE, _FP8_ATTENTION = 7.5, 8.0, 9.0
-"""The compute capability from which vLLM has kernels for each."""
-_SCHEDULING = ("prefill_delay_ms", "kv_budget", "kv_cache")
-FEATURES = (*_SCHEDULING, "speculation", "precision")
+SamplerBackend = Literal["transformers", "vllm", "url"]
+"""In this process, in a vLLM server that we start, or in someone else's vLLM server."""
+_BACKEND_NAMES = {"transformers": "the transformers sampler", "vllm": "vLLM", "url": "a server at sampler.url"}
+
+_VLLM_ONLY_SETTINGS = ("prefill_delay_ms", "kv_budget", "kv_cache")
+_SETTINGS = (*_VLLM_ONLY_SETTINGS, "speculation", "precision")
+
 VLLM_CAPABILITY = 7.5
-"""The least that vLLM's own build runs on."""
+"""The lowest compute capability that vLLM's own build runs on."""
+_KERNEL_CAPABILITY = {"precision": 7.5, "kv_cache": 8.0}
+"""The lowest compute capability for which vLLM has each setting's kernels."""
+_FP8_ATTENTION_CAPABILITY = 9.0
 _NO_GPU = "vLLM's own build needs a GPU; set sampler.python to a Python with a build for CPUs, or set sampler.url"
 
 
-class Machine(NamedTuple):
-    capability: float
-    """Of the least of its GPUs, or 0 with none."""
-    avx512: bool
-    quantizers: bool
+def obstacles(backend: SamplerBackend, machine: Machine) -> dict[str, str]:
+    """Return the `[serving]` settings that would not work with this sampler on this machine, each with the reason.
 
-
-@cache
-def this_machine() -> Machine:
-    capability, flags = 0.0, ""
-    with suppress(OSError, ValueError, subprocess.SubprocessError):
-        if shutil.which("nvidia-smi"):
-            asked = ["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"]
-            capability = min(map(float, subprocess.check_output(asked, text=True, timeout=30).split()))
-    with suppress(OSError):
-        flags = Path("/proc/cpuinfo").read_text()
-    return Machine(
-        capability, "avx512f" in flags, all(map(importlib.util.find_spec, ("torchao", "compressed_tensors")))
-    )
-
-
-def obstacles(backend: Backend, machine: Machine) -> dict[str, str]:
-    """Why not, for each setting that would not work. On someone else's server, a precision only tells the trainer."""
-    found = dict[str, str]()
+    With someone else's server, a precision is allowed whatever the hardware: it only tells the trainer how to round.
+    """
+    reasons = {} if machine.quantizers else {"precision": "it needs pip install '.[quantize]'"}
     if backend == "transformers":
-        found |= dict.fromkeys(_SCHEDULING, "it needs vLLM")
+        reasons |= dict.fromkeys(_VLLM_ONLY_SETTINGS, "it needs vLLM")
     elif backend == "url":
-        found |= dict.fromkeys(("prefill_delay_ms", "speculation"), "it needs a server that we start")
+        reasons |= dict.fromkeys(("prefill_delay_ms", "speculation"), "it needs a server that we start")
     elif not machine.capability:
-        found["speculation"] = "its CPU build speculates from the wrong distribution"
-        found["precision"] = "its CPU build has no kernels for these weights"
-        found |= {} if machine.avx512 else {"kv_cache": "its CPU build needs AVX-512 for that"}
+        reasons["speculation"] = "its CPU build speculates from the wrong distribution"
+        reasons["precision"] = "its CPU build has no kernels for these weights"
+        if not machine.avx512:
+            reasons["kv_cache"] = "its CPU build needs AVX-512 for that"
     else:
-        needs = {"precision": _WEIGHTS, "kv_cache": _KV_CACHE}
-        told = "it needs a GPU of compute capability {}, and this one has {}"
-        found |= {name: told.format(at, machine.capability) for name, at in needs.items() if machine.capability < at}
-    return found if machine.quantizers else {"precision": "it needs pip install '.[quantize]'"} | found
+        for name, needed in _KERNEL_CAPABILITY.items():
+            if machine.capability < needed:
+                reasons[name] = f"it needs a GPU of compute capability {needed}, and this one has {machine.capability}"
+    return reasons
 
 
-def require_support(settings: Settings, backend: Backend) -> None:
-    asked = settings.serving.model_dump(include=set(FEATURES), exclude_defaults=True)
-    for name, cause in obstacles(backend, this_machine()).items() if asked else ():
-        if name in asked:
+def require_support(settings: Settings, backend: SamplerBackend) -> None:
+    """Raise if the settings ask for something that this sampler cannot do on this machine."""
+    requested = settings.serving.model_dump(include=set(_SETTINGS), exclude_defaults=True)
+    if not requested:
+        return
+    for name, reason in obstacles(backend, this_machine()).items():
+        if name in requested:
             raise InputError(
-                f"serving.{name} does not work with {_NAMES[backend]} here: {cause}; see `flywheel doctor`"
+                f"serving.{name} does not work with {_BACKEND_NAMES[backend]} here: {reason}; see `flywheel doctor`"
             )
 
 
 def attention_of(settings: Settings) -> Literal["cache", "scores"] | None:
-    """How much of attention the sampler has in FP8."""
+    """Return how much of attention the sampler does in FP8: nothing, only the KV cache, or the scores too."""
     options = settings.serving
     if not options.kv_cache:
         return None
-    guessed = not settings.sampler.url and this_machine().capability >= _FP8_ATTENTION
-    return "scores" if (guessed if options.fp8_attention is None else options.fp8_attention) else "cache"
+    rounds_scores = options.fp8_attention
+    if rounds_scores is None:
+        rounds_scores = not settings.sampler.url and this_machine().capability >= _FP8_ATTENTION_CAPABILITY
+    return "scores" if rounds_scores else "cache"
 
 
 def cache_truncates(settings: Settings) -> bool:
-    """vLLM's CPU kernels drop the bits that FP8 has no room for. Its GPU kernels round to the nearest value."""
+    """Return whether the FP8 KV cache rounds toward zero, as vLLM's CPU kernels do. Its GPU kernels round to nearest."""
     options = settings.serving
     if not options.kv_cache:
         return False
-    guessed = not settings.sampler.url and not this_machine().capability
-    return guessed if options.fp8_truncates is None else options.fp8_truncates
+    if options.fp8_truncates is not None:
+        return options.fp8_truncates
+    return not settings.sampler.url and not this_machine().capability
 
 
-def serving_checks(settings: Settings, chosen: Backend) -> list[Check]:
-    """One for each sampler. That of the chosen one fails if it cannot run, or the settings ask for more."""
-    asked, checks = settings.serving.model_dump(exclude_defaults=True), []
-    for backend in dict.fromkeys(("transformers", "vllm", chosen)):
-        found = obstacles(backend, this_machine())
-        detail = f"supports {', '.join(name for name in FEATURES if name not in found) or 'none of [serving]'}"
-        mends = [f"remove serving.{name}: {why}" for name, why in found.items() if name in asked and backend == chosen]
-        if backend == "vllm" and not installed_python(settings):
-            detail = f"not installed until it is first needed; then it {detail}"
-            mends += [_NO_GPU] if backend == chosen and not this_machine().capability else []
-        checks.append(Check(f"serving: {backend}", not mends, detail, "; ".join(mends)))
-    return checks
+def serving_checks(settings: Settings, chosen: SamplerBackend) -> list[Check]:
+    """Return a line of `flywheel doctor` for each sampler, which lists the settings that it supports.
+
+    Only the `chosen` sampler's can fail: if it cannot run here, or if the settings ask for more than it supports.
+    """
+    backends: list[SamplerBackend] = ["transformers", "vllm"]
+    if chosen not in backends:
+        backends.append(chosen)
+    return [_serving_check(settings, backend, is_chosen=backend == chosen) for backend in backends]
+
+
+def _serving_check(settings: Settings, backend: SamplerBackend, is_chosen: bool) -> Check:
+    unsupported = obstacles(backend, this_machine())
+    supported = [name for name in _SETTINGS if name not in unsupported]
+    detail = f"supports {', '.join(supported) or 'none of [serving]'}"
+    fixes = []
+    if is_chosen:
+        requested = settings.serving.model_dump(exclude_defaults=True)
+        fixes = [f"remove serving.{name}: {reason}" for name, reason in unsupported.items() if name in requested]
+    if backend == "vllm" and not installed_python(settings):
+        detail = f"not installed until it is first needed; then it {detail}"
+        if is_chosen and not this_machine().capability:
+            fixes.append(_NO_GPU)
+    return Check(f"serving: {backend}", not fixes, detail, "; ".join(fixes))

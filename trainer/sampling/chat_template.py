@@ -1,78 +1,100 @@
-"""A model's tokenizer and chat template: what every sampler of token ids has in common."""
+"""Encoding conversations with a model's tokenizer and chat template, one turn at a time."""
 
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 
-import transformers
 from jinja2 import TemplateError
 
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.trainer.sampling.protocol import Message, Tool
 
-_MARK = "f7c1e0a9"
+_PLACEHOLDER = "f7c1e0a9"
+"""A text that can be found again in whatever a template renders."""
+_ANY_USER_MESSAGE = Message(role="user", content=".")
 
 
-class Template:
+class ChatTemplate:
+    """The encoding methods of `Sampler`. It is the base class of the samplers that work with token ids."""
+
     def __init__(self, name: str) -> None:
-        self._name, self._tokenizer = name, transformers.AutoTokenizer.from_pretrained(name)
+        import transformers  # It takes seconds, which importing this module should not.
+
+        self._name = name
+        self._tokenizer = transformers.AutoTokenizer.from_pretrained(name)
         self._config = transformers.AutoConfig.from_pretrained(name).get_text_config()
         ends = getattr(self._config, "eos_token_id", None)
         with suppress(OSError):
             ends = transformers.GenerationConfig.from_pretrained(name).eos_token_id
-        self._ends = {self._tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None}
+        if not isinstance(ends, list):
+            ends = [ends]
+        self._end_tokens = {self._tokenizer.eos_token_id, *ends} - {None}
         self.context_tokens: int = getattr(self._config, "max_position_embeddings", 1 << 20)
 
     def encode_prompt(self, messages: Sequence[Message], tools: Sequence[Tool] = ()) -> list[int]:
+        """Encode a conversation up to where the model's reply begins. Raise if the template would drop the tools."""
         text = self._render(messages, tools)
         if tools and text == self._render(messages):
             raise InputError(f'the chat template of {self._name} takes no tools; set model.actions = "text"')
         return list(self._tokenizer.encode(text, add_special_tokens=not self._tokenizer.chat_template))
 
     def encode_reply(self, text: str) -> list[int]:
-        closing = self._encode(self._after_reply([{"role": "user", "content": "."}]))[:1]
-        return [*self._encode(text), *(closing if self._ends.issuperset(closing) else [self._tokenizer.eos_token_id])]
+        """Encode a reply, with the end token that the template puts after one, or else the tokenizer's own."""
+        closing = self._encode(self._text_after_reply([_ANY_USER_MESSAGE]))[:1]
+        if not self._end_tokens.issuperset(closing):
+            closing = [self._tokenizer.eos_token_id]
+        return self._encode(text) + closing
 
     def encode_answers(self, reply: Sequence[int], answers: Sequence[Message]) -> list[int]:
-        """They start with the token that ends a turn, unless the reply has it."""
-        tokens = self._encode(self._after_reply(answers))
-        return tokens[1:] if self._ends.issuperset(reply[-1:]) and tokens[:1] == list(reply[-1:]) else tokens
+        """Encode all that lies between `reply` and the next reply, starting with the end token if `reply` lacks it."""
+        tokens = self._encode(self._text_after_reply(answers))
+        last = list(reply[-1:])
+        is_already_ended = self._end_tokens.issuperset(last) and tokens[:1] == last
+        return tokens[1:] if is_already_ended else tokens
 
     def decode(self, tokens: Sequence[int]) -> str:
+        """Return the text of these tokens, without the special ones."""
         return str(self._tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False))
 
     def _encode(self, text: str) -> list[int]:
         return list(self._tokenizer.encode(text, add_special_tokens=False))
 
-    def _after_reply(self, answers: Sequence[Message]) -> str:
-        """From a short exchange, since a template may rewrite the earlier turns of a real one."""
-        exchange = [{"role": "user", "content": "."}, {"role": "assistant", "content": _MARK}]
-        return self._render([*exchange, *answers]).partition(_MARK)[2]
+    def _text_after_reply(self, answers: Sequence[Message]) -> str:
+        """Render what follows a reply. It uses a dummy exchange, since a template may rewrite a real one's turns."""
+        exchange = [_ANY_USER_MESSAGE, Message(role="assistant", content=_PLACEHOLDER)]
+        return self._render([*exchange, *answers]).partition(_PLACEHOLDER)[2]
 
     def _render(self, messages: Sequence[Message], tools: Sequence[Tool] = ()) -> str:
-        messages = [one | {"content": self._defused(one["content"])} for one in messages]
+        """Apply the chat template. If it takes no system message, that text is put before the user's."""
+        messages = [_with_content(message, self._escape(message["content"])) for message in messages]
         if not self._tokenizer.chat_template:
             return "".join(f"{message['content']}\n\n" for message in messages)
         if messages[0]["role"] == "system" and not self._takes_a_system_message:
-            first, second, *later = messages
-            messages = [second | {"content": f"{first['content']}\n\n{second['content']}"}, *later]
+            system, first, *later = messages
+            messages = [_with_content(first, f"{system['content']}\n\n{first['content']}"), *later]
         options = {"tools": list(tools) or None, "tokenize": False, "add_generation_prompt": True}
         return str(self._tokenizer.apply_chat_template(messages, **options))
 
-    def _defused(self, text: str) -> str:
-        """A repository's text must not be able to end the turn."""
-        for marker in self._markers:
-            text = text.replace(marker, f"{marker[0]} {marker[1:]}")
+    def _escape(self, text: str) -> str:
+        """Break up special tokens with a space, so that a repository's text cannot end the turn."""
+        for token in self._special_tokens:
+            text = text.replace(token, f"{token[0]} {token[1:]}")
         return text.encode(errors="replace").decode()
 
     @cached_property
-    def _markers(self) -> list[str]:
-        added = (one.content for one in self._tokenizer.added_tokens_decoder.values() if one.special)
+    def _special_tokens(self) -> list[str]:
+        added = [token.content for token in self._tokenizer.added_tokens_decoder.values() if token.special]
         return list(dict.fromkeys([*self._tokenizer.all_special_tokens, *added]))
 
     @cached_property
     def _takes_a_system_message(self) -> bool:
-        messages = [{"role": "system", "content": _MARK}, {"role": "user", "content": "."}]
+        messages = [Message(role="system", content=_PLACEHOLDER), _ANY_USER_MESSAGE]
         with suppress(TemplateError):
-            return _MARK in self._tokenizer.apply_chat_template(messages, tokenize=False)
+            return _PLACEHOLDER in self._tokenizer.apply_chat_template(messages, tokenize=False)
         return False
+
+
+def _with_content(message: Message, content: str) -> Message:
+    changed = message.copy()
+    changed["content"] = content
+    return changed

@@ -1,4 +1,9 @@
-"""Whether a sampler draws from the trainer's distribution, which its own log-probabilities cannot show."""
+"""Checking, before training, that the sampler draws from the same distribution as the trainer.
+
+The sampler completes a fixed text, and the job scores those tokens (`Learner.score_trial`). Two things are compared.
+The log-probabilities that the sampler reported must be close to the trainer's. And since a sampler can report the
+right ones while it draws with top-p, the tokens must not be far likelier under a sharper or flatter distribution.
+"""
 
 import math
 
@@ -6,31 +11,35 @@ from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.trainer.job_folder import Batch, Group, Sample, TrialScores
 from swe_flywheel.trainer.sampling.protocol import Request, Sampler
 
-_SAMPLES, _TOKENS = 16, 48
-_ODDS = 1e7
-"""A right sampler reaches these odds at most once in as many trials, for each sharpness, by Markov's inequality."""
-# Its end leaves much open, and what it repeats tempts a sampler that speculates from the prompt.
+_SAMPLES = 16
+_TOKENS = 48
+_REFUSING_ODDS = 1e7
+"""By Markov's inequality, a correct sampler reaches these odds at most once in as many trials, for each exponent."""
+# It has many likely continuations, and its repetition exercises a sampler that speculates from the prompt.
 _TEXT = "Notes from the harbour. The first boat brought salt. The second boat brought rope. The third boat brought"
 
 
 def draw_trial(sampler: Sampler, temperature: float, seed: int = 0) -> Batch:
+    """Sample completions of the fixed text, for the job to score."""
     prompt = sampler.encode_reply(_TEXT)[:-1]
-    drawn = next(sampler.sample([Request(prompt, list(range(seed, seed + _SAMPLES)), _TOKENS)], temperature))
-    samples = [Sample(tokens=one.tokens, logprobs=one.logprobs) for one in drawn]
+    request = Request(prompt, list(range(seed, seed + _SAMPLES)), _TOKENS)
+    completions = next(sampler.sample([request], temperature))
+    samples = [Sample(tokens=completion.tokens, logprobs=completion.logprobs) for completion in completions]
     return Batch(groups=[Group(prompt=prompt, samples=samples)])
 
 
 def require_agreement(scores: TrialScores, max_kl: float) -> None:
-    if not scores["kl"] <= max_kl:
+    """Raise if a trial's scores show that the sampler's log-probabilities, or its tokens, are not the trainer's."""
+    if not scores["kl"] <= max_kl:  # Written so that NaN fails too.
         raise FlywheelError(
             f"the sampler's log-probabilities are not the trainer's (KL {scores['kl']:.3f} a token, and "
             f"training.max_sampler_kl is {max_kl}); it must have the same weights, and vLLM needs "
             "--logprobs-mode processed_logprobs"
         )
-    sharpness, evidence = max(scores["evidence"], key=lambda pair: pair[1])
-    if evidence > math.log(_ODDS):
-        fault = "likely tokens too often, as with top-p or top-k" if sharpness > 1 else "unlikely tokens too often"
+    exponent, log_odds = max(scores["evidence"], key=lambda pair: pair[1])
+    if log_odds > math.log(_REFUSING_ODDS):
+        fault = "likely tokens too often, as with top-p or top-k" if exponent > 1 else "unlikely tokens too often"
         raise FlywheelError(
             f"the sampler does not follow the trainer's distribution: it draws {fault} (odds of "
-            f"10^{evidence / math.log(10):.0f} to 1 over {scores['tokens']} tokens); turn off speculation and top-p"
+            f"10^{log_odds / math.log(10):.0f} to 1 over {scores['tokens']} tokens); turn off speculation and top-p"
         )

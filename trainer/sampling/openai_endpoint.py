@@ -1,4 +1,4 @@
-"""Sampling from any OpenAI-compatible endpoint. It gives no token ids, so its rollouts are not trained on."""
+"""Sampling from any OpenAI-compatible endpoint. It gives no token ids, so its rollouts cannot be trained on."""
 
 import re
 import sys
@@ -9,59 +9,78 @@ from typing import Any
 from swe_flywheel.infra.clients.chat import Endpoint
 from swe_flywheel.infra.clients.http import Refused
 from swe_flywheel.infra.settings.schema import EndpointSettings, ServedModelSettings
-from swe_flywheel.trainer.sampling.protocol import CHARACTERS_PER_TOKEN, Completion, Message, Request, Tool
+from swe_flywheel.trainer.sampling.protocol import CHARACTERS_PER_TOKEN, Completion, Message, Request, Tool, ToolCall
 from swe_flywheel.trainer.sampling.request_pool import RequestPool
 
+# Providers have no common code for either of these refusals, so they are recognised by their wording.
 _CONTEXT_IS_FULL = re.compile(r"context.(length|window|size)|maximum context|prompt is too long|too many tokens", re.I)
 _FILTERED = re.compile(r"content.?(filter|policy|management|exists.risk)|moderation|data.?inspection|敏感|不安全", re.I)
 
 
 class EndpointSampler:
+    """A `Sampler` that sends messages to a chat API. The model's size and context are unknown, and taken as unbounded."""
+
     parameters = context_tokens = sys.maxsize
 
     def __init__(self, address: str, settings: ServedModelSettings) -> None:
-        """`address` is `URL`, or `URL#MODEL`."""
+        """Connect to `address`, which is `URL` or `URL#MODEL`."""
         url, _, name = address.partition("#")
-        chosen = EndpointSettings(url=url, name=name or settings.name, key_variable=settings.key_variable)
-        self._endpoint = Endpoint(chosen, "endpoint", settings.requests_per_minute, settings.retries)
-        self.concurrency, self._served = settings.concurrency, RequestPool(settings.concurrency)
+        connection = EndpointSettings(url=url, name=name or settings.name, key_variable=settings.key_variable)
+        self._endpoint = Endpoint(connection, "endpoint", settings.requests_per_minute, settings.retries)
+        self._pool = RequestPool(settings.concurrency)
+        self.concurrency = settings.concurrency
 
     def load(self, adapter: Path | None) -> None:
-        """It serves one model."""
+        """Do nothing, since an endpoint's weights cannot be changed."""
 
     def encode_prompt(self, messages: Sequence[Message], tools: Sequence[Tool] = ()) -> list[int]:
+        """Return no tokens, since an endpoint takes the messages themselves."""
         return []
 
     def encode_reply(self, text: str) -> list[int]:
+        """Return no tokens, since the endpoint's tokenizer is unknown."""
         return []
 
     def encode_answers(self, reply: Sequence[int], answers: Sequence[Message]) -> list[int]:
+        """Return no tokens, since the endpoint's tokenizer is unknown."""
         return []
 
     def sample(self, requests: Sequence[Request], temperature: float) -> Iterator[list[Completion]]:
-        return self._served.sample(requests, lambda request, seed: self._complete(request, seed, temperature))
+        """Yield each request's completions in order, making one API call for each seed."""
+        return self._pool.sample(requests, lambda request, seed: self._complete(request, seed, temperature))
 
     def close(self) -> None:
-        """It started nothing."""
+        """Do nothing, since it starts no server."""
 
     def _complete(self, request: Request, seed: int, temperature: float) -> Completion:
-        options = {"temperature": temperature, **({"tools": list(request.tools)} if request.tools else {})}
+        """Make one API call. A refusal by a content filter, or for a full context, gives an empty completion."""
+        options: dict[str, Any] = {"temperature": temperature}
+        if request.tools:
+            options["tools"] = list(request.tools)
+        messages = [dict(message) for message in request.messages]
         try:
-            message, usage, seconds = self._endpoint.complete(request.messages, seed, request.budget, **options)
+            reply, usage, seconds = self._endpoint.complete(messages, seed, request.budget, **options)
         except Refused as refusal:
             if refusal.status in (400, 403, 422, 451) and _FILTERED.search(refusal.text):
-                return Completion([], [], "", 0.0, (0, 0))  # The provider's answer, and no fault of the request's.
-            if refusal.status not in (400, 413) or not _CONTEXT_IS_FULL.search(refusal.text):
-                raise
-            return Completion([], [], "", 0.0, (0, 0), refused=True)
-        text, calls = message.get("content"), message.get("tool_calls")
-        text = text.encode(errors="replace").decode() if isinstance(text, str) else ""
-        calls = [one for one in calls if isinstance(one, dict)] if isinstance(calls, list) else []
-        counts = _count(usage, "prompt_tokens", request.messages), _count(usage, "completion_tokens", [text, *calls])
-        return Completion([], [], text, seconds, counts, calls)
+                return Completion([], [], "", 0.0, usage=(0, 0))  # That is the provider's answer, and not an error.
+            if refusal.status in (400, 413) and _CONTEXT_IS_FULL.search(refusal.text):
+                return Completion([], [], "", 0.0, usage=(0, 0), refused=True)
+            raise
+        content = reply.get("content")
+        text = content.encode(errors="replace").decode() if isinstance(content, str) else ""
+        calls = _tool_calls(reply.get("tool_calls"))
+        read = _token_count(usage, "prompt_tokens", request.messages)
+        written = _token_count(usage, "completion_tokens", [text, *calls])
+        return Completion([], [], text, seconds, usage=(read, written), tool_calls=calls)
 
 
-def _count(usage: Any, name: str, counted: object) -> int:
-    """An estimate, where the endpoint does not say."""
-    told = usage.get(name) if isinstance(usage, dict) else None
-    return told if type(told) is int and told >= 0 else len(str(counted)) // CHARACTERS_PER_TOKEN
+def _tool_calls(value: Any) -> list[ToolCall]:
+    """Return the objects in a reply's `tool_calls`, ignoring anything else that an endpoint may have put there."""
+    calls: list[Any] = [call for call in value if isinstance(call, dict)] if isinstance(value, list) else []
+    return calls
+
+
+def _token_count(usage: Any, name: str, content: object) -> int:
+    """Return a count from the endpoint's `usage`, or an estimate from the length of `content` if it gives none."""
+    count = usage.get(name) if isinstance(usage, dict) else None
+    return count if type(count) is int and count >= 0 else len(str(content)) // CHARACTERS_PER_TOKEN

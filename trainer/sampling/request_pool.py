@@ -1,5 +1,6 @@
 """Asking a server for many completions at once."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,7 +8,7 @@ from swe_flywheel.trainer.sampling.protocol import Completion, Request
 
 
 class RequestPool:
-    """The limit holds over all callers."""
+    """Runs at most `concurrency` completions at a time, however many threads call it."""
 
     def __init__(self, concurrency: int) -> None:
         self._pool = ThreadPoolExecutor(concurrency)
@@ -15,9 +16,14 @@ class RequestPool:
     def sample(
         self, requests: Sequence[Request], complete: Callable[[Request, int], Completion]
     ) -> Iterator[list[Completion]]:
+        """Call `complete` for each request and seed, and yield each request's results in order.
+
+        If one fails, or the caller stops early, those that have not started are cancelled.
+        """
         groups = [[self._pool.submit(complete, request, seed) for seed in request.seeds] for request in requests]
         try:
-            yield from ([future.result() for future in group] for group in groups)
+            for group in groups:
+                yield [future.result() for future in group]
         finally:
-            for future in (future for group in groups for future in group):
+            for future in itertools.chain.from_iterable(groups):
                 future.cancel()

@@ -1,1 +1,1 @@
-"""The in-process transformers sampler."""
+"""The sampler that runs a model in this process, through transformers. Start at `sampler`."""

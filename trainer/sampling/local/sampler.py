@@ -1,6 +1,5 @@
-"""Sampling through transformers, several groups at a time."""
+"""Sampling through transformers in this process, several groups at a time."""
 
-import json
 import random
 import sys
 import time
@@ -10,156 +9,192 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import load_file
 
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.settings.training import ServingSettings
 from swe_flywheel.trainer.job_folder import is_adapter
 from swe_flywheel.trainer.modeling.draft_model import DSpark
-from swe_flywheel.trainer.modeling.gqa_attention import fold_heads
-from swe_flywheel.trainer.modeling.loading import lay_out_weights, load_model
+from swe_flywheel.trainer.modeling.gqa_attention import use_folded_attention
+from swe_flywheel.trainer.modeling.internals.peft_internals import LoraUpdate, read_lora
+from swe_flywheel.trainer.modeling.loading import load_model, prepack_weights
 from swe_flywheel.trainer.modeling.logprobs import packing_limit
-from swe_flywheel.trainer.modeling.quantized_export import Converted
-from swe_flywheel.trainer.sampling.chat_template import Template
-from swe_flywheel.trainer.sampling.local.kv_layouts import Branches, Decoder, Rows
-from swe_flywheel.trainer.sampling.local.speculation import Drafted, NGrams, Proposer
+from swe_flywheel.trainer.modeling.quantized_export import QuantizedCopies
+from swe_flywheel.trainer.sampling.chat_template import ChatTemplate
+from swe_flywheel.trainer.sampling.local.kv_layouts import Decoder, PaddedDecoder, TreeDecoder
+from swe_flywheel.trainer.sampling.local.speculation import DraftProposer, NGramProposer, TokenProposer
 from swe_flywheel.trainer.sampling.local.token_sampling import SampleInProgress, extend
 from swe_flywheel.trainer.sampling.metrics import ThroughputMeter
 from swe_flywheel.trainer.sampling.protocol import Completion, Request
 
-_ROW_TOKENS, _BRANCH_TOKENS = 8192, 4096
-"""The most in one wave. Every branch pays for attention over all the others, so they get fewer."""
-_PLAIN = ServingSettings()
+# The most tokens in one batch. In a tree, every row pays for attention over all the others, so it gets fewer.
+_PADDED_TOKENS = 8192
+_TREE_TOKENS = 4096
+_DEFAULT_SERVING = ServingSettings()
 
 
-class TransformersSampler(Template):
+class TransformersSampler(ChatTemplate):
+    """A `Sampler` that holds the model itself. `scratch` is a folder for any quantized copy of it."""
+
     concurrency = 1
 
-    def __init__(self, name: str, serving: ServingSettings = _PLAIN, scratch: Path | None = None) -> None:
-        self._serving, self._converted, self.meter = (
-            serving,
-            Converted(name, serving.precision, scratch),
-            ThroughputMeter(),
-        )
-        self._open(name)
+    def __init__(self, name: str, serving: ServingSettings = _DEFAULT_SERVING, scratch: Path | None = None) -> None:
+        self._serving = serving
+        self._quantized = QuantizedCopies(name, serving.precision, scratch)
+        self._lora_removers: list[Callable[[], object]] = []
+        self.meter = ThroughputMeter()
+        self._load_model(name)
         super().__init__(name)
-        self._undo: list[Callable[[], object]] = []
         self.parameters: int = self._model.num_parameters()
-        if serving.speculation and self._reach < sys.maxsize:
+        if serving.speculation and self._tree_limit < sys.maxsize:
             raise InputError(
                 f"{name} has a window or recurrent layers, so only vLLM can do serving.speculation with it"
             )
 
-    def _open(self, name: str) -> None:
-        self._model, self._loaded = fold_heads(lay_out_weights(load_model(self._converted(name)))), name
-        self._reach = packing_limit(self._model, sys.maxsize)
-        self._proposer: Proposer | None = (
-            NGrams(self._serving.draft_tokens) if self._serving.speculation == "ngram" else None
-        )
+    def _load_model(self, name: str) -> None:
+        """Replace the model with the base model or the full weights at `name`, and forget any draft."""
+        self._model = load_model(self._quantized.path_of(name))
+        prepack_weights(self._model)
+        use_folded_attention(self._model)
+        self._loaded_name = name
+        self._tree_limit = packing_limit(self._model, sys.maxsize)  # 0 if the model cannot decode a tree at all.
         self._draft: Path | None = None
-
-    def use_draft(self, draft: Path | None) -> None:
-        if self._serving.speculation == "draft" and draft != self._draft:
-            self._proposer = Drafted(DSpark.load(draft), self._model, self._serving.draft_confidence) if draft else None
-            self._draft = draft
+        self._proposer: TokenProposer | None = None
+        if self._serving.speculation == "ngram":
+            self._proposer = NGramProposer(self._serving.draft_tokens)
 
     @torch.no_grad()
     def load(self, adapter: Path | None) -> None:
-        while self._undo:
-            self._undo.pop()()
-        full = str(adapter) if adapter and not is_adapter(adapter) else None
-        if (wanted := full or self._name) != self._loaded:
-            self._open(wanted)
-        if adapter is None or full:
-            return
-        options = json.loads((adapter / "adapter_config.json").read_text())
-        tensors = load_file(adapter / "adapter_model.safetensors", device=str(self._model.device))
-        for key in (key for key in tensors if key.endswith(".lora_A.weight")):
-            layer = self._model.get_submodule(key.removeprefix("base_model.model.").removesuffix(".lora_A.weight"))
-            up = tensors[key.replace("lora_A", "lora_B")].float() * (options["lora_alpha"] / options["r"])
-            self._undo.append(_adapt(layer, tensors[key].float(), up))
+        """Sample from this LoRA adapter or these full weights from now on, or from the base model if None."""
+        while self._lora_removers:
+            self._lora_removers.pop()()
+        is_lora = adapter is not None and is_adapter(adapter)
+        name = str(adapter) if adapter and not is_lora else self._name
+        if name != self._loaded_name:
+            self._load_model(name)
+        if adapter and is_lora:
+            for layer, update in read_lora(adapter, str(self._model.device)).items():
+                self._lora_removers.append(apply_lora(self._model.get_submodule(layer), update))
+
+    def use_draft(self, draft: Path | None) -> None:
+        """Speculate with this draft model, if the settings ask for one. Call it after `load`."""
+        if self._serving.speculation == "draft" and draft != self._draft:
+            confidence = self._serving.draft_confidence
+            self._proposer = DraftProposer(DSpark.load(draft), self._model, confidence) if draft else None
+            self._draft = draft
 
     def close(self) -> None:
-        """It started nothing."""
+        """Do nothing, since it starts no server."""
 
     def sample(self, requests: Sequence[Request], temperature: float) -> Iterator[list[Completion]]:
-        for wave in _waves(requests, self._reach):
+        """Yield each request's completions in order, sampling neighbouring requests as one batch."""
+        for batch in _split_into_batches(requests, self._tree_limit):
             with self.meter.busy():
-                completions = iter(self._sample_together(wave, temperature))
-            yield from ([next(completions) for _ in request.seeds] for request in wave)
+                completions = iter(self._sample_batch(batch, temperature))
+            for request in batch:
+                yield [next(completions) for _ in request.seeds]
 
     @torch.inference_mode()
-    def _sample_together(self, requests: Sequence[Request], temperature: float) -> list[Completion]:
-        """Samples that agree so far share a place, so each prompt is read once."""
-        replies = [
-            SampleInProgress(at, random.Random(seed), one.prompt, one.budget)
-            for at, one in enumerate(requests)
-            for seed in one.seeds
+    def _sample_batch(self, requests: Sequence[Request], temperature: float) -> list[Completion]:
+        """Sample a completion for each seed of each request. Each prompt is read once, whatever its number of seeds."""
+        samples = [
+            SampleInProgress(row, random.Random(seed), request.prompt, request.budget)
+            for row, request in enumerate(requests)
+            for seed in request.seeds
         ]
-        noter, fits = self._proposer.noter if self._proposer else None, _as_branches(requests) <= self._reach
-        decoder: Decoder = Branches(self._model, noter) if fits else Rows(self._model)
-        active, began = replies, time.monotonic()
-        logits = decoder.begin([one.prompt for one in requests])
-        extend(active, logits, [None] * len(logits), temperature, self._ends)
+        decoder = self._make_decoder(requests)
+        step_began = time.monotonic()
+        logits = decoder.begin([request.prompt for request in requests])
+        extend(samples, logits, [None] * len(logits), temperature, self._end_tokens)
+        active = samples
         while True:
-            self.meter.note_cache_use(decoder.cached)
-            # A fixed share of the step, so that a sample does not pay more once its neighbours have ended.
-            share, began = (time.monotonic() - began) / len(replies), time.monotonic()
-            for one in active:
-                one.seconds += share
-            if not (active := [one for one in active if one.is_open(self._ends)]):
-                self.meter.add(tokens=sum(len(one.tokens) for one in replies))
-                return [Completion(one.tokens, one.logprobs, self.decode(one.tokens), one.seconds) for one in replies]
-            self._step(decoder, active, temperature)
+            self.meter.note_cache_use(decoder.cached_tokens)
+            # Each pays a fixed share of the step's time, so that it does not pay more once the others have ended.
+            now = time.monotonic()
+            for sample in active:
+                sample.seconds += (now - step_began) / len(samples)
+            step_began = now
+            active = [sample for sample in active if sample.is_unfinished(self._end_tokens)]
+            if not active:
+                break
+            self._decode_step(decoder, active, temperature)
+        self.meter.add(tokens=_count_tokens(samples))
+        return [Completion(sample.tokens, sample.logprobs, self.decode(sample.tokens), sample.seconds) for sample in samples]
 
-    def _step(self, decoder: Decoder, active: list[SampleInProgress], temperature: float) -> None:
-        alike = defaultdict(list)
-        for one in active:
-            alike[one.place, one.tokens[-1]].append(one)
-        parents, chains = [place for place, _ in alike], [[token] for _, token in alike]
-        if self._proposer and isinstance(decoder, Branches):
-            firsts = [same[0] for same in alike.values()]
-            proposals = self._proposer.propose(decoder, parents, [one.prompt + one.tokens for one in firsts])
-            for chain, proposal, one in zip(chains, proposals, firsts, strict=True):
-                chain += proposal[: one.budget - len(one.tokens) - 1]
-        guesses, before = list[int | None](), sum(len(one.tokens) for one in active)
-        for chain, same in zip(chains, alike.values(), strict=True):
-            for one in same:
-                one.place = len(guesses)
+    def _make_decoder(self, requests: Sequence[Request]) -> Decoder:
+        if _tree_size(requests) > self._tree_limit:
+            return PaddedDecoder(self._model)
+        return TreeDecoder(self._model, self._proposer.context_function if self._proposer else None)
+
+    def _decode_step(self, decoder: Decoder, active: list[SampleInProgress], temperature: float) -> None:
+        """Feed the model each sample's last token, with any guesses after it, and draw at least one more for each."""
+        # Samples that are identical so far share their rows.
+        identical = defaultdict(list)
+        for sample in active:
+            identical[sample.row, sample.tokens[-1]].append(sample)
+        parents = [row for row, _ in identical]
+        chains = [[token] for _, token in identical]
+        if self._proposer and isinstance(decoder, TreeDecoder):
+            distinct = [samples[0] for samples in identical.values()]
+            proposals = self._proposer.propose(decoder, parents, [sample.prompt + sample.tokens for sample in distinct])
+            for chain, proposal, sample in zip(chains, proposals, distinct, strict=True):
+                chain += proposal[: sample.budget - len(sample.tokens) - 1]
+        guesses: list[int | None] = []  # For each new row, the token that the next row assumes it will draw.
+        for chain, samples in zip(chains, identical.values(), strict=True):
+            for sample in samples:
+                sample.row = len(guesses)
             guesses += [*chain[1:], None]
-        extend(active, decoder.advance(parents, chains), guesses, temperature, self._ends)
+        tokens_before = _count_tokens(active)
+        extend(active, decoder.advance(parents, chains), guesses, temperature, self._end_tokens)
         if self._proposer:
-            drawn = sum(len(one.tokens) for one in active) - before
+            drawn = _count_tokens(active) - tokens_before
             self.meter.add(verifications=len(active), accepted=drawn - len(active))
 
 
-def _adapt(layer: Any, down: torch.Tensor, up: torch.Tensor) -> Callable[[], object]:
-    """Add a low-rank change to a layer, and return what takes it away again."""
+def apply_lora(layer: Any, update: LoraUpdate) -> Callable[[], object]:
+    """Add a low-rank update to a layer, and return a function that removes it again."""
+    down, up = update
     if layer.weight.dtype != torch.float32:
-        # Merged into bfloat16 weights, most of a training step would be rounded away.
-        hook = layer.register_forward_hook(lambda _, given, out: (out + given[0].float() @ down.T @ up.T).to(out.dtype))
+        # If it were merged into bfloat16 weights, most of a training step would be rounded away.
+        def add_update(_layer: Any, inputs: tuple[torch.Tensor, ...], output: torch.Tensor) -> torch.Tensor:
+            return (output + inputs[0].float() @ down.T @ up.T).to(output.dtype)
+
+        hook = layer.register_forward_hook(add_update)
         return lambda: hook.remove()
-    base = layer.weight.data
-    layer.weight.data = base + (up @ down if isinstance(layer, torch.nn.Linear) else (up @ down).T)
-    return lambda: setattr(layer.weight, "data", base)
+    original = layer.weight.data
+    change = up @ down
+    # GPT-2's layers store their weights transposed.
+    layer.weight.data = original + (change if isinstance(layer, torch.nn.Linear) else change.T)
+    return lambda: setattr(layer.weight, "data", original)
 
 
-def _as_branches(requests: Sequence[Request]) -> int:
-    return sum(len(one.prompt) + len(one.seeds) * one.budget for one in requests)
+def _count_tokens(samples: list[SampleInProgress]) -> int:
+    return sum(len(sample.tokens) for sample in samples)
 
 
-def _as_rows(requests: Sequence[Request]) -> int:
-    return max(len(one.prompt) + one.budget for one in requests) * sum(len(one.seeds) for one in requests)
+def _tree_size(requests: Sequence[Request]) -> int:
+    """Return the most tokens that these requests can put in a `TreeDecoder`."""
+    return sum(len(request.prompt) + len(request.seeds) * request.budget for request in requests)
 
 
-def _waves(requests: Sequence[Request], reach: int) -> Iterator[list[Request]]:
-    """Neighbouring requests, as many as keep the cache within bounds in one layout or the other."""
-    wave: list[Request] = []
+def _padded_size(requests: Sequence[Request]) -> int:
+    """Return the most tokens that these requests can put in a `PaddedDecoder`."""
+    width = max(len(request.prompt) + request.budget for request in requests)
+    return width * sum(len(request.seeds) for request in requests)
+
+
+def _split_into_batches(requests: Sequence[Request], tree_limit: int) -> Iterator[list[Request]]:
+    """Split the requests, in order, into batches that keep the KV cache within its bound."""
+
+    def fits(batch: list[Request]) -> bool:
+        if _tree_size(batch) <= min(tree_limit, _TREE_TOKENS):
+            return True
+        return tree_limit == 0 and _padded_size(batch) <= _PADDED_TOKENS
+
+    batch: list[Request] = []
     for request in requests:
-        grown = [*wave, request]
-        if wave and _as_branches(grown) > min(reach, _BRANCH_TOKENS) and (reach or _as_rows(grown) > _ROW_TOKENS):
-            yield wave
-            wave = []
-        wave.append(request)
-    if wave:
-        yield wave
+        if batch and not fits([*batch, request]):
+            yield batch
+            batch = []
+        batch.append(request)
+    if batch:
+        yield batch

@@ -1,4 +1,4 @@
-"""Drawing tokens. Each sample has random numbers of its own, so neither batching nor speculation changes it."""
+"""Drawing tokens from logits. Each sample has its own random numbers, so neither batching nor speculation changes it."""
 
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
@@ -9,43 +9,53 @@ import torch
 
 @dataclass
 class SampleInProgress:
-    place: int
+    """A completion that is being sampled."""
+
+    row: int
     """The row of the logits that predicts its next token."""
-    chance: Random
+    rng: Random
     prompt: list[int]
     budget: int
     tokens: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
     seconds: float = 0.0
 
-    def is_open(self, ends: Container[int]) -> bool:
-        return self.tokens[-1] not in ends and len(self.tokens) < self.budget
+    def is_unfinished(self, end_tokens: Container[int]) -> bool:
+        """Return whether it has neither drawn an end token nor used up its budget."""
+        return self.tokens[-1] not in end_tokens and len(self.tokens) < self.budget
 
 
 def extend(
-    replies: list[SampleInProgress],
+    samples: list[SampleInProgress],
     logits: torch.Tensor,
     guesses: Sequence[int | None],
     temperature: float,
-    ends: Container[int],
+    end_tokens: Container[int],
 ) -> None:
-    """A guess is accepted only if it is the very token that was drawn. The next place has then read it already."""
-    while replies:
-        places = {place: row for row, place in enumerate(dict.fromkeys(one.place for one in replies))}
-        logprobs = _distribution(logits[list(places)].float(), temperature).cpu()
+    """Draw the next token of each sample from its row of `logits`, which is [rows, vocab].
+
+    `guesses[row]` is the token that the model was fed after that row, if any. A sample that draws exactly this token
+    goes on to draw from the next row too. A guess is accepted in no other way.
+    """
+    while samples:
+        rows = list(dict.fromkeys(sample.row for sample in samples))
+        index_of_row = {row: index for index, row in enumerate(rows)}
+        logprobs = _log_distribution(logits[rows].float(), temperature).cpu()
         cumulative = logprobs.exp().cumsum(dim=-1, dtype=torch.float64)
-        for one in replies:
-            row = places[one.place]
-            token = int(torch.searchsorted(cumulative[row], one.chance.random() * cumulative[row, -1]))
-            one.tokens.append(token)
-            one.logprobs.append(float(logprobs[row, token]))
-        replies = [one for one in replies if one.is_open(ends) and one.tokens[-1] == guesses[one.place]]
-        for one in replies:
-            one.place += 1
+        for sample in samples:
+            index = index_of_row[sample.row]
+            token = int(torch.searchsorted(cumulative[index], sample.rng.random() * cumulative[index, -1]))
+            sample.tokens.append(token)
+            sample.logprobs.append(float(logprobs[index, token]))
+        samples = [
+            sample for sample in samples if sample.is_unfinished(end_tokens) and sample.tokens[-1] == guesses[sample.row]
+        ]
+        for sample in samples:
+            sample.row += 1
 
 
-def _distribution(logits: torch.Tensor, temperature: float) -> torch.Tensor:
-    """Its logarithm. At 0 the likeliest token has it all."""
+def _log_distribution(logits: torch.Tensor, temperature: float) -> torch.Tensor:
+    """Turn logits of [rows, vocab] into log-probabilities. At a temperature of 0, the likeliest token is certain."""
     if temperature:
         return torch.log_softmax(logits / temperature, dim=-1)
     return torch.full_like(logits, -torch.inf).scatter(-1, logits.argmax(-1, keepdim=True), 0.0)

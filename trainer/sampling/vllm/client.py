@@ -1,12 +1,12 @@
-"""One running vLLM server: the weights that it has, its completions and its metrics."""
+"""The client of one running vLLM server: it switches the server's weights, asks for completions and reads metrics."""
 
 import re
 import threading
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from swe_flywheel.infra.clients.http import Client, Refused
 from swe_flywheel.trainer.job_folder import is_adapter
@@ -16,91 +16,138 @@ from swe_flywheel.trainer.sampling.protocol import Request
 _WHOLE_DISTRIBUTION = {"top_p": 1, "top_k": 0, "min_p": 0, "repetition_penalty": 1, "presence_penalty": 0}
 _TIMEOUT_SECONDS = 7200
 """A request may wait long in the server's queue."""
-_NEEDS = "the server needs {}, and must see this home's folders at the same paths"
-_COUNTERS = {"verifications": "spec_decode_num_drafts_total", "accepted": "spec_decode_num_accepted_tokens_total"}
+_METRICS_TIMEOUT_SECONDS = 5
+
+
+class ServedTokens(NamedTuple):
+    """One completion, as a server returned it."""
+
+    tokens: list[int]
+    logprobs: list[float]
+    seconds: float
+    """Without the time in the server's queue, which is not the rollout's cost."""
 
 
 class Replica:
+    """One vLLM server. It connects at once, and raises if the server does not answer as vLLM does."""
+
     def __init__(self, url: str, key_variable: str) -> None:
         address = url.rstrip("/").removesuffix("/v1")
         self._client = Client(address, key_variable, "sampler", timeout=_TIMEOUT_SECONDS)
-        self._gauges, self._lock = Client(address, key_variable, "sampler", timeout=5), threading.Lock()
+        self._metrics_client = Client(address, key_variable, "sampler", timeout=_METRICS_TIMEOUT_SECONDS)
+        self._metrics_lock = threading.Lock()
         try:
-            bases = [one for one in self._client.request("v1/models").document["data"] if not one.get("parent")]
-            self.base, self.root, self.context_tokens = (bases[0][key] for key in ("id", "root", "max_model_len"))
+            models = self._client.request("v1/models").document["data"]
+            base_models = [model for model in models if not model.get("parent")]
+            self.base_name: str = base_models[0]["id"]
+            self.base_path: str = base_models[0]["root"]
+            self.context_tokens: int = base_models[0]["max_model_len"]
         except (LookupError, TypeError, AttributeError):
             raise self._client.failed("it does not answer as vLLM does") from None
-        self._serving, self._salt = self.base, uuid.uuid4().hex
-        self._loaded: Path | None = None
-        page = self._gauges.text("metrics")
-        self.kv_tokens, self._counted = kv_capacity(page), _counts(page)
+        self._weights: Path | None = None
+        self._lora_name: str | None = None
+        self._cache_salt = uuid.uuid4().hex
+        page = self._metrics_client.text("metrics")
+        self.kv_tokens = _kv_capacity(page)
+        self._speculation_counts = _speculation_counts(page)
 
-    def switch(self, wanted: Path | None, converted: Callable[[str], str] = str) -> None:
-        if wanted == self._loaded:
+    def switch_weights(self, weights: Path | None, quantized_path: Callable[[str], str] = str) -> None:
+        """Make the server sample from a LoRA adapter or full weights, or from its base model if None.
+
+        `quantized_path` gives the folder to send in place of a folder of full weights.
+        """
+        if weights == self._weights:
             return
-        full = wanted if wanted and not is_adapter(wanted) else None
-        had_full = self._loaded is not None and self._serving == self.base
-        if self._serving != self.base:
-            with suppress(Refused):
-                self._client.request("v1/unload_lora_adapter", {"lora_name": self._serving})
-            self._serving, self._loaded = self.base, None
-        # Prefixes that other weights read are never used again.
-        self._salt = uuid.uuid4().hex
-        if full or had_full:
-            body = {"method": "reload_weights", "kwargs": {"weights_path": converted(str(full)) if full else self.root}}
-            self._send_weights("collective_rpc", body, "VLLM_SERVER_DEV_MODE=1")
-        if wanted and not full:
-            adapter = {"lora_name": f"flywheel-{self._salt}", "lora_path": str(wanted)}
-            self._send_weights("v1/load_lora_adapter", adapter, "--enable-lora and VLLM_ALLOW_RUNTIME_LORA_UPDATING=1")
-            self._serving = adapter["lora_name"]
-        self._loaded = wanted
+        had_full_weights = self._weights is not None and self._lora_name is None
+        self._unload_adapter()
+        self._cache_salt = uuid.uuid4().hex  # Prefixes that were cached under the old weights must not be reused.
+        if weights and not is_adapter(weights):
+            self._reload_weights(quantized_path(str(weights)))
+        else:
+            if had_full_weights:
+                self._reload_weights(self.base_path)
+            if weights:
+                self._load_adapter(weights)
+        self._weights = weights
 
-    def complete(
-        self, request: Request, seed: int, temperature: float, ends: Iterable[int]
-    ) -> tuple[list[int], list[float], float]:
-        """Tokens, their log-probabilities, and the seconds that they took."""
-        body = {"model": self._serving, "prompt": request.prompt, "seed": seed, "max_tokens": request.budget}
-        body |= {"temperature": temperature, "logprobs": 0, "return_token_ids": True, "cache_salt": self._salt}
-        document, seconds = self._client.request(
-            "v1/completions", body | _WHOLE_DISTRIBUTION | {"stop_token_ids": [*ends]}
-        )
+    def complete(self, request: Request, seed: int, temperature: float, end_tokens: Iterable[int]) -> ServedTokens:
+        """Sample one completion of a request's prompt."""
+        body = {
+            "model": self._lora_name or self.base_name,
+            "prompt": request.prompt,
+            "seed": seed,
+            "max_tokens": request.budget,
+            "temperature": temperature,
+            "logprobs": 0,
+            "return_token_ids": True,
+            "cache_salt": self._cache_salt,
+            **_WHOLE_DISTRIBUTION,
+            "stop_token_ids": list(end_tokens),
+        }
+        document, seconds = self._client.request("v1/completions", body)
         with suppress(LookupError, TypeError):
-            tokens, logprobs = document["choices"][0]["token_ids"], document["choices"][0]["logprobs"]["token_logprobs"]
+            choice = document["choices"][0]
+            tokens = choice["token_ids"]
+            logprobs = choice["logprobs"]["token_logprobs"]
             if len(tokens) == len(logprobs):
-                return tokens, logprobs, _seconds(document.get("metrics"), seconds)
+                return ServedTokens(tokens, logprobs, max(0.0, seconds - _queue_seconds(document.get("metrics"))))
         raise self._client.failed("its answer lacks token ids or their log-probabilities")
 
-    def measure(self, meter: ThroughputMeter) -> None:
-        with self._lock:
-            if not (page := self._gauges.text("metrics")):
+    def report_metrics(self, meter: ThroughputMeter) -> None:
+        """Give `meter` the server's use of its KV cache, and its speculation since the last call."""
+        with self._metrics_lock:
+            page = self._metrics_client.text("metrics")
+            if not page:
                 return
-            share, counted = max(_values(page, "kv_cache_usage_perc"), default=0), _counts(page)
+            share = max(_metric_values(page, "kv_cache_usage_perc"), default=0)
             meter.note_cache_use(round(share * self.kv_tokens) if self.kv_tokens else None, share)
-            meter.add(**{name: count - self._counted[name] for name, count in counted.items()})
-            self._counted = counted
+            earlier_verifications, earlier_accepted = self._speculation_counts
+            verifications, accepted = self._speculation_counts = _speculation_counts(page)
+            meter.add(verifications=verifications - earlier_verifications, accepted=accepted - earlier_accepted)
 
-    def _send_weights(self, path: str, body: dict[str, Any], needs: str) -> None:
+    def _unload_adapter(self) -> None:
+        if self._lora_name:
+            with suppress(Refused):
+                self._client.request("v1/unload_lora_adapter", {"lora_name": self._lora_name})
+            self._lora_name = None
+            self._weights = None
+
+    def _load_adapter(self, adapter: Path) -> None:
+        name = f"flywheel-{self._cache_salt}"
+        body = {"lora_name": name, "lora_path": str(adapter)}
+        self._send_weights("v1/load_lora_adapter", body, "--enable-lora and VLLM_ALLOW_RUNTIME_LORA_UPDATING=1")
+        self._lora_name = name
+
+    def _reload_weights(self, folder: str) -> None:
+        body = {"method": "reload_weights", "kwargs": {"weights_path": folder}}
+        self._send_weights("collective_rpc", body, "VLLM_SERVER_DEV_MODE=1")
+
+    def _send_weights(self, path: str, body: dict[str, Any], requirement: str) -> None:
+        """Send a request that loads weights. If it is refused, name the server option that it requires."""
         try:
             self._client.request(path, body)
         except Refused as refusal:
-            cause = f"it took no new weights; {_NEEDS.format(needs)}: {refusal.text or refusal}"
-            raise self._client.failed(cause) from None
+            advice = f"the server needs {requirement}, and must see this home's folders at the same paths"
+            raise self._client.failed(f"it took no new weights; {advice}: {refusal.text or refusal}") from None
 
 
-def kv_capacity(page: str) -> int | None:
-    """In tokens, from a page of Prometheus metrics."""
-    found = re.search(r'^vllm:cache_config_info\{.*\bkv_cache_size_tokens="(\d+)"', page, re.M)
-    return int(found[1]) if found else None
+def _kv_capacity(page: str) -> int | None:
+    """Read the size of the KV cache, in tokens, from a page of Prometheus metrics."""
+    match = re.search(r'^vllm:cache_config_info\{.*\bkv_cache_size_tokens="(\d+)"', page, re.M)
+    return int(match[1]) if match else None
 
 
-def _values(page: str, name: str) -> list[float]:
-    return [float(one) for one in re.findall(rf"^vllm:{name}(?:\{{.*\}})? (\d[\d.e+-]*)$", page, re.M)]
+def _metric_values(page: str, name: str) -> list[float]:
+    """Read a metric's value for each set of labels from a page of Prometheus metrics."""
+    return [float(value) for value in re.findall(rf"^vllm:{name}(?:\{{.*\}})? (\d[\d.e+-]*)$", page, re.M)]
 
 
-def _counts(page: str) -> dict[str, int]:
-    return {ours: int(sum(_values(page, theirs))) for ours, theirs in _COUNTERS.items()}
+def _speculation_counts(page: str) -> tuple[int, int]:
+    """Read how many speculative steps the server has taken, and how many guessed tokens it has accepted."""
+    verifications = sum(_metric_values(page, "spec_decode_num_drafts_total"))
+    accepted = sum(_metric_values(page, "spec_decode_num_accepted_tokens_total"))
+    return int(verifications), int(accepted)
 
 
-def _seconds(metrics: dict[str, float | None] | None, whole: float) -> float:
-    """Time in the server's queue is no cost of the rollout's."""
-    return max(0.0, whole - ((metrics or {}).get("queue_time_ms") or 0) / 1000)
+def _queue_seconds(request_metrics: Mapping[str, float | None] | None) -> float:
+    return ((request_metrics or {}).get("queue_time_ms") or 0) / 1000

@@ -1,6 +1,7 @@
-"""A vLLM server that lasts as long as the command that started it.
+"""Starting and stopping a vLLM server that lasts no longer than the command that started it.
 
-It listens on a Unix socket in a private folder. vLLM's own key guards only some routes, and not those that run code.
+It listens on a Unix socket in a private folder. vLLM's API key would guard only some of its routes, and not those that
+run code.
 """
 
 import json
@@ -22,109 +23,132 @@ from swe_flywheel.infra.prefect_server import NO_TELEMETRY
 from swe_flywheel.infra.progress import say
 from swe_flywheel.infra.settings.schema import Settings
 from swe_flywheel.infra.settings.training import ServingSettings
-from swe_flywheel.trainer.job.torchrun import ONE_NODE
+from swe_flywheel.trainer.job.torchrun import LOOPBACK_ONLY
 from swe_flywheel.trainer.job_folder import ADAPTER_CONFIG, is_adapter
 from swe_flywheel.trainer.sampling.vllm import plugin
 from swe_flywheel.trainer.sampling.vllm.installation import vllm_python
 from swe_flywheel.trainer.sampling.vllm.plugin.flywheel_delayer import DelayLimits
 
-_LORA_RANKS = (16, 32, 64, 128, 256, 320, 512)
-_SHARED_GPU, _OWN_GPU = 0.4, 0.9
+SERVER_MODULE = "vllm.entrypoints.launchers.api_server.entry"
+_ALLOWED_LORA_RANKS = (16, 32, 64, 128, 256, 320, 512)
+# The share of a GPU's memory that vLLM takes, by whether the trainer uses that GPU too.
+_SHARED_GPU_MEMORY = 0.4
+_DEDICATED_GPU_MEMORY = 0.9
 _START_SECONDS = 1800
-_NGRAMS = {"method": "ngram", "prompt_lookup_min": 2, "prompt_lookup_max": 4}
-_VARIABLES = ONE_NODE | {
+_NGRAM_SPECULATION = {"method": "ngram", "prompt_lookup_min": 2, "prompt_lookup_max": 4}
+_FIXED_VARIABLES = LOOPBACK_ONLY | {
     "VLLM_NO_USAGE_STATS": "1",
     "VLLM_HOST_IP": "127.0.0.1",
     "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1",
 }
 
 
-class Capacity(NamedTuple):
-    """Which weights a server can take."""
+class WeightSupport(NamedTuple):
+    """Which weights a server can take while it runs. It is fixed when the server starts."""
 
-    rank: int = 16
-    full: bool = False
-    """These go through a route that lets any client run code in the server, so it is off unless needed."""
+    lora_rank: int = 16
+    full_weights: bool = False
+    """These are loaded through a route that lets any client run code in the server, so it is off unless needed."""
 
-    def with_room_for(self, weights: Path | None) -> "Capacity":
-        if weights and is_adapter(weights):
-            return self._replace(rank=max(self.rank, json.loads((weights / ADAPTER_CONFIG).read_text())["r"]))
-        return self._replace(full=self.full or weights is not None)
+    def widened_for(self, weights: Path | None) -> "WeightSupport":
+        """Return the support that covers these weights too."""
+        if weights is None:
+            return self
+        if not is_adapter(weights):
+            return self._replace(full_weights=True)
+        rank = json.loads((weights / ADAPTER_CONFIG).read_text())["r"]
+        return self._replace(lora_rank=max(self.lora_rank, rank))
 
 
 def server_arguments(
-    model: str, settings: Settings, context: int, socket: Path, rank: int, draft: Path | None = None
+    model: str, settings: Settings, context: int, socket: Path, lora_rank: int, draft: Path | None = None
 ) -> list[str]:
-    """For vLLM's Python."""
+    """Return the arguments with which vLLM's Python runs a server."""
     options = settings.sampler
-    apart = options.gpus and settings.launcher.gpus and set(options.gpus).isdisjoint(settings.launcher.gpus)
     flags = {
         "model": model,
         "uds": socket,
         "max-model-len": context,
-        "logprobs-mode": "processed_logprobs",  # After the temperature.
-        "generation-config": "vllm",  # A model's own may cut off the tail.
-        "max-lora-rank": next((one for one in _LORA_RANKS if one >= rank), rank),
+        "logprobs-mode": "processed_logprobs",  # After the temperature is applied.
+        "generation-config": "vllm",  # A model's own may turn on top-p or top-k.
+        "max-lora-rank": next((allowed for allowed in _ALLOWED_LORA_RANKS if allowed >= lora_rank), lora_rank),
         "tensor-parallel-size": len(options.gpus) // options.replicas or 1,
-        "gpu-memory-utilization": options.memory_share or (_OWN_GPU if apart else _SHARED_GPU / _sharing(settings)),
+        "gpu-memory-utilization": _memory_share(settings),
         "worker-extension-cls": "flywheel_seeds.Extension",
         **_serving_flags(settings.serving, draft),
     }
-    program = ["-m", "vllm.entrypoints.launchers.api_server.entry"]
-    switches = ["--enable-lora", "--enable-per-request-metrics"]
-    return [*program, *(f"--{name}={value}" for name, value in flags.items()), *switches, *options.arguments]
+    valued = [f"--{name}={value}" for name, value in flags.items()]
+    return ["-m", SERVER_MODULE, *valued, "--enable-lora", "--enable-per-request-metrics", *options.arguments]
 
 
-def _sharing(settings: Settings) -> int:
-    return 1 if settings.sampler.gpus else settings.sampler.replicas
+def _memory_share(settings: Settings) -> float:
+    """Return the share of a GPU's memory that one server takes."""
+    options = settings.sampler
+    if options.memory_share:
+        return options.memory_share
+    if not options.gpus:  # All the replicas then share a GPU.
+        return _SHARED_GPU_MEMORY / options.replicas
+    is_dedicated = settings.launcher.gpus and set(options.gpus).isdisjoint(settings.launcher.gpus)
+    return _DEDICATED_GPU_MEMORY if is_dedicated else _SHARED_GPU_MEMORY
 
 
 def _serving_flags(serving: ServingSettings, draft: Path | None) -> dict[str, str]:
-    flags: dict[str, str] = {"kv-cache-dtype": serving.kv_cache} if serving.kv_cache else {}
+    """Translate the `[serving]` settings into vLLM's flags."""
+    flags: dict[str, str] = {}
+    if serving.kv_cache:
+        flags["kv-cache-dtype"] = serving.kv_cache
     if serving.prefill_delay_ms:
-        limits = DelayLimits(serving.prefill_delay_ms / 1000, serving.prefill_batch)._asdict()
-        flags |= {"scheduler-cls": "flywheel_delayer.scheduler", "additional-config": json.dumps({"delayer": limits})}
-    guesses: dict[str, object] = {"num_speculative_tokens": serving.draft_tokens}
+        limits = DelayLimits(serving.prefill_delay_ms / 1000, serving.prefill_batch)
+        flags["scheduler-cls"] = "flywheel_delayer.scheduler"
+        flags["additional-config"] = json.dumps({"delayer": limits._asdict()})
+    length = {"num_speculative_tokens": serving.draft_tokens}
     if serving.speculation == "ngram":
-        flags["speculative-config"] = json.dumps(guesses | _NGRAMS)
+        flags["speculative-config"] = json.dumps({**length, **_NGRAM_SPECULATION})
     elif serving.speculation and draft:
-        flags["speculative-config"] = json.dumps(guesses | {"method": "dspark", "model": str(draft)})
+        flags["speculative-config"] = json.dumps({**length, "method": "dspark", "model": str(draft)})
     return flags
 
 
-def _variables(settings: Settings, replica: int, python: str, private: str) -> dict[str, str]:
+def _server_variables(settings: Settings, replica: int, python: str, private_folder: str) -> dict[str, str]:
+    """Return a server's environment variables, which give it its own GPUs and put our plugins on its path."""
     options = settings.sampler
-    each = len(options.gpus) // options.replicas
-    own = visible_gpus(options.gpus[replica * each : (replica + 1) * each])
-    engine_files = {"VLLM_RPC_BASE_PATH": private, "TMPDIR": private}  # Its sockets, and its ranks' store.
-    found = os.environ | NO_TELEMETRY | _VARIABLES | engine_files | own | options.variables
+    gpus_each = len(options.gpus) // options.replicas
+    gpus = visible_gpus(options.gpus[replica * gpus_each : (replica + 1) * gpus_each])
+    # The engine's own sockets, and its ranks' store, go in the private folder too.
+    private_files = {"VLLM_RPC_BASE_PATH": private_folder, "TMPDIR": private_folder}
+    variables = os.environ | NO_TELEMETRY | _FIXED_VARIABLES | private_files | gpus | options.variables
     programs = Path(shutil.which(python) or python).absolute().parent  # It compiles kernels with its own `ninja`.
-    found["PATH"] = os.pathsep.join([str(programs), found.get("PATH", os.defpath)])
-    found["PYTHONPATH"] = os.pathsep.join(filter(None, [found.get("PYTHONPATH"), *plugin.__path__]))
-    return found
+    variables["PATH"] = os.pathsep.join([str(programs), variables.get("PATH", os.defpath)])
+    variables["PYTHONPATH"] = os.pathsep.join(filter(None, [variables.get("PYTHONPATH"), *plugin.__path__]))
+    return variables
 
 
 class VllmServer:
+    """A vLLM process. Making one starts it, and waits until it answers."""
+
     def __init__(
         self,
         model: str,
         settings: Settings,
         context: int,
-        capacity: Capacity,
+        support: WeightSupport,
         log: Path,
         draft: Path | None = None,
         replica: int = 0,
     ) -> None:
         python = vllm_python(settings)
         say(f"Starting vLLM for {model}; its log is {log}")
+        self.support = support
+        self._log = log
         # Not under TMPDIR or the home, since a socket's path may have only 107 bytes.
         self._private = tempfile.TemporaryDirectory(prefix="flywheel-vllm-", dir="/tmp", ignore_cleanup_errors=True)
         self.socket = Path(self._private.name, "api")
-        self.url, self._log = UNIX_SCHEME + quote(str(self.socket), safe=""), log
-        self.capacity, reloading = capacity, {"VLLM_SERVER_DEV_MODE": str(int(capacity.full))}
-        arguments = server_arguments(model, settings, context, self.socket, capacity.rank, draft)
+        self.url = UNIX_SCHEME + quote(str(self.socket), safe="")
+        variables = _server_variables(settings, replica, python, self._private.name)
+        variables["VLLM_SERVER_DEV_MODE"] = "1" if support.full_weights else "0"
+        arguments = server_arguments(model, settings, context, self.socket, support.lora_rank, draft)
+        # The wrapper ends the server when its standard input closes, which happens even if we are killed.
         argv = [sys.executable, "-m", processes.__name__, python, *arguments]
-        variables = _variables(settings, replica, python, self._private.name) | reloading
         with log.open("wb") as output:
             self._process = subprocess.Popen(
                 argv, stdin=subprocess.PIPE, stdout=output, stderr=output, env=variables, start_new_session=True
@@ -136,15 +160,18 @@ class VllmServer:
             raise
 
     def require_alive(self) -> None:
+        """Raise, with the end of the log, if the server has exited."""
         if self._process.poll() is not None:
             raise FlywheelError(f"vLLM ended: {processes.last_words(self._log)}")
 
     def stop(self) -> None:
+        """End the server, wait for it, and delete its private folder."""
         self._process.communicate()
         self._private.cleanup()
 
     def _wait_until_ready(self) -> None:
-        client, deadline = Client(self.url, "", "sampler", retries=0), time.monotonic() + _START_SECONDS
+        client = Client(self.url, "", "sampler", retries=0)
+        deadline = time.monotonic() + _START_SECONDS
         while time.monotonic() < deadline:
             self.require_alive()
             try:
