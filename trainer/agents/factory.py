@@ -27,16 +27,10 @@ class Setup(NamedTuple):
 def choose_setup(settings: ModelSettings, sampler: Sampler) -> Setup:
     """Resolve the `auto` settings: a small model edits a line that it is shown, and a large one gets a shell."""
     is_small = sampler.parameters < CAPABLE_PARAMETERS
-    hint: Hint
-    if settings.hint == "auto":
-        hint = "line" if is_small and settings.agent != "shell" else "none"
-    else:
-        hint = settings.hint
-    agent: AgentKind
-    if settings.agent == "auto":  # noqa: SIM108
-        agent = "retry" if is_small or hint != "none" else "shell"
-    else:
-        agent = settings.agent
+    default_hint: Hint = "line" if is_small and settings.agent != "shell" else "none"
+    hint = default_hint if settings.hint == "auto" else settings.hint
+    default_agent: AgentKind = "retry" if is_small or hint != "none" else "shell"
+    agent = default_agent if settings.agent == "auto" else settings.agent
     context = settings.longest_context if agent == "shell" else settings.context_tokens
     return Setup(agent, hint, min(context, sampler.context_tokens))
 

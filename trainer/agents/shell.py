@@ -47,7 +47,10 @@ class ShellAgent:
         turns = max(1, round(scale * settings.turns))
         system = _SYSTEM.format(effort=effort, approach=_APPROACH[effort], form=_FORMS[settings.actions], turns=turns)
         return PromptAndBudget(
-            messages=[{"role": "system", "content": system}, {"role": "user", "content": self._case.verifier.statement}],
+            messages=[
+                {"role": "system", "content": system},
+                {"role": "user", "content": self._case.verifier.statement},
+            ],
             turns=turns,
             reply_tokens=settings.output_tokens,
             total_tokens=max(1, round(scale * settings.output_tokens)),

@@ -14,8 +14,8 @@ from swe_flywheel.trainer.checkpoints.drafts import find_draft
 from swe_flywheel.trainer.checkpoints.registry import adapter_folder, resolve_model
 from swe_flywheel.trainer.job_folder import DRAFT, is_adapter
 from swe_flywheel.trainer.sampling.capabilities import obstacles
-from swe_flywheel.trainer.sampling.hardware import this_machine
 from swe_flywheel.trainer.sampling.factory import is_endpoint, require_training_packages
+from swe_flywheel.trainer.sampling.hardware import this_machine
 
 _ADAPTER = "adapter"
 

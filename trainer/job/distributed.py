@@ -38,7 +38,7 @@ class Ranks(NamedTuple):
         return summed.tolist()
 
     def shard(self, model: Any, dtype: torch.dtype) -> None:
-        """Shard the model over the ranks. Shards are kept in 32 bits, and one layer at a time is gathered in `dtype`."""
+        """Shard the model over the ranks, in 32 bits. One layer at a time is then gathered, in `dtype`."""
         mesh = init_device_mesh(default_device(), (self.size,))
         precision = MixedPrecisionPolicy(param_dtype=dtype, reduce_dtype=torch.float32, cast_forward_inputs=False)
         for module in (*reversed(decoder_layers(model)), model):

@@ -1,4 +1,4 @@
-"""Sequence packing: laying a batch out as a few long sequences, in which a group's samples share one copy of the prompt.
+"""Sequence packing: laying a batch out as a few long sequences, in which a group's samples share their prompt.
 
 This module only arranges lists. `logprobs` turns a pack into tensors and an attention mask.
 """

@@ -107,7 +107,9 @@ def _fp8_attention(
     scaling = scaling or head_dim**-0.5
     # In 32 bits, all the scores of a long sequence would fill a GPU.
     chunks = zip(to_fp8(query).split(_QUERIES_AT_ONCE, -2), attention_mask.split(_QUERIES_AT_ONCE, -2), strict=True)
-    outputs = [checkpoint(_attend_chunk, chunk, key, value, mask, scaling, use_reentrant=False) for chunk, mask in chunks]
+    outputs = [
+        checkpoint(_attend_chunk, chunk, key, value, mask, scaling, use_reentrant=False) for chunk, mask in chunks
+    ]
     return torch.cat(outputs, dim=-2).transpose(1, 2).contiguous(), None
 
 

@@ -19,7 +19,9 @@ _FUSED_LAYERS = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"))
 def layer_quantizers(model: Any, precision: str) -> dict[str, Quantizer]:
     """Return a quantizer for each linear layer but the output head, by name. Raise `ValueError` for an unfit model."""
     head = model.get_output_embeddings()
-    layers = {name: layer for name, layer in model.named_modules() if type(layer) is torch.nn.Linear and layer is not head}
+    layers = {
+        name: layer for name, layer in model.named_modules() if type(layer) is torch.nn.Linear and layer is not head
+    }
     if not layers:
         raise ValueError("it has no linear layers to round")
     if any("experts" in name for name, _ in model.named_parameters()):

@@ -33,7 +33,9 @@ def policy_batch(
             continue
         lengths = [len(transcript["logprobs"]) for transcript in transcripts]
         records = _reward_records(home, checkpoint, step, rollouts, lengths, lambdas)
-        samples = [_sample(transcript, record.advantage) for transcript, record in zip(transcripts, records, strict=True)]
+        samples = [
+            _sample(transcript, record.advantage) for transcript, record in zip(transcripts, records, strict=True)
+        ]
         batch["groups"].append(Group(prompt=transcripts[0]["prompt"], samples=samples))
         batch["notes"] += [record.model_dump() for record in records]
     return batch

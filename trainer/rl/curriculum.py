@@ -5,6 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
+from swe_flywheel.environments.roles.recipe_roles import Roles
 from swe_flywheel.infra.errors import FlywheelError, InputError
 from swe_flywheel.infra.hashing import seeded
 from swe_flywheel.infra.home import Home
@@ -55,7 +56,8 @@ def training_split(cases: Sequence[Case]) -> list[Case]:
 def cases_within_reach(policy: Policy, cases: Sequence[Case]) -> list[Case]:
     """Return the cases on which the policy's agent could earn a reward.
 
-    A shell agent can try any. An editing agent needs a Python task whose gold fix fits its largest budget.
+    A shell agent can try any. An editing agent needs code that we can parse, and a gold fix that fits its
+    largest budget.
     """
     if policy.setup.agent == "shell":
         return list(cases)
@@ -63,7 +65,7 @@ def cases_within_reach(policy: Policy, cases: Sequence[Case]) -> list[Case]:
     return [
         case
         for case in cases
-        if case.environment.recipe.runner == "pytest"
+        if Roles(case.environment.recipe).language.can_parse
         and len(policy.sampler.encode_reply(policy.edit_prompt(case).gold_reply())) <= budget
     ]
 

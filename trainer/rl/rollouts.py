@@ -256,7 +256,9 @@ def _run_together(runner: EpisodeRunner, plans: list[_GroupPlan]) -> list[_Sampl
     groups = []
     for plan in plans:
         seeds = plan.seeds.values()
-        groups.append((plan, [Transcript(plan.opening, plan.prompt, seed, plan.agent.start_episode()) for seed in seeds]))
+        groups.append(
+            (plan, [Transcript(plan.opening, plan.prompt, seed, plan.agent.start_episode()) for seed in seeds])
+        )
     runner.run([transcript for _, transcripts in groups for transcript in transcripts])
     return groups
 

@@ -69,7 +69,7 @@ def attention_of(settings: Settings) -> Literal["cache", "scores"] | None:
 
 
 def cache_truncates(settings: Settings) -> bool:
-    """Return whether the FP8 KV cache rounds toward zero, as vLLM's CPU kernels do. Its GPU kernels round to nearest."""
+    """Return whether the FP8 KV cache rounds toward zero, as it does in vLLM's CPU kernels but not on a GPU."""
     options = settings.serving
     if not options.kv_cache:
         return False

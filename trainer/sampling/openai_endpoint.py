@@ -18,7 +18,7 @@ _FILTERED = re.compile(r"content.?(filter|policy|management|exists.risk)|moderat
 
 
 class EndpointSampler:
-    """A `Sampler` that sends messages to a chat API. The model's size and context are unknown, and taken as unbounded."""
+    """A `Sampler` that sends messages to a chat API. The model's size and context are taken as unbounded."""
 
     parameters = context_tokens = sys.maxsize
 

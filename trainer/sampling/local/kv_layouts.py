@@ -56,7 +56,9 @@ class TreeDecoder:
     def begin(self, prompts: Sequence[list[int]]) -> torch.Tensor:
         """Read each prompt by itself and join their caches. Return [prompts, vocab]."""
         device = self._model.device
-        outputs = [self._forward(prompt, torch.arange(len(prompt), device=device), logits_to_keep=1) for prompt in prompts]
+        outputs = [
+            self._forward(prompt, torch.arange(len(prompt), device=device), logits_to_keep=1) for prompt in prompts
+        ]
         self._cache, *other_caches = (cache for _, cache in outputs)
         for cache in other_caches:
             append_cache(self._cache, cache)
@@ -87,7 +89,9 @@ class TreeDecoder:
             **options,
         )
         if self._context_function:
-            self.draft_context = torch.cat([self.draft_context, self._context_function(output.hidden_states, positions)])
+            self.draft_context = torch.cat(
+                [self.draft_context, self._context_function(output.hidden_states, positions)]
+            )
         return output.logits[0], output.cache
 
     def _prune(self, visible: torch.Tensor) -> torch.Tensor:

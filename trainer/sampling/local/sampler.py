@@ -118,7 +118,9 @@ class TransformersSampler(ChatTemplate):
                 break
             self._decode_step(decoder, active, temperature)
         self.meter.add(tokens=_count_tokens(samples))
-        return [Completion(sample.tokens, sample.logprobs, self.decode(sample.tokens), sample.seconds) for sample in samples]
+        return [
+            Completion(sample.tokens, sample.logprobs, self.decode(sample.tokens), sample.seconds) for sample in samples
+        ]
 
     def _make_decoder(self, requests: Sequence[Request]) -> Decoder:
         if _tree_size(requests) > self._tree_limit:

@@ -22,7 +22,7 @@ class TokenProposer(Protocol):
         """What the decoder must compute and keep for each token, if anything."""
 
     def propose(self, decoder: TreeDecoder, parents: list[int], texts: Sequence[list[int]]) -> list[list[int]]:
-        """Guess the tokens after each text. `texts[i]` is the prefix of the decoder's row `parents[i]`, and one more."""
+        """Guess what follows each text. `texts[i]` is the prefix of the decoder's row `parents[i]`, plus a token."""
 
 
 class NGramProposer:

@@ -1,4 +1,4 @@
-"""Drawing tokens from logits. Each sample has its own random numbers, so neither batching nor speculation changes it."""
+"""Drawing tokens from logits. Each sample has its own random numbers, so batching and speculation cannot change it."""
 
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
@@ -48,7 +48,9 @@ def extend(
             sample.tokens.append(token)
             sample.logprobs.append(float(logprobs[index, token]))
         samples = [
-            sample for sample in samples if sample.is_unfinished(end_tokens) and sample.tokens[-1] == guesses[sample.row]
+            sample
+            for sample in samples
+            if sample.is_unfinished(end_tokens) and sample.tokens[-1] == guesses[sample.row]
         ]
         for sample in samples:
             sample.row += 1

@@ -29,7 +29,7 @@ def vllm_requirements() -> list[str]:
 
 
 def environment_folder() -> Path:
-    """Return the environment's folder, which all of a user's homes share. It depends on the version range and Python."""
+    """Return the environment's folder, which a user's homes share. It depends on the version range and the Python."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser().absolute()
     return cache / "swe-flywheel-vllm" / stable_id(vllm_requirements(), sys.base_prefix, sys.version)
 
