@@ -5,11 +5,13 @@ import dataclasses
 import torch
 from safetensors.torch import load_file
 
-from swe_flywheel.trainer.job import __main__ as job
+from swe_flywheel.trainer.job.steps import run_job
 from swe_flywheel.trainer.job_folder import JobFolder
 from swe_flywheel.trainer.sampling.protocol import Request
 
-PROMPT, TEMPERATURE, END = [5, 6, 7, 8], 0.6, 2
+PROMPT = [5, 6, 7, 8]
+TEMPERATURE = 0.6
+END = 2
 
 
 def sample(sampler, seeds, budget, prompt=PROMPT):
@@ -17,13 +19,16 @@ def sample(sampler, seeds, budget, prompt=PROMPT):
 
 
 def batch_from(sampler, seed):
-    """Rewards the replies that start with an even token."""
-    drawn = sample(sampler, range(seed, seed + 32), 6)
-    samples = [{"tokens": one.tokens, "logprobs": one.logprobs, "advantage": 0.5 - one.tokens[0] % 2} for one in drawn]
+    """Sample a group of 32, and reward the replies that start with an even token."""
+    samples = [
+        {"tokens": reply.tokens, "logprobs": reply.logprobs, "advantage": 0.5 - reply.tokens[0] % 2}
+        for reply in sample(sampler, range(seed, seed + 32), 6)
+    ]
     return {"groups": [{"prompt": PROMPT, "samples": samples}]}
 
 
-def laid_out(path, spec, batches, **changes):
+def write_job(path, spec, batches, **changes):
+    """Write a job's folder, with a step for each batch and these changes to the spec."""
     folder = JobFolder(path)
     folder.write_spec(dataclasses.replace(spec, **{"steps": len(batches), **changes}))
     for step, batch in enumerate(batches, 1):
@@ -36,12 +41,13 @@ def last_weights(folder):
     return load_file(file)
 
 
-def run(folder, spec, batches, **changes):
-    job.run(laid_out(folder.path, spec, batches, **changes))
+def train(folder, spec, batches, **changes):
+    """Run or resume a job in this process, and return its last weights."""
+    run_job(write_job(folder.path, spec, batches, **changes))
     return last_weights(folder)
 
 
 def logprobs_of(model, prompt, tokens):
-    """With no packing and no mask."""
+    """Score a reply by a plain forward pass, with no packing and no mask."""
     logits = model(torch.tensor([prompt + tokens])).logits[0, len(prompt) - 1 : -1]
     return torch.log_softmax(logits / TEMPERATURE, -1)[range(len(tokens)), tokens]

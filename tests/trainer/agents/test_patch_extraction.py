@@ -4,9 +4,10 @@ import textwrap
 import pytest
 
 from swe_flywheel.environments.files.trees import changes_between
-from swe_flywheel.environments.patches.unified_diff import PatchError, apply_patch
-from swe_flywheel.environments.roles.path_kinds import belongs_to_verifier
-from swe_flywheel.trainer.agents.edit_formats import blocks_patch
+from swe_flywheel.environments.guest.rules.paths import belongs_to_verifier
+from swe_flywheel.environments.patches.parsing import PatchError
+from swe_flywheel.environments.patches.unified_diff import apply_patch
+from swe_flywheel.trainer.agents.edit_formats import patch_from_blocks
 from swe_flywheel.trainer.agents.patch_extraction import patch_in
 from tests.helpers import patch_of
 from tests.repositories import tree
@@ -130,6 +131,6 @@ def test_an_edit_that_cannot_be_made_refuses_the_reply(reply):
 
 
 def test_an_editing_agents_block_that_does_not_fit_refuses_its_patch():
-    patch = blocks_patch(LONG, block("x2 = 0", "x2 = 1", "a.py") + block("absent", "raise"))
+    patch = patch_from_blocks(LONG, block("x2 = 0", "x2 = 1", "a.py") + block("absent", "raise"))
     with pytest.raises(PatchError, match="does not apply"):
         apply_patch(LONG, patch, belongs_to_verifier)

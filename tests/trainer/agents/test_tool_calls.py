@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from swe_flywheel.trainer.agents.tool_calls import Call, capped, fenced_calls, tool_calls
+from swe_flywheel.trainer.agents.tool_calls import BashCall, fenced_calls, shorten_output, tool_calls
 from swe_flywheel.trainer.sampling.protocol import Completion
 
 WRITES_A_FENCE = "cat > README.md <<'EOF'\n```\nx\n```\nEOF"
@@ -28,20 +28,23 @@ def calls_in(text, calls=()):
     ],
 )
 def test_the_command_in_a_text(text, commands):
-    assert [one.command for one in fenced_calls(text)] == commands
+    assert [call.command for call in fenced_calls(text)] == commands
 
 
-def test_tool_calls_in_each_form():
+def test_tool_calls_are_read_from_the_text_in_each_form():
     hermes = '<tool_call>\n{"name": "bash", "arguments": {"command": "ls"}}\n</tool_call>'
     xml = "<tool_call>\n<function=bash>\n<parameter=command>\npwd\n</parameter>\n</function>\n</tool_call>"
     assert calls_in(f"{hermes}{xml}{hermes.replace('bash', 'view')}{hermes[:-5]}") == [
-        Call("ls"),
-        Call("pwd"),
-        Call(None),
-        Call(None),
+        BashCall("ls"),
+        BashCall("pwd"),
+        BashCall(None),
+        BashCall(None),
     ]
-    apart = [{"id": "a", "function": {"name": "bash", "arguments": '{"command": "ls"}'}}, {"id": "b", "function": None}]
-    assert calls_in("", apart) == [Call("ls", "a"), Call(None, "b")]
+
+
+def test_an_endpoints_tool_calls_keep_their_ids():
+    calls = [{"id": "a", "function": {"name": "bash", "arguments": '{"command": "ls"}'}}, {"id": "b", "function": None}]
+    assert calls_in("", calls) == [BashCall("ls", "a"), BashCall(None, "b")]
 
 
 @given(
@@ -51,18 +54,18 @@ def test_tool_calls_in_each_form():
 )
 def test_any_reply_is_read(pieces):
     text = "".join(pieces)
-    assert all(one.command is None or "\0" not in one.command for one in (*fenced_calls(text), *calls_in(text)))
+    assert all(call.command is None or "\0" not in call.command for call in (*fenced_calls(text), *calls_in(text)))
 
 
 @given(st.text().filter(lambda text: "\0" not in text and "tool_call>" not in text))
 def test_a_called_command_comes_back_as_it_was(command):
     assert calls_in(f"<tool_call>{json.dumps({'name': 'bash', 'arguments': {'command': command}})}</tool_call>") == [
-        Call(command)
+        BashCall(command)
     ]
 
 
 @given(st.text(), st.integers(0, 50))
 def test_output_keeps_its_ends(output, limit):
-    shown = capped(output, limit)
+    shown = shorten_output(output, limit)
     assert len(shown) <= limit + 40 and shown.startswith(output[: limit // 2])
     assert shown == output if len(output) <= limit else shown.endswith(output[len(output) - limit // 2 :])

@@ -10,7 +10,8 @@ def graded(home, name, verdict, length, cost):
     trajectory = home.blobs.put_json({"prompt": [1], "tokens": [7] * length, "logprobs": [-1.0] * length})
     attempt = Attempt(checkpoint="c", effort="high", hint="line", cost=cost, trajectory=trajectory)
     rollout = Rollout(id=name, task="t", patch="", origin="model", author="c", statement_version=1, group="g")
-    return GradedGroup(rollout, attempt, Grade(id=name, task="t", rollout=name, version=2, verdict=verdict))
+    grade = Grade(id=name, task="t", rollout=name, version=2, verdict=verdict)
+    return GradedGroup(rollout, attempt, grade, solved=verdict == "pass")
 
 
 def test_an_error_leaves_its_group_and_a_failure_still_pays(tmp_path):

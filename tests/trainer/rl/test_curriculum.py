@@ -16,11 +16,11 @@ def test_tasks_that_are_sometimes_solved_come_most_and_none_is_given_up():
     solved = {f"{name} {n}": count for name, count in {"never": 0, "some": 3, "always": 8}.items() for n in range(10)}
     curriculum, chosen, efforts = Curriculum(dict.fromkeys(solved, (0, 0)), 8, "seed"), Counter(), Counter()
     for step in range(1, 301):
-        lessons = curriculum.choose(step, 2)
-        assert lessons == curriculum.choose(step, 2) and len(dict(lessons)) == 2
-        curriculum.update(SimpleNamespace(task=t, success=n < solved[t]) for t, _ in lessons for n in range(8))
-        chosen.update(task for task, _ in lessons)
-        efforts.update(effort for _, effort in lessons)
+        groups = curriculum.choose(step, 2)
+        assert groups == curriculum.choose(step, 2) and len(dict(groups)) == 2
+        curriculum.update(SimpleNamespace(task=task, success=n < solved[task]) for task, _ in groups for n in range(8))
+        chosen.update(task for task, _ in groups)
+        efforts.update(effort for _, effort in groups)
     assert sum(count for task, count in chosen.items() if "some" in task) > 0.6 * 600 and len(chosen) == 30
     assert efforts == {"medium": 200, "high": 200, "max": 200}
 

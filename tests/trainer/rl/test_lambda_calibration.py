@@ -13,9 +13,9 @@ COSTS = [0.5, 1, 2, 4, 8]
 
 def tasks_on(curve, count, costs=COSTS):
     """Each task is solved from some budget on."""
-    chance = random.Random(0)
-    needs = [chance.random() for _ in range(count)]
-    return [[CostPoint(cost * chance.uniform(0.99, 1.01), need < curve(cost)) for cost in costs] for need in needs]
+    rng = random.Random(0)
+    needs = [rng.random() for _ in range(count)]
+    return [[CostPoint(cost * rng.uniform(0.99, 1.01), need < curve(cost)) for cost in costs] for need in needs]
 
 
 @given(st.lists(st.tuples(st.integers(1, 1000), st.floats(0, 1)), min_size=1, max_size=7, unique_by=lambda p: p[0]))
@@ -31,16 +31,20 @@ def test_a_concave_curve_gives_its_own_slopes():
         return 0.3 * math.log(1 + 2 * cost)
 
     assert fit([CostPoint(cost, curve(cost)) for cost in COSTS]) == pytest.approx(list(map(curve, COSTS)))
-    found = calibrate(tasks_on(curve, 1000), CONFIGURED).lambdas
+    lambdas = calibrate(tasks_on(curve, 1000), CONFIGURED).lambdas
     for effort, cost in {"medium": 1, "high": 2, "max": 4}.items():
-        one, slope = found[effort], 0.6 / (1 + 2 * cost)
-        assert one.calibrated and one.low < one.value < one.high and one.value == pytest.approx(slope, rel=0.25)
+        weight, slope = lambdas[effort], 0.6 / (1 + 2 * cost)
+        assert (
+            weight.calibrated
+            and weight.low < weight.value < weight.high
+            and weight.value == pytest.approx(slope, rel=0.25)
+        )
 
 
 def test_only_the_efforts_whose_slope_shows_are_calibrated():
-    found = calibrate(tasks_on(lambda cost: min(0.3 * cost, 0.6), 300), CONFIGURED).lambdas
-    assert found["medium"].value == pytest.approx(0.3, rel=0.2) and found["medium"].calibrated
-    assert (found["max"].value, found["max"].calibrated) == (10, False)
+    lambdas = calibrate(tasks_on(lambda cost: min(0.3 * cost, 0.6), 300), CONFIGURED).lambdas
+    assert lambdas["medium"].value == pytest.approx(0.3, rel=0.2) and lambdas["medium"].calibrated
+    assert (lambdas["max"].value, lambdas["max"].calibrated) == (10, False)
 
 
 @pytest.mark.parametrize(
@@ -56,5 +60,10 @@ def test_only_the_efforts_whose_slope_shows_are_calibrated():
     ids=["none", "too few", "too noisy", "never solved", "no budget is used", "no prices"],
 )
 def test_otherwise_the_configured_value_stands_and_is_marked(tasks):
-    found = calibrate(tasks, CONFIGURED).lambdas
-    assert {effort: one.value for effort, one in found.items() if not one.calibrated} == CONFIGURED
+    lambdas = calibrate(tasks, CONFIGURED).lambdas
+    assert {effort: weight.value for effort, weight in lambdas.items() if not weight.calibrated} == CONFIGURED
+
+
+def test_a_calibrations_json_has_every_stored_field():
+    calibration = calibrate(tasks_on(lambda cost: cost / 10, 8), CONFIGURED)
+    assert calibration.report() == calibration.model_dump(mode="json")

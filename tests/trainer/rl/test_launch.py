@@ -12,17 +12,16 @@ import torch
 
 from swe_flywheel.flows.runtime.work_pools import on_work_pool
 from swe_flywheel.infra.errors import FlywheelError
-from swe_flywheel.infra.jobs.launcher import job_command, launched
+from swe_flywheel.infra.jobs.launcher import launched
 from swe_flywheel.infra.processes import end_tree
 from swe_flywheel.infra.sandbox.docker.engine import engine
 from swe_flywheel.infra.settings.schema import LauncherSettings, load_settings
-from swe_flywheel.trainer.job import __main__ as job
 from swe_flywheel.trainer.job_folder import JobFolder
+from swe_flywheel.trainer.rl.launch import JOB_MODULE
 from swe_flywheel.trainer.sampling.local.sampler import TransformersSampler
-from tests.trainer.tiny import batch_from, laid_out, last_weights, run
+from tests.trainer.tiny import batch_from, last_weights, train, write_job
 
 pytestmark = pytest.mark.slow
-JOB = job.__name__
 
 
 @pytest.fixture
@@ -35,35 +34,38 @@ def batches(spec):
 
 
 def processes_of(folder):
-    return [one for one in psutil.process_iter(["cmdline"]) if str(folder.path) in (one.info["cmdline"] or ())]
+    return [
+        process for process in psutil.process_iter(["cmdline"]) if str(folder.path) in (process.info["cmdline"] or ())
+    ]
 
 
 @pytest.mark.parametrize("weights", ["lora", "full"])
 def test_two_ranks_give_the_update_of_one_and_either_resumes_the_other(spec, batches, tmp_path, weights):
     options = {"weights": weights, "pack_tokens": 40, "gradient_checkpointing": True}
-    expected = run(alone := JobFolder(tmp_path / "one"), spec, [*batches, batches[0]], **options)
-    run(mixed := JobFolder(tmp_path / "two"), spec, batches[:1], **options)
-    laid_out(mixed.path, spec, batches, **options)
-    with launched(JOB, mixed.path, LauncherSettings(processes=2, retries=0)) as wait_until:
+    alone, mixed = JobFolder(tmp_path / "one"), JobFolder(tmp_path / "two")
+    expected = train(alone, spec, [*batches, batches[0]], **options)
+    train(mixed, spec, batches[:1], **options)
+    write_job(mixed.path, spec, batches, **options)
+    with launched(JOB_MODULE, mixed.path, LauncherSettings(processes=2, retries=0)) as wait_until:
         wait_until(lambda: len(processes_of(mixed)) == 3)
         wait_until(lambda: mixed.finished_steps() == 3)
-    found = run(mixed, spec, [*batches, batches[0]], **options)
-    assert found.keys() == expected.keys() and all(torch.allclose(found[n], expected[n], atol=1e-4) for n in found)
+    actual = train(mixed, spec, [*batches, batches[0]], **options)
+    assert actual.keys() == expected.keys() and all(torch.allclose(actual[n], expected[n], atol=1e-4) for n in actual)
     assert all(mixed.metrics(step) == pytest.approx(alone.metrics(step), rel=1e-3, abs=1e-5) for step in (2, 3, 4))
 
 
 def test_a_job_that_a_scheduler_kills_is_resumed_and_ends_with_the_same_weights(spec, batches, tmp_path):
-    expected = run(JobFolder(tmp_path / "undisturbed"), spec, batches)
-    folder = laid_out(tmp_path / "a job's {folder}", spec, batches[:1], steps=4)
+    expected = train(JobFolder(tmp_path / "undisturbed"), spec, batches)
+    folder = write_job(tmp_path / "a job's {folder}", spec, batches[:1], steps=4)
     # As under a scheduler, the job has no standard input and is not the launcher's child.
     scheduler = LauncherSettings(command="""setsid --wait sh -c 'sh -c "$0" < /dev/null' {line}""", retries=1)
-    with launched(JOB, folder.path, scheduler) as wait_until:
+    with launched(JOB_MODULE, folder.path, scheduler) as wait_until:
         wait_until(lambda: folder.finished_steps() == 1)
         (first,) = processes_of(folder)
         os.kill(first.pid, signal.SIGKILL)
         folder.weights(2).mkdir()
         (folder.weights(2) / "adapter_model.safetensors").write_bytes(b"half written")
-        laid_out(folder.path, spec, batches, steps=4)
+        write_job(folder.path, spec, batches, steps=4)
         wait_until(lambda: folder.finished_steps() == 3)
         (second,) = processes_of(folder)
     assert not psutil.wait_procs([second], timeout=30)[1]
@@ -72,10 +74,10 @@ def test_a_job_that_a_scheduler_kills_is_resumed_and_ends_with_the_same_weights(
 
 @pytest.mark.docker
 def test_a_job_runs_in_a_container_that_has_only_the_libraries(spec, batches, tmp_path, docker_sandbox, caplog):
-    expected, folder = run(JobFolder(tmp_path / "here"), spec, batches), laid_out(tmp_path / "there", spec, batches)
-    libraries = [one for one in {sys.prefix, sys.base_prefix} if one != "/usr"]
+    expected, folder = train(JobFolder(tmp_path / "here"), spec, batches), write_job(tmp_path / "there", spec, batches)
+    libraries = list({sys.prefix, sys.base_prefix} - {"/usr"})
     settings = LauncherSettings(image=load_settings().sandbox.image, mounts=libraries, python=sys.executable, retries=0)
-    with caplog.at_level("INFO"), launched(JOB, folder.path, settings, [Path(spec.model)]) as wait_until:
+    with caplog.at_level("INFO"), launched(JOB_MODULE, folder.path, settings, [Path(spec.model)]) as wait_until:
         wait_until(lambda: folder.finished_steps() == 3)
     assert all(torch.allclose(weight, expected[name], atol=1e-5) for name, weight in last_weights(folder).items())
     assert "step 3" in (folder.path / "job.log").read_text() and "step 3" in caplog.text
@@ -83,7 +85,7 @@ def test_a_job_runs_in_a_container_that_has_only_the_libraries(spec, batches, tm
         assert not api.containers(filters={"label": "swe-flywheel.job=there"})
     with (
         pytest.raises(FlywheelError, match=r"in its container: .*not found"),
-        launched(JOB, folder.path, settings.model_copy(update={"python": "no-python"})) as wait_until,
+        launched(JOB_MODULE, folder.path, settings.model_copy(update={"python": "no-python"})) as wait_until,
     ):
         wait_until(lambda: False)
 
@@ -92,8 +94,8 @@ def test_a_job_on_a_work_pool_is_resumed_after_it_is_pre_empted(spec, batches, t
     from prefect import get_client
     from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
 
-    expected = run(JobFolder(tmp_path / "here"), spec, batches)
-    folder = laid_out(tmp_path / "there", spec, batches[:1], steps=3)
+    expected = train(JobFolder(tmp_path / "here"), spec, batches)
+    folder = write_job(tmp_path / "there", spec, batches[:1], steps=3)
     command = [sys.executable, "-m", "prefect", "worker", "start", "--pool", "gpus", "--type", "process"]
     variables = os.environ | {"PREFECT_WORKER_QUERY_SECONDS": "1"}
     worker = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=tmp_path, env=variables)
@@ -102,18 +104,20 @@ def test_a_job_on_a_work_pool_is_resumed_after_it_is_pre_empted(spec, batches, t
         with temporary_settings({key: os.environ[key.name] for key in (PREFECT_API_URL, PREFECT_API_AUTH_STRING)}):
             with (
                 pytest.raises(FlywheelError, match="no work pool 'cpus'"),
-                launched(JOB, folder.path, LauncherSettings(work_pool="cpus"), on_pool=on_work_pool),
+                launched(JOB_MODULE, folder.path, LauncherSettings(work_pool="cpus"), on_pool=on_work_pool),
             ):
                 pass
-            with launched(JOB, folder.path, LauncherSettings(work_pool="gpus", retries=1), (), on_work_pool) as wait:
+            with launched(
+                JOB_MODULE, folder.path, LauncherSettings(work_pool="gpus", retries=1), (), on_work_pool
+            ) as wait:
                 wait(lambda: folder.finished_steps() == 1)
                 (first,) = processes_of(folder)
-                assert worker.pid in [one.pid for one in first.parents()]
+                assert worker.pid in [parent.pid for parent in first.parents()]
                 first.kill()
-                laid_out(folder.path, spec, batches)
+                write_job(folder.path, spec, batches)
                 wait(lambda: folder.finished_steps() == 3)
             with get_client(sync_client=True) as client:
-                states = [one.state.name for one in client.read_flow_runs() if one.name == "job there"]
+                states = [run.state.name for run in client.read_flow_runs() if run.name == "job there"]
     finally:
         end_tree(psutil.Process(worker.pid))
     assert sorted(states) == ["Completed", "Failed"]
@@ -122,28 +126,5 @@ def test_a_job_on_a_work_pool_is_resumed_after_it_is_pre_empted(spec, batches, t
 
 def test_the_job_imports_only_torch_transformers_and_peft():
     others = "pydantic sqlalchemy prefect dask docker libcst vllm tensorboardX matplotlib"
-    code = f"import sys; sys.modules |= dict.fromkeys({others!r}.split()); import {JOB}"
+    code = f"import sys; sys.modules |= dict.fromkeys({others!r}.split()); import {JOB_MODULE}.__main__, {JOB_MODULE}.steps"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
-
-
-def test_a_job_that_keeps_dying_is_reported_with_its_last_words(tmp_path):
-    with (
-        pytest.raises(FlywheelError, match=r"status 1: .*No module named no_such_job"),
-        launched("no_such_job", tmp_path, LauncherSettings(retries=2)) as wait,
-    ):
-        wait(lambda: False)
-    assert (tmp_path / "job.log").read_text().count("No module named") == 3
-
-
-def test_a_template_is_filled_word_by_word_and_checked(tmp_path):
-    settings = LauncherSettings(command="srun --output={log} {words}", python="/opt/my env/python", gpus=[2, 3])
-    argv = job_command(JOB, tmp_path, settings, tmp_path / "lease")
-    assert argv[:3] == ["srun", f"--output={tmp_path}/job.log", "/opt/my env/python"] and "--nproc-per-node=2" in argv
-    for command in ("sbatch job.sh", "sbatch {line} {jobs}", "sbatch --wrap={words}", "sbatch '{line}"):
-        with pytest.raises(ValueError, match=r"needs \{line\}|closing quotation"):
-            LauncherSettings(command=command)
-    with (
-        pytest.raises(FlywheelError, match="cannot start the job with 'no-such-scheduler'"),
-        launched(JOB, tmp_path, LauncherSettings(command="no-such-scheduler {words}")),
-    ):
-        pass

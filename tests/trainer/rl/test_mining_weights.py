@@ -25,7 +25,7 @@ def test_every_place_is_given_out_near_its_share(count, rates):
 
 
 @given(st.lists(st.sampled_from("aaaaabbcd"), min_size=150, max_size=200))
-def test_no_change_passes_its_share(offered):
+def test_no_change_exceeds_its_share(offered):
     taken = Counter()
     for change in offered:
         taken.update([] if is_crowded(change, taken) else [change])

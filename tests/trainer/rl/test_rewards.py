@@ -1,14 +1,11 @@
-import itertools
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from swe_flywheel.infra.settings.schema import CostSettings
-from swe_flywheel.trainer.evaluation.heldout import paired_gain, sign_flip_p_value
 from swe_flywheel.trainer.rl.rewards import advantages, reward, rollout_cost
 
-groups = st.lists(st.tuples(st.floats(-2, 1), st.integers(1, 500)), min_size=1, max_size=8)
+GROUPS = st.lists(st.tuples(st.floats(-2, 1), st.integers(1, 500)), min_size=1, max_size=8)
 
 
 def test_a_worked_example():
@@ -19,13 +16,13 @@ def test_a_worked_example():
     assert advantages([1, 0], [10, 30]) == [0.75, -0.25]
 
 
-@given(groups, st.floats(0.5, 4), st.floats(-3, 3))
+@given(GROUPS, st.floats(0.5, 4), st.floats(-3, 3))
 def test_advantages_balance_by_length_and_are_not_normalised(group, scale, shift):
     rewards, lengths = zip(*group, strict=True)
-    found = advantages(rewards, lengths)
-    assert sum(value * length for value, length in zip(found, lengths, strict=True)) == pytest.approx(0, abs=1e-9)
+    centred = advantages(rewards, lengths)
+    assert sum(value * length for value, length in zip(centred, lengths, strict=True)) == pytest.approx(0, abs=1e-9)
     moved = advantages([scale * value + shift for value in rewards], lengths)
-    assert moved == pytest.approx([scale * value for value in found], abs=1e-9)
+    assert moved == pytest.approx([scale * value for value in centred], abs=1e-9)
 
 
 @given(st.floats(-2, 1), st.lists(st.integers(1, 500), min_size=1))
@@ -33,21 +30,7 @@ def test_a_lone_or_uniform_group_has_no_advantage(value, lengths):
     assert advantages([value] * len(lengths), lengths) == [0] * len(lengths)
 
 
-@given(st.lists(st.integers(-4, 4), max_size=8))
-def test_the_p_value_is_that_of_enumerating_every_sign(quarters):
-    sums = [sum(map(int.__mul__, signs, quarters)) for signs in itertools.product((1, -1), repeat=len(quarters))]
-    expected = sum(total >= sum(quarters) for total in sums) / len(sums)
-    assert sign_flip_p_value([quarter / 4 for quarter in quarters]) == pytest.approx(expected)
-
-
 def test_the_other_baselines():
     assert advantages([1, 0, 0, 0], [10, 30, 5, 5], "mean") == [0.75, -0.25, -0.25, -0.25]
     assert advantages([1, 0, 0, 0], [10, 30, 5, 5], "leave-one-out") == pytest.approx([1, -1 / 3, -1 / 3, -1 / 3])
     assert advantages([1], [3], "leave-one-out") == [0]
-
-
-def test_a_gain_is_paired_by_task_and_has_students_interval():
-    gain = paired_gain({"a": 1, "b": 0.5, "c": 0.75, "ours alone": 1}, {"a": 0.5, "b": 0.25, "c": 0.75})
-    half = 4.303 * 0.25 / 3**0.5
-    assert gain == pytest.approx({"value": 0.25, "low": 0.25 - half, "high": 0.25 + half, "n": 3}, abs=1e-3)
-    assert paired_gain({"a": 1, "b": 1}, {"a": 0, "b": 0}) == {"value": 1, "low": None, "high": None, "n": 2}

@@ -6,8 +6,9 @@ import transformers
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.settings.schema import ModelSettings
 from swe_flywheel.trainer.agents.tool_calls import BASH
-from swe_flywheel.trainer.sampling.chat_template import Template
+from swe_flywheel.trainer.sampling.chat_template import ChatTemplate
 
+pytestmark = pytest.mark.slow
 EACH = "{% for m in messages %}"
 NO_SYSTEM = "{% if m.role == 'system' %}{{ raise_exception('no system role') }}{% endif %}"
 FAMILIES = {
@@ -35,23 +36,23 @@ OPENING = [{"role": "system", "content": "Effort: high"}, {"role": "user", "cont
 def template(request, tmp_path_factory):
     (text, end), folder = FAMILIES[request.param], tmp_path_factory.mktemp("template")
     tokenizer = transformers.AutoTokenizer.from_pretrained(ModelSettings().name)
-    tokenizer.add_tokens([transformers.AddedToken(one, special=True) for one in ("<|h|>", "<|/h|>", "<|eot|>")])
+    tokenizer.add_tokens([transformers.AddedToken(token, special=True) for token in ("<|h|>", "<|/h|>", "<|eot|>")])
     tokenizer.chat_template = text or tokenizer.chat_template
     tokenizer.save_pretrained(folder)
     transformers.LlamaConfig(
         vocab_size=len(tokenizer), eos_token_id=tokenizer.convert_tokens_to_ids(end)
     ).save_pretrained(folder)
-    return Template(str(folder))
+    return ChatTemplate(str(folder))
 
 
 @pytest.mark.parametrize("cut_off", [False, True])
 def test_joined_turns_equal_a_full_render(template, cut_off):
     messages, tokens = list(OPENING), template.encode_prompt(OPENING)
-    for said, answers in (("ls -l", ["a.py\n  b.py"]), ("x = 'é'", ["one", "two"])):
-        reply = template.encode_reply(said)[: -1 if cut_off else None]
-        answers = [{"role": "user", "content": one} for one in answers]
+    for text, answers in (("ls -l", ["a.py\n  b.py"]), ("x = 'é'", ["one", "two"])):
+        reply = template.encode_reply(text)[: -1 if cut_off else None]
+        answers = [{"role": "user", "content": answer} for answer in answers]
         tokens += reply + template.encode_answers(reply, answers)
-        messages += [{"role": "assistant", "content": said}, *answers]
+        messages += [{"role": "assistant", "content": text}, *answers]
     assert tokens == template.encode_prompt(messages)
 
 

@@ -5,8 +5,8 @@ import sys
 import torch
 from vllm import _custom_ops
 
-given = torch.load(sys.argv[1])
-tokens, heads, width = given.shape
+states = torch.load(sys.argv[1])
+tokens, heads, width = states.shape
 keys, values = (torch.zeros(1, heads, tokens, width, dtype=torch.uint8) for _ in range(2))
-_custom_ops.cpu_attn_reshape_and_cache(given, given, keys, values, torch.arange(tokens), "vec", kv_cache_dtype="fp8")
+_custom_ops.cpu_attn_reshape_and_cache(states, states, keys, values, torch.arange(tokens), "vec", kv_cache_dtype="fp8")
 torch.save(values, sys.argv[1])

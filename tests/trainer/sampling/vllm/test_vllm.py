@@ -12,15 +12,13 @@ import torch
 import transformers
 
 from swe_flywheel.infra.errors import FlywheelError, InputError
-from swe_flywheel.infra.jobs.process import visible_gpus
-from swe_flywheel.trainer.job import __main__ as job
 from swe_flywheel.trainer.job.learner import Learner
+from swe_flywheel.trainer.job.steps import run_job
 from swe_flywheel.trainer.job_folder import JobFolder, JobSpec
-from swe_flywheel.trainer.modeling.draft_model import DSpark, config_for
+from swe_flywheel.trainer.modeling.draft_model import DSpark, draft_config
 from swe_flywheel.trainer.modeling.qat import to_fp8
-from swe_flywheel.trainer.sampling.capabilities import Machine, this_machine
+from swe_flywheel.trainer.sampling.hardware import Machine, this_machine
 from swe_flywheel.trainer.sampling.protocol import Request
-from swe_flywheel.trainer.sampling.vllm import sampler as vllm_sampler
 from swe_flywheel.trainer.sampling.vllm.sampler import VllmSampler
 from swe_flywheel.trainer.sampling.vllm.server import server_arguments
 from tests.helpers import flywheel, open_home
@@ -34,11 +32,6 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(scope="module")
 def model(small_model):
     return small_model
-
-
-@pytest.fixture(scope="module")
-def python():
-    return os.environ.get("FLYWHEEL_TEST_VLLM") or pytest.skip("FLYWHEEL_TEST_VLLM is not set")
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +54,7 @@ def sampler(python, model, tmp_path_factory):
     started = psutil.Process(sampler._servers[0]._process.pid).children(recursive=True)
     yield sampler
     sampler.close()
-    assert started and not [one for one in started if one.is_running() and one.status() != "zombie"]
+    assert started and not [process for process in started if process.is_running() and process.status() != "zombie"]
 
 
 @pytest.fixture(scope="module")
@@ -75,7 +68,7 @@ def draw(sampler, temperature):
     prompt = sampler.encode_prompt([{"role": "user", "content": "Tell me about one thing that a harbour needs."}])
     drawn = next(sampler.sample([Request(prompt, list(range(8)), 12)], temperature))
     samples = [
-        {"tokens": one.tokens, "logprobs": one.logprobs, "advantage": i % 2 - 0.5} for i, one in enumerate(drawn)
+        {"tokens": reply.tokens, "logprobs": reply.logprobs, "advantage": i % 2 - 0.5} for i, reply in enumerate(drawn)
     ]
     return {"groups": [{"prompt": prompt, "samples": samples}]}
 
@@ -91,13 +84,14 @@ def test_no_listener_of_the_server_or_its_engine_serves_another_user_or_site(sam
 def test_it_follows_the_trainer_to_new_weights_and_back(sampler, model, tmp_path, weights, rate, temperature):
     spec, folder = JobSpec("policy", model, None, 1, rate, 16, temperature, 2.0, 0, weights), JobFolder(tmp_path)
     folder.write_spec(spec)
-    folder.write_batch(1, before := draw(sampler, temperature))
-    job.run(folder)
+    before = draw(sampler, temperature)
+    folder.write_batch(1, before)
+    run_job(folder)
     sampler.load(folder.weights(1))
     after, trained = draw(sampler, temperature), Learner(spec, folder.weights(1))
     sampler.load(None)
     assert folder.metrics(1)["kl"] < 0.01 and trained.score_trial(after)["kl"] < 0.01
-    assert min(trained.score_trial(one)["kl"] for one in (before, draw(sampler, temperature))) > 0.05
+    assert min(trained.score_trial(batch)["kl"] for batch in (before, draw(sampler, temperature))) > 0.05
 
 
 def test_the_commands_train_through_its_url_and_roll_out_through_its_chat_api(url, model, home, tmp_path, on_server):
@@ -119,12 +113,13 @@ def test_the_delayer_holds_prompts_that_come_while_it_decodes_and_changes_no_gre
         return next(sampler.sample([request], 0))[0]
 
     requests = [Request(list(range(100 * at, 100 * at + 40)), [0], 3) for at in range(1, 4)]
-    alone, _ = list(map(greedy, requests)), sampler.meter.read()
+    alone = list(map(greedy, requests))
+    sampler.meter.read()  # Resets it.
     with ThreadPoolExecutor(1) as pool:
         decoding, held = pool.submit(greedy, Request([7, 8, 9], [0], 600)), []
         while not decoding.done():
-            held.append([greedy(one).tokens for one in requests])
-    assert held and all(one == [reply.tokens for reply in alone] for one in held)
+            held.append([greedy(request).tokens for request in requests])
+    assert held and all(tokens == [reply.tokens for reply in alone] for tokens in held)
     assert "The prefill delayer has held a prompt" in (sampler._home.path / "vllm.log").read_text()
     measured = sampler.meter.read()
     assert measured["tokens_per_minute"] > 0 and 0 < measured["kv_share"] < 1 < measured["kv_tokens"]
@@ -133,32 +128,32 @@ def test_the_delayer_holds_prompts_that_come_while_it_decodes_and_changes_no_gre
 def test_seeded_prompts_that_overfill_a_step_get_the_tokens_of_their_seeds(sampler):
     requests = [Request(list(range(at, at + 900)), [at], 2) for at in range(10, 26)]
     in_parts = [group[0].tokens for group in sampler.sample(requests, 1.0)]
-    from_cache = [next(sampler.sample([one], 1.0))[0].tokens for one in requests]
+    from_cache = [next(sampler.sample([request], 1.0))[0].tokens for request in requests]
     # Rounding differs with the batch, and may tip a close draw.
-    assert sum(one == other for one, other in zip(in_parts, from_cache, strict=True)) >= 12
+    assert sum(first == second for first, second in zip(in_parts, from_cache, strict=True)) >= 12
 
 
 def test_vllms_cpu_kernel_writes_our_fp8_cache_or_is_missing_where_we_say_so(python, tmp_path):
-    given = torch.randn(32, 1, 64, generator=torch.Generator().manual_seed(0)) * torch.logspace(-3, 3, 64)
-    torch.save(given, path := tmp_path / "values.pt")
+    states = torch.randn(32, 1, 64, generator=torch.Generator().manual_seed(0)) * torch.logspace(-3, 3, 64)
+    torch.save(states, path := tmp_path / "values.pt")
     done = subprocess.run([python, Path(__file__).with_name("cache_in_fp8.py"), path], capture_output=True, text=True)
     if not this_machine().avx512:
         assert "Unsupported CPU attention configuration" in done.stderr
         return
     assert done.returncode == 0, done.stderr[-3000:]
-    written = torch.load(path).view(torch.float8_e4m3fn).float().view_as(given)
-    assert torch.equal(written, to_fp8(given, truncates=True)) and not torch.equal(written, to_fp8(given))
+    written = torch.load(path).view(torch.float8_e4m3fn).float().view_as(states)
+    assert torch.equal(written, to_fp8(states, truncates=True)) and not torch.equal(written, to_fp8(states))
 
 
 def test_vllms_own_loader_takes_our_draft(python, model, tmp_path):
-    DSpark(config_for(transformers.AutoConfig.from_pretrained(model), 7)).save(draft := tmp_path / "draft")
+    DSpark(draft_config(transformers.AutoConfig.from_pretrained(model), 7)).save(draft := tmp_path / "draft")
     command = server_arguments(
         model, open_home(tmp_path, serving={"speculation": "draft"}).settings, 9, Path("api"), 16, draft
     )
-    (asked,) = (one.partition("=")[2] for one in command if one.startswith("--speculative-config"))
+    (speculation,) = (flag.partition("=")[2] for flag in command if flag.startswith("--speculative-config"))
     variables = os.environ | {"VLLM_NO_USAGE_STATS": "1", "GLOO_SOCKET_IFNAME": "lo", "VLLM_HOST_IP": "127.0.0.1"}
     script = Path(__file__).with_name("load_draft.py")
-    done = subprocess.run([python, script, model, asked], capture_output=True, text=True, env=variables)
+    done = subprocess.run([python, script, model, speculation], capture_output=True, text=True, env=variables)
     assert "loaded Qwen3DSparkForCausalLM True" in done.stdout, done.stderr[-3000:]
 
 
@@ -174,19 +169,8 @@ def test_a_server_that_cannot_start_says_why(spec, tmp_path):
 
 
 def test_full_weights_with_a_tied_head_are_refused_on_a_cpu(spec, tmp_path, monkeypatch):
-    monkeypatch.setattr(vllm_sampler, "this_machine", lambda: Machine(0, True, True), raising=False)
+    monkeypatch.setattr(f"{VllmSampler.__module__}.this_machine", lambda: Machine(0, True, True))
     with pytest.raises(InputError, match="head is tied"):
         VllmSampler(spec.model, open_home(tmp_path / "home", training={"weights": "full"}))
     with pytest.raises(InputError, match="head is tied"):
         VllmSampler(spec.model, open_home(tmp_path / "home")).load(Path(spec.model))
-
-
-def test_gpus_are_divided_between_sampler_and_trainer(tmp_path, monkeypatch):
-    apart = open_home(tmp_path, sampler={"gpus": [0, 1]}, launcher={"gpus": [2]}).settings
-    flags = {"--tensor-parallel-size=2", "--gpu-memory-utilization=0.9", "--max-lora-rank=32"}
-    assert flags < {*server_arguments("m", apart, 9, Path("api"), 24)}
-    assert "--gpu-memory-utilization=0.4" in server_arguments("m", open_home(tmp_path).settings, 9, Path("api"), 16)
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,7")
-    assert visible_gpus([0, 2]) == {"CUDA_VISIBLE_DEVICES": "4,7"}
-    with pytest.raises(InputError, match="has only 3"):
-        visible_gpus([3])

@@ -13,12 +13,13 @@ from tests.helpers import open_home
 from tests.repositories import write
 from tests.servers import PASSWORD, private_files
 
+pytestmark = pytest.mark.slow
 ENTRY = """
 import importlib.metadata, importlib.util, os, sys
 import flywheel_delayer
 own_programs = os.environ["PATH"].split(os.pathsep)[0] == os.path.join(sys.prefix, "bin")
-found = [bool(importlib.util.find_spec(name)) for name in ("flywheel_seeds", "prefect")]
-sys.exit(f"{importlib.metadata.version('vllm')} {own_programs} {found}")
+importable = [bool(importlib.util.find_spec(name)) for name in ("flywheel_seeds", "prefect")]
+sys.exit(f"{importlib.metadata.version('vllm')} {own_programs} {importable}")
 """
 
 
@@ -46,10 +47,11 @@ def test_it_is_made_once_when_first_needed_with_its_programs_and_our_plugins(spe
     publish(tmp_path / "index", "99")
     with private_files(tmp_path / "index") as address:
         url = f"http://team:{PASSWORD}@{address}"
-        assert "cannot install vLLM" in (said := last_words("failing")) and PASSWORD not in said
+        message = last_words("failing")
+        assert "cannot install vLLM" in message and PASSWORD not in message
         publish(tmp_path / "index", "0.32.0")
         with ThreadPoolExecutor(2) as pool:
             started = list(pool.map(last_words, ["first", "second"]))
-    for said in [*started, last_words("with no index")]:
-        assert "vLLM ended: 0.32.0 True [True, False]" in said
+    for message in [*started, last_words("with no index")]:
+        assert "vLLM ended: 0.32.0 True [True, False]" in message
     assert capsys.readouterr().err.count("Installing vllm") == 2  # The one that failed, and one more.

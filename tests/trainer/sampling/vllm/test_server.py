@@ -1,0 +1,32 @@
+from pathlib import Path
+
+import pytest
+
+from swe_flywheel.infra.errors import InputError
+from swe_flywheel.infra.jobs.process import visible_gpus
+from swe_flywheel.infra.settings.schema import Settings
+from swe_flywheel.trainer.sampling.vllm.server import server_arguments
+
+
+def arguments(lora_rank=16, **settings):
+    return server_arguments("model", Settings(**settings), 9, Path("api"), lora_rank)
+
+
+def test_a_server_takes_most_of_the_gpus_that_the_trainer_does_not_use():
+    apart = arguments(sampler={"gpus": [0, 1]}, launcher={"gpus": [2]})
+    assert {"--tensor-parallel-size=2", "--gpu-memory-utilization=0.9"} < set(apart)
+
+
+def test_a_server_leaves_most_of_a_shared_gpu_to_the_trainer():
+    assert "--gpu-memory-utilization=0.4" in arguments()
+
+
+def test_the_lora_rank_is_rounded_up_to_one_that_vllm_allows():
+    assert "--max-lora-rank=32" in arguments(lora_rank=24)
+
+
+def test_gpus_are_numbered_among_the_visible_ones(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,7")
+    assert visible_gpus([0, 2]) == {"CUDA_VISIBLE_DEVICES": "4,7"}
+    with pytest.raises(InputError, match="has only 3"):
+        visible_gpus([3])
