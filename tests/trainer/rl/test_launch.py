@@ -126,5 +126,6 @@ def test_a_job_on_a_work_pool_is_resumed_after_it_is_pre_empted(spec, batches, t
 
 def test_the_job_imports_only_torch_transformers_and_peft():
     others = "pydantic sqlalchemy prefect dask docker libcst vllm tensorboardX matplotlib"
-    code = f"import sys; sys.modules |= dict.fromkeys({others!r}.split()); import {JOB_MODULE}.__main__, {JOB_MODULE}.steps"
+    modules = f"{JOB_MODULE}.__main__, {JOB_MODULE}.steps"
+    code = f"import sys; sys.modules |= dict.fromkeys({others!r}.split()); import {modules}"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

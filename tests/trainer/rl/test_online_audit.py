@@ -10,6 +10,8 @@ from swe_flywheel.trainer.rl.online_audit import OnlineAudit
 from swe_flywheel.verifiers.grading.cases import active_cases
 from tests.verifiers.bench import RIGHT, TESTED_INPUTS_ONLY, Bench
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_false_positive_holds_its_task_back_until_it_is_hardened(home):
     bench, cases = Bench(home), active_cases(home.store, "default")
