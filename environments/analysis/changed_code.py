@@ -1,10 +1,10 @@
-"""Where a change is in the source, and what the code there is made of."""
+"""Describes a fix: the files, functions and lines that it changes, and the constants and names in that code."""
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 from swe_flywheel.environments.analysis.slicing import names_bound
 from swe_flywheel.environments.analysis.syntax import (
@@ -12,131 +12,168 @@ from swe_flywheel.environments.analysis.syntax import (
     Function,
     changed_functions,
     definitions,
+    is_bare_constant,
+    lines_of,
     nodes,
-    parse,
     strings,
+    top_level_statements,
 )
-from swe_flywheel.environments.files.trees import Tree, content
+from swe_flywheel.environments.files.trees import Tree
+from swe_flywheel.environments.guest.rules.trees import content
 from swe_flywheel.environments.patches.unified_diff import hunks
 from swe_flywheel.environments.roles.code_roles import source_changes
 from swe_flywheel.environments.roles.path_kinds import is_source
 
-_LONGEST_WORD, _MOST_USERS = 24, 8
+_MAX_WORD_LENGTH = 24
+_MAX_WORDS_PER_STRING = 40
+_MAX_USING_FUNCTIONS = 8
+_LOOKS_LIKE_REGEX = re.compile(r"\\[a-zA-Z]|\[.+\]|\(.*\|")
+_REGEX_SYNTAX = re.compile(r"\\[a-zA-Z]|\(\?(P<\w+>|<?[:=!])|\w-\w|\{[\d,]+\}")
+_WORD_OR_PUNCTUATION = re.compile(r"[A-Za-z_]{2,}|[^\w\s\\()\[\]|*+?^$]")
+_FORMAT_PLACEHOLDER = re.compile(r"%\(?\w*\)?[srd]|\{[^}]*\}")
+
+_Item = TypeVar("_Item")
 
 
 class Focus(NamedTuple):
+    """The code that a fix changes, at which the search for inputs is aimed."""
+
     paths: list[str]
     """The source files that gold changes, and those that use a value that it changes."""
     functions: list[tuple[str, Definition]]
-    """Those that gold changes, then those that use such a value."""
+    """The functions that gold changes, then those that use such a value, each with its path."""
     lines: dict[str, list[int]]
+    """Gold's changed lines, by path."""
     numbers: list[float]
+    """The numbers in that code. Those that the fix adds or removes come first."""
     words: list[str]
+    """Its short strings and the words of its long ones, in the same order."""
     options: list[str]
     """Every short string in the files."""
     zero: bool = False
     """One of the functions compares a variable with zero."""
 
     def widened(self, other: "Focus") -> "Focus":
-        """Also the places and constants of another change. The changed lines stay this one's."""
-        both: dict[str, Any] = {
-            name: [*(one for one in getattr(other, name) if one not in getattr(self, name)), *getattr(self, name)]
-            for name in ("numbers", "words", "options")
-        }
-        functions = [*other.functions, *(one for one in self.functions if one not in other.functions)]
-        return self._replace(paths=list(dict.fromkeys([*self.paths, *other.paths])), functions=functions, **both)
+        """Add the files, functions and constants of another change. The changed lines stay those of this one."""
+        return self._replace(
+            paths=list(dict.fromkeys([*self.paths, *other.paths])),
+            functions=other.functions + _without(self.functions, other.functions),
+            numbers=_without(other.numbers, self.numbers) + self.numbers,
+            words=_without(other.words, self.words) + self.words,
+            options=_without(other.options, self.options) + self.options,
+        )
+
+
+def _without(items: Iterable[_Item], excluded: list[_Item]) -> list[_Item]:
+    return [item for item in items if item not in excluded]
 
 
 def find_focus(start: Tree, gold: Tree) -> Focus:
-    paths = [path for path in source_changes(start, gold) if path in gold]
-    spans = {path: hunks(content(start, path), content(gold, path)) for path in paths}
-    lines = {path: sorted({n for _, new in found for n in new or [new.start]}) for path, found in spans.items()}
-    values = [node for path in paths for node in _changed_values(content(gold, path), set(lines[path]))]
+    """Describe the source that differs between the starting tree and gold."""
+    changed_paths = [path for path in source_changes(start, gold) if path in gold]
+    lines = {path: _changed_lines(content(start, path), content(gold, path)) for path in changed_paths}
+    assignments = [node for path in changed_paths for node in _assignments_on(content(gold, path), set(lines[path]))]
     functions = changed_functions(start, gold)
-    functions += [one for one in _users(gold, paths, values) if one not in functions][:_MOST_USERS]
-    old = dict.fromkeys(value for _, one in changed_functions(gold, start) for value in _constants(one.node))
-    new = dict.fromkeys(value for node in (*values, *(one.node for _, one in functions)) for value in _constants(node))
+    functions += _without(_functions_using(gold, changed_paths, assignments), functions)[:_MAX_USING_FUNCTIONS]
+    function_nodes = [function.node for _, function in functions]
+
+    old = _distinct_constants(function.node for _, function in changed_functions(gold, start))
+    new = _distinct_constants([*assignments, *function_nodes])
     constants = sorted(old | new, key=lambda value: value in old and value in new)  # What changed comes first.
-    paths = list(dict.fromkeys([*paths, *(path for path, _ in functions)]))
+    paths = list(dict.fromkeys([*changed_paths, *(path for path, _ in functions)]))
+    all_strings = {text for path in paths for text in strings(content(gold, path))}
     return Focus(
         paths,
         functions,
         lines,
-        numbers=[one for one in constants if isinstance(one, int | float) and abs(one) < 1e100],
-        words=list(dict.fromkeys(word for one in constants if isinstance(one, str) for word in _words(one))),
-        options=sorted({one for path in paths for one in strings(content(gold, path)) if len(one) <= _LONGEST_WORD}),
-        zero=any(_compares_with_zero(node) for _, one in functions for node in ast.walk(one.node)),
+        numbers=[value for value in constants if isinstance(value, int | float) and abs(value) < 1e100],
+        words=list(dict.fromkeys(word for value in constants if isinstance(value, str) for word in _words_in(value))),
+        options=sorted(text for text in all_strings if len(text) <= _MAX_WORD_LENGTH),
+        zero=any(_compares_with_zero(node) for function in function_nodes for node in ast.walk(function)),
     )
 
 
-def _compares_with_zero(node: ast.AST) -> bool:
-    named = isinstance(node, ast.Compare) and isinstance(node.left, ast.Name | ast.Attribute)
-    return named and any(ast.unparse(other) == "0" for other in getattr(node, "comparators", ()))
+def _changed_lines(old: bytes, new: bytes) -> list[int]:
+    """Return the changed lines of the new text. Where lines were only deleted, the line after the gap counts."""
+    return sorted({line for _, added in hunks(old, new) for line in added or [added.start]})
 
 
-def _changed_values(source: bytes, lines: set[int]) -> Iterator[ast.stmt]:
-    """Assignments in a module or a class, such as a table or a pattern."""
-    module = parse(source)
-    queue = list(module.body if module else ())
+def _assignments_on(source: bytes, lines: set[int]) -> Iterator[ast.stmt]:
+    """Yield the assignments in a module or a class, such as a table or a pattern, that have one of these lines."""
+    queue = top_level_statements(source)
     for node in queue:
         if isinstance(node, ast.ClassDef | ast.If | ast.Try):
             queue += [child for child in ast.iter_child_nodes(node) if isinstance(child, ast.stmt)]
-        elif isinstance(node, ast.Assign | ast.AnnAssign) and lines & set(
-            range(node.lineno, (node.end_lineno or 0) + 1)
-        ):
+        elif isinstance(node, ast.Assign | ast.AnnAssign) and not lines.isdisjoint(lines_of(node)):
             yield node
 
 
-def _users(gold: Tree, paths: list[str], values: list[ast.stmt]) -> Iterator[tuple[str, Definition]]:
-    names = {name for node in values for name in names_bound(node) if not name.startswith("__")}
-    for path in dict.fromkeys([*paths, *filter(is_source, sorted(gold))]) if names else ():
-        if any(name.encode() in gold[path].data for name in names):
-            for one in definitions(gold[path].data):
-                if any(getattr(part, "id", getattr(part, "attr", "")) in names for part in ast.walk(one.node)):
-                    yield path, one
+def _functions_using(gold: Tree, paths: list[str], assignments: list[ast.stmt]) -> Iterator[tuple[str, Definition]]:
+    """Yield the functions that mention a name that these assignments bind, those in `paths` first."""
+    names = {name for node in assignments for name in names_bound(node) if not name.startswith("__")}
+    if not names:
+        return
+    for path in dict.fromkeys([*paths, *filter(is_source, sorted(gold))]):
+        source = gold[path].data
+        if not any(name.encode() in source for name in names):
+            continue
+        for function in definitions(source):
+            if any(getattr(part, "id", getattr(part, "attr", "")) in names for part in ast.walk(function.node)):
+                yield path, function
+
+
+def _compares_with_zero(node: ast.AST) -> bool:
+    if not (isinstance(node, ast.Compare) and isinstance(node.left, ast.Name | ast.Attribute)):
+        return False
+    return any(ast.unparse(other) == "0" for other in node.comparators)
+
+
+def _distinct_constants(roots: Iterable[ast.AST]) -> dict[object, None]:
+    return dict.fromkeys(value for root in roots for value in _constants(root))
 
 
 def _constants(node: ast.AST) -> Iterator[object]:
-    """Those that decide something: not a docstring, a message or a flag."""
+    """Yield the numbers and strings that can decide something: not docstrings, error messages or a return type."""
     if isinstance(node, ast.Constant) and type(node.value) in (int, float, str, bytes):
         yield node.value.decode("latin-1") if isinstance(node.value, bytes) else node.value
     for child in ast.iter_child_nodes(node):
-        is_prose = isinstance(child, ast.Expr) and isinstance(child.value, ast.Constant)
-        if not (is_prose or isinstance(child, ast.Raise) or (isinstance(node, Function) and child is node.returns)):
+        is_return_type = isinstance(node, Function) and child is node.returns
+        if not (is_bare_constant(child) or isinstance(child, ast.Raise) or is_return_type):
             yield from _constants(child)
 
 
-def _words(text: str) -> list[str]:
-    """A pattern gives the words and marks that it looks for."""
-    if len(text) <= _LONGEST_WORD and not re.search(r"\\[a-zA-Z]|\[.+\]|\(.*\|", text):
+def _words_in(text: str) -> list[str]:
+    """Return a short string itself. Of a long one or a regular expression, return its words and punctuation."""
+    if len(text) <= _MAX_WORD_LENGTH and not _LOOKS_LIKE_REGEX.search(text):
         return [text] if text else []
-    plain = re.sub(r"\\[a-zA-Z]|\(\?(P<\w+>|<?[:=!])|\w-\w|\{[\d,]+\}", " ", text)
-    return re.findall(r"[A-Za-z_]{2,}|[^\w\s\\()\[\]|*+?^$]", plain)[:40]
+    return _WORD_OR_PUNCTUATION.findall(_REGEX_SYNTAX.sub(" ", text))[:_MAX_WORDS_PER_STRING]
 
 
 @lru_cache(maxsize=32)
 def messages(source: bytes) -> set[str]:
-    """The fixed parts of what the code raises or warns with."""
-    holders = (
-        node
-        for node in nodes(source)
-        if isinstance(node, ast.Raise) or (isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "warn")
-    )
-    texts = (part.value for node in holders for part in ast.walk(node) if isinstance(part, ast.Constant))
-    pieces = (
-        piece for text in texts if isinstance(text, str) for piece in re.split(r"%\(?\w*\)?[srd]|\{[^}]*\}", text)
-    )
-    return {piece.strip() for piece in pieces if " " in piece.strip()}
+    """Return the fixed phrases, between any placeholders, of the messages that the code raises or warns with."""
+    constants = (part.value for part in _nodes_of_messages(source) if isinstance(part, ast.Constant))
+    pieces = (piece.strip() for text in constants if isinstance(text, str) for piece in _FORMAT_PLACEHOLDER.split(text))
+    return {piece for piece in pieces if " " in piece}
+
+
+def _nodes_of_messages(source: bytes) -> Iterator[ast.AST]:
+    """Yield every node within a `raise` statement or a call of `warn`."""
+    for node in nodes(source):
+        if isinstance(node, ast.Raise) or (isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "warn"):
+            yield from ast.walk(node)
 
 
 def new_names(start: Tree, gold: Tree) -> set[str]:
-    """What the changed files define, take or spell out with gold, and did not before."""
+    """Return the names that the changed files offer to callers with gold, and did not offer before."""
     paths = source_changes(start, gold)
-    had, has = ({name for path in paths for name in _given(content(tree, path))} for tree in (start, gold))
-    return has - had
+    before = {name for path in paths for name in _offered_names(content(start, path))}
+    after = {name for path in paths for name in _offered_names(content(gold, path))}
+    return after - before
 
 
-def _given(source: bytes) -> Iterator[str]:
+def _offered_names(source: bytes) -> Iterator[str]:
+    """Yield the names of functions, classes, parameters and assigned attributes, and the strings that are one name."""
     for node in nodes(source):
         if isinstance(node, Function | ast.ClassDef):
             yield node.name

@@ -1,4 +1,4 @@
-"""Reproductions cut from a test's own text, for symptoms that no recorded call shows."""
+"""Finds a test's definition and quotes it in a statement, for symptoms that no recorded call shows."""
 
 import ast
 import copy
@@ -6,121 +6,154 @@ import re
 import textwrap
 from collections.abc import Iterator
 
-from swe_flywheel.environments.analysis.syntax import Definition, Function, definitions, parse
-from swe_flywheel.environments.files.trees import Tree, content
+from swe_flywheel.environments.analysis.syntax import Definition, Function, definitions, top_level_statements
+from swe_flywheel.environments.files.trees import Tree
+from swe_flywheel.environments.guest.rules.ids import TestId
+from swe_flywheel.environments.guest.rules.trees import content
 from swe_flywheel.environments.patches.unified_diff import hunks
 
-_LONGEST, _HELPER_DEPTH = 45, 2
-_SET_UP = ("setUp", "setUpClass", "setup_method", "setup_class")
-_SIDE_EFFECT = re.compile(
+_MAX_LINES = 45
+_MAX_LINE_LENGTH = 1000
+_HELPER_DEPTH = 2
+_SET_UP_METHODS = ("setUp", "setUpClass", "setup_method", "setup_class")
+_SIDE_EFFECT_NAME = re.compile(
     r".*[wW]arn.*|deprecated_call|cap(log|sys|fd).*|assert(No)?Logs|assert_\w*(call|await).*|call(ed|_count|_args.*)"
     r"|std(out|err)|getvalue|read(_text|_bytes)?|exists|mock.*|patch|monkeypatch"
 )
 _TEST_NAME = re.compile(r"test(?!_?(data|cases))|Test|.*TestCase$")
 
 
-def definition_of(tree: Tree, place: str) -> Definition | None:
-    """`place` is a test's id, or where it is written."""
-    path, _, name = place.partition("::")
-    name = name.partition("[")[0].replace("::", ".")
-    return next((one for one in definitions(content(tree, path)) if one.name == name), None)
+def definition_of(tree: Tree, test: str) -> Definition | None:
+    """Return the function that a test's id names, or None if its file does not define it."""
+    test_id = TestId(test)
+    functions = definitions(content(tree, test_id.path))
+    name = TestId.of("", test_id.in_file).qualified_name  # Without the path, which may hold a bracket.
+    return next((function for function in functions if function.name == name), None)
 
 
-def is_rewritten(start: Tree, gold: Tree, place: str) -> bool:
-    old, new = definition_of(start, place), definition_of(gold, place)
+def is_rewritten(start: Tree, gold: Tree, test: str) -> bool:
+    """Tell whether gold adds this test or changes its code."""
+    old, new = definition_of(start, test), definition_of(gold, test)
     try:
         return new is not None and (old is None or ast.dump(old.node) != ast.dump(new.node))
     except RecursionError:
         return True
 
 
-def asks_more_than_values(tree: Tree, place: str) -> bool:
-    """The test also watches warnings, logs, output, files or mocks, which a call and its result do not convey."""
-    function = definition_of(tree, place)
-    return bool(function and any(map(_SIDE_EFFECT.fullmatch, _words(function.node))))
+def asks_more_than_values(tree: Tree, test: str) -> bool:
+    """Tell whether the test watches warnings, logs, output, files or mocks, which a call's result does not convey."""
+    function = definition_of(tree, test)
+    return function is not None and any(map(_SIDE_EFFECT_NAME.fullmatch, _identifiers(function.node)))
 
 
-def excerpt_of_test(start: Tree, gold: Tree, place: str) -> str:
-    """The test without its name, comments and docstring. Of a long one, what leads up to the newest lines."""
-    if not (function := definition_of(gold, place)):
+def excerpt_of_test(start: Tree, gold: Tree, test: str) -> str:
+    """Quote gold's version of a test and its new helpers, without the test's name, comments and docstring.
+
+    A long test is cut down to what leads up to its newest lines. Return an empty text if the test is not found.
+    """
+    function = definition_of(gold, test)
+    if function is None:
         return ""
-    node, path = copy.copy(function.node), place.partition("::")[0]
-    node.name, node.body = "reproduce", (node.body[1:] if ast.get_docstring(node) else node.body) or node.body
-    node.decorator_list = [_newest_cases(one, definition_of(start, place)) for one in node.decorator_list]
-    new = {line for _, lines in hunks(content(start, path), content(gold, path)) for line in lines}
-    fresh = [one for one in node.body if not new.isdisjoint(range(one.lineno, (one.end_lineno or 0) + 1))]
-    if fresh and len(function.lines) > _LONGEST:
-        before = [one for one in node.body if one.lineno <= fresh[-1].lineno]
-        kept = [one for one in before if one in fresh or not ast.unparse(one).startswith(("assert", "self.assert"))]
-        spare = _length(kept) - _LONGEST + 1
-        # The oldest calls go first, and what defines a name last.
-        for one in sorted((one for one in kept if one not in fresh), key=lambda one: not isinstance(one, ast.Expr)):
-            if spare > 0:
-                kept.remove(one)
-                spare -= _length([one])
-        node.body = kept
-    helpers = _shortened(_new_helpers(start, gold, path, function).splitlines())
-    return "\n\n".join(filter(None, [helpers, _shortened(_compact(node).splitlines())]))
+    path = TestId(test).path
+    old_function = definition_of(start, test)
+    node = copy.copy(function.node)
+    node.name = "reproduce"
+    node.decorator_list = [_with_new_cases_only(decorator, old_function) for decorator in node.decorator_list]
+    if ast.get_docstring(node) and len(node.body) > 1:
+        node.body = node.body[1:]
+    if len(function.lines) > _MAX_LINES:
+        new_lines = {line for _, added in hunks(content(start, path), content(gold, path)) for line in added}
+        node.body = _leading_up_to(node.body, new_lines)
+    helpers = _truncate(_new_helpers(start, gold, path, function).splitlines())
+    return "\n\n".join(filter(None, [helpers, _truncate(_unparse_compactly(node).splitlines())]))
 
 
-def _newest_cases(decorator: ast.expr, old: Definition | None) -> ast.expr:
-    """Of a list of parameters that grew, only what was added."""
-    known = {ast.dump(part) for one in (old.node.decorator_list if old else ()) for part in ast.walk(one)}
+def added_passages(start: Tree, gold: Tree, path: str) -> str:
+    """Quote what gold adds to a test file in any language, with the line above each passage and without comments."""
+    lines = content(gold, path).decode(errors="replace").splitlines()
+    quoted: list[str] = []
+    for _, added in hunks(content(start, path), content(gold, path)):
+        if added:
+            passage = "\n".join(lines[max(added.start - 2, 0) : added.stop - 1])
+            quoted += [*textwrap.dedent(passage).splitlines(), "..."]
+    code = [line for line in quoted[:-1] if line.strip() and not line.lstrip().startswith(("//", "# "))]
+    return _truncate(code, 2 * _MAX_LINES)
+
+
+def _leading_up_to(body: list[ast.stmt], new_lines: set[int]) -> list[ast.stmt]:
+    """Cut a long body down to its new statements, and as many of the older ones before them as fit."""
+    new = [node for node in body if not new_lines.isdisjoint(range(node.lineno, (node.end_lineno or 0) + 1))]
+    if not new:
+        return body
+    kept = [node for node in body if node.lineno <= new[-1].lineno and (node in new or not _is_assertion(node))]
+    excess = sum(map(_line_count, kept)) - _MAX_LINES + 1
+    # The oldest calls go first, and what defines a name last.
+    for node in sorted((node for node in kept if node not in new), key=lambda node: not isinstance(node, ast.Expr)):
+        if excess > 0:
+            kept.remove(node)
+            excess -= _line_count(node)
+    return kept
+
+
+def _is_assertion(statement: ast.stmt) -> bool:
+    return ast.unparse(statement).startswith(("assert", "self.assert"))
+
+
+def _with_new_cases_only(decorator: ast.expr, old_function: Definition | None) -> ast.expr:
+    """Return a copy of a decorator. If it is a `parametrize` whose list grew, the copy has only the added cases."""
     decorator = copy.deepcopy(decorator)
-    for cases in decorator.args[1:2] if isinstance(decorator, ast.Call) else ():
-        if isinstance(cases, ast.List | ast.Tuple):
-            cases.elts = [one for one in cases.elts if ast.dump(one) not in known] or cases.elts
+    cases = decorator.args[1] if isinstance(decorator, ast.Call) and len(decorator.args) > 1 else None
+    if old_function and isinstance(cases, ast.List | ast.Tuple):
+        old_parts = {ast.dump(part) for old in old_function.node.decorator_list for part in ast.walk(old)}
+        cases.elts = [case for case in cases.elts if ast.dump(case) not in old_parts] or cases.elts
     return decorator
 
 
 def _new_helpers(start: Tree, gold: Tree, path: str, test: Definition) -> str:
-    """The fixtures, helpers and data that the test reaches and that the commit wrote. The checkout has the rest."""
+    """Quote the fixtures, helpers and data that the test uses, if gold changes them. The checkout has the rest."""
     if start.get(path) == gold.get(path):
         return ""
-    owner = test.name.rpartition(".")[0]
-    old = {ast.dump(node) for _, node in _beside(content(start, path), owner)}
-    beside = [(name, node) for name, node in _beside(content(gold, path), owner) if not _TEST_NAME.match(name)]
-    reached = {*_SET_UP, *_words(test.node)}
+    class_name = test.name.rpartition(".")[0]
+    old_code = {ast.dump(node) for _, node in _named_statements(content(start, path), class_name)}
+    statements = _named_statements(content(gold, path), class_name)
+    helpers = [(name, node) for name, node in statements if not _TEST_NAME.match(name)]
+    used = {*_SET_UP_METHODS, *_identifiers(test.node)}
     for _ in range(_HELPER_DEPTH):
-        reached.update(*(_words(node) for name, node in beside if name in reached))
-    return "\n\n".join(_compact(node) for name, node in beside if name in reached and ast.dump(node) not in old)
+        used |= {word for name, node in helpers if name in used for word in _identifiers(node)}
+    shown = [node for name, node in helpers if name in used and ast.dump(node) not in old_code]
+    return "\n\n".join(map(_unparse_compactly, shown))
 
 
-def _length(statements: list[ast.stmt]) -> int:
-    return sum(_compact(one).count("\n") + 1 for one in statements)
-
-
-def _compact(node: ast.AST) -> str:
-    """With no blank line, since those part one helper from the next."""
-    return "\n".join(filter(None, ast.unparse(node).splitlines()))
-
-
-def _beside(source: bytes, owner: str) -> Iterator[tuple[str, ast.stmt]]:
-    """What the module and the class `owner` define."""
-    module = parse(source)
-    body = module.body if module else []
-    inner = [one for node in body if isinstance(node, ast.ClassDef) and node.name == owner for one in node.body]
-    for node in (*body, *inner):
-        if isinstance(node, Function | ast.ClassDef) and node.name != owner:
+def _named_statements(source: bytes, class_name: str) -> Iterator[tuple[str, ast.stmt]]:
+    """Yield the functions, classes and variables that a module and one of its classes define, each with its name."""
+    body = top_level_statements(source)
+    classes = [node for node in body if isinstance(node, ast.ClassDef) and node.name == class_name]
+    for node in (*body, *(member for owner in classes for member in owner.body)):
+        if isinstance(node, Function | ast.ClassDef) and node.name != class_name:
             yield node.name, node
         elif isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
             yield node.targets[0].id, node
 
 
-def _words(node: ast.AST) -> set[str]:
-    found = (getattr(part, field, None) for part in ast.walk(node) for field in ("id", "attr", "arg"))
-    return {word for word in found if isinstance(word, str)}
+def _identifiers(node: ast.AST) -> set[str]:
+    """Return the names of all the variables, attributes, parameters and keywords within a node."""
+    values = (getattr(part, field, None) for part in ast.walk(node) for field in ("id", "attr", "arg"))
+    return {value for value in values if isinstance(value, str)}
 
 
-def added_passages(start: Tree, gold: Tree, path: str) -> str:
-    """What the commit wrote into a test file, in any language, with the line above each passage."""
-    lines = content(gold, path).decode(errors="replace").splitlines()
-    spans = [new for _, new in hunks(content(start, path), content(gold, path)) if new]
-    passages = ["\n".join(lines[max(new.start - 2, 0) : new.stop - 1]) for new in spans]
-    code = [line for one in passages for line in [*textwrap.dedent(one).splitlines(), "..."]][:-1]
-    return _shortened([line for line in code if line.strip() and not line.lstrip().startswith(("//", "# "))], 2)
+def _line_count(statement: ast.stmt) -> int:
+    return _unparse_compactly(statement).count("\n") + 1
 
 
-def _shortened(lines: list[str], times: int = 1) -> str:
-    lines = [line if len(line) <= 1000 else f"{line[:500]} ... {line[-500:]}" for line in lines]
-    return "\n".join(lines if len(lines) <= times * _LONGEST else [*lines[: times * _LONGEST], "..."])
+def _unparse_compactly(node: ast.AST) -> str:
+    """Return a node's code with no blank line, since those separate one helper from the next."""
+    return "\n".join(filter(None, ast.unparse(node).splitlines()))
+
+
+def _truncate(lines: list[str], limit: int = _MAX_LINES) -> str:
+    """Join at most `limit` lines, each without its middle if it is very long."""
+    half = _MAX_LINE_LENGTH // 2
+    shown = [line if len(line) <= _MAX_LINE_LENGTH else f"{line[:half]} ... {line[-half:]}" for line in lines[:limit]]
+    if len(lines) > limit:
+        shown.append("...")
+    return "\n".join(shown)

@@ -1,4 +1,7 @@
-"""Which of gold's functions a tree changes, if that is all that it changes. Pure."""
+"""Finds which of gold's functions a patched file changes, provided that it changes nothing that runs on import.
+
+Test selection relies on this: if only function bodies differ, only the tests that run those functions are affected.
+"""
 
 import ast
 import re
@@ -8,146 +11,195 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from swe_flywheel.environments.analysis.syntax import Function, definitions, encoding_of, parse, parse_code
+from swe_flywheel.environments.analysis.syntax import (
+    Definition,
+    Function,
+    definitions,
+    encoding_of,
+    lines_of,
+    parse,
+    parse_code,
+)
 from swe_flywheel.environments.files.trees import Tree
-from swe_flywheel.environments.patches.line_diffs import equal_run
+from swe_flywheel.environments.patches.line_diffs import common_ends
 
 _PURE_MODULES = """abc base64 binascii bisect cmath collections contextlib copy dataclasses datetime enum fractions
 functools heapq itertools json math numbers operator re statistics string struct textwrap types typing unicodedata"""
-_REACHING = {"open", "exec", "eval", "globals", "vars", "setattr", "delattr", "__import__", "<import>", "<global>"}
-_REACHING |= sys.stdlib_module_names - set(_PURE_MODULES.split())
-_MOST_NEW_HELPERS = 50
+_IMPURE_BUILTINS = {"open", "exec", "eval", "globals", "vars", "setattr", "delattr", "__import__"}
+_IMPURE_NAMES = _IMPURE_BUILTINS | {"<import>", "<global>"} | (sys.stdlib_module_names - set(_PURE_MODULES.split()))
+"""What can change the process or its files. The two in angle brackets stand for those statements."""
+_MAX_NEW_HELPERS = 50
 """Each is looked for in all of the code. A patch with more has every test run."""
 
 
 class Edit(NamedTuple):
-    """A function's body is changed, or a private function is added or removed."""
+    """A function whose body is changed, or a private function that is added or removed."""
 
     old: Function | None
     new: Function | None
 
     def lines(self) -> range:
-        """In gold."""
-        if self.old is None:
-            return range(0)
-        first = min(part.lineno for part in (self.old, *self.old.decorator_list))
-        return range(first, (self.old.end_lineno or first) + 1)
+        """Return the function's line numbers in gold, or none for an added function."""
+        return lines_of(self.old) if self.old else range(0)
 
     def mentions(self) -> set[str]:
-        return set[str]().union(*(_names(function).mentioned for function in self))
+        """Return every variable, attribute and function name that either version spells out."""
+        return _names_in(self.old).mentioned | _names_in(self.new).mentioned
 
     def reaches_out(self, installed: Collection[str]) -> bool:
-        """It newly uses something that can change the process or its files, where no test of it would look."""
-        added = _names(self.new).used - _names(self.old).used
-        return not (added.isdisjoint(_REACHING) and added.isdisjoint(installed))
+        """Tell whether the new version starts to use something that can change the process or its files.
+
+        That could affect tests that never run the function. Each of the `installed` modules counts as such a thing.
+        """
+        newly_used = _names_in(self.new).external - _names_in(self.old).external
+        return not (newly_used.isdisjoint(_IMPURE_NAMES) and newly_used.isdisjoint(installed))
 
 
-class _Names(NamedTuple):
+class _FunctionNames(NamedTuple):
     mentioned: set[str]
-    used: set[str]
-    """Those from outside the function."""
+    external: set[str]
+    """The variables that the function reads and does not bind."""
 
 
 @lru_cache(maxsize=256)
-def _names(function: Function | None) -> _Names:
-    mentioned, used, local = set[str](), set[str](), set[str]()
+def _names_in(function: Function | None) -> _FunctionNames:
+    mentioned: set[str] = set()
+    read: set[str] = set()
+    local: set[str] = set()
     for node in ast.walk(function) if function else ():
         if isinstance(node, ast.Name):
             mentioned.add(node.id)
-            (local if isinstance(node.ctx, ast.Store) else used).add(node.id)
+            if isinstance(node.ctx, ast.Store):
+                local.add(node.id)
+            else:
+                read.add(node.id)
         elif isinstance(node, ast.arg):
             local.add(node.arg)
-        elif isinstance(node, ast.Import | ast.ImportFrom | ast.Global):
-            used.add("<global>" if isinstance(node, ast.Global) else "<import>")
-        else:
-            mentioned.add(getattr(node, "attr", "") or getattr(node, "name", "") or "")
-    return _Names(mentioned - {""}, used - local)
+        elif isinstance(node, ast.Import | ast.ImportFrom):
+            read.add("<import>")
+        elif isinstance(node, ast.Global):
+            read.add("<global>")
+        elif name := getattr(node, "attr", None) or getattr(node, "name", None):
+            mentioned.add(name)
+    return _FunctionNames(mentioned, read - local)
 
 
 def edits(gold: Tree, tree: Tree, path: str) -> list[Edit] | None:
-    """None if what runs on import has changed: a statement, a signature, a default, a decorator or a docstring."""
-    old, new, found = gold[path].data, tree[path].data, list[Edit]()
+    """Return the functions of one file that differ between gold and a patched tree.
+
+    Return None if anything else differs: a statement, a signature, a default, a decorator or a docstring.
+    """
     with suppress(RecursionError):
-        if (pair := _one_function(old, new)) and _same_outside_bodies(*pair, found):
-            return found
-        before, after, found = parse(old), parse(new), []
-        if before and after and len(after.body) <= len(before.body) + _MOST_NEW_HELPERS:
-            gone, added = _lone_helpers(before, tree), _lone_helpers(after, gold)
-            kept = [one for one in before.body if one not in gone], [one for one in after.body if one not in added]
-            if _same_outside_bodies(*kept, found):
-                return [*found, *(Edit(one, None) for one in gone), *(Edit(None, one) for one in added)]
+        changed: list[Edit] = []
+        versions = _parse_changed_function(gold[path].data, tree[path].data)
+        if versions and _same_outside_bodies(*versions, changed):
+            return changed
+        return _compare_whole_file(gold, tree, path)
     return None
+
+
+def _compare_whole_file(gold: Tree, tree: Tree, path: str) -> list[Edit] | None:
+    old, new = parse(gold[path].data), parse(tree[path].data)
+    if not old or not new or len(new.body) > len(old.body) + _MAX_NEW_HELPERS:
+        return None
+    removed = _helpers_unknown_to(old, tree)
+    added = _helpers_unknown_to(new, gold)
+    old_rest = [statement for statement in old.body if statement not in removed]
+    new_rest = [statement for statement in new.body if statement not in added]
+    changed: list[Edit] = []
+    if not _same_outside_bodies(old_rest, new_rest, changed):
+        return None
+    return [*changed, *(Edit(helper, None) for helper in removed), *(Edit(None, helper) for helper in added)]
 
 
 @lru_cache(maxsize=64)
-def _outline(source: bytes) -> tuple[list[bytes], list[Any]]:
-    return source.splitlines(True), definitions(source) if encoding_of(source) == "utf-8" else []
+def _lines_and_functions(source: bytes) -> tuple[list[bytes], list[Definition]]:
+    """Return no functions for a file that is not UTF-8, since a part of it could not be parsed by itself."""
+    return source.splitlines(keepends=True), definitions(source) if encoding_of(source) == "utf-8" else []
 
 
-def _one_function(old: bytes, new: bytes) -> tuple[Function, ast.stmt] | None:
-    """Both versions of the function that holds the whole change. Parsing only it is many times quicker."""
-    (before, functions), after = _outline(old), new.splitlines(True)
-    head = equal_run(before, after)
-    tail = equal_run(before[head:][::-1], after[head:][::-1])
-    for function in (one for one in functions if one.node.lineno <= head and len(before) - tail < one.lines.stop):
-        text = b"".join(after[function.lines.start - 1 : function.lines.stop - 1 + len(after) - len(before)])
-        with suppress(SyntaxError, ValueError, MemoryError):
-            match parse_code(b"if 1:\n" * text[:1].isspace() + text).body:
-                case [ast.If(body=[node], orelse=[])] | [node]:
-                    return function.node, node
+def _parse_changed_function(old: bytes, new: bytes) -> tuple[Function, ast.stmt] | None:
+    """Return both versions of the function that holds the whole change, if one does.
+
+    Parsing only that function is many times quicker than parsing the file.
+    """
+    old_lines, functions = _lines_and_functions(old)
+    new_lines = new.splitlines(keepends=True)
+    head, tail = common_ends(old_lines, new_lines)
+    growth = len(new_lines) - len(old_lines)
+    for function in functions:
+        if function.node.lineno <= head and len(old_lines) - tail < function.lines.stop:
+            text = b"".join(new_lines[function.lines.start - 1 : function.lines.stop - 1 + growth])
+            is_indented = text[:1].isspace()
+            with suppress(SyntaxError, ValueError, MemoryError):
+                match parse_code(b"if 1:\n" + text if is_indented else text).body:
+                    case [ast.If(body=[node], orelse=[])] | [node]:
+                        return function.node, node
     return None
 
 
-def _lone_helpers(module: ast.Module, other: Tree) -> list[Function]:
-    """Private functions that nothing in the other tree could refer to, and whose definition does nothing else."""
-    code = [file.data for path, file in other.items() if path.endswith(".py")]
-    return [
-        node
-        for node in module.body
-        if isinstance(node, Function) and re.fullmatch(r"_[^\W_]\w*", node.name) and not node.decorator_list
-        if not any(isinstance(part, ast.Call | ast.NamedExpr) for part in ast.walk(node.args))
-        if ">>>" not in (ast.get_docstring(node, clean=False) or "")
-        if not any(node.name.encode() in data and re.search(rb"\b%b\b" % node.name.encode(), data) for data in code)
-        if not any(node.name.encode().startswith(_prefixes(data)) for data in code)
-    ]
+def _helpers_unknown_to(module: ast.Module, other: Tree) -> list[Function]:
+    """Return the module's private functions that nothing in the other tree could refer to."""
+    sources = [file.data for path, file in other.items() if path.endswith(".py")]
+    helpers = [node for node in module.body if isinstance(node, Function) and _is_inert_helper(node)]
+    return [helper for helper in helpers if not _may_be_referred_to(helper.name.encode(), sources)]
+
+
+def _is_inert_helper(function: Function) -> bool:
+    """Tell whether a function is private, and defining it neither runs any code nor adds a doctest."""
+    if not re.fullmatch(r"_[^\W_]\w*", function.name) or function.decorator_list:
+        return False
+    runs_code = any(isinstance(part, ast.Call | ast.NamedExpr) for part in ast.walk(function.args))
+    return not runs_code and ">>>" not in (ast.get_docstring(function, clean=False) or "")
+
+
+def _may_be_referred_to(name: bytes, sources: list[bytes]) -> bool:
+    if any(name in source and re.search(rb"\b%b\b" % name, source) for source in sources):
+        return True
+    return any(name.startswith(_computed_name_prefixes(source)) for source in sources)
 
 
 @lru_cache(maxsize=1024)
-def _prefixes(source: bytes) -> tuple[bytes, ...]:
-    """The starts of private names that may be put together at run time, as in `"_on_" + event`."""
-    everything = [b"_"] if re.search(rb"\b(globals|vars)\(\)[\[.]", source) else []
-    return *everything, *re.findall(rb"""["'](_[^\W_]\w*)""", source)
+def _computed_name_prefixes(source: bytes) -> tuple[bytes, ...]:
+    """Return the starts of the private names that the source may put together at run time, as in `"_on_" + event`."""
+    if re.search(rb"\b(globals|vars)\(\)[\[.]", source):
+        return (b"_",)
+    return tuple(re.findall(rb"""["'](_[^\W_]\w*)""", source))
 
 
-def _same_outside_bodies(old: Any, new: Any, found: list[Edit]) -> bool:
-    """The innermost functions whose bodies differ are added to `found`."""
+def _same_outside_bodies(old: Any, new: Any, changed: list[Edit]) -> bool:
+    """Tell whether two syntax trees differ only within function bodies.
+
+    The innermost functions whose bodies differ are appended to `changed`.
+    """
     if type(old) is not type(new):
         return False
     if isinstance(old, list):
-        return len(old) == len(new) and all(_same_outside_bodies(*pair, found) for pair in zip(old, new, strict=True))
+        return len(old) == len(new) and all(_same_outside_bodies(*pair, changed) for pair in zip(old, new, strict=True))
     if not isinstance(old, ast.AST):
         return bool(old == new)
     fields = [name for name in old._fields if not (name == "body" and isinstance(old, Function))]
-    if not all(_same_outside_bodies(getattr(old, name, None), getattr(new, name, None), found) for name in fields):
+    if not all(_same_outside_bodies(getattr(old, name, None), getattr(new, name, None), changed) for name in fields):
         return False
-    if isinstance(old, Function):
-        if _same_outside_bodies(old.body, new.body, inner := list[Edit]()):
-            found += inner
-            return True
-        found.append(Edit(old, new))
-        return _visible(old) == _visible(new)
-    return True
+    if not isinstance(old, Function):
+        return True
+    nested: list[Edit] = []
+    if _same_outside_bodies(old.body, new.body, nested):
+        changed += nested
+        return True
+    changed.append(Edit(old, new))
+    return _visible_without_running(old) == _visible_without_running(new)
 
 
 @lru_cache(maxsize=256)
-def _visible(function: Function) -> tuple[str | None, bool]:
-    """What can be seen of a body without running it."""
-    yields = any(isinstance(node, ast.Yield | ast.YieldFrom) for node in _own_nodes(function))
+def _visible_without_running(function: Function) -> tuple[str | None, bool]:
+    """Return a function's docstring, and whether it is a generator."""
+    yields = any(isinstance(node, ast.Yield | ast.YieldFrom) for node in _walk_own_scope(function))
     return ast.get_docstring(function, clean=False), yields
 
 
-def _own_nodes(parent: ast.AST) -> Iterator[ast.AST]:
+def _walk_own_scope(parent: ast.AST) -> Iterator[ast.AST]:
     for node in ast.iter_child_nodes(parent):
         yield node
         if not isinstance(node, Function | ast.Lambda):
-            yield from _own_nodes(node)
+            yield from _walk_own_scope(node)

@@ -1,4 +1,4 @@
-"""Finding things in Python source. Nothing here runs it."""
+"""Parses Python source, finds things in it, and edits it without touching the rest of the file."""
 
 import ast
 import codecs
@@ -10,30 +10,36 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
-from swe_flywheel.environments.files.trees import Tree, content
+from swe_flywheel.environments.files.trees import Tree
+from swe_flywheel.environments.guest.rules.trees import content
 from swe_flywheel.environments.patches.unified_diff import hunks
 from swe_flywheel.environments.roles.code_roles import source_changes
 from swe_flywheel.infra.hashing import stable_id
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
-_PARSING = threading.RLock()
+_PARSER_LOCK = threading.RLock()
 # Old code is full of invalid escapes. `catch_warnings` is not safe in threads, so the filter is global.
 warnings.filterwarnings("ignore", module="<unknown>")
 
 
 class Definition(NamedTuple):
+    """A function or method in a source file."""
+
     name: str
     """Dotted, for a method."""
     lines: range
-    """Decorators included."""
+    """Its line numbers, decorators included."""
     node: Function
 
 
 def parse_code(source: str | bytes) -> ast.Module:
-    """`ast.parse` for threads. Some releases of CPython 3.11 fail if a finaliser lets another parse begin."""
-    with _PARSING:
+    """Parse source into a new syntax tree, as `ast.parse` does, but safely in threads.
+
+    Some releases of CPython 3.11 raise `SystemError` if a finaliser lets another parse begin, so that is retried.
+    """
+    with _PARSER_LOCK:
         for _ in range(3):
             with suppress(SystemError):
                 return ast.parse(source)
@@ -42,41 +48,60 @@ def parse_code(source: str | bytes) -> ast.Module:
 
 @lru_cache(maxsize=64)
 def parse(source: bytes) -> ast.Module | None:
+    """Parse source, or return None if it is not valid Python. The tree is cached, so it must not be changed."""
     try:
         return parse_code(source)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
 
 
+def top_level_statements(source: bytes) -> list[ast.stmt]:
+    """Return a module's statements, or none if it does not parse."""
+    module = parse(source)
+    return list(module.body) if module else []
+
+
 def nodes(source: bytes) -> Iterator[ast.AST]:
-    """Every node, and none if the source does not parse."""
-    return iter(_walked(source))
+    """Iterate over every node of the source, or over none if it does not parse."""
+    return iter(_all_nodes(source))
 
 
 @lru_cache(maxsize=16)
-def _walked(source: bytes) -> list[ast.AST]:
-    """In the order of `ast.walk`, which takes three times as long."""
-    found: list[ast.AST] = [module] if (module := parse(source)) else []
-    for node in found:
+def _all_nodes(source: bytes) -> list[ast.AST]:
+    """List the nodes in the order of `ast.walk`, which takes three times as long."""
+    module = parse(source)
+    queue: list[ast.AST] = [module] if module else []
+    for node in queue:
         for field in node._fields:
             value = getattr(node, field, None)
             if isinstance(value, ast.AST):
-                found.append(value)
+                queue.append(value)
             elif type(value) is list:
-                found += [one for one in value if isinstance(one, ast.AST)]
-    return found
+                queue += [item for item in value if isinstance(item, ast.AST)]
+    return queue
+
+
+def lines_of(statement: ast.stmt) -> range:
+    """Return a statement's line numbers, with those of its decorators."""
+    first = min(part.lineno for part in (statement, *getattr(statement, "decorator_list", ())))
+    return range(first, (statement.end_lineno or first) + 1)
+
+
+def is_bare_constant(node: ast.AST) -> TypeGuard[ast.Expr]:
+    """Tell whether a node is a statement that is only a constant, as a docstring is."""
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
 
 
 def without_prose(module: ast.Module) -> str:
-    """Its code, with no comments and no docstrings. The tree is changed."""
+    """Return a module's code with no comments and no docstrings. The docstrings are removed from `module` itself."""
     for node in ast.walk(module):
         if isinstance(node, ast.Module | ast.ClassDef | Function):
-            prose = {one for one in node.body if isinstance(one, ast.Expr) and isinstance(one.value, ast.Constant)}
-            node.body = [one for one in node.body if one not in prose] or [ast.Pass()]
+            node.body = [statement for statement in node.body if not is_bare_constant(statement)] or [ast.Pass()]
     return ast.unparse(module)
 
 
 def encoding_of(source: bytes) -> str:
+    """Return the encoding that the source declares, or Latin-1, which decodes anything, if that is unusable."""
     try:
         encoding = tokenize.detect_encoding(io.BytesIO(source).readline)[0]
         "a".encode(encoding, "replace").decode(encoding, "replace")  # A file can name a codec that is not for text.
@@ -86,37 +111,37 @@ def encoding_of(source: bytes) -> str:
 
 
 def definitions(source: bytes) -> list[Definition]:
-    """Functions and methods. A nested function is part of the one around it."""
+    """Return the source's functions and methods in order. A nested function is part of the one around it."""
     module = parse(source)
-    return list(_definitions(module)) if module else []
-
-
-def _definitions(module: ast.Module) -> Iterator[Definition]:
-    """In their order, and without recursion, since each `elif` nests."""
-    due: list[tuple[ast.AST, str]] = [(module, "")]
-    while due:
-        node, prefix = due.pop()
+    functions = []
+    # This does not recurse, since each `elif` nests one level deeper.
+    stack: list[tuple[ast.AST, str]] = [(module, "")] if module else []
+    while stack:
+        node, prefix = stack.pop()
         if isinstance(node, Function):
-            first = min(part.lineno for part in (node, *node.decorator_list))
-            yield Definition(prefix + node.name, range(first, (node.end_lineno or first) + 1), node)
+            functions.append(Definition(prefix + node.name, lines_of(node), node))
         elif isinstance(node, ast.Module | ast.stmt | ast.ExceptHandler):
-            inner = f"{prefix}{node.name}." if isinstance(node, ast.ClassDef) else prefix
-            due += [(child, inner) for child in ast.iter_child_nodes(node)][::-1]
+            inner_prefix = f"{prefix}{node.name}." if isinstance(node, ast.ClassDef) else prefix
+            stack += reversed([(child, inner_prefix) for child in ast.iter_child_nodes(node)])
+    return functions
 
 
 def changed_functions(start: Tree, gold: Tree, paths: Sequence[str] | None = None) -> list[tuple[str, Definition]]:
-    """The functions of gold's source that differ from the starting tree, in `paths` if those are given."""
-    found = []
+    """Return the path and definition of each function of `gold` that differs from `start`.
+
+    It looks in `paths` if those are given, and otherwise in all of the source.
+    """
+    functions = []
     for path in source_changes(start, gold) if paths is None else paths:
         source = content(gold, path)
         # Where lines were only deleted, the line before the gap stands for them.
         touched = {line for _, new in hunks(content(start, path), source) for line in new or [new.start - 1]}
-        found += [(path, function) for function in definitions(source) if not touched.isdisjoint(function.lines)]
-    return found
+        functions += [(path, function) for function in definitions(source) if not touched.isdisjoint(function.lines)]
+    return functions
 
 
 def imported_modules(source: bytes) -> set[str]:
-    """Top-level names only."""
+    """Return the top-level name of each module that the source imports, except by a relative import."""
     names = set()
     for node in nodes(source):
         if isinstance(node, ast.Import):
@@ -127,46 +152,53 @@ def imported_modules(source: bytes) -> set[str]:
 
 
 def code_hash(node: ast.AST) -> str:
-    """The same for the same code, wherever it stands and however it is laid out."""
+    """Return a hash that is the same for the same code, wherever it stands and however it is laid out."""
     return stable_id(ast.dump(node))
 
 
 @lru_cache(maxsize=256)
 def strings(source: bytes) -> frozenset[str]:
+    """Return every string constant in the source."""
     constants = (node.value for node in nodes(source) if isinstance(node, ast.Constant))
     return frozenset(value for value in constants if isinstance(value, str))
 
 
-def same_code(one: bytes, other: bytes) -> bool:
-    """Equal but for comments and layout."""
-    first, second = parse(one), parse(other)
+def same_code(first: bytes, second: bytes) -> bool:
+    """Tell whether two sources parse, and differ only in comments and layout."""
+    first_module, second_module = parse(first), parse(second)
+    if first_module is None or second_module is None:
+        return False
     try:
-        return first is not None and second is not None and ast.dump(first) == ast.dump(second)
+        return ast.dump(first_module) == ast.dump(second_module)
     except RecursionError:
         return False
 
 
 def starting_with(source: bytes, function: Definition, code: str) -> bytes | None:
-    """The source with `code` at the top of the function's body, unless the body shares the header's line."""
-    lines, first = source.splitlines(True), function.node.body[0]
-    number = min(part.lineno for part in (first, *getattr(first, "decorator_list", ())))
-    margin = lines[number - 1][: first.col_offset]
-    if margin.strip():
+    """Insert `code` at the top of a function's body. Return None if the body shares a line with the header."""
+    lines = source.splitlines(keepends=True)
+    first_statement = function.node.body[0]
+    index = lines_of(first_statement).start - 1
+    indent = lines[index][: first_statement.col_offset]
+    if indent.strip():
         return None
-    added = (
-        margin + line + b"\n" for line in code.encode(encoding_of(source).removesuffix("-sig"), "replace").splitlines()
-    )
-    return b"".join([*lines[: number - 1], *added, *lines[number - 1 :]])
+    encoded = code.encode(encoding_of(source).removesuffix("-sig"), "replace")
+    lines[index:index] = [indent + line + b"\n" for line in encoded.splitlines()]
+    return b"".join(lines)
 
 
 def spliced(source: bytes, edits: Sequence[tuple[ast.stmt | ast.expr, str]]) -> bytes:
-    """The source with other text for some nodes, which must not overlap. Only UTF-8 has offsets to go by."""
+    """Replace some nodes of the source, which must not overlap, by other text.
+
+    A node's offsets count bytes of UTF-8, so source that needs another encoding is returned unchanged.
+    """
     if source.startswith(codecs.BOM_UTF8):
         return codecs.BOM_UTF8 + spliced(source.removeprefix(codecs.BOM_UTF8), edits)
     if not edits or not (source.isascii() or encoding_of(source) == "utf-8"):
         return source
-    starts = [0, 0, *itertools.accumulate(map(len, source.splitlines(True)))]
+    line_starts = [0, 0, *itertools.accumulate(map(len, source.splitlines(keepends=True)))]  # Lines count from 1.
     for node, text in sorted(edits, key=lambda edit: (edit[0].lineno, edit[0].col_offset), reverse=True):
-        end = starts[node.end_lineno or 0] + (node.end_col_offset or 0)
-        source = source[: starts[node.lineno] + node.col_offset] + text.encode(errors="replace") + source[end:]
+        start = line_starts[node.lineno] + node.col_offset
+        end = line_starts[node.end_lineno or 0] + (node.end_col_offset or 0)
+        source = source[:start] + text.encode(errors="replace") + source[end:]
     return source

@@ -1,4 +1,4 @@
-"""Reading pytest's options out of the files that can hold them."""
+"""Reads a project's TOML and INI files. One that is malformed counts as empty."""
 
 import configparser
 import itertools
@@ -7,15 +7,48 @@ import re
 import shlex
 from collections.abc import Collection, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
-from swe_flywheel.environments.files.trees import Tree, content
+from swe_flywheel.environments.files.trees import Tree
+from swe_flywheel.environments.guest.rules.ids import TestId
 from swe_flywheel.environments.guest.rules.paths import CONFIG_FILES as CONFIG_FILES
+from swe_flywheel.environments.guest.rules.trees import content
 from swe_flywheel.infra.text import parse_toml
 
-_LARGEST_INI = 64 << 10
-"""A patch may write one, and the time that configparser takes grows with the square of its size."""
-_HARMFUL = re.compile(
+_MAX_INI_BYTES = 64 << 10
+"""A patch may write an INI file, and the time that configparser takes grows with the square of its size."""
+
+
+def read_toml(data: bytes) -> dict[str, Any]:
+    """Parse a TOML file. Return an empty table if it is malformed."""
+    try:
+        return parse_toml(data.decode("utf-8-sig", "replace"))
+    except ValueError:
+        return {}
+
+
+def read_ini(data: bytes) -> dict[str, dict[str, str]]:
+    """Parse an INI file into its sections. Return none if it is malformed or too large."""
+    if len(data) > _MAX_INI_BYTES:
+        return {}
+    parser = configparser.RawConfigParser(strict=False)
+    try:
+        parser.read_string(data.decode("utf-8-sig", "replace"))
+    except configparser.Error:
+        return {}
+    return {name: dict(parser[name]) for name in parser.sections()}
+
+
+def dig(document: Any, *keys: str) -> dict[str, Any]:
+    """Return the nested table at `keys`, or an empty one if a key is missing or its value is not a table."""
+    for key in keys:
+        document = document.get(key) if isinstance(document, dict) else None
+    return document if isinstance(document, dict) else {}
+
+
+# SPLIT pytest_config
+
+_HARMFUL_OPTION = re.compile(
     # They end the run early, or run no test.
     r"--(exitfirst|maxfail|co|collect-?only|setup-(only|plan)|fixtures.*|markers|help|version|pdb.*|trace|looponfail)"
     # They choose, order, repeat or scatter the tests by what happened before, or by chance.
@@ -36,33 +69,17 @@ _FLAG = re.compile(
 """Options that take no value, so that a path after one is a path to collect."""
 
 
-def read_toml(data: bytes) -> dict[str, Any]:
-    try:
-        return parse_toml(data.decode("utf-8-sig", "replace"))
-    except ValueError:
-        return {}
+class OptionsAndPaths(NamedTuple):
+    """A command line of pytest, split into its options and the paths to collect."""
 
-
-def read_ini(data: bytes) -> dict[str, dict[str, str]]:
-    if len(data) > _LARGEST_INI:
-        return {}
-    parser = configparser.RawConfigParser(strict=False)
-    try:
-        parser.read_string(data.decode("utf-8-sig", "replace"))
-    except configparser.Error:
-        return {}
-    return {name: dict(parser[name]) for name in parser.sections()}
-
-
-def dig(document: Any, *keys: str) -> dict[str, Any]:
-    """The table at `keys`, or an empty one."""
-    for key in keys:
-        document = document.get(key) if isinstance(document, dict) else None
-    return document if isinstance(document, dict) else {}
+    options: list[list[str]]
+    """Each option, followed by its value if that is a separate word."""
+    paths: list[str]
 
 
 @lru_cache(maxsize=64)
 def pytest_options(path: str, data: bytes) -> dict[str, Any]:
+    """Return pytest's section of one configuration file, whose name tells its format."""
     if path.endswith("pyproject.toml"):
         options = dig(read_toml(data), "tool", "pytest")
         return dig(options, "ini_options") or options
@@ -72,24 +89,34 @@ def pytest_options(path: str, data: bytes) -> dict[str, Any]:
 
 
 def configured_options(tree: Tree) -> dict[str, Any]:
-    """Those of the file that pytest reads, with what `-o` in its `addopts` overrides."""
-    found = next(filter(None, (pytest_options(path, content(tree, path)) for path in CONFIG_FILES)), {})
-    words = _words(found.get("addopts", []))
-    overrides = (*values_of(words, "-o"), *values_of(words, "--override-ini"))
-    return found | {key: value for key, _, value in (pair.partition("=") for pair in overrides) if key != "addopts"}
+    """Return the settings in the file that pytest would read, with the overrides that `-o` makes in its `addopts`."""
+    sections = (pytest_options(path, content(tree, path)) for path in CONFIG_FILES)
+    options = dict(next(filter(None, sections), {}))
+    addopts = _as_words(options.get("addopts", []))
+    for override in (*values_of(addopts, "-o"), *values_of(addopts, "--override-ini")):
+        name, _, value = override.partition("=")
+        if name != "addopts":
+            options[name] = value
+    return options
 
 
 def option_words(tree: Tree, name: str) -> list[str]:
+    """Return the value of one of the project's pytest settings as a list of words. Empty if it is not set."""
     options = configured_options(tree)
-    return _words(options.get(name, options.get(name.lower(), [])))
+    return _as_words(options.get(name, options.get(name.lower(), [])))
 
 
-def _words(value: Any) -> list[str]:
-    return list(map(str, value)) if isinstance(value, list) else list(_split(str(value)))
+def configured_test_paths(tree: Tree) -> list[str]:
+    """Return the project's `testpaths`, without a leading `./` or a trailing slash."""
+    return [path.removeprefix("./").rstrip("/") for path in option_words(tree, "testpaths")]
+
+
+def _as_words(value: object) -> list[str]:
+    return list(map(str, value)) if isinstance(value, list) else list(_shell_words(str(value)))
 
 
 @lru_cache(maxsize=64)
-def _split(text: str) -> tuple[str, ...]:
+def _shell_words(text: str) -> tuple[str, ...]:
     try:
         return tuple(shlex.split(text))
     except ValueError:
@@ -97,43 +124,52 @@ def _split(text: str) -> tuple[str, ...]:
 
 
 def values_of(words: Sequence[str], option: str) -> list[str]:
-    """Whether they are written `-p NAME`, `-pNAME` or `--option=NAME`."""
-    start = f"{option}=" if option.startswith("--") else option
-    apart = [value for word, value in itertools.pairwise(words) if word == option]
-    return [*apart, *(word.removeprefix(start) for word in words if word.startswith(start) and word != option)]
+    """Return the values that a command line gives an option, whether as `-p NAME`, `-pNAME` or `--option=NAME`."""
+    prefix = f"{option}=" if option.startswith("--") else option
+    separate = [value for word, value in itertools.pairwise(words) if word == option]
+    attached = [word.removeprefix(prefix) for word in words if word.startswith(prefix) and word != option]
+    return separate + attached
 
 
-def split_arguments(words: Sequence[str], tree: Tree) -> tuple[list[list[str]], list[str]]:
-    """Each option with its value, and the paths of the tree that stand alone."""
-    groups, paths, takes_value = list[list[str]](), list[str](), False
+def split_arguments(words: Sequence[str], tree: Tree) -> OptionsAndPaths:
+    """Split pytest's arguments into options and paths. Paths that are not in the tree are dropped."""
+    options: list[list[str]] = []
+    paths = []
+    awaits_value = False
     for word in words:
         if word.startswith("-"):
-            groups.append([word])
-            takes_value = not (word == "--" or "=" in word or _FLAG.fullmatch(word)) and (
-                word.startswith("--") or len(word) == 2
-            )
-        elif takes_value:
-            groups[-1].append(word)
-            takes_value = False
+            if word != "--":
+                options.append([word])
+            awaits_value = _takes_separate_value(word)
+        elif awaits_value:
+            options[-1].append(word)
+            awaits_value = False
         else:
-            path = posixpath.normpath(word.partition("::")[0])
-            is_there = path == "." or path in tree or any(other.startswith(f"{path}/") for other in tree)
-            paths += [path] if is_there else []
-    return [group for group in groups if group != ["--"]], paths
+            path = posixpath.normpath(TestId(word).path)
+            if path == "." or path in tree or any(other.startswith(f"{path}/") for other in tree):
+                paths.append(path)
+    return OptionsAndPaths(options, paths)
+
+
+def _takes_separate_value(option: str) -> bool:
+    if option == "--" or "=" in option or _FLAG.fullmatch(option):
+        return False
+    return option.startswith("--") or len(option) == 2
 
 
 def kept_options(tree: Tree, modules: Collection[str] = (), more: Sequence[str] = ()) -> list[str]:
-    """The project's `addopts` and `more`, less the harmful ones, and `-p` for a plugin that is not in `modules`."""
+    """Return the options among the project's `addopts` and `more` that are safe to run with.
 
-    def is_kept(group: list[str]) -> bool:
-        for name in values_of(group, "-p"):
-            top = name.partition(".")[0]
-            return name.startswith("no:") or name == "pytester" or top in modules or f"pytest_{top}" in modules
-        return not _HARMFUL.fullmatch(group[0].partition("=")[0])
+    Those that would stop, reorder or decorate a run are dropped. So is `-p` for a plugin that is not in `modules`.
+    """
+    arguments = split_arguments([*option_words(tree, "addopts"), *more], tree)
+    return [word for option in arguments.options if _is_safe(option, modules) for word in option]
 
-    return [
-        word
-        for group in split_arguments([*option_words(tree, "addopts"), *more], tree)[0]
-        if is_kept(group)
-        for word in group
-    ]
+
+def _is_safe(option: list[str], modules: Collection[str]) -> bool:
+    plugins = values_of(option, "-p")
+    if not plugins:
+        return not _HARMFUL_OPTION.fullmatch(option[0].partition("=")[0])
+    plugin = plugins[0]
+    package = plugin.partition(".")[0]
+    return plugin.startswith("no:") or plugin == "pytester" or package in modules or f"pytest_{package}" in modules

@@ -1,4 +1,8 @@
-"""File trees as values: bytes in memory, with no history, times or owners."""
+"""File trees as values: bytes in memory, with no history, times or owners.
+
+This module stores trees and converts them from and to folders and archives. The operations that an exported image
+needs too, such as `changes_between` and `with_changes`, are in `guest.rules.trees`.
+"""
 
 import io
 import json
@@ -10,14 +14,18 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
 
-from swe_flywheel.environments.guest.rules.paths import PATHS_REMEMBERED as PATHS_REMEMBERED
+from swe_flywheel.environments.guest.rules.trees import can_be_written as can_be_written
+from swe_flywheel.environments.guest.rules.trees import changes_between as changes_between
+from swe_flywheel.environments.guest.rules.trees import content as content
+from swe_flywheel.environments.guest.rules.trees import folders_of as folders_of
+from swe_flywheel.environments.guest.rules.trees import with_changes as with_changes
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.hashing import digest
 from swe_flywheel.infra.sandbox.protocol import SYMLINK, File
 from swe_flywheel.infra.storage.blobs import Blobs
 
-_LONGEST_NAME, _LONGEST_PATH = 255, 1024
 Tree = Mapping[str, File]
+"""Files by their relative paths. Folders have no entries."""
 Changes = Mapping[str, File | None]
 """New contents by path. `None` deletes."""
 
@@ -25,82 +33,78 @@ MAX_TREE_BYTES = 256 << 20
 _FIXED_TIME = 946684800  # One time for all files, so that none stands out as the changed one.
 
 
-def changes_between(old: Tree, new: Tree) -> dict[str, File | None]:
-    changed = [*(path for path, file in new.items() if old.get(path) != file), *(old.keys() - new.keys())]
-    return {path: new.get(path) for path in sorted(changed)}
-
-
-def with_changes(tree: Tree, changes: Changes) -> dict[str, File]:
-    """The changed tree. A new file displaces a folder of its name, or a file that is its folder."""
-    added = {path: file for path, file in changes.items() if file is not None}
-    if not tree or added.keys() <= tree.keys():
-        return {path: file for path, file in tree.items() if path not in changes} | added
-    needed = {folder for path in added for folder in folders_of(path)}
-    return {
-        path: file
-        for path, file in tree.items()
-        if path not in changes and path not in needed and added.keys().isdisjoint(folders_of(path))
-    } | added
-
-
-@lru_cache(maxsize=PATHS_REMEMBERED)
-def folders_of(path: str) -> tuple[str, ...]:
-    return tuple(path[:index] for index, character in enumerate(path) if character == "/")
-
-
-def content(tree: Changes, path: str) -> bytes:
-    """A regular file's bytes, and none for anything else."""
-    file = tree.get(path)
-    return file.data if file and file.mode != SYMLINK else b""
-
-
 def tree_digest(tree: Tree) -> str:
+    """Return a hash of the tree's paths, modes and contents."""
     return digest(_serialise(tree))
 
 
 def store_tree(blobs: Blobs, tree: Tree) -> str:
+    """Save the tree as one compressed blob, and return the blob's name."""
     return blobs.put(zlib.compress(_serialise(tree)))
 
 
 @lru_cache(maxsize=16)
 def load_tree(blobs: Blobs, name: str) -> Tree:
+    """Read a tree that `store_tree` saved. The result is cached, so it must not be changed."""
     stream = io.BytesIO(zlib.decompress(blobs.get(name)))
-    return {path: File(stream.read(size), mode) for path, mode, size in json.loads(stream.readline())}
+    listing = json.loads(stream.readline())
+    return {path: File(stream.read(size), mode) for path, mode, size in listing}
 
 
 def _serialise(tree: Tree) -> bytes:
+    """Return a line of JSON with each file's path, mode and size, followed by the files' contents."""
     files = sorted(tree.items())
     listing = json.dumps([(path, file.mode, len(file.data)) for path, file in files])
     return b"".join([listing.encode(), b"\n", *(file.data for _, file in files)])
 
 
+def under(folder: str, tree: Tree) -> dict[str, File]:
+    """Return the tree with all its files moved into `folder`."""
+    return {f"{folder}/{path}": file for path, file in tree.items()}
+
+
+def subtree(tree: Tree, folder: str) -> dict[str, File]:
+    """Return the files within `folder`, with paths relative to it. An empty name stands for the whole tree."""
+    prefix = f"{folder}/" if folder else ""
+    return {path.removeprefix(prefix): file for path, file in tree.items() if path.startswith(prefix)}
+
+
 def regular_mode(permissions: int) -> int:
+    """Return git's mode for a regular file with these permissions. Only the owner's right to execute counts."""
     return 0o100755 if permissions & 0o100 else 0o100644
 
 
 def checked(entries: Iterable[tuple[str, File]], limit: int = MAX_TREE_BYTES) -> dict[str, File]:
-    """A tree of the entries that stay inside it, so that writing it can never follow a link out."""
-    tree, size = {}, 0
+    """Build a tree that is safe to write from untrusted entries. Raise `InputError` if they exceed `limit` bytes.
+
+    Entries are dropped if their path leaves the tree, enters `.git`, or passes through another entry, which could be
+    a link out of the tree.
+    """
+    tree = {}
+    size = 0
     for name, file in entries:
         size += len(file.data)
         refuse_past(limit, size)
         path = PurePosixPath(name)
-        if path.parts and not path.is_absolute() and not {"..", ".git"} & set(map(str.lower, path.parts)):
+        if path.parts and not path.is_absolute() and {"..", ".git"}.isdisjoint(map(str.lower, path.parts)):
             tree[str(path)] = file
-    names = set(map(str.casefold, tree))
-    return {path: file for path, file in tree.items() if names.isdisjoint(folders_of(path.casefold()))}
+    folded_paths = set(map(str.casefold, tree))
+    return {path: file for path, file in tree.items() if folded_paths.isdisjoint(folders_of(path.casefold()))}
 
 
 def refuse_past(limit: int, size: int) -> None:
+    """Raise `InputError` if `size` bytes of files exceed the limit."""
     if size > limit:
         raise InputError(f"the files are larger than the limit of {limit >> 20} MB; mine a subfolder")
 
 
 def read_archive(data: bytes, limit: int = MAX_TREE_BYTES) -> dict[str, File]:
-    return checked((_zip_entries if data.startswith(b"PK") else _tar_entries)(data, limit), limit)
+    """Unpack an untrusted zip or tar file into a tree that is safe to write."""
+    entries = _zip_entries(data, limit) if data.startswith(b"PK") else _tar_entries(data, limit)
+    return checked(entries, limit)
 
 
-def _tar_entries(data: bytes, limit: int) -> Iterable[tuple[str, File]]:
+def _tar_entries(data: bytes, limit: int) -> Iterator[tuple[str, File]]:
     with tarfile.open(fileobj=io.BytesIO(data)) as archive:
         for member in archive:
             refuse_past(limit, member.size)
@@ -110,7 +114,7 @@ def _tar_entries(data: bytes, limit: int) -> Iterable[tuple[str, File]]:
                 yield member.name, File(stream.read(), regular_mode(member.mode))
 
 
-def _zip_entries(data: bytes, limit: int) -> Iterable[tuple[str, File]]:
+def _zip_entries(data: bytes, limit: int) -> Iterator[tuple[str, File]]:
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         for member in archive.infolist():
             refuse_past(limit, member.file_size)
@@ -118,57 +122,47 @@ def _zip_entries(data: bytes, limit: int) -> Iterable[tuple[str, File]]:
                 yield member.filename, File(archive.read(member), regular_mode(member.external_attr >> 16))
 
 
+def make_archive(tree: Tree) -> bytes:
+    """Pack the tree into a tar file. The same tree always gives the same bytes."""
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w", format=tarfile.GNU_FORMAT) as archive:
+        for path, file in sorted(tree.items()):
+            member = tarfile.TarInfo(path)
+            member.mtime = _FIXED_TIME
+            if file.mode == SYMLINK:
+                member.type = tarfile.SYMTYPE
+                member.linkname = os.fsdecode(file.data)
+                member.mode = 0o777
+                archive.addfile(member)
+            else:
+                member.size = len(file.data)
+                member.mode = file.mode & 0o777
+                archive.addfile(member, io.BytesIO(file.data))
+    return buffer.getvalue()
+
+
 def read_folder(root: Path) -> Iterator[tuple[str, File]]:
-    """All of it, following no link. A folder that is not there is empty."""
-    for folder, children, names in os.walk(root):
-        for path in (Path(folder, name) for name in [*children, *names]):
+    """Yield every file and link below `root` with its relative path, following no link. A missing folder is empty."""
+    for folder, subfolders, names in os.walk(root):
+        for name in [*subfolders, *names]:
+            path = Path(folder, name)
             if path.is_symlink():
                 yield path.relative_to(root).as_posix(), File(os.fsencode(os.readlink(path)), SYMLINK)
             elif path.is_file():
                 yield path.relative_to(root).as_posix(), File(path.read_bytes(), regular_mode(path.stat().st_mode))
 
 
-def make_archive(tree: Tree) -> bytes:
-    """A tar file, the same for the same tree."""
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w", format=tarfile.GNU_FORMAT) as archive:
-        for path, file in sorted(tree.items()):
-            member = tarfile.TarInfo(path)
-            member.mtime, member.mode = _FIXED_TIME, file.mode & 0o777
-            if file.mode == SYMLINK:
-                member.type, member.linkname, member.mode = tarfile.SYMTYPE, os.fsdecode(file.data), 0o777
-                archive.addfile(member)
-            else:
-                member.size = len(file.data)
-                archive.addfile(member, io.BytesIO(file.data))
-    return buffer.getvalue()
-
-
-def under(folder: str, tree: Tree) -> dict[str, File]:
-    return {f"{folder}/{path}": file for path, file in tree.items()}
-
-
-def subtree(tree: Tree, folder: str) -> dict[str, File]:
-    prefix = f"{folder}/" if folder else ""
-    return {path.removeprefix(prefix): file for path, file in tree.items() if path.startswith(prefix)}
-
-
 def write_tree(tree: Tree, root: Path) -> None:
-    """Write into an empty folder, readable by the sandbox's user whatever the umask."""
+    """Write the tree into an empty folder, readable by the sandbox's user whatever the umask."""
     for folder in sorted({"", *(folder for path in tree for folder in folders_of(path))}):
         (root / folder).mkdir(parents=True, exist_ok=True)
         (root / folder).chmod(0o755)
-    for path, file in sorted(tree.items(), key=lambda item: (item[1].mode == SYMLINK, item[0])):
+    links_last = sorted(tree, key=lambda path: (tree[path].mode == SYMLINK, path))
+    for path in links_last:
+        file, target = tree[path], root / path
         if file.mode == SYMLINK:
-            (root / path).symlink_to(os.fsdecode(file.data))
+            target.symlink_to(os.fsdecode(file.data))
         else:
-            (root / path).write_bytes(file.data)
-            (root / path).chmod(file.mode & 0o777)
-            os.utime(root / path, (_FIXED_TIME, _FIXED_TIME))
-
-
-def can_be_written(path: str, file: File | None) -> bool:
-    """Otherwise a sandbox would fail to start, and a failed attempt would pass for our error."""
-    names = [os.fsencode(path), *([file.data] if file and file.mode == SYMLINK else [])]
-    fits = all(0 < len(name) <= _LONGEST_PATH and b"\0" not in name for name in names)
-    return fits and max(map(len, names[0].split(b"/"))) <= _LONGEST_NAME
+            target.write_bytes(file.data)
+            target.chmod(file.mode & 0o777)
+            os.utime(target, (_FIXED_TIME, _FIXED_TIME))

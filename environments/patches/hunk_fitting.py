@@ -1,4 +1,8 @@
-"""Applying a file's hunks. Every old line of a hunk must be in the file, in one place that is certain. Pure."""
+"""Applies the hunks of one file, with no fuzz.
+
+Every old line of a hunk must be in the file, and its place must be certain. A header's line numbers may be wrong or
+missing, and the patch's line endings may differ from the file's.
+"""
 
 import io
 import re
@@ -11,75 +15,100 @@ from typing import NamedTuple
 
 from swe_flywheel.environments.patches.parsing import Hunk, PatchError
 
+_MAX_COMPARED_LINES = 20_000_000
+_ROUGH_CONTEXT = 3
+"""The lines of context on each side by which `apply_what_fits` places a change."""
 
-class Misfit(Exception):
+
+class HunkMismatch(Exception):
+    """A hunk fits nowhere in its file, or its place is not certain."""
+
     def __init__(self, hunk: Hunk, cause: str) -> None:
         super().__init__(f"the hunk at line {hunk.line} {cause}")
         self.hunk = hunk
 
 
 class ComparisonBudget:
-    """The lines that one patch may have read and compared. An honest one uses a small part of it."""
+    """Limits the work of applying one patch, in lines read and compared. An honest patch uses a small part of it."""
 
     def __init__(self) -> None:
-        self._left = 20_000_000
+        self._remaining = _MAX_COMPARED_LINES
 
     def spend(self, lines: int) -> None:
-        self._left -= lines
-        if self._left < 0:
+        """Count this much work, and raise `PatchError` once the budget is used up."""
+        self._remaining -= lines
+        if self._remaining < 0:
             raise PatchError("the patch takes more than the limit of work to apply")
 
 
-class _Run(NamedTuple):
-    """Adjacent changed lines."""
+class _LineEdit(NamedTuple):
+    """Replaces the old lines from `start` up to `stop` by `lines`."""
 
     start: int
     stop: int
     lines: list[bytes]
 
+    @property
+    def span(self) -> tuple[int, int]:
+        """The start and stop of the old lines."""
+        return self.start, self.stop
 
-class _Reading(NamedTuple):
-    line: Callable[[bytes], bytes]
-    bare_line: Callable[[bytes], bytes]
-    """For one that has no newline in its file."""
+    def shifted(self, offset: int) -> "_LineEdit":
+        """Return the same edit, `offset` lines further down."""
+        return _LineEdit(self.start + offset, self.stop + offset, self.lines)
 
 
-class _Change(NamedTuple):
-    """A hunk in one reading of its line endings. Every line has an ending."""
+class _LineEndings(NamedTuple):
+    """One way to turn the lines of a patch back into lines of its file."""
+
+    convert: Callable[[bytes], bytes]
+    convert_unterminated: Callable[[bytes], bytes]
+    """For a last line that has no newline in its file."""
+
+
+class _DecodedHunk(NamedTuple):
+    """A hunk's old lines and edits, with their line endings converted. Every line has an ending."""
 
     hunk: Hunk
-    old: list[bytes]
-    runs: list[_Run]
-    """Within `old`."""
-    ends_bare: bool | None
-    """Whether the new text has no last newline, if the hunk says anything about the end of the file."""
+    old_lines: list[bytes]
+    edits: list[_LineEdit]
+    """One for each run of changed lines, counted within `old_lines`."""
+    ends_unterminated: bool | None
+    """Whether the new text has no last newline. None if the hunk says nothing about the end of the file."""
 
 
-def with_hunks(data: bytes, hunks: Sequence[Hunk], is_crlf: bool, budget: ComparisonBudget) -> bytes:
-    """Raises `Misfit`."""
+def apply_hunks(data: bytes, hunks: Sequence[Hunk], is_crlf: bool, budget: ComparisonBudget) -> bytes:
+    """Return the file with all the hunks applied, or raise `HunkMismatch`. `is_crlf` says how the patch was saved."""
     budget.spend(2 * data.count(b"\n") + len(data) // 100)
-    text, misfits = _Text(data, budget), list[Misfit]()
-    for reading in _readings(data, is_crlf):
+    file = _OldFile(data, budget)
+    mismatches = []
+    for endings in _possible_endings(data, is_crlf):
         try:
-            return text.edited([_change(hunk, reading, not data) for hunk in hunks])
-        except Misfit as misfit:
-            misfits.append(misfit)
-    raise max(misfits, key=lambda misfit: misfit.hunk.line)
+            return file.apply([_decode(hunk, endings, is_new_file=not data) for hunk in hunks])
+        except HunkMismatch as mismatch:
+            mismatches.append(mismatch)
+    raise max(mismatches, key=lambda mismatch: mismatch.hunk.line)  # That attempt got furthest.
 
 
-def with_what_fits(data: bytes, hunks: Sequence[Hunk], is_crlf: bool, budget: ComparisonBudget) -> bytes:
-    """A guess, which is only for files that decide no verdict."""
-    reading = _readings(data, is_crlf)[0]
-    return _Text(data, budget).roughly_edited([_change(hunk, reading, not data) for hunk in hunks])
+def apply_what_fits(data: bytes, hunks: Sequence[Hunk], is_crlf: bool, budget: ComparisonBudget) -> bytes:
+    """Apply the changes whose place can be guessed, and skip the rest. Use it only on files that decide no verdict."""
+    endings = _possible_endings(data, is_crlf)[0]
+    return _OldFile(data, budget).apply_roughly([_decode(hunk, endings, is_new_file=not data) for hunk in hunks])
 
 
-def _readings(data: bytes, is_crlf: bool) -> list[_Reading]:
-    """What a line was before an editor gave the patch CRLF, or a pipe in text mode took the file's away."""
-    restored = _without_cr if is_crlf else bytes
-    readings = [_Reading(restored, restored), *[_Reading(bytes, restored)] * is_crlf]
+def _possible_endings(data: bytes, is_crlf: bool) -> list[_LineEndings]:
+    """List the conversions to try, likeliest first.
+
+    An editor may have given the whole patch CRLF, and a pipe in text mode may have taken the file's own CRs away.
+    """
+    restore = _without_cr if is_crlf else bytes
+    options = [_LineEndings(restore, restore)]
+    if is_crlf:
+        options.append(_LineEndings(bytes, restore))
     if 0 < data.count(b"\r\n") == data.count(b"\n"):
-        return [_Reading(lambda line: _with_cr(restored(line)), restored), *readings][:: 1 if is_crlf else -1]
-    return readings
+        all_crlf = _LineEndings(lambda line: _with_cr(restore(line)), restore)
+        return [all_crlf, *options] if is_crlf else [*options, all_crlf]
+    return options
 
 
 def _without_cr(line: bytes) -> bytes:
@@ -90,120 +119,159 @@ def _with_cr(line: bytes) -> bytes:
     return line if line.endswith(b"\r\n") else line[:-1] + b"\r\n"
 
 
-def _change(hunk: Hunk, reading: _Reading, is_new: bool) -> _Change:
-    old, runs, ends_bare = list[bytes](), list[_Run](), None
-    for is_context, lines in groupby(_marked(hunk, reading, is_new), lambda line: line[0] == b" "):
-        start, added = len(old), list[bytes]()
-        for mark, line, is_bare in lines:
-            (added if mark == b"+" else old).append(line)
-            ends_bare = (bool(ends_bare) or mark != b"-") if is_bare else ends_bare
-        runs += [] if is_context else [_Run(start, len(old), added)]
-    return _Change(hunk, old, runs, ends_bare)
+def _decode(hunk: Hunk, endings: _LineEndings, is_new_file: bool) -> _DecodedHunk:
+    old_lines: list[bytes] = []
+    edits = []
+    ends_unterminated = None
+    for is_context, run in groupby(_marked_lines(hunk, endings, is_new_file), lambda line: line[0] == b" "):
+        start = len(old_lines)
+        added = []
+        for mark, line, is_unterminated in run:
+            if mark == b"+":
+                added.append(line)
+            else:
+                old_lines.append(line)
+            if is_unterminated:
+                ends_unterminated = bool(ends_unterminated) or mark != b"-"
+        if not is_context:
+            edits.append(_LineEdit(start, len(old_lines), added))
+    return _DecodedHunk(hunk, old_lines, edits, ends_unterminated)
 
 
-def _marked(hunk: Hunk, reading: _Reading, is_new: bool) -> Iterator[tuple[bytes, bytes, bool]]:
-    """Each line's mark, its text, and whether it has no newline in its file."""
-    for line, following in zip(hunk.lines, [*hunk.lines[1:], b""], strict=False):
-        is_bare = following.startswith(b"\\ ")
-        read = reading.bare_line if is_bare else reading.line
+def _marked_lines(hunk: Hunk, endings: _LineEndings, is_new_file: bool) -> Iterator[tuple[bytes, bytes, bool]]:
+    """Yield each line's mark (`+`, `-` or a space), its text, and whether it has no newline in its file."""
+    for line, following in pairwise([*hunk.lines, b""]):
+        is_unterminated = following.startswith(b"\\ ")
+        convert = endings.convert_unterminated if is_unterminated else endings.convert
         if line[:1] in b"+- ":
-            yield line[:1], read(line[1:]), is_bare
+            yield line[:1], convert(line[1:]), is_unterminated
         elif not line.startswith(b"\\ "):  # Its mark was stripped.
-            yield b"+" if is_new and not line.strip() else b" ", read(line), is_bare
+            mark = b"+" if is_new_file and not line.strip() else b" "
+            yield mark, convert(line), is_unterminated
 
 
-class _Text:
+class _OldFile:
+    """The lines of a file before the patch, in which hunks are located."""
+
     def __init__(self, data: bytes, budget: ComparisonBudget) -> None:
-        self._is_bare, self._budget = not data.endswith(b"\n") and bool(data), budget
-        self._lines = io.BytesIO(data + b"\n" * self._is_bare).readlines()
+        self._budget = budget
+        self._is_unterminated = bool(data) and not data.endswith(b"\n")
+        self._lines = io.BytesIO(data + b"\n" if self._is_unterminated else data).readlines()
 
-    def edited(self, changes: list[_Change]) -> bytes:
-        runs, drift, is_bare = list[tuple[_Run, Hunk]](), 0, self._is_bare
-        for change in (change for change in changes if change.runs):
-            at = self._place(change, drift)
-            drift = at - change.hunk.start if change.hunk.start is not None else 0
-            runs += [(_Run(at + start, at + stop, lines), change.hunk) for start, stop, lines in change.runs]
-            is_bare = is_bare if change.ends_bare is None else change.ends_bare
-        runs.sort(key=lambda pair: pair[0][:2])
-        for (run, _), (following, hunk) in pairwise(runs):
-            if following.start < run.stop or following[:2] == run[:2]:
-                raise Misfit(hunk, "changes the same lines as another")
-        return self._joined([run for run, _ in runs], is_bare)
+    def apply(self, hunks: list[_DecodedHunk]) -> bytes:
+        """Return the new content. Raise `HunkMismatch` if a hunk has no certain place, or two of them overlap."""
+        placed: list[tuple[_LineEdit, Hunk]] = []
+        drift = 0
+        is_unterminated = self._is_unterminated
+        for decoded in hunks:
+            if not decoded.edits:
+                continue
+            position = self._locate(decoded, drift)
+            drift = 0 if decoded.hunk.start is None else position - decoded.hunk.start
+            placed += [(edit.shifted(position), decoded.hunk) for edit in decoded.edits]
+            if decoded.ends_unterminated is not None:
+                is_unterminated = decoded.ends_unterminated
+        placed.sort(key=lambda pair: pair[0].span)
+        for (edit, _), (following, hunk) in pairwise(placed):
+            if following.start < edit.stop or following.span == edit.span:
+                raise HunkMismatch(hunk, "changes the same lines as another")
+        data = self._with_edits([edit for edit, _ in placed])
+        return data[:-1] if is_unterminated else data
 
-    def roughly_edited(self, changes: list[_Change]) -> bytes:
-        """Each run goes by the context on one side of it. One that only adds lines goes to the end otherwise."""
-        runs = []
-        for change in changes:
-            for start, stop, lines in change.runs:
-                sides = (max(start - 3, 0), stop + 3), (max(start - 3, 0), stop), (start, stop + 3), (start, stop)
-                for first, last in sides:
-                    old = change.old[first:last]
-                    if any(map(bytes.strip, old)) and len(places := self._places(old, False)) == 1:
-                        runs.append(_Run(places[0] + start - first, places[0] + stop - first, lines))
-                        break
-                else:
-                    runs += [_Run(len(self._lines), len(self._lines), lines)] * (start == stop)
-        return self._joined(sorted(runs, key=lambda run: run[:2]), False)
+    def apply_roughly(self, hunks: list[_DecodedHunk]) -> bytes:
+        """Return the new content, with each run of changed lines placed by itself, or else dropped."""
+        edits = (self._place_roughly(edit, decoded.old_lines) for decoded in hunks for edit in decoded.edits)
+        return self._with_edits(sorted(filter(None, edits), key=lambda edit: edit.span))
 
-    def _joined(self, runs: list[_Run], is_bare: bool) -> bytes:
-        parts, taken = list[bytes](), 0
-        for start, stop, lines in runs:
-            parts += [*self._lines[taken:start], *lines]
-            taken = max(taken, stop)
-        data = b"".join([*parts, *self._lines[taken:]])
-        return data[:-1] if is_bare else data
+    def _place_roughly(self, edit: _LineEdit, old_lines: list[bytes]) -> _LineEdit | None:
+        """Place an edit by its context on both sides, one side or none. Failing that, added lines go to the end."""
+        above, below = max(edit.start - _ROUGH_CONTEXT, 0), edit.stop + _ROUGH_CONTEXT
+        for start, stop in ((above, below), (above, edit.stop), (edit.start, below), edit.span):
+            context = old_lines[start:stop]
+            positions = self._find_all(context, may_be_stripped=False) if any(map(bytes.strip, context)) else []
+            if len(positions) == 1:
+                return edit.shifted(positions[0] - start)
+        end = len(self._lines)
+        return _LineEdit(end, end, edit.lines) if edit.start == edit.stop else None
 
-    def _place(self, change: _Change, drift: int) -> int:
-        """Where the header says, or else where the old lines are. `drift` is how far off the last header was."""
-        hunk, old, end = change.hunk, change.old, len(self._lines) - len(change.old)
+    def _with_edits(self, edits: list[_LineEdit]) -> bytes:
+        lines = []
+        copied = 0
+        for edit in edits:
+            lines += self._lines[copied : edit.start]
+            lines += edit.lines
+            copied = max(copied, edit.stop)
+        return b"".join(lines + self._lines[copied:])
+
+    def _locate(self, decoded: _DecodedHunk, drift: int) -> int:
+        """Return the index of a hunk's first old line: where its header says, or else where its old lines are.
+
+        `drift` is how far off the header of the previous hunk was.
+        """
+        hunk, old_lines = decoded.hunk, decoded.old_lines
+        at_end = len(self._lines) - len(old_lines)
+        must_end_file = decoded.ends_unterminated is not None
         stated = None if hunk.start is None else max(hunk.start, 0) + drift
-        if change.ends_bare is not None or not self._lines:
-            stated = end
-        is_placeable = stated is not None and 0 <= stated <= end and (old or hunk.is_counted or stated == end)
-        if stated is not None and is_placeable and self._has(old, stated, hunk.ends_patch):
-            return stated
-        if not old:
-            raise Misfit(hunk, "has no context to place it by")
-        if not (places := self._places(old, hunk.ends_patch)) or change.ends_bare is not None:
-            raise Misfit(hunk, "has lines that are not in the file")
-        if len(places) > 1 and hunk.anchors:
-            places = self._first_below(hunk.anchors, places) or places
-        if len(places) == 1:
-            return places[0]
-        # A tool's header is near the truth, as for git. One that a model made up says nothing.
+        if must_end_file or not self._lines:
+            stated = at_end
+        if stated is not None and 0 <= stated <= at_end:
+            is_credible = old_lines or hunk.is_counted or stated == at_end
+            if is_credible and self._matches_at(old_lines, stated, hunk.ends_patch):
+                return stated
+        if not old_lines:
+            raise HunkMismatch(hunk, "has no context to place it by")
+        positions = self._find_all(old_lines, hunk.ends_patch)
+        if not positions or must_end_file:
+            raise HunkMismatch(hunk, "has lines that are not in the file")
+        if len(positions) > 1 and hunk.anchors:
+            positions = self._first_below_anchors(hunk.anchors, positions) or positions
+        if len(positions) == 1:
+            return positions[0]
+        # A tool's header is near the truth, as git assumes too. One that a model made up says nothing.
         if stated is not None and hunk.is_counted:
-            nearest, second = sorted(places, key=lambda at: abs(at - stated))[:2]
+            nearest, second = sorted(positions, key=lambda position: abs(position - stated))[:2]
             if abs(nearest - stated) < abs(second - stated):
                 return nearest
-        raise Misfit(hunk, f"fits in {len(places)} places")
+        raise HunkMismatch(hunk, f"fits in {len(positions)} places")
 
-    def _first_below(self, anchors: Sequence[bytes], places: list[int]) -> list[int]:
-        """From each line that the first anchor may mean, the next of the following anchor, and at last of `places`."""
+    def _first_below_anchors(self, anchors: Sequence[bytes], positions: list[int]) -> list[int]:
+        """Return those of `positions` that the anchors lead to.
+
+        From each line that the first anchor matches, go down to the next match of each further anchor, and from there
+        to the next of `positions`.
+        """
         self._budget.spend(len(anchors) * (2 * len(self._lines) + 500))
-        patterns = (re.compile(rb"\s*%b(?!\w)" % re.escape(anchor[:200])) for anchor in anchors)
-        found, *inner = ([at for at, line in enumerate(self._lines) if pattern.match(line)] for pattern in patterns)
-        for lines in (*inner, places):
-            found = sorted({lines[index] for at in found if (index := bisect_left(lines, at)) < len(lines)})
-        return found
+        reached, *inner_matches = map(self._lines_starting_with, anchors)
+        for stops in (*inner_matches, positions):
+            next_stops = (bisect_left(stops, position) for position in reached)
+            reached = sorted({stops[index] for index in next_stops if index < len(stops)})
+        return reached
 
-    def _places(self, old: list[bytes], is_stripped: bool) -> list[int]:
-        """Only where the rarest of the lines stands is anything compared."""
-        found = [self._index.get(line.rstrip(), []) for line in old]
-        rarest = min(range(len(old)), key=lambda index: len(found[index]))
-        starts = (at - rarest for at in found[rarest])
-        return [at for at in starts if self._has(old, at, is_stripped)]
+    def _lines_starting_with(self, anchor: bytes) -> list[int]:
+        pattern = re.compile(rb"\s*%b(?!\w)" % re.escape(anchor[:200]))
+        return [index for index, line in enumerate(self._lines) if pattern.match(line)]
 
-    def _has(self, old: list[bytes], at: int, is_stripped: bool) -> bool:
-        self._budget.spend(5 + len(old) // 4)
-        here = self._lines[at : at + len(old)] if at >= 0 else []
-        if here == old or len(here) != len(old):
-            return here == old
-        return is_stripped and here[:-1] == old[:-1] and here[-1].rstrip() == old[-1].rstrip(b"\r\n")
+    def _find_all(self, lines: list[bytes], may_be_stripped: bool) -> list[int]:
+        """Return every index at which the file has these lines. Only the places of the rarest one are compared."""
+        occurrences = [self._positions_by_line.get(line.rstrip(), []) for line in lines]
+        rarest = min(range(len(lines)), key=lambda index: len(occurrences[index]))
+        starts = (position - rarest for position in occurrences[rarest])
+        return [start for start in starts if self._matches_at(lines, start, may_be_stripped)]
+
+    def _matches_at(self, lines: list[bytes], start: int, may_be_stripped: bool) -> bool:
+        """Tell whether the file has these lines at `start`. If `may_be_stripped`, the last may lack trailing space."""
+        self._budget.spend(5 + len(lines) // 4)
+        actual = self._lines[start : start + len(lines)] if start >= 0 else []
+        if actual == lines:
+            return True
+        if not may_be_stripped or len(actual) != len(lines):
+            return False
+        return actual[:-1] == lines[:-1] and actual[-1].rstrip() == lines[-1].rstrip(b"\r\n")
 
     @cached_property
-    def _index(self) -> dict[bytes, list[int]]:
+    def _positions_by_line(self) -> dict[bytes, list[int]]:
         self._budget.spend(2 * len(self._lines))
-        index = defaultdict(list)
-        for at, line in enumerate(self._lines):
-            index[line.rstrip()].append(at)
-        return index
+        positions = defaultdict(list)
+        for index, line in enumerate(self._lines):
+            positions[line.rstrip()].append(index)
+        return positions

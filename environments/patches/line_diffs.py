@@ -1,118 +1,164 @@
-"""Matching the lines of two texts, in time that grows with their length. Pure."""
+"""Finds the lines in which two texts differ, in time that grows only with their length."""
 
 import bisect
 import difflib
 import itertools
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
 
 Lines = Sequence[Hashable]
-Span = tuple[int, int, int, int]
-"""A start and a stop in the old lines, and in the new."""
+Match = tuple[int, int]
+"""The index of an old line, and that of the new line that it is paired with."""
 
-_STEPS_PER_LINE, _MOST_STEPS = 2000, 4_000_000
+_STEPS_PER_LINE = 2000
+_MAX_STEPS = 4_000_000
 
 
-def changed_spans(old: Lines, new: Lines) -> list[Span]:
-    """Each run of lines that differ, from 0.
+class LineSpan(NamedTuple):
+    """A run of old lines and the run of new lines in its place, counted from 0."""
 
-    The runs are difflib's, which reads well and which fingerprints depend on. Its time is cubic at worst, so it gets
+    old_start: int
+    old_stop: int
+    new_start: int
+    new_stop: int
+
+
+def changed_spans(old: Lines, new: Lines) -> list[LineSpan]:
+    """Return each run of lines that differ.
+
+    The runs are difflib's, which read well and which fingerprints depend on. Its time is cubic at worst, so it gets
     a budget of steps, and what is left after that is matched by a linear method.
     """
-    head = equal_run(old, new)
-    tail = equal_run(old[head:][::-1], new[head:][::-1])
-    old, new = old[head : len(old) - tail], new[head : len(new) - tail]
-    spans, i, j = list[Span](), 0, 0
-    for at_old, at_new in [*sorted(_matches(old, new)), (len(old), len(new))]:
-        if (at_old, at_new) != (i, j):
-            spans.append((head + i, head + at_old, head + j, head + at_new))
-        i, j = at_old + 1, at_new + 1
+    head, tail = common_ends(old, new)
+    old = old[head : len(old) - tail]
+    new = new[head : len(new) - tail]
+    spans = []
+    old_start = new_start = 0
+    for old_stop, new_stop in [*sorted(_matches(old, new)), (len(old), len(new))]:
+        if (old_stop, new_stop) != (old_start, new_start):
+            spans.append(LineSpan(head + old_start, head + old_stop, head + new_start, head + new_stop))
+        old_start, new_start = old_stop + 1, new_stop + 1
     return spans
 
 
 def unified(old: Sequence[str], new: Sequence[str], name: str, context: int) -> Iterator[str]:
-    """The lines of a diff to read."""
-    groups: list[list[Span]] = []
+    """Yield the lines of a unified diff for a person or a model to read. Equal texts give none."""
+    hunks: list[list[LineSpan]] = []
     for span in changed_spans(old, new):
-        if not groups or span[0] - groups[-1][-1][1] > 2 * context:
-            groups.append([])
-        groups[-1].append(span)
-    yield from [f"--- {name}", f"+++ {name}"] if groups else []
-    for group in groups:
-        before, after = min(group[0][0], context), min(len(old) - group[-1][1], context)
-        taken, first = group[0][0] - before, group[0][2] - before
-        yield f"@@ -{taken + 1},{group[-1][1] + after - taken} +{first + 1},{group[-1][3] + after - first} @@"
-        for a, b, c, d in group:
-            parts = (" ", old[taken:a]), ("-", old[a:b]), ("+", new[c:d])
-            yield from (mark + line for mark, lines in parts for line in lines)
-            taken = b
-        yield from (f" {line}" for line in old[taken : taken + after])
+        if not hunks or span.old_start - hunks[-1][-1].old_stop > 2 * context:
+            hunks.append([])
+        hunks[-1].append(span)
+    if hunks:
+        yield f"--- {name}"
+        yield f"+++ {name}"
+    for spans in hunks:
+        yield from _format_hunk(old, new, spans, context)
 
 
-def equal_run(first: Lines, second: Lines) -> int:
+def _format_hunk(old: Sequence[str], new: Sequence[str], spans: list[LineSpan], context: int) -> Iterator[str]:
+    first, last = spans[0], spans[-1]
+    above = min(first.old_start, context)
+    below = min(len(old) - last.old_stop, context)
+    old_start, old_stop = first.old_start - above, last.old_stop + below
+    new_start, new_stop = first.new_start - above, last.new_stop + below
+    yield f"@@ -{old_start + 1},{old_stop - old_start} +{new_start + 1},{new_stop - new_start} @@"
+    shown = old_start
+    for span in spans:
+        yield from (f" {line}" for line in old[shown : span.old_start])
+        yield from (f"-{line}" for line in old[span.old_start : span.old_stop])
+        yield from (f"+{line}" for line in new[span.new_start : span.new_stop])
+        shown = span.old_stop
+    yield from (f" {line}" for line in old[shown:old_stop])
+
+
+def common_prefix_length(first: Lines, second: Lines) -> int:
+    """Count the items at the start of two sequences that are equal."""
     shorter = min(len(first), len(second))
     return next((index for index in range(shorter) if first[index] != second[index]), shorter)
 
 
-def _matches(old: Lines, new: Lines) -> Iterator[tuple[int, int]]:
+def common_ends(first: Lines, second: Lines) -> tuple[int, int]:
+    """Count the equal items at the start of two sequences, and then those at the end of what remains."""
+    head = common_prefix_length(first, second)
+    return head, common_prefix_length(first[head:][::-1], second[head:][::-1])
+
+
+def _matches(old: Lines, new: Lines) -> Iterator[Match]:
+    """Pair equal lines as difflib does, around the longest match first, for as long as the budget of steps lasts."""
     if not (old and new):
         return
-    matcher, counts = difflib.SequenceMatcher(None, old, new, autojunk=False), Counter(new)
+    matcher = difflib.SequenceMatcher(None, old, new, autojunk=False)
     # A search visits, for each old line, every place where the new text has it.
-    costs = [0, *itertools.accumulate(counts[line] + 1 for line in old)]
-    budget = min(_MOST_STEPS, _STEPS_PER_LINE * min(len(old), len(new))) + len(old) + len(new)
-    due = [(0, len(old), 0, len(new))]
-    while due:
-        a, b, c, d = span = due.pop()
-        if a == b or c == d:
+    occurrences = Counter(new)
+    steps_before = [0, *itertools.accumulate(occurrences[line] + 1 for line in old)]
+    budget = min(_MAX_STEPS, _STEPS_PER_LINE * min(len(old), len(new))) + len(old) + len(new)
+    pending = [LineSpan(0, len(old), 0, len(new))]
+    while pending:
+        span = pending.pop()
+        if span.old_start == span.old_stop or span.new_start == span.new_stop:
             continue
-        if costs[b] - costs[a] > budget:
-            yield from _by_unique_lines(old, new, span)
+        steps = steps_before[span.old_stop] - steps_before[span.old_start]
+        if steps > budget:
+            yield from _patience_matches(old, new, span)
             continue
-        budget -= costs[b] - costs[a]
+        budget -= steps
         i, j, size = matcher.find_longest_match(*span)
-        yield from zip(range(i, i + size), range(j, j + size), strict=True)
-        due += [(a, i, c, j), (i + size, b, j + size, d)] if size else []
+        if size:
+            yield from zip(range(i, i + size), range(j, j + size), strict=True)
+            pending.append(LineSpan(span.old_start, i, span.new_start, j))
+            pending.append(LineSpan(i + size, span.old_stop, j + size, span.new_stop))
 
 
-def _by_unique_lines(old: Lines, new: Lines, span: Span) -> Iterator[tuple[int, int]]:
-    """Patience diff: the longest ordered series of lines that each side has once, and then what lies between them."""
-    a, b, c, d = span
-    in_old, in_new = Counter(old[a:b]), Counter(new[c:d])
-    places = {new[j]: j for j in range(c, d) if in_new[new[j]] == 1}
-    pairs = [(i, places[old[i]]) for i in range(a, b) if in_old[old[i]] == 1 and old[i] in places]
-    for i, j in _longest_rising(pairs):
-        yield from _greedily(old, new, (a, i, c, j))
+def _patience_matches(old: Lines, new: Lines, span: LineSpan) -> Iterator[Match]:
+    """Pair the longest ordered series of lines that each side has once, and then the lines between them greedily."""
+    old_start, old_stop, new_start, new_stop = span
+    old_counts = Counter(old[old_start:old_stop])
+    new_counts = Counter(new[new_start:new_stop])
+    unique_new = {new[j]: j for j in range(new_start, new_stop) if new_counts[new[j]] == 1}
+    unique_old = (i for i in range(old_start, old_stop) if old_counts[old[i]] == 1)
+    for i, j in _longest_increasing([(i, unique_new[old[i]]) for i in unique_old if old[i] in unique_new]):
+        yield from _greedy_matches(old, new, LineSpan(old_start, i, new_start, j))
         yield i, j
-        a, c = i + 1, j + 1
-    yield from _greedily(old, new, (a, b, c, d))
+        old_start, new_start = i + 1, j + 1
+    yield from _greedy_matches(old, new, LineSpan(old_start, old_stop, new_start, new_stop))
 
 
-def _longest_rising(pairs: list[tuple[int, int]]) -> list[tuple[int, int]]:
-    ends, before = list[int](), list[int]()
-    for index, (_, j) in enumerate(pairs):
-        length = bisect.bisect(ends, j, key=lambda end: pairs[end][1])
-        before.append(ends[length - 1] if length else -1)
+def _longest_increasing(matches: list[Match]) -> list[Match]:
+    """Return the longest subsequence of the matches in which the new lines are in order too."""
+    ends: list[int] = []  # For each length, the match with the lowest new line that ends a series of that length.
+    previous = []
+    for index, (_, new_line) in enumerate(matches):
+        length = bisect.bisect(ends, new_line, key=lambda end: matches[end][1])
+        previous.append(ends[length - 1] if length else -1)
         ends[length : length + 1] = [index]
-    series, index = [], ends[-1] if ends else -1
+    series = []
+    index = ends[-1] if ends else -1
     while index >= 0:
-        series.append(pairs[index])
-        index = before[index]
+        series.append(matches[index])
+        index = previous[index]
     return series[::-1]
 
 
-def _greedily(old: Lines, new: Lines, span: Span) -> Iterator[tuple[int, int]]:
-    """After each difference, go on from the nearest line that both sides have."""
-    i, b, j, d = span
-    while i < b and j < d:
-        seen_old, seen_new = dict[Hashable, int](), dict[Hashable, int]()
-        for step in range(max(b - i, d - j)):
-            ahead = old[min(i + step, b - 1)], new[min(j + step, d - 1)]
-            seen_old.setdefault(ahead[0], i + step)
-            seen_new.setdefault(ahead[1], j + step)
-            if shared := [line for line in ahead if line in seen_old and line in seen_new]:
-                break
-        else:
-            return
-        yield seen_old[shared[0]], seen_new[shared[0]]
-        i, j = seen_old[shared[0]] + 1, seen_new[shared[0]] + 1
+def _greedy_matches(old: Lines, new: Lines, span: LineSpan) -> Iterator[Match]:
+    """Pair lines in order, going on after each difference from the nearest line that both sides have."""
+    while match := _nearest_match(old, new, span):
+        yield match
+        span = LineSpan(match[0] + 1, span.old_stop, match[1] + 1, span.new_stop)
+
+
+def _nearest_match(old: Lines, new: Lines, span: LineSpan) -> Match | None:
+    old_start, old_stop, new_start, new_stop = span
+    if old_start >= old_stop or new_start >= new_stop:
+        return None
+    seen_old: dict[Hashable, int] = {}
+    seen_new: dict[Hashable, int] = {}
+    for step in range(max(old_stop - old_start, new_stop - new_start)):
+        old_line = old[min(old_start + step, old_stop - 1)]
+        new_line = new[min(new_start + step, new_stop - 1)]
+        seen_old.setdefault(old_line, old_start + step)
+        seen_new.setdefault(new_line, new_start + step)
+        for line in (old_line, new_line):
+            if line in seen_old and line in seen_new:
+                return seen_old[line], seen_new[line]
+    return None

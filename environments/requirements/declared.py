@@ -1,109 +1,157 @@
-"""The lists of Python requirements that a project keeps, each under its title, read without running any of it."""
+"""Reads the lists of Python requirements that a project keeps for any tool, without running any of its code."""
 
 import ast
 import posixpath
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 from packaging.requirements import InvalidRequirement, Requirement
 
 from swe_flywheel.environments.analysis.syntax import Function, nodes
 from swe_flywheel.environments.files.config_files import dig, read_ini, read_toml
-from swe_flywheel.environments.files.trees import Tree, content
+from swe_flywheel.environments.files.trees import Tree
+from swe_flywheel.environments.guest.rules.trees import content
 
-Lists = Iterator[tuple[str, Iterable[Any]]]
 _REQUIREMENTS_FILE = re.compile(r"([^/]+/)?[^/]*requirements[^/]*\.(txt|in|pip)|requirements/[^/]+\.(txt|in|pip)")
-_FILE_ENDINGS = (".txt", ".in", ".pip", ".toml", ".lock", ".whl", ".zip", ".tar.gz")
-_TAKES_A_PLACE = ("-r", "-c", "-e", "-f", "--requirement", "--constraint", "--editable", "--find-links", "--group")
+_FILE_SUFFIXES = (".txt", ".in", ".pip", ".toml", ".lock", ".whl", ".zip", ".tar.gz")
+_PATH_OPTIONS = ("-r", "-c", "-e", "-f", "--requirement", "--constraint", "--editable", "--find-links", "--group")
+"""The options of pip whose value is not a requirement."""
+RUNTIME_TITLE = "requirements.txt"
+"""The title of the project's own dependencies, in whichever file they are."""
+
+_Groups = Mapping[str, list[object]]
+"""The lines of each extra and dependency group, by its name."""
 
 
-def parsed(lines: Iterable[Any]) -> Iterator[Requirement]:
-    """Those that name a package on an index. A file's name is a valid package name too, and is not meant as one."""
+class RequirementList(NamedTuple):
+    """One of a project's lists of requirements."""
+
+    title: str
+    """The name of its extra, group, session or file, from which its purpose can be guessed."""
+    lines: list[object]
+    """As written: requirements, pip's options, comments, and whatever else the file had there."""
+
+
+def parsed(lines: Iterable[object]) -> Iterator[Requirement]:
+    """Yield the lines that name a package on an index, parsed. Options, URLs and names of files are skipped."""
     for line in lines:
         try:
             requirement = Requirement(re.split(r"\s+(#|--hash|\\)", str(line).strip())[0])
         except InvalidRequirement:
             continue
-        if not (requirement.url or requirement.name.endswith(_FILE_ENDINGS)):
+        # A file's name is a valid package name too, and is not meant as one.
+        if not (requirement.url or requirement.name.endswith(_FILE_SUFFIXES)):
             yield requirement
 
 
-def requirement_lists(tree: Tree) -> Lists:
-    pyproject, config = read_toml(content(tree, "pyproject.toml")), read_ini(content(tree, "setup.cfg"))
-    groups = dict(_groups(pyproject)) | {t: s.splitlines() for t, s in dig(config, "options.extras_require").items()}
-    yield from groups.items()
+def requirement_lists(tree: Tree) -> Iterator[RequirementList]:
+    """Yield the lists in `pyproject.toml`, `setup.cfg`, `setup.py`, tox, nox, `Pipfile` and requirements files.
+
+    The dependencies that installing the project itself brings in are mostly left out.
+    """
+    pyproject = read_toml(content(tree, "pyproject.toml"))
+    setup_cfg = read_ini(content(tree, "setup.cfg"))
+    pipfile = read_toml(content(tree, "Pipfile"))
+    groups = _pyproject_groups(pyproject)
+    groups |= {title: text.splitlines() for title, text in dig(setup_cfg, "options.extras_require").items()}
+    for title, lines in groups.items():
+        yield RequirementList(title, lines)
     yield from _tool_lists(pyproject)
-    yield "tests", dig(config, "options").get("tests_require", "").splitlines()
-    yield from _setup_lists(tree)
+    yield RequirementList("tests", _as_lines(dig(setup_cfg, "options").get("tests_require")))
+    yield from _setup_py_lists(tree)
     yield from _tox_lists(tree, pyproject, groups)
     yield from _nox_lists(tree, groups)
-    for section, title in (("packages", "requirements.txt"), ("dev-packages", "dev")):
-        yield title, list(dig(read_toml(content(tree, "Pipfile")), section))
-    for path in filter(_REQUIREMENTS_FILE.fullmatch, tree):
-        # Beside its input, a compiled list only adds the dependencies of the dependencies, and the index.
-        if not (path.endswith(".txt") and f"{path.removesuffix('.txt')}.in" in tree):
-            compiled = _file_lines(tree, f"{path.removesuffix('.in')}.txt") if path.endswith(".in") else []
-            yield path, [*_file_lines(tree, path), *(line for line in compiled if line.startswith("--index-url"))]
+    yield RequirementList(RUNTIME_TITLE, list(dig(pipfile, "packages")))
+    yield RequirementList("dev", list(dig(pipfile, "dev-packages")))
+    yield from _requirements_files(tree)
 
 
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else str(value).splitlines() if isinstance(value, str) else []
+def _as_lines(value: object) -> list[object]:
+    """Return a setting that is a list or a text as its lines. Anything else has none."""
+    if isinstance(value, str):
+        return list(value.splitlines())
+    return value if isinstance(value, list) else []
 
 
-def _groups(pyproject: dict[str, Any]) -> Iterator[tuple[str, list[Any]]]:
+def _pyproject_groups(pyproject: dict[str, Any]) -> dict[str, list[object]]:
+    """Return the extras and dependency groups, with each one that another includes written out there."""
     groups = dig(pyproject, "project", "optional-dependencies") | dig(pyproject, "dependency-groups")
-    own = re.escape(str(dig(pyproject, "project").get("name", "")))
+    project_name = re.escape(str(dig(pyproject, "project").get("name", "")))
 
-    def lines(title: str, seen: frozenset[str]) -> Iterator[Any]:
-        for line in _listed(groups.get(title)) if title not in seen else ():
-            extras = re.fullmatch(rf"{own}\[(.*)\]", str(line))
+    def expand(title: str, including: frozenset[str]) -> Iterator[object]:
+        if title in including:
+            return
+        for line in _as_lines(groups.get(title)):
+            # A group includes others as `project[a,b]` or as `{include-group = "a"}`.
+            extras = re.fullmatch(rf"{project_name}\[(.*)\]", str(line))
             included = re.findall(r"[\w-]+", extras[1]) if extras else list(map(str, dig(line).values()))
-            yield from (found for name in included for found in lines(name, seen | {title})) if included else [line]
+            if not included:
+                yield line
+            for other in included:
+                yield from expand(other, including | {title})
 
-    return ((title, list(lines(title, frozenset()))) for title in groups)
+    return {title: list(expand(title, frozenset())) for title in groups}
 
 
-def _tool_lists(pyproject: dict[str, Any]) -> Lists:
+def _tool_lists(pyproject: dict[str, Any]) -> Iterator[RequirementList]:
+    """Yield the lists that `pyproject.toml` has for Poetry, uv, PDM, Flit and Hatch."""
     tool, poetry = dig(pyproject, "tool"), dig(pyproject, "tool", "poetry")
     if "build-system" not in pyproject or dig(tool, "uv").get("package") is False:  # It may never be installed.
-        yield "requirements.txt", _listed(dig(pyproject, "project").get("dependencies"))
-    yield "requirements.txt", _poetry_lines(dig(poetry, "dependencies"))
-    yield "dev", _poetry_lines(dig(poetry, "dev-dependencies"))
-    yield from ((title, _poetry_lines(dig(group, "dependencies"))) for title, group in dig(poetry, "group").items())
-    yield "dev", _listed(dig(tool, "uv").get("dev-dependencies"))
-    for lists in (dig(tool, "pdm", "dev-dependencies"), dig(tool, "flit", "metadata", "requires-extra")):
-        yield from ((title, _listed(lines)) for title, lines in lists.items())
-    for title, env in dig(tool, "hatch", "envs").items():
-        yield title, [line for key in ("dependencies", "extra-dependencies") for line in _listed(dig(env).get(key))]
+        yield RequirementList(RUNTIME_TITLE, _as_lines(dig(pyproject, "project").get("dependencies")))
+    yield RequirementList(RUNTIME_TITLE, _poetry_lines(dig(poetry, "dependencies")))
+    yield RequirementList("dev", _poetry_lines(dig(poetry, "dev-dependencies")))
+    for title, group in dig(poetry, "group").items():
+        yield RequirementList(title, _poetry_lines(dig(group, "dependencies")))
+    yield RequirementList("dev", _as_lines(dig(tool, "uv").get("dev-dependencies")))
+    for table in (dig(tool, "pdm", "dev-dependencies"), dig(tool, "flit", "metadata", "requires-extra")):
+        for title, lines in table.items():
+            yield RequirementList(title, _as_lines(lines))
+    for title, environment in dig(tool, "hatch", "envs").items():
+        values = (dig(environment).get(key) for key in ("dependencies", "extra-dependencies"))
+        yield RequirementList(title, [line for value in values for line in _as_lines(value)])
 
 
-def _poetry_lines(table: dict[str, Any]) -> Iterator[str]:
+def _poetry_lines(table: dict[str, Any]) -> list[object]:
+    """Write a table of Poetry's as requirements, without those that are conditional or do not come from an index."""
+    lines: list[object] = []
     for name, entry in table.items():
         if name != "python" and not dig(entry).keys() & {"optional", "path", "git", "url", "markers", "python"}:
-            yield name + poetry_specifier(str(dig(entry).get("version", entry if isinstance(entry, str) else "*")))
+            constraint = entry if isinstance(entry, str) else dig(entry).get("version", "*")
+            lines.append(name + poetry_specifier(str(constraint)))
+    return lines
 
 
 def poetry_specifier(constraint: str) -> str:
-    """In the standard notation. Of alternatives, only the lowest bound is kept."""
+    """Translate a version constraint of Poetry's into the standard notation.
+
+    Of alternatives, only the first version is kept, as a lower bound.
+    """
     if "|" in constraint:
         lowest = re.search(r"\d+(\.\d+)*", constraint)
         return f">={lowest[0]}" if lowest else ""
     clauses = []
-    for sign, version in re.findall(r"([\^~<>=!]*)\s*(\d[\w.*]*)", constraint):
-        numbers = [int(part) for part in re.findall(r"\d+", version)][:3]
-        if sign in ("^", "~"):
-            first = next((index for index, number in enumerate(numbers) if number), len(numbers) - 1)
-            place = first if sign == "^" else min(1, len(numbers) - 1)
-            clauses += [f">={version}", "<" + ".".join(map(str, [*numbers[:place], numbers[place] + 1]))]
+    for operator, version in re.findall(r"([\^~<>=!]*)\s*(\d[\w.*]*)", constraint):
+        if operator in ("^", "~"):
+            clauses += [f">={version}", f"<{_upper_bound(operator, version)}"]
+        elif operator in ("", "="):
+            clauses.append(f"=={version}")
         else:
-            clauses.append((sign if sign not in ("", "=") else "==") + version)
+            clauses.append(operator + version)
     return ",".join(clauses)
 
 
-def _setup_lists(tree: Tree) -> Lists:
-    """Literal lists in `setup.py` that stand under a keyword, a variable or a dictionary's key."""
+def _upper_bound(operator: str, version: str) -> str:
+    """Return the first version that is excluded: `^` fixes the first number that is not zero, and `~` the second."""
+    numbers = [int(part) for part in re.findall(r"\d+", version)][:3]
+    last = len(numbers) - 1
+    fixed = next((index for index, number in enumerate(numbers) if number), last) if operator == "^" else min(1, last)
+    return ".".join(map(str, [*numbers[:fixed], numbers[fixed] + 1]))
+
+
+def _setup_py_lists(tree: Tree) -> Iterator[RequirementList]:
+    """Yield the literal lists in `setup.py` that stand under a keyword, a variable or a dictionary's key."""
     titled: list[tuple[str, ast.expr]] = []
     for node in nodes(content(tree, "setup.py")):
         if isinstance(node, ast.keyword) and node.arg == "tests_require":
@@ -115,50 +163,78 @@ def _setup_lists(tree: Tree) -> Lists:
             titled += [(ast.unparse(key), value) for key, value in pairs if key]
     for title, value in titled:
         if isinstance(value, ast.List | ast.Tuple):
-            yield title, [item.value for item in value.elts if isinstance(item, ast.Constant)]
+            yield RequirementList(title, [item.value for item in value.elts if isinstance(item, ast.Constant)])
 
 
 def tox_environment(tree: Tree, pyproject: dict[str, Any]) -> dict[str, Any]:
-    """The settings that all of tox's test environments start from."""
+    """Return the settings that all of tox's test environments start from, from the first file that has any."""
     tox = dig(pyproject, "tool", "tox")
-    texts = content(tree, "tox.ini"), content(tree, "setup.cfg"), str(tox.get("legacy_tox_ini", "")).encode()
-    tables = dig(tox, "env_run_base"), dig(read_toml(content(tree, "tox.toml")), "env_run_base")
-    return next(filter(None, [*(dig(read_ini(text), "testenv") for text in texts), *tables]), {})
+    ini_texts = [content(tree, "tox.ini"), content(tree, "setup.cfg"), str(tox.get("legacy_tox_ini", "")).encode()]
+    tables = [dig(read_ini(text), "testenv") for text in ini_texts]
+    tables += [dig(tox, "env_run_base"), dig(read_toml(content(tree, "tox.toml")), "env_run_base")]
+    return next(filter(None, tables), {})
 
 
-def _tox_lists(tree: Tree, pyproject: dict[str, Any], groups: dict[str, list[Any]]) -> Lists:
+def _tox_lists(tree: Tree, pyproject: dict[str, Any], groups: _Groups) -> Iterator[RequirementList]:
+    """Yield tox's `deps`, the bare names of those that have a condition, and the extras and groups that it installs."""
     settings = tox_environment(tree, pyproject)
-    lines = [str(line).replace("{toxinidir}/", "").strip() for line in _listed(settings.get("deps"))]
+    lines = [str(line).replace("{toxinidir}/", "").strip() for line in _as_lines(settings.get("deps"))]
+    yield RequirementList("testenv", list(_expand_includes(tree, "", lines, frozenset())))
     conditional = [match[1] for line in lines if (match := re.match(r"[\w{},!.-]+:\s+(.*)", line))]
-    yield "testenv", _with_files(tree, "", lines, frozenset())
-    yield "some of tox's environments", [re.split("[<>=~]", line)[0] for line in conditional]
-    named = " ".join(str(name) for key in ("extras", "dependency_groups") for name in _listed(settings.get(key)))
-    yield "testenv", [line for name in re.findall(r"[\w-]+", named) for line in groups.get(name, ())]
+    yield RequirementList("some of tox's environments", [re.split("[<>=~]", line)[0] for line in conditional])
+    titles = [*_as_lines(settings.get("extras")), *_as_lines(settings.get("dependency_groups"))]
+    yield RequirementList("testenv", _lines_of_groups(groups, " ".join(map(str, titles))))
 
 
-def _nox_lists(tree: Tree, groups: dict[str, list[Any]]) -> Lists:
+def _nox_lists(tree: Tree, groups: _Groups) -> Iterator[RequirementList]:
+    """Yield what each function of `noxfile.py` installs: requirements, requirements files and the project's extras."""
     for session in nodes(content(tree, "noxfile.py")):
-        if isinstance(session, Function):
-            calls = [
-                n for n in ast.walk(session) if isinstance(n, ast.Call) and ast.unparse(n.func).endswith("install")
-            ]
-            words = [str(one.value) for call in calls for one in call.args if isinstance(one, ast.Constant)]
-            extras = [name for word in words if word.startswith(".[") for name in re.findall(r"[\w-]+", word)]
-            named = [word for before, word in pairwise(["", *words]) if word in tree or before not in _TAKES_A_PLACE]
-            lines = [line for word in named for line in (_file_lines(tree, word) if word in tree else [word])]
-            yield session.name, [*lines, *(line for name in extras for line in groups.get(name, ()))]
+        if not isinstance(session, Function):
+            continue
+        calls = [node for node in ast.walk(session) if isinstance(node, ast.Call)]
+        arguments = [argument for call in calls if ast.unparse(call.func).endswith("install") for argument in call.args]
+        words = [str(argument.value) for argument in arguments if isinstance(argument, ast.Constant)]
+        lines: list[object] = []
+        for previous, word in pairwise(["", *words]):
+            if word in tree:
+                lines += _read_requirements_file(tree, word)
+            elif previous not in _PATH_OPTIONS:
+                lines.append(word)
+        extras = " ".join(word for word in words if word.startswith(".["))
+        yield RequirementList(session.name, lines + _lines_of_groups(groups, extras))
 
 
-def _file_lines(tree: Tree, path: str, seen: frozenset[str] = frozenset()) -> list[str]:
-    data = content(tree, path) if path not in seen else b""
+def _lines_of_groups(groups: _Groups, titles: str) -> list[object]:
+    """Return the lines of every group whose name is a word of `titles`."""
+    return [line for title in re.findall(r"[\w-]+", titles) for line in groups.get(title, ())]
+
+
+def _requirements_files(tree: Tree) -> Iterator[RequirementList]:
+    for path in filter(_REQUIREMENTS_FILE.fullmatch, tree):
+        # Beside its input, a compiled list only adds the dependencies of the dependencies, and the index.
+        if path.endswith(".txt") and f"{path.removesuffix('.txt')}.in" in tree:
+            continue
+        compiled = _read_requirements_file(tree, f"{path.removesuffix('.in')}.txt") if path.endswith(".in") else []
+        index_options = [line for line in compiled if line.startswith("--index-url")]
+        yield RequirementList(path, [*_read_requirements_file(tree, path), *index_options])
+
+
+def _read_requirements_file(tree: Tree, path: str, including: frozenset[str] = frozenset()) -> list[str]:
+    """Return a file's lines, with those of the files that it includes. `including` are the files that led here."""
+    if path in including:
+        return []
+    data = content(tree, path)
     text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
-    return _with_files(tree, posixpath.dirname(path), text.splitlines(), seen | {path})
+    return _expand_includes(tree, posixpath.dirname(path), text.splitlines(), including | {path})
 
 
-def _with_files(tree: Tree, folder: str, lines: Iterable[str], seen: frozenset[str]) -> list[str]:
-    found = []
+def _expand_includes(tree: Tree, folder: str, lines: Iterable[str], including: frozenset[str]) -> list[str]:
+    """Replace each `-r FILE` by the lines of that file, whose path is relative to `folder`."""
+    expanded = []
     for line in lines:
-        included = re.match(r"\s*(?:-r|--requirement)[\s=]*(\S+)", line)
-        path = included and posixpath.normpath(posixpath.join(folder, included[1]))
-        found += _file_lines(tree, path, seen) if path else [line]
-    return found
+        if include := re.match(r"\s*(?:-r|--requirement)[\s=]*(\S+)", line):
+            path = posixpath.normpath(posixpath.join(folder, include[1]))
+            expanded += _read_requirements_file(tree, path, including)
+        else:
+            expanded.append(line)
+    return expanded

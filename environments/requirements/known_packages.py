@@ -79,16 +79,18 @@ PACKAGES = {module: module.replace("_", "-") for module in _NAMED_FOR_THEIR_MODU
     "yaml": "pyyaml",
     "zmq": "pyzmq",
 }
+"""The requirement to install for each well-known module."""
 
 
 def distribution_of(module: str) -> str:
-    """The requirement that would install it. For a module that is not listed, this is only a guess."""
+    """Return the requirement that would install a module. For one that is not listed, this is only a guess."""
     return PACKAGES.get(module, module.replace("_", "-"))
 
 
 def package_of(module: str) -> str:
-    """Its distribution's bare name."""
+    """Return the bare name of the package that provides a module, without a version or extras."""
     return re.split(r"[<\[]", distribution_of(module))[0]
 
 
 WELL_KNOWN = frozenset(canonicalize_name(package_of(module)) for module in PACKAGES) | {"pytest", "pytest-xdist"}
+"""The canonical names of the well-known packages."""

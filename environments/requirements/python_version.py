@@ -1,4 +1,4 @@
-"""Choosing, among the interpreters at hand, one that a commit supports."""
+"""Chooses, among the interpreters at hand, one that a commit supports."""
 
 import re
 from collections.abc import Sequence
@@ -6,35 +6,51 @@ from collections.abc import Sequence
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from swe_flywheel.environments.files.config_files import dig, read_toml
-from swe_flywheel.environments.files.trees import Tree, content
+from swe_flywheel.environments.files.trees import Tree
+from swe_flywheel.environments.guest.rules.trees import content
 from swe_flywheel.environments.requirements.declared import poetry_specifier
 from swe_flywheel.infra.sandbox.native.toolchains import minor
 
-_METADATA = ("pyproject.toml", "setup.cfg", "setup.py", "PKG-INFO")
-_REQUIRED = re.compile(r"""(?:requires[-_]python|python[-_]requires)\s*[=:]\s*["']?([<>=!~][^"'\n#]*)""", re.I)
-_FULLY_RECORDED = 9
+_METADATA_FILES = ("pyproject.toml", "setup.cfg", "setup.py", "PKG-INFO")
+_REQUIRES_PYTHON = re.compile(r"""(?:requires[-_]python|python[-_]requires)\s*[=:]\s*["']?([<>=!~][^"'\n#]*)""", re.I)
+_FIRST_FULLY_RECORDED = 9
 """Before Python 3.9 a test's assertions cannot be recorded, so fewer calls are sealed."""
 
 
 def settled_on(version: str) -> str:
-    """The day by which most packages supported this version. Each comes out in October."""
+    """Return the day by which most packages supported a version of Python: the March after its October release."""
     return f"{2012 + minor(version)}-03-01"
 
 
-def choose_python(tree: Tree, date: str, own: str, offered: Sequence[str]) -> list[str]:
-    """The versions that the tree allows, best first. The sandbox's `own` leads if the commit knew of it."""
-    text = "\n".join(content(tree, path).decode(errors="replace") for path in _METADATA)
-    poetry = dig(read_toml(content(tree, "pyproject.toml")), "tool", "poetry", "dependencies").get("python", "")
-    try:
-        allowed = SpecifierSet(next(iter(_REQUIRED.findall(text)), poetry_specifier(str(poetry))).strip())
-    except InvalidSpecifier:
-        allowed = SpecifierSet()
-    listed = set(re.findall(r"Python :: (3\.\d+)", text))
+def choose_python(tree: Tree, date: str, default: str, offered: Sequence[str]) -> list[str]:
+    """Return those of the `offered` versions that the tree allows, best first.
+
+    Best are the versions that the project lists or that were established on the commit's `date`, which may be empty.
+    Among those, the sandbox's `default` leads, and then the newest. Without a date, and among the rest, the oldest
+    comes first. Python 3.8 is always the last choice.
+    """
+    metadata = "\n".join(content(tree, path).decode(errors="replace") for path in _METADATA_FILES)
+    allowed = _allowed_versions(tree, metadata)
+    listed = set(re.findall(r"Python :: (3\.\d+)", metadata))
     listed |= {f"3.{number}" for number in re.findall(r"\bpy3\.?(\d+)", content(tree, "tox.ini").decode("latin-1"))}
 
     def rank(version: str) -> tuple[bool, bool, bool, int]:
-        known = version in listed or not date or settled_on(version) <= date
-        age = -minor(version) if known and date else minor(version)
-        return minor(version) < _FULLY_RECORDED, not known, not (known and version == own), age
+        is_known = version in listed or not date or settled_on(version) <= date
+        order = -minor(version) if is_known and date else minor(version)
+        return minor(version) < _FIRST_FULLY_RECORDED, not is_known, not (is_known and version == default), order
 
-    return sorted({one for one in offered if any(f"{one}.{patch}" in allowed for patch in (0, 99))}, key=rank)
+    usable = {version for version in offered if f"{version}.0" in allowed or f"{version}.99" in allowed}
+    return sorted(usable, key=rank)
+
+
+def _allowed_versions(tree: Tree, metadata: str) -> SpecifierSet:
+    """Return the project's `requires-python`, or else Poetry's constraint. One that is malformed allows all."""
+    if match := _REQUIRES_PYTHON.search(metadata):
+        specifier = match[1]
+    else:
+        dependencies = dig(read_toml(content(tree, "pyproject.toml")), "tool", "poetry", "dependencies")
+        specifier = poetry_specifier(str(dependencies.get("python", "")))
+    try:
+        return SpecifierSet(specifier.strip())
+    except InvalidSpecifier:
+        return SpecifierSet()

@@ -1,27 +1,30 @@
-"""Keeping a repository's committed credentials from agents, exports and the store. Pure."""
+"""Finds the credentials that are committed to a repository, to keep them from agents, exports and the store."""
 
 import hashlib
 import re
+import string
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from swe_flywheel.environments.files.trees import Tree, content
-from swe_flywheel.environments.guest.rules.paths import CONFIG_FILES, is_login_file, is_test_among
-from swe_flywheel.environments.roles import path_kinds as layout
+from swe_flywheel.environments.files.config_files import configured_options
+from swe_flywheel.environments.files.trees import Tree
+from swe_flywheel.environments.guest.rules.paths import CONFIG_FILES, is_login_file, is_test, is_test_among
+from swe_flywheel.environments.guest.rules.trees import content
 from swe_flywheel.environments.roles.data_roles import MentionedPaths
 from swe_flywheel.environments.roles.import_graph import ImportGraph
+from swe_flywheel.environments.roles.path_kinds import import_roots, is_program
 from swe_flywheel.infra.sandbox.protocol import SYMLINK, File
 
-_NAME = re.compile(
+_CREDENTIAL_NAME = re.compile(
     r"\.env([._-].*)?|\.(pgpass|htpasswd|s3cfg|boto|dockercfg|my\.cnf|vault[_-]?pass.*)|_netrc|kubeconfig"
     r"|(.*[._-])?id_(rsa|dsa|ecdsa|ed25519)([_-]\w+)?"
     r"|.*\.(p12|pfx|jks|keystore|ppk|kdbx|keytab|tfvars|tfstate(\.backup)?)",
     re.I,
 )
-_USUAL_PLACE = re.compile(
+_CREDENTIAL_PATH = re.compile(
     r"((\.\w+|config|deploy)/)?\.?(credentials|secrets?)(\.(json|ya?ml|toml|ini|cfg|csv|txt))?", re.I
 )
-_HINT = re.compile(
+_SUGGESTIVE_PATH = re.compile(
     r"(^|[/._-])(secrets?|credentials?|passw(or)?ds?|api[_-]?keys?|(flask)?env(s|rc)?)([/._-]|$)|(^|/)\.?token(\.\w+)?$|\.key$",
     re.I,
 )
@@ -37,110 +40,134 @@ _TOKEN = re.compile(
     rb"(?<![\w+/-])(AKIA(?![A-Z0-9]{9}EXAMPLE)|gh[pousr]_|github_pat_|glpat-|xox[abps]-|[sr]k_live_|sk-(?:ant|proj)-|pypi-AgE|AIza"
     rb"|(?:hf|npm)_(?=[A-Za-z0-9]{34}))(?=[\w-]*[A-Z0-9])([\w-]{16,})"
 )
-_TOKEN_STARTS = (
+"""A token of a well-known service. The groups are its fixed prefix and its secret part."""
+_TOKEN_MARKERS = (
     b"AKIA ghp_ gho_ ghu_ ghs_ ghr_ _pat_ glpat- xox k_live_ sk-ant- sk-proj- pypi-AgE AIza hf_ npm_".split()
 )
+"""A file without any of these holds no such token, which is much quicker to check."""
 _SECRET_SETTING = re.compile(
     rb"""(?i)(?:secret|token|passw|pwd|_key|apikey)\w{0,40}['"]? *[=:] *['"]?([^\s'",$<{][^\s'",]{5,})"""
     rb"|://[^\s:/@]{1,64}:([^\s:/@$<{]{4,200})@|\A\s*([^\s=]{8,}=*)\s*\Z"
 )
-"""A setting with a telling name, a password in a URL, or a file of one word."""
+"""A setting that is named like a secret, a password in a URL, or a file of one word."""
 _RANDOM_SETTING = re.compile(
     rb"""(?i)((?:secret|passw)\w{0,40}['"]? *[=:] *['"]?)(?=[\w+/-]{0,200}\d)([\w+/-]{12,200})(?=[='"\s]|\Z)"""
 )
-_DEPLOYMENT = re.compile(r".*\.(sh|ya?ml|tf|properties)|(.*/)?Dockerfile")
-_SHORTEST_SECRET = 10
+"""A secret or password whose value looks generated. The groups are all before the value, and the value."""
+_DEPLOYMENT_FILE = re.compile(r".*\.(sh|ya?ml|tf|properties)|(.*/)?Dockerfile")
+_MIN_SECRET_LENGTH = 10
+_ALPHABETS = (string.digits.encode(), string.ascii_uppercase.encode(), string.ascii_lowercase.encode())
 
+# What became of a credential. These texts are stored, and shown to users.
 DROPPED = "left out"
 GRADING_ONLY = "kept for grading only, since the tests need it"
 MASKED = "a token or password in it is masked"
 IN_CODE = "a private key is written in this code, and agents see it"
 
 
-class Cleaned(NamedTuple):
+class CleanedTree(NamedTuple):
+    """A tree from which credentials were removed."""
+
     tree: Tree
     credentials: dict[str, str]
-    """By path, what became of each."""
+    """What became of each file that held one, by path."""
 
 
 def is_credential(path: str, file: File) -> bool:
-    """A file of keys or passwords, by its name and what it holds. Code is never one, unless it only sets variables."""
+    """Tell from its name and content whether a file holds keys or passwords.
+
+    Code is never a credential, unless it is a script that only sets variables.
+    """
     name = path.rpartition("/")[2]
-    is_code = layout.is_program(path, file) and not re.fullmatch(r"\.envrc|\.?(env|secrets).*\.sh", name)
+    is_code = is_program(path, file) and not re.fullmatch(r"\.envrc|\.?(env|secrets).*\.sh", name)
     if file.mode == SYMLINK or is_code or name in CONFIG_FILES:
         return is_login_file(path)
-    if not name.endswith((".md", ".rst", "PKG-INFO")) and _holds_a_key(file.data):
+    if not name.endswith((".md", ".rst", "PKG-INFO")) and _holds_private_key(file.data):
         return True
     if is_login_file(path) or _TOOL_LOGIN.search(path):
         return True
-    is_likely = _HINT.search(path) and _SETTINGS_FILE.fullmatch(name) and _SECRET_SETTING.search(file.data)
-    return bool(is_likely or _NAME.fullmatch(name) or _USUAL_PLACE.fullmatch(path)) and not _EXAMPLE.search(name)
+    if _EXAMPLE.search(name):
+        return False
+    if _CREDENTIAL_NAME.fullmatch(name) or _CREDENTIAL_PATH.fullmatch(path):
+        return True
+    return bool(_SUGGESTIVE_PATH.search(path) and _SETTINGS_FILE.fullmatch(name) and _SECRET_SETTING.search(file.data))
 
 
 def credentials_in(tree: Tree) -> list[str]:
+    """Return the paths of the tree's credentials."""
     return [path for path, file in tree.items() if is_credential(path, file)]
 
 
 def without_credential_files(tree: Tree) -> Tree:
+    """Return the tree without any of its credentials, even those that its tests need."""
     return {path: file for path, file in tree.items() if not is_credential(path, file)}
 
 
-def cleaned(tree: Tree, test_files: Sequence[str] = ()) -> Cleaned:
-    """The tree without the credentials that its tests don't need, and with dummies for the tokens in other files."""
-    found = credentials_in(tree)
-    needed = set(_needed(tree, found, test_files)) if found else set()
-    fates = {path: GRADING_ONLY if path in needed else DROPPED for path in found}
-    kept = {
-        path: file._replace(data=_masked(path, file.data)) for path, file in tree.items() if fates.get(path) != DROPPED
-    }
-    fates = {path: MASKED for path, file in kept.items() if file != tree[path]} | fates
-    return Cleaned(kept, {path: IN_CODE for path, file in kept.items() if _holds_a_key(file.data)} | fates)
+def cleaned(tree: Tree, test_files: Sequence[str] = ()) -> CleanedTree:
+    """Remove the credentials that the tests don't need, and replace the tokens in the other files by dummies.
+
+    `test_files` are a recipe's patterns for test files.
+    """
+    credentials = credentials_in(tree)
+    needed = set(_needed_by_tests(tree, credentials, test_files)) if credentials else set()
+    dropped = set(credentials) - needed
+    kept = {path: file._replace(data=_mask(path, file.data)) for path, file in tree.items() if path not in dropped}
+    # Where several of these apply to a file, the last one is reported.
+    fates = {path: IN_CODE for path, file in kept.items() if _holds_private_key(file.data)}
+    fates |= {path: MASKED for path, file in kept.items() if file != tree[path]}
+    fates |= {path: DROPPED if path in dropped else GRADING_ONLY for path in credentials}
+    return CleanedTree(kept, fates)
 
 
 def secret_values(tree: Tree) -> set[str]:
-    """The passwords and keys in a tree's credentials, which no statement may show."""
-    found = set[bytes]()
-    for data in (content(tree, path) for path in credentials_in(tree)):
-        found.update(filter(None, (value for pair in _SECRET_SETTING.findall(data) for value in pair)))
-        found.update(re.findall(rb"^[A-Za-z0-9+/]{40,}", data, re.M))
-    return {value.decode(errors="replace") for value in found if len(value) >= _SHORTEST_SECRET}
+    """Return the passwords and keys in a tree's credentials, which no statement may show."""
+    values: set[bytes] = set()
+    for path in credentials_in(tree):
+        data = content(tree, path)
+        values.update(value for groups in _SECRET_SETTING.findall(data) for value in groups)
+        values.update(re.findall(rb"^[A-Za-z0-9+/]{40,}", data, re.M))
+    return {value.decode(errors="replace") for value in values if len(value) >= _MIN_SECRET_LENGTH}
 
 
-def _needed(tree: Tree, credentials: Sequence[str], test_files: Sequence[str]) -> Iterator[str]:
-    """Those among the tests, and those that the tests, their settings or the code that they import name."""
-    programs = [path for path, file in tree.items() if layout.is_program(path, file)]
-    tests = [path for path in programs if is_test_among(path, test_files)]
-    by_tests = MentionedPaths(tree, tests, unquoted=True)
-    by_code = MentionedPaths(tree, ImportGraph(tree, layout.import_roots(tree)).reached_from(tests))
-    settings = set(re.findall(r"[\w.-]+", " ".join(map(str, layout.runner_settings(tree)))))
+def _needed_by_tests(tree: Tree, credentials: Sequence[str], test_files: Sequence[str]) -> Iterator[str]:
+    """Yield the credentials that lie among the tests, or that the tests, their settings or their imports name."""
+    tests = [path for path, file in tree.items() if is_program(path, file) and is_test_among(path, test_files)]
+    test_mentions = MentionedPaths(tree, tests, unquoted=True)
+    code_mentions = MentionedPaths(tree, ImportGraph(tree, import_roots(tree)).reached_from(tests))
+    words_in_settings = set(re.findall(r"[\w.-]+", " ".join(map(str, configured_options(tree).values()))))
     loads_dotenv = any(re.search(rb"load_dotenv\(\)|dotenv/config", content(tree, path)) for path in tests)
+    mentions_dotenv = test_mentions.has_name_starting(".env") or code_mentions.has_name_starting(".env")
     for path in credentials:
-        name = path.rpartition("/")[2]
-        is_named = by_tests.has_file(path) or name in settings or (name == ".env" and loads_dotenv)
-        # A person's own logins are often read by the code if they are there, and seldom needed.
-        is_read = by_code.has_file(path) and not is_login_file(path)
-        is_put_together = name.startswith(".env.test") and (by_tests.has_start(".env") or by_code.has_start(".env"))
-        folder = path.rpartition("/")[0]
+        folder, _, name = path.rpartition("/")
+        is_named = test_mentions.has_file(path) or name in words_in_settings
+        is_loaded = (name == ".env" and loads_dotenv) or (name.startswith(".env.test") and mentions_dotenv)
         # Code may put a data file's name together, and tests may list a folder of cases.
-        is_data = f"{folder}/__init__.py" in tree or by_tests.has_file(folder or "/")
-        is_read = is_read or (is_data and not is_login_file(path))
-        if is_named or is_read or is_put_together or is_test_among(path, test_files):
+        is_data = f"{folder}/__init__.py" in tree or test_mentions.has_file(folder or "/")
+        # A person's own logins are often read by the code if they are there, and seldom needed.
+        is_read = (is_data or code_mentions.has_file(path)) and not is_login_file(path)
+        if is_named or is_loaded or is_read or is_test_among(path, test_files):
             yield path
 
 
-def _holds_a_key(data: bytes) -> bool:
+def _holds_private_key(data: bytes) -> bool:
     return b"PRIVATE KEY" in data and bool(_PRIVATE_KEY.search(data))
 
 
-def _masked(path: str, data: bytes) -> bytes:
-    """Equal tokens get equal dummies of the same shape, so a test that compares two still passes."""
+def _mask(path: str, data: bytes) -> bytes:
+    """Replace the tokens in a text file, and the generated passwords in a deployment file, by dummies."""
+    if _DEPLOYMENT_FILE.fullmatch(path) and not (is_test(path) or is_credential(path, File(data))):
+        data = _RANDOM_SETTING.sub(_dummy_for, data)
+    if b"\0" not in data and any(marker in data for marker in _TOKEN_MARKERS):
+        data = _TOKEN.sub(_dummy_for, data)
+    return data
 
-    def dummy(token: re.Match[bytes]) -> bytes:
-        draws = hashlib.shake_128(token[0]).digest(len(token[2]))
-        alphabets = b"0123456789", b"ABCDEFGHIJKLMNOPQRSTUVWXYZ", b"abcdefghijklmnopqrstuvwxyz"
-        kinds = (next((letters for letters in alphabets if byte in letters), bytes([byte])) for byte in token[2])
-        return token[1] + bytes(letters[draw % len(letters)] for letters, draw in zip(kinds, draws, strict=True))
 
-    if _DEPLOYMENT.fullmatch(path) and not (layout.is_test(path) or is_credential(path, File(data))):
-        data = _RANDOM_SETTING.sub(dummy, data)
-    return _TOKEN.sub(dummy, data) if b"\0" not in data and any(start in data for start in _TOKEN_STARTS) else data
+def _dummy_for(match: re.Match[bytes]) -> bytes:
+    """Return a dummy of the same shape. Equal tokens get equal dummies, so a test that compares two still passes."""
+    prefix, secret = match[1], match[2]
+    draws = hashlib.shake_128(match[0]).digest(len(secret))
+    dummy = bytearray(prefix)
+    for byte, draw in zip(secret, draws, strict=True):
+        alphabet = next((letters for letters in _ALPHABETS if byte in letters), bytes([byte]))
+        dummy.append(alphabet[draw % len(alphabet)])
+    return bytes(dummy)

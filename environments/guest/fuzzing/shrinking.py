@@ -1,4 +1,4 @@
-"""Smaller calls, the boldest cut first. None empties a value, so each is still the same kind of input."""
+"""Proposes smaller forms of a call. None empties a value, so each is still the same kind of input."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from .call_parts import Snippet
 from .string_mutators import TOKEN
 
 
-def reductions(snippet: Snippet) -> Iterator[Snippet]:
+def smaller_snippets(snippet: Snippet) -> Iterator[Snippet]:
+    """Yield the snippet without a statement, without an import, or with a shorter literal, largest cuts first."""
     for code in _cuts(snippet):
         with suppress(SyntaxError, ValueError):
             yield Snippet(code)
@@ -21,12 +22,14 @@ def _cuts(snippet: Snippet) -> Iterator[str]:
         yield snippet.replaced((start, end + 1, ""))
     for line in snippet.imports:
         yield snippet.code.replace(f"{line}\n", "", 1)
-    for part in sorted(snippet.parts, key=lambda one: one.start - one.end):
-        for value in _smaller(part.value):
+    longest_first = sorted(snippet.parts, key=lambda part: part.start - part.end)
+    for part in longest_first:
+        for value in _smaller_values(part.value):
             yield snippet.replaced((part.start, part.end, repr(value)))
 
 
-def _smaller(value: Any) -> Iterator[Any]:
+def _smaller_values(value: Any) -> Iterator[Any]:
+    """Yield a text or a container with some of its items left out. A short tuple is a record, and stays whole."""
     if isinstance(value, str):
         yield from map("".join, _without_runs(TOKEN.findall(value)))
     elif isinstance(value, dict):
@@ -36,7 +39,9 @@ def _smaller(value: Any) -> Iterator[Any]:
 
 
 def _without_runs(items: Sequence[Any]) -> Iterator[list[Any]]:
+    """Yield the items without each half in turn, then without each quarter, and so on down to single items."""
     size = len(items) // 2
     while size:
-        yield from ([*items[:start], *items[start + size :]] for start in range(0, len(items), size))
+        for start in range(0, len(items), size):
+            yield [*items[:start], *items[start + size :]]
         size //= 2

@@ -1,4 +1,4 @@
-"""First calls for public functions near the change that no test or doc calls."""
+"""Guesses first calls for the public functions near a change that no test or doc calls."""
 
 from __future__ import annotations
 
@@ -6,12 +6,12 @@ import inspect
 import random
 import re
 import sys
-from collections.abc import Callable, Collection, Iterator
-from types import FunctionType
+from collections.abc import Callable, Collection, Iterator, Sequence
+from types import FunctionType, ModuleType
 
 from ..recording.value_source import is_public
 
-_FUNCTIONS = 8
+_MAX_FUNCTIONS = 8
 _SAMPLES = {
     "bool": ["True", "False"],
     "int": ["3", "12", "40"],
@@ -19,44 +19,76 @@ _SAMPLES = {
     "str": ["'amber fig'", "'Kite-42'", "', '"],
     "bytes": ["b'amber 42'"],
 }
-_ANY = [*_SAMPLES["int"], *_SAMPLES["str"], "[4, 1, 7]", "['fig', 'amber']", "{'a': 1, 'b': 2}"]
+_ANY_SAMPLE = [*_SAMPLES["int"], *_SAMPLES["str"], "[4, 1, 7]", "['fig', 'amber']", "{'a': 1, 'b': 2}"]
 
 
 def untested_functions(
-    paths: list[str], focus: list[list[int]], called: Collection[str]
+    paths: list[str], focus: Sequence[tuple[int, int, int]], called: Collection[str]
 ) -> list[tuple[FunctionType, bool]]:
-    """The nearest first, each with whether gold changes it. `focus` has each change's file and lines."""
-    files, found = {f"/work/{path}": number for number, path in enumerate(paths)}, []
-    for name, module in sorted(sys.modules.items()):
-        file = files.get(str(getattr(module, "__dict__", {}).get("__file__")))
-        for title, one in vars(module).items() if file is not None and all(map(is_public, name.split("."))) else ():
-            is_own = type(one) is FunctionType and (one.__module__, one.__name__) == (name, title)
-            if is_own and title[0] != "_" and title not in called:
-                line = inspect.unwrap(one).__code__.co_firstlineno
-                found.append((min((abs(line - first) for f, first, _ in focus if f == file), default=line), one))
-    return [(one, gap == 0) for gap, one in sorted(found, key=lambda pair: pair[0])[:_FUNCTIONS]]
+    """Return the loaded public functions in `paths` that are not `called`, each with whether gold changes it.
+
+    `focus` has the file and lines of each changed function. The functions nearest to one come first.
+    """
+    file_numbers = {f"/work/{path}": number for number, path in enumerate(paths)}
+    with_gaps = []
+    for module_name, module in sorted(sys.modules.items()):
+        file = file_numbers.get(str(getattr(module, "__dict__", {}).get("__file__")))
+        if file is None or not all(map(is_public, module_name.split("."))):
+            continue
+        changed_starts = [first_line for focus_file, first_line, _ in focus if focus_file == file]
+        for function in _public_functions(module_name, module):
+            if function.__name__ not in called:
+                line = inspect.unwrap(function).__code__.co_firstlineno
+                with_gaps.append((min((abs(line - start) for start in changed_starts), default=line), function))
+    with_gaps.sort(key=lambda pair: pair[0])
+    return [(function, gap == 0) for gap, function in with_gaps[:_MAX_FUNCTIONS]]
 
 
-def guesses(function: FunctionType, blind: bool, known: Callable[[str], str], chance: random.Random) -> Iterator[str]:
-    """Arguments go by what tests give a parameter of that name, by annotation, and if `blind` by trial."""
-    parameters = inspect.signature(function).parameters.values()
-    positional = [one for one in parameters if one.kind in (one.POSITIONAL_ONLY, one.POSITIONAL_OR_KEYWORD)]
-    required = sum(one.default is one.empty for one in positional)
+def _public_functions(module_name: str, module: ModuleType) -> Iterator[FunctionType]:
+    """Yield the public functions that a module defines itself."""
+    for name, value in vars(module).items():
+        if type(value) is FunctionType and (value.__module__, value.__name__) == (module_name, name) and name[0] != "_":
+            yield value
+
+
+def guess_calls(
+    function: FunctionType, any_type: bool, known_literal: Callable[[str], str], rng: random.Random
+) -> Iterator[str]:
+    """Yield calls of a function without end. A call is empty if one of its arguments could not be guessed.
+
+    An argument is what the seeds give a parameter of that name, or else a sample of its annotated type, or else, if
+    `any_type` is set, a sample of some common type.
+    """
+
+    def guess_argument(parameter: inspect.Parameter) -> str:
+        argument = known_literal(parameter.name) or _sample_for_annotation(parameter.annotation, rng)
+        if argument:
+            return argument
+        sample = rng.choice(_ANY_SAMPLE)
+        return sample if any_type else ""
+
+    positional = [
+        parameter
+        for parameter in inspect.signature(function).parameters.values()
+        if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)
+    ]
+    required = sum(parameter.default is parameter.empty for parameter in positional)
+    module = function.__module__
     while True:
-        given = positional[: min(len(positional), required + chance.choice([0, 0, 1]))]
-        arguments = [known(one.name) or _annotated(one, chance) or chance.choice(_ANY) * blind for one in given]
-        call = f"import {function.__module__}\n{function.__module__}.{function.__name__}({', '.join(arguments)})"
-        yield call if all(arguments) else ""
+        count = required + rng.choice([0, 0, 1])
+        arguments = [guess_argument(parameter) for parameter in positional[:count]]
+        yield f"import {module}\n{module}.{function.__name__}({', '.join(arguments)})" if all(arguments) else ""
 
 
-def applied(call: str, chance: random.Random) -> str:
-    """A function that a call gives shows nothing until it is called."""
-    return f"{call}({chance.choice(_ANY)})"
+def call_the_result(call: str, rng: random.Random) -> str:
+    """Extend a call that returns a function, which shows nothing by itself, so that it calls that function."""
+    return f"{call}({rng.choice(_ANY_SAMPLE)})"
 
 
-def _annotated(parameter: inspect.Parameter, chance: random.Random) -> str:
-    annotation = parameter.annotation
-    text = annotation.__name__ if annotation in (bool, int, float, str, bytes) else str(annotation)
-    if items := re.fullmatch(r"(?i)[\w.]*(?:list|sequence|iterable)\[(int|float|str)\]", text):
-        return f"[{', '.join(chance.sample(_SAMPLES[items[1]], 3))}]"
-    return chance.choice(_SAMPLES.get(text, [""]))
+def _sample_for_annotation(annotation: type, rng: random.Random) -> str:
+    """Return a literal of a simple type, or a list of such. Empty for any other annotation."""
+    name = annotation.__name__ if annotation in (bool, int, float, str, bytes) else str(annotation)
+    sequence = re.fullmatch(r"(?i)[\w.]*(?:list|sequence|iterable)\[(int|float|str)\]", name)
+    if sequence:
+        return f"[{', '.join(rng.sample(_SAMPLES[sequence[1]], 3))}]"
+    return rng.choice(_SAMPLES.get(name, [""]))

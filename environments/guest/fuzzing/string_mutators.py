@@ -1,4 +1,4 @@
-"""Texts near a text: other words in the same shape, whole elements moved about, or single marks changed."""
+"""Varies a text: with other words in the same shape, with whole elements moved about, or with small edits."""
 
 from __future__ import annotations
 
@@ -7,132 +7,164 @@ import random
 import re
 import string
 from collections.abc import Sequence
+from typing import NamedTuple
 
 TOKEN = re.compile(r"[^\W\d]+|\d+|\s+|.", re.S)
-_MARK = re.compile(r"<!--.*?-->|<[!?][^<>]*>|</?[\w:-]+[^<>]*>|\"[^\"\n]*\"|'[^'\n]*'|[(\[{}\])]|[^\W_]+", re.S)
-_WORDS = ("kite", "amber", "no", "walrus", "q", "lemonade", "fig", "zed")
-_BEYOND_ASCII = "éüñçåøžя"
+"""A run of letters, of digits or of white space, or any other single character."""
+_MARKUP = re.compile(r"<!--.*?-->|<[!?][^<>]*>|</?[\w:-]+[^<>]*>|\"[^\"\n]*\"|'[^'\n]*'|[(\[{}\])]|[^\W_]+", re.S)
+"""A comment, a tag, a quoted text, a bracket or a word."""
+_OPENING_BRACKETS = {")": "(", "]": "[", "}": "{"}
+_SAMPLE_WORDS = ("kite", "amber", "no", "walrus", "q", "lemonade", "fig", "zed")
+_NON_ASCII_LETTERS = "éüñçåøžя"
 
 
-def with_word(text: str, word: str, other: str) -> str:
-    """Everywhere, so that tags still close and keys still match."""
-    return "".join(other if token == word else token for token in TOKEN.findall(text))
+class _Cut(NamedTuple):
+    """A text, split around one of its elements."""
+
+    kind: str
+    before: str
+    element: str
+    after: str
+
+
+def replace_word(text: str, word: str, replacement: str) -> str:
+    """Replace a whole word everywhere in a text, so that tags still close and keys still match."""
+    return "".join(replacement if token == word else token for token in TOKEN.findall(text))
 
 
 @functools.lru_cache(maxsize=512)
-def elements(text: str) -> dict[str, list[tuple[int, int]]]:
-    """The spans of what can move as a whole, by kind: tags and brackets with their content, quotes, words, lines."""
-    found: dict[str, list[tuple[int, int]]] = {}
-    opened: list[tuple[str, int]] = []
-    for match in _MARK.finditer(text):
-        mark, (start, end) = match[0], match.span()
-        name = (
-            re.sub(r"(?s)</?([\w:-]+).*", r"\1", mark)
-            if mark[0] == "<"
-            else {")": "(", "]": "[", "}": "{"}.get(mark, mark)
-        )
-        if mark[:2] == "</" or mark in ")]}":
-            starts = [index for index, (other, _) in enumerate(opened) if other == name]
-            if starts:
-                found.setdefault("<" if mark[0] == "<" else name, []).append((opened[starts[-1]][1], end))
-                del opened[starts[-1] :]
-        elif mark in "([{" or (mark[0] == "<" and f"</{name}" in text[end:] and not mark.endswith("/>")):
-            opened.append((name, start))
+def find_elements(text: str) -> dict[str, list[tuple[int, int]]]:
+    """Return the spans of what can move as a whole: tags and brackets with their content, quotes, words and lines.
+
+    They are grouped by kind, which is `word`, `line`, or the element's first character.
+    """
+    elements: dict[str, list[tuple[int, int]]] = {}
+    unclosed: list[tuple[str, int]] = []
+    for match in _MARKUP.finditer(text):
+        mark = match[0]
+        start, end = match.span()
+        is_tag = mark[0] == "<"
+        name = re.sub(r"(?s)</?([\w:-]+).*", r"\1", mark) if is_tag else _OPENING_BRACKETS.get(mark, mark)
+        if mark.startswith("</") or mark in ")]}":
+            depths = [depth for depth, (open_name, _) in enumerate(unclosed) if open_name == name]
+            if depths:
+                elements.setdefault("<" if is_tag else name, []).append((unclosed[depths[-1]][1], end))
+                del unclosed[depths[-1] :]
+        elif mark in "([{" or (is_tag and f"</{name}" in text[end:] and not mark.endswith("/>")):
+            unclosed.append((name, start))
         else:
-            found.setdefault("word" if mark[0].isalnum() else mark[0], []).append((start, end))
+            elements.setdefault("word" if mark[0].isalnum() else mark[0], []).append((start, end))
     lines = [match.span() for match in re.finditer(r".*\S.*\n", text)]
-    return {**found, "line": lines} if lines else found
+    if lines:
+        elements["line"] = lines
+    return elements
 
 
-class Texts:
-    def __init__(self, words: Sequence[str], chance: random.Random) -> None:
-        """`words` are those that the changed code spells out."""
-        self._words, self._chance = words, chance
+class StringMutator:
+    """Varies texts at random. Each way takes `other`, a text that the same parameter has had, to borrow from."""
+
+    def __init__(self, code_words: Sequence[str], rng: random.Random) -> None:
+        """`code_words` are those that the changed code spells out."""
+        self._code_words = code_words
+        self._rng = rng
 
     def word_like(self, word: str) -> str:
-        """Digits for digits, and for letters others of the same case, beyond ASCII if they were."""
-        chance = self._chance
+        """Return another word of the same kind: digits for digits, and letters of the same case and script."""
+        rng = self._rng
         if word.isdigit():
-            digits = "".join(chance.choices(string.digits, k=len(word) - 1))
-            return (word[0] if digits and chance.random() < 0.6 else chance.choice("123456789")) + digits
-        if not word.isascii() and chance.random() < 0.7:
-            others = (one if one.isascii() else chance.choice(_BEYOND_ASCII) for one in word)
-            return "".join(other.upper() if one.isupper() else other for one, other in zip(word, others))
-        fresh = chance.choice([*_WORDS, word + chance.choice("aeks"), "".join(chance.sample(word, len(word))).lower()])
-        return fresh.upper() if word.isupper() else fresh.title() if word.istitle() else fresh
+            rest = "".join(rng.choices(string.digits, k=len(word) - 1))
+            first = word[0] if rest and rng.random() < 0.6 else rng.choice("123456789")
+            return first + rest
+        if not word.isascii() and rng.random() < 0.7:
+            letters = [letter if letter.isascii() else rng.choice(_NON_ASCII_LETTERS) for letter in word]
+            return "".join(new.upper() if old.isupper() else new for old, new in zip(word, letters))
+        extended = word + rng.choice("aeks")
+        shuffled = "".join(rng.sample(word, len(word))).lower()
+        new_word = rng.choice([*_SAMPLE_WORDS, extended, shuffled])
+        if word.isupper():
+            return new_word.upper()
+        return new_word.title() if word.istitle() else new_word
 
-    def reworded(self, text: str, other: str) -> str:
-        if not (words := [one for one in TOKEN.findall(text) if one.isalnum()]):
+    def change_word(self, text: str, other: str) -> str:
+        """Replace one word of the text, by a word of `other` or by a new one."""
+        rng = self._rng
+        words = [token for token in TOKEN.findall(text) if token.isalnum()]
+        if not words:
             return text
-        word = self._chance.choice(words)
-        known = [one for one in TOKEN.findall(other) if one.isalnum() and one.isdigit() == word.isdigit()]
-        fresh = self._chance.choice(known) if known and self._chance.random() < 0.4 else self.word_like(word)
-        return with_word(text, word, fresh)
+        word = rng.choice(words)
+        similar = [token for token in TOKEN.findall(other) if token.isalnum() and token.isdigit() == word.isdigit()]
+        new_word = rng.choice(similar) if similar and rng.random() < 0.4 else self.word_like(word)
+        return replace_word(text, word, new_word)
 
-    def rearranged(self, text: str, other: str) -> str:
-        """Markup and code stay well formed, more often than not."""
-        chance = self._chance
-        kind, before, ours, after = self._cut(text)
-        _, their_before, theirs, their_after = self._cut(other, kind if chance.random() < 0.6 else "")
-        gaps = re.findall(r"^[ ,;|]{0,2}", after) + re.findall(r"[ ,;|]{1,2}$", before)
-        gap = chance.choice([*gaps, "", " "]) if kind != "line" else ""
-        twin = chance.choice([ours, self.reworded(ours, other)])
-        return chance.choice(
+    def rearrange(self, text: str, other: str) -> str:
+        """Swap, add, drop or repeat a whole element, so that markup and code mostly stay well formed."""
+        rng = self._rng
+        kind, before, element, after = self._cut(text)
+        _, other_before, other_element, other_after = self._cut(other, kind if rng.random() < 0.6 else "")
+        nearby_gaps = re.findall(r"^[ ,;|]{0,2}", after) + re.findall(r"[ ,;|]{1,2}$", before)
+        gap = rng.choice([*nearby_gaps, "", " "]) if kind != "line" else ""
+        repeated = rng.choice([element, self.change_word(element, other)])
+        return rng.choice(
             [
-                before + theirs + after,
-                before + theirs + gap + ours + after,
-                before + ours + gap + theirs + after,
-                before + ours + gap + twin + after,
+                before + other_element + after,
+                before + other_element + gap + element + after,
+                before + element + gap + other_element + after,
+                before + element + gap + repeated + after,
                 before + after if kind != "word" else text,
-                ours if kind != "word" else text,
-                their_before + ours + their_after,
-                their_before + ours + gap + theirs + their_after,
-                their_before + text + their_after,
+                element if kind != "word" else text,
+                other_before + element + other_after,
+                other_before + element + gap + other_element + other_after,
+                other_before + text + other_after,
                 before + other + after,
-                chance.choice([theirs + gap + text, text + gap + theirs]),
-                text + gap + chance.choice([other, self.reworded(text, other)]),
-                self._lengthened(text),
+                rng.choice([other_element + gap + text, text + gap + other_element]),
+                text + gap + rng.choice([other, self.change_word(text, other)]),
+                self._lengthen_word(text),
             ]
         )
 
-    def _lengthened(self, text: str) -> str:
-        """More digits in a number, more words in a phrase, or a word that the code knows."""
-        _, before, word, after = self._cut(text, "word")
-        known = [one for one in self._words if one.isalpha()] or _WORDS
-        longer = [word + "2", word + "05", "0"] if word.isdigit() else [word * 12, self._chance.choice(known)]
-        return before + self._chance.choice(longer) + after
-
-    def _cut(self, text: str, wanted: str = "") -> tuple[str, str, str, str]:
-        """The kind of one element, and the text before, of and after it."""
-        kinds = elements(text) or {"": [(0, len(text))]}
-        kind = wanted if wanted in kinds else self._chance.choice(list(kinds))
-        start, end = self._chance.choice(kinds[kind])
-        return kind, text[:start], text[start:end], text[end:]
-
-    def retouched(self, text: str, other: str) -> str:
-        chance, tokens, theirs = self._chance, TOKEN.findall(text), TOKEN.findall(other) or [""]
-        start = chance.randrange(len(tokens) or 1)
-        before, token, after = "".join(tokens[:start]), "".join(tokens[start : start + 1]), "".join(tokens[start + 1 :])
-        first, word, fresh = chance.randrange(len(theirs)), chance.choice(self._words or theirs), chance.choice(_WORDS)
-        borrowed = "".join(theirs[first : first + chance.choice([1, 1, 2, 4])])
-        gap = chance.choice(["", " ", *(one for one in tokens[:60] if not one.isalnum())][:12])
-        _, left, element, right = self._cut(text, "word")
-        return chance.choice(
+    def edit_token(self, text: str, other: str) -> str:
+        """Drop, repeat, insert or alter one token, which may leave the text malformed."""
+        rng = self._rng
+        tokens = TOKEN.findall(text)
+        other_tokens = TOKEN.findall(other) or [""]
+        index = rng.randrange(len(tokens) or 1)
+        before = "".join(tokens[:index])
+        token = tokens[index] if tokens else ""
+        after = "".join(tokens[index + 1 :])
+        borrow_from = rng.randrange(len(other_tokens))
+        code_word = rng.choice(self._code_words or other_tokens)
+        sample = rng.choice(_SAMPLE_WORDS)
+        borrowed = "".join(other_tokens[borrow_from : borrow_from + rng.choice([1, 1, 2, 4])])
+        gap = rng.choice(["", " ", *(mark for mark in tokens[:60] if not mark.isalnum())][:12])
+        _, left, word, right = self._cut(text, "word")
+        return rng.choice(
             [
                 before + after,
                 before + token + token + after,
                 before + borrowed + after,
                 before + token + borrowed + after,
-                left + word + right,
-                left + chance.choice([word + element, element + word]) + right,
-                with_word(text, element, word),
-                with_word(text, element, element.swapcase()),
-                left
-                + chance.choice([f" {element} ", f"{element} {fresh}", f"{element}\n{fresh}", f"{element}é"])
-                + right,
-                left + chance.choice(["7", "42", "105", "0", fresh]) + right,
-                re.sub(r"\d+", lambda match: chance.choice([match[0], fresh]), text),
-                chance.choice([fresh + gap + text, text + gap + fresh, f"{fresh} {text} {fresh}"]),
-                chance.choice([word + text, text + word]),
+                left + code_word + right,
+                left + rng.choice([code_word + word, word + code_word]) + right,
+                replace_word(text, word, code_word),
+                replace_word(text, word, word.swapcase()),
+                left + rng.choice([f" {word} ", f"{word} {sample}", f"{word}\n{sample}", f"{word}é"]) + right,
+                left + rng.choice(["7", "42", "105", "0", sample]) + right,
+                re.sub(r"\d+", lambda match: rng.choice([match[0], sample]), text),
+                rng.choice([sample + gap + text, text + gap + sample, f"{sample} {text} {sample}"]),
+                rng.choice([code_word + text, text + code_word]),
             ]
         )
+
+    def _lengthen_word(self, text: str) -> str:
+        """Give a number more digits, or replace a word by a very long one or by one that the code knows."""
+        _, before, word, after = self._cut(text, "word")
+        known = [code_word for code_word in self._code_words if code_word.isalpha()] or _SAMPLE_WORDS
+        options = [word + "2", word + "05", "0"] if word.isdigit() else [word * 12, self._rng.choice(known)]
+        return before + self._rng.choice(options) + after
+
+    def _cut(self, text: str, preferred_kind: str = "") -> _Cut:
+        """Split a text around a random element, of the preferred kind if it has one."""
+        elements = find_elements(text) or {"": [(0, len(text))]}
+        kind = preferred_kind if preferred_kind in elements else self._rng.choice(list(elements))
+        start, end = self._rng.choice(elements[kind])
+        return _Cut(kind, text[:start], text[start:end], text[end:])

@@ -1,4 +1,7 @@
-"""Turns a running frame into source: the call that entered it, or the assertion that it is about to make."""
+"""Turns a running frame into source: the call that entered it, or the assertion that it is about to make.
+
+Assertions need `ast.unparse`, so on Python 3.8 only calls are recorded.
+"""
 
 from __future__ import annotations
 
@@ -10,11 +13,16 @@ import inspect
 import keyword
 import re
 from collections.abc import Iterator
-from types import CodeType, FrameType
-from typing import Any
+from types import FrameType
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .call_sequence import Script, uses_a_step
-from .value_source import Rendering, Unrenderable, file_text, is_plain, is_public, parsed, qualified_names
+from ..rules.assertions import claim_of
+from .call_sequence import CallSequence, uses_a_step
+from .source_files import file_text, qualified_name, syntax_tree
+from .value_source import SourceWriter, Unrenderable, is_plain, is_public
+
+if TYPE_CHECKING:
+    from .messages import CallRole
 
 _SYMBOLS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">=", "add": "+", "sub": "-", "mul": "*"}
 _OPERATORS = {
@@ -24,153 +32,162 @@ _OPERATORS = {
     "__contains__": "({1} in {0})",
     "__getitem__": "{0}[{1}]",
 }
+"""How a test would have called each special method. The receiver is `{0}`, and the other arguments `{1}`."""
 # Python calls these on its own, and what they give is no part of a contract.
 _INCIDENTAL = {"__hash__", "__del__", "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__sizeof__"}
-_UNITTEST = {
-    "assertTrue": "{}",
-    "assertFalse": "not ({})",
-    "assertIsNone": "({}) is None",
-    "assertIn": "({}) in ({})",
-}
-_UNITTEST_EQUALITY = re.compile(r"assert(List|Dict|Set|Tuple|MultiLine)?Equals?|assertIs")
 
 
-def is_entry(frame: FrameType) -> bool:
-    """The frame is a public function or method, and not a closure or a comprehension."""
+def is_public_function(frame: FrameType) -> bool:
+    """Tell whether a frame runs a public function or method, and not a closure, a lambda or a comprehension."""
     name = frame.f_code.co_name
-    return "<" not in name + _qualname(frame.f_code) and is_public(name) and name not in _INCIDENTAL
+    return "<" not in name + qualified_name(frame.f_code) and is_public(name) and name not in _INCIDENTAL
 
 
-def _qualname(code: CodeType) -> str:
-    return getattr(code, "co_qualname", "") or qualified_names(code.co_filename).get(code.co_firstlineno, "<locals>")
-
-
-def render_call(frame: FrameType, rendering: Rendering, test_file: str) -> str:
-    code, module = frame.f_code, frame.f_globals["__name__"]
-    qualname = _qualname(code)
-    *owners, name = qualname.split(".")
-    if not owners:
+def render_call(frame: FrameType, writer: SourceWriter, test_file: str) -> str:
+    """Write the call that has just entered a frame as an expression. Any exception means that it cannot be done."""
+    *classes, name = qualified_name(frame.f_code).split(".")
+    if not classes:
         function = frame.f_globals[name]
-        positional, named = _arguments(frame, function, test_file)
-        return f"{rendering.exported(function, module, name)}({rendering.arguments(positional, named)})"
-    owner = functools.reduce(getattr, owners[1:], frame.f_globals[owners[0]])
+        positional, keywords = _arguments(frame, function, test_file)
+        callee = writer.public_name(function, frame.f_globals["__name__"], name)
+        return f"{callee}({writer.arguments(positional, keywords)})"
+    owner = functools.reduce(getattr, classes[1:], frame.f_globals[classes[0]])
     member = inspect.getattr_static(owner, name)
-    positional, named = _arguments(frame, member, test_file)
-    if name == "__init__":
-        return f"{rendering.value(type(positional[0]))}({rendering.arguments(positional[1:], named)})"
-    if name == "__new__":
-        return f"{rendering.value(positional[0])}({rendering.arguments(positional[1:], named)})"
-    receiver = rendering.value(owner if isinstance(member, staticmethod) else positional.pop(0))
-    arguments = rendering.arguments(positional, named)
+    positional, keywords = _arguments(frame, member, test_file)
+    if name in ("__init__", "__new__"):
+        constructed = type(positional[0]) if name == "__init__" else positional[0]
+        return f"{writer.value(constructed)}({writer.arguments(positional[1:], keywords)})"
+    receiver = writer.value(owner if isinstance(member, staticmethod) else positional.pop(0))
+    arguments = writer.arguments(positional, keywords)
     if isinstance(member, (property, functools.cached_property)):
         return f"setattr({receiver}, {name!r}, {arguments})" if arguments else f"{receiver}.{name}"
     return _OPERATORS[name].format(receiver, arguments) if name in _OPERATORS else f"{receiver}.{name}({arguments})"
 
 
-def _arguments(frame: FrameType, function: Any, test_file: str) -> tuple[list[Any], dict[str, Any]]:
-    """The arguments as the test most likely spelled them. Defaults are left out, since they are under test."""
-    names, rest, keywords, values = inspect.getargvalues(frame)
-    try:
-        parameters = inspect.signature(getattr(function, "__func__", function)).parameters
-        defaults = {name: one.default for name, one in parameters.items() if one.default is not one.empty}
-    except (TypeError, ValueError):
-        defaults = {}
-    extra = list(values[rest]) if rest else []
+class _CallArguments(NamedTuple):
+    positional: list[Any]
+    keywords: dict[str, Any]
+
+
+def _arguments(frame: FrameType, function: Any, test_file: str) -> _CallArguments:
+    """Return a frame's positional and keyword arguments as the test most likely spelled them.
+
+    Arguments that have their default are left out, since the defaults are under test too.
+    """
+    code = frame.f_code
+    names, star_args, star_keywords, values = inspect.getargvalues(frame)
+    defaults = {parameter.name: parameter.default for parameter in _optional_parameters(function)}
+    extra = list(values[star_args]) if star_args else []
     positional: list[Any] = []
-    named = {}
+    keywords = {}
     for index, name in enumerate(names):
-        can_be_positional = index < frame.f_code.co_argcount and len(positional) == index
-        if can_be_positional and (extra or index < frame.f_code.co_posonlyargcount or name not in defaults):
+        can_be_positional = index < code.co_argcount and len(positional) == index
+        if can_be_positional and (extra or index < code.co_posonlyargcount or name not in defaults):
             positional.append(values[name])
         elif name in defaults and values[name] is defaults[name]:
             continue
         elif can_be_positional and not re.search(rf"\b{name}(=|['\"])", file_text(test_file)):
-            positional.append(values[name])
+            positional.append(values[name])  # The test's file never spells this keyword.
         else:
-            named[name] = values[name]
-    return positional + extra, {**named, **(values[keywords] if keywords else {})}
+            keywords[name] = values[name]
+    if star_keywords:
+        keywords.update(values[star_keywords])
+    return _CallArguments(positional + extra, keywords)
+
+
+def _optional_parameters(function: Any) -> list[inspect.Parameter]:
+    try:
+        parameters = inspect.signature(getattr(function, "__func__", function)).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    return [parameter for parameter in parameters if parameter.default is not parameter.empty]
 
 
 @functools.lru_cache(maxsize=None)
-def assertions(path: str) -> dict[int, ast.expr]:
-    """What each `assert` and each common unittest assertion claims, by line."""
-    found = {}
-    for node in ast.walk(parsed(path)):
-        if isinstance(node, ast.Assert):
-            found[node.lineno] = node.test
-        elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
-            name = node.func.attr
-            template = "({}) == ({})" if _UNITTEST_EQUALITY.fullmatch(name) else _UNITTEST.get(name)
-            if template and len(node.args) >= template.count("{}") and not isinstance(node.args[0], ast.Starred):
-                found[node.lineno] = ast.parse(template.format(*map(ast.unparse, node.args)), mode="eval").body
-    return found
+def claims_by_line(path: str) -> dict[int, ast.expr]:
+    """Return the expression that each assertion in a file claims to be true, by the assertion's first line."""
+    claims = {}
+    for node in ast.walk(syntax_tree(path)):
+        if isinstance(node, (ast.Assert, ast.Call)) and (claim := claim_of(node)):
+            claims[node.lineno] = claim
+    return claims
 
 
 def render_assertion(
-    claim: ast.expr, frame: FrameType, rendering: Rendering, script: Script
-) -> Iterator[tuple[str, str]]:
-    """The side of an equality that the project computes, then the whole claim, each with its role."""
+    claim: ast.expr, frame: FrameType, writer: SourceWriter, sequence: CallSequence
+) -> Iterator[tuple[str, CallRole]]:
+    """Yield the side of an equality that the project computes, and then the whole claim, each with its role."""
 
-    def source(node: ast.expr) -> str:
-        return ast.unparse(_InlineValues(node, frame, rendering, script).visit(copy.deepcopy(node)))
+    def render(node: ast.expr) -> str:
+        return ast.unparse(_InlineValues(node, frame, writer, sequence).visit(copy.deepcopy(node)))
 
-    whole = source(claim)
+    whole = render(claim)
     if isinstance(claim, ast.Compare) and len(claim.ops) == 1 and isinstance(claim.ops[0], (ast.Eq, ast.Is)):
-        sides = [claim.left, claim.comparators[0]]
-        computed = {text for side in sides if _is_computed(side, text := source(side))}
+        sides = [(side, render(side)) for side in (claim.left, claim.comparators[0])]
+        computed = {text for side, text in sides if _is_computed(side, text)}
         if len(computed) == 1:
             yield computed.pop(), "asserted"
     if _is_computed(claim, whole):
         yield f"bool({whole})", "assertion"
 
 
-def _is_computed(node: ast.expr, text: str) -> bool:
-    calls = (part.func for part in ast.walk(node) if isinstance(part, ast.Call))
-    return uses_a_step(text) or any(not hasattr(builtins, getattr(callee, "id", "")) for callee in calls)
+def _is_computed(node: ast.expr, rendered: str) -> bool:
+    """Tell whether an expression uses the result of a recorded call, or calls anything that is not built in."""
+    callees = (part.func for part in ast.walk(node) if isinstance(part, ast.Call))
+    return uses_a_step(rendered) or any(not hasattr(builtins, getattr(callee, "id", "")) for callee in callees)
 
 
 class _InlineValues(ast.NodeTransformer):
-    """Replaces the test's names by the source of their values."""
+    """Replaces the test's variables in an expression by the source of their values."""
 
-    def __init__(self, root: ast.expr, frame: FrameType, rendering: Rendering, script: Script) -> None:
-        self._frame, self._rendering, self._script = frame, rendering, script
+    def __init__(self, root: ast.expr, frame: FrameType, writer: SourceWriter, sequence: CallSequence) -> None:
+        self._frame = frame
+        self._writer = writer
+        self._sequence = sequence
         parts = list(ast.walk(root))
-        self._bound = {part.arg for part in parts if isinstance(part, ast.arg)}
-        self._bound |= {part.id for part in parts if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store)}
+        self._bound_within = {part.arg for part in parts if isinstance(part, ast.arg)}
+        self._bound_within |= {part.id for part in parts if isinstance(part, ast.Name) and type(part.ctx) is ast.Store}
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
-        """`f(*[1], **{'a': 2})`, which a parametrised test becomes, reads better as `f(1, a=2)`."""
+        """Write `f(*[1], **{'a': 2})`, which a parametrised test becomes, as `f(1, a=2)`."""
         self.generic_visit(node)
-        arguments: list[ast.expr] = []
-        keywords: list[ast.keyword] = []
-        for one in node.args:
-            spread = one.value if isinstance(one, ast.Starred) else None
-            arguments += spread.elts if isinstance(spread, (ast.List, ast.Tuple)) else [one]
-        for named in node.keywords:
-            given = named.value if named.arg is None and isinstance(named.value, ast.Dict) else None
-            names = [str(getattr(key, "value", "")) for key in given.keys] if given else []
-            if given and all(name.isidentifier() and not keyword.iskeyword(name) for name in names):
-                keywords += [ast.keyword(name, value) for name, value in zip(names, given.values)]
-            else:
-                keywords.append(named)
+        arguments = [plain for argument in node.args for plain in _unpack_argument(argument)]
+        keywords = [plain for argument in node.keywords for plain in _unpack_keyword(argument)]
         return ast.Call(node.func, arguments, keywords)
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        """Replace an attribute of the test's `self` by its value, and refuse any private attribute."""
         if not is_public(node.attr):
             raise Unrenderable
         if isinstance(node.value, ast.Name) and node.value.id == "self":
-            return _expression(self._rendering.value(getattr(self._frame.f_locals["self"], node.attr)))
+            return _parse_expression(self._writer.value(getattr(self._frame.f_locals["self"], node.attr)))
         return self.generic_visit(node)
 
     def visit_Name(self, node: ast.Name) -> ast.AST:
-        code, local = self._frame.f_code, node.id in self._frame.f_locals
-        if node.id in self._bound or not (local or node.id in self._frame.f_globals):
+        """Replace a variable by the step that returned its value, or else by that value's source."""
+        frame = self._frame
+        is_local = node.id in frame.f_locals
+        if node.id in self._bound_within or not (is_local or node.id in frame.f_globals):
             return node
-        value = (self._frame.f_locals if local else self._frame.f_globals)[node.id]
-        assigned = local and node.id not in code.co_varnames[: code.co_argcount]
-        returned = self._script.returned(value) if assigned and is_plain(value) else None
-        return _expression(returned or self._rendering.value(value))
+        value = frame.f_locals[node.id] if is_local else frame.f_globals[node.id]
+        is_assigned = is_local and node.id not in frame.f_code.co_varnames[: frame.f_code.co_argcount]
+        step = self._sequence.variable_for(value) if is_assigned and is_plain(value) else None
+        return _parse_expression(step or self._writer.value(value))
 
 
-def _expression(source: str) -> ast.expr:
+def _unpack_argument(argument: ast.expr) -> list[ast.expr]:
+    if isinstance(argument, ast.Starred) and isinstance(argument.value, (ast.List, ast.Tuple)):
+        return argument.value.elts
+    return [argument]
+
+
+def _unpack_keyword(argument: ast.keyword) -> list[ast.keyword]:
+    if argument.arg is None and isinstance(argument.value, ast.Dict):
+        names = [str(getattr(key, "value", "")) for key in argument.value.keys]
+        if all(name.isidentifier() and not keyword.iskeyword(name) for name in names):
+            return [ast.keyword(name, value) for name, value in zip(names, argument.value.values)]
+    return [argument]
+
+
+def _parse_expression(source: str) -> ast.expr:
     return ast.parse(source, mode="eval").body

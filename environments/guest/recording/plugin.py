@@ -10,115 +10,149 @@ from collections import Counter, defaultdict
 from collections.abc import Generator
 from contextlib import suppress
 from types import CodeType, FrameType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from ..calls.canonical import ARGUMENT_WIDTH
-from .call_sequence import RecordedStep, Script
-from .frames import assertions, is_entry, render_assertion, render_call
-from .value_source import Rendering
+from .call_sequence import CallSequence, RecordedStep
+from .frames import claims_by_line, is_public_function, render_assertion, render_call
+from .value_source import SourceWriter
 
-_RETURNS = {dis.opmap.get(name) for name in ("RETURN_VALUE", "RETURN_CONST")}
-_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-_NOTED_ARGUMENTS = 300
-_TRACED_CALLS = 100
+if TYPE_CHECKING:
+    from .messages import RecordedTestReply, RecordingReply
+
+_RETURN_OPCODES = {dis.opmap.get(name) for name in ("RETURN_VALUE", "RETURN_CONST")}
+_RESUMABLE_FLAGS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_MAX_NOTED_ARGUMENTS = 300
+_MAX_TRACED_CALLS = 100
 """Calls of one function in one test whose lines are followed. More seldom reach anything new."""
 
 
 class Recorder:
+    """Traces each test with `sys.settrace`.
+
+    Only the outermost call of a public function of the source becomes a step, since that is what the test itself
+    called. Whatever cannot be written as source is left out, and no failure here may disturb the test.
+    """
+
     def __init__(self, sources: set[str]) -> None:
+        """`sources` are the absolute paths of the project's source files."""
         self._sources = sources
         self._lines: dict[str, set[int]] = defaultdict(set)
-        self._functions: dict[tuple[str, int], int] = {}
+        self._function_indices: dict[tuple[str, int], int] = {}
         self._arguments: dict[tuple[str, int], set[str]] = defaultdict(set)
-        self._tests: dict[str, dict[str, Any]] = {}
-        self._begin("")
+        self._tests: dict[str, RecordedTestReply] = {}
+        self._begin_test("")
 
-    def _begin(self, test_file: str) -> None:
-        self._script, self._test_file = Script(), test_file
-        self._entered: Counter[CodeType] = Counter()
-        self._resumable: set[FrameType] = set()
-        self._outermost: FrameType | None = None
-        self._step: RecordedStep | None = None
+    def _begin_test(self, test_file: str) -> None:
+        self._test_file = test_file
+        self._sequence = CallSequence()
+        self._call_counts: Counter[CodeType] = Counter()
+        self._resumable_frames: set[FrameType] = set()
+        self._outermost_frame: FrameType | None = None
+        self._pending_step: RecordedStep | None = None
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None]:
-        self._begin(str(item.fspath))
+        """Trace one test, with its set-up and tear-down."""
+        self._begin_test(str(item.fspath))
         sys.settrace(self._on_call)
         yield
         sys.settrace(None)
-        places = map(_place, self._entered)
+        indices = self._function_indices
         self._tests[item.nodeid] = {
-            "calls": [{"code": code, "role": role} for code, role in self._script.calls.items()],
-            "functions": [self._functions.setdefault(place, len(self._functions)) for place in places],
+            "calls": [{"code": code, "role": role} for code, role in self._sequence.snippets.items()],
+            "functions": [indices.setdefault(_location(code), len(indices)) for code in self._call_counts],
         }
 
-    def recording(self) -> dict[str, Any]:
-        lines = {path[len("/work/") :]: sorted(numbers) for path, numbers in self._lines.items()}
-        arguments = [sorted(self._arguments[place]) for place in self._functions]
-        return {"lines": lines, "functions": list(self._functions), "arguments": arguments, "tests": self._tests}
+    def recording(self) -> RecordingReply:
+        """Return all that was recorded."""
+        return {
+            "lines": {_relative(path): sorted(numbers) for path, numbers in self._lines.items()},
+            "functions": list(self._function_indices),
+            "arguments": [sorted(self._arguments[location]) for location in self._function_indices],
+            "tests": self._tests,
+        }
 
     def _on_call(self, frame: FrameType, event: str, argument: object) -> Any:
+        """Note the start of a function, and return the tracer for its lines, if any."""
         code = frame.f_code
         if code.co_filename not in self._sources:
-            return self._in_test if code.co_filename.startswith("/work/") and not self._script.full else None
-        self._entered[code] += 1
-        if self._entered[code] <= _TRACED_CALLS:
+            is_test_code = code.co_filename.startswith("/work/")
+            return self._trace_test_code if is_test_code and not self._sequence.is_full else None
+        self._call_counts[code] += 1
+        is_traced = self._call_counts[code] <= _MAX_TRACED_CALLS
+        if is_traced:
             with suppress(Exception):
                 self._note_arguments(frame)
-        if self._outermost is None and is_entry(frame) and not self._script.full:
-            self._enter(frame)
-            return self._in_source
-        return self._in_source if self._entered[code] <= _TRACED_CALLS else None
+        if self._outermost_frame is None and is_public_function(frame) and not self._sequence.is_full:
+            self._begin_step(frame)
+            return self._trace_source
+        return self._trace_source if is_traced else None
 
-    def _in_source(self, frame: FrameType, event: str, argument: object) -> Any:
+    def _trace_source(self, frame: FrameType, event: str, argument: object) -> Any:
+        """Note a line of the source, or the end of the outermost call."""
         if event == "line":
             self._lines[frame.f_code.co_filename].add(frame.f_lineno)
-        elif event == "return" and frame is self._outermost:
-            self._outermost = None
+        elif event == "return" and frame is self._outermost_frame:
+            self._outermost_frame = None
             with suppress(Exception):
-                self._leave(frame, argument)
-        return self._in_source
+                self._end_step(frame, argument)
+        return self._trace_source
 
-    def _in_test(self, frame: FrameType, event: str, argument: object) -> Any:
-        # Whatever cannot be rendered is left out. The test must go on undisturbed.
-        with suppress(Exception):
-            claim = assertions(frame.f_code.co_filename).get(frame.f_lineno) if event == "line" else None
-            if claim and self._outermost is None and not self._script.full:
-                rendering = Rendering(self._sources, self._script.origin)
-                for expression, role in render_assertion(claim, frame, rendering, self._script):
-                    self._script.keep(expression, rendering.prelude, role)
-        return self._in_test
+    def _trace_test_code(self, frame: FrameType, event: str, argument: object) -> Any:
+        """Cut snippets from an assertion that the test is about to make."""
+        if event == "line" and self._outermost_frame is None:
+            with suppress(Exception):
+                claim = claims_by_line(frame.f_code.co_filename).get(frame.f_lineno)
+                if claim and not self._sequence.is_full:
+                    writer = SourceWriter(self._sources, self._sequence.expression_for)
+                    for expression, role in render_assertion(claim, frame, writer, self._sequence):
+                        self._sequence.cut_snippet(expression, writer.prelude, role)
+        return self._trace_test_code
 
     def _note_arguments(self, frame: FrameType) -> None:
-        seen = self._arguments[_place(frame.f_code)]
-        # On entry, a frame's locals are its arguments.
-        for whole in frame.f_locals.values() if len(seen) < _NOTED_ARGUMENTS else ():
-            parts = itertools.islice(whole, _NOTED_ARGUMENTS) if type(whole) in (list, tuple, set, dict) else [whole]
-            seen.update(ascii(part)[:ARGUMENT_WIDTH] for part in parts if type(part) in (int, float, str, bytes))
-
-    def _enter(self, frame: FrameType) -> None:
-        self._outermost, self._step = frame, None
-        if frame in self._resumable:
+        """Note the numbers and strings that a function is given, also as the items of a container."""
+        noted = self._arguments[_location(frame.f_code)]
+        if len(noted) >= _MAX_NOTED_ARGUMENTS:
             return
-        if frame.f_code.co_flags & _SUSPENDS:
-            self._resumable.add(frame)
+        for value in frame.f_locals.values():  # On entry, a frame's locals are its arguments.
+            is_container = type(value) in (list, tuple, set, dict)
+            items = itertools.islice(value, _MAX_NOTED_ARGUMENTS) if is_container else [value]
+            noted.update(ascii(item)[:ARGUMENT_WIDTH] for item in items if type(item) in (int, float, str, bytes))
+
+    def _begin_step(self, frame: FrameType) -> None:
+        """Write down the outermost call while its arguments are unchanged. A generator that resumes is no new call."""
+        self._outermost_frame = frame
+        self._pending_step = None
+        if frame in self._resumable_frames:
+            return
+        if frame.f_code.co_flags & _RESUMABLE_FLAGS:
+            self._resumable_frames.add(frame)
         with suppress(Exception):
-            rendering = Rendering(self._sources, self._script.origin)
-            self._step = RecordedStep(render_call(frame, rendering, self._test_file), rendering.prelude, None)
+            writer = SourceWriter(self._sources, self._sequence.expression_for)
+            self._pending_step = RecordedStep(render_call(frame, writer, self._test_file), writer.prelude, None)
 
-    def _leave(self, frame: FrameType, result: object) -> None:
-        if self._step is None:
+    def _end_step(self, frame: FrameType, result: object) -> None:
+        """Cut a snippet for the outermost call and, if it returned, let later calls refer to its result."""
+        step = self._pending_step
+        if step is None:
             return
-        code, suspends = frame.f_code, frame in self._resumable
-        raised = not suspends and code.co_code[frame.f_lasti] not in _RETURNS
+        code = frame.f_code
+        is_resumable = frame in self._resumable_frames
+        raised = not is_resumable and code.co_code[frame.f_lasti] not in _RETURN_OPCODES
         # The test passes, so it expects an exception that reaches it.
-        self._script.keep(self._step.expression, self._step.prelude, "asserted" if raised else "made")
-        if not raised and not suspends:
-            made = frame.f_locals[code.co_varnames[0]] if code.co_name == "__init__" else result
-            self._script.add(self._step._replace(result=made))
+        self._sequence.cut_snippet(step.expression, step.prelude, "asserted" if raised else "made")
+        if not raised and not is_resumable:
+            if code.co_name == "__init__":
+                result = frame.f_locals[code.co_varnames[0]]
+            self._sequence.add_step(step._replace(result=result))
 
 
-def _place(code: CodeType) -> tuple[str, int]:
-    return code.co_filename[len("/work/") :], code.co_firstlineno
+def _relative(path: str) -> str:
+    return path[len("/work/") :]
+
+
+def _location(code: CodeType) -> tuple[str, int]:
+    return _relative(code.co_filename), code.co_firstlineno

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from swe_flywheel.environments.analysis import function_diff as effects
+from swe_flywheel.environments.analysis import function_diff
 from swe_flywheel.environments.analysis.function_diff import edits
 from tests.repositories import text, tree
 
@@ -32,14 +32,14 @@ SOURCE = text('''
 
 def changed(*replacements):
     new = SOURCE
-    for old, put in replacements:
+    for old, replacement in replacements:
         assert old in new
-        new = new.replace(old, put)
+        new = new.replace(old, replacement)
     return edits(tree({"a.py": SOURCE}), tree({"a.py": new}), "a.py")
 
 
-def names(found):
-    return found and sorted((one.old or one.new).name for one in found)
+def names(differences):
+    return differences and sorted((edit.old or edit.new).name for edit in differences)
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,7 @@ def test_parsing_one_function_finds_what_parsing_the_file_does(data):
     lines[place : place + dropped] = [" " * data.draw(st.sampled_from([0, 2, 4, 8])) + statement + "\n"]
     quick = names(changed((SOURCE, "".join(lines))))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(effects, "_one_function", lambda old, new: None)
+        patch.setattr(function_diff, "_parse_changed_function", lambda old, new: None)
         assert quick == names(changed((SOURCE, "".join(lines))))
 
 

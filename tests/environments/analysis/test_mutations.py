@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from swe_flywheel.environments.analysis.mutations import mutations
+from swe_flywheel.environments.analysis.mutations import mutations_of
+from swe_flywheel.environments.analysis.syntax import definitions
 from swe_flywheel.environments.patches.unified_diff import hunks
 
 OPERATORS = ["+", "-", "*", "//", "<", ">=", "==", "is not", "not in", "in", "and", "or"]
@@ -15,6 +16,11 @@ expressions = st.recursive(
     ),
     max_leaves=5,
 )
+
+
+def mutations(source):
+    (function,) = definitions(source)
+    return mutations_of(source, function.lines)
 
 
 @given(expressions, st.sampled_from(["\n", "\r\n"]), st.sampled_from(["utf-8", "utf-8-sig", "latin-1"]))

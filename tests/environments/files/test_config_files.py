@@ -1,7 +1,13 @@
-from swe_flywheel.environments.files.config_files import kept_options
-from tests.repositories import tree
+import pytest
+
+from swe_flywheel.environments.files.config_files import dig, read_ini, read_toml
 
 
-def test_pytest_is_given_only_the_options_that_matter():
-    options = "[pytest]\ntestpaths = tests\naddopts = -x --cov=a -m 'not slow' --import-mode=importlib -n 4\n"
-    assert kept_options(tree({"tox.ini": options})) == ["-m", "not slow", "--import-mode=importlib"]
+@pytest.mark.parametrize("read", [read_ini, read_toml])
+def test_a_malformed_file_counts_as_empty(read):
+    assert read(b"[unclosed\n= 1") == {}
+
+
+@pytest.mark.parametrize("keys", [("tool", "missing"), ("tool", "name"), ("tool", "name", "deeper")])
+def test_what_is_not_a_table_counts_as_an_empty_one(keys):
+    assert dig({"tool": {"name": "a"}}, *keys) == {}

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from swe_flywheel.environments.files.trees import changes_between, write_tree
-from swe_flywheel.environments.patches.unified_diff import MAX_PATCH_BYTES, PatchError, apply_patch, hunks, make_patch
+from swe_flywheel.environments.patches.unified_diff import MAX_PATCH_BYTES, PatchError, apply_patch, make_patch
 from swe_flywheel.environments.roles.path_kinds import belongs_to_verifier
 from swe_flywheel.infra.sandbox.protocol import File
 from tests.helpers import patch_of
@@ -165,12 +165,12 @@ texts = st.lists(st.sampled_from(["a\n", "b\n", "\n", "-- c\n", "@@ d\n", " e\n"
 @settings(max_examples=300)
 @given(texts, texts, st.integers(0, 3), st.integers(-3, 3), st.integers(-3, 3), st.booleans())
 def test_wrong_counts_and_stripped_blanks_never_give_another_text(old, new, context, more_old, more_new, strips):
-    def miscounted(found):
+    def miscounted(header):
         counts = (
             max(int(count or 1) + more, 1) if count != "0" else 0
-            for count, more in ((found[2], more_old), (found[4], more_new))
+            for count, more in ((header[2], more_old), (header[4], more_new))
         )
-        return f"@@ -{found[1]},{next(counts)} +{found[3]},{next(counts)} @@"
+        return f"@@ -{header[1]},{next(counts)} +{header[3]},{next(counts)} @@"
 
     patch = "".join(difflib.unified_diff(old, new, "a/a.py", "b/a.py", n=context))
     patch = re.sub(r"(?m)^@@ -(\d+),?(\d*) \+(\d+),?(\d*) @@", miscounted, patch)
@@ -204,14 +204,6 @@ def test_leftovers_do_not_count_towards_the_limit():
     assert apply_patch(OLD, adding(b"py/pyvenv.cfg", b"py/bin/x"), belongs_to_verifier)[CODE] == FIXED[CODE]
     with pytest.raises(PatchError, match="limit"):
         apply_patch(OLD, adding(b"py/bin/x"), belongs_to_verifier)
-
-
-@given(texts, texts)
-def test_the_hunks_of_ordinary_texts_are_difflibs(old, new):
-    old, new = ["old\n", *old, "old\n"], ["new\n", *new, "new\n"]
-    steps = difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
-    expected = [(range(a + 1, b + 1), range(c + 1, d + 1)) for tag, a, b, c, d in steps if tag != "equal"]
-    assert hunks("".join(old).encode(), "".join(new).encode()) == expected
 
 
 CREATION = "--- /dev/null\n+++ b/n.py\n@@ -0,0 +1 @@\n+a = 1\n"

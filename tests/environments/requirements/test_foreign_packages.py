@@ -42,6 +42,7 @@ def index(tmp_path):
         server.shutdown()
 
 
+@pytest.mark.slow
 def test_only_what_the_project_takes_from_an_index_is_installed_from_one(tmp_path, index):
     pyproject = """
         [project]
@@ -162,8 +163,11 @@ def test_the_public_index_or_its_mirror_costs_a_project_nothing(url):
     assert {tuple(asked_for(files)) for files in replacing_the_default(url)} == {("acme-internal", "six")}
 
 
-def test_no_index_bars_a_list_and_an_added_index_or_a_public_lock_does_not():
+def test_no_index_bars_a_list():
     assert asked_for({"requirements.txt": "--no-index\n--find-links wheels\nacme-internal\n"}) == []
+
+
+def test_an_added_index_or_a_public_lock_bars_nothing():
     poetry = f"[tool.poetry.dependencies]\nacme-internal = '*'\n[[tool.poetry.source]]\nname = 'a'\nurl = '{TEAM}'\n"
     for files in (
         {"requirements.txt": f"--extra-index-url {TEAM}\n# -i {TEAM}\nacme-internal\n"},
@@ -174,6 +178,7 @@ def test_no_index_bars_a_list_and_an_added_index_or_a_public_lock_does_not():
         assert asked_for(files) == ["acme-internal"]
 
 
+@pytest.mark.slow
 def test_a_build_takes_no_dependency_of_a_private_index_from_another(tmp_path, index):
     pyproject = f"""
         [project]
@@ -195,9 +200,12 @@ def test_a_build_takes_no_dependency_of_a_private_index_from_another(tmp_path, i
     assert "six" in installed and "acme-internal" not in installed
 
 
-def test_a_module_is_installed_under_its_packages_name_and_a_file_is_no_package():
+def test_a_module_is_installed_under_its_packages_name():
     assert installable("yaml", {}) == "pyyaml"
     assert installable("acme", {"docs/requirements.txt": "python-acme\n"}) == "python-acme"
+
+
+def test_the_name_of_a_file_is_no_package():
     files = {"noxfile.py": "def tests(s):\n    s.install('lost.txt')\n", "requirements.txt": "a.whl\nsix\n"}
     assert declare(tree(files | {"test_a.py": "def test_a(): pass\n"}), Recipe()).requirements == ["six"]
 
@@ -211,6 +219,7 @@ def test_a_private_node_package_of_the_same_repository_is_linked():
     assert declare(tree(files), Recipe()).node_packages == {"acme-util": "file:packages/util", "ms": "^2"}
 
 
+@pytest.mark.slow
 def test_a_stored_build_that_was_repaired_with_a_stranger_serves_no_new_task(home):
     (stored,) = {case.environment.id: case.environment for case in active_cases(home.store, "default")}.values()
     home.store.add(stored.but(id="0" * 16, repairs=("acme_internal",)))
@@ -223,4 +232,11 @@ def test_the_advice_for_a_missing_module_is_a_line_of_the_recipe():
         "ModuleNotFoundError: No module named 'acme_internal'"
     )
     assert "build.extra_index_urls" in advice_for("No module named 'acme_internal'")
-    assert "recipe.python" in advice_for("No module named 'imp'") and advice_for("AssertionError") == ""
+
+
+def test_the_advice_for_a_module_of_an_older_python_is_to_choose_that_python():
+    assert "recipe.python" in advice_for("No module named 'imp'")
+
+
+def test_another_error_gets_no_advice():
+    assert advice_for("AssertionError") == ""

@@ -1,8 +1,7 @@
 import pytest
 
 from swe_flywheel.environments.guest.rules.paths import is_leftover, is_test
-from swe_flywheel.environments.roles.path_kinds import is_source, runnable_tests
-from tests.repositories import tree
+from swe_flywheel.environments.roles.path_kinds import is_source
 
 
 @pytest.mark.parametrize("path", ["pkg/latest.py", "pkg/contest/a.py", "pkg/testing.py", "pkg/testing/a.py"])
@@ -38,12 +37,3 @@ def test_build_output_backups_and_logins_are_leftovers(path):
 )
 def test_source_that_only_looks_like_a_leftover(path):
     assert not is_leftover(path)
-
-
-def test_only_the_configured_test_paths_are_run():
-    files = dict.fromkeys(["tests/test_a.py", "tests/util.py", "other/test_b.py"], "")
-    assert runnable_tests(tree(files | {"tox.ini": "[pytest]\ntestpaths = tests\n"})) == ["tests/test_a.py"]
-
-
-def test_a_script_that_is_named_like_a_test_is_not_run():
-    assert runnable_tests(tree({"tests/test_a.py": "", "scripts/test_b.py": ""})) == ["tests/test_a.py"]

@@ -1,0 +1,40 @@
+import pytest
+
+from swe_flywheel.environments.runners.project_command import own_command
+from tests.environments.projects import BASE, TEST
+from tests.repositories import tree
+
+
+@pytest.mark.parametrize(
+    ("files", "options", "paths"),
+    [
+        ({"tox.ini": "[testenv]\ndeps =\n  pytest\ncommands = pytest -m fast {posargs:tests}\n"}, [], []),
+        (
+            {"Makefile": "test:\n\tpython -m pytest --doctest-modules pkg \\\n tests\n"},
+            ["--doctest-modules"],
+            ["pkg", "tests"],
+        ),
+        ({"noxfile.py": 'session.run("pytest", "--doctest-modules", "pkg")'}, ["--doctest-modules"], ["pkg"]),
+        (
+            {".github/workflows/ci.yml": "- run: python -m doctest README.rst"},
+            ["--doctest-glob=README.rst"],
+            ["README.rst", "."],
+        ),
+        (
+            {"tox.ini": '[testenv]\ncommands = pytest --doctest-glob="*.md" -m ""'},
+            ["--doctest-glob=*.md", "-m", ""],
+            ["."],
+        ),
+        ({"noxfile.py": 'session.run(\n  "pytest",\n  "--doctest-modules",\n)'}, ["--doctest-modules"], ["."]),
+        (
+            {"Makefile": "PKG = pkg\nt:\n\tpip install . && $(PYTEST) --doctest-modules $(PKG)"},
+            ["--doctest-modules"],
+            ["pkg"],
+        ),
+        ({"Makefile": "t:\n\tpython -m doctest pkg/*.py"}, ["--doctest-modules"], ["pkg/__init__.py", "."]),
+        ({"docs/test_docs.py": TEST}, [], ["."]),
+        ({"docs/test_docs.py": TEST, "pytest.ini": "[pytest]\ntestpaths = tests\n"}, [], []),
+    ],
+)
+def test_the_projects_own_command_is_read(files, options, paths):
+    assert own_command(tree(BASE | files)) == (options, paths)
