@@ -103,7 +103,7 @@ def _check_gold_run(home: Home, environment: Environment, gold: Tree, run: Suite
 
 def over_limit(reason: RejectionReason, run: SuiteRun) -> Rejected:
     """Make the rejection for a run that exceeded a limit. It is tried again if a busy machine may be the cause."""
-    detail = f"the cap on {run.exceeded}; see the [sandbox] settings"
+    detail = f"they exceeded the {run.exceeded} limit; see the [sandbox] settings"
     return Rejected(reason, detail, lasting=run.exceeded not in MAYBE_LOAD)
 
 

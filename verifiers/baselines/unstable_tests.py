@@ -132,11 +132,6 @@ def _affordable(tests: Sequence[str], run: SuiteRun, seconds: float) -> list[str
     return [test for test, total in zip(tests, totals, strict=True) if total <= seconds]
 
 
-def module_of(test: str) -> str:
-    """Return the test's file. Use `TestId.path` instead."""
-    return TestId(test).path
-
-
 def fails_unaided(test: str, rounds: Sequence[set[str]]) -> bool:
     """Tell whether a test failed in some round for a reason other than its own earlier run.
 

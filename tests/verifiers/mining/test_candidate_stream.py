@@ -48,9 +48,8 @@ def test_a_function_is_written_again_from_its_docstring(tmp_path, built_home):
     start = starting_tree(built_home, case.task)
     assert start["words.py"].data.endswith(b'upper case."""\n    raise NotImplementedError\n')
     rewrite = {"words.py": ("raise NotImplementedError", "return ''.join(word[0].upper() for word in name.split())")}
-    assert Grader(built_home, case).grade(patch_of(start, rewrite)).verdict == "pass" and verdicts(
-        built_home, case
-    ) == ("pass", "fail")
+    assert Grader(built_home, case).grade(patch_of(start, rewrite)).verdict == "pass"
+    assert verdicts(built_home, case) == ("pass", "fail")
 
 
 def test_a_merged_pull_request_is_one_task(tmp_path, built_home):
