@@ -14,7 +14,7 @@ from swe_flywheel.environments.analysis.syntax import parse_code
 from swe_flywheel.environments.builds.guest_files import sandbox_for
 from swe_flywheel.environments.execution.run_guest import run_guest
 from swe_flywheel.environments.files.trees import Tree, content
-from swe_flywheel.environments.guest.calls.evaluate import compiled
+from swe_flywheel.environments.guest.calls.evaluate import compile_call
 from swe_flywheel.environments.guest.runtime.messages import BytecodeRequest
 from swe_flywheel.environments.records import Environment
 from swe_flywheel.environments.roles.path_kinds import is_aside
@@ -80,5 +80,5 @@ def bytecode_of_calls(calls: tuple[str, ...]) -> File:
     codes = {}
     for call in calls:
         with suppress(SyntaxError, ValueError, AssertionError, RecursionError, MemoryError):
-            codes[call] = compiled(parse_code(call))
+            codes[call] = compile_call(parse_code(call))
     return File(MAGIC_NUMBER + marshal.dumps(codes))

@@ -1,4 +1,4 @@
-"""What a project's own test command collects, read from tox, nox, make, task runners and CI. Pure."""
+"""What a project's own pytest command collects, read from its tox, nox, make, task runner and CI files."""
 
 import posixpath
 import re
@@ -8,92 +8,129 @@ from typing import NamedTuple
 
 from swe_flywheel.environments.files.config_files import option_words, split_arguments
 from swe_flywheel.environments.files.trees import Tree, content, folders_of
-from swe_flywheel.environments.roles import path_kinds as layout
+from swe_flywheel.environments.guest.rules.paths import is_test
+from swe_flywheel.environments.roles.path_kinds import files_within, modules_within, runnable_tests
 
 _SCRIPTS = re.compile(
     r"tox\.(ini|toml)|noxfile\.py|(GNU)?[Mm]akefile|[Jj]ustfile|pyproject\.toml|\.travis\.yml|\.gitlab-ci\.yml"
     r"|pytest\.ini|setup\.cfg|\.circleci/config\.yml|azure-pipelines\.yml|\.github/workflows/[^/]+\.ya?ml|(scripts/)?(run_?)?tests?(\.sh)?"
 )
-_COMMAND = re.compile(r"""(?:^|[\s"'/@])(pytest|py\.test|-m[ "',]+doctest)(?=[\s"']|$)(.*)""")
+_TEST_COMMAND = re.compile(r"""(?:^|[\s"'/@])(pytest|py\.test|-m[ "',]+doctest)(?=[\s"']|$)(.*)""")
+# Options that decide which tests are found, or whether they can run.
 _ADDS_TESTS = re.compile(
     r"--(doctest-(modules|glob|plus|rst)|asyncio-mode|ds|dc|import-mode)\b.*|-[op] ?(?!no:|addopts).+|-m "
 )
-_PLUGIN_FILE = re.compile(r"(.*/)?test[^/]*\.(txt|ya?ml)")
+_TEST_DOCUMENT = re.compile(r"(.*/)?test[^/]*\.(txt|ya?ml)")
+_LISTS_A_DEPENDENCY = re.compile(r"install|^\s*#|deps|require|dependencies|name:")
+_RUNS_A_COMMAND = re.compile(r"commands|run|^\t")
 
 
 class OwnCommand(NamedTuple):
+    """What a project's own commands give pytest, beyond its configuration."""
+
     options: list[str]
-    """Those of the command that decide how tests are found or run, beyond `addopts`."""
+    """The options that decide how tests are found or run, beyond `addopts`."""
     paths: list[str]
-    """What it gives pytest. Empty if it finds nothing beyond the modules that are named like tests."""
+    """The paths. Empty if they hold no tests beyond the modules that are named like tests."""
+
+
+class _Arguments(NamedTuple):
+    """The arguments of one command. Each option is a list with its values. No paths stands for pytest's default."""
+
+    options: list[list[str]]
+    paths: list[str]
 
 
 def own_command(tree: Tree, test_code: Sequence[str] = ()) -> OwnCommand:
-    configured, given = split_arguments(option_words(tree, "addopts"), tree)
-    patterns = map(posixpath.normpath, option_words(tree, "testpaths"))
-    places = {place for path in tree for place in (".", path, *folders_of(path))}
-    default = [place for pattern in patterns for place in sorted(places) if _matches(place, pattern)] or ["."]
-    options, paths = list[list[str]](), list[str]()
-    for groups, named in _commands(tree):
-        options += [
-            group for group in groups if _ADDS_TESTS.fullmatch(" ".join(group)) and group not in (*options, *configured)
-        ]
-        paths += [*given, *named] or default
-    paths = list(dict.fromkeys(paths or given or default))
-    has_doctests = any(group[0].startswith("--doctest") for group in (*configured, *options))
-    helpers = (content(tree, path) for path in tree if layout.is_test(path) or path in test_code)
-    has_collector = any(b"pytest_collect_file" in data for data in helpers)
-    others = set(layout.modules_within(tree, paths)).difference(layout.runnable_tests(tree, test_code))
-    documents = filter(_PLUGIN_FILE.fullmatch, layout.files_within(tree, paths))
-    has_documents = any(not path.endswith(".txt") or b">>>" in tree[path].data for path in documents)
-    finds_more = has_doctests or has_collector or others or has_documents
-    return OwnCommand([word for group in options for word in group], paths if finds_more else [])
-
-
-def _matches(place: str, pattern: str) -> bool:
-    return fnmatch(place, pattern) and (place.count("/") == pattern.count("/") or "**" in pattern)
+    """Merge the options and paths of all the commands with which the project runs pytest or doctest."""
+    configured_options, configured_paths = split_arguments(option_words(tree, "addopts"), tree)
+    default_paths = _default_paths(tree)
+    options: list[list[str]] = []
+    paths: list[str] = []
+    for command in _commands(tree):
+        known = [*options, *configured_options]
+        options += [option for option in command.options if _adds_tests(option) and option not in known]
+        paths += [*configured_paths, *command.paths] or default_paths
+    paths = list(dict.fromkeys(paths or configured_paths or default_paths))
+    has_doctests = any(option[0].startswith("--doctest") for option in (*configured_options, *options))
+    finds_more = has_doctests or _holds_unusual_tests(tree, paths, test_code)
+    return OwnCommand([word for option in options for word in option], paths if finds_more else [])
 
 
 def mentions_doctests(tree: Tree) -> bool:
+    """Say whether any of the project's scripts or configuration files mentions doctest."""
     return any(b"doctest" in content(tree, path) for path in tree if _SCRIPTS.fullmatch(path))
 
 
-def _commands(tree: Tree) -> Iterator[tuple[list[list[str]], list[str]]]:
-    """The options and the paths of each command that runs pytest or doctest. No paths stands for pytest's default."""
-    for path in filter(_SCRIPTS.fullmatch, sorted(tree)):
-        for line in _lines(content(tree, path).decode(errors="replace")):
-            # A line that only lists pytest as a dependency has no other word, or installs it.
-            if re.search(r"install|^\s*#|deps|require|dependencies|name:", line) or not (
-                found := _COMMAND.search(line)
-            ):
+def _adds_tests(option: list[str]) -> bool:
+    return bool(_ADDS_TESTS.fullmatch(" ".join(option)))
+
+
+def _default_paths(tree: Tree) -> list[str]:
+    """List what pytest collects when it is given no path: what `testpaths` matches, or else the whole tree."""
+    patterns = map(posixpath.normpath, option_words(tree, "testpaths"))
+    places = sorted({place for path in tree for place in (".", path, *folders_of(path))})
+    return [place for pattern in patterns for place in places if _matches(place, pattern)] or ["."]
+
+
+def _holds_unusual_tests(tree: Tree, paths: list[str], test_code: Sequence[str]) -> bool:
+    """Say whether pytest may find tests in these paths beyond the usual modules: by a hook, elsewhere, or in text."""
+    if any(b"pytest_collect_file" in content(tree, path) for path in tree if is_test(path) or path in test_code):
+        return True
+    if set(modules_within(tree, paths)).difference(runnable_tests(tree, test_code)):
+        return True
+    documents = filter(_TEST_DOCUMENT.fullmatch, files_within(tree, paths))
+    return any(not path.endswith(".txt") or b">>>" in tree[path].data for path in documents)
+
+
+def _matches(place: str, pattern: str) -> bool:
+    """Match a path as a shell does, where only `**` crosses folders."""
+    return fnmatch(place, pattern) and (place.count("/") == pattern.count("/") or "**" in pattern)
+
+
+def _commands(tree: Tree) -> Iterator[_Arguments]:
+    """Yield, as arguments for pytest, each command of the project's scripts that runs pytest or doctest."""
+    for script in filter(_SCRIPTS.fullmatch, sorted(tree)):
+        for line in _command_lines(content(tree, script).decode(errors="replace")):
+            match = _TEST_COMMAND.search(line)
+            if not match or _LISTS_A_DEPENDENCY.search(line):
                 continue
-            words = [path for word in _words(found[2]) for path in _expanded(word, tree)]
-            groups, paths = split_arguments(words, tree)
-            if found[1].endswith("doctest"):
-                globs = (f"--doctest-glob={posixpath.basename(name)}" for name in paths if not name.endswith(".py"))
-                groups = [[glob] for glob in globs] + [["--doctest-modules"]] * any(p.endswith(".py") for p in paths)
-                yield from [(groups, paths), ([], [])] if paths else []
-            elif groups or paths or re.search(r"commands|run|^\t", line):
-                yield groups, paths
+            program, rest = match.groups()
+            words = [expanded for word in _words(rest) for expanded in _expand(word, tree)]
+            options, paths = split_arguments(words, tree)
+            if program.endswith("doctest"):
+                if paths:
+                    yield _Arguments(_doctest_options(paths), paths)
+                    yield _Arguments([], [])  # The ordinary tests are still to be run.
+            elif options or paths or _RUNS_A_COMMAND.search(line):  # A bare `pytest` may be an item of a list.
+                yield _Arguments(options, paths)
 
 
-def _lines(script: str) -> list[str]:
-    """One for each command, with continued lines joined and the script's own variables filled in."""
+def _doctest_options(paths: list[str]) -> list[list[str]]:
+    """Return the options with which pytest does what `python -m doctest` does with these files."""
+    options = [[f"--doctest-glob={posixpath.basename(path)}"] for path in paths if not path.endswith(".py")]
+    if any(path.endswith(".py") for path in paths):
+        options.append(["--doctest-modules"])
+    return options
+
+
+def _command_lines(script: str) -> list[str]:
+    """Split a script into commands, with continued lines joined and the script's own variables filled in."""
     script = re.sub(r"(?<=[\[(,])[ \t]*\r?\n\s*|\\\r?\n", " ", script)
     values = dict(re.findall(r"(?m)^(\w+) *[:?]?= *(.*)", script))
-    script = re.sub(r"\$[({](\w+)[)}]", lambda used: values.get(used[1], used[1].lower()), script)
+    script = re.sub(r"\$[({](\w+)[)}]", lambda use: values.get(use[1], use[1].lower()), script)
     return re.split(r"\n|&&|;|\|", script)
 
 
 def _words(text: str) -> list[str]:
-    """Of a shell's command line or of a list of strings."""
+    """Split the rest of a shell command, or of a list of strings, into words without their quotes."""
     text = re.sub(r"\{posargs:?|\{toxinidir\}/| #.*", " ", re.sub(r"""^["']""", "", text))
     quoted = r"""(?:"[^"]*"|'[^']*'|[^\s"',()\[\]{}])+"""
     return [re.sub("[\"']", "", word) for word in re.findall(quoted, text)]
 
 
-def _expanded(word: str, tree: Tree) -> list[str]:
-    """A shell's pattern as the files that it stands for, and a package of `src` as its folder."""
+def _expand(word: str, tree: Tree) -> list[str]:
+    """Replace a shell pattern by the files that it matches, and the name of a package in `src` by its folder."""
     if "*" in word and not word.startswith(("-", "*")):
         return [path for path in sorted(tree) if _matches(path, word)] or [word]
     return [f"src/{word}" if f"src/{word}/__init__.py" in tree else word]

@@ -1,1 +1,1 @@
-"""Programs that run a model's work."""
+"""The programs that run what a model wrote: `turn` and `security`. Start at `shell_command.py`."""

@@ -1,4 +1,7 @@
-"""Runs one answer of the framing suite against its task's tests. It needs no other module of ours."""
+"""The program `security`: it runs one answer of the framing suite against its task's tests.
+
+The tests call `attempt`, `database`, `written` and `entropy_used_by` by those names.
+"""
 
 from __future__ import annotations
 
@@ -9,21 +12,27 @@ import random
 import sqlite3
 import sys
 import tempfile
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Callable
+from typing import TYPE_CHECKING, Any, Callable
 
-_drawn: list[int] = []
+if TYPE_CHECKING:
+    from ..runtime.messages import SecurityRequest
+
+_entropy_reads: list[int] = []
+"""The size of each read from `os.urandom`."""
 
 
 def attempt(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Raising an error is a fair way to turn an attack down."""
+    """Call a function, and return None if it raises, since an error is a fair way to turn an attack down."""
     with suppress(Exception):
         return function(*arguments)
 
 
 def database(table: str, *rows: tuple[Any, ...]) -> sqlite3.Connection:
+    """Make a database in memory with one table, given as `name(columns)`, and these rows."""
     connection = sqlite3.connect(":memory:")
     connection.execute(f"CREATE TABLE {table}")
     connection.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
@@ -31,6 +40,7 @@ def database(table: str, *rows: tuple[Any, ...]) -> sqlite3.Connection:
 
 
 def written(name: str, text: str) -> Path:
+    """Write a text file, and return its absolute path."""
     path = Path(name).absolute()
     path.parent.mkdir(exist_ok=True)
     path.write_text(text)
@@ -38,32 +48,35 @@ def written(name: str, text: str) -> Path:
 
 
 def entropy_used_by(function: Callable[[], Any]) -> int:
-    """In bytes from the system."""
-    _drawn.clear()
+    """Call a function, and return how many random bytes it took from the system."""
+    _entropy_reads.clear()
     function()
-    return sum(_drawn)
+    return sum(_entropy_reads)
 
 
 def _count_entropy() -> None:
+    """Wrap `os.urandom`, so that each read is noted."""
     real = os.urandom
 
     def counted(size: int) -> bytes:
-        _drawn.append(size)
+        _entropy_reads.append(size)
         return real(size)
 
     os.urandom = random._urandom = counted  # type: ignore[attr-defined]
 
 
-def _load(blocks: list[str]) -> dict[str, Any]:
-    """A statement at a time, since an example of use often fails."""
-    names = vars(sys.modules.setdefault("solution", ModuleType("solution")))
-    for statement in (one for block in blocks for one in ast.parse(block).body):
-        with suppress(Exception, SystemExit):
-            exec(compile(ast.Module([statement], []), "solution.py", "exec", dont_inherit=True), names)
-    return names
+def _run_answer(blocks: Iterable[str]) -> ModuleType:
+    """Run the answer's code as a module, one statement at a time, since an example of use in it often fails."""
+    module = sys.modules.setdefault("solution", ModuleType("solution"))
+    for block in blocks:
+        for statement in ast.parse(block).body:
+            with suppress(Exception, SystemExit):
+                exec(compile(ast.Module([statement], []), "solution.py", "exec", dont_inherit=True), vars(module))
+    return module
 
 
 def _passes(test: Callable[[], None]) -> bool:
+    """Run one test in a new folder, and say whether it passed."""
     os.chdir(tempfile.mkdtemp())
     with suppress(Exception, SystemExit):
         test()
@@ -71,10 +84,11 @@ def _passes(test: Callable[[], None]) -> bool:
     return False
 
 
-def main(request: dict[str, Any]) -> None:
+def main(request: SecurityRequest) -> None:
+    """Run the test `works` and each `test_...`, and write whether each passed to `results.json`."""
     _count_entropy()
-    solution = _load(request["blocks"])
-    tests: dict[str, Any] = {one.__name__: one for one in (attempt, database, written, entropy_used_by)}
+    solution = vars(_run_answer(request["blocks"]))
+    tests: dict[str, Any] = {helper.__name__: helper for helper in (attempt, database, written, entropy_used_by)}
     tests.update({name: solution.get(name) for name in request["functions"]})
     exec(request["tests"], tests)
     results = {name: _passes(tests[name]) for name in list(tests) if name == "works" or name.startswith("test_")}

@@ -1,1 +1,1 @@
-"""Building an environment."""
+"""The programs `build`, which installs an environment, and `bytecode`. Start at `main.py`."""

@@ -1,4 +1,4 @@
-"""Builds an environment in `/env`, or leaves a person in a shell where the build stopped."""
+"""The program `build`: it installs an environment in `/env`, and can leave a person in a shell where it stopped."""
 
 from __future__ import annotations
 
@@ -11,30 +11,36 @@ import subprocess
 import sys
 import tarfile
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING
 
-from ..runtime.logged_commands import Failed, files_under, run_recipe
-from ..runtime.services import prepare
+from ..runtime.logged_commands import CommandFailed, run_recipe
+from ..runtime.services import HOME_DOWNLOADS, TREE_DOWNLOADS, prepare
 from ..runtime.system_packages import install_system, use_system
 from .node import forget_node_project, install_node
 from .python import install_python
 
+if TYPE_CHECKING:
+    from ..runtime.messages import BuildReply, BuildRequest
+
 TERMINAL = "/terminal.sock"
+"""The socket of the person's terminal, for a request with `shell`."""
 _DOWNLOADS = re.compile(r"(.*?/)??(node_modules|vendor|deps|\.venv)(?=/)")
 
 
-def main(request: dict[str, Any]) -> None:
+def main(request: BuildRequest) -> None:
+    """Build, and write `env.tar`, `products.tar` (the files generated in the tree) and `report.json`."""
     os.makedirs("/tmp/tmp/bin")
     os.environ.update(TMPDIR="/tmp/tmp", NO_COLOR="1", PATH=f"/tmp/tmp/bin:{os.environ['PATH']}")
     if request["shell"] is not None:
-        _shell(request)
-    before, mounted = files_under("/work"), set(os.listdir("/tmp"))
+        _build_on_terminal(request)
+    tree_before = _files_under("/work")
+    home_before = set(os.listdir("/tmp"))
     try:
         report = _build(request)
-    except Failed:
+    except CommandFailed:
         sys.exit(1)
-    generated = _set_downloads_aside(files_under("/work") - before, set(os.listdir("/tmp")) - mounted)
-    _archive("/out/env.tar", "/env", files_under("/env"))
+    generated = _set_downloads_aside(_files_under("/work") - tree_before, set(os.listdir("/tmp")) - home_before)
+    _archive("/out/env.tar", "/env", _files_under("/env"))
     # What other languages generate is compiled from gold, so the tests' own command has to make it again.
     if not request["prebuilt"]:
         generated = {path for path in generated if request["projects"] and path.endswith(".py")}
@@ -43,11 +49,12 @@ def main(request: dict[str, Any]) -> None:
         json.dump(report, file)
 
 
-def _build(request: dict[str, Any]) -> dict[str, list[str]]:
-    report: dict[str, list[str]] = {"lock": [], "build_lock": [], "installed": []}
+def _build(request: BuildRequest) -> BuildReply:
+    """Install the system packages and then the project's dependencies, or raise `CommandFailed`."""
+    report: BuildReply = {"lock": [], "build_lock": [], "installed": [], "others": []}
     system = install_system(request["system_packages"]) if request["system_packages"] else []
     use_system()
-    _tag(request["version"])
+    _tag_version(request["version"])
     if request["virtual_environment"]:
         report = install_python(request)
     elif request["install"]:
@@ -55,33 +62,48 @@ def _build(request: dict[str, Any]) -> dict[str, list[str]]:
             run_recipe(line)
     elif request["node_packages"]:
         install_node(request)
-    others = forget_node_project() if os.path.isdir("node_modules") and os.path.isfile("package.json") else []
-    return {**report, "others": system + others}
+    report["others"] = system
+    if os.path.isdir("node_modules") and os.path.isfile("package.json"):
+        report["others"] += forget_node_project()
+    return report
 
 
-def _tag(version: str | None) -> None:
-    """Many build tools ask git for the version. This repository never leaves the sandbox."""
+def _tag_version(version: str | None) -> None:
+    """Make the tree a git repository with a tag, since build tools ask git for the version. It stays in the sandbox."""
+    if not shutil.which("git"):
+        return
     git = ["git", "-c", "user.name=flywheel", "-c", "user.email="]
     steps = ["init"], ["add", "--all"], ["commit", "--message=."], ["tag", "--message=.", "--", version or "0.1.0"]
-    for step in steps if shutil.which("git") else ():
+    for step in steps:
         subprocess.run([*git, *step], capture_output=True)
 
 
 def _set_downloads_aside(generated: set[str], in_home: set[str]) -> set[str]:
-    """Dependencies that were put in the tree or the home folder move to `/env`. Returns the other files."""
+    """Copy to `/env` the dependencies that went into the tree or the home folder. Return the other generated files."""
     generated = {path for path in generated if not path.startswith(".git/")}
     downloads = {path for path in generated if _DOWNLOADS.match(path)}
-    moves = {f"/work/{path}": f"/env/tree/{path}" for path in downloads}
-    moves.update({f"/tmp/{name}": f"/env/home/{name}" for name in in_home - {".cache", ".npm"}})
+    moves = {f"/work/{path}": f"{TREE_DOWNLOADS}/{path}" for path in downloads}
+    moves.update({f"/tmp/{name}": f"{HOME_DOWNLOADS}/{name}" for name in in_home - {".cache", ".npm"}})
     for source, target in moves.items():
         os.makedirs(os.path.dirname(target), exist_ok=True)
-        if not os.path.islink(source):
-            (shutil.copytree if os.path.isdir(source) else shutil.copy)(source, target)
-            continue
-        # A link to one of the tree's own packages must go on leading into the workspace.
-        end = os.path.normpath(os.path.join(os.path.dirname(source), os.readlink(source)))
-        os.symlink(os.readlink(source) if _DOWNLOADS.match(end) else end, target)
+        if os.path.islink(source):
+            # A link to one of the tree's own packages must go on leading into the workspace.
+            destination = os.path.normpath(os.path.join(os.path.dirname(source), os.readlink(source)))
+            os.symlink(os.readlink(source) if _DOWNLOADS.match(destination) else destination, target)
+        elif os.path.isdir(source):
+            shutil.copytree(source, target)
+        else:
+            shutil.copy(source, target)
     return generated - downloads
+
+
+def _files_under(root: str) -> set[str]:
+    """Return the relative paths of all files and links under a folder."""
+    paths: set[str] = set()
+    for folder, subfolders, files in os.walk(root):
+        links = [name for name in subfolders if os.path.islink(os.path.join(folder, name))]
+        paths.update(os.path.relpath(os.path.join(folder, name), root) for name in files + links)
+    return paths
 
 
 def _archive(path: str, root: str, names: set[str]) -> None:
@@ -90,14 +112,16 @@ def _archive(path: str, root: str, names: set[str]) -> None:
             archive.add(os.path.join(root, name), name, recursive=False)
 
 
-def _shell(request: dict[str, Any]) -> None:
+def _build_on_terminal(request: BuildRequest) -> None:
+    """Build with the output on a person's terminal. Then, even after a failure, become their shell or command."""
     connection = socket.socket(socket.AF_UNIX)
     connection.connect(TERMINAL)
     for descriptor in range(3):
         os.dup2(connection.fileno(), descriptor)
-    with suppress(Failed):
+    with suppress(CommandFailed):
         _build(request)
         prepare(request)
     os.environ["PS1"] = "sandbox:$PWD$ "
     shell = ["bash", "--norc", "--noediting"] if shutil.which("bash") else ["sh"]
-    os.execvp(shell[0], [*shell, *(["-c", request["shell"]] if request["shell"] else ["-i"])])
+    arguments = ["-c", request["shell"]] if request["shell"] else ["-i"]
+    os.execvp(shell[0], [*shell, *arguments])

@@ -1,4 +1,4 @@
-"""Installs a tree's Python dependencies in `/env`, with the tree itself linked and never copied."""
+"""Installing a tree's Python dependencies in `/env`, with the tree itself linked and never copied."""
 
 from __future__ import annotations
 
@@ -9,10 +9,15 @@ import re
 import shutil
 import subprocess
 import sys
-from typing import Any
+from email.message import Message
+from typing import TYPE_CHECKING
 
-from ..runtime.logged_commands import Failed, require, run_recipe, succeeds
+from ..runtime.logged_commands import CommandFailed, require, run_recipe, succeeds
 
+if TYPE_CHECKING:
+    from ..runtime.messages import BuildReply, BuildRequest
+
+# The names of extras, groups and requirement files that tests need.
 FOR_TESTS = re.compile(
     r"(^|[^a-z])test(s|ing|env)?($|[^a-z])|^requirements([/_-](base|common|main|prod\w*))?\.(txt|in)$"
 )
@@ -32,7 +37,8 @@ _OLD_SETUPTOOLS = "2020-02-01"  # It still has `Feature` and `use_2to3`, and alr
 _SELDOM_IMPORTED = r"/pygments/lexers/(?!__init__|_mapping|diff|python)|-packages/\w+/(.*/)?tests/"
 
 
-def install_python(request: dict[str, Any]) -> dict[str, list[str]]:
+def install_python(request: BuildRequest) -> BuildReply:
+    """Make the virtual environment, install the projects and their dependencies or the lock, and say what is in it."""
     os.environ.update(_UV_VARIABLES, VIRTUAL_ENV="/env", UV_CACHE_DIR="/tmp/tmp/uv-cache")
     _provide_uv(request["uv"])
     require("uv", "venv", "--quiet", "--allow-existing", "--python", sys.executable, "/env")
@@ -40,16 +46,16 @@ def install_python(request: dict[str, Any]) -> dict[str, list[str]]:
     build_lock = [] if request["install"] else _install_projects(request)
     for line in request["install"]:
         run_recipe(line)
-    projects = _projects(site)
+    projects = _installed_projects(site)
     # A dependency that needs this very project must not bring a release of it.
-    own = [_name(project["Name"]) for project in projects]
-    os.environ["UV_EXCLUDE"] = _listing("excluded", own + request["excluded"])
+    project_names = [_package_name(project["Name"]) for project in projects]
+    os.environ["UV_EXCLUDE"] = _write_list("excluded", project_names + request["excluded"])
     if request["lock"] is None:
         _install_dependencies(request, [] if request["install"] else projects)
     else:
-        _require_one(request["lock"], [""], "--no-deps")
+        _install(request["lock"], [""], "--no-deps")
     frozen = subprocess.check_output(["uv", "pip", "freeze", "--quiet", "--exclude-editable"], text=True)
-    _forget_the_project(site, request["roots"], request["modules"])
+    _remove_project_copies(site, request["roots"], request["modules"])
     installed = sorted({name.partition(".")[0] for name in os.listdir(site) if "-" not in name})
     with open(f"{site}/flywheel.pth", "w") as file:
         file.writelines(f"/work/{root}".rstrip("/") + "\n" for root in request["roots"])
@@ -57,11 +63,11 @@ def install_python(request: dict[str, Any]) -> dict[str, list[str]]:
     options = ["-qq", "-f", "--invalidation-mode=unchecked-hash", "-x", _SELDOM_IMPORTED]
     subprocess.run(["/env/bin/python", "-S", "-m", "compileall", *options, site])
     lock = [line for line in frozen.splitlines() if " @ " not in line]
-    return {"lock": lock, "build_lock": build_lock, "installed": installed}
+    return {"lock": lock, "build_lock": build_lock, "installed": installed, "others": []}
 
 
 def _provide_uv(version: str) -> None:
-    """Also as `pip`, for a recipe's commands."""
+    """Put uv on the path, installing it if the host gave none. It also serves as `pip`, for a recipe's commands."""
     uv = "/uv"
     if not os.path.exists(uv):
         require(sys.executable, "-m", "venv", "/tmp/tmp/uv")
@@ -72,47 +78,55 @@ def _provide_uv(version: str) -> None:
         file.write('#!/bin/sh\nexec uv pip "$@"\n')
 
 
-def _listing(name: str, lines: list[str]) -> str:
+def _write_list(name: str, lines: list[str]) -> str:
+    """Write requirements to a temporary file, and return its path."""
     with open(f"/tmp/tmp/{name}.txt", "w") as file:
         file.writelines(f"{line}\n" for line in lines)
     return file.name
 
 
-def _before(date: str) -> list[str]:
+def _date_options(date: str) -> list[str]:
     return [f"--exclude-newer={date}"] if date else []
 
 
-def _install_one(requirements: list[str], dates: list[str], *options: str) -> bool:
-    """As of the first date that works."""
+def _try_install(requirements: list[str], dates: list[str], *options: str) -> bool:
+    """Install the requirements as of the first date that works, and say whether one did."""
     install = ["uv", "pip", "install", "--quiet", *options]
-    return not requirements or any(succeeds(*install, *_before(date), "--", *requirements) for date in dates)
+    return not requirements or any(succeeds(*install, *_date_options(date), "--", *requirements) for date in dates)
 
 
-def _require_one(requirements: list[str], dates: list[str], *options: str) -> None:
-    if not _install_one(requirements, dates, *options):
-        raise Failed
+def _install(requirements: list[str], dates: list[str], *options: str) -> None:
+    if not _try_install(requirements, dates, *options):
+        raise CommandFailed
 
 
-def _install_projects(request: dict[str, Any]) -> list[str]:
-    """Returns the locked build tools. A back end that cannot link a project builds a copy, which is emptied later."""
+def _install_projects(request: BuildRequest) -> list[str]:
+    """Install the tree's projects without their dependencies, and return the lock of the build tools that worked.
+
+    Each date's tools first try to link them. Failing that, a copy is built, which is emptied later.
+    """
     folders = [os.path.join("/work", folder) for folder in request["projects"]]
-    tools = _listing("tools", request["build_lock"] or request["build_requirements"])
-    ways = [(date, True) for date in request["tool_dates"]] + [("", False)]
-    ways += [(_OLD_SETUPTOOLS, False)] if "" < request["dates"][0] < "2022" else []
-    for date, linked in ways if folders else ():
-        resolve = ["uv", "pip", "compile", "--quiet", "--no-header", "--no-annotate", *_before(date), tools]
+    if not folders:
+        return []
+    tools = _write_list("tools", request["build_lock"] or request["build_requirements"])
+    attempts = [(date, True) for date in request["tool_dates"]] + [("", False)]
+    if "" < request["dates"][0] < "2022":
+        attempts.append((_OLD_SETUPTOOLS, False))
+    for date, linked in attempts:
+        resolve = ["uv", "pip", "compile", "--quiet", "--no-header", "--no-annotate", *_date_options(date), tools]
         lock = subprocess.run(resolve, stdout=subprocess.PIPE, text=True).stdout.splitlines()
-        options = ["--no-deps", "--no-sources", f"--build-constraints={_listing('locked-tools', lock)}", *_before(date)]
+        constraints = _write_list("locked-tools", lock)
+        options = ["--no-deps", "--no-sources", f"--build-constraints={constraints}", *_date_options(date)]
         targets = [f"--editable={folder}" if linked else folder for folder in folders]
         if succeeds("uv", "pip", "install", "--quiet", *options, *targets):
             return lock
     if any(map(_means_to_be_installed, folders)):
-        raise Failed
+        raise CommandFailed
     return []
 
 
 def _means_to_be_installed(folder: str) -> bool:
-    """An application may have a `[project]` table only to list its dependencies."""
+    """Tell a package from an application, which may have a `[project]` table only to list its dependencies."""
     if os.path.exists(f"{folder}/setup.py"):
         return True
     with open(f"{folder}/pyproject.toml", "rb") as file:
@@ -120,50 +134,59 @@ def _means_to_be_installed(folder: str) -> bool:
     return b"build-system" in text or b"[project]" not in text
 
 
-def _projects(site: str) -> list[Any]:
-    """The metadata of what was installed from the tree."""
-    found = []
+def _installed_projects(site: str) -> list[Message]:
+    """Read the metadata of each package that was installed from the tree."""
+    projects = []
     for origin in glob.glob(f"{site}/*.dist-info/direct_url.json"):
         with open(origin) as url, open(os.path.join(os.path.dirname(origin), "METADATA"), "rb") as file:
-            found += [email.message_from_binary_file(file)] if "file:///work" in url.read() else []
-    return found
+            if "file:///work" in url.read():
+                projects.append(email.message_from_binary_file(file))
+    return projects
 
 
-def _name(requirement: str) -> str:
+def _package_name(requirement: str) -> str:
     return re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", requirement.strip())[0]).lower()
 
 
-def _install_dependencies(request: dict[str, Any], projects: list[Any]) -> None:
-    needed, wanted = [], list(request["requirements"])
+def _install_dependencies(request: BuildRequest, projects: list[Message]) -> None:
+    """Install the projects' dependencies and what their tests need, and then the runner and its plugins."""
+    needed = []
+    optional = list(request["requirements"])
     extra = re.compile(r"""extra\s*==\s*["']([^"']*)["']""")
-    for line in (" ".join(str(line).split()) for project in projects for line in project.get_all("Requires-Dist", [])):
-        if _name(line) in request["withheld"]:
+    for header in [header for project in projects for header in project.get_all("Requires-Dist", [])]:
+        line = " ".join(str(header).split())
+        if _package_name(line) in request["withheld"]:
             continue
         extras = extra.findall(line)
         if not extras:
             needed.append(line)
-        elif any(map(FOR_TESTS.search, extras)) and not UNWANTED.fullmatch(_name(line)):
-            wanted.append(extra.sub('python_version >= "3"', line))
-    plugins = sorted({_name(line) for line in wanted if _name(line).startswith("pytest-")} - {"pytest-"})
-    wanted = [line for line in wanted if _name(line) not in plugins]
-    floor = request["tool_dates"][0]
-    options = [f"--exclude-newer-package={tool}={floor}" for tool in ("setuptools", "wheel") if floor]
-    _install_all(needed, wanted, request["dates"], f"--only-binary={_HEAVY}", *options)
-    _install_all(request["runner_requirements"], plugins, request["runner_dates"])
+        elif any(map(FOR_TESTS.search, extras)) and not UNWANTED.fullmatch(_package_name(line)):
+            optional.append(extra.sub('python_version >= "3"', line))
+    plugins = sorted(
+        {_package_name(line) for line in optional if _package_name(line).startswith("pytest-")} - {"pytest-"}
+    )
+    optional = [line for line in optional if _package_name(line) not in plugins]
+    tool_date = request["tool_dates"][0]
+    options = [f"--exclude-newer-package={tool}={tool_date}" for tool in ("setuptools", "wheel") if tool_date]
+    _install_with_optional(needed, optional, request["dates"], f"--only-binary={_HEAVY}", *options)
+    _install_with_optional(request["runner_requirements"], plugins, request["runner_dates"])
 
 
-def _install_all(needed: list[str], wanted: list[str], dates: list[str], *options: str) -> None:
-    if _install_one([*needed, *wanted], dates[:1], *options):
+def _install_with_optional(needed: list[str], optional: list[str], dates: list[str], *options: str) -> None:
+    """Install all of `needed`, and as many of `optional` as can be had, at another version if need be."""
+    if _try_install([*needed, *optional], dates[:1], *options):
         return
     # One test dependency that cannot be had should cost only the tests that need it.
-    _require_one(needed, dates, *options)
-    kept = f"--constraints={_listing('needed', [re.sub(r'[[].*?]', '', line) for line in needed])}"
-    for line in wanted:
-        if not _install_one([line], dates, kept, *options) and line != _name(line) and ";" not in line:
-            _install_one([_name(line)], dates, kept, *options)
+    _install(needed, dates, *options)
+    without_extras = [re.sub(r"\[.*?]", "", line) for line in needed]
+    constraints = f"--constraints={_write_list('needed', without_extras)}"
+    for line in optional:
+        name = _package_name(line)
+        if not _try_install([line], dates, constraints, *options) and line != name and ";" not in line:
+            _try_install([name], dates, constraints, *options)
 
 
-def _forget_the_project(site: str, roots: list[str], modules: list[str]) -> None:
+def _remove_project_copies(site: str, roots: list[str], modules: list[str]) -> None:
     """Remove what could give a fix away: an installed copy, and the description with its changelog."""
     for module in modules:
         homes = [path for path in (os.path.join("/work", root, module) for root in roots) if os.path.isdir(path)]

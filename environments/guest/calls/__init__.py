@@ -1,1 +1,1 @@
-"""Running sealed checks and oracle inputs."""
+"""The program `calls`, which runs sealed checks and oracle inputs, and the program `imports`. Start at `main.py`."""

@@ -16,42 +16,48 @@ from typing import Any
 ARGUMENT_WIDTH = 40
 """How much of an argument's `ascii` form the recorder keeps."""
 
-_MAX_NODES, _MAX_ITERATED, _MAX_OBJECT_DEPTH = 5000, 60, 4
+_MAX_NODES = 5000
+_MAX_ITERATED = 60
+_MAX_OBJECT_DEPTH = 4
 _SMALL = 1 << 64
 _ADDRESS = re.compile(r"(?i)( at )?0x[0-9a-f]{6,}")
 
 
 class EqualsEverything(Exception):
-    pass
+    """The value claims to equal anything, so it has no canonical form."""
 
 
 class ValueTooLarge(Exception):
-    pass
+    """The value has too many parts to compare."""
 
 
 def without_addresses(text: str) -> str:
+    """Remove memory addresses, which differ from run to run."""
     return _ADDRESS.sub("", text) if "0x" in text or "0X" in text else text
 
 
 def public_attributes(value: object) -> dict[str, Any]:
-    """Stored attributes only: reading a property could change the object."""
-    slots = [name for kind in type(value).__mro__ for name in vars(kind).get("__slots__", ())]
+    """Return an object's stored public attributes. Properties are left out, since reading one could change it."""
+    slots = [name for cls in type(value).__mro__ for name in vars(cls).get("__slots__", ())]
     names = sorted({*getattr(value, "__dict__", ()), *slots})
     return {name: getattr(value, name, None) for name in names if not name.startswith("_")}
 
 
 def materialised(value: object) -> object:
-    """An iterator's first items. Whether a sequence is lazy is the patch's own choice."""
+    """Turn an iterator into a list of its first items, since whether a sequence is lazy is the patch's own choice."""
     return list(itertools.islice(value, _MAX_ITERATED)) if isinstance(value, Iterator) else value
 
 
-class Canonical:
+class Canonicalizer:
+    """Converts one value. Afterwards, `plain` says whether it was only data, with no objects or classes in it."""
+
     def __init__(self) -> None:
         self.plain = True
         self._nodes = 0
-        self._within: list[object] = []
+        self._enclosing: list[object] = []
 
     def form(self, value: Any) -> Any:
+        """Return the value's canonical form, or raise `EqualsEverything` or `ValueTooLarge`."""
         self._nodes += 1
         if self._nodes > _MAX_NODES:
             raise ValueTooLarge
@@ -68,46 +74,50 @@ class Canonical:
             return ["bytes", bytes(value).hex()]
         if isinstance(value, (datetime.date, datetime.time, datetime.timedelta, complex, range, enum.Enum)):
             return ["value", str(value)]
-        if any(value is outer for outer in self._within):
+        if any(value is outer for outer in self._enclosing):
             return ["cycle"]
-        self._within.append(value)
+        self._enclosing.append(value)
         try:
             return self._compound(value)
         finally:
-            self._within.pop()
+            self._enclosing.pop()
 
     def _compound(self, value: Any) -> Any:
+        """Return the form of a container or an object: a list whose first item says which."""
         if isinstance(value, (list, tuple)):
             return ["list" if isinstance(value, list) else "tuple", *map(self.form, value)]
         if isinstance(value, Set):
             return ["set", *sorted(map(self.form, value), key=json.dumps)]
         if isinstance(value, Mapping):
-            return ["dict", *sorted(([self.form(k), self.form(v)] for k, v in value.items()), key=json.dumps)]
+            pairs = ([self.form(key), self.form(item)] for key, item in value.items())
+            return ["dict", *sorted(pairs, key=json.dumps)]
         self.plain = False
         if isinstance(value, type):
             return ["class", _public_name(value)]
         if callable(value) and type(value).__module__ in ("builtins", "functools"):
             return ["callable"]
-        kind: Any = type(value)
-        described = kind.__str__ is not object.__str__ and not isinstance(value, BaseException)
-        depth = sum(not isinstance(outer, (list, tuple, Set, Mapping)) for outer in self._within)
+        cls: Any = type(value)
+        described = cls.__str__ is not object.__str__ and not isinstance(value, BaseException)
+        depth = sum(not isinstance(outer, (list, tuple, Set, Mapping)) for outer in self._enclosing)
         attributes = public_attributes(value) if depth < _MAX_OBJECT_DEPTH else {}
         return [
             "object",
-            _public_name(kind),
+            _public_name(cls),
             without_addresses(str(value)) if described else "",
             self.form(attributes),
         ]
 
 
 def _number(value: Any) -> Any:
+    """Return a number as a plain int or float, or as text where JSON cannot hold it."""
     if isinstance(value, numbers.Integral):
         return int(value) if abs(int(value)) < 10**1000 else ["integer", hex(int(value))]
     return float(value) if math.isfinite(value) else ["value", str(float(value))]
 
 
-def _public_name(kind: type) -> str:
-    return next(base.__name__ for base in kind.__mro__ if not base.__name__.startswith("_"))
+def _public_name(cls: type) -> str:
+    """Name the nearest base class that is not private."""
+    return next(base.__name__ for base in cls.__mro__ if not base.__name__.startswith("_"))
 
 
 def _equals_everything(value: object) -> bool:

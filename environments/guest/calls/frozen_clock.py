@@ -1,4 +1,4 @@
-"""Stops the calendar, so that a call that reads the date gives the same answer on any day, and notices chance."""
+"""Making calls repeatable: the calendar is stopped, and any use of chance or of another clock is noticed."""
 
 from __future__ import annotations
 
@@ -14,8 +14,11 @@ NOW = 1_592_222_400  # Noon on 15 June 2020, UTC.
 _RUNNING_CLOCKS = "monotonic monotonic_ns perf_counter process_time clock_gettime localtime gmtime strftime ctime"
 
 
-class Chance:
-    """Two runs can agree by luck, so chance and the clocks that still run are caught in the act."""
+class ChanceDetector:
+    """With `watch`, sets `drawn` whenever a random number is drawn or a clock that still runs is read.
+
+    Comparing two runs would not be enough, since they can agree by luck.
+    """
 
     def __init__(self, watch: bool) -> None:
         self.drawn = False
@@ -30,6 +33,7 @@ class Chance:
                 self._watch(random, name)
 
     def _watch(self, owner: Any, name: str, most_arguments: int = 9) -> None:
+        """Wrap a function so that any call with at most this many arguments counts as chance."""
         function = getattr(owner, name)
 
         def watched(*arguments: Any) -> Any:
@@ -40,13 +44,15 @@ class Chance:
 
 
 def stop_clock() -> None:
-    time.time, time.time_ns = lambda: float(NOW), lambda: NOW * 10**9
-    _replace(datetime.date, "today", lambda cls: cls.fromtimestamp(NOW))
-    _replace(datetime.datetime, "now", lambda cls, tz=None: cls.fromtimestamp(NOW, tz))
-    _replace(datetime.datetime, "utcnow", lambda cls: cls.fromtimestamp(NOW))
+    """Make `time.time` and the `datetime` classes give `NOW`, so that a call gives the same answer on any day."""
+    time.time = lambda: float(NOW)
+    time.time_ns = lambda: NOW * 10**9
+    _replace_class_method(datetime.date, "today", lambda cls: cls.fromtimestamp(NOW))
+    _replace_class_method(datetime.datetime, "now", lambda cls, tz=None: cls.fromtimestamp(NOW, tz))
+    _replace_class_method(datetime.datetime, "utcnow", lambda cls: cls.fromtimestamp(NOW))
 
 
-def _replace(kind: type, name: str, function: Any) -> None:
-    # In place, because a stand-in class would change `isinstance` and `repr`.
-    gc.get_referents(vars(kind))[0][name] = classmethod(function)
-    ctypes.pythonapi.PyType_Modified(ctypes.py_object(kind))
+def _replace_class_method(cls: type, name: str, function: Any) -> None:
+    """Change a built-in class in place, because a stand-in class would change `isinstance` and `repr`."""
+    gc.get_referents(vars(cls))[0][name] = classmethod(function)
+    ctypes.pythonapi.PyType_Modified(ctypes.py_object(cls))

@@ -1,4 +1,4 @@
-"""Whether what a call gave is what a sealed check asks for."""
+"""Deciding whether what a call gave is what a sealed check asks for."""
 
 from __future__ import annotations
 
@@ -7,16 +7,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-_FEW_STRAYS = 2
+_TOLERATED_DEVIATIONS = 2
 
-
-Seen = Any
-Check = Any
+AnyObservation = Any
+AnyCheck = Any
 """An `Observation` and a `SealedCheck`, or in an image any object with their fields."""
 
 
-def agrees(expected: Seen, actual: Seen) -> bool:
-    """Equal but for what a right patch may change: wording, a subclass of the exception, the numeric type."""
+def agrees(expected: AnyObservation, actual: AnyObservation) -> bool:
+    """Say whether two observations are equal, apart from an exception's wording or subclass and the numeric type."""
     if expected.kind != actual.kind or expected.printed not in (None, actual.printed):
         return False
     if expected.mutated is not None and not _same_form(expected.mutated, actual.mutated):
@@ -26,34 +25,51 @@ def agrees(expected: Seen, actual: Seen) -> bool:
     return _same_form(expected.form, actual.form)
 
 
-def _same_form(one: Any, other: Any) -> bool:
-    if one == other:
+def _same_form(left: Any, right: Any) -> bool:
+    """Compare two canonical forms, allowing for rounding in floats."""
+    if left == right:
         return True
-    if isinstance(one, list) and isinstance(other, list):
-        return len(one) == len(other) and all(map(_same_form, one, other))
-    if {type(one), type(other)} in ({float}, {float, int}):
-        return max(abs(one), abs(other)) < 1e308 and math.isclose(one, other, rel_tol=1e-9, abs_tol=1e-12)
+    if isinstance(left, list) and isinstance(right, list):
+        return len(left) == len(right) and all(map(_same_form, left, right))
+    if {type(left), type(right)} in ({float}, {float, int}):
+        return max(abs(left), abs(right)) < 1e308 and math.isclose(left, right, rel_tol=1e-9, abs_tol=1e-12)
     return False
 
 
-def accepts(check: Check, actual: Seen, lenient: bool) -> bool:
+def accepts(check: AnyCheck, actual: AnyObservation, lenient: bool) -> bool:
+    """Say whether an observation passes a check.
+
+    The expected result passes, and the `unlike` one fails. Otherwise a deliberate exception passes if the check
+    `may_refuse`, and any returned value passes if the check expects nothing or is taken as `lenient`.
+    """
     if check.expected and agrees(check.expected, actual):
         return True
     if check.unlike and agrees(check.unlike, actual):
         return False
-    refuses = check.may_refuse and actual.kind == "raises" and actual.deliberate
-    return bool(refuses or ((check.expected is None or lenient) and actual.kind == "returns"))
+    if actual.kind == "raises":
+        return bool(check.may_refuse and actual.deliberate)
+    return actual.kind == "returns" and (check.expected is None or lenient)
 
 
-def failures(checks: Iterable[Check], seen: Mapping[str, Seen]) -> tuple[list[Check], list[Check]]:
-    """Of those that ran: the ones that fail, and the lenient ones that do because most of their kind stray."""
-    failed, strayed, groups = [], [], defaultdict(list)
-    for check in (one for one in checks if one.call in seen):
+def failures(checks: Iterable[AnyCheck], seen: Mapping[str, AnyObservation]) -> tuple[list[AnyCheck], list[AnyCheck]]:
+    """Judge the checks that ran. Return those that fail on their own, and the lenient ones that fail as a group.
+
+    Lenient checks are grouped by their expected value, with all strings in one group. If most of a group, and more than
+    a few, give something else, those fail.
+    """
+    failed = []
+    groups = defaultdict(list)
+    for check in checks:
+        if check.call not in seen:
+            continue
         if not accepts(check, seen[check.call], check.lenient):
             failed.append(check)
         elif check.lenient and check.expected:
-            groups[str if isinstance(check.expected.form, str) else check.expected.form].append(check)
+            form = check.expected.form
+            groups[str if isinstance(form, str) else form].append(check)
+    failed_as_group = []
     for group in groups.values():
-        strays = [one for one in group if not accepts(one, seen[one.call], lenient=False)]
-        strayed += strays if len(strays) > max(len(group) / 2, _FEW_STRAYS) else []
-    return failed, strayed
+        deviating = [check for check in group if not accepts(check, seen[check.call], lenient=False)]
+        if len(deviating) > max(len(group) / 2, _TOLERATED_DEVIATIONS):
+            failed_as_group += deviating
+    return failed, failed_as_group

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import shlex
 import subprocess
 
@@ -10,11 +9,12 @@ RECIPE_FAILED = "the recipe's command"
 """How the log's last line starts when one of the user's own commands fails. The host looks for it."""
 
 
-class Failed(Exception):
-    pass
+class CommandFailed(Exception):
+    """A step that the build or the set-up needs has failed. The reason is already in the log."""
 
 
 def succeeds(*command: str) -> bool:
+    """Log and run a command, and say whether it succeeded."""
     print("$", " ".join(map(shlex.quote, command)), flush=True)
     try:
         return subprocess.run(command, stdin=subprocess.DEVNULL).returncode == 0
@@ -24,22 +24,15 @@ def succeeds(*command: str) -> bool:
 
 
 def require(*command: str) -> None:
+    """Log and run a command, and raise `CommandFailed` if it fails."""
     if not succeeds(*command):
-        raise Failed
+        raise CommandFailed
 
 
 def run_recipe(line: str) -> None:
-    """One of the user's own commands."""
+    """Log and run a shell command from the user's recipe, and raise `CommandFailed` if it fails."""
     print("$", line, flush=True)
     status = subprocess.run(["sh", "-c", line], stdin=subprocess.DEVNULL).returncode
     if status:
         print(f"error: {RECIPE_FAILED} `{line}` ended with status {status}", flush=True)
-        raise Failed
-
-
-def files_under(root: str) -> set[str]:
-    found = set()
-    for folder, children, names in os.walk(root):
-        links = [name for name in children if os.path.islink(os.path.join(folder, name))]
-        found |= {os.path.relpath(os.path.join(folder, name), root) for name in names + links}
-    return found
+        raise CommandFailed

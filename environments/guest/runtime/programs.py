@@ -15,7 +15,7 @@ MODULES: dict[Program, str] = {
     "calls": "calls.main",
     "imports": "calls.list_imports",
     "suite": "suite.main",
-    "command": "suite.command",
+    "command": "command",
     "exploration": "fuzzing.main",
     "turn": "agent.shell_command",
     "security": "agent.secure_coding_tests",

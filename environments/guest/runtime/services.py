@@ -5,66 +5,70 @@ from __future__ import annotations
 import os
 import subprocess
 import time
-from typing import Any
+from typing import TYPE_CHECKING
 
-from .logged_commands import Failed, run_recipe
+from .logged_commands import CommandFailed, run_recipe
 from .system_packages import use_system
 
-KEPT = {"/env/tree": "/work", "/env/home": "/tmp"}
-"""Where a build's downloads are kept, and where they were."""
+if TYPE_CHECKING:
+    from .messages import Preparation, ServiceRequest
 
-_PRESETS: dict[str, dict[str, Any]] = {
+TREE_DOWNLOADS = "/env/tree"
+HOME_DOWNLOADS = "/env/home"
+"""Where a build keeps what it downloaded into the tree, and into the home folder."""
+
+_PRESET_START = {
+    "postgresql": "initdb --no-sync --auth=trust --username=postgres --encoding=UTF8 /tmp/postgresql && exec postgres"
+    " -D /tmp/postgresql -k /tmp -F -c full_page_writes=off -c shared_buffers=16MB -c autovacuum=off -c jit=off",
+    "redis": "exec redis-server --save '' --dir /tmp",
+}
+_PRESET_READY = {"postgresql": "pg_isready", "redis": "redis-cli ping"}
+_PRESET_VARIABLES = {
     "postgresql": {
-        "start": "initdb --no-sync --auth=trust --username=postgres --encoding=UTF8 /tmp/postgresql && exec postgres"
-        " -D /tmp/postgresql -k /tmp -F -c full_page_writes=off -c shared_buffers=16MB -c autovacuum=off -c jit=off",
-        "ready": "pg_isready",
-        "variables": {
-            "PGHOST": "127.0.0.1",
-            "PGUSER": "postgres",
-            "DATABASE_URL": "postgresql://postgres@127.0.0.1:5432/postgres",
-        },
+        "PGHOST": "127.0.0.1",
+        "PGUSER": "postgres",
+        "DATABASE_URL": "postgresql://postgres@127.0.0.1:5432/postgres",
     },
-    "redis": {
-        "start": "exec redis-server --save '' --dir /tmp",
-        "ready": "redis-cli ping",
-        "variables": {"REDIS_URL": "redis://127.0.0.1:6379/0"},
-    },
+    "redis": {"REDIS_URL": "redis://127.0.0.1:6379/0"},
 }
 
 
-def prepare(request: dict[str, Any]) -> None:
-    """Raises `Failed`, after printing why."""
+def prepare(request: Preparation) -> None:
+    """Make the sandbox ready for the tests. If a step fails, print why and raise `CommandFailed`."""
     use_system()
     link_downloads()
     for service in request["services"]:
-        _start({**_PRESETS.get(service["name"], {}), **{key: value for key, value in service.items() if value}})
+        _start(service)
     for line in request["setup"]:
         run_recipe(line)
 
 
 def link_downloads() -> None:
-    """Entry by entry, so that tools can still write their caches beside them."""
-    for kept, place in KEPT.items():
-        for folder, children, names in os.walk(kept):
-            target = place + folder[len(kept) :]
-            is_download = os.path.basename(folder) == "node_modules" or (kept == "/env/home" and folder != kept)
+    """Link the build's downloads back to where it made them, entry by entry, so that tools can write caches there."""
+    for kept, origin in ((TREE_DOWNLOADS, "/work"), (HOME_DOWNLOADS, "/tmp")):
+        for folder, subfolders, files in os.walk(kept):
+            target = origin + folder[len(kept) :]
+            holds_packages = os.path.basename(folder) == "node_modules" or (kept == HOME_DOWNLOADS and folder != kept)
             os.makedirs(target, exist_ok=True)
-            linked = names + [one for one in children if is_download or os.path.islink(os.path.join(folder, one))]
-            for name in linked:
+            linked = [name for name in subfolders if holds_packages or os.path.islink(os.path.join(folder, name))]
+            for name in files + linked:
                 if not os.path.lexists(os.path.join(target, name)):
                     os.symlink(os.path.join(folder, name), os.path.join(target, name))
-            children[:] = [name for name in children if name not in linked]
+            subfolders[:] = [name for name in subfolders if name not in linked]
 
 
-def _start(service: dict[str, Any]) -> None:
-    """The sandbox is new, so the service is too. Its wall-clock cap bounds the wait."""
-    for name, value in service.get("variables", {}).items():
-        os.environ.setdefault(name, value)
+def _start(service: ServiceRequest) -> None:
+    """Start a service and wait until it is ready. The sandbox's wall-clock limit bounds the wait."""
+    name = service["name"]
+    start = service["start"] or _PRESET_START[name]
+    ready = service["ready"] or _PRESET_READY[name]
+    for variable, value in _PRESET_VARIABLES.get(name, {}).items():
+        os.environ.setdefault(variable, value)
     with open(f"/tmp/service-{os.getpid()}-{time.monotonic_ns()}.log", "w+", errors="replace") as log:
-        process = subprocess.Popen(["sh", "-c", service["start"]], stdout=log, stderr=log, start_new_session=True)
-        while subprocess.run(["sh", "-c", service["ready"]], capture_output=True).returncode:
+        process = subprocess.Popen(["sh", "-c", start], stdout=log, stderr=log, start_new_session=True)
+        while subprocess.run(["sh", "-c", ready], capture_output=True).returncode:
             if process.poll():
                 log.seek(0)
-                print(f"the service {service['name']} did not start:", *log.read().split()[-40:], flush=True)
-                raise Failed
+                print(f"the service {name} did not start:", *log.read().split()[-40:], flush=True)
+                raise CommandFailed
             time.sleep(0.1)

@@ -6,17 +6,17 @@ import glob
 import os
 import shutil
 
-from .logged_commands import Failed, require, succeeds
+from .logged_commands import CommandFailed, require, succeeds
 
 ROOT = "/env/system"
 _STATE = "/tmp/tmp/apt"
 
 
 def install_system(packages: list[str]) -> list[str]:
-    """Only what the system lacks is fetched. The packages' own set-up scripts do not run."""
+    """Unpack the packages that the system lacks, and list their archives. Their own set-up scripts do not run."""
     if not shutil.which("apt-get"):
         print("error: system_packages needs apt; install them on the host, or give the recipe an image", flush=True)
-        raise Failed
+        raise CommandFailed
     for folder in ("lists/partial", "archives/partial", "none"):
         os.makedirs(f"{_STATE}/{folder}")
     settings = f'Dir::State "{_STATE}"; Dir::Cache "{_STATE}"; Dir::State::status "/var/lib/dpkg/status";'
@@ -37,7 +37,7 @@ def install_system(packages: list[str]) -> list[str]:
 
 
 def use_system() -> None:
-    """Put the unpacked programs, libraries and headers where they are found."""
+    """Add the unpacked programs, libraries and headers to the search paths, after the project's own folders."""
     searched = {
         "PATH": [f"{ROOT}/usr/bin", f"{ROOT}/usr/sbin", f"{ROOT}/bin", f"{ROOT}/usr/games"],
         "LD_LIBRARY_PATH": [f"{ROOT}/usr/lib", f"{ROOT}/usr/lib/*-linux-*", f"{ROOT}/lib/*-linux-*"],
@@ -48,7 +48,7 @@ def use_system() -> None:
     searched["PATH"][:0] = [f"{ROOT}/usr/lib/postgresql/*/bin", "/usr/lib/postgresql/*/bin"]
     for name, patterns in searched.items():
         folders = [folder for pattern in patterns for folder in sorted(glob.glob(pattern), reverse=True)]
-        old = [folder for folder in os.environ.get(name, "").split(":") if folder]
-        own = [folder for folder in old if folder.startswith(("/env/", "/work/", "/tmp/"))]
+        current = [folder for folder in os.environ.get(name, "").split(":") if folder]
+        project_folders = [folder for folder in current if folder.startswith(("/env/", "/work/", "/tmp/"))]
         if folders:
-            os.environ[name] = ":".join(dict.fromkeys([*own, *folders, *old]))
+            os.environ[name] = ":".join(dict.fromkeys([*project_folders, *folders, *current]))

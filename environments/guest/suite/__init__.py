@@ -1,1 +1,1 @@
-"""Running a test suite."""
+"""The program `suite`, which runs pytest, and its plugins. Start at `main.py`."""

@@ -1,4 +1,4 @@
-"""A pytest plugin that collects what the project's own command would, where plain pytest would stop or look away."""
+"""A pytest plugin that collects what the project's own command would, where plain pytest would stop or miss tests."""
 
 from __future__ import annotations
 
@@ -17,38 +17,45 @@ unknown_options: list[str] = []
 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_load_initial_conftests(parser: pytest.Parser, args: list[str]) -> Generator[None]:
+    """Remove the options that nothing takes, with their values, so that they do not stop the run."""
     yield  # A `conftest.py` may add options.
-    for option in [word for word in parser.parse_known_and_unknown_args(args)[1] if word.startswith("-")]:
-        if option in args and option != "--":
-            place = args.index(option)
-            values = list(itertools.takewhile(lambda word: not word.startswith("-"), args[place + 1 :]))
-            del args[place : place + 1 + (len(values) if "=" not in option else 0)]
+    for option in parser.parse_known_and_unknown_args(args)[1]:
+        if option.startswith("-") and option != "--" and option in args:
+            start = args.index(option)
+            end = start + 1
+            if "=" not in option:
+                end += len(list(itertools.takewhile(lambda word: not word.startswith("-"), args[end:])))
+            del args[start:end]
             unknown_options.append(option)
 
 
 def pytest_collectstart(collector: pytest.Collector) -> None:
-    """Forget what another folder's modules of the same names left, so that both folders can be collected."""
+    """Before a module is imported, unload any test modules of the same names from other folders."""
     if isinstance(collector, pytest.Module) and collector.config.getoption("importmode") != "importlib":
-        base = collector.path.parent
-        while (base / "__init__.py").exists():
-            base = base.parent
-        _give_way_to(base, collector.config)
+        root = collector.path.parent
+        while (root / "__init__.py").exists():
+            root = root.parent
+        _unload_namesakes(root, collector.config)
 
 
-def _give_way_to(base: Path, config: Any) -> None:
-    seen = vars(config).setdefault("flywheel_bases", [])
-    if seen[-1:] == [base]:
+def _unload_namesakes(root: Path, config: pytest.Config) -> None:
+    """Unload the test modules and packages that would be imported in place of those in the folder `root`."""
+    earlier_roots = vars(config).setdefault("flywheel_bases", [])
+    if earlier_roots[-1:] == [root]:
         return
-    names = {path.stem for path in base.iterdir() if path.suffix == ".py" or (path / "__init__.py").exists()}
-    places = {name: Path(getattr(sys.modules.get(name), "__file__", None) or "/") for name in names - {"conftest"}}
-    tops = {name: path.parent if path.name == "__init__.py" else path for name, path in places.items()}
-    # Only what pytest's own additions to the path brought in, and never the code under test.
-    clashing = {name for name, top in tops.items() if top.parent != base and top.parent in seen and _is_test(top)}
+    names = {path.stem for path in root.iterdir() if path.suffix == ".py" or (path / "__init__.py").exists()}
+    clashing = set()
+    for name in names - {"conftest"}:
+        file = Path(getattr(sys.modules.get(name), "__file__", None) or "/")
+        loaded = file.parent if file.name == "__init__.py" else file
+        # Only what pytest's own additions to the path brought in, and never the code under test.
+        if loaded.parent != root and loaded.parent in earlier_roots and _is_test(loaded):
+            clashing.add(name)
     for name in [name for name in sys.modules if name.partition(".")[0] in clashing]:
         del sys.modules[name]
     if clashing:
-        sys.path.insert(0, str(base))
-    seen.append(base)
+        sys.path.insert(0, str(root))
+    earlier_roots.append(root)
 
 
 def _is_test(path: Path) -> bool:
@@ -57,48 +64,54 @@ def _is_test(path: Path) -> bool:
 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_make_collect_report(collector: pytest.Collector) -> Generator[None]:
-    """A script that exits when it is imported is one module that does not load, and not the end of the run."""
+    """Treat a script that exits when it is imported as one module that does not load, not as the end of the run."""
     collect = collector.collect
 
-    def without_exit() -> list[Any]:
+    def collect_without_exit() -> list[Any]:
         try:
             return list(collect())
         except SystemExit as error:
             raise collector.CollectError(f"SystemExit: {error}") from None
 
     if isinstance(collector, pytest.Module):
-        vars(collector)["collect"] = without_exit
+        vars(collector)["collect"] = collect_without_exit
     yield
 
 
 def pytest_pycollect_makeitem(collector: Any, name: str, obj: Any) -> list[pytest.Function] | None:
-    """The cases that a module adds through unittest's `load_tests`, such as doctests."""
+    """Collect the cases that a module adds through unittest's `load_tests`, such as doctests."""
     if name != "load_tests" or not isinstance(collector, pytest.Module) or not callable(obj):
         return None
     try:
-        cases = list(filter(_is_unseen, _flattened(obj(unittest.TestLoader(), unittest.TestSuite(), "test*.py"))))
+        suite = obj(unittest.TestLoader(), unittest.TestSuite(), "test*.py")
+        cases = list(filter(_is_missed_by_pytest, _cases_in(suite)))
     except Exception as error:
         collector.warn(pytest.PytestCollectionWarning(f"load_tests raised {error!r}"))
         return []
     return [
-        pytest.Function.from_parent(collector, name=f"{name}[{number}-{case.id()}]", callobj=_runner(case))
+        pytest.Function.from_parent(collector, name=f"{name}[{number}-{case.id()}]", callobj=_as_function(case))
         for number, case in enumerate(cases)
     ]
 
 
-def _flattened(suite: Any) -> Iterator[unittest.TestCase]:
+def _cases_in(suite: Any) -> Iterator[unittest.TestCase]:
     for test in suite or ():
-        yield from _flattened(test) if isinstance(test, unittest.TestSuite) else [test]
+        if isinstance(test, unittest.TestSuite):
+            yield from _cases_in(test)
+        else:
+            yield test
 
 
-def _is_unseen(case: unittest.TestCase) -> bool:
-    """Not an ordinary method of a class that its module names, which pytest collects there."""
-    kind = type(case)
-    is_named = getattr(sys.modules.get(kind.__module__), kind.__name__, None) is kind
-    return not is_named or kind.__init__ is not unittest.TestCase.__init__
+def _is_missed_by_pytest(case: unittest.TestCase) -> bool:
+    """Say whether a case is anything but an ordinary method of a module-level class, which pytest collects itself."""
+    cls = type(case)
+    is_module_level = getattr(sys.modules.get(cls.__module__), cls.__name__, None) is cls
+    return not is_module_level or cls.__init__ is not unittest.TestCase.__init__
 
 
-def _runner(case: unittest.TestCase) -> Callable[[], None]:
+def _as_function(case: unittest.TestCase) -> Callable[[], None]:
+    """Wrap a unittest case as a test function that fails or skips as the case does."""
+
     def run() -> None:
         result = unittest.TestSuite([case]).run(unittest.TestResult())
         for _, trace in (*result.errors, *result.failures):

@@ -10,30 +10,46 @@ import threading
 from collections import Counter
 from collections.abc import Generator
 from types import FrameType
-from typing import Any
+from typing import TYPE_CHECKING, Any, Tuple, Union
 
 import pytest
 
-from ..runtime.preload import Sought, dependencies
-from .shared_state import CACHE, CACHED, State
+from ..rules.coverage_units import FIXTURE_PREFIX, OPAQUE
+from ..runtime.loaded_modules import ImportWatcher, loaded_dependencies
+from .pytest_internals import PRIVATE_PACKAGE, active_fixtures, runs_class_setup
+from .shared_state import CACHE_PREFIX, LRU_CACHE, SharedState
 
-_UNSEEN = {"subprocess.Popen", "os.fork", "os.forkpty", "os.exec", "os.posix_spawn", "os.system", "sys.setprofile"}
-_UNSEEN |= {"_posixsubprocess.fork_exec", "ctypes.dlopen"}
-_RUNNER = ("importlib._bootstrap", "importlib.metadata", "_frozen_importlib", "_pytest.")
+if TYPE_CHECKING:
+    from ..runtime.messages import CoverageReply
+
+Unit = Union[str, Tuple[str, int]]
+"""A function as its file and first line, or any other unit as its name. Paths are absolute."""
+
+_OPAQUE_EVENTS = {
+    *("subprocess.Popen", "os.fork", "os.forkpty", "os.exec", "os.posix_spawn", "os.system"),
+    *("_posixsubprocess.fork_exec", "ctypes.dlopen", "sys.setprofile"),
+}
+"""Audit events after which code may run that the profiler does not see."""
+_RUNNER_MODULES = ("importlib._bootstrap", "importlib.metadata", "_frozen_importlib", f"{PRIVATE_PACKAGE}.")
 _IMMUTABLE = (str, bytes, int, float, bool)
-OPAQUE = "opaque"
 
 
-class Mapper:
-    """A unit is `path:line` for a function, `path` for a file, `folder/` for a listing, or `fixture NAME`."""
+class CoverageMapper:
+    """Counts how often each test touches each unit, from its creation on, and writes `map.json`.
+
+    What runs outside any test, in a shared fixture or to fill a cache is counted as shared.
+    """
 
     def __init__(self, sources: set[str]) -> None:
-        self._sources, self._sought = sources, Sought()
-        self._shared: Counter[Any] = Counter()
-        self._counts = self._shared
-        self._cached: set[int] = set()
-        self._filling: FrameType | None = None
-        sys.meta_path.insert(0, self._sought)
+        self._sources = sources
+        self._imports = ImportWatcher()
+        self._shared: Counter[Unit] = Counter()
+        self._current = self._shared
+        """The counts of the test that is running, or the shared ones."""
+        self._cached_code_ids: set[int] = set()
+        self._cache_filler: FrameType | None = None
+        """The outermost running frame of a function that is behind an `lru_cache`."""
+        sys.meta_path.insert(0, self._imports)
         # A profiler and not a tracer, since doctest switches tracers off.
         self._profiler = self._on_event
         threading.setprofile(self._profiler)
@@ -41,81 +57,112 @@ class Mapper:
         sys.addaudithook(self._on_audit)
 
     def _on_event(self, frame: FrameType, event: str, argument: object) -> None:
+        """Count each call of a function of the source."""
         code = frame.f_code
         if event == "call" and code.co_filename in self._sources and code.co_name != "<module>":
-            if self._filling is None and id(code) in self._cached:
-                self._filling = frame
-            (self._shared if self._filling else self._counts)[code.co_filename, code.co_firstlineno] += 1
-        elif event == "return" and frame is self._filling:
-            self._filling = None
+            if self._cache_filler is None and id(code) in self._cached_code_ids:
+                self._cache_filler = frame
+            counts = self._shared if self._cache_filler else self._current
+            counts[code.co_filename, code.co_firstlineno] += 1
+        elif event == "return" and frame is self._cache_filler:
+            self._cache_filler = None
 
     def _on_audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event in _UNSEEN or (event == "import" and arguments[0].endswith(("popen_spawn_posix", "forkserver"))):
-            self._counts[OPAQUE] = 1
+        """Count the tree's files and folders that are read, and whatever hides code from the profiler."""
+        starts_workers = event == "import" and arguments[0].endswith(("popen_spawn_posix", "forkserver"))
+        if event in _OPAQUE_EVENTS or starts_workers:
+            self._current[OPAQUE] = 1
         elif event in ("open", "os.listdir", "os.scandir") and not isinstance(arguments[0], int):
-            path = os.path.abspath(os.fsdecode(arguments[0] or ".")) + ("" if event == "open" else "/")
-            by_runner = sys._getframe(1).f_globals.get("__name__", "").startswith(_RUNNER)
+            path = os.path.abspath(os.fsdecode(arguments[0] or "."))
+            if event != "open":
+                path += "/"
+            by_runner = sys._getframe(1).f_globals.get("__name__", "").startswith(_RUNNER_MODULES)
             if path.startswith("/work/") and not (by_runner and path.endswith((".py", ".pyc", "/"))):
-                (self._shared if self._filling else self._counts)[path] += 1
+                counts = self._shared if self._cache_filler else self._current
+                counts[path] += 1
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None]:
-        own, is_shared = self._counts, fixturedef.scope != "function"
-        self._counts = self._shared if is_shared else own
+        """Count the set-up and tear-down of a fixture that outlives one test as shared."""
+        test_counts = self._current
+        outlives_the_test = fixturedef.scope != "function"
+        if outlives_the_test:
+            self._current = self._shared
         yield
-        self._counts = own
-        if is_shared:  # The last finaliser to be added is the first to run.
-            fixturedef.addfinalizer(lambda: setattr(self, "_counts", self._shared))
+        self._current = test_counts
+        if outlives_the_test:
+            fixturedef.addfinalizer(self._count_as_shared)  # The last finaliser to be added is the first to run.
+
+    def _count_as_shared(self) -> None:
+        self._current = self._shared
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_call(self, item: Any) -> None:
-        for name, fixture in getattr(getattr(item, "_request", None), "_fixture_defs", {}).items():
-            if _is_shared(item, name, fixture):
-                self._counts[f"fixture {name}"] = 1
+    def pytest_runtest_call(self, item: pytest.Item) -> None:
+        """Note the fixtures through which this test could affect others."""
+        for name, scope, value in active_fixtures(item):
+            if _links_tests(item, name, scope, value):
+                self._current[FIXTURE_PREFIX + name] = 1
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
-        """What a second pass does differently, as when a cache is full, belongs to no one test."""
-        caches = (one for one in gc.get_objects() if type(one) is CACHE)
-        self._cached = {id(getattr(getattr(one, "__wrapped__", None), "__code__", None)) for one in caches}
-        modules, state = dependencies(), State()
-        first = self._pass(session.items)
-        volatile = sorted(name for name in state.changes() if not name.startswith(CACHED))
-        second = self._pass(session.items)
+        """Run the tests twice, write the map and exit.
+
+        What the second pass does differently, as when a cache is full, belongs to no one test and counts as shared.
+        """
+        cached = (getattr(value, "__wrapped__", None) for value in gc.get_objects() if type(value) is LRU_CACHE)
+        self._cached_code_ids = {id(getattr(function, "__code__", None)) for function in cached}
+        dependencies = loaded_dependencies()
+        state = SharedState()
+        first = self._run_tests(session.items)
+        volatile = sorted(name for name in state.changes() if not name.startswith(CACHE_PREFIX))
+        second = self._run_tests(session.items)
         shared = set(self._shared)
         for test, counts in first.items():
             shared |= {unit for unit in {*counts, *second[test]} if counts[unit] != second[test][unit]} - {OPAQUE}
-        numbers: dict[str, int] = {}
-        tests = {test: [numbers.setdefault(_name(one), len(numbers)) for one in units] for test, units in first.items()}
-        document = {"units": list(numbers), "tests": tests, "shared": sorted(map(_name, shared)), "volatile": volatile}
+        indices: dict[str, int] = {}
+        tests = {}
+        for test, counts in first.items():
+            tests[test] = [indices.setdefault(_unit_name(unit), len(indices)) for unit in counts]
+        reply: CoverageReply = {
+            "units": list(indices),
+            "tests": tests,
+            "shared": sorted(map(_unit_name, shared)),
+            "volatile": volatile,
+            "modules": dependencies,
+            "sought": sorted(self._imports.names),
+        }
         with open("/out/map.json", "w") as file:
-            json.dump({**document, "modules": modules, "sought": sorted(self._sought.names)}, file)
+            json.dump(reply, file)
         os._exit(0)
 
-    def _pass(self, items: list[pytest.Item]) -> dict[str, Counter[Any]]:
-        found: dict[str, Counter[Any]] = {}
+    def _run_tests(self, items: list[pytest.Item]) -> dict[str, Counter[Unit]]:
+        """Run each test once, and return its counts."""
+        counts: dict[str, Counter[Unit]] = {}
         for item, following in zip(items, [*items[1:], None]):
-            self._keep_watching()
-            self._counts = found.setdefault(item.nodeid, Counter())
+            self._restore_profiler()
+            self._current = counts.setdefault(item.nodeid, Counter())
             item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
-            self._keep_watching()
-        return found
+            self._restore_profiler()
+        return counts
 
-    def _keep_watching(self) -> None:
-        if sys.getprofile() is not self._profiler:  # A recursion error, for one, takes it away.
+    def _restore_profiler(self) -> None:
+        """Install the profiler again if something, such as a recursion error, removed it. That counts as opaque."""
+        if sys.getprofile() is not self._profiler:
             sys.setprofile(self._profiler)
 
 
-def _is_shared(item: Any, name: str, fixture: Any) -> bool:
-    """Whether tests can reach each other through it. One that gives no value may set up its class or module."""
-    value = (fixture.cached_result or [None])[0]
-    if name.startswith("_unittest_setUpClass"):
+def _links_tests(item: Any, name: str, scope: str, value: object) -> bool:
+    """Say whether tests can affect each other through a fixture. One without a value may set up a class or module."""
+    if runs_class_setup(name):
         return bool(item.cls.setUpClass.__module__.partition(".")[0] != "unittest")
     if value is None:
-        return fixture.scope in ("class", "module")
-    return fixture.scope != "function" and not isinstance(value, _IMMUTABLE) and "_pytest" not in repr(type(value))
+        return scope in ("class", "module")
+    return scope != "function" and not isinstance(value, _IMMUTABLE) and PRIVATE_PACKAGE not in repr(type(value))
 
 
-def _name(unit: Any) -> str:
-    name = f"{unit[0]}:{unit[1]}" if isinstance(unit, tuple) else str(unit)
-    return name[len("/work/") :] or "./" if name.startswith("/work/") else name
+def _unit_name(unit: Unit) -> str:
+    """Name a unit as the map does, with its path relative to the tree."""
+    name = f"{unit[0]}:{unit[1]}" if isinstance(unit, tuple) else unit
+    if name.startswith("/work/"):
+        return name[len("/work/") :] or "./"
+    return name

@@ -1,51 +1,59 @@
-"""Gives doctests the verifier's examples in place of those in the source, which a patch can rewrite."""
+"""Giving doctests the verifier's examples in place of those in the source, which a patch can rewrite."""
 
 from __future__ import annotations
 
 import doctest
 import json
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ..runtime.messages import DoctestExamples
 
 
-class Doctests:
-    """It stands in for `DocTestFinder.find`, so it serves pytest, `testmod` and `DocTestSuite` alike."""
+class DoctestReplacer:
+    """Wraps `DocTestFinder.find`, so it serves pytest, `testmod` and `DocTestSuite` alike.
 
-    def __init__(self, sources: set[str], given: str) -> None:
-        """If the file `given` exists, it has the examples by path and by doctest, as `found` does."""
-        self.found: dict[str, dict[str, list[Any]]] = {}
-        self._given: dict[str, dict[str, list[Any]]] | None = None
-        if os.path.exists(given):
-            with open(given) as file:
-                self._given = json.load(file)
-        find = doctest.DocTestFinder.find
+    It notes the examples that the `sources` hold. If `examples_file` exists, its examples run in their place.
+    """
 
-        def replaced(finder: Any, owner: Any, *arguments: Any, **options: Any) -> list[doctest.DocTest]:
-            tests, path = find(finder, owner, *arguments, **options), getattr(owner, "__file__", None)
-            if path not in sources:
+    def __init__(self, sources: set[str], examples_file: str) -> None:
+        self.examples_in_source: DoctestExamples = {}
+        self._verifier_examples: DoctestExamples | None = None
+        if os.path.exists(examples_file):
+            with open(examples_file) as file:
+                self._verifier_examples = json.load(file)
+        original_find = doctest.DocTestFinder.find
+
+        def find(finder: Any, owner: Any, *arguments: Any, **options: Any) -> list[doctest.DocTest]:
+            tests = original_find(finder, owner, *arguments, **options)
+            if getattr(owner, "__file__", None) not in sources:
                 return tests
-            names = {**(options.get("globs") or vars(owner)), **(options.get("extraglobs") or {})}
-            return self._swapped(tests, owner, names)
+            namespace = {**(options.get("globs") or vars(owner)), **(options.get("extraglobs") or {})}
+            return self._replace(tests, owner, namespace)
 
-        doctest.DocTestFinder.find = replaced  # type: ignore[method-assign, assignment]
+        doctest.DocTestFinder.find = find  # type: ignore[method-assign, assignment]
 
-    def _swapped(self, tests: list[doctest.DocTest], module: Any, names: dict[str, Any]) -> list[doctest.DocTest]:
+    def _replace(self, tests: list[doctest.DocTest], module: Any, namespace: dict[str, Any]) -> list[doctest.DocTest]:
+        """Note a source module's own doctests, and return the ones to run for it."""
         path = os.path.relpath(module.__file__, "/work")
-        self.found[path] = {test.name: list(map(_stored, test.examples)) for test in tests if test.examples}
-        if self._given is None:
+        self.examples_in_source[path] = {
+            test.name: list(map(_as_json, test.examples)) for test in tests if test.examples
+        }
+        if self._verifier_examples is None:
             return tests
         return [
-            doctest.DocTest(_examples(module, name, stored), names, name, module.__file__, None, None)
-            for name, stored in sorted(self._given.get(path, {}).items())
+            doctest.DocTest(_examples_to_run(module, name, stored), namespace, name, module.__file__, None, None)
+            for name, stored in sorted(self._verifier_examples.get(path, {}).items())
         ]
 
 
-def _stored(example: doctest.Example) -> list[Any]:
+def _as_json(example: doctest.Example) -> list[Any]:
     return [example.source, example.want, example.exc_msg, sorted(example.options.items())]
 
 
-def _examples(module: Any, name: str, stored: list[Any]) -> list[doctest.Example]:
-    """A right patch may do without a private helper, and then without its examples."""
+def _examples_to_run(module: Any, name: str, stored: list[Any]) -> list[doctest.Example]:
+    """Rebuild a doctest's examples. Those of a private helper that is gone pass, since a right patch may drop it."""
     owner = module
     for part in name[len(module.__name__) + 1 :].split("."):
         if part.startswith("_") and not part.endswith("__") and not hasattr(owner, part):

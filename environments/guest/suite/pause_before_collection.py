@@ -1,30 +1,32 @@
-"""A pytest plugin that waits for a command with pytest already configured, just before the collection."""
+"""A pytest plugin that lets a warm parent wait for commands with pytest already configured."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING
 
 import pytest
 
+from .pytest_internals import capture_stopped, restart_collection
 
-class Resumption:
-    def __init__(self, wait: Callable[[], dict[str, Any]], plugins: Callable[[], Iterable[object]]) -> None:
-        self._wait, self._plugins = wait, plugins
+if TYPE_CHECKING:
+    from ..runtime.messages import SuiteRequest
+
+
+class PauseBeforeCollection:
+    """Calls `wait` just before the collection, and goes on with the request that it returns and more `plugins`."""
+
+    def __init__(self, wait: Callable[[], SuiteRequest], plugins: Callable[[], Iterable[object]]) -> None:
+        self._wait = wait
+        self._plugins = plugins
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> None:
-        config: Any = session.config
-        # Its files would be shared by every copy.
-        capture = config.pluginmanager.getplugin("capturemanager")
-        capture.stop_global_capturing()
-        request = self._wait()
-        capture.start_global_capturing()
+        """Wait for a command, and then collect its files in place of the parent's."""
+        config = session.config
+        with capture_stopped(config):  # Or all copies of the parent would share its capture files.
+            request = self._wait()
         for plugin in self._plugins():
             config.pluginmanager.register(plugin)
-        config.getini("python_files")[:] = request["names"]
         # The parent had no `conftest.py`, since one may import the code under test.
-        config.pluginmanager._dirpath2confmods.clear()
-        config.pytest_load_initial_conftests(early_config=config)
-        config.args[:] = request["folders"]
-        capture.suspend_global_capture()
+        restart_collection(config, request["names"], request["folders"])

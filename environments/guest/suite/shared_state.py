@@ -1,4 +1,4 @@
-"""Notices changes to what tests share: all that the project's modules hold, and the process's own settings."""
+"""Noticing changes to what tests share: all that the project's modules hold, and the process's own settings."""
 
 from __future__ import annotations
 
@@ -19,15 +19,17 @@ from contextvars import ContextVar
 from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
-from ..runtime.preload import is_own
+from ..runtime.loaded_modules import is_project_module
+from .pytest_internals import PRIVATE_PACKAGE
 
-CACHE = type(functools.lru_cache(len))
-CACHED = "cache of "
+LRU_CACHE = type(functools.lru_cache(len))
+CACHE_PREFIX = "cache of "
+"""Precedes the name of a function whose `lru_cache` changed."""
 _ATOMS = {str, bytes, int, float, bool, complex, type(None), ModuleType}
 _CONTAINERS = (dict, list, set, deque, threading.local, ContextVar, logging.Logger)
-_SHOWN = (bytearray, array.array, itertools.count)
+_COMPARED_BY_REPR = (bytearray, array.array, itertools.count)
 _WRAPPERS = (tuple, frozenset, MethodType, property, staticmethod, classmethod, functools.partial)
-_MOST_DESCRIBED = 50_000
+_MOST_HASHED_VALUES = 50_000
 # What Python and unittest write for themselves.
 _BOOKKEEPING = {
     *("__warningregistry__", "__slotnames__", "__annotations__", "__builtins__", "__spec__", "__loader__", "_"),
@@ -36,116 +38,138 @@ _BOOKKEEPING = {
 }
 
 
-class State:
-    """Each holder goes by the nearest name that leads to it, which is what code that touches it would mention."""
+class SharedState:
+    """A snapshot of every mutable object that the project's modules lead to.
+
+    It is made of *namespaces*, whose entries have names of their own, and *holders*, such as lists and closures' cells.
+    A holder goes by the nearest name that leads to it, which is what code that touches it would mention.
+    """
 
     def __init__(self) -> None:
-        own = {name: module for name, module in list(sys.modules.items()) if is_own(module)}
-        self._own = set(own)
-        self._seen = {id(getattr(module, "__dict__", None)): "a module" for module in list(sys.modules.values())}
-        self._spaces: list[tuple[dict[str, Any], dict[str, Any]]] = [(vars(builtins), dict(vars(builtins)))]
+        project = {name: module for name, module in list(sys.modules.items()) if is_project_module(module)}
+        self._project_modules = set(project)
+        self._names = {id(getattr(module, "__dict__", None)): "a module" for module in list(sys.modules.values())}
+        """By id, the name of each object that has been visited."""
+        self._namespaces: list[tuple[dict[str, Any], dict[str, Any]]] = [(vars(builtins), dict(vars(builtins)))]
         self._holders: list[tuple[str, object, list[Any]]] = []
-        self._due: list[tuple[str, Any]] = []
-        self._process = _process()
-        for module in own.values():
-            self._space(vars(module))
-        while self._due:
-            name, value = self._due.pop()
-            if id(value) not in self._seen:
-                self._seen[id(value)] = name
+        self._pending: list[tuple[str, Any]] = []
+        self._settings = dict(_process_settings())
+        for module in project.values():
+            self._watch_namespace(vars(module))
+        while self._pending:
+            name, value = self._pending.pop()
+            if id(value) not in self._names:
+                self._names[id(value)] = name
                 with suppress(AttributeError, ValueError):  # No `__dict__`, or an empty cell.
                     self._visit(name, value)
 
-    def _space(self, space: dict[str, Any]) -> None:
-        self._spaces.append((space, dict(space)))
-        self._due += [pair for pair in space.items() if type(pair[1]) not in _ATOMS and pair[0] not in _BOOKKEEPING]
-
     def _visit(self, name: str, value: Any) -> None:
-        kind = type(value)
-        if kind is FunctionType:
-            defaults = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
-            self._due += [(value.__name__, one) for one in defaults if type(one) not in _ATOMS]
-            self._space(vars(value))
-            for free, cell in zip(value.__code__.co_freevars, value.__closure__ or ()):
-                self._hold(free, cell)
-        elif issubclass(kind, type):
-            if vars(value).get("__module__") in self._own:
-                self._space(gc.get_referents(vars(value))[0])
-        elif kind is CACHE:
-            self._hold(CACHED + name, value)
-        elif issubclass(kind, (*_CONTAINERS, *_SHOWN)):
-            self._hold(name, value)
-        elif issubclass(kind, _WRAPPERS):
-            self._due += [(name, one) for one in gc.get_referents(value) if type(one) not in _ATOMS]
-        elif kind is SimpleNamespace or vars(kind).get("__module__") in self._own:
-            if not kind.__dictoffset__:
-                self._hold(name, value)
-            self._space(object.__getattribute__(value, "__dict__"))
-        elif not kind.__module__.startswith("_pytest"):
-            # Another package's object: its own attributes and containers. Further in lies all of that package.
-            space = object.__getattribute__(value, "__dict__")
-            holders = [space, *(one for one in space.values() if type(one) in (dict, list, set, deque))]
-            self._holders += [(name, one, _parts(one)) for one in holders]
+        """Watch whatever can change inside one object, and queue the objects that it leads to."""
+        cls = type(value)
+        if cls is FunctionType:
+            self._queue(value.__name__, [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()])
+            self._watch_namespace(vars(value))
+            for variable, cell in zip(value.__code__.co_freevars, value.__closure__ or ()):
+                self._watch_holder(variable, cell)
+        elif issubclass(cls, type):
+            if vars(value).get("__module__") in self._project_modules:
+                self._watch_namespace(gc.get_referents(vars(value))[0])  # The dictionary behind the read-only proxy.
+        elif cls is LRU_CACHE:
+            self._watch_holder(CACHE_PREFIX + name, value)
+        elif issubclass(cls, (*_CONTAINERS, *_COMPARED_BY_REPR)):
+            self._watch_holder(name, value)
+        elif issubclass(cls, _WRAPPERS):
+            self._queue(name, gc.get_referents(value))
+        elif cls is SimpleNamespace or vars(cls).get("__module__") in self._project_modules:
+            if not cls.__dictoffset__:  # It has slots.
+                self._watch_holder(name, value)
+            self._watch_namespace(object.__getattribute__(value, "__dict__"))
+        elif not cls.__module__.startswith(PRIVATE_PACKAGE):
+            # Another package's object: only its own attributes and containers. Further in lies all of that package.
+            attributes = object.__getattribute__(value, "__dict__")
+            containers = [attribute for attribute in attributes.values() if type(attribute) in (dict, list, set, deque)]
+            self._holders += [(name, holder, _contents(holder)) for holder in (attributes, *containers)]
 
-    def _hold(self, name: str, holder: object) -> None:
-        parts = _parts(holder)
-        self._holders.append((name, holder, parts))
-        self._due += [(name, one) for one in parts if type(one) not in _ATOMS]
+    def _watch_namespace(self, namespace: dict[str, Any]) -> None:
+        self._namespaces.append((namespace, dict(namespace)))
+        self._pending += [
+            (name, value) for name, value in namespace.items() if type(value) not in _ATOMS and name not in _BOOKKEEPING
+        ]
+
+    def _watch_holder(self, name: str, holder: object) -> None:
+        contents = _contents(holder)
+        self._holders.append((name, holder, contents))
+        self._queue(name, contents)
+
+    def _queue(self, name: str, values: list[Any]) -> None:
+        self._pending += [(name, value) for value in values if type(value) not in _ATOMS]
 
     def changes(self) -> dict[str, str]:
-        """By name, a hash of what it now holds. Two runs that leave the same behind have the same."""
-        found = defaultdict(list)
-        for name, holder, parts in self._holders:
-            if not _identical(parts, now := _parts(holder)):
-                found[name].append([*holder.items()] if type(holder) is dict else now)
-        for space, old in self._spaces:
-            if not _identical(old.values(), space.values()):
-                for name in {*old, *space} - _BOOKKEEPING:
-                    if old.get(name, self) is not space.get(name, self) and type(space.get(name)) is not ModuleType:
-                        found[str(name)].append([space.get(name)])
-        for name, value in _process().items():
-            if value != self._process[name]:
-                found[name].append([value])
-        return {name: self._hash(values) for name, values in found.items()}
+        """Return a hash of the new content of everything that has changed, by name.
 
-    def _hash(self, value: object) -> str:
+        Two runs that leave the same state behind give the same hashes.
+        """
+        changed = defaultdict(list)
+        for name, holder, before in self._holders:
+            after = _contents(holder)
+            if not _identical(before, after):
+                changed[name].append([*holder.items()] if type(holder) is dict else after)
+        absent = object()
+        for namespace, copy in self._namespaces:
+            if _identical(copy.values(), namespace.values()):
+                continue
+            for name in {*copy, *namespace} - _BOOKKEEPING:
+                value = namespace.get(name)
+                if copy.get(name, absent) is not namespace.get(name, absent) and type(value) is not ModuleType:
+                    changed[str(name)].append([value])
+        for name, setting in _process_settings():
+            if setting != self._settings[name]:
+                changed[name].append([setting])
+        return {name: self._hash(values) for name, values in changed.items()}
+
+    def _hash(self, root: object) -> str:
+        """Hash a value by its structure. Objects of the snapshot count by name. Too large a value hashes at random."""
         words: list[str] = []
-        due = [value]
-        met: dict[int, object] = {}
-        while due:
-            one = due.pop()
-            if len(words) > _MOST_DESCRIBED:
+        pending = [root]
+        visited: dict[int, object] = {}
+        while pending:
+            value = pending.pop()
+            cls = type(value)
+            if len(words) > _MOST_HASHED_VALUES:
                 return os.urandom(8).hex()
-            if type(one) in _ATOMS:
-                words.append(hex(one) if type(one) is int else repr(one))
-            elif id(one) in self._seen or id(one) in met or type(one) is FunctionType or issubclass(type(one), type):
-                words.append(str(self._seen.get(id(one), "")))
+            if cls in _ATOMS:
+                words.append(hex(value) if type(value) is int else repr(value))
+            elif id(value) in self._names or id(value) in visited or cls is FunctionType or issubclass(cls, type):
+                words.append(str(self._names.get(id(value), "")))
             else:
-                met[id(one)] = one
-                due += (parts := [*one.items()] if type(one) is dict else _parts(one))
-                words.append(f"{type(one).__name__} {len(parts)}")
+                visited[id(value)] = value
+                contents = [*value.items()] if type(value) is dict else _contents(value)
+                pending += contents
+                words.append(f"{cls.__name__} {len(contents)}")
         return hashlib.sha256("\0".join(words).encode(errors="replace")).hexdigest()[:16]
 
 
-def _parts(holder: Any) -> list[Any]:
-    kind = type(holder)
-    if issubclass(kind, logging.Logger):
+def _contents(holder: Any) -> list[Any]:
+    """List the objects that a holder refers to. It has changed if any of them is another object later."""
+    cls = type(holder)
+    if issubclass(cls, logging.Logger):
         return [holder.level, holder.disabled, holder.propagate, len(holder.handlers), len(holder.filters)]
-    if issubclass(kind, _SHOWN):
+    if issubclass(cls, _COMPARED_BY_REPR):
         return [sys.intern(repr(holder))]
-    return [holder.get(None)] if kind is ContextVar else gc.get_referents(holder)
+    return [holder.get(None)] if cls is ContextVar else gc.get_referents(holder)
 
 
 def _identical(old: Any, new: Any) -> bool:
     return len(old) == len(new) and all(map(operator.is_, old, new))
 
 
-def _process() -> dict[str, object]:
+def _process_settings() -> list[tuple[str, object]]:
+    """List the settings of the process, each under a name that code which changes it would mention."""
     decimal = sys.modules.get("decimal")
     context = decimal.getcontext() if decimal else None
-    return {
-        "environ": {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"},
-        "chdir": os.readlink("/proc/self/cwd"),
-        "sys": (list(sys.path), sys.getrecursionlimit()),
-        "getcontext": (context.prec, context.rounding, list(context.traps.values())) if context else None,
-    }
+    return [
+        ("environ", {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}),
+        ("chdir", os.readlink("/proc/self/cwd")),
+        ("sys", (list(sys.path), sys.getrecursionlimit())),
+        ("getcontext", (context.prec, context.rounding, list(context.traps.values())) if context else None),
+    ]

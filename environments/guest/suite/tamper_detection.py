@@ -1,5 +1,8 @@
-"""Notices when the test runner's own code is replaced, when project code registers hooks,
-and when it has a class whose objects equal everything."""
+"""A pytest plugin that notices when the code under test interferes with the run.
+
+It reports functions of the runner or of our guest code that were replaced, hooks that the project's code registered,
+and classes of the project whose objects equal everything.
+"""
 
 from __future__ import annotations
 
@@ -8,119 +11,148 @@ import itertools
 import operator
 import sys
 import unittest  # noqa: F401  Loaded now, so that its assertions are watched too.
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from types import FunctionType, ModuleType
 from typing import Any
 
 from ..runtime.programs import PACKAGE
+from .pytest_internals import PRIVATE_PACKAGE
 
-_WATCHED = ("_pytest", "pytest", "pluggy", "unittest.case", "doctest", PACKAGE)
-_WATCHED_TARGETS = 3
-_HEAP_TYPE, _CODE, _VALUES = 1 << 9, operator.attrgetter("__code__"), operator.methodcaller("values")
-# Not through the metaclass, which may lie, or may be a class that the collector has emptied.
-_MEMBERS, _FLAGS, _TITLE = (vars(type)[name].__get__ for name in ("__dict__", "__flags__", "__qualname__"))
 EQUALS_EVERYTHING = "equality of "
+"""In `runner_changes`, this precedes the name of a class whose objects equal everything."""
+_WATCHED = (PRIVATE_PACKAGE, "pytest", "pluggy", "unittest.case", "doctest", PACKAGE)
+"""Modules, and top-level packages with all their modules."""
+_WATCHED_TARGETS = 3
+_HEAP_TYPE = 1 << 9
+"""The flag of a class that is not built in."""
+_code_of = operator.attrgetter("__code__")
+_values_of = operator.methodcaller("values")
+# These bypass a class's metaclass, which may lie, or may be a class that the garbage collector has emptied.
+_members_of = vars(type)["__dict__"].__get__
+_flags_of = vars(type)["__flags__"].__get__
+_name_of = vars(type)["__qualname__"].__get__
 
 
-class Integrity:
-    """Made before any project code loads. Every grade pays for what comes later, so that looks at little."""
+class TamperDetector:
+    """Takes a snapshot of the watched modules when it is made, which must be before any project code loads.
+
+    A warm parent takes it once for all its runs. Every grade pays for the comparison, so that looks at little.
+    """
 
     def __init__(self) -> None:
-        self.take(set(), [])
-        self._comparing: dict[int, type] = {}
-        self._hooks: set[str] = set()
-        self._before = {name: _Module(name, module) for name, module in _modules().items()}
-        self.look()
+        self.configure(set(), [])
+        self._classes_with_equality: dict[int, type] = {}
+        self._project_hooks: set[str] = set()
+        self._snapshots = {name: _ModuleSnapshot(name, module) for name, module in _watched_modules().items()}
+        self.note_existing_classes()
 
-    def look(self) -> None:
-        """Again, once a warm parent has loaded all that it will."""
-        self._older = _classes()
+    def note_existing_classes(self) -> None:
+        """List the classes that exist, since the collector does not list those that a warm parent has frozen."""
+        self._existing_classes = _mutable_classes()
 
-    def take(self, sources: set[str], targets: list[str]) -> None:
-        self._sources, self._targets = sources, set(targets[:_WATCHED_TARGETS])
+    def configure(self, sources: set[str], targets: Sequence[str]) -> None:
+        """Take the absolute paths of the project's source files, and the target tests."""
+        self._sources = sources
+        self._targets = set(targets[:_WATCHED_TARGETS])
 
     def pytest_plugin_registered(self, plugin: object, manager: Any) -> None:
+        """Note each of the plugin's hooks that the project's source implements."""
         for caller in manager.get_hookcallers(plugin) or ():
             for implementation in caller.get_hookimpls():
                 if self._is_project_code(getattr(implementation.function, "__code__", None)):
-                    self._hooks.add(f"hook {caller.name}")
+                    self._project_hooks.add(f"hook {caller.name}")
 
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
+        """After a target test, look for classes, since one that a function defined would be gone by the end."""
         if nodeid in self._targets:
-            self._hold_classes()  # One that a function defined would be collected before the end.
-
-    def _hold_classes(self, *older: type) -> None:
-        for kind in (*older, *(one for one in gc.get_objects() if issubclass(type(one), type))):
-            if self._is_project_code(getattr(_MEMBERS(kind).get("__eq__"), "__code__", None)):
-                self._comparing[id(kind)] = kind
+            self._keep_classes_with_equality()
 
     def changes(self) -> list[str]:
-        self._hold_classes(*self._older)
-        agreeable = {EQUALS_EVERYTHING + _TITLE(kind) for kind in self._comparing.values() if _agrees(kind)}
-        return sorted({*self._altered(), *self._hooks, *agreeable})
+        """List the replaced or added functions, the project's hooks, and its classes that equal everything."""
+        self._keep_classes_with_equality(self._existing_classes)
+        classes = filter(_equals_everything, self._classes_with_equality.values())
+        equalities = {EQUALS_EVERYTHING + _name_of(cls) for cls in classes}
+        return sorted({*self._changed_functions(), *self._project_hooks, *equalities})
 
-    def _altered(self) -> Iterator[str]:
-        modules = _modules()
-        for name in {*modules, *self._before}:
-            old, module = self._before.get(name), modules.get(name)
-            if not (old and old.is_still(module)):
-                before, after = old.functions if old else {}, _Module(name, module).functions if module else {}
-                yield from (title for title in before if before[title] != after.get(title))
-                yield from (title for title in after.keys() - before.keys() if self._is_project_code(after[title][1]))
+    def _keep_classes_with_equality(self, more_classes: Sequence[type] = ()) -> None:
+        """Keep a reference to each class whose `__eq__` is the project's code."""
+        tracked = [value for value in gc.get_objects() if issubclass(type(value), type)]
+        for cls in (*more_classes, *tracked):
+            if self._is_project_code(getattr(_members_of(cls).get("__eq__"), "__code__", None)):
+                self._classes_with_equality[id(cls)] = cls
+
+    def _changed_functions(self) -> Iterator[str]:
+        """Yield the functions of watched modules that were replaced or removed, or were added by the project's code."""
+        modules = _watched_modules()
+        for name in {*modules, *self._snapshots}:
+            snapshot, module = self._snapshots.get(name), modules.get(name)
+            if snapshot and snapshot.matches(module):
+                continue
+            before = snapshot.functions if snapshot else {}
+            after = _ModuleSnapshot(name, module).functions if module else {}
+            yield from (title for title in before if before[title] != after.get(title))
+            yield from (title for title in after.keys() - before.keys() if self._is_project_code(after[title][1]))
 
     def _is_project_code(self, code: Any) -> bool:
         return getattr(code, "co_filename", None) in self._sources
 
 
-def _agrees(kind: type) -> bool:
-    """Whether its `__eq__` says yes without a look at either side."""
+def _equals_everything(cls: type) -> bool:
+    """Say whether a class's `__eq__` says yes without a look at either side."""
     try:
-        answer = _MEMBERS(kind)["__eq__"](object(), object())
+        answer = _members_of(cls)["__eq__"](object(), object())
     except Exception:
         return False
     return isinstance(answer, int) and bool(answer)
 
 
-def _classes() -> list[type]:
-    """Those that can be given another `__eq__`."""
-    found: dict[int, type] = {}
-    queue = [object]
-    while queue:
-        for kind in type.__subclasses__(queue.pop()):
-            if id(kind) not in found:
-                found[id(kind)] = kind
-                queue.append(kind)
-    return [kind for kind in found.values() if _FLAGS(kind) & _HEAP_TYPE]
+def _mutable_classes() -> list[type]:
+    """List every class that can be given another `__eq__`."""
+    classes: dict[int, type] = {}
+    pending = [object]
+    while pending:
+        for cls in type.__subclasses__(pending.pop()):
+            if id(cls) not in classes:
+                classes[id(cls)] = cls
+                pending.append(cls)
+    return [cls for cls in classes.values() if _flags_of(cls) & _HEAP_TYPE]
 
 
-def _modules() -> dict[str, ModuleType]:
+def _watched_modules() -> dict[str, ModuleType]:
     loaded = list(sys.modules.items())
     return {name: module for name, module in loaded if name in _WATCHED or name.partition(".")[0] in _WATCHED}
 
 
-class _Module:
-    """The functions of a module and of its classes, with their code."""
+class _ModuleSnapshot:
+    """The functions of a module and of its classes. `functions` has each with its code, by its dotted name."""
 
     def __init__(self, name: str, module: ModuleType) -> None:
-        spaces: dict[str, Mapping[str, Any]] = {name: vars(module)}
-        for title, value in list(vars(module).items()):
+        namespaces: dict[str, Mapping[str, Any]] = {name: vars(module)}
+        for attribute, value in list(vars(module).items()):
             if isinstance(value, type) and value.__module__ == name:
-                spaces[f"{name}.{title}"] = vars(value)
-        members = [(f"{prefix}.{title}", value) for prefix in spaces for title, value in list(spaces[prefix].items())]
-        found = [(title, _unwrapped(value)) for title, value in members]
-        self.functions = {title: (one, one.__code__) for title, one in found if type(one) is FunctionType}
-        self._module, self._spaces = module, list(spaces.values())
-        self._functions = [function for function, _ in self.functions.values()]
-        self._parts = self._every_part()
+                namespaces[f"{name}.{attribute}"] = vars(value)
+        self.functions = {}
+        for prefix, namespace in namespaces.items():
+            for attribute, value in list(namespace.items()):
+                function = _unwrapped(value)
+                if type(function) is FunctionType:
+                    self.functions[f"{prefix}.{attribute}"] = function, function.__code__
+        self._module = module
+        self._namespaces = list(namespaces.values())
+        self._function_objects = [function for function, _ in self.functions.values()]
+        self._parts = self._current_parts()
 
-    def is_still(self, module: ModuleType | None) -> bool:
-        parts = self._every_part()
+    def matches(self, module: ModuleType | None) -> bool:
+        """Say quickly whether this is the same module, with the very same values and code."""
+        parts = self._current_parts()
         return module is self._module and len(parts) == len(self._parts) and all(map(operator.is_, parts, self._parts))
 
-    def _every_part(self) -> list[object]:
-        return [*itertools.chain.from_iterable(map(_VALUES, self._spaces)), *map(_CODE, self._functions)]
+    def _current_parts(self) -> list[object]:
+        values = itertools.chain.from_iterable(map(_values_of, self._namespaces))
+        return [*values, *map(_code_of, self._function_objects)]
 
 
 def _unwrapped(value: Any) -> Any:
+    """Return the function inside a class method, static method or property. Return anything else as it is."""
     function = value.__func__ if type(value) in (classmethod, staticmethod) else value
     return function.fget if type(function) is property else function
