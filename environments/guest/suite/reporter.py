@@ -65,7 +65,8 @@ class OutcomeReporter:
         """Note where each test is defined, and add the canaries, each named after a random target."""
         items = session.items
         self._definitions = {item.nodeid: _definition(item) for item in items}
-        candidates = [item for item in items if isinstance(item, pytest.Function)] or list(items)
+        functions: list[pytest.Item] = [item for item in items if isinstance(item, pytest.Function)]
+        candidates = functions or list(items)
         if not candidates:
             return
         models = [item for item in candidates if item.nodeid in self._targets] or candidates

@@ -15,6 +15,7 @@ from swe_flywheel.verifiers.grading.grader import Grader
 from tests.helpers import mine_into, needs, only_case, open_home, patch_of, verdicts
 from tests.repositories import TEST_FIVE, TEST_TWICE, TWICE, TWICE_FIX, commit, one_fix
 
+pytestmark = pytest.mark.slow
 SETUP = "import setuptools\nsetuptools.setup(name='twice', version='1', py_modules=['twice'], {})\n"
 EXTENSION = """
     #include <Python.h>
@@ -30,7 +31,7 @@ def home(tmp_path):
 
 def admitted(home, source, **options):
     mine_into(home, source, kinds=["commit"], **options)
-    assert [one.model_dump() for one in home.store.find(Rejection)] == []
+    assert [rejection.model_dump() for rejection in home.store.find(Rejection)] == []
     case = only_case(home)
     assert verdicts(home, case) == ("pass", "fail")
     return case
@@ -87,7 +88,7 @@ def test_a_missing_module_is_installed_and_the_tests_run_again(home, tmp_path):
     assert environment.repairs == ("dateutil", "idna")
 
 
-def test_subprojects_with_src_layouts_and_unittest_suites(home, tmp_path):
+def test_subprojects_with_src_layouts_and_unittest_suites_give_a_task(home, tmp_path):
     def project(name, needs):
         return f"[tool.poetry]\nname = '{name}'\nversion = '1'\n[tool.poetry.dependencies]\n{needs}\n" + (
             "[build-system]\nrequires = ['poetry-core']\nbuild-backend = 'poetry.core.masonry.api'\n"
@@ -132,7 +133,7 @@ def test_tests_that_import_a_copy_from_elsewhere_give_no_task(home, tmp_path):
     assert mined.rejected == {"the tests import an installed copy": 1}
 
 
-def test_a_fix_in_a_latin_1_file_with_a_quoted_name(home, tmp_path):
+def test_a_fix_in_a_latin_1_file_with_a_quoted_name_gives_a_task(home, tmp_path):
     module, test = b"# coding: latin-1\nNAME = 'caf\xe9'\n%s", TEST_TWICE.replace("from twice", "from café")
     test += "    import os\n    os.write(1, b'\\xe9')\n"
     commit(source := tmp_path / "source", "Begin", {"café.py": module % TWICE["twice.py"].encode(), "test_a.py": test})
@@ -158,7 +159,7 @@ def test_an_environment_that_is_built_again_is_checked_against_gold(home, tmp_pa
     assert verdict.verdict == "error" and "gold fails here too" in verdict.reasons[0]
 
 
-def test_an_application_that_is_no_package_and_requires_a_coverage_plugin(home, tmp_path):
+def test_an_application_that_is_no_package_and_requires_a_coverage_plugin_builds(home, tmp_path):
     pyproject = "[project]\nname = 'app'\nversion = '1'\ndependencies = ['idna<3']\n"
     pyproject += "[tool.pytest.ini_options]\nrequired_plugins = ['pytest-cov']\n"
     files = {"pyproject.toml": pyproject, "api/__init__.py": "import idna\n", "core/__init__.py": ""}

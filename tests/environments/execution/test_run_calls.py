@@ -5,8 +5,8 @@ import random
 import pytest
 
 from swe_flywheel.environments.analysis.changed_code import find_focus
-from swe_flywheel.environments.execution.run_calls import agrees
 from swe_flywheel.environments.execution.run_tests import record_suite
+from swe_flywheel.environments.guest.rules.comparison import agrees
 from swe_flywheel.verifiers.oracle.fuzzer import explore
 from tests.helpers import case_for
 from tests.repositories import tree
@@ -145,7 +145,7 @@ def test_a_call_that_drains_an_endless_iterator_does_not_end_the_search(observer
     gold, start = tree({"lib.py": code}), tree({"lib.py": code.replace("count()", "count(1)")})
     seeds = [(f"import lib\nlib.first({count})", True) for count in (0, 3)]
     found = explore(observer, gold, find_focus(start, gold), seeds, 300, random.Random(0))
-    assert len(found) > 2 and seeds[0][0] not in [one.call for one in found]
+    assert len(found) > 2 and seeds[0][0] not in [explored.call for explored in found]
 
 
 def test_a_broken_import_is_not_run_again_for_each_call(observer):

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from swe_flywheel.environments.guest.rules.junit import read_results
+from swe_flywheel.environments.guest.rules.junit import read_results, worst_results
 
 INSIDES = {"passed": "<system-out>ok</system-out>", "skipped": "<skipped/>", "failed": "<error message='no'/>"}
 names = st.text(st.characters(exclude_categories=["Cc", "Cs", "Cn"]), max_size=12)
@@ -17,8 +17,8 @@ def report(cases):
 
 @given(st.lists(st.tuples(names, st.sampled_from(list(INSIDES)))), st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]))
 def test_ids_and_outcomes_arrive_exactly(cases, encoding):
-    found = read_results(report(cases).encode(encoding))
-    assert [(one.id, one.status) for one in found] == [(f"s::c::{name}", status) for name, status in cases]
+    results = read_results(report(cases).encode(encoding))
+    assert [(test.id, test.status) for test in results] == [(f"s::c::{name}", status) for name, status in cases]
 
 
 @given(st.integers(0, 120))
@@ -41,3 +41,8 @@ def test_a_tests_raw_output_does_not_spoil_the_report():
 @pytest.mark.parametrize("tag", ["flakyFailure", "flakyError", "rerunFailure", "rerunError"])
 def test_a_test_that_maven_had_to_run_again_has_failed(tag):
     assert read_results(f"<testcase name='a'><{tag} message='no'/></testcase>".encode()) == [("a", "failed", "no")]
+
+
+def test_the_worst_of_several_results_for_one_test_stands():
+    files = [("", report([("a", status)])) for status in ("passed", "failed", "skipped")]
+    assert worst_results(files)["s::c::a"].status == "failed"
