@@ -33,13 +33,11 @@ from swe_flywheel.trainer.rl.lambda_calibration import (
 from swe_flywheel.trainer.rl.launch import prepare_job, running_job, store_checkpoint
 from swe_flywheel.trainer.rl.online_audit import OnlineAudit
 from swe_flywheel.trainer.rl.rollouts import GradedGroup, GroupRequest, Policy
-from swe_flywheel.trainer.rl.sft_warm_start import warm_start
 from swe_flywheel.trainer.rl.step_metrics import StepReport, rewards_of, step_report, step_reporter
 from swe_flywheel.trainer.sampling.mismatch_check import draw_trial, require_agreement
 from swe_flywheel.verifiers.grading.cases import Case
 from swe_flywheel.verifiers.rollouts.solve_rates import solve_rates
 
-__all__ = ["TrainingJobReport", "train", "warm_start"]
 _NOT_IN_JOB_ID = {"pack_tokens", "gradient_checkpointing", "max_sampler_kl", "include_forgeable"}
 """These settings do not change how a batch updates the weights, so a stopped job may resume with other values."""
 
