@@ -10,7 +10,6 @@ from filelock import FileLock
 from swe_flywheel.environments.builds.build_folder import install, installed_at, is_whole, stamp_of
 from swe_flywheel.environments.builds.command import build_command
 from swe_flywheel.environments.builds.guest_files import sandbox_for
-from swe_flywheel.environments.builds.guest_files import steadying_variables as steadying_variables  # TRANSITIONAL
 from swe_flywheel.environments.files.trees import Tree, load_tree, read_archive, store_tree, with_changes
 from swe_flywheel.environments.guest.rules.paths import belongs_to_verifier, is_leftover
 from swe_flywheel.environments.guest.runtime.logged_commands import RECIPE_FAILED

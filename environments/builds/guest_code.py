@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from swe_flywheel.environments import guest
+from swe_flywheel.environments.analysis.syntax import parse_code
 from swe_flywheel.infra.sandbox.inside import supervisor
 from swe_flywheel.infra.sandbox.protocol import TOOLS, File
 
@@ -41,7 +42,7 @@ def sandbox_code() -> dict[str, File]:
 def _dependencies(module: Path) -> list[Path]:
     """List the guest's files that a module imports, with the `__init__.py` of each package around it."""
     paths = [folder / "__init__.py" for folder in module.parents if folder.is_relative_to(_GUEST_ROOT)]
-    for statement in _relative_imports(ast.parse(module.read_bytes()).body):
+    for statement in _relative_imports(parse_code(module.read_bytes()).body):
         origin = module.parents[statement.level - 1].joinpath(*(statement.module or "").split("."))
         # In `from a import b`, either `a` or `b` may be the module.
         paths += [origin.with_suffix(".py"), *(origin / f"{alias.name}.py" for alias in statement.names)]

@@ -120,6 +120,3 @@ def guest_parent(program: Program, request: ParentRequest, tree: Tree) -> Parent
         **sandbox_code(),
     }
     return Parent([f"{ENV}/bin/python", MAIN], files, stable_id(text, tree_digest(tree)))
-
-
-_sandbox_package = sandbox_code  # TRANSITIONAL

@@ -8,10 +8,11 @@ from swe_flywheel.environments.builds.builder import with_products
 from swe_flywheel.environments.execution.run_guest import run_guest
 from swe_flywheel.environments.files.git import GitRefused, history_of
 from swe_flywheel.environments.files.trees import Tree, can_be_written, read_archive, with_changes
+from swe_flywheel.environments.guest.rules.screening import leftovers_among
+from swe_flywheel.environments.guest.rules.trees import leads_out
 from swe_flywheel.environments.guest.runtime.messages import TurnRequest
 from swe_flywheel.environments.patches.unified_diff import MAX_PATCH_BYTES, make_patch
 from swe_flywheel.environments.records import Environment
-from swe_flywheel.environments.roles.leftovers import leads_out, leftovers_among
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.sandbox.protocol import File, Result

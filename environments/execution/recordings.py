@@ -4,9 +4,9 @@ import ast
 import itertools
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import Literal
 
 from swe_flywheel.environments.analysis.syntax import parse
+from swe_flywheel.environments.guest.recording.messages import CallRole
 from swe_flywheel.infra.hashing import stable_seed
 from swe_flywheel.infra.storage.store import Value
 
@@ -18,7 +18,7 @@ class RecordedCall(Value):
 
     code: str
     """A few lines of Python whose last expression is the value to observe."""
-    role: Literal["made", "asserted", "assertion"]
+    role: CallRole
     """The test only made the call; asserted on its value or exception; or this is the whole assertion."""
 
 

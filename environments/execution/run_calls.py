@@ -12,7 +12,7 @@ from swe_flywheel.environments.execution.preloading import Preload
 from swe_flywheel.environments.execution.run_guest import run_guest
 from swe_flywheel.environments.files.trees import Tree, tree_digest
 from swe_flywheel.environments.guest.calls.main import BYTECODE
-from swe_flywheel.environments.guest.rules.comparison import agrees as agrees  # TRANSITIONAL: drop the `as`.
+from swe_flywheel.environments.guest.rules.comparison import agrees
 from swe_flywheel.environments.guest.runtime.messages import CallsRequest
 from swe_flywheel.environments.guest.runtime.programs import Program
 from swe_flywheel.environments.guest_output import read_output

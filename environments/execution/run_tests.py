@@ -165,16 +165,3 @@ def _run(
         parent = preload.parent_of_tests(tree, invocation.program, invocation.warm_start)
         files = preload.with_bytecode(files)
     return run_guest(home, environment, files, invocation.program, invocation.request, limits, parent=parent)
-
-
-# TRANSITIONAL: all that follows goes once nothing imports these names from here.
-from swe_flywheel.environments.execution.recordings import RecordedCall, calls_of  # noqa: E402
-from swe_flywheel.environments.guest.runtime.messages import DoctestExamples as Doctests  # noqa: E402
-from swe_flywheel.environments.runners.arguments import modules_of_tests  # noqa: E402
-from swe_flywheel.environments.runners.results import Outcome, Report  # noqa: E402
-
-__all__ = ["Doctests", "Outcome", "RecordedCall", "Recording", "Report", "SuiteRun", "calls_of", "modules_of_tests", "read_output"]  # fmt: skip  # noqa: E501
-
-
-def function_of(test: str) -> str:
-    return test.partition("[")[0]

@@ -31,11 +31,6 @@ class Roles:
         """What can be done with the project's code."""
         return LANGUAGES[self.recipe.language]
 
-    @property
-    def python(self) -> bool:
-        """TRANSITIONAL: ask `language` or the runner instead."""
-        return self.recipe.language == "python"
-
     @cached_property
     def ownership(self) -> Ownership:
         """The rules for which paths are the verifier's, as plain data that an exported verifier can store."""

@@ -83,7 +83,7 @@ class NodeRunner(CommandRunner):
 
     def detect(self, tree: Tree, settings: Recipe) -> bool:
         """Take a tree whose `package.json` points to this runner, unless it is mainly a Python project."""
-        if node_runner(tree) != self.name:
+        if _runner_of_project(tree) != self.name:
             return False
         python_tests = runnable_tests(tree)
         if not python_tests:
@@ -194,7 +194,7 @@ NODE_RUNNERS = (_BUILT_IN, _VITEST, _JEST, _MOCHA)
 """Of several that a project has installed, the earlier is preferred."""
 
 
-def node_runner(tree: Tree) -> str | None:
+def _runner_of_project(tree: Tree) -> str | None:
     """Name the runner that a Node project uses.
 
     That is an installed one that its test scripts name, else Node's own if a test imports it, else any installed one.
@@ -209,6 +209,3 @@ def node_runner(tree: Tree) -> str | None:
     if _BUILT_IN.test_scripts(tree):
         return _BUILT_IN.name
     return installed[0] if installed else None
-
-
-from swe_flywheel.environments.runners.package_json import manifest as manifest  # noqa: E402  TRANSITIONAL
