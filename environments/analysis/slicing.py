@@ -1,5 +1,7 @@
 """Cuts a self-contained call out of a test or a doc example: one expression, and the statements that it needs."""
 
+from __future__ import annotations
+
 import ast
 import builtins
 import posixpath
@@ -114,13 +116,13 @@ class Module:
         self._depth = depth
         self._neighbours: dict[str, Module] = {}
 
-    def neighbour(self, path: str) -> "Module":
+    def neighbour(self, path: str) -> Module:
         """Return the bindings of another file of the same tree."""
         if path not in self._neighbours:
             self._neighbours[path] = Module(self._tree, path, self._roots, self._depth + 1)
         return self._neighbours[path]
 
-    def find(self, name: str) -> "tuple[Module, ast.stmt] | None":
+    def find(self, name: str) -> tuple[Module, ast.stmt] | None:
         """Return the test file and the statement that define a name, following imports between the tests' files."""
         for statement in self._bindings.get(name) or self._bindings.get("*", []):
             if not isinstance(statement, ast.ImportFrom):
@@ -174,7 +176,7 @@ class Module:
         parents = [".."] * max(statement.level - 1, 0)
         return posixpath.normpath(posixpath.join(posixpath.dirname(self.path), *parents, *_module_parts(statement)))
 
-    def _imported_test_file(self, statement: ast.ImportFrom) -> "Module | None":
+    def _imported_test_file(self, statement: ast.ImportFrom) -> Module | None:
         if self._depth >= _MAX_IMPORT_DEPTH:
             return None
         stems = [self._relative_stem(statement)]
