@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NotRequired
 
 from swe_flywheel.environments.sets.membership import require_set
 from swe_flywheel.flows.exchange.image_specs import task_images
@@ -33,10 +32,6 @@ class ExportResult(FormatDetails):
     """Why each task that is not in the export was left out."""
     forgeable: list[str]
     """The exported tasks that a forged test report can pass."""
-    tasks: NotRequired[int]
-    """How many tasks were written."""
-    next: NotRequired[str]
-    """The command that builds the images which the tasks name."""
 
 
 def export_set(home: Home, set_name: str, format_name: str, out: Path, as_is: bool) -> ExportResult:
@@ -59,7 +54,13 @@ def export_set(home: Home, set_name: str, format_name: str, out: Path, as_is: bo
     if export_format.warning:
         say(export_format.warning)
 
-    result: ExportResult = {
+    details = written.details.copy()
+    if export_format.holds_tasks:
+        details["tasks"] = len(written.cases)
+    if export_format.images:
+        option = "" if export_format.images is task_images else f" --format {format_name}"
+        details["next"] = f"flywheel images build{option}"
+    return {
         "format": format_name,
         "path": str(out),
         "files": list(map(str, files)),
@@ -68,14 +69,8 @@ def export_set(home: Home, set_name: str, format_name: str, out: Path, as_is: bo
         "forgeable": [
             case.task.id for case in cases if case.verifier.forgeable and case.task.id not in written.skipped
         ],
-        **written.details,
+        **details,
     }
-    if export_format.holds_tasks:
-        result["tasks"] = len(written.cases)
-    if export_format.images:
-        option = "" if export_format.images is task_images else f" --format {format_name}"
-        result["next"] = f"flywheel images build{option}"
-    return result
 
 
 def _check_destination(export_format: ExportFormat, out: Path) -> None:

@@ -73,7 +73,7 @@ def import_path(home: Home, path: Path, set_name: str, sources: Sequence[Locatio
         say(": ".join(filter(None, (rejection["place"], rejection["reason"], rejection["detail"]))))
     return {
         "tasks": list(dict.fromkeys(task_ids)),
-        "rollouts": [grade["rollout"] for grade in grades],
+        "rollouts": [grade["rollout"] for grade in grades if grade["rollout"]],
         "rejected": dict(Counter(rejection["reason"] for rejection in rejections)),
         "rejections": rejections,
     }

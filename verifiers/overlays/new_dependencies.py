@@ -11,7 +11,7 @@ from swe_flywheel.environments.analysis.syntax import imported_modules, nodes
 from swe_flywheel.environments.files.config_files import dig, read_ini, read_toml
 from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.rules.trees import content
-from swe_flywheel.environments.requirements.declared import requirement_lists
+from swe_flywheel.environments.requirements.declared import RUNTIME_TITLE, requirement_lists
 from swe_flywheel.environments.requirements.known_packages import package_of
 from swe_flywheel.environments.roles.recipe_roles import Roles
 from swe_flywheel.environments.runners.package_json import manifest
@@ -67,7 +67,7 @@ def _runtime_packages(tree: Tree) -> set[str]:
         requirements += in_pyproject
     requirements += dig(read_ini(content(tree, "setup.cfg")), "options").get("install_requires", "").splitlines()
     for title, lines in requirement_lists(tree):
-        if title == "requirements.txt":
+        if title == RUNTIME_TITLE:
             requirements += lines
     for node in nodes(content(tree, "setup.py")):
         if isinstance(node, ast.keyword) and node.arg == "install_requires":

@@ -40,8 +40,12 @@ class ExportJob(NamedTuple):
 
 
 class FormatDetails(TypedDict, total=False):
-    """The keys of an export's result that only some formats have."""
+    """The keys of an export's result that only some formats have. `exporting` fills in `tasks` and `next`."""
 
+    tasks: int
+    """How many tasks were written."""
+    next: str
+    """The command that builds the images which the tasks name."""
     rollouts: int
     """How many rollouts were written."""
     taskset: str

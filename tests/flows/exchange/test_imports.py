@@ -40,8 +40,8 @@ def test_an_export_gives_the_same_verdicts_in_a_new_home(hardened, other, tmp_pa
 def test_exported_rollouts_are_imported_for_their_tasks(hardened, other, tmp_path):
     hardened.flywheel.export("swebench", tmp_path / "tasks.jsonl", set="one")
     other.import_(tmp_path / "tasks.jsonl", set="rollouts")
-    hardened.flywheel.export("rollouts", tmp_path / "rollouts.parquet")
-    assert len(other.import_(tmp_path / "rollouts.parquet")["rollouts"]) == 2
+    exported = hardened.flywheel.export("rollouts", tmp_path / "rollouts.parquet")
+    assert len(other.import_(tmp_path / "rollouts.parquet")["rollouts"]) == exported["rollouts"] >= 2
 
 
 @pytest.mark.parametrize(
