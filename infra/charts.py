@@ -117,6 +117,8 @@ def _set_up_axes(axes: "Axes", chart: Chart) -> None:
     axes.set_xlabel(_plain(chart.x_title))
     axes.axhline(0, color="#8c959f", linewidth=0.8)
     axes.update_datalim([(0, 0)], updatex=not chart.x_is_count)
+    if axes.dataLim.height == 0:  # All values are zero, which would otherwise sit in the middle.
+        axes.update_datalim([(0, 1)], updatex=False)
     axes.autoscale_view()
     if chart.x_is_count:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

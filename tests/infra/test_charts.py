@@ -44,6 +44,12 @@ def test_steps_get_whole_ticks():
     assert texts(svg)[:3] == ["1", "2", "step"]
 
 
+def test_a_line_of_zeros_gets_no_negative_ticks():
+    assert not any(
+        "\N{MINUS SIGN}" in text for text in texts(draw_svg(Chart("Title", "step", {"": [ChartPoint(1, 0)]})))
+    )
+
+
 def test_a_chart_with_no_finite_point_is_empty():
     assert Chart("Title", "step", {"a": [], "b": [ChartPoint(1, float("nan"))]}).is_empty()
 
