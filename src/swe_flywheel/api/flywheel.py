@@ -438,7 +438,7 @@ class Flywheel:
         """Write a set's tasks or rollouts in another tool's format. Fresh tasks are hardened first, unless `as_is`."""
         from swe_flywheel.flows.exchange.exporting import export_set
 
-        return export_set(self._home, set, format.lower(), Path(out).expanduser().resolve(), as_is)
+        return export_set(self._home, set, format, Path(out).expanduser().resolve(), as_is)
 
     def import_(self, path: PathLike, *, set: str = DEFAULT_SET, sources: Sources = ()) -> results.ImportResult:
         """Admit tasks, and grade trajectories or predictions, that were made elsewhere.
