@@ -59,7 +59,7 @@ class Client:
         self._lock = threading.Lock()
 
     def request(self, path: str, body: Mapping[str, Any] | None = None) -> HttpResponse:
-        """POST `body`, or GET if there is none. Retry transient failures with growing waits, then raise `Refused`."""
+        """POST `body`, or GET if there is none. Retry transient failures with growing waits, then raise."""
         for attempt in range(self._retries):
             try:
                 response = self._send(path, body)
@@ -114,7 +114,7 @@ class Client:
             return session.request(method, f"{self.url}/{path}", json=body, headers=headers, timeout=self._timeout)
 
     def _read(self, response: requests.Response) -> HttpResponse:
-        """Parse a response, or raise `Refused` if its status is an error."""
+        """Parse a response, or raise if its status is an error."""
         if not response.ok:
             refusal = self.failed(f"status {response.status_code}: {response.text}")
             refusal.status = response.status_code
