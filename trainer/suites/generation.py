@@ -12,7 +12,7 @@ from swe_flywheel.trainer.checkpoints.registry import adapter_folder
 from swe_flywheel.trainer.records import Checkpoint
 from swe_flywheel.trainer.sampling.factory import open_sampler
 from swe_flywheel.trainer.sampling.openai_endpoint import EndpointSampler
-from swe_flywheel.trainer.sampling.protocol import Request
+from swe_flywheel.trainer.sampling.protocol import Request, text_messages
 
 _ReplyIds = tuple[str, ...]
 """The ids under which the replies to one conversation are stored, one for each sample."""
@@ -49,11 +49,12 @@ class Respondent(NamedTuple):
         sampler.load(adapter_folder(self.home, self.checkpoint))
         requests = {}
         for ids, messages in conversations.items():
-            prompt = sampler.encode_prompt(messages)
+            chat = text_messages(messages)
+            prompt = sampler.encode_prompt(chat)
             budget = min(self.max_tokens, sampler.context_tokens - len(prompt))
             if budget > 0:
                 seeds = [stable_seed(messages, index) for index in range(len(ids))]
-                requests[ids] = Request(prompt, seeds, budget, messages)
+                requests[ids] = Request(prompt, seeds, budget, chat)
         groups = with_progress(title, sampler.sample(list(requests.values()), self.temperature), len(requests))
         texts: dict[str, str] = {}
         for ids, completions in zip(requests, groups, strict=True):
