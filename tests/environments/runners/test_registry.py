@@ -4,7 +4,7 @@ import pytest
 
 from swe_flywheel.environments.builds.builder import declaration_key
 from swe_flywheel.environments.builds.recipe_detection import declare
-from swe_flywheel.environments.execution.checkout import starting_tree
+from swe_flywheel.environments.execution.checkout import gold_tree, starting_tree
 from swe_flywheel.environments.execution.run_tests import fail_when_stalled, record_suite, run_rounds, run_suite
 from swe_flywheel.environments.guest_output import read_output
 from swe_flywheel.environments.records import ResolvedRecipe
@@ -87,7 +87,8 @@ def test_a_runner_that_is_only_registered_gives_tasks_and_verdicts(toy_home):
 @pytest.mark.slow
 def test_a_run_is_read_by_its_runner(toy_home):
     case = only_case(toy_home)
-    run = run_suite(toy_home, case.environment, starting_tree(toy_home, case.task), toy_home.limits(20, 60))
+    unfixed = {**gold_tree(toy_home, case.task), **starting_tree(toy_home, case.task)}
+    run = run_suite(toy_home, case.environment, unfixed, toy_home.limits(20, 60))
     assert run.passed() == {"tests/two.toy::script"} and run.errors() == [("tests/five.toy", "twice 5 is 7")]
 
 
