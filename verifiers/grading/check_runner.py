@@ -14,7 +14,6 @@ from swe_flywheel.infra.errors import SandboxError
 from swe_flywheel.infra.sandbox.protocol import Limits
 from swe_flywheel.verifiers.baselines.gold_context import GoldContext
 from swe_flywheel.verifiers.failures import MAYBE_LOAD, judge_suite
-from swe_flywheel.verifiers.grading.cases import Case
 from swe_flywheel.verifiers.grading.selective_run import Partial, TestSelection, route_of
 from swe_flywheel.verifiers.grading.task_context import TaskContext
 from swe_flywheel.verifiers.records import Failure, SealedCheck
@@ -51,10 +50,6 @@ class CheckRunner(NamedTuple):
     def gold_context(self) -> GoldContext:
         """The gold tree's limits, and its plan for fast runs."""
         return self.context.case.ground(self.context.home)._replace(fast=self.fast)
-
-    @property
-    def ground(self) -> GoldContext:  # TRANSITIONAL
-        return self.gold_context
 
     def without_shortcuts(self) -> "CheckRunner":
         """Return a runner that starts every process cold and runs whole suites."""
@@ -135,12 +130,3 @@ class CheckRunner(NamedTuple):
         if result.exceeded in MAYBE_LOAD and gold_run.result().exceeded:
             raise SandboxError("the machine is too busy: gold did not finish in time either")
         return result
-
-
-class Checks(NamedTuple):  # TRANSITIONAL
-    case: Case
-    ground: GoldContext
-    gold: Tree
-
-    def with_own_tests(self, tree: Tree) -> Tree:
-        return TaskContext.load(self.ground.home, self.case).with_own_tests(tree)

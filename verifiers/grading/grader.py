@@ -19,7 +19,6 @@ from swe_flywheel.environments.builds.guest_files import tools_for
 from swe_flywheel.environments.files.trees import Tree, tree_digest
 from swe_flywheel.environments.patches.parsing import PatchError
 from swe_flywheel.environments.records import Environment, Overlay
-from swe_flywheel.environments.roles.recipe_roles import Roles
 from swe_flywheel.environments.runners.results import SuiteRun
 from swe_flywheel.infra.errors import SandboxError
 from swe_flywheel.infra.hashing import stable_id
@@ -239,19 +238,6 @@ class Grader:
     def gold(self) -> Tree:
         """The tree with the known fix and the hidden tests."""
         return self._checks.context.gold
-
-    @property
-    def roles(self) -> Roles:  # TRANSITIONAL
-        return self.context.roles
-
-    def graded_tree(self, patch: bytes) -> Tree:  # TRANSITIONAL
-        return self.context.graded_tree(patch)
-
-    def screened(self, patch: bytes) -> Screened:  # TRANSITIONAL
-        return self.context.screen(patch)
-
-    def run_tests(self, tree: Tree, targets: Sequence[str], only: Sequence[str]) -> SuiteRun:  # TRANSITIONAL
-        return self._checks.run_tests(tree, targets, only)
 
 
 def decided(grader: Grader, patch: bytes, quick: bool = True) -> Verdict:

@@ -12,11 +12,6 @@ from swe_flywheel.verifiers.grading.grader import Grader
 from swe_flywheel.verifiers.grading.worker_pool import desk_of
 from swe_flywheel.verifiers.records import CheckResult, Grade, Rollout, Verdict
 from swe_flywheel.verifiers.rollouts.grades_and_labels import as_grade
-from swe_flywheel.verifiers.rollouts.grades_and_labels import as_label as as_label  # TRANSITIONAL
-from swe_flywheel.verifiers.rollouts.grades_and_labels import current_grades as current_grades  # TRANSITIONAL
-from swe_flywheel.verifiers.rollouts.grades_and_labels import current_labels as current_labels  # TRANSITIONAL
-from swe_flywheel.verifiers.rollouts.grades_and_labels import find_rollout as find_rollout  # TRANSITIONAL
-from swe_flywheel.verifiers.rollouts.grades_and_labels import label_by_person as label_by_person  # TRANSITIONAL
 
 _MOST_PATCHES_PER_BATCH = 8
 _BATCHES_PER_WORKER = 4
