@@ -1,14 +1,18 @@
-"""The host's side of the search for inputs: it has a sandbox vary seed calls while gold runs under a tracer."""
+"""The host's side of the search for inputs: it has a sandbox vary seed calls while gold runs under a tracer.
+
+`InputSearch`, in `environments/guest/fuzzing/main.py`, explains the search itself.
+"""
 
 import random
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from swe_flywheel.environments.analysis.changed_code import Focus
 from swe_flywheel.environments.analysis.mutations import mutations_of
 from swe_flywheel.environments.analysis.syntax import Definition, encoding_of
 from swe_flywheel.environments.execution.run_calls import Observer
 from swe_flywheel.environments.files.trees import Tree
+from swe_flywheel.environments.guest.fuzzing.messages import ExplorationRequest, SeedGroup
 from swe_flywheel.environments.guest_output import read_output
 from swe_flywheel.infra.storage.store import Value
 
@@ -22,19 +26,18 @@ _JITTER_LINES = 8
 
 
 class FuzzedCall(Value):
-    """A call that the search found, with what tracing it on gold showed."""
+    """A call that the search found, with what tracing it on gold showed. It validates an `InputReport`."""
 
     call: str
     seed: int
     """The index of the seed that it is, or was varied from."""
-    group: Literal["target", "near", "around"]
-    """That seed is a target test's; runs the change; or runs a changed file."""
+    group: SeedGroup
     distance: int
     """How far it strays from the inputs of the tests and docs. See `guest/fuzzing/input_validity.py`."""
     novel: bool = False
     """It takes a branch that no earlier call took."""
     pointed: bool = False
-    """It tries a constant of the changed code."""
+    """It tries a constant of the changed code, or a function that no test calls."""
     runs_the_change: bool = True
     cost: int = 0
     """The number of events that the tracer counted."""
@@ -65,13 +68,14 @@ def explore(
 
     The search is bounded by counts and not by time, so it is repeatable.
     """
-    search = {"effort": _EVENTS_PER_INPUT * inputs, "shrink": False, "seed": chance.getrandbits(60)}
-    mutants = _choose_mutants(gold, focus, chance)
-    calls = _run_search(
-        observer, gold, focus, seeds, {**search, "tries": _TRIES_PER_INPUT * inputs, "mutants": mutants}
-    )
+    request = _make_request(focus, seeds)
+    request["effort"] = _EVENTS_PER_INPUT * inputs
+    request["tries"] = _TRIES_PER_INPUT * inputs
+    request["seed"] = chance.getrandbits(60)
+    request["mutants"] = list(_choose_mutants(gold, focus, chance))
+    calls = _run_search(observer, gold, request)
     if not calls:  # One call can end the process. The seeds are then all that there is.
-        calls = _run_search(observer, gold, focus, seeds, {**search, "tries": 0, "mutants": []})
+        calls = _run_search(observer, gold, {**request, "tries": 0, "mutants": []})
     if not calls:
         targets = ((index, code) for index, (code, on_target) in enumerate(seeds) if on_target)
         calls = [FuzzedCall(call=code, seed=index, group="target", distance=0) for index, code in targets]
@@ -80,32 +84,38 @@ def explore(
 
 def smaller_calls(observer: Observer, gold: Tree, focus: Focus, call: str) -> list[str]:
     """List ever smaller forms of a call that run the same lines of gold's change."""
-    search = {"effort": 1, "shrink": True, "seed": 0, "mutants": []}
-    return [smaller.call for smaller in _run_search(observer, gold, focus, [(call, True)], search)[1:]]
+    request = _make_request(focus, [(call, True)])
+    request["shrink"] = True
+    return [smaller.call for smaller in _run_search(observer, gold, request)[1:]]
 
 
-def _run_search(
-    observer: Observer, gold: Tree, focus: Focus, seeds: Sequence[tuple[str, bool]], search: Mapping[str, object]
-) -> list[FuzzedCall]:
-    """Run the search in a sandbox, with the options in `search`. The list is empty if it gave no valid reply."""
-    if not seeds:
-        return []
+def _make_request(focus: Focus, seeds: Sequence[tuple[str, bool]]) -> ExplorationRequest:
+    """Describe the seeds and gold's change to the search. The caller then sets how much it is to do."""
     file_index = focus.paths.index
-    request = {
-        **search,
-        "paths": focus.paths,
-        "numbers": focus.numbers,
-        "words": focus.words,
-        "options": focus.options,
-        "zero": focus.zero,
+    return {
         "seeds": list(seeds),
+        "shrink": False,
+        "seed": 0,
+        "effort": 1,
+        "mutants": [],
+        "paths": focus.paths,
         "focus": [
             (file_index(path), function.lines.start, function.lines.stop - 1) for path, function in focus.functions
         ],
         "changed": [(file_index(path), line) for path, lines in focus.lines.items() for line in lines],
+        "numbers": focus.numbers,
+        "words": focus.words,
+        "options": focus.options,
+        "zero": focus.zero,
     }
+
+
+def _run_search(observer: Observer, gold: Tree, request: ExplorationRequest) -> list[FuzzedCall]:
+    """Run the search in a sandbox. The list is empty if there is no seed, or no valid reply."""
+    if not request["seeds"]:
+        return []
     reply = read_output(observer.run_untested(gold, "exploration", request, _SECONDS), "explored.json", _FuzzingReply)
-    return [fuzzed for fuzzed in reply.found if 0 <= fuzzed.seed < len(seeds)] if reply else []
+    return [fuzzed for fuzzed in reply.found if 0 <= fuzzed.seed < len(request["seeds"])] if reply else []
 
 
 def _choose_mutants(gold: Tree, focus: Focus, chance: random.Random) -> list[_MutatedFunction]:

@@ -1,6 +1,7 @@
 """Rewrites that change names and wording: of private names, of local variables, and of error messages."""
 
 import ast
+import copy
 import re
 from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache
@@ -104,9 +105,9 @@ def reword_messages(source: bytes, function: Definition, is_asked: Callable[[str
 
 def _with_words_reversed(message: ast.expr) -> ast.expr:
     """Copy a string, an f-string or a `%` expression, with each word of its text spelled backwards."""
-    copy: ast.expr = ast.parse(f"({ast.unparse(message)})", mode="eval").body
-    parts = [copy.left] if isinstance(copy, ast.BinOp) else getattr(copy, "values", [copy])
+    reworded = copy.deepcopy(message)
+    parts = [reworded.left] if isinstance(reworded, ast.BinOp) else getattr(reworded, "values", [reworded])
     for part in parts:
         if isinstance(part, ast.Constant) and isinstance(part.value, str):
             part.value = _WORD_OUTSIDE_PLACEHOLDERS.sub(lambda word: word[0][::-1], part.value)
-    return copy
+    return reworded
