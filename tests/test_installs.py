@@ -33,7 +33,7 @@ def with_extras(extras):
 
 
 def test_every_install_that_is_shown_resolves_and_so_do_all_extras_together():
-    installs = shown("README.md", "docs/*.md", "examples/*", "infra/*.py", "trainer/**/*.py")
+    installs = shown("README.md", "docs/*.md", "examples/*", "infra/**/*.py", "trainer/**/*.py")
     assert {"train", "cluster"} <= installs
     for extras in sorted({"", ",".join(EXTRAS), *installs}):
         assert "prefect" in resolved(*with_extras(extras)), extras
