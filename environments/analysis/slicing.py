@@ -13,7 +13,7 @@ from swe_flywheel.environments.analysis.syntax import Function, parse_code, top_
 from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.rules.paths import is_test
 from swe_flywheel.environments.guest.rules.trees import content
-from swe_flywheel.environments.roles.path_kinds import dotted_names
+from swe_flywheel.environments.roles.import_paths import dotted_names
 
 _MAX_CALL_LENGTH = 3000
 _MAX_IMPORT_DEPTH = 4

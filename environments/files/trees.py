@@ -14,11 +14,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
 
-from swe_flywheel.environments.guest.rules.trees import can_be_written as can_be_written
-from swe_flywheel.environments.guest.rules.trees import changes_between as changes_between
-from swe_flywheel.environments.guest.rules.trees import content as content
-from swe_flywheel.environments.guest.rules.trees import folders_of as folders_of
-from swe_flywheel.environments.guest.rules.trees import with_changes as with_changes
+from swe_flywheel.environments.guest.rules.trees import folders_of
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.hashing import digest
 from swe_flywheel.infra.sandbox.protocol import SYMLINK, File

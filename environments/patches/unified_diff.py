@@ -9,8 +9,7 @@ from swe_flywheel.environments.files.trees import MAX_TREE_BYTES, Tree
 from swe_flywheel.environments.guest.rules.trees import changes_between, content
 from swe_flywheel.environments.patches.application import AppliedPatch, PatchApplier
 from swe_flywheel.environments.patches.line_diffs import changed_spans
-from swe_flywheel.environments.patches.parsing import FileSection, malformed, read_sections
-from swe_flywheel.environments.patches.parsing import PatchError as PatchError
+from swe_flywheel.environments.patches.parsing import FileSection, PatchError, malformed, read_sections
 from swe_flywheel.infra.sandbox.protocol import File
 
 MAX_PATCH_BYTES = 8 << 20

@@ -8,23 +8,20 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from swe_flywheel.environments.files.config_files import configured_test_paths, option_words, values_of
+from swe_flywheel.environments.files.pytest_config import configured_test_paths, option_words, values_of
 from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.rules.paths import belongs_to_verifier, is_test, is_under
 from swe_flywheel.environments.guest.rules.trees import changes_between, content, folders_of
 from swe_flywheel.environments.roles.import_graph import ImportGraph
+from swe_flywheel.environments.roles.import_paths import import_roots
 from swe_flywheel.environments.roles.path_kinds import (
     JAVASCRIPT_SUFFIXES,
     TOOL_FOLDERS,
-    configured_names,
-    holds_tests,
-    import_roots,
     is_aside,
-    is_named,
     is_source,
     root_of_test,
-    without_docstrings,
 )
+from swe_flywheel.environments.roles.pytest_discovery import configured_names, holds_tests, is_named, without_docstrings
 
 _USES_PYTEST = re.compile(rb"^(from|import) +pytest\b|^def pytest_", re.M)
 _DEFINES_CODE = re.compile(rb"^\s*((async +)?def|class) |\blambda\b", re.M)

@@ -6,13 +6,14 @@ import string
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from swe_flywheel.environments.files.config_files import configured_options
+from swe_flywheel.environments.files.pytest_config import configured_options
 from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.rules.paths import CONFIG_FILES, is_login_file, is_test, is_test_among
 from swe_flywheel.environments.guest.rules.trees import content
 from swe_flywheel.environments.roles.data_roles import MentionedPaths
 from swe_flywheel.environments.roles.import_graph import ImportGraph
-from swe_flywheel.environments.roles.path_kinds import import_roots, is_program
+from swe_flywheel.environments.roles.import_paths import import_roots
+from swe_flywheel.environments.roles.path_kinds import is_program
 from swe_flywheel.infra.sandbox.protocol import SYMLINK, File
 
 _CREDENTIAL_NAME = re.compile(

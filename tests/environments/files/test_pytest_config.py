@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from swe_flywheel.environments.files.config_files import kept_options, split_arguments
+from swe_flywheel.environments.files.pytest_config import kept_options, split_arguments
 from tests.environments.projects import BASE
 from tests.repositories import tree
 

@@ -4,7 +4,8 @@ import tarfile
 import pytest
 from hypothesis import given
 
-from swe_flywheel.environments.files.trees import load_tree, read_archive, store_tree, with_changes
+from swe_flywheel.environments.files.trees import load_tree, read_archive, store_tree
+from swe_flywheel.environments.guest.rules.trees import with_changes
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.storage.blobs import Blobs
 from tests.environments.files.strategies import trees

@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from swe_flywheel.environments.files.trees import checked
-from swe_flywheel.environments.patches.unified_diff import MAX_PATCH_BYTES, PatchError, apply_patch, make_patch
+from swe_flywheel.environments.patches.parsing import PatchError
+from swe_flywheel.environments.patches.unified_diff import MAX_PATCH_BYTES, apply_patch, make_patch
 from swe_flywheel.infra.sandbox.protocol import SYMLINK, File
 from tests.environments.files.strategies import trees
 from tests.repositories import tree

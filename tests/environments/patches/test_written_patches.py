@@ -9,9 +9,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from swe_flywheel.environments.files.trees import changes_between, write_tree
-from swe_flywheel.environments.patches.unified_diff import MAX_PATCH_BYTES, PatchError, apply_patch, make_patch
-from swe_flywheel.environments.roles.path_kinds import belongs_to_verifier
+from swe_flywheel.environments.files.trees import write_tree
+from swe_flywheel.environments.guest.rules.paths import belongs_to_verifier
+from swe_flywheel.environments.guest.rules.trees import changes_between
+from swe_flywheel.environments.patches.parsing import PatchError
+from swe_flywheel.environments.patches.unified_diff import MAX_PATCH_BYTES, apply_patch, make_patch
 from swe_flywheel.infra.sandbox.protocol import File
 from tests.helpers import patch_of
 from tests.repositories import git, tree

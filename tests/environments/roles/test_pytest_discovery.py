@@ -1,4 +1,4 @@
-from swe_flywheel.environments.roles.path_kinds import runnable_tests
+from swe_flywheel.environments.roles.pytest_discovery import runnable_tests
 from tests.repositories import tree
 
 
