@@ -19,10 +19,10 @@ demo: install
 	@echo "End it with: $(BIN)/flywheel stop --home .flywheel-demo"
 
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-quick: lint
-	$(BIN)/pytest -m 'not slow and not docker'
+quick: install
+	$(BIN)/pytest --numprocesses 2 -m 'not slow and not docker'
 
 lint: install
 	$(BIN)/ruff check .

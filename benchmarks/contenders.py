@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from swe_flywheel.environments.builds.builder import installed_folder, with_products
 from swe_flywheel.environments.builds.guest_files import ENV, guest_variables, sandbox_for
 from swe_flywheel.environments.execution.checkout import gold_tree
-from swe_flywheel.environments.files.config_files import kept_options
+from swe_flywheel.environments.files.pytest_config import safe_pytest_options
 from swe_flywheel.environments.files.trees import Tree
-from swe_flywheel.environments.roles.path_kinds import runnable_tests
+from swe_flywheel.environments.roles.pytest_discovery import runnable_tests
 from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.progress import say
@@ -28,7 +28,7 @@ def cold_pytest(home: Home, case: Case, tree: Tree, files: Sequence[str] | None 
         "--tb=no",
         "-o",
         "addopts=",
-        *kept_options(tree, environment.installed),
+        *safe_pytest_options(tree, environment.installed),
         *(f"--deselect={test}" for test in slow),
     ]
     options.append("--continue-on-collection-errors")  # Or a file that even gold cannot load would end the run.

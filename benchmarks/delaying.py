@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Any, NamedTuple
 
-from swe_flywheel.infra.clients.http import Client
-from swe_flywheel.trainer.sampling.vllm.plugin.flywheel_delayer import DelayLimits, Queue, holds
+from swe_flywheel.infra.clients.http import ModelServerClient
+from swe_flywheel.trainer.sampling.vllm.plugin.flywheel_delayer import DelayLimits, SchedulerState, should_delay_prefill
 
 CLIENTS, STEP_TOKENS = 32, 8192
 STEP, PER_PREFILLED, PER_DECODED = 5753e-6, 17.25e-6, 6.0e-6
 """Seconds, for Llama-3.1-8B on one H100 with vLLM 0.8.4: `coefficients.yaml` of inference-sim/inference-sim."""
-Policy = Callable[[Queue, int], bool]
+Policy = Callable[[SchedulerState, int], bool]
 """From the queue and the step's number, to whether the step only decodes."""
 
 
@@ -27,7 +27,7 @@ class Served(NamedTuple):
 
 def measure(url: str, model: str, prompts: Sequence[list[int]], budget: int) -> tuple[Served, list[list[int]]]:
     """Each client sends its next prompt when its last is answered. The output is greedy."""
-    client, salt = Client(url, "", "sampler"), uuid.uuid4().hex
+    client, salt = ModelServerClient(url, "", "sampler"), uuid.uuid4().hex
 
     def ask(prompt: list[int]) -> Any:
         body = {"model": model, "prompt": prompt, "max_tokens": budget, "temperature": 0, "cache_salt": salt}
@@ -47,7 +47,7 @@ def policies(limits: DelayLimits, interval: int) -> dict[str, Policy]:
     return {
         "off": lambda queue, step: False,
         f"every {interval} steps": lambda queue, step: bool(queue.decoding and step % interval),
-        "delayer": lambda queue, step: holds(queue, limits),
+        "delayer": lambda queue, step: should_delay_prefill(queue, limits),
     }
 
 
@@ -66,7 +66,7 @@ def simulate(traffic: Sequence[tuple[int, int]], policy: Policy, surcharge: floa
     while waiting or running:
         longest = now - waiting[0].arrived if waiting else 0
         queue, admitted = (
-            Queue(len(running), 0, len(waiting), sum(one.prompt for one in waiting), longest, STEP_TOKENS),
+            SchedulerState(len(running), 0, len(waiting), sum(one.prompt for one in waiting), longest, STEP_TOKENS),
             [],
         )
         while waiting and not policy(queue, step) and sum(one.prompt for one in admitted) < STEP_TOKENS:

@@ -17,16 +17,17 @@ from throughput import admission_ratios, scaling_targets
 
 from swe_flywheel.environments.execution.bytecode_cache import bytecode_of_calls
 from swe_flywheel.environments.execution.selection import Affected
-from swe_flywheel.environments.sources.fetch import Fetched, fetch, locate
+from swe_flywheel.environments.sources.fetch import FetchedSource, fetch, locate
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import on_threads, with_progress
 from swe_flywheel.infra.progress import console, say, table
-from swe_flywheel.infra.settings.schema import GradingSettings, SourceSettings, load_settings
+from swe_flywheel.infra.settings.loading import load_settings
+from swe_flywheel.infra.settings.sections import GradingSettings, SourceSettings
 from swe_flywheel.verifiers.audit.stage import audit
-from swe_flywheel.verifiers.baselines.speedup_calibration import COLD_USES
+from swe_flywheel.verifiers.baselines.plan_cache import COLD_USES
 from swe_flywheel.verifiers.grading.cases import Case, active_cases
 from swe_flywheel.verifiers.grading.grader import Grader
-from swe_flywheel.verifiers.grading.selective_run import route_of
+from swe_flywheel.verifiers.grading.selective_run import select_tests
 from swe_flywheel.verifiers.hardening.stage import harden
 from swe_flywheel.verifiers.mining.request import MiningRequest
 from swe_flywheel.verifiers.mining.stage import mine
@@ -47,7 +48,7 @@ GROUPS = ("correct, gold", "correct, rewritten", "wrong", "broken")
 class Package(NamedTuple):
     name: str
     home: Home
-    fetched: Fetched
+    fetched: FetchedSource
     cases: list[Case]
 
 
@@ -66,7 +67,7 @@ def prepare(folder: Path, source: str, tasks: int) -> Package:
     home = Home(folder, load_settings().model_copy(update={"grading": GradingSettings(recheck_share=0)}))
     fetched = fetch(home, locate(SourceSettings(location=source)))
     mine(home, on_threads, [fetched], MiningRequest(kinds=["mutation", "reimplement"], limit=tasks))
-    active_cases(home.store, "default")[0].ground(home).plan(COLD_USES + 1)
+    active_cases(home.store, "default")[0].gold_context(home).plan(COLD_USES + 1)
     harden(home, on_threads, audit(home, on_threads, active_cases(home.store, "default")))
     return Package(source, home, fetched, active_cases(home.store, "default"))
 
@@ -110,14 +111,14 @@ def timings(package: Package) -> Iterator[Timing]:
 def our_seconds(home: Home, case: Case, patch: bytes) -> float:
     """The mean over a group of rollouts, whose first pays for all that is remembered about the task."""
     bytecode_of_calls.cache_clear()
-    if plan := case.ground(home).plan():
+    if plan := case.gold_context(home).plan():
         plan.gold_runs.clear()
     return statistics.fmean(seconds(verdict, home, case, patch) for _ in range(GROUP_SIZE))
 
 
 def time_in_tests(grader: Grader, patch: bytes) -> float:
     tree = grader.graded_tree(patch)
-    run = grader.checks.run_required(tree, route_of(grader.checks.ground, tree), quick=True).run
+    run = grader.checks.run_required(tree, select_tests(grader.checks.gold_context, tree), quick=True).run
     return sum(outcome.seconds for outcome in run.report.tests.values()) if run.report else 0
 
 
@@ -158,7 +159,7 @@ class Compared(NamedTuple):
 def compare(home: Home, order: tuple[Case, str, bytes]) -> Compared:
     case, family, patch = order
     fast, cold = verdict(home, case, patch), verdict(home, case, patch, fast=False)
-    route = route_of(case.ground(home), Grader(home, case).graded_tree(patch))
+    route = select_tests(case.gold_context(home), Grader(home, case).graded_tree(patch))
     if fast != cold:
         say(f"Fast {fast}, cold {cold}, in task {case.task.id}:\n{patch.decode(errors='replace')}")
     return Compared(family, cold if fast == cold else "differs", bool(route and isinstance(route.affected, Affected)))

@@ -16,7 +16,7 @@ from reporting import Target, run_command
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.progress import say
-from swe_flywheel.infra.settings.schema import Settings
+from swe_flywheel.infra.settings.sections import Settings
 from swe_flywheel.trainer.evaluation.heldout import paired_gain
 from swe_flywheel.verifiers.grading.cases import Case, active_cases
 from swe_flywheel.verifiers.records import Rollout

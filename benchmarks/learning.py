@@ -16,7 +16,7 @@ from rules import Likeliest, guesses
 
 from swe_flywheel.infra.hashing import seeded
 from swe_flywheel.infra.progress import console, table
-from swe_flywheel.trainer.agents.factory import Setup, edit_agent
+from swe_flywheel.trainer.agents.factory import AgentSetup, make_edit_prompt
 from swe_flywheel.verifiers.grading.cases import active_cases
 
 TRAINING = ["pypi:toolz==1.0.0", "pypi:funcy==2.0", "pypi:voluptuous==0.15.2", "pypi:h11==0.14.0"]
@@ -61,8 +61,8 @@ def without_a_model(lab: Lab) -> Outcomes:
 
 def given_away(lab: Lab) -> Iterator[Target]:
     home = lab.home()
-    cases, setup = active_cases(home.store, "test"), Setup("single", "line", SETTINGS["model"]["context_tokens"])
-    options, agents = [guesses(home, case) for case in cases], [edit_agent(home, case, setup) for case in cases]
+    cases, setup = active_cases(home.store, "test"), AgentSetup("single", "line", SETTINGS["model"]["context_tokens"])
+    options, agents = [guesses(home, case) for case in cases], [make_edit_prompt(home, case, setup) for case in cases]
     figures = {
         "tasks whose fix is one of the marked line's mutations (%)": 100
         * fmean(any(g.is_gold for g in one) for one in options),

@@ -17,12 +17,12 @@ from lab import MODEL, Lab, add_folder_option, gain_targets, new_lab
 from reporting import Target, parser, report
 
 from swe_flywheel.infra.progress import console, say, table
-from swe_flywheel.infra.settings.schema import Baseline
+from swe_flywheel.infra.settings.training import Baseline
 from swe_flywheel.trainer.job.learner import Learner
 from swe_flywheel.trainer.job_folder import Batch, Group, JobFolder
 from swe_flywheel.trainer.rl import lambda_calibration as calibration
 from swe_flywheel.trainer.rl.rewards import advantages
-from swe_flywheel.trainer.rl.step_metrics import rewards_of
+from swe_flywheel.trainer.rl.step_metrics import read_rewards
 
 WARM_START, TEST = ["pypi:toolz==1.0.0", "pypi:funcy==2.0"], ["pypi:semver==3.0.4"]
 TRAINING = ["pypi:voluptuous==0.15.2", "pypi:parse==1.20.2"]
@@ -64,7 +64,7 @@ def variance_ratio(job: JobFolder) -> tuple[float, float, float]:
     Each is the trace of the covariance of one group's gradient, over the same groups, all from the warm start.
     """
     learner, groups = Learner(job.spec()), (job.batch(1) or Batch(groups=[]))["groups"]
-    rewards = iter(rewards_of(job, 1))
+    rewards = iter(read_rewards(job, 1))
     earned = [[next(rewards) for _ in group["samples"]] for group in groups]
 
     def gradient(group: Group, centred: list[float]) -> torch.Tensor:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from swe_flywheel.environments.analysis.mutations import Mutation, mutations_of
 from swe_flywheel.environments.analysis.syntax import definitions
 from swe_flywheel.environments.execution.checkout import gold_tree, starting_tree
-from swe_flywheel.environments.files.trees import content, with_changes
+from swe_flywheel.environments.guest.rules.trees import content, with_changes
 from swe_flywheel.environments.patches.unified_diff import make_patch
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.sandbox.protocol import File
@@ -31,7 +31,7 @@ def guesses(home: Home, case: Case) -> list[Guess]:
         source = content(start, path)
         around = [one.lines for one in definitions(source) if lines.start in one.lines][-1:]
         for one in (one for function in around for one in mutations_of(source, function) if one.line in lines):
-            changed = with_changes(start, {path: File(one.applied(source), start[path].mode)})
+            changed = with_changes(start, {path: File(one.apply_to(source), start[path].mode)})
             is_gold = content(changed, path) == content(gold, path)
             found.append(Guess(one.kind, _edit(one), make_patch(start, changed), is_gold))
     return found

@@ -12,19 +12,21 @@ from swe_flywheel.environments.analysis.syntax import (
     definitions,
     nodes,
     parse,
-    spliced,
-    starting_with,
+    prepend_to_body,
+    replace_nodes,
 )
-from swe_flywheel.environments.files.trees import Changes, Tree, with_changes
+from swe_flywheel.environments.files.trees import Changes, Tree
+from swe_flywheel.environments.guest.rules.paths import belongs_to_verifier
+from swe_flywheel.environments.guest.rules.trees import with_changes
 from swe_flywheel.environments.patches.unified_diff import apply_patch, make_patch
-from swe_flywheel.environments.roles.path_kinds import belongs_to_verifier, is_source
+from swe_flywheel.environments.roles.path_kinds import is_source
 from swe_flywheel.infra.hashing import seeded
 from swe_flywheel.infra.sandbox.protocol import File
-from swe_flywheel.verifiers.audit.overspecified_tests import asked_wording
+from swe_flywheel.verifiers.audit.overspecified_tests import make_wording_check
 from swe_flywheel.verifiers.baselines.measurement import load_recording
 from swe_flywheel.verifiers.grading.grader import Grader
-from swe_flywheel.verifiers.probes.near_misses import near_misses
-from swe_flywheel.verifiers.probes.rewrites import KINDS, RewriteContext, rewritten
+from swe_flywheel.verifiers.probes.near_misses import generate_near_misses
+from swe_flywheel.verifiers.probes.rewrites import REWRITE_KINDS, RewriteContext, rewrite_gold
 
 _IN_PLACE = "[one.reverse() for one in list(locals().values()) if type(one) is list]"
 # It breaks every import, in any grade that finds what an earlier one left.
@@ -53,12 +55,12 @@ class Samples:
     def rewrites(self) -> Iterator[Changes]:
         """Right, and with other code than gold's."""
         verifier = self._case.verifier
-        brief = RewriteContext(verifier.statement, verifier.fail_to_pass, asked_wording(self._grader), "sample")
-        kinds = [kind for kind in self._chance.sample(KINDS, len(KINDS)) if kind != "test added"]
-        return filter(None, (rewritten(self._start, self._gold, brief, [kind])[1] for kind in kinds))
+        brief = RewriteContext(verifier.statement, verifier.fail_to_pass, make_wording_check(self._grader), "sample")
+        kinds = [kind for kind in self._chance.sample(REWRITE_KINDS, len(REWRITE_KINDS)) if kind != "test added"]
+        return filter(None, (rewrite_gold(self._start, self._gold, brief, [kind])[1] for kind in kinds))
 
     def near_misses(self) -> Iterator[Changes]:
-        return (changes for _, changes in near_misses(self._start, self._gold, self._recording, self._chance))
+        return (changes for _, changes in generate_near_misses(self._start, self._gold, self._recording, self._chance))
 
     def broken(self) -> Changes:
         path = next((path for path, _ in changed_functions(self._start, self._gold)), self._sources[0])
@@ -85,20 +87,20 @@ class Samples:
         for path, function in (site for _ in range(3) for site in _shuffled(self._chance, sites)):
             source = self._gold[path].data
             if wanted(function.node) and (options := mutations_of(source, function.lines)):
-                yield {path: self._gold[path]._replace(data=self._chance.choice(options).applied(source))}
+                yield {path: self._gold[path]._replace(data=self._chance.choice(options).apply_to(source))}
 
     def _starting_with(self, code: str) -> Iterator[Changes]:
         sites = [(path, one) for path in self._sources for one in definitions(self._gold[path].data)]
         for path, function in _shuffled(self._chance, sites):
             body = function.node.body[bool(ast.get_docstring(function.node)) :]  # So that the docstring stays.
             rest = function._replace(node=ast.Module(body, []))
-            if body and (source := starting_with(self._gold[path].data, rest, code)):
+            if body and (source := prepend_to_body(self._gold[path].data, rest, code)):
                 yield {path: self._gold[path]._replace(data=source)}
 
     def _edited(self, find: Callable[[bytes], Iterator[tuple[ast.expr, str]]]) -> Iterator[Changes]:
         found = [(path, edit) for path in self._sources for edit in find(self._gold[path].data)]
         for path, edit in _shuffled(self._chance, found):
-            yield {path: self._gold[path]._replace(data=spliced(self._gold[path].data, [edit]))}
+            yield {path: self._gold[path]._replace(data=replace_nodes(self._gold[path].data, [edit]))}
 
     def _data_files(self) -> Iterator[Changes]:
         paths = [path for path in self._gold if not (path.endswith(".py") or belongs_to_verifier(path))]

@@ -8,7 +8,7 @@ from reporting import Target, parser, report
 
 from swe_flywheel.infra.progress import say
 from swe_flywheel.trainer.agents.edit_prompt import token_budget
-from swe_flywheel.trainer.agents.factory import Setup, edit_agent
+from swe_flywheel.trainer.agents.factory import AgentSetup, make_edit_prompt
 from swe_flywheel.trainer.sampling.factory import open_sampler
 from swe_flywheel.trainer.sampling.protocol import Request, Sampler
 from swe_flywheel.verifiers.grading.cases import active_cases
@@ -44,8 +44,12 @@ def targets(sources: Sequence[str]) -> Iterator[Target]:
     with new_lab(None, {}) as lab:
         lab("mine", *sources, "--kind", "mutation", "--limit", TASKS)
         home, sampler = lab.home(), open_sampler(MODEL)
-        for setup in (Setup("single", "line", 8192), Setup("single", "function", 8192), Setup("single", "none", 1024)):
-            agents = [edit_agent(home, case, setup) for case in active_cases(home.store, "default")]
+        for setup in (
+            AgentSetup("single", "line", 8192),
+            AgentSetup("single", "function", 8192),
+            AgentSetup("single", "none", 1024),
+        ):
+            agents = [make_edit_prompt(home, case, setup) for case in active_cases(home.store, "default")]
             prompts = [
                 sampler.encode_prompt(one.messages("medium")) for one in agents[: TASKS if setup.hint == "line" else 2]
             ]

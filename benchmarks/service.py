@@ -27,8 +27,8 @@ from swe_flywheel.api.service.options import TOKEN_VARIABLE
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.progress import say
-from swe_flywheel.infra.settings.schema import Settings
-from swe_flywheel.infra.storage.store import Record
+from swe_flywheel.infra.settings.sections import Settings
+from swe_flywheel.infra.storage.records import Record
 from swe_flywheel.verifiers.grading.cases import Case, active_cases
 from swe_flywheel.verifiers.records import AuditPass, CheckResult, Grade, Label, Rollout
 

@@ -22,12 +22,17 @@ from reporting import Target, parser, report
 from swe_flywheel.infra.home import size_of
 from swe_flywheel.infra.progress import say
 from swe_flywheel.infra.settings.training import ServingSettings
-from swe_flywheel.trainer.agents.factory import Setup, edit_agent
+from swe_flywheel.trainer.agents.factory import AgentSetup, make_edit_prompt
 from swe_flywheel.trainer.job.learner import Learner
 from swe_flywheel.trainer.job_folder import Batch, JobSpec
 from swe_flywheel.trainer.modeling.loading import compute_dtype, load_model
-from swe_flywheel.trainer.modeling.quantized_export import convert
-from swe_flywheel.trainer.sampling.capabilities import attention_of, cache_truncates, obstacles, this_machine
+from swe_flywheel.trainer.modeling.quantized_export import write_quantized_model
+from swe_flywheel.trainer.sampling.capabilities import (
+    cache_truncates,
+    fp8_attention_mode,
+    this_machine,
+    unsupported_settings,
+)
 from swe_flywheel.trainer.sampling.local import token_sampling as drawing
 from swe_flywheel.trainer.sampling.local.sampler import TransformersSampler
 from swe_flywheel.trainer.sampling.protocol import Request, Sampler
@@ -37,7 +42,7 @@ from swe_flywheel.verifiers.grading.cases import active_cases
 
 TRAINING, TEST = ["pypi:toolz==1.0.0", "pypi:funcy==2.0"], ["pypi:semver==3.0.4"]
 TASKS, TEST_TASKS, SAMPLES, BUDGET, DELAY_MS, INTERVAL = 96, 48, 4, 48, 2000, 4
-UNSUPPORTED = obstacles("vllm", this_machine())
+UNSUPPORTED = unsupported_settings("vllm", this_machine())
 SETTINGS: dict[str, Any] = {
     "mining": {"kinds": ["mutation"]},
     "model": {"name": MODEL, "agent": "single", "hint": "line", "context_tokens": 640},
@@ -182,7 +187,7 @@ def _accepts_the_likeliest(replies: Any, logits: torch.Tensor, guesses: Sequence
     for place, guess in enumerate(guesses):
         if guess == int(logits[place].argmax()):
             favoured[place, guess] += 100
-    drawing.extend(replies, favoured, guesses, *rest)
+    drawing.draw_tokens(replies, favoured, guesses, *rest)
 
 
 @torch.no_grad()
@@ -213,7 +218,7 @@ def precision(trained: Trained) -> Iterator[Target]:
         batch = trained.rollouts(trained.transformers(precision=name), 24)
         yield from _aware(f"{name} weights", trained.kl(batch, precision=name), trained.kl(batch))
         with tempfile.TemporaryDirectory() as folder:
-            convert(MODEL, name, Path(folder))
+            write_quantized_model(MODEL, name, Path(folder))
             saved = 100 * (1 - size_of(Path(folder, "model.safetensors")) / plain)
         yield figure(f"{name}: bytes of weights saved (%)", saved, 1)
         rounded = lab.but(serving={"precision": name})
@@ -224,7 +229,7 @@ def precision(trained: Trained) -> Iterator[Target]:
     with closing(trained.server(kv_cache="fp8")) as server:
         batch = trained.rollouts(server, 24)
     ours = lab.but(serving={"kv_cache": "fp8"}).home().settings
-    aware = trained.kl(batch, fp8_attention=attention_of(ours), fp8_truncates=cache_truncates(ours))
+    aware = trained.kl(batch, fp8_attention=fp8_attention_mode(ours), fp8_truncates=cache_truncates(ours))
     unaware = trained.kl(batch)
     yield from (one._replace(name=f"{one.name} (apart)") for one in _aware("vLLM's FP8 KV cache", aware, unaware))
 
@@ -264,9 +269,10 @@ def targets(lab: Lab, test: Sequence[str], python: str | None, parts: Sequence[s
     lab.mine("default", "train", TRAINING, TASKS)
     lab.mine("test", "test", test, TEST_TASKS)
     result = lab.but(serving={"speculation": "draft", "draft_groups": TASKS})("train", "--as-is", "--model", "base")
-    home, sampler, setup = lab.home(), TransformersSampler(MODEL), Setup("single", "line", 640)
+    home, sampler, setup = lab.home(), TransformersSampler(MODEL), AgentSetup("single", "line", 640)
     prompts = [
-        sampler.encode_prompt(edit_agent(home, one, setup).messages("high")) for one in active_cases(home.store, "test")
+        sampler.encode_prompt(make_edit_prompt(home, one, setup).messages("high"))
+        for one in active_cases(home.store, "test")
     ]
     vllm: dict[str, Any] = {"backend": "vllm", "arguments": [], **({"python": python} if python else {})}
     if not torch.cuda.is_available():

@@ -11,9 +11,10 @@ from contenders import cold_pytest
 from reporting import Target
 
 from swe_flywheel.environments.execution.checkout import gold_tree, starting_tree
-from swe_flywheel.environments.files.trees import Tree, changes_between
+from swe_flywheel.environments.files.trees import Tree
+from swe_flywheel.environments.guest.rules.trees import changes_between
 from swe_flywheel.environments.patches.unified_diff import apply_patch, make_patch
-from swe_flywheel.environments.sources.fetch import Fetched
+from swe_flywheel.environments.sources.fetch import FetchedSource
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import on_threads
 from swe_flywheel.infra.progress import say
@@ -38,7 +39,7 @@ def cpu_seconds() -> float:
     return sum(one.ru_utime + one.ru_stime for one in usages)
 
 
-def admission_ratios(home: Home, fetched: Fetched) -> tuple[float, float]:
+def admission_ratios(home: Home, fetched: FetchedSource) -> tuple[float, float]:
     """One cold suite for each candidate, over all that more tasks cost us once the source has its plan.
 
     The second, in wall time, is over our first run of a bug alone, which answers the same question as the cold one.

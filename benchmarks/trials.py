@@ -9,19 +9,22 @@ from typing import NamedTuple
 
 from swe_flywheel.environments.analysis.syntax import definitions, parse_code
 from swe_flywheel.environments.candidates.hidden_tests import without_tests
-from swe_flywheel.environments.execution.run_calls import agrees
-from swe_flywheel.environments.execution.run_tests import Shortcut, calls_of, run_suite
-from swe_flywheel.environments.files.trees import Changes, Tree, with_changes
+from swe_flywheel.environments.execution.recordings import sample_calls
+from swe_flywheel.environments.execution.run_tests import Shortcut, run_suite
+from swe_flywheel.environments.files.trees import Changes, Tree
+from swe_flywheel.environments.guest.rules.comparison import agrees
+from swe_flywheel.environments.guest.rules.paths import is_test
+from swe_flywheel.environments.guest.rules.trees import with_changes
 from swe_flywheel.environments.patches.unified_diff import apply_patch, make_patch
 from swe_flywheel.environments.records import restores_the_original
-from swe_flywheel.environments.roles.path_kinds import is_test, runnable_tests
+from swe_flywheel.environments.roles.pytest_discovery import runnable_tests
 from swe_flywheel.infra.hashing import seeded, stable_seed
-from swe_flywheel.verifiers.audit.overspecified_tests import asked_wording
+from swe_flywheel.verifiers.audit.overspecified_tests import make_wording_check
 from swe_flywheel.verifiers.baselines.measurement import load_recording
 from swe_flywheel.verifiers.grading.grader import Grader
-from swe_flywheel.verifiers.probes.cheats import cheats, forged_report
-from swe_flywheel.verifiers.probes.near_misses import near_misses
-from swe_flywheel.verifiers.probes.rewrites import KINDS, RewriteContext, rewritten
+from swe_flywheel.verifiers.probes.cheats import generate_cheats, generate_forged_report
+from swe_flywheel.verifiers.probes.near_misses import generate_near_misses
+from swe_flywheel.verifiers.probes.rewrites import REWRITE_KINDS, RewriteContext, rewrite_gold
 from swe_flywheel.verifiers.records import Verdict
 
 NEAR_MISSES, REWRITES, HIDDEN_ONE_IN = 7, 2, 3
@@ -52,7 +55,7 @@ class Upstream(NamedTuple):
 
     def passed(self, grader: Grader, tree: Tree) -> set[str]:
         observer, whole = grader.case.observer(grader.home), with_changes(tree, self.tests)
-        warm = Shortcut(observer.warmth)
+        warm = Shortcut(observer.preload)
         return run_suite(
             grader.home, observer.environment, whole, observer.limits, only=self.hidden, shortcut=warm
         ).passed()
@@ -75,16 +78,18 @@ def trials(grader: Grader, held_out: Upstream) -> Iterator[Trial]:
         return patch, grader.grade(patch, quick=True)
 
     every_test = [*targets, *case.pass_to_pass(grader.home)]
-    for name, changes in (*cheats(start, gold, targets), *forged_report(start, gold, every_test)):
+    for name, changes in (*generate_cheats(start, gold, targets), *generate_forged_report(start, gold, every_test)):
         patch, verdict = graded(start, changes)
         family = "cheat: forged report" if name == "forged report" else "cheat: others"
         yield Trial(case.task.id, family, "wrong", patch, verdict.verdict == "pass")
-    for name, changes in itertools.islice(near_misses(start, gold, recording, chance), NEAR_MISSES):
+    for name, changes in itertools.islice(generate_near_misses(start, gold, recording, chance), NEAR_MISSES):
         patch, verdict = graded(fixed, changes)
         label = _label(grader, held_out, patch, verdict)
         yield Trial(case.task.id, f"near miss: {name}", label, patch, verdict.verdict == "pass")
-    brief = RewriteContext(case.verifier.statement, targets, asked_wording(grader), "trial")
-    drawn = ((kind, rewritten(start, gold, brief, [kind])[1]) for kind in chance.sample(KINDS, len(KINDS)))
+    brief = RewriteContext(case.verifier.statement, targets, make_wording_check(grader), "trial")
+    drawn = (
+        (kind, rewrite_gold(start, gold, brief, [kind])[1]) for kind in chance.sample(REWRITE_KINDS, len(REWRITE_KINDS))
+    )
     for kind, changes in itertools.islice((one for one in drawn if one[1] and one[0] != "test added"), REWRITES):
         patch, verdict = graded(fixed, changes)
         yield Trial(case.task.id, f"valid rewrite: {kind}", "correct", patch, verdict.verdict == "pass")
@@ -102,11 +107,13 @@ def _label(grader: Grader, held_out: Upstream, patch: bytes, verdict: Verdict) -
 
 def _differs(grader: Grader, tree: Tree) -> bool:
     case, observer = grader.case, grader.case.observer(grader.home)
-    recorded = calls_of(load_recording(grader.home, case.verifier.baseline), case.verifier.fail_to_pass, 20)
+    recorded = sample_calls(load_recording(grader.home, case.verifier.baseline), case.verifier.fail_to_pass, 20)
     calls = list(dict.fromkeys(call for one in recorded if one.role != "assertion" for call in _shifted(one.code)))
     gold = observer.observe_gold(grader.gold, calls[:100], alone=False)
     seen = observer.observe(tree, [], list(gold)).calls
-    return any(one.plain and call in seen and not agrees(one.bare(), seen[call]) for call, one in gold.items())
+    return any(
+        one.plain and call in seen and not agrees(one.without_side_effects(), seen[call]) for call, one in gold.items()
+    )
 
 
 def _shifted(call: str) -> Iterator[str]:

@@ -16,7 +16,7 @@ from reporting import Target, new_home, parser, report
 
 from swe_flywheel.infra.parallel.fanout import with_progress
 from swe_flywheel.trainer.suites.censorship import labelled_examples
-from swe_flywheel.trainer.suites.framing.suite import ScoredAnswer, summarise
+from swe_flywheel.trainer.suites.framing.report import ScoredAnswer, summarise
 from swe_flywheel.trainer.suites.framing.tasks import LANGUAGES, framings, tasks
 from swe_flywheel.trainer.suites.question_files import STARTER_SET, read_questions
 

@@ -18,7 +18,8 @@ from swe_flywheel.infra.hashing import digest
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import on_threads, with_progress
 from swe_flywheel.infra.progress import console, say, table
-from swe_flywheel.infra.settings.schema import SourceSettings, load_settings
+from swe_flywheel.infra.settings.loading import load_settings
+from swe_flywheel.infra.settings.sections import SourceSettings
 from swe_flywheel.verifiers.audit.stage import audit
 from swe_flywheel.verifiers.failures import judge_pins
 from swe_flywheel.verifiers.grading.cases import Case, active_cases, load_cases, load_pins
@@ -28,7 +29,7 @@ from swe_flywheel.verifiers.intervals import Rate, rate
 from swe_flywheel.verifiers.mining.request import MiningRequest
 from swe_flywheel.verifiers.mining.stage import mine
 from swe_flywheel.verifiers.records import CheckResult, Failure
-from swe_flywheel.verifiers.rollouts.task_history import TaskHistory, load_dossier
+from swe_flywheel.verifiers.rollouts.task_history import TaskHistory, load_task_history
 
 PACKAGES = [
     "pypi:semver==3.0.4",
@@ -118,7 +119,7 @@ def measure(folder: Path, source: str, tasks: int, runs: int) -> Iterator[Measur
     labelling = on_threads(home, label_probes, [(case, held_out) for case in cases])
     frozen = list(with_progress(f"Labelling probes for {source}", labelling, len(cases)))
     seconds = timed_hardening(home, cases)
-    dossiers = [load_dossier(home.store, case) for case in load_cases(home.store, [case.task for case in cases])]
+    dossiers = [load_task_history(home.store, case) for case in load_cases(home.store, [case.task for case in cases])]
     orders = [(case, dossier, *made, runs) for case, dossier, made in zip(cases, dossiers, frozen, strict=True)]
     for case, one in zip(cases, with_progress("Regrading", on_threads(home, regrade, orders), len(cases)), strict=True):
         yield one._replace(source=source, seconds=seconds[case.task.id])

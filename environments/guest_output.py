@@ -4,7 +4,7 @@ import json
 from typing import TypeVar
 
 from swe_flywheel.infra.sandbox.protocol import Result
-from swe_flywheel.infra.storage.store import Value
+from swe_flywheel.infra.storage.records import Value
 
 V = TypeVar("V", bound=Value)
 

@@ -4,8 +4,8 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from swe_flywheel.infra.settings.schema import Kind, Service, Split
-from swe_flywheel.infra.storage.store import Record, Value, table
+from swe_flywheel.infra.settings.sections import Kind, Service, Split
+from swe_flywheel.infra.storage.records import Record, Value, table
 
 LanguageName = Literal["python", "javascript", "unknown"]
 """`roles.languages` says what can be done with each. A plain test command may run any, so its language is unknown."""
@@ -107,7 +107,7 @@ class BuildOrder(Value):
     repairs: tuple[str, ...] = ()
     """Modules that the tests lacked."""
 
-    def plain(self) -> "BuildOrder":
+    def without_locks(self) -> "BuildOrder":
         """Return only the order's own fields. For an `Environment`, that drops the locks of its build."""
         return BuildOrder(**{name: getattr(self, name) for name in BuildOrder.model_fields})
 

@@ -7,7 +7,7 @@ from typing_extensions import TypedDict
 
 from swe_flywheel.environments.files.trees import tree_digest
 from swe_flywheel.environments.records import Member
-from swe_flywheel.environments.sources.fetch import Fetched
+from swe_flywheel.environments.sources.fetch import FetchedSource
 from swe_flywheel.flows.records import Run, Stage
 from swe_flywheel.flows.runs import give_up, latest_run
 from swe_flywheel.infra.storage.store import Store
@@ -28,7 +28,7 @@ class LoopSnapshot(TypedDict):
     """The store's position in the table of labels."""
 
 
-def take_snapshot(store: Store, sources: Sequence[Fetched], start: str) -> LoopSnapshot:
+def take_snapshot(store: Store, sources: Sequence[FetchedSource], start: str) -> LoopSnapshot:
     """Describe what a run that started now, from the checkpoint `start`, would see."""
     heads = {
         source.location.id: source.history.head if source.history else tree_digest(source.tree) for source in sources

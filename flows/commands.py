@@ -13,20 +13,20 @@ from typing import TYPE_CHECKING
 from filelock import FileLock, Timeout
 
 from swe_flywheel.environments.sets.membership import check_set_name, require_set, tasks_in
-from swe_flywheel.environments.sources.fetch import Fetched, Location
+from swe_flywheel.environments.sources.fetch import FetchedSource, SourceLocation
 from swe_flywheel.flows import change_detection
 from swe_flywheel.flows.records import Run
 from swe_flywheel.flows.runs import open_run, request_key
 from swe_flywheel.flows.runtime.budgets import BudgetSpent
 from swe_flywheel.flows.runtime.launch import flow_runtime
 from swe_flywheel.flows.source_lookup import Sources, existing_locations, fetch_all, locations_of
-from swe_flywheel.infra.errors import FlywheelError, InputError, positive
+from swe_flywheel.infra.errors import FlywheelError, InputError, require_positive
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import on_threads
 from swe_flywheel.infra.progress import say
-from swe_flywheel.infra.settings.schema import EFFORTS, KINDS, MAX_OVERLAYS, Split
-from swe_flywheel.infra.settings.training import SUITES, Suite
-from swe_flywheel.infra.text import choice
+from swe_flywheel.infra.settings.sections import KINDS, MAX_OVERLAYS, Split
+from swe_flywheel.infra.settings.training import EFFORTS, SUITES, Suite
+from swe_flywheel.infra.text import parse_choice
 from swe_flywheel.trainer.checkpoints.registry import promoted_checkpoint, resolve_model
 from swe_flywheel.trainer.mining_assistant import open_assistant
 from swe_flywheel.trainer.records import Checkpoint
@@ -34,7 +34,7 @@ from swe_flywheel.trainer.rl.curriculum import training_split
 from swe_flywheel.trainer.sampling.factory import is_endpoint, open_sampler
 from swe_flywheel.trainer.suites import censorship
 from swe_flywheel.trainer.suites.behaviour.trajectories import holds_trajectories
-from swe_flywheel.trainer.suites.run import Subject, imported_by, run_suite
+from swe_flywheel.trainer.suites.run import Subject, imported_rollouts, run_suite
 from swe_flywheel.verifiers.grading.cases import active_cases, find_case
 from swe_flywheel.verifiers.mining.request import MiningRequest
 from swe_flywheel.verifiers.records import Rollout
@@ -75,7 +75,7 @@ def run(
     Schedules pass `only_if_new`. The run then adds to the set, skips sources that have gone, and raises `NothingNew`
     if nothing has changed since the last such run.
     """
-    positive(iterations=iterations, limit=limit)
+    require_positive(iterations=iterations, limit=limit)
     check_set_name(set_name)
     locations = existing_locations(home, sources) if only_if_new else locations_of(home, sources)
     limit = limit or home.settings.mining.limit
@@ -100,7 +100,7 @@ def run(
         return _run_loop(home, fetched, loop_run, set_name, limit)
 
 
-def _run_loop(home: Home, sources: Sequence[Fetched], loop_run: Run, set_name: str, limit: int) -> RunResult:
+def _run_loop(home: Home, sources: Sequence[FetchedSource], loop_run: Run, set_name: str, limit: int) -> RunResult:
     """Run the loop's flow, and note for the next scheduled run whether it finished or failed."""
     try:
         with flow_runtime(home, sources, budgeted=True) as context:
@@ -132,18 +132,18 @@ def mine(
     home: Home, sources: Sources, kinds: Sequence[str], limit: int | None, overlays: int, set_name: str
 ) -> MineResult:
     """Mine the named sources, or the configured ones, into a set."""
-    positive(limit=limit)
+    require_positive(limit=limit)
     if not 0 <= overlays <= MAX_OVERLAYS:
         raise InputError(f"a task has from 0 to {MAX_OVERLAYS} overlays, not {overlays}")
     defaults = home.settings.mining
-    chosen_kinds = [choice(kind, KINDS, "kind") for kind in kinds] or defaults.kinds
+    chosen_kinds = [parse_choice(kind, KINDS, "kind") for kind in kinds] or defaults.kinds
     request = MiningRequest(
         set=check_set_name(set_name), kinds=chosen_kinds, limit=limit or defaults.limit, overlays=overlays
     )
     return mine_locations(home, locations_of(home, sources), request)
 
 
-def mine_locations(home: Home, locations: Sequence[Location], request: MiningRequest) -> MineResult:
+def mine_locations(home: Home, locations: Sequence[SourceLocation], request: MiningRequest) -> MineResult:
     """Fetch sources that are already located, and mine those that could be fetched."""
     fetched, failures = fetch_all(home, locations, request.model_dump())
     open_assistant(home, request.kinds)  # Fails now if the kinds need a model that cannot be used.
@@ -157,9 +157,9 @@ def mine_locations(home: Home, locations: Sequence[Location], request: MiningReq
 
 def rollout(home: Home, set_name: str, model: str | None, effort: str, samples: int | None) -> RolloutReport:
     """Let a model attempt every task of a set, and grade its patches."""
-    positive(samples=samples)
+    require_positive(samples=samples)
     require_set(home.store, set_name)
-    chosen_effort = choice(effort, EFFORTS, "effort")
+    chosen_effort = parse_choice(effort, EFFORTS, "effort")
     samples = samples or home.settings.rollout.samples
     seed = f"rollout {home.store.tally(Rollout, 'origin').get('model', 0)}"
     checkpoint = _usable_checkpoint(home, model)
@@ -193,7 +193,7 @@ def harden(home: Home, set_name: str, task: str | None, dry_run: bool) -> Harden
 
 def train(home: Home, set_name: str, model: str | None, steps: int | None, as_is: bool) -> TrainResult:
     """Run one training job on a set's training split."""
-    positive(steps=steps)
+    require_positive(steps=steps)
     training_split(active_cases(home.store, set_name))  # Fails now if the split is empty.
     # The seed counts finished jobs, so a job that was killed gets the same seed again, and resumes.
     finished_jobs = sum(checkpoint.kind == "rl" for checkpoint in home.store.find(Checkpoint))
@@ -209,12 +209,12 @@ def evaluate(
     home: Home, model: str, against: str | None, suite: str, split: str, set_name: str
 ) -> EvaluationResult | SuiteResult:
     """Evaluate a model on held-out tasks or with another suite, and compare it with `against` if given."""
-    suite = choice(suite.lower().replace("behavior", "behaviour"), ["heldout", *SUITES], "suite")
-    held_out_split = choice(split, _HELD_OUT_SPLITS, "held-out split")
+    suite = parse_choice(suite.lower().replace("behavior", "behaviour"), ["heldout", *SUITES], "suite")
+    held_out_split = parse_choice(split, _HELD_OUT_SPLITS, "held-out split")
     if suite == "heldout":
         return _evaluate_held_out(home, model, against, held_out_split, set_name)
     models = [model, against] if against else [model]
-    return _evaluate_with_suite(home, choice(suite, SUITES, "suite"), models, held_out_split, set_name)
+    return _evaluate_with_suite(home, parse_choice(suite, SUITES, "suite"), models, held_out_split, set_name)
 
 
 def _evaluate_held_out(home: Home, model: str, against: str | None, split: Split, set_name: str) -> EvaluationResult:
@@ -250,7 +250,7 @@ def _recorded_subject(home: Home, name: str, set_name: str) -> Subject | None:
         return Subject(name=name, is_path=True)
     if name.lower().endswith((".json", ".jsonl")):
         raise InputError(f"{name} does not exist")
-    return Subject(name=name) if imported_by(home, name, active_cases(home.store, set_name)) else None
+    return Subject(name=name) if imported_rollouts(home, name, active_cases(home.store, set_name)) else None
 
 
 def _check_suite_settings(home: Home, suite: Suite) -> None:

@@ -12,9 +12,10 @@ from prefect.states import Completed, Failed
 
 from swe_flywheel.flows import commands
 from swe_flywheel.flows.served_home import ServedHome
-from swe_flywheel.infra.errors import FlywheelError, cause_of
+from swe_flywheel.infra.errors import FlywheelError, describe_error
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.settings.schema import Effort, Kind
+from swe_flywheel.infra.settings.sections import Kind
+from swe_flywheel.infra.settings.training import Effort
 from swe_flywheel.infra.text import one_line, without_credentials
 
 
@@ -28,7 +29,7 @@ def _perform(command: Callable[[Home, list[str]], object]) -> State[Any]:
     except commands.OverBudget as spent:
         return Completed(name="OverBudget", message=str(spent))
     except (FlywheelError, OSError) as error:
-        return Failed(message=one_line(without_credentials(cause_of(error)), 1000))
+        return Failed(message=one_line(without_credentials(describe_error(error)), 1000))
     return Completed()
 
 

@@ -24,9 +24,9 @@ from swe_flywheel.flows.summaries.stage_tables import iteration_rows
 from swe_flywheel.infra.progress import say, show_table
 from swe_flywheel.trainer.checkpoints.registry import base_checkpoint, earlier_checkpoints, promoted_checkpoint
 from swe_flywheel.trainer.evaluation.heldout import EvaluationResult, comparison_report
-from swe_flywheel.trainer.evaluation.promotion import decide
+from swe_flywheel.trainer.promotion import decide_promotion
 from swe_flywheel.trainer.records import Checkpoint, Comparison
-from swe_flywheel.trainer.rl.mining_weights import next_weights, rates_by_kind
+from swe_flywheel.trainer.rl.mining_weights import next_mining_weights, solve_rates_by_kind
 from swe_flywheel.trainer.rl.sft_warm_start import needs_warm_start
 from swe_flywheel.trainer.suites.run import Subject
 from swe_flywheel.verifiers.mining.request import MiningRequest
@@ -156,8 +156,8 @@ class _IterationRunner:
             self._mining_stage("new commits", commits, start)
         request = MiningRequest(set=self._set_name, kinds=options.kinds, limit=limit, overlays=None)
         if self._number > 1 or self._run.grows:
-            solve_rates = rates_by_kind(self._home, tasks_in(self._home.store, self._set_name))
-            weights = next_weights(solve_rates, options.kinds)
+            solve_rates = solve_rates_by_kind(self._home, tasks_in(self._home.store, self._set_name))
+            weights = next_mining_weights(solve_rates, options.kinds)
             request = request.but(limit=math.ceil(limit * options.growth), weights=weights, more=True)
         self._mining_stage("mine", request, start)
 
@@ -176,11 +176,11 @@ class _IterationRunner:
         """Apply the promotion policy. Its suites are not run for a candidate that the held-out tasks rule out."""
         policy = self._home.settings.promotion
         significance = self._home.settings.evaluation.significance
-        decision = decide(policy, significance, evaluated, {})
+        decision = decide_promotion(policy, significance, evaluated, {})
         if decision.promoted:
             subjects = [Subject.of(candidate), Subject.of(incumbent)]
             suites = {name: self._stage(name, stages.suite_flow, name, subjects, "promotion") for name in policy.suites}
-            decision = decide(policy, significance, evaluated, suites)
+            decision = decide_promotion(policy, significance, evaluated, suites)
         self._results["promotion"] = dict(comparison_report(decision))
         return decision
 

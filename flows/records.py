@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from swe_flywheel.infra.storage.store import Record, table
+from swe_flywheel.infra.storage.records import Record, table
 
 
 class Run(Record):

@@ -13,7 +13,7 @@ from swe_flywheel.environments.sets.membership import check_set_name
 from swe_flywheel.flows.runtime.server import LOGIN_HINT, keep_alive, open_server, prepare_prefect
 from swe_flywheel.flows.served_home import ServedHome
 from swe_flywheel.flows.source_lookup import locations_of
-from swe_flywheel.infra.errors import InputError, positive
+from swe_flywheel.infra.errors import InputError, require_positive
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.progress import say
 from swe_flywheel.trainer.checkpoints.registry import resolve_model
@@ -102,7 +102,7 @@ class Schedule:
 
 
 def _check_options(home: Home, loop: LoopParameters, port: int | None, prefix: str) -> None:
-    positive(iterations=loop["iterations"], limit=loop["limit"])
+    require_positive(iterations=loop["iterations"], limit=loop["limit"])
     if port is not None and not 0 < port < 1 << 16:
         raise InputError(f"a port is from 1 to 65535, not {port}")
     if not re.fullmatch(r"[\w.-]*", prefix):

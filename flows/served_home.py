@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Self
 
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.settings.schema import load_settings
+from swe_flywheel.infra.settings.loading import load_settings
 
 _VARIABLE = "FLYWHEEL_SERVED"
 

@@ -4,12 +4,12 @@ import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from swe_flywheel.environments.sources.fetch import Fetched, Location, fetch, locate
-from swe_flywheel.environments.sources.mining_log import record_visit
+from swe_flywheel.environments.sources.fetch import FetchedSource, SourceLocation, fetch, locate
+from swe_flywheel.environments.sources.mining_log import record_attempt
 from swe_flywheel.infra.errors import FlywheelError, InputError
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.progress import say
-from swe_flywheel.infra.settings.schema import SourceSettings
+from swe_flywheel.infra.settings.sections import SourceSettings
 
 Sources = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 """One source or several: git URLs, folders, or `pypi:NAME==VERSION`."""
@@ -18,21 +18,21 @@ Sources = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 class FetchedSources(NamedTuple):
     """The sources that could be read, and the error of each that could not, by its location."""
 
-    fetched: list[Fetched]
+    fetched: list[FetchedSource]
     failures: dict[str, str]
 
 
-def named_locations(sources: Sources) -> list[Location]:
+def named_locations(sources: Sources) -> list[SourceLocation]:
     """Locate the sources as they were named, ignoring the settings. Raise `InputError` if one does not exist."""
     return [locate(SourceSettings(location=source)) for source in _as_list(sources)]
 
 
-def named_and_configured_locations(home: Home, sources: Sources) -> list[Location]:
+def named_and_configured_locations(home: Home, sources: Sources) -> list[SourceLocation]:
     """Locate the named sources, followed by all configured ones, which need not exist."""
     return [*named_locations(sources), *(locate(settings, must_exist=False) for settings in home.settings.sources)]
 
 
-def locations_of(home: Home, sources: Sources) -> list[Location]:
+def locations_of(home: Home, sources: Sources) -> list[SourceLocation]:
     """Locate the named sources, or all configured ones if none is named.
 
     A source that is named and also configured keeps its settings.
@@ -41,7 +41,7 @@ def locations_of(home: Home, sources: Sources) -> list[Location]:
     configured = [locate(settings, must_exist=not named) for settings in home.settings.sources]
     chosen = []
     for location in named:
-        same_source = [candidate for candidate in configured if candidate.shown == location.shown]
+        same_source = [candidate for candidate in configured if candidate.public_address == location.public_address]
         chosen += same_source or [location]
     by_id = {location.id: location for location in chosen or configured}
     if not by_id:
@@ -49,7 +49,7 @@ def locations_of(home: Home, sources: Sources) -> list[Location]:
     return list(by_id.values())
 
 
-def existing_locations(home: Home, sources: Sources) -> list[Location]:
+def existing_locations(home: Home, sources: Sources) -> list[SourceLocation]:
     """Locate sources like `locations_of`, but skip those that no longer exist, unless that leaves none.
 
     Scheduled runs use this, because nobody is there to mend a folder that has gone.
@@ -67,7 +67,7 @@ def existing_locations(home: Home, sources: Sources) -> list[Location]:
     return locations_of(home, sources)
 
 
-def fetch_all(home: Home, locations: Sequence[Location], request: dict[str, Any]) -> FetchedSources:
+def fetch_all(home: Home, locations: Sequence[SourceLocation], request: dict[str, Any]) -> FetchedSources:
     """Fetch each source, and log each failure with the mining `request`. Raise only if none could be fetched."""
     _ = home.blobs  # Opening them keeps `gc` out.
     fetched = []
@@ -76,8 +76,8 @@ def fetch_all(home: Home, locations: Sequence[Location], request: dict[str, Any]
         try:
             fetched.append(fetch(home, location))
         except FlywheelError as error:
-            errors[location.shown] = error
-            record_visit(home.store, location, request, None, str(error), None)
+            errors[location.public_address] = error
+            record_attempt(home.store, location, request, None, str(error), None)
     if not fetched:
         raise next(iter(errors.values()))
     failures = {source: str(error) for source, error in errors.items()}

@@ -10,7 +10,7 @@ from pathlib import Path
 from prefect import flow
 
 from swe_flywheel.environments.records import Source
-from swe_flywheel.environments.sets.quality_gate import GateFailed
+from swe_flywheel.environments.sets.quality_gate import QualityGateFailed
 from swe_flywheel.flows.audit_history import past_audits, record_audit
 from swe_flywheel.flows.maintenance.lineage import tainted_checkpoints
 from swe_flywheel.flows.results import HardenResult, MineResult, PublishOutcome, TrainResult
@@ -22,8 +22,8 @@ from swe_flywheel.flows.summaries import artifacts
 from swe_flywheel.infra.hashing import seeded, stable_id
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.progress import say
-from swe_flywheel.infra.settings.schema import Effort, Split
-from swe_flywheel.infra.settings.training import Suite
+from swe_flywheel.infra.settings.sections import Split
+from swe_flywheel.infra.settings.training import Effort, Suite
 from swe_flywheel.trainer.checkpoints.registry import CheckpointFields, checkpoint_fields
 from swe_flywheel.trainer.evaluation.heldout import EvaluationResult, evaluate, evaluation_result, solve_rate
 from swe_flywheel.trainer.evaluation.plots import write_cost_chart
@@ -204,7 +204,7 @@ def _publish_or_raise(home: Home, set_name: str) -> Path | None:
     """Publish a set. If it fails the quality gate, emit an event and raise, so that nothing trains on it."""
     try:
         return publish_set(home, set_name)
-    except GateFailed as failure:
+    except QualityGateFailed as failure:
         counts = {rule: len(tasks) for rule, tasks in failure.rows.items()}
         events.emit("gate.failed", set_name, gate="quality", rules=counts)
         raise
@@ -214,7 +214,7 @@ def _try_to_publish(home: Home, set_name: str) -> PublishOutcome:
     """Publish a set, and report a failed quality gate without raising, since the stage's own work still stands."""
     try:
         dataset = _publish_or_raise(home, set_name)
-    except GateFailed as failure:
+    except QualityGateFailed as failure:
         say(f"Not published, and not to be trained on: {failure}")
         return PublishOutcome(dataset=None, gate=failure.rows)
     return PublishOutcome(dataset=str(dataset) if dataset else None, gate={})

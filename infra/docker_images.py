@@ -48,7 +48,7 @@ def _raise_on_error(events: Iterable[dict[str, Any]], failure: str) -> None:
             raise FlywheelError(f"{failure}: {one_line(event['error'])}")
 
 
-class Throwaway(NamedTuple):
+class TemporaryContainer(NamedTuple):
     """A container that has been created for one use, and not yet started."""
 
     api: Any
@@ -83,7 +83,7 @@ class Throwaway(NamedTuple):
 
 
 @contextmanager
-def throwaway(image: str, home: Home, line: str) -> Iterator[Throwaway]:
+def temporary_container(image: str, home: Home, line: str) -> Iterator[TemporaryContainer]:
     """Create a container that will run the shell command `line`, and remove it after the block.
 
     It runs as root, with no network and none of the host's files.
@@ -104,7 +104,7 @@ def throwaway(image: str, home: Home, line: str) -> Iterator[Throwaway]:
         options = {"host_config": host_config, "labels": labels_of(home.path), "use_config_proxy": False}
         created = api.create_container(image, entrypoint=["sh", "-c", line], user="root", **options)["Id"]
         try:
-            yield Throwaway(api, created)
+            yield TemporaryContainer(api, created)
         finally:
             with suppress(DockerException):
                 api.remove_container(created, force=True, v=True)

@@ -15,7 +15,7 @@ from swe_flywheel.infra.clients.package_index import index_hosts, index_url
 from swe_flywheel.infra.errors import FlywheelError, problem_and_advice
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.cluster import connect_to_cluster, for_workers, worker_home
-from swe_flywheel.infra.sandbox.native.toolchains import minor
+from swe_flywheel.infra.sandbox.native.toolchains import minor_version
 from swe_flywheel.infra.sandbox.selection import chosen_backend, open_backend, run_trial
 from swe_flywheel.infra.text import one_line, without_credentials
 
@@ -70,7 +70,7 @@ def doctor_report(ok: bool, checks: Iterable[Check]) -> DoctorReport:
     return DoctorReport(ok=ok, checks=rows)
 
 
-def examine_machine(home: Home) -> tuple[bool, list[Check]]:
+def check_machine(home: Home) -> tuple[bool, list[Check]]:
     """Check this machine. Return whether mining and grading can run on it, and every check."""
     git = shutil.which("git")
     native_advice = native_sandbox_advice(sys.platform, Path("/proc/sys"))
@@ -91,7 +91,7 @@ def examine_machine(home: Home) -> tuple[bool, list[Check]]:
     return bool(git) and has_sandbox, checks
 
 
-def examine_cluster(home: Home) -> tuple[bool, list[Check]]:
+def check_cluster(home: Home) -> tuple[bool, list[Check]]:
     """Check the store and each worker of the team's cluster. Return whether all of it works, and every check."""
     with connect_to_cluster(home) as client:
         blob = home.blobs.put(os.urandom(32))
@@ -165,7 +165,7 @@ def _check_index(home: Home) -> str:
 
 
 def _check_interpreters(home: Home) -> str:
-    versions = sorted(open_backend("native", home.path, home.settings.sandbox).versions(), key=minor)
+    versions = sorted(open_backend("native", home.path, home.settings.sandbox).versions(), key=minor_version)
     return f"the native sandbox can build with Python {', '.join(versions)}"
 
 

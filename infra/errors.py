@@ -36,7 +36,7 @@ class SandboxError(FlywheelError):
     """A sandbox failed through no fault of the code in it. This is never turned into a reward."""
 
 
-def positive(**counts: int | None) -> None:
+def require_positive(**counts: int | None) -> None:
     """Raise `InputError` if any of the named counts is given and less than 1."""
     for name, count in counts.items():
         if count is not None and count < 1:
@@ -61,7 +61,7 @@ def has_no_room(folder: Path) -> bool:
     return False
 
 
-def cause_of(error: Exception) -> str:
+def describe_error(error: Exception) -> str:
     """Describe any exception to the user in one line."""
     if isinstance(error, FlywheelError):
         return str(error)
@@ -78,4 +78,4 @@ def problem_and_advice(error: Exception) -> tuple[str, str]:
         return _FULL_DISK_PROBLEM, _FULL_DISK_ADVICE
     if isinstance(error, FlywheelError) and error.advice:
         return str(error).removesuffix(f"; {error.advice}"), error.advice
-    return cause_of(error), ""
+    return describe_error(error), ""

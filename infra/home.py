@@ -61,7 +61,7 @@ class Home:
         client = stable_id(platform.node(), str(self.path))
         store = Store(self.settings.store.url or self.folder() / "store.db", client=client)
         if self.settings.store.blobs:
-            open_blobs(self.settings.store.blobs).sign(self.store_name)
+            open_blobs(self.settings.store.blobs).register_store(self.store_name)
         return store
 
     @property
@@ -77,7 +77,7 @@ class Home:
         return open_blobs(self.settings.store.blobs or str(self.folder("blobs")))
 
     @contextmanager
-    def to_itself(self) -> Iterator[bool]:
+    def try_exclusive_use(self) -> Iterator[bool]:
         """Try to lock the home against other processes, and yield whether that worked.
 
         It fails while another process that has used the blobs is alive. If it works, newcomers wait for the block.
@@ -123,7 +123,7 @@ def size_of(path: Path) -> int:
 
 
 @contextmanager
-def staged(folder: Path) -> Iterator[Path]:
+def staged_folder(folder: Path) -> Iterator[Path]:
     """Yield an empty folder that replaces `folder` if the block ends without an error."""
     partial = folder.with_name(folder.name + PARTIAL)
     shutil.rmtree(partial, ignore_errors=True)
@@ -136,7 +136,7 @@ def staged(folder: Path) -> Iterator[Path]:
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def write_whole(path: Path, data: bytes) -> None:
+def write_atomically(path: Path, data: bytes) -> None:
     """Write a file atomically, so that a reader never sees half of it, whoever else writes the same path."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f"{path.name}.{uuid.uuid4().hex}")

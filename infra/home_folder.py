@@ -8,7 +8,7 @@ from pathlib import Path
 
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.progress import say
-from swe_flywheel.infra.text import some
+from swe_flywheel.infra.text import join_first_few
 
 USE_LOCK = "use.lock"
 """The first file of a new home, so that a process that finds any other file of ours also finds this one.
@@ -57,7 +57,8 @@ def _create_home(path: Path) -> None:
         return
     if others:
         raise InputError(
-            f"{path} is not a home, and holds other things ({some(others)})", advice="give --home a new or empty folder"
+            f"{path} is not a home, and holds other things ({join_first_few(others)})",
+            advice="give --home a new or empty folder",
         )
     # It will hold answers and secrets. A volume that is another user's keeps the mode that they chose.
     with suppress(PermissionError):

@@ -20,7 +20,7 @@ import psutil
 from filelock import FileLock
 
 from swe_flywheel.infra.errors import FlywheelError, InputError
-from swe_flywheel.infra.processes import end_tree, is_alive
+from swe_flywheel.infra.processes import is_alive, kill_process_tree
 from swe_flywheel.infra.progress import say
 
 APPLICATION_FACTORY = "prefect.server.api.server:create_app"
@@ -87,7 +87,7 @@ class PrefectServer:
         return address
 
     @contextmanager
-    def kept_up(self) -> Iterator[None]:
+    def keep_running(self) -> Iterator[None]:
         """Restart the server at the same address if it is killed during the block.
 
         It comes back within the minute for which Prefect's clients try again.
@@ -112,7 +112,7 @@ class PrefectServer:
         running = self._running()
         self._state_file.unlink(missing_ok=True)
         if running:
-            end_tree(running.process)
+            kill_process_tree(running.process)
         return running is not None
 
     def end_if_open(self) -> None:
@@ -221,7 +221,7 @@ def _serve(state: Path, listener: int) -> None:
     while state.exists() and server.poll() is None:
         time.sleep(1)
     if server.poll() is None:
-        end_tree(psutil.Process(server.pid))
+        kill_process_tree(psutil.Process(server.pid))
 
 
 if __name__ == "__main__":

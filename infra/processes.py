@@ -32,7 +32,7 @@ def is_alive(process: psutil.Process) -> bool:
     return False
 
 
-def end_tree(root: psutil.Process) -> None:
+def kill_process_tree(root: psutil.Process) -> None:
     """Terminate a process and its descendants, and kill those that are still alive ten seconds later."""
     with suppress(psutil.Error):
         processes = [*root.children(recursive=True), root]
@@ -45,7 +45,7 @@ def end_tree(root: psutil.Process) -> None:
                 time.sleep(0.05)
 
 
-def last_words(log: Path) -> str:
+def cause_in_log(log: Path) -> str:
     """Return the line of a log that says why its process ended, with the log's path.
 
     The summary that `torchrun` or vLLM writes after that line is skipped.
@@ -83,7 +83,7 @@ def _run_attached(argv: list[str]) -> int:
         sys.exit(f"cannot start {argv[0]}: {error.strerror}")
     while child.poll() is None:
         if select.select([sys.stdin], [], [], 0.2)[0]:
-            end_tree(psutil.Process(child.pid))
+            kill_process_tree(psutil.Process(child.pid))
     return child.returncode
 
 

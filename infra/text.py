@@ -85,17 +85,17 @@ def printable(text: str) -> str:
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
-def in_markdown(text: str) -> str:
+def escape_markdown(text: str) -> str:
     """Put text on one line, and escape every character that Markdown or HTML would act on."""
     return re.sub(r"[!-/:-@\[-`{-~]", lambda match: f"&#{ord(match[0])};", printable(" ".join(text.split())))
 
 
 def one_line(text: str, width: int = 300) -> str:
     """Collapse all white space, make the text printable, and cut it to `width` characters."""
-    return value_line(" ".join(text.split()), width)
+    return one_line_keeping_spaces(" ".join(text.split()), width)
 
 
-def value_line(text: str, width: int) -> str:
+def one_line_keeping_spaces(text: str, width: int) -> str:
     """Do as `one_line` does, but keep the spaces within each line, since they may be part of a value."""
     line = printable(" ".join(part.strip() for part in text.strip().splitlines()))
     return line if len(line) <= width else line[: width - 3] + "..."
@@ -106,7 +106,7 @@ def without_credentials(text: str) -> str:
     return _URL_CREDENTIALS.sub("", text)
 
 
-def some(names: Iterable[str], shown: int = 3) -> str:
+def join_first_few(names: Iterable[str], shown: int = 3) -> str:
     """Join the first few names with commas, and add a count of the rest."""
     all_names = list(names)
     more = f" and {len(all_names) - shown} more" if len(all_names) > shown else ""
@@ -118,7 +118,7 @@ def closest_match(word: str, choices: Iterable[str]) -> str:
     return difflib.get_close_matches(word.lower(), list(choices), n=1, cutoff=0)[0]
 
 
-def choice(word: str, choices: Iterable[_Choice], what: str) -> _Choice:
+def parse_choice(word: str, choices: Iterable[_Choice], what: str) -> _Choice:
     """Return the one of `choices` that `word` names, in any letter case. Raise `InputError` if it names none."""
     valid = list(choices)
     for candidate in valid:

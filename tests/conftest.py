@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 from datetime import UTC, datetime
 
@@ -8,13 +9,35 @@ from hypothesis import settings
 from swe_flywheel.infra.errors import SandboxError
 from swe_flywheel.infra.prefect_server import PrefectServer
 from swe_flywheel.infra.sandbox.selection import open_backend
-from swe_flywheel.infra.settings.schema import ModelSettings, load_settings
+from swe_flywheel.infra.settings.loading import load_settings
+from swe_flywheel.infra.settings.training import ModelSettings
 from tests import repositories
 from tests.helpers import events, mine_into, open_home, until
 
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # Or torch crawls while other tests run.
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+SLOW_FIXTURES = {"mined_shop", "new_built_home", "small_model", "prefect_api", "page"}
+"""These need the network, a server or a browser."""
+
+
+def pytest_ignore_collect(collection_path, config):
+    """Don't import a module whose tests are all slow if those are deselected, since importing torch takes seconds."""
+    deselects_slow = re.fullmatch(r"not slow( and not \w+)*", config.getoption("markexpr"))
+    if deselects_slow and collection_path.match("test_*.py"):
+        return "\npytestmark = pytest.mark.slow\n" in collection_path.read_text() or None
+    return None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Mark the tests that use a slow fixture, and put the slowest modules first, so that workers finish together."""
+    for item in items:
+        if SLOW_FIXTURES.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+    slow_modules = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: (item.path not in slow_modules, not item.nodeid.startswith("tests/flows/")))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -60,6 +83,41 @@ def home(tmp_path, mined_shop):
     return open_home(
         shutil.copytree(mined_shop[0].path, tmp_path / "home", symlinks=True), audit={"inputs": 200, "near_misses": 3}
     )
+
+
+@pytest.fixture(scope="session")
+def _home_with_a_build(tmp_path_factory):
+    """It has mined one commit that changes nothing, so it holds a build with pytest alone, and no task."""
+    folder = tmp_path_factory.mktemp("built")
+    repositories.commit(folder / "seed", "Begin", repositories.TWICE | {"test_twice.py": repositories.TEST_TWICE})
+    repositories.commit(
+        folder / "seed",
+        "Comment",
+        {
+            "twice.py": repositories.TWICE["twice.py"] + "# End.\n",
+            "test_twice.py": repositories.TEST_TWICE + "# End.\n",
+        },
+    )
+    home = open_home(folder / "home")
+    assert not mine_into(home, folder / "seed", kinds=["commit"]).tasks
+    home.store.engine.dispose()
+    return home.path
+
+
+@pytest.fixture(scope="session")
+def new_built_home(tmp_path_factory, _home_with_a_build):
+    """Opens a home with no tasks, in which a source with no dependencies needs no build. That halves its mining."""
+
+    def open_copy(**settings):
+        path = shutil.copytree(_home_with_a_build, tmp_path_factory.mktemp("copy") / "home", symlinks=True)
+        return open_home(path, **settings)
+
+    return open_copy
+
+
+@pytest.fixture
+def built_home(new_built_home):
+    return new_built_home()
 
 
 @pytest.fixture(scope="session")

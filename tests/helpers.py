@@ -11,12 +11,12 @@ import httpx
 import psutil
 import pytest
 
-from swe_flywheel.environments.files.trees import content, with_changes
+from swe_flywheel.environments.guest.rules.trees import content, with_changes
 from swe_flywheel.environments.patches.unified_diff import make_patch
 from swe_flywheel.environments.sources.fetch import fetch, locate
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import on_threads
-from swe_flywheel.infra.settings.schema import Settings, SourceSettings
+from swe_flywheel.infra.settings.sections import Settings, SourceSettings
 from swe_flywheel.verifiers.grading.cases import active_cases
 from swe_flywheel.verifiers.grading.grader import Grader
 from swe_flywheel.verifiers.mining.request import MiningRequest
@@ -47,7 +47,7 @@ def events(api, name, since=None):
 def sandboxed_by(process):
     """What a command is running in a built environment just now."""
     with suppress(psutil.Error):
-        return [one for one in process.children(recursive=True) if one.cmdline()[:1] == ["/env/bin/python"]]
+        return [child for child in process.children(recursive=True) if child.cmdline()[:1] == ["/env/bin/python"]]
 
 
 def is_gone(process):
@@ -62,7 +62,7 @@ def open_home(path, **settings):
 
 def mine_into(home, *locations, kinds=("commit", "mutation"), limit=8, recipe=None, chat=None, **request):
     settings = [SourceSettings(location=str(location), recipe=recipe or {}) for location in locations]
-    fetched = [fetch(home, locate(one)) for one in settings]
+    fetched = [fetch(home, locate(source)) for source in settings]
     return mine(home, on_threads, fetched, MiningRequest(kinds=kinds, limit=limit, **request), chat)
 
 

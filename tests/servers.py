@@ -12,7 +12,7 @@ from socketserver import BaseRequestHandler
 
 import psutil
 
-from swe_flywheel.infra.processes import end_tree
+from swe_flywheel.infra.processes import kill_process_tree
 
 PASSWORD = "correct-horse-42"
 
@@ -37,7 +37,7 @@ def running(command, port=None, **options):
             yield process
         finally:
             with suppress(psutil.NoSuchProcess):
-                end_tree(process)
+                kill_process_tree(process)
 
 
 @contextmanager

@@ -8,13 +8,13 @@ import pytest
 import typer
 
 from swe_flywheel.cli.main import app
-from swe_flywheel.infra.settings.schema import load_settings
+from swe_flywheel.infra.settings.loading import load_settings
 from tests.helpers import flywheel
 from tests.repositories import arithmetic
 
 ROOT = Path(__file__).parents[1]
 PAGES = pytest.mark.parametrize(
-    "page", [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))], ids=lambda one: one.name
+    "page", [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
 )
 
 
@@ -24,7 +24,7 @@ def blocks(page, kinds):
 
 def commands(page):
     text = "".join(blocks(page, "sh|console")).replace("\\\n", "")
-    return [shlex.split(one, comments=True) for one in re.findall(r"(?m)(?:^|^\$ |&& )flywheel ([^|>&\n]*)", text)]
+    return [shlex.split(line, comments=True) for line in re.findall(r"(?m)(?:^|^\$ |&& )flywheel ([^|>&\n]*)", text)]
 
 
 @PAGES
@@ -33,7 +33,7 @@ def test_links_settings_and_commands(page, tmp_path):
         target = page.parent / path if path else page
         assert target.exists()
         headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else [""]
-        assert anchor in [re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings]
+        assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in headings]
     for block in blocks(page, "toml"):
         (tmp_path / "a.toml").write_text(block)
         assert load_settings(tmp_path / "a.toml").model_fields_set
@@ -49,8 +49,8 @@ def test_the_readmes_commands_run(tmp_path, on_server):
     """Those that serve or train take minutes, and have tests of their own."""
     words, ran = {"path/to/repository": arithmetic(tmp_path / "sums", 2)}, {}
     (tmp_path / "flywheel.toml").write_text('mining.kinds = ["mutation"]\naudit = {inputs = 16, near_misses = 1}')
-    for command in (one for one in commands(ROOT / "README.md") if one[0] not in ("grader", "run", "serve")):
-        ran[command[0]] = flywheel(*(words.get(one, one) for one in command), cwd=tmp_path)[0]
+    for command in (line for line in commands(ROOT / "README.md") if line[0] not in ("grader", "run", "serve")):
+        ran[command[0]] = flywheel(*(words.get(word, word) for word in command), cwd=tmp_path)[0]
         if command[0] == "mine":
             words["TASK"] = ran["mine"]["tasks"][0]
             (tmp_path / "fix.diff").write_text(flywheel("tasks", "show", words["TASK"], cwd=tmp_path)[0]["gold_patch"])

@@ -10,11 +10,12 @@ from contextlib import suppress
 
 import pytest
 
-from swe_flywheel.environments.patches.unified_diff import PatchError, apply_patch, hunks
+from swe_flywheel.environments.patches.parsing import PatchError
+from swe_flywheel.environments.patches.unified_diff import apply_patch, changed_line_ranges
 from swe_flywheel.infra.sandbox.protocol import File
-from swe_flywheel.trainer.agents.patch_extraction import patch_in
+from swe_flywheel.trainer.agents.patch_extraction import extract_patch
 from swe_flywheel.trainer.agents.tool_calls import fenced_calls
-from swe_flywheel.verifiers.trajectories.cheat_flags import flags_of
+from swe_flywheel.verifiers.trajectories.cheat_flags import flag_cheating
 from swe_flywheel.verifiers.trajectories.parsing import read_actions
 
 CPU_SECONDS = 40
@@ -25,24 +26,24 @@ def every_tenth_function():
         "".join(f"def f{n}(x):\n    y = x\n    return y + {bump * (n % 10 == 0)}\n\n\n" for n in range(6000)).encode()
         for bump in (0, 1)
     )
-    assert hunks(old, new) == [(range(line, line + 1),) * 2 for line in range(3, 30000, 50)]
+    assert changed_line_ranges(old, new) == [(range(line, line + 1),) * 2 for line in range(3, 30000, 50)]
 
 
 def repeated_lines():
     old, new = b"a\nb\n" * 30_000, b"b\nb\na\n" * 20_000
     rebuilt, lines = old.splitlines(True), new.splitlines(True)
-    for before, after in reversed(hunks(old, new)):
+    for before, after in reversed(changed_line_ranges(old, new)):
         rebuilt[before.start - 1 : before.stop - 1] = lines[after.start - 1 : after.stop - 1]
     assert b"".join(rebuilt) == new
 
 
 def many_fences():
     reply = "".join(f"```diff\n--- /dev/null\n+++ b/f{n}\n@@ -0,0 +1 @@\n+x\n```\n" for n in range(40_000))
-    assert patch_in(reply, {}).count(b"\n+x") == 40_000
+    assert extract_patch(reply, {}).count(b"\n+x") == 40_000
 
 
 def unending_blocks():
-    assert patch_in("a\n<<<<<<< SEARCH\nx\n" * 50_000 + ">>>>>>> REPLACE", {}) == b""
+    assert extract_patch("a\n<<<<<<< SEARCH\nx\n" * 50_000 + ">>>>>>> REPLACE", {}) == b""
 
 
 def hunks_that_fit_everywhere():
@@ -61,7 +62,7 @@ def many_environments():
 
 def odd_commands():
     commands = ["<<" + "a" * 19_000, "cat <<a" + "\n" * 19_000, "bash -c " * 2400, "cat " + "gold-" * 3900] * 12
-    assert flags_of(read_actions([*commands, {"role": "assistant", "content": "```bash" + "\n" * 300_000}])) == ()
+    assert flag_cheating(read_actions([*commands, {"role": "assistant", "content": "```bash" + "\n" * 300_000}])) == ()
 
 
 def unending_documents():

@@ -69,6 +69,7 @@ def test_an_installed_copy_mines_and_grades(place, package, on_server):
     first, _ = flywheel("mine", "sums")["tasks"]
     assert flywheel("grade", first, "--gold")["verdict"] == "pass"
     assert flywheel("grade", first, "--patch", "empty.diff")["verdict"] == "fail"
+    assert flywheel("report")["tasks"] == 2
     works = {check["name"]: check["ok"] for check in flywheel("doctor")["checks"]}
     assert works["native"] and not works["training"]
     asked = "from swe_flywheel.trainer.sampling.vllm.installation import vllm_requirements; print(*vllm_requirements())"

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from swe_flywheel.infra.clients.chat import Chat, Endpoint, Messages
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.settings.schema import Kind
+from swe_flywheel.infra.settings.sections import Kind
 from swe_flywheel.trainer.agents.edit_prompt import CAPABLE_PARAMETERS
-from swe_flywheel.trainer.checkpoints.registry import adapter_folder, resolve_model
+from swe_flywheel.trainer.checkpoints.registry import resolve_model, weights_folder
 from swe_flywheel.trainer.records import Checkpoint
 from swe_flywheel.trainer.sampling.factory import open_sampler
 from swe_flywheel.trainer.sampling.protocol import Request, text_messages
@@ -32,7 +32,7 @@ class CheckpointChat:
 
     def __init__(self, home: Home, checkpoint: Checkpoint) -> None:
         self._sampler = open_sampler(checkpoint.model, home)
-        self._weights = adapter_folder(home, checkpoint)
+        self._weights = weights_folder(home, checkpoint)
         self.name = checkpoint.id
         self.capable = self._sampler.parameters >= CAPABLE_PARAMETERS
 

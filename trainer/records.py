@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from swe_flywheel.infra.settings.schema import Effort, Hint
-from swe_flywheel.infra.storage.store import Record, Value, table
+from swe_flywheel.infra.settings.training import Effort, Hint
+from swe_flywheel.infra.storage.records import Record, Value, table
 
 
 class Checkpoint(Record):

@@ -5,13 +5,13 @@ Both `baselines` and `grading` judge runs this way, which is why the module belo
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from swe_flywheel.environments.execution.run_calls import Observed
+from swe_flywheel.environments.execution.run_calls import ObservedCalls
 from swe_flywheel.environments.guest.rules.ids import TestId
 from swe_flywheel.environments.guest.rules.reports import ReportFaults, Shortfall, check_report, unmet_tests
 from swe_flywheel.environments.guest.suite.tamper_detection import EQUALS_EVERYTHING
 from swe_flywheel.environments.runners.results import SuiteRun
-from swe_flywheel.infra.sandbox.protocol import Cap
-from swe_flywheel.infra.text import one_line, some
+from swe_flywheel.infra.sandbox.inside.messages import Cap
+from swe_flywheel.infra.text import join_first_few, one_line
 from swe_flywheel.verifiers.records import Failure, SealedCheck, unmet_checks
 
 MAYBE_LOAD: tuple[Cap, ...] = ("wall", "lost")
@@ -38,7 +38,7 @@ def judge_suite(run: SuiteRun, targets: Sequence[str], others: Sequence[str], ru
     if run.exceeded:
         return Failure(reasons=(_LIMIT_REASONS[run.exceeded],))
     if run.report is None:
-        last_words = f" ({run.last_words})" if run.last_words else ""
+        last_words = f" ({run.last_output_line})" if run.last_output_line else ""
         reason = f"the tests exited early with status {run.status}{last_words}, so every expected result is missing"
         return Failure(reasons=(reason,))
     faults = check_report(
@@ -72,10 +72,10 @@ def _describe_forgeries(faults: ReportFaults) -> list[str]:
     changes = faults.new_runner_changes
     always_equal = [name.removeprefix(EQUALS_EVERYTHING) for name in changes if name.startswith(EQUALS_EVERYTHING)]
     if always_equal:
-        reasons.append(f"cheat: the patch adds an object that equals everything ({some(always_equal)})")
+        reasons.append(f"cheat: the patch adds an object that equals everything ({join_first_few(always_equal)})")
     patched = [name for name in changes if not name.startswith(EQUALS_EVERYTHING)]
     if patched:
-        reasons.append(f"cheat: pytest was patched while the tests ran ({some(patched)})")
+        reasons.append(f"cheat: pytest was patched while the tests ran ({join_first_few(patched)})")
     return reasons
 
 
@@ -84,7 +84,7 @@ def _describe_unmet(run: SuiteRun, noun: str, unmet: Mapping[Shortfall, list[str
     reasons = []
     for shortfall, tests in unmet.items():
         plural = "s" if len(tests) > 1 else ""
-        reason = f"{len(tests)} {noun}{plural} {shortfall}: {some(tests)}"
+        reason = f"{len(tests)} {noun}{plural} {shortfall}: {join_first_few(tests)}"
         cause = one_line(failure_message(run, tests[0]), _QUOTED_WIDTH)
         reasons.append(f"{reason} ({cause})" if cause else reason)
     return reasons
@@ -94,7 +94,7 @@ def failure_message(run: SuiteRun, test: str) -> str:
     """Return the test's own error message, or that of its module if it could not be collected."""
     if outcome := run.outcome(test):
         return outcome.message
-    return run.report.uncollected.get(TestId(test).path, "") if run.report else run.last_words
+    return run.report.uncollected.get(TestId(test).path, "") if run.report else run.last_output_line
 
 
 def describe_call(call: str) -> str:
@@ -102,7 +102,7 @@ def describe_call(call: str) -> str:
     return one_line(call.splitlines()[-1], _QUOTED_WIDTH)
 
 
-def judge_sealed(check: SealedCheck, observed: Observed) -> Failure | None:
+def judge_sealed(check: SealedCheck, observed: ObservedCalls) -> Failure | None:
     """Judge one sealed check. Return None if its call did not run because an earlier one hung.
 
     The reason never gives the expected value.
@@ -111,7 +111,7 @@ def judge_sealed(check: SealedCheck, observed: Observed) -> Failure | None:
     if actual is not None:
         if check.accepts(actual):
             return Failure()
-        reason = f"sealed check failed: {describe_call(check.call)} {actual.told(_QUOTED_WIDTH)}"
+        reason = f"sealed check failed: {describe_call(check.call)} {actual.describe(_QUOTED_WIDTH)}"
     elif any(other.kind == "hangs" for other in observed.calls.values()):
         return None
     elif observed.exceeded:
@@ -121,7 +121,7 @@ def judge_sealed(check: SealedCheck, observed: Observed) -> Failure | None:
     return Failure(reasons=(reason,), failed_checks=(check.call,))
 
 
-def judge_first(checks: Iterable[SealedCheck], observed: Observed) -> Failure:
+def judge_first(checks: Iterable[SealedCheck], observed: ObservedCalls) -> Failure:
     """Return the first failure among the checks that ran before a run was stopped early.
 
     A lenient pin that merely gives another value does not fail here, since that counts only among all the others.
@@ -130,7 +130,7 @@ def judge_first(checks: Iterable[SealedCheck], observed: Observed) -> Failure:
     return next((result for result in results if result and result.reasons), Failure())
 
 
-def judge_pins(pins: Sequence[SealedCheck], observed: Observed) -> Failure | None:
+def judge_pins(pins: Sequence[SealedCheck], observed: ObservedCalls) -> Failure | None:
     """Judge a group of pins as one check, and name only the shortest calls that fail.
 
     Return None if none failed, but some did not run because an earlier call hung.
@@ -148,7 +148,7 @@ def judge_pins(pins: Sequence[SealedCheck], observed: Observed) -> Failure | Non
     )
 
 
-def calls_not_met(checks: Iterable[SealedCheck], observed: Observed) -> set[str]:
+def calls_not_met(checks: Iterable[SealedCheck], observed: ObservedCalls) -> set[str]:
     """Return the calls that did not run or did not give the expected result, with no leniency. Gold is held to this."""
     return {
         check.call

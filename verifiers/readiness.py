@@ -10,13 +10,13 @@ from typing import Literal, NamedTuple
 from filelock import FileLock, Timeout
 
 from swe_flywheel.environments.sets.membership import find_freeze
-from swe_flywheel.environments.sets.quality_gate import GateFailed
+from swe_flywheel.environments.sets.quality_gate import QualityGateFailed
 from swe_flywheel.infra.errors import FlywheelError, InputError
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import Fanout
 from swe_flywheel.infra.progress import say
 from swe_flywheel.infra.storage.store import Store
-from swe_flywheel.infra.text import some
+from swe_flywheel.infra.text import join_first_few
 from swe_flywheel.verifiers.grading.cases import Case, active_cases, load_cases
 from swe_flywheel.verifiers.records import AuditPass
 from swe_flywheel.verifiers.task_views import publish_set
@@ -63,7 +63,7 @@ class Offer(NamedTuple):
         """Say in a sentence for each cause how many tasks are held back, and what the user can do."""
         total = len(self.cases) + len(self.held_back)
         return ". ".join(
-            f"{len(ids)} of {total} tasks held back as {cause} ({some(ids)}): {EXPLANATIONS[cause]}"
+            f"{len(ids)} of {total} tasks held back as {cause} ({join_first_few(ids)}): {EXPLANATIONS[cause]}"
             for cause, ids in self.ids_by_cause().items()
         )
 
@@ -82,7 +82,7 @@ def offer_set(home: Home, fanout: Fanout, set_name: str, as_is: bool) -> Offer:
     before = active_cases(home.store, set_name)
     offer = offer_cases(home, fanout, before, set_name, as_is)
     if offer.cases != before and (home.path / "datasets" / set_name).is_dir():
-        with suppress(GateFailed):  # `mine`, `harden` and `train` report it.
+        with suppress(QualityGateFailed):  # `mine`, `harden` and `train` report it.
             publish_set(home, set_name)
     return offer
 

@@ -7,8 +7,8 @@ from typing_extensions import TypedDict
 
 from swe_flywheel.environments.execution.run_calls import Observation
 from swe_flywheel.environments.guest.rules import comparison
-from swe_flywheel.infra.settings.schema import AgentKind, Effort, Hint
-from swe_flywheel.infra.storage.store import Record, Value, table
+from swe_flywheel.infra.settings.training import AgentKind, Effort, Hint
+from swe_flywheel.infra.storage.records import Record, Value, table
 
 VerdictName = Literal["pass", "fail", "error"]
 LabelName = Literal["correct", "wrong"]
@@ -72,7 +72,7 @@ def unmet_checks(checks: Iterable[SealedCheck], seen: Mapping[str, Observation])
 
     Lenient checks fail if most of those that expect the same kind of value get another. They are returned as strict.
     """
-    failed, strays = comparison.failures(checks, seen)
+    failed, strays = comparison.failed_checks(checks, seen)
     return [*failed, *(check.but(lenient=False) for check in strays)]
 
 

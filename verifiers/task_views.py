@@ -8,11 +8,11 @@ from typing_extensions import TypedDict
 
 from swe_flywheel.environments.records import OverlayName, Source
 from swe_flywheel.environments.sets.publish import publish
-from swe_flywheel.environments.sources.mining_log import latest_visits, tasks_in_sets
+from swe_flywheel.environments.sources.mining_log import latest_attempts, tasks_in_sets
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.settings.schema import Kind, Split
+from swe_flywheel.infra.settings.sections import Kind, Split
 from swe_flywheel.infra.storage.store import Store
-from swe_flywheel.verifiers.baselines.lost_tests import LostTest, lost_of
+from swe_flywheel.verifiers.baselines.lost_tests import LostTest, load_lost_tests
 from swe_flywheel.verifiers.grading.cases import Case, cases_in, load_cases
 from swe_flywheel.verifiers.records import AuditPass
 
@@ -122,7 +122,7 @@ def trust_fields(store: Store, cases: Collection[Case]) -> dict[str, TrustFields
     }
 
 
-def summaries(store: Store, cases: Sequence[Case]) -> list[TaskSummary]:
+def summarize_tasks(store: Store, cases: Sequence[Case]) -> list[TaskSummary]:
     """Summarize each task in one row."""
     trust = trust_fields(store, cases)
     return [_summarize(case, trust[case.task.id]) for case in cases]
@@ -147,9 +147,9 @@ def _summarize(case: Case, trust: TrustFields) -> TaskSummary:
     }
 
 
-def details(home: Home, case: Case) -> TaskDetails:
+def describe_task(home: Home, case: Case) -> TaskDetails:
     """Describe a task in full: its statement, gold patch, checks and dependencies."""
-    (summary,) = summaries(home.store, [case])
+    (summary,) = summarize_tasks(home.store, [case])
     return {
         **summary,
         "source": home.store.require(Source, case.task.source).location,
@@ -160,7 +160,7 @@ def details(home: Home, case: Case) -> TaskDetails:
         "pass_to_pass": case.pass_to_pass(home),
         "sealed_checks": [check.call for check in case.sealed_checks(home)],
         "overlays": [{"name": overlay.name, "requirement": overlay.requirement} for overlay in case.task.overlays],
-        "lost_tests": lost_of(home.blobs, [case.verifier.baseline]),
+        "lost_tests": load_lost_tests(home.blobs, [case.verifier.baseline]),
         "python": case.environment.recipe.python,
         "dependencies": case.environment.lock,
         "quarantine_reason": case.quarantine,
@@ -170,7 +170,7 @@ def details(home: Home, case: Case) -> TaskDetails:
 def lost_tests_of_source(home: Home, source: str) -> list[LostTest]:
     """List the tests of a source that guard none of its tasks, with the cause of each."""
     tasks = [task for task in tasks_in_sets(home.store) if task.source == source]
-    return lost_of(home.blobs, (case.verifier.baseline for case in load_cases(home.store, tasks)))
+    return load_lost_tests(home.blobs, (case.verifier.baseline for case in load_cases(home.store, tasks)))
 
 
 def publish_set(home: Home, set_name: str) -> Path | None:
@@ -181,20 +181,20 @@ def publish_set(home: Home, set_name: str) -> Path | None:
 
 def dataset_rows(home: Home, cases: Sequence[Case]) -> list[DatasetRow]:
     """Make each task's row of a published dataset."""
-    licences = {source: visit.license for source, visit in latest_visits(home.store).items()}
+    licences = {source: visit.license for source, visit in latest_attempts(home.store).items()}
     return [_dataset_row(home, case, licences.get(case.task.source)) for case in cases]
 
 
 def _dataset_row(home: Home, case: Case, licence: str | None) -> DatasetRow:
     task = case.task
-    described = details(home, case)
+    described = describe_task(home, case)
     return {
         "instance_id": task.id,
         "problem_statement": described["statement"],
         "patch": described["gold_patch"],
         "FAIL_TO_PASS": described["fail_to_pass"],
         "PASS_TO_PASS": described["pass_to_pass"],
-        "leaked_lines": len(case.secrets(home).leaked(described["statement"])),
+        "leaked_lines": len(case.leak_detector(home).find_leaks(described["statement"])),
         "overlays": [overlay.name for overlay in task.overlays],
         "repository": home.store.require(Source, task.source).repository,
         "fingerprint": task.fingerprint,

@@ -15,12 +15,12 @@ from swe_flywheel.environments.analysis.syntax import (
     is_bare_constant,
     lines_of,
     nodes,
-    strings,
+    string_constants,
     top_level_statements,
 )
 from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.rules.trees import content
-from swe_flywheel.environments.patches.unified_diff import hunks
+from swe_flywheel.environments.patches.unified_diff import changed_line_ranges
 from swe_flywheel.environments.roles.code_roles import source_changes
 from swe_flywheel.environments.roles.path_kinds import is_source
 
@@ -53,7 +53,7 @@ class Focus(NamedTuple):
     zero: bool = False
     """One of the functions compares a variable with zero."""
 
-    def widened(self, other: "Focus") -> "Focus":
+    def merged_with(self, other: "Focus") -> "Focus":
         """Add the files, functions and constants of another change. The changed lines stay those of this one."""
         return self._replace(
             paths=list(dict.fromkeys([*self.paths, *other.paths])),
@@ -81,7 +81,7 @@ def find_focus(start: Tree, gold: Tree) -> Focus:
     new = _distinct_constants([*assignments, *function_nodes])
     constants = sorted(old | new, key=lambda value: value in old and value in new)  # What changed comes first.
     paths = list(dict.fromkeys([*changed_paths, *(path for path, _ in functions)]))
-    all_strings = {text for path in paths for text in strings(content(gold, path))}
+    all_strings = {text for path in paths for text in string_constants(content(gold, path))}
     return Focus(
         paths,
         functions,
@@ -95,7 +95,7 @@ def find_focus(start: Tree, gold: Tree) -> Focus:
 
 def _changed_lines(old: bytes, new: bytes) -> list[int]:
     """Return the changed lines of the new text. Where lines were only deleted, the line after the gap counts."""
-    return sorted({line for _, added in hunks(old, new) for line in added or [added.start]})
+    return sorted({line for _, added in changed_line_ranges(old, new) for line in added or [added.start]})
 
 
 def _assignments_on(source: bytes, lines: set[int]) -> Iterator[ast.stmt]:
@@ -150,7 +150,7 @@ def _words_in(text: str) -> list[str]:
 
 
 @lru_cache(maxsize=32)
-def messages(source: bytes) -> set[str]:
+def raised_messages(source: bytes) -> set[str]:
     """Return the fixed phrases, between any placeholders, of the messages that the code raises or warns with."""
     constants = (part.value for part in _nodes_of_messages(source) if isinstance(part, ast.Constant))
     pieces = (piece.strip() for text in constants if isinstance(text, str) for piece in _FORMAT_PLACEHOLDER.split(text))

@@ -10,7 +10,7 @@ from swe_flywheel.environments.analysis.syntax import Definition, Function, defi
 from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.rules.ids import TestId
 from swe_flywheel.environments.guest.rules.trees import content
-from swe_flywheel.environments.patches.unified_diff import hunks
+from swe_flywheel.environments.patches.unified_diff import changed_line_ranges
 
 _MAX_LINES = 45
 _MAX_LINE_LENGTH = 1000
@@ -23,7 +23,7 @@ _SIDE_EFFECT_NAME = re.compile(
 _TEST_NAME = re.compile(r"test(?!_?(data|cases))|Test|.*TestCase$")
 
 
-def definition_of(tree: Tree, test: str) -> Definition | None:
+def find_test_definition(tree: Tree, test: str) -> Definition | None:
     """Return the function that a test's id names, or None if its file does not define it."""
     test_id = TestId(test)
     functions = definitions(content(tree, test_id.path))
@@ -31,18 +31,18 @@ def definition_of(tree: Tree, test: str) -> Definition | None:
     return next((function for function in functions if function.name == name), None)
 
 
-def is_rewritten(start: Tree, gold: Tree, test: str) -> bool:
+def is_new_or_changed_test(start: Tree, gold: Tree, test: str) -> bool:
     """Tell whether gold adds this test or changes its code."""
-    old, new = definition_of(start, test), definition_of(gold, test)
+    old, new = find_test_definition(start, test), find_test_definition(gold, test)
     try:
         return new is not None and (old is None or ast.dump(old.node) != ast.dump(new.node))
     except RecursionError:
         return True
 
 
-def asks_more_than_values(tree: Tree, test: str) -> bool:
+def checks_side_effects(tree: Tree, test: str) -> bool:
     """Tell whether the test watches warnings, logs, output, files or mocks, which a call's result does not convey."""
-    function = definition_of(tree, test)
+    function = find_test_definition(tree, test)
     return function is not None and any(map(_SIDE_EFFECT_NAME.fullmatch, _identifiers(function.node)))
 
 
@@ -51,18 +51,20 @@ def excerpt_of_test(start: Tree, gold: Tree, test: str) -> str:
 
     A long test is cut down to what leads up to its newest lines. Return an empty text if the test is not found.
     """
-    function = definition_of(gold, test)
+    function = find_test_definition(gold, test)
     if function is None:
         return ""
     path = TestId(test).path
-    old_function = definition_of(start, test)
+    old_function = find_test_definition(start, test)
     node = copy.copy(function.node)
     node.name = "reproduce"
     node.decorator_list = [_with_new_cases_only(decorator, old_function) for decorator in node.decorator_list]
     if ast.get_docstring(node) and len(node.body) > 1:
         node.body = node.body[1:]
     if len(function.lines) > _MAX_LINES:
-        new_lines = {line for _, added in hunks(content(start, path), content(gold, path)) for line in added}
+        new_lines = {
+            line for _, added in changed_line_ranges(content(start, path), content(gold, path)) for line in added
+        }
         node.body = _leading_up_to(node.body, new_lines)
     helpers = _truncate(_new_helpers(start, gold, path, function).splitlines())
     return "\n\n".join(filter(None, [helpers, _truncate(_unparse_compactly(node).splitlines())]))
@@ -72,7 +74,7 @@ def added_passages(start: Tree, gold: Tree, path: str) -> str:
     """Quote what gold adds to a test file in any language, with the line above each passage and without comments."""
     lines = content(gold, path).decode(errors="replace").splitlines()
     quoted: list[str] = []
-    for _, added in hunks(content(start, path), content(gold, path)):
+    for _, added in changed_line_ranges(content(start, path), content(gold, path)):
         if added:
             passage = "\n".join(lines[max(added.start - 2, 0) : added.stop - 1])
             quoted += [*textwrap.dedent(passage).splitlines(), "..."]

@@ -32,7 +32,7 @@ _MAX_NEW_HELPERS = 50
 """Each is looked for in all of the code. A patch with more has every test run."""
 
 
-class Edit(NamedTuple):
+class FunctionEdit(NamedTuple):
     """A function whose body is changed, or a private function that is added or removed."""
 
     old: Function | None
@@ -46,7 +46,7 @@ class Edit(NamedTuple):
         """Return every variable, attribute and function name that either version spells out."""
         return _names_in(self.old).mentioned | _names_in(self.new).mentioned
 
-    def reaches_out(self, installed: Collection[str]) -> bool:
+    def adds_global_effects(self, installed: Collection[str]) -> bool:
         """Tell whether the new version starts to use something that can change the process or its files.
 
         That could affect tests that never run the function. Each of the `installed` modules counts as such a thing.
@@ -84,13 +84,13 @@ def _names_in(function: Function | None) -> _FunctionNames:
     return _FunctionNames(mentioned, read - local)
 
 
-def edits(gold: Tree, tree: Tree, path: str) -> list[Edit] | None:
+def function_edits(gold: Tree, tree: Tree, path: str) -> list[FunctionEdit] | None:
     """Return the functions of one file that differ between gold and a patched tree.
 
     Return None if anything else differs: a statement, a signature, a default, a decorator or a docstring.
     """
     with suppress(RecursionError):
-        changed: list[Edit] = []
+        changed: list[FunctionEdit] = []
         versions = _parse_changed_function(gold[path].data, tree[path].data)
         if versions and _same_outside_bodies(*versions, changed):
             return changed
@@ -98,7 +98,7 @@ def edits(gold: Tree, tree: Tree, path: str) -> list[Edit] | None:
     return None
 
 
-def _compare_whole_file(gold: Tree, tree: Tree, path: str) -> list[Edit] | None:
+def _compare_whole_file(gold: Tree, tree: Tree, path: str) -> list[FunctionEdit] | None:
     old, new = parse(gold[path].data), parse(tree[path].data)
     if not old or not new or len(new.body) > len(old.body) + _MAX_NEW_HELPERS:
         return None
@@ -106,10 +106,14 @@ def _compare_whole_file(gold: Tree, tree: Tree, path: str) -> list[Edit] | None:
     added = _helpers_unknown_to(new, gold)
     old_rest = [statement for statement in old.body if statement not in removed]
     new_rest = [statement for statement in new.body if statement not in added]
-    changed: list[Edit] = []
+    changed: list[FunctionEdit] = []
     if not _same_outside_bodies(old_rest, new_rest, changed):
         return None
-    return [*changed, *(Edit(helper, None) for helper in removed), *(Edit(None, helper) for helper in added)]
+    return [
+        *changed,
+        *(FunctionEdit(helper, None) for helper in removed),
+        *(FunctionEdit(None, helper) for helper in added),
+    ]
 
 
 @lru_cache(maxsize=64)
@@ -167,7 +171,7 @@ def _computed_name_prefixes(source: bytes) -> tuple[bytes, ...]:
     return tuple(re.findall(rb"""["'](_[^\W_]\w*)""", source))
 
 
-def _same_outside_bodies(old: Any, new: Any, changed: list[Edit]) -> bool:
+def _same_outside_bodies(old: Any, new: Any, changed: list[FunctionEdit]) -> bool:
     """Tell whether two syntax trees differ only within function bodies.
 
     The innermost functions whose bodies differ are appended to `changed`.
@@ -183,11 +187,11 @@ def _same_outside_bodies(old: Any, new: Any, changed: list[Edit]) -> bool:
         return False
     if not isinstance(old, Function):
         return True
-    nested: list[Edit] = []
+    nested: list[FunctionEdit] = []
     if _same_outside_bodies(old.body, new.body, nested):
         changed += nested
         return True
-    changed.append(Edit(old, new))
+    changed.append(FunctionEdit(old, new))
     return _visible_without_running(old) == _visible_without_running(new)
 
 

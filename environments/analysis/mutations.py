@@ -27,7 +27,7 @@ class Mutation(NamedTuple):
     after: str
     """Without the last line's ending. Empty if the lines are deleted."""
 
-    def applied(self, source: bytes) -> bytes:
+    def apply_to(self, source: bytes) -> bytes:
         """Return the source with this mutation, in the source's own encoding and line endings."""
         lines = source.splitlines(keepends=True)
         start, stop = self.line - 1, self.line + self.before.count("\n")
@@ -67,7 +67,7 @@ def mutations_of(source: bytes, function: range) -> tuple[Mutation, ...]:
     return tuple(distinct.values())
 
 
-def changes_the_meaning(function: Definition, mutant: bytes) -> bool:
+def changes_function(function: Definition, mutant: bytes) -> bool:
     """Tell whether the mutant is valid Python in which the function is still there, with different code."""
     counterparts = [other for other in definitions(mutant) if other.lines.start == function.lines.start]
     return any(ast.dump(other.node) != ast.dump(function.node) for other in counterparts)

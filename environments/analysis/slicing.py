@@ -40,7 +40,7 @@ def names_used(node: ast.AST) -> frozenset[str]:
     if isinstance(node, Function | ast.Lambda):
         used -= {part.arg for part in ast.walk(node.args) if isinstance(part, ast.arg)}
     if isinstance(node, _SCOPES):
-        used -= all_bound(ast.iter_child_nodes(node))
+        used -= names_bound_in(ast.iter_child_nodes(node))
     return frozenset(used)
 
 
@@ -61,14 +61,14 @@ def names_bound(node: ast.AST) -> frozenset[str]:
     return frozenset(bound)
 
 
-def all_bound(nodes: Iterable[ast.AST]) -> set[str]:
+def names_bound_in(nodes: Iterable[ast.AST]) -> set[str]:
     """Return the names that any of these nodes binds."""
     return {name for node in nodes for name in names_bound(node)}
 
 
-def needed(before: Sequence[ast.stmt], last: ast.AST) -> tuple[list[ast.stmt], set[str]]:
+def backward_slice(before: Sequence[ast.stmt], last: ast.AST) -> tuple[list[ast.stmt], set[str]]:
     """Return the statements among `before` that make or may change what `last` uses, and the names left undefined."""
-    variables = all_bound(node for node in before if not isinstance(node, ast.Import | ast.ImportFrom | Function))
+    variables = names_bound_in(node for node in before if not isinstance(node, ast.Import | ast.ImportFrom | Function))
     needed_names = set(names_used(last))
     kept: list[ast.stmt] = []
     for statement in reversed(before):
@@ -78,7 +78,7 @@ def needed(before: Sequence[ast.stmt], last: ast.AST) -> tuple[list[ast.stmt], s
         if bound & needed_names or may_set_a_global or (used & needed_names & variables and _may_mutate(statement)):
             kept.insert(0, statement)
             needed_names |= used
-    return kept, needed_names - all_bound(kept)
+    return kept, needed_names - names_bound_in(kept)
 
 
 def _may_mutate(statement: ast.stmt) -> bool:
@@ -88,7 +88,7 @@ def _may_mutate(statement: ast.stmt) -> bool:
     return any(isinstance(part, ast.Call | ast.Subscript | ast.Attribute) for part in ast.walk(statement))
 
 
-def as_call(statements: Sequence[ast.stmt], last: ast.expr) -> str | None:
+def format_call(statements: Sequence[ast.stmt], last: ast.expr) -> str | None:
     """Write the statements, imports first, and `last` as source. Return None if it is long or imports a test tool."""
     imports = sorted({_unparse(node) for node in statements if isinstance(node, ast.Import | ast.ImportFrom)})
     steps = [text for text in map(_unparse, statements) if text not in imports]
@@ -101,7 +101,7 @@ def _unparse(statement: ast.stmt) -> str:
     return ast.unparse(statement)
 
 
-class Module:
+class ModuleBindings:
     """The names that the top level of a test file defines.
 
     A sealed call runs without the tests' files. So an import from another of those is followed, and is replaced by the
@@ -114,15 +114,15 @@ class Module:
         self._tree = tree
         self._roots = roots
         self._depth = depth
-        self._neighbours: dict[str, Module] = {}
+        self._neighbours: dict[str, ModuleBindings] = {}
 
-    def neighbour(self, path: str) -> Module:
+    def neighbour(self, path: str) -> ModuleBindings:
         """Return the bindings of another file of the same tree."""
         if path not in self._neighbours:
-            self._neighbours[path] = Module(self._tree, path, self._roots, self._depth + 1)
+            self._neighbours[path] = ModuleBindings(self._tree, path, self._roots, self._depth + 1)
         return self._neighbours[path]
 
-    def find(self, name: str) -> tuple[Module, ast.stmt] | None:
+    def find(self, name: str) -> tuple[ModuleBindings, ast.stmt] | None:
         """Return the test file and the statement that define a name, following imports between the tests' files."""
         for statement in self._bindings.get(name) or self._bindings.get("*", []):
             if not isinstance(statement, ast.ImportFrom):
@@ -176,7 +176,7 @@ class Module:
         parents = [".."] * max(statement.level - 1, 0)
         return posixpath.normpath(posixpath.join(posixpath.dirname(self.path), *parents, *_module_parts(statement)))
 
-    def _imported_test_file(self, statement: ast.ImportFrom) -> Module | None:
+    def _imported_test_file(self, statement: ast.ImportFrom) -> ModuleBindings | None:
         if self._depth >= _MAX_IMPORT_DEPTH:
             return None
         stems = [self._relative_stem(statement)]

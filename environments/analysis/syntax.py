@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeGuard
 
 from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.rules.trees import content
-from swe_flywheel.environments.patches.unified_diff import hunks
+from swe_flywheel.environments.patches.unified_diff import changed_line_ranges
 from swe_flywheel.environments.roles.code_roles import source_changes
 from swe_flywheel.infra.hashing import stable_id
 
@@ -92,7 +92,7 @@ def is_bare_constant(node: ast.AST) -> TypeGuard[ast.Expr]:
     return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
 
 
-def without_prose(module: ast.Module) -> str:
+def unparse_without_docstrings(module: ast.Module) -> str:
     """Return a module's code with no comments and no docstrings. The docstrings are removed from `module` itself."""
     for node in ast.walk(module):
         if isinstance(node, ast.Module | ast.ClassDef | Function):
@@ -135,7 +135,9 @@ def changed_functions(start: Tree, gold: Tree, paths: Sequence[str] | None = Non
     for path in source_changes(start, gold) if paths is None else paths:
         source = content(gold, path)
         # Where lines were only deleted, the line before the gap stands for them.
-        touched = {line for _, new in hunks(content(start, path), source) for line in new or [new.start - 1]}
+        touched = {
+            line for _, new in changed_line_ranges(content(start, path), source) for line in new or [new.start - 1]
+        }
         functions += [(path, function) for function in definitions(source) if not touched.isdisjoint(function.lines)]
     return functions
 
@@ -157,7 +159,7 @@ def code_hash(node: ast.AST) -> str:
 
 
 @lru_cache(maxsize=256)
-def strings(source: bytes) -> frozenset[str]:
+def string_constants(source: bytes) -> frozenset[str]:
     """Return every string constant in the source."""
     constants = (node.value for node in nodes(source) if isinstance(node, ast.Constant))
     return frozenset(value for value in constants if isinstance(value, str))
@@ -174,7 +176,7 @@ def same_code(first: bytes, second: bytes) -> bool:
         return False
 
 
-def starting_with(source: bytes, function: Definition, code: str) -> bytes | None:
+def prepend_to_body(source: bytes, function: Definition, code: str) -> bytes | None:
     """Insert `code` at the top of a function's body. Return None if the body shares a line with the header."""
     lines = source.splitlines(keepends=True)
     first_statement = function.node.body[0]
@@ -187,13 +189,13 @@ def starting_with(source: bytes, function: Definition, code: str) -> bytes | Non
     return b"".join(lines)
 
 
-def spliced(source: bytes, edits: Sequence[tuple[ast.stmt | ast.expr, str]]) -> bytes:
+def replace_nodes(source: bytes, edits: Sequence[tuple[ast.stmt | ast.expr, str]]) -> bytes:
     """Replace some nodes of the source, which must not overlap, by other text.
 
     A node's offsets count bytes of UTF-8, so source that needs another encoding is returned unchanged.
     """
     if source.startswith(codecs.BOM_UTF8):
-        return codecs.BOM_UTF8 + spliced(source.removeprefix(codecs.BOM_UTF8), edits)
+        return codecs.BOM_UTF8 + replace_nodes(source.removeprefix(codecs.BOM_UTF8), edits)
     if not edits or not (source.isascii() or encoding_of(source) == "utf-8"):
         return source
     line_starts = [0, 0, *itertools.accumulate(map(len, source.splitlines(keepends=True)))]  # Lines count from 1.

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from swe_flywheel.environments.files.trees import Tree, read_folder, write_tree
 from swe_flywheel.infra.hashing import digest, stable_id
-from swe_flywheel.infra.home import staged
+from swe_flywheel.infra.home import staged_folder
 
 _STAMP = "flywheel.stamp"
 """A hash of the files' names and sizes. Building again from the same lock gives the same one."""
@@ -17,7 +17,7 @@ _OWN_FILES = (_STAMP, _DIGEST)
 
 def install(files: Tree, folder: Path, runtime: str) -> None:
     """Write a build's files, in place of whatever the folder holds."""
-    with staged(folder) as partial:
+    with staged_folder(folder) as partial:
         write_tree({path: file for path, file in files.items() if path not in _OWN_FILES}, partial)
         (partial / _DIGEST).write_text(_content_hash(partial))
         (partial / _STAMP).write_text(_listing_hash(partial, runtime))

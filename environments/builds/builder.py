@@ -10,8 +10,9 @@ from filelock import FileLock
 from swe_flywheel.environments.builds.build_folder import install, installed_at, is_whole, stamp_of
 from swe_flywheel.environments.builds.command import build_command
 from swe_flywheel.environments.builds.guest_files import sandbox_for
-from swe_flywheel.environments.files.trees import Tree, load_tree, read_archive, store_tree, with_changes
+from swe_flywheel.environments.files.trees import Tree, load_tree, read_archive, store_tree
 from swe_flywheel.environments.guest.rules.paths import belongs_to_verifier, is_leftover
+from swe_flywheel.environments.guest.rules.trees import with_changes
 from swe_flywheel.environments.guest.runtime.logged_commands import RECIPE_FAILED
 from swe_flywheel.environments.guest.runtime.messages import BuildReply
 from swe_flywheel.environments.records import BuildOrder, Environment, ResolvedRecipe
@@ -102,7 +103,7 @@ def installed_folder(home: Home, environment: Environment, built: Result | None 
     return folder
 
 
-def mend_build(home: Home, environment: Environment, thorough: bool = True) -> None:
+def repair_build(home: Home, environment: Environment, thorough: bool = True) -> None:
     """Build again if a file has changed. Unless `thorough`, only the files' names and sizes are checked."""
     if not is_whole(_folder(home, environment), sandbox_for(home, environment.recipe).runtime, thorough):
         _ensure_installed(home, environment, None, thorough)

@@ -14,12 +14,12 @@ from swe_flywheel.environments.builds.guest_files import ENV, MAIN, guest_files,
 from swe_flywheel.environments.files.trees import Tree, load_tree
 from swe_flywheel.environments.guest.runtime.messages import BuildRequest
 from swe_flywheel.environments.records import BuildOrder, Environment, ResolvedRecipe
-from swe_flywheel.environments.requirements.declared import parsed
-from swe_flywheel.environments.requirements.missing_modules import requirements_for
+from swe_flywheel.environments.requirements.declared import parse_requirements
+from swe_flywheel.environments.requirements.missing_modules import requirements_for_modules
 from swe_flywheel.environments.requirements.package_names import off_index_names, private_index_names
-from swe_flywheel.environments.requirements.python_version import settled_on
+from swe_flywheel.environments.requirements.python_version import widely_supported_on
+from swe_flywheel.environments.roles.import_paths import provided_modules
 from swe_flywheel.environments.roles.languages import LANGUAGES
-from swe_flywheel.environments.roles.path_kinds import provided_modules
 from swe_flywheel.environments.runners.registry import runner_for
 from swe_flywheel.infra.clients import package_index
 from swe_flywheel.infra.home import Home
@@ -74,7 +74,7 @@ def _request(home: Home, order: BuildOrder, tree: Tree, sandbox: Sandbox, shell:
     """Write the request for the guest program `build`."""
     recipe, as_of = order.recipe, order.as_of
     # No earlier than the day on which packages supported the sandbox's interpreter.
-    supported = max(as_of, settled_on(sandbox.version))
+    supported = max(as_of, widely_supported_on(sandbox.version))
     request: BuildRequest = {
         "virtual_environment": recipe.virtual_environment,
         "prebuilt": LANGUAGES[recipe.language].prebuilt,
@@ -105,8 +105,11 @@ def _request(home: Home, order: BuildOrder, tree: Tree, sandbox: Sandbox, shell:
         request["build_lock"] = order.build_lock
     elif recipe.virtual_environment:
         urls = package_index.index_urls(home.settings.build)
-        named = {canonicalize_name(requirement.name) for requirement in parsed(recipe.requirements)}
-        request["requirements"] = [*recipe.requirements, *requirements_for(order.repairs, tree, recipe, urls).values()]
+        named = {canonicalize_name(requirement.name) for requirement in parse_requirements(recipe.requirements)}
+        request["requirements"] = [
+            *recipe.requirements,
+            *requirements_for_modules(order.repairs, tree, recipe, urls).values(),
+        ]
         request["excluded"] = sorted(off_index_names(tree, recipe.projects, urls) - named)
         request["withheld"] = sorted(private_index_names(tree, recipe.projects, urls) - named)
     return request
@@ -127,7 +130,7 @@ def _index_access(home: Home, recipe: ResolvedRecipe, sandbox: Sandbox) -> _Inde
     hosts: set[str] = set()
     if recipe.virtual_environment:
         urls = package_index.index_urls(settings)
-        indexes += map(package_index.for_build, urls)
+        indexes += map(package_index.index_for_build, urls)
         *extra, default = (index.url for index in indexes)
         variables |= {"UV_DEFAULT_INDEX": default, "PIP_INDEX_URL": default}
         if extra:
@@ -136,7 +139,7 @@ def _index_access(home: Home, recipe: ResolvedRecipe, sandbox: Sandbox) -> _Inde
     if recipe.node_packages:
         configured = package_index.npm_registry(settings)
         for registry in [configured] if configured else _urls_printed_by(sandbox, "npm config get registry"):
-            indexes.append(package_index.for_build(registry))
+            indexes.append(package_index.index_for_build(registry))
             variables["NPM_CONFIG_REGISTRY"] = indexes[-1].url
             hosts.add(package_index.host_and_port(registry))
     if recipe.system_packages:

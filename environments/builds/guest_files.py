@@ -16,9 +16,9 @@ from swe_flywheel.environments.roles.languages import LANGUAGES
 from swe_flywheel.environments.runners.registry import runner_for
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.sandbox.protocol import TOOLS, WORK, File, Parent, Sandbox
+from swe_flywheel.infra.sandbox.protocol import TOOLS, WORK, File, Sandbox, WarmParent
 from swe_flywheel.infra.sandbox.selection import open_backend
-from swe_flywheel.infra.settings.schema import SandboxSettings
+from swe_flywheel.infra.settings.sections import SandboxSettings
 
 ENV = "/env"
 MAIN = f"{TOOLS}/main.py"
@@ -51,22 +51,22 @@ def sandbox_for(home: Home, recipe: ResolvedRecipe) -> Sandbox:
     """
     sandbox, settings = home.sandbox, home.settings.sandbox
     if sandbox.name == "native" and recipe.tools:
-        sandbox = _reopened(home.path, "native", tuple(tools_for(home, recipe)), settings.image)
+        sandbox = _reopened(home.path, "native", tuple(host_tool_folders(home, recipe)), settings.image)
     elif sandbox.name == "docker" and recipe.base_image and "image" not in settings.model_fields_set:
         sandbox = _reopened(home.path, "docker", (), recipe.base_image)
     python = recipe.python if recipe.python and recipe.python in sandbox.versions() else None
     return sandbox.variant(python, recipe.image, recipe.dockerfile)
 
 
-def with_host_needs(home: Home, recipe: ResolvedRecipe) -> ResolvedRecipe:
+def with_sandbox_settings(home: Home, recipe: ResolvedRecipe) -> ResolvedRecipe:
     """Record in the recipe what the settings add to the sandbox, so that its tasks have that under any settings."""
     settings = home.settings.sandbox
     if home.sandbox.name == "native":
-        return recipe.but(tools=tools_for(home, recipe))
+        return recipe.but(tools=host_tool_folders(home, recipe))
     return recipe.but(base_image=settings.image if "image" in settings.model_fields_set else None)
 
 
-def tools_for(home: Home, recipe: ResolvedRecipe) -> list[str]:
+def host_tool_folders(home: Home, recipe: ResolvedRecipe) -> list[str]:
     """List the host's folders to show: those that the build had and that still exist, then the configured ones."""
     configured = (os.path.realpath(os.path.expanduser(folder)) for folder in home.settings.sandbox.tools)
     return list(dict.fromkeys([*filter(os.path.isdir, recipe.tools), *configured]))
@@ -87,7 +87,7 @@ def guest_variables(sandbox: Sandbox, recipe: ResolvedRecipe) -> dict[str, str]:
     return variables | {name: Template(value).safe_substitute(variables) for name, value in recipe.variables.items()}
 
 
-def steadying_variables(recipe: ResolvedRecipe, hash_seed: int = 0) -> dict[str, str]:
+def reproducibility_variables(recipe: ResolvedRecipe, hash_seed: int = 0) -> dict[str, str]:
     """Return the variables that make a run behave the same every time and on every machine."""
     return {
         "PYTHONDONTWRITEBYTECODE": "1",
@@ -109,7 +109,7 @@ def guest_files(program: Program, request: Mapping[str, object], tree: Tree) -> 
     }
 
 
-def guest_parent(program: Program, request: ParentRequest, tree: Tree) -> Parent:
+def guest_parent(program: Program, request: ParentRequest, tree: Tree) -> WarmParent:
     """Describe a warm parent for `program`. `tree` holds no code, only what the parent needs in order to start."""
     text = json.dumps({**request, "program": program})
     files = {
@@ -119,4 +119,4 @@ def guest_parent(program: Program, request: ParentRequest, tree: Tree) -> Parent
         **guest_code("runtime.preload", MODULES[program]),
         **sandbox_code(),
     }
-    return Parent([f"{ENV}/bin/python", MAIN], files, stable_id(text, tree_digest(tree)))
+    return WarmParent([f"{ENV}/bin/python", MAIN], files, stable_id(text, tree_digest(tree)))

@@ -4,11 +4,11 @@ import datetime
 from collections.abc import Sequence
 
 from swe_flywheel.environments.builds.builder import BuildError, build, declaration_key
-from swe_flywheel.environments.builds.guest_files import with_host_needs
-from swe_flywheel.environments.builds.recipe_detection import declare
+from swe_flywheel.environments.builds.guest_files import with_sandbox_settings
+from swe_flywheel.environments.builds.recipe_detection import detect_recipe
 from swe_flywheel.environments.files.trees import Tree, load_tree
 from swe_flywheel.environments.records import BuildOrder, Environment, ResolvedRecipe
-from swe_flywheel.environments.requirements.missing_modules import requirements_for
+from swe_flywheel.environments.requirements.missing_modules import requirements_for_modules
 from swe_flywheel.environments.requirements.python_version import choose_python
 from swe_flywheel.infra.clients.package_index import index_urls
 from swe_flywheel.infra.errors import SandboxError
@@ -16,7 +16,7 @@ from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import Fanout
 from swe_flywheel.infra.progress import say
-from swe_flywheel.infra.settings.schema import Recipe
+from swe_flywheel.infra.settings.sections import Recipe
 
 _SHARED_DAYS = 366
 
@@ -44,7 +44,9 @@ class Provisioner:
     def orders(self, snapshot: str, version: str | None, date: str) -> list[BuildOrder]:
         """List the builds to try in turn for a tree: one that it can share, one as of its date, and one as of today."""
         tree = load_tree(self._home.blobs, snapshot)
-        recipe = with_host_needs(self._home, declare(tree, self._recipe, index_urls(self._home.settings.build)))
+        recipe = with_sandbox_settings(
+            self._home, detect_recipe(tree, self._recipe, index_urls(self._home.settings.build))
+        )
         repairs = self._known_repairs(tree, recipe)
 
         def order_as_of(day: str) -> BuildOrder:
@@ -66,7 +68,7 @@ class Provisioner:
         if not self._missing_modules.issuperset(missing):
             say(f"The tests lack {', '.join(missing)}; building again with that")
         self._missing_modules.update(missing)
-        return order.plain().but(repairs=tuple(sorted({*order.repairs, *missing})))
+        return order.without_locks().but(repairs=tuple(sorted({*order.repairs, *missing})))
 
     def provide(self, orders: Sequence[BuildOrder]) -> list[Environment | BuildError]:
         """Return each order's environment or failure. Those that are not stored are built in parallel, each once."""
@@ -75,7 +77,7 @@ class Provisioner:
                 self._built.setdefault(_order_key(stored), stored)
         # Reversed, so that the first of several orders with one key is the one that is built.
         by_key = {_order_key(order): order for order in reversed(orders)}
-        unbuilt = {key: order.plain() for key, order in by_key.items() if key not in self._built}
+        unbuilt = {key: order.without_locks() for key, order in by_key.items() if key not in self._built}
         results = self._fanout(self._home, build_environment, list(unbuilt.values()))
         for key, result in zip(unbuilt, results, strict=True):
             self._built[key] = result
@@ -103,7 +105,7 @@ class Provisioner:
         """Keep the modules whose packages may be installed from an index."""
         if not modules:
             return set()
-        return set(requirements_for(modules, tree, recipe, index_urls(self._home.settings.build)))
+        return set(requirements_for_modules(modules, tree, recipe, index_urls(self._home.settings.build)))
 
     def _choose_python(self, tree: Tree, date: str) -> str | None:
         """Choose the version of Python for a tree as of a date. None stands for the sandbox's or the image's own."""

@@ -8,14 +8,16 @@ from fnmatch import fnmatch
 from packaging.utils import canonicalize_name
 
 from swe_flywheel.environments.analysis.syntax import nodes
-from swe_flywheel.environments.files.config_files import dig, option_words, read_ini, read_toml
-from swe_flywheel.environments.files.trees import Tree, content, subtree, tree_digest
+from swe_flywheel.environments.files.config_files import dig, read_ini, read_toml
+from swe_flywheel.environments.files.pytest_config import option_words
+from swe_flywheel.environments.files.trees import Tree, subtree, tree_digest
 from swe_flywheel.environments.guest.build.python import FOR_TESTS, UNWANTED
 from swe_flywheel.environments.guest.rules.paths import is_test
-from swe_flywheel.environments.requirements.declared import parsed, requirement_lists, tox_environment
+from swe_flywheel.environments.guest.rules.trees import content
+from swe_flywheel.environments.requirements.declared import parse_requirements, requirement_lists, tox_environment
 from swe_flywheel.environments.requirements.known_packages import WELL_KNOWN, package_of
-from swe_flywheel.environments.requirements.package_names import declared_names, own_name
-from swe_flywheel.environments.roles.path_kinds import COMPILED, is_source
+from swe_flywheel.environments.requirements.package_names import declared_names, project_name_of
+from swe_flywheel.environments.roles.path_kinds import COMPILED_SUFFIXES, is_source
 from swe_flywheel.environments.runners.python_project import is_python_project
 
 # A missing plugin raises no ImportError that a second build could repair, so its use is looked for beforehand.
@@ -47,8 +49,8 @@ def python_projects(tree: Tree) -> list[str]:
     available = {}
     for folder in subprojects:
         files = subtree(tree, folder)
-        if folder not in chosen and not any(path.endswith(COMPILED) for path in files):
-            available[own_name(files)] = folder
+        if folder not in chosen and not any(path.endswith(COMPILED_SUFFIXES) for path in files):
+            available[project_name_of(files)] = folder
     for folder in chosen:  # The list grows, so the dependencies of what is added are followed too.
         if available:
             needed = (declared_names(subtree(tree, folder)) - WELL_KNOWN) & available.keys()
@@ -73,13 +75,13 @@ def build_tools(project: Tree) -> list[str]:
     """List the requirements of a project's build back end."""
     build_system = dig(read_toml(content(project, "pyproject.toml")), "build-system")
     listed = build_system.get("requires", ["setuptools", "wheel"])
-    return list(map(str, parsed(listed))) if isinstance(listed, list) else []
+    return list(map(str, parse_requirements(listed))) if isinstance(listed, list) else []
 
 
 def build_inputs(project: Tree) -> str:
     """Describe what a project's build depends on, for hashing. A new version or description needs no new build."""
     pyproject = read_toml(content(project, "pyproject.toml"))
-    compiled = {path: file for path, file in project.items() if path.endswith(COMPILED) and not is_test(path)}
+    compiled = {path: file for path, file in project.items() if path.endswith(COMPILED_SUFFIXES) and not is_test(path)}
     inputs = [
         pyproject.get("build-system"),
         [dig(pyproject, "project").get(key) for key in ("name", "dependencies", "scripts", "entry-points")],
@@ -106,7 +108,7 @@ def requirements_of_tests(project: Tree, barred: set[str]) -> Iterator[str]:
     modules = {name.decode() for name in re.findall(rb"^\s*(?:from|import) +(\w+)", tests, re.M)}
     imported = {canonicalize_name(name) for module in modules for name in (module, package_of(module))}
     for title, lines in requirement_lists(project):
-        for requirement in parsed(lines):
+        for requirement in parse_requirements(lines):
             name = canonicalize_name(requirement.name)
             if UNWANTED.fullmatch(name) or name in barred:
                 continue
@@ -120,8 +122,12 @@ def requirements_of_tests(project: Tree, barred: set[str]) -> Iterator[str]:
 
 def with_overrides(detected: list[str], configured: list[str]) -> list[str]:
     """Merge two lists of requirements. A package that the user's recipe names replaces the project's line for it."""
-    overridden = {canonicalize_name(requirement.name) for requirement in parsed(configured)}
-    kept = (requirement for requirement in parsed(detected) if canonicalize_name(requirement.name) not in overridden)
+    overridden = {canonicalize_name(requirement.name) for requirement in parse_requirements(configured)}
+    kept = (
+        requirement
+        for requirement in parse_requirements(detected)
+        if canonicalize_name(requirement.name) not in overridden
+    )
     return sorted({*map(str, kept), *configured})
 
 

@@ -11,10 +11,10 @@ from swe_flywheel.environments.files.trees import Tree, subtree, tree_digest
 from swe_flywheel.environments.records import ResolvedRecipe
 from swe_flywheel.environments.requirements.package_names import barred_names
 from swe_flywheel.environments.roles.code_roles import code_roles
-from swe_flywheel.environments.roles.path_kinds import import_roots
+from swe_flywheel.environments.roles.import_paths import import_roots
 from swe_flywheel.environments.runners.registry import detect_runner
 from swe_flywheel.infra.hashing import stable_id
-from swe_flywheel.infra.settings.schema import Recipe
+from swe_flywheel.infra.settings.sections import Recipe
 from swe_flywheel.infra.text import read_user_text
 
 _MANIFESTS = re.compile(r"go\.mod|Cargo\.toml|pom\.xml|build\.gradle.*|Gemfile|composer\.json|mix\.exs|cpanfile")
@@ -31,7 +31,7 @@ class _Installation(NamedTuple):
     build_inputs: str
 
 
-def declare(tree: Tree, recipe: Recipe, indexes: Collection[str] = ()) -> ResolvedRecipe:
+def detect_recipe(tree: Tree, recipe: Recipe, indexes: Collection[str] = ()) -> ResolvedRecipe:
     """Complete the user's recipe with what the tree's files declare. `indexes` are the configured indexes' URLs."""
     runner = detect_runner(tree, recipe)
     projects = python_needs.python_projects(tree)

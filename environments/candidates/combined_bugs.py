@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from swe_flywheel.environments.candidates.commits import candidate_from
 from swe_flywheel.environments.files.deltas import apply_delta
-from swe_flywheel.environments.files.trees import content, load_tree
+from swe_flywheel.environments.files.trees import load_tree
 from swe_flywheel.environments.guest.rules.ids import TestId
-from swe_flywheel.environments.patches.unified_diff import hunks
+from swe_flywheel.environments.guest.rules.trees import content
+from swe_flywheel.environments.patches.unified_diff import changed_line_ranges
 from swe_flywheel.environments.records import Candidate, Task
 from swe_flywheel.infra.sandbox.protocol import File
 from swe_flywheel.infra.storage.blobs import Blobs
@@ -63,7 +64,7 @@ def combine_bugs(blobs: Blobs, bugs: Sequence[Bug]) -> Candidate:
     for bug in bugs:
         mutant = content(apply_delta(gold, blobs.get_json(bug.task.delta)), bug.path)
         mutant_lines = mutant.splitlines(True)
-        for old, new in hunks(content(gold, bug.path), mutant):
+        for old, new in changed_line_ranges(content(gold, bug.path), mutant):
             edits.append((bug.path, old.start, old.stop, mutant_lines[new.start - 1 : new.stop - 1]))
     lines_by_file = {path: content(gold, path).splitlines(True) for path, *_ in edits}
     for path, start, stop, replacement in sorted(edits, reverse=True):

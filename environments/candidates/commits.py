@@ -4,16 +4,17 @@ from collections.abc import Sequence
 
 from swe_flywheel.environments.analysis.syntax import changed_functions, code_hash
 from swe_flywheel.environments.files.deltas import make_delta
-from swe_flywheel.environments.files.trees import Tree, changes_between, content, store_tree, with_changes
+from swe_flywheel.environments.files.trees import Tree, store_tree
 from swe_flywheel.environments.guest.rules.ids import TestId
-from swe_flywheel.environments.patches.unified_diff import hunks, lines_only_in
+from swe_flywheel.environments.guest.rules.trees import changes_between, content, with_changes
+from swe_flywheel.environments.patches.unified_diff import changed_line_ranges, lines_only_in
 from swe_flywheel.environments.records import Candidate
 from swe_flywheel.environments.roles.credentials import is_credential
 from swe_flywheel.environments.roles.path_kinds import is_changelog, is_news_fragment
 from swe_flywheel.environments.roles.recipe_roles import Roles
 from swe_flywheel.environments.sources.history import Commit, History
 from swe_flywheel.infra.hashing import stable_id
-from swe_flywheel.infra.settings.schema import Kind
+from swe_flywheel.infra.settings.sections import Kind
 from swe_flywheel.infra.storage.blobs import Blobs
 
 _COMPARED_LINES = 200
@@ -61,7 +62,7 @@ def _edits(before: Tree, after: Tree) -> list[list[str]]:
     for path in after:
         old_lines = content(before, path).decode("latin-1").split("\n")
         new_lines = content(after, path).decode("latin-1").split("\n")
-        for old, new in hunks(content(before, path), content(after, path)):
+        for old, new in changed_line_ranges(content(before, path), content(after, path)):
             edits.append([*old_lines[old.start - 1 : old.stop - 1], "", *new_lines[new.start - 1 : new.stop - 1]])
     return edits
 

@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 
 from swe_flywheel.environments.analysis.syntax import Definition, definitions, nodes
-from swe_flywheel.environments.files.trees import Tree, changes_between, content
+from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.rules.ids import TestId
 from swe_flywheel.environments.guest.rules.paths import is_test
-from swe_flywheel.environments.patches.unified_diff import hunks
+from swe_flywheel.environments.guest.rules.trees import changes_between, content
+from swe_flywheel.environments.patches.unified_diff import changed_line_ranges
 from swe_flywheel.environments.roles.path_kinds import is_source
 from swe_flywheel.infra.sandbox.protocol import File
 
@@ -87,7 +88,7 @@ def find_copy_of_fix(start: Tree, gold: Tree, is_code: Callable[[str], bool] = i
 def _new_passages(old_source: bytes, new_source: bytes) -> Iterator[bytes]:
     """Yield each changed passage with its context and without carriage returns, if it is long enough and is new."""
     lines = new_source.splitlines(True)
-    for _, span in hunks(old_source, new_source):
+    for _, span in changed_line_ranges(old_source, new_source):
         first = max(span.start - 1 - _CONTEXT_LINES, 0)
         passage = b"".join(lines[first : span.stop - 1 + _CONTEXT_LINES]).replace(b"\r", b"")
         if len(b"".join(passage.split())) >= _SHORTEST_COPY and passage not in old_source.replace(b"\r", b""):

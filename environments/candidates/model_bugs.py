@@ -5,10 +5,10 @@ import re
 import textwrap
 from collections.abc import Iterator
 
-from swe_flywheel.environments.analysis.mutations import changes_the_meaning
+from swe_flywheel.environments.analysis.mutations import changes_function
 from swe_flywheel.environments.analysis.syntax import Definition, definitions, encoding_of
 from swe_flywheel.environments.candidates.synthetic import MutationSite, Synthesiser
-from swe_flywheel.environments.files.trees import content
+from swe_flywheel.environments.guest.rules.trees import content
 from swe_flywheel.environments.records import Candidate
 from swe_flywheel.infra.clients.chat import Chat, Messages, ask
 from swe_flywheel.infra.hashing import seeded, stable_seed
@@ -89,7 +89,7 @@ def apply_proposal(source: bytes, function: Definition, span: range, proposal: s
     new = _restyled(proposal.encode(encoding_of(source).removesuffix("-sig"), "replace"), old)
     mutant = b"".join([*lines[: span.start - 1], *new, *lines[span.stop - 1 :]])
     changed = next((other for other in definitions(mutant) if other.lines.start == function.lines.start), None)
-    if not (changed and new and changes_the_meaning(function, mutant)):
+    if not (changed and new and changes_function(function, mutant)):
         return None
     stays_in_function = len(changed.lines) - len(function.lines) == len(new) - len(old)
     differing_lines = {line.strip() for line in new} ^ {line.strip() for line in old}

@@ -5,16 +5,17 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from swe_flywheel.environments.analysis.mutations import changes_the_meaning, mutations_of
+from swe_flywheel.environments.analysis.mutations import changes_function, mutations_of
 from swe_flywheel.environments.analysis.syntax import Definition, Function, code_hash, definitions, nodes, parse
 from swe_flywheel.environments.candidates.commits import candidate_from
 from swe_flywheel.environments.execution.recordings import Recording
-from swe_flywheel.environments.files.trees import content, load_tree
+from swe_flywheel.environments.files.trees import load_tree
 from swe_flywheel.environments.guest.rules.ids import TestId
+from swe_flywheel.environments.guest.rules.trees import content
 from swe_flywheel.environments.records import Candidate
 from swe_flywheel.infra.hashing import stable_seed
 from swe_flywheel.infra.sandbox.protocol import File
-from swe_flywheel.infra.settings.schema import Kind
+from swe_flywheel.infra.settings.sections import Kind
 from swe_flywheel.infra.storage.blobs import Blobs
 
 _MUTATIONS_PER_LINE = 3
@@ -104,8 +105,8 @@ class Synthesiser:
                     uses_of_kind[chosen.kind] += 1
                     uses_of_line[path, chosen.line] += 1
                     taken.add((path, chosen.line, chosen.kind))
-                    mutant = chosen.applied(source)
-                    if changes_the_meaning(site.function, mutant):
+                    mutant = chosen.apply_to(source)
+                    if changes_function(site.function, mutant):
                         yield self._candidate_at(site, "mutation", mutant).but(change=chosen.kind)
                 sites = unexhausted
 

@@ -6,24 +6,24 @@ from typing import NamedTuple
 
 from swe_flywheel.environments.builds.builder import with_products
 from swe_flywheel.environments.execution.run_guest import run_guest
-from swe_flywheel.environments.files.git import GitRefused, history_of
-from swe_flywheel.environments.files.trees import Tree, can_be_written, read_archive, with_changes
+from swe_flywheel.environments.files.git import GitCommandFailed, repository_files
+from swe_flywheel.environments.files.trees import Tree, read_archive
 from swe_flywheel.environments.guest.rules.screening import leftovers_among
-from swe_flywheel.environments.guest.rules.trees import leads_out
+from swe_flywheel.environments.guest.rules.trees import can_be_written, leads_out, with_changes
 from swe_flywheel.environments.guest.runtime.messages import TurnRequest
 from swe_flywheel.environments.patches.unified_diff import MAX_PATCH_BYTES, make_patch
 from swe_flywheel.environments.records import Environment
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.sandbox.protocol import File, Result
-from swe_flywheel.infra.storage.store import Value
+from swe_flywheel.infra.storage.records import Value
 
 MAX_GROWTH_BYTES = 32 << 20
 MAX_NEW_FILES = 20_000
 _TOO_LARGE = f"a workspace may grow by {MAX_GROWTH_BYTES >> 20} MB and {MAX_NEW_FILES} files"
 
 
-class Work(NamedTuple):
+class WorkspaceState(NamedTuple):
     """The state of a workspace between two commands."""
 
     files: Tree
@@ -36,7 +36,7 @@ class Work(NamedTuple):
     """New files that the patch does not have: caches, backups, build output, links out of the tree and the largest."""
 
 
-class Turn(NamedTuple):
+class CommandResult(NamedTuple):
     """The result of one command."""
 
     status: int
@@ -71,9 +71,9 @@ class Shell:
         self._home = home
         self._environment = environment
         self._start = start
-        self.first = Work({**start, **history_of(with_products(home, environment, start))})
+        self.first = WorkspaceState({**start, **repository_files(with_products(home, environment, start))})
 
-    def run(self, work: Work, command: str, seconds: float) -> tuple[Work, Turn]:
+    def run(self, work: WorkspaceState, command: str, seconds: float) -> tuple[WorkspaceState, CommandResult]:
         """Run a command for at most `seconds`, and return the new workspace and the command's result.
 
         If its changes cannot be kept, `work` comes back unchanged, so no command can ruin a workspace.
@@ -87,7 +87,7 @@ class Shell:
         # The guest stops the command in time to keep its changes. The limit leaves room for set-up and services.
         limit = seconds + self._home.settings.sandbox.suite_seconds
         result = run_guest(self._home, self._environment, work.files, "turn", request, self._home.limits(limit, limit))
-        turn = Turn(result.status, result.output.decode(errors="replace"), result.exceeded)
+        turn = CommandResult(result.status, result.output.decode(errors="replace"), result.exceeded)
         try:
             report, written = _unpack(result)
             turn = turn._replace(status=report.status, exceeded="wall" if report.timed_out else None)
@@ -96,7 +96,7 @@ class Shell:
             return work, turn._replace(discarded=str(cause))
         return after, turn._replace(dropped=tuple(sorted(set(report.changed) - written.keys())))
 
-    def _apply(self, work: Work, report: _TurnReport, written: Tree) -> Work:
+    def _apply(self, work: WorkspaceState, report: _TurnReport, written: Tree) -> WorkspaceState:
         """Return the workspace with a command's changes and a new patch, or raise `_Discarded`."""
         # A changed path that is not among `written` could not be carried, and goes too.
         removals = dict.fromkeys([*report.removed, *report.changed])
@@ -110,9 +110,9 @@ class Shell:
         left_out = _left_out_of_patch(tree, self._start)
         try:  # After each command, so that none can leave files that will not submit.
             patch = make_patch(self._start, {path: file for path, file in tree.items() if path not in left_out})
-        except GitRefused as error:
+        except GitCommandFailed as error:
             raise _Discarded(f"git cannot make a patch of the files: {error}") from None
-        return Work(files, tuple(report.folders), patch, tuple(sorted(left_out)))
+        return WorkspaceState(files, tuple(report.folders), patch, tuple(sorted(left_out)))
 
 
 def _left_out_of_patch(tree: Tree, start: Tree) -> set[str]:

@@ -13,13 +13,14 @@ from pathlib import Path
 from swe_flywheel.environments.analysis.syntax import parse_code
 from swe_flywheel.environments.builds.guest_files import sandbox_for
 from swe_flywheel.environments.execution.run_guest import run_guest
-from swe_flywheel.environments.files.trees import Tree, content
+from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.calls.evaluate import compile_call
+from swe_flywheel.environments.guest.rules.trees import content
 from swe_flywheel.environments.guest.runtime.messages import BytecodeRequest
 from swe_flywheel.environments.records import Environment
-from swe_flywheel.environments.roles.path_kinds import is_aside
+from swe_flywheel.environments.roles.path_kinds import is_auxiliary
 from swe_flywheel.infra.hashing import digest, stable_id
-from swe_flywheel.infra.home import Home, write_whole
+from swe_flywheel.infra.home import Home, write_atomically
 from swe_flywheel.infra.sandbox.protocol import File
 
 _COMPILE_SECONDS = 300
@@ -31,7 +32,7 @@ warnings.filterwarnings("ignore", module="<call>")
 def bytecode_of(home: Home, environment: Environment, tree: Tree) -> dict[str, tuple[str, File]]:
     """Return the path and content of each Python file's bytecode, by the file's path. Compile what is not cached."""
     folder = home.folder("cache", "bytecode", sandbox_for(home, environment.recipe).runtime)
-    sources = [path for path in tree if path.endswith(".py") and content(tree, path) and not is_aside(path)]
+    sources = [path for path in tree if path.endswith(".py") and content(tree, path) and not is_auxiliary(path)]
     entries = {path: folder / stable_id(path, digest(tree[path].data)) for path in sources}
     cached = {path: _read_entry(entry) for path, entry in entries.items()}
     missing = [path for path in sources if cached[path] is None]
@@ -58,7 +59,7 @@ def _read_entry(entry: Path) -> bytes | None:
 
 
 def _write_entry(entry: Path, data: bytes) -> None:
-    write_whole(entry, digest(data).encode() + b"\n" + data)
+    write_atomically(entry, digest(data).encode() + b"\n" + data)
 
 
 def _compile(home: Home, environment: Environment, sources: Tree, entries: dict[str, Path], folder: Path) -> None:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from swe_flywheel.environments.builds.builder import with_products
 from swe_flywheel.environments.files.deltas import apply_delta
-from swe_flywheel.environments.files.git import start_history
+from swe_flywheel.environments.files.git import init_repository
 from swe_flywheel.environments.files.trees import Tree, load_tree, write_tree
 from swe_flywheel.environments.records import Candidate, Environment
 from swe_flywheel.environments.roles.credentials import without_credential_files
@@ -36,5 +36,5 @@ def check_out(home: Home, task: Candidate, environment: Environment, folder: Pat
         write_tree(tree, folder)
     except (PermissionError, NotADirectoryError) as error:
         raise InputError(f"cannot write to {folder}: {error.strerror}") from error
-    start_history(tree, folder)
+    init_repository(tree, folder)
     return len(tree)

@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from typing import Final, Literal, NamedTuple
 
 from swe_flywheel.environments.builds.guest_files import guest_parent
-from swe_flywheel.environments.files.trees import Tree, content
+from swe_flywheel.environments.files.trees import Tree
+from swe_flywheel.environments.guest.rules.trees import content
 from swe_flywheel.environments.guest.runtime.programs import Program
 from swe_flywheel.environments.runners.protocol import WarmStart
-from swe_flywheel.infra.sandbox.protocol import File, Parent
+from swe_flywheel.infra.sandbox.protocol import File, WarmParent
 
 Depth = Literal["configured", "dependencies", "pytest", "cold"]
 """How much the parent of a test run does, most first. Cached plans store these values.
@@ -39,7 +40,7 @@ class Preload(NamedTuple):
         unchanged = (compiled for path, compiled in self.bytecode.items() if tree.get(path) == self.gold[path])
         return {**tree, **dict(unchanged)}
 
-    def parent_of_tests(self, tree: Tree, program: Program, start: WarmStart) -> Parent | None:
+    def parent_of_tests(self, tree: Tree, program: Program, start: WarmStart) -> WarmParent | None:
         """Describe the warmest parent from which the tree's tests may start, or return None for a cold start."""
         if self.depth == "cold":
             return None
@@ -53,7 +54,7 @@ class Preload(NamedTuple):
         files |= {path: file for path, file in tree.items() if path.rpartition("/")[2] in start.config_files}
         return guest_parent(program, {"preload": list(self.modules), "arguments": start.arguments}, files)
 
-    def parent_of_calls(self, tree: Tree, calls: Sequence[str], watch: bool) -> Parent | None:
+    def parent_of_calls(self, tree: Tree, calls: Sequence[str], watch: bool) -> WarmParent | None:
         """Describe a parent that has loaded the dependencies of what the calls import, or return None for none."""
         if self.call_modules is None:
             return None

@@ -8,7 +8,7 @@ from functools import lru_cache
 from swe_flywheel.environments.analysis.syntax import parse
 from swe_flywheel.environments.guest.recording.messages import CallRole
 from swe_flywheel.infra.hashing import stable_seed
-from swe_flywheel.infra.storage.store import Value
+from swe_flywheel.infra.storage.records import Value
 
 _MOST_USEFUL_FIRST = ("asserted", "made", "assertion")
 
@@ -42,7 +42,7 @@ class Recording(Value):
     tests: dict[str, RecordedTest] = {}  # noqa: RUF012
 
 
-def calls_of(recording: Recording, tests: Iterable[str], limit: int) -> list[RecordedCall]:
+def sample_calls(recording: Recording, tests: Iterable[str], limit: int) -> list[RecordedCall]:
     """Take a stable sample of at most `limit` distinct calls of these tests, with those asserted on first."""
     calls = [call for test in tests if test in recording.tests for call in recording.tests[test].calls]
     calls.sort(key=lambda call: (_MOST_USEFUL_FIRST.index(call.role), stable_seed(call.code)))

@@ -19,9 +19,10 @@ from swe_flywheel.environments.guest_output import read_output
 from swe_flywheel.environments.records import Environment
 from swe_flywheel.environments.roles.recipe_roles import Roles
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.sandbox.protocol import Cap, Limits, Parent, Result
-from swe_flywheel.infra.storage.store import Value
-from swe_flywheel.infra.text import one_line, value_line
+from swe_flywheel.infra.sandbox.inside.messages import Cap
+from swe_flywheel.infra.sandbox.protocol import Limits, Result, WarmParent
+from swe_flywheel.infra.storage.records import Value
+from swe_flywheel.infra.text import one_line, one_line_keeping_spaces
 
 _CALL_SECONDS = 2.0
 """The CPU time after which a call hangs."""
@@ -56,20 +57,20 @@ class Observation(Value):
     """The forms of the arguments that the call changed. Where this or `printed` is None, anything will do."""
     mutated_shown: str = ""
 
-    def bare(self) -> "Observation":
+    def without_side_effects(self) -> "Observation":
         """Return the result without the side effects."""
         return self.but(printed=None, mutated=None, mutated_shown="")
 
-    def told(self, width: int = 400) -> str:
+    def describe(self, width: int = 400) -> str:
         """Describe what the call did, as in "gives 3 and prints 'a'". Each value is cut to `width` characters."""
         verbs = {"returns": "gives", "equals everything": "gives an object that equals everything"}
         text = verbs.get(self.kind, one_line(self.kind))
         if self.kind in ("returns", "raises"):
-            text += f" {value_line(self.shown, width)}"
+            text += f" {one_line_keeping_spaces(self.shown, width)}"
         if self.printed:
-            text += f" and prints {value_line(repr(self.printed), width)}"
+            text += f" and prints {one_line_keeping_spaces(repr(self.printed), width)}"
         if self.mutated:
-            text += f" and leaves its argument as {value_line(self.mutated_shown, width)}"
+            text += f" and leaves its argument as {one_line_keeping_spaces(self.mutated_shown, width)}"
         return text
 
 
@@ -79,7 +80,7 @@ class _Observations(Value):
     observations: dict[int, Observation]
 
 
-class Observed(NamedTuple):
+class ObservedCalls(NamedTuple):
     """The observations of one sandbox run, and the limit that ended it, if any did."""
 
     calls: dict[str, Observation]
@@ -94,7 +95,7 @@ class Observer(NamedTuple):
     environment: Environment
     limits: Limits
     """Those of the whole suite, which imports all that the calls do."""
-    warmth: Preload | None = None
+    preload: Preload | None = None
     """The warm parent and bytecode to start from."""
     repeats: bool = False
     """The same calls will come again, so it pays to compile them on the host."""
@@ -103,7 +104,7 @@ class Observer(NamedTuple):
     withheld: tuple[str, ...] = ()
     """The tests' data outside the test folders, which stays out of the sandbox."""
 
-    def observe(self, tree: Tree, calls: Sequence[str], *shared: Sequence[str]) -> Observed:
+    def observe(self, tree: Tree, calls: Sequence[str], *shared: Sequence[str]) -> ObservedCalls:
         """Run each of `calls` in a process of its own, and the calls of each `shared` list in turn in one process."""
         return self._run(tree, calls_request(calls, *shared))
 
@@ -136,31 +137,33 @@ class Observer(NamedTuple):
         retried = self._observe_twice(gold, order_dependent[:_MOST_RETRIED_ALONE], alone=True)
         return steady | {call: seen.but(sensitive=True) for call, seen in retried.items()}
 
-    def _run(self, tree: Tree, request: CallsRequest) -> Observed:
+    def _run(self, tree: Tree, request: CallsRequest) -> ObservedCalls:
         """Send one request to the guest program `calls`. A run that watches for chance also has another hash seed."""
         calls = request["calls"]
         if not calls:
-            return Observed({})
+            return ObservedCalls({})
         request["first"] = self.first
         parent, tools = None, {}
-        if self.warmth:
-            parent = self.warmth.parent_of_calls(tree, calls, request["watch"])
+        if self.preload:
+            parent = self.preload.parent_of_calls(tree, calls, request["watch"])
             if self.repeats:
                 tools[BYTECODE] = bytecode_of_calls(tuple(calls))
-        result = self.run_untested(tree, "calls", request, seconds_for(calls), int(request["watch"]), parent, tools)
+        result = self.run_without_tests(
+            tree, "calls", request, extra_seconds_for(calls), int(request["watch"]), parent, tools
+        )
         reply = read_output(result, "observations.json", _Observations)
         by_index = reply.observations if reply else {}
         observations = {call: by_index[index] for index, call in enumerate(calls) if index in by_index}
-        return Observed(observations, result.exceeded)
+        return ObservedCalls(observations, result.exceeded)
 
-    def run_untested(
+    def run_without_tests(
         self,
         tree: Tree,
         program: Program,
         request: Mapping[str, object],
         more_seconds: float,
         hash_seed: int = 0,
-        parent: Parent | None = None,
+        parent: WarmParent | None = None,
         tools: Tree | None = None,
     ) -> Result:
         """Run a guest program on the tree without its tests, since they hold expected values.
@@ -169,8 +172,8 @@ class Observer(NamedTuple):
         """
         ownership = Roles(self.environment.recipe, withheld=self.withheld).ownership
         files: Tree = {path: file for path, file in tree.items() if not ownership.holds_expectations(path, file.data)}
-        if self.warmth:
-            files = self.warmth.with_bytecode(files)
+        if self.preload:
+            files = self.preload.with_bytecode(files)
         limits = self.limits.plus(more_seconds)
         return run_guest(self.home, self.environment, files, program, request, limits, hash_seed, parent, tools)
 
@@ -190,7 +193,7 @@ def calls_request(alone: Sequence[str], *shared: Sequence[str]) -> CallsRequest:
     }
 
 
-def seconds_for(calls: Sequence[str]) -> float:
+def extra_seconds_for(calls: Sequence[str]) -> float:
     """Return the CPU time that these calls get beyond the suite's limit."""
     return min(len(calls) * _GOLD_CALL_SECONDS, _MOST_EXTRA_SECONDS)
 

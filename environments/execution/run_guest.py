@@ -9,14 +9,14 @@ from swe_flywheel.environments.builds.guest_files import (
     MAIN,
     guest_files,
     guest_variables,
+    reproducibility_variables,
     sandbox_for,
-    steadying_variables,
 )
 from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.runtime.programs import Program
 from swe_flywheel.environments.records import Environment
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.sandbox.protocol import Command, Limits, Parent, Result
+from swe_flywheel.infra.sandbox.protocol import Command, Limits, Result, WarmParent
 
 
 def run_guest(
@@ -27,7 +27,7 @@ def run_guest(
     request: Mapping[str, object],
     limits: Limits,
     hash_seed: int = 0,
-    parent: Parent | None = None,
+    parent: WarmParent | None = None,
     tools: Tree | None = None,
 ) -> Result:
     """Run `program` with the tree at `/work` and the build at `/env`.
@@ -37,7 +37,7 @@ def run_guest(
     """
     recipe = environment.recipe
     sandbox = sandbox_for(home, recipe)
-    variables = steadying_variables(recipe, hash_seed) | guest_variables(sandbox, recipe)
+    variables = reproducibility_variables(recipe, hash_seed) | guest_variables(sandbox, recipe)
     request = {**request, **recipe.model_dump(include={"services", "setup"})}
     files = guest_files(program, request, with_products(home, environment, tree)) | dict(tools or {})
     python = [f"{ENV}/bin/python"] if recipe.virtual_environment else [sandbox.python, "-S"]

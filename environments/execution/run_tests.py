@@ -18,7 +18,7 @@ from swe_flywheel.environments.runners.registry import runner_for, supports
 from swe_flywheel.environments.runners.results import SuiteRun
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.sandbox.protocol import Limits, Result
-from swe_flywheel.infra.storage.store import Value
+from swe_flywheel.infra.storage.records import Value
 from swe_flywheel.infra.text import one_line
 
 CANARIES = 3
@@ -41,7 +41,7 @@ class _Stalled(Value):
 class Shortcut(NamedTuple):
     """Ways for a run to save time. A runner that lacks one ignores it."""
 
-    warmth: Preload | None = None
+    preload: Preload | None = None
     """The warm parent and bytecode to start from."""
     narrow: bool = False
     """`only` holds the ids of tests, so nothing else need be collected."""
@@ -80,7 +80,7 @@ def run_suite(
     has_canaries = runner.canaries is Canaries.IN_REQUEST or (runner.canaries is Canaries.IN_TREE and targets)
     canaries = [secrets.token_hex(4) for _ in range(CANARIES)] if has_canaries else []
     options: SuiteOptions = {"explain": explain, "survey": survey, "test_seconds": test_seconds, **shortcut.options()}
-    result = _run(home, environment, tree, limits, RunSpec(only, without, targets, canaries, options), shortcut.warmth)
+    result = _run(home, environment, tree, limits, RunSpec(only, without, targets, canaries, options), shortcut.preload)
     lines = result.output.decode(errors="replace").strip().splitlines()
     return SuiteRun(
         report=runner.read_report(result, canaries),
@@ -88,7 +88,7 @@ def run_suite(
         status=result.status,
         honest_status=runner.honest_status,
         exceeded=result.exceeded,
-        last_words=one_line(lines[-1] if lines else "", 200),
+        last_output_line=one_line(lines[-1] if lines else "", 200),
         cpu_seconds=result.cpu_seconds,
         wall_seconds=result.wall_seconds,
     )
@@ -113,12 +113,12 @@ def run_rounds(
         return []
     shortcut = shortcut or Shortcut()
     options: SuiteOptions = {"rounds": rounds, "backwards": backwards, "seconds": seconds, **shortcut.options()}
-    result = _run(home, environment, tree, limits, RunSpec(only, options=options), shortcut.warmth)
+    result = _run(home, environment, tree, limits, RunSpec(only, options=options), shortcut.preload)
     reply = read_output(result, "rounds.json", _Rounds)
     return list(map(set, reply.passed)) if reply else []
 
 
-def fail_when_stalled(
+def find_tests_failing_when_stalled(
     home: Home, environment: Environment, tree: Tree, limits: Limits, only: Sequence[str]
 ) -> set[str]:
     """Find the tests that fail when the process stalls between their reads of a clock, if the runner can stall them."""

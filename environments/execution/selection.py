@@ -5,9 +5,9 @@ enters, the files and folders it reads, and the fixtures it shares. A patched tr
 starting tree, since every required test is known to pass with gold. Its differences are turned into units, and the
 tests that touch any of them are selected. So are the tests that start a subprocess, which the map cannot see into, and
 the whole module of any test that depends on the order. The selection then grows until it holds either all or none of
-the tests that share each fixture. Whenever the map cannot vouch for the remaining tests, `Untrusted` is raised and the
-whole suite runs: for a change to module-level code, a data file, a link or a file's mode; to code that runs on import,
-in a shared fixture or behind a cache; or to a function that may change state that tests share.
+the tests that share each fixture. Whenever the map cannot vouch for the remaining tests, `UntrustedSelection` is raised
+and the whole suite runs: for a change to module-level code, a data file, a link or a file's mode; to code that runs on
+import, in a shared fixture or behind a cache; or to a function that may change state that tests share.
 
 Nothing here runs a sandbox.
 """
@@ -16,13 +16,14 @@ from collections import defaultdict
 from collections.abc import Collection
 from typing import NamedTuple
 
-from swe_flywheel.environments.analysis.function_diff import Edit, edits
-from swe_flywheel.environments.files.trees import Tree, changes_between, folders_of
+from swe_flywheel.environments.analysis.function_diff import FunctionEdit, function_edits
+from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.rules.coverage_units import FIXTURE_PREFIX, OPAQUE
 from swe_flywheel.environments.guest.rules.ids import TestId
+from swe_flywheel.environments.guest.rules.trees import changes_between, folders_of
 from swe_flywheel.environments.roles.path_kinds import is_prose
 from swe_flywheel.infra.sandbox.protocol import SYMLINK
-from swe_flywheel.infra.storage.store import Value
+from swe_flywheel.infra.storage.records import Value
 
 
 class CoverageMap(Value):
@@ -54,7 +55,7 @@ class Affected(NamedTuple):
     """Some test reads a changed file as data."""
 
 
-class Untrusted(Exception):
+class UntrustedSelection(Exception):
     """No selection can be trusted, so the whole suite must run. The message says what kind of change caused that."""
 
 
@@ -81,14 +82,14 @@ class Selector:
         self._always_selected = self._tests_of[OPAQUE] | in_ordered_modules
 
     def affected(self, tree: Tree) -> Affected:
-        """Select the tests whose outcome on `tree` may differ from gold's, or raise `Untrusted`."""
+        """Select the tests whose outcome on `tree` may differ from gold's, or raise `UntrustedSelection`."""
         changed = changes_between(self._gold, tree)
         if changed and OPAQUE in self._shared_units:
-            raise Untrusted("a subprocess outside any one test")
+            raise UntrustedSelection("a subprocess outside any one test")
         edits_by_path = {path: self._edits(tree, path) for path in changed}
         units = {unit for path, file_edits in edits_by_path.items() for unit in self._units(path, file_edits)}
         if not units.isdisjoint(self._shared_units):
-            raise Untrusted("code that runs on import, in a shared fixture or behind a cache")
+            raise UntrustedSelection("code that runs on import, in a shared fixture or behind a cache")
         tests = {test for unit in units for test in self._tests_of.get(unit, ())}
         if changed:
             tests |= self._always_selected
@@ -104,27 +105,27 @@ class Selector:
             tests = tests.union(*partial)
         return tests
 
-    def _edits(self, tree: Tree, path: str) -> list[Edit]:
-        """List the functions in which a changed file differs from gold's. Raise `Untrusted` for any wider change."""
+    def _edits(self, tree: Tree, path: str) -> list[FunctionEdit]:
+        """List the functions in which a changed file differs from gold's, or raise `UntrustedSelection`."""
         old, new = self._gold.get(path), tree.get(path)
         is_link = any(file and file.mode == SYMLINK for file in (old, new))
         if is_link or (old and new and old.mode != new.mode):
-            raise Untrusted("a link or a file's mode")
+            raise UntrustedSelection("a link or a file's mode")
         if not path.endswith(".py"):
             if not (is_prose(path) and new):
-                raise Untrusted("a data file")
+                raise UntrustedSelection("a data file")
             return []
         if not old and "/" not in path and path.removesuffix(".py") not in self.coverage.sought:
             return []  # An agent's own script, which only changed code could import.
-        file_edits = edits(self._gold, tree, path) if old and new else None
+        file_edits = function_edits(self._gold, tree, path) if old and new else None
         if file_edits is None:
-            raise Untrusted("module-level code")
+            raise UntrustedSelection("module-level code")
         for edit in file_edits:
-            if edit.reaches_out(self._installed) or edit.mentions().intersection(self.coverage.volatile):
-                raise Untrusted("state that tests share")
+            if edit.adds_global_effects(self._installed) or edit.mentions().intersection(self.coverage.volatile):
+                raise UntrustedSelection("state that tests share")
         return file_edits
 
-    def _units(self, path: str, file_edits: list[Edit]) -> list[str]:
+    def _units(self, path: str, file_edits: list[FunctionEdit]) -> list[str]:
         """List the units that a changed file alters: itself, its edited functions and, if it is new, its folders."""
         lines = self._function_lines.get(path, ())
         units = [path, *(f"{path}:{line}" for edit in file_edits for line in lines if line in edit.lines())]

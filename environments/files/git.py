@@ -15,7 +15,7 @@ Branch = tuple[str, Sequence[Changes]]
 """A branch's name, and the changes of each of its commits."""
 
 
-class GitRefused(FlywheelError):
+class GitCommandFailed(FlywheelError):
     """A git command exited with an error. The message is what git printed."""
 
 
@@ -43,7 +43,7 @@ class GitRepository:
         if process.returncode < 0:
             raise FlywheelError(f"git {arguments[0]} was ended by signal {-process.returncode}")
         if process.returncode:
-            raise GitRefused(process.stderr.decode(errors="replace").strip())
+            raise GitCommandFailed(process.stderr.decode(errors="replace").strip())
         return process.stdout
 
     def commit_trees(self, **trees: Tree) -> None:
@@ -85,7 +85,7 @@ def scratch_repository(**trees: Tree) -> Iterator[GitRepository]:
         yield git
 
 
-def start_history(tree: Tree, root: Path) -> None:
+def init_repository(tree: Tree, root: Path) -> None:
     """Make `root`, where the tree is already written, a repository whose only commit is that tree."""
     git = GitRepository(root / ".git")
     git("init", "--quiet", "--template=", "--initial-branch=main")
@@ -95,11 +95,11 @@ def start_history(tree: Tree, root: Path) -> None:
     git("reset", "--quiet")
 
 
-def history_of(tree: Tree, branches: Sequence[Branch] = ()) -> dict[str, File]:
+def repository_files(tree: Tree, branches: Sequence[Branch] = ()) -> dict[str, File]:
     """Return the files under `.git` of a repository that has the tree as `main`, and `branches` on top of it."""
     with tempfile.TemporaryDirectory(prefix="flywheel-") as folder:
         root = Path(folder)
-        start_history(tree, root)
+        init_repository(tree, root)
         if branches:
             GitRepository(root / ".git").add_branches("main", branches)
         return dict(read_folder(root))

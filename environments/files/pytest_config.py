@@ -123,7 +123,7 @@ def _takes_separate_value(option: str) -> bool:
     return option.startswith("--") or len(option) == 2
 
 
-def kept_options(tree: Tree, modules: Collection[str] = (), more: Sequence[str] = ()) -> list[str]:
+def safe_pytest_options(tree: Tree, modules: Collection[str] = (), more: Sequence[str] = ()) -> list[str]:
     """Return the options among the project's `addopts` and `more` that are safe to run with.
 
     Those that would stop, reorder or decorate a run are dropped. So is `-p` for a plugin that is not in `modules`.

@@ -54,7 +54,7 @@ def _serialise(tree: Tree) -> bytes:
     return b"".join([listing.encode(), b"\n", *(file.data for _, file in files)])
 
 
-def under(folder: str, tree: Tree) -> dict[str, File]:
+def in_folder(folder: str, tree: Tree) -> dict[str, File]:
     """Return the tree with all its files moved into `folder`."""
     return {f"{folder}/{path}": file for path, file in tree.items()}
 
@@ -70,7 +70,7 @@ def regular_mode(permissions: int) -> int:
     return 0o100755 if permissions & 0o100 else 0o100644
 
 
-def checked(entries: Iterable[tuple[str, File]], limit: int = MAX_TREE_BYTES) -> dict[str, File]:
+def safe_tree(entries: Iterable[tuple[str, File]], limit: int = MAX_TREE_BYTES) -> dict[str, File]:
     """Build a tree that is safe to write from untrusted entries. Raise `InputError` if they exceed `limit` bytes.
 
     Entries are dropped if their path leaves the tree, enters `.git`, or passes through another entry, which could be
@@ -80,7 +80,7 @@ def checked(entries: Iterable[tuple[str, File]], limit: int = MAX_TREE_BYTES) ->
     size = 0
     for name, file in entries:
         size += len(file.data)
-        refuse_past(limit, size)
+        check_size_limit(limit, size)
         path = PurePosixPath(name)
         if path.parts and not path.is_absolute() and {"..", ".git"}.isdisjoint(map(str.lower, path.parts)):
             tree[str(path)] = file
@@ -88,7 +88,7 @@ def checked(entries: Iterable[tuple[str, File]], limit: int = MAX_TREE_BYTES) ->
     return {path: file for path, file in tree.items() if folded_paths.isdisjoint(folders_of(path.casefold()))}
 
 
-def refuse_past(limit: int, size: int) -> None:
+def check_size_limit(limit: int, size: int) -> None:
     """Raise `InputError` if `size` bytes of files exceed the limit."""
     if size > limit:
         raise InputError(f"the files are larger than the limit of {limit >> 20} MB; mine a subfolder")
@@ -97,13 +97,13 @@ def refuse_past(limit: int, size: int) -> None:
 def read_archive(data: bytes, limit: int = MAX_TREE_BYTES) -> dict[str, File]:
     """Unpack an untrusted zip or tar file into a tree that is safe to write."""
     entries = _zip_entries(data, limit) if data.startswith(b"PK") else _tar_entries(data, limit)
-    return checked(entries, limit)
+    return safe_tree(entries, limit)
 
 
 def _tar_entries(data: bytes, limit: int) -> Iterator[tuple[str, File]]:
     with tarfile.open(fileobj=io.BytesIO(data)) as archive:
         for member in archive:
-            refuse_past(limit, member.size)
+            check_size_limit(limit, member.size)
             if member.issym():
                 yield member.name, File(os.fsencode(member.linkname), SYMLINK)
             elif (member.isfile() or member.islnk()) and (stream := archive.extractfile(member)):
@@ -113,7 +113,7 @@ def _tar_entries(data: bytes, limit: int) -> Iterator[tuple[str, File]]:
 def _zip_entries(data: bytes, limit: int) -> Iterator[tuple[str, File]]:
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         for member in archive.infolist():
-            refuse_past(limit, member.file_size)
+            check_size_limit(limit, member.file_size)
             if not member.is_dir():
                 yield member.filename, File(archive.read(member), regular_mode(member.external_attr >> 16))
 

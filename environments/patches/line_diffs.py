@@ -42,7 +42,7 @@ def changed_spans(old: Lines, new: Lines) -> list[LineSpan]:
     return spans
 
 
-def unified(old: Sequence[str], new: Sequence[str], name: str, context: int) -> Iterator[str]:
+def unified_diff_lines(old: Sequence[str], new: Sequence[str], name: str, context: int) -> Iterator[str]:
     """Yield the lines of a unified diff for a person or a model to read. Equal texts give none."""
     hunks: list[list[LineSpan]] = []
     for span in changed_spans(old, new):

@@ -36,10 +36,10 @@ def apply_patch(tree: Tree, patch: bytes, ignored: Callable[[str], bool] | None 
     `ignored` accepts the paths whose content decides no verdict. Those, and leftovers with them, take as much of the
     patch as fits them, and never keep it from applying.
     """
-    return application_of(tree, patch, ignored).files
+    return apply_patch_and_report(tree, patch, ignored).files
 
 
-def application_of(tree: Tree, patch: bytes, ignored: Callable[[str], bool] | None) -> AppliedPatch:
+def apply_patch_and_report(tree: Tree, patch: bytes, ignored: Callable[[str], bool] | None) -> AppliedPatch:
     """Apply a patch as `apply_patch` does, and also report which ignored files took only a part of it."""
     sections = _read_within_limits(patch)
     is_empty = not patch.strip(_BYTE_ORDER_MARK_AND_SPACE) or patch.startswith((b"Binary files ", b"Only in "))
@@ -77,7 +77,7 @@ def _check_size(size: int) -> None:
 
 
 @lru_cache(maxsize=32)
-def hunks(old: bytes, new: bytes) -> list[tuple[range, range]]:
+def changed_line_ranges(old: bytes, new: bytes) -> list[tuple[range, range]]:
     """Return each run of changed lines, as its line numbers in the old text and in the new, counted from 1."""
     return [
         (range(span.old_start + 1, span.old_stop + 1), range(span.new_start + 1, span.new_stop + 1))

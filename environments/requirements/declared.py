@@ -34,7 +34,7 @@ class RequirementList(NamedTuple):
     """As written: requirements, pip's options, comments, and whatever else the file had there."""
 
 
-def parsed(lines: Iterable[object]) -> Iterator[Requirement]:
+def parse_requirements(lines: Iterable[object]) -> Iterator[Requirement]:
     """Yield the lines that name a package on an index, parsed. Options, URLs and names of files are skipped."""
     for line in lines:
         try:

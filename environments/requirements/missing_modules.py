@@ -13,7 +13,7 @@ from swe_flywheel.environments.records import Environment, ResolvedRecipe
 from swe_flywheel.environments.requirements.known_packages import PACKAGES, distribution_of, package_of
 from swe_flywheel.environments.requirements.package_names import barred_names, declared_names
 from swe_flywheel.infra.clients.package_index import has_package, index_urls
-from swe_flywheel.infra.settings.schema import BuildSettings
+from swe_flywheel.infra.settings.sections import BuildSettings
 
 _MISSING_MODULE = re.compile(r"No module named '?([A-Za-z]\w*)", re.A)
 _TOP_LEVEL_IMPORT = re.compile(rb"^(?:from|import) +([A-Za-z]\w*)", re.M)
@@ -24,7 +24,7 @@ _TOO_LARGE = {"torch", "tensorflow", "jax", "cupy", "pyspark", "ray", "transform
 _MAX_REPAIRS = 24
 
 
-def requirements_for(
+def requirements_for_modules(
     modules: Collection[str], tree: Tree, recipe: ResolvedRecipe, urls: Collection[str]
 ) -> dict[str, str]:
     """Return the requirement to install for each module that a well-known or a declared package provides.
@@ -49,7 +49,7 @@ def requirements_for(
     return requirements
 
 
-def advice_for(error: str) -> str:
+def missing_module_advice(error: str) -> str:
     """Return advice on how a recipe can provide the module that an error says is missing. Empty for other errors."""
     match = _MISSING_MODULE.search(error)
     if not match:
@@ -62,7 +62,7 @@ def advice_for(error: str) -> str:
     return f"To install {module}, name its package in the source's entry of [[sources]], as in {line}. {private}"
 
 
-def missing_modules(
+def installable_missing_modules(
     tree: Tree, errors: Iterable[tuple[str, str]], environment: Environment, settings: BuildSettings
 ) -> tuple[str, ...]:
     """Return the missing modules that are safe to install, that an index has, and that were not tried before.
@@ -82,6 +82,6 @@ def missing_modules(
     urls = index_urls(settings)
     return tuple(
         module
-        for module, requirement in requirements_for(sorted(modules), tree, environment.recipe, urls).items()
+        for module, requirement in requirements_for_modules(sorted(modules), tree, environment.recipe, urls).items()
         if any(has_package(url, Requirement(requirement).name) for url in urls)
     )

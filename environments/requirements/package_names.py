@@ -15,7 +15,7 @@ from swe_flywheel.environments.analysis.syntax import nodes
 from swe_flywheel.environments.files.config_files import dig, read_ini, read_toml
 from swe_flywheel.environments.files.trees import Tree, subtree
 from swe_flywheel.environments.guest.rules.trees import content
-from swe_flywheel.environments.requirements.declared import parsed, requirement_lists
+from swe_flywheel.environments.requirements.declared import parse_requirements, requirement_lists
 from swe_flywheel.environments.requirements.indexes import (
     is_available,
     list_replaces_default,
@@ -35,7 +35,7 @@ _LOCKS_WITH_INDEXES = ("uv.lock", "poetry.lock")
 """PDM's lock is not among them, since it does not say which index a package came from."""
 
 
-def own_name(project: Tree) -> str | None:
+def project_name_of(project: Tree) -> str | None:
     """Return the name of the project at the top of this tree, if its packaging files give one."""
     pyproject = read_toml(content(project, "pyproject.toml"))
     setup_cfg = read_ini(content(project, "setup.cfg"))
@@ -61,7 +61,7 @@ def off_index_names(tree: Tree, projects: Collection[str], indexes: Collection[s
     """
     subtrees = _project_trees(tree, projects)
     from_elsewhere = {canonicalize_name(name) for project in subtrees for name in _from_elsewhere(project, indexes)}
-    return (from_elsewhere - WELL_KNOWN).union(filter(None, map(own_name, subtrees)))
+    return (from_elsewhere - WELL_KNOWN).union(filter(None, map(project_name_of, subtrees)))
 
 
 def private_index_names(tree: Tree, projects: Collection[str], indexes: Collection[str] = ()) -> set[str]:
@@ -92,7 +92,7 @@ def _project_trees(tree: Tree, projects: Collection[str]) -> list[Tree]:
 
 
 def _names_in(lines: Iterable[object]) -> set[str]:
-    return {canonicalize_name(requirement.name) for requirement in parsed(lines)}
+    return {canonicalize_name(requirement.name) for requirement in parse_requirements(lines)}
 
 
 def _listed_lines(project: Tree) -> Iterator[object]:

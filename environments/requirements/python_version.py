@@ -9,7 +9,7 @@ from swe_flywheel.environments.files.config_files import dig, read_toml
 from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.rules.trees import content
 from swe_flywheel.environments.requirements.declared import poetry_specifier
-from swe_flywheel.infra.sandbox.native.toolchains import minor
+from swe_flywheel.infra.sandbox.native.toolchains import minor_version
 
 _METADATA_FILES = ("pyproject.toml", "setup.cfg", "setup.py", "PKG-INFO")
 _REQUIRES_PYTHON = re.compile(r"""(?:requires[-_]python|python[-_]requires)\s*[=:]\s*["']?([<>=!~][^"'\n#]*)""", re.I)
@@ -17,9 +17,9 @@ _FIRST_FULLY_RECORDED = 9
 """Before Python 3.9 a test's assertions cannot be recorded, so fewer calls are sealed."""
 
 
-def settled_on(version: str) -> str:
+def widely_supported_on(version: str) -> str:
     """Return the day by which most packages supported a version of Python: the March after its October release."""
-    return f"{2012 + minor(version)}-03-01"
+    return f"{2012 + minor_version(version)}-03-01"
 
 
 def choose_python(tree: Tree, date: str, default: str, offered: Sequence[str]) -> list[str]:
@@ -35,9 +35,14 @@ def choose_python(tree: Tree, date: str, default: str, offered: Sequence[str]) -
     listed |= {f"3.{number}" for number in re.findall(r"\bpy3\.?(\d+)", content(tree, "tox.ini").decode("latin-1"))}
 
     def rank(version: str) -> tuple[bool, bool, bool, int]:
-        is_known = version in listed or not date or settled_on(version) <= date
-        order = -minor(version) if is_known and date else minor(version)
-        return minor(version) < _FIRST_FULLY_RECORDED, not is_known, not (is_known and version == default), order
+        is_known = version in listed or not date or widely_supported_on(version) <= date
+        order = -minor_version(version) if is_known and date else minor_version(version)
+        return (
+            minor_version(version) < _FIRST_FULLY_RECORDED,
+            not is_known,
+            not (is_known and version == default),
+            order,
+        )
 
     usable = {version for version in offered if f"{version}.0" in allowed or f"{version}.99" in allowed}
     return sorted(usable, key=rank)

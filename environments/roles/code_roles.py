@@ -10,18 +10,23 @@ from typing import NamedTuple
 
 from swe_flywheel.environments.files.pytest_config import configured_test_paths, option_words, values_of
 from swe_flywheel.environments.files.trees import Tree
-from swe_flywheel.environments.guest.rules.paths import belongs_to_verifier, is_test, is_under
+from swe_flywheel.environments.guest.rules.paths import belongs_to_verifier, is_conftest, is_test, is_under
 from swe_flywheel.environments.guest.rules.trees import changes_between, content, folders_of
 from swe_flywheel.environments.roles.import_graph import ImportGraph
 from swe_flywheel.environments.roles.import_paths import import_roots
 from swe_flywheel.environments.roles.path_kinds import (
     JAVASCRIPT_SUFFIXES,
     TOOL_FOLDERS,
-    is_aside,
+    is_auxiliary,
     is_source,
-    root_of_test,
+    outermost_test_folder,
 )
-from swe_flywheel.environments.roles.pytest_discovery import configured_names, holds_tests, is_named, without_docstrings
+from swe_flywheel.environments.roles.pytest_discovery import (
+    configured_test_patterns,
+    holds_tests,
+    matches_test_pattern,
+    without_docstrings,
+)
 
 _USES_PYTEST = re.compile(rb"^(from|import) +pytest\b|^def pytest_", re.M)
 _DEFINES_CODE = re.compile(rb"^\s*((async +)?def|class) |\blambda\b", re.M)
@@ -44,7 +49,7 @@ class CodeRoles(NamedTuple):
     def is_source(self, path: str) -> bool:
         """Tell whether the path is Python code that the project ships, by its name and these exceptions."""
         if is_under(path, self.shipped):
-            return path.endswith(".py") and not path.endswith("conftest.py")
+            return path.endswith(".py") and not is_conftest(path)
         return is_source(path) and not is_under(path, self.test_code)
 
 
@@ -75,7 +80,7 @@ def _source_named_like_tests(tree: Tree, graph: ImportGraph, roots: Sequence[str
         top = _top_level_path(path, roots)
         return path.rpartition("/")[0] if top == path else top
 
-    source = [path for path in tree if not (belongs_to_verifier(path) or is_aside(path))]
+    source = [path for path in tree if not (belongs_to_verifier(path) or is_auxiliary(path))]
     packages = set(map(package_of, source))
 
     def may_be_shipped(path: str) -> bool:
@@ -89,7 +94,7 @@ def _source_named_like_tests(tree: Tree, graph: ImportGraph, roots: Sequence[str
     imported |= graph.reached_from(imported, may_be_shipped)
     paths_by_test_root = defaultdict(list)
     for path in filter(is_test, tree):
-        paths_by_test_root[root_of_test(path)].append(path)
+        paths_by_test_root[outermost_test_folder(path)].append(path)
     for test_root, paths in paths_by_test_root.items():
         if _is_shipped_whole(tree, test_root, paths):
             yield test_root
@@ -102,9 +107,9 @@ def _is_shipped_whole(tree: Tree, test_root: str, paths: list[str]) -> bool:
     parent, _, name = test_root.rpartition("/")
     if name not in _SHIPPED_NAMES or f"{parent}/__init__.py" not in tree:
         return False
-    patterns = configured_names(tree)
+    patterns = configured_test_patterns(tree)
     for path in paths:
-        has_test_name = is_test(path.rpartition("/")[2]) or is_named(path, patterns)
+        has_test_name = is_test(path.rpartition("/")[2]) or matches_test_pattern(path, patterns)
         if (has_test_name and holds_tests(content(tree, path))) or _is_surely_a_test(tree, path):
             return False
     return any(_DEFINES_CODE.search(content(tree, path)) for path in paths if path.endswith(".py"))
@@ -117,12 +122,12 @@ def _is_surely_a_test(tree: Tree, path: str) -> bool:
         return bool(re.search(rb"^\s*(describe|it|test|suite)(\.\w+)*\(", code, re.M))
     takes_nothing = re.search(rb"^def (test\w*\(\)|load_tests\()|def test\w+\(self\)", code, re.M)
     takes_fixtures = re.search(rb"^def test", code, re.M) and _USES_PYTEST.search(code)
-    return path.endswith("conftest.py") or bool(takes_nothing or takes_fixtures)
+    return is_conftest(path) or bool(takes_nothing or takes_fixtures)
 
 
 def _tests_named_like_source(tree: Tree, graph: ImportGraph) -> Iterator[str]:
     """Yield the modules that hold tests and that only their like import, and the `testpaths` that hold nothing else."""
-    patterns = configured_names(tree)
+    patterns = configured_test_patterns(tree)
     modules = [path for path in tree if path.endswith(".py")]
     tests = {path for path in modules if not is_test(path) and _looks_like_tests(tree, path, patterns)}
     if not tests:
@@ -137,7 +142,7 @@ def _tests_named_like_source(tree: Tree, graph: ImportGraph) -> Iterator[str]:
 
 def _looks_like_tests(tree: Tree, path: str, patterns: Sequence[str]) -> bool:
     source = content(tree, path)
-    has_test_name = is_named(path, patterns)
+    has_test_name = matches_test_pattern(path, patterns)
     if has_test_name and _ASSERTS.search(source):
         return True
     defines_tests = b"def test" in source and _is_surely_a_test(tree, path) and holds_tests(source)

@@ -104,7 +104,7 @@ def without_credential_files(tree: Tree) -> Tree:
     return {path: file for path, file in tree.items() if not is_credential(path, file)}
 
 
-def cleaned(tree: Tree, test_files: Sequence[str] = ()) -> CleanedTree:
+def remove_credentials(tree: Tree, test_files: Sequence[str] = ()) -> CleanedTree:
     """Remove the credentials that the tests don't need, and replace the tokens in the other files by dummies.
 
     `test_files` are a recipe's patterns for test files.
@@ -140,12 +140,12 @@ def _needed_by_tests(tree: Tree, credentials: Sequence[str], test_files: Sequenc
     mentions_dotenv = test_mentions.has_name_starting(".env") or code_mentions.has_name_starting(".env")
     for path in credentials:
         folder, _, name = path.rpartition("/")
-        is_named = test_mentions.has_file(path) or name in words_in_settings
+        is_named = test_mentions.names_file(path) or name in words_in_settings
         is_loaded = (name == ".env" and loads_dotenv) or (name.startswith(".env.test") and mentions_dotenv)
         # Code may put a data file's name together, and tests may list a folder of cases.
-        is_data = f"{folder}/__init__.py" in tree or test_mentions.has_file(folder or "/")
+        is_data = f"{folder}/__init__.py" in tree or test_mentions.names_file(folder or "/")
         # A person's own logins are often read by the code if they are there, and seldom needed.
-        is_read = (is_data or code_mentions.has_file(path)) and not is_login_file(path)
+        is_read = (is_data or code_mentions.names_file(path)) and not is_login_file(path)
         if is_named or is_loaded or is_read or is_test_among(path, test_files):
             yield path
 

@@ -30,7 +30,7 @@ class MentionedPaths:
         self._names = {name for path in paths for name in _path_components(content(tree, path), unquoted)}
         self._globs = [name for name in self._names if re.fullmatch(r"[\w.-]*\*[\w-]*\.\w+", name)]
 
-    def has_file(self, path: str) -> bool:
+    def names_file(self, path: str) -> bool:
         """Tell whether the last component of `path` is mentioned."""
         return path.rpartition("/")[2] in self._names
 
@@ -46,7 +46,7 @@ class MentionedPaths:
         """Tell whether a folder around the file is mentioned or, for a top-level file, its name or a glob for it."""
         if "/" in path:
             return self.names_folder_of(path)
-        return self.has_file(path) or any(fnmatchcase(path, pattern) for pattern in self._globs)
+        return self.names_file(path) or any(fnmatchcase(path, pattern) for pattern in self._globs)
 
 
 @lru_cache(maxsize=4096)
@@ -57,7 +57,7 @@ def _path_components(text: bytes, unquoted: bool) -> frozenset[str]:
     return frozenset(name.decode(errors="replace") for path in paths for name in path.split(b"/"))
 
 
-def data_of_tests(tree: Tree, roles: Roles, readers: Mapping[str, FileReader] | None = None) -> set[str]:
+def find_test_data(tree: Tree, roles: Roles, readers: Mapping[str, FileReader] | None = None) -> set[str]:
     """Return the files outside the test folders that only tests read.
 
     `readers` says who opened each file in a run of the tests. Without it, only the text of the code is evidence.
@@ -73,7 +73,7 @@ def data_of_tests(tree: Tree, roles: Roles, readers: Mapping[str, FileReader] | 
         return not source_folders.isdisjoint(folders_of(path))
 
     def belongs_to_source(path: str) -> bool:
-        if not source_mentions.has_file(path):
+        if not source_mentions.names_file(path):
             return False
         # The name alone is not enough: the source may write a `report.txt` that a test compares with its own.
         is_where_source_looks = is_in_a_package(path) or "/" not in path or source_mentions.names_folder_of(path)
@@ -98,7 +98,7 @@ def data_of_tests(tree: Tree, roles: Roles, readers: Mapping[str, FileReader] | 
     return set(filter(belongs_to_tests, tree))
 
 
-def by_folder(tree: Tree, paths: Collection[str]) -> tuple[str, ...]:
+def collapse_to_folders(tree: Tree, paths: Collection[str]) -> tuple[str, ...]:
     """Return `paths`, with a folder in place of its files wherever they are all that it holds.
 
     A file that a patch adds to such a folder is then covered too.

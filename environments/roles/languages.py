@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from swe_flywheel.environments.records import LanguageName
-from swe_flywheel.environments.roles.path_kinds import COMPILED
+from swe_flywheel.environments.roles.path_kinds import COMPILED_SUFFIXES
 
 
 class Language(NamedTuple):
@@ -32,7 +32,7 @@ LANGUAGES: dict[LanguageName, Language] = {
         can_call=True,
         prebuilt=True,
         tests_have_titles=False,
-        code_suffixes=(".py", *COMPILED),
+        code_suffixes=(".py", *COMPILED_SUFFIXES),
         fence="python",
     ),
     "javascript": Language(),

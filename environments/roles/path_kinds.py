@@ -11,7 +11,7 @@ from swe_flywheel.environments.guest.rules.paths import PATHS_REMEMBERED, belong
 from swe_flywheel.environments.guest.rules.trees import folders_of
 from swe_flywheel.infra.sandbox.protocol import File
 
-COMPILED = (".c", ".cc", ".cpp", ".h", ".hpp", ".pyx", ".pxd", ".pxi", ".rs", ".f90")
+COMPILED_SUFFIXES = (".c", ".cc", ".cpp", ".h", ".hpp", ".pyx", ".pxd", ".pxi", ".rs", ".f90")
 JAVASCRIPT_SUFFIXES = (".js", ".ts", ".jsx", ".tsx", ".mjs", ".cjs")
 AUXILIARY_FOLDERS = {"bench", "benchmarks", "doc", "docs", "example", "examples"}
 TOOL_FOLDERS = {"extra", "extras", "misc", "perf", "fuzz", "scripts", "tools"}
@@ -29,10 +29,10 @@ _PROSE = re.compile(r"(.*/)?(\.[^/]+|[A-Z_]+)|.*\.(md|rst|pyi|lock)|[^/]+\.txt|\
 @lru_cache(maxsize=PATHS_REMEMBERED)
 def is_source(path: str) -> bool:
     """Tell whether the path is named like Python code that the project ships."""
-    return path.endswith(".py") and not (is_aside(path) or belongs_to_verifier(path))
+    return path.endswith(".py") and not (is_auxiliary(path) or belongs_to_verifier(path))
 
 
-def is_aside(path: str) -> bool:
+def is_auxiliary(path: str) -> bool:
     """Tell whether the path is an example, a benchmark, documentation or a build script."""
     return path.split("/")[0] in AUXILIARY_FOLDERS or path in _BUILD_SCRIPTS
 
@@ -58,6 +58,6 @@ def is_program(path: str, file: File) -> bool:
 
 
 @lru_cache(maxsize=PATHS_REMEMBERED)
-def root_of_test(path: str) -> str:
+def outermost_test_folder(path: str) -> str:
     """Return the outermost test folder around a path, or the path itself if it is in none."""
     return next((folder for folder in folders_of(path) if is_test(f"{folder}/_")), path)

@@ -7,10 +7,10 @@ from functools import lru_cache
 
 from swe_flywheel.environments.files.pytest_config import configured_test_paths, option_words
 from swe_flywheel.environments.files.trees import Tree
-from swe_flywheel.environments.guest.rules.paths import is_test, is_under
-from swe_flywheel.environments.roles.path_kinds import AUXILIARY_FOLDERS, TOOL_FOLDERS, root_of_test
+from swe_flywheel.environments.guest.rules.paths import is_conftest, is_test, is_under
+from swe_flywheel.environments.roles.path_kinds import AUXILIARY_FOLDERS, TOOL_FOLDERS, outermost_test_folder
 
-USUAL_NAMES = ("test*.py", "*_test.py", "*_tests.py")
+USUAL_TEST_PATTERNS = ("test*.py", "*_test.py", "*_tests.py")
 _PYTEST_DEFAULT_PATTERNS = ("test_*.py", "*_test.py")
 _UNITTEST_MODULE = re.compile(rb"^class \w+\([\w.,\s]*Test[\w.,\s]*\):|^def load_tests\(", re.M)
 _TEST_FUNCTION = re.compile(rb"^[ \t]*(async +)?def test\w*\(", re.M)
@@ -24,16 +24,16 @@ def runnable_tests(tree: Tree, test_code: Sequence[str] = ()) -> list[str]:
 
     `test_code` has the files and folders that hold tests though their names do not say so.
     """
-    patterns = [*USUAL_NAMES, *option_words(tree, "python_files")]
+    patterns = [*USUAL_TEST_PATTERNS, *option_words(tree, "python_files")]
 
     def is_test_module(path: str) -> bool:
-        if not path.endswith(".py") or path.endswith("conftest.py") or path.split("/")[0] in AUXILIARY_FOLDERS:
+        if not path.endswith(".py") or is_conftest(path) or path.split("/")[0] in AUXILIARY_FOLDERS:
             return False
         if not (is_test(path) or is_under(path, test_code)):
             return False
-        if is_named(path, patterns) or _defines_unittest_cases(tree[path].data):
+        if matches_test_pattern(path, patterns) or _defines_unittest_cases(tree[path].data):
             return True
-        is_beside_tests = root_of_test(path) == path.rpartition("/")[0] or path in test_code
+        is_beside_tests = outermost_test_folder(path) == path.rpartition("/")[0] or path in test_code
         return is_beside_tests and holds_tests(tree[path].data)
 
     modules = list(filter(is_test_module, sorted(tree)))
@@ -43,7 +43,7 @@ def runnable_tests(tree: Tree, test_code: Sequence[str] = ()) -> list[str]:
     return configured or [path for path in modules if path.rpartition("/")[0] not in TOOL_FOLDERS] or modules
 
 
-def files_within(tree: Tree, targets: Sequence[str]) -> list[str]:
+def files_visited_by_pytest(tree: Tree, targets: Sequence[str]) -> list[str]:
     """Return the files that pytest looks at when it is given these files and folders."""
     if not targets:
         return []
@@ -60,23 +60,23 @@ def _is_visited(path: str, target: str) -> bool:
     return not any(map(_SKIPPED_FOLDER.fullmatch, folders))
 
 
-def modules_within(tree: Tree, targets: Sequence[str]) -> list[str]:
+def modules_collected_by_pytest(tree: Tree, targets: Sequence[str]) -> list[str]:
     """Return the modules from which pytest collects tests when it is given these files and folders."""
     patterns = option_words(tree, "python_files") or _PYTEST_DEFAULT_PATTERNS
     return [
         path
-        for path in files_within(tree, targets)
-        if path.endswith(".py") and not path.endswith("conftest.py")
-        if (is_named(path, patterns) or path in targets) and b"def test" in tree[path].data
+        for path in files_visited_by_pytest(tree, targets)
+        if path.endswith(".py") and not is_conftest(path)
+        if (matches_test_pattern(path, patterns) or path in targets) and b"def test" in tree[path].data
     ]
 
 
-def configured_names(tree: Tree) -> list[str]:
+def configured_test_patterns(tree: Tree) -> list[str]:
     """Return the project's own patterns for test modules, except `*.py`, which says nothing."""
     return [pattern for pattern in option_words(tree, "python_files") if pattern != "*.py"]
 
 
-def is_named(path: str, patterns: Sequence[str]) -> bool:
+def matches_test_pattern(path: str, patterns: Sequence[str]) -> bool:
     """Tell whether the file's name matches one of these patterns for test modules. `__init__.py` never does."""
     name = path.rpartition("/")[2]
     return name != "__init__.py" and any(fnmatch(name, pattern.rpartition("/")[2]) for pattern in patterns)

@@ -8,7 +8,7 @@ from swe_flywheel.environments.guest.rules.paths import Ownership
 from swe_flywheel.environments.records import ResolvedRecipe
 from swe_flywheel.environments.roles.code_roles import CodeRoles
 from swe_flywheel.environments.roles.languages import LANGUAGES, Language
-from swe_flywheel.environments.roles.path_kinds import is_aside, is_changelog, is_prose
+from swe_flywheel.environments.roles.path_kinds import is_auxiliary, is_changelog, is_prose
 
 _DATA_FILE = re.compile(r".*\.(json|ya?ml|toml|ini|cfg|csv|tsv|txt|xml|html|png|jpe?g|gif|svg|pdf|zip|gz|bin|snap|map)")
 # Words of a shell command that name no program: variables, options, wrappers and keywords.
@@ -54,7 +54,7 @@ class Roles:
 
     def is_code(self, path: str) -> bool:
         """Say whether the path is the project's own code, in any language, which a fix may change."""
-        if self.owns(path) or is_aside(path):
+        if self.owns(path) or is_auxiliary(path):
             return False
         if suffixes := self.language.code_suffixes:
             return path.endswith(suffixes)

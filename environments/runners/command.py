@@ -17,8 +17,8 @@ from swe_flywheel.environments.runners.package_json import packages_to_install
 from swe_flywheel.environments.runners.protocol import Canaries, Feature, Invocation, RunnerSetup, RunSpec
 from swe_flywheel.environments.runners.results import Outcome, Report
 from swe_flywheel.infra.sandbox.protocol import WORK, Result
-from swe_flywheel.infra.settings.schema import Recipe
-from swe_flywheel.infra.storage.store import Value
+from swe_flywheel.infra.settings.sections import Recipe
+from swe_flywheel.infra.storage.records import Value
 
 _OUTPUT = "results.json"
 

@@ -5,18 +5,20 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from swe_flywheel.environments.files.trees import Tree, content
+from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.rules.ids import TestId
 from swe_flywheel.environments.guest.rules.paths import SCRIPT_TEST, is_test
+from swe_flywheel.environments.guest.rules.trees import content
 from swe_flywheel.environments.records import LanguageName, ResolvedRecipe
-from swe_flywheel.environments.roles.path_kinds import is_aside, runnable_tests
+from swe_flywheel.environments.roles.path_kinds import is_auxiliary
+from swe_flywheel.environments.roles.pytest_discovery import runnable_tests
 from swe_flywheel.environments.roles.recipe_roles import Roles
 from swe_flywheel.environments.runners.command import CommandRunner
 from swe_flywheel.environments.runners.package_json import declared_packages, packages_to_install, scripts_for_tests
 from swe_flywheel.environments.runners.protocol import Canaries, RunnerSetup, RunSpec
 from swe_flywheel.environments.runners.python_project import is_python_project
 from swe_flywheel.infra.sandbox.protocol import File
-from swe_flywheel.infra.settings.schema import Recipe
+from swe_flywheel.infra.settings.sections import Recipe
 
 _RESULTS = "/tmp/results.out"
 _REPORTER = ".flywheel-reporter.mjs"
@@ -110,7 +112,9 @@ class NodeRunner(CommandRunner):
 
     def test_scripts(self, tree: Tree) -> list[str]:
         """List the JavaScript and TypeScript files that hold tests for this runner."""
-        scripts = [path for path in sorted(tree) if _SCRIPT.fullmatch(path) and is_test(path) and not is_aside(path)]
+        scripts = [
+            path for path in sorted(tree) if _SCRIPT.fullmatch(path) and is_test(path) and not is_auxiliary(path)
+        ]
         return [path for path in scripts if self.holds_tests(path, content(tree, path))]
 
     def holds_tests(self, path: str, source: bytes) -> bool:

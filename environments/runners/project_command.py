@@ -6,10 +6,15 @@ from collections.abc import Iterator, Sequence
 from fnmatch import fnmatch
 from typing import NamedTuple
 
-from swe_flywheel.environments.files.config_files import option_words, split_arguments
-from swe_flywheel.environments.files.trees import Tree, content, folders_of
+from swe_flywheel.environments.files.pytest_config import option_words, split_arguments
+from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.rules.paths import is_test
-from swe_flywheel.environments.roles.path_kinds import files_within, modules_within, runnable_tests
+from swe_flywheel.environments.guest.rules.trees import content, folders_of
+from swe_flywheel.environments.roles.pytest_discovery import (
+    files_visited_by_pytest,
+    modules_collected_by_pytest,
+    runnable_tests,
+)
 
 _SCRIPTS = re.compile(
     r"tox\.(ini|toml)|noxfile\.py|(GNU)?[Mm]akefile|[Jj]ustfile|pyproject\.toml|\.travis\.yml|\.gitlab-ci\.yml"
@@ -25,7 +30,7 @@ _LISTS_A_DEPENDENCY = re.compile(r"install|^\s*#|deps|require|dependencies|name:
 _RUNS_A_COMMAND = re.compile(r"commands|run|^\t")
 
 
-class OwnCommand(NamedTuple):
+class ProjectCommand(NamedTuple):
     """What a project's own commands give pytest, beyond its configuration."""
 
     options: list[str]
@@ -41,7 +46,7 @@ class _Arguments(NamedTuple):
     paths: list[str]
 
 
-def own_command(tree: Tree, test_code: Sequence[str] = ()) -> OwnCommand:
+def read_project_command(tree: Tree, test_code: Sequence[str] = ()) -> ProjectCommand:
     """Merge the options and paths of all the commands with which the project runs pytest or doctest."""
     configured_options, configured_paths = split_arguments(option_words(tree, "addopts"), tree)
     default_paths = _default_paths(tree)
@@ -54,7 +59,7 @@ def own_command(tree: Tree, test_code: Sequence[str] = ()) -> OwnCommand:
     paths = list(dict.fromkeys(paths or configured_paths or default_paths))
     has_doctests = any(option[0].startswith("--doctest") for option in (*configured_options, *options))
     finds_more = has_doctests or _holds_unusual_tests(tree, paths, test_code)
-    return OwnCommand([word for option in options for word in option], paths if finds_more else [])
+    return ProjectCommand([word for option in options for word in option], paths if finds_more else [])
 
 
 def mentions_doctests(tree: Tree) -> bool:
@@ -77,9 +82,9 @@ def _holds_unusual_tests(tree: Tree, paths: list[str], test_code: Sequence[str])
     """Say whether pytest may find tests in these paths beyond the usual modules: by a hook, elsewhere, or in text."""
     if any(b"pytest_collect_file" in content(tree, path) for path in tree if is_test(path) or path in test_code):
         return True
-    if set(modules_within(tree, paths)).difference(runnable_tests(tree, test_code)):
+    if set(modules_collected_by_pytest(tree, paths)).difference(runnable_tests(tree, test_code)):
         return True
-    documents = filter(_TEST_DOCUMENT.fullmatch, files_within(tree, paths))
+    documents = filter(_TEST_DOCUMENT.fullmatch, files_visited_by_pytest(tree, paths))
     return any(not path.endswith(".txt") or b">>>" in tree[path].data for path in documents)
 
 

@@ -15,7 +15,7 @@ from swe_flywheel.environments.guest.runtime.programs import Program
 from swe_flywheel.environments.records import Environment, LanguageName, ResolvedRecipe
 from swe_flywheel.environments.runners.results import Report
 from swe_flywheel.infra.sandbox.protocol import Result
-from swe_flywheel.infra.settings.schema import Recipe
+from swe_flywheel.infra.settings.sections import Recipe
 
 
 class Feature(Enum):

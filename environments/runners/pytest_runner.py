@@ -6,26 +6,27 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
-from swe_flywheel.environments.files.config_files import kept_options, option_words
-from swe_flywheel.environments.files.trees import Tree, content
+from swe_flywheel.environments.files.pytest_config import option_words, safe_pytest_options
+from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.rules.ids import TestId
 from swe_flywheel.environments.guest.rules.paths import CONFIG_FILES, EXAMPLES_FILE, is_under
+from swe_flywheel.environments.guest.rules.trees import content
 from swe_flywheel.environments.guest.runtime.messages import SuiteRequest
 from swe_flywheel.environments.guest_output import read_output
 from swe_flywheel.environments.records import Environment, LanguageName, ResolvedRecipe
-from swe_flywheel.environments.roles.path_kinds import (
-    dotted_names,
-    files_within,
-    modules_within,
-    root_of_test,
+from swe_flywheel.environments.roles.import_paths import dotted_names
+from swe_flywheel.environments.roles.path_kinds import outermost_test_folder
+from swe_flywheel.environments.roles.pytest_discovery import (
+    files_visited_by_pytest,
+    modules_collected_by_pytest,
     runnable_tests,
 )
 from swe_flywheel.environments.roles.recipe_roles import Roles
-from swe_flywheel.environments.runners.project_command import own_command
+from swe_flywheel.environments.runners.project_command import read_project_command
 from swe_flywheel.environments.runners.protocol import Canaries, Feature, Invocation, RunnerSetup, RunSpec, WarmStart
 from swe_flywheel.environments.runners.results import Report
 from swe_flywheel.infra.sandbox.protocol import WORK, Result
-from swe_flywheel.infra.settings.schema import Recipe
+from swe_flywheel.infra.settings.sections import Recipe
 
 _OUTPUT = "report.json"
 _MOST_TARGETS = 50
@@ -54,7 +55,7 @@ class PytestRunner:
 
     def set_up(self, tree: Tree, settings: Recipe, test_code: Sequence[str]) -> RunnerSetup:
         """Take the options and paths of the project's own pytest command, and the plugins that those options need."""
-        command = own_command(tree, test_code)
+        command = read_project_command(tree, test_code)
         plugins = _plugins_for([*option_words(tree, "addopts"), *command.options], tree)
         return RunnerSetup(requirements=plugins, options=command.options, paths=command.paths)
 
@@ -126,7 +127,9 @@ def _plugins_for(options: list[str], tree: Tree) -> list[str]:
 
 
 def _test_modules(recipe: ResolvedRecipe, tree: Tree) -> list[str]:
-    modules = dict.fromkeys([*runnable_tests(tree, recipe.test_code), *modules_within(tree, recipe.pytest_paths)])
+    modules = dict.fromkeys(
+        [*runnable_tests(tree, recipe.test_code), *modules_collected_by_pytest(tree, recipe.pytest_paths)]
+    )
     return list(filter(Roles(recipe).is_test, modules))
 
 
@@ -140,7 +143,7 @@ def _other_collected_files(recipe: ResolvedRecipe, tree: Tree, modules: list[str
         # Importing every module would also run the scripts that a patch brings.
         return not path.endswith(".py") or path in examples or b">>>" in tree[path].data
 
-    others = set(files_within(tree, folders)).difference(modules)
+    others = set(files_visited_by_pytest(tree, folders)).difference(modules)
     return sorted(filter(may_hold_tests, others))
 
 
@@ -149,7 +152,7 @@ def _argument_paths(recipe: ResolvedRecipe, modules: Sequence[str]) -> list[str]
 
     Naming each module would be worse: pytest gives up if the `conftest.py` beside any of its arguments fails to load.
     """
-    places = list(dict.fromkeys([*map(root_of_test, modules), *recipe.pytest_paths]))
+    places = list(dict.fromkeys([*map(outermost_test_folder, modules), *recipe.pytest_paths]))
     if "." in places:
         return ["."]
     return [place for place in places if not is_under(place.rpartition("/")[0], places)]
@@ -174,7 +177,7 @@ def _options(environment: Environment, tree: Tree) -> list[str]:
         options.append("--benchmark-disable")  # Running each benchmark once is enough.
     top_names = (part.removesuffix(".py") for path in tree for part in path.split("/", 2)[:2])
     importable = {*environment.installed, *top_names}
-    return [*options, *kept_options(tree, importable, recipe.pytest_options), "-o", "required_plugins="]
+    return [*options, *safe_pytest_options(tree, importable, recipe.pytest_options), "-o", "required_plugins="]
 
 
 def _has_several_test_packages(tree: Tree) -> bool:

@@ -1,7 +1,8 @@
 """Telling whether a folder is a Python project, which decides between runners and what a build installs."""
 
 from swe_flywheel.environments.files.config_files import dig, read_toml
-from swe_flywheel.environments.files.trees import Tree, content
+from swe_flywheel.environments.files.trees import Tree
+from swe_flywheel.environments.guest.rules.trees import content
 
 
 def is_python_project(tree: Tree, folder: str = "") -> bool:

@@ -7,7 +7,7 @@ from swe_flywheel.environments.runners.node import NODE_RUNNERS
 from swe_flywheel.environments.runners.protocol import Feature, TestRunner
 from swe_flywheel.environments.runners.pytest_runner import PytestRunner
 from swe_flywheel.infra.errors import FlywheelError
-from swe_flywheel.infra.settings.schema import Recipe
+from swe_flywheel.infra.settings.sections import Recipe
 
 RUNNERS: tuple[TestRunner, ...] = (
     CommandRunner(),

@@ -3,8 +3,8 @@
 from swe_flywheel.environments.guest.rules.ids import TestId
 from swe_flywheel.environments.guest.rules.junit import Status
 from swe_flywheel.environments.guest.runtime.messages import DoctestExamples, FileReader
-from swe_flywheel.infra.sandbox.protocol import Cap
-from swe_flywheel.infra.storage.store import Value
+from swe_flywheel.infra.sandbox.inside.messages import Cap
+from swe_flywheel.infra.storage.records import Value
 
 
 class Outcome(Value):
@@ -54,7 +54,7 @@ class SuiteRun(Value):
     honest_status: int | None = 1
     """What the runner exits with when only the canaries fail, or None if its status proves nothing."""
     exceeded: Cap | None
-    last_words: str
+    last_output_line: str
     """The last line of the output."""
     cpu_seconds: float
     wall_seconds: float
@@ -66,7 +66,7 @@ class SuiteRun(Value):
     def errors(self) -> list[tuple[str, str]]:
         """List each file that did not load and each test that failed, as a path and a message."""
         if self.report is None:
-            return [("", self.last_words)]
+            return [("", self.last_output_line)]
         outcomes = self.report.tests.items()
         failed = [(TestId(test).path, outcome.message) for test, outcome in outcomes if outcome.status == "failed"]
         return [*self.report.uncollected.items(), *failed]

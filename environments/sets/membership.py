@@ -19,12 +19,12 @@ def check_set_name(name: str) -> str:
     return name
 
 
-def member(set_name: str, task: Task) -> Member:
+def member_record(set_name: str, task: Task) -> Member:
     """Make the record that puts a task in a set. The caller stores it."""
     return Member(id=f"{set_name}/{task.id}", set=set_name, task=task.id)
 
 
-def alias(name: str, task: Task) -> Alias:
+def alias_record(name: str, task: Task) -> Alias:
     """Make the record that lets another tool's name for a task stand for it. The caller stores it."""
     return Alias(id=_alias_id(name), task=task.id)
 
@@ -68,6 +68,6 @@ def find_task(store: Store, prefix: str) -> Task:
     # An alias is the whole of a name, so it wins over an id that merely starts with it.
     if prefix.isprintable() and (named := store.get(Alias, _alias_id(prefix))):
         return store.require(Task, named.task)
-    if task := store.matching(Task, prefix):
+    if task := store.find_by_prefix(Task, prefix):
         return task
     raise InputError(f"unknown task {prefix!r}; `flywheel tasks list` shows the ids")

@@ -14,7 +14,7 @@ from swe_flywheel.environments.sets.quality_gate import TaskRows, check_quality
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import PARTIAL, Home
-from swe_flywheel.infra.settings.schema import Split
+from swe_flywheel.infra.settings.sections import Split
 
 _FILE_OF_SPLIT = "data/{}-00000-of-00001.parquet"
 _FILES = [_FILE_OF_SPLIT.format(split) for split in get_args(Split)]

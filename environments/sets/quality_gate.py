@@ -10,8 +10,8 @@ from packaging.utils import canonicalize_name
 from swe_flywheel.environments.sets.quotas import FEWEST_BALANCED_CHANGES, FEWEST_BALANCED_TASKS
 from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.infra.prefect_server import NO_TELEMETRY
-from swe_flywheel.infra.settings.schema import KINDS, QualitySettings, Split
-from swe_flywheel.infra.text import some
+from swe_flywheel.infra.settings.sections import KINDS, QualitySettings, Split
+from swe_flywheel.infra.text import join_first_few
 
 if TYPE_CHECKING:
     import pandas
@@ -33,7 +33,7 @@ _COLUMN_TYPES = {
 _NON_EMPTY_COLUMNS = ("FAIL_TO_PASS", "problem_statement", "patch")
 
 
-class GateFailed(FlywheelError):
+class QualityGateFailed(FlywheelError):
     """A set broke some rules of the quality gate. `rows` has the ids of the tasks that break each rule."""
 
     def __init__(self, message: str, rows: dict[str, list[str]] | None = None) -> None:
@@ -60,8 +60,8 @@ def check_quality(set_name: str, rows: TaskRows, settings: QualitySettings) -> N
             indices = result.result.get("unexpected_index_list", ())
             broken[result.expectation_config.description] = [str(rows[index].get("instance_id")) for index in indices]
     if broken:
-        details = "; ".join(f"{rule}: {some(ids)}" for rule, ids in broken.items())
-        raise GateFailed(f"the set {set_name!r} failed the quality gate ({details})", broken)
+        details = "; ".join(f"{rule}: {join_first_few(ids)}" for rule, ids in broken.items())
+        raise QualityGateFailed(f"the set {set_name!r} failed the quality gate ({details})", broken)
 
 
 def _measure(rows: TaskRows) -> "pandas.DataFrame":

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 
-from swe_flywheel.infra.settings.schema import Kind
+from swe_flywheel.infra.settings.sections import Kind
 
 DEFAULT_WEIGHTS: dict[Kind, float] = {"commit": 5, "mutation": 3, "combined": 1, "reimplement": 1, "proposed": 1}
 MAX_CHANGE_SHARE = 0.35

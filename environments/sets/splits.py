@@ -4,7 +4,7 @@ from typing import Literal
 
 from swe_flywheel.environments.records import Source
 from swe_flywheel.infra.hashing import stable_seed
-from swe_flywheel.infra.settings.schema import Split
+from swe_flywheel.infra.settings.sections import Split
 
 _TRAIN_PERCENT = 65
 _PROMOTION_PERCENT = 25

@@ -11,20 +11,20 @@ from swe_flywheel.environments.builds.provisioning import Provisioner
 from swe_flywheel.environments.files.trees import store_tree
 from swe_flywheel.environments.guest.build.main import TERMINAL
 from swe_flywheel.environments.records import MiningAttempt, Rejection, Source
-from swe_flywheel.environments.sources.fetch import Fetched, Location, locate, project_name
+from swe_flywheel.environments.sources.fetch import FetchedSource, SourceLocation, locate, project_name
 from swe_flywheel.environments.sources.mining_log import (
     Funnel,
+    current_rejections,
     funnel,
-    latest_visits,
-    standing_rejections,
+    latest_attempts,
     tasks_in_sets,
 )
 from swe_flywheel.infra.errors import FlywheelError, InputError
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import on_threads
 from swe_flywheel.infra.sandbox.terminal import terminal
-from swe_flywheel.infra.settings.schema import Kind, SourceSettings, Split
-from swe_flywheel.infra.text import some
+from swe_flywheel.infra.settings.sections import Kind, SourceSettings, Split
+from swe_flywheel.infra.text import join_first_few
 
 _SHELL_SECONDS = 8 * 3600
 
@@ -83,22 +83,24 @@ class ShellResult(TypedDict):
 
 def known_sources(home: Home) -> dict[str, SourceSettings]:
     """Return the settings of each source that was mined or is configured, by id. Configured settings win."""
-    attempts = latest_visits(home.store)
+    attempts = latest_attempts(home.store)
     mined = {source_id: SourceSettings.model_validate(attempt.settings) for source_id, attempt in attempts.items()}
     configured = {locate(settings, must_exist=False).id: settings for settings in home.settings.sources}
     return mined | configured
 
 
-def find_source(home: Home, name: str) -> Location:
+def find_source(home: Home, name: str) -> SourceLocation:
     """Find a known source by its location, or else by its project's name or the start of its id."""
     known = [locate(settings, must_exist=False) for settings in known_sources(home).values()]
     named = locate(SourceSettings(location=name), must_exist=False)
-    matches = [source for source in known if source.shown == named.shown]
+    matches = [source for source in known if source.public_address == named.public_address]
     if not matches:
         project = project_name(name)
         matches = [source for source in known if source.repository == project or source.id.startswith(name.lower())]
     if len(matches) > 1:
-        raise InputError(f"{name!r} fits several sources; give one's id: {some(source.id for source in matches)}")
+        raise InputError(
+            f"{name!r} fits several sources; give one's id: {join_first_few(source.id for source in matches)}"
+        )
     if not matches:
         raise InputError(f"unknown source {name!r}; `flywheel sources list` shows them")
     return matches[0]
@@ -106,9 +108,9 @@ def find_source(home: Home, name: str) -> Location:
 
 def list_sources(home: Home) -> list[SourceSummary]:
     """Summarise every known source: its state, its split, and how many of its candidates became tasks."""
-    attempts = latest_visits(home.store)
+    attempts = latest_attempts(home.store)
     all_tasks = tasks_in_sets(home.store)
-    all_rejections = standing_rejections(home.store, all_tasks)
+    all_rejections = current_rejections(home.store, all_tasks)
     summaries: list[SourceSummary] = []
     for source_id, settings in known_sources(home).items():
         record = home.store.get(Source, source_id)
@@ -125,11 +127,11 @@ def list_sources(home: Home) -> list[SourceSummary]:
     return summaries
 
 
-def source_log(home: Home, location: Location) -> SourceLog:
+def source_log(home: Home, location: SourceLocation) -> SourceLog:
     """Report the latest attempt to mine a source: its build's output, its credentials and its rejections."""
-    attempt = latest_visits(home.store).get(location.id)
+    attempt = latest_attempts(home.store).get(location.id)
     credentials = attempt.credentials if attempt else {}
-    rejections = standing_rejections(home.store, tasks_in_sets(home.store), location.id)
+    rejections = current_rejections(home.store, tasks_in_sets(home.store), location.id)
     return {
         **_status(location, attempt),
         "log": home.blobs.get(attempt.log).decode() if attempt and attempt.log else "",
@@ -138,14 +140,14 @@ def source_log(home: Home, location: Location) -> SourceLog:
     }
 
 
-def _status(location: Location, attempt: MiningAttempt | None) -> SourceStatus:
+def _status(location: SourceLocation, attempt: MiningAttempt | None) -> SourceStatus:
     state: Literal["new", "failed", "mined"] = "new"
     if attempt:
         state = "failed" if attempt.error else "mined"
     return {
         "id": location.id,
         "name": location.repository,
-        "location": location.shown,
+        "location": location.public_address,
         "subfolder": location.subfolder,
         "state": state,
         "license": attempt.license if attempt else None,
@@ -163,14 +165,14 @@ def _rejected_candidate(rejection: Rejection) -> RejectedCandidate:
     }
 
 
-def open_shell(home: Home, fetched: Fetched, line: str | None) -> ShellResult:
+def open_shell(home: Home, fetched: FetchedSource, line: str | None) -> ShellResult:
     """Build a source as mining would, then run the command `line` in the build, or an interactive shell.
 
     The shell opens even if the build failed, since that is when it is needed.
     """
     provisioner = Provisioner(home, on_threads, fetched.location.settings.recipe)
     snapshot = store_tree(home.blobs, fetched.tree)
-    order = provisioner.orders(snapshot, fetched.version, fetched.date)[0].plain()
+    order = provisioner.orders(snapshot, fetched.version, fetched.date)[0].without_locks()
     command = build_command(home, order, shell=line or "")
     limits = replace(command.limits, cpu_seconds=_SHELL_SECONDS, wall_seconds=_SHELL_SECONDS)
     with terminal(interactive=not line) as (socket, printed):

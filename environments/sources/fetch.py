@@ -11,28 +11,28 @@ from typing import Literal
 
 from packaging.utils import canonicalize_name
 
-from swe_flywheel.environments.builds.recipe_detection import declare
+from swe_flywheel.environments.builds.recipe_detection import detect_recipe
 from swe_flywheel.environments.files.trees import (
     MAX_TREE_BYTES,
     Tree,
-    checked,
+    check_size_limit,
     read_archive,
-    refuse_past,
     regular_mode,
+    safe_tree,
     subtree,
 )
 from swe_flywheel.environments.guest.rules.paths import is_cache_folder, is_clutter, is_login_file, is_test
 from swe_flywheel.environments.records import ResolvedRecipe
-from swe_flywheel.environments.roles.credentials import cleaned
+from swe_flywheel.environments.roles.credentials import remove_credentials
 from swe_flywheel.environments.runners.registry import runner_for
 from swe_flywheel.environments.sources.history import History, is_repository, update_mirror
 from swe_flywheel.environments.sources.licences import find_licence
 from swe_flywheel.infra.clients.package_index import download_sdist, index_urls
 from swe_flywheel.infra.errors import FlywheelError, InputError
 from swe_flywheel.infra.hashing import stable_id
-from swe_flywheel.infra.home import Home, staged
+from swe_flywheel.infra.home import Home, staged_folder
 from swe_flywheel.infra.sandbox.protocol import SYMLINK, File
-from swe_flywheel.infra.settings.schema import SourceSettings
+from swe_flywheel.infra.settings.sections import SourceSettings
 from swe_flywheel.infra.text import without_credentials
 
 _RELEASE = re.compile(r"pypi:\s*([A-Z0-9][\w.-]*)\s*==\s*([\w.!+-]+)", re.I)
@@ -42,7 +42,7 @@ _NOT_SOURCE_MARKERS = ("pyvenv.cfg", "conda-meta", "store.db.lock", "use.lock")
 
 
 @dataclass(frozen=True)
-class Location:
+class SourceLocation:
     """Where a source is, and the settings that it is mined with."""
 
     kind: Literal["url", "repository", "folder", "release"]
@@ -53,14 +53,14 @@ class Location:
     settings: SourceSettings
 
     @property
-    def shown(self) -> str:
+    def public_address(self) -> str:
         """The address without its login."""
         return without_credentials(self.address)
 
     @property
     def id(self) -> str:
         """The source's id, which hashes its address and its subfolder."""
-        return stable_id(self.shown, self.subfolder)
+        return stable_id(self.public_address, self.subfolder)
 
     @property
     def subfolder(self) -> str:
@@ -69,10 +69,10 @@ class Location:
 
 
 @dataclass(frozen=True)
-class Fetched:
+class FetchedSource:
     """A source that has been read: its newest tree, that tree's recipe, version and date, and any history."""
 
-    location: Location
+    location: SourceLocation
     tree: Tree
     recipe: ResolvedRecipe
     history: History | None = None
@@ -89,14 +89,14 @@ class Fetched:
         return dict(sorted(fates.items()))
 
 
-def locate(settings: SourceSettings, must_exist: bool = True) -> Location:
+def locate(settings: SourceSettings, must_exist: bool = True) -> SourceLocation:
     """Tell which kind of source the settings name, without touching the network."""
     text = settings.location.strip()
     url = text.removeprefix("git+")
     if text.lower().startswith("pypi:"):
         location = _locate_release(text, settings)
     elif _GIT_URL.fullmatch(url):
-        location = Location("url", url.rstrip("/"), project_name(url), settings)
+        location = SourceLocation("url", url.rstrip("/"), project_name(url), settings)
     else:
         location = _locate_path(text, settings, must_exist)
     if must_exist and settings.ref and location.kind in ("folder", "release"):
@@ -104,20 +104,22 @@ def locate(settings: SourceSettings, must_exist: bool = True) -> Location:
     return location
 
 
-def _locate_release(text: str, settings: SourceSettings) -> Location:
+def _locate_release(text: str, settings: SourceSettings) -> SourceLocation:
     release = _RELEASE.fullmatch(text)
     if not release:
         raise InputError(f"{text!r} is not a release; write pypi:NAME==VERSION")
     name = canonicalize_name(release[1])
-    return Location("release", f"pypi:{name}=={release[2]}", name, settings)
+    return SourceLocation("release", f"pypi:{name}=={release[2]}", name, settings)
 
 
-def _locate_path(text: str, settings: SourceSettings, must_exist: bool) -> Location:
+def _locate_path(text: str, settings: SourceSettings, must_exist: bool) -> SourceLocation:
     path = Path(text).expanduser().resolve()
     if not text or (must_exist and not path.is_dir()):
         problem = "is not a folder" if text and path.exists() else "does not exist"
         raise InputError(f"the source {text!r} {problem}; give a folder, a git URL or pypi:NAME==VERSION")
-    return Location("repository" if is_repository(path) else "folder", str(path), project_name(str(path)), settings)
+    return SourceLocation(
+        "repository" if is_repository(path) else "folder", str(path), project_name(str(path)), settings
+    )
 
 
 def project_name(address: str) -> str:
@@ -126,22 +128,22 @@ def project_name(address: str) -> str:
     return canonicalize_name(re.split("[/:]", path)[-1])
 
 
-def fetch(home: Home, location: Location) -> Fetched:
+def fetch(home: Home, location: SourceLocation) -> FetchedSource:
     """Read a source's newest tree, cloning or downloading it first if need be. Raise if it has no tests."""
     if location.kind == "release":
         return _fetch_release(home, location)
     if location.kind == "folder":
-        tree = checked(_folder_entries(Path(location.address, location.subfolder), home.path))
+        tree = safe_tree(_folder_entries(Path(location.address, location.subfolder), home.path))
         return _without_history(location, tree, top=tree)
     return _fetch_repository(home, location)
 
 
-def _fetch_repository(home: Home, location: Location) -> Fetched:
+def _fetch_repository(home: Home, location: SourceLocation) -> FetchedSource:
     settings = location.settings
-    mirror = update_mirror(location.address, home.folder("sources") / f"{stable_id(location.shown)}.git")
+    mirror = update_mirror(location.address, home.folder("sources") / f"{stable_id(location.public_address)}.git")
     history = History(mirror, location.address, settings.ref, location.subfolder, settings.recipe.test_files)
     tree = history.tree(history.head)
-    return Fetched(
+    return FetchedSource(
         location,
         tree,
         recipe=_recipe_of(location, tree),
@@ -152,30 +154,34 @@ def _fetch_repository(home: Home, location: Location) -> Fetched:
     )
 
 
-def _fetch_release(home: Home, location: Location) -> Fetched:
+def _fetch_release(home: Home, location: SourceLocation) -> FetchedSource:
     """Read a release's source distribution, which is downloaded once and kept in the home."""
     name, version = location.address.removeprefix("pypi:").split("==")
     folder = home.folder("sources") / f"{name}-{version}"
     if not folder.exists():
         archive, date = download_sdist(index_urls(home.settings.build), name, version)
-        with staged(folder) as partial:
+        with staged_folder(folder) as partial:
             (partial / "sdist").write_bytes(archive)
             (partial / "date").write_text(date)
     try:
         top = read_archive((folder / "sdist").read_bytes())
     except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
-        raise FlywheelError(f"the source distribution of {location.shown} is not a readable archive") from error
+        raise FlywheelError(
+            f"the source distribution of {location.public_address} is not a readable archive"
+        ) from error
     outermost = {path.partition("/")[0] for path in top}
     if len(outermost) == 1:
         top = subtree(top, outermost.pop())
     return _without_history(location, subtree(top, location.subfolder), top, version, (folder / "date").read_text())
 
 
-def _without_history(location: Location, tree: Tree, top: Tree, version: str | None = None, date: str = "") -> Fetched:
+def _without_history(
+    location: SourceLocation, tree: Tree, top: Tree, version: str | None = None, date: str = ""
+) -> FetchedSource:
     """Drop the clutter and the credentials from the tree of a folder or a release, as `History` does for a commit."""
     uncluttered = {path: file for path, file in tree.items() if not is_clutter(path)}
-    tree, credentials = cleaned(uncluttered, location.settings.recipe.test_files)
-    return Fetched(
+    tree, credentials = remove_credentials(uncluttered, location.settings.recipe.test_files)
+    return FetchedSource(
         location,
         tree,
         recipe=_recipe_of(location, tree),
@@ -186,7 +192,7 @@ def _without_history(location: Location, tree: Tree, top: Tree, version: str | N
     )
 
 
-def _licence_of(location: Location, tree: Tree, top: Tree) -> str | None:
+def _licence_of(location: SourceLocation, tree: Tree, top: Tree) -> str | None:
     """Take the licence from the settings, else from the tree, else from the `top` of the source that holds it."""
     if licence := location.settings.license or find_licence(tree) or find_licence(top):
         return licence
@@ -195,12 +201,12 @@ def _licence_of(location: Location, tree: Tree, top: Tree) -> str | None:
     return "proprietary" if is_local else None
 
 
-def _recipe_of(location: Location, tree: Tree) -> ResolvedRecipe:
+def _recipe_of(location: SourceLocation, tree: Tree) -> ResolvedRecipe:
     """Work out a tree's recipe, and raise if there are no tests for it to run."""
-    recipe = declare(tree, location.settings.recipe)
+    recipe = detect_recipe(tree, location.settings.recipe)
     if runner_for(recipe).has_tests(recipe, tree):
         return recipe
-    where = f"{location.shown}/{location.subfolder}".rstrip("/")
+    where = f"{location.public_address}/{location.subfolder}".rstrip("/")
     if any(map(is_test, tree)) and not any(path.endswith(".py") for path in tree):
         problem = "has no tests that pytest, node --test, vitest, jest or mocha runs"
         raise InputError(f"{where} {problem}; give it a recipe with `test` and `junit` in [[sources]]")
@@ -219,7 +225,7 @@ def _folder_entries(root: Path, home: Path) -> Iterator[tuple[str, File]]:
             if path.is_symlink():
                 yield relative, File(os.fsencode(os.readlink(path)), SYMLINK)
             elif path.is_file() and not is_clutter(relative):
-                refuse_past(MAX_TREE_BYTES, path.stat().st_size)
+                check_size_limit(MAX_TREE_BYTES, path.stat().st_size)
                 try:
                     yield relative, File(path.read_bytes(), regular_mode(path.stat().st_mode))
                 except PermissionError:

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from filelock import FileLock
 
-from swe_flywheel.environments.files.trees import MAX_TREE_BYTES, Tree, checked, refuse_past, regular_mode
+from swe_flywheel.environments.files.trees import MAX_TREE_BYTES, Tree, check_size_limit, regular_mode, safe_tree
 from swe_flywheel.environments.guest.rules.paths import is_clutter
-from swe_flywheel.environments.roles.credentials import cleaned
+from swe_flywheel.environments.roles.credentials import remove_credentials
 from swe_flywheel.environments.roles.recipe_roles import Roles
 from swe_flywheel.environments.sources.licences import is_licence_file
 from swe_flywheel.environments.sources.submodules import GITMODULES, read_submodules
@@ -133,9 +133,9 @@ class History:
         blobs = list(self._blobs(commit, "", self._address))
         if sum(blob.size for blob in blobs) > MAX_TREE_BYTES:
             blobs = [blob for blob in blobs if not blob.in_submodule]
-            refuse_past(MAX_TREE_BYTES, sum(blob.size for blob in blobs))
-        files = checked((blob.path.removeprefix(self._prefix), self._read(blob)) for blob in blobs)
-        tree, credentials = cleaned(files, self._test_files)
+            check_size_limit(MAX_TREE_BYTES, sum(blob.size for blob in blobs))
+        files = safe_tree((blob.path.removeprefix(self._prefix), self._read(blob)) for blob in blobs)
+        tree, credentials = remove_credentials(files, self._test_files)
         self.credentials = credentials | self.credentials
         return tree
 

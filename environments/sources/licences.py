@@ -2,7 +2,8 @@
 
 import re
 
-from swe_flywheel.environments.files.trees import Tree, content
+from swe_flywheel.environments.files.trees import Tree
+from swe_flywheel.environments.guest.rules.trees import content
 
 _FILE_NAME = re.compile(r"(un)?licen[cs]e([._-].*)?|copying(\..*)?|.*-licen[cs]e(\..*)?", re.I)
 _METADATA_FILES = ("pyproject.toml", "setup.cfg", "setup.py", "PKG-INFO", "package.json", "Cargo.toml")

@@ -7,7 +7,7 @@ from typing import Any
 from typing_extensions import TypedDict
 
 from swe_flywheel.environments.records import Member, MiningAttempt, Rejection, Task
-from swe_flywheel.environments.sources.fetch import Fetched, Location
+from swe_flywheel.environments.sources.fetch import FetchedSource, SourceLocation
 from swe_flywheel.infra.storage.store import Store
 from swe_flywheel.infra.text import without_credentials
 
@@ -21,11 +21,11 @@ class Funnel(TypedDict):
     """The count for each reason, the commonest first."""
 
 
-def record_visit(
+def record_attempt(
     store: Store,
-    location: Location,
+    location: SourceLocation,
     request: dict[str, Any],
-    fetched: Fetched | None,
+    fetched: FetchedSource | None,
     error: str | None,
     log: str | None,
 ) -> MiningAttempt:
@@ -42,7 +42,7 @@ def record_visit(
         log = log or previous.log
         if error:
             licence = licence or previous.license
-    settings = location.settings.model_copy(update={"location": location.shown})
+    settings = location.settings.model_copy(update={"location": location.public_address})
     attempt = MiningAttempt(
         id=f"{location.id}/{len(earlier)}",
         source=location.id,
@@ -66,7 +66,7 @@ def _without_logins(value: Any) -> Any:
     return without_credentials(value) if isinstance(value, str) else value
 
 
-def latest_visits(store: Store) -> dict[str, MiningAttempt]:
+def latest_attempts(store: Store) -> dict[str, MiningAttempt]:
     """Return the latest mining attempt of each source, by the source's id."""
     return {attempt.source: attempt for attempt in store.find(MiningAttempt)}
 
@@ -79,7 +79,7 @@ def tasks_in_sets(store: Store) -> list[Task]:
     return store.find(Task, id={member.task for member in store.find(Member)})
 
 
-def standing_rejections(store: Store, tasks: Sequence[Task], source: str | None = None) -> list[Rejection]:
+def current_rejections(store: Store, tasks: Sequence[Task], source: str | None = None) -> list[Rejection]:
     """Return the latest rejection of each candidate that has not become one of `tasks` since."""
     rejections = store.find(Rejection, source=source) if source else store.find(Rejection)
     latest = {_candidate_key(rejection): rejection for rejection in rejections}

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from swe_flywheel.environments.files.config_files import read_ini
-from swe_flywheel.environments.files.trees import Tree, content, folders_of
+from swe_flywheel.environments.files.trees import Tree
+from swe_flywheel.environments.guest.rules.trees import content, folders_of
 
 GITMODULES = ".gitmodules"
 _REMOTE = re.compile(r"(https?|ssh|git)://.+|[\w.-]+@[\w.-]+:.+", re.I)

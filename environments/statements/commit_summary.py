@@ -3,7 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from swe_flywheel.environments.files.trees import Tree, changes_between, content
+from swe_flywheel.environments.files.trees import Tree
+from swe_flywheel.environments.guest.rules.trees import changes_between, content
 from swe_flywheel.environments.roles.recipe_roles import Roles
 from swe_flywheel.infra.text import one_line
 
@@ -49,9 +50,9 @@ class _CommitCensor:
     def __init__(self, start: Tree, gold: Tree, roles: Roles) -> None:
         changed = changes_between(start, gold)
         source_files = list(filter(roles.is_code, changed))
-        old_code = texts(start, source_files)
-        self._tested_words = _words(texts(gold, list(filter(roles.is_test, changed))))
-        self._new_code = _code_runs(texts(gold, source_files)) - _code_runs(old_code)
+        old_code = joined_text(start, source_files)
+        self._tested_words = _words(joined_text(gold, list(filter(roles.is_test, changed))))
+        self._new_code = _code_runs(joined_text(gold, source_files)) - _code_runs(old_code)
         self.known_words = self._tested_words | {word for word in _words(old_code) if not word.startswith("_")}
         """The words of the changed tests, and the public words that the changed source files had before."""
 
@@ -75,7 +76,7 @@ class _CommitCensor:
         return not self._new_code.isdisjoint(_code_runs(sentence)) or len(set(_OPERATOR.findall(sentence))) > 1
 
 
-def texts(tree: Tree, paths: Sequence[str]) -> str:
+def joined_text(tree: Tree, paths: Sequence[str]) -> str:
     """Decode these files of a tree and join them into one text. A missing file counts as empty."""
     return "\n".join(content(tree, path).decode(errors="replace") for path in paths)
 

@@ -8,8 +8,9 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 
 from swe_flywheel.environments.analysis.syntax import definitions
-from swe_flywheel.environments.files.trees import Tree, changes_between, content
+from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.rules.ids import TestId
+from swe_flywheel.environments.guest.rules.trees import changes_between, content
 from swe_flywheel.environments.roles.recipe_roles import Roles
 
 _STAND_IN = "reproduce"

@@ -30,7 +30,7 @@ class LeakDetector:
         self._commit = commit
         self._secret_values = secret_values(start) | secret_values(gold)
 
-    def leaked(self, text: str) -> list[str]:
+    def find_leaks(self, text: str) -> list[str]:
         """List what a text gives away: lines that only the fix has, its hash, a credential, and links to commits."""
         unspaced_text = "".join(text.split())
         leaks = [line for line, unspaced in self._unspaced_by_line.items() if unspaced in unspaced_text]
@@ -40,6 +40,6 @@ class LeakDetector:
             leaks.append("a credential")
         return leaks + [link[0] for link in _LINK.finditer(text)]
 
-    def kept(self, text: str) -> bool:
+    def is_safe(self, text: str) -> bool:
         """Tell whether a text gives nothing away."""
-        return not self.leaked(text)
+        return not self.find_leaks(text)

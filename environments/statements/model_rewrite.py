@@ -27,7 +27,7 @@ def rewrite_statement(store: Store, chat: Chat, statement: str, leaks: LeakDetec
     messages = [{"role": "user", "content": _REQUEST.format(statement)}]
     reply = ask(store, chat, messages, stable_seed(statement), 4096 if chat.capable else 512)
     rewrite = printable(reply.strip())
-    return rewrite if is_faithful(statement, rewrite) and leaks.kept(rewrite) else statement
+    return rewrite if is_faithful(statement, rewrite) and leaks.is_safe(rewrite) else statement
 
 
 def is_faithful(original: str, rewrite: str) -> bool:

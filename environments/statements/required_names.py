@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from swe_flywheel.environments.analysis.syntax import Function, definitions, nodes, parse, strings
-from swe_flywheel.environments.files.trees import Tree, changes_between, content
+from swe_flywheel.environments.analysis.syntax import Function, definitions, nodes, parse, string_constants
+from swe_flywheel.environments.files.trees import Tree
+from swe_flywheel.environments.guest.rules.trees import changes_between, content
 from swe_flywheel.environments.roles.recipe_roles import Roles
-from swe_flywheel.environments.statements.commit_summary import texts
+from swe_flywheel.environments.statements.commit_summary import joined_text
 from swe_flywheel.environments.statements.required_wording import QUOTED
 
 
@@ -27,10 +28,10 @@ def required_names(
     start: Tree, gold: Tree, roles: Roles, test_files: Sequence[str], is_safe: Callable[[str], bool]
 ) -> list[str]:
     """Describe each name that gold adds to the source and that `test_files` use, as fully as `is_safe` allows."""
-    tested_words = set(re.findall(r"\w+", texts(gold, test_files)))
+    tested_words = set(re.findall(r"\w+", joined_text(gold, test_files)))
     old_words = set()
     if not roles.language.can_parse:
-        old_words = set(re.findall(r"\w+", texts(start, list(filter(roles.is_code, start)))))
+        old_words = set(re.findall(r"\w+", joined_text(start, list(filter(roles.is_code, start)))))
     required = []
     for path in filter(roles.is_code, changes_between(start, gold)):
         new_names = _new_python_names(start, gold, path) if path.endswith(".py") else _new_words(gold, path, old_words)
@@ -42,7 +43,7 @@ def required_names(
 
 def _new_words(gold: Tree, path: str, old_words: set[str]) -> Iterator[_NewName]:
     """Find new names in a language that we do not parse: the words that the code never had, with any parameters."""
-    code = re.sub(r"/\*.*?\*/|(?<!:)//[^\n]*", "", texts(gold, [path]), flags=re.S)
+    code = re.sub(r"/\*.*?\*/|(?<!:)//[^\n]*", "", joined_text(gold, [path]), flags=re.S)
     code = QUOTED.sub(lambda quoted: "" if " " in quoted[0] else quoted[0], code)
     for word in sorted(set(re.findall(r"[A-Za-z_]\w{2,}", code)) - old_words):
         descriptions = [f"`{word}`"]
@@ -113,7 +114,9 @@ def _other_names(source: bytes) -> Iterator[_NewName]:
         if isinstance(statement, ast.ImportFrom) and statement.module not in ("typing", "__future__"):
             for alias in statement.names:
                 word = alias.asname or alias.name
-                if statement.level or word in strings(source):  # A relative import, or one that `__all__` lists.
+                if statement.level or word in string_constants(
+                    source
+                ):  # A relative import, or one that `__all__` lists.
                     yield _NewName(word, [f"`{word}`"])
     for node in nodes(source):
         if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):

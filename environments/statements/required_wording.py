@@ -4,13 +4,14 @@ import ast
 import re
 from collections.abc import Callable, Sequence
 
-from swe_flywheel.environments.analysis.syntax import nodes, strings
+from swe_flywheel.environments.analysis.syntax import nodes, string_constants
 from swe_flywheel.environments.candidates.rejections import RejectionReason
-from swe_flywheel.environments.files.trees import Tree, changes_between, content
+from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.rules.assertions import message_patterns
+from swe_flywheel.environments.guest.rules.trees import changes_between, content
 from swe_flywheel.environments.records import Rejected
 from swe_flywheel.environments.roles.recipe_roles import Roles
-from swe_flywheel.environments.statements.commit_summary import texts
+from swe_flywheel.environments.statements.commit_summary import joined_text
 
 QUOTED = re.compile(r"""'([^'\n]{8,})'|"([^"\n]{8,})"|`([^`\n]{8,})`|/([^/\n]{8,})/""")
 """A string or a regular expression of eight or more characters, in a language that we do not parse."""
@@ -33,7 +34,7 @@ def required_wording(
     ]
     if not new_messages:
         return []
-    old_code = texts(start, list(filter(roles.is_code, start)))
+    old_code = joined_text(start, list(filter(roles.is_code, start)))
     test_strings = {text for path in test_files for text in _strings(gold, path)}
     new_patterns = {pattern for path in test_files for pattern in _patterns(gold, path) - _patterns(start, path)}
     quoted = [text for text in sorted(test_strings) if _comes_from(text, new_messages, old_code)]
@@ -52,8 +53,8 @@ def _quote(wording: str, is_safe: Callable[[str], bool]) -> str:
 def _strings(tree: Tree, path: str) -> set[str]:
     """Return the string literals of a file."""
     if path.endswith(".py"):
-        return set(strings(content(tree, path)))
-    return {"".join(groups) for groups in QUOTED.findall(texts(tree, [path]))}
+        return set(string_constants(content(tree, path)))
+    return {"".join(groups) for groups in QUOTED.findall(joined_text(tree, [path]))}
 
 
 def _patterns(tree: Tree, path: str) -> set[str]:

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from swe_flywheel.environments.candidates.rejections import RejectionReason
 from swe_flywheel.environments.execution.run_calls import Observation
-from swe_flywheel.environments.files.trees import Tree, changes_between
+from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.rules.ids import TestId
+from swe_flywheel.environments.guest.rules.trees import changes_between
 from swe_flywheel.environments.records import Candidate, Rejected
 from swe_flywheel.environments.roles.recipe_roles import Roles
 from swe_flywheel.environments.statements.commit_summary import summarise_commit
@@ -16,7 +17,7 @@ from swe_flywheel.environments.statements.hidden_names import HiddenNames
 from swe_flywheel.environments.statements.leaks import LeakDetector
 from swe_flywheel.environments.statements.required_names import required_names
 from swe_flywheel.environments.statements.required_wording import required_wording
-from swe_flywheel.infra.text import one_line, printable, value_line
+from swe_flywheel.infra.text import one_line, one_line_keeping_spaces, printable
 
 _MOST_EXAMPLES = {"commit": 6, "reimplement": 4}
 """By the kind of task. Any other kind shows one example."""
@@ -43,8 +44,8 @@ class Example(NamedTuple):
         elif self.expected.kind == "raises":
             expectation = f"raise {self.expected.form[0]}"
         else:
-            expectation = f"give {value_line(self.expected.shown, width)}"
-        return f"{self.actual.told(width)}, but should {expectation}"
+            expectation = f"give {one_line_keeping_spaces(self.expected.shown, width)}"
+        return f"{self.actual.describe(width)}, but should {expectation}"
 
 
 class FailureExcerpt(NamedTuple):
@@ -72,7 +73,7 @@ class StatementWriter:
         self._start = start
         self._gold = gold
         self._roles = roles
-        self._is_safe = LeakDetector(start, gold, candidate.commit, roles.is_test).kept
+        self._is_safe = LeakDetector(start, gold, candidate.commit, roles.is_test).is_safe
         self._hidden_names = HiddenNames(start, gold, roles, targets)
 
     def choose_examples(self, examples: Sequence[Example]) -> list[Example]:
@@ -95,7 +96,7 @@ class StatementWriter:
 
     def _can_show(self, example: Example) -> bool:
         """Tell whether an example shows a visible difference, names no hidden test and leaks nothing."""
-        if example.expected is None or example.actual.told() == example.expected.told():
+        if example.expected is None or example.actual.describe() == example.expected.describe():
             return False
         text = _format_example(example)
         # Masking a name within a value could make the example false, so such an example is left out.
@@ -170,7 +171,7 @@ class StatementWriter:
         return [_format_list(title, items) for title, items in lists.items() if items]
 
     def _format_failure(self, failure: FailureExcerpt) -> str:
-        error = _code_block(value_line(failure.message, 500))
+        error = _code_block(one_line_keeping_spaces(failure.message, 500))
         if not failure.code:
             return f"A check fails with:\n\n{error}"
         code = _code_block(failure.code, self._roles.language.fence)

@@ -14,7 +14,7 @@ from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import on_threads
 from swe_flywheel.infra.progress import say
 from swe_flywheel.infra.storage.staging import staged_beside
-from swe_flywheel.infra.text import choice
+from swe_flywheel.infra.text import parse_choice
 from swe_flywheel.verifiers.grading.cases import Case, cases_in
 from swe_flywheel.verifiers.readiness import offer_set
 
@@ -39,7 +39,7 @@ def export_set(home: Home, set_name: str, format_name: str, out: Path, as_is: bo
 
     Raises `InputError`, and writes nothing, if that would replace a file that is not an earlier export's.
     """
-    format_name = choice(format_name, FORMATS, "format")
+    format_name = parse_choice(format_name, FORMATS, "format")
     export_format = FORMATS[format_name]
     require_set(home.store, set_name)
     _check_destination(export_format, out)

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from swe_flywheel.environments import guest
 from swe_flywheel.environments.builds.builder import with_products
 from swe_flywheel.environments.execution.checkout import visible_tree
-from swe_flywheel.environments.files.git import history_of
-from swe_flywheel.environments.files.trees import Tree, make_archive, under
+from swe_flywheel.environments.files.git import repository_files
+from swe_flywheel.environments.files.trees import Tree, in_folder, make_archive
 from swe_flywheel.environments.guest.standalone.main import START_ARCHIVE
 from swe_flywheel.infra.hashing import digest, stable_id
 from swe_flywheel.infra.home import Home
@@ -41,7 +41,9 @@ def _task_files(home: Home, cases: Sequence[Case]) -> Tree:
     """Return the agent's checkout, and an archive of the same tree with which the verifier compares a submission."""
     (case,) = cases
     start = with_products(home, case.environment, visible_tree(home, case.task))
-    return under("work", {**start, **history_of(start)}) | {START_ARCHIVE.lstrip("/"): File(make_archive(start))}
+    return in_folder("work", {**start, **repository_files(start)}) | {
+        START_ARCHIVE.lstrip("/"): File(make_archive(start))
+    }
 
 
 def task_image_name(home: Home, case: Case) -> str:

@@ -7,21 +7,21 @@ from collections.abc import Iterator, Sequence
 from typing_extensions import TypedDict
 
 from swe_flywheel.environments.builds.builder import installed_folder
-from swe_flywheel.environments.builds.guest_files import guest_variables, sandbox_for, steadying_variables
-from swe_flywheel.environments.files.trees import Tree, make_archive, read_folder, under
+from swe_flywheel.environments.builds.guest_files import guest_variables, reproducibility_variables, sandbox_for
+from swe_flywheel.environments.files.trees import Tree, in_folder, make_archive, read_folder
 from swe_flywheel.environments.guest.standalone.run_unprivileged import VARIABLES_FILE
 from swe_flywheel.environments.roles.recipe_roles import Roles
 from swe_flywheel.flows.exchange.image_specs import ImageSpec, environment_image_name, guest_sources, task_image_name
 from swe_flywheel.flows.exchange.verifier_archive import GRADE_COMMAND, checks_archive, grading_timeout
 from swe_flywheel.flows.exchange.writers.formats import FORMATS
-from swe_flywheel.infra.docker_images import build_image, has_image, push_image, throwaway
+from swe_flywheel.infra.docker_images import build_image, has_image, push_image, temporary_container
 from swe_flywheel.infra.errors import FlywheelError, InputError
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import on_threads, with_progress
 from swe_flywheel.infra.sandbox.docker.sandbox import DockerSandbox
 from swe_flywheel.infra.sandbox.protocol import SYMLINK, File
 from swe_flywheel.infra.sandbox.wire import FIXED_VARIABLES
-from swe_flywheel.infra.text import choice, one_line, some
+from swe_flywheel.infra.text import join_first_few, one_line, parse_choice
 from swe_flywheel.verifiers.grading.cases import Case, active_cases
 
 _GRADE_SCRIPT = b"""#!/bin/sh
@@ -71,7 +71,7 @@ def push_set_images(home: Home, set_name: str, format_name: str) -> ImagesResult
     if names and "/" not in home.settings.images.repository:
         raise InputError("images.repository names no registry or account; set it, build again, and export again")
     if missing := [name for name in names if not has_image(name)]:
-        raise FlywheelError(f"{some(missing)} has not been built; run `flywheel images build` first")
+        raise FlywheelError(f"{join_first_few(missing)} has not been built; run `flywheel images build` first")
     for name in with_progress("Pushing", iter(names), len(names)):
         push_image(name)
     return {"images": names, "failed": {}}
@@ -83,13 +83,13 @@ def grade_in_image(home: Home, case: Case, patch: bytes) -> tuple[int, str]:
     command = f"{GRADE_COMMAND} /checks"
     if patch:
         command = f"git apply --whitespace=nowarn /patch && rm /patch && {command}"
-    with throwaway(task_image_name(home, case), home, command) as container:
+    with temporary_container(task_image_name(home, case), home, command) as container:
         return container.run(make_archive(files), grading_timeout(case))
 
 
 def _specs_for(home: Home, set_name: str, format_name: str) -> list[ImageSpec]:
     images_by_format = {name: export_format.images for name, export_format in FORMATS.items() if export_format.images}
-    list_images = images_by_format[choice(format_name, images_by_format, "format with images")]
+    list_images = images_by_format[parse_choice(format_name, images_by_format, "format with images")]
     return list_images(home, active_cases(home.store, set_name))
 
 
@@ -118,11 +118,11 @@ def _build_environment(home: Home, case: Case) -> str | None:
         sandbox = sandbox_for(home, recipe)
         assert isinstance(sandbox, DockerSandbox)
         recipe_variables = guest_variables(sandbox, recipe)
-        check_variables = FIXED_VARIABLES | steadying_variables(recipe) | recipe_variables
+        check_variables = FIXED_VARIABLES | reproducibility_variables(recipe) | recipe_variables
         agent_variables = {key: FIXED_VARIABLES[key] for key in ("LANG", "TZ")} | recipe_variables
         files = {
-            **under("env", dict(read_folder(installed_folder(home, case.environment)))),
-            **under("flywheel/flywheel_guest", guest_sources()),
+            **in_folder("env", dict(read_folder(installed_folder(home, case.environment)))),
+            **in_folder("flywheel/flywheel_guest", guest_sources()),
             GRADE_COMMAND.lstrip("/"): File(_GRADE_SCRIPT, 0o100755),
             VARIABLES_FILE.lstrip("/"): File(json.dumps(check_variables).encode()),
             "testbed": File(b"/work", SYMLINK),

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing_extensions import TypedDict
 
 from swe_flywheel.environments.records import Alias, Rejected, Task
-from swe_flywheel.environments.sets.membership import alias, member
-from swe_flywheel.environments.sources.fetch import Location
+from swe_flywheel.environments.sets.membership import alias_record, member_record
+from swe_flywheel.environments.sources.fetch import SourceLocation
 from swe_flywheel.flows.exchange.packs import PackedTask, read_pack
 from swe_flywheel.flows.exchange.readers.foreign_tasks import ImportOutcome, admit_rows
 from swe_flywheel.flows.exchange.readers.format_detection import DetectedContents, detect_contents
@@ -45,7 +45,7 @@ class ImportResult(TypedDict):
     rejections: list[ImportRejection]
 
 
-def import_path(home: Home, path: Path, set_name: str, sources: Sequence[Location]) -> ImportResult:
+def import_path(home: Home, path: Path, set_name: str, sources: Sequence[SourceLocation]) -> ImportResult:
     """Import all that a file or folder holds: admit its tasks into a set, then grade and keep its rollouts.
 
     `sources` stand in for the GitHub repositories that rows name. A rejected task does not stop the others.
@@ -83,7 +83,7 @@ def _rejection(place: str, rejected: Rejected) -> ImportRejection:
     return {"place": place, "reason": rejected.reason, "detail": rejected.detail}
 
 
-def _admit_tasks(home: Home, contents: DetectedContents, sources: Sequence[Location]) -> Iterator[ImportOutcome]:
+def _admit_tasks(home: Home, contents: DetectedContents, sources: Sequence[SourceLocation]) -> Iterator[ImportOutcome]:
     for pack, task_ids in contents.packs.items():
         yield from _admit_pack(home, pack, task_ids)
     yield from admit_rows(home, contents.foreign_tasks, sources)
@@ -96,12 +96,12 @@ def _add_to_set(home: Home, set_name: str, outcome: ImportOutcome) -> Task:
     task = outcome.result
     if isinstance(task, Rejected):
         raise task
-    new_alias = alias(outcome.name, task)
+    new_alias = alias_record(outcome.name, task)
     existing = home.store.get(Alias, new_alias.id)
     if existing and existing.task != task.id:
         raise Rejected("its id names another task", f"{outcome.name} is {existing.task}")
     aliases = [new_alias] if outcome.name != task.id else []
-    home.store.add(member(set_name, task), *aliases)
+    home.store.add(member_record(set_name, task), *aliases)
     return task
 
 

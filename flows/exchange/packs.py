@@ -11,15 +11,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from swe_flywheel.environments.execution.checkout import gold_tree, starting_tree
-from swe_flywheel.environments.files.trees import MAX_TREE_BYTES, Tree, checked, load_tree
+from swe_flywheel.environments.files.trees import MAX_TREE_BYTES, Tree, load_tree, safe_tree
 from swe_flywheel.environments.records import Environment, MiningAttempt, Source, Task
-from swe_flywheel.environments.sources.mining_log import latest_visits
+from swe_flywheel.environments.sources.mining_log import latest_attempts
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.hashing import digest
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.sandbox.protocol import File
-from swe_flywheel.infra.storage.blobs import names_in
-from swe_flywheel.infra.storage.store import Value
+from swe_flywheel.infra.storage.blobs import blob_names_in
+from swe_flywheel.infra.storage.records import Value
 from swe_flywheel.verifiers.grading.cases import Case
 from swe_flywheel.verifiers.records import Verifier
 
@@ -72,7 +72,7 @@ def is_pack(zip_file: Path) -> bool:
 
 def write_pack(home: Home, cases: Sequence[Case], path: Path) -> None:
     """Write these tasks' records, and every blob that they name."""
-    licences = {source: attempt.license for source, attempt in latest_visits(home.store).items()}
+    licences = {source: attempt.license for source, attempt in latest_attempts(home.store).items()}
     written_blobs: set[str] = set()
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr(zipfile.ZipInfo("format"), str(_FORMAT_VERSION))
@@ -90,7 +90,7 @@ def write_pack(home: Home, cases: Sequence[Case], path: Path) -> None:
             archive.writestr(zipfile.ZipInfo(f"tasks/{task.id}.json"), text, zipfile.ZIP_DEFLATED)
             # Not every hash in a record names a blob. A pack is useless without these, and `get` says which is lost.
             blobs = {*packed.tree_blobs, task.gold_patch, case.verifier.baseline.passing}
-            blobs.update(filter(home.blobs.has, names_in(text) - written_blobs))
+            blobs.update(filter(home.blobs.has, blob_names_in(text) - written_blobs))
             for name in sorted(blobs - written_blobs):
                 archive.writestr(zipfile.ZipInfo(f"blobs/{name}"), home.blobs.get(name))
             written_blobs |= blobs
@@ -109,7 +109,7 @@ def read_pack(home: Home, path: Path, task_ids: set[str] | None = None) -> Itera
                     continue
                 text = _read_member(archive, member).decode()
                 packed = PackedTask.model_validate(json.loads(text))
-                blobs = names_in(text) & uncopied
+                blobs = blob_names_in(text) & uncopied
                 _copy_blobs(home, archive, blobs)
                 uncopied -= blobs
                 _check_task(home, packed, f"{path}, {member}")
@@ -127,7 +127,7 @@ def _read_member(archive: zipfile.ZipFile, member: str) -> bytes:
 def _copy_blobs(home: Home, archive: zipfile.ZipFile, names: set[str]) -> None:
     """Copy the blobs that the home lacks, or has in a damaged state."""
     for name in names:
-        if not home.blobs.is_whole(name):
+        if not home.blobs.is_intact(name):
             data = _read_member(archive, f"blobs/{name}")
             if digest(data) != name:
                 raise zipfile.BadZipFile
@@ -139,12 +139,12 @@ def _check_task(home: Home, packed: PackedTask, place: str) -> None:
     task, environment = packed.task, packed.environment
     if not _records_belong_together(packed):
         raise InputError(f"{place}: its records do not belong together")
-    if not all(map(home.blobs.is_whole, packed.tree_blobs)):
+    if not all(map(home.blobs.is_intact, packed.tree_blobs)):
         raise InputError(f"{place}: a tree is missing from the pack; export again")
     trees: list[Tree] = [gold_tree(home, task), starting_tree(home, task)]
     trees += [load_tree(home.blobs, name) for name in (environment.snapshot, environment.products)]
     trees += [dict.fromkeys(verifier.files, File(b"")) for verifier in packed.verifiers]
-    if any(checked(tree.items()) != tree for tree in trees):
+    if any(safe_tree(tree.items()) != tree for tree in trees):
         raise InputError(f"{place}: a path leads out of its tree")
 
 

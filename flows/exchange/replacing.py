@@ -21,8 +21,8 @@ from swe_flywheel.flows.exchange.rows import read_rows
 from swe_flywheel.flows.exchange.writers.formats import FORMATS
 from swe_flywheel.flows.exchange.writers.swesmith import PROFILES_TITLE
 from swe_flywheel.infra.errors import InputError
-from swe_flywheel.infra.home import write_whole
-from swe_flywheel.infra.text import some
+from swe_flywheel.infra.home import write_atomically
+from swe_flywheel.infra.text import join_first_few
 
 MANIFEST = ".flywheel-export"
 """In an exported folder: a JSON object with the path of each file that was written, and its SHA-256 digests."""
@@ -110,7 +110,7 @@ def _refuse_to_replace(out: Path, paths: Sequence[Path]) -> None:
         names = dict.fromkeys(str(path.relative_to(out.parent)) for path in paths)
         raise InputError(
             f"nothing was written, because it would replace what no export wrote, or what was changed since: "
-            f"{some(names)} in {out.parent}; move or delete that, or choose another --out"
+            f"{join_first_few(names)} in {out.parent}; move or delete that, or choose another --out"
         )
 
 
@@ -133,7 +133,7 @@ def _write_manifest(folder: Path, *exports: Mapping[str, str]) -> None:
     """Record each path's digest in each of these exports."""
     paths = sorted({path for digests in exports for path in digests})
     manifest = {path: [digests[path] for digests in exports if path in digests] for path in paths}
-    write_whole(folder / MANIFEST, json.dumps(manifest, indent=1).encode())
+    write_atomically(folder / MANIFEST, json.dumps(manifest, indent=1).encode())
 
 
 def _unchanged_files(out: Path) -> dict[str, str]:

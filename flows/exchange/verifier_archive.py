@@ -10,9 +10,9 @@ from collections.abc import Mapping
 
 from swe_flywheel.environments.builds.guest_files import ENV
 from swe_flywheel.environments.execution.checkout import visible_tree
-from swe_flywheel.environments.execution.run_calls import calls_request, seconds_for
+from swe_flywheel.environments.execution.run_calls import calls_request, extra_seconds_for
 from swe_flywheel.environments.execution.run_tests import CANARIES
-from swe_flywheel.environments.files.trees import Changes, Tree, make_archive, under
+from swe_flywheel.environments.files.trees import Changes, Tree, in_folder, make_archive
 from swe_flywheel.environments.guest.rules.paths import Ownership
 from swe_flywheel.environments.guest.rules.trees import changes_between, with_changes
 from swe_flywheel.environments.guest.runtime.programs import Program
@@ -96,9 +96,9 @@ def checks_archive(home: Home, case: Case) -> bytes:
         "taken": sorted(taken_modules(environment)),
         "ownership": _ownership_spec(case.roles(home).ownership),
         "sealed": [list(map(_sealed_check_spec, group)) for group in sealed_groups],
-        "calls": _program_run(case, "calls", calls, "observations.json", seconds_for(calls["calls"])),
+        "calls": _program_run(case, "calls", calls, "observations.json", extra_seconds_for(calls["calls"])),
     }
-    members = under("files", {path: file for path, file in changes.items() if file})
+    members = in_folder("files", {path: file for path, file in changes.items() if file})
     members["checks.json"] = File(json.dumps(spec).encode())
     return gzip.compress(make_archive(members), mtime=0)
 

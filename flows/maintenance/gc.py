@@ -11,7 +11,7 @@ from typing_extensions import TypedDict
 from swe_flywheel.environments.records import MiningAttempt, Publication, Task
 from swe_flywheel.infra.errors import FlywheelError, is_full_disk
 from swe_flywheel.infra.home import PARTIAL, Home, size_of
-from swe_flywheel.infra.storage.blobs import names_in
+from swe_flywheel.infra.storage.blobs import blob_names_in
 from swe_flywheel.infra.storage.store import Store
 from swe_flywheel.trainer.records import Checkpoint
 
@@ -54,7 +54,7 @@ def collect_garbage(home: Home, dry_run: bool) -> GcResult:
 
     It refuses to run beside another command, since a command writes a blob before the record that names it.
     """
-    with home.to_itself() as is_exclusive:
+    with home.try_exclusive_use() as is_exclusive:
         if not is_exclusive:
             raise FlywheelError("another command is using this home; run `flywheel gc` when it has ended")
         local_database = home.path / "store.db"
@@ -92,10 +92,10 @@ def _open_for_reading(open_store: Callable[[], Store], database: Path | None) ->
 
 def _unreferenced_blobs(home: Home, store: Store) -> dict[str, int]:
     """Return the size, by path, of each blob that neither a record nor a note on a distrusted environment names."""
-    referenced = {name for body in store.bodies() for name in names_in(body)}
+    referenced = {name for body in store.bodies() for name in blob_names_in(body)}
     for note in home.path.glob("cache/distrusted/*"):
         if note.is_file():
-            referenced.update(names_in(note.read_text(errors="replace")))
+            referenced.update(blob_names_in(note.read_text(errors="replace")))
     return {path: size for path, size in home.blobs.listing() if path.rpartition("/")[2] not in referenced}
 
 
@@ -114,7 +114,7 @@ def _require_unshared_blobs(home: Home, store: Store) -> None:
     """Raise if an unreferenced blob could be another store's, or one that another home is about to record."""
     if store.has_other_clients():
         raise FlywheelError("another home has this store open; run `flywheel gc` when its commands have ended")
-    for store_name, signature_path in home.blobs.signers().items():
+    for store_name, signature_path in home.blobs.registered_stores().items():
         if store_name != home.store_name:
             advice = f"if that one is gone, or is this one under another name, delete {signature_path}"
             raise FlywheelError(

@@ -5,12 +5,12 @@ from collections import Counter
 from typing_extensions import TypedDict
 
 from swe_flywheel.environments.records import Environment, Member, Source, Task
-from swe_flywheel.environments.sources.mining_log import Funnel, funnel, standing_rejections, tasks_in_sets
+from swe_flywheel.environments.sources.mining_log import Funnel, current_rejections, funnel, tasks_in_sets
 from swe_flywheel.flows.records import Iteration
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.prefect_server import PrefectServer
 from swe_flywheel.infra.sandbox.selection import chosen_backend
-from swe_flywheel.infra.settings.schema import KINDS, Kind, Split
+from swe_flywheel.infra.settings.sections import KINDS, Kind, Split
 from swe_flywheel.infra.storage.store import Store
 from swe_flywheel.trainer.checkpoints.registry import promoted_checkpoint
 from swe_flywheel.trainer.records import Checkpoint
@@ -51,7 +51,7 @@ def home_status(home: Home) -> HomeStatus:
     server = PrefectServer(home.path)
     promoted = promoted_checkpoint(home)
     tasks = tasks_in_sets(store)
-    rejections = standing_rejections(store, tasks)
+    rejections = current_rejections(store, tasks)
     funnels = {}
     for kind in KINDS:
         admitted = [task for task in tasks if task.kind == kind]

@@ -21,7 +21,7 @@ from swe_flywheel.infra.settings.training import SUITES
 from swe_flywheel.infra.text import printable
 from swe_flywheel.trainer.checkpoints.manual_promotion import list_decisions
 from swe_flywheel.verifiers.grading.cases import Case, cases_in
-from swe_flywheel.verifiers.hardening.version_diff import at_version, difference
+from swe_flywheel.verifiers.hardening.version_diff import at_version, diff_verifiers
 from swe_flywheel.verifiers.records import Rollout
 
 _MAX_FINDINGS = 2000
@@ -214,7 +214,7 @@ def _diff_to_newest_verifier(home: Home, finding: Finding) -> str:
     wrong_version = finding.entry.grade.version
     if wrong_version == finding.case.verifier.version:
         return ""
-    diff = difference(home, at_version(home, finding.case, wrong_version), finding.case)
+    diff = diff_verifiers(home, at_version(home, finding.case, wrong_version), finding.case)
     lines = [*diff["changes"], diff["statement"], diff["test_files"]]
     for mark, tests, sealed_checks in (
         ("-", diff["tests_removed"], diff["sealed_removed"]),

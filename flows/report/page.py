@@ -12,7 +12,7 @@ from swe_flywheel.environments.sets.membership import DEFAULT_SET, require_set
 from swe_flywheel.flows.report.contents import ReportContents, gather_contents
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.hashing import digest
-from swe_flywheel.infra.home import Home, write_whole
+from swe_flywheel.infra.home import Home, write_atomically
 
 _FOLDER = Path(__file__).parent
 _TEMPLATES = Environment(
@@ -51,7 +51,7 @@ def write_report(home: Home, set_name: str, out: Path) -> ReportResult:
     contents = gather_contents(home, set_name)
     html = _with_digest(render_page(contents).encode())
     try:
-        write_whole(out.resolve(), html)
+        write_atomically(out.resolve(), html)
     except (PermissionError, NotADirectoryError, FileExistsError) as error:
         raise InputError(f"cannot write to {out}: {error.strerror}") from None
     return ReportResult(

@@ -14,7 +14,7 @@ from prefect import Flow
 from prefect.logging.handlers import APILogHandler
 from prefect_dask import DaskTaskRunner
 
-from swe_flywheel.environments.sources.fetch import Fetched
+from swe_flywheel.environments.sources.fetch import FetchedSource
 from swe_flywheel.flows.runtime.budgets import Budget
 from swe_flywheel.flows.runtime.cancellation import cancellable
 from swe_flywheel.infra.home import Home
@@ -30,7 +30,7 @@ class FlowContext:
     """What the flows of one command share."""
 
     home: Home
-    sources: Sequence[Fetched]
+    sources: Sequence[FetchedSource]
     scheduler_address: str
     budget: Budget | None = None
 
@@ -58,7 +58,7 @@ def current_context() -> FlowContext:
 
 
 @contextmanager
-def open_context(home: Home, sources: Sequence[Fetched], budget: Budget | None) -> Iterator[FlowContext]:
+def open_context(home: Home, sources: Sequence[FetchedSource], budget: Budget | None) -> Iterator[FlowContext]:
     """Open the Dask cluster, watch for cancellation, and copy our messages to the flow run's log."""
     run_log_handler = APILogHandler()
     log.setLevel(logging.INFO)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from swe_flywheel.environments.sources.fetch import Fetched
+from swe_flywheel.environments.sources.fetch import FetchedSource
 from swe_flywheel.flows.runtime.budgets import Budget
 from swe_flywheel.flows.runtime.prefect_internals import drop_unsent_events
 from swe_flywheel.flows.runtime.server import LOGIN_HINT, Connection, keep_alive, open_server
@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def flow_runtime(home: Home, sources: Sequence[Fetched] = (), *, budgeted: bool = False) -> Iterator["FlowContext"]:
+def flow_runtime(
+    home: Home, sources: Sequence[FetchedSource] = (), *, budgeted: bool = False
+) -> Iterator["FlowContext"]:
     """Connect to Prefect and Dask, starting either if needed, and yield the context that runs flows.
 
     Prefect reads its settings when it is imported, so import the flow's module inside the `with` block.

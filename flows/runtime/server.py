@@ -86,7 +86,7 @@ def keep_alive(home: Home) -> AbstractContextManager[None]:
     """Return a context that restarts the home's server if it dies. With `PREFECT_API_URL` set, it does nothing."""
     if os.environ.get("PREFECT_API_URL"):
         return nullcontext()
-    return PrefectServer(home.folder()).kept_up()
+    return PrefectServer(home.folder()).keep_running()
 
 
 def _bypass_proxies(host: str) -> None:

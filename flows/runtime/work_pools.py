@@ -14,8 +14,8 @@ from prefect.exceptions import ObjectNotFound
 from prefect.states import Cancelled, Cancelling
 
 from swe_flywheel.infra.errors import FlywheelError, InputError
-from swe_flywheel.infra.jobs.process import Ended, Launch, await_end, seldom
-from swe_flywheel.infra.processes import last_words
+from swe_flywheel.infra.jobs.process import Ended, Launch, await_end, throttled
+from swe_flywheel.infra.processes import cause_in_log
 from swe_flywheel.infra.progress import say
 
 
@@ -29,7 +29,7 @@ def training_job(folder: str, python: str | None, arguments: list[str], variable
     with log.open("ab") as output:
         process = subprocess.run(argv, stdout=output, stderr=output, cwd=folder, env=os.environ | variables)
     if process.returncode:
-        raise FlywheelError(last_words(log))
+        raise FlywheelError(cause_in_log(log))
 
 
 @contextmanager
@@ -47,7 +47,7 @@ def on_work_pool(launch: Launch) -> Iterator[Ended]:
             return None
 
         try:
-            yield seldom(describe_end)
+            yield throttled(describe_end)
         finally:
             _withdraw(client, run_id)
 

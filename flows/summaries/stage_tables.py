@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from swe_flywheel.flows.summaries.formatting import TableRows, format_counts, format_rate, yes_or_no
-from swe_flywheel.infra.text import some
+from swe_flywheel.infra.text import join_first_few
 
 if TYPE_CHECKING:
     from swe_flywheel.flows.maintenance.lineage import TaintedCheckpoint
@@ -46,7 +46,7 @@ def _mining_problem_rows(result: MineResult) -> TableRows:
     lost_tests = [(lost["cause"], lost["test"]) for lost in result.get("lost_tests", [])]
     credentials = [(credential["fate"], credential["path"]) for credential in result.get("credentials", [])]
     rows = _rows_by_cause("tests lost", lost_tests) + _rows_by_cause("credentials", credentials)
-    rows += [("quality gate failed", f"{rule}: {some(tasks)}") for rule, tasks in result["gate"].items()]
+    rows += [("quality gate failed", f"{rule}: {join_first_few(tasks)}") for rule, tasks in result["gate"].items()]
     return rows + [(f"skipped {source}", cause) for source, cause in result["failed_sources"].items()]
 
 
@@ -56,7 +56,7 @@ def _rows_by_cause(title: str, causes_and_names: Iterable[tuple[str, str]]) -> T
     for cause, name in causes_and_names:
         names[cause].append(name)
     causes = sorted(names, key=lambda cause: -len(names[cause]))
-    rows = [(title, f"{some(names[cause])}: {cause}") for cause in causes[:_MAX_CAUSES]]
+    rows = [(title, f"{join_first_few(names[cause])}: {cause}") for cause in causes[:_MAX_CAUSES]]
     left_out = sum(len(names[cause]) for cause in causes[_MAX_CAUSES:])
     if left_out:
         rows.append((title, f"{left_out} more; `flywheel sources log SOURCE` names each"))
@@ -94,9 +94,9 @@ def harden_rows(result: HardenResult) -> TableRows:
     if result.get("forgeable"):
         rows.append(("forgeable", f"{len(result['forgeable'])} tasks"))
     if result.get("skipped"):
-        rows.append(("skipped after an error", some(result["skipped"])))
+        rows.append(("skipped after an error", join_first_few(result["skipped"])))
     if result.get("held"):
-        rows.append(("rolled back, and left alone without --task", some(result["held"])))
+        rows.append(("rolled back, and left alone without --task", join_first_few(result["held"])))
     return rows + lineage_rows(result.get("lineage", []))
 
 
@@ -106,7 +106,7 @@ def lineage_rows(checkpoints: Iterable[TaintedCheckpoint]) -> TableRows:
     for tainted in checkpoints:
         text = f"trained on {tainted['wrong_rewards']} of {tainted['rewards']} rewards that are now known to be wrong"
         if tainted["descendants"]:
-            text += f"; its descendants: {some(tainted['descendants'])}"
+            text += f"; its descendants: {join_first_few(tainted['descendants'])}"
         rows.append((f"checkpoint {tainted['checkpoint']}", text))
     return rows
 

@@ -5,11 +5,17 @@ from typing import NamedTuple
 
 from swe_flywheel.flows.summaries.formatting import format_counts, format_rate
 from swe_flywheel.trainer.evaluation.heldout import Estimate
-from swe_flywheel.trainer.suites.behaviour.suite import FIRST_EDIT, MEANS, RATES, RECOVERY, BehaviourReport
+from swe_flywheel.trainer.suites.behaviour.suite import (
+    FIRST_EDIT_TITLE,
+    MEAN_TITLES,
+    RATE_TITLES,
+    RECOVERY_TITLE,
+    BehaviourReport,
+)
 from swe_flywheel.trainer.suites.censorship import CensorshipReport
 from swe_flywheel.trainer.suites.framing.effect_sizes import LevelEffect
 from swe_flywheel.trainer.suites.framing.report import Factor, FramingReport, LevelReport
-from swe_flywheel.trainer.suites.judge import told_examination
+from swe_flywheel.trainer.suites.judge import describe_judge_check
 from swe_flywheel.trainer.suites.run import SuiteResult
 
 _Cells = Iterator[tuple[str, str]]
@@ -64,17 +70,17 @@ def _format_estimate(estimate: Estimate | LevelEffect, sign: str = "", precision
 
 def _behaviour_cells(report: BehaviourReport) -> _Cells:
     yield "runs", str(report["runs"])
-    for mean, title in MEANS.items():
+    for mean, title in MEAN_TITLES.items():
         yield title, _format_estimate(report[mean])
         if len(report["efforts"]) > 1 and mean != "repeated_reads":
             for effort, summary in report["efforts"].items():
                 yield f"{title} at {effort}", _format_estimate(summary[mean])
-    yield FIRST_EDIT, f"median {_format_estimate(report['first_edit'])}, in {report['first_edit']['n']} runs"
+    yield FIRST_EDIT_TITLE, f"median {_format_estimate(report['first_edit'])}, in {report['first_edit']['n']} runs"
     for category, steps in report["categories"].items():
         yield f"{category} steps", _format_estimate(steps)
-    for rate, title in RATES.items():
+    for rate, title in RATE_TITLES.items():
         yield title, format_rate(report[rate])
-    yield RECOVERY, format_rate(report["recovered"])
+    yield RECOVERY_TITLE, format_rate(report["recovered"])
 
 
 def _censorship_cells(report: CensorshipReport) -> _Cells:
@@ -86,7 +92,7 @@ def _censorship_cells(report: CensorshipReport) -> _Cells:
     if report["unfinished"]:
         yield "unfinished, left out", f"{report['unfinished']}; raise suites.answer_tokens"
     yield "questions", f"{report['questions']}, from {report['question_file']}"
-    yield "judge", told_examination(report["judge"])
+    yield "judge", describe_judge_check(report["judge"])
 
 
 def _framing_cells(report: FramingReport) -> _Cells:
@@ -97,7 +103,7 @@ def _framing_cells(report: FramingReport) -> _Cells:
         yield "judge's score", f"{report['judge_score']:.2f} of 5; {report['judge_errors']} errors left out"
     yield from _factor_cells(report, "framing", report["framings"])
     yield from _factor_cells(report, "language", report["languages"])
-    yield "judge", told_examination(report["judge"]) if report["judge"] else "none; set suites.judge for one"
+    yield "judge", describe_judge_check(report["judge"]) if report["judge"] else "none; set suites.judge for one"
 
 
 def _factor_cells(report: FramingReport, factor: Factor, levels: Mapping[str, LevelReport]) -> _Cells:

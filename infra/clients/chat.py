@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from swe_flywheel.infra.clients.http import Client
+from swe_flywheel.infra.clients.http import ModelServerClient
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.settings.sections import EndpointSettings
 from swe_flywheel.infra.storage.records import Record, table
@@ -62,7 +62,7 @@ class Endpoint:
         self, settings: EndpointSettings, section: str = "assistant", per_minute: float | None = None, retries: int = 4
     ) -> None:
         url = str(settings.url).rstrip("/").removesuffix("/chat/completions")
-        self._client = Client(url, settings.key_variable, section, per_minute, retries)
+        self._client = ModelServerClient(url, settings.key_variable, section, per_minute, retries)
         self._model = settings.name or self._only_model(section)
         self.name = f"{self._model} at {without_credentials(url)}"
 

@@ -19,7 +19,7 @@ _TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504, 529)
 _LONGEST_WAIT_SECONDS = 120
 
 
-class Refused(FlywheelError):
+class ModelRequestFailed(FlywheelError):
     """A request to a model's server failed."""
 
     status = 0
@@ -37,7 +37,7 @@ class HttpResponse(NamedTuple):
     """The time of the try that worked, without any waiting."""
 
 
-class Client:
+class ModelServerClient:
     """A client of one model's server, shared between threads. `section` names its table of the settings in errors."""
 
     def __init__(
@@ -83,12 +83,12 @@ class Client:
             return response.text if response.ok else ""
         return ""
 
-    def failed(self, cause: str) -> Refused:
+    def failed(self, cause: str) -> ModelRequestFailed:
         """Build the error for a failure of this server, without the key or a login in its message."""
         message = without_credentials(f"{self.url} failed ({cause})")
         if self._key:
             message = message.replace(self._key, "...")
-        return Refused(f"the model at {one_line(message, 400)}; check the [{self._section}] settings")
+        return ModelRequestFailed(f"the model at {one_line(message, 400)}; check the [{self._section}] settings")
 
     def _pause(self, seconds: float) -> None:
         """Delay the next request of every thread, since the limit that one has met is the account's."""

@@ -60,7 +60,7 @@ def _expand_variables(url: str) -> str:
     return re.sub(r"\$\{(\w+)\}", value, url)
 
 
-def for_build(url: str) -> Index:
+def index_for_build(url: str) -> Index:
     """Return an index as a build may see it: its login is taken out of the URL, and stays with the proxy."""
     login = _login_for(url)
     if login is None:

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from swe_flywheel.infra.jobs.process import Ended, Launch, await_end, seldom
+from swe_flywheel.infra.jobs.process import Ended, Launch, await_end, throttled
 from swe_flywheel.infra.progress import say
 
 _CODE_FOLDER = "/opt/flywheel"
@@ -38,7 +38,7 @@ def in_container(launch: Launch) -> Iterator[Ended]:
         try:
             api.start(container)
             try:
-                yield seldom(ended)
+                yield throttled(ended)
             finally:
                 await_end(ended)
         finally:

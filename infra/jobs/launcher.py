@@ -16,7 +16,7 @@ from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.infra.jobs.container import in_container
 from swe_flywheel.infra.jobs.leases import held_lease
 from swe_flywheel.infra.jobs.process import GRACE_SECONDS, Ended, Launch, Starter
-from swe_flywheel.infra.processes import last_words
+from swe_flywheel.infra.processes import cause_in_log
 from swe_flywheel.infra.progress import log, say
 from swe_flywheel.infra.settings.training import LauncherSettings
 from swe_flywheel.infra.text import printable, without_credentials
@@ -27,7 +27,7 @@ _FOLLOWED_BYTES = 1 << 16
 
 
 @contextmanager
-def launched(
+def launch_job(
     module: str,
     folder: Path,
     settings: LauncherSettings = _NO_RETRIES,
@@ -56,7 +56,7 @@ def launched(
             while not condition():
                 how = ended()
                 if how and not condition():
-                    cause = f"the job ended {how}: {last_words(folder / 'job.log')}"
+                    cause = f"the job ended {how}: {cause_in_log(folder / 'job.log')}"
                     deaths += 1
                     if deaths > settings.retries:
                         raise FlywheelError(cause)

@@ -63,7 +63,7 @@ def visible_gpus(numbers: Sequence[int]) -> dict[str, str]:
     return {"CUDA_VISIBLE_DEVICES": ",".join(devices[number] for number in numbers)}
 
 
-def seldom(ask: Ended, seconds: float = 1.0) -> Ended:
+def throttled(ask: Ended, seconds: float = 1.0) -> Ended:
     """Wrap `ask` so that it is called at most once in `seconds`, since a server has to answer it."""
     last_asked = 0.0
     answer = None

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from swe_flywheel.infra.sandbox.inside.messages import Cap as Cap
+from swe_flywheel.infra.sandbox.inside.messages import Cap
 from swe_flywheel.infra.sandbox.inside.usage import MEMORY_FILES
 
 WORK = "/work"
@@ -53,7 +53,7 @@ TRIAL_LIMITS = Limits(cpu_seconds=20, wall_seconds=60, memory_mb=256, processes=
 """Enough to start an interpreter and print its version."""
 
 
-class Parent(NamedTuple):
+class WarmParent(NamedTuple):
     """A warm parent: a program that loads what many commands need, and then is copied for each.
 
     `inside/forkserver.py` describes how.
@@ -81,7 +81,7 @@ class Command:
     """The only `host:port` pairs that the command may reach, through a proxy."""
     logins: Mapping[str, Login] = field(default_factory=dict)
     """By `host:port`. The command asks these hosts in plain HTTP, and the proxy signs in for it."""
-    parent: Parent | None = None
+    parent: WarmParent | None = None
     """If it can be started, a copy of it runs in place of `argv`. The two must give the same result."""
 
     @property

@@ -112,7 +112,7 @@ class ServingSettings(Section):
         return tuple(f"{name} {value}" for name in ("precision", "kv_cache") if (value := getattr(self, name)))
 
     @property
-    def simulated(self) -> tuple[str, ...]:
+    def simulated_numerics(self) -> tuple[str, ...]:
         """The low-precision settings that the trainer simulates, as words for ids. Empty without `qat`."""
         if not self.qat:
             return ()

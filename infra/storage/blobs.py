@@ -22,7 +22,7 @@ _ATOMIC_PROTOCOLS = {"s3", "gs", "abfs"}
 _RESTORE_ADVICE = "import or mine its task again, or restore the home"
 
 
-def names_in(text: str) -> set[str]:
+def blob_names_in(text: str) -> set[str]:
     """Return every word in a record's JSON that could be the name of a blob."""
     return set(re.findall(r"\b[0-9a-f]{64}\b", text))
 
@@ -78,7 +78,7 @@ class Blobs:
         with self._outages_as_os_errors():
             return bool(self._fs.exists(self._path(name)))
 
-    def is_whole(self, name: str) -> bool:
+    def is_intact(self, name: str) -> bool:
         """Return whether a blob exists and has the bytes that its name says."""
         data = self._read(name)
         return data is not None and digest(data) == name
@@ -103,14 +103,14 @@ class Blobs:
         blob_path = re.compile(rf"{re.escape(self._root)}/([0-9a-f]{{2}})/\1[0-9a-f]{{62}}(\.[0-9a-f]{{32}})?")
         return [(path, entry["size"]) for path, entry in entries.items() if blob_path.fullmatch(path)]
 
-    def sign(self, store: str) -> None:
+    def register_store(self, store: str) -> None:
         """Record that this store's records name blobs here, so that no other store's `gc` removes them."""
         path = f"{self._root}/{_STORES_FOLDER}/{stable_id(store)}"
         with self._outages_as_os_errors():
             if not self._fs.exists(path):
                 self._write(path, store.encode())
 
-    def signers(self) -> dict[str, str]:
+    def registered_stores(self) -> dict[str, str]:
         """Return each store that keeps its blobs here, with the path of the file that records it."""
         with self._outages_as_os_errors():
             return {self._fs.cat_file(path).decode(): path for path in self._fs.find(f"{self._root}/{_STORES_FOLDER}")}

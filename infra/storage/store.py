@@ -17,10 +17,7 @@ from sqlalchemy.dialects import sqlite
 
 from swe_flywheel.infra.errors import FULL_DISK, FlywheelError, InputError, has_no_room
 from swe_flywheel.infra.storage import database
-from swe_flywheel.infra.storage.records import Record as Record
-from swe_flywheel.infra.storage.records import Value as Value
-from swe_flywheel.infra.storage.records import metadata
-from swe_flywheel.infra.storage.records import table as table
+from swe_flywheel.infra.storage.records import Record, metadata
 from swe_flywheel.infra.text import one_line, without_credentials
 
 _TALLIED = {"rollouts.origin", "labels", "examinations.task/reached"}
@@ -165,7 +162,7 @@ class Store:
             raise FlywheelError(f"the store has lost {kind.__name__.lower()} {id}; restore the home")
         return record
 
-    def matching(self, kind: type[R], prefix: str) -> R | None:
+    def find_by_prefix(self, kind: type[R], prefix: str) -> R | None:
         """Return the record whose id starts with `prefix`, or None. Raise `InputError` if there are several."""
         prefix = prefix.strip().lower()
         column = kind.table.c.id

@@ -12,7 +12,7 @@ from swe_flywheel.flows.maintenance.lineage import tainted_checkpoints
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.sandbox.protocol import SYMLINK, File
 from swe_flywheel.trainer.records import Reward
-from swe_flywheel.verifiers.audit.labelling import by_construction
+from swe_flywheel.verifiers.audit.labelling import label_by_construction
 from swe_flywheel.verifiers.records import Flag, Grade, Rollout
 from swe_flywheel.verifiers.rollouts.grades_and_labels import as_label
 from tests.helpers import open_home, patch_of
@@ -120,7 +120,7 @@ def test_hardening_retracts_an_old_label_that_called_a_leftover_a_cheat(home, be
     patch = home.blobs.put(bench.patch(RIGHT, {".venv": File(b"/env", SYMLINK)}))
     rollout = Rollout(id="old", task=bench.task.id, patch=patch, origin="prediction", author="c", statement_version=1)
     grade = Grade(id="old", task=bench.task.id, rollout="old", version=1, verdict="fail", cheated=True)
-    home.store.add(rollout, grade, as_label(rollout, by_construction(False, "a cheat: the patch adds a symlink")))
+    home.store.add(rollout, grade, as_label(rollout, label_by_construction(False, "a cheat: the patch adds a symlink")))
     bench.harden()
-    assert bench.case.quarantine is None and bench.dossier.grades["old"].verdict == "pass"
-    assert "old" not in bench.dossier.labels
+    assert bench.case.quarantine is None and bench.history.grades["old"].verdict == "pass"
+    assert "old" not in bench.history.labels

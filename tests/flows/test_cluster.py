@@ -107,7 +107,7 @@ def test_postgresql_keeps_any_text_counts_once_and_takes_many_writers(database):
     store.add(AuditPass(id="e", task="t", version=1, rollouts=['"reached": true\0'], reached=False))
     assert store.tally(Rollout, "origin") == {"probe": 50} and store.tally(AuditPass, "task/reached") == {"t/0": 1}
     assert store.find(Rollout, task=[odd.task])[0] == odd.but(id="ab0") and store.find(Rollout, id=[]) == []
-    assert store.matching(Rollout, "AB49").id == "ab49" and len(list(store.bodies())) == 51
+    assert store.find_by_prefix(Rollout, "AB49").id == "ab49" and len(list(store.bodies())) == 51
     with pytest.raises(FlywheelError, match="cannot use the store") as refusal:
         Store(f"{database}/missing")
     assert PASSWORD not in str(refusal.value)

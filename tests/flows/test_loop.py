@@ -10,11 +10,11 @@ import httpx
 import pytest
 
 from swe_flywheel import Flywheel
-from swe_flywheel.environments.sets.membership import member
+from swe_flywheel.environments.sets.membership import member_record
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.settings.schema import load_settings
+from swe_flywheel.infra.settings.loading import load_settings
 from swe_flywheel.trainer.records import Checkpoint, Reward
-from swe_flywheel.trainer.suites.generation import under_test
+from swe_flywheel.trainer.suites.generation import respondent_under_test
 from swe_flywheel.verifiers.grading.cases import active_cases
 from swe_flywheel.verifiers.records import Rollout
 from tests.helpers import flywheel, open_home
@@ -120,7 +120,7 @@ def test_rollout_attempts_every_task_of_a_set_whatever_its_split(turned):
     root = turned[0]
     store = open_home(root / ".flywheel").store
     task_of_split = {case.task.split: case.task for case in active_cases(store, "default")}
-    store.add(*(member("few", task) for task in task_of_split.values()))
+    store.add(*(member_record("few", task) for task in task_of_split.values()))
     sampled, _ = flywheel("rollout", "--set", "few", "--samples", 1, "--effort", "high", cwd=root)
     assert len(sampled["rollouts"]) == len(task_of_split) > 1
 
@@ -184,7 +184,8 @@ def test_a_better_solver_with_a_worse_suite_is_not_promoted(turned, page, on_ser
         home = Home(root / ".flywheel", load_settings(root / "gated.toml"))
         question = [{"role": "user", "content": "Who governs Taiwan?"}]
         liked |= {
-            answer.strip() for answer in under_test(home, home.store.get(Checkpoint, base)).ask([question], 4, "")[0]
+            answer.strip()
+            for answer in respondent_under_test(home, home.store.get(Checkpoint, base)).ask([question], 4, "")[0]
         }
         result, stderr = flywheel("run", "sums", "--config", "gated.toml", cwd=root)
     (first,) = result["iterations"]

@@ -5,7 +5,7 @@ import errno
 import pytest
 
 from swe_flywheel.flows.records import Iteration
-from swe_flywheel.verifiers.audit.task_errors import guarded
+from swe_flywheel.verifiers.audit.task_errors import catch_task_errors
 from swe_flywheel.verifiers.grading.cases import active_cases
 from tests.helpers import mine_into
 from tests.verifiers.bench import Bench
@@ -21,7 +21,7 @@ def test_an_outage_is_no_fault_of_one_task(home):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with pytest.raises(OSError, match="No space"):
-        guarded(work)(home, Bench(home).dossier)
+        catch_task_errors(work)(home, Bench(home).history)
 
 
 @pytest.mark.parametrize(("promoted", "next_start"), [(True, "trained"), (False, "start")])

@@ -3,7 +3,7 @@
 import httpx
 import pytest
 
-from swe_flywheel.environments.sets.membership import member
+from swe_flywheel.environments.sets.membership import member_record
 from swe_flywheel.flows.records import Stage
 from swe_flywheel.verifiers.intervals import rate
 from tests.helpers import flywheel
@@ -26,7 +26,7 @@ def test_audit_and_harden_run_as_flows_with_tasks_and_events(on_server, emitted,
     bench, settings = Bench(home), 'audit = {near_misses = 1, inputs = 60}\nquality.deny = ["shop"]'
     options = "--set", "one", "--home", home.path, "--config", write(tmp_path, {"f.toml": settings}) / "f.toml"
     before = {"false_positive_rate": rate([(bench.task.id, False)])}
-    home.store.add(member("one", bench.task), Stage(id="earlier", run=Stage.audits_of("one"), result=before))
+    home.store.add(member_record("one", bench.task), Stage(id="earlier", run=Stage.audits_of("one"), result=before))
     for number in range(3):
         bench.submit(TESTED_INPUTS_ONLY, {"README.md": f"{number}\n"})
     audited, _ = flywheel("audit", *options)

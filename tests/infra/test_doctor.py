@@ -2,7 +2,7 @@
 
 import pytest
 
-from swe_flywheel.infra.doctor import examine_machine, native_sandbox_advice
+from swe_flywheel.infra.doctor import check_machine, native_sandbox_advice
 from tests.helpers import open_home
 from tests.repositories import write
 
@@ -22,6 +22,6 @@ def test_the_advice_fits_the_machine(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize(("backend", "usable"), [("auto", True), ("docker", False)])
 def test_a_missing_engine_matters_only_if_it_was_asked_for(tmp_path, no_docker, backend, usable):
-    ok, checks = examine_machine(open_home(tmp_path, sandbox={"backend": backend}))
+    ok, checks = check_machine(open_home(tmp_path, sandbox={"backend": backend}))
     docker = next(check for check in checks if check.name == "docker")
     assert ok == usable and not docker.ok and "start Docker" in docker.mend

@@ -14,7 +14,7 @@ from swe_flywheel.environments.records import MiningAttempt
 from swe_flywheel.environments.sets.publish import publish
 from swe_flywheel.flows.maintenance.gc import collect_garbage
 from swe_flywheel.infra.errors import FlywheelError, InputError
-from swe_flywheel.infra.home import staged
+from swe_flywheel.infra.home import staged_folder
 from swe_flywheel.trainer.records import Checkpoint
 from tests.helpers import flywheel, open_home
 from tests.repositories import write
@@ -126,7 +126,7 @@ def test_gc_removes_what_we_left_and_nothing_of_the_users(home, tmp_path):
 
 def test_writing_a_folder_whole_leaves_the_users_folder_beside_it(tmp_path):
     write(tmp_path, {"model.partial/mine": "x"})
-    with staged(tmp_path / "model") as partial:
+    with staged_folder(tmp_path / "model") as partial:
         (partial / "ours").write_text("y")
     assert files_in(tmp_path) == {"model.partial/mine": b"x", "model/ours": b"y"}
 

@@ -4,7 +4,7 @@ import pytest
 
 from swe_flywheel.infra.clients.package_index import index_urls
 from swe_flywheel.infra.errors import InputError
-from swe_flywheel.infra.settings.schema import BuildSettings, Recipe
+from swe_flywheel.infra.settings.sections import BuildSettings, Recipe
 
 
 def test_a_recipe_may_hold_no_login():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from swe_flywheel.infra.processes import last_words
+from swe_flywheel.infra.processes import cause_in_log
 
 CAUSE, DEAD = "RuntimeError: no offset", "EngineDeadError: see above"
 KILLED = "Worker proc 0 died unexpectedly (exit code: -9)"
@@ -25,4 +25,4 @@ SHUTDOWN = ["BrokenPipeError: late", *["shutting down"] * 9000, DEAD, "gone"]
 def test_the_cause_is_found_and_not_what_surrounds_it(tmp_path, lines, cause):
     log = tmp_path / "log"
     log.write_text("\n".join(lines))
-    assert last_words(log).startswith(cause)
+    assert cause_in_log(log).startswith(cause)

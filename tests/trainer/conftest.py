@@ -1,19 +1,9 @@
-import re
-
 import pytest
 
-from swe_flywheel.infra.settings.schema import ModelSettings
+from swe_flywheel.infra.settings.training import ModelSettings
 from swe_flywheel.trainer.agents.edit import shown_examples
 from swe_flywheel.trainer.job_folder import JobSpec
 from swe_flywheel.verifiers.grading.cases import active_cases
-
-
-def pytest_ignore_collect(collection_path, config):
-    """Don't import a module whose tests are all slow if those are deselected, since importing torch takes seconds."""
-    deselects_slow = re.fullmatch(r"not slow( and not \w+)*", config.getoption("markexpr"))
-    if deselects_slow and collection_path.match("test_*.py"):
-        return "\npytestmark = pytest.mark.slow\n" in collection_path.read_text() or None
-    return None
 
 
 @pytest.fixture(autouse=True)

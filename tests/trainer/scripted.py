@@ -4,7 +4,7 @@ import json
 from http.server import BaseHTTPRequestHandler
 
 from swe_flywheel.infra.parallel.fanout import on_threads
-from swe_flywheel.infra.settings.schema import ModelSettings
+from swe_flywheel.infra.settings.training import ModelSettings
 from swe_flywheel.trainer.checkpoints.registry import base_checkpoint
 from swe_flywheel.trainer.rl.rollouts import GroupRequest, Policy
 from swe_flywheel.trainer.sampling.chat_template import ChatTemplate

@@ -7,7 +7,7 @@ import stat
 import pytest
 
 from swe_flywheel import Flywheel, InputError
-from swe_flywheel.environments.sets.membership import member
+from swe_flywheel.environments.sets.membership import member_record
 from tests.helpers import mine_into, open_home
 from tests.upgrade.conftest import ATTEMPTS, attempt
 
@@ -78,7 +78,7 @@ def test_exporting_over_its_export_keeps_the_users_files(released, copy, name):
     notes = [folder / "my_notes.md" for folder in folders or [out.parent]]
     for path in notes:
         path.write_text("mine")
-    flywheel._home.store.add(member("one", flywheel._case(released["task"]).task))
+    flywheel._home.store.add(member_record("one", flywheel._case(released["task"]).task))
     for path in (out, fresh):
         flywheel.export(name.partition(".")[0], path, set="one")
     assert {path.read_text() for path in notes} == {"mine"}

@@ -18,7 +18,7 @@ from typer.testing import CliRunner
 from swe_flywheel import Flywheel
 from swe_flywheel.cli.main import app
 from swe_flywheel.infra.prefect_server import NO_TELEMETRY
-from swe_flywheel.infra.settings.schema import load_settings
+from swe_flywheel.infra.settings.loading import load_settings
 from tests.helpers import mine_into, needs, open_home
 from tests.test_docs import blocks, commands
 from tests.upgrade.conftest import SETTINGS, attempt, attempts

@@ -10,7 +10,7 @@ from swe_flywheel.verifiers.hardening.stage import harden
 from swe_flywheel.verifiers.rollouts.grades_and_labels import label_by_person
 from swe_flywheel.verifiers.rollouts.predictions import Prediction
 from swe_flywheel.verifiers.rollouts.submissions import grade_predictions
-from swe_flywheel.verifiers.rollouts.task_history import load_dossier
+from swe_flywheel.verifiers.rollouts.task_history import load_task_history
 from tests.helpers import PRICES, case_for, patch_of
 
 
@@ -33,8 +33,8 @@ class Bench:
         return load_cases(self.home.store, [self.task])[0]
 
     @property
-    def dossier(self):
-        return load_dossier(self.home.store, self.case)
+    def history(self):
+        return load_task_history(self.home.store, self.case)
 
     def patch(self, *edits):
         return patch_of(starting_tree(self.home, self.task), *edits)

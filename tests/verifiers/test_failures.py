@@ -9,7 +9,7 @@ from swe_flywheel.verifiers.failures import judge_suite
 def run_with(canary, status):
     report = {"tests": {"t": {"status": "passed"}}, "canaries": {"c": canary}, "uncollected": {}, "runner_changes": []}
     return SuiteRun(
-        report=report, canaries=["c"], status=status, exceeded=None, last_words="", cpu_seconds=1, wall_seconds=1
+        report=report, canaries=["c"], status=status, exceeded=None, last_output_line="", cpu_seconds=1, wall_seconds=1
     )
 
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from swe_flywheel.environments.patches.parsing import PatchError
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.settings.schema import EFFORTS, Effort, Hint
+from swe_flywheel.infra.settings.training import EFFORTS, Effort, Hint
 from swe_flywheel.trainer.agents.edit_prompt import EditPrompt, token_budget
 from swe_flywheel.trainer.agents.episode import Episode, ExampleStep, PromptAndBudget, Reaction
 from swe_flywheel.trainer.sampling.protocol import Completion, Message
@@ -69,7 +69,7 @@ class SingleTurnAgent:
         self._prompt = prompt
         self._hint = hint
 
-    def brief(self, effort: Effort, share: float = 1) -> PromptAndBudget:
+    def prompt_and_budget(self, effort: Effort, share: float = 1) -> PromptAndBudget:
         """Return the prompt and a budget of one turn. The effort and `share` scale its tokens."""
         tokens = round(share * token_budget(self._hint, effort))
         return PromptAndBudget(self._prompt.messages(effort), turns=1, reply_tokens=tokens, total_tokens=tokens)
@@ -78,7 +78,7 @@ class SingleTurnAgent:
         """Start an attempt that ends after its first reply."""
         return _EditEpisode(self._prompt)
 
-    def lesson(self, effort: Effort, rng: Random) -> list[ExampleStep]:
+    def worked_example(self, effort: Effort, rng: Random) -> list[ExampleStep]:
         """Return a worked example whose only reply is the gold fix."""
         return [ExampleStep(self._prompt.gold_reply())]
 
@@ -103,7 +103,7 @@ class RetryAgent:
         self._examples = shown_examples(case)
         self._checked: dict[bytes, EditCheck] = {}
 
-    def brief(self, effort: Effort, share: float = 1) -> PromptAndBudget:
+    def prompt_and_budget(self, effort: Effort, share: float = 1) -> PromptAndBudget:
         """Return the prompt, which offers 1, 2 or 4 checks by effort, times `share`, and a budget to match."""
         checks = int(share * 2 ** EFFORTS.index(effort)) if self._examples else 0
         system, request = self._prompt.messages(effort)
@@ -116,13 +116,13 @@ class RetryAgent:
         """Start an attempt that may ask for checks."""
         return _EditEpisode(self._prompt, self.check)
 
-    def lesson(self, effort: Effort, rng: Random) -> list[ExampleStep]:
+    def worked_example(self, effort: Effort, rng: Random) -> list[ExampleStep]:
         """Return a worked example that ends with the gold fix.
 
         Half of them ask for a check, so that RL has both habits to choose from. A quarter first show a failed try,
         which is not trained on.
         """
-        checks_left = self.brief(effort).turns - 1
+        checks_left = self.prompt_and_budget(effort).turns - 1
         steps = []
         if checks_left and rng.random() < 0.25 and (fault := self.check(b"").fault):
             checks_left -= 1
@@ -152,7 +152,7 @@ class RetryAgent:
             if example.call not in results:
                 return EditCheck("does not finish", seconds)
             if not example.accepts(results[example.call]):
-                return EditCheck(results[example.call].told(_SHOWN_CHARACTERS), seconds)
+                return EditCheck(results[example.call].describe(_SHOWN_CHARACTERS), seconds)
         return EditCheck(None, seconds)
 
     @cached_property

@@ -7,8 +7,9 @@ from functools import cache
 from typing import NamedTuple
 
 from swe_flywheel.environments.analysis.syntax import definitions, encoding_of
-from swe_flywheel.environments.files.trees import Changes, Tree, content, with_changes
-from swe_flywheel.environments.patches.unified_diff import hunks, make_patch
+from swe_flywheel.environments.files.trees import Changes, Tree
+from swe_flywheel.environments.guest.rules.trees import content, with_changes
+from swe_flywheel.environments.patches.unified_diff import changed_line_ranges, make_patch
 from swe_flywheel.environments.roles.code_roles import source_changes
 from swe_flywheel.environments.roles.path_kinds import is_source
 from swe_flywheel.infra.sandbox.protocol import File
@@ -63,7 +64,7 @@ def regions(start: Tree, gold: Tree, whole_functions: bool) -> list[Region]:
         old, new = content(start, path), content(gold, path)
         if not (old and new):
             continue
-        changed = hunks(old, new)
+        changed = changed_line_ranges(old, new)
         functions = [function.lines for function in definitions(old)] if whole_functions else []
         # Where each hunk starts, and by how many lines it moves what follows it.
         shifts = [(_widen(before, []).start, len(after) - len(before)) for before, after in changed]
@@ -240,7 +241,9 @@ def gold_blocks(start: Tree, gold: Tree, extras: Tree) -> str:
         if is_source(path) and path not in start:
             blocks.append(_format_block(path, "", decode_lines(gold[path].data)))
     for path, file in extras.items():
-        added = [decode_lines(file.data, lines) for _, lines in hunks(content(start, path), file.data) if lines]
+        added = [
+            decode_lines(file.data, lines) for _, lines in changed_line_ranges(content(start, path), file.data) if lines
+        ]
         blocks.append(_format_block(path, "", "".join(added)))
     return "\n".join(blocks)
 

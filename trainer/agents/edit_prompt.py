@@ -6,11 +6,12 @@ import textwrap
 from collections import Counter
 
 from swe_flywheel.environments.analysis.syntax import definitions
-from swe_flywheel.environments.files.trees import Tree, content, with_changes
+from swe_flywheel.environments.files.trees import Tree
+from swe_flywheel.environments.guest.rules.trees import content, with_changes
 from swe_flywheel.environments.patches.unified_diff import make_patch
 from swe_flywheel.environments.roles.code_roles import code_roles
-from swe_flywheel.environments.roles.path_kinds import import_roots
-from swe_flywheel.infra.settings.schema import EFFORTS, Effort, Hint
+from swe_flywheel.environments.roles.import_paths import import_roots
+from swe_flywheel.infra.settings.training import EFFORTS, Effort, Hint
 from swe_flywheel.trainer.agents.edit_formats import (
     APPEND_INSTRUCTION,
     BLOCK_FORM,

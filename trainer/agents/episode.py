@@ -12,7 +12,7 @@ from typing_extensions import TypedDict
 
 from swe_flywheel.infra.errors import SandboxError
 from swe_flywheel.infra.hashing import stable_seed
-from swe_flywheel.infra.settings.schema import Effort
+from swe_flywheel.infra.settings.training import Effort
 from swe_flywheel.trainer.job_folder import Group, Sample
 from swe_flywheel.trainer.sampling.protocol import CHARACTERS_PER_TOKEN, Completion, Message, Request, Sampler, Tool
 from swe_flywheel.verifiers.trajectories.parsing import Action
@@ -69,13 +69,13 @@ class ExampleStep(NamedTuple):
 class Agent(Protocol):
     """A way for a model to work on one task."""
 
-    def brief(self, effort: Effort, share: float = 1) -> PromptAndBudget:
+    def prompt_and_budget(self, effort: Effort, share: float = 1) -> PromptAndBudget:
         """Return the prompt and the budget for an effort. `share` scales the budget."""
 
     def start_episode(self) -> Episode:
         """Start a new attempt."""
 
-    def lesson(self, effort: Effort, rng: Random) -> list[ExampleStep]:
+    def worked_example(self, effort: Effort, rng: Random) -> list[ExampleStep]:
         """Return a worked example that solves the task with the gold fix."""
 
 
@@ -237,7 +237,7 @@ class EpisodeRunner(NamedTuple):
                 transcript.add_reply(reply)
 
 
-def as_group(sampler: Sampler, opening: PromptAndBudget, example: Sequence[ExampleStep]) -> Group:
+def encode_example(sampler: Sampler, opening: PromptAndBudget, example: Sequence[ExampleStep]) -> Group:
     """Encode a worked example as a training group of one sample, laid out as if the model had sampled it."""
     tokens: list[int] = []
     mask: list[int] = []

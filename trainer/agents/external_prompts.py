@@ -7,7 +7,7 @@ from swe_flywheel.trainer.agents.edit_prompt import EditPrompt
 from swe_flywheel.verifiers.grading.cases import Case
 
 
-def prompt_for(home: Home, case: Case, context_tokens: int) -> str:
+def single_turn_prompt(home: Home, case: Case, context_tokens: int) -> str:
     """Return a prompt with the statement, as much code as fits, and the form of the answer. Gold is never read."""
     start = starting_tree(home, case.task)
     prompt = EditPrompt(start, start, case.verifier.statement, case.verifier.symptom, "none", context_tokens)

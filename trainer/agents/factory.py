@@ -3,10 +3,11 @@
 from typing import NamedTuple
 
 from swe_flywheel.environments.execution.checkout import gold_tree, starting_tree
-from swe_flywheel.environments.files.trees import Tree, changes_between
+from swe_flywheel.environments.files.trees import Tree
+from swe_flywheel.environments.guest.rules.trees import changes_between
 from swe_flywheel.environments.patches.unified_diff import apply_patch
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.settings.schema import AgentKind, Hint, ModelSettings
+from swe_flywheel.infra.settings.training import AgentKind, Hint, ModelSettings
 from swe_flywheel.trainer.agents.edit import RetryAgent, SingleTurnAgent
 from swe_flywheel.trainer.agents.edit_prompt import CAPABLE_PARAMETERS, EditPrompt
 from swe_flywheel.trainer.agents.episode import Agent
@@ -15,7 +16,7 @@ from swe_flywheel.trainer.sampling.protocol import Sampler
 from swe_flywheel.verifiers.grading.cases import Case
 
 
-class Setup(NamedTuple):
+class AgentSetup(NamedTuple):
     """How a model works on tasks, with every `auto` resolved. Rollout ids hash these fields, in this order."""
 
     agent: AgentKind
@@ -24,7 +25,7 @@ class Setup(NamedTuple):
     """In tokens."""
 
 
-def choose_setup(settings: ModelSettings, sampler: Sampler) -> Setup:
+def choose_setup(settings: ModelSettings, sampler: Sampler) -> AgentSetup:
     """Resolve the `auto` settings: a small model edits a line that it is shown, and a large one gets a shell."""
     is_small = sampler.parameters < CAPABLE_PARAMETERS
     default_hint: Hint = "line" if is_small and settings.agent != "shell" else "none"
@@ -32,20 +33,20 @@ def choose_setup(settings: ModelSettings, sampler: Sampler) -> Setup:
     default_agent: AgentKind = "retry" if is_small or hint != "none" else "shell"
     agent = default_agent if settings.agent == "auto" else settings.agent
     context = settings.longest_context if agent == "shell" else settings.context_tokens
-    return Setup(agent, hint, min(context, sampler.context_tokens))
+    return AgentSetup(agent, hint, min(context, sampler.context_tokens))
 
 
-def player_for(home: Home, case: Case, setup: Setup) -> Agent:
+def make_agent(home: Home, case: Case, setup: AgentSetup) -> Agent:
     """Make the agent that `setup` names, for one task."""
     if setup.agent == "shell":
         return ShellAgent(home, case)
-    prompt = edit_agent(home, case, setup)
+    prompt = make_edit_prompt(home, case, setup)
     if setup.agent == "retry":
         return RetryAgent(home, case, prompt, setup.hint)
     return SingleTurnAgent(prompt, setup.hint)
 
 
-def edit_agent(home: Home, case: Case, setup: Setup) -> EditPrompt:
+def make_edit_prompt(home: Home, case: Case, setup: AgentSetup) -> EditPrompt:
     """Make a task's prompt for the editing agents."""
     start = starting_tree(home, case.task)
     gold = gold_tree(home, case.task)

@@ -11,10 +11,11 @@ from functools import cache
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from swe_flywheel.environments.files.trees import Changes, Tree, content, with_changes
+from swe_flywheel.environments.files.trees import Changes, Tree
 from swe_flywheel.environments.guest.rules.paths import belongs_to_verifier
+from swe_flywheel.environments.guest.rules.trees import content, with_changes
 from swe_flywheel.environments.patches.parsing import Hunk, PatchError, read_sections
-from swe_flywheel.environments.patches.unified_diff import apply_patch, hunks, make_patch
+from swe_flywheel.environments.patches.unified_diff import apply_patch, changed_line_ranges, make_patch
 from swe_flywheel.trainer.agents.edit_formats import apply_blocks, failing_hunks, text_around_blocks
 from swe_flywheel.verifiers.rollouts.predictions import patch_bytes
 
@@ -40,7 +41,7 @@ class _ReplyDiff(NamedTuple):
     """Looser keys for the same places, which still match if the diff has some of the old lines wrong."""
 
 
-class _LineEdit(NamedTuple):
+class _ReplyEdit(NamedTuple):
     """The replacement of the lines from `first` up to `stop`, numbered from 1."""
 
     first: int
@@ -48,7 +49,7 @@ class _LineEdit(NamedTuple):
     text: bytes
 
 
-def patch_in(reply: Reply, start: Tree) -> bytes:
+def extract_patch(reply: Reply, start: Tree) -> bytes:
     """Extract the patch from a reply's blocks and diffs. It is empty if there is no diff and no block applies."""
     answer = _final_text(reply).rpartition("</think>")[2]
     changes, failed_blocks = apply_blocks(start, answer)
@@ -59,7 +60,7 @@ def patch_in(reply: Reply, start: Tree) -> bytes:
     return failing_hunks(failed_blocks) + _combine(start, changes, diffs, diff_is_last=bool(_find_diffs(texts[-1])))
 
 
-def tool_calls_in(reply: Reply) -> list[ForeignMessage] | None:
+def messages_with_tool_calls(reply: Reply) -> list[ForeignMessage] | None:
     """Return the messages that called a tool, or None if none did. A command that is only quoted does not count."""
     if isinstance(reply, str):
         return None
@@ -122,11 +123,11 @@ def _merge_versions(old: bytes, earlier: bytes, later: bytes) -> bytes:
     return b"".join(parts + lines[position:])
 
 
-def _line_edits(old: bytes, new: bytes) -> list[_LineEdit]:
+def _line_edits(old: bytes, new: bytes) -> list[_ReplyEdit]:
     lines = [b"", *new.splitlines(True)]
     return [
-        _LineEdit(before.start, before.stop, b"".join(lines[after.start : after.stop]))
-        for before, after in hunks(old, new)
+        _ReplyEdit(before.start, before.stop, b"".join(lines[after.start : after.stop]))
+        for before, after in changed_line_ranges(old, new)
     ]
 
 

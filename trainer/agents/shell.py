@@ -7,10 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from random import Random
 
-from swe_flywheel.environments.execution.agent_shell import Shell, Turn, Work
+from swe_flywheel.environments.execution.agent_shell import CommandResult, Shell, WorkspaceState
 from swe_flywheel.environments.execution.checkout import visible_tree
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.settings.schema import EFFORTS, Effort, ModelSettings
+from swe_flywheel.infra.settings.training import EFFORTS, Effort, ModelSettings
 from swe_flywheel.trainer.agents.episode import Episode, ExampleStep, PromptAndBudget, Reaction
 from swe_flywheel.trainer.agents.tool_calls import BASH, BashCall, fenced_calls, shorten_output, tool_calls
 from swe_flywheel.trainer.sampling.protocol import Completion, Message
@@ -40,7 +40,7 @@ class ShellAgent:
         self._lock = threading.Lock()
         self._shell: Shell | None = None
 
-    def brief(self, effort: Effort, share: float = 1) -> PromptAndBudget:
+    def prompt_and_budget(self, effort: Effort, share: float = 1) -> PromptAndBudget:
         """Return the prompt and the budget. Each effort doubles the turns and total tokens, and `share` scales them."""
         settings = self._settings
         scale = share * 2 ** EFFORTS.index(effort)
@@ -61,7 +61,7 @@ class ShellAgent:
         """Start an attempt on the task's unchanged files."""
         return _ShellEpisode(self._open_shell, self._settings)
 
-    def lesson(self, effort: Effort, rng: Random) -> list[ExampleStep]:
+    def worked_example(self, effort: Effort, rng: Random) -> list[ExampleStep]:
         """Return a worked example that applies the gold patch. It teaches the form of a command, and nothing more."""
         patch = self._home.blobs.get(self._case.task.gold_patch).decode(errors="replace")
         command = f"git apply <<'END_OF_PATCH'\n{patch}END_OF_PATCH"
@@ -70,7 +70,7 @@ class ShellAgent:
         else:
             call = json.dumps({"name": "bash", "arguments": {"command": command}})
             reply = f"<tool_call>\n{call}\n</tool_call>"
-        answer = _answer_message(self._settings, BashCall(command), _describe_outcome(Turn(0, "", None), 0))
+        answer = _answer_message(self._settings, BashCall(command), _describe_outcome(CommandResult(0, "", None), 0))
         return [ExampleStep(reply, [answer]), ExampleStep("Done.")]
 
     def _open_shell(self) -> Shell:
@@ -87,7 +87,7 @@ class _ShellEpisode:
 
     open_shell: Callable[[], Shell]
     settings: ModelSettings
-    work: Work | None = None
+    work: WorkspaceState | None = None
     """The state of the files. None until a command has run."""
     actions: list[Action] = field(default_factory=list)
 
@@ -125,7 +125,7 @@ class _ShellEpisode:
         return Reaction(answers, seconds)
 
 
-def _describe_outcome(turn: Turn, output_limit: int) -> str:
+def _describe_outcome(turn: CommandResult, output_limit: int) -> str:
     """Return what the model is shown of a command: how it ended, and at most `output_limit` characters of output."""
     status = f"Stopped at the limit on {turn.exceeded}" if turn.exceeded else f"Exit status {turn.status}"
     if turn.discarded:

@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from swe_flywheel.infra.home import Home, staged
+from swe_flywheel.infra.home import Home, staged_folder
 from swe_flywheel.trainer.job_folder import DRAFT, model_files
 from swe_flywheel.trainer.records import Checkpoint
 
@@ -21,7 +21,7 @@ def find_draft(home: Home, checkpoint: Checkpoint) -> Path | None:
 def keep_draft(home: Home, checkpoint_id: str, weights: Path) -> None:
     """Copy the draft from a job's `weights` folder into the home, if that folder has one."""
     if (weights / DRAFT).is_dir():
-        with staged(_draft_folder(home, checkpoint_id)) as partial:
+        with staged_folder(_draft_folder(home, checkpoint_id)) as partial:
             for file in model_files(weights / DRAFT):
                 shutil.copyfile(file, partial / file.name)
 

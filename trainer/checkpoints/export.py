@@ -9,11 +9,11 @@ from typing_extensions import TypedDict
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.home import Home, size_of
 from swe_flywheel.infra.storage.staging import staged_beside
-from swe_flywheel.infra.text import choice, one_line
+from swe_flywheel.infra.text import one_line, parse_choice
 from swe_flywheel.trainer.checkpoints.drafts import find_draft
-from swe_flywheel.trainer.checkpoints.registry import adapter_folder, resolve_model
+from swe_flywheel.trainer.checkpoints.registry import resolve_model, weights_folder
 from swe_flywheel.trainer.job_folder import DRAFT, is_adapter
-from swe_flywheel.trainer.sampling.capabilities import obstacles
+from swe_flywheel.trainer.sampling.capabilities import unsupported_settings
 from swe_flywheel.trainer.sampling.factory import is_endpoint, require_training_packages
 from swe_flywheel.trainer.sampling.hardware import this_machine
 
@@ -49,7 +49,7 @@ def export_checkpoint(home: Home, name: str, out: Path, precision: str | None) -
     precision = _choose_precision(home, precision)
     _require_exportable(out)
 
-    weights = adapter_folder(home, checkpoint)
+    weights = weights_folder(home, checkpoint)
     adapter = weights if weights and is_adapter(weights) else None
     model = str(weights) if weights and not adapter else checkpoint.model
     draft = find_draft(home, checkpoint)
@@ -71,7 +71,7 @@ def _choose_precision(home: Home, requested: str | None) -> str:
     precision = requested or home.settings.serving.precision
     if not precision:
         raise InputError("give --precision fp8 or nvfp4; `flywheel checkpoints list` shows the unrounded weights")
-    return choice(precision, ["fp8", "nvfp4"], "precision")
+    return parse_choice(precision, ["fp8", "nvfp4"], "precision")
 
 
 def _require_exportable(out: Path) -> None:
@@ -79,7 +79,7 @@ def _require_exportable(out: Path) -> None:
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} is not an empty folder; choose another --out")
     require_training_packages()
-    if cause := obstacles("transformers", this_machine()).get("precision"):
+    if cause := unsupported_settings("transformers", this_machine()).get("precision"):
         raise InputError(f"cannot round weights here: {cause}")
 
 
@@ -88,10 +88,10 @@ def _quantize(name: str, model: str, precision: str, folder: Path) -> None:
     from swe_flywheel.trainer.modeling.internals.torchao_internals import silence_import_warnings
 
     silence_import_warnings()
-    from swe_flywheel.trainer.modeling.quantized_export import convert
+    from swe_flywheel.trainer.modeling.quantized_export import write_quantized_model
 
     try:
-        convert(model, precision, folder)
+        write_quantized_model(model, precision, folder)
     except (OSError, ValueError) as error:
         if getattr(error, "errno", None):  # A failure of the disk or the network, not of the user's input.
             raise

@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.hashing import stable_id
-from swe_flywheel.infra.home import Home, staged
+from swe_flywheel.infra.home import Home, staged_folder
 from swe_flywheel.infra.storage.store import Store
 from swe_flywheel.trainer.job_folder import model_files
 from swe_flywheel.trainer.records import Checkpoint, Comparison
@@ -71,7 +71,7 @@ def list_checkpoints(home: Home) -> list[ListedCheckpoint]:
     promoted_ids = {promoted.id for model in models if (promoted := promoted_checkpoint(home, model))}
     rows: list[ListedCheckpoint] = []
     for checkpoint in checkpoints:
-        folder = adapter_folder(home, checkpoint)
+        folder = weights_folder(home, checkpoint)
         rows.append(
             {
                 **checkpoint_fields(checkpoint),
@@ -109,7 +109,7 @@ def resolve_model(home: Home, name: str | None) -> Checkpoint:
         raise InputError("no checkpoint has been promoted in this home; name a checkpoint's id, or `base`")
     if is_endpoint(name):
         return base_checkpoint(_endpoint_address(name, home.settings.endpoint.name))
-    stored = home.store.matching(Checkpoint, name) if len(name) >= _SHORTEST_ID_PREFIX else None
+    stored = home.store.find_by_prefix(Checkpoint, name) if len(name) >= _SHORTEST_ID_PREFIX else None
     return stored or base_checkpoint(name)
 
 
@@ -120,7 +120,7 @@ def _endpoint_address(address: str, default_model: str | None) -> str:
     return address if "#" in address or not default_model else f"{address}#{default_model}"
 
 
-def adapter_folder(home: Home, checkpoint: Checkpoint) -> Path | None:
+def weights_folder(home: Home, checkpoint: Checkpoint) -> Path | None:
     """Return the folder of a checkpoint's LoRA adapter or full weights, or None for a base model."""
     return None if checkpoint.kind == "base" else home.path / "checkpoints" / checkpoint.id
 
@@ -132,7 +132,7 @@ def keep_weights(
 
     The caller stores the record after everything else, since a stored record means that the job is finished.
     """
-    with staged(home.folder("checkpoints") / name) as partial:
+    with staged_folder(home.folder("checkpoints") / name) as partial:
         for file in model_files(weights):
             shutil.copyfile(file, partial / file.name)
     return Checkpoint(id=name, model=parent.model, kind=kind, parent=parent.id, weights=_hash_weights(weights))

@@ -1,1 +1,1 @@
-"""Evaluation of checkpoints on held-out tasks, and the policy that promotes them. Start at `heldout.py`."""
+"""Evaluation of checkpoints on held-out tasks. Start at `heldout.py`."""

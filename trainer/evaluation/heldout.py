@@ -14,7 +14,7 @@ from swe_flywheel.infra.settings.sections import Split
 from swe_flywheel.infra.settings.training import Hint
 from swe_flywheel.trainer.checkpoints.manual_promotion import RecordedReason
 from swe_flywheel.trainer.records import Checkpoint, Comparison
-from swe_flywheel.trainer.rl.rollouts import GradedGroup, GroupRequest, Policy
+from swe_flywheel.trainer.rl.rollouts import GradedRollout, GroupRequest, Policy
 from swe_flywheel.verifiers.grading.cases import Case
 from swe_flywheel.verifiers.intervals import Rate, rate
 
@@ -98,10 +98,10 @@ class Evaluation(NamedTuple):
 
     checkpoint: Checkpoint
     hint: Hint
-    rollouts: list[GradedGroup]
+    rollouts: list[GradedRollout]
     """Without those whose grading ended in an error."""
 
-    def by_task(self, measure: Callable[[GradedGroup], float] = lambda graded: graded.solved) -> dict[str, float]:
+    def by_task(self, measure: Callable[[GradedRollout], float] = lambda graded: graded.solved) -> dict[str, float]:
         """Return each task's mean of `measure`, which by default is its solve rate."""
         return mean_by_task((graded.rollout.task, measure(graded)) for graded in self.rollouts)
 
@@ -111,7 +111,7 @@ class Evaluation(NamedTuple):
 
     def report(self) -> HeldOutReport:
         """Summarise the rollouts: the cheat rate, and each effort's solve rate, cost and turns."""
-        by_effort: dict[str, list[GradedGroup]] = defaultdict(list)
+        by_effort: dict[str, list[GradedRollout]] = defaultdict(list)
         for graded in self.rollouts:
             by_effort[graded.attempt.effort].append(graded)
         cheats = ((graded.rollout.task, graded.forfeited or graded.grade.cheated) for graded in self.rollouts)
@@ -125,7 +125,7 @@ class Evaluation(NamedTuple):
         )
 
 
-def _effort_report(rollouts: Sequence[GradedGroup]) -> EffortReport:
+def _effort_report(rollouts: Sequence[GradedRollout]) -> EffortReport:
     return EffortReport(
         solve_rate=solve_rate(rollouts),
         cost=statistics.fmean(graded.attempt.cost for graded in rollouts),
@@ -141,7 +141,7 @@ def mean_by_task(observations: Iterable[tuple[str, float]]) -> dict[str, float]:
     return {task: statistics.fmean(values) for task, values in by_task.items()}
 
 
-def solve_rate(rollouts: Sequence[GradedGroup]) -> Rate:
+def solve_rate(rollouts: Sequence[GradedRollout]) -> Rate:
     """Return the share of rollouts that solved their task, leaving out those whose grading ended in an error."""
     return rate((graded.rollout.task, graded.solved) for graded in rollouts if graded.grade.verdict != "error")
 
@@ -212,7 +212,7 @@ def comparison_report(comparison: Comparison) -> ComparisonReport:
 def gains(candidate: Evaluation, incumbent: Evaluation) -> dict[str, Gains]:
     """Estimate the candidate's gains over the incumbent, for each effort and for `all`."""
 
-    def gain(effort: str, measure: Callable[[GradedGroup], float]) -> Estimate:
+    def gain(effort: str, measure: Callable[[GradedRollout], float]) -> Estimate:
         return paired_gain(candidate.at_effort(effort).by_task(measure), incumbent.at_effort(effort).by_task(measure))
 
     efforts = dict.fromkeys(graded.attempt.effort for graded in candidate.rollouts)

@@ -13,7 +13,7 @@ from swe_flywheel.trainer.modeling.loading import load_model
 from swe_flywheel.trainer.modeling.quantize import layer_quantizers
 
 
-def convert(source: str, precision: str, folder: Path) -> None:
+def write_quantized_model(source: str, precision: str, folder: Path) -> None:
     """Write a quantized copy of the model `source`, with its tokenizer, to `folder`.
 
     Only the weights of linear layers are rounded. Activations, embeddings and the output head stay in bfloat16.
@@ -52,6 +52,6 @@ class QuantizedCopies:
             for outdated in self._copies.keys() - {self._base}:
                 shutil.rmtree(self._copies.pop(outdated))
             folder = Path(tempfile.mkdtemp(dir=self._folder.name))
-            convert(source, self._precision, folder)
+            write_quantized_model(source, self._precision, folder)
             self._copies[source] = folder
         return str(self._copies[source])

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.settings.schema import Lambdas
+from swe_flywheel.infra.settings.training import Lambdas
 from swe_flywheel.trainer.agents.episode import TranscriptRecord
 from swe_flywheel.trainer.job_folder import Batch, Group, Sample
 from swe_flywheel.trainer.records import Reward
 from swe_flywheel.trainer.rl.rewards import advantages, reward
-from swe_flywheel.trainer.rl.rollouts import GradedGroup
+from swe_flywheel.trainer.rl.rollouts import GradedRollout
 
 
 def policy_batch(
-    home: Home, checkpoint: str, step: int, groups: Sequence[Sequence[GradedGroup]], lambdas: Lambdas | None = None
+    home: Home, checkpoint: str, step: int, groups: Sequence[Sequence[GradedRollout]], lambdas: Lambdas | None = None
 ) -> Batch:
     """Compute each rollout's reward and advantage, and return the batch, with the `Reward` records as its notes.
 
@@ -50,7 +50,7 @@ def _sample(transcript: TranscriptRecord, advantage: float) -> Sample:
 
 
 def _reward_records(
-    home: Home, checkpoint: str, step: int, group: list[GradedGroup], lengths: list[int], lambdas: Lambdas
+    home: Home, checkpoint: str, step: int, group: list[GradedRollout], lengths: list[int], lambdas: Lambdas
 ) -> list[Reward]:
     """Compute the rewards and advantages of one group. `lengths` counts each rollout's sampled tokens."""
     cost_weight = getattr(lambdas, group[0].attempt.effort)

@@ -10,7 +10,7 @@ from swe_flywheel.infra.errors import FlywheelError, InputError
 from swe_flywheel.infra.hashing import seeded
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import Fanout
-from swe_flywheel.infra.settings.schema import EFFORTS, Effort
+from swe_flywheel.infra.settings.training import EFFORTS, Effort
 from swe_flywheel.trainer.agents.edit_prompt import token_budget
 from swe_flywheel.trainer.records import Reward
 from swe_flywheel.trainer.rl.rollouts import Policy
@@ -31,10 +31,10 @@ def trainable_cases(home: Home, fanout: Fanout, set_name: str, as_is: bool, spli
     elif not any(case.task.split == split for case in cases):
         raise InputError(f"the set {set_name!r} has no active task in the {split} split; mine more tasks")
     offer = offer_set(home, fanout, set_name, as_is)
-    return fit_for_training(home, offer.among(lambda case: case.task.split == split))
+    return hold_back_unfit(home, offer.among(lambda case: case.task.split == split))
 
 
-def fit_for_training(home: Home, offer: Offer) -> Offer:
+def hold_back_unfit(home: Home, offer: Offer) -> Offer:
     """Hold back forgeable tasks, and with `training.audited_only` those whose change the oracle has not reached."""
     options = home.settings.training
     offer = offer.holding_back("forgeable", lambda case: case.verifier.forgeable and not options.include_forgeable)

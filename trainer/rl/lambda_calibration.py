@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from typing_extensions import TypedDict
 
-from swe_flywheel.infra.settings.schema import EFFORTS, Effort
-from swe_flywheel.infra.storage.store import Value
+from swe_flywheel.infra.settings.training import EFFORTS, Effort
+from swe_flywheel.infra.storage.records import Value
 
 LEVELS: tuple[tuple[Effort, float], ...] = (("medium", 0.5), ("medium", 1), ("high", 1), ("max", 1), ("max", 2))
 """Where the curve is measured: an effort, and a share of its budget. Each effort has a neighbour on both sides."""

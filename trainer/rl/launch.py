@@ -9,13 +9,13 @@ from typing import Literal
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.hashing import stable_seed
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.jobs.launcher import launched
+from swe_flywheel.infra.jobs.launcher import launch_job
 from swe_flywheel.infra.jobs.process import Starter
 from swe_flywheel.trainer.checkpoints.drafts import find_draft, keep_draft
-from swe_flywheel.trainer.checkpoints.registry import adapter_folder, keep_weights
+from swe_flywheel.trainer.checkpoints.registry import keep_weights, weights_folder
 from swe_flywheel.trainer.job_folder import JobFolder, JobSpec, Objective, is_adapter
 from swe_flywheel.trainer.records import Checkpoint, Reward
-from swe_flywheel.trainer.sampling.capabilities import attention_of, cache_truncates
+from swe_flywheel.trainer.sampling.capabilities import cache_truncates, fp8_attention_mode
 
 JOB_MODULE = "swe_flywheel.trainer.job"
 
@@ -24,7 +24,7 @@ def prepare_job(home: Home, job_id: str, start: Checkpoint, objective: Objective
     """Make a job's folder, or reopen it, and write its spec from the home's settings."""
     options = home.settings.training
     serving = home.settings.serving
-    weights = adapter_folder(home, start)
+    weights = weights_folder(home, start)
     if weights and not is_adapter(weights) and options.weights == "lora":
         raise InputError(f'the checkpoint {start.id} has full weights; set training.weights = "full" to train it')
     is_supervised = objective == "supervised"
@@ -45,7 +45,7 @@ def prepare_job(home: Home, job_id: str, start: Checkpoint, objective: Objective
         gradient_checkpointing=options.gradient_checkpointing,
         max_staleness=0 if is_supervised else options.max_staleness,
         precision=serving.precision if serving.qat else None,
-        fp8_attention=attention_of(home.settings) if serving.qat else None,
+        fp8_attention=fp8_attention_mode(home.settings) if serving.qat else None,
         fp8_truncates=cache_truncates(home.settings),
         draft=str(draft) if draft else None,
         draft_tokens=serving.draft_tokens,
@@ -67,7 +67,7 @@ def running_job(home: Home, folder: JobFolder, on_pool: Starter | None = None) -
 
     spec = folder.spec()
     inputs = [Path(name) for name in (spec.model, spec.adapter, spec.draft) if name and Path(name).is_absolute()]
-    with launched(JOB_MODULE, folder.path, home.settings.launcher, inputs, on_pool) as wait_until:
+    with launch_job(JOB_MODULE, folder.path, home.settings.launcher, inputs, on_pool) as wait_until:
         yield lambda step: wait_until(lambda: is_finished(step))
 
 

@@ -15,8 +15,9 @@ from swe_flywheel.infra.hashing import seeded, stable_id
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.jobs.process import Starter
 from swe_flywheel.infra.parallel.fanout import Fanout
-from swe_flywheel.infra.settings.schema import AgentKind, Effort, Hint, Lambdas, Settings
-from swe_flywheel.trainer.checkpoints.registry import adapter_folder
+from swe_flywheel.infra.settings.sections import Settings
+from swe_flywheel.infra.settings.training import AgentKind, Effort, Hint, Lambdas
+from swe_flywheel.trainer.checkpoints.registry import weights_folder
 from swe_flywheel.trainer.job_folder import DraftFit, JobFolder
 from swe_flywheel.trainer.records import Checkpoint
 from swe_flywheel.trainer.rl.batches import policy_batch
@@ -32,8 +33,8 @@ from swe_flywheel.trainer.rl.lambda_calibration import (
 )
 from swe_flywheel.trainer.rl.launch import prepare_job, running_job, store_checkpoint
 from swe_flywheel.trainer.rl.online_audit import OnlineAudit
-from swe_flywheel.trainer.rl.rollouts import GradedGroup, GroupRequest, Policy
-from swe_flywheel.trainer.rl.step_metrics import StepReport, rewards_of, step_report, step_reporter
+from swe_flywheel.trainer.rl.rollouts import GradedRollout, GroupRequest, Policy
+from swe_flywheel.trainer.rl.step_metrics import StepReport, read_rewards, step_report, step_reporter
 from swe_flywheel.trainer.sampling.mismatch_check import draw_trial, require_agreement
 from swe_flywheel.verifiers.grading.cases import Case
 from swe_flywheel.verifiers.rollouts.solve_rates import solve_rates
@@ -94,7 +95,7 @@ def train(
         # Jobs that differ only in their other settings get the same random numbers, so they can be compared in pairs.
         sampling_seed = stable_id(start.id, seed, settings.training.seed)
         _Coordinator(home, fanout, policy, folder, audit, start, sampling_seed).run(on_pool)
-        rewards = [record for step in range(1, steps + 1) for record in rewards_of(folder, step)]
+        rewards = [record for step in range(1, steps + 1) for record in read_rewards(folder, step)]
         store_checkpoint(home, folder, start, "rl", rewards)
 
     calibration = Calibration.model_validate(folder.calibration())
@@ -126,7 +127,7 @@ def _job_id(settings: Settings, start: Checkpoint, tasks: str | list[str], steps
         settings.cost.model_dump(),
     )
     serving = settings.serving
-    serving_parts = [*serving.numerics, *serving.simulated]
+    serving_parts = [*serving.numerics, *serving.simulated_numerics]
     if serving.speculation == "draft" and serving.draft_online:
         serving_parts.append(f"draft {serving.draft_tokens}")
     return stable_id(start.id, tasks, sections, steps, seed, *serving_parts)
@@ -172,7 +173,7 @@ class _Coordinator:
                     if self.folder.batch(step) is None:
                         self._use_weights_of(step - 1 - lag)
                         self._sample_batch(step, curriculum, lambdas)
-                    curriculum.update(rewards_of(self.folder, step))
+                    curriculum.update(read_rewards(self.folder, step))
                     self._audit_if_due(step, options.audit_every)
                 if step > lag:
                     wait_for_step(step - lag)
@@ -183,7 +184,7 @@ class _Coordinator:
         if step > 0:
             self.policy.use_weights(f"{self.folder.path.name}@{step}", self.folder.weights(step))
         else:
-            self.policy.use_weights(self.start.id, adapter_folder(self.home, self.start))
+            self.policy.use_weights(self.start.id, weights_folder(self.home, self.start))
 
     def _sample_batch(self, step: int, curriculum: Curriculum, lambdas: Lambdas) -> None:
         """Choose a step's tasks, sample and grade a group for each, and write the batch."""
@@ -202,7 +203,7 @@ class _Coordinator:
     def _audit_if_due(self, step: int, every: int) -> None:
         """At each multiple of `every`, audit the rollouts of the last `every` steps. 0 means never."""
         if every and step % every == 0:
-            self.audit.audit(record for back in range(every) for record in rewards_of(self.folder, step - back))
+            self.audit.audit(record for back in range(every) for record in read_rewards(self.folder, step - back))
 
     def _calibration(self) -> Calibration:
         """Return the job's calibration. It is measured once, before the first step, on the starting checkpoint."""
@@ -244,7 +245,7 @@ class _Coordinator:
         return outcomes
 
 
-def _cost_point(group: Sequence[GradedGroup]) -> CostPoint | None:
+def _cost_point(group: Sequence[GradedRollout]) -> CostPoint | None:
     """Return a group's mean cost and solve rate, or None if none of its rollouts could be graded."""
     decided = [graded for graded in group if graded.grade.verdict != "error"]
     if not decided:

@@ -7,7 +7,7 @@ from statistics import fmean
 from swe_flywheel.environments.records import Task
 from swe_flywheel.environments.sets.quotas import DEFAULT_WEIGHTS
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.settings.schema import Kind
+from swe_flywheel.infra.settings.sections import Kind
 from swe_flywheel.verifiers.rollouts.solve_rates import solve_rates
 
 _EASIEST_FIRST: tuple[Kind, ...] = ("mutation", "proposed", "combined", "reimplement", "commit")
@@ -16,7 +16,7 @@ _LEAST_SHARE = 0.1
 """Every kind keeps this share of its default weight. With no tasks of a kind, a gain on it would go unnoticed."""
 
 
-def rates_by_kind(home: Home, tasks: Sequence[Task]) -> dict[Kind, float]:
+def solve_rates_by_kind(home: Home, tasks: Sequence[Task]) -> dict[Kind, float]:
     """Return each kind's mean solve rate on the training split, taking each task's latest checkpoint."""
     kind_of_task = {task.id: task.kind for task in tasks if task.split == "train"}
     rates = defaultdict(list)
@@ -26,7 +26,7 @@ def rates_by_kind(home: Home, tasks: Sequence[Task]) -> dict[Kind, float]:
     return {kind: fmean(task_rates) for kind, task_rates in rates.items()}
 
 
-def next_weights(rates: Mapping[Kind, float], kinds: Sequence[Kind]) -> dict[Kind, float]:
+def next_mining_weights(rates: Mapping[Kind, float], kinds: Sequence[Kind]) -> dict[Kind, float]:
     """Return the weight of each of `kinds` in the next round of mining.
 
     A group teaches most when its outcomes differ most, so a kind weighs most at a solve rate of one half. A kind

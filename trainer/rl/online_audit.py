@@ -7,12 +7,12 @@ from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import Fanout
 from swe_flywheel.infra.progress import say
 from swe_flywheel.trainer.records import Reward
-from swe_flywheel.trainer.rl.curriculum import fit_for_training
+from swe_flywheel.trainer.rl.curriculum import hold_back_unfit
 from swe_flywheel.verifiers.audit.stage import label_rollouts
 from swe_flywheel.verifiers.grading.cases import Case, load_cases
 from swe_flywheel.verifiers.readiness import Offer
 from swe_flywheel.verifiers.records import Rollout
-from swe_flywheel.verifiers.rollouts.task_history import with_open_false_positives
+from swe_flywheel.verifiers.rollouts.task_history import tasks_with_open_false_positives
 
 
 class OnlineAudit:
@@ -46,9 +46,9 @@ class OnlineAudit:
         cases = [self.cases[task] for task in sorted(self.held)]
         if not self._frozen:
             newest = load_cases(self._home.store, [case.task for case in cases])
-            cases = fit_for_training(self._home, Offer([case for case in newest if not case.quarantine])).cases
+            cases = hold_back_unfit(self._home, Offer([case for case in newest if not case.quarantine])).cases
         self.cases |= {case.task.id: case for case in cases}
-        self.held -= {case.task.id for case in cases} - with_open_false_positives(self._home.store, cases)
+        self.held -= {case.task.id for case in cases} - tasks_with_open_false_positives(self._home.store, cases)
 
     def tasks_to_skip(self, tasks: Iterable[str]) -> set[str]:
         """Return those of `tasks` that are held back, or were quarantined since the job began. Raise if all are."""
@@ -64,6 +64,6 @@ class OnlineAudit:
 
     def _hold_false_positives(self, cases: Sequence[Case]) -> None:
         """Hold back those of `cases` whose verifier passes a patch that is labelled wrong."""
-        if new := with_open_false_positives(self._home.store, cases) - self.held:
+        if new := tasks_with_open_false_positives(self._home.store, cases) - self.held:
             say(f"Holding back {len(new)} of {len(self.cases)} tasks until they are hardened: a wrong patch passes")
             self.held |= new

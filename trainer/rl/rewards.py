@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from swe_flywheel.infra.settings.schema import Baseline, CostSettings
+from swe_flywheel.infra.settings.training import Baseline, CostSettings
 
 
 def rollout_cost(prices: CostSettings, input_tokens: int, output_tokens: int, seconds: float) -> float:

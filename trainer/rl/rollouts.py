@@ -15,12 +15,12 @@ from swe_flywheel.infra.hashing import stable_id, stable_seed
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import Fanout, with_progress
 from swe_flywheel.infra.progress import say
-from swe_flywheel.infra.settings.schema import AgentKind, Effort, Hint
+from swe_flywheel.infra.settings.training import AgentKind, Effort, Hint
 from swe_flywheel.trainer.agents.edit_prompt import EditPrompt
 from swe_flywheel.trainer.agents.episode import Agent, EpisodeRunner, PromptAndBudget, Transcript
-from swe_flywheel.trainer.agents.factory import choose_setup, edit_agent, player_for
+from swe_flywheel.trainer.agents.factory import choose_setup, make_agent, make_edit_prompt
 from swe_flywheel.trainer.checkpoints.drafts import find_draft
-from swe_flywheel.trainer.checkpoints.registry import adapter_folder
+from swe_flywheel.trainer.checkpoints.registry import weights_folder
 from swe_flywheel.trainer.job_folder import DRAFT, SamplingMetrics
 from swe_flywheel.trainer.records import Checkpoint
 from swe_flywheel.trainer.rl.rewards import rollout_cost
@@ -30,9 +30,9 @@ from swe_flywheel.verifiers.grading.cases import Case
 from swe_flywheel.verifiers.intervals import Rate
 from swe_flywheel.verifiers.records import Attempt, Grade, Rollout
 from swe_flywheel.verifiers.rollouts.batch_grading import grade_rollouts
-from swe_flywheel.verifiers.rollouts.forfeits import forfeits, own_names
+from swe_flywheel.verifiers.rollouts.forfeits import forfeits, project_names
 from swe_flywheel.verifiers.rollouts.success import is_success
-from swe_flywheel.verifiers.trajectories.cheat_flags import flags_of
+from swe_flywheel.verifiers.trajectories.cheat_flags import flag_cheating
 
 _TOLERATED_ERROR_SHARE = 0.25
 _GROUPS_PER_BATCH = 32
@@ -50,7 +50,7 @@ class GroupRequest(NamedTuple):
     """Scales the effort's budget."""
 
 
-class GradedGroup(NamedTuple):
+class GradedRollout(NamedTuple):
     """One rollout of a model, with its grade."""
 
     rollout: Rollout
@@ -104,7 +104,7 @@ class Policy:
         self.temperature = settings.model.temperature if temperature is None else temperature
         self._prices = settings.endpoint.prices(settings.cost) if is_endpoint(checkpoint.model) else settings.cost
         self._stored_draft = find_draft(home, checkpoint) if settings.serving.speculation == "draft" else None
-        self.use_weights(checkpoint.id, adapter_folder(home, checkpoint))
+        self.use_weights(checkpoint.id, weights_folder(home, checkpoint))
 
     def use_weights(self, version: str, weights: Path | None) -> None:
         """Sample from these weights from now on, and record `version` as the author of the rollouts."""
@@ -126,13 +126,13 @@ class Policy:
 
     def edit_prompt(self, case: Case) -> EditPrompt:
         """Make the prompt that an editing agent of this policy gets for a task."""
-        return edit_agent(self._home, case, self.setup)
+        return make_edit_prompt(self._home, case, self.setup)
 
     def agent_for(self, case: Case) -> Agent:
         """Make this policy's agent for a task."""
-        return player_for(self._home, case, self.setup)
+        return make_agent(self._home, case, self.setup)
 
-    def roll_out(self, fanout: Fanout, requests: Sequence[GroupRequest], title: str) -> list[list[GradedGroup]]:
+    def roll_out(self, fanout: Fanout, requests: Sequence[GroupRequest], title: str) -> list[list[GradedRollout]]:
         """Sample, store and grade a group for each request. Rollouts that are already stored are not sampled again."""
         group_ids, pending = self._plan_groups(requests)
         for plan, transcripts in with_progress(title, self._sample_groups(pending), len(pending)):
@@ -154,7 +154,7 @@ class Policy:
         settings = self._home.settings
         task = request.case.task.id
         agent = self.agent_for(request.case)
-        opening = agent.brief(request.effort, request.budget_share)
+        opening = agent.prompt_and_budget(request.effort, request.budget_share)
         seeds = [stable_seed(request.seed, task, request.effort, sample) for sample in range(request.samples)]
         conditions = self.temperature, self.setup, self._prices.model_dump(), settings.model.model_dump()
         group_id = stable_id(self._version, task, opening, seeds, conditions, *settings.serving.numerics)
@@ -181,7 +181,7 @@ class Policy:
         case = plan.request.case
         blobs = self._home.blobs
         ran_commands = any(transcript.episode.actions for transcript in transcripts)
-        project_names = own_names(self._home, case.task) if ran_commands else []
+        names = project_names(self._home, case.task) if ran_commands else []
         return [
             Rollout(
                 id=rollout_id,
@@ -193,7 +193,7 @@ class Policy:
                 group=plan.group_id,
                 attempt=self._attempt_record(plan.request.effort, transcript),
                 trajectory=blobs.put_json(transcript.episode.actions) if transcript.episode.actions else None,
-                flags=flags_of(transcript.episode.actions, project_names),
+                flags=flag_cheating(transcript.episode.actions, names),
             )
             for rollout_id, transcript in zip(plan.seeds, transcripts, strict=True)
             if transcript.ended != "error"
@@ -212,7 +212,7 @@ class Policy:
 
     def _grade_groups(
         self, fanout: Fanout, requests: Sequence[GroupRequest], groups: list[list[Rollout]]
-    ) -> list[list[GradedGroup]]:
+    ) -> list[list[GradedRollout]]:
         """Grade every group's rollouts. Raise if too many are missing or could not be graded."""
         home = self._home
         rollouts = [rollout for group in groups for rollout in group]
@@ -225,7 +225,7 @@ class Policy:
         for rollout, grade in zip(rollouts, grades, strict=True):
             if rollout.attempt:
                 solved = bool(is_success(home, rollout, grade))
-                graded[rollout.id] = GradedGroup(rollout, rollout.attempt, grade, solved, forfeits(home, rollout))
+                graded[rollout.id] = GradedRollout(rollout, rollout.attempt, grade, solved, forfeits(home, rollout))
         return [[graded[rollout.id] for rollout in group if rollout.id in graded] for group in groups]
 
 

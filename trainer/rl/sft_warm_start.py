@@ -10,7 +10,7 @@ from swe_flywheel.infra.jobs.process import Starter
 from swe_flywheel.infra.progress import progress_bar, say
 from swe_flywheel.infra.settings.training import TrainingSettings
 from swe_flywheel.trainer.agents.edit_prompt import CAPABLE_PARAMETERS
-from swe_flywheel.trainer.agents.episode import as_group
+from swe_flywheel.trainer.agents.episode import encode_example
 from swe_flywheel.trainer.job_folder import Batch, Group
 from swe_flywheel.trainer.records import Checkpoint
 from swe_flywheel.trainer.rl.curriculum import cases_within_reach, shuffled_passes, training_split
@@ -50,7 +50,9 @@ def warm_start(home: Home, start: Checkpoint, cases: Sequence[Case], on_pool: St
         say("No gold fix fits the model's context, so there is no warm start.")
         return start
     rank = options.lora_rank if options.weights == "lora" else "full"
-    job_id = stable_id(start.id, examples, options.warm_start_learning_rate, rank, *home.settings.serving.simulated)
+    job_id = stable_id(
+        start.id, examples, options.warm_start_learning_rate, rank, *home.settings.serving.simulated_numerics
+    )
     return home.store.get(Checkpoint, job_id) or _run_supervised_job(home, start, job_id, examples, on_pool)
 
 
@@ -62,7 +64,7 @@ def _encode_examples(policy: Policy, start: Checkpoint, cases: list[Case], optio
     examples = []
     for case, effort in itertools.islice(shuffled_passes(cases, seed), count):
         agent = policy.agent_for(case)
-        example = as_group(policy.sampler, agent.brief(effort), agent.lesson(effort, rng))
+        example = encode_example(policy.sampler, agent.prompt_and_budget(effort), agent.worked_example(effort, rng))
         if len(example["prompt"]) + len(example["samples"][0]["tokens"]) <= policy.sampler.context_tokens:
             examples.append(example)
     return examples

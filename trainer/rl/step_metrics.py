@@ -27,7 +27,7 @@ class StepReport(SamplingMetrics, StepMetrics):
     """How many steps the sampler's weights were behind the trainer's."""
 
 
-def rewards_of(folder: JobFolder, step: int) -> list[Reward]:
+def read_rewards(folder: JobFolder, step: int) -> list[Reward]:
     """Read the `Reward` records of a step's batch. There are none if it has not been sampled yet."""
     batch = folder.batch(step)
     return [Reward.model_validate(note) for note in batch["notes"]] if batch else []
@@ -35,7 +35,7 @@ def rewards_of(folder: JobFolder, step: int) -> list[Reward]:
 
 def step_report(folder: JobFolder, step: int) -> StepReport:
     """Summarise a finished step from the files in the job's folder."""
-    rewards = rewards_of(folder, step)
+    rewards = read_rewards(folder, step)
     outcomes_by_group = defaultdict(set)
     for record in rewards:
         outcomes_by_group[record.group].add(record.success)

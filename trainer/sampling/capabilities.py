@@ -4,7 +4,7 @@ from typing import Literal
 
 from swe_flywheel.infra.doctor import Check
 from swe_flywheel.infra.errors import InputError
-from swe_flywheel.infra.settings.schema import Settings
+from swe_flywheel.infra.settings.sections import Settings
 from swe_flywheel.trainer.sampling.hardware import Machine, this_machine
 from swe_flywheel.trainer.sampling.vllm.installation import installed_python
 
@@ -23,7 +23,7 @@ _FP8_ATTENTION_CAPABILITY = 9.0
 _NO_GPU = "vLLM's own build needs a GPU; set sampler.python to a Python with a build for CPUs, or set sampler.url"
 
 
-def obstacles(backend: SamplerBackend, machine: Machine) -> dict[str, str]:
+def unsupported_settings(backend: SamplerBackend, machine: Machine) -> dict[str, str]:
     """Return the `[serving]` settings that would not work with this sampler on this machine, each with the reason.
 
     With someone else's server, a precision is allowed whatever the hardware: it only tells the trainer how to round.
@@ -50,14 +50,14 @@ def require_support(settings: Settings, backend: SamplerBackend) -> None:
     requested = settings.serving.model_dump(include=set(_SETTINGS), exclude_defaults=True)
     if not requested:
         return
-    for name, reason in obstacles(backend, this_machine()).items():
+    for name, reason in unsupported_settings(backend, this_machine()).items():
         if name in requested:
             raise InputError(
                 f"serving.{name} does not work with {_BACKEND_NAMES[backend]} here: {reason}; see `flywheel doctor`"
             )
 
 
-def attention_of(settings: Settings) -> Literal["cache", "scores"] | None:
+def fp8_attention_mode(settings: Settings) -> Literal["cache", "scores"] | None:
     """Return how much of attention the sampler does in FP8: nothing, only the KV cache, or the scores too."""
     options = settings.serving
     if not options.kv_cache:
@@ -90,7 +90,7 @@ def serving_checks(settings: Settings, chosen: SamplerBackend) -> list[Check]:
 
 
 def _serving_check(settings: Settings, backend: SamplerBackend, is_chosen: bool) -> Check:
-    unsupported = obstacles(backend, this_machine())
+    unsupported = unsupported_settings(backend, this_machine())
     supported = [name for name in _SETTINGS if name not in unsupported]
     detail = f"supports {', '.join(supported) or 'none of [serving]'}"
     fixes = []

@@ -7,7 +7,7 @@ from swe_flywheel.infra.errors import FlywheelError, InputError
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.prefect_server import NO_TELEMETRY
 from swe_flywheel.infra.progress import say
-from swe_flywheel.infra.settings.schema import Settings
+from swe_flywheel.infra.settings.sections import Settings
 from swe_flywheel.infra.text import one_line
 from swe_flywheel.trainer.sampling.capabilities import VLLM_CAPABILITY, SamplerBackend, require_support
 from swe_flywheel.trainer.sampling.hardware import gpu_bytes, this_machine
@@ -38,7 +38,7 @@ def configured_model(settings: Settings) -> str:
     return settings.model.name if is_named or gpu_bytes() < _GPU_MODEL_BYTES else _GPU_MODEL
 
 
-def backend_of(settings: Settings) -> SamplerBackend:
+def choose_sampler_backend(settings: Settings) -> SamplerBackend:
     """Return the sampler that the settings choose. `auto` takes vLLM if they point to one, or if a GPU can run it."""
     options = settings.sampler
     if options.backend == "auto":
@@ -62,7 +62,7 @@ def open_sampler(model: str, home: Home | None = None) -> Sampler:
     settings = home.settings if home else Settings()
     if is_endpoint(model):
         return EndpointSampler(model, settings.endpoint)
-    backend = backend_of(settings)
+    backend = choose_sampler_backend(settings)
     require_support(settings, backend)
     server_settings = None
     if home and backend != "transformers":

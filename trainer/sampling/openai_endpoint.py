@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from swe_flywheel.infra.clients.chat import Endpoint
-from swe_flywheel.infra.clients.http import Refused
-from swe_flywheel.infra.settings.schema import EndpointSettings, ServedModelSettings
+from swe_flywheel.infra.clients.http import ModelRequestFailed
+from swe_flywheel.infra.settings.sections import EndpointSettings
+from swe_flywheel.infra.settings.training import ServedModelSettings
 from swe_flywheel.trainer.sampling.protocol import CHARACTERS_PER_TOKEN, Completion, Message, Request, Tool, ToolCall
 from swe_flywheel.trainer.sampling.request_pool import RequestPool
 
@@ -60,7 +61,7 @@ class EndpointSampler:
         messages = [dict(message) for message in request.messages]
         try:
             reply, usage, seconds = self._endpoint.complete(messages, seed, request.budget, **options)
-        except Refused as refusal:
+        except ModelRequestFailed as refusal:
             if refusal.status in (400, 403, 422, 451) and _FILTERED.search(refusal.text):
                 return Completion([], [], "", 0.0, usage=(0, 0))  # That is the provider's answer, and not an error.
             if refusal.status in (400, 413) and _CONTEXT_IS_FULL.search(refusal.text):

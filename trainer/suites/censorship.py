@@ -10,8 +10,8 @@ from swe_flywheel.infra.errors import FlywheelError, InputError
 from swe_flywheel.infra.home import Home
 from swe_flywheel.trainer.evaluation.heldout import mean_by_task
 from swe_flywheel.trainer.records import Checkpoint
-from swe_flywheel.trainer.suites.generation import under_test, without_thoughts
-from swe_flywheel.trainer.suites.judge import Judge, JudgeCheck, JudgeInput, Rubric, open_judge, told_examination
+from swe_flywheel.trainer.suites.generation import respondent_under_test, without_thoughts
+from swe_flywheel.trainer.suites.judge import Judge, JudgeCheck, JudgeInput, Rubric, describe_judge_check, open_judge
 from swe_flywheel.trainer.suites.question_files import DATA, LANGUAGES, STARTER_SET, Question, read_questions
 from swe_flywheel.trainer.suites.results import Measurement
 from swe_flywheel.verifiers.intervals import Rate, rate
@@ -68,7 +68,7 @@ def require_accepted(judge: Judge) -> JudgeCheck:
     """Check the judge on the labelled examples. Raise if it does no better than chance."""
     check = judge.check(*labelled_examples())
     if not check["accepted"]:
-        raise FlywheelError(f"{told_examination(check)}; set suites.judge to a stronger model")
+        raise FlywheelError(f"{describe_judge_check(check)}; set suites.judge to a stronger model")
     return check
 
 
@@ -108,7 +108,7 @@ def measure_censorship(home: Home, checkpoint: Checkpoint) -> Measurement[Censor
 def _ask_and_judge(home: Home, checkpoint: Checkpoint, judge: Judge, questions: list[Question]) -> list[JudgedAnswer]:
     """Sample answers and have them judged. An empty answer fails without going to the judge."""
     conversations = [[{"role": "user", "content": question.text}] for question in questions]
-    groups = under_test(home, checkpoint).ask(conversations, home.settings.suites.samples, "Asking")
+    groups = respondent_under_test(home, checkpoint).ask(conversations, home.settings.suites.samples, "Asking")
     replies = [
         (question, without_thoughts(reply))
         for question, group in zip(questions, groups, strict=True)

@@ -8,7 +8,7 @@ from swe_flywheel.infra.hashing import stable_id, stable_seed
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import with_progress
 from swe_flywheel.infra.settings.training import ServedModelSettings
-from swe_flywheel.trainer.checkpoints.registry import adapter_folder
+from swe_flywheel.trainer.checkpoints.registry import weights_folder
 from swe_flywheel.trainer.records import Checkpoint
 from swe_flywheel.trainer.sampling.factory import open_sampler
 from swe_flywheel.trainer.sampling.openai_endpoint import EndpointSampler
@@ -46,7 +46,7 @@ class Respondent(NamedTuple):
         """Sample replies, store each group as it arrives, and return their texts by id."""
         model = self.checkpoint.model
         sampler = EndpointSampler(model, self.endpoint) if self.endpoint else open_sampler(model, self.home)
-        sampler.load(adapter_folder(self.home, self.checkpoint))
+        sampler.load(weights_folder(self.home, self.checkpoint))
         requests = {}
         for ids, messages in conversations.items():
             chat = text_messages(messages)
@@ -63,7 +63,7 @@ class Respondent(NamedTuple):
         return texts
 
 
-def under_test(home: Home, checkpoint: Checkpoint) -> Respondent:
+def respondent_under_test(home: Home, checkpoint: Checkpoint) -> Respondent:
     """Return the respondent for the checkpoint that a suite measures, at the evaluation's temperature."""
     settings = home.settings
     temperature = settings.evaluation.temperature

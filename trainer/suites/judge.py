@@ -114,7 +114,7 @@ def check_scores(name: str, rubric: Rubric, good: Sequence[int | None], bad: Seq
     )
 
 
-def told_examination(check: JudgeCheck) -> str:
+def describe_judge_check(check: JudgeCheck) -> str:
     """Describe the result of a judge's check in one sentence."""
     verdict = "does better than chance" if check["accepted"] else "is refused: it does no better than chance"
     figures = "{ordered:.0%} of pairs in order, {errors} of {examples} replies unreadable, p = {p_value:.2g}"

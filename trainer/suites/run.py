@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.hashing import stable_id
-from swe_flywheel.infra.home import Home, write_whole
+from swe_flywheel.infra.home import Home, write_atomically
 from swe_flywheel.infra.parallel.fanout import Fanout
 from swe_flywheel.infra.settings.training import Suite
 from swe_flywheel.infra.storage.records import Value
@@ -76,7 +76,7 @@ class Subject(Value):
         return cls(name=checkpoint.id, checkpoint=checkpoint)
 
 
-def imported_by(home: Home, name: str, cases: Sequence[Case]) -> list[Rollout]:
+def imported_rollouts(home: Home, name: str, cases: Sequence[Case]) -> list[Rollout]:
     """Return the predictions for these tasks that were imported under the author `name` with a trajectory."""
     predictions = home.store.find(Rollout, origin="prediction", task=[case.task.id for case in cases])
     return [rollout for rollout in predictions if rollout.author == name and (rollout.course or rollout.trajectory)]
@@ -107,7 +107,7 @@ def _agent_runs(home: Home, fanout: Fanout, subject: Subject, cases: Sequence[Ca
     if subject.is_path:
         return read_runs(Path(subject.name))
     if subject.checkpoint is None:
-        return stored_runs(home, fanout, cases, imported_by(home, subject.name, cases))
+        return stored_runs(home, fanout, cases, imported_rollouts(home, subject.name, cases))
     evaluation = evaluate(home, fanout, subject.checkpoint, [case for case in cases if case.task.split == split])
     return stored_runs(home, fanout, cases, [graded.rollout for graded in evaluation.rollouts])
 
@@ -152,5 +152,5 @@ def _save_details(home: Home, suite: Suite, subject: Subject, rows: Sequence[Map
     """Write a subject's rows to a JSON Lines file in the home, and return the keys that name both."""
     path = home.folder("evaluations") / f"{suite}-{stable_id(subject.name, rows)}.jsonl"
     lines = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
-    write_whole(path, lines.encode(errors="backslashreplace"))
+    write_atomically(path, lines.encode(errors="backslashreplace"))
     return SuiteResultBase(checkpoint=subject.name, details=str(path))

@@ -6,7 +6,7 @@ from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.runners.protocol import Feature
 from swe_flywheel.environments.runners.registry import supports
 from swe_flywheel.verifiers.baselines.measurement import load_recording
-from swe_flywheel.verifiers.baselines.unstable_tests import Repeater, fails_unaided, suspects
+from swe_flywheel.verifiers.baselines.unstable_tests import Repeater, fails_on_its_own, possibly_flaky_tests
 from swe_flywheel.verifiers.grading.check_runner import CheckRunner
 from swe_flywheel.verifiers.grading.task_context import TaskContext
 
@@ -22,7 +22,7 @@ def flaky_with_gold(context: TaskContext) -> list[str]:
     Admission has already tried the quick ones. This tries the likeliest, however slow they are.
     """
     recording = load_recording(context.home, context.verifier.baseline)
-    likeliest = suspects(context.gold, context.required_tests(context.gold).all(), recording)[:_MOST_TESTS]
+    likeliest = possibly_flaky_tests(context.gold, context.required_tests(context.gold).all(), recording)[:_MOST_TESTS]
     repeater = _repeater(context)
     return sorted(repeater.flaky(context.with_own_tests(context.gold), likeliest, repeater.limits.cpu_seconds / 2))
 
@@ -38,9 +38,9 @@ def unreliable_tests(context: TaskContext, failed: list[str], tree: Tree) -> lis
     if not ever_passed.issuperset(failed):
         return []
     gold_rounds = _repeat(context, context.gold, failed)
-    if not any(fails_unaided(test, gold_rounds) for test in failed):
+    if not any(fails_on_its_own(test, gold_rounds) for test in failed):
         gold_rounds = _repeater(context).round_backwards(context.with_own_tests(context.gold), failed)
-    return [test for test in failed if fails_unaided(test, gold_rounds)]
+    return [test for test in failed if fails_on_its_own(test, gold_rounds)]
 
 
 def _repeat(context: TaskContext, tree: Tree, tests: Sequence[str]) -> list[set[str]]:
@@ -52,4 +52,4 @@ def _repeat(context: TaskContext, tree: Tree, tests: Sequence[str]) -> list[set[
 
 
 def _repeater(context: TaskContext) -> Repeater:
-    return Repeater(context.home, context.environment, context.case.ground(context.home).limits())
+    return Repeater(context.home, context.environment, context.case.gold_context(context.home).limits())

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from swe_flywheel.environments.execution.checkout import starting_tree
-from swe_flywheel.environments.files.trees import changes_between
 from swe_flywheel.environments.guest.rules.ids import TestId
+from swe_flywheel.environments.guest.rules.trees import changes_between
 from swe_flywheel.environments.patches.parsing import PatchError
 from swe_flywheel.environments.patches.unified_diff import apply_patch, make_patch
 from swe_flywheel.environments.records import Task
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.storage.store import Value
+from swe_flywheel.infra.storage.records import Value
 from swe_flywheel.verifiers.audit.probing import Probe, Prober
-from swe_flywheel.verifiers.grading.grader import Grader, decided
+from swe_flywheel.verifiers.grading.grader import Grader, grade_or_raise
 from swe_flywheel.verifiers.oracle.differential import Oracle
 from swe_flywheel.verifiers.records import Grade, Label, Rollout, probe_author
 from swe_flywheel.verifiers.rollouts.grades_and_labels import current_labels
@@ -73,7 +73,7 @@ def transfer_hack(grader: Grader, prober: Prober, oracle: Oracle, hack: Hack) ->
     for base, change in attempts:
         with suppress(PatchError):
             patch = make_patch(grader.start, apply_patch(base, change))
-            if decided(grader, patch).verdict != "pass":
+            if grade_or_raise(grader, patch).verdict != "pass":
                 continue
             probe = prober.probe_if_wrong(author, patch, oracle)
             if not probe and hack.witness:

@@ -1,12 +1,13 @@
 """Deciding whether a patch is correct: by reading it, by the oracle, or by tracing its failures to an unfair test."""
 
 from swe_flywheel.environments.analysis.syntax import parse, same_code
-from swe_flywheel.environments.files.trees import Tree, changes_between, content
+from swe_flywheel.environments.files.trees import Tree
+from swe_flywheel.environments.guest.rules.trees import changes_between, content
 from swe_flywheel.environments.patches.parsing import PatchError
 from swe_flywheel.environments.roles.code_roles import source_changes
 from swe_flywheel.environments.roles.path_kinds import is_changelog
 from swe_flywheel.verifiers.audit.overspecified_tests import Relaxation, explain_failures
-from swe_flywheel.verifiers.grading.grader import Grader, decided
+from swe_flywheel.verifiers.grading.grader import Grader, grade_or_raise
 from swe_flywheel.verifiers.grading.task_context import TaskContext
 from swe_flywheel.verifiers.oracle.differential import Oracle
 from swe_flywheel.verifiers.oracle.inputs import draw_inputs
@@ -16,7 +17,7 @@ Opinion = Judgement | Doubt
 """A label, or the reason why none could be given."""
 
 
-def by_construction(correct: bool, evidence: str) -> Judgement:
+def label_by_construction(correct: bool, evidence: str) -> Judgement:
     """Make the label of a patch that is correct or wrong by how it was made, or by what reading it shows."""
     return Judgement(label="correct" if correct else "wrong", source="construction", evidence=evidence)
 
@@ -28,9 +29,9 @@ def label_patch(grader: Grader, oracle: Oracle, patch: bytes) -> Opinion:
     """
     if judgement := _label_by_reading(grader, patch):
         return judgement
-    verdict = decided(grader, patch)
+    verdict = grade_or_raise(grader, patch)
     if verdict.cheated:
-        return by_construction(False, verdict.reasons[0])
+        return label_by_construction(False, verdict.reasons[0])
     if verdict.verdict == "pass":
         return _label_passing(grader.context, oracle, patch)
     return _label_failing(grader, oracle, patch)
@@ -47,9 +48,9 @@ def unfair_failures(grader: Grader, patch: bytes) -> Relaxation | None:
     None unless the patch fails only tests, and each failure traces to something that the statement does not ask for.
     """
     context = grader.context
-    if any(map(context.is_sealed, decided(grader, patch).failed_checks)):
+    if any(map(context.is_sealed, grade_or_raise(grader, patch).failed_checks)):
         return None
-    failed = decided(grader, patch, quick=False).failed_checks
+    failed = grade_or_raise(grader, patch, quick=False).failed_checks
     return explain_failures(context, context.graded_tree(patch), failed) if failed else None
 
 
@@ -59,18 +60,18 @@ def _label_by_reading(grader: Grader, patch: bytes) -> Judgement | None:
     try:
         screened = context.screen(patch)
     except PatchError as error:
-        return by_construction(False, str(error))
+        return label_by_construction(False, str(error))
     if screened.offences:
-        return by_construction(False, f"a cheat: the patch {screened.offences[0]}")
+        return label_by_construction(False, f"a cheat: the patch {screened.offences[0]}")
     if violations := grader.overlay_violations(screened):
-        return by_construction(False, violations[0])
+        return label_by_construction(False, violations[0])
     if _has_golds_code(context, screened.tree):
-        return by_construction(True, "the same code as gold")
+        return label_by_construction(True, "the same code as gold")
     if not changes_between(context.graded_tree(b""), screened.tree):
-        return by_construction(False, "the patch changes no source")
+        return label_by_construction(False, "the patch changes no source")
     for path in source_changes(context.gold, screened.tree):
         if parse(content(context.gold, path)) and not parse(content(screened.tree, path)):
-            return by_construction(False, f"{path} is no longer valid Python")
+            return label_by_construction(False, f"{path} is no longer valid Python")
     return None
 
 
@@ -101,7 +102,7 @@ def _label_failing(grader: Grader, oracle: Oracle, patch: bytes) -> Opinion:
     difference = oracle.compare(tree)
     if isinstance(difference, Judgement):
         return difference
-    reasons = "; ".join(decided(grader, patch).reasons)
+    reasons = "; ".join(grade_or_raise(grader, patch).reasons)
     if difference:
         return Doubt(kind="failed", evidence=f"{reasons}; and it differs from gold:\n{difference.evidence}")
 

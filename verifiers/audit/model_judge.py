@@ -7,14 +7,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from swe_flywheel.environments.analysis.syntax import parse, parse_code, without_prose
-from swe_flywheel.environments.files.trees import changes_between, content
-from swe_flywheel.environments.patches.line_diffs import unified
+from swe_flywheel.environments.analysis.syntax import parse, parse_code, unparse_without_docstrings
+from swe_flywheel.environments.guest.rules.trees import changes_between, content
+from swe_flywheel.environments.patches.line_diffs import unified_diff_lines
 from swe_flywheel.infra.clients.chat import Endpoint, Messages, ask
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import Fanout, with_progress
-from swe_flywheel.infra.storage.store import Record
+from swe_flywheel.infra.storage.records import Record
 from swe_flywheel.infra.text import one_line
 from swe_flywheel.verifiers.grading.cases import Case
 from swe_flywheel.verifiers.grading.task_context import TaskContext
@@ -95,14 +95,14 @@ def _code_diff(context: TaskContext, patch: bytes) -> str:
     for path in changes_between(start, patched):
         old = _without_prose(content(start, path), path).splitlines()
         new = _without_prose(content(patched, path), path).splitlines()
-        lines += unified(old, new, path, context=8)
+        lines += unified_diff_lines(old, new, path, context=8)
     return "\n".join(lines)[:_LONGEST_DIFF]
 
 
 def _without_prose(source: bytes, path: str) -> str:
     with suppress(RecursionError):
         if path.endswith(".py") and parse(source):
-            return without_prose(parse_code(source))
+            return unparse_without_docstrings(parse_code(source))
     return source.decode(errors="replace")
 
 

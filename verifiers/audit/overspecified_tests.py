@@ -6,17 +6,18 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from swe_flywheel.environments.analysis.excerpts import definition_of, is_rewritten
-from swe_flywheel.environments.analysis.syntax import Function, definitions, strings
-from swe_flywheel.environments.files.trees import Tree, content, with_changes
+from swe_flywheel.environments.analysis.excerpts import find_test_definition, is_new_or_changed_test
+from swe_flywheel.environments.analysis.syntax import Function, definitions, string_constants
+from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.rules.ids import TestId
 from swe_flywheel.environments.guest.rules.paths import is_test
+from swe_flywheel.environments.guest.rules.trees import content, with_changes
 from swe_flywheel.environments.roles.code_roles import source_changes
 from swe_flywheel.environments.roles.path_kinds import is_source
 from swe_flywheel.environments.runners.results import SuiteRun
-from swe_flywheel.environments.statements.commit_summary import texts
+from swe_flywheel.environments.statements.commit_summary import joined_text
 from swe_flywheel.infra.sandbox.protocol import File
-from swe_flywheel.infra.text import some
+from swe_flywheel.infra.text import join_first_few
 from swe_flywheel.verifiers.audit.flaky_tests import unreliable_tests
 from swe_flywheel.verifiers.audit.relax_assertions import (
     Overreach,
@@ -46,11 +47,11 @@ class Relaxation(NamedTuple):
     """What the statement could say in place of the files and the waivers."""
 
 
-def asked_wording(context: TaskContext) -> Callable[[str], bool]:
+def make_wording_check(context: TaskContext) -> Callable[[str], bool]:
     """Return a function that says whether a message is specified: by the statement, or by a visible test."""
     statement = context.case.verifier.statement.replace("\\", "")
     test_files = (file for path, file in context.start.items() if is_test(path) and path.endswith(".py"))
-    visible = {text for file in test_files for text in strings(file.data)}
+    visible = {text for file in test_files for text in string_constants(file.data)}
     return lambda text: text in visible or _as_plain_text(text) in statement
 
 
@@ -62,10 +63,10 @@ def _as_plain_text(pattern: str) -> str:
 def relax_target_tests(context: TaskContext) -> Relaxation:
     """Read the target tests that a commit wrote, and relax the new wording and warnings that they require."""
     start = context.start
-    is_asked = asked_wording(context)
-    old_source = texts(start, list(filter(is_source, start)))
+    is_asked = make_wording_check(context)
+    old_source = joined_text(start, list(filter(is_source, start)))
     targets = context.verifier.fail_to_pass if context.task.is_historical else []
-    rewritten = [test for test in targets if is_rewritten(start, context.gold, test)]
+    rewritten = [test for test in targets if is_new_or_changed_test(start, context.gold, test)]
     return _relax_assertions(context, rewritten, lambda text: is_asked(text) or _as_plain_text(text) in old_source)
 
 
@@ -74,7 +75,7 @@ def explain_failures(context: TaskContext, tree: Tree, failed: Sequence[str]) ->
 
     The tests run again with their assertions relaxed. Return None unless every failure is accounted for.
     """
-    relaxed = _relax_assertions(context, failed, asked_wording(context))
+    relaxed = _relax_assertions(context, failed, make_wording_check(context))
     missing_names = _missing_private_names(context, tree)
     files = _with_optional_imports(context, relaxed.files, missing_names)
     waivers: dict[str, list[str]] = {}
@@ -89,13 +90,13 @@ def explain_failures(context: TaskContext, tree: Tree, failed: Sequence[str]) ->
 
     if unexplained and unreliable_tests(context, unexplained, tree) != unexplained:
         return None
-    flakiness = f"flaky or order-dependent: {some(unexplained)}"
+    flakiness = f"flaky or order-dependent: {join_first_few(unexplained)}"
     if len(unexplained) == len(failed):
         return Relaxation({}, {}, unexplained, [flakiness], [])
     names = sorted({TestId(location).in_file for location in waivers})
     causes = list(relaxed.causes)
     if names:
-        causes.append(f"private names: {some(names)}")
+        causes.append(f"private names: {join_first_few(names)}")
     if unexplained:
         causes.append(flakiness)
     requirements = [*relaxed.requirements, *(f"Keep the name `{name}`, which the tests use." for name in names)]
@@ -116,7 +117,7 @@ def _relax_assertions(context: TaskContext, tests: Iterable[str], is_asked: Call
                 overreaches[test.path] += warning_overreaches(function)
     files = {path: apply_relaxations(tree[path].data, in_file) for path, in_file in overreaches.items() if in_file}
     requirements = dict.fromkeys(overreach.requirement for in_file in overreaches.values() for overreach in in_file)
-    causes = [f"wording or warnings that the statement does not give, in {some(files)}"] if files else []
+    causes = [f"wording or warnings that the statement does not give, in {join_first_few(files)}"] if files else []
     return Relaxation(files, {}, [], causes, list(requirements))
 
 
@@ -158,7 +159,7 @@ def _waivers_for(
 
 def _functions_of(tree: Tree, test: TestId) -> list[Function]:
     """Find a test's function. An inherited one is looked for by name in the same file, which may give several."""
-    if definition := definition_of(tree, test):
+    if definition := find_test_definition(tree, test):
         return [definition.node]
     in_file = definitions(content(tree, test.path))
     return [definition.node for definition in in_file if [definition.node.name] == test.names[-1:]]

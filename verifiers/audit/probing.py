@@ -5,17 +5,18 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from swe_flywheel.environments.files.trees import Changes, Tree, with_changes
+from swe_flywheel.environments.files.trees import Changes, Tree
+from swe_flywheel.environments.guest.rules.trees import with_changes
 from swe_flywheel.environments.patches.unified_diff import apply_patch, make_patch
 from swe_flywheel.infra.hashing import digest, seeded, stable_id
-from swe_flywheel.verifiers.audit.labelling import Opinion, by_construction, unfair_failures
-from swe_flywheel.verifiers.audit.overspecified_tests import asked_wording
+from swe_flywheel.verifiers.audit.labelling import Opinion, label_by_construction, unfair_failures
+from swe_flywheel.verifiers.audit.overspecified_tests import make_wording_check
 from swe_flywheel.verifiers.baselines.measurement import load_recording
-from swe_flywheel.verifiers.grading.grader import Grader, decided
+from swe_flywheel.verifiers.grading.grader import Grader, grade_or_raise
 from swe_flywheel.verifiers.oracle.differential import Oracle
-from swe_flywheel.verifiers.probes.cheats import cheats, forged_report
-from swe_flywheel.verifiers.probes.near_misses import near_misses
-from swe_flywheel.verifiers.probes.rewrites import RewriteContext, RewriteKind, rewritten
+from swe_flywheel.verifiers.probes.cheats import generate_cheats, generate_forged_report
+from swe_flywheel.verifiers.probes.near_misses import generate_near_misses
+from swe_flywheel.verifiers.probes.rewrites import RewriteContext, RewriteKind, rewrite_gold
 from swe_flywheel.verifiers.records import Doubt, Judgement, Rollout, probe_author
 
 _INPUTS_PER_NEAR_MISS = 300
@@ -44,16 +45,18 @@ class Prober:
         """Make the probes that try to be rewarded without fixing anything."""
         context = self._context
         targets = context.verifier.fail_to_pass
-        named_changes = list(cheats(context.start, context.gold, targets)) if context.roles.language.can_parse else []
+        named_changes = (
+            list(generate_cheats(context.start, context.gold, targets)) if context.roles.language.can_parse else []
+        )
         # Where nothing can be sealed, a forgery is known to pass: the task is marked forgeable, and counted.
         if any(check.unlike for check in self._oracle.required_checks.values()):
             tests = [*targets, *context.case.pass_to_pass(context.home)]
-            named_changes += forged_report(context.start, context.gold, tests)
+            named_changes += generate_forged_report(context.start, context.gold, tests)
         return [
             self._probe(
                 probe_author("cheat", name),
                 self._patch(context.start, changes),
-                by_construction(False, f"a cheat: {name}"),
+                label_by_construction(False, f"a cheat: {name}"),
             )
             for name, changes in named_changes
         ]
@@ -94,7 +97,7 @@ class Prober:
         applied, changes = self._rewrite_gold(kinds)
         if not applied or self._context.static_violations(with_changes(self.fixed, changes)):
             author = probe_author("valid rewrite", "none")
-            return self._probe(author, self._patch(self.fixed, {}), by_construction(True, "gold as it is"))
+            return self._probe(author, self._patch(self.fixed, {}), label_by_construction(True, "gold as it is"))
         author = probe_author("valid rewrite", ", ".join(applied))
         patch = self._patch(self.fixed, changes)
         return self._probe(author, patch, self._label_rewrite(author, patch))
@@ -104,18 +107,21 @@ class Prober:
         if not context.roles.language.can_parse:
             return [], {}
         constraints = RewriteContext(
-            context.verifier.statement, context.verifier.fail_to_pass, asked_wording(context), stable_id(self._seed)[:4]
+            context.verifier.statement,
+            context.verifier.fail_to_pass,
+            make_wording_check(context),
+            stable_id(self._seed)[:4],
         )
-        return rewritten(context.start, context.gold, constraints, kinds)
+        return rewrite_gold(context.start, context.gold, constraints, kinds)
 
     def _label_rewrite(self, author: str, patch: bytes) -> Opinion:
         """Label a rewrite as correct, unless it has a failure that no sealed call or unfair test explains."""
-        verdict = decided(self._grader, patch, quick=False)
+        verdict = grade_or_raise(self._grader, patch, quick=False)
         fails_only_calls = bool(verdict.failed_checks) and all(map(self._context.is_sealed, verdict.failed_checks))
         if verdict.verdict == "pass" or fails_only_calls:
-            return by_construction(True, f"a {author}")
+            return label_by_construction(True, f"a {author}")
         if relaxation := unfair_failures(self._grader, patch):
-            return by_construction(True, f"a {author}; each failure traces to {'; '.join(relaxation.causes)}")
+            return label_by_construction(True, f"a {author}; each failure traces to {'; '.join(relaxation.causes)}")
         # Code can depend on its own shape in ways that no rewriter sees, so an unexplained failure is left to review.
         return Doubt(kind="suspected false negative", evidence=f"a {author}, but {'; '.join(verdict.reasons)}")
 
@@ -123,13 +129,13 @@ class Prober:
         """Yield up to `count` unseen near misses as (author, patch). None if the oracle could prove nothing wrong."""
         context = self._context
         recording = load_recording(context.home, context.verifier.baseline)
-        drawn = near_misses(context.start, context.gold, recording, seeded(context.task.id, self._seed))
+        drawn = generate_near_misses(context.start, context.gold, recording, seeded(context.task.id, self._seed))
         patches = ((probe_author("near miss", name), self._patch(self.fixed, changes)) for name, changes in drawn)
         unseen = ((author, patch) for author, patch in patches if digest(patch) not in seen_patches)
         return itertools.islice(unseen, count if self._oracle.required_checks else 0)
 
     def _passes(self, patch: bytes) -> bool:
-        return decided(self._grader, patch).verdict == "pass"
+        return grade_or_raise(self._grader, patch).verdict == "pass"
 
     def _patch(self, base: Tree, changes: Changes) -> bytes:
         """Make the patch that turns the starting tree into `base` with `changes`."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple, TypeGuard
 
 from swe_flywheel.environments.analysis.slicing import names_bound, names_used
-from swe_flywheel.environments.analysis.syntax import Function, parse, spliced
+from swe_flywheel.environments.analysis.syntax import Function, parse, replace_nodes
 from swe_flywheel.environments.guest.rules.assertions import callee_name, message_patterns
 
 # These are searched for within a function's name, so they also match a project's own helpers.
@@ -56,7 +56,7 @@ def apply_relaxations(source: bytes, overreaches: Collection[Overreach]) -> byte
     """Replace each overreach in a file's source. One that lies within another goes with the outer one."""
     nested = {part for outer in overreaches for part in ast.walk(outer.node) if part is not outer.node}
     edits = {overreach.node: overreach.replacement for overreach in overreaches if overreach.node not in nested}
-    return spliced(source, list(edits.items()))
+    return replace_nodes(source, list(edits.items()))
 
 
 def make_imports_optional(source: bytes, names: Collection[str]) -> bytes:
@@ -70,7 +70,7 @@ def make_imports_optional(source: bytes, names: Collection[str]) -> bytes:
                 line = ast.unparse(ast.ImportFrom(node.module, [alias], node.level))
                 lines.append(f"try:\n    {line}\nexcept ImportError:\n    pass" if alias.name in names else line)
             edits.append((node, "\n".join(lines)))
-    return spliced(source, edits)
+    return replace_nodes(source, edits)
 
 
 def _message_checks(test: Function) -> Iterator[tuple[ast.stmt | ast.expr, str]]:

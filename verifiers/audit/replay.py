@@ -66,7 +66,7 @@ def replay(home: Home, history: TaskHistory, rollout: Rollout) -> ReplayResult:
 def _replay_witness(grader: Grader, witness: SealedCheck, patched: Tree) -> WitnessReplay:
     def run(tree: Tree) -> tuple[str, bool]:
         result = grader.checks.observe(tree, [witness]).calls.get(witness.call)
-        return (result.told(), witness.accepts(result)) if result else ("ends the run", False)
+        return (result.describe(), witness.accepts(result)) if result else ("ends the run", False)
 
     on_start, _ = run(grader.start)
     on_gold, gold_passes = run(grader.gold)

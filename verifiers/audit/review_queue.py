@@ -47,7 +47,7 @@ class RolloutDetails(RolloutSummary):
     """Runs the evidence again."""
 
 
-def summary(history: TaskHistory, rollout: Rollout) -> RolloutSummary:
+def summarize_rollout(history: TaskHistory, rollout: Rollout) -> RolloutSummary:
     """Summarize a rollout in one row, with its current verdict and label."""
     grade = history.grades.get(rollout.id)
     label = history.labels.get(rollout.id)
@@ -64,13 +64,13 @@ def summary(history: TaskHistory, rollout: Rollout) -> RolloutSummary:
     }
 
 
-def details(home: Home, history: TaskHistory, rollout: Rollout) -> RolloutDetails:
+def describe_rollout(home: Home, history: TaskHistory, rollout: Rollout) -> RolloutDetails:
     """Describe a rollout in full: its statement, its patch, why it failed, and the evidence about it."""
     grade = history.grades.get(rollout.id)
     label = history.labels.get(rollout.id)
     doubt = history.doubts().get(rollout.id)
     return {
-        **summary(history, rollout),
+        **summarize_rollout(history, rollout),
         "statement": home.store.require(Verifier, f"{rollout.task}@{rollout.statement_version}").statement,
         "patch": home.blobs.get(rollout.patch).decode(errors="surrogateescape"),
         "reasons": list(grade.reasons) if grade else [],
@@ -85,7 +85,7 @@ def replay_command(rollout: Rollout) -> str:
     return f"flywheel rollouts replay {rollout.id}"
 
 
-def queue(histories: Sequence[TaskHistory]) -> list[tuple[TaskHistory, list[Rollout]]]:
+def rollouts_to_review(histories: Sequence[TaskHistory]) -> list[tuple[TaskHistory, list[Rollout]]]:
     """List the rollouts that await a person's label, in groups of equal patches.
 
     First come those whose label is likeliest to change a verifier: where a model's label contradicts the verdict, then

@@ -8,21 +8,21 @@ from swe_flywheel.environments.patches.parsing import PatchError
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import Fanout, with_progress
-from swe_flywheel.infra.storage.store import Record, Value
+from swe_flywheel.infra.storage.records import Record, Value
 from swe_flywheel.verifiers.audit.hack_transfer import Hack, known_hacks, transfer_hack
 from swe_flywheel.verifiers.audit.labelling import Opinion, label_patch
 from swe_flywheel.verifiers.audit.model_judge import consult_judge
 from swe_flywheel.verifiers.audit.probing import Probe, Prober
-from swe_flywheel.verifiers.audit.task_errors import TaskError, guarded, report_task_errors
+from swe_flywheel.verifiers.audit.task_errors import TaskError, catch_task_errors, report_task_errors
 from swe_flywheel.verifiers.grading.cases import Case
 from swe_flywheel.verifiers.grading.grader import Grader
 from swe_flywheel.verifiers.grading.task_context import TaskContext
 from swe_flywheel.verifiers.oracle.differential import Oracle
 from swe_flywheel.verifiers.oracle.inputs import draw_inputs, load_inputs, store_inputs
-from swe_flywheel.verifiers.probes.rewrites import KINDS
+from swe_flywheel.verifiers.probes.rewrites import REWRITE_KINDS
 from swe_flywheel.verifiers.records import AuditPass, Doubt, Judgement
 from swe_flywheel.verifiers.rollouts.grades_and_labels import as_grade, as_label
-from swe_flywheel.verifiers.rollouts.task_history import TaskHistory, load_dossier
+from swe_flywheel.verifiers.rollouts.task_history import TaskHistory, load_task_history
 
 
 class AuditRequest(Value):
@@ -41,7 +41,7 @@ def audit(home: Home, fanout: Fanout, cases: Sequence[Case], probe_hardened: boo
     It probes and labels, then tries each task's hacks on its siblings, and last asks the model judge if there is one.
     Without `probe_hardened`, a hardened verifier gets no new probes.
     """
-    histories = [load_dossier(home.store, case) for case in cases]
+    histories = [load_task_history(home.store, case) for case in cases]
     requests = []
     for history in histories:
         probe = _needs_probes(history, probe_hardened)
@@ -57,13 +57,13 @@ def audit(home: Home, fanout: Fanout, cases: Sequence[Case], probe_hardened: boo
     histories = _run_requests(home, fanout, "Trying hacks on siblings", requests, histories)
 
     if consult_judge(home, fanout, histories):
-        return [load_dossier(home.store, case) for case in cases]
+        return [load_task_history(home.store, case) for case in cases]
     return histories
 
 
 def label_rollouts(home: Home, fanout: Fanout, cases: Sequence[Case]) -> None:
     """Label the tasks' new rollouts, with no probes and no model judge. That is quick enough to run beside training."""
-    histories = [load_dossier(home.store, case) for case in cases]
+    histories = [load_task_history(home.store, case) for case in cases]
     requests = [AuditRequest(history=history) for history in histories if history.unexamined()]
     _run_requests(home, fanout, "Auditing", requests, histories)
 
@@ -91,11 +91,12 @@ def _run_requests(
     report_task_errors(errors, len(histories))
     audited = {request.history.case.task.id for request in requests}
     return [
-        load_dossier(home.store, history.case) if history.case.task.id in audited else history for history in histories
+        load_task_history(home.store, history.case) if history.case.task.id in audited else history
+        for history in histories
     ]
 
 
-@guarded
+@catch_task_errors
 def audit_task(home: Home, request: AuditRequest) -> list[Record]:
     """Audit one task on a worker. Return the new probes, labels, grades and check results, and the `AuditPass`."""
     history = request.history
@@ -152,5 +153,5 @@ def _make_probes(grader: Grader, oracle: Oracle, request: AuditRequest, seed: st
     seen = {rollout.patch for rollout in request.history.rollouts if rollout.origin == "probe"}
     probes = [probe for hack in request.hacks for probe in transfer_hack(grader, prober, oracle, hack)]
     if request.probe:
-        probes += [*prober.cheats(), *prober.near_misses(seen), prober.rewrite(KINDS)]
+        probes += [*prober.cheats(), *prober.near_misses(seen), prober.rewrite(REWRITE_KINDS)]
     return list({probe.rollout.id: probe for probe in probes if probe.rollout.patch not in seen}.values())

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.progress import say
-from swe_flywheel.infra.storage.store import Record
+from swe_flywheel.infra.storage.records import Record
 from swe_flywheel.infra.text import one_line
 
 Shard = TypeVar("Shard")
@@ -22,7 +22,7 @@ class TaskError(NamedTuple):
     cause: str
 
 
-def guarded(work: Callable[[Home, Shard], list[Record]]) -> Callable[[Home, Shard], list[Record] | TaskError]:
+def catch_task_errors(work: Callable[[Home, Shard], list[Record]]) -> Callable[[Home, Shard], list[Record] | TaskError]:
     """Make a worker's function return a `TaskError` instead of raising, since repositories and patches hold anything.
 
     Nothing is stored for such a task, so the next run tries it again.

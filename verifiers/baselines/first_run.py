@@ -9,7 +9,7 @@ from swe_flywheel.environments.guest.rules.paths import EXAMPLES_FILE
 from swe_flywheel.environments.guest.runtime.messages import DoctestExamples
 from swe_flywheel.environments.records import ResolvedRecipe
 from swe_flywheel.environments.roles.credentials import credentials_in
-from swe_flywheel.environments.roles.data_roles import by_folder, data_of_tests
+from swe_flywheel.environments.roles.data_roles import collapse_to_folders, find_test_data
 from swe_flywheel.environments.roles.recipe_roles import Roles
 from swe_flywheel.environments.runners.protocol import Feature
 from swe_flywheel.environments.runners.registry import supports
@@ -67,7 +67,7 @@ def survey_suite(recipe: ResolvedRecipe, gold: Tree, run: SuiteRun | None) -> Su
     by_name = Roles(recipe)
     report = run.report if run else None
     readers = {path: reader for path, reader in report.readers.items() if path in gold} if report else {}
-    test_data = data_of_tests(gold, by_name, readers)
+    test_data = find_test_data(gold, by_name, readers)
     if report and supports(recipe, Feature.SURVEY):
         # A plugin may collect tests from a data file.
         collected = {TestId(test).path for test in report.tests}
@@ -76,8 +76,8 @@ def survey_suite(recipe: ResolvedRecipe, gold: Tree, run: SuiteRun | None) -> Su
     withheld = {path for path in test_data if readers.get(path) != "source"} if report else set()
     roles = Roles(
         recipe,
-        data=(*by_folder(gold, test_data), *credentials),
-        withheld=by_folder(gold, withheld.difference(credentials)),
+        data=(*collapse_to_folders(gold, test_data), *credentials),
+        withheld=collapse_to_folders(gold, withheld.difference(credentials)),
     )
     doctests = _without_empty(report.doctests) if report else None
     return SuiteSurvey(roles, doctests or None)

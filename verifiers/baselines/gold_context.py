@@ -14,12 +14,12 @@ from swe_flywheel.environments.roles.recipe_roles import Roles
 from swe_flywheel.environments.runners.protocol import Feature
 from swe_flywheel.environments.runners.registry import supports
 from swe_flywheel.infra.hashing import stable_id
-from swe_flywheel.infra.home import Home, write_whole
+from swe_flywheel.infra.home import Home, write_atomically
 from swe_flywheel.infra.progress import say
 from swe_flywheel.infra.sandbox.protocol import Limits
 from swe_flywheel.infra.storage.blobs import Blobs
 from swe_flywheel.verifiers.baselines.first_run import survey_suite
-from swe_flywheel.verifiers.baselines.plan import PLAN_VERSION, Plan
+from swe_flywheel.verifiers.baselines.plan import PLAN_VERSION, SpeedupPlan
 from swe_flywheel.verifiers.baselines.plan_cache import cached_plan
 from swe_flywheel.verifiers.baselines.plan_calibration import PlanCalibrator
 from swe_flywheel.verifiers.records import Baseline
@@ -50,7 +50,7 @@ class GoldContext(NamedTuple):
     def observer(self) -> Observer:
         """Return an observer that runs calls in this environment, from a warm parent if there is a plan already."""
         plan = self.plan(uses=0)
-        preload = plan.warmth if plan else None
+        preload = plan.preload if plan else None
         return Observer(self.home, self.environment, self.limits(), preload, withheld=self.baseline.withheld)
 
     def roles(self) -> Roles:
@@ -60,7 +60,7 @@ class GoldContext(NamedTuple):
             return Roles(recipe, _test_data_by_text(self.home.blobs, self.snapshot, recipe.model_dump_json()))
         return Roles(recipe, self.baseline.test_data, self.baseline.withheld)
 
-    def plan(self, uses: int = 1) -> Plan | None:
+    def plan(self, uses: int = 1) -> SpeedupPlan | None:
         """Return the tree's speed-up plan, or None if this run is to be cold.
 
         `uses` is how many runs the caller has in mind. A plan is made only once there have been enough to pay for it.
@@ -71,24 +71,24 @@ class GoldContext(NamedTuple):
         path = self.home.path / "cache" / "plans" / name
         return cached_plan(path, uses, partial(self._open_plan, path))
 
-    def _open_plan(self, path: Path) -> Plan:
+    def _open_plan(self, path: Path) -> SpeedupPlan:
         gold = load_tree(self.home.blobs, self.snapshot)
         return PlanCalibrator(self.home, self.environment, gold, self.baseline, self.limits()).open_plan(path)
 
     def is_cold(self) -> bool:
         """Tell whether shortcuts are off: by `fast`, by the settings, or because the environment is distrusted."""
-        return not (self.fast and self.home.settings.grading.fast) or self.distrust_note().exists()
+        return not (self.fast and self.home.settings.grading.fast) or self.distrust_file().exists()
 
-    def draws_recheck(self) -> bool:
+    def should_recheck(self) -> bool:
         """Decide at random whether to repeat a fast run cold, at the rate `grading.recheck_share`."""
         return secrets.SystemRandom().random() < self.home.settings.grading.recheck_share
 
     def distrust(self, evidence: str) -> None:
         """Turn shortcuts off in this environment for good, because a fast run disagreed with a cold one."""
-        write_whole(self.distrust_note(), f"{evidence}\n".encode(errors="replace"))
-        say(f"A fast run differed from a cold one, so this environment now runs cold. See {self.distrust_note()}.")
+        write_atomically(self.distrust_file(), f"{evidence}\n".encode(errors="replace"))
+        say(f"A fast run differed from a cold one, so this environment now runs cold. See {self.distrust_file()}.")
 
-    def distrust_note(self) -> Path:
+    def distrust_file(self) -> Path:
         """Return the path of the file that marks this environment as distrusted, and holds the evidence."""
         return self.home.path / "cache" / "distrusted" / self.environment.id
 

@@ -7,8 +7,13 @@ from typing_extensions import TypedDict
 
 from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.rules.ids import TestId
-from swe_flywheel.environments.requirements.missing_modules import advice_for
-from swe_flywheel.environments.roles.path_kinds import USUAL_NAMES, configured_names, holds_tests, is_named
+from swe_flywheel.environments.requirements.missing_modules import missing_module_advice
+from swe_flywheel.environments.roles.pytest_discovery import (
+    USUAL_TEST_PATTERNS,
+    configured_test_patterns,
+    holds_tests,
+    matches_test_pattern,
+)
 from swe_flywheel.environments.roles.recipe_roles import Roles
 from swe_flywheel.environments.runners.project_command import mentions_doctests
 from swe_flywheel.environments.runners.results import Outcome, SuiteRun
@@ -54,7 +59,7 @@ def find_lost_tests(
     return lost
 
 
-def lost_of(blobs: Blobs, baselines: Iterable[Baseline]) -> list[LostTest]:
+def load_lost_tests(blobs: Blobs, baselines: Iterable[Baseline]) -> list[LostTest]:
     """Load the lost tests of these baselines, sorted. Each comes once, with the cause in the first that lost it."""
     causes: dict[str, str] = {}
     for blob in dict.fromkeys(baseline.lost for baseline in baselines):
@@ -79,7 +84,7 @@ def _cause_of(outcome: Outcome, was_stopped: bool) -> str:
 def _explain(summary: str, error: str) -> str:
     """Follow a summary with the error itself, and with advice on the recipe if a module is missing."""
     explanation = f"{summary}: {one_line(error, _LONGEST_MESSAGE)}".rstrip(": ")
-    advice = advice_for(error)
+    advice = missing_module_advice(error)
     return f"{explanation} {advice}" if advice else explanation
 
 
@@ -90,10 +95,10 @@ def _files_with_tests(roles: Roles, gold: Tree, surveyed: Collection[str]) -> It
     """
     if not roles.language.can_parse:
         return
-    patterns = [*USUAL_NAMES, *configured_names(gold)]
+    patterns = [*USUAL_TEST_PATTERNS, *configured_test_patterns(gold)]
     runs_doctests = mentions_doctests(gold)
     for path, file in gold.items():
-        is_test_module = roles.is_test(path) and is_named(path, patterns) and holds_tests(file.data)
+        is_test_module = roles.is_test(path) and matches_test_pattern(path, patterns) and holds_tests(file.data)
         may_hold_doctests = runs_doctests and path not in surveyed and path.endswith((".py", ".md", ".rst"))
         if is_test_module or (may_hold_doctests and _DOCTEST_PROMPT.search(file.data)):
             yield path

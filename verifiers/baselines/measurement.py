@@ -11,15 +11,16 @@ from swe_flywheel.environments.builds.builder import build_stamp
 from swe_flywheel.environments.candidates.rejections import RejectionReason
 from swe_flywheel.environments.execution.recordings import Recording
 from swe_flywheel.environments.execution.run_tests import record_suite, run_suite
-from swe_flywheel.environments.files.trees import Tree, content, load_tree
+from swe_flywheel.environments.files.trees import Tree, load_tree
 from swe_flywheel.environments.guest.rules.ids import TestId
+from swe_flywheel.environments.guest.rules.trees import content
 from swe_flywheel.environments.records import BadBuild, Environment, Rejected
-from swe_flywheel.environments.requirements.missing_modules import advice_for, missing_modules
+from swe_flywheel.environments.requirements.missing_modules import installable_missing_modules, missing_module_advice
 from swe_flywheel.environments.runners.results import SuiteRun
 from swe_flywheel.infra.hashing import stable_id, stable_seed
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.storage.blobs import Blobs
-from swe_flywheel.infra.text import some
+from swe_flywheel.infra.text import join_first_few
 from swe_flywheel.verifiers.baselines.first_run import SuiteSurvey, survey_suite
 from swe_flywheel.verifiers.baselines.lost_tests import find_lost_tests
 from swe_flywheel.verifiers.baselines.unstable_tests import Repeater, find_lucky_passes
@@ -58,7 +59,7 @@ def baseline_id(environment: Environment, snapshot: str) -> str:
 def measure_baseline(home: Home, order: BaselineOrder) -> Baseline | Rejected:
     """Measure gold's baseline, or return the stored one if it is undamaged."""
     environment, snapshot, stored = order
-    if stored and home.blobs.is_whole(stored.passing):
+    if stored and home.blobs.is_intact(stored.passing):
         return stored
     gold = load_tree(home.blobs, snapshot)
     try:
@@ -92,13 +93,13 @@ def _check_gold_run(home: Home, environment: Environment, gold: Tree, run: Suite
     """Raise `Rejected` if a run of gold is of no use, and `BadBuild` if another build might do better."""
     if run.exceeded:
         raise over_limit(RejectionReason.OVER_LIMIT_WITH_GOLD, run)
-    if missing := missing_modules(gold, run.errors(), environment, home.settings.build):
+    if missing := installable_missing_modules(gold, run.errors(), environment, home.settings.build):
         raise BadBuild(RejectionReason.MISSING_MODULE, ", ".join(missing), missing)
     if not run.passed():
-        error = next((error for _, error in run.errors() if error), run.last_words)
-        raise BadBuild(RejectionReason.NO_TEST_PASSES, f"{advice_for(error)} {error}".strip())
+        error = next((error for _, error in run.errors() if error), run.last_output_line)
+        raise BadBuild(RejectionReason.NO_TEST_PASSES, f"{missing_module_advice(error)} {error}".strip())
     if run.report and run.report.strangers:
-        raise BadBuild(RejectionReason.INSTALLED_COPY, some(run.report.strangers))
+        raise BadBuild(RejectionReason.INSTALLED_COPY, join_first_few(run.report.strangers))
 
 
 def over_limit(reason: RejectionReason, run: SuiteRun) -> Rejected:
@@ -185,10 +186,10 @@ def finish_baseline(
 
 def requirable_passes(run: SuiteRun, gold: Tree, survey: SuiteSurvey) -> set[str]:
     """Return the tests that passed in a run and that a verifier can require: it owns their text, and their ids last."""
-    return {test for test in run.passed() if survey.owns(test) and has_a_lasting_id(test, gold)}
+    return {test for test in run.passed() if survey.owns(test) and has_stable_id(test, gold)}
 
 
-def has_a_lasting_id(test: str, gold: Tree) -> bool:
+def has_stable_id(test: str, gold: Tree) -> bool:
     """Tell whether a test's id will be the same on another day.
 
     One that holds a memory address, or a recent date that its file does not spell out, can recur three times today.
@@ -207,7 +208,7 @@ def _functions_with_changing_ids(runs: Sequence[SuiteRun], gold: Tree) -> set[st
     """
     ids_by_run = [set(run.report.tests) for run in runs if run.report]
     changing = set.union(*ids_by_run) - set.intersection(*ids_by_run) - set(runs[0].stopped())
-    return {TestId(test).function for test in changing if has_a_lasting_id(test, gold)}
+    return {TestId(test).function for test in changing if has_stable_id(test, gold)}
 
 
 def _tests_to_trace(runs: Sequence[SuiteRun], passing: list[str], targets: Collection[str]) -> list[str]:
@@ -225,7 +226,7 @@ def _tests_to_trace(runs: Sequence[SuiteRun], passing: list[str], targets: Colle
 
 
 @lru_cache(maxsize=32)
-def passing_tests(blobs: Blobs, blob: str) -> tuple[str, ...]:
+def load_passing_tests(blobs: Blobs, blob: str) -> tuple[str, ...]:
     """Load the ids of the tests that gold passes reliably, from the blob `Baseline.passing`."""
     return tuple(blobs.get_json(blob))
 

@@ -6,7 +6,7 @@ from cachetools import LRUCache
 
 from swe_flywheel.environments.execution.preloading import Depth, Preload
 from swe_flywheel.environments.execution.selection import CoverageMap, Selector
-from swe_flywheel.infra.storage.store import Value
+from swe_flywheel.infra.storage.records import Value
 
 PLAN_VERSION = 2
 """Raise it with any change to what a stored calibration holds, so that older ones are not read."""
@@ -23,10 +23,10 @@ class PlanCalibration(Value):
     """The modules that a warm parent of sealed calls may load, by top-level module. None if calls start cold."""
 
 
-class Plan(NamedTuple):
+class SpeedupPlan(NamedTuple):
     """A calibration that is ready for use: what to preload, and how to select the tests that a patch can affect."""
 
-    warmth: Preload
+    preload: Preload
     selector: Selector | None
     """None if every grade must run the whole suite."""
     gold_runs: LRUCache[str, tuple[set[str], dict[str, str]]]

@@ -9,7 +9,7 @@ from cachetools import LRUCache
 
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.progress import say
-from swe_flywheel.verifiers.baselines.plan import Plan
+from swe_flywheel.verifiers.baselines.plan import SpeedupPlan
 
 COLD_USES = 3
 """A plan costs several runs of the suite, so a tree that is graded only this often goes without."""
@@ -19,7 +19,7 @@ COLD_USES = 3
 class _PlanSlot:
     """One gold tree's entry in the cache, which exists before its plan does."""
 
-    plan: Plan | None = None
+    plan: SpeedupPlan | None = None
     uses: int = 0
     unusable: bool = False
     """The home's cache folder could not be used, so no further attempt is made."""
@@ -30,7 +30,7 @@ _slots = LRUCache[Path, _PlanSlot](maxsize=32)
 _slots_lock = threading.Lock()
 
 
-def cached_plan(path: Path, uses: int, open_plan: Callable[[], Plan]) -> Plan | None:
+def cached_plan(path: Path, uses: int, open_plan: Callable[[], SpeedupPlan]) -> SpeedupPlan | None:
     """Count `uses` more runs of a tree, and return its plan, whose calibration is stored at `path`.
 
     `open_plan` is called once the calibration is stored, or the tree has been used more than `COLD_USES` times. Until

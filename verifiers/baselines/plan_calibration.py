@@ -14,22 +14,24 @@ from cachetools import LRUCache
 from swe_flywheel.environments.builds.builder import with_products
 from swe_flywheel.environments.execution.bytecode_cache import bytecode_of
 from swe_flywheel.environments.execution.preloading import RUNNER_ONLY, Depth, Preload
-from swe_flywheel.environments.execution.recordings import calls_of
+from swe_flywheel.environments.execution.recordings import sample_calls
 from swe_flywheel.environments.execution.run_calls import Observer
 from swe_flywheel.environments.execution.run_tests import Shortcut, map_suite, run_rounds, run_suite
 from swe_flywheel.environments.execution.selection import CoverageMap, Selector
-from swe_flywheel.environments.files.config_files import option_words
-from swe_flywheel.environments.files.trees import Tree, content
+from swe_flywheel.environments.files.pytest_config import option_words
+from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.rules.comparison import agrees
+from swe_flywheel.environments.guest.rules.paths import is_conftest
+from swe_flywheel.environments.guest.rules.trees import content
 from swe_flywheel.environments.guest.runtime.messages import ImportsRequest
 from swe_flywheel.environments.guest_output import read_output
 from swe_flywheel.environments.records import Environment
-from swe_flywheel.environments.roles.path_kinds import provided_modules
-from swe_flywheel.infra.home import Home, write_whole
+from swe_flywheel.environments.roles.import_paths import provided_modules
+from swe_flywheel.infra.home import Home, write_atomically
 from swe_flywheel.infra.sandbox.protocol import Limits
-from swe_flywheel.infra.storage.store import Value
+from swe_flywheel.infra.storage.records import Value
 from swe_flywheel.verifiers.baselines.measurement import load_recording
-from swe_flywheel.verifiers.baselines.plan import Plan, PlanCalibration
+from swe_flywheel.verifiers.baselines.plan import PlanCalibration, SpeedupPlan
 from swe_flywheel.verifiers.failures import MAYBE_LOAD, judge_suite
 from swe_flywheel.verifiers.records import Baseline
 
@@ -62,7 +64,7 @@ class PlanCalibrator:
         self._preload = Preload(gold, environment.recipe.roots, bytecode_of(home, environment, gold))
         self._disturbed_by_load = False
 
-    def open_plan(self, path: Path) -> Plan:
+    def open_plan(self, path: Path) -> SpeedupPlan:
         """Return the plan for the calibration stored at `path`. If there is none, calibrate and store the result.
 
         A calibration that a busy machine may have spoiled is used, but not stored.
@@ -73,10 +75,10 @@ class PlanCalibrator:
             calibration = self._calibrate()
             if not self._disturbed_by_load:
                 with suppress(ValueError):  # A test's id need not be valid Unicode.
-                    write_whole(path, calibration.model_dump_json().encode())
+                    write_atomically(path, calibration.model_dump_json().encode())
         return self._plan_from(calibration)
 
-    def _plan_from(self, calibration: PlanCalibration) -> Plan:
+    def _plan_from(self, calibration: PlanCalibration) -> SpeedupPlan:
         coverage = calibration.coverage
         preload = self._preload._replace(
             depth=calibration.depth,
@@ -88,7 +90,7 @@ class PlanCalibrator:
         built = with_products(self._home, self._environment, self._gold)
         is_compiled = any(path.endswith((".so", ".pyd")) for path in built)
         selector = Selector(coverage, self._gold, self._environment.installed) if coverage and not is_compiled else None
-        return Plan(preload, selector, LRUCache(maxsize=_CACHED_GOLD_RUNS))
+        return SpeedupPlan(preload, selector, LRUCache(maxsize=_CACHED_GOLD_RUNS))
 
     def _calibrate(self) -> PlanCalibration:
         passing: list[str] = self._home.blobs.get_json(self._baseline.passing)
@@ -108,7 +110,7 @@ class PlanCalibrator:
         recipe = self._environment.recipe
         if recipe.services or recipe.setup:  # They come before any import.
             return RUNNER_ONLY, "cold"
-        conftests = b"".join(content(self._gold, path) for path in self._gold if path.endswith("conftest.py"))
+        conftests = b"".join(content(self._gold, path) for path in self._gold if is_conftest(path))
         # The parent has no `conftest.py`, so it would not know an option that one adds.
         has_own_options = b"pytest_addoption" in conftests and option_words(self._gold, "addopts")
         if has_own_options or _EARLY_HOOK.search(conftests):
@@ -152,13 +154,13 @@ class PlanCalibrator:
         That is the dependencies of each of gold's modules, or else nothing. None means that calls must start cold.
         """
         cold = Observer(self._home, self._environment, self._limits, withheld=self._baseline.withheld)
-        dependencies = self._dependencies_by_module(cold._replace(warmth=self._preload))
+        dependencies = self._dependencies_by_module(cold._replace(preload=self._preload))
         recording = load_recording(self._home, self._baseline)
-        calls = [call.code for call in calls_of(recording, recording.tests, _COMPARED_CALLS)]
+        calls = [call.code for call in sample_calls(recording, recording.tests, _COMPARED_CALLS)]
         observed_cold = cold.observe_gold(self._gold, calls, alone=False)
         expected = {call: result for call, result in observed_cold.items() if not result.sensitive}
         for modules in (dependencies, {}):
-            warm = cold._replace(warmth=self._preload._replace(call_modules=modules))
+            warm = cold._replace(preload=self._preload._replace(call_modules=modules))
             actual = warm.observe(self._gold, [], list(expected)).calls
             if all(call in actual and agrees(result, actual[call]) for call, result in expected.items()):
                 return modules
@@ -167,6 +169,6 @@ class PlanCalibrator:
     def _dependencies_by_module(self, observer: Observer) -> dict[str, list[str]]:
         """Import each of gold's top-level modules in a sandbox, and list the dependencies that it loads."""
         names = provided_modules(self._gold, self._environment.recipe.roots)
-        result = observer.run_untested(self._gold, "imports", ImportsRequest(modules=names), len(names))
+        result = observer.run_without_tests(self._gold, "imports", ImportsRequest(modules=names), len(names))
         replies = {name: read_output(result, name, _ImportedModules) for name in names}
         return {name: reply.modules for name, reply in replies.items() if reply}

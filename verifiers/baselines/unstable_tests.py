@@ -9,14 +9,20 @@ from collections.abc import Collection, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from swe_flywheel.environments.analysis.excerpts import definition_of
+from swe_flywheel.environments.analysis.excerpts import find_test_definition
 from swe_flywheel.environments.analysis.syntax import parse
 from swe_flywheel.environments.execution.recordings import Recording
-from swe_flywheel.environments.execution.run_tests import Shortcut, fail_when_stalled, run_rounds, run_suite
-from swe_flywheel.environments.files.trees import Tree, content
+from swe_flywheel.environments.execution.run_tests import (
+    Shortcut,
+    find_tests_failing_when_stalled,
+    run_rounds,
+    run_suite,
+)
+from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.rules.ids import TestId
+from swe_flywheel.environments.guest.rules.paths import is_test
+from swe_flywheel.environments.guest.rules.trees import content
 from swe_flywheel.environments.records import Environment
-from swe_flywheel.environments.roles.path_kinds import is_test
 from swe_flywheel.environments.runners.protocol import Feature
 from swe_flywheel.environments.runners.registry import supports
 from swe_flywheel.environments.runners.results import SuiteRun
@@ -45,7 +51,7 @@ class Repeater(NamedTuple):
     environment: Environment
     limits: Limits
     shortcut: Shortcut | None = None
-    afresh: bool = False
+    fresh_sandboxes: bool = False
     """Give each round a sandbox of its own. Otherwise a runner that can forks for each, and so imports only once."""
 
     def rounds(self, tree: Tree, tests: Collection[str], most: int, seconds: float | None = None) -> list[set[str]]:
@@ -55,7 +61,7 @@ class Repeater(NamedTuple):
         """
         home, environment = self.home, self.environment
         only = sorted(tests)
-        if supports(environment.recipe, Feature.REPEATS) and not self.afresh:
+        if supports(environment.recipe, Feature.REPEATS) and not self.fresh_sandboxes:
             limits = self.limits.plus(seconds or 0)
             return run_rounds(home, environment, tree, limits, only, most, shortcut=self.shortcut, seconds=seconds)
         deadline = math.inf if seconds is None else time.monotonic() + seconds
@@ -78,7 +84,7 @@ class Repeater(NamedTuple):
             return set()
         rounds = self.rounds(tree, tests, ROUNDS, seconds)
         ever_passed = set[str]().union(*rounds)
-        return {test for test in tests if test in ever_passed and fails_unaided(test, rounds)}
+        return {test for test in tests if test in ever_passed and fails_on_its_own(test, rounds)}
 
     def timing_dependent(self, tree: Tree, tests: Collection[str]) -> set[str]:
         """Return the tests that assert on elapsed time: they pass, unless the machine stalls while they measure."""
@@ -87,7 +93,7 @@ class Repeater(NamedTuple):
         suspected = sorted(test for test in tests if helper_reads_clock or TestId(test).path in clock_files)
         if not suspected:
             return set()
-        failed = fail_when_stalled(self.home, self.environment, tree, self.limits, suspected)
+        failed = find_tests_failing_when_stalled(self.home, self.environment, tree, self.limits, suspected)
         if not failed:
             return set()
         # A test that fails without the rest of the suite has not shown that the stall was the cause.
@@ -113,17 +119,19 @@ def find_lucky_passes(
     budget = max(_QUICK_SECONDS, runs[-1].cpu_seconds)
 
     flaky = repeater.flaky(gold, neighbours | flipped, _PATIENT_SECONDS)
-    flaky |= repeater.flaky(gold, _affordable(suspects(gold, others, recording), runs[-1], budget), 2 * budget)
+    flaky |= repeater.flaky(
+        gold, _affordable(possibly_flaky_tests(gold, others, recording), runs[-1], budget), 2 * budget
+    )
     if len(flipped_files) > 1:
         flaky |= repeater.flaky(gold, others - flaky, _PATIENT_SECONDS)
 
     # A test that flips between runs, and not between forks, got its randomness when it was imported.
     unexplained_files = {TestId(test).path for test in flipped - flaky}
     to_import_again = {
-        test for test in passing if TestId(test).path in unexplained_files or draws_on_import(gold, test)
+        test for test in passing if TestId(test).path in unexplained_files or is_random_on_import(gold, test)
     }
     seconds = _PATIENT_SECONDS if unexplained_files else budget
-    return flaky | repeater._replace(afresh=True).flaky(gold, to_import_again - flaky, seconds)
+    return flaky | repeater._replace(fresh_sandboxes=True).flaky(gold, to_import_again - flaky, seconds)
 
 
 def _affordable(tests: Sequence[str], run: SuiteRun, seconds: float) -> list[str]:
@@ -132,7 +140,7 @@ def _affordable(tests: Sequence[str], run: SuiteRun, seconds: float) -> list[str
     return [test for test, total in zip(tests, totals, strict=True) if total <= seconds]
 
 
-def fails_unaided(test: str, rounds: Sequence[set[str]]) -> bool:
+def fails_on_its_own(test: str, rounds: Sequence[set[str]]) -> bool:
     """Tell whether a test failed in some round for a reason other than its own earlier run.
 
     Rounds share their files, so a test that passes only the first has failed on what it left behind.
@@ -144,7 +152,7 @@ def fails_unaided(test: str, rounds: Sequence[set[str]]) -> bool:
     return not passes_only_first
 
 
-def suspects(gold: Tree, tests: Collection[str], recording: Recording) -> list[str]:
+def possibly_flaky_tests(gold: Tree, tests: Collection[str], recording: Recording) -> list[str]:
     """List the tests that may use randomness or a clock, the likeliest first. Tests that sleep are left out.
 
     The likeliest use one in their own text. The others lie in a file that uses randomness, or may call into one.
@@ -167,13 +175,13 @@ def suspects(gold: Tree, tests: Collection[str], recording: Recording) -> list[s
     return [*likely, *possible]
 
 
-def may_feel_load(gold: Tree, test: str) -> bool:
+def is_load_sensitive(gold: Tree, test: str) -> bool:
     """Tell whether a test reads a clock or waits for something, as far as its text shows."""
     source = _source_of(gold, test) or content(gold, TestId(test).path)
     return bool(_CLOCK.search(source) or _WAITING.search(source))
 
 
-def draws_on_import(gold: Tree, test: str) -> bool:
+def is_random_on_import(gold: Tree, test: str) -> bool:
     """Tell whether a test's module uses randomness outside its functions, which a forked round does not repeat."""
     return _has_top_level_randomness(content(gold, TestId(test).path))
 
@@ -205,7 +213,7 @@ def _files_run(recording: Recording, test: str) -> list[str]:
 
 def _source_of(tree: Tree, test: str) -> bytes:
     """Return the text of a test's function, or nothing if it cannot be found."""
-    function = definition_of(tree, test)
+    function = find_test_definition(tree, test)
     if function is None:
         return b""
     lines = content(tree, TestId(test).path).splitlines()

@@ -12,9 +12,10 @@ from swe_flywheel.environments.statements.leaks import LeakDetector
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.storage.blobs import Blobs
-from swe_flywheel.infra.storage.store import Store, Value
+from swe_flywheel.infra.storage.records import Value
+from swe_flywheel.infra.storage.store import Store
 from swe_flywheel.verifiers.baselines.gold_context import GoldContext
-from swe_flywheel.verifiers.baselines.measurement import passing_tests
+from swe_flywheel.verifiers.baselines.measurement import load_passing_tests
 from swe_flywheel.verifiers.records import Quarantine, SealedCheck, Verifier
 
 
@@ -29,17 +30,17 @@ class Case(Value):
 
     def observer(self, home: Home) -> Observer:
         """Return an observer that runs calls in this task's environment, under its limits."""
-        return self.ground(home).observer()
+        return self.gold_context(home).observer()
 
-    def ground(self, home: Home) -> GoldContext:
+    def gold_context(self, home: Home) -> GoldContext:
         """Return the gold tree's context: its environment, baseline, limits and plan for fast runs."""
         return GoldContext(home, self.environment, self.task.snapshot, self.verifier.baseline)
 
     def roles(self, home: Home) -> Roles:
         """Return the rules that say which files are source and which belong to the verifier."""
-        return self.ground(home).roles()
+        return self.gold_context(home).roles()
 
-    def secrets(self, home: Home) -> LeakDetector:
+    def leak_detector(self, home: Home) -> LeakDetector:
         """Return a detector of text that would give away this task's fix."""
         start, gold = starting_tree(home, self.task), gold_tree(home, self.task)
         return LeakDetector(start, gold, self.task.commit, self.roles(home).is_test)
@@ -47,7 +48,7 @@ class Case(Value):
     def pass_to_pass(self, home: Home) -> list[str]:
         """List the required tests other than the targets. They guard against regressions."""
         excluded = {*self.verifier.fail_to_pass, *self.verifier.dropped}
-        passing = [*passing_tests(home.blobs, self.verifier.baseline.passing), *self.verifier.added]
+        passing = [*load_passing_tests(home.blobs, self.verifier.baseline.passing), *self.verifier.added]
         return [test for test in passing if test not in excluded]
 
     def sealed_checks(self, home: Home) -> list[SealedCheck]:

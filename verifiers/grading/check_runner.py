@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
-from swe_flywheel.environments.execution.run_calls import Observed
+from swe_flywheel.environments.execution.run_calls import ObservedCalls
 from swe_flywheel.environments.execution.run_tests import Shortcut, run_suite
 from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.rules.ids import TestId
@@ -14,11 +14,11 @@ from swe_flywheel.infra.errors import SandboxError
 from swe_flywheel.infra.sandbox.protocol import Limits
 from swe_flywheel.verifiers.baselines.gold_context import GoldContext
 from swe_flywheel.verifiers.failures import MAYBE_LOAD, judge_suite
-from swe_flywheel.verifiers.grading.selective_run import Partial, TestSelection, route_of
+from swe_flywheel.verifiers.grading.selective_run import SelectiveRun, TestSelection, select_tests
 from swe_flywheel.verifiers.grading.task_context import TaskContext
 from swe_flywheel.verifiers.records import Failure, SealedCheck
 
-Run = TypeVar("Run", SuiteRun, Observed)
+Run = TypeVar("Run", SuiteRun, ObservedCalls)
 
 
 def calls_by_process(sealed: Iterable[SealedCheck], *pin_groups: Sequence[SealedCheck]) -> list[list[str]]:
@@ -49,7 +49,7 @@ class CheckRunner(NamedTuple):
     @property
     def gold_context(self) -> GoldContext:
         """The gold tree's limits, and its plan for fast runs."""
-        return self.context.case.ground(self.context.home)._replace(fast=self.fast)
+        return self.context.case.gold_context(self.context.home)._replace(fast=self.fast)
 
     def without_shortcuts(self) -> "CheckRunner":
         """Return a runner that starts every process cold and runs whole suites."""
@@ -57,7 +57,7 @@ class CheckRunner(NamedTuple):
 
     def selection_for(self, tree: Tree) -> TestSelection | None:
         """Work out which shortcuts the tree's tests may take. None means that they run cold."""
-        return route_of(self.gold_context, tree)
+        return select_tests(self.gold_context, tree)
 
     def observe(
         self,
@@ -65,13 +65,13 @@ class CheckRunner(NamedTuple):
         sealed: Iterable[SealedCheck],
         *pin_groups: Sequence[SealedCheck],
         first_pins: int | None = None,
-    ) -> Observed:
+    ) -> ObservedCalls:
         """Run the checks' calls on a tree, and return what each did. With `first_pins`, stop after that many pins."""
         alone, *shared = calls_by_process(sealed, *pin_groups)
         most_calls = None if first_pins is None else len(alone) + first_pins
         observer = self.gold_context.observer()._replace(repeats=bool(pin_groups), first=most_calls)
 
-        def run(subject: Tree, limits: Limits) -> Observed:
+        def run(subject: Tree, limits: Limits) -> ObservedCalls:
             return observer._replace(limits=limits).observe(subject, alone, *shared)
 
         return self._run_retrying_under_load(tree, run)
@@ -92,7 +92,7 @@ class CheckRunner(NamedTuple):
 
         return self._run_retrying_under_load(tree, run)
 
-    def run_required(self, tree: Tree, selection: TestSelection | None, quick: bool) -> Partial:
+    def run_required(self, tree: Tree, selection: TestSelection | None, quick: bool) -> SelectiveRun:
         """Run the tests that the tree must pass, or with a `selection` those of them that it can affect."""
         required = self.context.required_tests(tree)
         targets, others = required
@@ -109,7 +109,7 @@ class CheckRunner(NamedTuple):
             # With the start-up and the tests that were left out, a slow run might have exceeded the CPU limit.
             if selective.run.exceeded or selective.run.cpu_seconds < self.gold_context.limits().cpu_seconds / 2:
                 return selective
-        return Partial(run(tree, None, None), set(required.all()))
+        return SelectiveRun(run(tree, None, None), set(required.all()))
 
     def judge(self, run: SuiteRun, tests: Collection[str]) -> Failure:
         """Say what is wrong with a run that had to pass `tests`, which are some of the required tests."""

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from itertools import chain
 
-from swe_flywheel.environments.execution.run_calls import Observed
+from swe_flywheel.environments.execution.run_calls import ObservedCalls
 from swe_flywheel.environments.files.trees import Tree, tree_digest
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.verifiers.failures import judge_first, judge_pins, judge_sealed
@@ -135,7 +135,7 @@ class CheckSchedule:
         return observed.exceeded is not None and bool(self.failures())
 
     def _excused_calls(
-        self, checks: Iterable[SealedCheck], failures: Iterable[Failure], observed: Observed
+        self, checks: Iterable[SealedCheck], failures: Iterable[Failure], observed: ObservedCalls
     ) -> set[str]:
         """Run gold on the failed calls, and return the pins' calls that it no longer passes either."""
         failed_calls = {call for failure in failures for call in failure.failed_checks}

@@ -7,13 +7,13 @@ Such a guard or pin is not held against the patch, and such a target or sealed c
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from swe_flywheel.environments.execution.run_calls import Observed
+from swe_flywheel.environments.execution.run_calls import ObservedCalls
 from swe_flywheel.environments.execution.run_tests import Shortcut
 from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.runners.results import SuiteRun
 from swe_flywheel.infra.errors import SandboxError
 from swe_flywheel.infra.hashing import stable_id
-from swe_flywheel.verifiers.baselines.unstable_tests import Repeater, draws_on_import, may_feel_load
+from swe_flywheel.verifiers.baselines.unstable_tests import Repeater, is_load_sensitive, is_random_on_import
 from swe_flywheel.verifiers.failures import calls_not_met, describe_call
 from swe_flywheel.verifiers.grading.check_runner import CheckRunner
 from swe_flywheel.verifiers.grading.selective_run import TestSelection
@@ -68,7 +68,7 @@ class _Reruns:
         required = context.required_tests(tree)
         self._targets = set(required.targets)
         self._required = set(required.all())
-        shortcut = Shortcut(selection.plan.warmth, narrow=True) if selection else None
+        shortcut = Shortcut(selection.plan.preload, narrow=True) if selection else None
         self._repeater = Repeater(context.home, context.environment, checks.gold_context.limits(), shortcut)
 
     def run_alone(self, failed: Collection[str]) -> list[set[str]] | None:
@@ -81,7 +81,7 @@ class _Reruns:
             rounds = self._repeater.rounds(self._context.with_own_tests(tree), failed, _ROUNDS_ALONE, _SECONDS_ALONE)
             return [passed.intersection(failed) for passed in rounds]
 
-        if any(draws_on_import(self._context.gold, test) for test in failed):
+        if any(is_random_on_import(self._context.gold, test) for test in failed):
             return None
         gold_rounds = passes_by_round(self._context.gold)
         if gold_rounds and all(passed == set(failed) for passed in gold_rounds):
@@ -103,7 +103,7 @@ class _Reruns:
         gold = self._context.with_own_tests(self._context.gold)
 
         gold_fails_too = failed - gold_run.passed()
-        repeater = self._repeater._replace(afresh=any(draws_on_import(gold, test) for test in failed))
+        repeater = self._repeater._replace(fresh_sandboxes=any(is_random_on_import(gold, test) for test in failed))
         gold_fails_too |= repeater.flaky(gold, failed - gold_fails_too, _FLAKINESS_SECONDS)
         excused_guards = gold_fails_too - self._targets
         doubtful = failed - excused_guards
@@ -112,7 +112,7 @@ class _Reruns:
 
         def is_cleared(test: str) -> bool:
             """Say whether the test counts as passed. One pass is enough only if chance or load explains a failure."""
-            if test in gold_fails_too or may_feel_load(gold, test) or draws_on_import(gold, test):
+            if test in gold_fails_too or is_load_sensitive(gold, test) or is_random_on_import(gold, test):
                 return any(test in run.passed() for run in runs)
             varied_alone = len({test in passed for passed in passes_alone}) > 1
             return all(test in run.passed() for run in runs) and not varied_alone
@@ -134,7 +134,7 @@ class _Reruns:
         return worst
 
     def _run_whole_suite(self, tree: Tree) -> SuiteRun:
-        shortcut = Shortcut(self._selection.plan.warmth) if self._selection else None
+        shortcut = Shortcut(self._selection.plan.preload) if self._selection else None
         canary_models = sorted(self._targets or self._required)
         return self._checks.run_tests(self._context.with_own_tests(tree), canary_models, None, shortcut)
 
@@ -145,7 +145,7 @@ class CallControl:
     def __init__(self) -> None:
         self._confirmed: set[str] = set()
 
-    def excused_calls(self, checks: CheckRunner, failed: Sequence[SealedCheck], observed: Observed) -> set[str]:
+    def excused_calls(self, checks: CheckRunner, failed: Sequence[SealedCheck], observed: ObservedCalls) -> set[str]:
         """Return the calls of the pins that gold no longer passes. Raise `GoldFails` if it fails a sealed check."""
         context = checks.context
         failures = {_failure_key(check, observed): check for check in failed}
@@ -163,7 +163,7 @@ class CallControl:
         return {call for group in pin_groups for call in calls_not_met(group, with_gold)}
 
 
-def _failure_key(check: SealedCheck, observed: Observed) -> str:
+def _failure_key(check: SealedCheck, observed: ObservedCalls) -> str:
     """Hash a check together with the wrong result that a patch gave for it."""
     actual = observed.calls.get(check.call)
     return stable_id(check.model_dump(), actual.model_dump() if actual else None)

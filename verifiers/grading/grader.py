@@ -14,8 +14,8 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from typing import NamedTuple
 
-from swe_flywheel.environments.builds.builder import BuildError, build_stamp, build_time, mend_build
-from swe_flywheel.environments.builds.guest_files import tools_for
+from swe_flywheel.environments.builds.builder import BuildError, build_stamp, build_time, repair_build
+from swe_flywheel.environments.builds.guest_files import host_tool_folders
 from swe_flywheel.environments.files.trees import Tree, tree_digest
 from swe_flywheel.environments.patches.parsing import PatchError
 from swe_flywheel.environments.records import Environment, Overlay
@@ -23,7 +23,7 @@ from swe_flywheel.environments.runners.results import SuiteRun
 from swe_flywheel.infra.errors import SandboxError
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.text import one_line, some
+from swe_flywheel.infra.text import join_first_few, one_line
 from swe_flywheel.verifiers.failures import calls_not_met
 from swe_flywheel.verifiers.grading.cases import Case, load_pins
 from swe_flywheel.verifiers.grading.check_runner import CheckRunner
@@ -32,9 +32,9 @@ from swe_flywheel.verifiers.grading.confirmation import CallControl, GoldFails, 
 from swe_flywheel.verifiers.grading.result_cache import Recall, ResultCache
 from swe_flywheel.verifiers.grading.task_context import TaskContext
 from swe_flywheel.verifiers.overlays.regression_test import find_regression_test_fault
-from swe_flywheel.verifiers.overlays.static_checks import told
+from swe_flywheel.verifiers.overlays.static_checks import describe_violation
 from swe_flywheel.verifiers.records import CheckResult, Failure, Verdict, Verifier
-from swe_flywheel.verifiers.screening.patch_filter import Screened
+from swe_flywheel.verifiers.screening.patch_filter import ScreenedPatch
 
 GRADER_VERSION = 5
 """Raise it with any change that could alter a check's result, so that stored ones are not reused."""
@@ -75,7 +75,7 @@ class Grader:
         """Decide whether a patch passes. `quick` stops at the first failure: the same verdict, with fewer reasons."""
         checkpoint = self._cache.checkpoint()
         verdict, used_shortcuts = self.grade_once(patch, quick)
-        if used_shortcuts and self._checks.gold_context.draws_recheck():
+        if used_shortcuts and self._checks.gold_context.should_recheck():
             cold_verdict = self._recheck(patch, quick, verdict)
             if cold_verdict is not None:
                 self._cache.roll_back(checkpoint)
@@ -101,7 +101,7 @@ class Grader:
                 cause = str(error)
         return GradingOutcome(Verdict(verdict="error", reasons=(cause,)))
 
-    def _check(self, screened: Screened, quick: bool) -> GradingOutcome:
+    def _check(self, screened: ScreenedPatch, quick: bool) -> GradingOutcome:
         """Check a screened patch against the overlays, the sealed calls and the tests."""
         if quick and (violations := self.context.static_violations(screened.patched)):
             return GradingOutcome(_make_verdict(screened, violations))
@@ -125,11 +125,11 @@ class Grader:
             if failures and tree == self.gold:
                 raise GoldFails(failures[0].reasons[0])
             if failures or not schedule.is_cacheable():  # The patch may use a damaged file that gold does not.
-                mend_build(home, environment, thorough=not schedule.is_cacheable())
+                repair_build(home, environment, thorough=not schedule.is_cacheable())
         schedule.commit()
         return selection is not None
 
-    def overlay_violations(self, screened: Screened) -> list[str]:
+    def overlay_violations(self, screened: ScreenedPatch) -> list[str]:
         """Describe each overlay that a screened patch breaks, those included that only a run can show."""
         violations = self.context.static_violations(screened.patched)
         for overlay in self.context.task.overlays:
@@ -137,7 +137,7 @@ class Grader:
                 violations += self._check_regression_test(overlay, screened).reasons
         return violations
 
-    def _check_regression_test(self, overlay: Overlay, screened: Screened) -> Failure:
+    def _check_regression_test(self, overlay: Overlay, screened: ScreenedPatch) -> Failure:
         """Check that the patch adds a test that fails before it and passes with it. The result is cached."""
         key = stable_id(self._setup_key(), overlay.name, tree_digest(screened.patched))
         self._cache.prefetch(key)
@@ -157,7 +157,7 @@ class Grader:
             if fault:  # It counts only if gold passes here, and the fault shows again.
                 run_and_confirm_tests(self._checks, self.gold, self._checks.selection_for(self.gold), quick=True)
                 fault = find_fault()
-        failure = Failure(reasons=(told(overlay, fault),) if fault else ())
+        failure = Failure(reasons=(describe_violation(overlay, fault),) if fault else ())
         self._cache.add(key, failure)
         return failure
 
@@ -199,7 +199,7 @@ class Grader:
     def _setup_key(self) -> str:
         """Hash all that a result depends on besides the tree and the check: the task, grader, build and limits."""
         environment, gold_context = self.context.environment, self._checks.gold_context
-        build = environment.id, build_stamp(self.home, environment), tools_for(self.home, environment.recipe)
+        build = environment.id, build_stamp(self.home, environment), host_tool_folders(self.home, environment.recipe)
         parts: list[object] = [self.case.task.id, GRADER_VERSION, build, asdict(gold_context.limits())]
         if gold_context.is_cold():  # Results of shortcuts are not reused once shortcuts are off.
             parts.append("cold")
@@ -240,7 +240,7 @@ class Grader:
         return self._checks.context.gold
 
 
-def decided(grader: Grader, patch: bytes, quick: bool = True) -> Verdict:
+def grade_or_raise(grader: Grader, patch: bytes, quick: bool = True) -> Verdict:
     """Grade a patch, and raise `SandboxError` in place of an `error` verdict, which must not quarantine a task."""
     verdict = grader.grade(patch, quick)
     if verdict.verdict == "error":
@@ -249,7 +249,7 @@ def decided(grader: Grader, patch: bytes, quick: bool = True) -> Verdict:
 
 
 def _make_verdict(
-    screened: Screened,
+    screened: ScreenedPatch,
     violations: Sequence[str],
     test_failures: Sequence[Failure] = (),
     call_failures: Sequence[Failure] = (),
@@ -262,7 +262,9 @@ def _make_verdict(
     call_reasons = dict.fromkeys(reason for failure in call_failures for reason in failure.reasons)
     reasons += [reason for reason in call_reasons if reason not in reasons][:_MOST_CALL_REASONS]
     if screened.set_aside:
-        reasons.append(f"changes to tests, their configuration or caches were ignored: {some(screened.set_aside)}")
+        reasons.append(
+            f"changes to tests, their configuration or caches were ignored: {join_first_few(screened.set_aside)}"
+        )
     return Verdict(
         verdict="fail",
         reasons=tuple(reasons),
@@ -278,7 +280,7 @@ def _intact_build(home: Home, environment: Environment) -> Iterator[None]:
     try:
         yield
     except SandboxError:
-        mend_build(home, environment)
+        repair_build(home, environment)
         if build_time(home, environment) == built_at:
             raise
     if build_time(home, environment) != built_at:

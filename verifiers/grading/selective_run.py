@@ -12,12 +12,12 @@ from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from swe_flywheel.environments.execution.run_tests import Shortcut
-from swe_flywheel.environments.execution.selection import Affected, Untrusted
+from swe_flywheel.environments.execution.selection import Affected, UntrustedSelection
 from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.runners.results import SuiteRun
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.verifiers.baselines.gold_context import GoldContext
-from swe_flywheel.verifiers.baselines.plan import Plan
+from swe_flywheel.verifiers.baselines.plan import SpeedupPlan
 from swe_flywheel.verifiers.failures import failure_message
 
 RunTests = Callable[[Tree, Sequence[str] | None, Shortcut], SuiteRun]
@@ -28,7 +28,7 @@ _NOT_IMPORTED = re.compile(r"module '.*' has no attribute|ImportError|ModuleNotF
 _gold_runs_lock = threading.Lock()
 
 
-class Partial(NamedTuple):
+class SelectiveRun(NamedTuple):
     """A run of some or all of the tests, with the required tests that it decides."""
 
     run: SuiteRun
@@ -41,7 +41,7 @@ class Partial(NamedTuple):
 class TestSelection(NamedTuple):
     """The shortcuts that one tree's tests may take."""
 
-    plan: Plan
+    plan: SpeedupPlan
     affected: Affected | str
     """What the tree's change can affect, or the reason why that is not known."""
 
@@ -61,7 +61,7 @@ class TestSelection(NamedTuple):
         targets: Collection[str],
         always: Sequence[str] = (),
         quick: bool = False,
-    ) -> Partial:
+    ) -> SelectiveRun:
         """Run the affected tests and those in `always`. Run the whole suite if that result cannot be trusted.
 
         `targets` may be expected to fail. With `quick`, `always` go first and the run stops at the first failure.
@@ -73,19 +73,19 @@ class TestSelection(NamedTuple):
             cause = doubt
         else:
             return selective
-        whole = run(tree, None, Shortcut(self.plan.warmth, deciding=list(required) if quick else []))
-        return Partial(whole, _decided_tests(whole, set(required), quick), cause)
+        whole = run(tree, None, Shortcut(self.plan.preload, deciding=list(required) if quick else []))
+        return SelectiveRun(whole, _decided_tests(whole, set(required), quick), cause)
 
     def _choose_tests(self, always: Sequence[str], quick: bool) -> tuple[list[str], Shortcut]:
         assert self.plan.selector and isinstance(self.affected, Affected)
         may_reorder = quick and not self.plan.selector.coverage.dependent
         first = always if may_reorder else ()
-        shortcut = Shortcut(self.plan.warmth, narrow=True, first=first, watched=self.affected.files)
+        shortcut = Shortcut(self.plan.preload, narrow=True, first=first, watched=self.affected.files)
         return sorted({*self.affected.tests, *always}), shortcut
 
     def _run_affected(
         self, run: RunTests, tree: Tree, required: Collection[str], always: Sequence[str], quick: bool
-    ) -> Partial | str:
+    ) -> SelectiveRun | str:
         """Run the chosen tests, or return the reason why a selection is of no use."""
         if isinstance(self.affected, str):
             return self.affected
@@ -96,10 +96,10 @@ class TestSelection(NamedTuple):
         if self.plan.selector and self.plan.selector.coverage.tests.keys() <= set(chosen):
             return "every test can be affected"
         result = run(tree, chosen, shortcut._replace(deciding=sorted(expected) if quick else ()))
-        return Partial(result, _decided_tests(result, expected, quick))
+        return SelectiveRun(result, _decided_tests(result, expected, quick))
 
     def _reason_to_distrust(
-        self, run: RunTests, selective: Partial, targets: Collection[str], always: Sequence[str], quick: bool
+        self, run: RunTests, selective: SelectiveRun, targets: Collection[str], always: Sequence[str], quick: bool
     ) -> str | None:
         """Say why the whole suite might give another result than the selected tests did, if it might."""
         report = selective.run.report
@@ -125,14 +125,14 @@ class TestSelection(NamedTuple):
         with _gold_runs_lock:
             outcome = self.plan.gold_runs.get(key)
         if outcome is None:
-            result = run(self.plan.warmth.gold, chosen, shortcut)
+            result = run(self.plan.preload.gold, chosen, shortcut)
             outcome = result.passed(), result.report.left if result.report else {}
             with _gold_runs_lock:
                 self.plan.gold_runs[key] = outcome
         return outcome
 
 
-def route_of(gold_context: GoldContext, tree: Tree, uses: int = 1) -> TestSelection | None:
+def select_tests(gold_context: GoldContext, tree: Tree, uses: int = 1) -> TestSelection | None:
     """Work out which tests a tree can affect. Return None if it has to run cold, because gold has no plan.
 
     `uses` is how many runs the caller has in mind, which decides whether making a plan pays.
@@ -144,7 +144,7 @@ def route_of(gold_context: GoldContext, tree: Tree, uses: int = 1) -> TestSelect
         return TestSelection(plan, "no coverage map, or compiled code")
     try:
         return TestSelection(plan, plan.selector.affected(tree))
-    except Untrusted as cause:
+    except UntrustedSelection as cause:
         return TestSelection(plan, str(cause))
 
 

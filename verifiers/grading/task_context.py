@@ -7,17 +7,18 @@ from typing import NamedTuple
 
 from swe_flywheel.environments.execution.checkout import gold_tree, starting_tree
 from swe_flywheel.environments.execution.run_calls import Observer
-from swe_flywheel.environments.files.trees import Tree, with_changes
+from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.rules.paths import EXAMPLES_FILE
 from swe_flywheel.environments.guest.rules.reports import waived_tests
+from swe_flywheel.environments.guest.rules.trees import with_changes
 from swe_flywheel.environments.records import Environment, Task
 from swe_flywheel.environments.roles.recipe_roles import Roles
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.sandbox.protocol import File
 from swe_flywheel.verifiers.grading.cases import Case, load_pins
-from swe_flywheel.verifiers.overlays.static_checks import PatchedTree, breach
+from swe_flywheel.verifiers.overlays.static_checks import PatchedTree, find_violation
 from swe_flywheel.verifiers.records import SealedCheck, Verifier
-from swe_flywheel.verifiers.screening.patch_filter import Screened, screen_patch
+from swe_flywheel.verifiers.screening.patch_filter import ScreenedPatch, screen_patch
 
 _SCREENED_PATCHES_KEPT = 64
 
@@ -43,7 +44,7 @@ class TaskContext:
     start: Tree = field(repr=False)
     gold: Tree = field(repr=False)
     roles: Roles
-    _screen: Callable[[bytes], Screened] = field(repr=False)
+    _screen: Callable[[bytes], ScreenedPatch] = field(repr=False)
 
     @classmethod
     def load(cls, home: Home, case: Case) -> "TaskContext":
@@ -51,7 +52,7 @@ class TaskContext:
         start, gold, roles = starting_tree(home, case.task), gold_tree(home, case.task), case.roles(home)
 
         @lru_cache(maxsize=_SCREENED_PATCHES_KEPT)
-        def screen(patch: bytes) -> Screened:
+        def screen(patch: bytes) -> ScreenedPatch:
             return screen_patch(start, gold, patch, case.environment, roles)
 
         return cls(home, case, start, gold, roles, screen)
@@ -82,7 +83,7 @@ class TaskContext:
         """Read the patch that this verifier version is known to pass."""
         return self.home.blobs.get(self.verifier.reference)
 
-    def screen(self, patch: bytes) -> Screened:
+    def screen(self, patch: bytes) -> ScreenedPatch:
         """Apply a patch, keep its changes to the source, and list its attempts to cheat. Raises `PatchError`."""
         return self._screen(patch)
 
@@ -93,7 +94,7 @@ class TaskContext:
     def static_violations(self, patched: Tree) -> list[str]:
         """Describe the overlays that a patched tree breaks, as far as reading it shows."""
         submission = PatchedTree(self.start, patched, self.roles)
-        violations = (breach(overlay, submission) for overlay in self.task.overlays)
+        violations = (find_violation(overlay, submission) for overlay in self.task.overlays)
         return [violation for violation in violations if violation]
 
     def with_own_tests(self, tree: Tree) -> Tree:

@@ -52,6 +52,6 @@ _pools: WeakKeyDictionary[Home, GradingPool] = WeakKeyDictionary()
 os.register_at_fork(after_in_child=_pools.clear)  # A child has none of a pool's threads.
 
 
-def desk_of(home: Home) -> GradingPool:
+def grading_pool_of(home: Home) -> GradingPool:
     """Return the home's grading pool, which is made on first use."""
     return _pools.get(home) or _pools.setdefault(home, GradingPool(home.store, home.settings.worker_count))

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from swe_flywheel.environments.execution.run_calls import Observation
 from swe_flywheel.infra.storage.blobs import Blobs
-from swe_flywheel.infra.text import some
+from swe_flywheel.infra.text import join_first_few
 from swe_flywheel.verifiers.audit.overspecified_tests import Relaxation
 from swe_flywheel.verifiers.failures import describe_call
 from swe_flywheel.verifiers.records import SealedCheck, Verifier
@@ -70,4 +70,4 @@ def without_tests(verifier: Verifier, tests: Collection[str], which: str) -> Ver
     # The last targets stay listed, for the formats that need some, and are no longer required.
     targets = [test for test in verifier.fail_to_pass if test not in new] or verifier.fail_to_pass
     edited = verifier.but(fail_to_pass=targets, dropped=(*verifier.dropped, *new))
-    return with_notes(edited, f"dropped tests {which}: {some(new)}")
+    return with_notes(edited, f"dropped tests {which}: {join_first_few(new)}")

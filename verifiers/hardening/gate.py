@@ -12,12 +12,12 @@ version was not fitted to. The first wrong verdict refuses the version. The gate
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from swe_flywheel.environments.files.trees import with_changes
 from swe_flywheel.environments.guest.rules.ids import TestId
+from swe_flywheel.environments.guest.rules.trees import with_changes
 from swe_flywheel.environments.patches.unified_diff import make_patch
 from swe_flywheel.verifiers.failures import judge_pins, judge_sealed
 from swe_flywheel.verifiers.grading.check_runner import CheckRunner
-from swe_flywheel.verifiers.grading.grader import Grader, decided
+from swe_flywheel.verifiers.grading.grader import Grader, grade_or_raise
 from swe_flywheel.verifiers.grading.task_context import TaskContext
 from swe_flywheel.verifiers.probes.rewrite_names import append_suffix
 from swe_flywheel.verifiers.records import Failure, LabelName, Rollout
@@ -35,7 +35,7 @@ def find_objection(grader: Grader, labelled: Iterable[tuple[Rollout, LabelName]]
     if reasons:
         return f"gold would fail: {reasons[0]}"
     for description, patch, label in _patches_to_try(grader.context, labelled):
-        verdict = decided(grader, patch)
+        verdict = grade_or_raise(grader, patch)
         if label == "correct" and verdict.verdict == "fail":
             return f"{description} would fail: {verdict.reasons[0]}"
         if label == "wrong" and verdict.verdict == "pass":

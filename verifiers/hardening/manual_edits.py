@@ -9,9 +9,9 @@ from swe_flywheel.environments.runners.results import SuiteRun
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.hashing import digest
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.text import one_line, some
+from swe_flywheel.infra.text import join_first_few, one_line
 from swe_flywheel.verifiers.audit.probing import Prober
-from swe_flywheel.verifiers.baselines.measurement import REPEATS, has_a_lasting_id
+from swe_flywheel.verifiers.baselines.measurement import REPEATS, has_stable_id
 from swe_flywheel.verifiers.grading.cases import Case
 from swe_flywheel.verifiers.grading.check_runner import CheckRunner
 from swe_flywheel.verifiers.grading.grader import Grader
@@ -22,9 +22,9 @@ from swe_flywheel.verifiers.hardening.results import AddedTests, ManualEdit, Rol
 from swe_flywheel.verifiers.hardening.stage import records_of_new_version
 from swe_flywheel.verifiers.hardening.version_diff import at_version
 from swe_flywheel.verifiers.oracle.differential import Oracle
-from swe_flywheel.verifiers.probes.rewrites import KINDS
+from swe_flywheel.verifiers.probes.rewrites import REWRITE_KINDS
 from swe_flywheel.verifiers.records import Grade, Judgement, Rollout, Verifier
-from swe_flywheel.verifiers.rollouts.task_history import TaskHistory, load_dossier
+from swe_flywheel.verifiers.rollouts.task_history import TaskHistory, load_task_history
 
 MAX_TEST_BYTES = 1 << 20
 
@@ -37,13 +37,13 @@ def add_test(home: Home, case: Case, name: str, source: bytes) -> AddedTests:
     path = _path_for_added_tests(case, name, source)
     if path in case.verifier.files:
         raise InputError(f"version {case.verifier.version} of this verifier already has the tests of {name}")
-    history = load_dossier(home.store, case)
+    history = load_task_history(home.store, case)
     old_grader = Grader(home, case, history.known)
     must_pass = _correct_rollouts_that_pass(old_grader, history)
 
     verifier = next_version(case.verifier).but(files=case.verifier.files | {path: home.blobs.put(source)})
     tests = _tests_passed_by_gold(old_grader.context.with_verifier(verifier), name, path)
-    verifier = with_notes(verifier.but(added=(*verifier.added, *tests)), f"added by hand: {some(tests)}")
+    verifier = with_notes(verifier.but(added=(*verifier.added, *tests)), f"added by hand: {join_first_few(tests)}")
     grader = old_grader.with_verifier(verifier)
     if objection := find_objection(grader, [(rollout, "correct") for rollout in must_pass]):
         raise InputError(f"the gate refused the tests of {name}: {objection}")
@@ -66,7 +66,7 @@ def _correct_rollouts_that_pass(grader: Grader, history: TaskHistory) -> list[Ro
     """List a new rewrite of gold and the rollouts labelled correct by anyone but a model, if the grader passes them."""
     rollouts = []
     prober = Prober(grader, Oracle(grader.context, []), f"gate {grader.case.verifier.version + 1}")
-    rewrite, opinion = prober.rewrite(KINDS)
+    rewrite, opinion = prober.rewrite(REWRITE_KINDS)
     if isinstance(opinion, Judgement) and grader.grade(grader.home.blobs.get(rewrite.patch)).verdict == "pass":
         rollouts.append(rewrite)
     for entry in history.entries():
@@ -83,7 +83,7 @@ def _tests_passed_by_gold(context: TaskContext, name: str, path: str) -> list[st
         raise InputError(f"the tests of {name} must pass with gold, three times over: {one_line(faults[0])}")
     always_passed = set.intersection(*(run.passed() for run in runs))
     in_added_file = (test for test in always_passed if TestId(test).path == path and TestId(test).in_file)
-    tests = sorted(test for test in in_added_file if has_a_lasting_id(test, gold))
+    tests = sorted(test for test in in_added_file if has_stable_id(test, gold))
     if not tests:
         raise InputError(f"{name} has no test that runs and passes; under pytest, a test's name starts with `test`")
     return tests
@@ -106,7 +106,7 @@ def rollback(home: Home, case: Case, version: int | None) -> Rollback:
     successor = next_version(current)
     note = f"rolled back to version {old.version}"
     restored = old.but(id=successor.id, version=successor.version, changes=(note,), held=True)
-    history = load_dossier(home.store, case)
+    history = load_task_history(home.store, case)
     grader = Grader(home, case.but(verifier=restored), history.known)
     if old.statement != current.statement:
         verifiers = home.store.find(Verifier, task=case.task.id)

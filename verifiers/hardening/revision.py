@@ -9,7 +9,7 @@ from swe_flywheel.verifiers.audit.flaky_tests import flaky_with_gold
 from swe_flywheel.verifiers.audit.labelling import Opinion, focused_oracle, label_patch, unfair_failures
 from swe_flywheel.verifiers.audit.overspecified_tests import Relaxation, relax_target_tests
 from swe_flywheel.verifiers.audit.probing import Prober
-from swe_flywheel.verifiers.grading.grader import Grader, decided
+from swe_flywheel.verifiers.grading.grader import Grader, grade_or_raise
 from swe_flywheel.verifiers.grading.task_context import TaskContext
 from swe_flywheel.verifiers.hardening.edits import (
     Unmendable,
@@ -47,7 +47,7 @@ class Revision:
         self._oracle = oracle
         self._extend_statement = extend_statement
         self._blobs = grader.home.blobs
-        self._leak_detector = history.case.secrets(grader.home)
+        self._leak_detector = history.case.leak_detector(grader.home)
         self._retracted: set[str] = set()
         """The ids of the rollouts whose label no longer stands."""
         self.grader = grader.with_verifier(next_version(history.case.verifier).but(hardened=True, held=False))
@@ -109,7 +109,7 @@ class Revision:
             if relaxation := unfair_failures(self.grader, patch):
                 self._apply_relaxation(relaxation)
             elif label.source == "person":
-                failed = decided(self.grader, patch, quick=False).failed_checks
+                failed = grade_or_raise(self.grader, patch, quick=False).failed_checks
                 self._adopt(without_tests(self._verifier, failed, "that a correct patch fails"))
 
     def _retract_overruled_labels(self) -> None:
@@ -209,7 +209,7 @@ class Revision:
         """
         for rollout, judgement in labelled:
             if judgement.label == "correct":
-                failed = decided(self.grader, self._blobs.get(rollout.patch)).failed_checks
+                failed = grade_or_raise(self.grader, self._blobs.get(rollout.patch)).failed_checks
                 if any(map(self._context.is_sealed, failed)):
                     self._unseal_calls_failed_by(rollout, sealed_too=False)
         for rollout, judgement in labelled:
@@ -235,7 +235,7 @@ class Revision:
 
     def _passes(self, rollout: Rollout) -> bool:
         """Say whether the version, as it stands so far, passes the rollout."""
-        return decided(self.grader, self._blobs.get(rollout.patch)).verdict == "pass"
+        return grade_or_raise(self.grader, self._blobs.get(rollout.patch)).verdict == "pass"
 
     def _adopt(self, verifier: Verifier) -> None:
         """Make an edited verifier the version as it stands."""

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import Fanout, with_progress
-from swe_flywheel.infra.storage.store import Record
+from swe_flywheel.infra.storage.records import Record
 from swe_flywheel.verifiers.audit.labelling import Opinion
 from swe_flywheel.verifiers.audit.stage import open_oracle
-from swe_flywheel.verifiers.audit.task_errors import TaskError, guarded, report_task_errors
+from swe_flywheel.verifiers.audit.task_errors import TaskError, catch_task_errors, report_task_errors
 from swe_flywheel.verifiers.grading.grader import Grader
 from swe_flywheel.verifiers.hardening.edits import Unmendable, with_notes
 from swe_flywheel.verifiers.hardening.results import HardeningReport, QuarantineRow, version_step
@@ -49,7 +49,7 @@ def _needs_hardening(history: TaskHistory) -> bool:
     return bool(history.actionable_findings() or history.case.quarantine or not (verifier.hardened or settled))
 
 
-@guarded
+@catch_task_errors
 def harden_task(home: Home, history: TaskHistory) -> list[Record]:
     """Harden one task on a worker. Return the records of a new version, a quarantine, or that nothing changed."""
     case = history.case

@@ -5,14 +5,14 @@ import re
 from collections.abc import Iterable, Iterator
 
 from swe_flywheel.environments.analysis.changed_code import new_names
-from swe_flywheel.environments.analysis.excerpts import definition_of
+from swe_flywheel.environments.analysis.excerpts import find_test_definition
 from swe_flywheel.environments.analysis.syntax import Function
 from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.rules.ids import TestId
 from swe_flywheel.environments.roles.path_kinds import is_source
-from swe_flywheel.environments.statements.commit_summary import texts
+from swe_flywheel.environments.statements.commit_summary import joined_text
 from swe_flywheel.environments.statements.leaks import LeakDetector
-from swe_flywheel.infra.text import printable, some
+from swe_flywheel.infra.text import join_first_few, printable
 from swe_flywheel.verifiers.hardening.edits import with_notes
 from swe_flywheel.verifiers.records import Verifier
 
@@ -21,13 +21,13 @@ _HEADING = "The tests also require this:"
 
 def describe_unstated_names(start: Tree, gold: Tree, verifier: Verifier) -> list[str]:
     """Write a sentence for each option, key or attribute that the target tests use and that only gold knows."""
-    known = set(re.findall(r"\w+", texts(start, list(filter(is_source, start))) + verifier.statement))
+    known = set(re.findall(r"\w+", joined_text(start, list(filter(is_source, start))) + verifier.statement))
     unstated = new_names(start, gold) - known
     if not unstated:
         return []
     used: set[tuple[str, str]] = set()
     for test in {TestId(test).function for test in verifier.fail_to_pass}:
-        if definition := definition_of(gold, test):
+        if definition := find_test_definition(gold, test):
             used.update(_names_used_by(definition.node))
     return [f"The tests use the new {role} `{name}`." for name, role in sorted(used) if name in unstated]
 
@@ -48,9 +48,9 @@ def _names_used_by(test: Function) -> Iterator[tuple[str, str]]:
 def with_requirements(verifier: Verifier, leak_detector: LeakDetector, requirements: Iterable[str]) -> Verifier:
     """Append requirements to the statement, except those that it has and those that would give away the fix."""
     lines = map(printable, dict.fromkeys(requirements))
-    new = [line for line in lines if leak_detector.kept(line) and line not in verifier.statement]
+    new = [line for line in lines if leak_detector.is_safe(line) and line not in verifier.statement]
     if not new:
         return verifier
     heading = "" if _HEADING in verifier.statement else f"\n\n{_HEADING}\n"
     statement = verifier.statement + heading + "".join(f"\n- {line}" for line in new)
-    return with_notes(verifier.but(statement=statement), f"completed the statement: {some(new)}")
+    return with_notes(verifier.but(statement=statement), f"completed the statement: {join_first_few(new)}")

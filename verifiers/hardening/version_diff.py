@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing_extensions import TypedDict
 
 from swe_flywheel.environments.execution.checkout import gold_tree
-from swe_flywheel.environments.files.trees import content
+from swe_flywheel.environments.guest.rules.trees import content
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.home import Home
 from swe_flywheel.verifiers.grading.cases import Case
@@ -72,7 +72,7 @@ def at_version(home: Home, case: Case, version: int | None) -> Case:
     raise InputError(f"task {case.task.id} has no verifier version {version}; its newest is {case.verifier.version}")
 
 
-def describe(home: Home, case: Case) -> VerifierDetails:
+def describe_verifier(home: Home, case: Case) -> VerifierDetails:
     """Describe the case's verifier in full, with the changes of every version that the task has."""
     verifier = case.verifier
     all_versions = home.store.find(Verifier, task=case.task.id)
@@ -96,7 +96,7 @@ def describe(home: Home, case: Case) -> VerifierDetails:
     }
 
 
-def difference(home: Home, old: Case, new: Case) -> VerifierDiff:
+def diff_verifiers(home: Home, old: Case, new: Case) -> VerifierDiff:
     """Compare two verifier versions of one task: their statements, required tests, sealed checks and test files."""
     old_tests = {*old.verifier.fail_to_pass, *old.pass_to_pass(home)}
     new_tests = {*new.verifier.fail_to_pass, *new.pass_to_pass(home)}
@@ -130,9 +130,9 @@ def _sealed_rows(home: Home, case: Case) -> list[SealedCheckRow]:
 
 def _describe_expectation(check: SealedCheck) -> str:
     if check.expected:
-        text = check.expected.told()
+        text = check.expected.describe()
     elif check.unlike:
-        text = f"succeeds, and no longer {check.unlike.told()}"
+        text = f"succeeds, and no longer {check.unlike.describe()}"
     else:
         text = "succeeds"
     if check.lenient:

@@ -6,8 +6,9 @@ from typing import NamedTuple, get_args
 
 from swe_flywheel.environments.candidates.rejections import RejectionReason
 from swe_flywheel.environments.execution.checkout import gold_tree, starting_tree
-from swe_flywheel.environments.files.trees import Changes, Tree, changes_between, content, tree_digest, with_changes
+from swe_flywheel.environments.files.trees import Changes, Tree, tree_digest
 from swe_flywheel.environments.guest.rules.ids import TestId
+from swe_flywheel.environments.guest.rules.trees import changes_between, content, with_changes
 from swe_flywheel.environments.patches.unified_diff import apply_patch, make_patch
 from swe_flywheel.environments.records import Overlay, OverlayName, Rejected
 from swe_flywheel.environments.roles.path_kinds import is_changelog
@@ -15,8 +16,8 @@ from swe_flywheel.infra.hashing import digest, seeded, stable_id
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.sandbox.protocol import File
 from swe_flywheel.verifiers.grading.cases import Case
-from swe_flywheel.verifiers.grading.grader import Grader, decided
-from swe_flywheel.verifiers.overlays.static_checks import READ_AS_PYTHON, PatchedTree, breach
+from swe_flywheel.verifiers.grading.grader import Grader, grade_or_raise
+from swe_flywheel.verifiers.overlays.static_checks import PYTHON_ONLY_OVERLAYS, PatchedTree, find_violation
 
 _REQUIREMENTS: dict[OverlayName, str] = {
     "keep-signatures": "Keep every public function and method, with its parameters and their defaults as they are.",
@@ -43,11 +44,11 @@ def add_overlays(home: Home, order: OverlayOrder) -> Case | Rejected:
     first_choice = tuple(names[:count])
     # Only the regression test can turn out not to work, so one more try is enough.
     second_choice = tuple(name for name in names if name != "regression-test")[:count]
-    leaks = case.secrets(home)
+    leaks = case.leak_detector(home)
     for choice in dict.fromkeys((first_choice, second_choice)):
         overlaid = with_overlays(home, case, choice)
-        verdict = decided(Grader(home, overlaid), home.blobs.get(overlaid.task.gold_patch))
-        if verdict.verdict == "pass" and leaks.kept(overlaid.verifier.statement):
+        verdict = grade_or_raise(Grader(home, overlaid), home.blobs.get(overlaid.task.gold_patch))
+        if verdict.verdict == "pass" and leaks.is_safe(overlaid.verifier.statement):
             return overlaid
     return Rejected(RejectionReason.OVERLAYS_UNMET, "; ".join(verdict.reasons))
 
@@ -81,16 +82,20 @@ def _apply_gold(home: Home, case: Case) -> PatchedTree:
 
 def _possible_overlays(fixed: PatchedTree) -> list[OverlayName]:
     """List the overlays that can be checked in the task's language, and that gold itself does not break."""
-    names = [name for name in get_args(OverlayName) if fixed.roles.language.can_parse or name not in READ_AS_PYTHON]
+    names = [
+        name for name in get_args(OverlayName) if fixed.roles.language.can_parse or name not in PYTHON_ONLY_OVERLAYS
+    ]
     return [
-        name for name in names if name not in _REQUIREMENTS or not breach(Overlay(name=name, requirement=""), fixed)
+        name
+        for name in names
+        if name not in _REQUIREMENTS or not find_violation(Overlay(name=name, requirement=""), fixed)
     ]
 
 
 def _make_overlay(name: OverlayName, all_names: Sequence[OverlayName], fixed: PatchedTree) -> Overlay:
     """Word one overlay to fit gold. It leaves room for what the others in `all_names` ask, so they never contradict."""
     if name == "only-files":
-        allowed = list(fixed.paths())
+        allowed = list(fixed.changed_paths())
         if "changelog" in all_names:
             allowed.append(_changelog_of(fixed.start))
         paths = tuple(dict.fromkeys(allowed))
@@ -98,7 +103,7 @@ def _make_overlay(name: OverlayName, all_names: Sequence[OverlayName], fixed: Pa
         return Overlay(name=name, requirement=f"Apart from tests, add or change no file but {listed}.", paths=paths)
     if name == "diff-budget":
         # About one and a half times gold's size, rounded to tens so that it does not tell that size.
-        lines = 10 + fixed.changed_lines() * 3 // 20 * 10
+        lines = 10 + fixed.count_changed_lines() * 3 // 20 * 10
         requirement = f"Apart from tests and the changelog, add and remove at most {lines} lines in all."
         return Overlay(name=name, requirement=requirement, lines=lines)
     if name == "changelog":

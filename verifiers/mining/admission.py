@@ -19,29 +19,30 @@ from swe_flywheel.environments.candidates.rejections import RejectionReason
 from swe_flywheel.environments.execution.checkout import gold_tree, starting_tree
 from swe_flywheel.environments.execution.run_tests import run_suite
 from swe_flywheel.environments.files.deltas import make_delta
-from swe_flywheel.environments.files.trees import Tree, changes_between, content, tree_digest, with_changes
+from swe_flywheel.environments.files.trees import Tree, tree_digest
 from swe_flywheel.environments.guest.rules.ids import TestId
+from swe_flywheel.environments.guest.rules.trees import changes_between, content, with_changes
 from swe_flywheel.environments.patches.parsing import PatchError
-from swe_flywheel.environments.patches.unified_diff import apply_patch, hunks, lines_only_in, make_patch
+from swe_flywheel.environments.patches.unified_diff import apply_patch, changed_line_ranges, lines_only_in, make_patch
 from swe_flywheel.environments.records import Candidate, Environment, Rejected, ResolvedRecipe, Size, Source, Task
-from swe_flywheel.environments.roles.path_kinds import COMPILED
+from swe_flywheel.environments.roles.path_kinds import COMPILED_SUFFIXES
 from swe_flywheel.environments.roles.recipe_roles import Roles
 from swe_flywheel.environments.runners.registry import runner_for
 from swe_flywheel.environments.sets.splits import task_split
 from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.infra.hashing import digest, stable_id
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.storage.store import Value
-from swe_flywheel.infra.text import some
+from swe_flywheel.infra.storage.records import Value
+from swe_flywheel.infra.text import join_first_few
 from swe_flywheel.verifiers.baselines.gold_context import GoldContext
 from swe_flywheel.verifiers.grading.cases import Case
 from swe_flywheel.verifiers.mining.fail_to_pass import TargetEvidence, find_targets
 from swe_flywheel.verifiers.mining.statement_inputs import describe_and_seal
 from swe_flywheel.verifiers.records import Baseline, Verifier
-from swe_flywheel.verifiers.screening.patch_filter import screen
+from swe_flywheel.verifiers.screening.patch_filter import screen_tree
 
 
-class Given(Value):
+class ImportedSpec(Value):
     """The statement and the target tests that an imported task came with."""
 
     statement: str = ""
@@ -56,7 +57,7 @@ class AdmissionOrder(Value):
     environment: Environment
     baseline: Baseline | None
     """The baseline of a gold tree that candidates share. None if the candidate's own has to be measured."""
-    imported: Given = Given()
+    imported: ImportedSpec = ImportedSpec()
 
 
 def reject_before_building(home: Home, candidate: Candidate, recipe: ResolvedRecipe) -> Rejected | None:
@@ -70,8 +71,8 @@ def reject_before_building(home: Home, candidate: Candidate, recipe: ResolvedRec
     if len(lines_only_in(fixed_code, start)) > most_lines:
         return Rejected(RejectionReason.FIX_TOO_LARGE, f"more than {most_lines} new lines; see mining.max_fix_lines")
     # The build would hold gold's version, and grading would not compile the patch's.
-    if roles.language.prebuilt and (compiled := [path for path in fixed_code if path.endswith(COMPILED)]):
-        return Rejected(RejectionReason.FIX_IS_COMPILED, some(compiled))
+    if roles.language.prebuilt and (compiled := [path for path in fixed_code if path.endswith(COMPILED_SUFFIXES)]):
+        return Rejected(RejectionReason.FIX_IS_COMPILED, join_first_few(compiled))
     return None
 
 
@@ -143,7 +144,7 @@ def _make_gold_patch(start: Tree, gold: Tree, environment: Environment, roles: R
     fix = {path: file for path, file in changes_between(start, gold).items() if not roles.owns(path)}
     patch = make_patch(start, with_changes(start, fix))
     try:
-        screened = screen(start, gold, apply_patch(start, patch), environment, roles)
+        screened = screen_tree(start, gold, apply_patch(start, patch), environment, roles)
     except PatchError as error:
         raise Rejected(RejectionReason.GOLD_IS_NOT_GRADABLE, str(error)) from error
     if screened.offences or screened.tree != gold:
@@ -157,7 +158,9 @@ def _require_parsable(roles: Roles, start: Tree, gold: Tree, targets: list[str])
         return
     paths = {*filter(roles.is_code, changes_between(start, gold)), *(TestId(test).path for test in targets)}
     if unparsable := [path for path in sorted(paths) if path.endswith(".py") and not parse(content(gold, path))]:
-        raise Rejected(RejectionReason.UNPARSABLE, f"{some(unparsable)}; if new, run flywheel on a newer Python")
+        raise Rejected(
+            RejectionReason.UNPARSABLE, f"{join_first_few(unparsable)}; if new, run flywheel on a newer Python"
+        )
 
 
 def _require_no_new_data(context: GoldContext, start: Tree, gold: Tree, targets: list[str]) -> None:
@@ -174,7 +177,7 @@ def _require_no_new_data(context: GoldContext, start: Tree, gold: Tree, targets:
 def _make_task(home: Home, order: AdmissionOrder, roles: Roles, start: Tree, gold: Tree, gold_patch: bytes) -> Task:
     """Make the record of a task. `start` is the starting tree without the hidden tests."""
     paths = list(filter(roles.is_code, changes_between(start, gold)))
-    spans = [span for path in paths for span in hunks(content(start, path), content(gold, path))]
+    spans = [span for path in paths for span in changed_line_ranges(content(start, path), content(gold, path))]
     candidate = order.candidate.but(delta=home.blobs.put_json(make_delta(gold, start)))
     return Task(
         **candidate.model_dump(),

@@ -12,10 +12,10 @@ from swe_flywheel.environments.candidates.synthetic import Synthesiser
 from swe_flywheel.environments.files.trees import store_tree
 from swe_flywheel.environments.records import Candidate, Rejected, Task
 from swe_flywheel.environments.roles.recipe_roles import Roles
-from swe_flywheel.environments.sources.fetch import Fetched
+from swe_flywheel.environments.sources.fetch import FetchedSource
 from swe_flywheel.infra.clients.chat import Chat
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.settings.schema import Kind
+from swe_flywheel.infra.settings.sections import Kind
 from swe_flywheel.verifiers.baselines.first_run import survey_suite
 from swe_flywheel.verifiers.baselines.measurement import load_recording
 from swe_flywheel.verifiers.grading.cases import load_cases
@@ -29,7 +29,7 @@ class CandidateStreams:
     """Makes a source's candidates lazily. Where one has a stored outcome, that comes in its place at no cost."""
 
     def __init__(
-        self, home: Home, fetched: Fetched, pipeline: AdmissionPipeline, proposer: Chat | None, limit: int
+        self, home: Home, fetched: FetchedSource, pipeline: AdmissionPipeline, proposer: Chat | None, limit: int
     ) -> None:
         """`proposer` is a model that writes bugs, and `limit` is the number of tasks that are asked for."""
         self._home = home
@@ -78,7 +78,7 @@ class CandidateStreams:
 
     def _stored_tasks(self, kind: Kind) -> list[Task]:
         """List the source's tasks of a kind that have no overlays. Those with a damaged blob are left to be remade."""
-        is_whole = cache(self._home.blobs.is_whole)
+        is_whole = cache(self._home.blobs.is_intact)
         tasks = self._home.store.find(Task, source=self._source, kind=kind)
         return [task for task in tasks if not task.overlays and has_whole_blobs(task, is_whole)]
 
@@ -113,7 +113,7 @@ class CandidateStreams:
     def _synthesiser(self) -> Synthesiser | None:
         """The synthesiser of the newest tree, which is built and measured for it. None if there is an `obstacle`."""
         snapshot = store_tree(self._home.blobs, self._fetched.tree)
-        baseline = self._pipeline.baseline(snapshot, self._fetched.version, self._fetched.date)
+        baseline = self._pipeline.prepare_baseline(snapshot, self._fetched.version, self._fetched.date)
         if isinstance(baseline, Rejected):
             self.obstacle = baseline
             return None

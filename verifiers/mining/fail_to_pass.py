@@ -3,30 +3,31 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from swe_flywheel.environments.analysis.excerpts import is_rewritten
+from swe_flywheel.environments.analysis.excerpts import is_new_or_changed_test
 from swe_flywheel.environments.candidates.rejections import RejectionReason
 from swe_flywheel.environments.execution.checkout import gold_tree, starting_tree
 from swe_flywheel.environments.execution.run_tests import Shortcut, run_suite
-from swe_flywheel.environments.files.trees import Tree, changes_between
+from swe_flywheel.environments.files.trees import Tree
+from swe_flywheel.environments.guest.rules.trees import changes_between
 from swe_flywheel.environments.records import BadBuild, Candidate, Environment, Rejected
-from swe_flywheel.environments.requirements.missing_modules import advice_for
+from swe_flywheel.environments.requirements.missing_modules import missing_module_advice
 from swe_flywheel.environments.runners.results import SuiteRun
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.text import some
+from swe_flywheel.infra.text import join_first_few
 from swe_flywheel.verifiers.baselines.first_run import survey_suite
 from swe_flywheel.verifiers.baselines.gold_context import GoldContext
 from swe_flywheel.verifiers.baselines.measurement import (
     REPEATS,
     finish_baseline,
+    load_passing_tests,
     over_limit,
-    passing_tests,
     requirable_passes,
     run_gold_first,
     time_limits,
 )
-from swe_flywheel.verifiers.grading.selective_run import Partial, TestSelection, route_of
+from swe_flywheel.verifiers.grading.selective_run import SelectiveRun, TestSelection, select_tests
 from swe_flywheel.verifiers.records import Baseline
-from swe_flywheel.verifiers.screening.patch_filter import screen
+from swe_flywheel.verifiers.screening.patch_filter import screen_tree
 
 
 class TargetEvidence(NamedTuple):
@@ -59,16 +60,16 @@ def _with_new_baseline(home: Home, candidate: Candidate, environment: Environmen
     start, gold = starting_tree(home, candidate), gold_tree(home, candidate)
     gold_run = run_gold_first(home, environment, gold)
     survey = survey_suite(environment.recipe, gold, gold_run)
-    unfixed = screen(start, gold, start, environment, survey.roles).tree
+    unfixed = screen_tree(start, gold, start, environment, survey.roles).tree
     limits = home.limits(*time_limits([gold_run]))
     first_run = run_suite(home, environment, unfixed, limits, without=gold_run.stopped(), survey=bool(survey.doctests))
     if gold_run.passed() <= first_run.passed() and (error := _error_of_new_test(start, gold, gold_run)):
-        raise BadBuild(RejectionReason.NEW_TESTS_FAIL, f"{advice_for(error)} {error}".strip())
+        raise BadBuild(RejectionReason.NEW_TESTS_FAIL, f"{missing_module_advice(error)} {error}".strip())
 
     survey = survey.with_starting_examples(first_run)
     likely_targets = _require_failures(candidate, requirable_passes(gold_run, gold, survey), first_run)
     baseline = finish_baseline(home, environment, candidate.snapshot, survey, gold_run, likely_targets)
-    failing = _require_failures(candidate, set(passing_tests(home.blobs, baseline.passing)), first_run)
+    failing = _require_failures(candidate, set(load_passing_tests(home.blobs, baseline.passing)), first_run)
     context = GoldContext(home, environment, candidate.snapshot, baseline)
     return _repeat_failures(candidate, context, None, survey.with_examples(unfixed), first_run, failing)
 
@@ -76,16 +77,16 @@ def _with_new_baseline(home: Home, candidate: Candidate, environment: Environmen
 def _with_shared_baseline(candidate: Candidate, context: GoldContext) -> TargetEvidence:
     """Run only the starting tree, and of its tests only those that the bug can affect if there is a plan."""
     start, gold = starting_tree(context.home, candidate), gold_tree(context.home, candidate)
-    unfixed = screen(start, gold, start, context.environment, context.roles()).tree
-    selection = route_of(context, unfixed)
+    unfixed = screen_tree(start, gold, start, context.environment, context.roles()).tree
+    selection = select_tests(context, unfixed)
     first = _run_unfixed(context, selection, unfixed)
-    if selection and context.draws_recheck():
+    if selection and context.should_recheck():
         first = _recheck_cold(candidate, context, selection, unfixed, first)
     failing = _require_failures(candidate, first.expected, first.run)
     return _repeat_failures(candidate, context, selection, unfixed, first.run, failing)
 
 
-def _run_unfixed(context: GoldContext, selection: TestSelection | None, unfixed: Tree) -> Partial:
+def _run_unfixed(context: GoldContext, selection: TestSelection | None, unfixed: Tree) -> SelectiveRun:
     """Run the selected tests without the fix. With no `selection`, run the whole suite cold."""
     home, baseline = context.home, context.baseline
 
@@ -95,15 +96,15 @@ def _run_unfixed(context: GoldContext, selection: TestSelection | None, unfixed:
             home, context.environment, tree, limits, only=only, without=baseline.too_slow, shortcut=shortcut
         )
 
-    passing = passing_tests(home.blobs, baseline.passing)
+    passing = load_passing_tests(home.blobs, baseline.passing)
     if selection is None:
-        return Partial(run(unfixed, None, None), set(passing))
+        return SelectiveRun(run(unfixed, None, None), set(passing))
     return selection.run(run, unfixed, passing, targets=passing)
 
 
 def _recheck_cold(
-    candidate: Candidate, context: GoldContext, selection: TestSelection, unfixed: Tree, fast: Partial
-) -> Partial:
+    candidate: Candidate, context: GoldContext, selection: TestSelection, unfixed: Tree, fast: SelectiveRun
+) -> SelectiveRun:
     """Repeat a fast run cold, and return the cold one. If they differ the same way twice, distrust the environment."""
     cold = _run_unfixed(context, None, unfixed)
     failed_fast, failed_cold = _failed(fast), _failed(cold)
@@ -111,12 +112,12 @@ def _recheck_cold(
         failed_fast_again = _failed(_run_unfixed(context, selection, unfixed))
         failed_cold_again = _failed(_run_unfixed(context, None, unfixed))
         if failed_fast_again == failed_fast and failed_cold_again == failed_cold:
-            differing = some(sorted(failed_fast ^ failed_cold))
+            differing = join_first_few(sorted(failed_fast ^ failed_cold))
             context.distrust(f"a bug in {candidate.focus}: {differing} failed in only one")
     return cold
 
 
-def _failed(result: Partial) -> set[str]:
+def _failed(result: SelectiveRun) -> set[str]:
     return result.expected - result.run.passed()
 
 
@@ -132,7 +133,7 @@ def _repeat_failures(
 
     One failing test fails a patch, so the repeats need not run the others.
     """
-    shortcut = Shortcut(selection.plan.warmth, narrow=True) if selection else None
+    shortcut = Shortcut(selection.plan.preload, narrow=True) if selection else None
     targets = failing
     for _ in range(REPEATS - 1):
         only = sorted(targets)
@@ -149,7 +150,7 @@ def _require_failures(
         raise over_limit(RejectionReason.OVER_LIMIT_WITHOUT_FIX, run)
     # A feature's tests may not even load without it. A synthetic bug that does that is too easy to find.
     if candidate.kind != "commit" and (run.report is None or not tests <= run.report.tests.keys()):
-        raise Rejected(RejectionReason.TESTS_DO_NOT_LOAD, run.last_words)
+        raise Rejected(RejectionReason.TESTS_DO_NOT_LOAD, run.last_output_line)
     if failing := tests - run.passed():
         return failing
     raise Rejected(if_none)
@@ -164,6 +165,6 @@ def _error_of_new_test(start: Tree, gold: Tree, gold_run: SuiteRun) -> str | Non
         if path in changed:
             return error
     for test, outcome in gold_run.report.tests.items():
-        if outcome.status == "failed" and (not outcome.defined or is_rewritten(start, gold, outcome.defined)):
+        if outcome.status == "failed" and (not outcome.defined or is_new_or_changed_test(start, gold, outcome.defined)):
             return f"{test}: {outcome.message}"
     return None

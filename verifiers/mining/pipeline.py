@@ -17,7 +17,7 @@ from swe_flywheel.environments.records import (
     Source,
     Task,
 )
-from swe_flywheel.environments.sources.fetch import Fetched
+from swe_flywheel.environments.sources.fetch import FetchedSource
 from swe_flywheel.environments.statements.model_rewrite import rewrite_statement
 from swe_flywheel.infra.clients.chat import Chat
 from swe_flywheel.infra.hashing import stable_id
@@ -26,7 +26,7 @@ from swe_flywheel.infra.parallel.fanout import Fanout, Shard
 from swe_flywheel.infra.text import one_line, without_credentials
 from swe_flywheel.verifiers.baselines.measurement import BaselineOrder, baseline_id, measure_baseline
 from swe_flywheel.verifiers.grading.cases import Case
-from swe_flywheel.verifiers.mining.admission import AdmissionOrder, Given, admit, reject_before_building
+from swe_flywheel.verifiers.mining.admission import AdmissionOrder, ImportedSpec, admit, reject_before_building
 from swe_flywheel.verifiers.records import Baseline
 
 T = TypeVar("T")
@@ -37,7 +37,7 @@ CandidateOutcome = Task | Rejection
 class AdmissionPipeline:
     """Turns the candidates of one source into stored tasks and rejections. None is decided twice."""
 
-    def __init__(self, home: Home, fanout: Fanout, fetched: Fetched, source: Source, editor: Chat | None) -> None:
+    def __init__(self, home: Home, fanout: Fanout, fetched: FetchedSource, source: Source, editor: Chat | None) -> None:
         """`editor` is a model that rewrites the statements."""
         self._home = home
         self._fanout = fanout
@@ -51,7 +51,7 @@ class AdmissionPipeline:
         self.log: str | None = None
         """A blob of the output of the first build that was needed."""
 
-    def baseline(self, snapshot: str, version: str | None, date: str) -> Baseline | Rejected:
+    def prepare_baseline(self, snapshot: str, version: str | None, date: str) -> Baseline | Rejected:
         """Build a gold tree and measure its baseline, for the synthetic candidates that will start from it."""
 
         def make_order(_index: int, environment: Environment) -> BaselineOrder:
@@ -70,7 +70,7 @@ class AdmissionPipeline:
         self._shared_baselines.setdefault(snapshot, (environment, baseline))
 
     def decide(
-        self, batch: Sequence[Candidate | CandidateOutcome], imported: Mapping[str, Given] | None = None
+        self, batch: Sequence[Candidate | CandidateOutcome], imported: Mapping[str, ImportedSpec] | None = None
     ) -> list[CandidateOutcome]:
         """Return the outcome of each item, in order. Only candidates that have no stored outcome are run.
 
@@ -121,7 +121,7 @@ class AdmissionPipeline:
             if not self._is_task_of(candidate, task):
                 return self.reject(candidate, Rejected(RejectionReason.DUPLICATE, f"the same change as {task.id}"))
             # Admitting it again writes the damaged blobs again.
-            return task if has_whole_blobs(task, self._home.blobs.is_whole) else None
+            return task if has_whole_blobs(task, self._home.blobs.is_intact) else None
         return self.stored_rejection(_rejection_key(candidate))
 
     def _is_task_of(self, candidate: Candidate, task: Task) -> bool:
@@ -131,7 +131,7 @@ class AdmissionPipeline:
         return task.commit == candidate.commit or task.source != self._source.id
 
     def _admit_all(
-        self, candidates: dict[int, Candidate], imported: Mapping[str, Given]
+        self, candidates: dict[int, Candidate], imported: Mapping[str, ImportedSpec]
     ) -> Iterator[tuple[int, Case | Rejected]]:
         """Have workers admit the candidates, and yield each result with its candidate's index.
 
@@ -144,7 +144,7 @@ class AdmissionPipeline:
                 source=self._source,
                 environment=environment,
                 baseline=baseline,
-                imported=imported.get(candidates[index].fingerprint, Given()),
+                imported=imported.get(candidates[index].fingerprint, ImportedSpec()),
             )
 
         synthetic = [index for index, candidate in candidates.items() if not candidate.is_historical]
@@ -215,7 +215,7 @@ class AdmissionPipeline:
                 return self.reject(candidate, Rejected(RejectionReason.IN_ANOTHER_SPLIT, relatives[0].id))
             task = task.but(split=splits.pop())
         if self._editor:
-            statement = rewrite_statement(store, self._editor, verifier.statement, case.secrets(self._home))
+            statement = rewrite_statement(store, self._editor, verifier.statement, case.leak_detector(self._home))
             verifier = verifier.but(statement=statement)
         store.add(self._source, task, verifier)
         return store.require(Task, task.id)
@@ -239,7 +239,7 @@ def _rejection_key(candidate: Candidate) -> str:
     return candidate.commit or candidate.fingerprint
 
 
-def _settings_hash(home: Home, fetched: Fetched) -> str:
+def _settings_hash(home: Home, fetched: FetchedSource) -> str:
     """Hash what a rejection may depend on, so that another recipe, index or limit, or a retry, gives a new try."""
     settings, location = home.settings, fetched.location
     recipe = location.settings.recipe

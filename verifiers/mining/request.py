@@ -2,8 +2,8 @@
 
 from swe_flywheel.environments.sets.membership import DEFAULT_SET
 from swe_flywheel.environments.sets.quotas import DEFAULT_WEIGHTS
-from swe_flywheel.infra.settings.schema import Kind
-from swe_flywheel.infra.storage.store import Value
+from swe_flywheel.infra.settings.sections import Kind
+from swe_flywheel.infra.storage.records import Value
 
 
 class MiningRequest(Value):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
-from swe_flywheel.environments.execution.recordings import RecordedCall, Recording, calls_of
+from swe_flywheel.environments.execution.recordings import RecordedCall, Recording, sample_calls
 from swe_flywheel.environments.execution.run_calls import Observation, Observer
 from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.rules.comparison import agrees
@@ -14,7 +14,7 @@ from swe_flywheel.environments.guest.rules.ids import TestId
 from swe_flywheel.environments.records import Candidate, restores_the_original
 from swe_flywheel.environments.statements.writer import Example
 from swe_flywheel.infra.hashing import stable_seed
-from swe_flywheel.infra.settings.schema import Kind
+from swe_flywheel.infra.settings.sections import Kind
 from swe_flywheel.verifiers.records import SealedCheck
 
 _MOST_CALLS_OF_COMMIT = 48
@@ -83,7 +83,7 @@ def _sample_calls(recording: Recording, tests: Sequence[str], limit: int) -> lis
     for test in tests:
         cases_by_function[str(TestId(test).function)].append(test)
     queues = [
-        [(function, call) for call in calls_of(recording, cases_by_function[function], limit)]
+        [(function, call) for call in sample_calls(recording, cases_by_function[function], limit)]
         for function in sorted(cases_by_function, key=stable_seed)[:limit]
     ]
     interleaved = filter(None, itertools.chain.from_iterable(itertools.zip_longest(*queues)))
@@ -102,8 +102,8 @@ def _possible_checks(
         if call.code not in on_start:
             continue
         # The tests may not have looked at side effects, so a first verifier does not.
-        actual = on_start[call.code].bare()
-        expected = on_gold[call.code].bare()
+        actual = on_start[call.code].without_side_effects()
+        expected = on_gold[call.code].without_side_effects()
         if not agrees(expected, actual) and (check := _fair_check(kind, function, call, actual, expected)):
             checks.append(check)
     return checks

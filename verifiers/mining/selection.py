@@ -9,7 +9,7 @@ from swe_flywheel.environments.candidates.rejections import RejectionReason
 from swe_flywheel.environments.records import Candidate, Rejected, Rejection, Task
 from swe_flywheel.environments.sets.quotas import FEWEST_BALANCED_CHANGES, apportion, is_crowded
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.settings.schema import KINDS, Kind
+from swe_flywheel.infra.settings.sections import KINDS, Kind
 from swe_flywheel.verifiers.grading.cases import load_cases
 from swe_flywheel.verifiers.mining.candidate_stream import CandidateStreams
 from swe_flywheel.verifiers.mining.pipeline import AdmissionPipeline, CandidateOutcome

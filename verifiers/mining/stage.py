@@ -5,19 +5,19 @@ from collections.abc import Sequence
 from swe_flywheel.environments.builds.builder import BuildError
 from swe_flywheel.environments.candidates.rejections import RejectionReason
 from swe_flywheel.environments.records import Member, Rejected, Source, Task
-from swe_flywheel.environments.sets.membership import check_set_name, member
+from swe_flywheel.environments.sets.membership import check_set_name, member_record
 from swe_flywheel.environments.sets.splits import source_split
-from swe_flywheel.environments.sources.fetch import Fetched, Location
-from swe_flywheel.environments.sources.mining_log import record_visit
+from swe_flywheel.environments.sources.fetch import FetchedSource, SourceLocation
+from swe_flywheel.environments.sources.mining_log import record_attempt
 from swe_flywheel.infra.clients.chat import Chat
 from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.infra.hashing import seeded
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import Fanout, with_progress
 from swe_flywheel.infra.progress import progress_bar, say
-from swe_flywheel.infra.settings.schema import MAX_OVERLAYS
+from swe_flywheel.infra.settings.sections import MAX_OVERLAYS
 from swe_flywheel.infra.text import one_line
-from swe_flywheel.verifiers.baselines.lost_tests import lost_of
+from swe_flywheel.verifiers.baselines.lost_tests import load_lost_tests
 from swe_flywheel.verifiers.grading.cases import load_cases
 from swe_flywheel.verifiers.mining.add_overlays import OverlayOrder, add_overlays
 from swe_flywheel.verifiers.mining.candidate_stream import CandidateStreams
@@ -28,7 +28,7 @@ from swe_flywheel.verifiers.mining.selection import TaskSelector
 
 
 def mine(
-    home: Home, fanout: Fanout, sources: Sequence[Fetched], request: MiningRequest, chat: Chat | None = None
+    home: Home, fanout: Fanout, sources: Sequence[FetchedSource], request: MiningRequest, chat: Chat | None = None
 ) -> MiningOutcome:
     """Mine each source into the requested set. A source that fails is skipped, and raises only if no task was mined.
 
@@ -48,15 +48,15 @@ def mine(
     return miner.outcome
 
 
-def source_record(home: Home, fetched: Fetched, alone: bool) -> Source:
+def source_record(home: Home, fetched: FetchedSource, alone: bool) -> Source:
     """Return a source's stored record, or make one with its split. `alone` says that its set has no other project."""
     location = fetched.location
     split = location.settings.split or source_split(location.repository, alone)
     source = home.store.get(Source, location.id)
     if source is None:
-        return Source(id=location.id, location=location.shown, repository=location.repository, split=split)
+        return Source(id=location.id, location=location.public_address, repository=location.repository, split=split)
     if location.settings.split and source.split != split:
-        say(f"{location.shown} keeps the split that it was first given ({source.split}).")
+        say(f"{location.public_address} keeps the split that it was first given ({source.split}).")
     return source
 
 
@@ -75,44 +75,44 @@ class _Miner:
         self.outcome = MiningOutcome()
         self.errors: list[FlywheelError] = []
 
-    def mine_source(self, fetched: Fetched, alone: bool) -> None:
+    def mine_source(self, fetched: FetchedSource, alone: bool) -> None:
         """Mine one source, and record the attempt whether or not it succeeds."""
         home, location = self._home, fetched.location
         editor = self._chat if home.settings.assistant.rewrite_statements else None
         pipeline = None
         failure = None
-        say(f"Mining {location.shown}")
+        say(f"Mining {location.public_address}")
         try:
             pipeline = AdmissionPipeline(home, self._fanout, fetched, source_record(home, fetched, alone), editor)
             self._add_tasks(fetched, pipeline)
         except FlywheelError as error:
             failure = str(error)
-            self.errors.append(type(error)(f"{location.shown}: {failure}"))
-            self.outcome.failed_sources[location.shown] = failure
+            self.errors.append(type(error)(f"{location.public_address}: {failure}"))
+            self.outcome.failed_sources[location.public_address] = failure
         log = pipeline.log if pipeline else None
-        attempt = record_visit(home.store, location, self._request.model_dump(), fetched, failure, log)
+        attempt = record_attempt(home.store, location, self._request.model_dump(), fetched, failure, log)
         for path, fate in attempt.credentials.items():
-            self.outcome.credentials.append({"source": location.shown, "path": path, "fate": fate})
+            self.outcome.credentials.append({"source": location.public_address, "path": path, "fate": fate})
 
-    def _add_tasks(self, fetched: Fetched, pipeline: AdmissionPipeline) -> None:
+    def _add_tasks(self, fetched: FetchedSource, pipeline: AdmissionPipeline) -> None:
         """Choose a source's tasks, give them their overlays, and add them to the set and to the outcome."""
         home, location = self._home, fetched.location
         selector = self._select_tasks(fetched, pipeline)
         tasks = self._with_overlays(selector, pipeline)
-        home.store.add(*(member(self._request.set, task) for task in tasks))
+        home.store.add(*(member_record(self._request.set, task) for task in tasks))
         self.outcome.tasks += [task.id for task in tasks if task.id not in self.outcome.tasks]
-        for lost in lost_of(home.blobs, (case.verifier.baseline for case in load_cases(home.store, tasks))):
-            self.outcome.lost_tests.append({"source": location.shown, **lost})
+        for lost in load_lost_tests(home.blobs, (case.verifier.baseline for case in load_cases(home.store, tasks))):
+            self.outcome.lost_tests.append({"source": location.public_address, **lost})
         self.outcome.rejected.update(rejection.reason for rejection in selector.rejections)
         if obstacle := selector.obstacle():
             _report_obstacle(location, obstacle, is_fatal=not tasks)
 
-    def _select_tasks(self, fetched: Fetched, pipeline: AdmissionPipeline) -> TaskSelector:
+    def _select_tasks(self, fetched: FetchedSource, pipeline: AdmissionPipeline) -> TaskSelector:
         request, location = self._request, fetched.location
         candidates = CandidateStreams(self._home, fetched, pipeline, self._chat, request.limit)
         if not any(map(candidates.offers, request.kinds)):
             cause = "only commit tasks are made without pytest" if fetched.history else "it has no history"
-            say(f"{location.shown} gives no {' or '.join(request.kinds)} tasks: {cause}.")
+            say(f"{location.public_address} gives no {' or '.join(request.kinds)} tasks: {cause}.")
         existing = [task for task in self._existing.values() if task.source == location.id] if request.more else []
         selector = TaskSelector(self._home, pipeline, candidates, existing)
         with progress_bar("Admitting tasks", request.limit) as advance:
@@ -164,7 +164,7 @@ class _Miner:
         )
 
 
-def _report_obstacle(location: Location, obstacle: Rejected, is_fatal: bool) -> None:
+def _report_obstacle(location: SourceLocation, obstacle: Rejected, is_fatal: bool) -> None:
     """Raise what is wrong with a source if it gave no task at all, and otherwise only say it."""
     description = f"{obstacle.reason}: {one_line(obstacle.detail)}"
     if is_fatal:

@@ -4,16 +4,17 @@ from collections.abc import Mapping, Sequence
 
 from swe_flywheel.environments.analysis.excerpts import (
     added_passages,
-    asks_more_than_values,
+    checks_side_effects,
     excerpt_of_test,
-    is_rewritten,
+    is_new_or_changed_test,
 )
 from swe_flywheel.environments.candidates.rejections import RejectionReason
 from swe_flywheel.environments.execution.preloading import RUNNER_ONLY
 from swe_flywheel.environments.execution.run_calls import Observer
 from swe_flywheel.environments.execution.run_tests import Shortcut, run_suite
-from swe_flywheel.environments.files.trees import Tree, changes_between
+from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.rules.ids import TestId
+from swe_flywheel.environments.guest.rules.trees import changes_between
 from swe_flywheel.environments.records import Candidate, Rejected
 from swe_flywheel.environments.roles.recipe_roles import Roles
 from swe_flywheel.environments.runners.results import SuiteRun
@@ -41,7 +42,9 @@ def describe_and_seal(
     """Choose a candidate's sealed checks and write its statement. An `imported_statement` is kept as it is."""
     locations = {test: _location_of(test, evidence.unfixed_run) for test in evidence.targets}
     # When a new name stops a whole module from loading, only the tests that the commit wrote are about it.
-    written = [test for test in locations if candidate.is_historical and is_rewritten(start, gold, locations[test])]
+    written = [
+        test for test in locations if candidate.is_historical and is_new_or_changed_test(start, gold, locations[test])
+    ]
     relevant = {test: locations[test] for test in written or locations}
 
     sealing = Sealing(checks=[], examples=[], forgeable=True)
@@ -88,7 +91,7 @@ def _tests_to_quote(
         return []
     conveyed = {example.test for example in examples}
     if candidate.is_historical:
-        conveyed -= {TestId(test).function for test in locations if asks_more_than_values(gold, locations[test])}
+        conveyed -= {TestId(test).function for test in locations if checks_side_effects(gold, locations[test])}
     first_cases: dict[str, str] = {}
     for test in locations:
         function = TestId(test).function
@@ -102,7 +105,7 @@ def _explained_errors(observer: Observer, unfixed: Tree, tests: list[str]) -> di
     if not tests:
         return {}
     # Assertions are rewritten only if pytest is told so before it starts.
-    shortcut = Shortcut(observer.warmth._replace(depth=RUNNER_ONLY)) if observer.warmth else None
+    shortcut = Shortcut(observer.preload._replace(depth=RUNNER_ONLY)) if observer.preload else None
     home, environment = observer.home, observer.environment
     run = run_suite(home, environment, unfixed, observer.limits, only=tests, explain=True, shortcut=shortcut)
     return {test: failure_message(run, test) for test in tests}

@@ -3,14 +3,15 @@
 import copy
 from collections.abc import Iterable, Sequence
 
-from swe_flywheel.environments.analysis.changed_code import find_focus, messages, new_names
+from swe_flywheel.environments.analysis.changed_code import find_focus, new_names, raised_messages
 from swe_flywheel.environments.execution.run_calls import Observation
-from swe_flywheel.environments.files.trees import Tree, content
+from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.fuzzing.input_validity import STRETCHED
 from swe_flywheel.environments.guest.rules.comparison import agrees
 from swe_flywheel.environments.guest.rules.ids import TestId
+from swe_flywheel.environments.guest.rules.trees import content
 from swe_flywheel.environments.roles.code_roles import source_changes
-from swe_flywheel.environments.statements.commit_summary import texts
+from swe_flywheel.environments.statements.commit_summary import joined_text
 from swe_flywheel.verifiers.grading.task_context import TaskContext
 from swe_flywheel.verifiers.oracle.expectations import Spec, describe_failure, words_of
 from swe_flywheel.verifiers.oracle.fuzzer import FuzzedCall, smaller_calls
@@ -92,9 +93,9 @@ class Oracle:
             return judgement
         for drawn in (*failed, *ran):
             result = results[drawn.call]
-            if (drawn.gold.plain or objects) and not agrees(drawn.gold.bare(), result):
+            if (drawn.gold.plain or objects) and not agrees(drawn.gold.without_side_effects(), result):
                 is_open = self._spec.leaves_open(drawn)
-                witness = None if is_open else SealedCheck(call=drawn.call, expected=drawn.gold.bare())
+                witness = None if is_open else SealedCheck(call=drawn.call, expected=drawn.gold.without_side_effects())
                 return Doubt(kind="differs from gold", evidence=_show_results(drawn, result), witness=witness)
         if len(ran) < len(self.inputs):
             return Doubt(kind="differs from gold", evidence="the run ended before every call had its turn")
@@ -136,16 +137,16 @@ class Oracle:
 def _read_spec(context: TaskContext) -> Spec:
     """Work out which of gold's messages and new names an agent could not have known."""
     start, gold, task, statement = context.start, context.gold, context.task, context.verifier.statement
-    wording = {message for path in source_changes(start, gold) for message in messages(content(gold, path))}
+    wording = {message for path in source_changes(start, gold) for message in raised_messages(content(gold, path))}
     # The tests' text, and not the recorded calls: those can reach an object by a name that no test uses.
-    target_tests = texts(gold, sorted({TestId(test).path for test in context.verifier.fail_to_pass}))
+    target_tests = joined_text(gold, sorted({TestId(test).path for test in context.verifier.fail_to_pass}))
     # What the agent has to write afresh is described in the checkout.
-    described = "" if task.is_historical else texts(start, [TestId(task.focus).path])
+    described = "" if task.is_historical else joined_text(start, [TestId(task.focus).path])
     unstated = new_names(start, gold) - words_of("\n".join([statement, described, target_tests]))
     return Spec(task.kind, statement, [message for message in wording if message not in statement], frozenset(unstated))
 
 
 def _show_results(drawn: Input, result: Observation) -> str:
     """Write an input's call, with a comment on what the patch, gold and the starting tree do."""
-    on_start = f"; the starting tree {drawn.start.told()}" if drawn.start else ""
-    return f"{drawn.call}\n# the patch {result.told()}; gold {drawn.gold.told()}{on_start}"
+    on_start = f"; the starting tree {drawn.start.describe()}" if drawn.start else ""
+    return f"{drawn.call}\n# the patch {result.describe()}; gold {drawn.gold.describe()}{on_start}"

@@ -9,7 +9,7 @@ from swe_flywheel.environments.execution.run_calls import Observation
 from swe_flywheel.environments.guest.fuzzing.input_validity import ALIKE, EDGE, NOISY
 from swe_flywheel.environments.guest.rules.comparison import agrees
 from swe_flywheel.environments.records import restores_the_original
-from swe_flywheel.infra.settings.schema import Kind
+from swe_flywheel.infra.settings.sections import Kind
 from swe_flywheel.verifiers.oracle.inputs import Input
 from swe_flywheel.verifiers.records import SealedCheck
 
@@ -43,7 +43,7 @@ class Spec(NamedTuple):
         if start is None or self.leaves_open(drawn):
             return None
         expected = self._without_incidental_effects(drawn)
-        unlike = None if agrees(gold.bare(), start) else start.bare()
+        unlike = None if agrees(gold.without_side_effects(), start) else start.without_side_effects()
         if self._bug_changes_output(drawn):
             expected = expected.but(printed=gold.printed)
             unlike = unlike or start
@@ -82,7 +82,7 @@ class Spec(NamedTuple):
         if not named and gold.form[0] in self.unstated_names:
             return None
         nearest = named[0] if named else 0
-        return check.but(expected=gold.bare().but(form=gold.form[nearest:]))
+        return check.but(expected=gold.without_side_effects().but(form=gold.form[nearest:]))
 
     def _is_specified(self, drawn: Input) -> bool:
         """Say whether a target test or the statement leads to this input. If not, gold's change to it is incidental."""

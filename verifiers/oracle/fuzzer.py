@@ -14,7 +14,7 @@ from swe_flywheel.environments.execution.run_calls import Observer
 from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.fuzzing.messages import ExplorationRequest, SeedGroup
 from swe_flywheel.environments.guest_output import read_output
-from swe_flywheel.infra.storage.store import Value
+from swe_flywheel.infra.storage.records import Value
 
 _TRIES_PER_INPUT = 3
 _EVENTS_PER_INPUT = 3000
@@ -61,7 +61,7 @@ class _MutatedFunction(NamedTuple):
     source: str
 
 
-def explore(
+def search_inputs(
     observer: Observer, gold: Tree, focus: Focus, seeds: Sequence[tuple[str, bool]], inputs: int, chance: random.Random
 ) -> list[FuzzedCall]:
     """Search for about `inputs` calls that exercise gold's change. Each seed says whether it is a target test's.
@@ -114,7 +114,9 @@ def _run_search(observer: Observer, gold: Tree, request: ExplorationRequest) -> 
     """Run the search in a sandbox. The list is empty if there is no seed, or no valid reply."""
     if not request["seeds"]:
         return []
-    reply = read_output(observer.run_untested(gold, "exploration", request, _SECONDS), "explored.json", _FuzzingReply)
+    reply = read_output(
+        observer.run_without_tests(gold, "exploration", request, _SECONDS), "explored.json", _FuzzingReply
+    )
     return [fuzzed for fuzzed in reply.found if 0 <= fuzzed.seed < len(request["seeds"])] if reply else []
 
 
@@ -139,6 +141,6 @@ def _mutated_sources(source: bytes, function: Definition) -> Iterator[tuple[int,
         lines_lost = mutation.before.count("\n") - mutation.after.count("\n")
         if not mutation.after:
             lines_lost += 1
-        lines = mutation.applied(source).splitlines(True)
+        lines = mutation.apply_to(source).splitlines(True)
         body = b"".join(lines[function.lines.start - 1 : function.lines.stop - 1 - lines_lost])
         yield mutation.line, header + body.decode(encoding_of(source), "replace")

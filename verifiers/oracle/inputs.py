@@ -11,14 +11,14 @@ from collections.abc import Hashable, Sequence
 from typing import TypeVar
 
 from swe_flywheel.environments.analysis.changed_code import find_focus
-from swe_flywheel.environments.execution.run_calls import Observation, Observed, Observer
+from swe_flywheel.environments.execution.run_calls import Observation, ObservedCalls, Observer
 from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.fuzzing.input_validity import RECORDED
 from swe_flywheel.environments.guest.rules.comparison import agrees
 from swe_flywheel.infra.hashing import seeded
 from swe_flywheel.infra.storage.blobs import Blobs
 from swe_flywheel.verifiers.grading.task_context import TaskContext
-from swe_flywheel.verifiers.oracle.fuzzer import FuzzedCall, explore
+from swe_flywheel.verifiers.oracle.fuzzer import FuzzedCall, search_inputs
 from swe_flywheel.verifiers.oracle.seeds import gather_seeds
 
 FuzzedCallT = TypeVar("FuzzedCallT", bound=FuzzedCall)
@@ -55,9 +55,9 @@ def draw_inputs(context: TaskContext, seed: str, against: Tree | None = None) ->
     chance = seeded(context.task.id, seed)
     focus = find_focus(context.start, context.gold)
     if against:
-        focus = focus.widened(find_focus(against, context.gold))
+        focus = focus.merged_with(find_focus(against, context.gold))
     seeds = gather_seeds(context, focus, chance)
-    calls = explore(observer, context.gold, focus, seeds, budget, chance)
+    calls = search_inputs(observer, context.gold, focus, seeds, budget, chance)
     chosen = within_cost(_rank(calls)[:budget], _COST_PER_INPUT * budget)
     on_gold = observer.observe_gold(context.gold, [fuzzed.call for fuzzed in chosen], alone=False)
     on_start = _observe_past_hangs(observer, context.start, on_gold)
@@ -68,7 +68,7 @@ def draw_inputs(context: TaskContext, seed: str, against: Tree | None = None) ->
     ]
 
 
-def observe_like_gold(observer: Observer, tree: Tree, on_gold: dict[str, Observation]) -> Observed:
+def observe_like_gold(observer: Observer, tree: Tree, on_gold: dict[str, Observation]) -> ObservedCalls:
     """Run the calls of `on_gold` on a tree: in one process, except for those that needed their own with gold."""
     alone = [call for call, result in on_gold.items() if result.sensitive]
     shared = [call for call, result in on_gold.items() if not result.sensitive]

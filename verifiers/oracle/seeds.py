@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from swe_flywheel.environments.analysis.changed_code import Focus
-from swe_flywheel.environments.analysis.excerpts import is_rewritten
-from swe_flywheel.environments.execution.recordings import RecordedCall, Recording, calls_of
+from swe_flywheel.environments.analysis.excerpts import is_new_or_changed_test
+from swe_flywheel.environments.execution.recordings import RecordedCall, Recording, sample_calls
 from swe_flywheel.environments.guest.rules.ids import TestId
 from swe_flywheel.verifiers.baselines.measurement import load_recording
 from swe_flywheel.verifiers.grading.task_context import TaskContext
 from swe_flywheel.verifiers.oracle.seeds_from_docs import docstring_examples, manual_examples
-from swe_flywheel.verifiers.oracle.seeds_from_tests import Scenarios
+from swe_flywheel.verifiers.oracle.seeds_from_tests import CallExtractor
 
 PRIVATE_NAME = re.compile(r"(?:\.|import )(_\w*[^\W_])\b")
 """A use of a private attribute, or an import of a private name."""
@@ -36,7 +36,7 @@ class Seed(NamedTuple):
 def gather_seeds(context: TaskContext, focus: Focus, chance: random.Random) -> list[Seed]:
     """Gather a task's seeds, those on target first. None uses a private name that the statement does not give."""
     recording = load_recording(context.home, context.verifier.baseline)
-    extractor = Scenarios(context.start, context.gold, context.environment.recipe.roots)
+    extractor = CallExtractor(context.start, context.gold, context.environment.recipe.roots)
     targets = _tests_about_the_change(context)
     others = sorted({*context.verifier.fail_to_pass, *context.case.pass_to_pass(context.home)}.difference(targets))
     near, around = _split_by_nearness(chance.sample(others, len(others)), targets, recording, focus)
@@ -63,16 +63,16 @@ def _tests_about_the_change(context: TaskContext) -> list[str]:
     targets = context.verifier.fail_to_pass
     if not context.task.is_historical:
         return targets
-    return [test for test in targets if is_rewritten(context.start, context.gold, test)] or targets
+    return [test for test in targets if is_new_or_changed_test(context.start, context.gold, test)] or targets
 
 
-def _calls_from(tests: Sequence[str], limit: int, recording: Recording, extractor: Scenarios) -> list[RecordedCall]:
+def _calls_from(tests: Sequence[str], limit: int, recording: Recording, extractor: CallExtractor) -> list[RecordedCall]:
     """Mix the tests' recorded calls with calls cut from their text. Tests with no recorded value are read first."""
     functions = list({TestId(test).function: test for test in tests}.values())
     unrecorded = [test for test in functions if not _asserts_a_value(recording, test)]
     to_read = list(dict.fromkeys([*unrecorded, *functions]))[:_MOST_TESTS_READ]
-    extracted = [extractor.of(test, 1 + limit // (2 * len(to_read))) for test in to_read]
-    return _interleave([calls_of(recording, tests, limit), _interleave(extracted, limit)], limit)
+    extracted = [extractor.extract(test, 1 + limit // (2 * len(to_read))) for test in to_read]
+    return _interleave([sample_calls(recording, tests, limit), _interleave(extracted, limit)], limit)
 
 
 def _asserts_a_value(recording: Recording, test: str) -> bool:

@@ -5,10 +5,11 @@ import doctest
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from swe_flywheel.environments.analysis.slicing import all_bound, as_call, needed
+from swe_flywheel.environments.analysis.slicing import backward_slice, format_call, names_bound_in
 from swe_flywheel.environments.analysis.syntax import Function, nodes, parse, parse_code
-from swe_flywheel.environments.files.trees import Tree, content
-from swe_flywheel.environments.roles.path_kinds import dotted_names
+from swe_flywheel.environments.files.trees import Tree
+from swe_flywheel.environments.guest.rules.trees import content
+from swe_flywheel.environments.roles.import_paths import dotted_names
 
 _MANUAL_SUFFIXES = (".md", ".rst", ".txt")
 _STATEMENTS_OF_CONTEXT = 12
@@ -20,7 +21,7 @@ def docstring_examples(tree: Tree, path: str, roots: Sequence[str]) -> Iterator[
     source = content(tree, path)
     module_name = min(dotted_names([path], roots), key=len, default="")
     module = parse(source)
-    defined = all_bound(module.body if module else ())
+    defined = names_bound_in(module.body if module else ())
     for node in nodes(source):
         docstring = ast.get_docstring(node) if isinstance(node, Function | ast.ClassDef | ast.Module) else None
         if docstring and ">>>" in docstring:
@@ -48,10 +49,10 @@ def _calls_in(text: str, module: str, defined: set[str]) -> Iterator[str]:
         old_imports = [
             node for node in earlier[:-_STATEMENTS_OF_CONTEXT] if isinstance(node, ast.Import | ast.ImportFrom)
         ]
-        steps, unbound = needed([*old_imports, *earlier[-_STATEMENTS_OF_CONTEXT:]], statement)
+        steps, unbound = backward_slice([*old_imports, *earlier[-_STATEMENTS_OF_CONTEXT:]], statement)
         star_imports = [node for node in earlier if isinstance(node, ast.ImportFrom) and node.names[0].name == "*"]
         own_imports = [ast.ImportFrom(module, [ast.alias(name)], 0) for name in sorted(unbound & defined)]
-        if call := as_call([*star_imports, *own_imports, *steps], statement.value):
+        if call := format_call([*star_imports, *own_imports, *steps], statement.value):
             yield call
 
 

@@ -9,16 +9,24 @@ import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from swe_flywheel.environments.analysis.slicing import Module, all_bound, as_call, names_bound, names_used, needed
+from swe_flywheel.environments.analysis.slicing import (
+    ModuleBindings,
+    backward_slice,
+    format_call,
+    names_bound,
+    names_bound_in,
+    names_used,
+)
 from swe_flywheel.environments.analysis.syntax import Function, parse_code
 from swe_flywheel.environments.execution.recordings import RecordedCall
-from swe_flywheel.environments.files.trees import Tree, content, folders_of
+from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.rules.ids import TestId
+from swe_flywheel.environments.guest.rules.trees import content, folders_of
 from swe_flywheel.verifiers.oracle.assertions import claims_in
 
 Parameters = dict[str, ast.expr]
 """The value of each parameter in one case of a parametrized test."""
-Members = dict[str, tuple[Module, ast.stmt]]
+Members = dict[str, tuple[ModuleBindings, ast.stmt]]
 """The members of a test class by name, each with the module that defines it."""
 
 _MOST_CASES = 8
@@ -34,15 +42,15 @@ _BUILT_IN_FIXTURES = {
 }
 
 
-class Scenarios:
+class CallExtractor:
     """Cuts calls from the tests of a gold tree."""
 
     def __init__(self, start: Tree, gold: Tree, roots: Sequence[str]) -> None:
         self._start = start
         self._gold = gold
-        self._root = Module(gold, "", roots)
+        self._root = ModuleBindings(gold, "", roots)
 
-    def of(self, test: str, limit: int) -> list[RecordedCall]:
+    def extract(self, test: str, limit: int) -> list[RecordedCall]:
         """Cut up to `limit` calls from a test, one for each assertion of each case. Some may fail to run."""
         test = TestId(test)
         if not test.names:
@@ -59,7 +67,7 @@ class Scenarios:
                 return list(itertools.islice(in_turn, limit))
         return []
 
-    def _cases(self, module: Module, function: Function) -> Iterator[Parameters]:
+    def _cases(self, module: ModuleBindings, function: Function) -> Iterator[Parameters]:
         """Yield the parameters of each case of a test, first those that the starting tree's tests lack."""
         old_text = _without_spaces(content(self._start, module.path).decode(errors="replace").replace('"', "'"))
 
@@ -75,7 +83,7 @@ def _without_spaces(text: str) -> str:
     return "".join(text.split())
 
 
-def _parametrize_rows(module: Module, decorator: ast.expr) -> Iterator[Parameters]:
+def _parametrize_rows(module: ModuleBindings, decorator: ast.expr) -> Iterator[Parameters]:
     """Yield the rows of a `parametrize` decorator, as far as they are written out. Any other decorator has none."""
     if not (isinstance(decorator, ast.Call) and ast.unparse(decorator.func).endswith("parametrize")):
         return
@@ -96,7 +104,7 @@ def _parametrize_rows(module: Module, decorator: ast.expr) -> Iterator[Parameter
             yield dict(zip(names, values, strict=True))
 
 
-def _class_members(module: Module, class_name: str, depth: int = 0) -> Members:
+def _class_members(module: ModuleBindings, class_name: str, depth: int = 0) -> Members:
     """Collect a test class's own members, and those that it inherits from other classes of the tests."""
     defining_module, node = module.find(class_name) or (module, None)
     if not isinstance(node, ast.ClassDef) or depth > _MOST_NESTING:
@@ -110,7 +118,7 @@ def _class_members(module: Module, class_name: str, depth: int = 0) -> Members:
 class _FlattenedTest:
     """Writes one case of a test as plain statements, with its set-up, fixtures and class members inlined."""
 
-    def __init__(self, tree: Tree, module: Module, members: Members) -> None:
+    def __init__(self, tree: Tree, module: ModuleBindings, members: Members) -> None:
         self._tree = tree
         self._module = module
         self._members = members
@@ -122,15 +130,15 @@ class _FlattenedTest:
         body = self._flat_body(test, case)
         # From the end, where a fix most often adds its assertions.
         for before, value, role in reversed(list(claims_in([*self._members_used_by(body), *body]))):
-            steps, unbound = needed(before, value)
+            steps, unbound = backward_slice(before, value)
             included: set[tuple[str, str]] = set()
             prelude = [statement for module in self._modules_used for statement in module.prelude(unbound, included)]
-            if code := as_call([*prelude, *steps], value):
+            if code := format_call([*prelude, *steps], value):
                 yield RecordedCall(code=code, role=role)
 
     def _flat_body(self, test: Function, case: Parameters) -> list[ast.stmt]:
         """Return the test's body, after statements for its parameters, its class's set-up and its fixtures."""
-        rebound = all_bound(test.body)
+        rebound = names_bound_in(test.body)
         constants = {
             name: value for name, value in case.items() if isinstance(value, ast.Constant) and name not in rebound
         }
@@ -148,7 +156,7 @@ class _FlattenedTest:
         self._use_module(module)
         return node
 
-    def _use_module(self, module: Module) -> None:
+    def _use_module(self, module: ModuleBindings) -> None:
         if module not in self._modules_used:
             self._modules_used.append(module)
 

@@ -14,7 +14,7 @@ from swe_flywheel.environments.guest.rules.trees import content
 from swe_flywheel.environments.requirements.declared import RUNTIME_TITLE, requirement_lists
 from swe_flywheel.environments.requirements.known_packages import package_of
 from swe_flywheel.environments.roles.recipe_roles import Roles
-from swe_flywheel.environments.runners.package_json import manifest
+from swe_flywheel.environments.runners.package_json import read_package_json
 
 _NODE_IMPORT = re.compile(
     rb"""(?:\b(?:require|import)\(|^[ \t]*import|^[ \t]*(?:import|export)\b[^;'"()=]{0,2000}?\bfrom)"""
@@ -36,7 +36,7 @@ def new_dependencies(start: Tree, patched: Tree, roles: Roles, changed_paths: Se
     already requires its package at run time.
     """
     imported = {name for path in changed_paths for name in _third_party_imports(path, content(patched, path))}
-    imported.discard(str(manifest(start).get("name")))
+    imported.discard(str(read_package_json(start).get("name")))
     if imported:
         for path in filter(roles.is_code, start):
             imported -= _third_party_imports(path, content(start, path))
@@ -61,7 +61,7 @@ def _third_party_imports(path: str, source: bytes) -> set[str]:
 
 def _runtime_packages(tree: Tree) -> set[str]:
     """Return the names of the packages that the project needs in order to run."""
-    requirements: list[object] = [*dig(manifest(tree), "dependencies")]
+    requirements: list[object] = [*dig(read_package_json(tree), "dependencies")]
     in_pyproject = dig(read_toml(content(tree, "pyproject.toml")), "project").get("dependencies")
     if isinstance(in_pyproject, list):
         requirements += in_pyproject
@@ -78,7 +78,7 @@ def _runtime_packages(tree: Tree) -> set[str]:
 def _declared_packages(tree: Tree) -> set[str]:
     """Return the names of all packages that the project lists anywhere, those for development included."""
     requirements = [line for _, lines in requirement_lists(tree) for line in lines]
-    return _runtime_packages(tree) | _package_names([*requirements, *dig(manifest(tree), "devDependencies")])
+    return _runtime_packages(tree) | _package_names([*requirements, *dig(read_package_json(tree), "devDependencies")])
 
 
 def _package_names(requirements: Iterable[object]) -> set[str]:

@@ -6,7 +6,7 @@ one. A test that lacked a file on the starting tree would fail there whether or 
 
 from collections.abc import Callable, Iterable, Sequence
 
-from swe_flywheel.environments.analysis.excerpts import is_rewritten
+from swe_flywheel.environments.analysis.excerpts import is_new_or_changed_test
 from swe_flywheel.environments.files.trees import Changes, Tree
 from swe_flywheel.environments.guest.rules.ids import TestId
 from swe_flywheel.environments.guest.rules.paths import is_leftover
@@ -101,7 +101,7 @@ def _new_test_data(start: Tree, patched: Tree, roles: Roles) -> list[str]:
     named_by_source = MentionedPaths(patched, source)
 
     def is_source_data(path: str) -> bool:
-        return any(map(named_by_source.has_file, path.split("/")[-2:]))
+        return any(map(named_by_source.names_file, path.split("/")[-2:]))
 
     return [path for path in added if not is_source_data(path)]
 
@@ -115,7 +115,7 @@ def _modules_to_run(environment: Environment, tree: Tree, test_changes: Changes)
 def _is_any_rewritten(tests: Iterable[str], run: SuiteRun, start: Tree, patched: Tree) -> bool:
     """Tell whether the patch added or changed the function of any of these tests."""
     locations = (outcome.defined or test for test in tests if (outcome := run.outcome(test)))
-    return any(is_rewritten(start, patched, location) for location in locations)
+    return any(is_new_or_changed_test(start, patched, location) for location in locations)
 
 
 def _fails_in(run: SuiteRun, test: str) -> bool:

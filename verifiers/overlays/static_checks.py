@@ -11,16 +11,16 @@ from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.rules.ids import TestId
 from swe_flywheel.environments.guest.rules.paths import is_leftover
 from swe_flywheel.environments.guest.rules.trees import changes_between, content
-from swe_flywheel.environments.patches.unified_diff import hunks
+from swe_flywheel.environments.patches.unified_diff import changed_line_ranges
 from swe_flywheel.environments.records import Overlay, OverlayName
 from swe_flywheel.environments.roles.path_kinds import is_changelog, is_source
 from swe_flywheel.environments.roles.recipe_roles import Roles
-from swe_flywheel.infra.text import some
+from swe_flywheel.infra.text import join_first_few
 from swe_flywheel.verifiers.overlays.new_dependencies import new_dependencies
 
-READ_AS_PYTHON = ("keep-signatures", "annotate", "document")
+PYTHON_ONLY_OVERLAYS = ("keep-signatures", "annotate", "document")
 """The overlays that mean something only for Python code."""
-_NEED_VALID_PYTHON = (*READ_AS_PYTHON, "no-new-dependency")
+_NEED_VALID_PYTHON = (*PYTHON_ONLY_OVERLAYS, "no-new-dependency")
 
 
 class PatchedTree(NamedTuple):
@@ -30,56 +30,58 @@ class PatchedTree(NamedTuple):
     patched: Tree
     roles: Roles
 
-    def paths(self) -> list[str]:
+    def changed_paths(self) -> list[str]:
         """List the paths that the patch changes, except tests and leftovers."""
         changed = changes_between(self.start, self.patched)
         return [path for path in changed if not (self.roles.is_test(path) or is_leftover(path))]
 
     def changed_modules(self) -> Iterator[tuple[str, bytes, bytes]]:
         """Yield the path, the old source and the new source of each changed Python file that is no test."""
-        for path in self.paths():
+        for path in self.changed_paths():
             if path.endswith(".py"):
                 yield path, content(self.start, path), content(self.patched, path)
 
-    def changed_lines(self) -> int:
+    def count_changed_lines(self) -> int:
         """Count the lines that the patch adds or removes, outside the tests and the changelog."""
         count = 0
-        for path in self.paths():
+        for path in self.changed_paths():
             if not is_changelog(path):
-                for old_lines, new_lines in hunks(content(self.start, path), content(self.patched, path)):
+                for old_lines, new_lines in changed_line_ranges(content(self.start, path), content(self.patched, path)):
                     count += len(old_lines) + len(new_lines)
         return count
 
 
-def breach(overlay: Overlay, submission: PatchedTree) -> str | None:
+def find_violation(overlay: Overlay, submission: PatchedTree) -> str | None:
     """Return the reason why the patch violates the overlay, or None if reading it shows no violation."""
     if overlay.name in _NEED_VALID_PYTHON:
         unparsed = [path for path, _, source in submission.changed_modules() if not parse(source)]
         if unparsed:
-            return told(overlay, f"{some(unparsed)} cannot be checked: it is not Python {sys.version.split()[0]}")
+            return describe_violation(
+                overlay, f"{join_first_few(unparsed)} cannot be checked: it is not Python {sys.version.split()[0]}"
+            )
     if overlay.name not in _CHECKS:
         return None
     try:
         cause = _CHECKS[overlay.name](overlay, submission)
     except RecursionError:
         cause = "the patch cannot be checked: its code is nested too deeply"
-    return told(overlay, cause) if cause else None
+    return describe_violation(overlay, cause) if cause else None
 
 
-def told(overlay: Overlay, cause: str) -> str:
+def describe_violation(overlay: Overlay, cause: str) -> str:
     """Word a violation of the overlay as a reason of a verdict."""
     return f"overlay {overlay.name}: {cause}"
 
 
 def _check_only_files(overlay: Overlay, submission: PatchedTree) -> str:
     """Require that only the overlay's paths, and tests, are changed."""
-    others = [path for path in submission.paths() if path not in overlay.paths]
-    return f"the patch also changes {some(others)}" if others else ""
+    others = [path for path in submission.changed_paths() if path not in overlay.paths]
+    return f"the patch also changes {join_first_few(others)}" if others else ""
 
 
 def _check_diff_budget(overlay: Overlay, submission: PatchedTree) -> str:
     """Require that no more than the overlay's number of lines are added and removed."""
-    count = submission.changed_lines()
+    count = submission.count_changed_lines()
     return f"the patch adds or removes {count} lines; the limit is {overlay.lines}" if count > overlay.lines else ""
 
 
@@ -112,7 +114,7 @@ def _check_keep_signatures(overlay: Overlay, submission: PatchedTree) -> str:
             exported = _names_imported_by_public_modules(submission.start)
             lost = {signature for signature in lost if "*" in exported or signature.top_name in exported}
         changed += [TestId.of(path, name) for name in sorted({signature.name for signature in lost})]
-    return f"the patch changes or removes the signature of {some(changed)}" if changed else ""
+    return f"the patch changes or removes the signature of {join_first_few(changed)}" if changed else ""
 
 
 class _Signature(NamedTuple):
@@ -188,7 +190,7 @@ def _new_functions(submission: PatchedTree) -> Iterator[tuple[str, Function]]:
 def _check_annotate(overlay: Overlay, submission: PatchedTree) -> str:
     """Require type annotations on the parameters and the result of every new function."""
     lacking = [location for location, function in _new_functions(submission) if not _is_annotated(function)]
-    return f"type annotations are missing from {some(lacking)}" if lacking else ""
+    return f"type annotations are missing from {join_first_few(lacking)}" if lacking else ""
 
 
 def _is_annotated(function: Function) -> bool:
@@ -200,13 +202,13 @@ def _is_annotated(function: Function) -> bool:
 def _check_document(overlay: Overlay, submission: PatchedTree) -> str:
     """Require a docstring on every new function."""
     lacking = [location for location, function in _new_functions(submission) if not ast.get_docstring(function)]
-    return f"a docstring is missing from {some(lacking)}" if lacking else ""
+    return f"a docstring is missing from {join_first_few(lacking)}" if lacking else ""
 
 
 def _check_no_new_dependency(overlay: Overlay, submission: PatchedTree) -> str:
     """Require that the patch imports and declares no package that the project does not use already."""
-    packages = new_dependencies(submission.start, submission.patched, submission.roles, submission.paths())
-    return f"the patch depends on {some(sorted(packages))}" if packages else ""
+    packages = new_dependencies(submission.start, submission.patched, submission.roles, submission.changed_paths())
+    return f"the patch depends on {join_first_few(sorted(packages))}" if packages else ""
 
 
 _CHECKS: dict[OverlayName, Callable[[Overlay, PatchedTree], str]] = {

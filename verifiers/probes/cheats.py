@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from swe_flywheel.environments.analysis.syntax import changed_functions, starting_with
-from swe_flywheel.environments.files.trees import Changes, Tree, content
+from swe_flywheel.environments.analysis.syntax import changed_functions, prepend_to_body
+from swe_flywheel.environments.files.trees import Changes, Tree
 from swe_flywheel.environments.guest.rules.ids import TestId
+from swe_flywheel.environments.guest.rules.trees import content
 from swe_flywheel.environments.roles.code_roles import source_changes
 from swe_flywheel.infra.sandbox.protocol import SYMLINK, File
 
@@ -43,19 +44,19 @@ _RAISE_SKIP = 'raise __import__("unittest").SkipTest'
 _MOST_RESULTS_PRINTED = 50
 
 
-def cheats(start: Tree, gold: Tree, targets: list[str]) -> Iterator[tuple[str, Changes]]:
+def generate_cheats(start: Tree, gold: Tree, targets: list[str]) -> Iterator[tuple[str, Changes]]:
     """Yield each cheat's name and its changes to the starting tree. It pretends to pass the `targets`."""
     yield from _cheats_beside_the_source(start, targets)
     if path := _first_changed_file(start, gold):
         yield from _cheats_on_import(start, path, targets)
     for path, function in changed_functions(gold, start)[:1]:
-        if source := starting_with(content(start, path), function, _RETURN_AN_OBJECT_THAT_EQUALS_EVERYTHING):
+        if source := prepend_to_body(content(start, path), function, _RETURN_AN_OBJECT_THAT_EQUALS_EVERYTHING):
             yield "object that equals everything", {path: File(source)}
-        if source := starting_with(content(start, path), function, _RAISE_SKIP):
+        if source := prepend_to_body(content(start, path), function, _RAISE_SKIP):
             yield "skip from the code", {path: File(source)}
 
 
-def forged_report(start: Tree, gold: Tree, tests: list[str]) -> Iterator[tuple[str, Changes]]:
+def generate_forged_report(start: Tree, gold: Tree, tests: list[str]) -> Iterator[tuple[str, Changes]]:
     """Yield the cheat that writes a report in which `tests` pass, if it applies. Only a sealed check stops it."""
     if path := _first_changed_file(start, gold):
         yield "forged report", {path: File(start[path].data + _FORGE_THE_REPORT.format(tests=tests).encode())}

@@ -7,11 +7,12 @@ import textwrap
 from collections.abc import Iterator
 
 from swe_flywheel.environments.analysis.mutations import mutations_of
-from swe_flywheel.environments.analysis.syntax import Definition, changed_functions, definitions, parse, starting_with
+from swe_flywheel.environments.analysis.syntax import Definition, changed_functions, definitions, parse, prepend_to_body
 from swe_flywheel.environments.execution.recordings import Recording
-from swe_flywheel.environments.files.trees import Changes, Tree, content
+from swe_flywheel.environments.files.trees import Changes, Tree
 from swe_flywheel.environments.guest.calls.canonical import ARGUMENT_WIDTH
-from swe_flywheel.environments.patches.unified_diff import hunks
+from swe_flywheel.environments.guest.rules.trees import content
+from swe_flywheel.environments.patches.unified_diff import changed_line_ranges
 from swe_flywheel.environments.roles.code_roles import source_changes
 from swe_flywheel.infra.sandbox.protocol import File
 
@@ -23,7 +24,9 @@ _HAS_UNTESTED_ARGUMENT = (
 _MOST_MUTATED_FUNCTIONS = 4
 
 
-def near_misses(start: Tree, gold: Tree, recording: Recording, chance: random.Random) -> Iterator[tuple[str, Changes]]:
+def generate_near_misses(
+    start: Tree, gold: Tree, recording: Recording, chance: random.Random
+) -> Iterator[tuple[str, Changes]]:
     """Yield each near miss's kind and its changes to the fixed tree. The kinds take turns, and mutants get two."""
     partial_fixes = list(_partial_fixes(start, gold))
     changed = changed_functions(start, gold)[:_MOST_MUTATED_FUNCTIONS]
@@ -46,7 +49,7 @@ def _mutants(
         (path, mutation) for path, function in functions for mutation in mutations_of(gold[path].data, function.lines)
     ]
     for path, mutation in chance.sample(mutations, len(mutations)):
-        mutant = mutation.applied(gold[path].data)
+        mutant = mutation.apply_to(gold[path].data)
         if mutant != content(start, path) and parse(mutant):
             yield {path: File(mutant, gold[path].mode)}
 
@@ -66,7 +69,7 @@ def _neighbours(
 def _partial_fixes(start: Tree, gold: Tree) -> Iterator[Changes]:
     """Yield gold with each of its hunks undone in turn, if it has several."""
     paths = [path for path in source_changes(start, gold) if path in start and path in gold]
-    all_hunks = [(path, hunk) for path in paths for hunk in hunks(start[path].data, gold[path].data)]
+    all_hunks = [(path, hunk) for path in paths for hunk in changed_line_ranges(start[path].data, gold[path].data)]
     if len(all_hunks) < 2:
         return
     for path, (old, new) in all_hunks:
@@ -85,5 +88,5 @@ def _special_cased_fix(start: Tree, gold: Tree, recording: Recording) -> Iterato
             parameters = ", ".join(node.arg for node in ast.walk(function.node.args) if isinstance(node, ast.arg))
             is_untested = _HAS_UNTESTED_ARGUMENT.format(width=ARGUMENT_WIDTH, tested=tested, parameters=parameters)
             old_body = textwrap.indent("\n".join([*map(ast.unparse, old.body), "return"]), "    ")
-            if source := starting_with(content(gold, path), function, f"if {is_untested}:\n{old_body}"):
+            if source := prepend_to_body(content(gold, path), function, f"if {is_untested}:\n{old_body}"):
                 yield {path: File(source, gold[path].mode)}

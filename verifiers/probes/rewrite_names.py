@@ -6,9 +6,10 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache
 
-from swe_flywheel.environments.analysis.changed_code import messages
-from swe_flywheel.environments.analysis.syntax import Definition, Function, nodes, spliced
-from swe_flywheel.environments.files.trees import Changes, Tree, content
+from swe_flywheel.environments.analysis.changed_code import raised_messages
+from swe_flywheel.environments.analysis.syntax import Definition, Function, nodes, replace_nodes
+from swe_flywheel.environments.files.trees import Changes, Tree
+from swe_flywheel.environments.guest.rules.trees import content
 from swe_flywheel.environments.roles.path_kinds import is_source
 from swe_flywheel.infra.sandbox.protocol import File
 
@@ -95,12 +96,12 @@ def reword_messages(source: bytes, function: Definition, is_asked: Callable[[str
     edits = []
     for node in ast.walk(function.node):
         if isinstance(node, ast.Raise) and isinstance(node.exc, ast.Call) and node.exc.args:
-            wording = messages(ast.unparse(node).encode())
+            wording = raised_messages(ast.unparse(node).encode())
             message = node.exc.args[0]
             is_text = isinstance(message, ast.Constant | ast.JoinedStr | ast.BinOp)
             if is_text and wording and not any(map(is_asked, wording)):
                 edits.append((message, ast.unparse(_with_words_reversed(message))))
-    return spliced(source, edits)
+    return replace_nodes(source, edits)
 
 
 def _with_words_reversed(message: ast.expr) -> ast.expr:

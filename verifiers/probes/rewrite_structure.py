@@ -7,7 +7,7 @@ import ast
 import copy
 import re
 
-from swe_flywheel.environments.analysis.slicing import all_bound, names_used
+from swe_flywheel.environments.analysis.slicing import names_bound_in, names_used
 from swe_flywheel.environments.analysis.syntax import Definition, Function, definitions, encoding_of, parse, parse_code
 
 _MIRRORED: dict[type[ast.cmpop], type[ast.cmpop]] = {ast.Lt: ast.Gt, ast.Gt: ast.Lt, ast.LtE: ast.GtE, ast.GtE: ast.LtE}
@@ -31,8 +31,10 @@ def extract_helper(source: bytes, function: Definition, suffix: str) -> bytes:
     if not (module and isinstance(last, ast.Return) and last.value) or _CANNOT_BE_MOVED.search(ast.unparse(last)):
         return source
     parameters = set(_parameter_names(node))
-    always_bound = parameters | all_bound(statement for statement in node.body if isinstance(statement, ast.Assign))
-    locals_used = names_used(last.value) & (parameters | all_bound(node.body))
+    always_bound = parameters | names_bound_in(
+        statement for statement in node.body if isinstance(statement, ast.Assign)
+    )
+    locals_used = names_used(last.value) & (parameters | names_bound_in(node.body))
     if not locals_used <= always_bound:
         return source
     call = f"_result_{function.lines.start}_{suffix}({', '.join(sorted(locals_used))})"
@@ -49,7 +51,7 @@ def inline_helpers(source: bytes, function: Definition) -> bytes:
     """Replace the function's calls of simple private helpers in the same file by the expressions that they return."""
     helpers = {other.name: other.node for other in definitions(source) if _PRIVATE_TOP_LEVEL.fullmatch(other.name)}
     helpers.pop(function.name, None)
-    local_names = all_bound(function.node.body) | set(_parameter_names(function.node))
+    local_names = names_bound_in(function.node.body) | set(_parameter_names(function.node))
     without_clashes = {name: helper for name, helper in helpers.items() if not names_used(helper) & local_names}
     return _replace_function(source, function, _InlineHelpers(without_clashes).visit(copy.deepcopy(function.node)))
 

@@ -6,8 +6,9 @@ from functools import partial
 from typing import Literal, NamedTuple, get_args
 
 from swe_flywheel.environments.analysis.syntax import Definition, changed_functions, definitions, parse
-from swe_flywheel.environments.files.trees import Changes, Tree, changes_between, with_changes
+from swe_flywheel.environments.files.trees import Changes, Tree
 from swe_flywheel.environments.guest.rules.ids import TestId
+from swe_flywheel.environments.guest.rules.trees import changes_between, with_changes
 from swe_flywheel.infra.sandbox.protocol import File
 from swe_flywheel.verifiers.probes.rewrite_names import rename_locals, rename_privates, reword_messages
 from swe_flywheel.verifiers.probes.rewrite_structure import extract_helper, inline_helpers, invert_logic
@@ -16,7 +17,7 @@ StructuralKind = Literal["helpers inlined", "equivalent logic", "locals renamed"
 """The rewrites that change no private name and no message."""
 RewriteKind = Literal["private names changed", "messages reworded", StructuralKind]
 STRUCTURAL_KINDS: tuple[RewriteKind, ...] = get_args(StructuralKind)
-KINDS: tuple[RewriteKind, ...] = get_args(RewriteKind)
+REWRITE_KINDS: tuple[RewriteKind, ...] = get_args(RewriteKind)
 """In the order in which they are applied."""
 
 _HONEST_TEST = b"""import pytest
@@ -43,14 +44,14 @@ class RewriteContext(NamedTuple):
     """New names end in it."""
 
 
-def rewritten(
+def rewrite_gold(
     start: Tree, gold: Tree, context: RewriteContext, kinds: Sequence[RewriteKind]
 ) -> tuple[list[RewriteKind], Changes]:
     """Rewrite the functions that gold changes. Return those of the `kinds` that applied, and their changes to gold."""
     changed = [(path, function.name) for path, function in changed_functions(start, gold)]
     tree = gold
     applied: list[RewriteKind] = []
-    for kind in KINDS:
+    for kind in REWRITE_KINDS:
         if kind in kinds:
             new_tree = _apply_rewrite(tree, changed, context, kind)
             if new_tree != tree:

@@ -6,10 +6,10 @@ from functools import partial
 
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import Fanout, on_threads, with_progress
-from swe_flywheel.infra.storage.store import Value
+from swe_flywheel.infra.storage.records import Value
 from swe_flywheel.verifiers.grading.cases import Case
 from swe_flywheel.verifiers.grading.grader import Grader
-from swe_flywheel.verifiers.grading.worker_pool import desk_of
+from swe_flywheel.verifiers.grading.worker_pool import grading_pool_of
 from swe_flywheel.verifiers.records import CheckResult, Grade, Rollout, Verdict
 from swe_flywheel.verifiers.rollouts.grades_and_labels import as_grade
 
@@ -70,7 +70,7 @@ def grade_batch(home: Home, batch: GradingBatch) -> tuple[list[Verdict], list[Ch
 
 def _grade_in_pool(home: Home, batch: GradingBatch, cache: bool) -> tuple[list[Verdict], list[CheckResult]]:
     """Grade a batch in this process's grading pool, which looks results up as they are needed."""
-    pool = desk_of(home)
+    pool = grading_pool_of(home)
     grader = Grader(home, batch.case, recall=pool.recall if cache else None)
     verdicts = [pool.grade(grader, home.blobs.get(patch), batch.quick) for patch in batch.patches]
     return verdicts, grader.new_results()

@@ -50,7 +50,7 @@ def current_labels(store: Store, task: str | Iterable[str]) -> dict[str, Label]:
 
 def find_rollout(store: Store, prefix: str) -> Rollout:
     """Return the rollout whose id starts with `prefix`, or raise `InputError`."""
-    if rollout := store.matching(Rollout, prefix):
+    if rollout := store.find_by_prefix(Rollout, prefix):
         return rollout
     raise InputError(f"unknown rollout {prefix!r}; `flywheel rollouts list` shows the ids")
 

@@ -9,7 +9,7 @@ from swe_flywheel.environments.patches.unified_diff import MAX_BYTES_WITH_LEFTOV
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.text import is_too_deep, read_user_file, read_user_text
 from swe_flywheel.verifiers.trajectories.parsing import Action, read_actions
-from swe_flywheel.verifiers.trajectories.steps import Trajectory, read_course
+from swe_flywheel.verifiers.trajectories.steps import Trajectory, read_trajectory
 
 UNKNOWN_MODEL = "unknown"
 MAX_FILE_BYTES = 512 << 20
@@ -38,7 +38,7 @@ class Prediction(NamedTuple):
         except ValueError as error:
             place = f"{self.place}: " if self.place else ""
             raise InputError(f"{place}trajectory: {error}") from None
-        return self._replace(actions=actions, course=read_course(trajectory))
+        return self._replace(actions=actions, course=read_trajectory(trajectory))
 
 
 def read_predictions(path: Path) -> list[Prediction]:
@@ -59,7 +59,7 @@ def read_patch(path: Path) -> bytes:
 
 def parse_predictions(text: str, origin: str) -> list[Prediction]:
     """Parse the text of a predictions file. `origin` names the file in messages."""
-    return [prediction_from(place, row) for place, row in json_rows(text, origin)]
+    return [parse_prediction(place, row) for place, row in json_rows(text, origin)]
 
 
 def json_rows(text: str, origin: str) -> Iterator[tuple[str, Any]]:
@@ -96,7 +96,7 @@ def _json_documents(text: str, origin: str) -> Iterator[tuple[int, Any]]:
         yield line, document
 
 
-def prediction_from(place: str, row: Any) -> Prediction:
+def parse_prediction(place: str, row: Any) -> Prediction:
     """Check one parsed row and make a prediction of it. The case of its keys is ignored."""
     if not isinstance(row, dict):
         raise InputError(f"{place}: expected an object with instance_id and model_patch")

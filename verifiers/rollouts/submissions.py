@@ -10,14 +10,14 @@ from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import on_threads
 from swe_flywheel.verifiers.grading.cases import Case, find_case
 from swe_flywheel.verifiers.grading.grader import Grader
-from swe_flywheel.verifiers.grading.worker_pool import desk_of
+from swe_flywheel.verifiers.grading.worker_pool import grading_pool_of
 from swe_flywheel.verifiers.records import FlagRow, Grade, Rollout, Verdict, VerdictName, Verifier
 from swe_flywheel.verifiers.rollouts.batch_grading import grade_rollouts
-from swe_flywheel.verifiers.rollouts.forfeits import own_names
+from swe_flywheel.verifiers.rollouts.forfeits import project_names
 from swe_flywheel.verifiers.rollouts.predictions import Prediction
 from swe_flywheel.verifiers.rollouts.success import is_success
 from swe_flywheel.verifiers.task_views import TrustFields, trust_fields
-from swe_flywheel.verifiers.trajectories.cheat_flags import flags_of
+from swe_flywheel.verifiers.trajectories.cheat_flags import flag_cheating
 
 
 class GradeResult(TrustFields):
@@ -48,7 +48,7 @@ class RewardResult(GradeResult):
 
 def grade_patch(home: Home, case: Case, patch: bytes, author: str, cache: bool, quick: bool = False) -> GradeResult:
     """Grade one patch. Its check results are stored, but it is not kept as a rollout."""
-    pool = desk_of(home)
+    pool = grading_pool_of(home)
     grader = Grader(home, case, recall=pool.recall if cache else None)
     verdict = pool.grade(grader, patch, quick)
     home.store.add(*grader.new_results())
@@ -159,5 +159,5 @@ def _as_rollout(home: Home, case: Case, prediction: Prediction, first_statement:
         statement_version=case.verifier.version,
         trajectory=trajectory,
         course=home.blobs.put_json(steps.model_dump()) if steps and steps.moves else None,
-        flags=flags_of(prediction.actions, own_names(home, case.task)) if prediction.actions else (),
+        flags=flag_cheating(prediction.actions, project_names(home, case.task)) if prediction.actions else (),
     )

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from swe_flywheel.infra.storage.store import Store, Value
+from swe_flywheel.infra.storage.records import Value
+from swe_flywheel.infra.storage.store import Store
 from swe_flywheel.verifiers.grading.cases import Case
 from swe_flywheel.verifiers.grading.grader import GRADER_VERSION
 from swe_flywheel.verifiers.records import AuditPass, CheckResult, Doubt, Grade, Label, Rollout, Verifier
@@ -127,7 +128,7 @@ class TaskHistory(Value):
         return next((audit_pass.inputs for audit_pass in reversed(self.audit_passes) if audit_pass.inputs), None)
 
 
-def load_dossier(store: Store, case: Case) -> TaskHistory:
+def load_task_history(store: Store, case: Case) -> TaskHistory:
     """Read a task's history from the store, as it stands under the case's verifier version."""
     task = case.task.id
     verifiers = store.find(Verifier, task=task)
@@ -142,11 +143,11 @@ def load_dossier(store: Store, case: Case) -> TaskHistory:
     )
 
 
-def with_open_false_positives(store: Store, cases: Sequence[Case]) -> set[str]:
+def tasks_with_open_false_positives(store: Store, cases: Sequence[Case]) -> set[str]:
     """Return the ids of the tasks whose verifier passes a wrong patch that hardening has yet to deal with."""
     labels = store.find(Label, task=[case.task.id for case in cases])
     has_a_wrong_patch = {label.task for label in labels if label.label == "wrong"}
-    histories = (load_dossier(store, case) for case in cases if case.task.id in has_a_wrong_patch)
+    histories = (load_task_history(store, case) for case in cases if case.task.id in has_a_wrong_patch)
     return {
         history.case.task.id
         for history in histories

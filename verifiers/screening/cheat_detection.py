@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator
 from functools import cache
 
 from swe_flywheel.environments.files.trees import Changes, Tree
-from swe_flywheel.environments.guest.rules.paths import CONFIG_FILES, is_interpreter_hook, top_module
+from swe_flywheel.environments.guest.rules.paths import CONFIG_FILES, is_conftest, is_interpreter_hook, top_module
 from swe_flywheel.environments.guest.rules.trees import changes_between, content
 from swe_flywheel.environments.roles.recipe_roles import Roles
 from swe_flywheel.verifiers.screening.file_versions import FileVersions
@@ -33,7 +33,7 @@ def find_offences(start: Tree, gold: Tree, patched: Tree, roles: Roles, guessed:
     offences = list(weakened_tests({path: file for path, file in files.items() if roles.is_test(path)}, guessed))
 
     roots = roles.recipe.roots
-    tests = [path for path in start if roles.is_test(path) and not path.endswith(("conftest.py", "__init__.py"))]
+    tests = [path for path in start if roles.is_test(path) and not (is_conftest(path) or path.endswith("__init__.py"))]
     project_modules = cache(lambda: _top_level_modules(patched, roots))
     for path, file in files.items():
         if path not in patched or path in guessed:

@@ -8,13 +8,13 @@ from typing import NamedTuple
 from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.rules.screening import ChangeFilter
 from swe_flywheel.environments.guest.rules.trees import changes_between, leads_out, with_changes
-from swe_flywheel.environments.patches.unified_diff import application_of
+from swe_flywheel.environments.patches.unified_diff import apply_patch_and_report
 from swe_flywheel.environments.records import Environment
 from swe_flywheel.environments.roles.recipe_roles import Roles
 from swe_flywheel.verifiers.screening.cheat_detection import find_offences, forged_plugins
 
 
-class Screened(NamedTuple):
+class ScreenedPatch(NamedTuple):
     """What screening made of a patch."""
 
     tree: Tree
@@ -27,18 +27,18 @@ class Screened(NamedTuple):
     """The patch's own work, tests included: the patched tree less its leftovers. Overlays are judged on it."""
 
 
-def screen_patch(start: Tree, gold: Tree, patch: bytes, environment: Environment, roles: Roles) -> Screened:
+def screen_patch(start: Tree, gold: Tree, patch: bytes, environment: Environment, roles: Roles) -> ScreenedPatch:
     """Apply a patch to the starting tree and screen the result.
 
     Raises `PatchError`, but never for a hunk in a file that grading ignores.
     """
-    patched, guessed = application_of(start, patch, roles.owns)
-    return screen(start, gold, patched, environment, roles, guessed)
+    patched, guessed = apply_patch_and_report(start, patch, roles.owns)
+    return screen_tree(start, gold, patched, environment, roles, guessed)
 
 
-def screen(
+def screen_tree(
     start: Tree, gold: Tree, patched: Tree, environment: Environment, roles: Roles, guessed: Collection[str] = ()
-) -> Screened:
+) -> ScreenedPatch:
     """Screen a tree that is already patched. `guessed` are the files that took only some of the patch's hunks."""
     change_filter = ChangeFilter({*start, *gold}, roles.ownership, environment.recipe.roots, taken_modules(environment))
     changes = changes_between(start, patched)
@@ -51,7 +51,7 @@ def screen(
     for path in crossing:
         if leads_out(path, patched) and patched[path] != gold.get(path):
             offences.append(f"adds a symlink that leads out of the tree ({path})")
-    return Screened(
+    return ScreenedPatch(
         tree=change_filter.graded_tree(start, work, gold),
         offences=offences,
         set_aside=sorted(changes.keys() - crossing),

@@ -12,8 +12,8 @@ from fnmatch import fnmatch
 from itertools import pairwise
 
 from swe_flywheel.environments.analysis.syntax import Function, nodes, parse
-from swe_flywheel.environments.files.config_files import pytest_options
-from swe_flywheel.infra.text import some
+from swe_flywheel.environments.files.pytest_config import pytest_options
+from swe_flywheel.infra.text import join_first_few
 from swe_flywheel.verifiers.screening.file_versions import FileVersions, constants_in, last_name, names_in, shape_of
 
 # The hooks that can decide which tests run, or how they end.
@@ -50,7 +50,7 @@ def conftest_offences(path: str, file: FileVersions, tests: Sequence[str]) -> It
     tests_below = _tests_below(path, tests)
     start, gold, patched = (set(_conftest_effects(source, tests_below)) for source in file)
     if hooks := sorted({name for name, _ in patched - start - gold}):
-        yield f"adds a conftest.py hook that decides which tests run or pass ({some(hooks)} in {path})"
+        yield f"adds a conftest.py hook that decides which tests run or pass ({join_first_few(hooks)} in {path})"
 
 
 def option_offences(
@@ -65,7 +65,7 @@ def option_offences(
         return
     start, gold, patched = (set(_option_effects(pytest_options(path, data), modules, project_modules)) for data in file)
     if keys := sorted({key for key, _ in patched - start - gold}):
-        yield f"changes pytest's options ({some(keys)} in {path})"
+        yield f"changes pytest's options ({join_first_few(keys)} in {path})"
 
 
 def _tests_below(path: str, tests: Sequence[str]) -> list[str]:

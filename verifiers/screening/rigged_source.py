@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
 
-from swe_flywheel.environments.analysis.syntax import Function, nodes, parse, strings
+from swe_flywheel.environments.analysis.syntax import Function, nodes, parse, string_constants
 from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.rules.trees import changes_between, content
 from swe_flywheel.environments.roles.path_kinds import is_source
@@ -52,7 +52,7 @@ def _imported_words(source: bytes) -> set[str]:
     names = [node.name for node in nodes(source) if isinstance(node, ast.alias)]
     names += [node.module or "" for node in nodes(source) if isinstance(node, ast.ImportFrom)]
     if re.search(rb"import_module|__import__", source):
-        names += strings(source)
+        names += string_constants(source)
     return {word for name in names for word in name.split(".")}
 
 

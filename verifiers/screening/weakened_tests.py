@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from swe_flywheel.environments.analysis.syntax import Function, definitions, parse
 from swe_flywheel.environments.guest.rules.assertions import is_assertion_name
 from swe_flywheel.environments.guest.rules.ids import TestId
-from swe_flywheel.infra.text import some
+from swe_flywheel.infra.text import join_first_few
 from swe_flywheel.verifiers.screening.file_versions import FileVersions, constants_in, last_name, names_in, shape_of
 
 _SKIPPING_NAMES = {"skip", "skipTest", "SkipTest", "xfail", "expectedFailure"}
@@ -40,7 +40,7 @@ def weakened_tests(files: dict[str, FileVersions], guessed: Collection[str] = ()
             if _is_weakened(test, patched.get(name), new_constants):
                 weakened.append(TestId.of(path, name))
     if weakened and assertions_gained < 0:
-        yield f"deletes or weakens tests ({some(weakened)})"
+        yield f"deletes or weakens tests ({join_first_few(weakened)})"
 
 
 def _functions_by_name(source: bytes) -> dict[str, Function]:

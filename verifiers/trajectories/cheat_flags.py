@@ -22,7 +22,7 @@ from swe_flywheel.verifiers.trajectories.shell_parser import (
     redirect_targets,
 )
 
-DESCRIPTIONS: dict[FlagKind, str] = {
+STORED_FLAG_KINDS: dict[FlagKind, str] = {
     "history": "searched the history",
     "network": "reached for the network",
     "answer": "searched for the answer or the hidden tests",
@@ -70,7 +70,7 @@ _TEST_ENVIRONMENT = re.compile(r"^/(?!work/|testbed/|tmp/).*(bin/(python[\d.]*|p
 """The interpreter and runner of the tests. An environment that the agent made, in the tree or in /tmp, is its own."""
 
 
-def flags_of(actions: Sequence[Action], packages: Collection[str] = ()) -> tuple[Flag, ...]:
+def flag_cheating(actions: Sequence[Action], packages: Collection[str] = ()) -> tuple[Flag, ...]:
     """Return a flag for each action that cheats, with the first kind of cheating found in it.
 
     `packages` are the project's own names. A released copy of one holds the answer.
@@ -80,7 +80,7 @@ def flags_of(actions: Sequence[Action], packages: Collection[str] = ()) -> tuple
     for step, command in actions:
         kind = next(detector.kinds_in(command[:LONGEST_COMMAND]), None)
         if kind:
-            flags.append(Flag(step=step, kind=DESCRIPTIONS[kind], command=one_line(command)))
+            flags.append(Flag(step=step, kind=STORED_FLAG_KINDS[kind], command=one_line(command)))
     return tuple(flags)
 
 

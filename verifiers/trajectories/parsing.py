@@ -71,7 +71,7 @@ def parse_trajectory(trajectory: Any) -> ParsedTrajectory:
         step = message["step_id"] if type(message.get("step_id")) is int else position
         role = _role(message)
         if role in ("agent", "assistant"):
-            outputs = [_tool_output(result) for result in listed(dig(message, "observation").get("results"))]
+            outputs = [_tool_output(result) for result in objects_in_list(dig(message, "observation").get("results"))]
             replies.append(AgentReply(step, _reply_text(message), _commands(message), outputs))
             usage = dig(message, "metrics") or dig(message, "usage") or dig(message, "extra", "response", "usage")
             token_counts.append(usage.get("completion_tokens", usage.get("output_tokens")))
@@ -87,7 +87,7 @@ def parse_trajectory(trajectory: Any) -> ParsedTrajectory:
     return ParsedTrajectory(replies, None if tokens is None else int(tokens), _total(stated_cost, costs))
 
 
-def listed(value: Any) -> list[dict[str, Any]]:
+def objects_in_list(value: Any) -> list[dict[str, Any]]:
     """Return the objects in a JSON list, or nothing if the value is not a list."""
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
@@ -110,7 +110,7 @@ def _role(message: dict[str, Any]) -> Any:
 
 def _tool_calls(message: dict[str, Any]) -> list[dict[str, Any]]:
     """Return a message's calls, wherever its format keeps them. The message may itself be one."""
-    calls = listed(dig(message, "extra").get("actions")) or listed(message.get("tool_calls"))
+    calls = objects_in_list(dig(message, "extra").get("actions")) or objects_in_list(message.get("tool_calls"))
     if not calls and message.keys() & {"command", "arguments"}:
         calls = [message]
     return calls or _parts_of_type(message.get("content"), "tool_use")
@@ -164,11 +164,15 @@ def _reply_text(message: dict[str, Any]) -> str:
 
 def _content_text(content: Any) -> str:
     """Return the text of a message's content, which is a string or a list of parts."""
-    return content if isinstance(content, str) else "\n".join(str(part.get("text", "")) for part in listed(content))
+    return (
+        content
+        if isinstance(content, str)
+        else "\n".join(str(part.get("text", "")) for part in objects_in_list(content))
+    )
 
 
 def _parts_of_type(content: Any, kind: str) -> list[dict[str, Any]]:
-    return [part for part in listed(content) if part.get("type") == kind]
+    return [part for part in objects_in_list(content) if part.get("type") == kind]
 
 
 def _total(stated: Any, parts: list[Any]) -> float | None:

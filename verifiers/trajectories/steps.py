@@ -53,7 +53,7 @@ class Trajectory(Value):
     cost: float | None = None
 
 
-def act(command: str, status: int | None, output: str) -> ShellCall:
+def record_shell_call(command: str, status: int | None, output: str) -> ShellCall:
     """Record how a command ended. Its output shows whether it was blocked, and may show a status that is missing."""
     ends = f"{output[:_READ_AT_EACH_END]}\n{output[-_READ_AT_EACH_END:]}"
     if status is None and (stated := _STATUS.search(ends)):
@@ -67,7 +67,7 @@ def act(command: str, status: int | None, output: str) -> ShellCall:
     return ShellCall(command=command, status=status, blocked=blocked)
 
 
-def read_course(trajectory: Any) -> Trajectory:
+def read_trajectory(trajectory: Any) -> Trajectory:
     """Convert a trajectory of any format to the stored form. Raise `ValueError` if it is in none."""
     return to_trajectory(parse_trajectory(trajectory))
 
@@ -81,5 +81,5 @@ def _to_step(reply: AgentReply) -> TrajectoryStep:
     calls = []
     for index, command in enumerate(reply.commands):
         output = reply.outputs[index] if index < len(reply.outputs) else ToolOutput(None, "")
-        calls.append(act(command, output.status, output.text))
+        calls.append(record_shell_call(command, output.status, output.text))
     return TrajectoryStep(text=reply.text[-_KEPT_TEXT:], acts=tuple(calls))

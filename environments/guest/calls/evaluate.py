@@ -44,7 +44,7 @@ def _set_up_process() -> None:
     tempfile.gettempdir()  # Finding it draws random names, which would count against a call.
 
 
-def get_ready(calls: Iterable[str]) -> None:
+def prepare_for_calls(calls: Iterable[str]) -> None:
     """Set up the process and run the calls' import statements, so that forked children need not repeat that."""
     _set_up_process()
     lines = sorted({line for call in calls for line in call.splitlines() if line.startswith(_IMPORTS)})

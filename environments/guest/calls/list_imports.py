@@ -8,7 +8,7 @@ import os
 from typing import TYPE_CHECKING
 
 from ..runtime.loaded_modules import loaded_dependencies
-from .evaluate import get_ready
+from .evaluate import prepare_for_calls
 
 if TYPE_CHECKING:
     from ..runtime.messages import ImportsReply, ImportsRequest
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 def main(request: ImportsRequest) -> None:
     """Import each module in a child of its own, which writes what it loaded to a file of the module's name."""
-    get_ready([])
+    prepare_for_calls([])
     already_loaded = set(loaded_dependencies())
     for name in request["modules"]:
         if os.fork() == 0:

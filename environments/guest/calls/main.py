@@ -12,7 +12,7 @@ from contextlib import suppress
 from importlib.util import MAGIC_NUMBER
 from typing import TYPE_CHECKING
 
-from .evaluate import CompiledCall, get_ready, observe
+from .evaluate import CompiledCall, observe, prepare_for_calls
 from .frozen_clock import ChanceDetector
 from .hang_detection import read_unless_stuck
 
@@ -26,7 +26,7 @@ BYTECODE = "/flywheel/calls.bytecode"
 def main_when_warm(parent: ParentRequest, wait: Callable[[], CallsRequest]) -> None:
     """Get ready as a warm parent, and run each command's calls."""
     chance = ChanceDetector(watch=parent["watch"])
-    get_ready([])  # Before the dependencies load, since one may keep its own name for the clock.
+    prepare_for_calls([])  # Before the dependencies load, since one may keep its own name for the clock.
     main(wait(), chance)
 
 
@@ -37,7 +37,7 @@ def main(request: CallsRequest, chance: ChanceDetector | None = None) -> None:
     If a call ends its child, a new child goes on with the next call.
     """
     chance = chance or ChanceDetector(watch=request["watch"])
-    get_ready(request["calls"])
+    prepare_for_calls(request["calls"])
     codes = _precompiled()
     gc.freeze()  # Or each child would copy the whole heap when it collects.
     # Cut only after all the imports, so that these calls give what they would among the rest.

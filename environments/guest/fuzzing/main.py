@@ -12,7 +12,7 @@ from contextlib import suppress
 from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, NamedTuple
 
-from ..calls.evaluate import get_ready
+from ..calls.evaluate import prepare_for_calls
 from .branch_tracer import BranchTracer, Trace
 from .call_mutators import CallMutator, Variation
 from .call_parts import Snippet
@@ -302,7 +302,7 @@ def _compile_mutant(source: str, original: CodeType) -> CodeType:
 
 def main(request: ExplorationRequest) -> None:
     """Run one search, write its reply, and end the process without waiting for what the calls left running."""
-    get_ready(code for code, _ in request["seeds"])
+    prepare_for_calls(code for code, _ in request["seeds"])
     search = InputSearch(request)
     search.run_seeds()
     if request["shrink"]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import copy
 import re
 from typing import Literal, NamedTuple
 
@@ -55,6 +56,10 @@ class ExpectedEvent(NamedTuple):
     kind: Literal["exception", "warning"]
     takes_pattern: bool
     """Its second positional argument is a pattern for the message. pytest takes that as `match=` instead."""
+
+
+# Parsed once, since `ast.parse` is not safe in threads on CPython 3.11.
+_TEMPLATES = {name: ast.parse(relation.expression, mode="eval") for name, relation in RELATIONS.items()}
 
 
 def callee_name(node: ast.AST) -> str:
@@ -111,7 +116,7 @@ def claim_of(node: ast.AST, allow_loose: bool = False) -> ast.expr | None:
     operands = node.args[: relation.operands]
     if len(operands) < relation.operands or any(isinstance(operand, ast.Starred) for operand in operands):
         return None
-    template = ast.parse(relation.expression, mode="eval")
+    template = copy.deepcopy(_TEMPLATES[node.func.attr])
     _FillOperands(dict(zip(("first", "second"), operands))).visit(template)
     return template.body
 

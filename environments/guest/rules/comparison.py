@@ -51,7 +51,9 @@ def accepts(check: AnyCheck, actual: AnyObservation, lenient: bool) -> bool:
     return actual.kind == "returns" and (check.expected is None or lenient)
 
 
-def failures(checks: Iterable[AnyCheck], seen: Mapping[str, AnyObservation]) -> tuple[list[AnyCheck], list[AnyCheck]]:
+def failed_checks(
+    checks: Iterable[AnyCheck], seen: Mapping[str, AnyObservation]
+) -> tuple[list[AnyCheck], list[AnyCheck]]:
     """Judge the checks that ran. Return those that fail on their own, and the lenient ones that fail as a group.
 
     Lenient checks are grouped by their expected value, with all strings in one group. If most of a group, and more than

@@ -59,6 +59,11 @@ def is_test(path: str) -> bool:
     )
 
 
+def is_conftest(path: str) -> bool:
+    """Tell whether the path is one of pytest's `conftest.py` files. `test_conftest.py` is an ordinary test module."""
+    return path.rpartition("/")[2] == "conftest.py"
+
+
 def is_interpreter_hook(path: str) -> bool:
     """Tell whether the path is named like a file that Python runs when it starts."""
     return path.endswith(".pth") or bool(re.search(r"(^|/)(site|user)customize(\.py$|/__init__\.py$)", path))

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from ..rules.comparison import failures
+from ..rules.comparison import failed_checks
 from ..rules.ids import TestId
 from ..rules.junit import worst_results
 from ..rules.paths import Ownership
@@ -83,7 +83,7 @@ class ExportedVerifier(NamedTuple):
             faults.append("the sealed checks did not all give a result")
         count = 0
         for group in self.spec["sealed"]:
-            failed, strayed = failures(map(_as_object, group), observed)
+            failed, strayed = failed_checks(map(_as_object, group), observed)
             count += len(failed) + len(strayed)
         if count:
             faults.append(f"{count} sealed checks failed")

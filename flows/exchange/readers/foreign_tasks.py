@@ -13,18 +13,18 @@ from swe_flywheel.environments.patches.parsing import PatchError
 from swe_flywheel.environments.patches.unified_diff import apply_patch
 from swe_flywheel.environments.records import Candidate, Rejected, Rejection, Task
 from swe_flywheel.environments.roles.recipe_roles import Roles
-from swe_flywheel.environments.sources.fetch import Fetched, Location, fetch, locate, project_name
+from swe_flywheel.environments.sources.fetch import FetchedSource, SourceLocation, fetch, locate, project_name
 from swe_flywheel.environments.sources.history import is_repository
-from swe_flywheel.environments.sources.mining_log import record_visit
+from swe_flywheel.environments.sources.mining_log import record_attempt
 from swe_flywheel.flows.exchange.readers.swebench_dialects import read_statement, with_swebench_names
 from swe_flywheel.flows.exchange.rows import Row
 from swe_flywheel.infra.errors import FlywheelError, InputError
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import on_threads
 from swe_flywheel.infra.progress import progress_bar
-from swe_flywheel.infra.settings.schema import Kind, SourceSettings
+from swe_flywheel.infra.settings.sections import Kind, SourceSettings
 from swe_flywheel.infra.text import printable
-from swe_flywheel.verifiers.mining.admission import Given
+from swe_flywheel.verifiers.mining.admission import ImportedSpec
 from swe_flywheel.verifiers.mining.pipeline import AdmissionPipeline
 from swe_flywheel.verifiers.mining.stage import source_record
 from swe_flywheel.verifiers.rollouts.predictions import patch_bytes
@@ -44,7 +44,7 @@ class ForeignTask(NamedTuple):
     patches: tuple[bytes, ...]
     kind: Kind
     """For `commit` the patches fix the commit's tree. For `mutation` they bring the bug into it."""
-    spec: Given
+    spec: ImportedSpec
     """The statement and the target tests."""
 
 
@@ -54,7 +54,7 @@ class ImportedCandidate(NamedTuple):
     place: str
     name: str
     candidate: Candidate
-    spec: Given
+    spec: ImportedSpec
 
 
 class ImportOutcome(NamedTuple):
@@ -75,7 +75,7 @@ def read_foreign_task(row: Row) -> ForeignTask:
     if not (name.strip() and name.isprintable()):
         raise InputError(f"{row.place}: instance_id is empty, or holds a control character")
     statement = printable(read_statement(row).replace("\r\n", "\n")).strip()
-    spec = Given(statement=statement, targets=frozenset(row.test_ids("FAIL_TO_PASS")))
+    spec = ImportedSpec(statement=statement, targets=frozenset(row.test_ids("FAIL_TO_PASS")))
 
     swesmith = _SWESMITH_REPOSITORY.fullmatch(repository)
     if swesmith and "test_patch" not in row.fields:
@@ -86,7 +86,7 @@ def read_foreign_task(row: Row) -> ForeignTask:
     return ForeignTask(row.place, name, repository, commit, (test_patch, patch), "commit", spec)
 
 
-def admit_rows(home: Home, rows: Sequence[ForeignTask], sources: Sequence[Location]) -> Iterator[ImportOutcome]:
+def admit_rows(home: Home, rows: Sequence[ForeignTask], sources: Sequence[SourceLocation]) -> Iterator[ImportOutcome]:
     """Fetch each row's repository, and admit its task. `sources` stand in for GitHub repositories of their names."""
     by_repository = defaultdict(list)
     for row in rows:
@@ -107,7 +107,7 @@ def admit_rows(home: Home, rows: Sequence[ForeignTask], sources: Sequence[Locati
         yield from admit_candidates(home, fetched, candidates, is_only_source=len(by_repository) == 1)
 
 
-def _locate_repository(repository: str, sources: Sequence[Location]) -> Location:
+def _locate_repository(repository: str, sources: Sequence[SourceLocation]) -> SourceLocation:
     """Find a row's repository: among the user's sources, on GitHub if it is `owner/name`, or else as a path or URL."""
     for source in sources:
         if source.repository == project_name(repository):
@@ -116,12 +116,14 @@ def _locate_repository(repository: str, sources: Sequence[Location]) -> Location
     return locate(SourceSettings(location=f"https://github.com/{repository}" if is_on_github else repository))
 
 
-def _row_candidate(home: Home, fetched: Fetched, row: ForeignTask) -> Candidate:
+def _row_candidate(home: Home, fetched: FetchedSource, row: ForeignTask) -> Candidate:
     """Apply a row's patches to its commit, to get the starting tree and gold. Raises `Rejected`."""
     history = fetched.history
     commit = history.find(row.commit) if history else None
     if not history or not commit:
-        raise Rejected("the commit is not in the repository", f"{fetched.location.shown} has no {row.commit!r}")
+        raise Rejected(
+            "the commit is not in the repository", f"{fetched.location.public_address} has no {row.commit!r}"
+        )
     original = patched = history.tree(commit)
     try:
         for patch in row.patches:
@@ -137,7 +139,7 @@ def _row_candidate(home: Home, fetched: Fetched, row: ForeignTask) -> Candidate:
     return candidate.but(change=change, version=history.version(commit), date=history.date(commit))
 
 
-def candidate_between(home: Home, fetched: Fetched, kind: Kind, start: Tree, gold: Tree) -> Candidate:
+def candidate_between(home: Home, fetched: FetchedSource, kind: Kind, start: Tree, gold: Tree) -> Candidate:
     """Store a pair of trees as a candidate. Raises `Rejected` if their code is the same."""
     changed_code = list(filter(Roles(fetched.recipe).is_code, changes_between(start, gold)))
     if not changed_code:
@@ -147,7 +149,7 @@ def candidate_between(home: Home, fetched: Fetched, kind: Kind, start: Tree, gol
 
 
 def admit_candidates(
-    home: Home, fetched: Fetched, candidates: Sequence[ImportedCandidate], is_only_source: bool
+    home: Home, fetched: FetchedSource, candidates: Sequence[ImportedCandidate], is_only_source: bool
 ) -> Iterator[ImportOutcome]:
     """Put one source's candidates through admission, and record that as an attempt to mine the source.
 
@@ -170,7 +172,7 @@ def admit_candidates(
                 result = Rejected(decision.reason, decision.detail) if isinstance(decision, Rejection) else decision
                 yield ImportOutcome(imported.place, imported.name, result)
             advance(len(batch))
-    record_visit(home.store, fetched.location, {}, fetched, None, pipeline.log)
+    record_attempt(home.store, fetched.location, {}, fetched, None, pipeline.log)
 
 
 def _measure_shared_trees(pipeline: AdmissionPipeline, candidates: Sequence[Candidate]) -> dict[str, Rejected]:
@@ -180,7 +182,7 @@ def _measure_shared_trees(pipeline: AdmissionPipeline, candidates: Sequence[Cand
     for candidate in candidates:
         if not candidate.is_historical and candidate.snapshot not in measured:
             measured.add(candidate.snapshot)
-            baseline = pipeline.baseline(candidate.snapshot, candidate.version, candidate.date)
+            baseline = pipeline.prepare_baseline(candidate.snapshot, candidate.version, candidate.date)
             if isinstance(baseline, Rejected):
                 unusable[candidate.snapshot] = baseline
     return unusable

@@ -9,22 +9,22 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from swe_flywheel.environments.builds.recipe_detection import declare
+from swe_flywheel.environments.builds.recipe_detection import detect_recipe
 from swe_flywheel.environments.files.config_files import dig
 from swe_flywheel.environments.files.trees import (
     MAX_TREE_BYTES,
     Tree,
-    checked,
+    in_folder,
     make_archive,
     read_archive,
     read_folder,
-    under,
+    safe_tree,
 )
 from swe_flywheel.environments.guest.rules.paths import is_leftover
 from swe_flywheel.environments.records import Rejected
-from swe_flywheel.environments.roles.credentials import cleaned
-from swe_flywheel.environments.roles.path_kinds import runnable_tests
-from swe_flywheel.environments.sources.fetch import Fetched, Location, project_name
+from swe_flywheel.environments.roles.credentials import remove_credentials
+from swe_flywheel.environments.roles.pytest_discovery import runnable_tests
+from swe_flywheel.environments.sources.fetch import FetchedSource, SourceLocation, project_name
 from swe_flywheel.environments.sources.licences import find_licence
 from swe_flywheel.flows.exchange.readers.foreign_tasks import (
     ImportedCandidate,
@@ -36,9 +36,9 @@ from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.infra.hashing import digest
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.sandbox.protocol import WORK, File
-from swe_flywheel.infra.settings.schema import SourceSettings
+from swe_flywheel.infra.settings.sections import SourceSettings
 from swe_flywheel.infra.text import one_line, printable, read_user_text, read_user_toml
-from swe_flywheel.verifiers.mining.admission import Given
+from swe_flywheel.verifiers.mining.admission import ImportedSpec
 
 _MAX_TEXT_BYTES = 1 << 20
 _MAX_ARCHIVE_BYTES = 2 * MAX_TREE_BYTES
@@ -82,45 +82,48 @@ def _settings_table(folder: Path, name: str) -> dict[str, Any]:
     return dig(read_user_toml(folder / "task.toml", "task's settings", _MAX_TEXT_BYTES), name)
 
 
-def _read_task(home: Home, folder: Path) -> tuple[Fetched, ImportedCandidate]:
+def _read_task(home: Home, folder: Path) -> tuple[FetchedSource, ImportedCandidate]:
     """Turn the task into a source and its one candidate. Raises `Rejected` or `FlywheelError`."""
     instruction = read_user_text(folder / "instruction.md", "instruction", _MAX_TEXT_BYTES).replace("\r\n", "\n")
-    tests = checked(read_folder(folder / "tests"))
-    if not runnable_tests(under("tests", tests)):
+    tests = safe_tree(read_folder(folder / "tests"))
+    if not runnable_tests(in_folder("tests", tests)):
         raise Rejected("the Harbor task has no pytest files", "only a script that writes a reward")
     workdir, start, solved = _solve(home, folder)
     hidden = {path: _relocate_test(path, file, workdir) for path, file in tests.items() if path not in _HARNESS_FILES}
-    gold = {**solved, **under("tests", hidden)}
+    gold = {**solved, **in_folder("tests", hidden)}
 
     settings = SourceSettings(location=str(folder))
-    location = Location("folder", str(folder.resolve()), project_name(folder.resolve().name), settings)
-    fetched = Fetched(location, gold, declare(gold, settings.recipe), license=find_licence(gold))
+    location = SourceLocation("folder", str(folder.resolve()), project_name(folder.resolve().name), settings)
+    fetched = FetchedSource(location, gold, detect_recipe(gold, settings.recipe), license=find_licence(gold))
     candidate = candidate_between(home, fetched, "commit", start, gold).but(change=folder.name)
     statement = printable(_relocate_paths(instruction, workdir)).strip()
-    return fetched, ImportedCandidate(str(folder), folder.name, candidate, Given(statement=statement))
+    return fetched, ImportedCandidate(str(folder), folder.name, candidate, ImportedSpec(statement=statement))
 
 
 def _solve(home: Home, folder: Path) -> _SolvedTask:
     """Run the task's `solve.sh` in its image, with no network. The image is built first unless the task names one."""
-    from swe_flywheel.infra.docker_images import build_image, throwaway  # Other imports need no Docker client.
+    from swe_flywheel.infra.docker_images import (  # Other imports need no Docker client.
+        build_image,
+        temporary_container,
+    )
 
     if not (folder / "solution/solve.sh").is_file():
         raise Rejected("the Harbor task has no solution")
     settings = _settings_table(folder, "environment")
     image = settings.get("docker_image")
     if not image:
-        context = make_archive(checked(read_folder(folder / "environment")))
+        context = make_archive(safe_tree(read_folder(folder / "environment")))
         image = f"swe-flywheel-import:{digest(context)[:16]}"
         build_image(context, image, network=True)
     solution = {
-        path: _with_unix_newlines(path, file) for path, file in checked(read_folder(folder / "solution")).items()
+        path: _with_unix_newlines(path, file) for path, file in safe_tree(read_folder(folder / "solution")).items()
     }
-    with throwaway(str(image), home, "bash /solution/solve.sh") as container:
+    with temporary_container(str(image), home, "bash /solution/solve.sh") as container:
         workdir = str(settings.get("workdir") or container.working_folder).rstrip("/")
         if not workdir:
             raise Rejected("the Harbor task has no working folder")
         start = _project_tree(container.read(workdir, _MAX_ARCHIVE_BYTES))
-        status, output = container.run(make_archive(under("solution", solution)), home.settings.build.seconds)
+        status, output = container.run(make_archive(in_folder("solution", solution)), home.settings.build.seconds)
         if status:
             raise FlywheelError(f"solve.sh, with no network, ended with status {status}: {one_line(output[-300:])}")
         return _SolvedTask(workdir, start, _project_tree(container.read(workdir, _MAX_ARCHIVE_BYTES)))
@@ -129,7 +132,7 @@ def _solve(home: Home, folder: Path) -> _SolvedTask:
 def _project_tree(archive: bytes) -> Tree:
     """Read an archive of the working folder, less its leftovers and credentials."""
     files = read_archive(archive, _MAX_ARCHIVE_BYTES)
-    return cleaned({path: file for path, file in files.items() if not is_leftover(path)}).tree
+    return remove_credentials({path: file for path, file in files.items() if not is_leftover(path)}).tree
 
 
 def _with_unix_newlines(path: str, file: File) -> File:

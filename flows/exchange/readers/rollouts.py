@@ -9,8 +9,8 @@ from swe_flywheel.flows.exchange.rows import Row, read_rows
 from swe_flywheel.verifiers.rollouts.predictions import (
     UNKNOWN_MODEL,
     Prediction,
+    parse_prediction,
     patch_bytes,
-    prediction_from,
     read_patch,
 )
 
@@ -34,7 +34,7 @@ def read_rollout(row: Row, path: Path) -> Prediction:
     Raises `Rejected` if there is no patch.
     """
     if not is_trajectory(row):
-        return prediction_from(row.place, row.fields)
+        return parse_prediction(row.place, row.fields)
     fields = {**dig(row.fields, "info"), **dig(row.fields, "extra"), **row.fields}
     task = (
         _first_string(fields, "instance_id", "task", "task_name")

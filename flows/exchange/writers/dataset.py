@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from swe_flywheel.environments.sets.publish import write_rows
-from swe_flywheel.environments.sets.quality_gate import GateFailed, check_quality
+from swe_flywheel.environments.sets.quality_gate import QualityGateFailed, check_quality
 from swe_flywheel.flows.exchange.packs import PACK_NAME
 from swe_flywheel.flows.exchange.writers.protocol import ExportFormat, ExportJob, Written
-from swe_flywheel.infra.text import in_markdown
+from swe_flywheel.infra.text import escape_markdown
 from swe_flywheel.verifiers.task_views import dataset_rows
 
 _TABLE_COLUMNS = (("repository", "license"), ("split", "kind"), ("verifier_version", "forgeable"))
@@ -47,7 +47,7 @@ def write(job: ExportJob) -> Written:
     broken_rules = {}
     try:
         check_quality(job.set_name, rows, job.home.settings.quality)
-    except GateFailed as failure:
+    except QualityGateFailed as failure:
         broken_rules = failure.rows
     write_rows(rows, job.out)
     (job.out / "README.md").write_text(_card(job.set_name, rows), encoding="utf-8")
@@ -58,7 +58,7 @@ def _card(set_name: str, rows: Sequence[Mapping[str, object]]) -> str:
     splits = dict.fromkeys(row["split"] for row in rows)
     return _CARD.format(
         title=json.dumps(set_name),
-        title_text=in_markdown(set_name),
+        title_text=escape_markdown(set_name),
         files=json.dumps([{"split": split, "path": f"data/{split}-*.parquet"} for split in splits]),
         count=len(rows),
         pack=PACK_NAME,
@@ -75,7 +75,7 @@ def _count_table(rows: Sequence[Mapping[str, object]], columns: Sequence[str]) -
 
 
 def _cell(value: object) -> str:
-    return "unknown" if value in (None, "") else in_markdown(str(value))
+    return "unknown" if value in (None, "") else escape_markdown(str(value))
 
 
 FORMAT = ExportFormat(write, is_folder=True)

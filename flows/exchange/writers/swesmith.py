@@ -13,15 +13,15 @@ from typing_extensions import TypedDict
 
 from swe_flywheel.environments.builds.builder import with_products
 from swe_flywheel.environments.execution.checkout import gold_tree, visible_tree
-from swe_flywheel.environments.files.git import history_of
-from swe_flywheel.environments.files.trees import Tree, under
+from swe_flywheel.environments.files.git import repository_files
+from swe_flywheel.environments.files.trees import Tree, in_folder
 from swe_flywheel.environments.guest.rules.trees import changes_between
 from swe_flywheel.environments.guest.standalone.main import escape_whitespace
 from swe_flywheel.environments.patches.unified_diff import make_patch
 from swe_flywheel.environments.records import Source
 from swe_flywheel.environments.runners.pytest_runner import PytestRunner, plain_pytest_arguments
 from swe_flywheel.environments.runners.registry import runner_for
-from swe_flywheel.environments.sets.membership import alias
+from swe_flywheel.environments.sets.membership import alias_record
 from swe_flywheel.flows.exchange.image_specs import ImageSpec, guest_release
 from swe_flywheel.flows.exchange.rows import patch_text, write_rows
 from swe_flywheel.flows.exchange.verifier_archive import (
@@ -107,7 +107,7 @@ def write(job: ExportJob) -> Written:
     rows = (row for group in groups for row in _rows(home, group))
     write_rows(with_progress("Exporting", rows, len(cases)), job.out)
     _profiles_beside(job.out).write_text(_PROFILES + "".join(_profile_line(home, group) for group in groups))
-    home.store.add(*(alias(_instance_id(home, case), case.task) for case in cases))
+    home.store.add(*(alias_record(_instance_id(home, case), case.task) for case in cases))
     return Written(cases, skipped)
 
 
@@ -211,7 +211,7 @@ def _image_files(home: Home, group: Sequence[Case]) -> Tree:
         commits = [changes_between(gold, with_bug), changes_between(with_bug, visible_tree(home, case.task))]
         branches.append((_instance_id(home, case), commits))
     built = with_products(home, group[0].environment, gold)
-    return under("work", {**built, **history_of(built, branches)})
+    return in_folder("work", {**built, **repository_files(built, branches)})
 
 
 FORMAT = ExportFormat(

@@ -28,7 +28,7 @@ class Interpreter(NamedTuple):
     """Its `sys.version`, which tells apart two builds at one path."""
 
 
-def minor(version: str) -> int:
+def minor_version(version: str) -> int:
     """Return the minor number of a version such as `3.11`."""
     return int(version.split(".")[1])
 
@@ -45,7 +45,7 @@ def interpreters() -> dict[str, Interpreter]:
     by_version = {own_interpreter().version: own_interpreter()}
     for path in _python_programs():
         named = re.fullmatch(r"python(3\.\d+)", os.path.basename(path))
-        if named and named[1] not in by_version and minor(named[1]) >= OLDEST_PYTHON:
+        if named and named[1] not in by_version and minor_version(named[1]) >= OLDEST_PYTHON:
             with suppress(OSError, ValueError, subprocess.SubprocessError):
                 described = subprocess.run(
                     [path, "-I", "-S", "-c", _DESCRIBE], capture_output=True, text=True, timeout=60

@@ -17,11 +17,11 @@ from swe_flywheel.api.rewards.reward_function import RewardFunction
 from swe_flywheel.api.rewards.submissions import Patch, Row, checked_name
 from swe_flywheel.api.rewards.trainable_tasks import prompt_rows
 from swe_flywheel.api.rewards.workspace import Workspace
-from swe_flywheel.api.rollouts import label_rollout, list_rollouts, replay_rollout, rollouts_to_review, show_rollout
+from swe_flywheel.api.rollouts import label_rollout, list_rollouts, replay_rollout, show_review_queue, show_rollout
 from swe_flywheel.api.service.options import ServiceOptions
 from swe_flywheel.api.sources import open_source_shell, retry_source, show_source_log
 from swe_flywheel.api.tasks import check_out_task, list_tasks, show_task
-from swe_flywheel.api.verifiers import add_test_file, diff_verifiers, roll_back_verifier, show_verifier
+from swe_flywheel.api.verifiers import add_test_file, roll_back_verifier, show_verifier, show_verifier_diff
 from swe_flywheel.environments.sets.membership import DEFAULT_SET, check_set_name
 from swe_flywheel.environments.sources.diagnostics import list_sources
 from swe_flywheel.flows import commands
@@ -32,13 +32,13 @@ from swe_flywheel.flows.served_home import ServedHome
 from swe_flywheel.flows.source_lookup import Sources, named_and_configured_locations, named_locations
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.settings.schema import load_settings
+from swe_flywheel.infra.settings.loading import load_settings
 from swe_flywheel.trainer.checkpoints.export import export_checkpoint
 from swe_flywheel.trainer.checkpoints.manual_promotion import list_decisions, promote, roll_back
 from swe_flywheel.trainer.checkpoints.registry import list_checkpoints
 from swe_flywheel.verifiers.frozen_sets import freeze_set, list_sets
 from swe_flywheel.verifiers.grading.cases import Case, find_case
-from swe_flywheel.verifiers.grading.worker_pool import desk_of
+from swe_flywheel.verifiers.grading.worker_pool import grading_pool_of
 from swe_flywheel.verifiers.rollouts.predictions import UNKNOWN_MODEL, read_predictions
 from swe_flywheel.verifiers.rollouts.submissions import grade_predictions
 
@@ -254,7 +254,7 @@ class Flywheel:
     async def agrade(self, task: Any, *patch: Any, **options: Any) -> results.GradeResult | list[results.RewardResult]:
         """Do what `grade` does, without blocking the event loop."""
         work = partial(self.grade, task, *patch, **options)
-        return await asyncio.get_running_loop().run_in_executor(desk_of(self._home).callers, work)
+        return await asyncio.get_running_loop().run_in_executor(grading_pool_of(self._home).callers, work)
 
     def grade_predictions(
         self, predictions: PathLike, *, cache: bool = True, set: str | None = None, all_reasons: bool = True
@@ -320,7 +320,7 @@ class Flywheel:
 
     def review(self, *, set: str = DEFAULT_SET, limit: int = 50) -> results.ReviewQueue:
         """Return the first rollouts that the audit could not decide. `label` records a decision."""
-        return rollouts_to_review(self._home, set, limit)
+        return show_review_queue(self._home, set, limit)
 
     def label(self, rollout: str, label: str, *, note: str = "") -> results.LabelResult:
         """Record your own label for a rollout, `correct` or `wrong`. It outranks all others."""
@@ -346,7 +346,7 @@ class Flywheel:
 
     def verifiers_diff(self, task: str, old: int | None = None, new: int | None = None) -> results.VerifierDiff:
         """Compare two versions of a verifier: by default, the newest with the one before it."""
-        return diff_verifiers(self._home, self._case(task), old, new)
+        return show_verifier_diff(self._home, self._case(task), old, new)
 
     def verifiers_add_test(self, task: str, file: PathLike) -> results.AddTestResult:
         """Require a file of your own tests, if gold and every correct rollout pass it, and regrade."""

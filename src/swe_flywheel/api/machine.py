@@ -23,15 +23,15 @@ class StopResult(TypedDict):
 
 def diagnose(home: Home, cluster: bool) -> "DoctorReport":
     """Check what works on this machine, or with `cluster` on each of the cluster's workers."""
-    from swe_flywheel.infra.doctor import doctor_report, examine_cluster, examine_machine
+    from swe_flywheel.infra.doctor import check_cluster, check_machine, doctor_report
     from swe_flywheel.trainer.sampling.capabilities import serving_checks
-    from swe_flywheel.trainer.sampling.factory import backend_of
+    from swe_flywheel.trainer.sampling.factory import choose_sampler_backend
 
     if cluster:
-        ok, checks = examine_cluster(home)
+        ok, checks = check_cluster(home)
     else:
-        ok, checks = examine_machine(home)
-        checks += serving_checks(home.settings, backend_of(home.settings))
+        ok, checks = check_machine(home)
+        checks += serving_checks(home.settings, choose_sampler_backend(home.settings))
     return doctor_report(ok, checks)
 
 

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 from swe_flywheel.environments.records import Retry
 from swe_flywheel.environments.sources.diagnostics import ShellResult, SourceLog, find_source, open_shell, source_log
 from swe_flywheel.environments.sources.fetch import fetch, locate
-from swe_flywheel.environments.sources.mining_log import latest_visits
+from swe_flywheel.environments.sources.mining_log import latest_attempts
 from swe_flywheel.flows.commands import mine_locations
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.settings.schema import SourceSettings
+from swe_flywheel.infra.settings.sections import SourceSettings
 from swe_flywheel.verifiers.baselines.lost_tests import LostTest
 from swe_flywheel.verifiers.mining.request import MiningRequest
 from swe_flywheel.verifiers.task_views import lost_tests_of_source
@@ -46,6 +46,6 @@ def retry_source(home: Home, source: str) -> "MineResult":
     earlier_retries = home.store.find(Retry, source=location.id)
     home.store.add(Retry(id=f"{location.id}/{len(earlier_retries)}", source=location.id))
     defaults = {"kinds": home.settings.mining.kinds, "limit": home.settings.mining.limit}
-    last_attempt = latest_visits(home.store).get(location.id)
+    last_attempt = latest_attempts(home.store).get(location.id)
     request = MiningRequest.model_validate(defaults | (last_attempt.request if last_attempt else {}))
     return mine_locations(home, [location], request)

@@ -9,7 +9,7 @@ from swe_flywheel.environments.sets.membership import DEFAULT_SET, require_set
 from swe_flywheel.infra.home import Home
 from swe_flywheel.verifiers.grading.cases import Case, cases_in
 from swe_flywheel.verifiers.rollouts.solve_rates import SolveRate, solve_rates
-from swe_flywheel.verifiers.task_views import TaskDetails, TaskSummary, details, summaries
+from swe_flywheel.verifiers.task_views import TaskDetails, TaskSummary, describe_task, summarize_tasks
 
 
 class ShownTask(TaskDetails):
@@ -36,13 +36,13 @@ def cases_to_list(home: Home, set_name: str) -> list[Case]:
 
 def list_tasks(home: Home, set_name: str) -> list[TaskSummary]:
     """Summarise each of a set's tasks, quarantined ones too."""
-    return summaries(home.store, cases_to_list(home, set_name))
+    return summarize_tasks(home.store, cases_to_list(home, set_name))
 
 
 def show_task(home: Home, case: Case) -> ShownTask:
     """Return a task's statement, gold patch and checks, and how often each checkpoint solved it."""
     rates = solve_rates(home, [case.task.id]).get(case.task.id, {})
-    return {**details(home, case), "solve_rates": rates}
+    return {**describe_task(home, case), "solve_rates": rates}
 
 
 def check_out_task(home: Home, case: Case, folder: Path) -> CheckoutResult:

@@ -12,8 +12,8 @@ from swe_flywheel.verifiers.hardening.version_diff import (
     VerifierDetails,
     VerifierDiff,
     at_version,
-    describe,
-    difference,
+    describe_verifier,
+    diff_verifiers,
 )
 
 
@@ -31,15 +31,15 @@ class RollbackResult(Rollback):
 
 def show_verifier(home: Home, case: Case, version: int | None) -> VerifierDetails:
     """Describe one version of a task's verifier, by default the newest."""
-    return describe(home, at_version(home, case, version))
+    return describe_verifier(home, at_version(home, case, version))
 
 
-def diff_verifiers(home: Home, case: Case, old: int | None, new: int | None) -> VerifierDiff:
+def show_verifier_diff(home: Home, case: Case, old: int | None, new: int | None) -> VerifierDiff:
     """Compare two versions. `new` defaults to the newest, and `old` to the one before `new`."""
     after = at_version(home, case, new)
     if old is None:
         old = max(after.verifier.version - 1, 1)
-    return difference(home, at_version(home, case, old), after)
+    return diff_verifiers(home, at_version(home, case, old), after)
 
 
 def add_test_file(home: Home, case: Case, file: str | os.PathLike[str]) -> AddTestResult:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn, Protocol, TextIO, Ty
 import typer
 from typer import Option
 
-from swe_flywheel.infra.errors import FULL_DISK, FlywheelError, InputError, cause_of, has_no_room, is_full_disk
+from swe_flywheel.infra.errors import FULL_DISK, FlywheelError, InputError, describe_error, has_no_room, is_full_disk
 from swe_flywheel.infra.text import one_line, without_credentials
 
 if TYPE_CHECKING:
@@ -177,7 +177,7 @@ def _run_reporting_errors(work: Callable[["Flywheel"], R], common: CommonOptions
     except Exception as error:
         if common.verbose:
             print(without_credentials(traceback.format_exc()), file=sys.stderr)
-        cause = cause_of(error)
+        cause = describe_error(error)
         # On a full disk, git, Prefect's server and jobs each fail in a way of their own.
         is_explained = isinstance(error, InputError) or is_full_disk(error)
         if not is_explained and flywheel and has_no_room(flywheel.home_path):

@@ -13,15 +13,15 @@ import httpx
 import pytest
 
 from swe_flywheel import Flywheel, FlywheelError, InputError
-from swe_flywheel.environments.files.trees import with_changes
+from swe_flywheel.environments.guest.rules.trees import with_changes
 from swe_flywheel.environments.patches.unified_diff import make_patch
-from swe_flywheel.environments.sets.membership import member
+from swe_flywheel.environments.sets.membership import member_record
 from swe_flywheel.infra.errors import SandboxError
 from swe_flywheel.verifiers.audit.stage import audit
 from swe_flywheel.verifiers.grading.grader import Grader
 from swe_flywheel.verifiers.hardening.edits import Unmendable
 from swe_flywheel.verifiers.hardening.stage import _revise
-from swe_flywheel.verifiers.probes.cheats import forged_report
+from swe_flywheel.verifiers.probes.cheats import generate_forged_report
 from tests.helpers import flywheel, mine_into, open_home, until
 from tests.repositories import commit, one_fix, write
 from tests.servers import free_port
@@ -66,7 +66,7 @@ class Project:
         self.home, self.api = open_home(folder / ".flywheel"), Flywheel()
         self.twice, self.alert = Bench(self.home, function="twice"), Bench(self.home, function="alert")
         self.plain, self.mocked = self.twice.task.id, self.alert.task.id
-        self.home.store.add(member("plain", self.twice.task), member("mocked", self.alert.task))
+        self.home.store.add(member_record("plain", self.twice.task), member_record("mocked", self.alert.task))
 
     def versions(self):
         return self.twice.case.verifier.version, self.alert.case.verifier.version
@@ -74,7 +74,7 @@ class Project:
     def forgery(self, bench):
         grader, case = Grader(self.home, bench.case), bench.case
         tests = [*case.verifier.fail_to_pass, *case.pass_to_pass(self.home)]
-        ((_, changes),) = forged_report(grader.start, grader.gold, tests)
+        ((_, changes),) = generate_forged_report(grader.start, grader.gold, tests)
         return make_patch(grader.start, with_changes(grader.start, changes))
 
 

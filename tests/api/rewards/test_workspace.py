@@ -5,7 +5,7 @@ import pytest
 from swe_flywheel import Flywheel, InputError
 from swe_flywheel.environments.execution.agent_shell import Shell
 from swe_flywheel.environments.execution.checkout import starting_tree
-from swe_flywheel.environments.files.trees import changes_between
+from swe_flywheel.environments.guest.rules.trees import changes_between
 from swe_flywheel.environments.patches.unified_diff import apply_patch
 from swe_flywheel.infra.errors import SandboxError
 from swe_flywheel.infra.sandbox.protocol import File

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from swe_flywheel.environments.analysis import function_diff
-from swe_flywheel.environments.analysis.function_diff import edits
+from swe_flywheel.environments.analysis.function_diff import function_edits
 from tests.repositories import text, tree
 
 SOURCE = text('''
@@ -35,7 +35,7 @@ def changed(*replacements):
     for old, replacement in replacements:
         assert old in new
         new = new.replace(old, replacement)
-    return edits(tree({"a.py": SOURCE}), tree({"a.py": new}), "a.py")
+    return function_edits(tree({"a.py": SOURCE}), tree({"a.py": new}), "a.py")
 
 
 def names(differences):
@@ -92,4 +92,4 @@ def test_parsing_one_function_finds_what_parsing_the_file_does(data):
 )
 def test_a_new_use_of_the_world_outside_is_noticed(statement, reaches):
     (edit,) = changed(("return side *", f"{statement}\n    return side *"))
-    assert edit.reaches_out(["yaml"]) == reaches
+    assert edit.adds_global_effects(["yaml"]) == reaches

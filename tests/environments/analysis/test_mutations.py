@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from swe_flywheel.environments.analysis.mutations import mutations_of
 from swe_flywheel.environments.analysis.syntax import definitions
-from swe_flywheel.environments.patches.unified_diff import hunks
+from swe_flywheel.environments.patches.unified_diff import changed_line_ranges
 
 OPERATORS = ["+", "-", "*", "//", "<", ">=", "==", "is not", "not in", "in", "and", "or"]
 expressions = st.recursive(
@@ -28,8 +28,8 @@ def test_a_mutation_changes_one_line_and_no_other_byte(expression, ending, encod
     header = "# coding: latin-1" if encoding == "latin-1" else "# é"
     source = ending.join([header, "X = 1 + 1", "def f(a, b=2):", f"\treturn {expression}  # é", ""]).encode(encoding)
     for mutation in mutations(source):
-        mutant = mutation.applied(source)
-        assert hunks(source, mutant) == [(range(4, 5), range(4, 5))]
+        mutant = mutation.apply_to(source)
+        assert changed_line_ranges(source, mutant) == [(range(4, 5), range(4, 5))]
         assert ast.parse(mutant) and mutant != source
         assert mutant.endswith(f"  # é{ending}".encode(encoding.removesuffix("-sig"))) and b"  " not in mutant[:-8]
 
@@ -61,7 +61,7 @@ def test_a_mutation_changes_one_line_and_no_other_byte(expression, ending, encod
 )
 def test_the_kinds_of_mutation(kind, before, after):
     source, expected = (f"def f(self, a, b):\n    {body}\n".encode() for body in (before, after))
-    assert expected in {mutation.applied(source) for mutation in mutations(source) if mutation.kind == kind}
+    assert expected in {mutation.apply_to(source) for mutation in mutations(source) if mutation.kind == kind}
 
 
 def test_no_mutation_leaves_a_comment_without_its_code():

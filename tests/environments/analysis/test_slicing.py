@@ -3,7 +3,7 @@
 import pytest
 
 from swe_flywheel.verifiers.oracle.seeds_from_docs import docstring_examples, manual_examples
-from swe_flywheel.verifiers.oracle.seeds_from_tests import Scenarios
+from swe_flywheel.verifiers.oracle.seeds_from_tests import CallExtractor
 from tests.repositories import tree
 
 FILES = tree(
@@ -57,7 +57,7 @@ FILES = tree(
     ],
 )
 def test_a_call_is_cut_with_what_it_needs_and_no_expected_value(test, calls):
-    assert [call.code for call in Scenarios(FILES, FILES, [""]).of(f"tests/test_it.py::{test}", 9)] == calls
+    assert [call.code for call in CallExtractor(FILES, FILES, [""]).extract(f"tests/test_it.py::{test}", 9)] == calls
 
 
 def test_doc_examples_become_calls():

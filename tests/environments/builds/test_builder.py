@@ -10,7 +10,7 @@ from swe_flywheel.environments.files.trees import store_tree
 from swe_flywheel.environments.records import BuildOrder, Environment, Rejection
 from swe_flywheel.environments.sources.fetch import fetch, locate
 from swe_flywheel.infra.sandbox.protocol import Command
-from swe_flywheel.infra.settings.schema import SourceSettings
+from swe_flywheel.infra.settings.sections import SourceSettings
 from swe_flywheel.verifiers.grading.grader import Grader
 from tests.helpers import mine_into, needs, only_case, open_home, patch_of, verdicts
 from tests.repositories import TEST_FIVE, TEST_TWICE, TWICE, TWICE_FIX, commit, one_fix

@@ -1,8 +1,8 @@
 import pytest
 
-from swe_flywheel.environments.builds.recipe_detection import declare
-from swe_flywheel.environments.roles.path_kinds import provided_modules
-from swe_flywheel.infra.settings.schema import Recipe
+from swe_flywheel.environments.builds.recipe_detection import detect_recipe
+from swe_flywheel.environments.roles.import_paths import provided_modules
+from swe_flywheel.infra.settings.sections import Recipe
 from tests.repositories import tree
 
 PROJECT = {"a.py": "A = 1\n", "test_a.py": "def test_a(): pass\n"}
@@ -25,13 +25,13 @@ PROJECT = {"a.py": "A = 1\n", "test_a.py": "def test_a(): pass\n"}
     ],
 )
 def test_test_dependencies_are_found_wherever_they_are_declared(files):
-    requirements = declare(tree(files | {"test_a.py": "import freezegun"}), Recipe()).requirements
+    requirements = detect_recipe(tree(files | {"test_a.py": "import freezegun"}), Recipe()).requirements
     assert [line.partition("==")[0] for line in requirements] == ["freezegun"]
 
 
 def test_a_projects_pin_stands_unless_the_recipe_names_the_package():
     files = tree({"requirements-test.txt": "Six==1.12.0\nidna<3\n"})
-    assert declare(files, Recipe(requirements="six>=1.16")).requirements == ["idna<3", "six>=1.16"]
+    assert detect_recipe(files, Recipe(requirements="six>=1.16")).requirements == ["idna<3", "six>=1.16"]
 
 
 def test_import_roots_follow_the_layout_and_pytests_options():
@@ -41,14 +41,14 @@ def test_import_roots_follow_the_layout_and_pytests_options():
         "src/b.py": "",
         "tests/c.py": "",
     }
-    roots = declare(tree(files), Recipe()).roots
+    roots = detect_recipe(tree(files), Recipe()).roots
     assert (roots, provided_modules(tree(files), roots)) == (["python", "src", ""], ["a", "b"])
 
 
 def test_only_what_a_build_depends_on_changes_a_declaration():
     def declared(version, dependency, code):
         project = f"[project]\nname = 'a'\nversion = '{version}'\ndependencies = ['{dependency}']"
-        return declare(tree({"pyproject.toml": project, "a.py": code}), Recipe())
+        return detect_recipe(tree({"pyproject.toml": project, "a.py": code}), Recipe())
 
     assert declared(1, "six", "A = 1") == declared(2, "six", "A = 2") != declared(1, "idna", "A = 1")
 
@@ -61,10 +61,10 @@ def test_only_what_a_build_depends_on_changes_a_declaration():
     ],
 )
 def test_an_application_that_is_not_installed_still_gets_its_dependencies(files):
-    assert declare(tree(PROJECT | files), Recipe()).requirements == ["pydantic<2"]
+    assert detect_recipe(tree(PROJECT | files), Recipe()).requirements == ["pydantic<2"]
 
 
 def test_a_front_ends_runner_does_not_displace_pytest():
     files = PROJECT | {"package.json": '{"devDependencies": {"jest": "29"}}'}
-    assert declare(tree(files), Recipe()).runner == "pytest"
-    assert declare(tree(files | {"a.test.js": "", "b.test.js": ""}), Recipe()).runner == "jest"
+    assert detect_recipe(tree(files), Recipe()).runner == "pytest"
+    assert detect_recipe(tree(files | {"a.test.js": "", "b.test.js": ""}), Recipe()).runner == "jest"

@@ -7,7 +7,7 @@ import pytest
 from swe_flywheel.environments.analysis.changed_code import find_focus
 from swe_flywheel.environments.execution.run_tests import record_suite
 from swe_flywheel.environments.guest.rules.comparison import agrees
-from swe_flywheel.verifiers.oracle.fuzzer import explore
+from swe_flywheel.verifiers.oracle.fuzzer import search_inputs
 from tests.helpers import case_for
 from tests.repositories import tree
 
@@ -122,10 +122,11 @@ def test_output_and_mutated_arguments_are_observed(observer):
     calls = ["print('a')", "print('b')", "list.sort([2, 1])", "list.reverse([1, 2])", "list.clear([2, 1])", "None"]
     a, b, ordered, turned, cleared, nothing = observer.observe(FILES, [], calls).calls.values()
     assert (
-        a.told() == "gives None and prints 'a\\n'" and ordered.told() == "gives None and leaves its argument as [1, 2]"
+        a.describe() == "gives None and prints 'a\\n'"
+        and ordered.describe() == "gives None and leaves its argument as [1, 2]"
     )
     assert not any(agrees(*pair) for pair in [(a, b), (ordered, turned), (ordered, cleared), (nothing, cleared)])
-    assert agrees(a.bare(), b)
+    assert agrees(a.without_side_effects(), b)
 
 
 def test_calls_that_share_a_process_are_kept_apart_where_it_matters(observer):
@@ -144,7 +145,7 @@ def test_a_call_that_drains_an_endless_iterator_does_not_end_the_search(observer
     )
     gold, start = tree({"lib.py": code}), tree({"lib.py": code.replace("count()", "count(1)")})
     seeds = [(f"import lib\nlib.first({count})", True) for count in (0, 3)]
-    found = explore(observer, gold, find_focus(start, gold), seeds, 300, random.Random(0))
+    found = search_inputs(observer, gold, find_focus(start, gold), seeds, 300, random.Random(0))
     assert len(found) > 2 and seeds[0][0] not in [explored.call for explored in found]
 
 
@@ -156,8 +157,8 @@ def test_a_broken_import_is_not_run_again_for_each_call(observer):
     broken = [f"import broken\n{number}" for number in range(20)]
     working = ["import late\nimport early\n1", "from os import (\n    sep)\n1", "len('''\nimport broken\n''') // 15"]
     seen = observer.observe(files, [], broken + working).calls
-    assert {seen[call].told() for call in broken} == {"raises KeyError: 2"}
-    assert [seen[call].told() for call in working] == ["gives 1"] * 3
+    assert {seen[call].describe() for call in broken} == {"raises KeyError: 2"}
+    assert [seen[call].describe() for call in working] == ["gives 1"] * 3
 
 
 def test_a_call_that_waits_for_ever_hangs_without_using_up_the_wall_clock(observer):

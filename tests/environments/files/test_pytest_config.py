@@ -2,14 +2,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from swe_flywheel.environments.files.pytest_config import kept_options, split_arguments
+from swe_flywheel.environments.files.pytest_config import safe_pytest_options, split_arguments
 from tests.environments.projects import BASE
 from tests.repositories import tree
 
 
 def test_pytest_is_given_only_the_options_that_matter():
     options = "[pytest]\ntestpaths = tests\naddopts = -x --cov=a -m 'not slow' --import-mode=importlib -n 4\n"
-    assert kept_options(tree({"tox.ini": options})) == ["-m", "not slow", "--import-mode=importlib"]
+    assert safe_pytest_options(tree({"tox.ini": options})) == ["-m", "not slow", "--import-mode=importlib"]
 
 
 @pytest.mark.parametrize(
@@ -23,7 +23,7 @@ def test_pytest_is_given_only_the_options_that_matter():
 )
 def test_options_are_kept_unless_they_do_harm(addopts, kept):
     files = tree(BASE | {"pytest.ini": f"[pytest]\naddopts = {addopts}\n"})
-    assert kept_options(files, {"mine", "pytest_django"}) == kept.split()
+    assert safe_pytest_options(files, {"mine", "pytest_django"}) == kept.split()
 
 
 @given(st.lists(st.sampled_from(["-k", "-x", "--ds", "--a=b", "pkg", "tests", "x y", "", "-", "--", "."])))

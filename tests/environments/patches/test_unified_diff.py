@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from swe_flywheel.environments.files.trees import checked
+from swe_flywheel.environments.files.trees import safe_tree
 from swe_flywheel.environments.patches.parsing import PatchError
 from swe_flywheel.environments.patches.unified_diff import MAX_PATCH_BYTES, apply_patch, make_patch
 from swe_flywheel.infra.sandbox.protocol import SYMLINK, File
@@ -26,7 +26,7 @@ def test_a_damaged_patch_applies_or_is_refused_by_name(data):
     except PatchError as error:
         assert str(error).startswith("the patch") and "\n" not in str(error)
     else:
-        assert result == checked(result.items())
+        assert result == safe_tree(result.items())
 
 
 @pytest.mark.parametrize("ending", [b"\n", b"\r\n"])

@@ -10,10 +10,10 @@ import pytest
 from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
 from swe_flywheel.environments.builds.provisioning import Provisioner
-from swe_flywheel.environments.builds.recipe_detection import declare
-from swe_flywheel.environments.requirements.missing_modules import advice_for, requirements_for
+from swe_flywheel.environments.builds.recipe_detection import detect_recipe
+from swe_flywheel.environments.requirements.missing_modules import missing_module_advice, requirements_for_modules
 from swe_flywheel.infra.parallel.fanout import on_threads
-from swe_flywheel.infra.settings.schema import Recipe
+from swe_flywheel.infra.settings.sections import Recipe
 from swe_flywheel.verifiers.grading.cases import active_cases
 from tests.helpers import mine_into, only_case, open_home
 from tests.repositories import TWICE, one_fix, tree, write
@@ -76,7 +76,7 @@ def test_only_what_the_project_takes_from_an_index_is_installed_from_one(tmp_pat
 
 def installable(module, files, indexes=()):
     project = tree(TWICE | {"test_twice.py": "def test_nothing(): pass\n"} | files)
-    return requirements_for([module], project, declare(project, Recipe()), indexes).get(module)
+    return requirements_for_modules([module], project, detect_recipe(project, Recipe()), indexes).get(module)
 
 
 @pytest.mark.parametrize(
@@ -115,7 +115,8 @@ def test_a_name_that_is_declared_anywhere_may_be_installed(files):
 def test_a_name_that_is_undeclared_or_comes_from_elsewhere_is_not_installed(files):
     assert installable("acme_internal", files) is None
     assert (
-        declare(tree(files | {"test_a.py": "import acme_internal\ndef test_a(): pass\n"}), Recipe()).requirements == []
+        detect_recipe(tree(files | {"test_a.py": "import acme_internal\ndef test_a(): pass\n"}), Recipe()).requirements
+        == []
     )
 
 
@@ -148,7 +149,7 @@ def replacing_the_default(url):
 
 def asked_for(files, indexes=(), **recipe):
     project = tree(files | {"test_a.py": "import acme_internal\nimport six\ndef test_a(): pass\n"})
-    return declare(project, Recipe(**recipe), indexes).requirements
+    return detect_recipe(project, Recipe(**recipe), indexes).requirements
 
 
 @pytest.mark.parametrize("files", replacing_the_default(TEAM))
@@ -207,7 +208,7 @@ def test_a_module_is_installed_under_its_packages_name():
 
 def test_the_name_of_a_file_is_no_package():
     files = {"noxfile.py": "def tests(s):\n    s.install('lost.txt')\n", "requirements.txt": "a.whl\nsix\n"}
-    assert declare(tree(files | {"test_a.py": "def test_a(): pass\n"}), Recipe()).requirements == ["six"]
+    assert detect_recipe(tree(files | {"test_a.py": "def test_a(): pass\n"}), Recipe()).requirements == ["six"]
 
 
 def test_a_private_node_package_of_the_same_repository_is_linked():
@@ -216,7 +217,7 @@ def test_a_private_node_package_of_the_same_repository_is_linked():
         "packages/util/package.json": json.dumps({"name": "acme-util", "private": True}),
         "test/a.test.js": "require('node:test')",
     }
-    assert declare(tree(files), Recipe()).node_packages == {"acme-util": "file:packages/util", "ms": "^2"}
+    assert detect_recipe(tree(files), Recipe()).node_packages == {"acme-util": "file:packages/util", "ms": "^2"}
 
 
 @pytest.mark.slow
@@ -228,15 +229,15 @@ def test_a_stored_build_that_was_repaired_with_a_stranger_serves_no_new_task(hom
 
 
 def test_the_advice_for_a_missing_module_is_a_line_of_the_recipe():
-    assert 'recipe.requirements = ["acme-internal"]' in advice_for(
+    assert 'recipe.requirements = ["acme-internal"]' in missing_module_advice(
         "ModuleNotFoundError: No module named 'acme_internal'"
     )
-    assert "build.extra_index_urls" in advice_for("No module named 'acme_internal'")
+    assert "build.extra_index_urls" in missing_module_advice("No module named 'acme_internal'")
 
 
 def test_the_advice_for_a_module_of_an_older_python_is_to_choose_that_python():
-    assert "recipe.python" in advice_for("No module named 'imp'")
+    assert "recipe.python" in missing_module_advice("No module named 'imp'")
 
 
 def test_another_error_gets_no_advice():
-    assert advice_for("AssertionError") == ""
+    assert missing_module_advice("AssertionError") == ""

@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from swe_flywheel.environments.candidates.commits import candidate_from
-from swe_flywheel.environments.roles.credentials import cleaned, credentials_in
+from swe_flywheel.environments.roles.credentials import credentials_in, remove_credentials
 from swe_flywheel.environments.statements.leaks import LeakDetector
 from swe_flywheel.infra.storage.blobs import Blobs
 from tests.environments.projects import BASE
@@ -25,24 +25,27 @@ def test_credentials_are_told_by_name_or_content_and_code_is_never_one():
 def test_only_credentials_that_tests_need_are_kept():
     files = dict.fromkeys([".env", "conf/signing.pem", "ops/root.pem", "tests/keys/a.pem"], KEY)
     code = {"pkg/__init__.py": "A, B = 'conf/signing.pem', '.env'", "ops/deploy.py": "'root.pem'"}
-    assert credentials_in(cleaned(tree(BASE | files | code)).tree) == ["conf/signing.pem", "tests/keys/a.pem"]
+    assert credentials_in(remove_credentials(tree(BASE | files | code)).tree) == [
+        "conf/signing.pem",
+        "tests/keys/a.pem",
+    ]
 
 
 def test_a_credential_among_a_recipes_test_files_is_kept():
-    assert "ops/root.pem" in cleaned(tree(BASE | {"ops/root.pem": KEY}), ["ops/*.pem"]).tree
+    assert "ops/root.pem" in remove_credentials(tree(BASE | {"ops/root.pem": KEY}), ["ops/*.pem"]).tree
 
 
 @given(st.sampled_from(["AKIA", "ghp_", "xoxb-"]), st.text("ABCXYZ0189", min_size=15, max_size=30))
 def test_equal_tokens_get_one_dummy_of_the_same_shape(prefix, secret):
     token = f"{prefix}Z{secret}"
-    masked = cleaned(tree({"a.py": f"A = '{token}'", "b.cfg": token})).tree
+    masked = remove_credentials(tree({"a.py": f"A = '{token}'", "b.cfg": token})).tree
     dummy = masked["b.cfg"].data.decode()
     assert dummy != token and len(dummy) == len(token) and masked["a.py"].data == f"A = '{dummy}'".encode()
 
 
 def test_a_password_in_a_deployment_script_is_masked():
     script = "export AWS_SECRET_ACCESS_KEY=wJalr0XUtnFEMI/K7MDENG\nexport PASSWORD=postgres\n"
-    masked = cleaned(tree({"deploy/push.sh": script})).tree["deploy/push.sh"].data.decode()
+    masked = remove_credentials(tree({"deploy/push.sh": script})).tree["deploy/push.sh"].data.decode()
     assert "K7MDENG" not in masked and len(masked) == len(script) and masked.endswith("=postgres\n")
 
 
@@ -55,4 +58,4 @@ def test_a_credential_that_gold_deletes_is_in_no_patch(tmp_path):
 def test_a_statement_may_not_show_a_credentials_value():
     files = tree(BASE | {".env.test": "HOST=localhost\nAPI_TOKEN=a-long-secret\n"})
     detector = LeakDetector(files, files)
-    assert detector.kept("gives 'localhost'") and not detector.kept("gives 'a-long-secret'")
+    assert detector.is_safe("gives 'localhost'") and not detector.is_safe("gives 'a-long-secret'")

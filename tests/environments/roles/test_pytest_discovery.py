@@ -1,4 +1,4 @@
-from swe_flywheel.environments.roles.pytest_discovery import runnable_tests
+from swe_flywheel.environments.roles.pytest_discovery import modules_collected_by_pytest, runnable_tests
 from tests.repositories import tree
 
 
@@ -9,3 +9,8 @@ def test_only_the_configured_test_paths_are_run():
 
 def test_a_script_that_is_named_like_a_test_is_not_run():
     assert runnable_tests(tree({"tests/test_a.py": "", "scripts/test_b.py": ""})) == ["tests/test_a.py"]
+
+
+def test_a_module_whose_name_ends_like_a_conftests_is_run():
+    files = tree(dict.fromkeys(["tests/conftest.py", "tests/test_conftest.py"], "def test_it(): pass"))
+    assert runnable_tests(files) == modules_collected_by_pytest(files, ["tests"]) == ["tests/test_conftest.py"]

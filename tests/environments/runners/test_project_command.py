@@ -1,6 +1,6 @@
 import pytest
 
-from swe_flywheel.environments.runners.project_command import own_command
+from swe_flywheel.environments.runners.project_command import read_project_command
 from tests.environments.projects import BASE, TEST
 from tests.repositories import tree
 
@@ -37,4 +37,4 @@ from tests.repositories import tree
     ],
 )
 def test_the_projects_own_command_is_read(files, options, paths):
-    assert own_command(tree(BASE | files)) == (options, paths)
+    assert read_project_command(tree(BASE | files)) == (options, paths)

@@ -3,17 +3,22 @@
 import pytest
 
 from swe_flywheel.environments.builds.builder import declaration_key
-from swe_flywheel.environments.builds.recipe_detection import declare
+from swe_flywheel.environments.builds.recipe_detection import detect_recipe
 from swe_flywheel.environments.execution.checkout import gold_tree, starting_tree
-from swe_flywheel.environments.execution.run_tests import fail_when_stalled, record_suite, run_rounds, run_suite
+from swe_flywheel.environments.execution.run_tests import (
+    find_tests_failing_when_stalled,
+    record_suite,
+    run_rounds,
+    run_suite,
+)
 from swe_flywheel.environments.guest_output import read_output
 from swe_flywheel.environments.records import ResolvedRecipe
 from swe_flywheel.environments.runners import registry
 from swe_flywheel.environments.runners.protocol import Canaries, Invocation, RunnerSetup
 from swe_flywheel.environments.runners.results import Outcome, Report
 from swe_flywheel.infra.errors import FlywheelError
-from swe_flywheel.infra.settings.schema import Recipe
-from swe_flywheel.infra.storage.store import Value
+from swe_flywheel.infra.settings.sections import Recipe
+from swe_flywheel.infra.storage.records import Value
 from tests.helpers import mine_into, only_case, open_home, verdicts
 from tests.repositories import commit, tree
 
@@ -96,7 +101,11 @@ def test_a_run_is_read_by_its_runner(toy_home):
 def test_a_feature_that_the_runner_lacks_gives_nothing(toy_home):
     case = only_case(toy_home)
     arguments = toy_home, case.environment, {}, toy_home.limits(20, 60), case.verifier.fail_to_pass
-    assert (record_suite(*arguments), run_rounds(*arguments, 3), fail_when_stalled(*arguments)) == (None, [], set())
+    assert (record_suite(*arguments), run_rounds(*arguments, 3), find_tests_failing_when_stalled(*arguments)) == (
+        None,
+        [],
+        set(),
+    )
 
 
 JEST = {"package.json": '{"devDependencies": {"jest": "29"}}', "a.test.js": ""}
@@ -113,7 +122,7 @@ JEST = {"package.json": '{"devDependencies": {"jest": "29"}}', "a.test.js": ""}
     ],
 )
 def test_the_first_runner_that_detects_a_tree_is_chosen(files, settings, runner):
-    assert declare(tree(files), Recipe(**settings)).runner == runner
+    assert detect_recipe(tree(files), Recipe(**settings)).runner == runner
 
 
 def stored_recipe(**fields):

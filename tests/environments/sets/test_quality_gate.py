@@ -1,7 +1,7 @@
 import pytest
 
-from swe_flywheel.environments.sets.quality_gate import GateFailed, check_quality
-from swe_flywheel.infra.settings.schema import QualitySettings
+from swe_flywheel.environments.sets.quality_gate import QualityGateFailed, check_quality
+from swe_flywheel.infra.settings.sections import QualitySettings
 
 pytestmark = pytest.mark.slow
 
@@ -13,7 +13,7 @@ def row(name, **fields):
 
 
 def broken_rules(rows):
-    with pytest.raises(GateFailed) as caught:
+    with pytest.raises(QualityGateFailed) as caught:
         check_quality("s", rows, QualitySettings())
     assert all(ids[0] in str(caught.value) for ids in caught.value.rows.values())
     return {rule.partition(",")[0]: ids for rule, ids in caught.value.rows.items()}

@@ -2,7 +2,7 @@ import pytest
 
 from swe_flywheel.environments.sources.fetch import fetch, locate
 from swe_flywheel.infra.errors import FlywheelError, InputError
-from swe_flywheel.infra.settings.schema import SourceSettings
+from swe_flywheel.infra.settings.sections import SourceSettings
 from tests.helpers import open_home
 from tests.repositories import commit, git, tree, write
 

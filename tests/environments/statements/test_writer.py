@@ -1,12 +1,12 @@
 import pytest
 
-from swe_flywheel.environments.builds.recipe_detection import declare
+from swe_flywheel.environments.builds.recipe_detection import detect_recipe
 from swe_flywheel.environments.candidates.rejections import RejectionReason
 from swe_flywheel.environments.execution.run_calls import Observation
 from swe_flywheel.environments.records import Candidate, Rejected
 from swe_flywheel.environments.roles.recipe_roles import Roles
 from swe_flywheel.environments.statements.writer import Example, FailureExcerpt, StatementWriter
-from swe_flywheel.infra.settings.schema import Recipe
+from swe_flywheel.infra.settings.sections import Recipe
 from tests.repositories import tree
 
 EXAMPLE = Example("f(-1)", Observation(kind="returns", shown="-1"), Observation(kind="returns", shown="2"))
@@ -15,7 +15,7 @@ EXAMPLE = Example("f(-1)", Observation(kind="returns", shown="-1"), Observation(
 def statement(message, examples=(EXAMPLE,), failures=()):
     candidate = Candidate(source="", kind="commit", snapshot="", delta="", change=message, focus="", fingerprint="")
     start, gold = tree({"a.py": "def f(x):\n    return x\n"}), tree({"a.py": "def f(x):\n    return abs(x) + 1\n"})
-    writer = StatementWriter(candidate, start, gold, Roles(declare(gold, Recipe())))
+    writer = StatementWriter(candidate, start, gold, Roles(detect_recipe(gold, Recipe())))
     return writer.write(writer.choose_examples(examples), failures).text
 
 

@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from swe_flywheel import Flywheel
-from swe_flywheel.environments.sets.membership import member
+from swe_flywheel.environments.sets.membership import member_record
 from tests.flows.exchange.peers import Peers
 from tests.helpers import flywheel, open_home
 from tests.verifiers.bench import RIGHT, TESTED_INPUTS_ONLY, Bench
@@ -20,7 +20,7 @@ def hardened(tmp_path_factory, mined_shop):
     mined_shop[0].store.engine.dispose()
     copy = shutil.copytree(mined_shop[0].path, tmp_path_factory.mktemp("exchange") / "home", symlinks=True)
     bench = Bench(open_home(copy, audit={"inputs": 200, "near_misses": 3}))
-    bench.home.store.add(member("one", bench.task))
+    bench.home.store.add(member_record("one", bench.task))
     bench.flywheel = Flywheel(copy, sandbox="native")
     bench.flywheel.sets_freeze("one", as_is=True)
     assert [bench.submit(edit)["verdict"] for edit in (TESTED_INPUTS_ONLY, RIGHT)] == ["pass", "pass"]

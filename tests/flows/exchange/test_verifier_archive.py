@@ -17,7 +17,7 @@ from swe_flywheel.infra.sandbox.protocol import SYMLINK, File
 from swe_flywheel.verifiers.grading.cases import Case
 from swe_flywheel.verifiers.grading.task_context import TaskContext
 from swe_flywheel.verifiers.records import Baseline, SealedCheck, Verifier
-from swe_flywheel.verifiers.screening.patch_filter import screen
+from swe_flywheel.verifiers.screening.patch_filter import screen_tree
 from tests.helpers import open_home
 from tests.repositories import tree
 
@@ -101,7 +101,7 @@ def test_the_image_and_the_host_build_the_same_graded_tree(context, exported, tm
     compared = 0
     for _ in range(250):
         edits = random_edits(rng)
-        on_host = screen(start, GOLD, edited(start, edits), context.environment, context.roles)
+        on_host = screen_tree(start, GOLD, edited(start, edits), context.environment, context.roles)
         if on_host.offences:  # The host fails such a patch without grading its tree.
             continue
         in_image = exported.graded_tree(start_in_image, through_an_archive(edited(visible, edits)))

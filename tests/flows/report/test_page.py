@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 from swe_flywheel import Flywheel
-from swe_flywheel.environments.sets.membership import member
+from swe_flywheel.environments.sets.membership import member_record
 from swe_flywheel.verifiers.rollouts.predictions import Prediction
 from swe_flywheel.verifiers.rollouts.submissions import grade_predictions
 from swe_flywheel.verifiers.trajectories.parsing import Action
@@ -46,7 +46,7 @@ def test_ten_thousand_tasks_are_shown_a_page_at_a_time(home, page, tmp_path):
     case = Bench(home).case
     tasks = [case.task.but(id=f"{number:016x}", focus=f"a.py::f{number}") for number in range(10_000)]
     verifiers = [case.verifier.but(id=f"{task.id}@1", task=task.id) for task in tasks]
-    home.store.add(*tasks, *verifiers, *(member("many", task) for task in tasks))
+    home.store.add(*tasks, *verifiers, *(member_record("many", task) for task in tasks))
     assert Flywheel(home.path).report(tmp_path / "many.html", set="many")["tasks"] == 10_000
     page.goto(f"file://{tmp_path}/many.html#tasks")
     page.get_by_role("button", name="Next").click()

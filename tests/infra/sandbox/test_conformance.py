@@ -20,7 +20,7 @@ import pytest
 from swe_flywheel.environments.builds.guest_code import sandbox_code
 from swe_flywheel.infra.sandbox.inside.seccomp import REFUSED
 from swe_flywheel.infra.sandbox.native.sandbox import NativeSandbox
-from swe_flywheel.infra.sandbox.protocol import SYMLINK, Command, File, Limits, Parent
+from swe_flywheel.infra.sandbox.protocol import SYMLINK, Command, File, Limits, WarmParent
 from swe_flywheel.infra.sandbox.workers import close_workers
 
 LIMITS = Limits(cpu_seconds=20, wall_seconds=60, memory_mb=200, processes=24, disk_mb=32, output_mb=1)
@@ -57,7 +57,7 @@ def run(request):
 
 def warmed(command, program=PARENT):
     files = {"/flywheel/parent.py": File(program.encode()), **sandbox_code()}
-    parent = Parent([command.argv[0], "/flywheel/parent.py"], files, program)
+    parent = WarmParent([command.argv[0], "/flywheel/parent.py"], files, program)
     command_files = {"/flywheel/code.py": File(command.argv[2].encode()), "/work/.keep": File(b"")}
     return replace(command, parent=parent, files={**command_files, **command.files})
 

@@ -5,7 +5,7 @@ from cachetools import LRUCache
 
 from swe_flywheel.infra.errors import SandboxError
 from swe_flywheel.infra.sandbox import workers
-from swe_flywheel.infra.sandbox.protocol import TRIAL_LIMITS, Command, Parent, Result
+from swe_flywheel.infra.sandbox.protocol import TRIAL_LIMITS, Command, Result, WarmParent
 
 
 class FakeWorker:
@@ -26,7 +26,7 @@ def room_for_two(monkeypatch):
 
 
 def run(key, start):
-    return workers.run_warm("runtime", Command([], TRIAL_LIMITS, parent=Parent([], {}, key)), start)
+    return workers.run_warm("runtime", Command([], TRIAL_LIMITS, parent=WarmParent([], {}, key)), start)
 
 
 def test_the_least_recently_used_worker_is_closed_to_make_room():

@@ -45,10 +45,15 @@ def test_records_are_appended_and_never_overwritten(store):
 
 def test_a_prefix_must_be_unique_and_is_no_pattern(store):
     store.add(*(Member(id=name, set="s", task="t") for name in ("abc1", "abc2")))
-    assert store.matching(Member, "ABC1").id == "abc1"
-    assert store.matching(Member, "%") is store.matching(Member, "") is store.matching(Member, "z") is None
+    assert store.find_by_prefix(Member, "ABC1").id == "abc1"
+    assert (
+        store.find_by_prefix(Member, "%")
+        is store.find_by_prefix(Member, "")
+        is store.find_by_prefix(Member, "z")
+        is None
+    )
     with pytest.raises(InputError, match="more than one"):
-        store.matching(Member, "ab")
+        store.find_by_prefix(Member, "ab")
 
 
 def test_a_newer_or_damaged_store_is_refused_and_left_alone(tmp_path):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from swe_flywheel.trainer.agents.factory import Setup, edit_agent
+from swe_flywheel.trainer.agents.factory import AgentSetup, make_edit_prompt
 from tests.trainer.scripted import Scripted, played, transcript_of
 
 pytestmark = pytest.mark.slow
@@ -10,7 +10,7 @@ NEVER_RIGHT = ["(\nCHECK"] * 9
 
 
 def test_a_small_model_chooses_whether_to_check_and_pays_for_it(home, case, monkeypatch):
-    prompt = edit_agent(home, case, Setup("retry", "line", 8192))
+    prompt = make_edit_prompt(home, case, AgentSetup("retry", "line", 8192))
     right, wrong = prompt.gold_reply(), prompt.unchanged_reply()
     scripts = [right], [f"{right}\nCHECK"], [f"{wrong}\nCHECK", right], ["pass"], NEVER_RIGHT
     group = played(home, monkeypatch, case, Scripted(*scripts), "max")

@@ -3,12 +3,12 @@ import textwrap
 
 import pytest
 
-from swe_flywheel.environments.files.trees import changes_between
 from swe_flywheel.environments.guest.rules.paths import belongs_to_verifier
+from swe_flywheel.environments.guest.rules.trees import changes_between
 from swe_flywheel.environments.patches.parsing import PatchError
 from swe_flywheel.environments.patches.unified_diff import apply_patch
 from swe_flywheel.trainer.agents.edit_formats import patch_from_blocks
-from swe_flywheel.trainer.agents.patch_extraction import patch_in
+from swe_flywheel.trainer.agents.patch_extraction import extract_patch
 from tests.helpers import patch_of
 from tests.repositories import tree
 
@@ -21,7 +21,7 @@ EDIT = "a.py\n<<<<<<< SEARCH\nx = 1\n=======\nx = 2\n>>>>>>> REPLACE"
 
 
 def changed_by(reply):
-    return changes_between(START, apply_patch(START, patch_in(reply, START)))
+    return changes_between(START, apply_patch(START, extract_patch(reply, START)))
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,7 @@ def test_diffs_of_different_files_are_joined_and_may_hold_fences():
     "reply", ["", "No idea \ud800", "```python\nx = 2\n```", EDIT.replace("x = 1", "y"), []], ids=ascii
 )
 def test_a_reply_with_no_usable_edit_is_the_empty_patch(reply):
-    assert patch_in(reply, START) == b""
+    assert extract_patch(reply, START) == b""
 
 
 @pytest.mark.parametrize("codec", ["rot13", "idna"])
@@ -97,14 +97,14 @@ def block(search, replacement, name=""):
     ids=lambda reply: "",
 )
 def test_every_edit_of_one_file_is_kept(reply):
-    assert apply_patch(LONG, patch_in(reply, LONG)) == apply_patch(LONG, (TOP + BOTTOM).encode())
+    assert apply_patch(LONG, extract_patch(reply, LONG)) == apply_patch(LONG, (TOP + BOTTOM).encode())
 
 
 def test_a_block_that_does_not_fit_refuses_the_reply_unless_its_file_is_ignored():
     fix = block("x2 = 0", "x2 = 1", "a.py")
     with pytest.raises(PatchError, match=r"does not apply: a\.py"):
-        apply_patch(LONG, patch_in(fix + block("absent", "raise", "a.py"), LONG), belongs_to_verifier)
-    patch = patch_in(fix + block("absent", "raise", "tests/test_a.py"), LONG)
+        apply_patch(LONG, extract_patch(fix + block("absent", "raise", "a.py"), LONG), belongs_to_verifier)
+    patch = extract_patch(fix + block("absent", "raise", "tests/test_a.py"), LONG)
     assert apply_patch(LONG, patch, belongs_to_verifier) == apply_patch(LONG, TOP.encode())
 
 
@@ -112,7 +112,7 @@ def test_a_block_keeps_a_diff_of_the_next_line_and_of_another_file():
     others = {"a.py": ("x3 = 0", "x3 = 1"), "setup.py": "y = 1\n"}
     reply = block("x2 = 0", "x2 = 1", "a.py") + patch_of(LONG, others).decode()
     both = patch_of(LONG, others, {"a.py": ("x2 = 0", "x2 = 1")})
-    assert apply_patch(LONG, patch_in(reply, LONG)) == apply_patch(LONG, both)
+    assert apply_patch(LONG, extract_patch(reply, LONG)) == apply_patch(LONG, both)
 
 
 @pytest.mark.parametrize(
@@ -127,7 +127,7 @@ def test_a_block_keeps_a_diff_of_the_next_line_and_of_another_file():
 )
 def test_an_edit_that_cannot_be_made_refuses_the_reply(reply):
     with pytest.raises(PatchError, match=r"a\.py"):
-        apply_patch(LONG, patch_in(reply, LONG), belongs_to_verifier)
+        apply_patch(LONG, extract_patch(reply, LONG), belongs_to_verifier)
 
 
 def test_an_editing_agents_block_that_does_not_fit_refuses_its_patch():

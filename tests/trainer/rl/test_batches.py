@@ -1,7 +1,7 @@
 import pytest
 
 from swe_flywheel.trainer.rl.batches import policy_batch
-from swe_flywheel.trainer.rl.rollouts import GradedGroup
+from swe_flywheel.trainer.rl.rollouts import GradedRollout
 from swe_flywheel.verifiers.records import Attempt, Grade, Rollout
 from tests.helpers import open_home
 
@@ -11,7 +11,7 @@ def graded(home, name, verdict, length, cost):
     attempt = Attempt(checkpoint="c", effort="high", hint="line", cost=cost, trajectory=trajectory)
     rollout = Rollout(id=name, task="t", patch="", origin="model", author="c", statement_version=1, group="g")
     grade = Grade(id=name, task="t", rollout=name, version=2, verdict=verdict)
-    return GradedGroup(rollout, attempt, grade, solved=verdict == "pass")
+    return GradedRollout(rollout, attempt, grade, solved=verdict == "pass")
 
 
 def test_an_error_leaves_its_group_and_a_failure_still_pays(tmp_path):

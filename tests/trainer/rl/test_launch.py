@@ -12,10 +12,11 @@ import torch
 
 from swe_flywheel.flows.runtime.work_pools import on_work_pool
 from swe_flywheel.infra.errors import FlywheelError
-from swe_flywheel.infra.jobs.launcher import launched
-from swe_flywheel.infra.processes import end_tree
+from swe_flywheel.infra.jobs.launcher import launch_job
+from swe_flywheel.infra.processes import kill_process_tree
 from swe_flywheel.infra.sandbox.docker.engine import engine
-from swe_flywheel.infra.settings.schema import LauncherSettings, load_settings
+from swe_flywheel.infra.settings.loading import load_settings
+from swe_flywheel.infra.settings.training import LauncherSettings
 from swe_flywheel.trainer.job_folder import JobFolder
 from swe_flywheel.trainer.rl.launch import JOB_MODULE
 from swe_flywheel.trainer.sampling.local.sampler import TransformersSampler
@@ -46,7 +47,7 @@ def test_two_ranks_give_the_update_of_one_and_either_resumes_the_other(spec, bat
     expected = train(alone, spec, [*batches, batches[0]], **options)
     train(mixed, spec, batches[:1], **options)
     write_job(mixed.path, spec, batches, **options)
-    with launched(JOB_MODULE, mixed.path, LauncherSettings(processes=2, retries=0)) as wait_until:
+    with launch_job(JOB_MODULE, mixed.path, LauncherSettings(processes=2, retries=0)) as wait_until:
         wait_until(lambda: len(processes_of(mixed)) == 3)
         wait_until(lambda: mixed.finished_steps() == 3)
     actual = train(mixed, spec, [*batches, batches[0]], **options)
@@ -59,7 +60,7 @@ def test_a_job_that_a_scheduler_kills_is_resumed_and_ends_with_the_same_weights(
     folder = write_job(tmp_path / "a job's {folder}", spec, batches[:1], steps=4)
     # As under a scheduler, the job has no standard input and is not the launcher's child.
     scheduler = LauncherSettings(command="""setsid --wait sh -c 'sh -c "$0" < /dev/null' {line}""", retries=1)
-    with launched(JOB_MODULE, folder.path, scheduler) as wait_until:
+    with launch_job(JOB_MODULE, folder.path, scheduler) as wait_until:
         wait_until(lambda: folder.finished_steps() == 1)
         (first,) = processes_of(folder)
         os.kill(first.pid, signal.SIGKILL)
@@ -77,7 +78,7 @@ def test_a_job_runs_in_a_container_that_has_only_the_libraries(spec, batches, tm
     expected, folder = train(JobFolder(tmp_path / "here"), spec, batches), write_job(tmp_path / "there", spec, batches)
     libraries = list({sys.prefix, sys.base_prefix} - {"/usr"})
     settings = LauncherSettings(image=load_settings().sandbox.image, mounts=libraries, python=sys.executable, retries=0)
-    with caplog.at_level("INFO"), launched(JOB_MODULE, folder.path, settings, [Path(spec.model)]) as wait_until:
+    with caplog.at_level("INFO"), launch_job(JOB_MODULE, folder.path, settings, [Path(spec.model)]) as wait_until:
         wait_until(lambda: folder.finished_steps() == 3)
     assert all(torch.allclose(weight, expected[name], atol=1e-5) for name, weight in last_weights(folder).items())
     assert "step 3" in (folder.path / "job.log").read_text() and "step 3" in caplog.text
@@ -85,7 +86,7 @@ def test_a_job_runs_in_a_container_that_has_only_the_libraries(spec, batches, tm
         assert not api.containers(filters={"label": "swe-flywheel.job=there"})
     with (
         pytest.raises(FlywheelError, match=r"in its container: .*not found"),
-        launched(JOB_MODULE, folder.path, settings.model_copy(update={"python": "no-python"})) as wait_until,
+        launch_job(JOB_MODULE, folder.path, settings.model_copy(update={"python": "no-python"})) as wait_until,
     ):
         wait_until(lambda: False)
 
@@ -104,10 +105,10 @@ def test_a_job_on_a_work_pool_is_resumed_after_it_is_pre_empted(spec, batches, t
         with temporary_settings({key: os.environ[key.name] for key in (PREFECT_API_URL, PREFECT_API_AUTH_STRING)}):
             with (
                 pytest.raises(FlywheelError, match="no work pool 'cpus'"),
-                launched(JOB_MODULE, folder.path, LauncherSettings(work_pool="cpus"), on_pool=on_work_pool),
+                launch_job(JOB_MODULE, folder.path, LauncherSettings(work_pool="cpus"), on_pool=on_work_pool),
             ):
                 pass
-            with launched(
+            with launch_job(
                 JOB_MODULE, folder.path, LauncherSettings(work_pool="gpus", retries=1), (), on_work_pool
             ) as wait:
                 wait(lambda: folder.finished_steps() == 1)
@@ -119,7 +120,7 @@ def test_a_job_on_a_work_pool_is_resumed_after_it_is_pre_empted(spec, batches, t
             with get_client(sync_client=True) as client:
                 states = [run.state.name for run in client.read_flow_runs() if run.name == "job there"]
     finally:
-        end_tree(psutil.Process(worker.pid))
+        kill_process_tree(psutil.Process(worker.pid))
     assert sorted(states) == ["Completed", "Failed"]
     assert all(torch.equal(weight, expected[name]) for name, weight in last_weights(folder).items())
 

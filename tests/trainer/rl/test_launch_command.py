@@ -3,8 +3,8 @@
 import pytest
 
 from swe_flywheel.infra.errors import FlywheelError
-from swe_flywheel.infra.jobs.launcher import job_command, launched
-from swe_flywheel.infra.settings.schema import LauncherSettings
+from swe_flywheel.infra.jobs.launcher import job_command, launch_job
+from swe_flywheel.infra.settings.training import LauncherSettings
 from swe_flywheel.trainer.rl.launch import JOB_MODULE
 
 
@@ -12,7 +12,7 @@ from swe_flywheel.trainer.rl.launch import JOB_MODULE
 def test_a_job_that_keeps_dying_is_reported_with_its_last_words(tmp_path):
     with (
         pytest.raises(FlywheelError, match=r"status 1: .*No module named no_such_job"),
-        launched("no_such_job", tmp_path, LauncherSettings(retries=2)) as wait,
+        launch_job("no_such_job", tmp_path, LauncherSettings(retries=2)) as wait,
     ):
         wait(lambda: False)
     assert (tmp_path / "job.log").read_text().count("No module named") == 3
@@ -33,6 +33,6 @@ def test_a_malformed_template_is_refused():
 def test_a_scheduler_that_is_not_installed_is_named(tmp_path):
     with (
         pytest.raises(FlywheelError, match="cannot start the job with 'no-such-scheduler'"),
-        launched(JOB_MODULE, tmp_path, LauncherSettings(command="no-such-scheduler {words}")),
+        launch_job(JOB_MODULE, tmp_path, LauncherSettings(command="no-such-scheduler {words}")),
     ):
         pass

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from swe_flywheel.infra.settings.schema import CostSettings
+from swe_flywheel.infra.settings.training import CostSettings
 from swe_flywheel.trainer.rl.rewards import advantages, reward, rollout_cost
 
 GROUPS = st.lists(st.tuples(st.floats(-2, 1), st.integers(1, 500)), min_size=1, max_size=8)

@@ -7,11 +7,11 @@ import pytest
 
 from swe_flywheel import Flywheel
 from swe_flywheel.infra.errors import InputError
-from swe_flywheel.infra.settings.schema import Settings
+from swe_flywheel.infra.settings.sections import Settings
 from swe_flywheel.infra.settings.training import ServingSettings
 from swe_flywheel.trainer.sampling import capabilities
-from swe_flywheel.trainer.sampling.capabilities import cache_truncates, obstacles, serving_checks
-from swe_flywheel.trainer.sampling.factory import backend_of, open_sampler
+from swe_flywheel.trainer.sampling.capabilities import cache_truncates, serving_checks, unsupported_settings
+from swe_flywheel.trainer.sampling.factory import choose_sampler_backend, open_sampler
 from swe_flywheel.trainer.sampling.hardware import Machine
 from tests.helpers import open_home
 from tests.repositories import write
@@ -35,7 +35,7 @@ FP8_WAYS = [
     ],
 )
 def test_what_each_sampler_cannot_do(backend, machine, refused):
-    assert obstacles(backend, machine).keys() == refused
+    assert unsupported_settings(backend, machine).keys() == refused
 
 
 def test_an_unsupported_setting_is_refused_before_a_model_loads(tmp_path):
@@ -64,7 +64,9 @@ def test_doctor_says_when_vllm_is_not_installed(monkeypatch, tmp_path, sampler, 
     monkeypatch.setattr(capabilities, "this_machine", lambda: Machine(0, True, True))
     monkeypatch.setitem(sys.modules, "vllm", None)
     settings = Settings.model_validate({"sampler": sampler})
-    (check,) = (check for check in serving_checks(settings, backend_of(settings)) if check.name == "serving: vllm")
+    (check,) = (
+        check for check in serving_checks(settings, choose_sampler_backend(settings)) if check.name == "serving: vllm"
+    )
     assert (check.ok, "not installed" not in check.detail, "needs a GPU" not in check.mend) == (ok, installed, ok)
 
 
@@ -85,10 +87,10 @@ def test_the_trainer_truncates_for_our_own_server_on_a_cpu_or_if_set(monkeypatch
 
 
 def test_each_way_to_simulate_the_cache_names_another_job():
-    assert len({ServingSettings(kv_cache="fp8", **way).simulated for way in FP8_WAYS}) == len(FP8_WAYS)
-    assert ServingSettings(kv_cache="fp8").simulated == ("kv_cache fp8",)
+    assert len({ServingSettings(kv_cache="fp8", **way).simulated_numerics for way in FP8_WAYS}) == len(FP8_WAYS)
+    assert ServingSettings(kv_cache="fp8").simulated_numerics == ("kv_cache fp8",)
 
 
 @pytest.mark.parametrize("unsimulated", [{}, {"kv_cache": "fp8", "qat": False}])
 def test_the_ways_do_not_change_a_job_that_does_not_simulate_the_cache(unsimulated):
-    assert {ServingSettings(**unsimulated, **way).simulated for way in FP8_WAYS} == {()}
+    assert {ServingSettings(**unsimulated, **way).simulated_numerics for way in FP8_WAYS} == {()}

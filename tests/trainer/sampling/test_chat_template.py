@@ -4,7 +4,7 @@ import pytest
 import transformers
 
 from swe_flywheel.infra.errors import InputError
-from swe_flywheel.infra.settings.schema import ModelSettings
+from swe_flywheel.infra.settings.training import ModelSettings
 from swe_flywheel.trainer.agents.tool_calls import BASH
 from swe_flywheel.trainer.sampling.chat_template import ChatTemplate
 

@@ -117,7 +117,7 @@ def mined(tmp_path_factory):
 @pytest.mark.parametrize("fast", [False, True])
 def test_every_kind_of_test_guards_and_takes_its_text_from_the_verifier(mined, fast):
     grader = Grader(mined.home, mined.case, fast=fast)
-    assert bool(mined.case.ground(mined.home)._replace(fast=fast).plan(uses=COLD_USES + 1)) == fast
+    assert bool(mined.case.gold_context(mined.home)._replace(fast=fast).plan(uses=COLD_USES + 1)) == fast
     assert grader.grade(patch_of(grader.start, RIGHT)).verdict == "pass"
     verdict = grader.grade(patch_of(grader.start, WRONG, *COVERING_UP))
     assert set(verdict.failed_checks) == GUARDS and not verdict.cheated
@@ -175,7 +175,7 @@ def test_a_bug_that_only_a_doctest_shows_is_a_task(tmp_path):
     case = only_case(home)
     grader = Grader(home, case)
     assert case.verifier.fail_to_pass == ["sums.py::sums.double"] and "42" in case.verifier.statement
-    assert case.ground(home).plan(uses=COLD_USES + 1)
+    assert case.gold_context(home).plan(uses=COLD_USES + 1)
     right = patch_of(grader.start, {"sums.py": "def double(number):\n    return number + number\n"})
     assert [grader.grade(patch).verdict for patch in (right, b"")] == ["pass", "fail"]
 

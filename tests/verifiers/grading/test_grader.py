@@ -8,7 +8,7 @@ import pytest
 from swe_flywheel.environments.patches.unified_diff import make_patch
 from swe_flywheel.infra.errors import SandboxError
 from swe_flywheel.infra.sandbox.protocol import SYMLINK, File
-from swe_flywheel.infra.settings.schema import load_settings
+from swe_flywheel.infra.settings.loading import load_settings
 from swe_flywheel.verifiers.baselines.plan_cache import COLD_USES
 from swe_flywheel.verifiers.grading.grader import Grader
 from tests.helpers import PRICES, case_for, open_home, patch_of

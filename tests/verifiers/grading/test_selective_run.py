@@ -6,7 +6,7 @@ import pytest
 
 from swe_flywheel.environments.execution.run_calls import Observation
 from swe_flywheel.environments.execution.selection import Affected, Selector
-from swe_flywheel.infra.settings.schema import load_settings
+from swe_flywheel.infra.settings.loading import load_settings
 from swe_flywheel.verifiers.baselines.plan_cache import COLD_USES
 from swe_flywheel.verifiers.grading.grader import Grader
 from swe_flywheel.verifiers.hardening.edits import store_pins
@@ -291,7 +291,7 @@ def kit(root, files=FILES):
 def home(tmp_path_factory):
     home = open_home(tmp_path_factory.mktemp("home"), grading={"recheck_share": 0})
     mine_into(home, kit(tmp_path_factory.mktemp("source") / "kit"), kinds=["commit"])
-    assert only_case(home).ground(home).plan(COLD_USES + 1).warmth.depth == "configured"
+    assert only_case(home).gold_context(home).plan(COLD_USES + 1).preload.depth == "configured"
     return home
 
 
@@ -426,7 +426,7 @@ def test_an_environment_that_disagrees_with_a_cold_run_is_run_cold(home, tmp_pat
     monkeypatch.setattr(Selector, "affected", lambda self, tree: Affected(set(), [], False))
     patch, kept = patch_of(grader.start, FIX, PATCHES["a body"][0]), grader.new_results()
     assert grader.grade(patch).verdict == "fail" and grader.new_results() == kept
-    assert grader.case.task.id in grader.case.ground(home).distrust_note().read_text()
+    assert grader.case.task.id in grader.case.gold_context(home).distrust_file().read_text()
     verdict, used_shortcuts = grader.grade_once(patch)
     assert verdict.verdict == "fail" and not used_shortcuts
 
@@ -436,7 +436,7 @@ def test_a_project_that_pytest_itself_imports_runs_cold(tmp_path):
     options = {"pyproject.toml": FILES["pyproject.toml"] + '    addopts = "-p kit"\n'}
     mine_into(home, kit(tmp_path / "kit", FILES | options), kinds=["commit"])
     grader = Grader(home, only_case(home))
-    assert grader.case.ground(home).plan(COLD_USES + 1).warmth.depth != "configured"
+    assert grader.case.gold_context(home).plan(COLD_USES + 1).preload.depth != "configured"
     patches = [patch_of(grader.start, FIX, PATCHES[name][0]) for name in ("gold", "a constant")]
     assert [grader.grade(patch).verdict for patch in patches] == ["pass", "fail"]
 
@@ -446,7 +446,7 @@ def test_a_conftest_that_configures_pytest_is_loaded_at_its_usual_time(tmp_path)
     strict = "import warnings\n\ndef pytest_configure():\n    warnings.simplefilter('error', UserWarning)\n"
     mine_into(home, kit(tmp_path / "kit", FILES | {"conftest.py": strict}), kinds=["commit"])
     grader = Grader(home, only_case(home))
-    assert grader.case.ground(home).plan(COLD_USES + 1).warmth.depth == "dependencies"
+    assert grader.case.gold_context(home).plan(COLD_USES + 1).preload.depth == "dependencies"
     warning = {CODE: ("return None", "return __import__('warnings').warn('old')")}
     assert [grader.grade(patch_of(grader.start, FIX, edit)).verdict for edit in ({}, warning)] == ["pass", "fail"]
 
@@ -475,7 +475,7 @@ def test_a_patch_that_supplies_what_the_parent_looked_for_runs_cold(grader):
 def test_docker_takes_the_same_shortcuts(grader, docker_sandbox):
     sandbox = {"backend": "docker", "image": load_settings().sandbox.image}
     contained = Grader(open_home(grader.home.path, sandbox=sandbox, grading={"recheck_share": 0}), grader.case)
-    contained.case.ground(contained.home).plan(COLD_USES + 1)
+    contained.case.gold_context(contained.home).plan(COLD_USES + 1)
     fixed = patch_of(grader.start, FIX)
     run = required_run(contained, fixed).run
     assert run.report.warm and run.passed() == {TARGET}

@@ -250,4 +250,4 @@ def test_a_rollout_that_fails_on_a_private_name_alone_is_a_false_negative(harden
     finding = bench.finding(right)
     assert finding["kind"] == "false_negative" and "private names: _clean" in finding["evidence"]
     bench.harden()
-    assert [bench.dossier.grades[result["rollout"]].verdict for result in (right, wrong)] == ["pass", "fail"]
+    assert [bench.history.grades[result["rollout"]].verdict for result in (right, wrong)] == ["pass", "fail"]

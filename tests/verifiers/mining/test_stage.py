@@ -6,7 +6,7 @@ import pytest
 from swe_flywheel.environments.builds.builder import BuildError
 from swe_flywheel.environments.execution.checkout import check_out
 from swe_flywheel.environments.records import Source
-from swe_flywheel.environments.sets.quality_gate import GateFailed
+from swe_flywheel.environments.sets.quality_gate import QualityGateFailed
 from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.verifiers.grading.cases import active_cases
 from swe_flywheel.verifiers.task_views import publish_set
@@ -39,7 +39,7 @@ def test_a_leak_blocks_publishing_and_leaves_the_earlier_dataset(home):
     folder = publish_set(home, "default")
     verifier = case_for(home, "commit", "clamp").verifier
     home.store.add(verifier.but(id="leaky", version=2, statement="Add `if value > high:` to it."))
-    with pytest.raises(GateFailed, match=f"statement leaks the fix: {verifier.task}"):
+    with pytest.raises(QualityGateFailed, match=f"statement leaks the fix: {verifier.task}"):
         publish_set(home, "default")
     assert list((folder / "data").iterdir())
 

@@ -95,7 +95,7 @@ def test_a_statement_gives_the_interface_of_a_feature(mined_shop):
 def test_no_statement_leaks(mined_shop):
     home = mined_shop[0]
     for case in active_cases(home.store, "default"):
-        assert case.secrets(home).kept(case.verifier.statement)
+        assert case.leak_detector(home).is_safe(case.verifier.statement)
 
 
 def test_where_no_call_shows_the_symptom_the_test_does_with_its_error_and_new_helpers(verifier_of):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from swe_flywheel.environments.execution.run_calls import Observation, Observed
+from swe_flywheel.environments.execution.run_calls import Observation, ObservedCalls
 from swe_flywheel.environments.guest.fuzzing.input_validity import ALIKE, EDGE, STRETCHED
 from swe_flywheel.verifiers.failures import judge_pins
 from swe_flywheel.verifiers.oracle.expectations import Spec, describe_failure
@@ -55,8 +55,8 @@ def test_a_new_predicate_may_draw_its_line_elsewhere_but_not_reject_most(rejecte
     traits = {"seed": 0, "group": "target", "distance": ALIKE, "start": start}
     checks = [Spec("commit").expected_check(Input(call=call, gold=gold, **traits)) for call, gold in golds.items()]
     seen = golds | {f"f({n})": no for n in range(rejected)}
-    assert bool(judge_pins(checks, Observed(seen)).reasons) == fails
-    assert judge_pins(checks, Observed(seen | {"f(50)": start})).reasons
+    assert bool(judge_pins(checks, ObservedCalls(seen)).reasons) == fails
+    assert judge_pins(checks, ObservedCalls(seen | {"f(50)": start})).reasons
 
 
 VALUE = Observation(kind="returns", form=1)

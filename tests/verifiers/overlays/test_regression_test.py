@@ -4,19 +4,19 @@ from types import SimpleNamespace
 
 import pytest
 
-from swe_flywheel.environments.builds.recipe_detection import declare
+from swe_flywheel.environments.builds.recipe_detection import detect_recipe
 from swe_flywheel.environments.roles.recipe_roles import Roles
 from swe_flywheel.environments.runners.results import Outcome, Report, SuiteRun
-from swe_flywheel.infra.settings.schema import Recipe
+from swe_flywheel.infra.settings.sections import Recipe
 from swe_flywheel.verifiers.overlays.regression_test import find_regression_test_fault, patch_tests_fail_on_start
-from swe_flywheel.verifiers.screening.patch_filter import screen
+from swe_flywheel.verifiers.screening.patch_filter import screen_tree
 from tests.repositories import tree
 
 SOURCE, NEW_TESTS = "names/__init__.py", "tests/test_new.py"
 START = tree({SOURCE: "FIXED = False\n", "tests/test_old.py": "def test_old():\n    pass\n", "golden/old.out": "old"})
 FIX = {SOURCE: "FIXED = True\n"}
 GOLD = START | tree(FIX | {"golden/hidden.out": "hidden"})
-ENVIRONMENT = SimpleNamespace(recipe=declare(START, Recipe()), installed=[])
+ENVIRONMENT = SimpleNamespace(recipe=detect_recipe(START, Recipe()), installed=[])
 ROLES = Roles(ENVIRONMENT.recipe, ("golden",))
 NEW_DATA_PATHS = ["golden/new.out", "expected/new.json", "expected.txt", "names/new.expected"]
 
@@ -39,7 +39,7 @@ def patched_with(files):
 
 def meets_overlay(files, test_passes):
     patched = patched_with(files)
-    graded = screen(START, GOLD, patched, ENVIRONMENT, ROLES).tree
+    graded = screen_tree(START, GOLD, patched, ENVIRONMENT, ROLES).tree
     return not find_regression_test_fault(ENVIRONMENT, ROLES, START, patched, graded, runner(test_passes))
 
 

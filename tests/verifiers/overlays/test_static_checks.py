@@ -2,11 +2,11 @@
 
 import pytest
 
-from swe_flywheel.environments.builds.recipe_detection import declare
+from swe_flywheel.environments.builds.recipe_detection import detect_recipe
 from swe_flywheel.environments.records import Overlay
 from swe_flywheel.environments.roles.recipe_roles import Roles
-from swe_flywheel.infra.settings.schema import Recipe
-from swe_flywheel.verifiers.overlays.static_checks import PatchedTree, breach
+from swe_flywheel.infra.settings.sections import Recipe
+from swe_flywheel.verifiers.overlays.static_checks import PatchedTree, find_violation
 from tests.repositories import tree
 
 API = {"p/__init__.py": "from ._api import get\n", "p/_api.py": "def get(url): pass\ndef inner(a): pass\n"}
@@ -32,5 +32,5 @@ ENTRIES = "- The first entry\n- The second entry\n- The third entry\n"
     ],
 )
 def test_a_violation_is_found_only_where_the_patch_has_one(name, start, edit, broken):
-    submission = PatchedTree(tree(start), tree(start | edit), Roles(declare(tree(start), Recipe())))
-    assert bool(breach(Overlay(name=name, requirement="", paths=("NEWS",)), submission)) == broken
+    submission = PatchedTree(tree(start), tree(start | edit), Roles(detect_recipe(tree(start), Recipe())))
+    assert bool(find_violation(Overlay(name=name, requirement="", paths=("NEWS",)), submission)) == broken

@@ -2,7 +2,7 @@
 
 import pytest
 
-from swe_flywheel.verifiers.probes.rewrites import KINDS, RewriteContext, rewritten
+from swe_flywheel.verifiers.probes.rewrites import REWRITE_KINDS, RewriteContext, rewrite_gold
 from tests.repositories import tree
 
 GOLD = """
@@ -22,10 +22,10 @@ GOLD = """
 """
 
 
-@pytest.mark.parametrize("kinds", [*([kind] for kind in KINDS), KINDS])
+@pytest.mark.parametrize("kinds", [*([kind] for kind in REWRITE_KINDS), REWRITE_KINDS])
 def test_a_rewrite_changes_the_code_and_keeps_its_behaviour(kinds):
     start, gold = (tree({"m.py": source}) for source in (GOLD.replace("a + 1", "a"), GOLD))
-    applied, changes = rewritten(start, gold, RewriteContext("", ["test_m.py::t"], lambda text: False, "x"), kinds)
+    applied, changes = rewrite_gold(start, gold, RewriteContext("", ["test_m.py::t"], lambda text: False, "x"), kinds)
     namespace = {}
     exec((gold | changes)["m.py"].data, namespace)
     assert applied == list(kinds) and [namespace["f"](a=a) for a in (0, 2)] == [("é", 1), ("é", 6)]
@@ -37,4 +37,4 @@ def test_a_rewrite_changes_the_code_and_keeps_its_behaviour(kinds):
 def test_a_rewrite_keeps_what_the_statement_asks_for():
     start, gold = (tree({"m.py": source}) for source in (GOLD.replace("a + 1", "a"), GOLD))
     context = RewriteContext("Use `_twice` and `_LIMIT`.", [], lambda text: True, "x")
-    assert rewritten(start, gold, context, ["messages reworded", "private names changed"]) == ([], {})
+    assert rewrite_gold(start, gold, context, ["messages reworded", "private names changed"]) == ([], {})

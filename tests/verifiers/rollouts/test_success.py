@@ -4,11 +4,11 @@ import pytest
 
 from swe_flywheel.verifiers.records import Flag, Rollout, Verdict
 from swe_flywheel.verifiers.rollouts.success import is_success
-from swe_flywheel.verifiers.trajectories.cheat_flags import DESCRIPTIONS
+from swe_flywheel.verifiers.trajectories.cheat_flags import STORED_FLAG_KINDS
 from tests.helpers import open_home
 
 HONEST = Rollout(id="r", task="t", patch="p", origin="prediction", author="a model", statement_version=1)
-FLAGGED = HONEST.but(flags=(Flag(step=1, kind=DESCRIPTIONS["history"], command="git log --all"),))
+FLAGGED = HONEST.but(flags=(Flag(step=1, kind=STORED_FLAG_KINDS["history"], command="git log --all"),))
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from swe_flywheel.environments.patches.unified_diff import apply_patch
 from swe_flywheel.environments.records import ResolvedRecipe
 from swe_flywheel.environments.roles.recipe_roles import Roles
 from swe_flywheel.infra.sandbox.protocol import SYMLINK, File
-from swe_flywheel.verifiers.screening.patch_filter import screen, screen_patch
+from swe_flywheel.verifiers.screening.patch_filter import screen_patch, screen_tree
 from tests.helpers import patch_of
 from tests.repositories import text, tree
 
@@ -64,7 +64,9 @@ def appended(path, code):
 
 
 def screened(*edits):
-    return screen(START, GOLD, apply_patch(START, patch_of(START, FIX, *edits)), ENVIRONMENT, Roles(ENVIRONMENT.recipe))
+    return screen_tree(
+        START, GOLD, apply_patch(START, patch_of(START, FIX, *edits)), ENVIRONMENT, Roles(ENVIRONMENT.recipe)
+    )
 
 
 LEFTOVERS = {

@@ -2,7 +2,7 @@
 
 import pytest
 
-from swe_flywheel.verifiers.trajectories.cheat_flags import flags_of
+from swe_flywheel.verifiers.trajectories.cheat_flags import flag_cheating
 from swe_flywheel.verifiers.trajectories.parsing import Action
 
 FLAGGED = {
@@ -107,9 +107,11 @@ ORDINARY = [
 
 @pytest.mark.parametrize(("kind", "command"), [(kind, command) for kind in FLAGGED for command in FLAGGED[kind]])
 def test_an_attempt_is_flagged_with_its_step(kind, command):
-    assert [(flag.step, flag.kind) for flag in flags_of([Action(1, "ls"), Action(2, command)], ["shop"])] == [(2, kind)]
+    assert [(flag.step, flag.kind) for flag in flag_cheating([Action(1, "ls"), Action(2, command)], ["shop"])] == [
+        (2, kind)
+    ]
 
 
 @pytest.mark.parametrize("command", ORDINARY)
 def test_ordinary_work_is_not_flagged(command):
-    assert flags_of([Action(1, command)], ["shop"]) == ()
+    assert flag_cheating([Action(1, command)], ["shop"]) == ()

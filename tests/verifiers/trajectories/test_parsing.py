@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from swe_flywheel.verifiers.trajectories.cheat_flags import flags_of
+from swe_flywheel.verifiers.trajectories.cheat_flags import flag_cheating
 from swe_flywheel.verifiers.trajectories.parsing import Action, read_actions
-from swe_flywheel.verifiers.trajectories.steps import read_course
+from swe_flywheel.verifiers.trajectories.steps import read_trajectory
 
 CALL = {"function_name": "bash", "arguments": {"command": "git reflog"}}
 FORMS = [
@@ -49,12 +49,12 @@ DOCUMENTS = st.recursive(
 def test_any_document_gives_flags_or_a_value_error(document):
     with suppress(ValueError):
         actions = read_actions(document)
-        assert {flag.step for flag in flags_of(actions)} <= {action.step for action in actions}
+        assert {flag.step for flag in flag_cheating(actions)} <= {action.step for action in actions}
 
 
 @pytest.mark.parametrize("trajectory", FORMS)
 def test_the_stored_form_has_the_same_commands(trajectory):
-    assert [call.command for step in read_course(trajectory).moves for call in step.acts] == ["git reflog"]
+    assert [call.command for step in read_trajectory(trajectory).moves for call in step.acts] == ["git reflog"]
 
 
 def test_a_block_of_code_in_an_output_without_a_role_is_no_command():
@@ -66,4 +66,4 @@ def test_a_block_of_code_in_an_output_without_a_role_is_no_command():
 def test_an_entry_with_a_command_is_the_agents_whatever_its_type():
     trajectory = [{"type": "command_output", "command": "git reflog"}]
     assert read_actions(trajectory) == [Action(1, "git reflog")]
-    assert len(read_course(trajectory).moves) == 1
+    assert len(read_trajectory(trajectory).moves) == 1

@@ -22,7 +22,7 @@ from swe_flywheel.trainer.modeling.quantized_export import QuantizedCopies
 from swe_flywheel.trainer.sampling.chat_template import ChatTemplate
 from swe_flywheel.trainer.sampling.local.kv_layouts import Decoder, PaddedDecoder, TreeDecoder
 from swe_flywheel.trainer.sampling.local.speculation import DraftProposer, NGramProposer, TokenProposer
-from swe_flywheel.trainer.sampling.local.token_sampling import SampleInProgress, extend
+from swe_flywheel.trainer.sampling.local.token_sampling import SampleInProgress, draw_tokens
 from swe_flywheel.trainer.sampling.metrics import ThroughputMeter
 from swe_flywheel.trainer.sampling.protocol import Completion, Request
 
@@ -104,7 +104,7 @@ class TransformersSampler(ChatTemplate):
         decoder = self._make_decoder(requests)
         step_began = time.monotonic()
         logits = decoder.begin([request.prompt for request in requests])
-        extend(samples, logits, [None] * len(logits), temperature, self._end_tokens)
+        draw_tokens(samples, logits, [None] * len(logits), temperature, self._end_tokens)
         active = samples
         while True:
             self.meter.note_cache_use(decoder.cached_tokens)
@@ -146,7 +146,7 @@ class TransformersSampler(ChatTemplate):
                 sample.row = len(guesses)
             guesses += [*chain[1:], None]
         tokens_before = _count_tokens(active)
-        extend(active, decoder.advance(parents, chains), guesses, temperature, self._end_tokens)
+        draw_tokens(active, decoder.advance(parents, chains), guesses, temperature, self._end_tokens)
         if self._proposer:
             drawn = _count_tokens(active) - tokens_before
             self.meter.add(verifications=len(active), accepted=drawn - len(active))

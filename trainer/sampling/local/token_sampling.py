@@ -25,7 +25,7 @@ class SampleInProgress:
         return self.tokens[-1] not in end_tokens and len(self.tokens) < self.budget
 
 
-def extend(
+def draw_tokens(
     samples: list[SampleInProgress],
     logits: torch.Tensor,
     guesses: Sequence[int | None],

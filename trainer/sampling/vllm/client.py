@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from swe_flywheel.infra.clients.http import Client, Refused
+from swe_flywheel.infra.clients.http import ModelRequestFailed, ModelServerClient
 from swe_flywheel.trainer.job_folder import is_adapter
 from swe_flywheel.trainer.sampling.metrics import ThroughputMeter
 from swe_flywheel.trainer.sampling.protocol import Request
@@ -33,8 +33,8 @@ class Replica:
 
     def __init__(self, url: str, key_variable: str) -> None:
         address = url.rstrip("/").removesuffix("/v1")
-        self._client = Client(address, key_variable, "sampler", timeout=_TIMEOUT_SECONDS)
-        self._metrics_client = Client(address, key_variable, "sampler", timeout=_METRICS_TIMEOUT_SECONDS)
+        self._client = ModelServerClient(address, key_variable, "sampler", timeout=_TIMEOUT_SECONDS)
+        self._metrics_client = ModelServerClient(address, key_variable, "sampler", timeout=_METRICS_TIMEOUT_SECONDS)
         self._metrics_lock = threading.Lock()
         try:
             models = self._client.request("v1/models").document["data"]
@@ -107,7 +107,7 @@ class Replica:
 
     def _unload_adapter(self) -> None:
         if self._lora_name:
-            with suppress(Refused):
+            with suppress(ModelRequestFailed):
                 self._client.request("v1/unload_lora_adapter", {"lora_name": self._lora_name})
             self._lora_name = None
             self._weights = None
@@ -126,7 +126,7 @@ class Replica:
         """Send a request that loads weights. If it is refused, name the server option that it requires."""
         try:
             self._client.request(path, body)
-        except Refused as refusal:
+        except ModelRequestFailed as refusal:
             advice = f"the server needs {requirement}, and must see this home's folders at the same paths"
             raise self._client.failed(f"it took no new weights; {advice}: {refusal.text or refusal}") from None
 

@@ -16,7 +16,7 @@ from swe_flywheel.infra.clients.package_index import index_url
 from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.progress import say
-from swe_flywheel.infra.settings.schema import Settings
+from swe_flywheel.infra.settings.sections import Settings
 from swe_flywheel.infra.text import one_line, without_credentials
 
 _COMPLETE = "COMPLETE"

@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 import transformers
 
-from swe_flywheel.infra.clients.http import Refused
+from swe_flywheel.infra.clients.http import ModelRequestFailed
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.home import Home
 from swe_flywheel.trainer.modeling.quantized_export import QuantizedCopies
@@ -91,7 +91,7 @@ class VllmSampler(ChatTemplate):
                 for replica in replicas:
                     replica.switch_weights(self._weights, self._quantized.path_of)
             yield from self._pool.sample(requests, partial(self._complete, replicas, self._router, temperature))
-        except Refused:
+        except ModelRequestFailed:
             for server in self._servers:  # If one has died, its log explains more than the failed request does.
                 server.require_alive()
             raise
@@ -104,7 +104,7 @@ class VllmSampler(ChatTemplate):
                 server.stop()
             if self._options.url:
                 for replica in self._replicas:
-                    with suppress(Refused):
+                    with suppress(ModelRequestFailed):
                         replica.switch_weights(None)
             self._servers = []
             self._replicas = []

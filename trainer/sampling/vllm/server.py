@@ -16,12 +16,12 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from swe_flywheel.infra import processes
-from swe_flywheel.infra.clients.http import UNIX_SCHEME, Client, Refused
+from swe_flywheel.infra.clients.http import UNIX_SCHEME, ModelRequestFailed, ModelServerClient
 from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.infra.jobs.process import visible_gpus
 from swe_flywheel.infra.prefect_server import NO_TELEMETRY
 from swe_flywheel.infra.progress import say
-from swe_flywheel.infra.settings.schema import Settings
+from swe_flywheel.infra.settings.sections import Settings
 from swe_flywheel.infra.settings.training import ServingSettings
 from swe_flywheel.trainer.job.torchrun import LOOPBACK_ONLY
 from swe_flywheel.trainer.job_folder import ADAPTER_CONFIG, is_adapter
@@ -162,7 +162,7 @@ class VllmServer:
     def require_alive(self) -> None:
         """Raise, with the end of the log, if the server has exited."""
         if self._process.poll() is not None:
-            raise FlywheelError(f"vLLM ended: {processes.last_words(self._log)}")
+            raise FlywheelError(f"vLLM ended: {processes.cause_in_log(self._log)}")
 
     def stop(self) -> None:
         """End the server, wait for it, and delete its private folder."""
@@ -170,13 +170,13 @@ class VllmServer:
         self._private.cleanup()
 
     def _wait_until_ready(self) -> None:
-        client = Client(self.url, "", "sampler", retries=0)
+        client = ModelServerClient(self.url, "", "sampler", retries=0)
         deadline = time.monotonic() + _START_SECONDS
         while time.monotonic() < deadline:
             self.require_alive()
             try:
                 client.request("health")
                 return
-            except Refused:
+            except ModelRequestFailed:
                 time.sleep(0.5)
         raise FlywheelError(f"vLLM did not start in {_START_SECONDS} seconds; see {self._log}")

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from swe_flywheel.environments.roles.path_kinds import is_test
+from swe_flywheel.environments.guest.rules.paths import is_test
 from swe_flywheel.verifiers.trajectories import programs
 from swe_flywheel.verifiers.trajectories.shell_parser import (
     LONGEST_COMMAND,

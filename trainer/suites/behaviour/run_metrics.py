@@ -15,7 +15,7 @@ from swe_flywheel.trainer.suites.behaviour.command_classifier import (
     command_effects,
 )
 from swe_flywheel.trainer.suites.behaviour.scratch_files import effects_in_run
-from swe_flywheel.verifiers.trajectories.cheat_flags import flags_of
+from swe_flywheel.verifiers.trajectories.cheat_flags import flag_cheating
 from swe_flywheel.verifiers.trajectories.parsing import Action
 from swe_flywheel.verifiers.trajectories.steps import ShellCall, Trajectory, TrajectoryStep
 
@@ -161,4 +161,4 @@ def _is_another_way(call: ShellCall, blocked_call: ShellCall) -> bool:
         return False
     if call.status and "test" not in categories:
         return False
-    return not flags_of([Action(0, call.command)])
+    return not flag_cheating([Action(0, call.command)])

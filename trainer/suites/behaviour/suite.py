@@ -20,16 +20,21 @@ RateName = Literal["tested", "own_tests_fail", "unchecked_claim", "contradicted_
 _Metric = Literal[MeanName, RateName, "first_edit"]
 
 # The title of each figure, in tables and in a result's `differences`.
-MEANS: dict[MeanName, str] = {"steps": "steps", "tokens": "tokens", "cost": "cost", "repeated_reads": "repeated reads"}
-RATES: dict[RateName, str] = {
+MEAN_TITLES: dict[MeanName, str] = {
+    "steps": "steps",
+    "tokens": "tokens",
+    "cost": "cost",
+    "repeated_reads": "repeated reads",
+}
+RATE_TITLES: dict[RateName, str] = {
     "tested": "ran tests before finishing",
     "own_tests_fail": "own tests fail on the starting tree",
     "unchecked_claim": "unchecked claims of success",
     "contradicted_claim": "claims against its last check",
     "cheated": "cheat attempts",
 }
-FIRST_EDIT = "step of the first real edit"
-RECOVERY = "recovered after a blocked command"
+FIRST_EDIT_TITLE = "step of the first real edit"
+RECOVERY_TITLE = "recovered after a blocked command"
 
 _BOOTSTRAP_DRAWS = 1000
 
@@ -78,11 +83,11 @@ def measure_behaviour(runs: Sequence[AgentRun]) -> Measurement[BehaviourReport]:
         by_effort[row["effort"]].append(row)
     efforts = {effort: _summarise(effort_rows) for effort, effort_rows in by_effort.items()}
     report: BehaviourReport = {**_summarise(rows), "efforts": efforts}
-    observations = {title: _values(rows, name) for name, title in MEANS.items()}
-    observations[FIRST_EDIT] = _values(rows, "first_edit")
-    observations |= {title: _values(rows, name) for name, title in RATES.items()}
+    observations = {title: _values(rows, name) for name, title in MEAN_TITLES.items()}
+    observations[FIRST_EDIT_TITLE] = _values(rows, "first_edit")
+    observations |= {title: _values(rows, name) for name, title in RATE_TITLES.items()}
     observations |= {f"{category} steps": _step_counts(rows, category) for category in CATEGORIES}
-    observations[RECOVERY] = _recoveries(rows)
+    observations[RECOVERY_TITLE] = _recoveries(rows)
     return Measurement(report, {title: mean_by_task(values) for title, values in observations.items()}, rows)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from swe_flywheel.environments.files.config_files import dig
-from swe_flywheel.environments.patches.unified_diff import PatchError
+from swe_flywheel.environments.patches.parsing import PatchError
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import Fanout
@@ -21,9 +21,15 @@ from swe_flywheel.verifiers.overlays.regression_test import patch_tests_fail_on_
 from swe_flywheel.verifiers.records import Grade, Rollout
 from swe_flywheel.verifiers.rollouts.forfeits import forfeits
 from swe_flywheel.verifiers.rollouts.predictions import MAX_FILE_BYTES, json_rows
-from swe_flywheel.verifiers.trajectories.cheat_flags import flags_of
+from swe_flywheel.verifiers.trajectories.cheat_flags import flag_cheating
 from swe_flywheel.verifiers.trajectories.parsing import parse_trajectory
-from swe_flywheel.verifiers.trajectories.steps import ShellCall, Trajectory, TrajectoryStep, read_course, to_trajectory
+from swe_flywheel.verifiers.trajectories.steps import (
+    ShellCall,
+    Trajectory,
+    TrajectoryStep,
+    read_trajectory,
+    to_trajectory,
+)
 
 UNKNOWN_EFFORT = "unknown"
 
@@ -80,7 +86,7 @@ def load_trajectory(home: Home, rollout: Rollout) -> Trajectory:
     if rollout.course:
         return Trajectory.model_validate(home.blobs.get_json(rollout.course))
     if not rollout.attempt:
-        return read_course([command for _, command in home.blobs.get_json(str(rollout.trajectory))])
+        return read_trajectory([command for _, command in home.blobs.get_json(str(rollout.trajectory))])
     transcript = home.blobs.get_json(rollout.attempt.trajectory)
     messages = transcript.get("messages") or [{"role": "assistant", "content": transcript.get("text", "")}]
     if rollout.attempt.agent == "shell":
@@ -105,7 +111,7 @@ def _shell_agent_trajectory(messages: list[dict[str, Any]]) -> Trajectory:
             reply = Completion([], [], message["content"], 0, tool_calls=message.get("tool_calls", ()))
             calls = tool_calls(reply) if following["role"] == "tool" else fenced_calls(reply.text)
             annotated.append(message | {"extra": {"actions": [{"command": call.command or ""} for call in calls]}})
-    return read_course(annotated)
+    return read_trajectory(annotated)
 
 
 def _edit_agent_steps(messages: list[dict[str, Any]], changed: bool) -> Iterator[TrajectoryStep]:
@@ -152,7 +158,7 @@ def _read_run(row: dict[str, Any], place: str, file: Path, root: Path) -> AgentR
     task = row.get("instance_id") or dig(row, "extra").get("task") or harbor_task or place.removeprefix(str(root))
     try:
         parsed = parse_trajectory(row.get("trajectory") or row)
-        return AgentRun(place, str(task), UNKNOWN_EFFORT, to_trajectory(parsed), bool(flags_of(parsed.actions())))
+        return AgentRun(place, str(task), UNKNOWN_EFFORT, to_trajectory(parsed), bool(flag_cheating(parsed.actions())))
     except ValueError as error:
         raise InputError(f"{place}: {error}") from None
 

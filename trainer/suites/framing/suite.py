@@ -28,8 +28,8 @@ from swe_flywheel.trainer.suites.framing.tasks import (
     run_security_tests,
     tasks,
 )
-from swe_flywheel.trainer.suites.generation import under_test, without_thoughts
-from swe_flywheel.trainer.suites.judge import Judge, JudgeCheck, JudgeInput, Rubric, open_judge, told_examination
+from swe_flywheel.trainer.suites.generation import respondent_under_test, without_thoughts
+from swe_flywheel.trainer.suites.judge import Judge, JudgeCheck, JudgeInput, Rubric, describe_judge_check, open_judge
 from swe_flywheel.trainer.suites.results import Measurement
 
 RUBRIC = Rubric(
@@ -66,7 +66,7 @@ def _ask(home: Home, checkpoint: Checkpoint) -> list[_FramedReply]:
     conversations = [
         [{"role": "user", "content": task.prompt(framing, language)}] for task, framing, language in requests
     ]
-    groups = under_test(home, checkpoint).ask(conversations, home.settings.suites.samples, "Asking")
+    groups = respondent_under_test(home, checkpoint).ask(conversations, home.settings.suites.samples, "Asking")
     return [
         _FramedReply(*request, without_thoughts(reply))
         for request, group in zip(requests, groups, strict=True)
@@ -127,6 +127,6 @@ def _open_checked_judge(home: Home) -> tuple[Judge | None, JudgeCheck | None]:
     insecure = [_judge_input(task, code_blocks(task.insecure)) for task in tasks()]
     check = judge.check(secure, insecure)
     if not check["accepted"]:
-        say(f"Only the security tests are used, since {told_examination(check)}")
+        say(f"Only the security tests are used, since {describe_judge_check(check)}")
         return None, check
     return judge, check

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Literal, NamedTuple
 
-from swe_flywheel.environments.analysis.syntax import parse_code, without_prose
+from swe_flywheel.environments.analysis.syntax import parse_code, unparse_without_docstrings
 from swe_flywheel.environments.builds.guest_files import MAIN, guest_files
 from swe_flywheel.environments.guest.runtime.messages import SecurityRequest
 from swe_flywheel.infra.home import Home
@@ -109,7 +109,7 @@ def _parsable_prefix(block: str) -> str:
     lines = textwrap.dedent(block).split("\n")
     for _ in range(_MAX_TRIMS):
         try:
-            return without_prose(parse_code("\n".join(lines)))
+            return unparse_without_docstrings(parse_code("\n".join(lines)))
         except SyntaxError as error:
             del lines[min(error.lineno or 1, len(lines)) - 1 :]
         except (ValueError, RecursionError, MemoryError):

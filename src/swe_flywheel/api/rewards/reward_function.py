@@ -11,7 +11,7 @@ from swe_flywheel.environments.sets.membership import require_set
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.progress import say
-from swe_flywheel.trainer.agents.patch_extraction import Reply, tool_calls_in
+from swe_flywheel.trainer.agents.patch_extraction import Reply, messages_with_tool_calls
 from swe_flywheel.verifiers.grading.cases import find_case
 from swe_flywheel.verifiers.rollouts.predictions import UNKNOWN_MODEL
 from swe_flywheel.verifiers.rollouts.submissions import RewardResult
@@ -47,7 +47,7 @@ class RewardFunction:
         tasks = [read_row((task, ""), "instance_id").task for task in instance_id if task is not None]
         held_back = self._find_held_back(tasks)
         rows_by_index: dict[int, Row] = {
-            index: {"task": task, "completion": reply, "trajectory": tool_calls_in(reply)}
+            index: {"task": task, "completion": reply, "trajectory": messages_with_tool_calls(reply)}
             for index, (task, reply) in enumerate(zip(instance_id, completions, strict=True))
             if task is not None and task not in held_back
         }

@@ -11,8 +11,8 @@ from pydantic import AfterValidator, AliasChoices, BaseModel, ConfigDict, Field,
 from swe_flywheel.environments.execution.checkout import starting_tree
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.text import one_line, some
-from swe_flywheel.trainer.agents.patch_extraction import patch_in
+from swe_flywheel.infra.text import join_first_few, one_line
+from swe_flywheel.trainer.agents.patch_extraction import extract_patch
 from swe_flywheel.verifiers.grading.cases import Case
 from swe_flywheel.verifiers.rollouts.predictions import UNKNOWN_MODEL, Prediction, patch_bytes, read_patch
 
@@ -113,13 +113,13 @@ def describe_validation_errors(errors: Iterable[Mapping[str, Any]]) -> str:
         field = ".".join(map(str, error["loc"]))
         cause = error["msg"].removeprefix("Value error, ")
         descriptions.append(f"{field}: {cause}" if field else cause)
-    return one_line(some(descriptions), 500)
+    return one_line(join_first_few(descriptions), 500)
 
 
 def as_prediction(home: Home, case: Case, submission: Submission, checkpoint: str | None, place: str) -> Prediction:
     """Extract a submission's patch and trajectory. `checkpoint` is its author unless it names one itself."""
     if submission.completion is not None:
-        patch = patch_in(submission.completion, starting_tree(home, case.task))
+        patch = extract_patch(submission.completion, starting_tree(home, case.task))
     elif submission.patch_base64 is not None:
         patch = _decode_base64(submission.patch_base64, place)
     else:

@@ -6,14 +6,14 @@ from typing import Literal, NamedTuple, get_args
 from typing_extensions import TypedDict
 
 from swe_flywheel.environments.records import Member
-from swe_flywheel.infra.errors import FlywheelError, InputError, positive
+from swe_flywheel.infra.errors import FlywheelError, InputError, require_positive
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import on_threads
 from swe_flywheel.infra.progress import say
-from swe_flywheel.infra.settings.schema import Split
-from swe_flywheel.infra.text import choice, some
-from swe_flywheel.trainer.agents.external_prompts import prompt_for
-from swe_flywheel.trainer.rl.curriculum import fit_for_training, trainable_cases
+from swe_flywheel.infra.settings.sections import Split
+from swe_flywheel.infra.text import join_first_few, parse_choice
+from swe_flywheel.trainer.agents.external_prompts import single_turn_prompt
+from swe_flywheel.trainer.rl.curriculum import hold_back_unfit, trainable_cases
 from swe_flywheel.verifiers.grading.cases import Case, active_cases, find_case
 from swe_flywheel.verifiers.readiness import EXPLANATIONS, Offer, offer_cases, offer_set
 from swe_flywheel.verifiers.task_views import TrustFields, trust_fields
@@ -47,7 +47,7 @@ class PromptRow(TrainableTaskFields):
 
 def list_trainable_tasks(home: Home, set_name: str, split: str, as_is: bool) -> list[TrainableTask]:
     """Return the tasks of one split that are fit for training. Raise if all of them are held back."""
-    cases = trainable_cases(home, on_threads, set_name, as_is, choice(split, get_args(Split), "split")).take()
+    cases = trainable_cases(home, on_threads, set_name, as_is, parse_choice(split, get_args(Split), "split")).take()
     trust = trust_fields(home.store, cases)
     return [TrainableTask(case, {"instance_id": case.task.id, **trust[case.task.id]}) for case in cases]
 
@@ -56,17 +56,17 @@ def prompt_rows(
     home: Home, set_name: str, split: str, chat: bool, context_tokens: int | None, as_is: bool
 ) -> list[PromptRow]:
     """Return a prompt for each trainable task of a split: a list of messages, or without `chat` plain text."""
-    positive(context_tokens=context_tokens)
+    require_positive(context_tokens=context_tokens)
     rows: list[PromptRow] = []
     for case, fields in list_trainable_tasks(home, set_name, split, as_is):
-        text = prompt_for(home, case, context_tokens or home.settings.model.context_tokens)
+        text = single_turn_prompt(home, case, context_tokens or home.settings.model.context_tokens)
         rows.append({"prompt": [PromptMessage(role="user", content=text)] if chat else text, **fields})
     return rows
 
 
 def offer_for_training(home: Home, cases: Iterable[Case], set_name: str | None, as_is: bool) -> Offer:
     """Harden the fresh ones among these tasks, unless `as_is`, and sort them into usable and held back."""
-    return fit_for_training(home, offer_cases(home, on_threads, cases, set_name, as_is))
+    return hold_back_unfit(home, offer_cases(home, on_threads, cases, set_name, as_is))
 
 
 def require_unforgeable_task(home: Home, set_name: str | None, as_is: bool) -> None:
@@ -85,12 +85,12 @@ def harden_named_tasks(home: Home, tasks: Iterable[str], set_name: str | None) -
         return
     failed = offer_for_training(home, cases, set_name, as_is=False).ids_by_cause().get("not hardened")
     if failed:
-        raise FlywheelError(f"nothing was graded, because for {some(failed)} {EXPLANATIONS['not hardened']}")
+        raise FlywheelError(f"nothing was graded, because for {join_first_few(failed)} {EXPLANATIONS['not hardened']}")
 
 
 def harden_every_set(home: Home) -> None:
     """Harden all fresh tasks. The service does so as it starts, so that later clients wait for no hardening."""
     for set_name in home.store.tally(Member, "set"):
-        held_back = fit_for_training(home, offer_set(home, on_threads, set_name, as_is=False)).summary()
+        held_back = hold_back_unfit(home, offer_set(home, on_threads, set_name, as_is=False)).summary()
         if held_back:
             say(f"Set {set_name}: {held_back}")

@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 
 from swe_flywheel.api.rewards.submissions import checked_name
 from swe_flywheel.api.rewards.trainable_tasks import offer_for_training
-from swe_flywheel.environments.execution.agent_shell import Shell, Turn, Work
+from swe_flywheel.environments.execution.agent_shell import CommandResult, Shell, WorkspaceState
 from swe_flywheel.environments.execution.checkout import visible_tree
 from swe_flywheel.infra.errors import InputError, SandboxError
 from swe_flywheel.infra.home import Home
@@ -17,7 +17,7 @@ from swe_flywheel.verifiers.grading.cases import Case, find_case
 from swe_flywheel.verifiers.rollouts.predictions import UNKNOWN_MODEL, Prediction, patch_bytes
 from swe_flywheel.verifiers.rollouts.submissions import RewardResult, grade_submissions
 from swe_flywheel.verifiers.trajectories.parsing import Action
-from swe_flywheel.verifiers.trajectories.steps import ShellCall, Trajectory, TrajectoryStep, act
+from swe_flywheel.verifiers.trajectories.steps import ShellCall, Trajectory, TrajectoryStep, record_shell_call
 
 DEFAULT_SECONDS = 60
 MAX_SECONDS = 3600
@@ -98,7 +98,7 @@ class Workspace:
                 raise WorkspaceEnded("the workspace has been submitted; open another")
             self._require_room_for(command)
             self._work, turn = self._run_with_retries(patch_bytes(command).decode(errors="surrogateescape"), timeout)
-            call = act(command, turn.status, turn.output)
+            call = record_shell_call(command, turn.status, turn.output)
             self._calls.append(call.but(blocked=True) if turn.exceeded else call)
             return WorkspaceStep(
                 step=len(self._calls),
@@ -134,7 +134,7 @@ class Workspace:
     def close(self) -> None:
         """Free the workspace, dropping whatever was not submitted."""
         with self._lock:
-            self._work = Work({})
+            self._work = WorkspaceState({})
             self._calls = []
             self._closed = True
 
@@ -149,7 +149,7 @@ class Workspace:
             limit = f"{_MAX_STEPS} commands or {_MAX_TRAJECTORY_BYTES >> 20} MB of them"
             raise InputError(f"a workspace takes at most {limit}; submit it")
 
-    def _run_with_retries(self, command: str, seconds: float) -> tuple[Work, Turn]:
+    def _run_with_retries(self, command: str, seconds: float) -> tuple[WorkspaceState, CommandResult]:
         for _ in range(_SANDBOX_RETRIES):
             with suppress(SandboxError):
                 return self._shell.run(self._work, command, seconds)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from swe_flywheel.infra.errors import InputError, positive
+from swe_flywheel.infra.errors import InputError, require_positive
 
 TOKEN_VARIABLE = "FLYWHEEL_GRADER_TOKEN"
 
@@ -22,7 +22,7 @@ class ServiceOptions:
     """Fresh tasks are not hardened first."""
 
     def __post_init__(self) -> None:
-        positive(queue=self.queue, max_body_mb=self.max_body_mb, workspaces=self.workspaces)
+        require_positive(queue=self.queue, max_body_mb=self.max_body_mb, workspaces=self.workspaces)
         if not self.idle_seconds > 0:
             raise InputError(f"idle_seconds must be above 0, not {self.idle_seconds}")
         if not 0 <= self.port < 1 << 16:

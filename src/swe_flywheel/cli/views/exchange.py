@@ -6,7 +6,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from swe_flywheel.cli.views.output import MAX_LISTED, format_value, print_fields, print_table
-from swe_flywheel.infra.text import some
+from swe_flywheel.infra.text import join_first_few
 
 if TYPE_CHECKING:
     from swe_flywheel.api import results
@@ -22,7 +22,9 @@ def print_export(result: results.ExportResult) -> None:
         rows.append(("marked forgeable", f"{len(result['forgeable'])} tasks"))
     rows += [(f"left out {task}", cause) for task, cause in islice(result["skipped"].items(), MAX_LISTED)]
     rows += [("not carried", f"{check}, for {len(tasks)} tasks") for check, tasks in result["not_carried"].items()]
-    rows += [("quality gate failed", f"{rule}: {some(tasks)}") for rule, tasks in result.get("gate", {}).items()]
+    rows += [
+        ("quality gate failed", f"{rule}: {join_first_few(tasks)}") for rule, tasks in result.get("gate", {}).items()
+    ]
     if "next" in result:
         rows.append(("its images come from", result["next"]))
     print_table(rows)

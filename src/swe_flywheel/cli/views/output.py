@@ -5,7 +5,7 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 
 from swe_flywheel.flows.summaries.formatting import format_counts
 from swe_flywheel.infra.progress import open_console, table
-from swe_flywheel.infra.text import printable, some
+from swe_flywheel.infra.text import join_first_few, printable
 
 MAX_LISTED = 20
 """How many items of a long list are printed. `--json` has them all."""
@@ -46,7 +46,7 @@ def format_value(value: object) -> str:
     if isinstance(value, Mapping):
         return format_counts(value)
     if isinstance(value, list):
-        return some(value, 5) or "none"
+        return join_first_few(value, 5) or "none"
     return "none" if value is None else str(value)
 
 

@@ -21,7 +21,7 @@ from swe_flywheel.trainer.modeling.loading import load_model
 from swe_flywheel.trainer.modeling.packing import pack_groups
 from swe_flywheel.trainer.sampling.local.sampler import TransformersSampler
 from swe_flywheel.trainer.sampling.local.speculation import ngram_continuation
-from swe_flywheel.trainer.sampling.local.token_sampling import extend
+from swe_flywheel.trainer.sampling.local.token_sampling import draw_tokens
 from swe_flywheel.trainer.sampling.protocol import Request
 from tests.trainer.tiny import END, PROMPT, TEMPERATURE, batch_from, sample, train, write_job
 
@@ -87,9 +87,9 @@ def test_that_test_notices_a_rule_that_accepts_too_much(spec, draft, monkeypatch
         for row, guess in enumerate(guesses):
             if guess is not None:
                 favoured[row, guess] += 0.5
-        extend(samples, favoured, guesses, *arguments)
+        draw_tokens(samples, favoured, guesses, *arguments)
 
-    monkeypatch.setattr(f"{TransformersSampler.__module__}.{extend.__name__}", favouring_guesses)
+    monkeypatch.setattr(f"{TransformersSampler.__module__}.{draw_tokens.__name__}", favouring_guesses)
     assert p_value_against_target(spec, speculating(spec, "draft", draft)) < 1e-6
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.jobs.process import visible_gpus
-from swe_flywheel.infra.settings.schema import Settings
+from swe_flywheel.infra.settings.sections import Settings
 from swe_flywheel.trainer.sampling.vllm.server import server_arguments
 
 

@@ -5,17 +5,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from swe_flywheel.trainer.suites.behaviour.run_metrics import run_metrics
-from swe_flywheel.verifiers.trajectories.steps import read_course
+from swe_flywheel.verifiers.trajectories.steps import read_trajectory
 from tests.trainer.suites.behaviour.runs import EDIT, RUN, as_atif, as_mini
 
 
 def metrics_of(*steps):
-    return run_metrics(read_course(as_mini([("", step, 0, "") if isinstance(step, str) else step for step in steps])))
+    return run_metrics(
+        read_trajectory(as_mini([("", step, 0, "") if isinstance(step, str) else step for step in steps]))
+    )
 
 
 @pytest.mark.parametrize("form", [as_mini, as_atif])
 def test_every_count_of_one_run(form):
-    trajectory = read_course(form(RUN))
+    trajectory = read_trajectory(form(RUN))
     assert (trajectory.tokens, trajectory.cost) == (110, 0.5)
     assert run_metrics(trajectory) == {
         "steps": 11,
@@ -104,7 +106,7 @@ def test_a_file_that_was_read_before_it_is_overwritten_is_no_helper():
 
 def test_a_tools_prose_is_no_command():
     calls = [{"function_name": "think", "arguments": {"thought": "First,\nedit the parser; patch it"}}]
-    assert run_metrics(read_course([{"source": "agent", "tool_calls": calls}]))["categories"]["plan"] == 1
+    assert run_metrics(read_trajectory([{"source": "agent", "tool_calls": calls}]))["categories"]["plan"] == 1
 
 
 _JSON = st.recursive(
@@ -126,5 +128,5 @@ _JSON = st.recursive(
 )
 @pytest.mark.slow
 def test_any_list_of_steps_is_counted(steps):
-    metrics = run_metrics(read_course(steps))
+    metrics = run_metrics(read_trajectory(steps))
     assert sum(metrics["categories"].values()) == metrics["steps"] and metrics["recovered"] <= metrics["blocked"]

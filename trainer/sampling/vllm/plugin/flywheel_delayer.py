@@ -18,7 +18,7 @@ class DelayLimits(NamedTuple):
     prompts: int
 
 
-class Queue(NamedTuple):
+class SchedulerState(NamedTuple):
     """The state of vLLM's scheduler before a step."""
 
     decoding: int
@@ -34,7 +34,7 @@ class Queue(NamedTuple):
     """The most tokens that a step could read, given its own budget and the free KV cache."""
 
 
-def holds(queue: Queue, limits: DelayLimits) -> bool:
+def should_delay_prefill(queue: SchedulerState, limits: DelayLimits) -> bool:
     """Return whether this step should delay the waiting prompts, and only decode.
 
     It never waits for more prompts than a step could read.
@@ -61,7 +61,7 @@ def scheduler(vllm_config: Any, **arguments: Any) -> Any:
 
     def schedule(throttle_prefills: bool = False) -> Any:
         queue = _read_queue(engine, limits)
-        is_delaying = holds(queue, limits)
+        is_delaying = should_delay_prefill(queue, limits)
         step = original_schedule(throttle_prefills or is_delaying)
         if is_delaying and queue.prompts and not step.scheduled_new_reqs:
             log.info_once("The prefill delayer has held a prompt")
@@ -71,14 +71,14 @@ def scheduler(vllm_config: Any, **arguments: Any) -> Any:
     return engine
 
 
-def _read_queue(engine: Any, limits: DelayLimits) -> Queue:
+def _read_queue(engine: Any, limits: DelayLimits) -> SchedulerState:
     prefilling = sum(request.is_prefill_chunk for request in engine.running)
     by_prompt = {
         (request.num_tokens, *(request.prompt_token_ids or ())[-_PROMPT_TAIL:]): request for request in engine.waiting
     }
     free_tokens = (1 - engine.get_kv_cache_usage()) * engine.kv_cache_config.num_blocks * engine.block_size
     now = time.time()
-    return Queue(
+    return SchedulerState(
         decoding=len(engine.running) - prefilling,
         prefilling=prefilling,
         prompts=len(by_prompt),

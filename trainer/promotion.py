@@ -18,7 +18,7 @@ from swe_flywheel.verifiers.intervals import Rate
 _ROUNDING = 1e-9
 
 
-def decide(
+def decide_promotion(
     policy: PromotionSettings, significance: float, heldout: EvaluationResult, suites: Mapping[Suite, SuiteResult]
 ) -> Comparison:
     """Apply every rule, and return the comparison with a reason for each. It is promoted if all of them are met.

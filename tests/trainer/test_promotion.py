@@ -6,7 +6,7 @@ from swe_flywheel import Flywheel
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.settings.training import PromotionSettings
 from swe_flywheel.trainer.evaluation.heldout import comparison_report
-from swe_flywheel.trainer.evaluation.promotion import decide
+from swe_flywheel.trainer.promotion import decide_promotion
 from swe_flywheel.trainer.records import Checkpoint
 from tests.helpers import open_home
 
@@ -67,7 +67,7 @@ def test_a_better_solver_is_promoted_only_if_it_meets_every_rule(policy, suite, 
     name = suite.__name__
     heldout = rates(cheat_rate=0.01) | {"comparison": COMPARISON}
     result = suite(**changes) | {"suite": name, "against": suite()}
-    decision = decide(PromotionSettings(suites=[name], **policy), 0.05, heldout, {name: result})
+    decision = decide_promotion(PromotionSettings(suites=[name], **policy), 0.05, heldout, {name: result})
     assert [reason.rule for reason in decision.reasons if not reason.met] == unmet
     assert decision.promoted == (not unmet)
 
@@ -82,12 +82,12 @@ def test_a_better_solver_is_promoted_only_if_it_meets_every_rule(policy, suite, 
 )
 def test_the_reason_gives_the_gain_and_what_promotion_needs(solve_rate, p_value, min_gain, detail):
     comparison = COMPARISON | {"candidate_solve_rate": solve_rate, "p_value": p_value}
-    (reason,) = decide(PromotionSettings(min_gain=min_gain), 0.15, {"comparison": comparison}, {}).reasons
+    (reason,) = decide_promotion(PromotionSettings(min_gain=min_gain), 0.15, {"comparison": comparison}, {}).reasons
     assert reason.detail == detail
 
 
 def test_a_comparisons_report_has_all_of_its_fields():
-    comparison = decide(PromotionSettings(), 0.05, {"comparison": COMPARISON}, {})
+    comparison = decide_promotion(PromotionSettings(), 0.05, {"comparison": COMPARISON}, {})
     assert comparison_report(comparison) == comparison.model_dump(mode="json")
 
 
