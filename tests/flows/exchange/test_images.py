@@ -8,7 +8,7 @@ from swe_flywheel import Flywheel, FlywheelError, InputError
 from swe_flywheel.environments.execution.checkout import starting_tree
 from swe_flywheel.flows.exchange.images import grade_in_image
 from swe_flywheel.verifiers.grading.cases import find_case
-from tests.environments.builds.test_recipes import SHELL_TESTS
+from tests.environments.runners.test_command import SHELL_TESTS
 from tests.flows.exchange.peers import docker
 from tests.helpers import PRICES, mine_into, needs, only_case, open_home, patch_of
 from tests.repositories import commit, write
