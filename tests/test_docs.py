@@ -10,7 +10,7 @@ import typer
 from swe_flywheel.cli.main import app
 from swe_flywheel.infra.settings.loading import load_settings
 from tests.helpers import flywheel
-from tests.repositories import arithmetic
+from tests.repositories import arithmetic, git
 
 ROOT = Path(__file__).parents[1]
 PAGES = pytest.mark.parametrize(
@@ -42,6 +42,14 @@ def test_links_settings_and_commands(page, tmp_path):
         while hasattr(command, "commands"):
             command = command.commands[words.pop(0)]
         command.make_context("flywheel", words)
+
+
+@PAGES
+def test_the_source_files_that_it_names_exist(page):
+    tracked = [f"/{path}" for path in git(ROOT, "ls-files").decode().splitlines()]
+    ours = r"infra|environments|verifiers|trainer|flows|api|cli|benchmarks|grading|screening|rollouts|tests/[a-z]+"
+    named = re.findall(rf"`(?:python )?((?:{ours})/[\w/]+\.py)", page.read_text())
+    assert [name for name in named if not any(path.endswith(f"/{name}") for path in tracked)] == []
 
 
 @pytest.mark.slow
