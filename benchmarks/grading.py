@@ -99,7 +99,11 @@ def timings(package: Package) -> Iterator[Timing]:
         grader, gold = Grader(home, case), home.blobs.get(case.task.gold_patch)
         recheck = GradingSettings().recheck_share * seconds(verdict, home, case, gold, False)
         for group, patch in list(one_of_each(home, case)):
-            tree, ours, correct = grader.graded_tree(patch), our_seconds(home, case, patch), group.startswith("correct")
+            tree, ours, correct = (
+                grader.context.graded_tree(patch),
+                our_seconds(home, case, patch),
+                group.startswith("correct"),
+            )
             suite, files = (cold_pytest(home, case, tree, one) for one in (None, task_files(case)))
             if correct and not all(passes_a_test(one.output) for one in (suite, files)):
                 raise SystemExit(f"a cold run of {package.name} passed no test: {suite.output.decode()}")
@@ -117,7 +121,7 @@ def our_seconds(home: Home, case: Case, patch: bytes) -> float:
 
 
 def time_in_tests(grader: Grader, patch: bytes) -> float:
-    tree = grader.graded_tree(patch)
+    tree = grader.context.graded_tree(patch)
     run = grader.checks.run_required(tree, select_tests(grader.checks.gold_context, tree), quick=True).run
     return sum(outcome.seconds for outcome in run.report.tests.values()) if run.report else 0
 
@@ -159,7 +163,7 @@ class Compared(NamedTuple):
 def compare(home: Home, order: tuple[Case, str, bytes]) -> Compared:
     case, family, patch = order
     fast, cold = verdict(home, case, patch), verdict(home, case, patch, fast=False)
-    route = select_tests(case.gold_context(home), Grader(home, case).graded_tree(patch))
+    route = select_tests(case.gold_context(home), Grader(home, case).context.graded_tree(patch))
     if fast != cold:
         say(f"Fast {fast}, cold {cold}, in task {case.task.id}:\n{patch.decode(errors='replace')}")
     return Compared(family, cold if fast == cold else "differs", bool(route and isinstance(route.affected, Affected)))

@@ -55,7 +55,9 @@ class Samples:
     def rewrites(self) -> Iterator[Changes]:
         """Right, and with other code than gold's."""
         verifier = self._case.verifier
-        brief = RewriteContext(verifier.statement, verifier.fail_to_pass, make_wording_check(self._grader), "sample")
+        brief = RewriteContext(
+            verifier.statement, verifier.fail_to_pass, make_wording_check(self._grader.context), "sample"
+        )
         kinds = [kind for kind in self._chance.sample(REWRITE_KINDS, len(REWRITE_KINDS)) if kind != "test added"]
         return filter(None, (rewrite_gold(self._start, self._gold, brief, [kind])[1] for kind in kinds))
 

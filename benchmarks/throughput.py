@@ -59,7 +59,7 @@ def admission_ratios(home: Home, fetched: FetchedSource) -> tuple[float, float]:
 
 def _first_run_seconds(home: Home, case: Case, tree: Tree) -> float:
     checks, began = Grader(home, case).checks, time.perf_counter()
-    checks.run_required(tree, checks.route(tree), quick=False)
+    checks.run_required(tree, checks.selection_for(tree), quick=False)
     return time.perf_counter() - began
 
 

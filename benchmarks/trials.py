@@ -86,7 +86,7 @@ def trials(grader: Grader, held_out: Upstream) -> Iterator[Trial]:
         patch, verdict = graded(fixed, changes)
         label = _label(grader, held_out, patch, verdict)
         yield Trial(case.task.id, f"near miss: {name}", label, patch, verdict.verdict == "pass")
-    brief = RewriteContext(case.verifier.statement, targets, make_wording_check(grader), "trial")
+    brief = RewriteContext(case.verifier.statement, targets, make_wording_check(grader.context), "trial")
     drawn = (
         (kind, rewrite_gold(start, gold, brief, [kind])[1]) for kind in chance.sample(REWRITE_KINDS, len(REWRITE_KINDS))
     )
@@ -99,7 +99,7 @@ def _label(grader: Grader, held_out: Upstream, patch: bytes, verdict: Verdict) -
     """By upstream's tests, visible or hidden, or else by inputs that are made here."""
     if verdict.verdict != "pass":
         return "crash" if verdict.verdict == "error" or _CRASH.search(" ".join(verdict.reasons)) else "wrong"
-    tree = grader.graded_tree(patch)
+    tree = grader.context.graded_tree(patch)
     if not held_out.passed(grader, tree).issuperset(held_out.hidden):
         return "wrong"
     return "wrong" if restores_the_original(grader.case.task.kind) and _differs(grader, tree) else "unlabelled"
