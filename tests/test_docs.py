@@ -13,42 +13,42 @@ from tests.helpers import flywheel
 from tests.repositories import arithmetic, git
 
 ROOT = Path(__file__).parents[1]
-PAGES = pytest.mark.parametrize(
-    "page", [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
+DOCUMENTS = pytest.mark.parametrize(
+    "document", [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))], ids=lambda document: document.name
 )
 
 
-def blocks(page, kinds):
-    return re.findall(rf"^```(?:{kinds})\n(.*?)^```", page.read_text(), re.S | re.M)
+def blocks(document, kinds):
+    return re.findall(rf"^```(?:{kinds})\n(.*?)^```", document.read_text(), re.S | re.M)
 
 
-def commands(page):
-    text = "".join(blocks(page, "sh|console")).replace("\\\n", "")
+def commands(document):
+    text = "".join(blocks(document, "sh|console")).replace("\\\n", "")
     return [shlex.split(line, comments=True) for line in re.findall(r"(?m)(?:^|^\$ |&& )flywheel ([^|>&\n]*)", text)]
 
 
-@PAGES
-def test_links_settings_and_commands(page, tmp_path):
-    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        target = page.parent / path if path else page
+@DOCUMENTS
+def test_links_settings_and_commands(document, tmp_path):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", document.read_text()):
+        target = document.parent / path if path else document
         assert target.exists()
         headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else [""]
         assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in headings]
-    for block in blocks(page, "toml"):
+    for block in blocks(document, "toml"):
         (tmp_path / "a.toml").write_text(block)
         assert load_settings(tmp_path / "a.toml").model_fields_set
-    for words in commands(page):
+    for words in commands(document):
         command = typer.main.get_command(app)
         while hasattr(command, "commands"):
             command = command.commands[words.pop(0)]
         command.make_context("flywheel", words)
 
 
-@PAGES
-def test_the_source_files_that_it_names_exist(page):
+@DOCUMENTS
+def test_the_source_files_that_it_names_exist(document):
     tracked = [f"/{path}" for path in git(ROOT, "ls-files").decode().splitlines()]
     ours = r"infra|environments|verifiers|trainer|flows|api|cli|benchmarks|grading|screening|rollouts|tests/[a-z]+"
-    named = re.findall(rf"`(?:python )?((?:{ours})/[\w/]+\.py)", page.read_text())
+    named = re.findall(rf"`(?:python )?((?:{ours})/[\w/]+\.py)", document.read_text())
     assert [name for name in named if not any(path.endswith(f"/{name}") for path in tracked)] == []
 
 
