@@ -14,8 +14,8 @@ FindingKind = Literal["false_positive", "false_negative"]
 
 
 def contradicts(label: Label, grade: Grade) -> bool:
-    """Say whether a correct rollout did not pass, or a wrong one did."""
-    return (label.label == "correct") != (grade.verdict == "pass")
+    """Say whether a correct rollout failed, or a wrong one passed. An `error` contradicts no label."""
+    return grade.verdict == ("fail" if label.label == "correct" else "pass")
 
 
 class RolloutEntry(NamedTuple):

@@ -1,6 +1,7 @@
 """The entry point: assembles the groups of commands, and reports a usage error on one line."""
 
 import io
+import os
 import signal
 import sys
 
@@ -27,6 +28,7 @@ def main() -> None:
     """Run the command that `sys.argv` names, and exit with its status."""
     # A script's background job inherits an ignored SIGINT, which is also how a cancel in Prefect arrives.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    os.environ["MPLBACKEND"] = "agg"  # A notebook exports one that matplotlib may not find here, and then refuses.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A statement may hold what the locale cannot show.
     try:
