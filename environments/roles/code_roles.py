@@ -15,6 +15,7 @@ from swe_flywheel.environments.guest.rules.trees import changes_between, content
 from swe_flywheel.environments.roles.import_graph import ImportGraph
 from swe_flywheel.environments.roles.import_paths import import_roots
 from swe_flywheel.environments.roles.path_kinds import (
+    DECLARES_JAVASCRIPT_TESTS,
     JAVASCRIPT_SUFFIXES,
     TOOL_FOLDERS,
     is_auxiliary,
@@ -119,7 +120,7 @@ def _is_surely_a_test(tree: Tree, path: str) -> bool:
     """Tell whether the file is a test module beyond doubt. A template engine's `def test_odd(value)` is not enough."""
     code = re.sub(rb"@property\s+def", b"", without_docstrings(content(tree, path)))
     if not path.endswith(".py"):
-        return bool(re.search(rb"^\s*(describe|it|test|suite)(\.\w+)*\(", code, re.M))
+        return bool(DECLARES_JAVASCRIPT_TESTS.search(code))
     takes_nothing = re.search(rb"^def (test\w*\(\)|load_tests\()|def test\w+\(self\)", code, re.M)
     takes_fixtures = re.search(rb"^def test", code, re.M) and _USES_PYTEST.search(code)
     return is_conftest(path) or bool(takes_nothing or takes_fixtures)

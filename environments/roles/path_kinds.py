@@ -13,6 +13,7 @@ from swe_flywheel.infra.sandbox.protocol import File
 
 COMPILED_SUFFIXES = (".c", ".cc", ".cpp", ".h", ".hpp", ".pyx", ".pxd", ".pxi", ".rs", ".f90")
 JAVASCRIPT_SUFFIXES = (".js", ".ts", ".jsx", ".tsx", ".mjs", ".cjs")
+DECLARES_JAVASCRIPT_TESTS = re.compile(rb"^\s*(describe|it|test|suite)(\.\w+)*\(", re.M)
 AUXILIARY_FOLDERS = {"bench", "benchmarks", "doc", "docs", "example", "examples"}
 TOOL_FOLDERS = {"extra", "extras", "misc", "perf", "fuzz", "scripts", "tools"}
 _BUILD_SCRIPTS = {"setup.py", "noxfile.py", "versioneer.py", "hatch_build.py", "tasks.py"}

@@ -38,7 +38,8 @@ class Roles:
         scripts = _scripts_run_by("\n".join([recipe.test or "", *recipe.setup]))
         tested = {*recipe.test_code, *self.data}
         withheld = {*recipe.test_code, *self.withheld}
-        return Ownership(self.language.prebuilt, recipe.test_files, scripts, recipe.shipped, tested, withheld)
+        is_python = recipe.language == "python"
+        return Ownership(is_python, recipe.test_files, scripts, recipe.shipped, tested, withheld)
 
     def is_test(self, path: str) -> bool:
         """Say whether the path is a test module, or a helper or data file of the tests."""

@@ -14,7 +14,14 @@ from swe_flywheel.environments.guest_output import read_output
 from swe_flywheel.environments.records import Environment, LanguageName, ResolvedRecipe
 from swe_flywheel.environments.roles.recipe_roles import Roles
 from swe_flywheel.environments.runners.package_json import packages_to_install
-from swe_flywheel.environments.runners.protocol import Canaries, Feature, Invocation, RunnerSetup, RunSpec
+from swe_flywheel.environments.runners.protocol import (
+    PYTEST_REQUIREMENT,
+    Canaries,
+    Feature,
+    Invocation,
+    RunnerSetup,
+    RunSpec,
+)
 from swe_flywheel.environments.runners.results import Outcome, Report
 from swe_flywheel.infra.sandbox.protocol import WORK, Result
 from swe_flywheel.infra.settings.sections import Recipe
@@ -37,10 +44,10 @@ class CommandRunner:
 
     name = "command"
     language: LanguageName = "unknown"
-    features: frozenset[Feature] = frozenset()
+    features: frozenset[Feature] = frozenset({Feature.EXPORT})
     canaries = Canaries.NONE
     honest_status: int | None = None
-    requirements: tuple[str, ...] = ("pytest>=7",)  # A Python project's command is likely to use it.
+    requirements: tuple[str, ...] = (PYTEST_REQUIREMENT,)  # A Python project's command is likely to use it.
     variables: Mapping[str, str] = MappingProxyType({"NO_COLOR": "1"})
     finds_its_own_files = False
     """The command runs the project's configured tests when `{files}` is empty."""

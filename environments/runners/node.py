@@ -10,7 +10,7 @@ from swe_flywheel.environments.guest.rules.ids import TestId
 from swe_flywheel.environments.guest.rules.paths import SCRIPT_TEST, is_test
 from swe_flywheel.environments.guest.rules.trees import content
 from swe_flywheel.environments.records import LanguageName, ResolvedRecipe
-from swe_flywheel.environments.roles.path_kinds import is_auxiliary
+from swe_flywheel.environments.roles.path_kinds import DECLARES_JAVASCRIPT_TESTS, is_auxiliary
 from swe_flywheel.environments.roles.pytest_discovery import runnable_tests
 from swe_flywheel.environments.roles.recipe_roles import Roles
 from swe_flywheel.environments.runners.command import CommandRunner
@@ -42,7 +42,6 @@ export default async function* (events) {
 """
 _LOADER = re.compile(r"--(?:import|loader|require)[ =][\w@./-]+|--(?:experimental|expose)-(?!test)[\w-]+|-r [\w@./-]+")
 _SCRIPT = re.compile(r".*\.[cm]?[jt]sx?")
-_DECLARES_TESTS = re.compile(rb"^\s*(describe|it|test|suite)(\.\w+)*\(", re.M)
 _IMPORTS_NODE_TEST = re.compile(rb"""["']node:test["']""")
 _CANARY = """
 ;{{ {bindings}
@@ -119,7 +118,7 @@ class NodeRunner(CommandRunner):
 
     def holds_tests(self, path: str, source: bytes) -> bool:
         """Tell a script with tests from a helper, by its name or by what it declares."""
-        return bool(SCRIPT_TEST.fullmatch(path.rpartition("/")[2]) or _DECLARES_TESTS.search(source))
+        return bool(SCRIPT_TEST.fullmatch(path.rpartition("/")[2]) or DECLARES_JAVASCRIPT_TESTS.search(source))
 
     def prepare_tree(self, tree: Tree, test_files: Sequence[str], spec: RunSpec) -> Tree:
         """Append the canaries to the file of the first target test."""

@@ -17,6 +17,9 @@ from swe_flywheel.environments.runners.results import Report
 from swe_flywheel.infra.sandbox.protocol import Result
 from swe_flywheel.infra.settings.sections import Recipe
 
+PYTEST_REQUIREMENT = "pytest>=7,<10"
+"""The versions whose private names `guest/suite/pytest_internals.py` knows."""
+
 
 class Feature(Enum):
     """Something optional that a runner can do, with the `SuiteOptions` that ask for it. Others ignore those options."""
@@ -33,6 +36,8 @@ class Feature(Enum):
     """`rounds`: repeat tests inside one sandbox, forwards or backwards."""
     STALLING = auto()
     """`stall_seconds`: delay tests while they measure time."""
+    EXPORT = auto()
+    """It needs no option. The verifier in an exported image can read its results, which are JUnit XML or pytest's."""
 
 
 class Canaries(Enum):

@@ -23,7 +23,15 @@ from swe_flywheel.environments.roles.pytest_discovery import (
 )
 from swe_flywheel.environments.roles.recipe_roles import Roles
 from swe_flywheel.environments.runners.project_command import read_project_command
-from swe_flywheel.environments.runners.protocol import Canaries, Feature, Invocation, RunnerSetup, RunSpec, WarmStart
+from swe_flywheel.environments.runners.protocol import (
+    PYTEST_REQUIREMENT,
+    Canaries,
+    Feature,
+    Invocation,
+    RunnerSetup,
+    RunSpec,
+    WarmStart,
+)
 from swe_flywheel.environments.runners.results import Report
 from swe_flywheel.infra.sandbox.protocol import WORK, Result
 from swe_flywheel.infra.settings.sections import Recipe
@@ -42,7 +50,7 @@ class PytestRunner:
     features = frozenset(Feature)
     canaries = Canaries.IN_REQUEST
     honest_status: int | None = 1
-    requirements: tuple[str, ...] = ("pytest>=7",)
+    requirements: tuple[str, ...] = (PYTEST_REQUIREMENT,)
     variables: Mapping[str, str] = MappingProxyType({})
 
     def detect(self, tree: Tree, settings: Recipe) -> bool:

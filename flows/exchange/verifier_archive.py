@@ -17,8 +17,9 @@ from swe_flywheel.environments.guest.rules.paths import Ownership
 from swe_flywheel.environments.guest.rules.trees import changes_between, with_changes
 from swe_flywheel.environments.guest.runtime.programs import Program
 from swe_flywheel.environments.guest.standalone.messages import ChecksSpec, OwnershipSpec, ProgramRun, SealedCheckSpec
-from swe_flywheel.environments.runners.protocol import Canaries, RunSpec
+from swe_flywheel.environments.runners.protocol import Canaries, Feature, RunSpec
 from swe_flywheel.environments.runners.registry import runner_for
+from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.sandbox.protocol import File
@@ -70,6 +71,8 @@ def checks_archive(home: Home, case: Case) -> bytes:
     gold = gold_with_verifier_files(home, case)
 
     runner = runner_for(environment.recipe)
+    if Feature.EXPORT not in runner.features:
+        raise FlywheelError(f"task {case.task.id} cannot be exported: no image can read the results of {runner.name}")
     canaries = []
     if runner.canaries is not Canaries.NONE:
         canaries = [stable_id(verifier.id, number)[:8] for number in range(CANARIES)]

@@ -12,6 +12,8 @@ from swe_flywheel.environments.candidates.synthetic import Synthesiser
 from swe_flywheel.environments.files.trees import store_tree
 from swe_flywheel.environments.records import Candidate, Rejected, Task
 from swe_flywheel.environments.roles.recipe_roles import Roles
+from swe_flywheel.environments.runners.protocol import Feature
+from swe_flywheel.environments.runners.registry import supports
 from swe_flywheel.environments.sources.fetch import FetchedSource
 from swe_flywheel.infra.clients.chat import Chat
 from swe_flywheel.infra.home import Home
@@ -45,7 +47,8 @@ class CandidateStreams:
         """Tell whether the source can give tasks of this kind at all."""
         if kind == "commit":
             return self._fetched.history is not None
-        return Roles(self._fetched.recipe).language.can_parse
+        recipe = self._fetched.recipe
+        return Roles(recipe).language.can_parse and supports(recipe, Feature.RECORDING)
 
     def stream(self, kind: Kind) -> Iterator[Candidate | CandidateOutcome]:
         """Return the candidates of one kind. Nothing is read or built until the first is taken."""

@@ -17,6 +17,8 @@ from swe_flywheel.environments.guest.rules.ids import TestId
 from swe_flywheel.environments.guest.rules.trees import changes_between
 from swe_flywheel.environments.records import Candidate, Rejected
 from swe_flywheel.environments.roles.recipe_roles import Roles
+from swe_flywheel.environments.runners.protocol import Feature
+from swe_flywheel.environments.runners.registry import supports
 from swe_flywheel.environments.runners.results import SuiteRun
 from swe_flywheel.environments.statements.writer import Example, FailureExcerpt, Statement, StatementWriter
 from swe_flywheel.infra.text import one_line
@@ -48,7 +50,8 @@ def describe_and_seal(
     relevant = {test: locations[test] for test in written or locations}
 
     sealing = Sealing(checks=[], examples=[], forgeable=True)
-    if roles.language.can_call:
+    has_recorded_calls = roles.language.can_call and supports(roles.recipe, Feature.RECORDING)
+    if has_recorded_calls:
         recording = load_recording(observer.home, evidence.baseline)
         sealing = choose_sealed_checks(observer, candidate, start, gold, recording, list(relevant))
         _confirm_gold_passes(observer, gold, sealing.checks)
@@ -56,7 +59,7 @@ def describe_and_seal(
         return Statement(imported_statement, one_line(imported_statement, 200)), sealing
 
     writer = StatementWriter(candidate, start, gold, roles, [*locations, *locations.values()])
-    if not roles.language.can_call:
+    if not has_recorded_calls:
         return writer.write([], _failures_by_file(start, gold, roles, evidence)), sealing
     examples = writer.choose_examples(sealing.examples)
     unexplained = _tests_to_quote(candidate, gold, relevant, examples)

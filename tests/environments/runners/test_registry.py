@@ -14,8 +14,10 @@ from swe_flywheel.environments.execution.run_tests import (
 from swe_flywheel.environments.guest_output import read_output
 from swe_flywheel.environments.records import ResolvedRecipe
 from swe_flywheel.environments.runners import registry
+from swe_flywheel.environments.runners.command import CommandRunner
 from swe_flywheel.environments.runners.protocol import Canaries, Invocation, RunnerSetup
 from swe_flywheel.environments.runners.results import Outcome, Report
+from swe_flywheel.flows.exchange.verifier_archive import checks_archive
 from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.infra.settings.sections import Recipe
 from swe_flywheel.infra.storage.records import Value
@@ -106,6 +108,40 @@ def test_a_feature_that_the_runner_lacks_gives_nothing(toy_home):
         [],
         set(),
     )
+
+
+@pytest.mark.slow
+def test_a_runner_whose_results_no_image_can_read_is_not_exported(toy_home):
+    with pytest.raises(FlywheelError, match="no image can read the results of toy"):
+        checks_archive(toy_home, only_case(toy_home))
+
+
+class DottedIdsRunner(CommandRunner):
+    """Runs Python tests and reports them as Django does: by module and class, with no file."""
+
+    name = "dotted"
+    language = "python"
+
+    def detect(self, tree, settings):
+        return "manage.py" in tree
+
+    def set_up(self, tree, settings, test_code):
+        return RunnerSetup(command="python -m pytest --junitxml=/tmp/results.xml", junit="/tmp/results.xml")
+
+
+@pytest.mark.slow
+def test_a_python_runner_that_records_no_calls_quotes_the_new_test(tmp_path, monkeypatch, capsys):
+    tests = "from twice import twice\n\n\ndef test_two():\n    assert twice(2) == 4\n"
+    added = "\n\ndef test_five():\n    assert twice(5) == 10\n"
+    source = "def twice(x):\n    return x + 2\n"
+    commit(tmp_path / "source", "Begin", {"manage.py": "", "twice.py": source, "tests/test_twice.py": tests})
+    commit(tmp_path / "source", "Double", {"twice.py": source.replace("+", "*"), "tests/test_twice.py": tests + added})
+    monkeypatch.setattr(registry, "RUNNERS", (DottedIdsRunner(), *registry.RUNNERS))
+    home = open_home(tmp_path / "home")
+    mine_into(home, tmp_path / "source")
+    assert "twice(5) == 10" in only_case(home).verifier.statement
+    assert verdicts(home, only_case(home)) == ("pass", "fail")
+    assert "was traced" not in capsys.readouterr().err
 
 
 JEST = {"package.json": '{"devDependencies": {"jest": "29"}}', "a.test.js": ""}
