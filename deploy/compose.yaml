@@ -1,5 +1,5 @@
 # A whole installation on one host. See docs/cluster.md.
-# Every user of the host can reach a container's address, so each service asks for the password or a certificate.
+# Every user of the host can reach a container's address, so each service requires the password or a certificate.
 name: flywheel
 
 x-flywheel: &flywheel
@@ -25,7 +25,7 @@ x-shared: &shared
   AWS_ACCESS_KEY_ID: flywheel
   AWS_SECRET_ACCESS_KEY: ${FLYWHEEL_PASSWORD:?set it to letters and digits}
 
-# The native sandbox makes user namespaces and mounts, which Docker's default profiles forbid. No capability is added.
+# The native sandbox creates user namespaces and mounts, which Docker's default profiles forbid. No capability is added.
 x-sandboxing: &sandboxing
   security_opt: [seccomp=unconfined, apparmor=unconfined, systempaths=unconfined]
 
@@ -46,7 +46,7 @@ services:
   blobs:
     image: chrislusf/seaweedfs:4.18
     restart: unless-stopped
-    # Only the S3 gateway checks a login. Its gRPC port, which adds accounts, asks for the certificate.
+    # Only the S3 gateway checks a login. Its gRPC port, which adds accounts, requires the certificate.
     command: server -s3 -dir=/data -ip=127.0.0.1 -ip.bind=127.0.0.1 -s3.ip.bind=0.0.0.0 -s3.port.iceberg=0
     environment:
       <<: *shared
