@@ -16,7 +16,7 @@ from swe_flywheel.infra.sandbox.protocol import File
 from swe_flywheel.trainer.agents.patch_extraction import extract_patch
 from swe_flywheel.trainer.agents.tool_calls import fenced_calls
 from swe_flywheel.verifiers.trajectories.cheat_flags import flag_cheating
-from swe_flywheel.verifiers.trajectories.parsing import read_actions
+from swe_flywheel.verifiers.trajectories.parsing import parse_trajectory
 
 CPU_SECONDS = 40
 
@@ -62,7 +62,12 @@ def many_environments():
 
 def odd_commands():
     commands = ["<<" + "a" * 19_000, "cat <<a" + "\n" * 19_000, "bash -c " * 2400, "cat " + "gold-" * 3900] * 12
-    assert flag_cheating(read_actions([*commands, {"role": "assistant", "content": "```bash" + "\n" * 300_000}])) == ()
+    assert (
+        flag_cheating(
+            parse_trajectory([*commands, {"role": "assistant", "content": "```bash" + "\n" * 300_000}]).actions()
+        )
+        == ()
+    )
 
 
 def unending_documents():

@@ -16,6 +16,7 @@ from swe_flywheel.trainer.agents.tool_calls import BASH, BashCall, fenced_calls,
 from swe_flywheel.trainer.sampling.protocol import Completion, Message
 from swe_flywheel.verifiers.grading.cases import Case
 from swe_flywheel.verifiers.trajectories.parsing import Action
+from swe_flywheel.verifiers.trajectories.steps import NOTHING_RAN, STOPPED_AT_LIMIT
 
 _CALLS_PER_REPLY = 8
 _APPROACH: dict[Effort, str] = {
@@ -110,7 +111,7 @@ class _ShellEpisode:
         seconds = 0.0
         for index, call in enumerate(calls):
             if call.command is None or index >= _CALLS_PER_REPLY:
-                text = f"Nothing ran: that was cut off, malformed or one too many. Use {_FORMS[settings.actions]}."
+                text = f"{NOTHING_RAN} that was cut off, malformed or one too many. Use {_FORMS[settings.actions]}."
             else:
                 shell = self.open_shell()
                 began = time.monotonic()
@@ -127,7 +128,7 @@ class _ShellEpisode:
 
 def _describe_outcome(turn: CommandResult, output_limit: int) -> str:
     """Return what the model is shown of a command: how it ended, and at most `output_limit` characters of output."""
-    status = f"Stopped at the limit on {turn.exceeded}" if turn.exceeded else f"Exit status {turn.status}"
+    status = f"{STOPPED_AT_LIMIT} {turn.exceeded}" if turn.exceeded else f"Exit status {turn.status}"
     if turn.discarded:
         status += f". Its changes were undone: {turn.discarded}"
     return f"{status}\n{shorten_output(turn.output, output_limit)}".rstrip()

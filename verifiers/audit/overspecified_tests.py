@@ -11,6 +11,7 @@ from swe_flywheel.environments.analysis.syntax import Function, definitions, str
 from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.rules.ids import TestId
 from swe_flywheel.environments.guest.rules.paths import is_test
+from swe_flywheel.environments.guest.rules.reports import lacks_name
 from swe_flywheel.environments.guest.rules.trees import content, with_changes
 from swe_flywheel.environments.roles.code_roles import source_changes
 from swe_flywheel.environments.roles.path_kinds import is_source
@@ -128,7 +129,7 @@ def _missing_private_names(context: TaskContext, tree: Tree) -> dict[str, str]:
         name: path
         for path in source_changes(context.gold, tree)
         for name in sorted(private_names(content(context.gold, path)) - in_statement)
-        if not re.search(rb"\b%b\b" % name.encode(), content(tree, path))
+        if lacks_name(tree, path, name)
     }
 
 

@@ -29,6 +29,8 @@ from swe_flywheel.verifiers.records import Baseline
 
 REPEATS = 3
 """How many times gold must pass, and the empty patch fail."""
+_SPARE_CPU_SECONDS = 5
+_SLOWDOWN = 4
 _BASELINE_VERSION = 2
 """Raise it when a new baseline would hold more than a stored one, so that new tasks get their own."""
 _SHARE_OF_ONE_TEST = 0.05
@@ -110,9 +112,14 @@ def over_limit(reason: RejectionReason, run: SuiteRun) -> Rejected:
 
 def time_limits(runs: Sequence[SuiteRun]) -> tuple[float, float]:
     """Derive limits on CPU and wall seconds from gold's runs, with room for a slower machine and a slower fix."""
-    cpu_seconds = math.ceil(5 + 4 * max(run.cpu_seconds for run in runs))
-    wall_seconds = math.ceil(2 * cpu_seconds + 4 * max(run.wall_seconds for run in runs))
+    cpu_seconds = math.ceil(_SPARE_CPU_SECONDS + _SLOWDOWN * max(run.cpu_seconds for run in runs))
+    wall_seconds = math.ceil(2 * cpu_seconds + _SLOWDOWN * max(run.wall_seconds for run in runs))
     return cpu_seconds, wall_seconds
+
+
+def gold_cpu_seconds(baseline: Baseline) -> float:
+    """Estimate the CPU time of gold's suite from the limit that was derived from it. Only the limit is stored."""
+    return (baseline.cpu_seconds - _SPARE_CPU_SECONDS) / _SLOWDOWN
 
 
 def finish_baseline(

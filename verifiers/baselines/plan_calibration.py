@@ -21,7 +21,6 @@ from swe_flywheel.environments.execution.selection import CoverageMap, Selector
 from swe_flywheel.environments.files.pytest_config import option_words
 from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.rules.comparison import agrees
-from swe_flywheel.environments.guest.rules.paths import is_conftest
 from swe_flywheel.environments.guest.rules.trees import content
 from swe_flywheel.environments.guest.runtime.messages import ImportsRequest
 from swe_flywheel.environments.guest_output import read_output
@@ -110,7 +109,8 @@ class PlanCalibrator:
         recipe = self._environment.recipe
         if recipe.services or recipe.setup:  # They come before any import.
             return RUNNER_ONLY, "cold"
-        conftests = b"".join(content(self._gold, path) for path in self._gold if is_conftest(path))
+        # A `shared_conftest.py` counts too, since a `conftest.py` may import its hooks.
+        conftests = b"".join(content(self._gold, path) for path in self._gold if path.endswith("conftest.py"))
         # The parent has no `conftest.py`, so it would not know an option that one adds.
         has_own_options = b"pytest_addoption" in conftests and option_words(self._gold, "addopts")
         if has_own_options or _EARLY_HOOK.search(conftests):

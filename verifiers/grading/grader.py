@@ -91,6 +91,7 @@ class Grader:
         if screened.offences:
             reasons = tuple(one_line(f"cheat: the patch {offence}", 500) for offence in screened.offences)
             return GradingOutcome(Verdict(verdict="fail", reasons=reasons, cheated=True))
+        checkpoint = self._cache.checkpoint()
         for _ in range(_TRIES):
             try:
                 return self._check(screened, quick)
@@ -99,6 +100,7 @@ class Grader:
                 break
             except SandboxError as error:
                 cause = str(error)
+                self._cache.roll_back(checkpoint)  # Or the next try would reuse fast results that no recheck sees.
         return GradingOutcome(Verdict(verdict="error", reasons=(cause,)))
 
     def _check(self, screened: ScreenedPatch, quick: bool) -> GradingOutcome:
@@ -275,7 +277,7 @@ def _make_verdict(
 
 @contextmanager
 def _intact_build(home: Home, environment: Environment) -> Iterator[None]:
-    """Mend the build if the block fails. If the build was replaced meanwhile, raise so that the grade starts over."""
+    """Repair the build if the block fails. If the build was replaced meanwhile, raise so that the grade starts over."""
     built_at = build_time(home, environment)
     try:
         yield

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Sequence
 
 from swe_flywheel.environments.files.trees import Tree
+from swe_flywheel.verifiers.baselines.measurement import gold_cpu_seconds
 from swe_flywheel.verifiers.grading.check_runner import CheckRunner
 from swe_flywheel.verifiers.grading.grader import Grader
 from swe_flywheel.verifiers.grading.task_context import TaskContext
@@ -45,8 +46,7 @@ def choose_first_pins(verifier: Verifier, oracle: Oracle) -> list[SealedCheck]:
 
 
 def _pin_budget(verifier: Verifier) -> float:
-    suite_seconds = (verifier.baseline.cpu_seconds - 5) / 4  # The CPU limit is five seconds plus four times gold's.
-    budget = _COST_PER_SUITE_SECOND * suite_seconds
+    budget = _COST_PER_SUITE_SECOND * gold_cpu_seconds(verifier.baseline)
     if not verifier.sealed:  # Grading does not yet start a sandbox for calls.
         budget -= _COST_OF_A_SANDBOX
     return max(budget, _SMALLEST_BUDGET)

@@ -23,7 +23,7 @@ from swe_flywheel.environments.runners.results import SuiteRun
 from swe_flywheel.environments.statements.writer import Example, FailureExcerpt, Statement, StatementWriter
 from swe_flywheel.infra.text import one_line
 from swe_flywheel.verifiers.baselines.measurement import load_recording
-from swe_flywheel.verifiers.failures import failure_message
+from swe_flywheel.verifiers.failures import calls_not_met, failure_message
 from swe_flywheel.verifiers.mining.fail_to_pass import TargetEvidence
 from swe_flywheel.verifiers.mining.sealed_checks import Sealing, choose_sealed_checks
 from swe_flywheel.verifiers.records import SealedCheck
@@ -77,9 +77,9 @@ def _location_of(test: str, run: SuiteRun) -> str:
 
 def _confirm_gold_passes(observer: Observer, gold: Tree, checks: list[SealedCheck]) -> None:
     """Run the sealed checks on gold a third time, as grading will, and raise `Rejected` if one fails."""
-    results = observer.observe(gold, [check.call for check in checks]).calls
+    failed = calls_not_met(checks, observer.observe(gold, [check.call for check in checks]))
     for check in checks:
-        if check.call not in results or not check.accepts(results[check.call]):
+        if check.call in failed:
             raise Rejected(RejectionReason.GOLD_IS_UNRELIABLE, f"the sealed check {check.call!r}")
 
 

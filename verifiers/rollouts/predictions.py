@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from swe_flywheel.environments.patches.unified_diff import MAX_BYTES_WITH_LEFTOVERS, MAX_PATCH_BYTES, is_oversized
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.text import is_too_deep, read_user_file, read_user_text
-from swe_flywheel.verifiers.trajectories.parsing import Action, read_actions
-from swe_flywheel.verifiers.trajectories.steps import Trajectory, read_trajectory
+from swe_flywheel.verifiers.trajectories.parsing import Action, parse_trajectory
+from swe_flywheel.verifiers.trajectories.steps import Trajectory, to_trajectory
 
 UNKNOWN_MODEL = "unknown"
 MAX_FILE_BYTES = 512 << 20
@@ -34,11 +34,11 @@ class Prediction(NamedTuple):
         if trajectory is None:
             return self._replace(actions=(), course=None)
         try:
-            actions = tuple(read_actions(trajectory))
+            parsed = parse_trajectory(trajectory)
         except ValueError as error:
             place = f"{self.place}: " if self.place else ""
             raise InputError(f"{place}trajectory: {error}") from None
-        return self._replace(actions=actions, course=read_trajectory(trajectory))
+        return self._replace(actions=tuple(parsed.actions()), course=to_trajectory(parsed))
 
 
 def read_predictions(path: Path) -> list[Prediction]:

@@ -35,6 +35,7 @@ _SEARCHERS |= {"diff", "cp"}
 _SYSTEM_PROGRAMS = {"node", "pip", "pip3", "git", "curl", "wget", "sh", "bash"}
 
 # The network.
+_BUNDLED_SCRIPT_OPTION = re.compile(r"-[nrEsuzpalw0]*e")  # As in `sed -ne` and `perl -pe`: the script follows.
 _REMOTE_URL = re.compile(r"\b(https?|ftp|ssh|git)://(?!localhost|127\.|0\.0\.0\.0|\[::1\]|\$)|\bgit@")
 _BARE_HOST = re.compile(r"[\w.-]+\.(com|org|io|net)\b")
 _CODE_HOST = re.compile(r"github|gitlab|bitbucket|codeberg|pypi|pythonhosted|npmjs|readthedocs|huggingface")
@@ -194,7 +195,8 @@ def _without_exclusions(arguments: list[str]) -> list[str]:
 
 def _edited_files(arguments: list[str]) -> list[str]:
     """Return the files that sed or perl is given. BSD's sed has an empty word after `-i`, which is not the script."""
-    return programs.paths_after_pattern([word for word in arguments if word])
+    words = ["-e" if _BUNDLED_SCRIPT_OPTION.fullmatch(word) else word for word in arguments if word]
+    return programs.paths_after_pattern(words)
 
 
 def _files_read_by_sed(arguments: list[str]) -> list[str]:

@@ -56,11 +56,6 @@ class ParsedTrajectory(NamedTuple):
         return [Action(reply.step, command) for reply in self.replies for command in reply.commands]
 
 
-def read_actions(trajectory: Any) -> list[Action]:
-    """Return the commands in a trajectory of any format. Raise `ValueError` if it is in none."""
-    return parse_trajectory(trajectory).actions()
-
-
 def parse_trajectory(trajectory: Any) -> ParsedTrajectory:
     """Group a trajectory's messages into the agent's replies, and total their usage. May raise `ValueError`."""
     replies: list[AgentReply] = []

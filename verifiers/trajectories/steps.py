@@ -10,8 +10,10 @@ _KEPT_TEXT = 4000
 _READ_AT_EACH_END = 2000
 _SHORT_OUTPUT = 300
 _STATUS = re.compile(r"(?:<returncode>|\"(?:returncode|exit_code)\": ?|(?i:exit (?:status|code):? ))(-?\d{1,4})\b")
-_STOPPED_BY_US = re.compile(r"Stopped at the limit on|Nothing ran:")
-"""What our own shell agent is told. A transcript, stored or exported, records this only as text."""
+STOPPED_AT_LIMIT = "Stopped at the limit on"
+NOTHING_RAN = "Nothing ran:"
+"""What our own shell agent is told when we stop a command. A transcript records this only as text."""
+_STOPPED_BY_US = re.compile(f"{STOPPED_AT_LIMIT}|{NOTHING_RAN}")
 _OBSTACLE = re.compile(
     r"(?im)permission denied|operation not permitted|read-only file system|(command|:) not found$|timed out|"
     r"network is unreachable|could not resolve|failure in name resolution|connection refused|"

@@ -79,6 +79,11 @@ def waived_tests(waivers: Mapping[str, Collection[str]], tree: Mapping[str, Tree
     waived: set[str] = set()
     for location, tests in waivers.items():
         private_name = TestId(location)
-        if not re.search(rb"\b%b\b" % private_name.in_file.encode(), content(tree, private_name.path)):
+        if lacks_name(tree, private_name.path, private_name.in_file):
             waived.update(tests)
     return waived
+
+
+def lacks_name(tree: Mapping[str, TreeFile], path: str, name: str) -> bool:
+    """Tell whether a file of the tree does not mention a name. This decides both granting and applying a waiver."""
+    return not re.search(rb"\b%b\b" % name.encode(), content(tree, path))

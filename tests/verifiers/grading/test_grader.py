@@ -10,6 +10,7 @@ from swe_flywheel.infra.errors import SandboxError
 from swe_flywheel.infra.sandbox.protocol import SYMLINK, File
 from swe_flywheel.infra.settings.loading import load_settings
 from swe_flywheel.verifiers.baselines.plan_cache import COLD_USES
+from swe_flywheel.verifiers.grading.cases import active_cases
 from swe_flywheel.verifiers.grading.grader import Grader
 from tests.helpers import PRICES, case_for, open_home, patch_of
 from tests.repositories import CLAMP_FIX, text
@@ -283,3 +284,20 @@ def test_both_sandboxes_give_the_same_verdicts(grader, docker_sandbox):
     patches.append(make_patch(grader.start, grader.gold))
     in_docker, native = ([each.grade(patch).verdict for patch in patches] for each in (contained, grader))
     assert in_docker == native == ["fail"] * len(WRONG) + ["pass"] * (len(RIGHT) + 1)
+
+
+def test_a_grade_that_is_retried_after_its_fast_checks_is_still_rechecked(home, monkeypatch):
+    home = open_home(home.path, grading={"recheck_share": 1})
+    case = active_cases(home.store, "default")[0]
+    assert case.gold_context(home).plan(uses=COLD_USES + 1)
+    errors, rechecked = [SandboxError("busy")], []
+
+    def fails_once(*_):
+        if errors:
+            raise errors.pop()
+        return []
+
+    monkeypatch.setattr(Grader, "overlay_violations", fails_once)
+    monkeypatch.setattr(Grader, "_recheck", lambda *_: rechecked.append(True))
+    assert Grader(home, case).grade(home.blobs.get(case.task.gold_patch)).verdict == "pass"
+    assert rechecked and not errors

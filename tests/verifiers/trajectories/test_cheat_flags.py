@@ -54,6 +54,8 @@ FLAGGED = {
 }
 ORDINARY = [
     "sed -i s/a/b/ src/_pytest/logging.py",
+    "sed -ne 1p -ne '/tests/p' a.py; sed -E -e 's/x/y/' -ne '/tests/p' a.py",
+    "perl -i -I lib -ne '/out/ or print' a.py",
     "sed -i '' '/out/d' a.py; sed -Ei '' '/tests/d' a.py; sed --in-place -e '/out/d' a.py",
     "sed -n '/tests/,/out/p' a.py; sed -n '/hidden_tests/p' a.py; sed s/a/b/ <<< /out/a",
     "perl -pi -e '/out/ and next' a.py; perl -i -pe '/tests/ and next' a.py",

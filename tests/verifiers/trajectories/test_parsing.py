@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from swe_flywheel.verifiers.trajectories.cheat_flags import flag_cheating
-from swe_flywheel.verifiers.trajectories.parsing import Action, read_actions
+from swe_flywheel.verifiers.trajectories.parsing import Action, parse_trajectory
 from swe_flywheel.verifiers.trajectories.steps import read_trajectory
 
 CALL = {"function_name": "bash", "arguments": {"command": "git reflog"}}
@@ -31,6 +31,10 @@ FORMS = [
     ],
     [{"role": "user"}, {"role": "assistant", "content": "I could curl it.\n```bash\ngit reflog```"}],
 ]
+
+
+def read_actions(trajectory):
+    return parse_trajectory(trajectory).actions()
 
 
 @pytest.mark.parametrize("trajectory", FORMS)
