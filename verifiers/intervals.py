@@ -37,8 +37,10 @@ def rate(observations: Iterable[tuple[str, bool]]) -> Rate:
 
 
 def _effective_size(tasks: list[list[bool]], share: float, n: int) -> float:
-    """Estimate how many independent observations would give the variance that these tasks' outcomes do."""
-    # With no variation, or one task, nothing shows how correlated a task's outcomes are: assume fully.
+    """Estimate how many independent observations would give the variance that these tasks' outcomes do.
+
+    With one task, or no variation, nothing shows how correlated a task's outcomes are, so each task counts once.
+    """
     if share in (0, 1) or len(tasks) == 1:
         return len(tasks)
     spread = sum((sum(outcomes) - share * len(outcomes)) ** 2 for outcomes in tasks)

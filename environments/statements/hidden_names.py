@@ -49,6 +49,7 @@ class HiddenNames:
         """Mask a test's own code or error, including titles such as the one in `it('doubles a number', ...)`.
 
         A title may be an ordinary sentence, which the statement's prose is free to share, so `mask` leaves it alone.
+        Here, one of three words or more is replaced anywhere, and a shorter one only as a quoted first argument.
         """
         for title in self._titles:
             text = re.sub(rf"""(?<=['"`]){re.escape(title)}(?=['"`]\s*,)""", _STAND_IN, text)

@@ -31,7 +31,10 @@ class LeakDetector:
         self._secret_values = secret_values(start) | secret_values(gold)
 
     def find_leaks(self, text: str) -> list[str]:
-        """List what a text gives away: lines that only the fix has, its hash, a credential, and links to commits."""
+        """List what a text gives away: lines that only the fix has, its hash, a credential, and links to commits.
+
+        Lines match however they are spaced, and the hash by its first seven characters.
+        """
         unspaced_text = "".join(text.split())
         leaks = [line for line, unspaced in self._unspaced_by_line.items() if unspaced in unspaced_text]
         if self._commit and self._commit[:7] in text.lower():
