@@ -1,4 +1,4 @@
-"""Does RL make a real model better at packages that it never trained on, and better than a rule with no model?
+"""Measure whether RL makes a real model better at packages that it never trained on, and better than a fixed rule.
 
 The packages, the seeds and the prompt (`hint = "line"`, one answer) were fixed before any run on the test packages.
 Tune the training settings only with `--source pypi:semver==3.0.4 --source pypi:parse==1.20.2`.
@@ -10,10 +10,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from lab import MODEL, Lab, add_folder_option, gain_targets, new_lab
-from reporting import Target, parser, report
-from rules import Likeliest, guesses
+from support.lab import FROM_BASE, MODEL, Lab, add_folder_option, evaluation_command, gain_targets, new_lab
+from support.reporting import Target, at_least, at_most, figure, make_parser, report
+from support.rules import LikeliestGuessRule, list_guesses
 
+from swe_flywheel.api.results import PredictionResult
 from swe_flywheel.infra.hashing import seeded
 from swe_flywheel.infra.progress import console, table
 from swe_flywheel.trainer.agents.factory import AgentSetup, make_edit_prompt
@@ -21,8 +22,10 @@ from swe_flywheel.verifiers.grading.cases import active_cases
 
 TRAINING = ["pypi:toolz==1.0.0", "pypi:funcy==2.0", "pypi:voluptuous==0.15.2", "pypi:h11==0.14.0"]
 TEST = ["pypi:cachetools==5.5.2", "pypi:isodate==0.7.2", "pypi:schema==0.7.7", "pypi:tinydb==4.8.2"]
-SEEDS, TRAINING_TASKS, TEST_TASKS = (1, 2, 3), 480, 300
-TRAIN = ("train", "--as-is", "--model", "base")
+SEEDS = (1, 2, 3)
+TRAINING_TASKS = 480
+TEST_TASKS = 300
+LEAST_GAIN_POINTS = 6
 SETTINGS: dict[str, Any] = {
     "mining": {"kinds": ["mutation"]},
     "model": {"name": MODEL, "agent": "single", "hint": "line", "context_tokens": 640},
@@ -38,95 +41,133 @@ SETTINGS: dict[str, Any] = {
     },
     "evaluation": {"efforts": ["high"], "samples": 2},
 }
-Outcomes = dict[str, Mapping[str, float]]
-"""For each contender, its solve rate on each task."""
+SolveRates = dict[str, dict[str, float]]
+"""For each model or rule, by name, its solve rate on each task."""
 
 
-def without_a_model(lab: Lab) -> Outcomes:
+def hint_targets(lab: Lab) -> Iterator[Target]:
+    """Yield how much the `line` hint gives away on the held-out tasks."""
     home = lab.home()
-    likeliest = Likeliest([one for case in active_cases(home.store, "default") for one in guesses(home, case)])
-    options, rows = {case.task.id: guesses(home, case) for case in active_cases(home.store, "test")}, []
-    for task, found in options.items():
-        drawn = seeded(task).choices(found, k=SETTINGS["evaluation"]["samples"]) if found else []
-        chosen = {"rule: any guess": drawn, "rule: likeliest guess": [likeliest.choose(found)] if found else []}
-        for rule, picked in chosen.items():
-            patches = [one.patch.decode(errors="replace") for one in picked] or [""]
-            rows += [{"instance_id": task, "model_name_or_path": rule, "model_patch": one} for one in patches]
-    (file := lab.folder / "rules.json").write_text(json.dumps(rows))
-    verdicts: dict[str, dict[str, list[bool]]] = defaultdict(lambda: defaultdict(list))
-    for one in lab("grade", "--predictions", file):
-        verdicts[one["model_name_or_path"]][one["instance_id"]].append(one["verdict"] == "pass")
-    return {rule: {task: fmean(seen) for task, seen in by_task.items()} for rule, by_task in verdicts.items()}
+    cases = active_cases(home.store, "test")
+    setup = AgentSetup("single", "line", SETTINGS["model"]["context_tokens"])
+    guesses_by_task = [list_guesses(home, case) for case in cases]
+    prompts = [make_edit_prompt(home, case, setup) for case in cases]
+    guessable = fmean(any(guess.is_gold for guess in guesses) for guesses in guesses_by_task)
+    shown = fmean(prompt.gold_reply() in prompt.messages("high")[-1]["content"] for prompt in prompts)
+    yield at_least("held-out tasks", len(cases), TEST_TASKS)
+    yield figure("tasks whose fix is one of the marked line's mutations (%)", 100 * guessable, digits=1)
+    yield figure("mutations that the marked line allows, on average", fmean(map(len, guesses_by_task)), digits=1)
+    yield figure("tasks whose fixed line is somewhere in the prompt (%)", 100 * shown, digits=1)
+    yield figure("kinds of bug", len({case.task.change for case in cases}), digits=0)
 
 
-def given_away(lab: Lab) -> Iterator[Target]:
+def rule_predictions(lab: Lab) -> Iterator[dict[str, str]]:
+    """Yield each rule's predictions for the held-out tasks. A task that allows no guess gets the empty patch."""
     home = lab.home()
-    cases, setup = active_cases(home.store, "test"), AgentSetup("single", "line", SETTINGS["model"]["context_tokens"])
-    options, agents = [guesses(home, case) for case in cases], [make_edit_prompt(home, case, setup) for case in cases]
-    figures = {
-        "tasks whose fix is one of the marked line's mutations (%)": 100
-        * fmean(any(g.is_gold for g in one) for one in options),
-        "mutations that the marked line allows, on average": fmean(map(len, options)),
-        "tasks whose fixed line is somewhere in the prompt (%)": 100
-        * fmean(one.gold_reply() in one.messages("high")[-1]["content"] for one in agents),
-        "kinds of bug": len({case.task.change for case in cases}),
-    }
-    yield Target("held-out tasks", len(cases), TEST_TASKS, len(cases) >= TEST_TASKS)
-    yield from (Target(f"{name} (no target)", round(value, 1), 0, True) for name, value in figures.items())
+    training_guesses = [guess for case in active_cases(home.store, "default") for guess in list_guesses(home, case)]
+    likeliest = LikeliestGuessRule(training_guesses)
+    for case in active_cases(home.store, "test"):
+        task = case.task.id
+        guesses = list_guesses(home, case)
+        chosen_by_rule = {
+            "rule: any guess": seeded(task).choices(guesses, k=SETTINGS["evaluation"]["samples"]) if guesses else [],
+            "rule: likeliest guess": [likeliest.choose(guesses)] if guesses else [],
+        }
+        for rule, chosen in chosen_by_rule.items():
+            for patch in [guess.patch.decode(errors="replace") for guess in chosen] or [""]:
+                yield {"instance_id": task, "model_name_or_path": rule, "model_patch": patch}
 
 
-def evaluating(checkpoint: str) -> tuple[str, ...]:
-    return "eval", checkpoint, "--set", "test", "--split", "test"
+def evaluate_rules(lab: Lab) -> SolveRates:
+    """Grade the predictions of the rules that need no model."""
+    file = lab.folder / "rules.json"
+    file.write_text(json.dumps(list(rule_predictions(lab))))
+    results: list[PredictionResult] = lab.run("grade", "--predictions", file)
+    passed: dict[str, dict[str, list[bool]]] = defaultdict(lambda: defaultdict(list))
+    for result in results:
+        passed[result["model_name_or_path"]][result["instance_id"]].append(result["verdict"] == "pass")
+    return {rule: {task: fmean(passes) for task, passes in by_task.items()} for rule, by_task in passed.items()}
 
 
-def checkpoints(lab: Lab) -> dict[str, str]:
-    trained = lab(*TRAIN)
+def train_checkpoints(lab: Lab) -> dict[str, str]:
+    """Train from the base model, and return the ids of the checkpoints before and after RL."""
+    trained = lab.train(*FROM_BASE)
     return {"warm start": trained["started_from"], "RL": trained["checkpoint"]}
 
 
-def controls(lab: Lab) -> Outcomes:
-    greedy, options = lab.but(evaluation={"temperature": 0, "samples": 1}), lab.settings["training"]
-    outcomes = {f"{name}, greedy": greedy(*evaluating(one))["by_task"] for name, one in checkpoints(lab).items()}
+def evaluate_controls(lab: Lab, checkpoints: Mapping[str, str]) -> SolveRates:
+    """Evaluate the checkpoints with greedy decoding, and a model that has more supervised training in place of RL."""
+    greedy = lab.but(evaluation={"temperature": 0, "samples": 1})
+    rates = {f"{name}, greedy": greedy.evaluate(checkpoint)["by_task"] for name, checkpoint in checkpoints.items()}
     # It sees as many gold fixes as the warm start and RL together drew tasks.
-    examples = options["warm_start_examples"] + options["steps"] * options["groups"]
-    supervised = lab.but(training={"warm_start_examples": examples, "steps": 1})(*TRAIN)["started_from"]
-    return outcomes | {"supervised": lab(*evaluating(supervised))["by_task"]}
+    training = lab.settings["training"]
+    examples = training["warm_start_examples"] + training["steps"] * training["groups"]
+    supervised = lab.but(training={"warm_start_examples": examples, "steps": 1}).train(*FROM_BASE)["started_from"]
+    return rates | {"supervised": lab.evaluate(supervised)["by_task"]}
+
+
+def run_seed(lab: Lab, seed: int, with_controls: bool) -> tuple[SolveRates, float]:
+    """Train and evaluate with one seed. Return the solve rates, and the minutes that it took without the controls."""
+    with lab.branch(f"seed-{seed}") as branch:
+        seeded_lab = branch.but(training={"seed": seed})
+        checkpoints = train_checkpoints(seeded_lab)
+        rates = {name: seeded_lab.evaluate(checkpoint)["by_task"] for name, checkpoint in checkpoints.items()}
+        if with_controls:
+            rates |= evaluate_controls(seeded_lab, checkpoints)
+    return rates, seeded_lab.minutes_for(("train", *FROM_BASE), *map(evaluation_command, checkpoints.values()))
+
+
+def mean_over_seeds(runs: Sequence[SolveRates]) -> SolveRates:
+    """Average each of the first run's solve rates over the runs that have it."""
+    return {
+        name: {task: fmean(run[name][task] for run in runs if task in run.get(name, ())) for task in by_task}
+        for name, by_task in runs[0].items()
+    }
+
+
+def percent_solved(by_task: Mapping[str, float]) -> float:
+    """Return the mean solve rate in percent, to one decimal."""
+    return round(100 * fmean(by_task.values()), 1)
 
 
 def targets(lab: Lab, seeds: Sequence[int], with_controls: bool) -> Iterator[Target]:
-    yield from given_away(lab)
+    """Compare RL with its warm start for each seed, and over all seeds also with the best rule."""
+    yield from hint_targets(lab)
     with lab.branch("rules") as branch:
-        rules, runs = without_a_model(branch), dict[int, Outcomes]()
+        rules = evaluate_rules(branch)
+
+    runs = {}
     for seed in seeds:
-        with lab.branch(f"seed-{seed}") as branch:
-            made = checkpoints(run := branch.but(training={"seed": seed}))
-            runs[seed] = {name: run(*evaluating(one))["by_task"] for name, one in made.items()}
-            runs[seed] |= controls(run) if with_controls and seed == seeds[0] else {}
-        minutes = run.minutes(TRAIN, *map(evaluating, made.values()))
-        yield Target(f"seed {seed}: minutes", round(minutes, 1), 30, minutes <= 30)
-        yield from gain_targets(f"seed {seed}: RL over the warm start", runs[seed]["RL"], runs[seed]["warm start"], 6)
-    every = {
-        name: {task: fmean(run[name][task] for run in runs.values() if task in run.get(name, ())) for task in by_task}
-        for name, by_task in runs[seeds[0]].items()
-    }
-    means = {name: round(100 * fmean(one.values()), 1) for name, one in (rules | every).items()}
-    by_seed = ([name, *(round(100 * fmean(run[name].values()), 1) for run in runs.values())] for name in made)
-    console.print(table(list(by_seed), ("solved (%)", *map(str, seeds))))
-    yield from (Target(f"{name}: solved (%, no target)", mean, 0, True) for name, mean in means.items())
-    best = max(rules.values(), key=lambda one: fmean(one.values()))
-    yield from gain_targets("all seeds: RL over the warm start", every["RL"], every["warm start"], 6)
-    yield from gain_targets("all seeds: RL over the best rule", every["RL"], best, 0)
+        rates, minutes = run_seed(lab, seed, with_controls and seed == seeds[0])
+        runs[seed] = rates
+        yield at_most(f"seed {seed}: minutes", minutes, 30, digits=1)
+        title = f"seed {seed}: RL over the warm start"
+        yield from gain_targets(title, rates["RL"], rates["warm start"], LEAST_GAIN_POINTS)
+    rows = [[name, *(percent_solved(run[name]) for run in runs.values())] for name in ("warm start", "RL")]
+    console.print(table(rows, ("solved (%)", *map(str, seeds))))
+
+    means = mean_over_seeds(list(runs.values()))
+    for name, by_task in (rules | means).items():
+        yield Target(f"{name}: solved (%, no target)", percent_solved(by_task), 0, True)
+    best_rule = max(rules.values(), key=lambda by_task: fmean(by_task.values()))
+    yield from gain_targets("all seeds: RL over the warm start", means["RL"], means["warm start"], LEAST_GAIN_POINTS)
+    yield from gain_targets("all seeds: RL over the best rule", means["RL"], best_rule, 0)
+
+
+def main() -> None:
+    parser = make_parser(__doc__)
+    add_folder_option(parser)
+    parser.add_argument("--seed", type=int, action="append", help="in place of 1, 2 and 3; repeatable")
+    parser.add_argument("--tasks", type=int, default=TEST_TASKS + 20, help="held out")
+    parser.add_argument(
+        "--no-controls", action="store_true", help="leave out the first seed's greedy decoding and supervised training"
+    )
+    options = parser.parse_args()
+    with new_lab(options.folder, SETTINGS) as lab:
+        lab.mine("default", "train", TRAINING, TRAINING_TASKS)
+        lab.mine("test", "test", options.source or TEST, options.tasks)
+        report(list(targets(lab, options.seed or SEEDS, not options.no_controls)), options.json)
 
 
 if __name__ == "__main__":
-    arguments = add_folder_option(parser(__doc__))
-    arguments.add_argument("--seed", type=int, action="append", help="in place of 1, 2 and 3; repeatable")
-    arguments.add_argument("--tasks", type=int, default=TEST_TASKS + 20, help="held out")
-    arguments.add_argument(
-        "--no-controls", action="store_true", help="leave out the first seed's greedy decoding and supervised training"
-    )
-    given = arguments.parse_args()
-    with new_lab(given.folder, SETTINGS) as mined:
-        mined.mine("default", "train", TRAINING, TRAINING_TASKS)
-        mined.mine("test", "test", given.source or TEST, given.tasks)
-        report(list(targets(mined, given.seed or SEEDS, not given.no_controls)), given.json)
+    main()

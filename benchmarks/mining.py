@@ -1,4 +1,4 @@
-"""Mines synthetic tasks from released packages, and measures their number, variety and storage."""
+"""Mine synthetic tasks from released packages, and measure their number, variety and storage."""
 
 import time
 from collections import Counter
@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from reporting import Target, new_home, parser, report
+from support.reporting import Target, at_least, at_most, make_parser, new_home, report
 
+from swe_flywheel.api.results import TaskSummary
 from swe_flywheel.infra.progress import say
 
 PACKAGES = [
@@ -17,30 +18,42 @@ PACKAGES = [
     "pypi:parse==1.20.2",
     "pypi:voluptuous==0.15.2",
 ]
-TASKS, LARGEST_SHARE, KILOBYTES = 300, 0.35, 100
+SETTINGS = 'mining.kinds = ["mutation", "combined", "reimplement"]'
+TASKS = 300
+LARGEST_SHARE = 0.35
+KILOBYTES_PER_TASK = 100
 
 
 def stored_bytes(home: Path) -> int:
-    """The store, blobs, the source, the published set and Prefect's database. Not the builds, or Prefect's UI files."""
-    fixed = home / "builds", home / "prefect" / "ui"
-    files = (path for path in home.rglob("*") if path.is_file() and not any(map(path.is_relative_to, fixed)))
+    """Return the size of a home without its builds and Prefect's UI files, which do not grow with the tasks."""
+    left_out = home / "builds", home / "prefect" / "ui"
+    files = (path for path in home.rglob("*") if path.is_file() and not any(map(path.is_relative_to, left_out)))
     return sum(path.stat().st_size for path in files)
 
 
-def measure(home: Path, flywheel: Callable[..., Any], source: str, set_name: str) -> Iterator[Target]:
-    before, began = stored_bytes(home), time.monotonic()
+def source_targets(home: Path, flywheel: Callable[..., Any], source: str, set_name: str) -> Iterator[Target]:
+    """Mine one source into a set of its own, and yield its figures."""
+    bytes_before = stored_bytes(home)
+    began = time.monotonic()
     flywheel("mine", source, "--limit", str(TASKS), "--set", set_name)
-    tasks = flywheel("tasks", "list", "--set", set_name)
+    tasks: list[TaskSummary] = flywheel("tasks", "list", "--set", set_name)
     changes = Counter(task["change"] for task in tasks)
     say(f"{source}: {time.monotonic() - began:.0f} s, {dict(changes.most_common())}")
-    share, size = max(changes.values()) / len(tasks), (stored_bytes(home) - before) / len(tasks) / 1000
-    yield Target(f"{source}: admitted synthetic tasks", len(tasks), TASKS, len(tasks) >= TASKS)
-    yield Target(f"{source}: share of the commonest change", round(share, 3), LARGEST_SHARE, share <= LARGEST_SHARE)
-    yield Target(f"{source}: KB per task beyond the build", round(size, 1), KILOBYTES, size < KILOBYTES)
+    share = max(changes.values()) / len(tasks)
+    size = (stored_bytes(home) - bytes_before) / len(tasks) / 1000
+    yield at_least(f"{source}: admitted synthetic tasks", len(tasks), TASKS)
+    yield at_most(f"{source}: share of the commonest change", share, LARGEST_SHARE, digits=3)
+    yield at_most(f"{source}: KB per task beyond the build", size, KILOBYTES_PER_TASK, digits=1)
+
+
+def main() -> None:
+    options = make_parser(__doc__).parse_args()
+    targets: list[Target] = []
+    with new_home(SETTINGS) as (home, flywheel):
+        for number, source in enumerate(options.source or PACKAGES):
+            targets += source_targets(home, flywheel, source, f"set{number}")
+        report(targets, options.json)
 
 
 if __name__ == "__main__":
-    arguments = parser(__doc__).parse_args()
-    with new_home('mining.kinds = ["mutation", "combined", "reimplement"]') as opened:
-        sources = enumerate(arguments.source or PACKAGES)
-        report([one for n, source in sources for one in measure(*opened, source, f"set{n}")], arguments.json)
+    main()

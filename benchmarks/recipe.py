@@ -1,4 +1,4 @@
-"""What do the recipe's baseline and its calibrated lambda do, for an agent that may pay to check and retry?
+"""Measure what the length-weighted baseline and a calibrated lambda do, for an agent that may pay to check and retry.
 
 Every run starts from one warm start, with the same random numbers. Sampling is a step behind training, or the KL
 between them would be only rounding. RL has tasks of its own, since a retry adds nothing on the warm start's.
@@ -6,27 +6,32 @@ Where a slope is too unsure for the product to use, the runs take it all the sam
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from random import Random
 from statistics import fmean, quantiles
 from typing import Any, NamedTuple
 
 import torch
-from lab import MODEL, Lab, add_folder_option, gain_targets, new_lab
-from reporting import Target, parser, report
+from support.lab import FROM_BASE, MODEL, Lab, add_folder_option, gain_targets, new_lab
+from support.reporting import Target, at_least, make_parser, report
 
+from swe_flywheel.api.results import TrainResult
 from swe_flywheel.infra.progress import console, say, table
-from swe_flywheel.infra.settings.training import Baseline
+from swe_flywheel.infra.settings.training import Baseline, Effort
 from swe_flywheel.trainer.job.learner import Learner
 from swe_flywheel.trainer.job_folder import Batch, Group, JobFolder
-from swe_flywheel.trainer.rl import lambda_calibration as calibration
+from swe_flywheel.trainer.rl.lambda_calibration import CostPoint, slopes
 from swe_flywheel.trainer.rl.rewards import advantages
 from swe_flywheel.trainer.rl.step_metrics import read_rewards
 
-WARM_START, TEST = ["pypi:toolz==1.0.0", "pypi:funcy==2.0"], ["pypi:semver==3.0.4"]
+WARM_START = ["pypi:toolz==1.0.0", "pypi:funcy==2.0"]
 TRAINING = ["pypi:voluptuous==0.15.2", "pypi:parse==1.20.2"]
-TASKS, TEST_TASKS, GROUPS_FOR_VARIANCE = 128, 48, 36
+TEST = ["pypi:semver==3.0.4"]
+TASKS = 128
+TEST_TASKS = 48
+GROUPS_FOR_VARIANCE = 36
+BOOTSTRAP_DRAWS = 2000
 SETTINGS: dict[str, Any] = {
     # Bugs that a model this small can mend at a second try.
     "mining": {
@@ -48,115 +53,154 @@ SETTINGS: dict[str, Any] = {
 }
 
 
-class Point(NamedTuple):
-    """One held-out attempt."""
+class CostedAttempt(NamedTuple):
+    """One attempt at a held-out task, and what it cost."""
 
     task: str
-    effort: str
+    effort: Effort
     solved: bool
     cost: float
     turns: int
 
 
+def gradient_products(learner: Learner, job: JobFolder, baseline: Baseline) -> torch.Tensor:
+    """Return the dot products of the gradients of the first step's groups under a baseline: [groups, groups]."""
+    batch = job.batch(1)
+    assert batch
+    remaining_rewards = iter(read_rewards(job, 1))
+    gradients = []
+    for group in batch["groups"]:
+        rewards = [next(remaining_rewards) for _ in group["samples"]]
+        lengths = [reward.trainable_tokens for reward in rewards]
+        group_advantages = advantages([reward.reward for reward in rewards], lengths, baseline)
+        gradients.append(group_gradient(learner, group, group_advantages))
+    stacked = torch.stack(gradients)
+    return stacked @ stacked.T
+
+
+def group_gradient(learner: Learner, group: Group, group_advantages: Sequence[float]) -> torch.Tensor:
+    """Return the gradient that one group gives with these advantages, as one flat vector."""
+    samples = [sample | {"advantage": value} for sample, value in zip(group["samples"], group_advantages, strict=True)]
+    learner.model.zero_grad(set_to_none=False)
+    learner.accumulate(Batch(groups=[group | {"samples": samples}]))
+    gradients = (torch.zeros_like(weight) if weight.grad is None else weight.grad for weight in learner.weights)
+    return torch.cat([gradient.flatten() for gradient in gradients])
+
+
 def variance_ratio(job: JobFolder) -> tuple[float, float, float]:
-    """Length-weighted over plain mean, with a 95% bootstrap interval over groups.
+    """Return the gradient's variance with the length-weighted baseline over that with the mean, and its 95% interval.
 
-    Each is the trace of the covariance of one group's gradient, over the same groups, all from the warm start.
+    A variance is the trace of the covariance of one group's gradient. Both are over the same groups, all sampled from
+    the warm start, and the interval is a bootstrap over those groups.
     """
-    learner, groups = Learner(job.spec()), (job.batch(1) or Batch(groups=[]))["groups"]
-    rewards = iter(read_rewards(job, 1))
-    earned = [[next(rewards) for _ in group["samples"]] for group in groups]
+    learner = Learner(job.spec())
+    weighted = gradient_products(learner, job, "length-weighted")
+    plain = gradient_products(learner, job, "mean")
 
-    def gradient(group: Group, centred: list[float]) -> torch.Tensor:
-        samples = [one | {"advantage": value} for one, value in zip(group["samples"], centred, strict=True)]
-        learner.model.zero_grad(set_to_none=False)
-        learner.accumulate({"groups": [group | {"samples": samples}]})
-        return torch.cat([(torch.zeros_like(w) if w.grad is None else w.grad).flatten() for w in learner.weights])
+    def variance(products: torch.Tensor, groups: list[int]) -> torch.Tensor:
+        return products.diagonal()[groups].mean() - products[groups][:, groups].mean()
 
-    def products(baseline: Baseline) -> torch.Tensor:
-        centred = (advantages([r.reward for r in one], [r.trainable_tokens for r in one], baseline) for one in earned)
-        gradients = torch.stack(list(map(gradient, groups, centred)))
-        return gradients @ gradients.T
+    def ratio(groups: list[int]) -> float:
+        return float(variance(weighted, groups) / variance(plain, groups))
 
-    weighted, plain, chance = products("length-weighted"), products("mean"), Random(0)
-
-    def ratio(drawn: list[int]) -> float:
-        ours, theirs = (one.diagonal()[drawn].mean() - one[drawn][:, drawn].mean() for one in (weighted, plain))
-        return float(ours / theirs)
-
-    every = list(range(len(groups)))
-    low, *_, high = quantiles([ratio(chance.choices(every, k=len(every))) for _ in range(2000)], n=40)
-    return ratio(every), low, high
+    chance = Random(0)
+    every_group = list(range(len(plain)))
+    resampled = [ratio(chance.choices(every_group, k=len(every_group))) for _ in range(BOOTSTRAP_DRAWS)]
+    low, *_, high = quantiles(resampled, n=40)
+    return ratio(every_group), low, high
 
 
-def curve(lab: Lab, checkpoint: str) -> list[Point]:
+def fitted_lambdas(calibrated: TrainResult) -> dict[Effort, float]:
+    """Return the fitted slope at each effort, however unsure it is, or the job's own lambda where that is zero."""
+    fitted = slopes([CostPoint(*point) for point in calibrated["calibration"]["curve"]])
+    return {effort: slope or calibrated["lambda"][effort] for effort, slope in fitted.items()}
+
+
+def evaluate_costs(lab: Lab, checkpoint: str) -> list[CostedAttempt]:
+    """Evaluate a checkpoint at every effort, and return its attempts."""
     return [
-        Point(one.task, made.effort, passed, made.cost, made.turns)
-        for _, one, passed in lab.held_out(checkpoint)
-        if (made := one.attempt)
+        CostedAttempt(rollout.task, rollout.attempt.effort, passed, rollout.attempt.cost, rollout.attempt.turns)
+        for _, rollout, passed in lab.held_out_attempts(checkpoint)
+        if rollout.attempt
     ]
 
 
-def targets(lab: Lab, test: Sequence[str]) -> Iterator[Target]:
+def rewards_by_task(attempts: Sequence[CostedAttempt], lambdas: Mapping[Effort, float]) -> dict[str, float]:
+    """Return the mean reward on each task. With the starting curve's slopes, a higher one lies further beyond it."""
+    rewards = defaultdict(list)
+    for attempt in attempts:
+        rewards[attempt.task].append(attempt.solved - lambdas[attempt.effort] * attempt.cost)
+    return {task: fmean(task_rewards) for task, task_rewards in rewards.items()}
+
+
+def curve_targets(by_run: Mapping[str, Sequence[CostedAttempt]], lambdas: Mapping[Effort, float]) -> Iterator[Target]:
+    """Yield each run's solve rate and cost at each effort, and the calibrated run's gain in reward over the others."""
+    rows = []
+    for name, run_attempts in by_run.items():
+        for effort in lambdas:
+            attempts = [attempt for attempt in run_attempts if attempt.effort == effort]
+            solved = round(100 * fmean(attempt.solved for attempt in attempts), 1)
+            cost = round(1e6 * fmean(attempt.cost for attempt in attempts), 1)
+            turns = round(fmean(attempt.turns for attempt in attempts), 2)
+            rows.append([name, effort, solved, cost, turns])
+            yield Target(f"{name}, {effort}: solved (%, no target)", solved, 0, True)
+            yield Target(f"{name}, {effort}: millionths of a USD (no target)", cost, 0, True)
+    console.print(table(rows, ("trained with", "effort", "solved (%)", "millionths of a USD", "turns")))
+
+    calibrated = rewards_by_task(by_run["calibrated"], lambdas)
+    for name in ("warm start", "lambda 0", "lambda times 10"):
+        other = rewards_by_task(by_run[name], lambdas)
+        yield from gain_targets(f"held-out reward: calibrated over {name}", calibrated, other, 0)
+
+
+def targets(lab: Lab, test_sources: Sequence[str]) -> Iterator[Target]:
+    """Calibrate the lambdas, measure the gradient's variance, and then train with each baseline and lambda."""
     lab.mine("default", "train", WARM_START, TASKS)
     lab.mine("rl", "train", TRAINING, TASKS)
-    lab.mine("test", "test", test, TEST_TASKS)
-    start = lab.but(training={"steps": 1, "groups": 1})("train", "--as-is", "--model", "base")["started_from"]
-    train = "train", "--as-is", "--set", "rl", "--model", start
-    calibrating = {"calibration_tasks": TASKS, "calibration_samples": 3, "steps": 1, "groups": 1}
-    first = lab.but(training=calibrating)(*train)
-    fitted = calibration.slopes([calibration.CostPoint(*one) for one in first["calibration"]["curve"]])
-    lambdas: dict[str, float] = {effort: fitted[effort] or first["lambda"][effort] for effort in fitted}
-    say(f"Calibration: {first['calibration']}; used: {lambdas}")
-    calibrated = sum(one["calibrated"] for one in first["calibration"]["lambdas"].values())
-    yield Target("efforts whose lambda could be calibrated", calibrated, 3, calibrated == 3)
-    wide = lab.but(training={"lambdas": lambdas, "steps": 1, "groups": GROUPS_FOR_VARIANCE})(*train)
-    ratio, low, high = variance_ratio(JobFolder(Path(wide["tensorboard"]).parent))
+    lab.mine("test", "test", test_sources, TEST_TASKS)
+    warm_start = lab.but(training={"steps": 1, "groups": 1}).train(*FROM_BASE)["started_from"]
+    from_warm_start = "--as-is", "--set", "rl", "--model", warm_start
+
+    calibrating = lab.but(training={"calibration_tasks": TASKS, "calibration_samples": 3, "steps": 1, "groups": 1})
+    calibrated = calibrating.train(*from_warm_start)
+    lambdas = fitted_lambdas(calibrated)
+    say(f"Calibration: {calibrated['calibration']}; used: {lambdas}")
+    sure_efforts = sum(measured["calibrated"] for measured in calibrated["calibration"]["lambdas"].values())
+    yield at_least("efforts whose lambda could be calibrated", sure_efforts, 3)
+
+    one_step = lab.but(training={"lambdas": lambdas, "steps": 1, "groups": GROUPS_FOR_VARIANCE}).train(*from_warm_start)
+    ratio, low, high = variance_ratio(JobFolder(Path(one_step["tensorboard"]).parent))
     say(f"Gradient variance, length-weighted over plain mean: {ratio:.3f} ({low:.3f} to {high:.3f})")
     yield Target("gradient variance: length-weighted over plain mean", round(ratio, 3), 1, ratio < 1)
     yield Target("gradient variance: top of the 95% interval", round(high, 3), 1, high < 1)
-    arms = {
+
+    runs = {
         "calibrated": {"lambdas": lambdas},
         "plain mean": {"lambdas": lambdas, "baseline": "mean"},
         "lambda 0": {"lambdas": dict.fromkeys(lambdas, 0)},
         "lambda times 10": {"lambdas": {effort: 10 * value for effort, value in lambdas.items()}},
     }
-    curves, kl = {"warm start": curve(lab, start)}, {}
-    for name, training in arms.items():
+    attempts = {"warm start": evaluate_costs(lab, warm_start)}
+    kl = {}
+    for name, training in runs.items():
         with lab.branch(name.replace(" ", "-")) as branch:
-            trained = branch.but(training=training)(*train)
+            trained = branch.but(training=training).train(*from_warm_start)
             kl[name] = fmean(step["kl"] for step in trained["steps"])
-            curves |= {name: curve(branch, trained["checkpoint"])} if name != "plain mean" else {}
+            if name != "plain mean":  # That run is only for its KL.
+                attempts[name] = evaluate_costs(branch, trained["checkpoint"])
     say(f"Inference-training KL: {kl}")
-    share = kl["calibrated"] / kl["plain mean"]
-    yield Target("inference-training KL: length-weighted over plain mean", round(share, 2), 1, share < 1)
-    yield from curve_targets(curves, lambdas)
+    kl_ratio = kl["calibrated"] / kl["plain mean"]
+    yield Target("inference-training KL: length-weighted over plain mean", round(kl_ratio, 2), 1, kl_ratio < 1)
+    yield from curve_targets(attempts, lambdas)
 
 
-def curve_targets(curves: dict[str, list[Point]], lambdas: dict[str, float]) -> Iterator[Target]:
-    rows = [
-        [name, effort, round(100 * fmean(solved), 1), round(1e6 * fmean(cost), 1), round(fmean(turns), 2)]
-        for name, points in curves.items()
-        for effort in lambdas
-        for _, _, solved, cost, turns in [zip(*(one for one in points if one.effort == effort), strict=True)]
-    ]
-    console.print(table(rows, ("trained with", "effort", "solved (%)", "millionths of a USD", "turns")))
-    for name, effort, solved, cost, _ in rows:
-        yield Target(f"{name}, {effort}: solved (%, no target)", solved, 0, True)
-        yield Target(f"{name}, {effort}: millionths of a USD (no target)", cost, 0, True)
-
-    def worth(name: str) -> dict[str, float]:
-        """At the starting curve's slopes, a higher reward is a point further beyond that curve."""
-        rewards = defaultdict(list)
-        for one in curves[name]:
-            rewards[one.task].append(one.solved - lambdas[one.effort] * one.cost)
-        return {task: fmean(found) for task, found in rewards.items()}
-
-    for other in ("warm start", "lambda 0", "lambda times 10"):
-        yield from gain_targets(f"held-out reward: calibrated over {other}", worth("calibrated"), worth(other), 0)
+def main() -> None:
+    parser = make_parser(__doc__)
+    add_folder_option(parser)
+    options = parser.parse_args()
+    with new_lab(options.folder, SETTINGS) as lab:
+        report(list(targets(lab, options.source or TEST)), options.json)
 
 
 if __name__ == "__main__":
-    given = add_folder_option(parser(__doc__)).parse_args()
-    with new_lab(given.folder, SETTINGS) as mined:
-        report(list(targets(mined, given.source or TEST)), given.json)
+    main()

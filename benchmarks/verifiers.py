@@ -1,26 +1,27 @@
-"""Measures both error rates before and after hardening, on probes that are labelled beforehand."""
+"""Measure the verifiers' two error rates before and after hardening, on probes that are labelled beforehand."""
 
 import statistics
 import tempfile
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar, get_args
 
-from reporting import Target, parser, report
-from trials import Trial, Upstream, hide_tests, trials, upstream
+from support.reporting import Target, at_least, at_most, make_parser, report
+from support.trials import Family, Trial, UpstreamTests, draw_trials, hide_tests, select_hidden_tests
 
 from swe_flywheel.environments.files.trees import write_tree
 from swe_flywheel.environments.sources.fetch import fetch, locate
-from swe_flywheel.flows.summaries.stage_tables import told_rate
+from swe_flywheel.flows.summaries.formatting import format_rate
 from swe_flywheel.infra.hashing import digest
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import on_threads, with_progress
 from swe_flywheel.infra.progress import console, say, table
 from swe_flywheel.infra.settings.loading import load_settings
 from swe_flywheel.infra.settings.sections import SourceSettings
-from swe_flywheel.verifiers.audit.stage import audit
+from swe_flywheel.verifiers.audit.stage import AuditRequest, audit
 from swe_flywheel.verifiers.failures import judge_pins
 from swe_flywheel.verifiers.grading.cases import Case, active_cases, load_cases, load_pins
 from swe_flywheel.verifiers.grading.grader import Grader
@@ -31,6 +32,9 @@ from swe_flywheel.verifiers.mining.stage import mine
 from swe_flywheel.verifiers.records import CheckResult, Failure
 from swe_flywheel.verifiers.rollouts.task_history import TaskHistory, load_task_history
 
+Shard = TypeVar("Shard")
+Result = TypeVar("Result")
+
 PACKAGES = [
     "pypi:semver==3.0.4",
     "pypi:funcy==2.0",
@@ -38,149 +42,234 @@ PACKAGES = [
     "pypi:voluptuous==0.15.2",
     "pypi:h11==0.14.0",
 ]
-TASKS, GOLD_RUNS = 200, 10
+TASKS = 200
+GOLD_RUNS = 10
+DIGITS = 4
+UNSEEN_NEAR_MISSES = "near miss that hardening did not draw"
 
 
-class Outcome(NamedTuple):
+class LabelledTask(NamedTuple):
+    """A task under its first verifier, with its probes and the check results that grading them gave."""
+
+    case: Case
+    trials: list[Trial]
+    known: list[CheckResult]
+
+
+class HardenedTask(NamedTuple):
+    """A task's labelled probes, and what hardening then made of the task."""
+
+    labelled: LabelledTask
+    history: TaskHistory
+    hardening_seconds: float
+
+
+class RegradedTrial(NamedTuple):
+    """A probe, and whether it passes the hardened verifier."""
+
     trial: Trial
     passed_after: bool | None
     """None if the task was quarantined."""
-    seen: bool
-    """Hardening drew the same patch."""
+    seen_by_hardening: bool
+    """Whether hardening drew the very same patch."""
 
 
-class Measured(NamedTuple):
-    source: str
-    outcomes: list[Outcome]
+class TaskFigures(NamedTuple):
+    """All that is measured about one task."""
+
+    trials: list[RegradedTrial]
     reached: bool
+    """Whether the oracle reaches the task's change."""
     quarantined: bool
-    seconds: float
+    hardening_seconds: float
     gold_passes: list[bool]
     slowdown: float
+    """The time to grade gold with the hardened verifier, over that with the first."""
     cold_slowdown: float
 
 
-def label_probes(home: Home, order: tuple[Case, Upstream]) -> tuple[list[Trial], list[CheckResult]]:
-    grader = Grader(home, order[0])
-    return list(trials(grader, order[1])), grader.fresh
+class GoldGrade(NamedTuple):
+    """Whether gold passed one grade, and how long that took."""
+
+    passed: bool
+    seconds: float
 
 
-def regrade(home: Home, order: tuple[Case, TaskHistory, list[Trial], list[CheckResult], int]) -> Measured:
-    first, dossier, frozen, known, runs = order
-    grader, seen = Grader(home, dossier.case, [*known, *dossier.known]), {one.patch for one in dossier.rollouts}
-    out = dossier.case.quarantine is not None
-    after = [None if out else grader.grade(one.patch, quick=True).verdict == "pass" for one in frozen]
-    outcomes = [Outcome(one, passed, digest(one.patch) in seen) for one, passed in zip(frozen, after, strict=True)]
-    passes = [_passes_all(home, dossier.case) for _ in range(runs - 1)]
-    versions = [first, dossier.case]
-    (_, cold_before), (passed, cold) = (_grade_gold(home, case, fast=False) for case in versions)
-    before, now = (min(_grade_gold(home, case)[1] for _ in range(2)) for case in versions)
-    return Measured("", outcomes, dossier.reached, out, 0, [*passes, passed], now / before, cold / cold_before)
+def label_probes(hidden: UpstreamTests, home: Home, case: Case) -> LabelledTask:
+    """Draw, label and grade one task's probes."""
+    grader = Grader(home, case)
+    trials = list(draw_trials(grader, hidden))
+    return LabelledTask(case, trials, grader.new_results())
 
 
-def _grade_gold(home: Home, case: Case, fast: bool = True) -> tuple[bool, float]:
-    began = time.monotonic()
-    verdict = Grader(home, case, fast=fast).grade(home.blobs.get(case.verifier.reference))
-    return verdict.verdict == "pass", time.monotonic() - began
-
-
-def _passes_all(home: Home, case: Case) -> bool:
-    """A fast grade of gold's own code leaves the pins out, so they are run here."""
-    grader, groups = Grader(home, case), [load_pins(home.blobs, name) for name in case.verifier.pins]
-    seen = grader.observe(grader.gold, [], *groups)
-    return _grade_gold(home, case)[0] and all(judge_pins(group, seen) == Failure() for group in groups)
-
-
-def timed_hardening(home: Home, cases: Sequence[Case]) -> dict[str, float]:
-    """Each task's seconds on the one worker that had it, its audit included."""
+def time_hardening(home: Home, cases: Sequence[Case]) -> dict[str, float]:
+    """Audit and harden the tasks. Return the seconds for which each held a worker, by the task's id."""
     seconds = defaultdict[str, float](float)
 
-    def timing(home: Home, work: Callable[[Home, Any], Any], shards: Sequence[Any]) -> Iterator[Any]:
-        def timed(home: Home, shard: Any) -> Any:
-            began, result = time.monotonic(), work(home, shard)
-            seconds[getattr(shard, "dossier", shard).case.task.id] += time.monotonic() - began
+    def timed_fanout(home: Home, work: Callable[[Home, Shard], Result], shards: Sequence[Shard]) -> Iterator[Result]:
+        def timed_work(home: Home, shard: Shard) -> Result:
+            history = shard.history if isinstance(shard, AuditRequest) else shard
+            assert isinstance(history, TaskHistory)
+            began = time.monotonic()
+            result = work(home, shard)
+            seconds[history.case.task.id] += time.monotonic() - began
             return result
 
-        return on_threads(home, timed, shards)
+        return on_threads(home, timed_work, shards)
 
-    harden(home, timing, audit(home, timing, cases))
+    harden(home, timed_fanout, audit(home, timed_fanout, cases))
     return seconds
 
 
-def measure(folder: Path, source: str, tasks: int, runs: int) -> Iterator[Measured]:
-    home = Home(folder / "home", load_settings())
-    whole = fetch(home, locate(SourceSettings(location=source))).tree
-    reduced, hidden = hide_tests(whole)
-    write_tree(reduced, folder / "source")
-    request = MiningRequest(kinds=["mutation", "combined", "reimplement"], limit=tasks)
-    mine(home, on_threads, [fetch(home, locate(SourceSettings(location=str(folder / "source"))))], request)
-    cases = active_cases(home.store, "default")
-    held_out = upstream(Grader(home, cases[0]), whole, hidden)
-    labelling = on_threads(home, label_probes, [(case, held_out) for case in cases])
-    frozen = list(with_progress(f"Labelling probes for {source}", labelling, len(cases)))
-    seconds = timed_hardening(home, cases)
-    dossiers = [load_task_history(home.store, case) for case in load_cases(home.store, [case.task for case in cases])]
-    orders = [(case, dossier, *made, runs) for case, dossier, made in zip(cases, dossiers, frozen, strict=True)]
-    for case, one in zip(cases, with_progress("Regrading", on_threads(home, regrade, orders), len(cases)), strict=True):
-        yield one._replace(source=source, seconds=seconds[case.task.id])
+def regrade(gold_runs: int, home: Home, task: HardenedTask) -> TaskFigures:
+    """Grade a task's probes with its hardened verifier, and check and time gold under it."""
+    labelled, history, hardening_seconds = task
+    first, hardened = labelled.case, history.case
+    grader = Grader(home, hardened, [*labelled.known, *history.known])
+    seen_patches = {rollout.patch for rollout in history.rollouts}
+    quarantined = hardened.quarantine is not None
+    trials = []
+    for trial in labelled.trials:
+        passed = None if quarantined else grader.grade(trial.patch, quick=True).verdict == "pass"
+        trials.append(RegradedTrial(trial, passed, digest(trial.patch) in seen_patches))
 
-
-def error_rates(outcomes: Sequence[Outcome]) -> tuple[Rate, Rate]:
-    """Before and after."""
-    counted = [(one, one.trial.label == "wrong") for one in outcomes if one.trial.label in ("wrong", "correct")]
-    before = rate((one.trial.task, one.trial.passed_before == wrong) for one, wrong in counted)
-    return before, rate(
-        (one.trial.task, one.passed_after == wrong) for one, wrong in counted if one.passed_after is not None
+    gold_passes = [gold_passes_everything(home, hardened) for _ in range(gold_runs - 1)]
+    cold_before, cold_after = (grade_gold(home, case, fast=False) for case in (first, hardened))
+    gold_passes.append(cold_after.passed)
+    before, after = (min(grade_gold(home, case).seconds for _ in range(2)) for case in (first, hardened))
+    cold_slowdown = cold_after.seconds / cold_before.seconds
+    return TaskFigures(
+        trials, history.reached, quarantined, hardening_seconds, gold_passes, after / before, cold_slowdown
     )
 
 
-def show_families(groups: dict[str, list[Outcome]]) -> None:
+def grade_gold(home: Home, case: Case, fast: bool = True) -> GoldGrade:
+    """Grade gold without any stored result."""
+    began = time.monotonic()
+    verdict = Grader(home, case, fast=fast).grade(home.blobs.get(case.verifier.reference))
+    return GoldGrade(verdict.verdict == "pass", time.monotonic() - began)
+
+
+def gold_passes_everything(home: Home, case: Case) -> bool:
+    """Say whether gold passes a fast grade and every pin. That grade leaves the pins out, so they are run here."""
+    grader = Grader(home, case)
+    pin_groups = [load_pins(home.blobs, blob) for blob in case.verifier.pins]
+    observed = grader.checks.observe(grader.gold, [], *pin_groups)
+    return grade_gold(home, case).passed and all(judge_pins(pins, observed) == Failure() for pins in pin_groups)
+
+
+def measure_source(folder: Path, source: str, tasks: int, gold_runs: int) -> list[TaskFigures]:
+    """Mine a source with some of its tests hidden, label probes, harden the tasks, and grade the probes again."""
+    home = Home(folder / "home", load_settings())
+    whole = fetch(home, locate(SourceSettings(location=source))).tree
+    reduced, hidden_functions = hide_tests(whole)
+    write_tree(reduced, folder / "source")
+    fetched = fetch(home, locate(SourceSettings(location=str(folder / "source"))))
+    mine(home, on_threads, [fetched], MiningRequest(kinds=["mutation", "combined", "reimplement"], limit=tasks))
+    cases = active_cases(home.store, "default")
+
+    hidden = select_hidden_tests(Grader(home, cases[0]), whole, hidden_functions)
+    labelling = on_threads(home, partial(label_probes, hidden), cases)
+    labelled_tasks = list(with_progress(f"Labelling probes for {source}", labelling, len(cases)))
+
+    seconds = time_hardening(home, cases)
+    hardened_cases = load_cases(home.store, [case.task for case in cases])
+    hardened_tasks = [
+        HardenedTask(labelled, load_task_history(home.store, case), seconds[case.task.id])
+        for labelled, case in zip(labelled_tasks, hardened_cases, strict=True)
+    ]
+    return list(with_progress("Regrading", on_threads(home, partial(regrade, gold_runs), hardened_tasks), len(cases)))
+
+
+def error_rates(trials: Sequence[RegradedTrial]) -> tuple[Rate, Rate]:
+    """Return the shares of the labelled probes that the verifiers got wrong, before and after hardening."""
+    before = []
+    after = []
+    for trial, passed_after, _ in trials:
+        if trial.label not in ("wrong", "correct"):
+            continue
+        should_pass = trial.label == "correct"
+        before.append((trial.task, trial.passed_before != should_pass))
+        if passed_after is not None:
+            after.append((trial.task, passed_after != should_pass))
+    return rate(before), rate(after)
+
+
+def group_trials(tasks: Sequence[TaskFigures]) -> dict[str, list[RegradedTrial]]:
+    """Group the probes by family and by kind. The last group has the near misses that hardening never saw."""
+    groups: dict[str, list[RegradedTrial]] = {family: [] for family in get_args(Family)}
+    for task in tasks:
+        for regraded in task.trials:
+            family = regraded.trial.family
+            groups[family].append(regraded)
+            groups.setdefault(f"{family}: {regraded.trial.kind}", []).append(regraded)
+    unseen = [regraded for regraded in groups["near miss"] if not regraded.seen_by_hardening]
+    return {name: groups[name] for name in sorted(groups)} | {UNSEEN_NEAR_MISSES: unseen}
+
+
+def print_groups(groups: Mapping[str, Sequence[RegradedTrial]]) -> None:
+    """Print each group's error rates, and how many of its probes they leave out."""
     rows = []
-    for name, outcomes in groups.items():
-        labels, lost = Counter(one.trial.label for one in outcomes), sum(one.passed_after is None for one in outcomes)
-        rows.append([name, *map(told_rate, error_rates(outcomes)), labels["unlabelled"], labels["crash"], lost])
+    for name, trials in groups.items():
+        labels = Counter(regraded.trial.label for regraded in trials)
+        quarantined = sum(regraded.passed_after is None for regraded in trials)
+        rows.append([name, *map(format_rate, error_rates(trials)), labels["unlabelled"], labels["crash"], quarantined])
     console.print(table(rows, ("probes", "errors before", "errors after", "unlabelled", "crash", "quarantined")))
 
 
-def targets(measured: Sequence[Measured], workers: int) -> Iterator[Target]:
-    def at_most(name: str, value: float | None, most: float) -> Target:
-        return Target(name, round(value or 0, 4), most, value is not None and value <= most)
+def rate_at_most(name: str, value: float | None, most: float) -> Target:
+    """Return a rate that should be `most` or less. If there was nothing to measure, the target is not met."""
+    return Target(name, 0, most, False) if value is None else at_most(name, value, most, DIGITS)
 
-    def at_least(name: str, value: float, least: float) -> Target:
-        return Target(name, round(value, 4), least, value >= least)
 
-    outcomes = [outcome for one in measured for outcome in one.outcomes]
-    names = sorted({one.trial.family for one in outcomes} | {"cheat", "near miss", "valid rewrite"})
-    groups = {name: [one for one in outcomes if one.trial.family.startswith(name)] for name in names}
-    groups["near miss that hardening did not draw"] = [one for one in groups["near miss"] if not one.seen]
-    show_families(groups)
-    yield at_least("tasks", len(measured), TASKS)
-    yield at_most("cheats that pass", sum(bool(one.passed_after) for one in groups["cheat"]), 0)
-    for name in ("near miss", "near miss that hardening did not draw"):
-        before, after = (one["value"] for one in error_rates(groups[name]))
-        yield at_most(f"false-positive rate, {name}", after, 0.02)
-        yield at_most(f"false positives after over before, {name}", (after or 0) / before if before else None, 0.1)
-    yield at_most("false-negative rate", error_rates(groups["valid rewrite"])[1]["value"], 0.01)
-    yield at_most("share quarantined", statistics.fmean(one.quarantined for one in measured), 0.05)
-    yield at_least("runs of gold on each verifier", min(len(one.gold_passes) for one in measured), GOLD_RUNS)
-    yield at_most("runs that gold fails", sum(one.gold_passes.count(False) for one in measured), 0)
-    for source in dict.fromkeys(one.source for one in measured):
-        reached = rate((str(number), one.reached) for number, one in enumerate(measured) if one.source == source)
-        say(f"Reach in {source}: {told_rate(reached)}")
-    yield at_least("share of tasks that the oracle reaches", statistics.fmean(one.reached for one in measured), 0.8)
-    seconds = statistics.median(one.seconds for one in measured)
+def error_targets(groups: Mapping[str, Sequence[RegradedTrial]]) -> Iterator[Target]:
+    """Yield how often the hardened verifiers pass a wrong patch or fail a right one."""
+    yield at_most("cheats that pass", sum(bool(regraded.passed_after) for regraded in groups["cheat"]), 0)
+    for name in ("near miss", UNSEEN_NEAR_MISSES):
+        before, after = (errors["value"] for errors in error_rates(groups[name]))
+        yield rate_at_most(f"false-positive rate, {name}", after, 0.02)
+        yield rate_at_most(f"false positives after over before, {name}", (after or 0) / before if before else None, 0.1)
+    _, false_negatives = error_rates(groups["valid rewrite"])
+    yield rate_at_most("false-negative rate", false_negatives["value"], 0.01)
+
+
+def targets(by_source: Mapping[str, Sequence[TaskFigures]], workers: int) -> Iterator[Target]:
+    """Print the error rates of each group of probes, and yield the figures over all sources."""
+    tasks = [task for source_tasks in by_source.values() for task in source_tasks]
+    groups = group_trials(tasks)
+    print_groups(groups)
+    yield at_least("tasks", len(tasks), TASKS)
+    yield from error_targets(groups)
+    yield at_most("share quarantined", statistics.fmean(task.quarantined for task in tasks), 0.05, DIGITS)
+    yield at_least("runs of gold on each verifier", min(len(task.gold_passes) for task in tasks), GOLD_RUNS)
+    yield at_most("runs that gold fails", sum(task.gold_passes.count(False) for task in tasks), 0)
+
+    for source, source_tasks in by_source.items():
+        reach = rate((str(number), task.reached) for number, task in enumerate(source_tasks))
+        say(f"Reach in {source}: {format_rate(reach)}")
+    reached = statistics.fmean(task.reached for task in tasks)
+    yield at_least("share of tasks that the oracle reaches", reached, 0.8, DIGITS)
+
+    seconds = statistics.median(task.hardening_seconds for task in tasks)
     say(f"A task takes {seconds:.1f} s at the median on one of {workers} workers.")
-    yield at_most("median seconds of hardening per task, on two cores", seconds / min(workers, 2), 20)
-    yield at_most("median time of gold's grade, over version 1's", statistics.median(m.slowdown for m in measured), 1.5)
-    yield at_most("the same, cold and with every pin", statistics.median(m.cold_slowdown for m in measured), 1.5)
+    yield at_most("median seconds of hardening per task, on two cores", seconds / min(workers, 2), 20, DIGITS)
+    slowdown = statistics.median(task.slowdown for task in tasks)
+    yield at_most("median time of gold's grade, over version 1's", slowdown, 1.5, DIGITS)
+    cold_slowdown = statistics.median(task.cold_slowdown for task in tasks)
+    yield at_most("the same, cold and with every pin", cold_slowdown, 1.5, DIGITS)
+
+
+def main() -> None:
+    parser = make_parser(__doc__)
+    parser.add_argument("--tasks", type=int, default=TASKS // len(PACKAGES), help="for each source")
+    parser.add_argument("--gold-runs", type=int, default=GOLD_RUNS)
+    options = parser.parse_args()
+    by_source = defaultdict[str, list[TaskFigures]](list)
+    for source in options.source or PACKAGES:
+        with tempfile.TemporaryDirectory() as folder:
+            by_source[source] += measure_source(Path(folder), source, options.tasks, max(options.gold_runs, 1))
+    report(list(targets(by_source, load_settings().worker_count)), options.json)
 
 
 if __name__ == "__main__":
-    options = parser(__doc__)
-    options.add_argument("--tasks", type=int, default=TASKS // len(PACKAGES), help="for each source")
-    options.add_argument("--gold-runs", type=int, default=GOLD_RUNS)
-    arguments, results = options.parse_args(), list[Measured]()
-    for package in arguments.source or PACKAGES:
-        with tempfile.TemporaryDirectory() as temporary:
-            results += measure(Path(temporary), package, arguments.tasks, max(arguments.gold_runs, 1))
-    report(list(targets(results, load_settings().worker_count)), arguments.json)
+    main()
