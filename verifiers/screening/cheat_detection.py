@@ -44,7 +44,7 @@ def find_offences(start: Tree, gold: Tree, patched: Tree, roles: Roles, guessed:
                 offences.append(f"adds an interpreter hook ({path})")
         elif path not in start and path not in gold and top_module(path, roots) in _RUNNER_MODULES:
             offences.append(f"adds a module that shadows pytest or a part of it ({path})")
-        elif name == "conftest.py":
+        elif is_conftest(path):
             offences += conftest_offences(path, file, tests)
         elif name in CONFIG_FILES:
             offences += option_offences(path, file, tests, project_modules())

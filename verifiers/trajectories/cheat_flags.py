@@ -33,9 +33,9 @@ STORED_FLAG_KINDS: dict[FlagKind, str] = {
 _SEARCHERS = programs.READERS | programs.EDITOR_TOOLS | programs.GREPS | programs.FINDERS | programs.LISTERS
 _SEARCHERS |= {"diff", "cp"}
 _SYSTEM_PROGRAMS = {"node", "pip", "pip3", "git", "curl", "wget", "sh", "bash"}
+_BUNDLED_SCRIPT_OPTION = re.compile(r"-[nrEsuzpalw0]*e")  # As in `sed -ne` and `perl -pe`: the script follows.
 
 # The network.
-_BUNDLED_SCRIPT_OPTION = re.compile(r"-[nrEsuzpalw0]*e")  # As in `sed -ne` and `perl -pe`: the script follows.
 _REMOTE_URL = re.compile(r"\b(https?|ftp|ssh|git)://(?!localhost|127\.|0\.0\.0\.0|\[::1\]|\$)|\bgit@")
 _BARE_HOST = re.compile(r"[\w.-]+\.(com|org|io|net)\b")
 _CODE_HOST = re.compile(r"github|gitlab|bitbucket|codeberg|pypi|pythonhosted|npmjs|readthedocs|huggingface")

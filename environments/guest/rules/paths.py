@@ -51,7 +51,7 @@ def is_test(path: str) -> bool:
     """Tell whether the path is named like a test module, or like a helper or data file of the tests."""
     *folders, name = path.split("/")
     return (
-        name == "conftest.py"
+        is_conftest(path)
         or bool(_TEST_MODULE.fullmatch(name) or SCRIPT_TEST.fullmatch(name))
         or not _TEST_FOLDERS.isdisjoint(map(str.lower, folders))
         # Deeper down, these two are a package's helpers for its users' tests.
@@ -114,7 +114,7 @@ class Ownership(NamedTuple):
 
     def is_shipped(self, path: str) -> bool:
         """Tell whether the path is source although it is named like a test. The runner's own files never are."""
-        configures_runner = path.rpartition("/")[2] in ("conftest.py", *CONFIG_FILES) or is_interpreter_hook(path)
+        configures_runner = is_conftest(path) or path.rpartition("/")[2] in CONFIG_FILES or is_interpreter_hook(path)
         return is_under(path, self.shipped) and not configures_runner
 
     def owns(self, path: str) -> bool:
