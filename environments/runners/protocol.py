@@ -26,6 +26,8 @@ class Feature(Enum):
 
     SURVEY = auto()
     """`survey`, `explain` and `test_seconds`. Its test ids also begin with the file that holds the test."""
+    SCOPE = auto()
+    """`order` and `budget_seconds`. It loads only the files that `RunSpec.only` names, and runs only those tests."""
     WARM_START = auto()
     """Start from a warm parent, as `Invocation.warm_start` describes."""
     COVERAGE_MAP = auto()

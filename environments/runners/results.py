@@ -31,6 +31,8 @@ class Report(Value):
     """The tree's modules that were loaded from an installed copy."""
     stopped: tuple[str, ...] = ()
     """Tests that exceeded their own limit on CPU time."""
+    unstarted: tuple[str, ...] = ()
+    """Tests that did not start, because the run's budget was spent."""
     left: dict[str, str] = {}  # noqa: RUF012
     """The shared state that the tests changed: by name, a hash of what it holds afterwards."""
     unloaded: tuple[str, ...] = ()

@@ -159,6 +159,7 @@ class MiningSettings(Section):
     changes: list[Annotated[Change, AnyCase]] = Field(list(CHANGES), min_length=1)
     commits: PositiveInt = 100
     max_fix_lines: PositiveInt = 600
+    scope_seconds: PositiveInt = 10
     growth: NonNegativeFloat = 0.25
     overlay_share: float = Field(0.2, ge=0, le=1)
 
@@ -197,6 +198,7 @@ class AuditSettings(Section):
 
     near_misses: PositiveInt = 5
     inputs: PositiveInt = 800
+    suite_seconds: PositiveInt = 60
     jump: float = Field(0.05, gt=0, le=1)
 
 

@@ -111,6 +111,10 @@ class SuiteOptions(TypedDict, total=False):
     """Show the values in failed assertions."""
     test_seconds: float
     """Stop any test that uses this much CPU time."""
+    order: Sequence[str]
+    """Run the test files in this order. Those that it does not name come last."""
+    budget_seconds: float
+    """Start no test once the tests have used this much CPU time, and report the rest as `unstarted`."""
     survey: bool
     """Report who read each file, and the examples of doctests."""
     narrow: bool
@@ -185,6 +189,7 @@ class SuiteReply(_SurveyReply):
     runner_changes: list[str]
     strangers: list[str]
     stopped: list[str]
+    unstarted: list[str]
     left: dict[str, str]
     unloaded: list[str]
     warm: bool

@@ -17,6 +17,7 @@ from ..runtime.logged_commands import CommandFailed
 from ..runtime.services import prepare
 from ..runtime.system_packages import use_system
 from . import collection
+from .budget import BudgetedRun
 from .pause_before_collection import PauseBeforeCollection
 from .reporter import OutcomeReporter
 from .selection import SelectionPlugin
@@ -67,6 +68,7 @@ class PytestRun:
         random.seed(0)  # For what modules draw when they are imported.
         self._request = request
         self._timeout = PerTestTimeout(request.get("test_seconds", 0))
+        self._budget = BudgetedRun(request.get("order", ()), request.get("budget_seconds", 0))
         self._sources = {f"/work/{path}" for path in request["sources"]}
         self._selection.configure(request)
         self._reporter.configure(request.get("canaries", []), request["targets"], request["sources"])
@@ -86,6 +88,8 @@ class PytestRun:
         request = self._request
         if request.get("test_seconds"):
             yield self._timeout
+        if request.get("order") or request.get("budget_seconds"):
+            yield self._budget
         if request.get("record"):
             from ..recording.plugin import Recorder
 
@@ -124,6 +128,7 @@ class PytestRun:
             "runner_changes": runner_changes,
             "strangers": _loaded_from_copies(self._request["importable"]),
             "stopped": sorted(self._timeout.stopped),
+            "unstarted": self._budget.unstarted,
             "left": self._selection.changed_state,
             "unloaded": self._selection.unloaded,
             "warm": "warm" in self._request,
