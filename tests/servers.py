@@ -10,11 +10,30 @@ from contextlib import contextmanager, suppress
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from socketserver import BaseRequestHandler
 
+import httpx
 import psutil
 
 from swe_flywheel.infra.processes import kill_process_tree
 
 PASSWORD = "correct-horse-42"
+
+
+class RetryingWhenBusy(httpx.HTTPTransport):
+    """Repeats a request that gets 503, as Prefect's own client does. Its server answers so when two writes collide."""
+
+    def handle_request(self, request):
+        for _ in range(100):
+            response = super().handle_request(request)
+            if response.status_code != httpx.codes.SERVICE_UNAVAILABLE:
+                break
+            response.read()
+            time.sleep(0.2)
+        return response
+
+
+def prefect_client(api):
+    """A client of Prefect's API. It keeps no connection open, since the server drops one after a 503."""
+    return httpx.Client(base_url=api, timeout=60, transport=RetryingWhenBusy(), headers={"Connection": "close"})
 
 
 def free_port():

@@ -6,14 +6,13 @@ import subprocess
 import sys
 from types import SimpleNamespace
 
-import httpx
 import pytest
 
 from swe_flywheel import Flywheel
 from tests.helpers import HOSTILE, flywheel, is_gone, patch_of, sandboxed_by, until
 from tests.listeners import listeners, needs_root, openings
 from tests.repositories import TEST_FIVE, TEST_TWICE, TWICE, commit, one_fix, tree, write
-from tests.servers import PASSWORD, free_port, running, sign_in
+from tests.servers import PASSWORD, free_port, prefect_client, running, sign_in
 
 pytestmark = pytest.mark.slow
 SETTINGS = """
@@ -39,7 +38,7 @@ def served(tmp_path_factory, small_model):
         with (
             (root / "log").open("w") as log,
             running(command, cwd=root, env=variables, stdout=subprocess.PIPE, stderr=log) as process,
-            httpx.Client(base_url=f"http://127.0.0.1:{port}/api", timeout=60) as api,
+            prefect_client(f"http://127.0.0.1:{port}/api") as api,
         ):
             about, ours = json.loads(process.stdout.readline()), Flywheel(root / ".flywheel", sandbox="native")
             login = ours.status()["ui_login"]
@@ -70,7 +69,16 @@ def runs_of(served, name):
 
 
 def start_run(served, name):
-    return served.api.post(f"/deployments/{deployment(served, name)['id']}/create_flow_run", json={}).json()["id"]
+    response = served.api.post(f"/deployments/{deployment(served, name)['id']}/create_flow_run", json={})
+    assert response.is_success, response.text
+    return response.json()["id"]
+
+
+def submit(page):
+    """Press the form's button, and say whether the server took the run. A busy one does not, and a person retries."""
+    with page.expect_response(lambda response: response.url.endswith("/create_flow_run")) as answer:
+        page.get_by_role("button", name="Submit").click()
+    return answer.value.ok
 
 
 def wait_for_loop_runs(served):
@@ -138,7 +146,7 @@ def test_a_set_is_hardened_again_from_the_form_and_the_artifacts_show_text(serve
         page.get_by_text("The set of tasks").wait_for()
         if name == "harden":
             page.get_by_role("textbox", name="task").fill(task["id"][:8])
-        page.get_by_role("button", name="Submit").click()
+        until(lambda: submit(page), 60)
         assert until(lambda name=name: ends(served, name)) == {"Completed"}
     assert runs_of(served, "harden")[0]["parameters"]["task"] == task["id"][:8]
     assert served.flywheel.tasks_list()[0] != task

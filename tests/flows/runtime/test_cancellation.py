@@ -8,7 +8,7 @@ import pytest
 
 from tests.helpers import is_gone, sandboxed_by, until
 from tests.repositories import arithmetic, write
-from tests.servers import running
+from tests.servers import prefect_client, running
 
 COMMAND = [sys.executable, "-m", "swe_flywheel"]
 
@@ -25,7 +25,8 @@ def test_a_kill_a_cancel_and_ctrl_c_leave_no_process_and_no_run_that_seems_alive
 
     def cancel(_):
         ((run, _),) = state_of(on_server, "mine cancelled")
-        httpx.post(f"{on_server}/flow_runs/{run}/set_state", json={"state": {"type": "CANCELLING"}})
+        with prefect_client(on_server) as api:
+            api.post(f"/flow_runs/{run}/set_state", json={"state": {"type": "CANCELLING"}}).raise_for_status()
 
     endings = {
         "killed": lambda process: process.kill(),
