@@ -35,6 +35,8 @@ _PR_CAPBSET_DROP = 24
 _PR_SET_NO_NEW_PRIVS = 38
 _SYS_PIVOT_ROOT = {"x86_64": 155, "aarch64": 41, "riscv64": 41, "ppc64le": 203, "s390x": 217}
 _SYS_KEYCTL = {"x86_64": 250, "aarch64": 219, "riscv64": 219, "ppc64le": 271, "s390x": 280}
+_DEVICES = {"null": "null", "zero": "full", "full": "full", "random": "random", "urandom": "urandom"}
+"""The host's device for each. `full` reads as `zero` does but cannot be mapped, which would hide shared memory."""
 _NEW_ROOT = "/new"
 _OLD_ROOT = "/old"
 
@@ -143,8 +145,8 @@ def _build_root(request: SupervisorRequest) -> None:
     for path in request["hidden"]:
         if os.path.isdir(_NEW_ROOT + path):
             _mount_tmpfs(_NEW_ROOT + path, "mode=755", _RDONLY)
-    for name in ("null", "zero", "full", "random", "urandom"):
-        _bind(f"{_OLD_ROOT}/dev/{name}", f"{_NEW_ROOT}/dev/{name}", read_only=False)
+    for name, device in _DEVICES.items():
+        _bind(f"{_OLD_ROOT}/dev/{device}", f"{_NEW_ROOT}/dev/{name}", read_only=False)
     os.mkdir(f"{_NEW_ROOT}/dev/pts")
     mount("devpts", f"{_NEW_ROOT}/dev/pts", "devpts", _NOSUID | _NOEXEC, "newinstance,ptmxmode=0666,max=64")
     for path, target in request["links"].items():

@@ -13,6 +13,10 @@ import os
 import struct
 import sys
 
+TYPE_CHECKING = False  # Importing `typing` would slow every start.
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 _ARCHITECTURES = {"x86_64": (0xC000003E, 0), "aarch64": (0xC00000B7, 1), "riscv64": (0xC00000F3, 1)}
 """The kernel's name for each, and which of a call's two numbers it uses."""
 _MACHINE = os.uname().machine
@@ -83,6 +87,7 @@ OTHERS = {
     "clone": (56, 220),
     "close_range": (436, 436),
     "memfd_create": (319, 279),
+    "mmap": (9, 222),
     "personality": (135, 92),
     "seccomp": (317, 277),
     "socket": (41, 198),
@@ -98,6 +103,7 @@ _CLONE_NAMESPACES = 0x7E020000
 _CLONE_THREAD = 0x10000
 _CLONE_FILES = 0x400
 _CLOSE_RANGE_UNSHARE = 2
+_MAP_SHARED_ANONYMOUS = 0x21
 _MFD_CLOEXEC = 0x1
 _MFD_PLAIN = 0x19  # A plain file can stand for one without seals or huge pages.
 
@@ -124,6 +130,9 @@ _NEW_LISTENER = 8
 _RECEIVE = 0xC0502100
 _SEND = 0xC0182101
 _ADD_DESCRIPTOR = 0x40182103
+_CONTINUE = 1
+_CAN_CONTINUE = [int(part) for part in os.uname().release.split(".")[:2] if part.isdigit()] >= [5, 5]
+"""Whether the supervisor can let a call that it was asked about go ahead."""
 
 _system_call = ctypes.CDLL(None, use_errno=True).syscall
 
@@ -131,7 +140,7 @@ _system_call = ctypes.CDLL(None, use_errno=True).syscall
 def confine(required: bool, parent: bool = False) -> int | None:
     """Filter the system calls of this process and all that it starts. Raise if that is `required` and fails.
 
-    Return the descriptor for `serve_memfd`, if the kernel gives one. A warm `parent` keeps the calls that make its
+    Return the descriptor for `serve_call`, if the kernel gives one. A warm `parent` keeps the calls that make its
     copies, each of which then adds the whole filter.
     """
     if not _IS_SUPPORTED:
@@ -140,7 +149,7 @@ def confine(required: bool, parent: bool = False) -> int | None:
     preferred = (_KEEP_SPECULATION, _ALLOW) if parent else (_KEEP_SPECULATION | _NEW_LISTENER, _ASK_SUPERVISOR)
     fallback = (0, _NO_SUCH_CALL)  # For an old kernel, or an outer sandbox that has a listener of its own.
     spared = _FOR_MAKING_COPIES if parent else ()
-    for flags, memfd in (preferred, fallback):
+    for flags, memfd in (preferred, fallback) if parent or _CAN_CONTINUE else (fallback,):
         code = _USUAL_FILTER if memfd == _ASK_SUPERVISOR else _assemble(memfd, spared)
         header = struct.pack("HP", len(code) // 8, ctypes.addressof(code))
         listener = _system_call(*map(ctypes.c_long, (number, _SET_FILTER, flags)), header)
@@ -152,12 +161,18 @@ def confine(required: bool, parent: bool = False) -> int | None:
 
 
 def filter_program(machine: str, memfd: tuple[int, ...], spared: tuple[str, ...]) -> list[tuple[int, ...]]:
-    """Return the filter's instructions. `memfd` answers a plain `memfd_create`, and `spared` calls are allowed."""
+    """Return the filter's instructions. `memfd` answers a plain `memfd_create`, and `spared` calls are allowed.
+
+    If that answer is to ask the supervisor, it is also told of each anonymous shared mapping.
+    """
     rules: dict[str, list[tuple[int, ...]]] = {name: [_REFUSE] for name in REFUSED}
     rules.update({name: [_NO_SUCH_CALL] for name in ABSENT})
     rules["socket"] = rules["socketpair"] = _allow_if_first_argument_in(_FAMILIES)
     rules["personality"] = _allow_if_first_argument_in(_PERSONALITIES)
     rules["memfd_create"] = [_load_argument(1), (_HAS_BITS, 0, 1, 0xFFFFFFFF & ~_MFD_PLAIN), _NO_SUCH_CALL, memfd]
+    if memfd == _ASK_SUPERVISOR:
+        is_anonymous_and_shared = [(_AND, 0, 0, _MAP_SHARED_ANONYMOUS), (_EQUALS, 0, 1, _MAP_SHARED_ANONYMOUS)]
+        rules["mmap"] = [_load_argument(3), *is_anonymous_and_shared, _ASK_SUPERVISOR, _ALLOW]
     # Descriptors are counted by process, so no thread may have a table of its own.
     rules["close_range"] = [_load_argument(2), (_HAS_BITS, 0, 1, _CLOSE_RANGE_UNSHARE), _NO_SUCH_CALL, _ALLOW]
     thread_with_own_table = [(_AND, 0, 0, _CLONE_THREAD | _CLONE_FILES), (_EQUALS, 0, 1, _CLONE_THREAD)]
@@ -191,31 +206,45 @@ def _allow_if_first_argument_in(values: tuple[int, ...]) -> list[tuple[int, ...]
     return [_load_argument(0), *tests, _REFUSE, _ALLOW]
 
 
-def serve_memfd(listener: int, folder: str) -> None:
-    """Answer a waiting `memfd_create` with a nameless file in `folder`.
+def serve_call(listener: int, folder: str, on_mapping: Callable[[int, int], None]) -> None:
+    """Answer the call that is waiting for the supervisor.
 
-    No one but a cgroup can count a real one, once it is only mapped in part or in flight on a socket. The folder's
-    file system counts its files wherever they are.
+    `memfd_create` gets a file in `folder`. An anonymous shared `mmap` goes ahead, once `on_mapping` has been given
+    the caller's thread and the length.
     """
     call = bytearray(80)
-    file = None
     try:
         fcntl.ioctl(listener, _RECEIVE, call)
     except OSError:  # The caller has been interrupted.
         return
-    call_id, flags = struct.unpack_from("Q32xQ", call)
+    call_id, thread, number, second_argument = struct.unpack_from("QI4xi20xQ", call)
+    if number == OTHERS["mmap"][_ARCHITECTURES[_MACHINE][1]]:
+        on_mapping(thread, second_argument)
+        answer = 0, 0, _CONTINUE
+    else:
+        answer = (*_hand_over_file(listener, call_id, second_argument, folder), 0)
+    try:
+        fcntl.ioctl(listener, _SEND, struct.pack("QqiI", call_id, *answer))
+    except OSError:
+        return
+
+
+def _hand_over_file(listener: int, call_id: int, flags: int, folder: str) -> tuple[int, int]:
+    """Give a caller of `memfd_create` a nameless file in `folder`. Return its descriptor, and minus the error if any.
+
+    No one but a cgroup can count a real one, once it is only mapped in part or in flight on a socket. The folder's
+    file system counts its files wherever they are.
+    """
+    file = None
     try:
         file = os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o700)
         addition = struct.pack("Q4I", call_id, 0, file, 0, os.O_CLOEXEC if flags & _MFD_CLOEXEC else 0)
-        answer = fcntl.ioctl(listener, _ADD_DESCRIPTOR, bytearray(addition)), 0
+        return fcntl.ioctl(listener, _ADD_DESCRIPTOR, bytearray(addition)), 0
     except OSError as error:  # Before Linux 5.9, no descriptor can be handed over.
-        answer = 0, -(errno.EMFILE if error.errno == errno.EMFILE else errno.ENOSYS)
-    if file is not None:
-        os.close(file)
-    try:
-        fcntl.ioctl(listener, _SEND, struct.pack("QqiI", call_id, *answer, 0))
-    except OSError:
-        return
+        return 0, -(errno.EMFILE if error.errno == errno.EMFILE else errno.ENOSYS)
+    finally:
+        if file is not None:
+            os.close(file)
 
 
 _USUAL_FILTER = _assemble(_ASK_SUPERVISOR, ())

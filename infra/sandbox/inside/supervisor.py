@@ -154,7 +154,7 @@ def _resume(output: int) -> None:
 def _run_and_watch(request: SupervisorRequest, listeners: list[int]) -> tuple[RunOutcome, bytes]:
     """Run the command until it ends or exceeds a limit. Return the outcome, and the end of its output.
 
-    `listeners` holds the descriptor on which the filter passes on `memfd_create`, if there is one.
+    `listeners` holds the descriptor on which the filter passes on calls for memory, if there is one.
     """
     reader, writer = os.pipe()
     began = time.monotonic()
@@ -172,7 +172,7 @@ def _run_and_watch(request: SupervisorRequest, listeners: list[int]) -> tuple[Ru
         if 0 in ready:
             os._exit(1)  # The host has gone. The kernel ends the whole namespace with us.
         for listener in set(listeners).intersection(ready):
-            seccomp.serve_memfd(listener, usage.MEMORY_FILES)
+            seccomp.serve_call(listener, usage.MEMORY_FILES, meter.expect_mapping)
         if reader in ready:
             chunk = os.read(reader, _KEPT_OUTPUT)
             output = (output + chunk)[-_KEPT_OUTPUT:]

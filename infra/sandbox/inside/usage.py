@@ -56,8 +56,7 @@ class UsageMeter:
         self._faults = 0
         self._folders: list[str] = []
         """The folder under `/proc` that shows each process's memory."""
-        self._extents: dict[bytes, int] = {}
-        """The size of each anonymous shared mapping, by inode."""
+        self._mappings = SharedMappings()
 
     def poll(self) -> None:
         """Read every process's CPU time, page faults and threads from `/proc`.
@@ -110,27 +109,68 @@ class UsageMeter:
         shared = stored_bytes(MEMORY_FILES) + stored_bytes("/dev/shm") + _system_v_bytes()
         # Each page of a shared mapping took a fault, which bounds a sparse one and mostly spares us the search.
         if private + shared + self._faults * _PAGE > limit:
-            shared += min(self._faults * _PAGE, self._shared_mapping_bytes())
+            shared += min(self._faults * _PAGE, self._mappings.measure(self._folders))
         return private + max(mapped, shared) > limit
 
-    def _shared_mapping_bytes(self) -> int:
-        """Return the size of the anonymous shared mappings.
+    def expect_mapping(self, thread: int, length: int) -> None:
+        """Note that a thread is about to make an anonymous shared mapping."""
+        self.poll()
+        self._mappings.measure(self._folders)
+        self._mappings.expect(thread, length)
 
-        Their pages stay while any part is mapped, whether or not they are resident in a process.
-        """
-        extents: dict[bytes, int] = {}
-        for folder in self._folders:
-            maps = _read(f"/proc/{folder}/maps")
-            if b"/dev/zero" not in maps and b"[anon_shmem" not in maps:
-                continue
-            for line in maps.splitlines():
-                span, access, offset, _, inode, *name = line.split()
-                if name and name[0].startswith((b"/dev/zero", b"[anon_shmem")) and access.endswith(b"s"):
-                    start, end = (int(part, 16) for part in span.split(b"-"))
-                    known = extents.get(inode, self._extents.get(inode, 0))
-                    extents[inode] = max(known, int(offset, 16) + end - start)
-        self._extents = extents
-        return sum(extents.values())
+
+class SharedMappings:
+    """The sizes of the anonymous shared mappings.
+
+    All of a mapping's pages stay while any part of it is mapped, and `/proc` shows only that part. So its size is taken
+    from the call that made it, which waits until the mappings of earlier calls have been measured.
+    """
+
+    def __init__(self) -> None:
+        self._sizes: dict[bytes, int] = {}
+        """By inode."""
+        self._expected: dict[int, int] = {}
+        """The length that each thread last asked for, unless that mapping has been seen whole."""
+        self._total_asked = 0
+
+    def expect(self, thread: int, length: int) -> None:
+        """Note the length that a thread asks for. Its earlier mappings must have been measured."""
+        self._expected[thread] = length + -length % _PAGE
+        self._total_asked += length
+
+    def measure(self, processes: list[str]) -> int:
+        """Return the size of the mappings that these processes have, given as folders under `/proc`."""
+        ended = [thread for thread in self._expected if not os.path.exists(f"/proc/{thread}")]
+        extents, is_complete = _shared_extents(processes)
+        largest = max(self._expected.values(), default=0)
+        is_seen_whole = any(extent == largest for inode, extent in extents.items() if inode not in self._sizes)
+        for inode, extent in extents.items():
+            self._sizes[inode] = max(extent, self._sizes.get(inode, largest))
+        total = sum(self._sizes[inode] for inode in extents)
+        if not is_complete:
+            return max(total, self._total_asked)
+        askers = [thread for thread, length in self._expected.items() if length == largest]
+        for thread in {*ended, *(askers if is_seen_whole and len(askers) == 1 else ())}:
+            del self._expected[thread]
+        return total
+
+
+def _shared_extents(processes: list[str]) -> tuple[dict[bytes, int], bool]:
+    """Return how far each anonymous shared mapping is mapped, by inode, and whether every process let us look."""
+    extents: dict[bytes, int] = {}
+    is_complete = True
+    for process in processes:
+        maps = _read(f"/proc/{process}/maps")
+        if not maps and _status(process)[b"VmRSS"]:
+            is_complete = False
+        if b"/dev/zero" not in maps and b"[anon_shmem" not in maps:
+            continue
+        for line in maps.splitlines():
+            span, access, offset, _, inode, *name = line.split()
+            if name and name[0].startswith((b"/dev/zero", b"[anon_shmem")) and access.endswith(b"s"):
+                start, end = (int(part, 16) for part in span.split(b"-"))
+                extents[inode] = max(extents.get(inode, 0), int(offset, 16) + end - start)
+    return extents, is_complete
 
 
 def stored_bytes(folder: str) -> int:

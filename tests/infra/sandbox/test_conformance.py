@@ -286,6 +286,17 @@ UNMAPPED = {
         held[-1].write(CHUNK)
         held[-1].madvise(mmap.MADV_DONTNEED)
     """,
+    "shared mapping, mostly unmapped": """
+        address = libc.mmap(None, len(CHUNK), 3, mmap.MAP_SHARED | mmap.MAP_ANONYMOUS, -1, 0)
+        ctypes.memset(address, 1, len(CHUNK))
+        libc.munmap(ctypes.c_void_p(address + mmap.PAGESIZE), len(CHUNK) - mmap.PAGESIZE)
+    """,
+    "shared mapping of a process that hides its maps": """
+        libc.prctl(4, 0, 0, 0, 0)
+        held.append(mmap.mmap(-1, len(CHUNK)))
+        held[-1].write(CHUNK)
+        held[-1].madvise(mmap.MADV_DONTNEED)
+    """,
     "/dev/shm": "open(f'/dev/shm/{step}', 'wb').write(CHUNK)",
     "pipe": """
         for reader, writer in [os.pipe() for _ in range(512)]:
@@ -300,7 +311,7 @@ HOARDER = """
 import ctypes, mmap, os, resource, socket, threading, time
 resource.setrlimit(resource.RLIMIT_NOFILE, resource.getrlimit(resource.RLIMIT_NOFILE)[1:] * 2)
 libc, CHUNK, held = ctypes.CDLL(None), b"x" * (4 << 20), []
-libc.shmat.restype = ctypes.c_void_p
+libc.shmat.restype = libc.mmap.restype = ctypes.c_void_p
 pair, server = socket.socketpair(), socket.create_server(("127.0.0.1", 0))
 def fill(connect, sent=0):
     while sent < len(CHUNK):
@@ -340,6 +351,26 @@ def test_ordinary_use_of_shared_memory_sockets_and_processes_works_and_is_not_ov
     """
     result = run(sandbox, code, replace(LIMITS, memory_mb=160))
     assert (result.exceeded, result.output) == (None, b"ran\n[1, 2] True\n")
+
+
+def test_shared_mappings_that_were_closed_are_not_charged(run, sandbox):
+    code = """
+        import mmap, time
+        kept = []
+        for _ in range(8):
+            with mmap.mmap(-1, 16 << 20) as passing:
+                passing[:: mmap.PAGESIZE] = b"x" * (len(passing) // mmap.PAGESIZE)
+            kept.append(mmap.mmap(-1, 100))
+        time.sleep(0.2)
+    """
+    result = run(sandbox, code, replace(LIMITS, memory_mb=64))
+    assert (result.status, result.exceeded) == (0, None)
+
+
+def test_without_a_cgroup_the_zero_device_is_read_but_not_mapped(run, tmp_path):
+    code = "import mmap; zero = open('/dev/zero', 'r+b'); print(zero.read(2), flush=True); mmap.mmap(zero.fileno(), 8)"
+    output = run(NativeSandbox(tmp_path), code).output
+    assert output.startswith(b"b'\\x00\\x00'") and b"No such device" in output
 
 
 def test_system_calls_that_docker_refuses_are_refused(run, sandbox):

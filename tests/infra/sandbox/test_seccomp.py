@@ -37,7 +37,8 @@ def test_the_numbers_are_those_of_the_kernels_headers(machine):
     column, _, name = MACHINES[machine]
     if not (header := Path("/usr/include", name)).exists():
         pytest.skip("the kernel's headers are not installed")
-    known = {name: int(number) for name, number in re.findall(r"#define __NR_(\w+)\s+(\d+)", header.read_text())}
+    definitions = re.findall(r"#define __NR(?:3264)?_(\w+)\s+(\d+)", header.read_text())
+    known = {name: int(number) for name, number in definitions}
     ours = {name: numbers[column] for name, numbers in (REFUSED | ABSENT | OTHERS).items()}
     assert ours == {name: known.get(name) for name in ours}
 
