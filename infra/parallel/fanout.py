@@ -3,10 +3,10 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Protocol, TypeVar
+from typing import Protocol, TypeVar, runtime_checkable
 
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.progress import progress_bar
+from swe_flywheel.infra.progress import activity, progress_bar
 
 Shard = TypeVar("Shard")
 Result = TypeVar("Result")
@@ -21,6 +21,23 @@ class Fanout(Protocol):
         """Run `work` on every shard, and yield the results in the shards' order."""
 
 
+@runtime_checkable
+class Labelled(Protocol):
+    """A shard that can tell a person what it is about."""
+
+    @property
+    def label(self) -> str:
+        """A few words, such as `task 1a2b3c`."""
+
+
+def run_shard(home: Home, work: Callable[[Home, Shard], Result], shard: Shard) -> Result:
+    """Run `work` on one shard, on a worker. A shard that has a label is shown meanwhile."""
+    if not isinstance(shard, Labelled):
+        return work(home, shard)
+    with activity(shard.label):
+        return work(home, shard)
+
+
 def on_threads(home: Home, work: Callable[[Home, Shard], Result], shards: Sequence[Shard]) -> Iterator[Result]:
     """Run `work` on every shard in a thread pool. This is the `Fanout` of short commands, which start no server."""
     workers = home.settings.local_worker_count
@@ -28,7 +45,7 @@ def on_threads(home: Home, work: Callable[[Home, Shard], Result], shards: Sequen
     pending: deque[Future[Result]] = deque()
     try:
         for shard in shards:
-            pending.append(pool.submit(work, home, shard))
+            pending.append(pool.submit(run_shard, home, work, shard))
             if len(pending) >= _AHEAD * workers:
                 yield pending.popleft().result()
         while pending:

@@ -159,6 +159,7 @@ class MiningSettings(Section):
     changes: list[Annotated[Change, AnyCase]] = Field(list(CHANGES), min_length=1)
     commits: PositiveInt = 100
     max_fix_lines: PositiveInt = 600
+    candidate_seconds: PositiveInt = 300
     scope_seconds: PositiveInt = 10
     growth: NonNegativeFloat = 0.25
     overlay_share: float = Field(0.2, ge=0, le=1)
