@@ -76,6 +76,15 @@ def unmet_checks(checks: Iterable[SealedCheck], seen: Mapping[str, Observation])
     return [*failed, *(check.but(lenient=False) for check in strays)]
 
 
+class TaskSetup(Value):
+    """The environment and the blobs that a renewed verifier uses in place of those in its task's record."""
+
+    environment: str
+    snapshot: str
+    delta: str
+    gold_patch: str
+
+
 class Verifier(Record):
     """One immutable version of a task's statement and checks. The id is `TASK@VERSION`."""
 
@@ -110,6 +119,8 @@ class Verifier(Record):
     """Required tests beyond the baseline's."""
     waivers: dict[str, list[str]] = {}  # noqa: RUF012
     """By `path::name`, the tests that are not required of a patch in which that private name is gone."""
+    setup: TaskSetup | None = None
+    """None while the task's own will do."""
 
 
 class Quarantine(Record):

@@ -69,8 +69,6 @@ def load_cases(store: Store, tasks: Sequence[Task], pinned: Mapping[str, int] | 
     A quarantine applies only to the version that it names, and never to a pinned one.
     """
     task_ids = [task.id for task in tasks]
-    environment_ids = {task.environment for task in tasks}
-    environments = {environment.id: environment for environment in store.find(Environment, id=environment_ids)}
     if pinned:
         verifiers = store.find(Verifier, id=[f"{task_id}@{pinned[task_id]}" for task_id in task_ids])
         quarantines = {}
@@ -78,6 +76,9 @@ def load_cases(store: Store, tasks: Sequence[Task], pinned: Mapping[str, int] | 
         verifiers = store.find(Verifier, task=task_ids)
         quarantines = {quarantine.id: quarantine.reason for quarantine in store.find(Quarantine, task=task_ids)}
     newest = {verifier.task: verifier for verifier in verifiers}
+    tasks = [with_setup(task, newest[task.id]) for task in tasks]
+    environment_ids = {task.environment for task in tasks}
+    environments = {environment.id: environment for environment in store.find(Environment, id=environment_ids)}
     return [
         Case(
             task=task,
@@ -87,6 +88,11 @@ def load_cases(store: Store, tasks: Sequence[Task], pinned: Mapping[str, int] | 
         )
         for task in tasks
     ]
+
+
+def with_setup(task: Task, verifier: Verifier) -> Task:
+    """Return the task with the environment and the trees that this version of its verifier uses. Its id stays."""
+    return task.but(**verifier.setup.model_dump()) if verifier.setup else task
 
 
 def find_case(store: Store, prefix: str, set_name: str | None = None) -> Case:
