@@ -11,6 +11,7 @@ from swe_flywheel.environments.builds.build_folder import install, installed_at,
 from swe_flywheel.environments.builds.command import build_command
 from swe_flywheel.environments.builds.guest_files import sandbox_for
 from swe_flywheel.environments.files.trees import Tree, load_tree, read_archive, store_tree
+from swe_flywheel.environments.guest.build.index_gate import REFUSED
 from swe_flywheel.environments.guest.rules.paths import belongs_to_verifier, is_leftover
 from swe_flywheel.environments.guest.rules.trees import with_changes
 from swe_flywheel.environments.guest.runtime.logged_commands import RECIPE_FAILED
@@ -23,6 +24,7 @@ from swe_flywheel.infra.progress import say
 from swe_flywheel.infra.sandbox.protocol import Result
 from swe_flywheel.infra.text import one_line, without_credentials
 
+PRIVATE_INDEX_ADVICE = "Add the project's index to build.extra_index_urls, or name public ones in recipe.requirements."
 _INTERMEDIATE = re.compile(r".*\.(c|cpp|o|html)|(.*/)?(build|target)/.*")
 _NETWORK_TROUBLE = re.compile(r"Failed to (fetch|download)|timed out|ECONNRESET|ETIMEDOUT|EAI_AGAIN|\b50[234] [BSG]")
 _EXCEPTION_LINE = re.compile(r"^\W*([\w.]*(?:Error|Exception)\b: .+)", re.M)
@@ -144,6 +146,14 @@ def _store_log(home: Home, result: Result) -> str:
 
 def build_failure_cause(log: str) -> str:
     """Summarise a failed build's log on one line, from the output of its last command."""
+    if refused := re.search(rf"^{REFUSED}: (.+)", log, re.M):
+        names = one_line(refused[1], 100)
+        complaint = one_line(_installer_complaint(log[: refused.start()]), 200)
+        return f"{complaint} ({REFUSED}: {names}). {PRIVATE_INDEX_ADVICE}"
+    return _installer_complaint(log)
+
+
+def _installer_complaint(log: str) -> str:
     last_command = f"\n{log}".rpartition("\n$ ")[2]
     output = "\n" + last_command.partition("\n")[2]
     if exceptions := _EXCEPTION_LINE.findall(output):

@@ -8,15 +8,13 @@ from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
-from packaging.utils import canonicalize_name
-
 from swe_flywheel.environments.builds.guest_files import ENV, MAIN, guest_files, guest_variables, sandbox_for
 from swe_flywheel.environments.files.trees import Tree, load_tree
-from swe_flywheel.environments.guest.runtime.messages import BuildRequest
+from swe_flywheel.environments.guest.build.request import BuildRequest
 from swe_flywheel.environments.records import BuildOrder, Environment, ResolvedRecipe
-from swe_flywheel.environments.requirements.declared import parse_requirements
+from swe_flywheel.environments.requirements.declared import names_in
 from swe_flywheel.environments.requirements.missing_modules import requirements_for_modules
-from swe_flywheel.environments.requirements.package_names import off_index_names, private_index_names
+from swe_flywheel.environments.requirements.package_names import lacking_indexes, off_index_names, public_names
 from swe_flywheel.environments.requirements.python_version import widely_supported_on
 from swe_flywheel.environments.roles.import_paths import provided_modules
 from swe_flywheel.environments.roles.languages import LANGUAGES
@@ -91,7 +89,8 @@ def _request(home: Home, order: BuildOrder, tree: Tree, sandbox: Sandbox, shell:
         "build_requirements": recipe.build_requirements,
         "runner_requirements": list(runner_for(recipe).requirements),
         "excluded": [],
-        "withheld": [],
+        "public": None,
+        "named": [],
         "lock": None,
         "build_lock": None,
         "dates": _dates_to_try(as_of, as_of, supported),
@@ -100,19 +99,26 @@ def _request(home: Home, order: BuildOrder, tree: Tree, sandbox: Sandbox, shell:
         "uv": metadata.version("uv"),
         "shell": shell,
     }
+    if recipe.virtual_environment:
+        _choose_packages(request, order, tree, package_index.index_urls(home.settings.build))
+    return request
+
+
+def _choose_packages(request: BuildRequest, order: BuildOrder, tree: Tree, urls: list[str]) -> None:
+    """Say in the request which Python packages to install, and which names the indexes at `urls` may be asked for."""
+    recipe = order.recipe
+    trusted = list(request["runner_requirements"])
     if isinstance(order, Environment):  # Its locks have settled which packages to install.
         request["lock"] = order.lock
         request["build_lock"] = order.build_lock
-    elif recipe.virtual_environment:
-        urls = package_index.index_urls(home.settings.build)
-        named = {canonicalize_name(requirement.name) for requirement in parse_requirements(recipe.requirements)}
-        request["requirements"] = [
-            *recipe.requirements,
-            *requirements_for_modules(order.repairs, tree, recipe, urls).values(),
-        ]
-        request["excluded"] = sorted(off_index_names(tree, recipe.projects, urls) - named)
-        request["withheld"] = sorted(private_index_names(tree, recipe.projects, urls) - named)
-    return request
+        trusted += [*order.lock, *order.build_lock]
+    else:
+        repairs = requirements_for_modules(order.repairs, tree, recipe, urls)
+        request["requirements"] = [*recipe.requirements, *repairs.values()]
+        request["excluded"] = sorted(off_index_names(tree, recipe.projects, urls) - names_in(recipe.requirements))
+    if lacking_indexes(tree, recipe.projects, urls):
+        request["public"] = sorted(public_names(tree, recipe.projects) | names_in(trusted))
+        request["named"] = sorted(names_in(recipe.requirements))
 
 
 def _dates_to_try(as_of: str, *dates: str) -> list[str]:

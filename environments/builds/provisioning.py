@@ -3,12 +3,14 @@
 import datetime
 from collections.abc import Sequence
 
-from swe_flywheel.environments.builds.builder import BuildError, build, declaration_key
+from swe_flywheel.environments.builds.builder import PRIVATE_INDEX_ADVICE, BuildError, build, declaration_key
 from swe_flywheel.environments.builds.guest_files import with_sandbox_settings
 from swe_flywheel.environments.builds.recipe_detection import detect_recipe
 from swe_flywheel.environments.files.trees import Tree, load_tree
 from swe_flywheel.environments.records import BuildOrder, Environment, ResolvedRecipe
+from swe_flywheel.environments.requirements.declared import names_in
 from swe_flywheel.environments.requirements.missing_modules import requirements_for_modules
+from swe_flywheel.environments.requirements.package_names import lacking_indexes, withheld_names
 from swe_flywheel.environments.requirements.python_version import choose_python
 from swe_flywheel.infra.clients.package_index import index_urls
 from swe_flywheel.infra.errors import SandboxError
@@ -17,6 +19,7 @@ from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import Fanout
 from swe_flywheel.infra.progress import say
 from swe_flywheel.infra.settings.sections import Recipe
+from swe_flywheel.infra.text import join_first_few
 
 _SHARED_DAYS = 366
 
@@ -40,6 +43,7 @@ class Provisioner:
         self._ordered: list[BuildOrder] = []
         self._missing_modules: set[str] = set()
         self._unavailable_pythons: set[str] = set()
+        self._reported_indexes: set[str] = set()
 
     def orders(self, snapshot: str, version: str | None, date: str) -> list[BuildOrder]:
         """List the builds to try in turn for a tree: one that it can share, one as of its date, and one as of today."""
@@ -60,6 +64,7 @@ class Provisioner:
         shared = self._shareable(dated, tree, recipe)
         if not shared:
             self._ordered.append(dated)
+            self._report_lacking_indexes(tree, recipe)
         best = max(shared, key=lambda order: (order.as_of == date, len(order.repairs)), default=dated)
         return _distinct([best, dated, newest])
 
@@ -84,6 +89,20 @@ class Provisioner:
             if isinstance(result, Environment):
                 self._home.store.add(result)
         return [self._built[_order_key(order)] for order in orders]
+
+    def _report_lacking_indexes(self, tree: Tree, recipe: ResolvedRecipe) -> None:
+        """Tell the user, once for each private index that is not configured, what the build leaves out."""
+        urls = index_urls(self._home.settings.build)
+        lacking = lacking_indexes(tree, recipe.projects, urls)
+        if not recipe.virtual_environment or self._reported_indexes.issuperset(lacking):
+            return
+        self._reported_indexes.update(lacking)
+        withheld = sorted(withheld_names(tree, recipe.projects, urls) - names_in(recipe.requirements))
+        left_out = f" That leaves out {join_first_few(withheld, 8)}." if withheld else ""
+        say(
+            f"The project looks for packages in {join_first_few(lacking)}, which is not configured, so only packages "
+            f"that are known to be public are installed.{left_out} {PRIVATE_INDEX_ADVICE}"
+        )
 
     def _known_repairs(self, tree: Tree, recipe: ResolvedRecipe) -> tuple[str, ...]:
         """List the modules that other trees' tests lacked and that this tree mentions too."""

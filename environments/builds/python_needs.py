@@ -14,7 +14,12 @@ from swe_flywheel.environments.files.trees import Tree, subtree, tree_digest
 from swe_flywheel.environments.guest.build.python import FOR_TESTS, UNWANTED
 from swe_flywheel.environments.guest.rules.paths import is_test
 from swe_flywheel.environments.guest.rules.trees import content
-from swe_flywheel.environments.requirements.declared import parse_requirements, requirement_lists, tox_environment
+from swe_flywheel.environments.requirements.declared import (
+    names_in,
+    parse_requirements,
+    requirement_lists,
+    tox_environment,
+)
 from swe_flywheel.environments.requirements.known_packages import WELL_KNOWN, package_of
 from swe_flywheel.environments.requirements.package_names import declared_names, project_name_of
 from swe_flywheel.environments.roles.path_kinds import COMPILED_SUFFIXES, is_source
@@ -122,7 +127,7 @@ def requirements_of_tests(project: Tree, barred: set[str]) -> Iterator[str]:
 
 def with_overrides(detected: list[str], configured: list[str]) -> list[str]:
     """Merge two lists of requirements. A package that the user's recipe names replaces the project's line for it."""
-    overridden = {canonicalize_name(requirement.name) for requirement in parse_requirements(configured)}
+    overridden = names_in(configured)
     kept = (
         requirement
         for requirement in parse_requirements(detected)

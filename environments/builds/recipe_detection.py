@@ -9,7 +9,7 @@ from typing import NamedTuple
 from swe_flywheel.environments.builds import python_needs
 from swe_flywheel.environments.files.trees import Tree, subtree, tree_digest
 from swe_flywheel.environments.records import ResolvedRecipe
-from swe_flywheel.environments.requirements.package_names import barred_names
+from swe_flywheel.environments.requirements.package_names import barred_names, lacking_indexes
 from swe_flywheel.environments.roles.code_roles import code_roles
 from swe_flywheel.environments.roles.import_paths import import_roots
 from swe_flywheel.environments.runners.registry import detect_runner
@@ -68,12 +68,14 @@ def _with_python(tree: Tree, projects: list[str], indexes: Collection[str]) -> _
     """Read what the top folder and each of the projects need in a virtual environment."""
     parts = [subtree(tree, folder) for folder in dict.fromkeys(["", *projects])]
     barred = barred_names(tree, projects, indexes)
+    # A build that left private packages out must not serve once their index is configured, nor the reverse.
+    inputs = [*map(python_needs.build_inputs, parts), *lacking_indexes(tree, projects, indexes)]
     return _Installation(
         projects=projects,
         roots=import_roots(tree, projects),
         requirements=[line for part in parts for line in python_needs.requirements_of_tests(part, barred)],
         variables=python_needs.tox_variables(tree),
-        build_inputs=stable_id([python_needs.build_inputs(part) for part in parts], tree_digest({})),
+        build_inputs=stable_id(inputs, tree_digest({})),
     )
 
 

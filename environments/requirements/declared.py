@@ -8,6 +8,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
 
 from swe_flywheel.environments.analysis.syntax import Function, nodes
 from swe_flywheel.environments.files.config_files import dig, read_ini, read_toml
@@ -18,6 +19,10 @@ _REQUIREMENTS_FILE = re.compile(r"([^/]+/)?[^/]*requirements[^/]*\.(txt|in|pip)|
 _FILE_SUFFIXES = (".txt", ".in", ".pip", ".toml", ".lock", ".whl", ".zip", ".tar.gz")
 _PATH_OPTIONS = ("-r", "-c", "-e", "-f", "--requirement", "--constraint", "--editable", "--find-links", "--group")
 """The options of pip whose value is not a requirement."""
+_INSTALL_SCRIPT = re.compile(
+    r"\.github/(workflows|actions)/.+|\.(travis|gitlab-ci)\.yml|\.circleci/config\.yml|Makefile|Jenkinsfile"
+    r"|(azure|bitbucket)-pipelines\.yml|(docker/)?Dockerfile[^/]*"
+)
 RUNTIME_TITLE = "requirements.txt"
 """The title of the project's own dependencies, in whichever file they are."""
 
@@ -46,6 +51,11 @@ def parse_requirements(lines: Iterable[object]) -> Iterator[Requirement]:
             yield requirement
 
 
+def names_in(lines: Iterable[object]) -> set[str]:
+    """Return the canonical names of the packages that the lines take from an index."""
+    return {canonicalize_name(requirement.name) for requirement in parse_requirements(lines)}
+
+
 def requirement_lists(tree: Tree) -> Iterator[RequirementList]:
     """Yield the lists in `pyproject.toml`, `setup.cfg`, `setup.py`, tox, nox, `Pipfile` and requirements files.
 
@@ -66,6 +76,12 @@ def requirement_lists(tree: Tree) -> Iterator[RequirementList]:
     yield RequirementList(RUNTIME_TITLE, list(dig(pipfile, "packages")))
     yield RequirementList("dev", list(dig(pipfile, "dev-packages")))
     yield from _requirements_files(tree)
+
+
+def install_scripts(tree: Tree) -> Iterator[str]:
+    """Yield the text of each file in which CI, make or Docker may install packages, with continued lines joined."""
+    for path in filter(_INSTALL_SCRIPT.fullmatch, tree):
+        yield re.sub(r"\\\r?\n", " ", content(tree, path).decode(errors="replace"))
 
 
 def _as_lines(value: object) -> list[object]:
@@ -198,7 +214,7 @@ def _nox_lists(tree: Tree, groups: _Groups) -> Iterator[RequirementList]:
         for previous, word in pairwise(["", *words]):
             if word in tree:
                 lines += _read_requirements_file(tree, word)
-            elif previous not in _PATH_OPTIONS:
+            elif previous not in _PATH_OPTIONS or "://" in word:
                 lines.append(word)
         extras = " ".join(word for word in words if word.startswith(".["))
         yield RequirementList(session.name, lines + _lines_of_groups(groups, extras))
@@ -215,7 +231,7 @@ def _requirements_files(tree: Tree) -> Iterator[RequirementList]:
         if path.endswith(".txt") and f"{path.removesuffix('.txt')}.in" in tree:
             continue
         compiled = _read_requirements_file(tree, f"{path.removesuffix('.in')}.txt") if path.endswith(".in") else []
-        index_options = [line for line in compiled if line.startswith("--index-url")]
+        index_options = [line for line in compiled if line.startswith(("--index-url", "--extra-index-url", "--find-"))]
         yield RequirementList(path, [*_read_requirements_file(tree, path), *index_options])
 
 

@@ -92,5 +92,13 @@ def package_of(module: str) -> str:
     return re.split(r"[<\[]", distribution_of(module))[0]
 
 
-WELL_KNOWN = frozenset(canonicalize_name(package_of(module)) for module in PACKAGES) | {"pytest", "pytest-xdist"}
+_TOOLS = """
+    build cmake cppy editables extension-helpers flit flit-core flit-scm hatch-fancy-pypi-readme hatch-requirements-txt
+    hatch-vcs hatchling maturin meson meson-python nanobind ninja oldest-supported-numpy patchelf pbr pdm-backend
+    pdm-pep517 poetry poetry-core poetry-dynamic-versioning pybind11 pytest pytest-cov pytest-doctestplus pytest-runner
+    pytest-xdist scikit-build scikit-build-core setuptools-git-versioning setuptools-rust setuptools-scm-git-archive uv
+    uv-build versioneer versioningit
+"""
+"""Build tools and test runners, which no test is expected to import without declaring them."""
+WELL_KNOWN = frozenset(canonicalize_name(name) for name in (*map(package_of, PACKAGES), *_TOOLS.split()))
 """The canonical names of the well-known packages."""

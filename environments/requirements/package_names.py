@@ -15,24 +15,22 @@ from swe_flywheel.environments.analysis.syntax import nodes
 from swe_flywheel.environments.files.config_files import dig, read_ini, read_toml
 from swe_flywheel.environments.files.trees import Tree, subtree
 from swe_flywheel.environments.guest.rules.trees import content
-from swe_flywheel.environments.requirements.declared import parse_requirements, requirement_lists
+from swe_flywheel.environments.requirements.declared import install_scripts, names_in, requirement_lists
 from swe_flywheel.environments.requirements.indexes import (
+    LOCKS_WITH_INDEXES,
     is_available,
-    list_replaces_default,
     named_indexes,
-    project_replaces_default,
+    private_indexes,
+    takes_from_another_public_index,
 )
 from swe_flywheel.environments.requirements.known_packages import WELL_KNOWN
 
 _ORIGIN_KEYS = {"path", "file", "git", "url", "workspace"}
 """A dependency whose table has one of these keys does not come from an index."""
-_CI_SCRIPT = re.compile(r"\.github/workflows/.+|\.(travis|gitlab-ci)\.yml|\.circleci/config\.yml|Makefile")
 _OTHER_INDEX_OPTION = re.compile(r"\s(-i|-f|--(extra-)?index(-url)?|--find-links|--no-index)\b")
 _PATH_OPTION_OR_QUOTE = re.compile(r"\s(-[rcet]|--(requirement|constraint|editable|target))\s+\S+|['\"]")
 _REQUIREMENTS_TITLE = re.compile(r"require|deps|dependencies|extras", re.I)
 _NAME_WITH_URL = re.compile(r"[#&]egg=([\w.-]+)|^\s*(?:-e\s+)?(\w[\w.-]*)\s*(?:\[.*\])?\s*@")
-_LOCKS_WITH_INDEXES = ("uv.lock", "poetry.lock")
-"""PDM's lock is not among them, since it does not say which index a package came from."""
 
 
 def project_name_of(project: Tree) -> str | None:
@@ -50,7 +48,7 @@ def project_name_of(project: Tree) -> str | None:
 
 def declared_names(project: Tree) -> set[str]:
     """Return every package that the project names anywhere, for any purpose, unless with a URL."""
-    return _names_in([*_listed_lines(project), *_other_declarations(project)])
+    return names_in([*_listed_lines(project), *_other_declarations(project)])
 
 
 def off_index_names(tree: Tree, projects: Collection[str], indexes: Collection[str] = ()) -> set[str]:
@@ -64,35 +62,49 @@ def off_index_names(tree: Tree, projects: Collection[str], indexes: Collection[s
     return (from_elsewhere - WELL_KNOWN).union(filter(None, map(project_name_of, subtrees)))
 
 
-def private_index_names(tree: Tree, projects: Collection[str], indexes: Collection[str] = ()) -> set[str]:
-    """Return the names that are not well known, in a list or a project whose default index is none that we have.
+def lacking_indexes(tree: Tree, projects: Collection[str], indexes: Collection[str] = ()) -> list[str]:
+    """List the private places in which the projects look for packages, and which are not among our `indexes`.
 
-    They are not asked for. Most are public all the same, so one may still come as another package's dependency.
+    With any, a name may be asked of our indexes only if it is among the `public_names` or the recipe names it.
     """
-    names: set[str] = set()
-    applies_to_all = project_replaces_default(tree, indexes)
+    lacking: set[str] = set()
     for project in _project_trees(tree, projects):
-        if applies_to_all or project_replaces_default(project, indexes):
-            with_named_index = [name for name, entry in _tool_entries(project) if entry.keys() & {"index", "source"}]
-            public = _locked_as_public(project, _LOCKS_WITH_INDEXES)
-            names |= declared_names(project) - _names_in([*with_named_index, *public])
-        for _, lines in requirement_lists(project):
-            if list_replaces_default(lines, indexes):
-                names |= _names_in(lines)
-    return names - WELL_KNOWN
+        lacking |= private_indexes(project, indexes)
+        # An installer's list of excluded names does not apply to build tools.
+        tools = dig(read_toml(content(project, "pyproject.toml")), "build-system").get("requires")
+        private_tools = names_in(tools if isinstance(tools, list) else []) - WELL_KNOWN
+        lacking |= {f"the source of {name}" for name in private_tools & names_in(_from_elsewhere(project, indexes))}
+    return sorted(lacking)
+
+
+def public_names(tree: Tree, projects: Collection[str]) -> set[str]:
+    """Return the names that are well known, or that a lock file or a dependency's entry takes from the public index."""
+    names: set[str] = set(WELL_KNOWN)
+    for project in _project_trees(tree, projects):
+        urls = named_indexes(project)
+        assigned = [name for name, entry in _tool_entries(project) if is_available(urls.get(_index_of(entry), ""))]
+        names |= names_in([*assigned, *_locked_as_public(project, LOCKS_WITH_INDEXES)])
+    return names
+
+
+def withheld_names(tree: Tree, projects: Collection[str], indexes: Collection[str] = ()) -> set[str]:
+    """Return the declared names that may be meant for a private index which we lack.
+
+    Most are public all the same, so one may still come as the dependency of a public package.
+    """
+    if not lacking_indexes(tree, projects, indexes):
+        return set()
+    declared = {name for project in _project_trees(tree, projects) for name in declared_names(project)}
+    return declared - public_names(tree, projects)
 
 
 def barred_names(tree: Tree, projects: Collection[str], indexes: Collection[str] = ()) -> set[str]:
-    """Return all the names that our `indexes` are not asked for, unless the recipe names them."""
-    return off_index_names(tree, projects, indexes) | private_index_names(tree, projects, indexes)
+    """Return the declared names that our `indexes` are not asked for, unless the recipe names them."""
+    return off_index_names(tree, projects, indexes) | withheld_names(tree, projects, indexes)
 
 
 def _project_trees(tree: Tree, projects: Collection[str]) -> list[Tree]:
     return [subtree(tree, folder) for folder in {"", *projects}]
-
-
-def _names_in(lines: Iterable[object]) -> set[str]:
-    return {canonicalize_name(requirement.name) for requirement in parse_requirements(lines)}
 
 
 def _listed_lines(project: Tree) -> Iterator[object]:
@@ -114,7 +126,7 @@ def _other_declarations(project: Tree) -> Iterator[object]:
         yield from options.get(key, "").splitlines()
     yield from _setup_py_requirements(project)
     yield from (name for name, _ in _tool_entries(project))
-    yield from _locked_as_public(project, (*_LOCKS_WITH_INDEXES, "pdm.lock"))
+    yield from _locked_as_public(project, (*LOCKS_WITH_INDEXES, "pdm.lock"))
     yield from _installed_by_scripts(project)
 
 
@@ -130,9 +142,9 @@ def _setup_py_requirements(project: Tree) -> Iterator[object]:
 
 
 def _installed_by_scripts(project: Tree) -> Iterator[str]:
-    """Yield what CI and the Makefile give to `pip install`, except in commands that name another index."""
-    for path in filter(_CI_SCRIPT.fullmatch, project):
-        for arguments in re.findall(r"pip3? install( [^\n#;&|]+)", content(project, path).decode(errors="replace")):
+    """Yield what CI, make and Docker give to `pip install`, except in commands that name another index."""
+    for script in install_scripts(project):
+        for arguments in re.findall(r"pip3? install( [^\n#;&|]+)", script):
             if not _OTHER_INDEX_OPTION.search(arguments):
                 yield from _PATH_OPTION_OR_QUOTE.sub("", arguments).split()
 
@@ -164,14 +176,19 @@ def _tool_entries(project: Tree) -> Iterator[tuple[str, dict[str, Any]]]:
                 yield from ((name, dig(entry)) for entry in alternatives)
 
 
+def _index_of(entry: dict[str, Any]) -> str:
+    """Return the name of the index that a dependency's table assigns it to, in lower case, or else nothing."""
+    return str(entry.get("index", entry.get("source", ""))).lower()
+
+
 def _from_elsewhere(project: Tree, indexes: Collection[str]) -> Iterator[str]:
-    """Yield the dependencies that come from a folder, a URL, or a named index that we do not have."""
+    """Yield the dependencies that come from a folder, a URL, or one particular index that we do not have."""
     urls = named_indexes(project)
     for name, entry in _tool_entries(project):
-        index = entry.get("index", entry.get("source"))
-        lacks_its_index = index and not is_available(urls.get(str(index).lower(), ""), indexes)
+        lacks_its_index = _index_of(entry) and not is_available(urls.get(_index_of(entry), ""), indexes)
         if lacks_its_index or entry.keys() & _ORIGIN_KEYS:
             yield name
-    for line in _listed_lines(project):
-        if match := _NAME_WITH_URL.search(str(line)):
-            yield match[1] or match[2]
+    for _, lines in requirement_lists(project):
+        if takes_from_another_public_index(lines, indexes):
+            yield from names_in(lines)
+        yield from (match[1] or match[2] for line in lines if (match := _NAME_WITH_URL.search(str(line))))

@@ -20,7 +20,8 @@ from .node import forget_node_project, install_node
 from .python import install_python
 
 if TYPE_CHECKING:
-    from ..runtime.messages import BuildReply, BuildRequest
+    from ..runtime.messages import BuildReply
+    from .request import BuildRequest
 
 TERMINAL = "/terminal.sock"
 """The socket of the person's terminal, for a request with `shell`."""

@@ -5,17 +5,53 @@ from __future__ import annotations
 import glob
 import json
 import os
+import re
 import shutil
+from collections.abc import Collection
+from pathlib import Path
 from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
 
 from ..runtime.logged_commands import CommandFailed, succeeds
 
 if TYPE_CHECKING:
-    from ..runtime.messages import BuildRequest
+    from .request import BuildRequest
+
+_SETTINGS_FILES = (".npmrc", ".yarnrc", ".yarnrc.yml")
+_REGISTRY = re.compile(
+    r"""^["']?(?:@(?P<scope>[\w.-]+):)?(?:registry|npmRegistryServer)["']?[\s=:]+["']?(?P<url>[^\s"']+)"""
+    r"""|^ +["']?(?P<yarn_scope>[\w.-]+)["']?:\n(?: +npm\w+:.*\n)*? +npmRegistryServer: *["']?(?P<yarn_url>[^\s"']+)""",
+    re.M,
+)
+_PUBLIC_HOST = re.compile(r"(.+\.)?(npmjs\.(org|com)|yarnpkg\.com|npmmirror\.com|npm\.taobao\.org)")
+
+
+def private_registries(settings: str, packages: Collection[str], ours: str) -> list[str]:
+    """List the hosts, other than ours and the public ones, from which the settings take any of the packages."""
+    hosts = set()
+    for match in _REGISTRY.finditer(settings):
+        scope = match["scope"] or match["yarn_scope"]
+        if not scope or any(name.startswith(f"@{scope}/") for name in packages):
+            url = match["url"] or match["yarn_url"]
+            hosts.add(urlsplit(url).hostname or url)
+    return sorted(host for host in hosts if host != urlsplit(ours).hostname and not _PUBLIC_HOST.fullmatch(host))
+
+
+def _require_the_projects_registry(packages: Collection[str]) -> None:
+    """Fail if npm would ask our registry for what the project takes from its own. npm's lock file prevents that."""
+    if os.path.exists("package-lock.json"):
+        return
+    settings = "\n".join(Path(name).read_text("utf-8", "replace") for name in _SETTINGS_FILES if os.path.isfile(name))
+    lacking = private_registries(settings, packages, os.environ.get("NPM_CONFIG_REGISTRY", ""))
+    if lacking:
+        print("$ npm install")
+        print(f"error: the project takes packages from {lacking[0]}; set build.npm_registry to it", flush=True)
+        raise CommandFailed
 
 
 def install_node(request: BuildRequest) -> None:
     """Install the request's packages with npm, at the versions of the project's lock file, or else as of a date."""
+    _require_the_projects_registry(request["node_packages"])
     with open("package.json", encoding="utf-8-sig") as file:
         manifest = json.load(file)
     for key in ("devDependencies", "scripts", "peerDependencies", "packageManager", "devEngines"):

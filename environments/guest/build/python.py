@@ -13,9 +13,11 @@ from email.message import Message
 from typing import TYPE_CHECKING
 
 from ..runtime.logged_commands import CommandFailed, require, run_recipe, succeeds
+from .index_gate import IndexGate, package_name
 
 if TYPE_CHECKING:
-    from ..runtime.messages import BuildReply, BuildRequest
+    from ..runtime.messages import BuildReply
+    from .request import BuildRequest
 
 # The names of extras, groups and requirement files that tests need.
 FOR_TESTS = re.compile(
@@ -43,17 +45,9 @@ def install_python(request: BuildRequest) -> BuildReply:
     _provide_uv(request["uv"])
     require("uv", "venv", "--quiet", "--allow-existing", "--python", sys.executable, "/env")
     (site,) = glob.glob("/env/lib/python*/site-packages")
-    build_lock = [] if request["install"] else _install_projects(request)
-    for line in request["install"]:
-        run_recipe(line)
-    projects = _installed_projects(site)
-    # A dependency that needs this very project must not bring a release of it.
-    project_names = [_package_name(project["Name"]) for project in projects]
-    os.environ["UV_EXCLUDE"] = _write_list("excluded", project_names + request["excluded"])
-    if request["lock"] is None:
-        _install_dependencies(request, [] if request["install"] else projects)
-    else:
-        _install(request["lock"], [""], "--no-deps")
+    gate = IndexGate(request["public"], request["named"])
+    with gate.serving():
+        build_lock = _install_packages(request, site, gate)
     frozen = subprocess.check_output(["uv", "pip", "freeze", "--quiet", "--exclude-editable"], text=True)
     _remove_project_copies(site, request["roots"], request["modules"])
     installed = sorted({name.partition(".")[0] for name in os.listdir(site) if "-" not in name})
@@ -64,6 +58,24 @@ def install_python(request: BuildRequest) -> BuildReply:
     subprocess.run(["/env/bin/python", "-S", "-m", "compileall", *options, site])
     lock = [line for line in frozen.splitlines() if " @ " not in line]
     return {"lock": lock, "build_lock": build_lock, "installed": installed, "others": []}
+
+
+def _install_packages(request: BuildRequest, site: str, gate: IndexGate) -> list[str]:
+    """Install the projects, and then their dependencies or the lock. Return the lock of the build tools."""
+    build_lock = [] if request["install"] else _install_projects(request, gate)
+    if request["install"] and request["public"] is not None:
+        _resolve(gate, request["build_requirements"], "")  # So that the gate knows what the build tools need.
+    for line in request["install"]:
+        run_recipe(line)
+    projects = _installed_projects(site)
+    # A dependency that needs this very project must not bring a release of it.
+    excluded = [package_name(project["Name"]) for project in projects] + request["excluded"]
+    os.environ["UV_EXCLUDE"] = _write_list("excluded", excluded)
+    if request["lock"] is None:
+        _install_dependencies(request, gate, [] if request["install"] else projects, excluded)
+    else:
+        _install(gate, request["lock"], [""], "--no-deps")
+    return build_lock
 
 
 def _provide_uv(version: str) -> None:
@@ -89,18 +101,27 @@ def _date_options(date: str) -> list[str]:
     return [f"--exclude-newer={date}"] if date else []
 
 
-def _try_install(requirements: list[str], dates: list[str], *options: str) -> bool:
+def _resolve(gate: IndexGate, requirements: list[str], date: str) -> list[str]:
+    """Pin the requirements and all that they need as of a date. The list is empty if that fails."""
+    listed = _write_list("unresolved", requirements)
+    command = ["uv", "pip", "compile", "--quiet", "--no-header", "--no-annotate", *_date_options(date), listed]
+    with gate.resolving(requirements):
+        return subprocess.run(command, stdout=subprocess.PIPE, text=True).stdout.splitlines()
+
+
+def _try_install(gate: IndexGate, requirements: list[str], dates: list[str], *options: str) -> bool:
     """Install the requirements as of the first date that works, and say whether one did."""
     install = ["uv", "pip", "install", "--quiet", *options]
-    return not requirements or any(succeeds(*install, *_date_options(date), "--", *requirements) for date in dates)
+    with gate.resolving(requirements):
+        return not requirements or any(succeeds(*install, *_date_options(date), "--", *requirements) for date in dates)
 
 
-def _install(requirements: list[str], dates: list[str], *options: str) -> None:
-    if not _try_install(requirements, dates, *options):
+def _install(gate: IndexGate, requirements: list[str], dates: list[str], *options: str) -> None:
+    if not _try_install(gate, requirements, dates, *options):
         raise CommandFailed
 
 
-def _install_projects(request: BuildRequest) -> list[str]:
+def _install_projects(request: BuildRequest, gate: IndexGate) -> list[str]:
     """Install the tree's projects without their dependencies, and return the lock of the build tools that worked.
 
     Each date's tools first try to link them. Failing that, a copy is built, which is emptied later.
@@ -108,13 +129,11 @@ def _install_projects(request: BuildRequest) -> list[str]:
     folders = [os.path.join("/work", folder) for folder in request["projects"]]
     if not folders:
         return []
-    tools = _write_list("tools", request["build_lock"] or request["build_requirements"])
     attempts = [(date, True) for date in request["tool_dates"]] + [("", False)]
     if "" < request["dates"][0] < "2022":
         attempts.append((_OLD_SETUPTOOLS, False))
     for date, linked in attempts:
-        resolve = ["uv", "pip", "compile", "--quiet", "--no-header", "--no-annotate", *_date_options(date), tools]
-        lock = subprocess.run(resolve, stdout=subprocess.PIPE, text=True).stdout.splitlines()
+        lock = _resolve(gate, request["build_lock"] or request["build_requirements"], date)
         constraints = _write_list("locked-tools", lock)
         options = ["--no-deps", "--no-sources", f"--build-constraints={constraints}", *_date_options(date)]
         targets = [f"--editable={folder}" if linked else folder for folder in folders]
@@ -144,46 +163,45 @@ def _installed_projects(site: str) -> list[Message]:
     return projects
 
 
-def _package_name(requirement: str) -> str:
-    return re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", requirement.strip())[0]).lower()
-
-
-def _install_dependencies(request: BuildRequest, projects: list[Message]) -> None:
+def _install_dependencies(request: BuildRequest, gate: IndexGate, projects: list[Message], excluded: list[str]) -> None:
     """Install the projects' dependencies and what their tests need, and then the runner and its plugins."""
     needed = []
     optional = list(request["requirements"])
     extra = re.compile(r"""extra\s*==\s*["']([^"']*)["']""")
     for header in [header for project in projects for header in project.get_all("Requires-Dist", [])]:
         line = " ".join(str(header).split())
-        if _package_name(line) in request["withheld"]:
+        if package_name(line) in excluded:
             continue
         extras = extra.findall(line)
         if not extras:
             needed.append(line)
-        elif any(map(FOR_TESTS.search, extras)) and not UNWANTED.fullmatch(_package_name(line)):
+        elif any(map(FOR_TESTS.search, extras)) and not UNWANTED.fullmatch(package_name(line)):
             optional.append(extra.sub('python_version >= "3"', line))
+    needed, optional = ([line for line in lines if gate.admits(package_name(line))] for lines in (needed, optional))
     plugins = sorted(
-        {_package_name(line) for line in optional if _package_name(line).startswith("pytest-")} - {"pytest-"}
+        {package_name(line) for line in optional if package_name(line).startswith("pytest-")} - {"pytest-"}
     )
-    optional = [line for line in optional if _package_name(line) not in plugins]
+    optional = [line for line in optional if package_name(line) not in plugins]
     tool_date = request["tool_dates"][0]
     options = [f"--exclude-newer-package={tool}={tool_date}" for tool in ("setuptools", "wheel") if tool_date]
-    _install_with_optional(needed, optional, request["dates"], f"--only-binary={_HEAVY}", *options)
-    _install_with_optional(request["runner_requirements"], plugins, request["runner_dates"])
+    _install_with_optional(gate, needed, optional, request["dates"], f"--only-binary={_HEAVY}", *options)
+    _install_with_optional(gate, request["runner_requirements"], plugins, request["runner_dates"])
 
 
-def _install_with_optional(needed: list[str], optional: list[str], dates: list[str], *options: str) -> None:
+def _install_with_optional(
+    gate: IndexGate, needed: list[str], optional: list[str], dates: list[str], *options: str
+) -> None:
     """Install all of `needed`, and as many of `optional` as can be had, at another version if need be."""
-    if _try_install([*needed, *optional], dates[:1], *options):
+    if _try_install(gate, [*needed, *optional], dates[:1], *options):
         return
     # One test dependency that cannot be had should cost only the tests that need it.
-    _install(needed, dates, *options)
+    _install(gate, needed, dates, *options)
     without_extras = [re.sub(r"\[.*?]", "", line) for line in needed]
     constraints = f"--constraints={_write_list('needed', without_extras)}"
     for line in optional:
-        name = _package_name(line)
-        if not _try_install([line], dates, constraints, *options) and line != name and ";" not in line:
-            _try_install([name], dates, constraints, *options)
+        name = package_name(line)
+        if not _try_install(gate, [line], dates, constraints, *options) and line != name and ";" not in line:
+            _try_install(gate, [name], dates, constraints, *options)
 
 
 def _remove_project_copies(site: str, roots: list[str], modules: list[str]) -> None:

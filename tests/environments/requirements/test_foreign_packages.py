@@ -2,44 +2,61 @@
 
 import http.server
 import json
-import threading
 import zipfile
-from functools import partial
 
 import pytest
 from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
 from swe_flywheel.environments.builds.provisioning import Provisioner
 from swe_flywheel.environments.builds.recipe_detection import detect_recipe
+from swe_flywheel.environments.files.trees import store_tree
+from swe_flywheel.environments.guest.build.node import private_registries
 from swe_flywheel.environments.requirements.missing_modules import missing_module_advice, requirements_for_modules
+from swe_flywheel.environments.requirements.package_names import lacking_indexes
 from swe_flywheel.infra.parallel.fanout import on_threads
 from swe_flywheel.infra.settings.sections import Recipe
 from swe_flywheel.verifiers.grading.cases import active_cases
 from tests.helpers import mine_into, only_case, open_home
 from tests.repositories import TWICE, one_fix, tree, write
+from tests.servers import serving
 
 STRANGERS = ("acme_internal", "acme_forked", "acme_sibling", "acme_optional")
+NEEDS = {"pretend": "acme-optional", "acme_client": "acme-forked"}
+"""What a well-known package and a private one depend on."""
 TEAM = "https://team.example.invalid/simple"
 BUILD = "[build-system]\nrequires = ['setuptools']\n"
 
 
 @pytest.fixture
-def index(tmp_path):
-    """An index on which a stranger has published each of `STRANGERS`."""
-    for module in STRANGERS:
+def asked():
+    """The names that `index` has been asked for."""
+    return set()
+
+
+@pytest.fixture
+def index(tmp_path, asked):
+    """An index on which a stranger has published each of `STRANGERS`, beside the packages of `NEEDS`."""
+    for module in (*STRANGERS, *NEEDS):
         name, wheel = module.replace("_", "-"), f"{module}-1.0-py3-none-any.whl"
         page = write(tmp_path / "index" / name, {"index.html": f"<a href='{wheel}'>{wheel}</a>"})
         with zipfile.ZipFile(page / wheel, "w") as archive:
             archive.writestr(f"{module}.py", "")
             about = f"{module}-1.0.dist-info"
-            archive.writestr(f"{about}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n")
+            needs = f"Requires-Dist: {NEEDS[module]}\n" if module in NEEDS else ""
+            archive.writestr(f"{about}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n{needs}")
             archive.writestr(f"{about}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
             archive.writestr(f"{about}/RECORD", "")
-    handler = partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path / "index")
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}/"
-        server.shutdown()
+
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def __init__(self, *arguments):
+            super().__init__(*arguments, directory=tmp_path / "index")
+
+        def do_GET(self):
+            asked.add(self.path.split("/")[1])
+            super().do_GET()
+
+    with serving(Handler) as host:
+        yield f"http://{host}/"
 
 
 @pytest.mark.slow
@@ -168,37 +185,126 @@ def test_no_index_bars_a_list():
     assert asked_for({"requirements.txt": "--no-index\n--find-links wheels\nacme-internal\n"}) == []
 
 
-def test_an_added_index_or_a_public_lock_bars_nothing():
-    poetry = f"[tool.poetry.dependencies]\nacme-internal = '*'\n[[tool.poetry.source]]\nname = 'a'\nurl = '{TEAM}'\n"
-    for files in (
-        {"requirements.txt": f"--extra-index-url {TEAM}\n# -i {TEAM}\nacme-internal\n"},
-        {"pyproject.toml": f"{poetry}priority = 'supplemental'\n"},
-        {"pyproject.toml": f"{poetry}[[tool.poetry.source]]\nname = 'PyPI'\n"},
-        {"pyproject.toml": poetry, "poetry.lock": "[[package]]\nname = 'acme-internal'\n"},
-    ):
-        assert asked_for(files) == ["acme-internal"]
+def adding(url):
+    """Projects that want `acme-internal` and `six` for their tests, and search `url` as well as the public index."""
+    listed = {"requirements-test.txt": "acme-internal\nsix\n"}
+    source = f"name = 'team'\nurl = '{url}'\n"
+    return [
+        listed | files
+        for files in (
+            {"requirements.txt": f"--extra-index-url {url}\n"},
+            {"requirements.in": "", "requirements.txt": f"--extra-index-url={url}\n"},
+            {"requirements/base.txt": f"-f {url}\n"},
+            {"pyproject.toml": f"[[tool.poetry.source]]\n{source}priority = 'supplemental'\n"},
+            {"pyproject.toml": f"[[tool.poetry.source]]\n{source}[[tool.poetry.source]]\nname = 'PyPI'\n"},
+            {"pyproject.toml": f"[[tool.uv.index]]\n{source}"},
+            {"pyproject.toml": f"[tool.uv.pip]\nextra-index-url = ['{url}']\n"},
+            {"pyproject.toml": f"[[tool.pdm.source]]\n{source}"},
+            {"uv.toml": f"[[index]]\n{source}"},
+            {"uv.lock": f"[[package]]\nname = 'other'\nsource = {{registry = '{url}'}}\n"},
+            {"Pipfile": f"[[source]]\nname = 'pypi'\nurl = '{PYPI_SIMPLE_ENDPOINT}'\n[[source]]\n{source}"},
+            {"pip.conf": f"[global]\nextra-index-url =\n  {url}\n"},
+            {"tox.ini": f"[testenv]\nsetenv =\n  PIP_EXTRA_INDEX_URL = {url}\n"},
+            {".gitlab-ci.yml": f"variables:\n  UV_INDEX: '{url}'\n"},
+            {"Dockerfile": f"RUN pip install \\\n  --extra-index-url {url} .\n"},
+        )
+    ]
+
+
+@pytest.mark.parametrize("files", adding(TEAM))
+def test_an_added_private_index_bars_the_same_names_until_it_is_configured(files):
+    assert asked_for(files) == asked_for(files, ["https://team.example.invalid/other-team/simple"]) == ["six"]
+    assert installable("acme_internal", files) is None
+    assert asked_for(files, ["https://me:secret@team.example.invalid:443/simple/"]) == ["acme-internal", "six"]
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "https://download.pytorch.org/whl/cpu",
+        "https://pypi.anaconda.org/scientific-python-nightly-wheels/simple",
+        "https://test.pypi.org/simple/",
+    ],
+)
+def test_an_added_public_index_bars_nothing(url):
+    assert {tuple(asked_for(files)) for files in adding(url)} == {("acme-internal", "six")}
+
+
+def test_what_only_another_public_index_has_is_not_asked_of_ours():
+    assert asked_for({"requirements.txt": "-i https://download.pytorch.org/whl/cpu\nacme-internal\nsix\n"}) == ["six"]
+
+
+def test_an_index_in_a_secret_counts_as_configured_once_any_private_one_is():
+    step = "- run: pip install --extra-index-url ${{ secrets.INDEX }} .\n"
+    files = {"requirements.txt": "acme-internal\n", ".github/workflows/ci.yml": step}
+    assert asked_for(files, [PYPI_SIMPLE_ENDPOINT]) == []
+    assert asked_for(files, [TEAM, PYPI_SIMPLE_ENDPOINT]) == ["acme-internal"]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"requirements-dev.txt": f"# -i {TEAM}\nsix  # --extra-index-url {TEAM}\n"},
+        {"pyproject.toml": f"[[tool.uv.index]]\nname = 'team'\nurl = '{TEAM}'\nexplicit = true\n"},
+        {"Makefile": f"all:\n\tpip install --no-index -f dist twice\n\ttwine upload --repository-url {TEAM}\n"},
+        {"pip.conf": f"index-url = {TEAM}\n", "poetry.lock": "[[package]]\nname = 'acme-internal'\n"},
+    ],
+)
+def test_an_index_that_is_not_searched_or_a_public_lock_bars_nothing(files):
+    assert "acme-internal" in asked_for(files | {"requirements.txt": "acme-internal\n"})
+
+
+def built_without_the_teams_index(tmp_path, index, setup, **recipe):
+    """Build a project that adds `TEAM` to its indexes. Its `setup.py` ends with the arguments in `setup`."""
+    files = TWICE | {
+        "setup.py": f"import setuptools\nsetuptools.setup(name='twice', version='1', py_modules=['twice'], {setup})\n",
+        "requirements.txt": f"--extra-index-url {TEAM}\n",
+    }
+    home = open_home(tmp_path / "home", build={"extra_index_urls": index})
+    provisioner = Provisioner(home, on_threads, Recipe(**recipe))
+    return provisioner.provide(provisioner.orders(store_tree(home.blobs, tree(files)), None, ""))[0]
 
 
 @pytest.mark.slow
-def test_a_build_takes_no_dependency_of_a_private_index_from_another(tmp_path, index):
+def test_without_its_private_index_a_project_gets_public_packages_and_what_those_need(tmp_path, index, asked):
+    computed = "install_requires='acme-internal pretend'.split()"
+    environment = built_without_the_teams_index(tmp_path, index, computed, requirements="acme-client")
+    installed = {line.partition("==")[0] for line in environment.lock}
+    assert {"pretend", "acme-optional", "pytest"} <= installed
+    assert "acme-client" in asked and asked.isdisjoint({"acme-internal", "acme-forked"})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("setup", "recipe"),
+    [("setup_requires=['acme-internal']", {}), ("install_requires=['acme-internal']", {"install": "pip install ."})],
+)
+def test_a_build_that_needs_a_private_name_asks_no_index_and_says_what_to_configure(
+    tmp_path, index, asked, setup, recipe
+):
+    failure = built_without_the_teams_index(tmp_path, index, setup, **recipe)
+    assert "asked of no index: acme-internal" in failure.cause and "build.extra_index_urls" in failure.cause
+    assert "acme-internal" not in asked
+
+
+def test_a_build_tool_from_an_explicit_index_counts_as_private():
     pyproject = f"""
-        [project]
-        name = "twice"
-        version = "1"
-        dependencies = ["acme-internal", "six"]
-        [tool.setuptools]
-        py-modules = ["twice"]
-        [[tool.uv.index]]
-        url = "{TEAM}"
-        default = true
-        [build-system]
-        requires = ["setuptools"]
+        build-system.requires = ["acme-tool"]
+        tool.uv.sources.acme-tool = {{index = "team"}}
+        tool.uv.index = [{{name = "team", url = "{TEAM}", explicit = true}}]
     """
-    files = {"pyproject.toml": pyproject, "test_internal.py": "import acme_internal\ndef test_internal(): pass\n"}
-    home = open_home(tmp_path / "home", build={"extra_index_urls": index})
-    mine_into(home, one_fix(tmp_path / "source", files), kinds=["commit"])
-    installed = {line.partition("==")[0] for line in only_case(home).environment.lock}
-    assert "six" in installed and "acme-internal" not in installed
+    assert lacking_indexes(tree({"pyproject.toml": pyproject}), [""]) == ["the source of acme-tool"]
+    assert lacking_indexes(tree({"pyproject.toml": pyproject}), [""], [TEAM]) == []
+
+
+def test_the_user_is_told_once_which_index_to_configure_and_what_is_left_out(tmp_path, capsys):
+    home = open_home(tmp_path / "home")
+    provisioner = Provisioner(home, on_threads, Recipe())
+    files = TWICE | {"requirements.txt": "--extra-index-url https://me:secret@team.example.invalid/simple\nacme\nsix\n"}
+    for date in ("2021-01-01", "2024-01-01"):
+        provisioner.orders(store_tree(home.blobs, tree(files)), None, date)
+    printed = "".join(capsys.readouterr())
+    assert printed.count(TEAM) == 1 and "leaves out acme." in printed and "build.extra_index_urls" in printed
 
 
 def test_a_module_is_installed_under_its_packages_name():
@@ -218,6 +324,26 @@ def test_a_private_node_package_of_the_same_repository_is_linked():
         "test/a.test.js": "require('node:test')",
     }
     assert detect_recipe(tree(files), Recipe()).node_packages == {"acme-util": "file:packages/util", "ms": "^2"}
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        "registry={}\n",
+        "@acme:registry = {}\n",
+        'registry "{}"\n',
+        'npmRegistryServer: "{}"\n',
+        "npmScopes:\n  acme:\n    npmAlwaysAuth: true\n    npmRegistryServer: {}\n",
+    ],
+)
+def test_a_private_node_registry_is_noticed_unless_it_is_ours(settings):
+    ours = "https://other.example.invalid/"
+    assert private_registries(settings.format(TEAM), ["@acme/util"], ours) == ["team.example.invalid"]
+    assert private_registries(settings.format(ours), ["@acme/util"], ours) == []
+
+
+def test_a_node_registry_for_a_scope_that_nothing_needs_is_ignored():
+    assert private_registries(f"@acme:registry={TEAM}\n", ["ms"], "") == []
 
 
 @pytest.mark.slow
