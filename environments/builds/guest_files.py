@@ -28,6 +28,8 @@ _MAIN_SCRIPT = """\
 if __name__ == '__main__':
     import gc
     gc.disable()
+    import flywheel_guest.runtime.shared_bytecode
+    flywheel_guest.runtime.shared_bytecode.install()
     import json, flywheel_guest.{module} as program
     gc.freeze()
     gc.enable()
@@ -37,6 +39,8 @@ if __name__ == '__main__':
 """
 _PARENT_SCRIPT = f"""\
 if __name__ == '__main__':
+    import flywheel_guest.runtime.shared_bytecode
+    flywheel_guest.runtime.shared_bytecode.install()
     import json, flywheel_guest.runtime.preload, flywheel_sandbox.forkserver
     with open('{_REQUEST}') as file:
         request = json.load(file)
@@ -104,7 +108,7 @@ def guest_files(program: Program, request: Mapping[str, object], tree: Tree) -> 
     return {
         MAIN: File(_MAIN_SCRIPT.format(module=MODULES[program], request=_REQUEST).encode()),
         _REQUEST: File(json.dumps(request).encode()),
-        **guest_code(MODULES[program]),
+        **guest_code("runtime.shared_bytecode", MODULES[program]),
         **{f"{WORK}/{path}": file for path, file in tree.items()},
     }
 
@@ -116,7 +120,7 @@ def guest_parent(program: Program, request: ParentRequest, tree: Tree) -> WarmPa
         **{f"{WORK}/{path}": file for path, file in tree.items()},
         MAIN: File(_PARENT_SCRIPT.encode()),
         _REQUEST: File(text.encode()),
-        **guest_code("runtime.preload", MODULES[program]),
+        **guest_code("runtime.shared_bytecode", "runtime.preload", MODULES[program]),
         **sandbox_code(),
     }
     return WarmParent([f"{ENV}/bin/python", MAIN], files, stable_id(text, tree_digest(tree)))

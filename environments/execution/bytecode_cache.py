@@ -1,78 +1,183 @@
-"""Bytecode of a tree's files and of sealed checks, so that runs need not compile them.
+"""Bytecode of the modules that runs import and of sealed checks, so that runs need not compile them.
 
-A file's bytecode is cached by content. Only a sandbox that executes none of the files writes it, so it can be trusted.
+A module's bytecode is cached by its path and content, so all trees share it, and a run gets none but that of its own
+files. It is written by a sandbox that has no environment and executes none of the files, so it can be trusted.
+
+Most of a large tree is never imported. So runs report the modules that they had to compile, and those are compiled
+for the cache once that is cheaper than going on without. A report is only a hint, and a forged one does no harm.
 """
 
 import marshal
+import os
+import threading
 import warnings
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache
 from importlib.util import MAGIC_NUMBER
 from pathlib import Path
 
+from cachetools import LRUCache, cached
+
 from swe_flywheel.environments.analysis.syntax import parse_code
-from swe_flywheel.environments.builds.guest_files import sandbox_for
-from swe_flywheel.environments.execution.run_guest import run_guest
+from swe_flywheel.environments.builds.guest_files import MAIN, guest_files
 from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.calls.evaluate import compile_call
-from swe_flywheel.environments.guest.rules.trees import content
+from swe_flywheel.environments.guest.rules.paths import is_test
 from swe_flywheel.environments.guest.runtime.messages import BytecodeRequest
-from swe_flywheel.environments.records import Environment
-from swe_flywheel.environments.roles.path_kinds import is_auxiliary
+from swe_flywheel.environments.guest.runtime.shared_bytecode import bytecode_path
 from swe_flywheel.infra.hashing import digest, stable_id
-from swe_flywheel.infra.home import Home, write_atomically
-from swe_flywheel.infra.sandbox.protocol import File
+from swe_flywheel.infra.home import write_atomically
+from swe_flywheel.infra.sandbox.protocol import SYMLINK, WORK, Command, File, Limits, Sandbox
 
-_COMPILE_SECONDS = 300
-_TAG = "tag"
-"""The file that holds the interpreter's cache tag, such as `cpython-311`."""
+_WORTH_COMPILING = 512 << 10
+"""The bytes of source that take a few times longer to compile than a sandbox takes to start."""
+_SMALL_PROJECT = 2 << 20
+_SLOWEST_BYTES_PER_SECOND = 1 << 20
+_REMEMBERED_BYTES = 96 << 20
+_KEPT_VERSIONS = 64
+"""How many contents of one path stay on disk."""
+_COMPILE_LIMITS = Limits(cpu_seconds=300, wall_seconds=900, memory_mb=2048, processes=8, disk_mb=1024)
 warnings.filterwarnings("ignore", module="<call>")
 
 
-def bytecode_of(home: Home, environment: Environment, tree: Tree) -> dict[str, tuple[str, File]]:
-    """Return the path and content of each Python file's bytecode, by the file's path. Compile what is not cached."""
-    folder = home.folder("cache", "bytecode", sandbox_for(home, environment.recipe).runtime)
-    sources = [path for path in tree if path.endswith(".py") and content(tree, path) and not is_auxiliary(path)]
-    entries = {path: folder / stable_id(path, digest(tree[path].data)) for path in sources}
-    cached = {path: _read_entry(entry) for path, entry in entries.items()}
-    missing = [path for path in sources if cached[path] is None]
-    if missing or not _read_entry(folder / _TAG):
-        _compile(home, environment, {path: tree[path] for path in missing}, entries, folder)
-        cached |= {path: _read_entry(entries[path]) for path in missing}
-    tag = _read_entry(folder / _TAG)
-    if not tag:
-        return {}
-    return {path: (_bytecode_path(path, tag.decode()), File(data)) for path, data in cached.items() if data}
+@dataclass
+class Module:
+    """One content of a Python file, and what the cache knows about it."""
+
+    path: str
+    """Its absolute path in a sandbox."""
+    source: File
+    bytecode: File | None = None
+    """None until it has been compiled, and empty if it does not compile without a warning."""
+    demand: int = 0
+    """How many runs had to compile it. Having other contents in the cache counts as one, unless it is a test."""
+
+    @property
+    def size(self) -> int:
+        """The source's size in bytes."""
+        return len(self.source.data)
+
+    @property
+    def is_test(self) -> bool:
+        """Whether it is named like a test module or one of the tests' helpers."""
+        return is_test(self.path.removeprefix(f"{WORK}/"))
 
 
-def _bytecode_path(source: str, tag: str) -> str:
-    folder, slash, name = source.removesuffix(".py").rpartition("/")
-    return f"{folder}{slash}__pycache__/{name}.{tag}.pyc"
+class BytecodeCache:
+    """The bytecode of one interpreter, on disk and in memory. If the disk cannot be used, memory alone serves."""
+
+    def __init__(self, folder: Path, sandbox: Sandbox) -> None:
+        self._folder = folder
+        self._sandbox = sandbox
+        self._modules = LRUCache[tuple[str, File], Module](_REMEMBERED_BYTES, lambda module: module.size + 1024)
+        self._modules_lock = threading.Lock()
+        self._compile_lock = threading.Lock()
+
+    def modules_of(self, files: Tree) -> list[Module]:
+        """Return the modules among files that are given by their absolute paths, compiled if that is worth it."""
+        with self._modules_lock:
+            modules = [self._module(path, file) for path, file in files.items() if _is_module(path, file)]
+        wanted = [module for module in modules if module.demand and module.bytecode is None]
+        if sum(module.size * module.demand for module in wanted) >= _WORTH_COMPILING:
+            self._compile(wanted)
+        return modules
+
+    def prepare_for_many_runs(self, files: Tree) -> None:
+        """Compile all that runs of these files have imported, however little. A small project is compiled whole."""
+        modules = self.modules_of(files)
+        is_small = sum(module.size for module in modules) <= _SMALL_PROJECT
+        self._compile([module for module in modules if module.demand or is_small])
+
+    def _module(self, path: str, source: File) -> Module:
+        module = self._modules.get((path, source))
+        if module is None:
+            module = Module(path, source)
+            if os.path.isdir(self._versions_folder(path)):
+                module.bytecode = _read_entry(self._entry(module))
+                module.demand = int(not module.is_test)
+            self._modules[path, source] = module
+        return module
+
+    def _versions_folder(self, path: str) -> Path:
+        return self._folder / stable_id(path)
+
+    def _entry(self, module: Module) -> Path:
+        return self._versions_folder(module.path) / digest(module.source.data)
+
+    def _compile(self, modules: Sequence[Module]) -> None:
+        """Give each module its bytecode, unless another thread or process has made it meanwhile."""
+        with self._compile_lock:
+            for module in modules:
+                module.bytecode = module.bytecode or _read_entry(self._entry(module))
+            missing = [module for module in modules if module.bytecode is None]
+            if not missing:
+                return
+            # Under other names, so that no import of the compiler's own can find them.
+            numbered = {f".sources/{number}": module.source for number, module in enumerate(missing)}
+            request: BytecodeRequest = {"paths": [module.path.removeprefix(f"{WORK}/") for module in missing]}
+            argv = [self._sandbox.python, "-S", MAIN]
+            files = guest_files("bytecode", request, numbered)
+            result = self._sandbox.run(Command(argv, _COMPILE_LIMITS, files, self._sandbox.variables))
+            for number, module in enumerate(missing):
+                bytecode = result.files.get(str(number), b"") if result.status == 0 else b""
+                module.bytecode = File(bytecode)
+                if result.status == 0:
+                    _write_entry(self._entry(module), bytecode)
 
 
-def _read_entry(entry: Path) -> bytes | None:
+@cached(LRUCache(maxsize=8), key=lambda home, sandbox: (home, sandbox.runtime), lock=threading.Lock())
+def open_bytecode_cache(home: Path, sandbox: Sandbox) -> BytecodeCache:
+    """Return a home's cache for a sandbox's interpreter. All threads share it."""
+    return BytecodeCache(home / "cache" / "bytecode" / sandbox.runtime, sandbox)
+
+
+def bytecode_files(modules: Iterable[Module]) -> dict[str, File]:
+    """Return the modules' bytecode, by the absolute paths at which a guest looks for it."""
+    return {
+        bytecode_path(module.path): module.bytecode for module in modules if module.bytecode and module.bytecode.data
+    }
+
+
+def note_uncompiled(modules: Iterable[Module], report: bytes) -> None:
+    """Count the demand for the modules that a run reports to have imported without bytecode."""
+    paths = set(report.decode(errors="surrogateescape").split("\0"))
+    for module in modules:
+        module.demand += module.path in paths
+
+
+def seconds_for_first_imports(modules: Sequence[Module]) -> int:
+    """Return the time that a run needs for compiling if the cache has none of the project yet, and otherwise 0.
+
+    Its limits may have been measured with bytecode, on another machine.
+    """
+    sources = [module for module in modules if module.path.startswith(WORK) and not module.is_test]
+    if any(module.bytecode and module.size for module in sources):
+        return 0
+    return sum(module.size for module in sources) // _SLOWEST_BYTES_PER_SECOND
+
+
+def _is_module(path: str, file: File) -> bool:
+    return path.endswith(".py") and file.mode != SYMLINK and len(file.data) < _REMEMBERED_BYTES // 2
+
+
+def _read_entry(entry: Path) -> File | None:
     """Read a cache entry, or return None if it is missing or damaged. Damaged bytecode would fail a right patch."""
-    if not entry.exists():
+    try:
+        checksum, _, data = entry.read_bytes().partition(b"\n")
+    except OSError:
         return None
-    checksum, _, data = entry.read_bytes().partition(b"\n")
-    return data if checksum == digest(data).encode() else None
+    return File(data) if checksum == digest(data).encode() else None
 
 
 def _write_entry(entry: Path, data: bytes) -> None:
-    write_atomically(entry, digest(data).encode() + b"\n" + data)
-
-
-def _compile(home: Home, environment: Environment, sources: Tree, entries: dict[str, Path], folder: Path) -> None:
-    """Compile the sources in a sandbox and cache the results. One that does not compile gets an empty entry."""
-    # Under other names, so that no import of the compiler's own can find them.
-    numbered = {f".sources/{number}": file for number, file in enumerate(sources.values())}
-    request: BytecodeRequest = {"paths": list(sources)}
-    limits = home.limits(_COMPILE_SECONDS, _COMPILE_SECONDS)
-    result = run_guest(home, environment, numbered, "bytecode", request, limits)
-    if _TAG in result.files:
-        for number, path in enumerate(sources):
-            _write_entry(entries[path], result.files.get(str(number), b""))
-        _write_entry(folder / _TAG, result.files[_TAG])
+    """Write a cache entry if the disk allows, and remove the oldest versions of its path beyond those that are kept."""
+    with suppress(OSError):
+        write_atomically(entry, digest(data).encode() + b"\n" + data)
+        newest_first = sorted(entry.parent.iterdir(), key=os.path.getmtime, reverse=True)
+        for old in newest_first[_KEPT_VERSIONS:]:
+            old.unlink()
 
 
 @lru_cache(maxsize=256)

@@ -1,4 +1,4 @@
-"""What a run may start from in place of a new interpreter: a warm parent, and gold's bytecode."""
+"""What a run may start from in place of a new interpreter: a warm parent."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -27,18 +27,11 @@ class Preload(NamedTuple):
 
     gold: Tree
     roots: Sequence[str]
-    bytecode: Mapping[str, tuple[str, File]]
-    """By the path of gold's source, the path and content of its bytecode."""
     depth: Depth = RUNNER_ONLY
     modules: Sequence[str] = ()
     """The dependencies that collecting gold's tests loads."""
     call_modules: Mapping[str, Sequence[str]] | None = None
     """The dependencies that each top-level module of gold loads. None if calls must start cold."""
-
-    def with_bytecode(self, tree: Tree) -> Tree:
-        """Add gold's bytecode for the files that equal gold's. That of any other file would give the answer away."""
-        unchanged = (compiled for path, compiled in self.bytecode.items() if tree.get(path) == self.gold[path])
-        return {**tree, **dict(unchanged)}
 
     def parent_of_tests(self, tree: Tree, program: Program, start: WarmStart) -> WarmParent | None:
         """Describe the warmest parent from which the tree's tests may start, or return None for a cold start."""

@@ -96,7 +96,7 @@ class Observer(NamedTuple):
     limits: Limits
     """Those of the whole suite, which imports all that the calls do."""
     preload: Preload | None = None
-    """The warm parent and bytecode to start from."""
+    """The warm parent to start from."""
     repeats: bool = False
     """The same calls will come again, so it pays to compile them on the host."""
     first: int | None = None
@@ -172,8 +172,6 @@ class Observer(NamedTuple):
         """
         ownership = Roles(self.environment.recipe, withheld=self.withheld).ownership
         files: Tree = {path: file for path, file in tree.items() if not ownership.holds_expectations(path, file.data)}
-        if self.preload:
-            files = self.preload.with_bytecode(files)
         limits = self.limits.plus(more_seconds)
         return run_guest(self.home, self.environment, files, program, request, limits, hash_seed, parent, tools)
 

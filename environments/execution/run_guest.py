@@ -1,6 +1,7 @@
 """Running one guest program on a tree, in a sandbox that has a built environment."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from swe_flywheel.environments.builds.build_folder import installed_at
 from swe_flywheel.environments.builds.builder import installed_folder, with_products
@@ -12,11 +13,19 @@ from swe_flywheel.environments.builds.guest_files import (
     reproducibility_variables,
     sandbox_for,
 )
-from swe_flywheel.environments.files.trees import Tree
+from swe_flywheel.environments.execution.bytecode_cache import (
+    bytecode_files,
+    note_uncompiled,
+    open_bytecode_cache,
+    seconds_for_first_imports,
+)
+from swe_flywheel.environments.files.trees import Tree, in_folder
 from swe_flywheel.environments.guest.runtime.programs import Program
+from swe_flywheel.environments.guest.runtime.shared_bytecode import UNCOMPILED
 from swe_flywheel.environments.records import Environment
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.sandbox.protocol import Command, Limits, Result, WarmParent
+from swe_flywheel.infra.parallel.metering import run_metered
+from swe_flywheel.infra.sandbox.protocol import WORK, Command, Limits, Result, WarmParent
 
 
 def run_guest(
@@ -30,7 +39,7 @@ def run_guest(
     parent: WarmParent | None = None,
     tools: Tree | None = None,
 ) -> Result:
-    """Run `program` with the tree at `/work` and the build at `/env`.
+    """Run `program` with the tree at `/work` and the build at `/env`, and with the bytecode that there is for the tree.
 
     `request` is the program's TypedDict, to which the recipe's services and set-up commands are added.
     `tools` are more files for the program, by their absolute paths.
@@ -44,4 +53,16 @@ def run_guest(
     folder = installed_folder(home, environment)
     if parent:  # One that outlived its build would go on seeing the files that were replaced.
         parent = parent._replace(key=f"{parent.key}/{installed_at(folder)}")
-    return sandbox.run(Command([*python, MAIN], limits, files, variables, {ENV: folder}, parent=parent))
+    modules = open_bytecode_cache(home.path, sandbox).modules_of(files)
+    files |= bytecode_files(modules)
+    limits = limits.plus(seconds_for_first_imports(modules))
+    result = run_metered(sandbox, Command([*python, MAIN], limits, files, variables, {ENV: folder}, parent=parent))
+    outputs = dict(result.files)
+    note_uncompiled(modules, outputs.pop(UNCOMPILED, b""))
+    return replace(result, files=outputs)
+
+
+def prepare_for_many_runs(home: Home, environment: Environment, tree: Tree) -> None:
+    """Compile a tree's modules before its warm parents start, so that they hold the bytecode among their files."""
+    cache = open_bytecode_cache(home.path, sandbox_for(home, environment.recipe))
+    cache.prepare_for_many_runs(in_folder(WORK, tree))

@@ -42,7 +42,7 @@ class Shortcut(NamedTuple):
     """Ways for a run to save time. A runner that lacks one ignores it."""
 
     preload: Preload | None = None
-    """The warm parent and bytecode to start from."""
+    """The warm parent to start from."""
     narrow: bool = False
     """`only` holds the ids of tests, so nothing else need be collected."""
     first: Sequence[str] = ()
@@ -163,5 +163,4 @@ def _run(
     files, parent = invocation.tree, None
     if preload and invocation.warm_start:
         parent = preload.parent_of_tests(tree, invocation.program, invocation.warm_start)
-        files = preload.with_bytecode(files)
     return run_guest(home, environment, files, invocation.program, invocation.request, limits, parent=parent)

@@ -12,10 +12,10 @@ from typing import get_args
 from cachetools import LRUCache
 
 from swe_flywheel.environments.builds.builder import with_products
-from swe_flywheel.environments.execution.bytecode_cache import bytecode_of
 from swe_flywheel.environments.execution.preloading import RUNNER_ONLY, Depth, Preload
 from swe_flywheel.environments.execution.recordings import sample_calls
 from swe_flywheel.environments.execution.run_calls import Observer
+from swe_flywheel.environments.execution.run_guest import prepare_for_many_runs
 from swe_flywheel.environments.execution.run_tests import Shortcut, map_suite, run_rounds, run_suite
 from swe_flywheel.environments.execution.selection import CoverageMap, Selector
 from swe_flywheel.environments.files.pytest_config import option_words
@@ -27,6 +27,8 @@ from swe_flywheel.environments.guest_output import read_output
 from swe_flywheel.environments.records import Environment
 from swe_flywheel.environments.roles.import_paths import provided_modules
 from swe_flywheel.infra.home import Home, write_atomically
+from swe_flywheel.infra.parallel.metering import metered
+from swe_flywheel.infra.progress import activity
 from swe_flywheel.infra.sandbox.protocol import Limits
 from swe_flywheel.infra.storage.records import Value
 from swe_flywheel.verifiers.baselines.measurement import load_recording
@@ -60,7 +62,7 @@ class PlanCalibrator:
         self._gold = gold
         self._baseline = baseline
         self._limits = limits
-        self._preload = Preload(gold, environment.recipe.roots, bytecode_of(home, environment, gold))
+        self._preload = Preload(gold, environment.recipe.roots)
         self._disturbed_by_load = False
 
     def open_plan(self, path: Path) -> SpeedupPlan:
@@ -68,10 +70,12 @@ class PlanCalibrator:
 
         A calibration that a busy machine may have spoiled is used, but not stored.
         """
+        prepare_for_many_runs(self._home, self._environment, self._gold)
         try:
             calibration = PlanCalibration.model_validate_json(path.read_bytes())
         except (OSError, ValueError):
-            calibration = self._calibrate()
+            with activity("planning fast grading"), metered():
+                calibration = self._calibrate()
             if not self._disturbed_by_load:
                 with suppress(ValueError):  # A test's id need not be valid Unicode.
                     write_atomically(path, calibration.model_dump_json().encode())
@@ -84,8 +88,6 @@ class PlanCalibrator:
             modules=coverage.modules if coverage else (),
             call_modules=calibration.call_modules,
         )
-        if calibration.depth == "cold":
-            preload = preload._replace(bytecode={})
         built = with_products(self._home, self._environment, self._gold)
         is_compiled = any(path.endswith((".so", ".pyd")) for path in built)
         selector = Selector(coverage, self._gold, self._environment.installed) if coverage and not is_compiled else None

@@ -6,6 +6,7 @@ import pytest
 
 from swe_flywheel.environments.execution.run_calls import Observation
 from swe_flywheel.environments.execution.selection import Affected, Selector
+from swe_flywheel.environments.guest.runtime.shared_bytecode import bytecode_path
 from swe_flywheel.infra.settings.loading import load_settings
 from swe_flywheel.verifiers.baselines.plan_cache import COLD_USES
 from swe_flywheel.verifiers.grading.grader import Grader
@@ -394,12 +395,13 @@ def test_a_package_that_does_not_load_is_tried_once_for_all_the_calls(grader, ru
 
 
 def test_golds_bytecode_never_reaches_another_tree(grader, runs):
-    peek = "import glob, os\nos.write(2, repr([glob.glob('src/kit/*/__init__*'), glob.glob('/tmp/base')]).encode())\n"
+    peek = "import glob, os\nos.write(2, repr(glob.glob('/tmp/base')).encode())\n"
+    compiled = bytecode_path(f"/work/{CODE}")
     grader.grade(patch_of(grader.start, FIX))
-    assert all(any("kit/__pycache__/__init__" in path for path in command.files) for command, _ in runs)
+    assert runs and all(compiled in command.files for command, _ in runs)
     runs.clear()
     grader.grade(patch_of(grader.start, {CODE: ("", peek)}), quick=True)
-    assert runs[0][1].warm and runs[0][1].output.startswith(b"[[], []]")
+    assert runs[0][1].warm and runs[0][1].output.startswith(b"[]") and compiled not in runs[0][0].files
 
 
 def test_a_patch_cannot_leave_anything_for_the_next_grade(grader):
@@ -455,14 +457,14 @@ def test_a_conftest_that_configures_pytest_is_loaded_at_its_usual_time(tmp_path)
 def test_a_damaged_cache_changes_no_verdict(home, tmp_path, damage):
     home.store.engine.dispose()
     home = open_home(shutil.copytree(home.path, tmp_path / "home", symlinks=True), grading={"recheck_share": 0})
-    for path in home.path.glob("cache/bytecode/*/*"):
+    for path in home.path.glob("cache/bytecode/*/*/*"):
         path.write_bytes(path.read_bytes()[:90])
     if damage == "not a folder":
         shutil.rmtree(home.path / "cache/bytecode")
         (home.path / "cache/bytecode").touch()
     grader = Grader(home, only_case(home))
     verdict, used_shortcuts = grader.grade_once(patch_of(grader.start, FIX))
-    assert verdict.verdict == "pass" and used_shortcuts == (damage == "cut short")
+    assert verdict.verdict == "pass" and used_shortcuts
 
 
 def test_a_patch_that_supplies_what_the_parent_looked_for_runs_cold(grader):

@@ -26,7 +26,7 @@ def run_with(request, mined_shop):
 
     def run(code):
         files = tree({"lib.py": f"{code}\nANSWER = 42\n", "test_lib.py": TESTS})
-        shortcut = Shortcut(Preload(files, environment.recipe.roots, {}, request.param))
+        shortcut = Shortcut(Preload(files, environment.recipe.roots, request.param))
         result = run_suite(home, environment, files, home.limits(20, 120), TARGETS, shortcut=shortcut)
         assert result.passed() == set(TARGETS) and result.report.warm == (request.param != "cold")
         return result
