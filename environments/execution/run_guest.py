@@ -56,7 +56,11 @@ def run_guest(
     modules = open_bytecode_cache(home.path, sandbox).modules_of(files)
     files |= bytecode_files(modules)
     limits = limits.plus(seconds_for_first_imports(modules))
-    result = run_metered(sandbox, Command([*python, MAIN], limits, files, variables, {ENV: folder}, parent=parent))
+    may_share = program != "turn"  # An agent must be able to rename a folder, as with `git mv`.
+    command = Command(
+        [*python, MAIN], limits, files, variables, {ENV: folder}, parent=parent, may_share_files=may_share
+    )
+    result = run_metered(sandbox, command)
     outputs = dict(result.files)
     note_uncompiled(modules, outputs.pop(UNCOMPILED, b""))
     return replace(result, files=outputs)

@@ -11,6 +11,7 @@ from typing_extensions import TypedDict
 from swe_flywheel.environments.records import MiningAttempt, Publication, Task
 from swe_flywheel.infra.errors import FlywheelError, is_full_disk
 from swe_flywheel.infra.home import PARTIAL, Home, size_of
+from swe_flywheel.infra.sandbox.native.layers import abandoned_layers
 from swe_flywheel.infra.storage.blobs import blob_names_in
 from swe_flywheel.infra.storage.store import Store
 from swe_flywheel.trainer.records import Checkpoint
@@ -123,12 +124,13 @@ def _require_unshared_blobs(home: Home, store: Store) -> None:
 
 
 def _unfinished_folders(home: Path, store: Store) -> Iterator[Path]:
-    """Yield the folders that a killed command left half written."""
+    """Yield the folders that a killed command left behind."""
     published = {home / "datasets" / name for name in store.tally(Publication, "set")}  # A set may have any name.
     for parent, shape in _UNFINISHED_BY_PARENT.items():
         marked_partial = _matching_folders(home / parent, f".+{re.escape(PARTIAL)}")
         shaped_like_ours = _matching_folders(home / parent, shape.name, shape.contents)
         yield from {*marked_partial, *shaped_like_ours} - published
+    yield from abandoned_layers(home)
     for job in _matching_folders(home / "jobs", _ID):
         yield from _matching_folders(job, f"weights{re.escape(PARTIAL)}")
 

@@ -83,6 +83,10 @@ class Command:
     """By `host:port`. The command asks these hosts in plain HTTP, and the proxy signs in for it."""
     parent: WarmParent | None = None
     """If it can be started, a copy of it runs in place of `argv`. The two must give the same result."""
+    may_share_files: bool = False
+    """Lets a back end lay many files over a shared copy. Their folders can then be moved only by copying."""
+    removed: Sequence[str] = ()
+    """Set by such a back end: the files of the shared copy that this command lacks or replaces."""
 
     @property
     def scratch(self) -> list[str]:

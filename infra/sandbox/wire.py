@@ -58,6 +58,7 @@ def encode_request(command: Command, options: RequestOptions, proxy: str | None 
         "scratch": command.scratch_mb,
         "proxy": proxy,
         "files": [(path, file.mode, len(file.data)) for path, file in command.files.items()],
+        "removed": list(command.removed),
         **options,
     }
     return b"".join([json.dumps(header).encode(), b"\n", *(file.data for file in command.files.values())])

@@ -128,7 +128,7 @@ def _keep_only_descriptors(incoming: int, outgoing: int) -> None:
 def _set_up_copy(request: SupervisorRequest) -> None:
     """Turn a clone into a fresh sandbox: cover each writable folder for good, and drop privileges.
 
-    The parent's read-only root stays. The layered folders show the lower layer, less the request's `removed` files.
+    The parent's read-only root stays. The layered folders show the lower layer.
     """
     user = request["user"]
     sizes = request["scratch"]
@@ -137,23 +137,13 @@ def _set_up_copy(request: SupervisorRequest) -> None:
         namespaces.write_file(f"/proc/self/{name}", f"{user} {user} 1")
     namespaces.enable_loopback()
     for path in LAYERED_FOLDERS:
-        layer = _UPPER_LAYERS + path
-        namespaces.mount_scratch(layer, sizes[path], user)
-        for name in ("upper", "staging"):
-            os.mkdir(f"{layer}/{name}")
-        folders = f"lowerdir={LOWER_LAYER}{path},upperdir={layer}/upper,workdir={layer}/staging"
-        namespaces.mount("overlay", path, "overlay", namespaces.NO_DEVICES, f"{folders},userxattr")
+        namespaces.mount_overlay(path, LOWER_LAYER + path, _UPPER_LAYERS + path, sizes[path], user)
     for path, megabytes in sizes.items():
         if path not in LAYERED_FOLDERS:
             namespaces.mount_scratch(path, megabytes, user)
     namespaces.mount_proc("")
     os.chdir("/")
     namespaces.drop_privileges(user, is_root=False)
-    for path in request["removed"]:
-        os.unlink(path)
-    for path in set(request["removed"]).difference(path for path, _, _ in request["files"]):
-        with suppress(OSError):  # A folder that is left empty could be imported.
-            os.removedirs(os.path.dirname(path))
 
 
 def _empty_folders(folders: Iterable[str]) -> None:

@@ -42,8 +42,8 @@ class RequestOptions(TypedDict, total=False):
     """The target of each symlink to make."""
     texts: dict[str, str]
     """The text of each file to write, such as `/etc/passwd`."""
-    removed: list[str]
-    """The files of a warm parent's lower layer that this command lacks or replaces."""
+    layers: dict[str, str]
+    """The host's path of the lower layer, for each writable folder that has one."""
 
 
 class SupervisorRequest(RequestOptions):
@@ -59,6 +59,8 @@ class SupervisorRequest(RequestOptions):
     """The path of the Unix socket that leads to the host's proxy."""
     files: list[tuple[str, int, int]]
     """The path, mode and size of each file that follows."""
+    removed: list[str]
+    """The files of a lower layer that this command lacks or replaces."""
 
 
 class RunOutcome(TypedDict):

@@ -69,6 +69,18 @@ def mount_scratch(target: str, megabytes: int, user: int) -> None:
     _mount_tmpfs(target, f"mode=1777,uid={user},gid={user},size={megabytes}m,nr_inodes={megabytes * 256}")
 
 
+def mount_overlay(target: str, lower: str, scratch: str, megabytes: int, user: int) -> None:
+    """Mount a writable view of the folder `lower`, whose changes are kept in memory at `scratch`."""
+    mount_scratch(scratch, megabytes, user)
+    os.makedirs(target, exist_ok=True)
+    for name in ("upper", "staging"):
+        os.mkdir(f"{scratch}/{name}")
+    os.chmod(f"{scratch}/upper", 0o1777)
+    os.chown(f"{scratch}/upper", user, user)
+    folders = f"lowerdir={lower},upperdir={scratch}/upper,workdir={scratch}/staging"
+    mount("overlay", target, "overlay", NO_DEVICES, f"{folders},userxattr")
+
+
 def mount_proc(root: str, may_nest: bool = False) -> None:
     """Mount a `/proc` that shows only this namespace's processes.
 
@@ -139,7 +151,12 @@ def _build_root(request: SupervisorRequest) -> None:
     os.chdir("/")
     _mount_tmpfs(_NEW_ROOT, "mode=755")
     for path, megabytes in request["scratch"].items():
-        mount_scratch(_NEW_ROOT + path, megabytes, request["user"])
+        if lower := request.get("layers", {}).get(path):
+            # Both layers stay in the staging root, out of reach. The host's path may not be fit for a mount option.
+            _bind(_OLD_ROOT + lower, f"/lower{path}")
+            mount_overlay(_NEW_ROOT + path, f"/lower{path}", f"/upper{path}", megabytes, request["user"])
+        else:
+            mount_scratch(_NEW_ROOT + path, megabytes, request["user"])
     for path, source in request["read_only"].items():
         _bind(_OLD_ROOT + source, _NEW_ROOT + path)
     for path in request["hidden"]:

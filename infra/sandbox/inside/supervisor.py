@@ -58,6 +58,7 @@ def supervise(request: SupervisorRequest, stdin: BinaryIO) -> None:
     _libc.prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     os.umask(0o022)
+    _remove(request["removed"])
     _unpack(request["files"], stdin)
     if request["proxy"]:
         _fork_relay(request["proxy"])
@@ -93,6 +94,17 @@ def _set_limits(limits: dict[int, int]) -> None:
         hard = resource.getrlimit(kind)[1]
         if hard == resource.RLIM_INFINITY or value < hard:
             resource.setrlimit(kind, (value, value))
+
+
+def _remove(paths: list[str]) -> None:
+    """Remove files of a lower layer, and the folders that they leave empty, since those could be imported."""
+    for path in paths:
+        os.unlink(path)
+    for folder in sorted({os.path.dirname(path) for path in paths}, reverse=True):
+        try:
+            os.removedirs(folder)
+        except OSError:
+            continue
 
 
 def _unpack(files: list[tuple[str, int, int]], stdin: BinaryIO) -> None:

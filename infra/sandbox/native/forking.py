@@ -9,15 +9,17 @@ from dataclasses import replace
 
 from swe_flywheel.infra.errors import SandboxError
 from swe_flywheel.infra.sandbox.inside.messages import RequestOptions
-from swe_flywheel.infra.sandbox.inside.supervisor import LAYERED_FOLDERS, LOWER_LAYER, READY
+from swe_flywheel.infra.sandbox.inside.supervisor import LOWER_LAYER, READY
+from swe_flywheel.infra.sandbox.native.layers import layered_files, relative_to
 from swe_flywheel.infra.sandbox.protocol import Command, Result
 from swe_flywheel.infra.sandbox.wire import GRACE_SECONDS, decode_reply, encode_request
 
-_LAYERED_PREFIXES = tuple(f"{folder}/" for folder in LAYERED_FOLDERS)
-
 
 class ForkingWorker:
-    """A running warm parent. The first command's files are its lower layer, so later ones send only what differs."""
+    """A running warm parent. The first command's files are its lower layer, so later ones send only what differs.
+
+    If that command has a lower layer on disk, the parent uses that one.
+    """
 
     def __init__(
         self, first: Command, launcher: list[str], encode_parent: Callable[[Command], bytes], options: RequestOptions
@@ -25,7 +27,7 @@ class ForkingWorker:
         """Start `first`'s parent with `launcher`, and wait until it is ready. `options` go into every later request."""
         assert first.parent
         self._options = options
-        self._lower_layer = {path: file for path, file in first.files.items() if path.startswith(_LAYERED_PREFIXES)}
+        self._lower_layer = {} if LOWER_LAYER in first.read_only else layered_files(first)
         files = {**first.parent.files, **{LOWER_LAYER + path: file for path, file in self._lower_layer.items()}}
         # The parent ends when the control socket closes, so it cannot outlive us.
         self._control, parent_end = socket.socketpair()
@@ -49,10 +51,7 @@ class ForkingWorker:
 
     def run(self, command: Command) -> Result:
         """Hand the parent a new connection, and run the command in the copy that it forks to serve it."""
-        changed = {path: file for path, file in command.files.items() if self._lower_layer.get(path) != file}
-        options = self._options.copy()
-        options["removed"] = [path for path in self._lower_layer if path in changed or path not in command.files]
-        request = encode_request(replace(command, argv=(), files=changed), options)
+        request = encode_request(replace(relative_to(self._lower_layer, command), argv=()), self._options)
         reply = bytearray()
         host_end, sandbox_end = socket.socketpair()
         # Closing the connection tells the supervisor that we have gone.

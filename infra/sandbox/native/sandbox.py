@@ -18,7 +18,9 @@ from swe_flywheel.infra.errors import FlywheelError, SandboxError
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.sandbox import inside
 from swe_flywheel.infra.sandbox.inside.messages import RequestOptions
+from swe_flywheel.infra.sandbox.inside.supervisor import LAYERED_FOLDERS, LOWER_LAYER
 from swe_flywheel.infra.sandbox.native.forking import ForkingWorker
+from swe_flywheel.infra.sandbox.native.layers import layers_of
 from swe_flywheel.infra.sandbox.native.toolchains import interpreters, own_interpreter, toolchain_folders
 from swe_flywheel.infra.sandbox.protocol import SYSTEM_PATH, USER_ID, Command, Result
 from swe_flywheel.infra.sandbox.proxy import GUEST_SOCKET, proxy_to
@@ -80,6 +82,18 @@ class NativeSandbox:
         return NativeSandbox(self._home, self._tools, python)
 
     def run(self, command: Command) -> Result:
+        """Run a command, over a shared layer if it has many files. Where no overlay can be mounted, they are copied."""
+        layers = layers_of(self._home)
+        with layers.laid_over(command) as relative:
+            if relative is None:
+                return self._run(command)
+            with suppress(SandboxError):
+                return self._run(relative)
+        result = self._run(command)
+        layers.is_usable = False
+        return result
+
+    def _run(self, command: Command) -> Result:
         """Run a command from its warm parent if possible, and otherwise in a new sandbox."""
         if result := run_warm((self.runtime, self._shown), command, self._start_worker):
             return result
@@ -101,6 +115,9 @@ class NativeSandbox:
         exposed = [path for path in self._private if any(path.startswith(f"{top}/") for top in system.mounts)]
         options = _confinement()
         options["parent"] = is_parent
+        if LOWER_LAYER in mounts and not is_parent:  # A parent's copies mount their own overlays, and cover the layer.
+            lower = mounts.pop(LOWER_LAYER)
+            options["layers"] = {folder: lower + folder for folder in LAYERED_FOLDERS}
         options["read_only"] = system.mounts | mounts
         options["hidden"] = [*system.hidden, *(path for path in exposed if not self.python.startswith(f"{path}/"))]
         options["links"] = system.links | _DEVICE_LINKS

@@ -405,6 +405,41 @@ def test_nothing_written_is_seen_by_the_next_run(run, sandbox):
     assert run(sandbox, f"import os; print([f for f in {folders} if os.path.exists(f + '/left')])").output == b"[]\n"
 
 
+LARGE_TREE = {f"/work/data/{number}": File(b"%d" % number) for number in range(1000)}
+
+
+def test_a_run_on_a_shared_tree_finds_only_its_own_files(run, sandbox):
+    secret = File(uuid.uuid4().hex.encode())
+    gold = {"/work/fix.py": secret, "/work/hidden/deep/test.py": secret, "/work/was_file": secret}
+    gold |= {"/work/was_folder/a": secret, "/flywheel/bytecode/fix": secret}
+    spoil = "open('data/1', 'w').write('spoilt')"
+    assert run(sandbox, spoil, files=LARGE_TREE | gold, may_share_files=True).status == 0
+    look = f"""
+        import glob, os, shutil, subprocess
+        print(sorted(glob.glob("*")), open("data/1").read(), open("fix.py").read(), glob.glob("/flywheel/byte*"))
+        os.remove("fix.py"); os.mkdir("hidden"); shutil.rmtree("was_file")
+        places = ["/work", "/flywheel", "/tmp", "/lower", "/upper", "/old", "/proc/1/root/tmp", "/proc/1/cwd/lower"]
+        wanted = {secret.data[::-1]!r}[::-1]
+        print(subprocess.run(["grep", "-rls", wanted, *places], capture_output=True).stdout, os.listdir("hidden"))
+    """
+    patched = {"/work/fix.py": File(b"own"), "/work/was_file/a": File(b""), "/work/was_folder": File(b"")}
+    result = run(sandbox, look, files=LARGE_TREE | patched, may_share_files=True)
+    assert result.output == b"['data', 'fix.py', 'was_file', 'was_folder'] 1 own []\nb'' []\n"
+
+
+def test_a_shared_tree_is_the_commands_own_to_run_and_change_within_the_disk_limit(run, sandbox):
+    files = LARGE_TREE | {"/work/run": File(b"#!/bin/sh\ncat link", 0o100755), "/work/link": File(b"data/7", SYMLINK)}
+    code = """
+        import os
+        print({(os.lstat(path).st_uid, oct(os.lstat(path).st_mode)) for path in ("data/1", "data/2")}, flush=True)
+        open("data/7", "a").write("!"); os.remove("data/8"); os.system("./run")
+        for name in ("data/1", "new", "/tmp/new"):
+            open(name, "wb").write(bytes(12 << 20))
+    """
+    result = run(sandbox, code, files=files, may_share_files=True)
+    assert (result.output, result.exceeded) == (b"{(65534, '0o100644')}\n7!", "disk")
+
+
 def test_no_process_mount_or_container_outlives_the_run(run, sandbox):
     def mounts():
         """Less those of containers, which other tests may be running. Ours are looked for by label."""
