@@ -47,6 +47,17 @@ class Baseline(Record):
     """A blob of the examples that stand in for those in the source."""
     lost: str | None = None
     """A blob of the tests that guard nothing, with the cause of each."""
+    scope: tuple[str, ...] | None = None
+    """The files and tests that were run, as `baselines.scope` chose them. None stands for the whole suite."""
+
+
+class Guards(Value):
+    """Tests outside a task's scope that pass both on the starting tree and with gold."""
+
+    tests: tuple[str, ...] = ()
+    cpu_seconds: float = 0
+    wall_seconds: float = 0
+    """The time limits for running them."""
 
 
 class SealedCheck(Value):
@@ -121,6 +132,23 @@ class Verifier(Record):
     """By `path::name`, the tests that are not required of a patch in which that private name is gone."""
     setup: TaskSetup | None = None
     """None while the task's own will do."""
+    unmatched: tuple[str, ...] = ()
+    """The ids that an imported row lists, and that match no test here."""
+
+    def tests_to_run(self) -> list[str] | None:
+        """List the files and tests that a grade runs. None stands for the whole suite."""
+        return None if self.baseline.scope is None else [*self.baseline.scope, *self.added]
+
+    def with_guards(self, guards: Guards) -> "Verifier":
+        """Return a copy that requires these tests too, and allows the time for them."""
+        new = [test for test in guards.tests if test not in self.added]
+        if not new:
+            return self
+        baseline = self.baseline.but(
+            cpu_seconds=self.baseline.cpu_seconds + guards.cpu_seconds,
+            wall_seconds=self.baseline.wall_seconds + guards.wall_seconds,
+        )
+        return self.but(baseline=baseline, added=(*self.added, *new))
 
 
 class Quarantine(Record):
@@ -148,6 +176,8 @@ class CheckResult(Record, Failure):
 
     table = table("check_results", "task")
     task: str
+    guards: Guards | None = None
+    """Set if the check was a search for the tests that widen the task's scope."""
 
 
 class Verdict(Failure):
@@ -239,6 +269,8 @@ class Judgement(Value):
     """A check that gold passes and the patch fails."""
     shrunk: SealedCheck | None = None
     """The shortened witness that the evidence quotes."""
+    guards: Guards | None = None
+    """Tests outside the task's scope that the patch breaks."""
 
 
 class Label(Record, Judgement):

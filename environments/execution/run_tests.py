@@ -57,6 +57,14 @@ class Shortcut(NamedTuple):
         return {"narrow": self.narrow, "first": self.first, "deciding": self.deciding, "watched": self.watched}
 
 
+class Budget(NamedTuple):
+    """The CPU time after which a run starts no more tests. It needs `Feature.SCOPE`."""
+
+    seconds: float
+    order: Sequence[str] = ()
+    """The test functions and files that go first."""
+
+
 def run_suite(
     home: Home,
     environment: Environment,
@@ -69,6 +77,7 @@ def run_suite(
     test_seconds: float = 0,
     shortcut: Shortcut | None = None,
     survey: bool = False,
+    budget: Budget | None = None,
 ) -> SuiteRun:
     """Run every test, or `only` these tests and files. The canaries are named and placed like `targets`.
 
@@ -80,6 +89,8 @@ def run_suite(
     has_canaries = runner.canaries is Canaries.IN_REQUEST or (runner.canaries is Canaries.IN_TREE and targets)
     canaries = [secrets.token_hex(4) for _ in range(CANARIES)] if has_canaries else []
     options: SuiteOptions = {"explain": explain, "survey": survey, "test_seconds": test_seconds, **shortcut.options()}
+    if budget:
+        options |= {"budget_seconds": budget.seconds, "order": budget.order}
     result = _run(home, environment, tree, limits, RunSpec(only, without, targets, canaries, options), shortcut.preload)
     lines = result.output.decode(errors="replace").strip().splitlines()
     return SuiteRun(
@@ -118,6 +129,21 @@ def run_rounds(
     return list(map(set, reply.passed)) if reply else []
 
 
+def find_tests_passing_alone(
+    home: Home, environment: Environment, tree: Tree, limits: Limits, only: Sequence[str], seconds: float
+) -> set[str]:
+    """Run each test in a process of its own, in this order and for up to `seconds`, and return those that pass.
+
+    Without `Feature.REPEATS` none is run.
+    """
+    if not supports(environment.recipe, Feature.REPEATS):
+        return set()
+    options: SuiteOptions = {"rounds": 1, "alone": True, "seconds": seconds}
+    result = _run(home, environment, tree, limits.plus(seconds), RunSpec(only, options=options))
+    reply = read_output(result, "rounds.json", _Rounds)
+    return set[str]().union(*reply.passed) if reply else set()
+
+
 def find_tests_failing_when_stalled(
     home: Home, environment: Environment, tree: Tree, limits: Limits, only: Sequence[str]
 ) -> set[str]:
@@ -144,14 +170,20 @@ def record_suite(
 
 
 def map_suite(
-    home: Home, environment: Environment, gold: Tree, limits: Limits, without: Sequence[str], preload: Preload
+    home: Home,
+    environment: Environment,
+    gold: Tree,
+    limits: Limits,
+    without: Sequence[str],
+    preload: Preload,
+    only: Sequence[str] | None = None,
 ) -> CoverageMap | None:
     """Run gold's tests to learn what each one touches. Return None if the runner cannot tell, or the run fails."""
     if not supports(environment.recipe, Feature.COVERAGE_MAP):
         return None
     roles = Roles(environment.recipe)
     sources = [path for path in gold if path.endswith(".py") and not roles.is_test(path)]
-    result = _run(home, environment, gold, limits, RunSpec(without=without, options={"map": sources}), preload)
+    result = _run(home, environment, gold, limits, RunSpec(only, without, options={"map": sources}), preload)
     return read_output(result, "map.json", CoverageMap)
 
 

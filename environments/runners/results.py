@@ -78,6 +78,10 @@ class SuiteRun(Value):
         tests = self.report.tests if self.report else {}
         return {test for test, outcome in tests.items() if outcome.status == "passed"}.difference(self.stopped())
 
+    def unstarted(self) -> tuple[str, ...]:
+        """Return the tests that did not start, because the run's budget was spent."""
+        return self.report.unstarted if self.report else ()
+
     def stopped(self) -> tuple[str, ...]:
         """Return the tests that exceeded their own limit on CPU time."""
         return self.report.stopped if self.report else ()

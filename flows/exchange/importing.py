@@ -17,7 +17,8 @@ from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import on_threads, with_progress
 from swe_flywheel.infra.progress import say
-from swe_flywheel.infra.text import printable
+from swe_flywheel.infra.text import join_first_few, printable
+from swe_flywheel.verifiers.grading.cases import load_cases
 from swe_flywheel.verifiers.grading.grader import Grader
 from swe_flywheel.verifiers.rollouts.submissions import grade_predictions
 
@@ -43,6 +44,8 @@ class ImportResult(TypedDict):
     rejected: dict[str, int]
     """The number of rejections for each reason."""
     rejections: list[ImportRejection]
+    unmatched_tests: dict[str, list[str]]
+    """The ids that rows list and that match no test here, by the row's id."""
 
 
 def import_path(home: Home, path: Path, set_name: str, sources: Sequence[SourceLocation]) -> ImportResult:
@@ -53,10 +56,10 @@ def import_path(home: Home, path: Path, set_name: str, sources: Sequence[SourceL
     contents = detect_contents(path)
     rejections = [_rejection(place, rejected) for place, rejected in contents.rejected]
 
-    task_ids = []
+    tasks = {}
     for outcome in _admit_tasks(home, contents, sources):
         try:
-            task_ids.append(_add_to_set(home, set_name, outcome).id)
+            tasks[outcome.name] = _add_to_set(home, set_name, outcome)
         except Rejected as rejected:
             rejections.append(_rejection(outcome.place, rejected))
 
@@ -71,12 +74,22 @@ def import_path(home: Home, path: Path, set_name: str, sources: Sequence[SourceL
 
     for rejection in rejections[:_MAX_PRINTED_REJECTIONS]:
         say(": ".join(filter(None, (rejection["place"], rejection["reason"], rejection["detail"]))))
+    unmatched = _unmatched_tests(home, tasks)
+    for name, ids in list(unmatched.items())[:_MAX_PRINTED_REJECTIONS]:
+        say(f"{name}: no test here matches {join_first_few(ids)}")
     return {
-        "tasks": list(dict.fromkeys(task_ids)),
+        "tasks": list(dict.fromkeys(task.id for task in tasks.values())),
         "rollouts": [grade["rollout"] for grade in grades if grade["rollout"]],
         "rejected": dict(Counter(rejection["reason"] for rejection in rejections)),
         "rejections": rejections,
+        "unmatched_tests": unmatched,
     }
+
+
+def _unmatched_tests(home: Home, tasks: Mapping[str, Task]) -> dict[str, list[str]]:
+    """Gather the listed ids that matched no test, under the same names as `tasks`."""
+    cases = zip(tasks, load_cases(home.store, list(tasks.values())), strict=True)
+    return {name: list(case.verifier.unmatched) for name, case in cases if case.verifier.unmatched}
 
 
 def _rejection(place: str, rejected: Rejected) -> ImportRejection:

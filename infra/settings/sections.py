@@ -199,7 +199,7 @@ class AuditSettings(Section):
 
     near_misses: PositiveInt = 5
     inputs: PositiveInt = 800
-    suite_seconds: PositiveInt = 60
+    suite_seconds: PositiveInt = 120
     jump: float = Field(0.05, gt=0, le=1)
 
 

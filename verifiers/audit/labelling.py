@@ -7,6 +7,7 @@ from swe_flywheel.environments.patches.parsing import PatchError
 from swe_flywheel.environments.roles.code_roles import source_changes
 from swe_flywheel.environments.roles.path_kinds import is_changelog
 from swe_flywheel.verifiers.audit.overspecified_tests import Relaxation, explain_failures
+from swe_flywheel.verifiers.audit.rest_of_suite import find_broken_tests
 from swe_flywheel.verifiers.grading.grader import Grader, grade_or_raise
 from swe_flywheel.verifiers.grading.task_context import TaskContext
 from swe_flywheel.verifiers.oracle.differential import Oracle
@@ -22,19 +23,23 @@ def label_by_construction(correct: bool, evidence: str) -> Judgement:
     return Judgement(label="correct" if correct else "wrong", source="construction", evidence=evidence)
 
 
-def label_patch(grader: Grader, oracle: Oracle, patch: bytes) -> Opinion:
+def label_patch(grader: Grader, oracle: Oracle, patch: bytes, suite_seconds: float = 0) -> Opinion:
     """Label a patch that we did not make, or say why it stays in doubt.
 
-    Finding no difference from gold is never enough to make a patch correct.
+    Finding no difference from gold is never enough to make a patch correct. If the task has a scope, a patch that
+    passes is also tried on the rest of the suite, for up to `suite_seconds`.
     """
     if judgement := _label_by_reading(grader, patch):
         return judgement
     verdict = grade_or_raise(grader, patch)
     if verdict.cheated:
         return label_by_construction(False, verdict.reasons[0])
-    if verdict.verdict == "pass":
-        return _label_passing(grader.context, oracle, patch)
-    return _label_failing(grader, oracle, patch)
+    if verdict.verdict != "pass":
+        return _label_failing(grader, oracle, patch)
+    opinion = _label_passing(grader.context, oracle, patch)
+    if isinstance(opinion, Doubt) and suite_seconds and grader.context.verifier.baseline.scope is not None:
+        return find_broken_tests(grader, patch, suite_seconds) or opinion
+    return opinion
 
 
 def focused_oracle(context: TaskContext, oracle: Oracle, tree: Tree) -> Oracle:

@@ -110,9 +110,11 @@ def audit_task(home: Home, request: AuditRequest) -> list[Record]:
     probes = _make_probes(grader, oracle, request, seed)
     probe_rollouts = [probe.rollout for probe in probes]
 
+    suite_seconds = _suite_seconds_per_patch(home, history)
+
     @cache
     def label_blob(patch: str) -> Opinion:
-        return label_patch(grader, oracle, home.blobs.get(patch))
+        return label_patch(grader, oracle, home.blobs.get(patch), suite_seconds)
 
     opinions = [*probes, *((rollout, label_blob(rollout.patch)) for rollout in history.unexamined())]
     labels = [as_label(rollout, opinion) for rollout, opinion in opinions if isinstance(opinion, Judgement)]
@@ -134,6 +136,13 @@ def audit_task(home: Home, request: AuditRequest) -> list[Record]:
         doubts={rollout.id: opinion for rollout, opinion in opinions if isinstance(opinion, Doubt)},
     )
     return [*probe_rollouts, *labels, *grades, *grader.new_results(), audit_pass]
+
+
+def _suite_seconds_per_patch(home: Home, history: TaskHistory) -> float:
+    """Share the budget for the tests outside the scope among the new patches that may have been rewarded."""
+    failed = {rollout for rollout, grade in history.grades.items() if grade.verdict == "fail"}
+    patches = {rollout.patch for rollout in history.unexamined() if rollout.id not in failed}
+    return max(home.settings.audit.suite_seconds / max(len(patches), 1), home.settings.mining.scope_seconds)
 
 
 def open_oracle(context: TaskContext, history: TaskHistory, inputs: str | None = None) -> Oracle:

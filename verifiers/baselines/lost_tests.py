@@ -36,11 +36,17 @@ class LostTest(TypedDict):
 
 
 def find_lost_tests(
-    roles: Roles, gold: Tree, run: SuiteRun, passing: Collection[str], dropped: Mapping[str, str]
+    roles: Roles,
+    gold: Tree,
+    run: SuiteRun,
+    passing: Collection[str],
+    dropped: Mapping[str, str],
+    is_whole_suite: bool = True,
 ) -> dict[str, str]:
     """Return the cause for each test, file or option of gold that adds nothing to the tests `passing`.
 
-    `run` is gold's first, and `dropped` says why some tests that passed in it were not kept.
+    `run` is gold's first, and `dropped` says why some tests that passed in it were not kept. A test that is outside the
+    run's scope is not lost, since the audit runs it.
     """
     lost = dict.fromkeys(missing_submodules(gold), "the submodule is missing, and so are the tests or cases in it")
     report = run.report
@@ -51,6 +57,8 @@ def find_lost_tests(
     for test, outcome in report.tests.items():
         if test not in passing:
             lost[test] = dropped.get(test) or _cause_of(outcome, was_stopped=test in report.stopped)
+    if not is_whole_suite:
+        return lost
     reported = {TestId(name).path for name in (*report.tests, *lost)}
     reported_folders = tuple(f"{path}/" for path in reported)
     for path in _files_with_tests(roles, gold, surveyed={*report.doctests, *report.readers}):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from swe_flywheel.environments.builds.builder import build_stamp
 from swe_flywheel.environments.candidates.rejections import RejectionReason
 from swe_flywheel.environments.execution.recordings import Recording
-from swe_flywheel.environments.execution.run_tests import record_suite, run_suite
+from swe_flywheel.environments.execution.run_tests import Budget, record_suite, run_suite
 from swe_flywheel.environments.files.trees import Tree, load_tree
 from swe_flywheel.environments.guest.rules.ids import TestId
 from swe_flywheel.environments.guest.rules.trees import content
@@ -53,9 +53,10 @@ class BaselineOrder(NamedTuple):
     stored: Baseline | None
 
 
-def baseline_id(environment: Environment, snapshot: str) -> str:
-    """Return the id of the baseline of a gold tree in an environment."""
-    return stable_id(environment.id, snapshot, _BASELINE_VERSION)
+def baseline_id(environment: Environment, snapshot: str, scope: Sequence[str] | None = None) -> str:
+    """Return the id of the baseline of a gold tree in an environment, for its whole suite or for a scope."""
+    whole_suite = stable_id(environment.id, snapshot, _BASELINE_VERSION)
+    return whole_suite if scope is None else stable_id(whole_suite, scope)
 
 
 def measure_baseline(home: Home, order: BaselineOrder) -> Baseline | Rejected:
@@ -72,21 +73,36 @@ def measure_baseline(home: Home, order: BaselineOrder) -> Baseline | Rejected:
         return rejection
 
 
-def run_gold_first(home: Home, environment: Environment, gold: Tree) -> SuiteRun:
-    """Make the first run of gold, which surveys the suite and stops the tests that are too slow."""
+def seconds_of_one_test(home: Home) -> float:
+    """Return the CPU time after which a test is stopped in a first run."""
+    return home.settings.sandbox.suite_seconds * _SHARE_OF_ONE_TEST
+
+
+def run_gold_first(
+    home: Home, environment: Environment, gold: Tree, scope: Sequence[str] | None = None, budget: Budget | None = None
+) -> SuiteRun:
+    """Make the first run of gold, which surveys the suite or its `scope`, and stops the tests that are too slow."""
     seconds = home.settings.sandbox.suite_seconds
     limits = home.limits(seconds, 2 * seconds)
-    run = run_suite(home, environment, gold, limits, test_seconds=seconds * _SHARE_OF_ONE_TEST, survey=True)
-    _check_gold_run(home, environment, gold, run)
+    test_seconds = seconds_of_one_test(home)
+    run = run_suite(home, environment, gold, limits, only=scope, test_seconds=test_seconds, survey=True, budget=budget)
+    if not run.unstarted():  # A run that was cut short only shows that the suite is slow.
+        _check_gold_run(home, environment, gold, run)
     return run
 
 
 def _run_gold_again(
-    home: Home, environment: Environment, gold: Tree, first_run: SuiteRun, targets: Sequence[str]
+    home: Home,
+    environment: Environment,
+    gold: Tree,
+    first_run: SuiteRun,
+    targets: Sequence[str],
+    scope: Sequence[str] | None,
 ) -> SuiteRun:
     """Run gold without the tests that were too slow, and with the canaries among `targets`."""
     seconds = home.settings.sandbox.suite_seconds
-    run = run_suite(home, environment, gold, home.limits(seconds, 2 * seconds), targets, without=first_run.stopped())
+    limits = home.limits(seconds, 2 * seconds)
+    run = run_suite(home, environment, gold, limits, targets, only=scope, without=first_run.stopped())
     _check_gold_run(home, environment, gold, run)
     return run
 
@@ -129,6 +145,7 @@ def finish_baseline(
     survey: SuiteSurvey,
     first_run: SuiteRun,
     targets: Collection[str] = (),
+    scope: tuple[str, ...] | None = None,
 ) -> Baseline:
     """Repeat gold's run, record the calls of its tests, drop the unreliable ones, and return the baseline.
 
@@ -138,7 +155,7 @@ def finish_baseline(
     requirable = requirable_passes(first_run, gold, survey)
     # Only after the first run is it known where a canary will not be skipped with the tests around it.
     canary_sites = sorted(targets or requirable)
-    repeats = [_run_gold_again(home, environment, gold, first_run, canary_sites) for _ in range(REPEATS - 1)]
+    repeats = [_run_gold_again(home, environment, gold, first_run, canary_sites, scope) for _ in range(REPEATS - 1)]
     runs = [first_run, *repeats]
 
     shuffled = set() if survey.roles.language.tests_have_titles else _functions_with_changing_ids(runs, gold)
@@ -169,11 +186,11 @@ def finish_baseline(
             dropped[test] = _UNOWNED
         elif test not in requirable or TestId(test).function in shuffled:
             dropped[test] = _UNSTABLE_ID
-    lost = find_lost_tests(survey.roles, gold, first_run, set(passing), dropped)
+    lost = find_lost_tests(survey.roles, gold, first_run, set(passing), dropped, is_whole_suite=scope is None)
     examples = survey.examples_file()
     sandbox = home.settings.sandbox
     return Baseline(
-        id=baseline_id(environment, snapshot),
+        id=baseline_id(environment, snapshot, scope),
         passing=home.blobs.put_json(passing),
         recording=home.blobs.put_json(recording.model_dump()),
         build=build_stamp(home, environment),
@@ -188,6 +205,7 @@ def finish_baseline(
         memory_mb=sandbox.memory_mb,
         processes=sandbox.processes,
         disk_mb=sandbox.disk_mb,
+        scope=scope,
     )
 
 

@@ -83,9 +83,10 @@ class CheckRunner(NamedTuple):
         only: Sequence[str] | None = None,
         shortcut: Shortcut | None = None,
     ) -> SuiteRun:
-        """Run the tests of a tree as it is: all, or `only` those given. The canaries are modelled on `targets`."""
+        """Run a tree as it is on the verifier's tests, or `only` those given. `targets` are the canaries' models."""
         home, environment = self.context.home, self.context.environment
         too_slow = self.context.verifier.baseline.too_slow
+        only = self.context.verifier.tests_to_run() if only is None else only
 
         def run(subject: Tree, limits: Limits) -> SuiteRun:
             return run_suite(home, environment, subject, limits, targets, only, without=too_slow, shortcut=shortcut)
@@ -103,8 +104,9 @@ class CheckRunner(NamedTuple):
             return self.run_tests(self.context.with_own_tests(subject), canary_models, only, shortcut)
 
         if selection:
-            # The coverage map knows nothing of the files that this version has relaxed or added.
-            unmapped = [test for test in others if TestId(test).path in self.context.verifier.files]
+            # The coverage map knows nothing of the tests that this version has relaxed or added.
+            verifier = self.context.verifier
+            unmapped = [test for test in others if TestId(test).path in verifier.files or test in verifier.added]
             selective = selection.run(run, tree, required.all(), targets, [*targets, *unmapped], quick)
             # With the start-up and the tests that were left out, a slow run might have exceeded the CPU limit.
             if selective.run.exceeded or selective.run.cpu_seconds < self.gold_context.limits().cpu_seconds / 2:

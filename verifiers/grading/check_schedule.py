@@ -118,6 +118,8 @@ class CheckSchedule:
     def _run_calls(self) -> bool:
         """Run every pending sealed call and pin. Say whether the tree has failed and the run exceeded a limit."""
         sealed, pin_groups = self._pending_sealed(), self._pending_pins()
+        if not (sealed or pin_groups):
+            return False
         observed = self._checks.observe(self._tree, sealed.values(), *pin_groups.values())
 
         def judge(excused: Collection[str]) -> dict[str, Failure]:

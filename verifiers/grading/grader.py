@@ -5,7 +5,8 @@ The methods of `Grader` stand in the order in which a patch meets them:
 1. `grade_once` screens the patch. One that does not apply, or that tries to cheat, fails without a run.
 2. `_check` checks the overlays and the tree, and makes the verdict.
 3. `_run_checks` runs the sealed calls and the tests whose results are not cached. Gold confirms each failure.
-4. `_recheck` grades a random share of the patches that took a shortcut again, without shortcuts.
+4. `_check_wider_scope` runs more tests if the task has a scope, and the patch goes further than gold.
+5. `_recheck` grades a random share of the patches that took a shortcut again, without shortcuts.
 """
 
 import copy
@@ -31,6 +32,7 @@ from swe_flywheel.verifiers.grading.check_schedule import CheckSchedule
 from swe_flywheel.verifiers.grading.confirmation import CallControl, GoldFails, run_and_confirm_tests
 from swe_flywheel.verifiers.grading.result_cache import Recall, ResultCache
 from swe_flywheel.verifiers.grading.task_context import TaskContext
+from swe_flywheel.verifiers.grading.widening import edits_beyond_gold, find_guards, only_guards
 from swe_flywheel.verifiers.overlays.regression_test import find_regression_test_fault
 from swe_flywheel.verifiers.overlays.static_checks import describe_violation
 from swe_flywheel.verifiers.records import CheckResult, Failure, Verdict, Verifier
@@ -111,8 +113,10 @@ class Grader:
         used_shortcuts = False
         if not schedule.is_done():
             used_shortcuts = self._run_checks(schedule, screened.tree)
-        violations = [] if quick and schedule.failures() else self.overlay_violations(screened)
-        verdict = _make_verdict(screened, violations, schedule.test_failures(), schedule.call_failures())
+        wider_failures = [] if schedule.failures() else self._check_wider_scope(screened.tree, quick)
+        violations = [] if quick and (schedule.failures() or wider_failures) else self.overlay_violations(screened)
+        test_failures = [*schedule.test_failures(), *wider_failures]
+        verdict = _make_verdict(screened, violations, test_failures, schedule.call_failures())
         return GradingOutcome(verdict, used_shortcuts)
 
     def _run_checks(self, schedule: CheckSchedule, tree: Tree) -> bool:
@@ -130,6 +134,26 @@ class Grader:
                 repair_build(home, environment, thorough=not schedule.is_cacheable())
         schedule.commit()
         return selection is not None
+
+    def _check_wider_scope(self, tree: Tree, quick: bool) -> list[Failure]:
+        """Run the tests outside the task's scope that are related to what a tree changes and gold does not."""
+        context = self.context
+        if context.verifier.baseline.scope is None or not (edits := edits_beyond_gold(context, tree)):
+            return []
+        key = stable_id(self._setup_key(), context.verifier.tests_to_run(), context.verifier.files, edits)
+        self._cache.prefetch(key)
+        if not self._cache.get(key):
+            with _intact_build(self.home, context.environment):
+                self._cache.add(key, Failure(), find_guards(context, edits))
+        result = self._cache.get(key)
+        if not (result and result.guards and result.guards.tests):
+            return []
+        wider = self.with_verifier(only_guards(context, result.guards))
+        wider._checks = wider._checks.without_shortcuts()  # The plan knows only the scope.
+        schedule = wider._schedule(tree, quick)
+        if not schedule.is_done():
+            wider._run_checks(schedule, tree)
+        return schedule.failures()
 
     def overlay_violations(self, screened: ScreenedPatch) -> list[str]:
         """Describe each overlay that a screened patch breaks, those included that only a run can show."""

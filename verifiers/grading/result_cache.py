@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from swe_flywheel.verifiers.records import CheckResult, Failure
+from swe_flywheel.verifiers.records import CheckResult, Failure, Guards
 
 Recall = Callable[[list[str]], Iterable[CheckResult]]
 """Looks stored results up by their ids."""
@@ -27,9 +27,9 @@ class ResultCache:
         """Return the result under `key` if it is in memory. See `prefetch`."""
         return self._results.get(key)
 
-    def add(self, key: str, failure: Failure) -> None:
+    def add(self, key: str, failure: Failure, guards: Guards | None = None) -> None:
         """Record a check's result. A `Failure` with no reasons is a pass."""
-        result = CheckResult(id=key, task=self._task, **failure.model_dump())
+        result = CheckResult(id=key, task=self._task, guards=guards, **failure.model_dump())
         self._results[key] = result
         self._new.append(result)
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from swe_flywheel.environments.execution.checkout import gold_tree, starting_tree
 from swe_flywheel.environments.execution.run_calls import Observer
 from swe_flywheel.environments.files.trees import Tree
+from swe_flywheel.environments.guest.rules.ids import TestId
 from swe_flywheel.environments.guest.rules.paths import EXAMPLES_FILE
 from swe_flywheel.environments.guest.rules.reports import waived_tests
 from swe_flywheel.environments.guest.rules.trees import with_changes
@@ -60,7 +61,7 @@ class TaskContext:
     def with_verifier(self, verifier: Verifier) -> "TaskContext":
         """Return the context of the same task under another verifier version."""
         case = self.case.but(verifier=verifier)
-        if verifier.baseline != self.verifier.baseline:  # The roles, and so the screening, follow from the baseline.
+        if verifier.baseline != self.verifier.baseline and case.roles(self.home) != self.roles:  # Screening needs them.
             return TaskContext.load(self.home, case)
         return replace(self, case=case)
 
@@ -112,6 +113,10 @@ class TaskContext:
             targets=[test for test in self.verifier.fail_to_pass if test not in excused],
             others=[test for test in self.case.pass_to_pass(self.home) if test not in excused],
         )
+
+    def owns_test(self, test: str) -> bool:
+        """Say whether a test is written in one of the verifier's files, where no patch can change it."""
+        return self.roles.owns(TestId(test).path)
 
     def pin_groups(self) -> list[Sequence[SealedCheck]]:
         """Read the verifier's pins. Those of one group share a process and a stored result."""

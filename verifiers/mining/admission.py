@@ -2,9 +2,10 @@
 
 A candidate is admitted if, in the sandbox that grading uses, gold passes three times and the empty patch fails three
 times. The tests that pass in all of gold's runs and in none of the others become its targets, and every other test
-that gold passes reliably becomes a guard. The task must also be fair and must not leak: gold has to get through the
+that gold passes reliably becomes a guard. A commit's targets must also fail each on its own, and a commit of a slow
+suite is run only on its scope (`baselines.scope`). The task must be fair and must not leak: gold has to get through the
 same screening as any patch and to need no new data file, and the starting tree may hold no copy of the fix. Then a few
-calls of the target tests that tell the two trees apart are sealed, a statement is written from them, and the target
+calls of the target tests that tell the two trees apart are sealed, a statement is written, and a planted bug's target
 tests are cut out of the starting tree. The cheap checks come first, and the first that fails rejects the candidate.
 
 This runs in a worker, which stores no records. `pipeline` stores what it returns.
@@ -35,18 +36,14 @@ from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.storage.records import Value
 from swe_flywheel.infra.text import join_first_few
 from swe_flywheel.verifiers.baselines.gold_context import GoldContext
+from swe_flywheel.verifiers.baselines.lost_tests import load_lost_tests
+from swe_flywheel.verifiers.baselines.measurement import load_passing_tests
 from swe_flywheel.verifiers.grading.cases import Case
 from swe_flywheel.verifiers.mining.fail_to_pass import TargetEvidence, find_targets
+from swe_flywheel.verifiers.mining.imported import ImportedSpec, match_listed
 from swe_flywheel.verifiers.mining.statement_inputs import describe_and_seal
 from swe_flywheel.verifiers.records import Baseline, Verifier
 from swe_flywheel.verifiers.screening.patch_filter import screen_tree
-
-
-class ImportedSpec(Value):
-    """The statement and the target tests that an imported task came with."""
-
-    statement: str = ""
-    targets: frozenset[str] = frozenset()
 
 
 class AdmissionOrder(Value):
@@ -93,8 +90,8 @@ def _admit_or_raise(home: Home, order: AdmissionOrder) -> Case:
     start, gold = starting_tree(home, candidate), gold_tree(home, candidate)
     _require_no_copy_of_fix(home, environment, start, gold)
 
-    evidence = find_targets(home, candidate, environment, order.baseline)
-    evidence = _narrow_targets(evidence, order.imported.targets)
+    evidence = find_targets(home, candidate, environment, order.baseline, order.imported)
+    evidence = _narrow_targets(evidence, order.imported, start, gold)
     context = GoldContext(home, environment, candidate.snapshot, evidence.baseline)
     roles = context.roles()
     gold_patch = _make_gold_patch(start, gold, environment, roles)
@@ -104,8 +101,8 @@ def _admit_or_raise(home: Home, order: AdmissionOrder) -> Case:
     statement, sealing = describe_and_seal(
         context.observer(), roles, candidate, start, gold, evidence, order.imported.statement
     )
-    locations = {test: outcome.defined for test in evidence.targets if (outcome := evidence.unfixed_run.outcome(test))}
-    task = _make_task(home, order, roles, without_tests(start, gold, locations, roles.is_test), gold, gold_patch)
+    visible = _without_hidden_tests(candidate, roles, start, gold, evidence)
+    task = _make_task(home, order, roles, visible, gold, gold_patch)
     verifier = Verifier(
         id=f"{task.id}@1",
         task=task.id,
@@ -118,6 +115,7 @@ def _admit_or_raise(home: Home, order: AdmissionOrder) -> Case:
         dropped=tuple(evidence.dropped),
         sealed=sealing.checks,
         forgeable=sealing.forgeable,
+        unmatched=_unmatched_ids(home, order.imported, evidence.baseline, start, gold),
     )
     return Case(task=task, environment=environment, verifier=verifier)
 
@@ -130,13 +128,39 @@ def _require_no_copy_of_fix(home: Home, environment: Environment, start: Tree, g
         raise Rejected(RejectionReason.FIX_IS_COPIED, copy)
 
 
-def _narrow_targets(evidence: TargetEvidence, imported_targets: frozenset[str]) -> TargetEvidence:
-    """Keep only the targets that an imported task names, if it names any, since its statement covers no others."""
-    # SWE-bench cuts its ids at the first space.
-    named = [test for test in evidence.targets if imported_targets & {test, test.partition(" ")[0]}]
+def _narrow_targets(evidence: TargetEvidence, imported: ImportedSpec, start: Tree, gold: Tree) -> TargetEvidence:
+    """Keep only the targets that an imported task names, if it names any, since its statement covers no others.
+
+    One that the row lists as a guard stays required.
+    """
+    named = match_listed(imported.targets, evidence.targets, start, gold).tests
     if not named:
         return evidence
-    return evidence._replace(targets=named, dropped=sorted({*evidence.dropped, *evidence.targets}.difference(named)))
+    guards = match_listed(imported.guards, evidence.targets, start, gold).tests
+    return evidence._replace(
+        targets=sorted(named), dropped=sorted({*evidence.dropped, *evidence.targets} - named - guards)
+    )
+
+
+def _unmatched_ids(home: Home, imported: ImportedSpec, baseline: Baseline, start: Tree, gold: Tree) -> tuple[str, ...]:
+    """List the ids of an imported task that match none of the tests that gold's runs reported."""
+    listed = imported.targets | imported.guards
+    if not listed:
+        return ()
+    lost = (lost["test"] for lost in load_lost_tests(home.blobs, [baseline]))
+    return tuple(
+        match_listed(listed, [*load_passing_tests(home.blobs, baseline.passing), *lost], start, gold).unmatched
+    )
+
+
+def _without_hidden_tests(
+    candidate: Candidate, roles: Roles, start: Tree, gold: Tree, evidence: TargetEvidence
+) -> Tree:
+    """Return the tree that the agent gets. A commit's own tests are not in it yet, and a planted bug's are cut out."""
+    if candidate.is_historical:
+        return start
+    locations = {test: outcome.defined for test in evidence.targets if (outcome := evidence.unfixed_run.outcome(test))}
+    return without_tests(start, gold, locations, roles.is_test)
 
 
 def _make_gold_patch(start: Tree, gold: Tree, environment: Environment, roles: Roles) -> bytes:

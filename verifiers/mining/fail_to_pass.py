@@ -6,8 +6,9 @@ from typing import NamedTuple
 from swe_flywheel.environments.analysis.excerpts import is_new_or_changed_test
 from swe_flywheel.environments.candidates.rejections import RejectionReason
 from swe_flywheel.environments.execution.checkout import gold_tree, starting_tree
-from swe_flywheel.environments.execution.run_tests import Shortcut, run_suite
+from swe_flywheel.environments.execution.run_tests import Shortcut, find_tests_passing_alone, run_suite
 from swe_flywheel.environments.files.trees import Tree
+from swe_flywheel.environments.guest.rules.ids import TestId
 from swe_flywheel.environments.guest.rules.trees import changes_between
 from swe_flywheel.environments.records import BadBuild, Candidate, Environment, Rejected
 from swe_flywheel.environments.requirements.missing_modules import missing_module_advice
@@ -22,12 +23,16 @@ from swe_flywheel.verifiers.baselines.measurement import (
     load_passing_tests,
     over_limit,
     requirable_passes,
-    run_gold_first,
     time_limits,
 )
+from swe_flywheel.verifiers.baselines.scope import run_gold_in_scope
 from swe_flywheel.verifiers.grading.selective_run import SelectiveRun, TestSelection, select_tests
+from swe_flywheel.verifiers.mining.imported import ImportedSpec, require_listed_target_passes
 from swe_flywheel.verifiers.records import Baseline
 from swe_flywheel.verifiers.screening.patch_filter import screen_tree
+
+_ALONE_SECONDS = 60
+"""The most time that is spent on running a commit's failing tests one by one."""
 
 
 class TargetEvidence(NamedTuple):
@@ -44,34 +49,69 @@ class TargetEvidence(NamedTuple):
 
 
 def find_targets(
-    home: Home, candidate: Candidate, environment: Environment, baseline: Baseline | None
+    home: Home, candidate: Candidate, environment: Environment, baseline: Baseline | None, imported: ImportedSpec
 ) -> TargetEvidence:
     """Run a candidate with and without its fix to find its target tests, and raise `Rejected` if it has none.
 
     Gold is run only if there is no `baseline` for it yet.
     """
     if baseline is None:
-        return _with_new_baseline(home, candidate, environment)
+        return _with_new_baseline(home, candidate, environment, imported)
     return _with_shared_baseline(candidate, GoldContext(home, environment, candidate.snapshot, baseline))
 
 
-def _with_new_baseline(home: Home, candidate: Candidate, environment: Environment) -> TargetEvidence:
+def _with_new_baseline(
+    home: Home, candidate: Candidate, environment: Environment, imported: ImportedSpec
+) -> TargetEvidence:
     """Run each tree once, which turns most candidates away, and only then measure the baseline and repeat."""
     start, gold = starting_tree(home, candidate), gold_tree(home, candidate)
-    gold_run = run_gold_first(home, environment, gold)
+    scope, gold_run = run_gold_in_scope(home, environment, start, gold, imported.targets | imported.guards)
+    require_listed_target_passes(imported, start, gold, gold_run)
     survey = survey_suite(environment.recipe, gold, gold_run)
     unfixed = screen_tree(start, gold, start, environment, survey.roles).tree
     limits = home.limits(*time_limits([gold_run]))
-    first_run = run_suite(home, environment, unfixed, limits, without=gold_run.stopped(), survey=bool(survey.doctests))
+    first_run = run_suite(
+        home, environment, unfixed, limits, only=scope, without=gold_run.stopped(), survey=bool(survey.doctests)
+    )
     if gold_run.passed() <= first_run.passed() and (error := _error_of_new_test(start, gold, gold_run)):
         raise BadBuild(RejectionReason.NEW_TESTS_FAIL, f"{missing_module_advice(error)} {error}".strip())
 
     survey = survey.with_starting_examples(first_run)
     likely_targets = _require_failures(candidate, requirable_passes(gold_run, gold, survey), first_run)
-    baseline = finish_baseline(home, environment, candidate.snapshot, survey, gold_run, likely_targets)
+    baseline = finish_baseline(home, environment, candidate.snapshot, survey, gold_run, likely_targets, scope)
     failing = _require_failures(candidate, set(load_passing_tests(home.blobs, baseline.passing)), first_run)
     context = GoldContext(home, environment, candidate.snapshot, baseline)
-    return _repeat_failures(candidate, context, None, survey.with_examples(unfixed), first_run, failing)
+    evidence = _repeat_failures(candidate, context, None, survey.with_examples(unfixed), first_run, failing)
+    return evidence._replace(targets=_failing_on_their_own(context, start, gold, gold_run, evidence))
+
+
+def _failing_on_their_own(
+    context: GoldContext, start: Tree, gold: Tree, gold_run: SuiteRun, evidence: TargetEvidence
+) -> list[str]:
+    """Keep the targets that do not just share another test's failure. The others still pass with gold, so they guard.
+
+    A new test that fails can leave state behind that fails later ones, and a new import can stop its whole module.
+    """
+    targets = evidence.targets
+    if len(targets) == 1:
+        return targets
+    locations = {test: outcome.defined or test for test in targets if (outcome := gold_run.outcome(test))}
+    changed = changes_between(start, gold)
+    written = {
+        location
+        for location in set(locations.values())
+        if TestId(location).path in changed and is_new_or_changed_test(start, gold, location)
+    }
+    own = [test for test in targets if locations.get(test) in written]
+    older = [test for test in targets if locations.get(test) not in written]
+    if own:
+        older = [test for test in older if evidence.unfixed_run.outcome(test)]
+    home, limits = context.home, context.limits()
+    ordered = [*older, *own]
+    passing = find_tests_passing_alone(home, context.environment, evidence.unfixed, limits, ordered, _ALONE_SECONDS)
+    if failing := sorted(set(ordered) - passing):
+        return failing
+    raise Rejected(RejectionReason.TARGETS_ARE_FLAKY, "each of them passes when it runs alone")
 
 
 def _with_shared_baseline(candidate: Candidate, context: GoldContext) -> TargetEvidence:

@@ -26,7 +26,8 @@ from swe_flywheel.infra.parallel.fanout import Fanout, Shard
 from swe_flywheel.infra.text import one_line, without_credentials
 from swe_flywheel.verifiers.baselines.measurement import BaselineOrder, baseline_id, measure_baseline
 from swe_flywheel.verifiers.grading.cases import Case
-from swe_flywheel.verifiers.mining.admission import AdmissionOrder, ImportedSpec, admit, reject_before_building
+from swe_flywheel.verifiers.mining.admission import AdmissionOrder, admit, reject_before_building
+from swe_flywheel.verifiers.mining.imported import ImportedSpec
 from swe_flywheel.verifiers.records import Baseline
 
 T = TypeVar("T")

@@ -133,6 +133,8 @@ class SuiteOptions(TypedDict, total=False):
     backwards: bool
     seconds: float | None
     """Write `rounds.json`: run the tests this often, last first if `backwards`, and start no round after `seconds`."""
+    alone: bool
+    """With `rounds`: make one round for each test of `only`, in that order, with no other test in it."""
     stall_seconds: float
     """Write `stalled.json`: stall tests between their reads of a clock, for this long in all."""
 

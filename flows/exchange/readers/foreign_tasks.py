@@ -1,4 +1,4 @@
-"""Admitting tasks that another tool made, as we admit our own. They keep their statements and their target tests."""
+"""Admitting tasks that another tool made, as we admit our own. They keep their statements and their lists of tests."""
 
 import re
 from collections import defaultdict
@@ -24,7 +24,7 @@ from swe_flywheel.infra.parallel.fanout import on_threads
 from swe_flywheel.infra.progress import progress_bar
 from swe_flywheel.infra.settings.sections import Kind, SourceSettings
 from swe_flywheel.infra.text import printable
-from swe_flywheel.verifiers.mining.admission import ImportedSpec
+from swe_flywheel.verifiers.mining.imported import ImportedSpec
 from swe_flywheel.verifiers.mining.pipeline import AdmissionPipeline
 from swe_flywheel.verifiers.mining.stage import source_record
 from swe_flywheel.verifiers.rollouts.predictions import patch_bytes
@@ -45,7 +45,7 @@ class ForeignTask(NamedTuple):
     kind: Kind
     """For `commit` the patches fix the commit's tree. For `mutation` they bring the bug into it."""
     spec: ImportedSpec
-    """The statement and the target tests."""
+    """The statement and the lists of tests."""
 
 
 class ImportedCandidate(NamedTuple):
@@ -75,7 +75,8 @@ def read_foreign_task(row: Row) -> ForeignTask:
     if not (name.strip() and name.isprintable()):
         raise InputError(f"{row.place}: instance_id is empty, or holds a control character")
     statement = printable(read_statement(row).replace("\r\n", "\n")).strip()
-    spec = ImportedSpec(statement=statement, targets=frozenset(row.test_ids("FAIL_TO_PASS")))
+    targets, guards = (frozenset(row.test_ids(field)) for field in ("FAIL_TO_PASS", "PASS_TO_PASS"))
+    spec = ImportedSpec(statement=statement, targets=targets, guards=guards)
 
     swesmith = _SWESMITH_REPOSITORY.fullmatch(repository)
     if swesmith and "test_patch" not in row.fields:

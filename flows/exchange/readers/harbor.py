@@ -38,7 +38,7 @@ from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.sandbox.protocol import WORK, File
 from swe_flywheel.infra.settings.sections import SourceSettings
 from swe_flywheel.infra.text import one_line, printable, read_user_text, read_user_toml
-from swe_flywheel.verifiers.mining.admission import ImportedSpec
+from swe_flywheel.verifiers.mining.imported import ImportedSpec
 
 _MAX_TEXT_BYTES = 1 << 20
 _MAX_ARCHIVE_BYTES = 2 * MAX_TREE_BYTES

@@ -18,12 +18,13 @@ def with_swebench_names(row: Row) -> Row:
             "patch": fields["fix_patch"],
             "base_commit": dig(fields, "base").get("sha"),
             "fail_to_pass": [*dig(fields, "f2p_tests"), *dig(fields, "n2p_tests")],
+            "pass_to_pass": list(dig(fields, "p2p_tests")),
             "problem_statement": _join_issues(fields.get("resolved_issues")),
         }
         if "org" in fields and "/" not in str(fields.get("repo")):
             fields["repo"] = f"{fields['org']}/{fields.get('repo')}"
     else:  # SWE-PolyBench
-        translated = {"fail_to_pass": fields.get("f2p")}
+        translated = {"fail_to_pass": fields.get("f2p"), "pass_to_pass": fields.get("p2p")}
     return row._replace(fields={name: value for name, value in translated.items() if value} | fields)
 
 
