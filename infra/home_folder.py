@@ -22,6 +22,7 @@ _SYSTEM_LITTER = {"lost+found", ".DS_Store"}
 _FIRST_FILES = {".gitignore": [b"*\n"], "sandbox": [b"native", b"docker"]}
 _OWN_FOLDERS = "blobs builds cache checkpoints converted datasets drafts evaluations jobs prefect running sources"
 _OWN_NAMES = {USE_LOCK, *_FIRST_FILES, *_SYSTEM_LITTER, *_OWN_FOLDERS.split()}
+_ACCESS_LIST = "system.posix_acl_access"
 
 
 def ensure_home(path: Path) -> None:
@@ -33,21 +34,57 @@ def ensure_home(path: Path) -> None:
 
 
 def _close_to_others_once(path: Path) -> None:
-    """Take the permissions of others away, once, so that a later `chmod` stands.
+    """Take other users' permissions away, once, so that a later `chmod` stands.
 
-    The group keeps its own, since a team may share the home. A folder that also holds the user's things is left alone.
+    A group keeps its own if the home was shared with it on purpose. A folder that also holds the user's things keeps
+    its mode, and what is ours in it is closed instead.
     """
     lock = path / USE_LOCK
-    if lock.exists() and lock.stat().st_size:
+    if (lock.exists() and lock.stat().st_size) or path.stat().st_uid != os.geteuid():
         return
-    status = path.stat()
-    if status.st_uid != os.geteuid():
-        return
-    is_all_ours = all(name in _OWN_NAMES or name.startswith("store.db") for name in os.listdir(path))
-    if status.st_mode & stat.S_IRWXO and is_all_ours:
-        path.chmod(stat.S_IMODE(status.st_mode) & ~stat.S_IRWXO)
-        say(f"{path} holds answers and logins, so it is now closed to other users. `chmod o+rx` on it undoes that.")
+    names = os.listdir(path)
+    ours = [path / name for name in names if name in _OWN_NAMES or name.startswith("store.db")]
+    unwanted = stat.S_IRWXO if _is_shared_on_purpose(path) else stat.S_IRWXO | stat.S_IRWXG
+    places = [path] if len(ours) == len(names) else _places_with_secrets(path)
+    open_places = [place for place in places if place.stat().st_mode & unwanted]
+    for place in open_places:
+        with suppress(PermissionError):  # It is a teammate's.
+            place.chmod(stat.S_IMODE(place.stat().st_mode) & ~unwanted)
+    if open_places:
+        closed = join_first_few([str(place) for place in open_places])
+        say(f"A home holds answers and logins, so other users are now kept out of {closed}. `chmod` undoes that.")
     lock.write_text("The mode of this home is settled.\n")
+
+
+def _places_with_secrets(path: Path) -> list[Path]:
+    """List a home's database files and folders. The missing folders are made, since they would later be made open."""
+    folders = [path / name for name in _OWN_FOLDERS.split()]
+    for folder in folders:
+        with suppress(FileExistsError):
+            folder.mkdir()
+    return [*sorted(path.glob("store.db*")), *filter(Path.is_dir, folders)]
+
+
+def _is_shared_on_purpose(path: Path) -> bool:
+    """Return whether someone gave a group its access to the home, which a umask alone does not show.
+
+    That is so if another user has written in it, if it has an access list, if it was given a group of its own, or if it
+    is set up for a team: writable by the group, and handing that group on to new files.
+    """
+    status = path.stat()
+    team_bits = stat.S_ISGID | stat.S_IWGRP
+    was_given_a_group = status.st_gid not in (os.getegid(), path.parent.stat().st_gid)
+    has_access_list = _ACCESS_LIST in _extended_attributes(path)
+    owners = {entry.lstat().st_uid for entry in path.iterdir() if entry.name in _OWN_NAMES - _SYSTEM_LITTER}
+    has_other_users = bool(owners - {status.st_uid, 0})
+    return has_other_users or has_access_list or was_given_a_group or status.st_mode & team_bits == team_bits
+
+
+def _extended_attributes(path: Path) -> list[str]:
+    try:
+        return os.listxattr(path)
+    except (AttributeError, OSError):  # The system, or the file system, has none.
+        return []
 
 
 def _create_home(path: Path) -> None:

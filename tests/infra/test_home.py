@@ -73,14 +73,39 @@ def test_a_new_home_is_private_however_many_make_it_at_once(tmp_path, exists):
         assert stat.S_IMODE(path.stat().st_mode) == 0o700 and (path / ".gitignore").read_text() == "*\n"
 
 
-@pytest.mark.parametrize(("added", "mode"), [({}, 0o750), ({"notes.md": "mine"}, 0o755)])
-def test_an_earlier_home_with_only_our_things_is_closed_to_others_once(tmp_path, added, mode):
-    write(tmp_path, {"use.lock": "", "blobs/a": "", "store.db.lock": ""} | added).chmod(0o755)
-    Flywheel(tmp_path).tasks_list()
-    assert stat.S_IMODE(tmp_path.stat().st_mode) == mode
+def mode_of(path):
+    return stat.S_IMODE(path.stat().st_mode)
+
+
+def earlier_home(path, mode, added=()):
+    write(path, {"use.lock": "", "blobs/a": "", "store.db.lock": "", "store.db": ""} | dict(added)).chmod(mode)
+    return path
+
+
+@pytest.mark.parametrize(("before", "after"), [(0o755, 0o700), (0o775, 0o700), (0o2755, 0o2700), (0o2775, 0o2770)])
+def test_an_earlier_home_is_closed_once_and_only_a_teams_group_stays(tmp_path, before, after):
+    Flywheel(earlier_home(tmp_path, before)).tasks_list()
+    assert mode_of(tmp_path) == after
     tmp_path.chmod(0o755)
     Flywheel(tmp_path).tasks_list()
-    assert stat.S_IMODE(tmp_path.stat().st_mode) == 0o755
+    assert mode_of(tmp_path) == 0o755
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to give files away")
+@pytest.mark.parametrize(("path", "user", "group"), [(".", -1, 4242), ("blobs", 4242, -1)])
+def test_a_group_that_was_chosen_or_is_in_use_keeps_an_earlier_home(tmp_path, path, user, group):
+    os.chown(earlier_home(tmp_path, 0o775) / path, user, group)
+    Flywheel(tmp_path).tasks_list()
+    assert mode_of(tmp_path) == 0o770
+
+
+def test_beside_the_users_files_only_what_is_ours_is_closed(tmp_path):
+    earlier_home(tmp_path, 0o755, {"notes/a.md": "mine"})
+    theirs = {path: mode_of(path) for path in (tmp_path, tmp_path / "notes", tmp_path / "notes/a.md")}
+    Flywheel(tmp_path).tasks_list()
+    ours = [tmp_path / "blobs", open_home(tmp_path).folder("datasets"), *tmp_path.glob("store.db*")]
+    assert {mode_of(path) & 0o077 for path in ours} == {0}
+    assert {path: mode_of(path) for path in theirs} == theirs
 
 
 def test_gc_removes_what_we_left_and_nothing_of_the_users(home, tmp_path):
