@@ -14,6 +14,7 @@ from swe_flywheel.environments.roles.data_roles import MentionedPaths
 from swe_flywheel.environments.roles.import_graph import ImportGraph
 from swe_flywheel.environments.roles.import_paths import import_roots
 from swe_flywheel.environments.roles.path_kinds import is_program
+from swe_flywheel.environments.roles.private_keys import blank_keys, key_lines
 from swe_flywheel.infra.sandbox.protocol import SYMLINK, File
 
 _CREDENTIAL_NAME = re.compile(
@@ -63,7 +64,8 @@ _ALPHABETS = (string.digits.encode(), string.ascii_uppercase.encode(), string.as
 DROPPED = "left out"
 GRADING_ONLY = "kept for grading only, since the tests need it"
 MASKED = "a token or password in it is masked"
-IN_CODE = "a private key is written in this code, and agents see it"
+BLANKED = "a private key in it is blanked; if a lost test needs the key, name the file in recipe.test_files"
+BLANKED_FOR_AGENTS = "a private key in it is blanked for agents, and kept for grading"
 
 
 class CleanedTree(NamedTuple):
@@ -100,29 +102,51 @@ def credentials_in(tree: Tree) -> list[str]:
 
 
 def without_credential_files(tree: Tree) -> Tree:
-    """Return the tree without any of its credentials, even those that its tests need."""
-    return {path: file for path, file in tree.items() if not is_credential(path, file)}
+    """Return the tree without any of its credentials, even those that its tests need, and with all keys blanked."""
+    kept = {path: file for path, file in tree.items() if not is_credential(path, file)}
+    return kept | {path: file._replace(data=blank_keys(file.data)) for path, file in kept.items() if key_lines(file)}
 
 
 def remove_credentials(tree: Tree, test_files: Sequence[str] = ()) -> CleanedTree:
-    """Remove the credentials that the tests don't need, and replace the tokens in the other files by dummies.
+    """Remove the credentials that the tests don't need, and mask the secrets in the other files.
 
-    `test_files` are a recipe's patterns for test files.
+    `test_files` are a recipe's patterns for test files. Cleaning a tree a second time changes nothing.
     """
-    credentials = credentials_in(tree)
-    needed = set(_needed_by_tests(tree, credentials, test_files)) if credentials else set()
-    dropped = set(credentials) - needed
-    kept = {path: file._replace(data=_mask(path, file.data)) for path, file in tree.items() if path not in dropped}
+    dropped = unneeded_credentials(tree, test_files)
+    kept = mask_secrets({path: file for path, file in tree.items() if path not in dropped}, test_files)
     # Where several of these apply to a file, the last one is reported.
-    fates = {path: IN_CODE for path, file in kept.items() if _holds_private_key(file.data)}
-    fates |= {path: MASKED for path, file in kept.items() if file != tree[path]}
-    fates |= {path: DROPPED if path in dropped else GRADING_ONLY for path in credentials}
+    fates = {path: MASKED for path, file in kept.items() if file != tree[path]}
+    fates |= {path: BLANKED for path in fates if key_lines(tree[path])}
+    fates |= {path: BLANKED_FOR_AGENTS for path, file in kept.items() if key_lines(file)}
+    fates |= {path: DROPPED if path in dropped else GRADING_ONLY for path in credentials_in(tree)}
     return CleanedTree(kept, fates)
 
 
+def unneeded_credentials(tree: Tree, test_files: Sequence[str] = ()) -> set[str]:
+    """Return the paths of the credentials that the tests don't need."""
+    credentials = credentials_in(tree)
+    return set(credentials).difference(_needed_by_tests(tree, credentials, test_files)) if credentials else set()
+
+
+def mask_secrets(tree: Tree, test_files: Sequence[str] = ()) -> Tree:
+    """Replace tokens and generated passwords by dummies, and blank the private keys that are written in code or docs.
+
+    Grading takes tests and credentials from the verifier, so a key in one can stay and be hidden from agents alone. It
+    is blanked there too if the source has the same key, so that a test that compares the two still passes.
+    """
+    keys = {path: lines for path, file in tree.items() if (lines := key_lines(file))}
+    owned = {path for path in keys if is_test_among(path, test_files) or is_credential(path, tree[path])}
+    in_source = {line for path in keys.keys() - owned if is_program(path, tree[path]) for line in keys[path]}
+    masked = {path: file._replace(data=_mask(path, file.data)) for path, file in tree.items()}
+    for path in keys:
+        data = blank_keys(masked[path].data, only=in_source if path in owned else None)
+        masked[path] = masked[path]._replace(data=data)
+    return masked
+
+
 def secret_values(tree: Tree) -> set[str]:
-    """Return the passwords and keys in a tree's credentials, which no statement may show."""
-    values: set[bytes] = set()
+    """Return the passwords and keys in a tree's credentials and tests, which no statement may show."""
+    values = {line for file in tree.values() for line in key_lines(file)}
     for path in credentials_in(tree):
         data = content(tree, path)
         values.update(value for groups in _SECRET_SETTING.findall(data) for value in groups)
@@ -164,11 +188,21 @@ def _mask(path: str, data: bytes) -> bytes:
 
 
 def _dummy_for(match: re.Match[bytes]) -> bytes:
-    """Return a dummy of the same shape. Equal tokens get equal dummies, so a test that compares two still passes."""
+    """Return a dummy of the same shape. Equal tokens get equal dummies, so a test that compares two still passes.
+
+    A dummy's second half follows from its first, by which it is known and left alone.
+    """
     prefix, secret = match[1], match[2]
-    draws = hashlib.shake_128(match[0]).digest(len(secret))
-    dummy = bytearray(prefix)
-    for byte, draw in zip(secret, draws, strict=True):
+    head, tail = secret[: len(secret) // 2], secret[len(secret) // 2 :]
+    if tail != _scramble(tail, seed=prefix + head):
+        head = _scramble(head, seed=match[0])
+    return prefix + head + _scramble(tail, seed=prefix + head)
+
+
+def _scramble(shape: bytes, seed: bytes) -> bytes:
+    """Replace each digit and letter by one of its kind, which is drawn from the seed."""
+    scrambled = bytearray()
+    for byte, draw in zip(shape, hashlib.shake_128(seed).digest(len(shape)), strict=True):
         alphabet = next((letters for letters in _ALPHABETS if byte in letters), bytes([byte]))
-        dummy.append(alphabet[draw % len(alphabet)])
-    return bytes(dummy)
+        scrambled.append(alphabet[draw % len(alphabet)])
+    return bytes(scrambled)

@@ -43,6 +43,12 @@ def test_equal_tokens_get_one_dummy_of_the_same_shape(prefix, secret):
     assert dummy != token and len(dummy) == len(token) and masked["a.py"].data == f"A = '{dummy}'".encode()
 
 
+@given(st.text("abcXYZ0189", min_size=20, max_size=40))
+def test_cleaning_a_tree_again_changes_nothing(secret):
+    cleaned = remove_credentials(tree({"a.py": f"A = 'ghp_Z{secret}'", "run.sh": f"PASSWORD=1{secret}"})).tree
+    assert remove_credentials(cleaned).tree == cleaned
+
+
 def test_a_password_in_a_deployment_script_is_masked():
     script = "export AWS_SECRET_ACCESS_KEY=wJalr0XUtnFEMI/K7MDENG\nexport PASSWORD=postgres\n"
     masked = remove_credentials(tree({"deploy/push.sh": script})).tree["deploy/push.sh"].data.decode()
