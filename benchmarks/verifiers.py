@@ -25,7 +25,7 @@ from swe_flywheel.verifiers.audit.stage import AuditRequest, audit
 from swe_flywheel.verifiers.failures import judge_pins
 from swe_flywheel.verifiers.grading.cases import Case, active_cases, load_cases, load_pins
 from swe_flywheel.verifiers.grading.grader import Grader
-from swe_flywheel.verifiers.hardening.stage import harden
+from swe_flywheel.verifiers.hardening.stage import HardeningOrder, harden
 from swe_flywheel.verifiers.intervals import Rate, rate
 from swe_flywheel.verifiers.mining.request import MiningRequest
 from swe_flywheel.verifiers.mining.stage import mine
@@ -108,11 +108,10 @@ def time_hardening(home: Home, cases: Sequence[Case]) -> dict[str, float]:
 
     def timed_fanout(home: Home, work: Callable[[Home, Shard], Result], shards: Sequence[Shard]) -> Iterator[Result]:
         def timed_work(home: Home, shard: Shard) -> Result:
-            history = shard.history if isinstance(shard, AuditRequest) else shard
-            assert isinstance(history, TaskHistory)
+            assert isinstance(shard, AuditRequest | HardeningOrder)
             began = time.monotonic()
             result = work(home, shard)
-            seconds[history.case.task.id] += time.monotonic() - began
+            seconds[shard.history.case.task.id] += time.monotonic() - began
             return result
 
         return on_threads(home, timed_work, shards)

@@ -1,4 +1,4 @@
-"""Preparing tasks for a trainer: fresh verifiers are hardened, and tasks whose rewards are unsafe are held back."""
+"""Preparing tasks for a trainer: fresh and outdated verifiers are hardened, and unsafe tasks are held back."""
 
 import os
 import threading
@@ -18,13 +18,17 @@ from swe_flywheel.infra.progress import say
 from swe_flywheel.infra.storage.store import Store
 from swe_flywheel.infra.text import join_first_few
 from swe_flywheel.verifiers.grading.cases import Case, active_cases, load_cases
+from swe_flywheel.verifiers.hardening.renewal.builds import foreign_packages, requirements_named_for
+from swe_flywheel.verifiers.hardening.renewal.trees import is_outdated
 from swe_flywheel.verifiers.records import AuditPass
 from swe_flywheel.verifiers.task_views import publish_set
 
-Cause = Literal["not hardened", "quarantined", "forgeable", "unaudited"]
+Cause = Literal["not hardened", "quarantined", "foreign package", "forgeable", "unaudited"]
 EXPLANATIONS: dict[Cause, str] = {
     "not hardened": "hardening failed with an error; try again, or skip hardening with --as-is",
     "quarantined": "hardening could not mend the verifier; `flywheel tasks show ID` says why",
+    "foreign package": "an earlier release installed a package that may be a stranger's; run `flywheel harden`, and "
+    "freeze the set again if it is frozen",
     "forgeable": "a forged test report would earn the reward; set training.include_forgeable = true to take them in",
     "unaudited": "training.audited_only is set, and `flywheel audit` has not reached the change",
 }
@@ -88,9 +92,10 @@ def offer_set(home: Home, fanout: Fanout, set_name: str, as_is: bool) -> Offer:
 
 
 def offer_cases(home: Home, fanout: Fanout, cases: Iterable[Case], set_name: str | None, as_is: bool) -> Offer:
-    """Harden the tasks that are still fresh, and hold back any that is quarantined or could not be hardened.
+    """Harden the tasks that are fresh or outdated, and hold back any that is quarantined or could not be hardened.
 
-    With `as_is`, or from a frozen set, the tasks keep the verifier versions that they have.
+    With `as_is`, or from a frozen set, the tasks keep the verifier versions that they have. One whose environment
+    may hold a stranger's package is held back even then.
     """
     cases = list(cases)
     keeps_versions = as_is or (set_name and find_freeze(home.store, set_name))
@@ -102,15 +107,29 @@ def offer_cases(home: Home, fanout: Fanout, cases: Iterable[Case], set_name: str
         cases = load_cases(home.store, [case.task for case in cases])
         still_fresh = {case.task.id for case in _awaiting_hardening(home.store, cases)}
     offer = Offer(cases).holding_back("quarantined", lambda case: case.quarantine)
-    return offer.holding_back("not hardened", lambda case: case.task.id in still_fresh)
+    offer = offer.holding_back("not hardened", lambda case: case.task.id in still_fresh)
+    unsafe = _environments_with_foreign_packages(home, offer.cases)
+    return offer.holding_back("foreign package", lambda case: case.environment.id in unsafe)
+
+
+def _environments_with_foreign_packages(home: Home, cases: Sequence[Case]) -> set[str]:
+    """Return the ids of the environments of outdated tasks that hold a package which would not be installed today."""
+    outdated = {case.environment.id: case for case in cases if is_outdated(case)}
+    return {
+        environment_id
+        for environment_id, case in outdated.items()
+        if foreign_packages(home, case.environment, requirements_named_for(home.store, case.task.source))
+    }
 
 
 def _awaiting_hardening(store: Store, cases: Sequence[Case]) -> list[Case]:
-    """List the tasks that hardening has yet to see. A version that a person rolled back to is left alone."""
-    unmarked = [case for case in cases if not (case.verifier.hardened or case.verifier.held or case.quarantine)]
-    audit_passes = store.find(AuditPass, task=[case.task.id for case in unmarked]) if unmarked else []
+    """List the tasks that are outdated or that hardening has yet to see, unless a person rolled them back."""
+    changeable = [case for case in cases if not (case.verifier.held or case.quarantine)]
+    unmarked = {case.task.id: case.verifier.version for case in changeable if not case.verifier.hardened}
+    audit_passes = store.find(AuditPass, task=list(unmarked)) if unmarked else []
     settled = {(audit_pass.task, audit_pass.version) for audit_pass in audit_passes if audit_pass.settled}
-    return [case for case in unmarked if (case.task.id, case.verifier.version) not in settled]
+    fresh = {task for task, version in unmarked.items() if (task, version) not in settled}
+    return [case for case in changeable if case.task.id in fresh or is_outdated(case)]
 
 
 def _harden(home: Home, fanout: Fanout, cases: Sequence[Case], remaining: int) -> None:

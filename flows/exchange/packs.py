@@ -11,8 +11,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from swe_flywheel.environments.execution.checkout import gold_tree, starting_tree
-from swe_flywheel.environments.files.trees import MAX_TREE_BYTES, Tree, load_tree, safe_tree
+from swe_flywheel.environments.files.trees import MAX_TREE_BYTES, Tree, load_tree, safe_tree, store_tree
 from swe_flywheel.environments.records import Environment, MiningAttempt, Source, Task
+from swe_flywheel.environments.roles.credentials import remove_credentials
 from swe_flywheel.environments.sources.mining_log import latest_attempts
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.hashing import digest
@@ -20,7 +21,7 @@ from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.sandbox.protocol import File
 from swe_flywheel.infra.storage.blobs import blob_names_in
 from swe_flywheel.infra.storage.records import Value
-from swe_flywheel.verifiers.grading.cases import Case
+from swe_flywheel.verifiers.grading.cases import Case, with_setup
 from swe_flywheel.verifiers.records import Verifier
 
 PACK_NAME = "tasks.pack"
@@ -36,7 +37,7 @@ class PackedTask(Value):
     task: Task
     environment: Environment
     verifiers: list[Verifier]
-    """Every version up to the exported one, oldest first."""
+    """The versions up to the exported one, oldest first."""
     source: Source
     license: str | None
 
@@ -74,15 +75,17 @@ def write_pack(home: Home, cases: Sequence[Case], path: Path) -> None:
     """Write these tasks' records, and every blob that they name."""
     licences = {source: attempt.license for source, attempt in latest_attempts(home.store).items()}
     written_blobs: set[str] = set()
+    environments: dict[str, Environment] = {}
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr(zipfile.ZipInfo("format"), str(_FORMAT_VERSION))
         for case in cases:
             task = case.task
-            versions = home.store.find(Verifier, task=task.id)
+            if case.environment.id not in environments:
+                environments[case.environment.id] = _without_credentials(home, case.environment)
             packed = PackedTask(
                 task=task,
-                environment=case.environment,
-                verifiers=[verifier for verifier in versions if verifier.version <= case.verifier.version],
+                environment=environments[case.environment.id],
+                verifiers=_versions_to_pack(home, case),
                 source=home.store.require(Source, task.source),
                 license=licences.get(task.source),
             )
@@ -94,6 +97,28 @@ def write_pack(home: Home, cases: Sequence[Case], path: Path) -> None:
             for name in sorted(blobs - written_blobs):
                 archive.writestr(zipfile.ZipInfo(f"blobs/{name}"), home.blobs.get(name))
             written_blobs |= blobs
+
+
+def _without_credentials(home: Home, environment: Environment) -> Environment:
+    """Clean the tree that an environment is built from, since an earlier release stored it with its credentials."""
+    tree = load_tree(home.blobs, environment.snapshot)
+    cleaned = remove_credentials(tree, environment.recipe.test_files).tree
+    return environment if cleaned == tree else environment.but(snapshot=store_tree(home.blobs, cleaned))
+
+
+def _versions_to_pack(home: Home, case: Case) -> list[Verifier]:
+    """List the case's verifier, after those before it that have the same trees. The others' hold credentials.
+
+    The packed task has their setup, so they need none of their own.
+    """
+    stored = home.store.require(Task, case.task.id)
+    versions = []
+    for verifier in home.store.find(Verifier, task=stored.id):
+        task = with_setup(stored, verifier)
+        has_same_trees = (task.snapshot, task.delta) == (case.task.snapshot, case.task.delta)
+        if verifier.version < case.verifier.version and has_same_trees:
+            versions.append(verifier)
+    return [verifier.but(setup=None) for verifier in (*versions, case.verifier)]
 
 
 def read_pack(home: Home, path: Path, task_ids: set[str] | None = None) -> Iterator[PackedTask]:
@@ -156,7 +181,7 @@ def _records_belong_together(packed: PackedTask) -> bool:
         and task.environment == packed.environment.id
         and task.source == packed.source.id
         and bool(packed.verifiers)
-        and all(verifier.task == task.id for verifier in packed.verifiers)
+        and all(verifier.task == task.id and verifier.setup is None for verifier in packed.verifiers)
         and all(verifier.id == f"{task.id}@{verifier.version}" for verifier in packed.verifiers)
     )
 

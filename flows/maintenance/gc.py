@@ -14,6 +14,7 @@ from swe_flywheel.infra.home import PARTIAL, Home, size_of
 from swe_flywheel.infra.storage.blobs import blob_names_in
 from swe_flywheel.infra.storage.store import Store
 from swe_flywheel.trainer.records import Checkpoint
+from swe_flywheel.verifiers.records import Verifier
 
 
 class GcResult(TypedDict):
@@ -140,6 +141,7 @@ def _unused_folders(home: Path, store: Store) -> Iterator[Path]:
     job that has not finished stays, so that it can resume.
     """
     environments = {task.environment for task in store.find(Task)}
+    environments |= {verifier.setup.environment for verifier in store.find(Verifier) if verifier.setup}
     for build in _matching_folders(home / "builds", f"{_ID}-{_ID}"):
         if build.name.partition("-")[0] not in environments and (build / "flywheel.stamp").is_file():
             yield build

@@ -59,6 +59,13 @@ def attempts(task):
     return "".join(json.dumps(row) + "\n" for row in rows)
 
 
+def run_with_release(release, folder, *arguments):
+    """Run Python in `folder`, with the release's code in place of today's."""
+    variables = os.environ | {"PYTHONPATH": f"{release}/src{os.pathsep}{release}"}
+    done = subprocess.run([sys.executable, *arguments], cwd=folder, env=variables, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
 @pytest.fixture(scope="session")
 def release(tmp_path_factory):
     """A folder with its files."""
@@ -85,10 +92,7 @@ def released(release, project):
     """What the release showed of the home `.flywheel`, which it wrote in `project` beside `exports`."""
     weights = {"weights/adapter_config.json": "{}", "weights/adapter_model.safetensors": "weights"}
     write(project, weights | {"attempts.jsonl": attempts("TASK")})
-    variables = os.environ | {"PYTHONPATH": f"{release}/src{os.pathsep}{release}"}
-    command = [sys.executable, Path(__file__).with_name("write_home.py")]
-    done = subprocess.run(command, cwd=project, env=variables, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    run_with_release(release, project, Path(__file__).with_name("write_home.py"))
     shown = json.loads((project / "shown.json").read_text())
     assert Path(shown["package"]).is_relative_to(release)
     return shown

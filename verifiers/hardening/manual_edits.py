@@ -100,14 +100,15 @@ def rollback(home: Home, case: Case, version: int | None) -> Rollback:
     current = case.verifier
     if version is None and current.version == 1 and not case.quarantine:
         raise InputError(f"task {case.task.id} has only version 1 of its verifier, so there is none to go back to")
-    old = at_version(home, case, max(current.version - 1, 1) if version is None else version).verifier
+    old_case = at_version(home, case, max(current.version - 1, 1) if version is None else version)
+    old = old_case.verifier
     if old.version == current.version and not case.quarantine:
         raise InputError(f"version {old.version} is already the verifier of task {case.task.id}")
     successor = next_version(current)
     note = f"rolled back to version {old.version}"
     restored = old.but(id=successor.id, version=successor.version, changes=(note,), held=True)
     history = load_task_history(home.store, case)
-    grader = Grader(home, case.but(verifier=restored), history.known)
+    grader = Grader(home, old_case.but(verifier=restored), history.known)
     if old.statement != current.statement:
         verifiers = home.store.find(Verifier, task=case.task.id)
         same_statement = {verifier.version for verifier in verifiers if verifier.statement == old.statement}

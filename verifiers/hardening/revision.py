@@ -40,9 +40,13 @@ class Revision:
     """One attempt at a verifier's next version. Call `run`, and then read `grader` and `opinions`.
 
     With `extend_statement`, a missing requirement is added to the statement instead of relaxing the tests.
+    With `renewed`, the history's verifier has a new baseline, and its changes are a part of this version.
     """
 
-    def __init__(self, grader: Grader, history: TaskHistory, oracle: Oracle, extend_statement: bool) -> None:
+    def __init__(
+        self, grader: Grader, history: TaskHistory, oracle: Oracle, extend_statement: bool, renewed: bool = False
+    ) -> None:
+        self._renewed = renewed
         self._history = history
         self._oracle = oracle
         self._extend_statement = extend_statement
@@ -50,7 +54,9 @@ class Revision:
         self._leak_detector = history.case.leak_detector(grader.home)
         self._retracted: set[str] = set()
         """The ids of the rollouts whose label no longer stands."""
-        self.grader = grader.with_verifier(next_version(history.case.verifier).but(hardened=True, held=False))
+        old = history.case.verifier
+        verifier = next_version(old).but(hardened=True, held=False, changes=old.changes if renewed else ())
+        self.grader = grader.with_verifier(verifier)
         """Grades with the version as it stands so far. Each edit replaces it."""
         self.opinions: list[tuple[Rollout, Opinion]] = []
         """On the gate's new probes, and on the rollouts whose label was retracted."""
@@ -59,11 +65,13 @@ class Revision:
 
     def run(self) -> None:
         """Make the new version. Raise `Unmendable` if none agrees with the labels."""
+        if self._renewed:  # A call may have used a package, a secret or a data file that its sandbox no longer has.
+            self._adopt(without_calls_failed_by(self._context, self._context.gold, "gold", sealed_too=True))
         is_first_hardening = not self._history.case.verifier.hardened and self._context.roles.language.can_parse
         if is_first_hardening:
             self._make_tests_fair()
         for entry in self._history.entries():
-            if entry.finding == "false_negative":
+            if entry.finding == "false_negative" or (self._renewed and entry.label.label == "correct"):
                 self._mend_false_negative(entry.rollout, entry.label)
         self._retract_overruled_labels()
         self._retract_misread_labels()

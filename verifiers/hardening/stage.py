@@ -1,7 +1,10 @@
-"""The hardening stage: revise each verifier that is fresh or has findings, and regrade its rollouts."""
+"""The hardening stage: revise each verifier that is fresh, outdated or has findings, and regrade its rollouts."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
+from swe_flywheel.environments.records import Rejected
+from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import Fanout, with_progress
@@ -11,6 +14,9 @@ from swe_flywheel.verifiers.audit.stage import open_oracle
 from swe_flywheel.verifiers.audit.task_errors import TaskError, catch_task_errors, report_task_errors
 from swe_flywheel.verifiers.grading.grader import Grader
 from swe_flywheel.verifiers.hardening.edits import Unmendable, with_notes
+from swe_flywheel.verifiers.hardening.renewal.measuring import Measurement, measure_again
+from swe_flywheel.verifiers.hardening.renewal.trees import is_outdated
+from swe_flywheel.verifiers.hardening.renewal.verifier import renewed_case
 from swe_flywheel.verifiers.hardening.results import HardeningReport, QuarantineRow, version_step
 from swe_flywheel.verifiers.hardening.revision import Revision
 from swe_flywheel.verifiers.oracle.differential import Oracle
@@ -19,10 +25,20 @@ from swe_flywheel.verifiers.rollouts.grades_and_labels import as_grade, as_label
 from swe_flywheel.verifiers.rollouts.task_history import TaskHistory
 
 
+class HardeningOrder(NamedTuple):
+    """One task for a worker to harden."""
+
+    history: TaskHistory
+    measured: Measurement | Rejected | None
+    """For an outdated task, its new baseline, or why it has none."""
+
+
 def harden(home: Home, fanout: Fanout, histories: Sequence[TaskHistory], dry_run: bool = False) -> HardeningReport:
     """Harden each audited task that needs it, and store the new versions and quarantines unless `dry_run`."""
     pending = [history for history in histories if history.inputs and _needs_hardening(history)]
-    results = with_progress("Hardening", fanout(home, harden_task, pending), len(pending))
+    measured = measure_again(home, fanout, [history.case for history in pending if is_outdated(history.case)])
+    orders = [HardeningOrder(history, measured.get(history.case.task.id)) for history in pending]
+    results = with_progress("Hardening", fanout(home, harden_task, orders), len(orders))
     revised = []
     quarantined = []
     errors = {}
@@ -43,19 +59,24 @@ def harden(home: Home, fanout: Fanout, histories: Sequence[TaskHistory], dry_run
 
 
 def _needs_hardening(history: TaskHistory) -> bool:
-    """Say whether the task has findings, is quarantined, or has a verifier that hardening has not seen."""
+    """Say whether the task has findings, is quarantined or outdated, or has a verifier that hardening has not seen."""
     verifier = history.case.verifier
     settled = any(audit_pass.settled and audit_pass.version == verifier.version for audit_pass in history.audit_passes)
-    return bool(history.actionable_findings() or history.case.quarantine or not (verifier.hardened or settled))
+    is_fresh = not (verifier.hardened or settled)
+    return bool(history.actionable_findings() or history.case.quarantine or is_fresh or is_outdated(history.case))
 
 
 @catch_task_errors
-def harden_task(home: Home, history: TaskHistory) -> list[Record]:
+def harden_task(home: Home, order: HardeningOrder) -> list[Record]:
     """Harden one task on a worker. Return the records of a new version, a quarantine, or that nothing changed."""
+    history, measured = order
     case = history.case
     old_grader = Grader(home, case, history.known)
     try:
-        revision = _revise(old_grader, history, open_oracle(old_grader.context, history))
+        if measured:
+            history = _renewed(home, history, measured)
+            old_grader = Grader(home, history.case, history.known)
+        revision = _revise(old_grader, history, open_oracle(old_grader.context, history), renewed=bool(measured))
     except Unmendable as error:
         return [Quarantine(id=case.verifier.id, task=case.task.id, reason=str(error)), *old_grader.new_results()]
     grader = revision.grader
@@ -74,22 +95,29 @@ def harden_task(home: Home, history: TaskHistory) -> list[Record]:
     return [settled, *grader.new_results()]
 
 
-def _revise(grader: Grader, history: TaskHistory, oracle: Oracle) -> Revision:
+def _renewed(home: Home, history: TaskHistory, measured: Measurement | Rejected) -> TaskHistory:
+    """Return the history under its new baseline. If it has none, raise `Unmendable`, or an error to try again later."""
+    if isinstance(measured, Rejected):
+        raise Unmendable(measured.reason) if measured.lasting else FlywheelError(measured.reason)
+    return history.but(case=renewed_case(home, history.case, measured))
+
+
+def _revise(grader: Grader, history: TaskHistory, oracle: Oracle, renewed: bool) -> Revision:
     """Run a revision. If it fails, try without a model's labels, and then by extending the statement.
 
     What a model proposed is not worth losing a task for, and relaxed tests may be what let a wrong patch through.
     """
-    revision = Revision(grader, history, oracle, extend_statement=False)
+    revision = Revision(grader, history, oracle, extend_statement=False, renewed=renewed)
     try:
         revision.run()
         return revision
     except Unmendable:
         trusted = {rollout: label for rollout, label in history.labels.items() if label.source != "model"}
         if len(trusted) < len(history.labels):
-            return _revise(grader, history.but(labels=trusted), oracle)
+            return _revise(grader, history.but(labels=trusted), oracle, renewed)
         if not revision.relaxed_tests:
             raise
-    revision = Revision(grader, history, oracle, extend_statement=True)
+    revision = Revision(grader, history, oracle, extend_statement=True, renewed=renewed)
     revision.run()
     return revision
 

@@ -7,9 +7,10 @@ from typing_extensions import TypedDict
 
 from swe_flywheel.environments.execution.checkout import gold_tree
 from swe_flywheel.environments.guest.rules.trees import content
+from swe_flywheel.environments.records import Task
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.home import Home
-from swe_flywheel.verifiers.grading.cases import Case
+from swe_flywheel.verifiers.grading.cases import Case, load_cases
 from swe_flywheel.verifiers.hardening.results import VersionStep
 from swe_flywheel.verifiers.records import SealedCheck, Verifier
 
@@ -67,8 +68,8 @@ def at_version(home: Home, case: Case, version: int | None) -> Case:
     """Return the case with another version of its verifier, or as it is for None. Raises `InputError`."""
     if version in (None, case.verifier.version):
         return case
-    if verifier := home.store.get(Verifier, f"{case.task.id}@{version}"):
-        return case.but(verifier=verifier, quarantine=None)
+    if version and home.store.get(Verifier, f"{case.task.id}@{version}"):
+        return load_cases(home.store, [home.store.require(Task, case.task.id)], {case.task.id: version})[0]
     raise InputError(f"task {case.task.id} has no verifier version {version}; its newest is {case.verifier.version}")
 
 
