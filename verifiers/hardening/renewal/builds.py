@@ -1,16 +1,14 @@
 """Judging a stored environment by today's rules: what it should not hold, and what to build in its place."""
 
-from collections.abc import Iterable, Sequence
-
-from packaging.utils import canonicalize_name
+from collections.abc import Sequence
 
 from swe_flywheel.environments.builds.recipe_detection import detect_recipe
 from swe_flywheel.environments.files.trees import load_tree
 from swe_flywheel.environments.records import BuildOrder, Environment, MiningAttempt
-from swe_flywheel.environments.requirements.declared import parse_requirements
+from swe_flywheel.environments.requirements.declared import names_in
 from swe_flywheel.environments.requirements.known_packages import WELL_KNOWN, package_of
 from swe_flywheel.environments.requirements.missing_modules import requirements_for_modules
-from swe_flywheel.environments.requirements.package_names import off_index_names, private_index_names
+from swe_flywheel.environments.requirements.package_names import barred_names
 from swe_flywheel.infra.clients.package_index import index_urls
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.settings.sections import Recipe
@@ -35,11 +33,9 @@ def foreign_packages(home: Home, environment: Environment, named: Sequence[str])
         return []
     tree, urls = load_tree(home.blobs, environment.snapshot), index_urls(home.settings.build)
     allowed = requirements_for_modules(environment.repairs, tree, recipe, urls)
-    guessed = _names(package_of(module) for module in environment.repairs if module not in allowed)
-    from_elsewhere = off_index_names(tree, recipe.projects, urls)
-    private = private_index_names(tree, recipe.projects, urls) & _names(recipe.requirements)
-    suspects = guessed | ((from_elsewhere | private) & _names(environment.lock))
-    return sorted(suspects - WELL_KNOWN - _names(named))
+    guessed = names_in(package_of(module) for module in environment.repairs if module not in allowed)
+    suspects = guessed | (barred_names(tree, recipe.projects, urls) & names_in(environment.lock))
+    return sorted(suspects - WELL_KNOWN - names_in(named))
 
 
 def renewed_order(home: Home, environment: Environment, snapshot: str, named: Sequence[str]) -> BuildOrder:
@@ -54,16 +50,13 @@ def renewed_order(home: Home, environment: Environment, snapshot: str, named: Se
     wanted = list(named)
     if detected.runner == recipe.runner:
         recipe = recipe.but(pytest_options=detected.pytest_options, pytest_paths=detected.pytest_paths)
+        recipe = recipe.but(build_inputs=detected.build_inputs)
         wanted += detected.requirements
 
     foreign = set(foreign_packages(home, environment, ()))
-    present = _names([*environment.lock, *recipe.requirements]) - foreign
-    kept = [line for line in recipe.requirements if foreign.isdisjoint(_names([line]))]
-    added = [line for line in wanted if _names([line]) - present]
-    repairs = tuple(module for module in environment.repairs if foreign.isdisjoint(_names([package_of(module)])))
+    present = names_in([*environment.lock, *recipe.requirements]) - foreign
+    kept = [line for line in recipe.requirements if foreign.isdisjoint(names_in([line]))]
+    added = [line for line in wanted if names_in([line]) - present]
+    repairs = tuple(module for module in environment.repairs if foreign.isdisjoint(names_in([package_of(module)])))
     recipe = recipe.but(requirements=sorted({*kept, *added}))
     return environment.without_locks().but(recipe=recipe, snapshot=snapshot, repairs=repairs)
-
-
-def _names(requirements: Iterable[str]) -> set[str]:
-    return {canonicalize_name(requirement.name) for requirement in parse_requirements(requirements)}
