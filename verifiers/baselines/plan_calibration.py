@@ -96,7 +96,8 @@ class PlanCalibrator:
     def _calibrate(self) -> PlanCalibration:
         passing: list[str] = self._home.blobs.get_json(self._baseline.passing)
         limits = self._limits.plus(_MAP_SLOWDOWN * self._baseline.cpu_seconds)
-        coverage = map_suite(self._home, self._environment, self._gold, limits, self._baseline.too_slow, self._preload)
+        too_slow, scope = self._baseline.too_slow, self._baseline.scope
+        coverage = map_suite(self._home, self._environment, self._gold, limits, too_slow, self._preload, scope)
         self._preload = self._preload._replace(modules=coverage.modules if coverage else ())
         depth = next(depth for depth in self._possible_depths() if depth == "cold" or self._is_safe(depth, passing))
         if coverage and coverage.tests.keys() >= set(passing):
@@ -127,6 +128,7 @@ class PlanCalibrator:
             self._gold,
             self._limits,
             passing,
+            only=self._baseline.scope,
             without=self._baseline.too_slow,
             shortcut=Shortcut(self._preload._replace(depth=depth)),
         )

@@ -7,7 +7,7 @@ from swe_flywheel.infra.storage.blobs import Blobs
 from swe_flywheel.infra.text import join_first_few
 from swe_flywheel.verifiers.audit.overspecified_tests import Relaxation
 from swe_flywheel.verifiers.failures import describe_call
-from swe_flywheel.verifiers.records import SealedCheck, Verifier
+from swe_flywheel.verifiers.records import Guards, SealedCheck, Verifier
 
 _STORED_TEXT_WIDTH = 120
 
@@ -32,6 +32,14 @@ def with_witnesses(verifier: Verifier, witnesses: Iterable[SealedCheck]) -> Veri
     new = list({check.call: check for check in witnesses if check not in verifier.sealed}.values())
     changes = (f"sealed the witness {describe_call(check.call)}" for check in new)
     return with_notes(verifier.but(sealed=[*verifier.sealed, *new]), *changes)
+
+
+def with_broken_tests(verifier: Verifier, guards: Guards) -> Verifier:
+    """Require tests from outside the task's scope that a rewarded patch broke, unless the verifier has them."""
+    stricter = verifier.with_guards(guards)
+    if stricter is verifier:
+        return verifier
+    return with_notes(stricter, f"took in tests from outside the scope: {join_first_few(guards.tests)}")
 
 
 def store_pins(blobs: Blobs, checks: Sequence[SealedCheck]) -> tuple[str, ...]:

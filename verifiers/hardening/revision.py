@@ -14,6 +14,7 @@ from swe_flywheel.verifiers.grading.task_context import TaskContext
 from swe_flywheel.verifiers.hardening.edits import (
     Unmendable,
     next_version,
+    with_broken_tests,
     with_notes,
     with_relaxed_tests,
     with_witnesses,
@@ -159,14 +160,16 @@ class Revision:
         self._adopt(with_notes(verifier, f"retracted the label of rollout {entry.rollout.id}"))
 
     def _reject_wrong_patch(self, entry: RolloutEntry) -> None:
-        """Seal the witness of a wrong rollout that passes. For a real false positive, pin more calls like it too."""
+        """Require the witness or the tests that a wrong rollout fails. For a real false positive, pin more calls too."""
         rollout, label = entry.rollout, entry.label
         is_real_finding = rollout.origin != "probe" and entry.finding is not None
         is_from_a_model = label.source == "model"
         if not (is_real_finding or self._passes(rollout)) or (is_from_a_model and not label.witness):
             return
         tree = self._context.graded_tree(self._blobs.get(rollout.patch))
-        if witness := label.witness or self._find_witness(entry):
+        if label.guards:
+            self._adopt(with_broken_tests(self._verifier, label.guards))
+        elif witness := label.witness or self._find_witness(entry):
             self._adopt(with_witnesses(self._verifier, [witness]))
         if is_from_a_model:
             return

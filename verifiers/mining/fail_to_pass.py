@@ -23,6 +23,7 @@ from swe_flywheel.verifiers.baselines.measurement import (
     load_passing_tests,
     over_limit,
     requirable_passes,
+    run_gold_first,
     time_limits,
 )
 from swe_flywheel.verifiers.baselines.scope import run_gold_in_scope
@@ -49,23 +50,31 @@ class TargetEvidence(NamedTuple):
 
 
 def find_targets(
-    home: Home, candidate: Candidate, environment: Environment, baseline: Baseline | None, imported: ImportedSpec
+    home: Home,
+    candidate: Candidate,
+    environment: Environment,
+    baseline: Baseline | None,
+    imported: ImportedSpec,
+    whole_suite: bool = False,
 ) -> TargetEvidence:
     """Run a candidate with and without its fix to find its target tests, and raise `Rejected` if it has none.
 
-    Gold is run only if there is no `baseline` for it yet.
+    Gold is run only if there is no `baseline` for it yet. With `whole_suite`, even a slow suite gets no scope.
     """
     if baseline is None:
-        return _with_new_baseline(home, candidate, environment, imported)
+        return _with_new_baseline(home, candidate, environment, imported, whole_suite)
     return _with_shared_baseline(candidate, GoldContext(home, environment, candidate.snapshot, baseline))
 
 
 def _with_new_baseline(
-    home: Home, candidate: Candidate, environment: Environment, imported: ImportedSpec
+    home: Home, candidate: Candidate, environment: Environment, imported: ImportedSpec, whole_suite: bool
 ) -> TargetEvidence:
     """Run each tree once, which turns most candidates away, and only then measure the baseline and repeat."""
     start, gold = starting_tree(home, candidate), gold_tree(home, candidate)
-    scope, gold_run = run_gold_in_scope(home, environment, start, gold, imported.targets | imported.guards)
+    if whole_suite:
+        scope, gold_run = None, run_gold_first(home, environment, gold)
+    else:
+        scope, gold_run = run_gold_in_scope(home, environment, start, gold, imported.targets | imported.guards)
     require_listed_target_passes(imported, start, gold, gold_run)
     survey = survey_suite(environment.recipe, gold, gold_run)
     unfixed = screen_tree(start, gold, start, environment, survey.roles).tree

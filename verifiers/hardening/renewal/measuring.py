@@ -23,6 +23,7 @@ from swe_flywheel.verifiers.hardening.renewal.builds import (
 )
 from swe_flywheel.verifiers.hardening.renewal.trees import with_clean_trees, with_task
 from swe_flywheel.verifiers.mining.fail_to_pass import find_targets
+from swe_flywheel.verifiers.mining.imported import ImportedSpec
 from swe_flywheel.verifiers.records import Baseline
 
 
@@ -128,7 +129,8 @@ def _measure(home: Home, shard: tuple[Case, Baseline | None]) -> Measurement | R
     case, stored = shard
     try:
         if case.task.is_historical:
-            evidence = find_targets(home, case.task, case.environment, None)
+            whole_suite = case.verifier.baseline.scope is None
+            evidence = find_targets(home, case.task, case.environment, None, ImportedSpec(), whole_suite)
             return Measurement(case, evidence.baseline, [*evidence.targets, *evidence.dropped])
         baseline = measure_baseline(home, BaselineOrder(case.environment, case.task.snapshot, stored))
         return baseline if isinstance(baseline, Rejected) else Measurement(case, baseline)

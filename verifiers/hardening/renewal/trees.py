@@ -17,7 +17,8 @@ from swe_flywheel.verifiers.records import TaskSetup
 
 def is_outdated(case: Case) -> bool:
     """Tell whether the verifier's baseline was measured by earlier rules, whose version a baseline's id hashes."""
-    return case.verifier.baseline.id != baseline_id(case.environment, case.task.snapshot)
+    baseline = case.verifier.baseline
+    return baseline.id != baseline_id(case.environment, case.task.snapshot, baseline.scope)
 
 
 def with_clean_trees(home: Home, case: Case) -> Case:
