@@ -4,6 +4,7 @@ This module stores trees and converts them from and to folders and archives. The
 needs too, such as `changes_between` and `with_changes`, are in `guest.rules.trees`.
 """
 
+import hashlib
 import io
 import json
 import os
@@ -14,11 +15,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
 
+from swe_flywheel.environments.files.tree_parts import load_from_parts, store_in_parts
 from swe_flywheel.environments.guest.rules.trees import folders_of
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.hashing import digest
 from swe_flywheel.infra.sandbox.protocol import SYMLINK, File
-from swe_flywheel.infra.storage.blobs import Blobs
+from swe_flywheel.infra.storage.blobs import Blobs, decode_index
 
 Tree = Mapping[str, File]
 """Files by their relative paths. Folders have no entries."""
@@ -26,32 +28,62 @@ Changes = Mapping[str, File | None]
 """New contents by path. `None` deletes."""
 
 MAX_TREE_BYTES = 256 << 20
+_LARGEST_WHOLE_TREE = 1 << 20
+"""A tree with more bytes is stored in parts."""
 _FIXED_TIME = 946684800  # One time for all files, so that none stands out as the changed one.
 
 
 def tree_digest(tree: Tree) -> str:
     """Return a hash of the tree's paths, modes and contents."""
-    return digest(_serialise(tree))
+    hasher = hashlib.sha256()
+    for piece in _serialise(tree):
+        hasher.update(piece)
+    return hasher.hexdigest()
 
 
 def store_tree(blobs: Blobs, tree: Tree) -> str:
-    """Save the tree as one compressed blob, and return the blob's name."""
-    return blobs.put(zlib.compress(_serialise(tree)))
+    """Save the tree, and return the name of its blob. That of a large tree is an index of parts that trees share."""
+    if sum(len(file.data) for file in tree.values()) > _LARGEST_WHOLE_TREE:
+        return store_in_parts(blobs, tree)
+    return blobs.put(_as_one_blob(tree))
 
 
 @lru_cache(maxsize=16)
 def load_tree(blobs: Blobs, name: str) -> Tree:
     """Read a tree that `store_tree` saved. The result is cached, so it must not be changed."""
-    stream = io.BytesIO(zlib.decompress(blobs.get(name)))
+    blob = blobs.get(name)
+    if index := decode_index(blob):
+        return load_from_parts(blobs, index)
+    stream = io.BytesIO(zlib.decompress(blob))
     listing = json.loads(stream.readline())
     return {path: File(stream.read(size), mode) for path, mode, size in listing}
 
 
-def _serialise(tree: Tree) -> bytes:
+def is_same_tree(blobs: Blobs, recorded: str, new: str) -> bool:
+    """Tell whether a record's blob is the tree that `store_tree` has just named `new`. If so, mend any damage to it.
+
+    Version 0.1.0 stored a large tree as one blob, so its records have another name for the same tree.
+    """
+    if recorded == new:
+        return True
+    if blobs.is_intact(recorded):
+        return load_tree(blobs, recorded) == load_tree(blobs, new)
+    whole = _as_one_blob(load_tree(blobs, new))
+    if digest(whole) != recorded:
+        return False
+    blobs.put(whole)
+    return True
+
+
+def _as_one_blob(tree: Tree) -> bytes:
+    return zlib.compress(b"".join(_serialise(tree)))
+
+
+def _serialise(tree: Tree) -> list[bytes]:
     """Return a line of JSON with each file's path, mode and size, followed by the files' contents."""
     files = sorted(tree.items())
     listing = json.dumps([(path, file.mode, len(file.data)) for path, file in files])
-    return b"".join([listing.encode(), b"\n", *(file.data for _, file in files)])
+    return [listing.encode(), b"\n", *(file.data for _, file in files)]
 
 
 def in_folder(folder: str, tree: Tree) -> dict[str, File]:

@@ -100,6 +100,8 @@ class History:
         self._prefix = f"{subfolder}/" if subfolder else ""
         self._test_files = test_files
         self._submodule_fetches: set[tuple[str, str]] = set()
+        self._last_read: dict[tuple[str, int], File] = {}
+        """The files of the tree that was read last, by hash and mode. The next one has mostly the same."""
         self.credentials: dict[str, str] = {}
         """What was done with each credential in the trees that have been read so far, by path."""
         self.head = self.find(_HEAD_REF if ref is None or ref == "HEAD" else ref)
@@ -134,12 +136,16 @@ class History:
         if sum(blob.size for blob in blobs) > MAX_TREE_BYTES:
             blobs = [blob for blob in blobs if not blob.in_submodule]
             check_size_limit(MAX_TREE_BYTES, sum(blob.size for blob in blobs))
-        files = safe_tree((blob.path.removeprefix(self._prefix), self._read(blob)) for blob in blobs)
+        read = {(blob.sha, blob.mode): self._read(blob) for blob in blobs}
+        self._last_read = read
+        files = safe_tree((blob.path.removeprefix(self._prefix), read[blob.sha, blob.mode]) for blob in blobs)
         tree, credentials = remove_credentials(files, self._test_files)
         self.credentials = credentials | self.credentials
         return tree
 
     def _read(self, blob: _Blob) -> File:
+        if known := self._last_read.get((blob.sha, blob.mode)):
+            return known
         _sha, _type, _size, data = self._repository.git.get_object_data(blob.sha)
         return File(data, blob.mode)
 

@@ -93,12 +93,14 @@ def _open_for_reading(open_store: Callable[[], Store], database: Path | None) ->
 
 
 def _unreferenced_blobs(home: Home, store: Store) -> dict[str, int]:
-    """Return the size, by path, of each blob that neither a record nor a note on a distrusted environment names."""
+    """Return the size, by path, of each blob that no record, note on a distrusted environment or index names."""
     referenced = {name for body in store.bodies() for name in blob_names_in(body)}
     for note in home.path.glob("cache/distrusted/*"):
         if note.is_file():
             referenced.update(blob_names_in(note.read_text(errors="replace")))
-    return {path: size for path, size in home.blobs.listing() if path.rpartition("/")[2] not in referenced}
+    listing = {path: (path.rpartition("/")[2], size) for path, size in home.blobs.listing()}
+    referenced |= home.blobs.parts_of(name for name, size in listing.values() if size and name in referenced)
+    return {path: size for path, (name, size) in listing.items() if name not in referenced}
 
 
 def _require_matching_store(home: Home, store: Store, local_database: Path) -> None:

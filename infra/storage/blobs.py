@@ -5,10 +5,11 @@ import json
 import re
 import uuid
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import fsspec
 
@@ -20,6 +21,26 @@ _STORES_FOLDER = "flywheel-stores"
 _ATOMIC_PROTOCOLS = {"s3", "gs", "abfs"}
 """An object there appears whole or not at all."""
 _RESTORE_ADVICE = "import or mine its task again, or restore the home"
+_INDEX_MARK = b"\xff\0flywheel index\n"
+_INDEX = re.compile(re.escape(_INDEX_MARK) + rb"((?:[0-9a-f]{64} )*)\n")
+_THREADS = 8
+
+
+class Index(NamedTuple):
+    """A blob that is of no use without other blobs, which no record names."""
+
+    parts: list[str]
+    data: bytes
+
+    def encode(self) -> bytes:
+        """Return the blob's bytes."""
+        return _INDEX_MARK + "".join(f"{name} " for name in self.parts).encode() + b"\n" + self.data
+
+
+def decode_index(blob: bytes) -> Index | None:
+    """Read a blob as an index, or return None if it is an ordinary one."""
+    header = _INDEX.match(blob)
+    return Index(header[1].decode().split(), blob[header.end() :]) if header else None
 
 
 def blob_names_in(text: str) -> set[str]:
@@ -79,9 +100,26 @@ class Blobs:
             return bool(self._fs.exists(self._path(name)))
 
     def is_intact(self, name: str) -> bool:
-        """Return whether a blob exists and has the bytes that its name says."""
-        data = self._read(name)
-        return data is not None and digest(data) == name
+        """Return whether a blob exists and has the bytes that its name says, and so do its parts if it is an index."""
+        data = self._read_intact(name)
+        if data is None:
+            return False
+        if not (index := decode_index(data)):
+            return True
+        with ThreadPoolExecutor(_THREADS) as pool:
+            return all(pool.map(lambda part: self._read_intact(part) is not None, index.parts))
+
+    def parts_of(self, names: Iterable[str]) -> set[str]:
+        """Return the parts of those blobs that are indexes. Of any other blob, only the first bytes are read."""
+        with ThreadPoolExecutor(_THREADS) as pool:
+            return {part for parts in pool.map(self._parts, names) for part in parts}
+
+    def _parts(self, name: str) -> list[str]:
+        is_empty = name == digest(b"")  # An object store refuses to read a range of that.
+        if is_empty or self._read(name, len(_INDEX_MARK)) != _INDEX_MARK:
+            return []
+        index = decode_index(self._read(name) or b"")
+        return index.parts if index else []
 
     def get(self, name: str) -> bytes:
         """Return a blob's bytes. Raise if it is missing or damaged."""
@@ -91,9 +129,13 @@ class Blobs:
             raise FlywheelError(f"blob {name} in {self._shown_name} is damaged", advice=_RESTORE_ADVICE)
         return data
 
-    def _read(self, name: str) -> bytes | None:
+    def _read_intact(self, name: str) -> bytes | None:
+        data = self._read(name)
+        return data if data is not None and digest(data) == name else None
+
+    def _read(self, name: str, length: int | None = None) -> bytes | None:
         with self._outages_as_os_errors(), suppress(FileNotFoundError):
-            return bytes(self._fs.cat_file(self._path(name)))
+            return bytes(self._fs.cat_file(self._path(name), end=length))
         return None
 
     def listing(self) -> list[tuple[str, int]]:

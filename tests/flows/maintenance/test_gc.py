@@ -7,6 +7,9 @@ import sys
 import pytest
 
 from swe_flywheel import Flywheel, FlywheelError
+from swe_flywheel.environments.files.trees import store_tree
+from swe_flywheel.environments.records import Task
+from swe_flywheel.infra.sandbox.protocol import File
 from swe_flywheel.verifiers.grading.cases import active_cases
 from tests.helpers import open_home, verdicts
 from tests.repositories import write
@@ -41,3 +44,16 @@ def test_gc_frees_only_what_nothing_refers_to(home):
     copy = open_home(shutil.copytree(home.path, home.path.with_name("copy"), symlinks=True))  # With nothing in memory.
     assert {verdicts(copy, case) for case in active_cases(copy.store, "default")} == {("pass", "fail")}
     assert ours.rollouts_replay(rollout)["witness"]["holds"] and ours.sources_log("shop")["log"]
+
+
+def test_gc_keeps_the_parts_of_a_recorded_tree_and_frees_those_of_another(home):
+    kept, stray = (store_tree(home.blobs, {"data": File(letter * (2 << 20))}) for letter in (b"a", b"b"))
+    home.store.add(home.store.find(Task)[0].but(id="0" * 16, snapshot=kept))
+    stray_parts = home.blobs.parts_of([stray])
+    Flywheel(home.path, sandbox="native").gc()
+    assert home.blobs.is_intact(kept) and stray_parts and not any(map(home.blobs.has, stray_parts))
+
+
+def test_gc_frees_the_layers_of_a_killed_command(home):
+    write(home.path, {f"running/layers/{'0' * 32}/layer/work/file": "x", "running/layers/mine/file": "x"})
+    assert Flywheel(home.path, sandbox="native").gc()["folders"] == [f"running/layers/{'0' * 32}"]
