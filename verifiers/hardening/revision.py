@@ -160,7 +160,7 @@ class Revision:
         self._adopt(with_notes(verifier, f"retracted the label of rollout {entry.rollout.id}"))
 
     def _reject_wrong_patch(self, entry: RolloutEntry) -> None:
-        """Require the witness or the tests that a wrong rollout fails. For a real false positive, pin more calls too."""
+        """Require the witness or tests that a wrong rollout fails. For a real false positive, pin more calls too."""
         rollout, label = entry.rollout, entry.label
         is_real_finding = rollout.origin != "probe" and entry.finding is not None
         is_from_a_model = label.source == "model"
