@@ -1,6 +1,7 @@
 """Measuring a baseline: running a gold tree three times, to learn which tests can be relied on and what they cost."""
 
 import datetime
+import itertools
 import math
 import re
 from collections.abc import Collection, Sequence
@@ -37,6 +38,8 @@ _SHARE_OF_ONE_TEST = 0.05
 """A test that takes more than this part of `sandbox.suite_seconds` is stopped, and never run again."""
 _SLOWEST_TRACED_SECONDS = 0.25
 _MOST_TRACED_FOR_ONE_TASK = 150
+_SECONDS_TRACED_FOR_ONE_TASK = 0.75
+"""Beside its targets, a commit task has only so many tests traced, and only so many seconds of them."""
 _MEMORY_ADDRESS = re.compile(r"at 0x[0-9a-f]{6,}", re.I)
 
 # Why a test that passed in the first run is lost.
@@ -174,7 +177,7 @@ def finish_baseline(
     recording = record_suite(home, environment, gold, tracing_limits, traced) or Recording()
 
     repeater = Repeater(home, environment, home.limits(cpu_seconds, wall_seconds))
-    flaky = find_lucky_passes(repeater, gold, runs, steady, recording)
+    flaky = find_lucky_passes(repeater, gold, runs, steady, recording, is_scoped=scope is not None)
     timing_dependent = repeater.timing_dependent(gold, set(steady) - flaky - set(targets))
     passing = [test for test in steady if test not in flaky and test not in timing_dependent]
     if not passing:
@@ -247,7 +250,13 @@ def _tests_to_trace(runs: Sequence[SuiteRun], passing: list[str], targets: Colle
         return quick or passing
     target_files = {TestId(test).path for test in targets}
     quick.sort(key=lambda test: (test not in targets, TestId(test).path not in target_files, stable_seed(test)))
-    return quick[:_MOST_TRACED_FOR_ONE_TASK]
+    nearest = quick[:_MOST_TRACED_FOR_ONE_TASK]
+    totals = itertools.accumulate(seconds[test] for test in nearest)
+    return [
+        test
+        for test, total in zip(nearest, totals, strict=True)
+        if test in targets or total <= _SECONDS_TRACED_FOR_ONE_TASK
+    ]
 
 
 @lru_cache(maxsize=32)

@@ -3,10 +3,11 @@
 import ast
 import itertools
 import math
+import posixpath
 import re
 import time
-from collections.abc import Collection, Sequence
-from functools import lru_cache
+from collections.abc import Collection, Iterator, Sequence
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from swe_flywheel.environments.analysis.excerpts import find_test_definition
@@ -21,7 +22,7 @@ from swe_flywheel.environments.execution.run_tests import (
 from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.rules.ids import TestId
 from swe_flywheel.environments.guest.rules.paths import is_test
-from swe_flywheel.environments.guest.rules.trees import content
+from swe_flywheel.environments.guest.rules.trees import content, folders_of
 from swe_flywheel.environments.records import Environment
 from swe_flywheel.environments.runners.protocol import Feature
 from swe_flywheel.environments.runners.registry import supports
@@ -88,8 +89,9 @@ class Repeater(NamedTuple):
 
     def timing_dependent(self, tree: Tree, tests: Collection[str]) -> set[str]:
         """Return the tests that assert on elapsed time: they pass, unless the machine stalls while they measure."""
-        clock_files = {path for path, file in tree.items() if _is_python_test(path) and _CLOCK.search(file.data)}
-        helper_reads_clock = any(_is_helper(tree, path) for path in clock_files)
+        files = {TestId(test).path for test in tests}
+        clock_files = {path for path in files if _is_python_test(path) and _CLOCK.search(content(tree, path))}
+        helper_reads_clock = any(_CLOCK.search(tree[path].data) for path in _helpers_near(tree, tests))
         suspected = sorted(test for test in tests if helper_reads_clock or TestId(test).path in clock_files)
         if not suspected:
             return set()
@@ -102,12 +104,18 @@ class Repeater(NamedTuple):
 
 
 def find_lucky_passes(
-    repeater: Repeater, gold: Tree, runs: Sequence[SuiteRun], passing: Collection[str], recording: Recording
+    repeater: Repeater,
+    gold: Tree,
+    runs: Sequence[SuiteRun],
+    passing: Collection[str],
+    recording: Recording,
+    is_scoped: bool = False,
 ) -> set[str]:
     """Find flaky tests, above all among those `passing` in all of gold's `runs`, by repeating the likely ones.
 
     These are the tests in the file of one that flipped between the runs, and the quick ones that may use randomness or
-    a clock. If tests flipped in several files, any test may be flaky, so all are repeated.
+    a clock. If tests flipped in several files, any test may be flaky, so all are repeated. Mere suspects get as much
+    time as a run of the suite takes, or only a little if the runs were of a scope.
     """
     passes = [run.passed() for run in runs]
     flipped = {
@@ -116,7 +124,7 @@ def find_lucky_passes(
     flipped_files = {TestId(test).path for test in flipped}
     neighbours = {test for test in passing if TestId(test).path in flipped_files}
     others = set(passing) - neighbours
-    budget = max(_QUICK_SECONDS, runs[-1].cpu_seconds)
+    budget = _QUICK_SECONDS if is_scoped else max(_QUICK_SECONDS, runs[-1].cpu_seconds)
 
     flaky = repeater.flaky(gold, neighbours | flipped, _PATIENT_SECONDS)
     flaky |= repeater.flaky(
@@ -157,20 +165,25 @@ def possibly_flaky_tests(gold: Tree, tests: Collection[str], recording: Recordin
 
     The likeliest use one in their own text. The others lie in a file that uses randomness, or may call into one.
     """
-    random_files = {
-        path for path, file in gold.items() if (path.endswith(".py") or is_test(path)) and _RANDOMNESS.search(file.data)
-    }
-    clock_files = {path for path, file in gold.items() if is_test(path) and _CLOCK.search(file.data)}
-    helper_is_random = any(_is_helper(gold, path) for path in random_files)
+
+    @cache
+    def is_random(path: str) -> bool:
+        return (path.endswith(".py") or is_test(path)) and bool(_RANDOMNESS.search(content(gold, path)))
+
+    @cache
+    def reads_clock(path: str) -> bool:
+        return is_test(path) and bool(_CLOCK.search(content(gold, path)))
+
+    helper_is_random = any(map(is_random, _helpers_near(gold, tests)))
     likely, possible = [], []
     for test in sorted(tests):
         path = TestId(test).path
-        source = _source_of(gold, test) if path in random_files or path in clock_files else b""
+        source = _source_of(gold, test) if is_random(path) or reads_clock(path) else b""
         if b"sleep" in source:
             continue
         if _RANDOMNESS.search(source) or _CLOCK.search(source):
             likely.append(test)
-        elif helper_is_random or path in random_files or not random_files.isdisjoint(_files_run(recording, test)):
+        elif helper_is_random or is_random(path) or any(map(is_random, _files_run(recording, test))):
             possible.append(test)
     return [*likely, *possible]
 
@@ -199,9 +212,16 @@ def _is_python_test(path: str) -> bool:
     return path.endswith(".py") and is_test(path)
 
 
-def _is_helper(tree: Tree, path: str) -> bool:
-    """Tell whether a Python file lies among the tests and defines none, so that any test may use it."""
-    return _is_python_test(path) and b"def test" not in tree[path].data
+def _helpers_near(tree: Tree, tests: Collection[str]) -> Iterator[str]:
+    """Yield the Python files among the tests that define none, and so may be used by these tests.
+
+    A helper in a folder that has other tests, and none of these at any depth, belongs to those.
+    """
+    ours = {"", *(folder for path in {TestId(test).path for test in tests} for folder in folders_of(path))}
+    paths = list(filter(_is_python_test, tree))
+    with_tests = {path for path in paths if b"def test" in tree[path].data}
+    theirs = {posixpath.dirname(path) for path in with_tests} - ours
+    return (path for path in paths if path not in with_tests and theirs.isdisjoint(folders_of(path)))
 
 
 def _files_run(recording: Recording, test: str) -> list[str]:
