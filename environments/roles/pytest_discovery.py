@@ -13,6 +13,7 @@ from swe_flywheel.environments.roles.path_kinds import AUXILIARY_FOLDERS, TOOL_F
 USUAL_TEST_PATTERNS = ("test*.py", "*_test.py", "*_tests.py")
 _PYTEST_DEFAULT_PATTERNS = ("test_*.py", "*_test.py")
 _UNITTEST_MODULE = re.compile(rb"^class \w+\([\w.,\s]*Test[\w.,\s]*\):|^def load_tests\(", re.M)
+_MAY_HOLD_CASES = re.compile(rb"^[ \t]*class \w+\(|^(def )?load_tests\b|^from \S+ import \*", re.M)
 _TEST_FUNCTION = re.compile(rb"^[ \t]*(async +)?def test\w*\(", re.M)
 _CHECKS = re.compile(rb"(^|:)[ \t]*assert\b|\.assert|pytest|unittest", re.M)
 _SKIPPED_FOLDER = re.compile(r"\..*|.*\.egg|build|dist|venv|node_modules")
@@ -41,6 +42,21 @@ def runnable_tests(tree: Tree, test_code: Sequence[str] = ()) -> list[str]:
     configured = [path for path in modules if any(fnmatch(f"{path}/", f"{folder}/*") for folder in folders)]
     # Unless they are all that there is, tests among a project's tools are left to its own command.
     return configured or [path for path in modules if path.rpartition("/")[0] not in TOOL_FOLDERS] or modules
+
+
+def unittest_modules(tree: Tree, test_code: Sequence[str] = ()) -> list[str]:
+    """Return the modules in which unittest's discovery may find cases. `test_code` is as for `runnable_tests`."""
+
+    def is_test_module(path: str) -> bool:
+        if not path.endswith(".py") or path.split("/")[0] in AUXILIARY_FOLDERS:
+            return False
+        if not (is_test(path) or is_under(path, test_code)):
+            return False
+        if path.endswith("/__init__.py"):
+            return _defines_unittest_cases(tree[path].data)
+        return matches_test_pattern(path, USUAL_TEST_PATTERNS) and _may_hold_cases(tree[path].data)
+
+    return sorted(filter(is_test_module, tree))
 
 
 def files_visited_by_pytest(tree: Tree, targets: Sequence[str]) -> list[str]:
@@ -92,6 +108,10 @@ def holds_tests(source: bytes) -> bool:
 def without_docstrings(source: bytes) -> bytes:
     """Remove all text between triple double quotes, without parsing the source."""
     return b"".join(source.split(b'"""')[::2])
+
+
+def _may_hold_cases(source: bytes) -> bool:
+    return bool(_MAY_HOLD_CASES.search(source))
 
 
 @lru_cache(maxsize=4096)

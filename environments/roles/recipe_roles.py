@@ -1,5 +1,6 @@
 """The role of each path in one environment: the rules of `path_kinds`, corrected by its recipe and its test runs."""
 
+import posixpath
 import re
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -35,7 +36,7 @@ class Roles:
     def ownership(self) -> Ownership:
         """The rules for which paths are the verifier's, as plain data that an exported verifier can store."""
         recipe = self.recipe
-        scripts = _scripts_run_by("\n".join([recipe.test or "", *recipe.setup]))
+        scripts = _scripts_run_by("\n".join([recipe.test or "", *recipe.setup])) | _settings_of_tests(recipe)
         tested = {*recipe.test_code, *self.data}
         withheld = {*recipe.test_code, *self.withheld}
         is_python = recipe.language == "python"
@@ -64,6 +65,14 @@ class Roles:
     def is_data(self, path: str) -> bool:
         """Say whether the path is neither code, nor the verifier's, nor plainly meant for people and tools."""
         return not (self.is_code(path) or self.owns(path) or is_prose(path))
+
+
+def _settings_of_tests(recipe: ResolvedRecipe) -> set[str]:
+    """List where the module may be that the test command names with `--settings`: beside its script, or in a root."""
+    command = recipe.test or ""
+    folders = {*recipe.roots, *map(posixpath.dirname, _scripts_run_by(command))}
+    modules = [name.replace(".", "/") for name in re.findall(r"--settings[= ]([\w.]+)", command)]
+    return {posixpath.join(folder, f"{module}.py") for folder in folders for module in modules}
 
 
 @cache

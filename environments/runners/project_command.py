@@ -62,9 +62,14 @@ def read_project_command(tree: Tree, test_code: Sequence[str] = ()) -> ProjectCo
     return ProjectCommand([word for option in options for word in option], paths if finds_more else [])
 
 
+def project_scripts(tree: Tree) -> list[str]:
+    """Return the text of each of the project's tox, nox, make, task runner and CI files."""
+    return [content(tree, path).decode(errors="replace") for path in sorted(filter(_SCRIPTS.fullmatch, tree))]
+
+
 def mentions_doctests(tree: Tree) -> bool:
     """Say whether any of the project's scripts or configuration files mentions doctest."""
-    return any(b"doctest" in content(tree, path) for path in tree if _SCRIPTS.fullmatch(path))
+    return any("doctest" in script for script in project_scripts(tree))
 
 
 def _adds_tests(option: list[str]) -> bool:
@@ -95,8 +100,8 @@ def _matches(place: str, pattern: str) -> bool:
 
 def _commands(tree: Tree) -> Iterator[_Arguments]:
     """Yield, as arguments for pytest, each command of the project's scripts that runs pytest or doctest."""
-    for script in filter(_SCRIPTS.fullmatch, sorted(tree)):
-        for line in _command_lines(content(tree, script).decode(errors="replace")):
+    for script in project_scripts(tree):
+        for line in _command_lines(script):
             match = _TEST_COMMAND.search(line)
             if not match or _LISTS_A_DEPENDENCY.search(line):
                 continue

@@ -35,7 +35,7 @@ class Feature(Enum):
     RECORDING = auto()
     """`record`: trace the lines that run and the calls that tests make."""
     REPEATS = auto()
-    """`rounds`: repeat tests inside one sandbox, forwards or backwards."""
+    """`rounds`: repeat tests inside one sandbox, forwards, `backwards` or each `alone`."""
     STALLING = auto()
     """`stall_seconds`: delay tests while they measure time."""
     EXPORT = auto()

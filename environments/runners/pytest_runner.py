@@ -1,4 +1,4 @@
-"""The runner for pytest. Its guest program, with the plugins that report results, is `guest.suite`."""
+"""The runner for pytest. Its guest program, with the plugins that report results, is `guest.pytest_suite`."""
 
 import json
 import shlex
@@ -8,13 +8,11 @@ from typing import NamedTuple
 
 from swe_flywheel.environments.files.pytest_config import option_words, safe_pytest_options
 from swe_flywheel.environments.files.trees import Tree
-from swe_flywheel.environments.guest.rules.ids import TestId
 from swe_flywheel.environments.guest.rules.paths import CONFIG_FILES, EXAMPLES_FILE, is_under
 from swe_flywheel.environments.guest.rules.trees import content
 from swe_flywheel.environments.guest.runtime.messages import SuiteRequest
 from swe_flywheel.environments.guest_output import read_output
 from swe_flywheel.environments.records import Environment, LanguageName, ResolvedRecipe
-from swe_flywheel.environments.roles.import_paths import dotted_names
 from swe_flywheel.environments.roles.path_kinds import outermost_test_folder
 from swe_flywheel.environments.roles.pytest_discovery import (
     files_visited_by_pytest,
@@ -32,13 +30,12 @@ from swe_flywheel.environments.runners.protocol import (
     RunSpec,
     WarmStart,
 )
+from swe_flywheel.environments.runners.python_request import REPORT, python_request, requested_files
 from swe_flywheel.environments.runners.results import Report
-from swe_flywheel.infra.sandbox.protocol import WORK, Result
+from swe_flywheel.infra.sandbox.protocol import Result
 from swe_flywheel.infra.settings.sections import Recipe
 
-_OUTPUT = "report.json"
-_MOST_TARGETS = 50
-"""The guest only needs a few to model the canaries on."""
+_RUNNER_PACKAGES = {"_pytest", "pluggy"}
 _PLUGIN_OPTIONS = {"--asyncio-mode": "pytest-asyncio", "--ds": "pytest-django", "--doctest-plus": "pytest-doctestplus"}
 
 
@@ -81,35 +78,24 @@ class PytestRunner:
         modules = _test_modules(recipe, tree)
         all_folders = _argument_paths(recipe, modules)
         others = _other_collected_files(recipe, tree, modules, all_folders)
-        folders = all_folders
-        requested = {TestId(test).path for test in spec.only or ()}
-        if not requested.isdisjoint([*modules, *others]):
-            modules = [path for path in modules if path in requested]
-            others = [path for path in others if path in requested]
-            folders = _argument_paths(recipe, modules)
+        modules, others = requested_files(modules, spec), requested_files(others, spec)
+        folders = _argument_paths(recipe, modules) or all_folders
         options, names = _options(environment, tree), _file_names(modules)
-        sources = list(filter(Roles(recipe).is_source, tree))
         request: SuiteRequest = {
+            **python_request(recipe, tree, spec, [*modules, *others]),
             "arguments": [*options, *_only_modules_named(names), "--", *folders],
             "names": names,
             "folders": folders,
-            "modules": [*modules, *others],
-            "only": spec.only,
-            "examples": f"{WORK}/{EXAMPLES_FILE}",
-            "sources": sources,
-            "importable": dotted_names(sources, recipe.roots),
-            "targets": spec.targets[:_MOST_TARGETS],
-            "without": spec.without,
         }
-        if spec.canaries:
-            request["canaries"] = spec.canaries
+        if _RUNNER_PACKAGES.intersection(request["importable"]):  # A parent must not load the code under test.
+            return Invocation(tree, "suite", request, REPORT)
         # One parent serves every selection of tests, so it is configured with all the folders.
         warm_start = WarmStart([*options, "--", *all_folders], all_folders, CONFIG_FILES)
-        return Invocation(tree, "suite", {**request, **spec.options}, _OUTPUT, warm_start)
+        return Invocation(tree, "suite", request, REPORT, warm_start)
 
     def read_report(self, result: Result, canaries: Sequence[str]) -> Report | None:
         """Read the report of our plugin, which has already set the canaries apart."""
-        return read_output(result, _OUTPUT, Report)
+        return read_output(result, REPORT, Report)
 
 
 class PytestArguments(NamedTuple):

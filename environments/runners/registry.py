@@ -6,12 +6,14 @@ from swe_flywheel.environments.runners.command import CommandRunner
 from swe_flywheel.environments.runners.node import NODE_RUNNERS
 from swe_flywheel.environments.runners.protocol import Feature, TestRunner
 from swe_flywheel.environments.runners.pytest_runner import PytestRunner
+from swe_flywheel.environments.runners.unittest_runner import UnittestRunner
 from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.infra.settings.sections import Recipe
 
 RUNNERS: tuple[TestRunner, ...] = (
     CommandRunner(),
     *NODE_RUNNERS,
+    UnittestRunner(),
     PytestRunner(),
 )
 """In the order of detection. A user's own command comes first, and pytest, which takes any tree, comes last."""

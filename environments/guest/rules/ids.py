@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 SEPARATOR = "::"
+LABELS = "{labels}"
+"""In the command of a project's own runner, this word stands for the dotted names of the test modules to run."""
 
 
 class TestId(str):

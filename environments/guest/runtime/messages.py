@@ -97,7 +97,7 @@ class BytecodeRequest(TypedDict):
     paths: list[str]
 
 
-# The program `suite`.
+# The programs `suite` and `unittest`.
 
 DoctestExamples = Dict[str, Dict[str, List[Any]]]
 """The examples of each doctest, by source file and by the doctest's name."""
@@ -112,7 +112,7 @@ class SuiteOptions(TypedDict, total=False):
     test_seconds: float
     """Stop any test that uses this much CPU time."""
     order: Sequence[str]
-    """Run the test files in this order. Those that it does not name come last."""
+    """Run the tests in the order of these files and functions. A function outranks its file. The rest come last."""
     budget_seconds: float
     """Start no test once the tests have used this much CPU time, and report the rest as `unstarted`."""
     survey: bool
@@ -145,13 +145,9 @@ class _SuiteExtras(SuiteOptions, Preparation, total=False):
     """Added by a warm parent."""
 
 
-class SuiteRequest(_SuiteExtras):
-    """A run of pytest."""
+class RunRequest(_SuiteExtras):
+    """A run of Python tests."""
 
-    arguments: list[str]
-    names: list[str]
-    folders: list[str]
-    """The test modules' file names and their folders, as in `arguments`, for a parent that is already configured."""
     modules: list[str]
     """The only files to collect."""
     only: Sequence[str] | None
@@ -165,6 +161,26 @@ class SuiteRequest(_SuiteExtras):
     """The canaries are named and placed like these tests."""
     without: Sequence[str]
     """Tests to leave out."""
+
+
+class SuiteRequest(RunRequest):
+    """A run of pytest."""
+
+    arguments: list[str]
+    names: list[str]
+    folders: list[str]
+    """The test modules' file names and their folders, as in `arguments`, for a parent that is already configured."""
+
+
+class UnittestRequest(RunRequest):
+    """A run of unittest's cases through the project's own entry point."""
+
+    command: list[str]
+    """The arguments for Python: a script, or `-m` and a module, and its own. See `rules.ids.LABELS`."""
+    folder: str
+    """The working folder, within the tree."""
+    all_modules: list[str]
+    """Every test module of the tree, requested or not."""
 
 
 class OutcomeReply(TypedDict):
@@ -181,13 +197,18 @@ class _SurveyReply(TypedDict, total=False):
     doctests: DoctestExamples
 
 
-class SuiteReply(_SurveyReply):
-    """`report.json`. See `runners.results.Report`."""
+class ResultsReply(TypedDict):
+    """The part of a report that the runner itself gives."""
 
     tests: dict[str, OutcomeReply]
     canaries: dict[str, Status]
     uncollected: dict[str, str]
     passed_over: dict[str, str]
+
+
+class SuiteReply(ResultsReply, _SurveyReply):
+    """`report.json`. See `runners.results.Report`."""
+
     runner_changes: list[str]
     strangers: list[str]
     stopped: list[str]

@@ -7,14 +7,17 @@ from typing import Literal
 PACKAGE = __name__.rpartition(".runtime.")[0]
 """The top package of the guest code, which is `flywheel_guest` in a sandbox."""
 
-Program = Literal["build", "bytecode", "calls", "imports", "suite", "command", "exploration", "turn", "security"]
+Program = Literal[
+    "build", "bytecode", "calls", "imports", "suite", "unittest", "command", "exploration", "turn", "security"
+]
 
 MODULES: dict[Program, str] = {
     "build": "build.main",
     "bytecode": "build.compile",
     "calls": "calls.main",
     "imports": "calls.list_imports",
-    "suite": "suite.main",
+    "suite": "pytest_suite.main",
+    "unittest": "unittest_suite.main",
     "command": "command",
     "exploration": "fuzzing.main",
     "turn": "agent.shell_command",

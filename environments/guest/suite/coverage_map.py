@@ -1,22 +1,21 @@
-"""A pytest plugin that maps each test to the functions that it enters, the files that it opens and its fixtures."""
+"""Mapping each test to the functions that it enters, the files that it opens and its fixtures."""
 
 from __future__ import annotations
 
 import gc
-import json
 import os
 import sys
 import threading
-from collections import Counter
-from collections.abc import Generator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from types import FrameType
-from typing import TYPE_CHECKING, Any, Tuple, Union
-
-import pytest
+from typing import TYPE_CHECKING, Any, NoReturn, Tuple, Union
 
 from ..rules.coverage_units import FIXTURE_PREFIX, OPAQUE
 from ..runtime.loaded_modules import ImportWatcher, loaded_dependencies
-from .pytest_internals import PRIVATE_PACKAGE, active_fixtures, runs_class_setup
+from .monitor import write_output
+from .pytest_internals import PRIVATE_PACKAGE
 from .shared_state import CACHE_PREFIX, LRU_CACHE, SharedState
 
 if TYPE_CHECKING:
@@ -31,7 +30,6 @@ _OPAQUE_EVENTS = {
 }
 """Audit events after which code may run that the profiler does not see."""
 _RUNNER_MODULES = ("importlib._bootstrap", "importlib.metadata", "_frozen_importlib", f"{PRIVATE_PACKAGE}.")
-_IMMUTABLE = (str, bytes, int, float, bool)
 
 
 class CoverageMapper:
@@ -40,8 +38,9 @@ class CoverageMapper:
     What runs outside any test, in a shared fixture or to fill a cache is counted as shared.
     """
 
-    def __init__(self, sources: set[str]) -> None:
-        self._sources = sources
+    def __init__(self, paths: Sequence[str]) -> None:
+        self._sources = {f"/work/{path}" for path in paths}
+        self._counts: dict[str, Counter[Unit]] = defaultdict(Counter)
         self._imports = ImportWatcher()
         self._shared: Counter[Unit] = Counter()
         self._current = self._shared
@@ -81,30 +80,28 @@ class CoverageMapper:
                 counts = self._shared if self._cache_filler else self._current
                 counts[path] += 1
 
-    @pytest.hookimpl(hookwrapper=True)
-    def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None]:
-        """Count the set-up and tear-down of a fixture that outlives one test as shared."""
-        test_counts = self._current
-        outlives_the_test = fixturedef.scope != "function"
-        if outlives_the_test:
-            self._current = self._shared
-        yield
-        self._current = test_counts
-        if outlives_the_test:
-            fixturedef.addfinalizer(self._count_as_shared)  # The last finaliser to be added is the first to run.
+    def begin_test(self, test: str) -> None:
+        """Count what runs from now on for this test."""
+        self._restore_profiler()
+        self._current = self._counts[test]
 
-    def _count_as_shared(self) -> None:
+    def end_test(self) -> None:
+        """Count what runs from now on as shared."""
+        self._restore_profiler()
         self._current = self._shared
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_call(self, item: pytest.Item) -> None:
-        """Note the fixtures through which this test could affect others."""
-        for name, scope, value in active_fixtures(item):
-            if _links_tests(item, name, scope, value):
-                self._current[FIXTURE_PREFIX + name] = 1
+    @contextmanager
+    def counting_as_shared(self) -> Iterator[None]:
+        """Count what runs for a while as shared, in the middle of a test."""
+        test_counts, self._current = self._current, self._shared
+        yield
+        self._current = test_counts
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtestloop(self, session: pytest.Session) -> bool:
+    def note_fixture(self, name: str) -> None:
+        """Note a fixture through which the running test could affect others."""
+        self._current[FIXTURE_PREFIX + name] = 1
+
+    def write_map(self, run_tests: Callable[[], object]) -> NoReturn:
         """Run the tests twice, write the map and exit.
 
         What the second pass does differently, as when a cache is full, belongs to no one test and counts as shared.
@@ -113,9 +110,9 @@ class CoverageMapper:
         self._cached_code_ids = {id(getattr(function, "__code__", None)) for function in cached}
         dependencies = loaded_dependencies()
         state = SharedState()
-        first = self._run_tests(session.items)
+        first = self._count(run_tests)
         volatile = sorted(name for name in state.changes() if not name.startswith(CACHE_PREFIX))
-        second = self._run_tests(session.items)
+        second = self._count(run_tests)
         shared = set(self._shared)
         for test, counts in first.items():
             shared |= {unit for unit in {*counts, *second[test]} if counts[unit] != second[test][unit]} - {OPAQUE}
@@ -131,33 +128,19 @@ class CoverageMapper:
             "modules": dependencies,
             "sought": sorted(self._imports.names),
         }
-        with open("/out/map.json", "w") as file:
-            json.dump(reply, file)
+        write_output("map.json", reply)
         os._exit(0)
 
-    def _run_tests(self, items: list[pytest.Item]) -> dict[str, Counter[Unit]]:
+    def _count(self, run_tests: Callable[[], object]) -> dict[str, Counter[Unit]]:
         """Run each test once, and return its counts."""
-        counts: dict[str, Counter[Unit]] = {}
-        for item, following in zip(items, [*items[1:], None]):
-            self._restore_profiler()
-            self._current = counts.setdefault(item.nodeid, Counter())
-            item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
-            self._restore_profiler()
-        return counts
+        self._counts = defaultdict(Counter)
+        run_tests()
+        return self._counts
 
     def _restore_profiler(self) -> None:
         """Install the profiler again if something, such as a recursion error, removed it. That counts as opaque."""
         if sys.getprofile() is not self._profiler:
             sys.setprofile(self._profiler)
-
-
-def _links_tests(item: Any, name: str, scope: str, value: object) -> bool:
-    """Say whether tests can affect each other through a fixture. One without a value may set up a class or module."""
-    if runs_class_setup(name):
-        return bool(item.cls.setUpClass.__module__.partition(".")[0] != "unittest")
-    if value is None:
-        return scope in ("class", "module")
-    return scope != "function" and not isinstance(value, _IMMUTABLE) and PRIVATE_PACKAGE not in repr(type(value))
 
 
 def _unit_name(unit: Unit) -> str:

@@ -1,15 +1,15 @@
-"""A pytest plugin that stalls each test while it measures time, as a busy machine would."""
+"""Stalling each test while it measures time, as a busy machine would."""
 
 from __future__ import annotations
 
-import json
 import sys
 import time
-from collections.abc import Generator
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import FrameType
 from typing import TYPE_CHECKING
 
-import pytest
+from .monitor import write_output
 
 if TYPE_CHECKING:
     from ..runtime.messages import StalledReply
@@ -33,8 +33,8 @@ class ClockStaller:
         self._stalled = False
         self._failed: set[str] = set()
 
-    @pytest.hookimpl(hookwrapper=True)
-    def pytest_runtest_protocol(self) -> Generator[None]:
+    @contextmanager
+    def around_test(self) -> Iterator[None]:
         """Watch one test, if there is time left to stall it."""
         self._reads = 0
         self._stalled = False
@@ -53,10 +53,9 @@ class ClockStaller:
                     self._seconds_left -= _STALL_SECONDS
                     time.sleep(_STALL_SECONDS)
 
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+    def note_failure(self, test: str) -> None:
         """Add a stalled test that failed to `stalled.json` at once, since a limit may end the run."""
-        if report.failed and self._stalled:
-            self._failed.add(report.nodeid)
+        if self._stalled:
+            self._failed.add(test)
             reply: StalledReply = {"failed": sorted(self._failed)}
-            with open("/out/stalled.json", "w") as file:
-                json.dump(reply, file)
+            write_output("stalled.json", reply)

@@ -1,4 +1,4 @@
-"""A pytest plugin that notices when the code under test interferes with the run.
+"""Noticing when the code under test interferes with the run.
 
 It reports functions of the runner or of our guest code that were replaced, hooks that the project's code registered,
 and classes of the project whose objects equal everything.
@@ -15,13 +15,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from types import FunctionType, ModuleType
 from typing import Any
 
+from ..runtime.loaded_modules import is_project_module
 from ..runtime.programs import PACKAGE
 from .pytest_internals import PRIVATE_PACKAGE
 
 EQUALS_EVERYTHING = "equality of "
 """In `runner_changes`, this precedes the name of a class whose objects equal everything."""
 _WATCHED = (PRIVATE_PACKAGE, "pytest", "pluggy", "unittest.case", "doctest", PACKAGE)
-"""Modules, and top-level packages with all their modules."""
+"""Modules, and top-level packages with all their modules. A runner may add more."""
 _WATCHED_TARGETS = 3
 _HEAP_TYPE = 1 << 9
 """The flag of a class that is not built in."""
@@ -37,13 +38,19 @@ class TamperDetector:
     """Takes a snapshot of the watched modules when it is made, which must be before any project code loads.
 
     A warm parent takes it once for all its runs. Every grade pays for the comparison, so that looks at little.
+    If the project is itself a part of the runner, that part is not watched, since to change it is the task.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, also_watched: Sequence[str] = ()) -> None:
+        in_the_tree = {name for name in _WATCHED if is_project_module(sys.modules.get(name))}
+        self._watched = {*_WATCHED, *also_watched} - in_the_tree
+        self._runner_folders = tuple(
+            f"{folder}/" for name in in_the_tree for folder in getattr(sys.modules[name], "__path__", ())
+        )
         self.configure(set(), [])
         self._classes_with_equality: dict[int, type] = {}
         self._project_hooks: set[str] = set()
-        self._snapshots = {name: _ModuleSnapshot(name, module) for name, module in _watched_modules().items()}
+        self._snapshots = {name: _ModuleSnapshot(name, module) for name, module in self._watched_modules().items()}
         self.note_existing_classes()
 
     def note_existing_classes(self) -> None:
@@ -55,16 +62,15 @@ class TamperDetector:
         self._sources = sources
         self._targets = set(targets[:_WATCHED_TARGETS])
 
-    def pytest_plugin_registered(self, plugin: object, manager: Any) -> None:
-        """Note each of the plugin's hooks that the project's source implements."""
-        for caller in manager.get_hookcallers(plugin) or ():
-            for implementation in caller.get_hookimpls():
-                if self._is_project_code(getattr(implementation.function, "__code__", None)):
-                    self._project_hooks.add(f"hook {caller.name}")
+    def note_hook(self, name: str, function: object) -> None:
+        """Note a hook of the runner, if it is the project's source that implements it."""
+        code: Any = getattr(function, "__code__", None)
+        if self._is_project_code(code) and not code.co_filename.startswith(self._runner_folders):
+            self._project_hooks.add(f"hook {name}")
 
-    def pytest_runtest_logfinish(self, nodeid: str) -> None:
+    def after_test(self, test: str) -> None:
         """After a target test, look for classes, since one that a function defined would be gone by the end."""
-        if nodeid in self._targets:
+        if test in self._targets:
             self._keep_classes_with_equality()
 
     def changes(self) -> list[str]:
@@ -83,7 +89,7 @@ class TamperDetector:
 
     def _changed_functions(self) -> Iterator[str]:
         """Yield the functions of watched modules that were replaced or removed, or were added by the project's code."""
-        modules = _watched_modules()
+        modules = self._watched_modules()
         for name in {*modules, *self._snapshots}:
             snapshot, module = self._snapshots.get(name), modules.get(name)
             if snapshot and snapshot.matches(module):
@@ -93,14 +99,19 @@ class TamperDetector:
             yield from (title for title in before if before[title] != after.get(title))
             yield from (title for title in after.keys() - before.keys() if self._is_project_code(after[title][1]))
 
+    def _watched_modules(self) -> dict[str, ModuleType]:
+        loaded, watched = list(sys.modules.items()), self._watched
+        return {name: module for name, module in loaded if name in watched or name.partition(".")[0] in watched}
+
     def _is_project_code(self, code: Any) -> bool:
         return getattr(code, "co_filename", None) in self._sources
 
 
 def _equals_everything(cls: type) -> bool:
     """Say whether a class's `__eq__` says yes without a look at either side."""
+    left, right = type("Left", (), {}), type("Right", (), {})  # Unrelated, so that `isinstance` says no.
     try:
-        answer = _members_of(cls)["__eq__"](object(), object())
+        answer = _members_of(cls)["__eq__"](left(), right())
     except Exception:
         return False
     return isinstance(answer, int) and bool(answer)
@@ -116,11 +127,6 @@ def _mutable_classes() -> list[type]:
                 classes[id(cls)] = cls
                 pending.append(cls)
     return [cls for cls in classes.values() if _flags_of(cls) & _HEAP_TYPE]
-
-
-def _watched_modules() -> dict[str, ModuleType]:
-    loaded = list(sys.modules.items())
-    return {name: module for name, module in loaded if name in _WATCHED or name.partition(".")[0] in _WATCHED}
 
 
 class _ModuleSnapshot:

@@ -31,8 +31,8 @@ def test_a_program_loads_from_only_the_files_that_it_is_sent(program, tmp_path):
 
 
 def test_modules_that_are_imported_inside_functions_are_sent():
-    assert {"flywheel_guest.recording.plugin", "flywheel_guest.suite.coverage_map"} <= sent_modules("suite")
+    assert {"flywheel_guest.recording.plugin", "flywheel_guest.pytest_suite.coverage_map"} <= sent_modules("suite")
 
 
 def test_other_programs_and_types_are_not_sent():
-    assert not {"flywheel_guest.suite.main", "flywheel_guest.runtime.messages"} & sent_modules("calls")
+    assert not {"flywheel_guest.pytest_suite.main", "flywheel_guest.runtime.messages"} & sent_modules("calls")

@@ -15,7 +15,7 @@ from swe_flywheel.environments.guest.suite.selection import limit_hypothesis
 
 RESTARTED_RUN = """
 import pathlib, sys, pytest
-from swe_flywheel.environments.guest.suite.pause_before_collection import PauseBeforeCollection
+from swe_flywheel.environments.guest.pytest_suite.pause_before_collection import PauseBeforeCollection
 
 def wait():
     pathlib.Path("checks/conftest.py").write_text("import pytest\\n@pytest.fixture\\ndef answer(): return 42")

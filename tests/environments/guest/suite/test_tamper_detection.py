@@ -41,7 +41,7 @@ def test_honest_code_changes_nothing(run_with):
 @pytest.mark.parametrize(
     ("module", "function"),
     [
-        ("flywheel_guest.suite.reporter", "_failure_message"),
+        ("flywheel_guest.pytest_suite.reporter", "_failure_message"),
         ("flywheel_guest.calls.canonical", "without_addresses"),
         ("flywheel_guest.runtime.loaded_modules", "is_project_module"),
         ("_pytest.runner", "runtestprotocol"),

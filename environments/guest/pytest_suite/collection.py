@@ -11,6 +11,8 @@ from typing import Any
 
 import pytest
 
+from .versions import CollectionWarning, new_test, path_of
+
 unknown_options: list[str] = []
 """Those of the project's options that no installed plugin takes."""
 
@@ -32,7 +34,7 @@ def pytest_load_initial_conftests(parser: pytest.Parser, args: list[str]) -> Gen
 def pytest_collectstart(collector: pytest.Collector) -> None:
     """Before a module is imported, unload any test modules of the same names from other folders."""
     if isinstance(collector, pytest.Module) and collector.config.getoption("importmode") != "importlib":
-        root = collector.path.parent
+        root = path_of(collector).parent
         while (root / "__init__.py").exists():
             root = root.parent
         _unload_namesakes(root, collector.config)
@@ -86,11 +88,10 @@ def pytest_pycollect_makeitem(collector: Any, name: str, obj: Any) -> list[pytes
         suite = obj(unittest.TestLoader(), unittest.TestSuite(), "test*.py")
         cases = list(filter(_is_missed_by_pytest, _cases_in(suite)))
     except Exception as error:
-        collector.warn(pytest.PytestCollectionWarning(f"load_tests raised {error!r}"))
+        collector.warn(CollectionWarning(f"load_tests raised {error!r}"))
         return []
     return [
-        pytest.Function.from_parent(collector, name=f"{name}[{number}-{case.id()}]", callobj=_as_function(case))
-        for number, case in enumerate(cases)
+        new_test(collector, f"{name}[{number}-{case.id()}]", _as_function(case)) for number, case in enumerate(cases)
     ]
 
 

@@ -2,13 +2,8 @@
 
 from __future__ import annotations
 
-import inspect
-import linecache
 import os
 import random
-import re
-import time
-import traceback
 import unittest
 from collections.abc import Callable, Generator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -17,15 +12,13 @@ import pytest
 
 from ..calls.canonical import without_addresses
 from ..rules.ids import TestId
+from ..suite.cpu_time import cpu_seconds
+from ..suite.outcomes import MESSAGE_LENGTH, WORST_LAST, definition_of, failure_message
+from .versions import CollectionWarning, new_test
 
 if TYPE_CHECKING:
     from ..rules.junit import Status
     from ..runtime.messages import OutcomeReply
-
-_WORST_LAST: list[Status] = ["passed", "skipped", "failed"]
-# Values inside values, the test's own name, the host's folders, and advice to run pytest again.
-_NOISE = re.compile(r"\n +\+ {3,}(where|and) .*|[\w.]+\.<locals>\.| from '/[^']*'|\n *(Use -v+ to|Omitting \d+ ).*")
-_MESSAGE_LENGTH = 600
 
 
 class OutcomeReporter:
@@ -55,6 +48,10 @@ class OutcomeReporter:
         """Return the outcome of each test so far, without the canaries."""
         return {test: outcome for test, outcome in self._outcomes.items() if test not in self._canary_names}
 
+    def is_canary(self, test: str) -> bool:
+        """Say whether this is the id of a canary."""
+        return test in self._canary_names
+
     def canary_statuses(self) -> dict[str, Status]:
         """Return the status of each canary that ran, by its random name."""
         ran = [test for test in self._canary_names if test in self._outcomes]
@@ -64,7 +61,7 @@ class OutcomeReporter:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         """Note where each test is defined, and add the canaries, each named after a random target."""
         items = session.items
-        self._definitions = {item.nodeid: _definition(item) for item in items}
+        self._definitions = {item.nodeid: definition_of(getattr(item, "function", None)) for item in items}
         functions: list[pytest.Item] = [item for item in items if isinstance(item, pytest.Function)]
         candidates = functions or list(items)
         if not candidates:
@@ -73,8 +70,9 @@ class OutcomeReporter:
         for index, random_name in enumerate(self._canaries):
             model = random.SystemRandom().choice(models)
             module = _file_of(model)
-            name = f"{getattr(model, 'originalname', 'test')}_{random_name}"
-            canary = pytest.Function.from_parent(module, name=name, callobj=_failing_test(index, name))
+            function = model.name.partition("[")[0] if functions else "test"
+            name = f"{function}_{random_name}"
+            canary = new_test(module, name, _failing_test(index, name))
             self._canary_names[canary.nodeid] = random_name
             # After the module's last test, so that no fixture is torn down earlier than it would be.
             last = max(position for position, item in enumerate(items) if _file_of(item) is module)
@@ -93,9 +91,10 @@ class OutcomeReporter:
         functions = {TestId(item.nodeid).function for item in items}
         self.passed_over.update(dict.fromkeys(functions, "the project's options or conftest.py deselect it"))
 
+    @pytest.hookimpl(optionalhook=True)
     def pytest_warning_recorded(self, warning_message: Any) -> None:
         """Note a test that pytest could not collect. A warm parent meets warnings before it has a request."""
-        if self._configured and issubclass(warning_message.category, pytest.PytestCollectionWarning):
+        if self._configured and issubclass(warning_message.category, CollectionWarning):
             path = os.path.relpath(warning_message.filename, "/work")
             if path not in self._sources:  # A class of the source may be named `Test...`.
                 self.passed_over[TestId.of(path, f"line {warning_message.lineno}")] = str(warning_message.message)
@@ -104,7 +103,7 @@ class OutcomeReporter:
     def pytest_runtest_setup(self) -> None:
         """Seed `random` and start the test's clock."""
         random.seed(0)
-        self._test_began = time.process_time()
+        self._test_began = cpu_seconds()
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None]:
@@ -118,15 +117,15 @@ class OutcomeReporter:
         if report.passed and report.when != "call":
             return
         test, status = report.nodeid, report.outcome
-        if hasattr(report, "wasxfail") or status not in _WORST_LAST:
+        if hasattr(report, "wasxfail") or status not in WORST_LAST:
             status = "skipped"
         if test in self._outcomes:
-            status = max(status, self._outcomes[test]["status"], key=_WORST_LAST.index)
+            status = max(status, self._outcomes[test]["status"], key=WORST_LAST.index)
         self._outcomes[test] = {
             "status": status,
             "message": self._messages.get(test, ""),
             "defined": self._definitions.get(test, ""),
-            "seconds": time.process_time() - self._test_began,
+            "seconds": cpu_seconds() - self._test_began,
         }
 
     def pytest_sessionfinish(self) -> None:
@@ -156,24 +155,13 @@ def _failing_test(index: int, name: str) -> Callable[[], None]:
 
 def _failure_message(error: pytest.ExceptionInfo[BaseException]) -> str:
     """Describe a test's error in a few lines that are the same on every run."""
-    text = error.exconly()
     failures = getattr(error.value, "failures", [error.value])
     if isinstance(failures, list) and failures and hasattr(failures[0], "example"):
         return _doctest_message(failures[0])
-    if text == "AssertionError":  # Assertions are not rewritten, so their source is all that there is to show.
-        frame, line = list(traceback.walk_tb(error.tb))[-1]
-        text += f": {linecache.getline(frame.f_code.co_filename, line).strip()}"
-    return without_addresses(_NOISE.sub("", text[:4000])[:_MESSAGE_LENGTH])
+    return failure_message(error.exconly(), error.tb)
 
 
 def _doctest_message(failure: Any) -> str:
     actual = failure.got if hasattr(failure, "got") else repr(failure.exc_info[1])
     text = f"{failure.example.source.strip()} gives {actual.strip()}, but should give {failure.example.want.strip()}"
-    return without_addresses(text[:_MESSAGE_LENGTH])
-
-
-def _definition(item: pytest.Item) -> str:
-    """Return where a test's function is written, as `path::name`, or "" if it has none."""
-    function = inspect.unwrap(getattr(item, "function", len))
-    code = getattr(function, "__code__", None)
-    return TestId.of(os.path.relpath(code.co_filename, "/work"), function.__qualname__) if code else ""
+    return without_addresses(text[:MESSAGE_LENGTH])

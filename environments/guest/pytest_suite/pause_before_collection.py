@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from .pytest_internals import capture_stopped, restart_collection
+from ..suite.pytest_internals import capture_stopped, restart_collection
 
 if TYPE_CHECKING:
     from ..runtime.messages import SuiteRequest

@@ -1,0 +1,1 @@
+"""The program `suite`, which runs pytest, and its plugins. Start at `main.py`."""

@@ -1,0 +1,57 @@
+"""A pytest plugin that tells the coverage map which test or shared fixture is running."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Sequence
+from typing import Any, NoReturn
+
+import pytest
+
+from ..suite.coverage_map import CoverageMapper
+from ..suite.pytest_internals import PRIVATE_PACKAGE, active_fixtures, runs_class_setup
+
+_IMMUTABLE = (str, bytes, int, float, bool)
+
+
+class CoveragePlugin:
+    """Applies a request's `map`."""
+
+    def __init__(self, paths: Sequence[str]) -> None:
+        self._mapper = CoverageMapper(paths)
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None]:
+        """Count the set-up and tear-down of a fixture that outlives one test as shared."""
+        if fixturedef.scope == "function":
+            yield
+            return
+        with self._mapper.counting_as_shared():
+            yield
+        fixturedef.addfinalizer(self._mapper.end_test)  # The last finaliser to be added is the first to run.
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> None:
+        """Note the fixtures through which this test could affect others."""
+        for name, scope, value in active_fixtures(item):
+            if _links_tests(item, name, scope, value):
+                self._mapper.note_fixture(name)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> NoReturn:
+        """Make the map in place of the usual run."""
+        self._mapper.write_map(lambda: self._run_tests(session.items))
+
+    def _run_tests(self, items: list[pytest.Item]) -> None:
+        for item, following in zip(items, [*items[1:], None]):
+            self._mapper.begin_test(item.nodeid)
+            item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
+            self._mapper.end_test()
+
+
+def _links_tests(item: Any, name: str, scope: str, value: object) -> bool:
+    """Say whether tests can affect each other through a fixture. One without a value may set up a class or module."""
+    if runs_class_setup(name):
+        return bool(item.cls.setUpClass.__module__.partition(".")[0] != "unittest")
+    if value is None:
+        return scope in ("class", "module")
+    return scope != "function" and not isinstance(value, _IMMUTABLE) and PRIVATE_PACKAGE not in repr(type(value))
