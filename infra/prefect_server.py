@@ -20,14 +20,16 @@ import psutil
 from filelock import FileLock
 
 from swe_flywheel.infra.errors import FlywheelError, InputError
+from swe_flywheel.infra.prefect_app import DATABASE
 from swe_flywheel.infra.processes import is_alive, kill_process_tree
 from swe_flywheel.infra.progress import say
 
-APPLICATION_FACTORY = "prefect.server.api.server:create_app"
-"""The only private name of Prefect's in this layer. `tests/infra/test_library_internals.py` fails when it moves."""
+_APPLICATION_FACTORY = "swe_flywheel.infra.prefect_app.factory:create_app"
 _START_SECONDS = 240
 _POLL_SECONDS = 2
 _ENDING_OPEN_SERVER = "Ending this home's Prefect server, which asks for no login."
+_UNHURRIED_SERVICES = ("CLEANUP_RECONCILER", "LATE_RUNS", "PAUSE_EXPIRATIONS", "REPOSSESSOR")
+"""Prefect's services that would poll the database every few seconds, for nothing that a flow of ours waits for."""
 NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",
     "GX_ANALYTICS_ENABLED": "false",
@@ -185,7 +187,7 @@ class PrefectServer:
             **NO_TELEMETRY,
             "PREFECT_HOME": str(self.folder),
             # Relative, so that no character of the home's path needs quoting.
-            "PREFECT_SERVER_DATABASE_CONNECTION_URL": "sqlite+aiosqlite:///prefect.db",
+            "PREFECT_SERVER_DATABASE_CONNECTION_URL": f"sqlite+aiosqlite:///{DATABASE}",
             "PREFECT_API_URL": f"{address}/api",
             "PREFECT_API_AUTH_STRING": login,
             "PREFECT_SERVER_API_AUTH_STRING": login,
@@ -193,6 +195,9 @@ class PrefectServer:
             "PREFECT_SERVER_UI_API_URL": "/api",  # So the UI also works as localhost, or through a tunnel.
             "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(self.folder / "ui"),
             "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+            "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",  # `prefect_app` does it when they are first needed.
+            "PREFECT_SERVER_MEMOIZE_BLOCK_AUTO_REGISTRATION": "false",
+            **{f"PREFECT_SERVER_SERVICES_{service}_LOOP_SECONDS": "60" for service in _UNHURRIED_SERVICES},
         }
 
 
@@ -214,8 +219,7 @@ def _answers(address: str) -> bool:
 
 def _serve(state: Path, listener: int) -> None:
     """Run the server while its state file exists, so that deleting a home leaves no process behind."""
-    # As `prefect server start --background` runs it, which cannot be given a socket.
-    application = ["--factory", APPLICATION_FACTORY, "--log-level=warning"]
+    application = ["--factory", _APPLICATION_FACTORY, "--log-level=warning"]
     server = subprocess.Popen([sys.executable, "-m", "uvicorn", *application, f"--fd={listener}"], pass_fds=[listener])
     os.close(listener)
     while state.exists() and server.poll() is None:

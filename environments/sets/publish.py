@@ -79,13 +79,12 @@ def write_rows(rows: TaskRows, folder: Path) -> None:
 
     Parquet compresses the long list of tests that the tasks of a source repeat.
     """
-    import datasets
+    import pyarrow.parquet
 
-    datasets.disable_progress_bars()
     # Arrow holds only valid UTF-8. The exact bytes of a patch stay in the store.
     valid_rows = json.loads(json.dumps(rows, ensure_ascii=False).encode(errors="replace"))
-    table = datasets.Dataset.from_list(valid_rows)
+    table = pyarrow.Table.from_pylist(valid_rows)
     (folder / "data").mkdir()
-    for split in table.unique("split"):
+    for split in {row["split"] for row in rows}:
         indices = [index for index, row in enumerate(rows) if row["split"] == split]
-        table.select(indices).to_parquet(folder / _FILE_OF_SPLIT.format(split))
+        pyarrow.parquet.write_table(table.take(indices), folder / _FILE_OF_SPLIT.format(split))

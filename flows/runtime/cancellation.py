@@ -94,9 +94,11 @@ def _tagged_runs(client: SyncPrefectClient, tag: str, states: Sequence[str]) -> 
 
 def _interrupt_when_cancelled(tag: str, finished: threading.Event, grace_seconds: float) -> None:
     """Poll Prefect, and send this process SIGINT on a cancel. Prefect ends only processes that it started itself."""
-    while not finished.wait(_POLL_SECONDS):
+    while not finished.is_set():
         with suppress(Exception), get_client(sync_client=True) as client:  # The server may be away for a while.
-            if _tagged_runs(client, tag, ("CANCELLING", "CANCELLED")) and not finished.wait(grace_seconds):
-                finished.set()
-                say("The run was cancelled in Prefect.")
-                os.kill(os.getpid(), signal.SIGINT)
+            while not finished.wait(_POLL_SECONDS):
+                if _tagged_runs(client, tag, ("CANCELLING", "CANCELLED")) and not finished.wait(grace_seconds):
+                    finished.set()
+                    say("The run was cancelled in Prefect.")
+                    os.kill(os.getpid(), signal.SIGINT)
+        finished.wait(_POLL_SECONDS)

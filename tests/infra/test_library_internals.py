@@ -13,7 +13,6 @@ import psutil
 import pytest
 import requests
 
-from swe_flywheel.infra.prefect_server import APPLICATION_FACTORY
 from swe_flywheel.infra.sandbox.docker import sdk_internals
 from tests.helpers import open_home
 
@@ -75,10 +74,3 @@ def test_dask_runs_in_process_under_a_loopback_label_and_listens_on_no_port(tmp_
     with local_cluster(open_home(tmp_path, workers=1)) as address:
         assert address.startswith("inproc://127.0.0.1/")
         assert listening() <= before
-
-
-@pytest.mark.slow
-def test_prefect_has_the_factory_of_its_server():
-    from uvicorn.importer import import_from_string
-
-    assert callable(import_from_string(APPLICATION_FACTORY))
