@@ -37,6 +37,8 @@ class MiningAttempt(Record):
     """A blob of its build's output."""
     credentials: dict[str, str] = {}  # noqa: RUF012
     """What was done with each credential that was found, by path."""
+    finished: bool = True
+    """False in the record that is made when it starts."""
 
 
 class Retry(Record):
@@ -190,6 +192,16 @@ class Size(Value):
     removed: int
 
 
+class CpuCost(Value):
+    """The CPU seconds that it took to decide a candidate, without its builds."""
+
+    sandboxes: float = 0
+    host: float = 0
+
+    def __add__(self, other: "CpuCost") -> "CpuCost":
+        return CpuCost(sandboxes=round(self.sandboxes + other.sandboxes, 2), host=round(self.host + other.host, 2))
+
+
 class Task(Record, Candidate):
     """An admitted candidate, with its environment, gold patch and split."""
 
@@ -201,6 +213,7 @@ class Task(Record, Candidate):
     leaky: bool
     """Other splits hold code from the same repository."""
     overlays: tuple[Overlay, ...] = ()
+    cost: CpuCost | None = None
 
 
 class Member(Record):
@@ -239,6 +252,7 @@ class Rejection(Record):
     reason: str
     """The value of a `RejectionReason`."""
     detail: str
+    cost: CpuCost | None = None
 
 
 class Publication(Record):

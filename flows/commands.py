@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from filelock import FileLock, Timeout
 
+from swe_flywheel.environments.sets.benchmarks import announce_benchmarks, benchmark_tasks, refuse_benchmarks
 from swe_flywheel.environments.sets.membership import check_set_name, require_set, tasks_in
 from swe_flywheel.environments.sources.fetch import FetchedSource, SourceLocation
 from swe_flywheel.flows import change_detection
@@ -79,6 +80,7 @@ def run(
     check_set_name(set_name)
     locations = existing_locations(home, sources) if only_if_new else locations_of(home, sources)
     limit = limit or home.settings.mining.limit
+    _refuse_to_train_on_benchmarks(home, set_name, locations)
     for suite in home.settings.promotion.suites:
         _check_suite_settings(home, suite)
     with _loop_lock(home, set_name):
@@ -98,6 +100,12 @@ def run(
         loop_run = open_run(home.store, key, iterations, start, grows)
         change_detection.note_start(home.store, loop_run, snapshot)
         return _run_loop(home, fetched, loop_run, set_name, limit)
+
+
+def _refuse_to_train_on_benchmarks(home: Home, set_name: str, locations: Sequence[SourceLocation] = ()) -> None:
+    """Raise if the set, or a source that is to be mined into it, holds a benchmark's repository."""
+    in_set = benchmark_tasks(home, tasks_in(home.store, set_name)).values()
+    refuse_benchmarks(home, [*in_set, *(location.repository for location in locations)])
 
 
 def _run_loop(home: Home, sources: Sequence[FetchedSource], loop_run: Run, set_name: str, limit: int) -> RunResult:
@@ -145,6 +153,7 @@ def mine(
 
 def mine_locations(home: Home, locations: Sequence[SourceLocation], request: MiningRequest) -> MineResult:
     """Fetch sources that are already located, and mine those that could be fetched."""
+    announce_benchmarks(home, (location.repository for location in locations))
     fetched, failures = fetch_all(home, locations, request.model_dump())
     open_assistant(home, request.kinds)  # Fails now if the kinds need a model that cannot be used.
     with flow_runtime(home, fetched) as context:
@@ -194,6 +203,7 @@ def harden(home: Home, set_name: str, task: str | None, dry_run: bool) -> Harden
 def train(home: Home, set_name: str, model: str | None, steps: int | None, as_is: bool) -> TrainResult:
     """Run one training job on a set's training split."""
     require_positive(steps=steps)
+    _refuse_to_train_on_benchmarks(home, set_name)
     training_split(active_cases(home.store, set_name))  # Fails now if the split is empty.
     # The seed counts finished jobs, so a job that was killed gets the same seed again, and resumes.
     finished_jobs = sum(checkpoint.kind == "rl" for checkpoint in home.store.find(Checkpoint))

@@ -26,6 +26,8 @@ class PublishOutcome(TypedDict):
     """The dataset's folder."""
     gate: dict[str, list[str]]
     """For each rule of the quality gate that failed, the tasks that broke it."""
+    benchmark_tasks: list[str]
+    """The set's tasks that come from a benchmark's repository, and so are neither published nor trained on."""
 
 
 class MineResult(MiningSummary, PublishOutcome):
@@ -33,7 +35,7 @@ class MineResult(MiningSummary, PublishOutcome):
 
 
 class HardenResult(HardeningReport):
-    """What `harden` changed. A dry run publishes nothing, so it lacks `dataset` and `gate`."""
+    """What `harden` changed. A dry run publishes nothing, so it lacks the last three keys."""
 
     held: list[str]
     """Tasks that were left alone, because a person rolled them back."""
@@ -41,6 +43,7 @@ class HardenResult(HardeningReport):
     lineage: list[TaintedCheckpoint]
     dataset: NotRequired[str | None]
     gate: NotRequired[dict[str, list[str]]]
+    benchmark_tasks: NotRequired[list[str]]
 
 
 class TrainResult(TrainingJobReport):

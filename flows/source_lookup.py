@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from swe_flywheel.environments.records import MiningAttempt
 from swe_flywheel.environments.sources.fetch import FetchedSource, SourceLocation, fetch, locate
 from swe_flywheel.environments.sources.mining_log import record_attempt
 from swe_flywheel.infra.errors import FlywheelError, InputError
@@ -68,11 +69,17 @@ def existing_locations(home: Home, sources: Sources) -> list[SourceLocation]:
 
 
 def fetch_all(home: Home, locations: Sequence[SourceLocation], request: dict[str, Any]) -> FetchedSources:
-    """Fetch each source, and log each failure with the mining `request`. Raise only if none could be fetched."""
+    """Fetch each source, and raise only if none could be fetched.
+
+    A new source is logged with the mining `request` before it is fetched, and so is each failure.
+    """
     _ = home.blobs  # Opening them keeps `gc` out.
     fetched = []
     errors = {}
     for location in locations:
+        if not home.store.find(MiningAttempt, source=location.id):
+            record_attempt(home.store, location, request, None, None, None, finished=False)
+        say(f"Fetching {location.public_address}")
         try:
             fetched.append(fetch(home, location))
         except FlywheelError as error:

@@ -10,6 +10,8 @@ from pathlib import Path
 from prefect import flow
 
 from swe_flywheel.environments.records import Source
+from swe_flywheel.environments.sets.benchmarks import benchmark_tasks
+from swe_flywheel.environments.sets.membership import tasks_in
 from swe_flywheel.environments.sets.quality_gate import QualityGateFailed
 from swe_flywheel.flows.audit_history import past_audits, record_audit
 from swe_flywheel.flows.maintenance.lineage import tainted_checkpoints
@@ -21,7 +23,7 @@ from swe_flywheel.flows.runtime.work_pools import on_work_pool
 from swe_flywheel.flows.summaries import artifacts
 from swe_flywheel.infra.hashing import seeded, stable_id
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.progress import say
+from swe_flywheel.infra.progress import activity, say
 from swe_flywheel.infra.settings.sections import Split
 from swe_flywheel.infra.settings.training import Effort, Suite
 from swe_flywheel.trainer.checkpoints.registry import CheckpointFields, checkpoint_fields
@@ -49,7 +51,8 @@ def mine_flow(set_name: str, request: MiningRequest, checkpoint: Checkpoint | No
     """Mine the command's sources, and publish the set. `checkpoint` is the policy, in case it is to propose bugs."""
     context = current_context()
     home = context.home
-    outcome = mine(home, on_dask, context.sources, request, open_assistant(home, request.kinds, checkpoint))
+    with artifacts.showing_progress():
+        outcome = mine(home, on_dask, context.sources, request, open_assistant(home, request.kinds, checkpoint))
     result: MineResult = {**outcome.summary(home.store), **_try_to_publish(home, set_name)}
     artifacts.show_mining(set_name, result)
     return result
@@ -98,7 +101,8 @@ def rollout_flow(
 def audit_flow(set_name: str) -> AuditReport:
     """Audit a set's active tasks, and store the error rates for the next audit to compare with."""
     home = current_context().home
-    histories = audit(home, on_dask, active_cases(home.store, set_name))
+    with artifacts.showing_progress():
+        histories = audit(home, on_dask, active_cases(home.store, set_name))
     result = audit_report(histories, {source.id: source.location for source in home.store.find(Source)})
     _warn_if_false_positives_jumped(home, set_name, result["false_positive_rate"])
     record_audit(home.store, set_name, result)
@@ -115,8 +119,9 @@ def harden_flow(set_name: str, task: str | None = None, dry_run: bool = False) -
     home = current_context().home
     cases = [find_case(home.store, task)] if task else active_cases(home.store, set_name)
     held = [] if task else [case.task.id for case in cases if case.verifier.held]
-    histories = audit(home, on_dask, [case for case in cases if case.task.id not in held], probe_hardened=False)
-    report = harden(home, on_dask, histories, dry_run)
+    with artifacts.showing_progress():
+        histories = audit(home, on_dask, [case for case in cases if case.task.id not in held], probe_hardened=False)
+        report = harden(home, on_dask, histories, dry_run)
     cases_after = load_cases(home.store, [case.task for case in cases])
     result = HardenResult(
         revised=report["revised"],
@@ -135,6 +140,7 @@ def harden_flow(set_name: str, task: str | None = None, dry_run: bool = False) -
     published = _try_to_publish(home, set_name)
     result["dataset"] = published["dataset"]
     result["gate"] = published["gate"]
+    result["benchmark_tasks"] = published["benchmark_tasks"]
     return result
 
 
@@ -203,7 +209,8 @@ def suite_flow(set_name: str, name: Suite, subjects: Sequence[Subject], split: S
 def _publish_or_raise(home: Home, set_name: str) -> Path | None:
     """Publish a set. If it fails the quality gate, emit an event and raise, so that nothing trains on it."""
     try:
-        return publish_set(home, set_name)
+        with activity(f"publishing the set {set_name}"):
+            return publish_set(home, set_name)
     except QualityGateFailed as failure:
         counts = {rule: len(tasks) for rule, tasks in failure.rows.items()}
         events.emit("gate.failed", set_name, gate="quality", rules=counts)
@@ -212,12 +219,13 @@ def _publish_or_raise(home: Home, set_name: str) -> Path | None:
 
 def _try_to_publish(home: Home, set_name: str) -> PublishOutcome:
     """Publish a set, and report a failed quality gate without raising, since the stage's own work still stands."""
+    withheld = list(benchmark_tasks(home, tasks_in(home.store, set_name)))
     try:
         dataset = _publish_or_raise(home, set_name)
     except QualityGateFailed as failure:
         say(f"Not published, and not to be trained on: {failure}")
-        return PublishOutcome(dataset=None, gate=failure.rows)
-    return PublishOutcome(dataset=str(dataset) if dataset else None, gate={})
+        return PublishOutcome(dataset=None, gate=failure.rows, benchmark_tasks=withheld)
+    return PublishOutcome(dataset=str(dataset) if dataset else None, gate={}, benchmark_tasks=withheld)
 
 
 def _warn_if_false_positives_jumped(home: Home, set_name: str, rate: Rate) -> None:

@@ -23,12 +23,13 @@ from swe_flywheel.verifiers.hardening.renewal.trees import is_outdated
 from swe_flywheel.verifiers.records import AuditPass
 from swe_flywheel.verifiers.task_views import publish_set
 
-Cause = Literal["not hardened", "quarantined", "foreign package", "forgeable", "unaudited"]
+Cause = Literal["not hardened", "quarantined", "foreign package", "benchmark", "forgeable", "unaudited"]
 EXPLANATIONS: dict[Cause, str] = {
     "not hardened": "hardening failed with an error; try again, or skip hardening with --as-is",
     "quarantined": "hardening could not mend the verifier; `flywheel tasks show ID` says why",
     "foreign package": "an earlier release installed a package that may be a stranger's; run `flywheel harden`, and "
     "freeze the set again if it is frozen",
+    "benchmark": "its repository is in quality.deny, so it may be graded and hardened but is never trained on",
     "forgeable": "a forged test report would earn the reward; set training.include_forgeable = true to take them in",
     "unaudited": "training.audited_only is set, and `flywheel audit` has not reached the change",
 }

@@ -7,8 +7,9 @@ from typing import Literal
 from typing_extensions import TypedDict
 
 from swe_flywheel.environments.records import OverlayName, Source
+from swe_flywheel.environments.sets.benchmarks import benchmark_tasks
 from swe_flywheel.environments.sets.publish import publish
-from swe_flywheel.environments.sources.mining_log import latest_attempts, tasks_in_sets
+from swe_flywheel.environments.sources.mining_log import CpuSeconds, cpu_seconds_of, latest_attempts, tasks_in_sets
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.settings.sections import Kind, Split
 from swe_flywheel.infra.storage.store import Store
@@ -73,6 +74,12 @@ class TaskDetails(TaskSummary):
     python: str | None
     dependencies: list[str]
     quarantine_reason: str | None
+    scope: list[str] | None
+    """The files and tests that it was admitted on. None stands for the whole suite."""
+    unmatched_tests: list[str]
+    """The ids that its imported row lists, and that match no test."""
+    cpu_seconds: CpuSeconds | None
+    """What its admission cost."""
 
 
 class DatasetRow(TypedDict):
@@ -150,6 +157,7 @@ def _summarize(case: Case, trust: TrustFields) -> TaskSummary:
 def describe_task(home: Home, case: Case) -> TaskDetails:
     """Describe a task in full: its statement, gold patch, checks and dependencies."""
     (summary,) = summarize_tasks(home.store, [case])
+    scope = case.verifier.baseline.scope
     return {
         **summary,
         "source": home.store.require(Source, case.task.source).location,
@@ -164,6 +172,9 @@ def describe_task(home: Home, case: Case) -> TaskDetails:
         "python": case.environment.recipe.python,
         "dependencies": case.environment.lock,
         "quarantine_reason": case.quarantine,
+        "scope": None if scope is None else list(scope),
+        "unmatched_tests": list(case.verifier.unmatched),
+        "cpu_seconds": cpu_seconds_of(case.task),
     }
 
 
@@ -174,9 +185,13 @@ def lost_tests_of_source(home: Home, source: str) -> list[LostTest]:
 
 
 def publish_set(home: Home, set_name: str) -> Path | None:
-    """Write the set's active tasks to its dataset folder. Raise `GateFailed` if they fail the quality gate."""
-    cases = [case for case in cases_in(home.store, set_name) if case.quarantine is None]
-    return publish(home, set_name, dataset_rows(home, cases))
+    """Write the set's active tasks to its dataset folder. Raise `QualityGateFailed` if they fail the quality gate.
+
+    Tasks from a benchmark's repository are left out.
+    """
+    active = [case for case in cases_in(home.store, set_name) if case.quarantine is None]
+    withheld = benchmark_tasks(home, (case.task for case in active))
+    return publish(home, set_name, dataset_rows(home, [case for case in active if case.task.id not in withheld]))
 
 
 def dataset_rows(home: Home, cases: Sequence[Case]) -> list[DatasetRow]:

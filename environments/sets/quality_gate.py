@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, get_args
 
 from packaging.utils import canonicalize_name
 
+from swe_flywheel.environments.sets.benchmarks import denied_names
+from swe_flywheel.environments.sets.deferred_imports import deferring
 from swe_flywheel.environments.sets.quotas import FEWEST_BALANCED_CHANGES, FEWEST_BALANCED_TASKS
 from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.infra.prefect_server import NO_TELEMETRY
@@ -30,6 +32,8 @@ _COLUMN_TYPES = {
     "FAIL_TO_PASS": "list",
     "PASS_TO_PASS": "list",
 }
+_UNUSED_BY_THE_GATE = ("altair", "scipy.stats")
+"""Great Expectations imports these for charts and statistical tests, which takes a third of its start."""
 _NON_EMPTY_COLUMNS = ("FAIL_TO_PASS", "problem_statement", "patch")
 
 
@@ -44,7 +48,8 @@ class QualityGateFailed(FlywheelError):
 def check_quality(set_name: str, rows: TaskRows, settings: QualitySettings) -> None:
     """Check a set's rows against every rule of the gate, and raise if any is broken."""
     os.environ.update(NO_TELEMETRY)
-    import great_expectations as gx
+    with deferring(_UNUSED_BY_THE_GATE):
+        import great_expectations as gx
 
     context = gx.get_context(mode="ephemeral")
     context.variables.progress_bars = {"globally": False}
@@ -110,7 +115,7 @@ def _rules(settings: QualitySettings) -> dict[str, "Expectation"]:
 
     among = expectations.ExpectColumnValuesToBeInSet
     between = expectations.ExpectColumnValuesToBeBetween
-    denied = [str(canonicalize_name(name.rstrip("/").rpartition("/")[2])) for name in settings.deny]
+    denied = sorted(denied_names(settings))
     return {
         **{
             f"{column} is no {type_name}": among(column=f"{column} type", value_set=[type_name])

@@ -13,7 +13,9 @@ from swe_flywheel.environments.guest.build.main import TERMINAL
 from swe_flywheel.environments.records import MiningAttempt, Rejection, Source
 from swe_flywheel.environments.sources.fetch import FetchedSource, SourceLocation, locate, project_name
 from swe_flywheel.environments.sources.mining_log import (
+    CpuSeconds,
     Funnel,
+    cpu_seconds_of,
     current_rejections,
     funnel,
     latest_attempts,
@@ -27,6 +29,8 @@ from swe_flywheel.infra.settings.sections import Kind, SourceSettings, Split
 from swe_flywheel.infra.text import join_first_few
 
 _SHELL_SECONDS = 8 * 3600
+SourceState = Literal["new", "unfinished", "failed", "mined"]
+"""An unfinished source is being mined, or the command that mined it was interrupted."""
 
 
 class SourceStatus(TypedDict):
@@ -36,7 +40,7 @@ class SourceStatus(TypedDict):
     name: str
     location: str
     subfolder: str
-    state: Literal["new", "failed", "mined"]
+    state: SourceState
     license: str | None
     error: str | None
 
@@ -63,6 +67,7 @@ class RejectedCandidate(TypedDict):
     focus: str
     reason: str
     detail: str
+    cpu_seconds: CpuSeconds | None
 
 
 class SourceLog(SourceStatus):
@@ -141,8 +146,10 @@ def source_log(home: Home, location: SourceLocation) -> SourceLog:
 
 
 def _status(location: SourceLocation, attempt: MiningAttempt | None) -> SourceStatus:
-    state: Literal["new", "failed", "mined"] = "new"
-    if attempt:
+    state: SourceState = "new"
+    if attempt and not attempt.finished:
+        state = "unfinished"
+    elif attempt:
         state = "failed" if attempt.error else "mined"
     return {
         "id": location.id,
@@ -162,6 +169,7 @@ def _rejected_candidate(rejection: Rejection) -> RejectedCandidate:
         "focus": rejection.focus,
         "reason": rejection.reason,
         "detail": rejection.detail,
+        "cpu_seconds": cpu_seconds_of(rejection),
     }
 
 

@@ -31,6 +31,7 @@ from swe_flywheel.infra.clients.package_index import download_sdist, index_urls
 from swe_flywheel.infra.errors import FlywheelError, InputError
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home, staged_folder
+from swe_flywheel.infra.progress import activity
 from swe_flywheel.infra.sandbox.protocol import SYMLINK, File
 from swe_flywheel.infra.settings.sections import SourceSettings
 from swe_flywheel.infra.text import without_credentials
@@ -130,12 +131,13 @@ def project_name(address: str) -> str:
 
 def fetch(home: Home, location: SourceLocation) -> FetchedSource:
     """Read a source's newest tree, cloning or downloading it first if need be. Raise if it has no tests."""
-    if location.kind == "release":
-        return _fetch_release(home, location)
-    if location.kind == "folder":
-        tree = safe_tree(_folder_entries(Path(location.address, location.subfolder), home.path))
-        return _without_history(location, tree, top=tree)
-    return _fetch_repository(home, location)
+    with activity(f"fetching {location.public_address}"):
+        if location.kind == "release":
+            return _fetch_release(home, location)
+        if location.kind == "folder":
+            tree = safe_tree(_folder_entries(Path(location.address, location.subfolder), home.path))
+            return _without_history(location, tree, top=tree)
+        return _fetch_repository(home, location)
 
 
 def _fetch_repository(home: Home, location: SourceLocation) -> FetchedSource:

@@ -21,6 +21,20 @@ class Funnel(TypedDict):
     """The count for each reason, the commonest first."""
 
 
+class CpuSeconds(TypedDict):
+    """What it cost to decide a candidate, without its builds."""
+
+    sandboxes: float
+    host: float
+
+
+def cpu_seconds_of(outcome: Task | Rejection) -> CpuSeconds | None:
+    """Return what a candidate cost, or None if nothing was run for it or an earlier release decided it."""
+    if outcome.cost is None:
+        return None
+    return CpuSeconds(sandboxes=outcome.cost.sandboxes, host=outcome.cost.host)
+
+
 def record_attempt(
     store: Store,
     location: SourceLocation,
@@ -28,10 +42,12 @@ def record_attempt(
     fetched: FetchedSource | None,
     error: str | None,
     log: str | None,
+    finished: bool = True,
 ) -> MiningAttempt:
     """Store one attempt to mine a source, with the logins removed from its settings and its error.
 
     An attempt that read or built nothing keeps the licence, the credentials and the log of the one before.
+    It is stored first as not `finished`, so that a source is known even if the command is killed.
     """
     earlier = store.find(MiningAttempt, source=location.id)
     licence = fetched.license if fetched else None
@@ -40,7 +56,7 @@ def record_attempt(
         previous = earlier[-1]
         credentials = previous.credentials | credentials
         log = log or previous.log
-        if error:
+        if error or not fetched:
             licence = licence or previous.license
     settings = location.settings.model_copy(update={"location": location.public_address})
     attempt = MiningAttempt(
@@ -52,6 +68,7 @@ def record_attempt(
         credentials=credentials,
         error=error and without_credentials(error),
         log=log or None,
+        finished=finished,
     )
     store.add(attempt)
     return attempt

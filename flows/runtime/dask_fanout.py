@@ -10,7 +10,8 @@ from prefect.cache_policies import NO_CACHE
 from swe_flywheel.flows.runtime.context import current_context
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.cluster import for_workers, worker_home
-from swe_flywheel.infra.parallel.fanout import Result, Shard
+from swe_flywheel.infra.parallel.fanout import Labelled, Result, Shard, run_shard
+from swe_flywheel.infra.text import join_first_few
 
 _MAX_SHARDS_PER_TASK = 4
 _MIN_TASKS_PER_WORKER = 3
@@ -29,7 +30,7 @@ class _Opaque:
 def _run_shards(arguments: _Opaque) -> _Opaque:
     work, coordinator_home, shards = arguments.content
     home = worker_home(coordinator_home)
-    return _Opaque([work(home, shard) for shard in shards])
+    return _Opaque([run_shard(home, work, shard) for shard in shards])
 
 
 def on_dask(home: Home, work: Callable[[Home, Shard], Result], shards: Sequence[Shard]) -> Iterator[Result]:
@@ -37,6 +38,7 @@ def on_dask(home: Home, work: Callable[[Home, Shard], Result], shards: Sequence[
 
     A Prefect task costs as much as a short grade, so each task takes several shards.
     """
+    current_context().check_budget()
     name = work.__name__.strip("_").replace("_", " ")
     workers = home.settings.worker_count
     home_for_workers = for_workers(home)
@@ -45,8 +47,8 @@ def on_dask(home: Home, work: Callable[[Home, Shard], Result], shards: Sequence[
     try:
         for first in range(0, len(shards), shards_per_task):
             part = shards[first : first + shards_per_task]
-            span = f"{first + 1}-{first + len(part)}" if len(part) > 1 else first + 1
-            named_task = _run_shards.with_options(name=name, task_run_name=f"{name} {span} of {len(shards)}")
+            run_name = _task_run_name(name, part, first, len(shards))
+            named_task = _run_shards.with_options(name=name, task_run_name=run_name)
             pending.append(named_task.submit(_Opaque((work, home_for_workers, part))))
             if len(pending) >= _MAX_PENDING_PER_WORKER * workers:
                 yield from _results_of(pending.popleft())
@@ -55,6 +57,14 @@ def on_dask(home: Home, work: Callable[[Home, Shard], Result], shards: Sequence[
     finally:
         for future in pending:
             future.wrapped_future.cancel()
+
+
+def _task_run_name(name: str, part: Sequence[object], first: int, total: int) -> str:
+    """Name a task run by the labels of its shards, or else by their places. Prefect reads it as a format string."""
+    if labels := [shard.progress_label for shard in part if isinstance(shard, Labelled)]:
+        return join_first_few(labels).replace("{", "{{").replace("}", "}}")
+    span = f"{first + 1}-{first + len(part)}" if len(part) > 1 else first + 1
+    return f"{name} {span} of {total}"
 
 
 def _results_of(future: Any) -> Iterator[Any]:

@@ -5,10 +5,21 @@ Whatever a repository or a model wrote goes in a table, because Prefect shows a 
 
 import base64
 import re
+import threading
+import time
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, suppress
 from itertools import islice
+from typing import cast
+from uuid import UUID
 
-from prefect.artifacts import create_image_artifact, create_table_artifact
+import httpx
+from prefect.artifacts import (
+    create_image_artifact,
+    create_progress_artifact,
+    create_table_artifact,
+    update_progress_artifact,
+)
 
 from swe_flywheel.flows.results import HardenResult, MineResult, TrainResult
 from swe_flywheel.flows.summaries import stage_tables
@@ -16,6 +27,8 @@ from swe_flywheel.flows.summaries.charts import kl_chart, reward_chart
 from swe_flywheel.flows.summaries.formatting import yes_or_no
 from swe_flywheel.flows.summaries.suite_tables import suite_table
 from swe_flywheel.infra.charts import Chart, draw_svg
+from swe_flywheel.infra.progress import mirroring_progress
+from swe_flywheel.infra.status_board import Status
 from swe_flywheel.infra.text import printable, without_credentials
 from swe_flywheel.trainer.evaluation.heldout import ComparisonReport, EvaluationResult
 from swe_flywheel.trainer.evaluation.plots import cost_chart
@@ -25,6 +38,29 @@ from swe_flywheel.verifiers.audit.report import AuditReport
 
 _MAX_ROWS = 100
 _MAX_CELL_LENGTH = 1500
+
+
+def showing_progress() -> AbstractContextManager[None]:
+    """Return a context in which each progress bar is also a progress artifact of the flow run."""
+    return mirroring_progress(_ProgressArtifact)
+
+
+class _ProgressArtifact:
+    """Copies one progress bar to Prefect. The artifact is made when the bar is first copied."""
+
+    def __init__(self) -> None:
+        self._id: UUID | None = None
+        self._lock = threading.Lock()
+
+    def __call__(self, status: Status) -> None:
+        with self._lock, suppress(httpx.HTTPError):  # The work goes on while the server is away.
+            percent = min(100, 100 * status.done / (status.total or 1))
+            # A description is Markdown, and this one names a repository.
+            description = f"`{status.describe(time.monotonic()).replace('`', '')}`"
+            if self._id:
+                update_progress_artifact(self._id, percent, description)
+            else:
+                self._id = cast(UUID, create_progress_artifact(percent, description=description))
 
 
 def show_table(

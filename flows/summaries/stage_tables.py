@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from swe_flywheel.environments.candidates.rejections import advice_for
 from swe_flywheel.flows.summaries.formatting import TableRows, format_counts, format_rate, yes_or_no
 from swe_flywheel.infra.text import join_first_few
 
@@ -27,7 +28,13 @@ _MAX_CAUSES = 8
 
 def mine_rows(result: MineResult) -> TableRows:
     """Summarise mining: what was admitted and rejected, and any problems."""
-    return [_admitted_row(result), ("rejected", format_counts(result["rejected"])), *_mining_problem_rows(result)]
+    rows = [_admitted_row(result), ("rejected", format_counts(result["rejected"]))]
+    return rows + _mining_problem_rows(result)
+
+
+def advice_rows(reasons: Iterable[str]) -> TableRows:
+    """Say what to try for each reason for rejection."""
+    return [("what to try", f"{reason}: {advice}") for reason, advice in advice_for(reasons).items()]
 
 
 def funnel_rows(result: MineResult) -> TableRows:
@@ -45,9 +52,17 @@ def _admitted_row(result: MineResult) -> tuple[str, str]:
 def _mining_problem_rows(result: MineResult) -> TableRows:
     lost_tests = [(lost["cause"], lost["test"]) for lost in result.get("lost_tests", [])]
     credentials = [(credential["fate"], credential["path"]) for credential in result.get("credentials", [])]
-    rows = _rows_by_cause("tests lost", lost_tests) + _rows_by_cause("credentials", credentials)
+    rows = advice_rows(result["rejected"])
+    rows += _rows_by_cause("tests lost", lost_tests) + _rows_by_cause("credentials", credentials)
+    rows += _benchmark_rows(result.get("benchmark_tasks", []))
     rows += [("quality gate failed", f"{rule}: {join_first_few(tasks)}") for rule, tasks in result["gate"].items()]
     return rows + [(f"skipped {source}", cause) for source, cause in result["failed_sources"].items()]
+
+
+def _benchmark_rows(tasks: Sequence[str]) -> TableRows:
+    if not tasks:
+        return []
+    return [("from a benchmark", f"{len(tasks)} tasks, which are not published or trained on (quality.deny)")]
 
 
 def _rows_by_cause(title: str, causes_and_names: Iterable[tuple[str, str]]) -> TableRows:
@@ -97,7 +112,7 @@ def harden_rows(result: HardenResult) -> TableRows:
         rows.append(("skipped after an error", join_first_few(result["skipped"])))
     if result.get("held"):
         rows.append(("rolled back, and left alone without --task", join_first_few(result["held"])))
-    return rows + lineage_rows(result.get("lineage", []))
+    return rows + _benchmark_rows(result.get("benchmark_tasks", [])) + lineage_rows(result.get("lineage", []))
 
 
 def lineage_rows(checkpoints: Iterable[TaintedCheckpoint]) -> TableRows:

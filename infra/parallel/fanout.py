@@ -26,7 +26,7 @@ class Labelled(Protocol):
     """A shard that can tell a person what it is about."""
 
     @property
-    def label(self) -> str:
+    def progress_label(self) -> str:
         """A few words, such as `task 1a2b3c`."""
 
 
@@ -34,7 +34,7 @@ def run_shard(home: Home, work: Callable[[Home, Shard], Result], shard: Shard) -
     """Run `work` on one shard, on a worker. A shard that has a label is shown meanwhile."""
     if not isinstance(shard, Labelled):
         return work(home, shard)
-    with activity(shard.label):
+    with activity(shard.progress_label):
         return work(home, shard)
 
 

@@ -17,7 +17,7 @@ T = TypeVar("T")
 class Job(Generic[Shard, Result]):
     """A function with its shard, under the label that the terminal and Prefect show."""
 
-    label: str
+    progress_label: str
     work: Callable[[Home, Shard], Result]
     shard: Shard
 
@@ -44,10 +44,7 @@ class SharedFanout:
         for shard in shards:
             with self._free:
                 self.require_open()
-                try:
-                    result = next(self._fanout(home, work, [shard]))
-                finally:  # What ended a command may have ended its sandboxes too, so their results mean nothing.
-                    self.require_open()
+                result = next(self._fanout(home, work, [shard]))
             yield result
 
     def close(self) -> None:

@@ -18,6 +18,7 @@ def test_a_failed_build_is_found_looked_into_and_mended(cli, tmp_path, on_server
     (listed,) = cli("sources", "list", "--json").json
     assert (listed["state"], listed["rejected"]) == ("failed", {"the build failed": 1})
     assert "KeyError: 'VAULT_PATH'" in cli("sources", "log", "twice", "--json").json["log"]
+    assert 'what to try for "the build failed": read' in cli("sources", "log", "twice").out
     shell, _ = flywheel("sources", "shell", "twice", input="grep -c VAULT_PATH setup.py; exit 3\n", status=1)
     assert shell["status"] == 3 and "$ 1\n" in shell["output"]
 
@@ -29,5 +30,5 @@ def test_a_failed_build_is_found_looked_into_and_mended(cli, tmp_path, on_server
 
     write(tmp_path, {"flywheel.toml": 'quality.deny = ["team/Twice"]\n' + (tmp_path / "flywheel.toml").read_text()})
     retried, stderr = flywheel("sources", "retry", "twice")
-    assert retried["tasks"] == mined["tasks"] and list(retried["gate"].values()) == [mined["tasks"]]
-    assert "Not published" in stderr and not retried["dataset"]
+    assert retried["tasks"] == retried["benchmark_tasks"] == mined["tasks"] and not retried["dataset"]
+    assert stderr.startswith("twice is a benchmark's repository")

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from swe_flywheel.environments.roles.recipe_roles import Roles
+from swe_flywheel.environments.sets.benchmarks import benchmark_tasks, refuse_benchmarks
 from swe_flywheel.infra.errors import FlywheelError, InputError
 from swe_flywheel.infra.hashing import seeded
 from swe_flywheel.infra.home import Home
@@ -25,7 +26,10 @@ _DECAY = 0.5
 def trainable_cases(home: Home, fanout: Fanout, set_name: str, as_is: bool, split: str = "train") -> Offer:
     """Return the tasks of a set's split that are fit for training, hardening them first unless `as_is`."""
     cases = active_cases(home.store, set_name)
-    # An empty split is refused before any time is spent on hardening.
+    # A set that could give nothing is refused before any time is spent on hardening.
+    benchmarks = benchmark_tasks(home, (case.task for case in cases))
+    if len(benchmarks) == len(cases):
+        refuse_benchmarks(home, benchmarks.values())
     if split == "train":
         training_split(cases)
     elif not any(case.task.split == split for case in cases):
@@ -35,8 +39,10 @@ def trainable_cases(home: Home, fanout: Fanout, set_name: str, as_is: bool, spli
 
 
 def hold_back_unfit(home: Home, offer: Offer) -> Offer:
-    """Hold back forgeable tasks, and with `training.audited_only` those whose change the oracle has not reached."""
+    """Hold back a benchmark's tasks and forgeable ones, and with `training.audited_only` those that are unaudited."""
     options = home.settings.training
+    benchmarks = benchmark_tasks(home, (case.task for case in offer.cases))
+    offer = offer.holding_back("benchmark", lambda case: case.task.id in benchmarks)
     offer = offer.holding_back("forgeable", lambda case: case.verifier.forgeable and not options.include_forgeable)
     if not options.audited_only:
         return offer

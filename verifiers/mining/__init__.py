@@ -2,11 +2,11 @@
 
 It is in this layer, and not in `environments`, because a task is admitted by grading it. The way is:
 
-1. `environments.sources` reads the source, and `stage` mines one source after another.
+1. `environments.sources` reads the source, and `stage` mines several sources at once.
 2. `candidate_stream` offers its candidates of each kind, which `environments.candidates` makes from commits or by
    breaking working code. `selection` draws from those streams until it has the number and mix that were asked for.
-3. `pipeline` returns a candidate's stored outcome if there is one. Otherwise it finds a build for the candidate, hands
-   it to a worker, and stores the task or the rejection.
+3. `pipeline` returns a candidate's outcome from `outcomes` if one is stored. Otherwise it finds a build for the
+   candidate, hands it to a worker with a time budget, and stores the task or the rejection.
 4. `admission` is that worker's part. It has `fail_to_pass` find the target tests, `sealed_checks` choose calls whose
    results are compared outside the sandbox, and `statement_inputs` gather what `environments.statements` writes up.
 5. `add_overlays` gives some of the chosen tasks further requirements, and `stage` adds the tasks to their set.

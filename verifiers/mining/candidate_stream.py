@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from functools import cache, cached_property
+from functools import cache
 
 from swe_flywheel.environments.candidates.combined_bugs import Bug, combine_bugs, group_bugs
 from swe_flywheel.environments.candidates.commits import commit_candidate
@@ -21,7 +21,8 @@ from swe_flywheel.infra.settings.sections import Kind
 from swe_flywheel.verifiers.baselines.first_run import survey_suite
 from swe_flywheel.verifiers.baselines.measurement import load_recording
 from swe_flywheel.verifiers.grading.cases import load_cases
-from swe_flywheel.verifiers.mining.pipeline import AdmissionPipeline, CandidateOutcome, has_whole_blobs
+from swe_flywheel.verifiers.mining.outcomes import CandidateOutcome, has_whole_blobs
+from swe_flywheel.verifiers.mining.pipeline import AdmissionPipeline, Lookahead
 
 _TRIES_PER_TASK = 20
 """How many new synthetic candidates of a kind are tried for each task that is asked for."""
@@ -37,7 +38,9 @@ class CandidateStreams:
         self._home = home
         self._fetched = fetched
         self._pipeline = pipeline
+        self._outcomes = pipeline.outcomes
         self._proposer = proposer
+        self._synthesiser = cache(self._make_synthesiser)
         self._source = fetched.location.id
         self._most_tries = limit * _TRIES_PER_TASK
         self.obstacle: Rejected | None = None
@@ -61,7 +64,7 @@ class CandidateStreams:
         roles = survey_suite(self._fetched.recipe, self._fetched.tree, None).roles
         tasks = {task.commit: task for task in self._stored_tasks("commit")}
         for commit in history.fix_commits(roles, self._home.settings.mining.commits):
-            outcome = tasks.get(commit.hash) or self._pipeline.stored_rejection(commit.hash)
+            outcome = tasks.get(commit.hash) or self._outcomes.stored_rejection(commit.hash)
             yield outcome or commit_candidate(self._home.blobs, self._source, history, roles, commit)
 
     def _synthetic(self, kind: Kind) -> Iterator[Candidate]:
@@ -74,7 +77,7 @@ class CandidateStreams:
         admitted = {task.fingerprint for task in stored}
 
         def is_decided(candidate: Candidate) -> bool:
-            return candidate.fingerprint in admitted or bool(self._pipeline.stored_rejection(candidate.fingerprint))
+            return candidate.fingerprint in admitted or bool(self._outcomes.stored_rejection(candidate.fingerprint))
 
         tries = (candidate for candidate in self._synthesise(kind) if candidate is None or not is_decided(candidate))
         yield from filter(None, itertools.islice(tries, self._most_tries))
@@ -87,7 +90,7 @@ class CandidateStreams:
 
     def _synthesise(self, kind: Kind) -> Iterator[Candidate | None]:
         """Yield all candidates of a kind that the newest tree gives, and None for each useless reply of a model."""
-        synthesiser = self._synthesiser
+        synthesiser = self._synthesiser()
         if synthesiser is None:
             return
         if kind == "mutation":
@@ -103,18 +106,17 @@ class CandidateStreams:
 
     def _admitted_bugs(self) -> Iterator[Bug]:
         """Yield the admitted mutations whose statement shows a sealed call. More are admitted as they are needed."""
-        mutations = self.stream("mutation")
-        while batch := list(itertools.islice(mutations, 2 * self._home.settings.worker_count)):
-            tasks = [outcome for outcome in self._pipeline.decide(batch) if isinstance(outcome, Task)]
-            for case in load_cases(self._home.store, tasks):
+        mutations = Lookahead(self._pipeline, self.stream("mutation"))
+        while outcome := mutations.take(wanted=self._home.settings.worker_count):
+            if isinstance(outcome, Task):
+                (case,) = load_cases(self._home.store, [outcome])
                 shown_calls = [check.call for check in case.verifier.sealed if check.call in case.verifier.statement]
                 if shown_calls and case.quarantine is None:
                     self._pipeline.share_baseline(case.task.snapshot, case.environment, case.verifier.baseline)
                     yield Bug(case.task, shown_calls[0])
 
-    @cached_property
-    def _synthesiser(self) -> Synthesiser | None:
-        """The synthesiser of the newest tree, which is built and measured for it. None if there is an `obstacle`."""
+    def _make_synthesiser(self) -> Synthesiser | None:
+        """Build and measure the newest tree, and make its synthesiser. Return None if there is an `obstacle`."""
         snapshot = store_tree(self._home.blobs, self._fetched.tree)
         baseline = self._pipeline.prepare_baseline(snapshot, self._fetched.version, self._fetched.date)
         if isinstance(baseline, Rejected):

@@ -1,255 +1,298 @@
-"""Deciding one source's candidates: finding a build for each, having a worker admit it, and storing the outcome."""
+"""Deciding one source's candidates: each is admitted by a worker within a budget, and its outcome stored as it ends.
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TypeVar
+Each candidate under way has a thread, which finds its build and waits for its worker. Only the thread that owns the
+pipeline stores outcomes. So that the stored tasks don't depend on timing, an admitted candidate is stored only after
+those that it could clash with: see `Admission.must_follow`, and the pipeline's `turn`.
+"""
 
-from swe_flywheel.environments.builds.builder import BuildError
-from swe_flywheel.environments.builds.provisioning import Provisioner
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from swe_flywheel.environments.candidates.build_trials import BuildTrials
 from swe_flywheel.environments.candidates.rejections import RejectionReason
-from swe_flywheel.environments.records import (
-    BadBuild,
-    BuildOrder,
-    Candidate,
-    Environment,
-    Rejected,
-    Rejection,
-    Retry,
-    Source,
-    Task,
-)
+from swe_flywheel.environments.candidates.tally import Tally, candidate_name
+from swe_flywheel.environments.records import Candidate, CpuCost, Environment, Rejected, Rejection, Source, Task
 from swe_flywheel.environments.sources.fetch import FetchedSource
-from swe_flywheel.environments.statements.model_rewrite import rewrite_statement
 from swe_flywheel.infra.clients.chat import Chat
-from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.parallel.fanout import Fanout, Shard
-from swe_flywheel.infra.text import one_line, without_credentials
+from swe_flywheel.infra.parallel.fanout import Fanout
+from swe_flywheel.infra.parallel.jobs import in_thread, run_job
+from swe_flywheel.infra.parallel.metering import CpuBudgetSpent, metered
+from swe_flywheel.infra.progress import activity, say
 from swe_flywheel.verifiers.baselines.measurement import BaselineOrder, baseline_id, measure_baseline
 from swe_flywheel.verifiers.grading.cases import Case
 from swe_flywheel.verifiers.mining.admission import AdmissionOrder, admit, reject_before_building
 from swe_flywheel.verifiers.mining.imported import ImportedSpec
+from swe_flywheel.verifiers.mining.outcomes import CandidateOutcome, OutcomeStore, candidate_key
 from swe_flywheel.verifiers.records import Baseline
 
-T = TypeVar("T")
-CandidateOutcome = Task | Rejection
-"""What the store holds for a candidate that has been decided."""
+
+def admit_within_budget(home: Home, order_and_seconds: tuple[AdmissionOrder, float]) -> tuple[Case | Rejected, CpuCost]:
+    """Admit a candidate on a worker, with so many CPU seconds for its sandboxes, and return what it cost too."""
+    order, seconds = order_and_seconds
+    began = time.thread_time()
+    with metered(seconds) as meter, suppress(CpuBudgetSpent):
+        result = admit(home, order)
+    if meter.is_spent:
+        budget = home.settings.mining.candidate_seconds
+        result = Rejected(RejectionReason.OVER_BUDGET, f"its sandboxes used their {budget} CPU seconds")
+    return result, CpuCost(sandboxes=meter.seconds, host=time.thread_time() - began)
+
+
+@dataclass(eq=False)
+class Admission:
+    """One candidate on its way to a stored outcome."""
+
+    candidate: Candidate
+    cost: CpuCost = field(default_factory=CpuCost)
+    case: Case | None = None
+    """Set once it has passed, which may be before it can be stored."""
+    outcome: CandidateOutcome | None = None
+
+    def must_follow(self, earlier: "Admission") -> bool:
+        """Tell whether this candidate's task may be stored only after the outcome of one that was started before it.
+
+        Of two with the same change or code, the first decides the other's split or makes it a duplicate. Synthetic
+        tasks keep their order, because mining again reads them back in it.
+        """
+        this, other = self.candidate, earlier.candidate
+        if this.fingerprint == other.fingerprint or (this.code == other.code and this.focus != other.focus):
+            return True
+        return not this.is_historical and this.kind == other.kind
 
 
 class AdmissionPipeline:
     """Turns the candidates of one source into stored tasks and rejections. None is decided twice."""
 
-    def __init__(self, home: Home, fanout: Fanout, fetched: FetchedSource, source: Source, editor: Chat | None) -> None:
-        """`editor` is a model that rewrites the statements."""
+    def __init__(
+        self,
+        home: Home,
+        fanout: Fanout,
+        fetched: FetchedSource,
+        source: Source,
+        editor: Chat | None,
+        turn: Future[Any] | None = None,
+    ) -> None:
+        """`editor` is a model that rewrites the statements. No task is stored until `turn` is done."""
         self._home = home
         self._fanout = fanout
         self._source = source
-        self._editor = editor
-        self._provisioner = Provisioner(home, fanout, fetched.location.settings.recipe)
+        self._turn = turn
+        self._builds = BuildTrials(home, fanout, fetched.location)
         self._shared_baselines: dict[str, tuple[Environment, Baseline]] = {}
-        same_project = (other.id for other in home.store.find(Source) if other.repository == source.repository)
-        self._sources_of_project = {source.id, *same_project}
-        self._settings_hash = _settings_hash(home, fetched)
-        self.log: str | None = None
+        self._unstored: dict[str, Admission] = {}
+        """By `candidate_key`, in the order in which they were started."""
+        self._running: dict[Future[Case | Rejected], Admission] = {}
+        self.outcomes = OutcomeStore(home, fetched, source, editor)
+        self.tally = Tally(source.repository)
+
+    @property
+    def log(self) -> str | None:
         """A blob of the output of the first build that was needed."""
+        return self._builds.log
+
+    @property
+    def has_idle_worker(self) -> bool:
+        """Whether fewer candidates are running than there are workers."""
+        return len(self._running) < self._home.settings.worker_count
 
     def prepare_baseline(self, snapshot: str, version: str | None, date: str) -> Baseline | Rejected:
         """Build a gold tree and measure its baseline, for the synthetic candidates that will start from it."""
 
-        def make_order(_index: int, environment: Environment) -> BaselineOrder:
+        def measure(environment: Environment) -> Baseline | Rejected:
             stored = self._home.store.get(Baseline, baseline_id(environment, snapshot))
-            return BaselineOrder(environment, snapshot, stored)
+            subject = f"the whole suite of {self._source.repository}"
+            if not stored:
+                say(f"Measuring {subject}, for synthetic tasks")
+            order = BaselineOrder(environment, snapshot, stored)
+            baseline = run_job(self._home, self._fanout, f"measuring {subject}", measure_baseline, order)
+            if isinstance(baseline, Baseline):
+                self._home.store.add(baseline)
+                self.share_baseline(snapshot, environment, baseline)
+            return baseline
 
-        builds = self._provisioner.orders(snapshot, version, date)
-        ((_, environment, result),) = self._try_builds({0: builds}, measure_baseline, make_order)
-        if environment and isinstance(result, Baseline):
-            self._home.store.add(result)
-            self.share_baseline(snapshot, environment, result)
-        return result
+        builds = self._builds.orders(snapshot, version, date)
+        measuring: Future[Baseline | Rejected] = in_thread(lambda: self._builds.try_each(builds, measure))
+        while not measuring.done():
+            self.wait(measuring)
+        return measuring.result()
 
     def share_baseline(self, snapshot: str, environment: Environment, baseline: Baseline) -> None:
         """Admit the synthetic candidates of a gold tree with this environment and baseline, unless it has some."""
         self._shared_baselines.setdefault(snapshot, (environment, baseline))
 
     def decide(
-        self, batch: Sequence[Candidate | CandidateOutcome], imported: Mapping[str, ImportedSpec] | None = None
-    ) -> list[CandidateOutcome]:
-        """Return the outcome of each item, in order. Only candidates that have no stored outcome are run.
+        self, candidates: Iterable[Candidate], imported: Mapping[str, ImportedSpec] | None = None
+    ) -> Iterator[CandidateOutcome]:
+        """Yield the outcome of each candidate, in order. `imported` has what each came with, by its fingerprint."""
+        lookahead = Lookahead(self, iter(candidates), imported=imported)
+        while outcome := lookahead.take():
+            yield outcome
 
-        `imported` has what imported tasks came with, by their fingerprints.
-        """
-        outcomes: dict[int, CandidateOutcome] = {}
-        undecided: dict[int, Candidate] = {}
-        for index, item in enumerate(batch):
-            if isinstance(item, CandidateOutcome):
-                outcomes[index] = item
-            elif stored := self._stored_outcome(item):
-                outcomes[index] = stored
-            else:
-                undecided[index] = item
-        for index, result in self._admit_all(undecided, imported or {}):
-            if isinstance(result, Rejected):
-                outcomes[index] = self.reject(undecided[index], result)
-            else:
-                outcomes[index] = self._store_task(undecided[index], result)
-        return [outcomes[index] for index in range(len(batch))]
+    def start(self, candidate: Candidate, imported: ImportedSpec) -> Admission:
+        """Begin to admit a candidate, unless it is under way, has a stored outcome or is ruled out by its files."""
+        if under_way := self._unstored.get(candidate_key(candidate)):
+            return under_way
+        if stored := self.outcomes.stored_outcome(candidate):
+            return Admission(candidate, outcome=stored)
+        admission = Admission(candidate)
 
-    def stored_rejection(self, key: str) -> Rejection | None:
-        """Look up a lasting rejection under the present settings, by a commit's hash or a candidate's fingerprint."""
-        return self._home.store.get(Rejection, stable_id(self._settings_hash, key))
+        def attempt(environment: Environment, baseline: Baseline | None = None) -> Case | Rejected:
+            order = AdmissionOrder(
+                candidate=candidate, source=self._source, environment=environment, baseline=baseline, imported=imported
+            )
+            seconds_left = self._home.settings.mining.candidate_seconds - admission.cost.sandboxes
+            label = f"admitting {candidate_name(candidate)} of {self._source.repository}"
+            result, cost = run_job(self._home, self._fanout, label, admit_within_budget, (order, seconds_left))
+            admission.cost += cost
+            return result
 
-    def reject(self, candidate: Candidate, cause: Rejected) -> Rejection:
-        """Store a candidate's rejection. One that is not lasting gets an id that `stored_rejection` does not find."""
-        lasting_id = stable_id(self._settings_hash, _rejection_key(candidate))
-        rejection = Rejection(
-            id=lasting_id if cause.lasting else f"{lasting_id}/{cause.reason}",
-            source=self._source.id,
-            kind=candidate.kind,
-            commit=candidate.commit,
-            focus=candidate.focus,
-            fingerprint=candidate.fingerprint,
-            reason=cause.reason,
-            detail=one_line(cause.detail, 1000),
-        )
-        self._home.store.add(rejection)
+        running: Future[Case | Rejected]
+        if candidate.is_historical:
+            began = time.thread_time()
+            builds = self._builds.orders(candidate.snapshot, candidate.version, candidate.date)
+            rejection = reject_before_building(self._home, candidate, builds[0].recipe)
+            admission.cost += CpuCost(host=time.thread_time() - began)
+            if rejection:
+                return Admission(candidate, outcome=self.reject(candidate, rejection, admission.cost))
+            running = in_thread(lambda: self._builds.try_each(builds, attempt))
+        else:
+            shared = self._shared_baselines[candidate.snapshot]
+            running = in_thread(lambda: attempt(*shared))
+        self._unstored[candidate_key(candidate)] = self._running[running] = admission
+        return admission
+
+    def reject(self, candidate: Candidate, cause: Rejected, cost: CpuCost | None = None) -> Rejection:
+        """Store a candidate's rejection, and show it."""
+        rejection = self.outcomes.reject(candidate, cause, cost)
+        self.tally.rejected(candidate, cause, cost)
         return rejection
 
-    def _stored_outcome(self, candidate: Candidate) -> CandidateOutcome | None:
-        """Find the candidate's own task or rejection. If another task of the project has its change, reject it."""
-        for task in self._home.store.find(Task, fingerprint=candidate.fingerprint):
-            is_of_project = task.source in self._sources_of_project or task.snapshot == candidate.snapshot
-            if task.overlays or not is_of_project:
+    def wait(self, *others: Future[Any]) -> None:
+        """Wait until a candidate ends, the turn comes or one of `others` is done, and then `collect`."""
+        awaited: list[Future[Any]] = [*self._running, *others]
+        if self._turn and not awaited:
+            with activity(f"{self._source.repository} waits for the sources before it"):
+                wait([self._turn])
+        else:
+            wait([*awaited, *filter(None, [self._turn])], return_when=FIRST_COMPLETED)
+        self.collect()
+
+    def wait_for_turn(self) -> None:
+        """Wait until the sources before this one have ended."""
+        while self._turn:
+            self.wait()
+
+    def collect(self) -> None:
+        """Show and store the candidates that have ended. Raise what one of them raised."""
+        for running in [running for running in self._running if running.done()]:
+            admission = self._running.pop(running)
+            result = running.result()
+            if isinstance(result, Rejected):
+                self._close(admission, self.reject(admission.candidate, result, admission.cost))
+            else:
+                admission.case = result
+                self.tally.admitted(admission.candidate, admission.cost)
+        if self._turn and self._turn.done():
+            turn, self._turn = self._turn, None
+            if turn.exception():  # The earlier sources are not whole, so this one's tasks must not go before theirs.
+                self._unstored.clear()
+                self._running.clear()
+                turn.result()
+        if not self._turn:
+            self._store_tasks()
+
+    def finish(self) -> None:
+        """Wait for the candidates that are still running, and store them as spares. Their errors no longer matter."""
+        while self._running or (self._turn and self._unstored):
+            with suppress(Exception):
+                self.wait()
+
+    def _store_tasks(self) -> None:
+        """Store each admitted candidate that need not wait for an earlier one."""
+        earlier: list[Admission] = []
+        for admission in list(self._unstored.values()):
+            if admission.case is None or any(map(admission.must_follow, earlier)):
+                earlier.append(admission)
                 continue
-            if not self._is_task_of(candidate, task):
-                return self.reject(candidate, Rejected(RejectionReason.DUPLICATE, f"the same change as {task.id}"))
-            # Admitting it again writes the damaged blobs again.
-            return task if has_whole_blobs(task, self._home.blobs.is_intact) else None
-        return self.stored_rejection(_rejection_key(candidate))
+            candidate = admission.candidate
+            stored_meanwhile = self.outcomes.stored_outcome(candidate)
+            outcome = stored_meanwhile or self.outcomes.store_task(candidate, admission.case, admission.cost)
+            if isinstance(outcome, Rejection):
+                self.tally.rejected(candidate, Rejected(outcome.reason, outcome.detail), admission.cost)
+            self._close(admission, outcome)
 
-    def _is_task_of(self, candidate: Candidate, task: Task) -> bool:
-        """Tell whether a task with the candidate's change is the candidate itself, and not a second commit of it."""
-        if _is_imported(candidate):
-            return task.snapshot == candidate.snapshot
-        return task.commit == candidate.commit or task.source != self._source.id
+    def _close(self, admission: Admission, outcome: CandidateOutcome) -> None:
+        admission.outcome = outcome
+        del self._unstored[candidate_key(admission.candidate)]
 
-    def _admit_all(
-        self, candidates: dict[int, Candidate], imported: Mapping[str, ImportedSpec]
-    ) -> Iterator[tuple[int, Case | Rejected]]:
-        """Have workers admit the candidates, and yield each result with its candidate's index.
 
-        Synthetic candidates share the build and the baseline of their gold tree. A commit needs its own.
-        """
+class Lookahead:
+    """Gives the outcomes of a stream of candidates in order, and keeps the workers busy with those that come next."""
 
-        def make_order(index: int, environment: Environment, baseline: Baseline | None = None) -> AdmissionOrder:
-            return AdmissionOrder(
-                candidate=candidates[index],
-                source=self._source,
-                environment=environment,
-                baseline=baseline,
-                imported=imported.get(candidates[index].fingerprint, ImportedSpec()),
-            )
-
-        synthetic = [index for index, candidate in candidates.items() if not candidate.is_historical]
-        orders = [make_order(index, *self._shared_baselines[candidates[index].snapshot]) for index in synthetic]
-        yield from zip(synthetic, self._fanout(self._home, admit, orders), strict=True)
-
-        builds_by_index = {}
-        for index, candidate in candidates.items():
-            if candidate.is_historical:
-                builds = self._provisioner.orders(candidate.snapshot, candidate.version, candidate.date)
-                if rejection := reject_before_building(self._home, candidate, builds[0].recipe):
-                    yield index, rejection
-                else:
-                    builds_by_index[index] = builds
-        for index, _, result in self._try_builds(builds_by_index, admit, make_order):
-            yield index, result
-
-    def _try_builds(
+    def __init__(
         self,
-        builds_by_index: dict[int, list[BuildOrder]],
-        work: Callable[[Home, Shard], T | Rejected],
-        make_order: Callable[[int, Environment], Shard],
-    ) -> Iterator[tuple[int, Environment | None, T | Rejected]]:
-        """Do each piece of work in one of its builds after another, until it gives a result that is no `BadBuild`.
+        pipeline: AdmissionPipeline,
+        items: Iterator[Candidate | CandidateOutcome],
+        is_surplus: Callable[[Candidate], bool] = lambda _: False,
+        imported: Mapping[str, ImportedSpec] | None = None,
+    ) -> None:
+        """A candidate is skipped if it `is_surplus` when its turn comes, and is not started early while it is."""
+        self._pipeline = pipeline
+        self._items = items
+        self._is_surplus = is_surplus
+        self._imported = imported or {}
+        self._drawn = deque[Admission | Candidate | Rejection]()
+        """A bare candidate has not been started."""
+        self._is_exhausted = False
 
-        Yield its index, that build and the result. If the tests lacked modules, the same build is first tried again
-        with them. If no build will do, the rejection is from the first that ran tests, or else the first that failed.
-        """
-        bad_builds: dict[int, Rejected] = {}
-        failed_builds: dict[int, Rejected] = {}
-        while builds_by_index:
-            current, builds_by_index = builds_by_index, {}
-            provided = self._provisioner.provide([builds[0] for builds in current.values()])
-            environments = dict(zip(current, provided, strict=True))
-            orders = [make_order(i, built) for i, built in environments.items() if isinstance(built, Environment)]
-            results = self._fanout(self._home, work, orders)
-            for index, environment in environments.items():
-                self.log = self.log or environment.log
-                remaining = current[index][1:]
-                if isinstance(environment, BuildError):
-                    rejection = Rejected(RejectionReason.BUILD_FAILED, environment.cause, environment.lasting)
-                    failed_builds.setdefault(index, rejection)
-                else:
-                    result = next(results)
-                    if not isinstance(result, BadBuild):
-                        yield index, environment, result
-                        continue
-                    if result.missing:
-                        remaining = [self._provisioner.repaired(build, result.missing) for build in current[index]]
-                    else:
-                        bad_builds.setdefault(index, result)
-                if remaining:
-                    builds_by_index[index] = remaining
-                else:
-                    yield index, None, bad_builds.get(index) or failed_builds[index]
+    def take(self, wanted: float = float("inf")) -> CandidateOutcome | None:
+        """Return the next outcome, or None after the last. No more are started once `wanted` tasks are waiting."""
+        while self._drawn or not self._is_exhausted:
+            self._pipeline.collect()
+            if outcome := self._take_if_decided():
+                return outcome
+            if self._should_draw(wanted):
+                self._draw()
+            elif self._drawn or not self._is_exhausted:
+                self._pipeline.wait()
+        return None
 
-    def _store_task(self, candidate: Candidate, case: Case) -> CandidateOutcome:
-        """Store an admitted task, unless it would put the same code or change into two splits.
+    def _take_if_decided(self) -> CandidateOutcome | None:
+        """Remove the first item and return its outcome, if it has one. Surplus ones before it are dropped."""
+        while self._drawn:
+            first = self._drawn.popleft()
+            if isinstance(first, Rejection):
+                return first
+            if self._is_surplus(first.candidate if isinstance(first, Admission) else first):
+                continue
+            admission = first if isinstance(first, Admission) else self._start(first)
+            if admission.outcome is None:
+                self._drawn.appendleft(admission)
+            return admission.outcome
+        return None
 
-        A task of a source that is split by function moves to the split that has its code, unless it has several bugs.
-        """
-        store = self._home.store
-        task, verifier = case.task, case.verifier
-        relatives = [*store.find(Task, code=task.code), *store.find(Task, fingerprint=task.fingerprint)]
-        splits = {relative.split for relative in relatives}
-        if splits - {task.split}:
-            if not task.leaky or task.leads or len(splits) > 1:
-                return self.reject(candidate, Rejected(RejectionReason.IN_ANOTHER_SPLIT, relatives[0].id))
-            task = task.but(split=splits.pop())
-        if self._editor:
-            statement = rewrite_statement(store, self._editor, verifier.statement, case.leak_detector(self._home))
-            verifier = verifier.but(statement=statement)
-        store.add(self._source, task, verifier)
-        return store.require(Task, task.id)
+    def _should_draw(self, wanted: float) -> bool:
+        if self._is_exhausted or not self._pipeline.has_idle_worker:
+            return False
+        admissions = (item for item in self._drawn if isinstance(item, Admission))
+        return sum(bool(item.case or isinstance(item.outcome, Task)) for item in admissions) < wanted
 
+    def _draw(self) -> None:
+        item = next(self._items, None)
+        if item is None:
+            self._is_exhausted = True
+        elif isinstance(item, Task):
+            self._drawn.append(Admission(item, outcome=item))
+        elif isinstance(item, Rejection) or self._is_surplus(item):
+            self._drawn.append(item)
+        else:
+            self._drawn.append(self._start(item))
 
-def has_whole_blobs(task: Task, is_whole: Callable[[str], bool]) -> bool:
-    """Tell whether the blobs of a task's trees and gold patch are undamaged, by the check `is_whole`."""
-    return all(map(is_whole, (task.snapshot, task.delta, task.gold_patch)))
-
-
-def _is_imported(candidate: Candidate) -> bool:
-    """Tell whether a candidate is a real fix from another tool's row, which names no commit of its own."""
-    return candidate.is_historical and not candidate.commit
-
-
-def _rejection_key(candidate: Candidate) -> str:
-    """Return what identifies a candidate among the stored rejections."""
-    if _is_imported(candidate):
-        # A fingerprint leaves the tests out, and an imported row may come again with other tests.
-        return candidate.fingerprint + candidate.snapshot
-    return candidate.commit or candidate.fingerprint
-
-
-def _settings_hash(home: Home, fetched: FetchedSource) -> str:
-    """Hash what a rejection may depend on, so that another recipe, index or limit, or a retry, gives a new try."""
-    settings, location = home.settings, fetched.location
-    recipe = location.settings.recipe
-    return stable_id(
-        location.id,
-        recipe.model_dump(),
-        recipe.dockerfile and fetched.recipe.dockerfile,
-        settings.sandbox.model_dump(exclude={"backend"}),
-        without_credentials(settings.build.model_dump_json()),
-        settings.mining.max_fix_lines,
-        len(home.store.find(Retry, source=location.id)),
-    )
+    def _start(self, candidate: Candidate) -> Admission:
+        return self._pipeline.start(candidate, self._imported.get(candidate.fingerprint, ImportedSpec()))

@@ -1,6 +1,5 @@
 """Choosing one source's tasks: the mix of kinds that was asked for, with no duplicates and no change too common."""
 
-import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -12,15 +11,18 @@ from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.settings.sections import KINDS, Kind
 from swe_flywheel.verifiers.grading.cases import load_cases
 from swe_flywheel.verifiers.mining.candidate_stream import CandidateStreams
-from swe_flywheel.verifiers.mining.pipeline import AdmissionPipeline, CandidateOutcome
+from swe_flywheel.verifiers.mining.outcomes import CandidateOutcome
+from swe_flywheel.verifiers.mining.pipeline import AdmissionPipeline, Lookahead
 
-_LARGEST_BATCH_PER_WORKER = 12
 _SOURCE_FAULTS = (RejectionReason.BUILD_FAILED, RejectionReason.NO_TEST_PASSES)
 """Reasons that tell of the source or its recipe more than of one candidate."""
 
 
 class TaskSelector:
-    """Draws a source's candidates and has them decided in batches, until it has enough `tasks`."""
+    """Draws a source's candidates and has them decided, until it has enough `tasks`.
+
+    It considers outcomes in the order of the candidates, so its choice does not depend on which ends first.
+    """
 
     def __init__(
         self, home: Home, pipeline: AdmissionPipeline, candidates: CandidateStreams, existing: Sequence[Task]
@@ -29,7 +31,7 @@ class TaskSelector:
         self._home = home
         self._pipeline = pipeline
         self._candidates = candidates
-        self._streams = {kind: candidates.stream(kind) for kind in KINDS}
+        self._streams = {kind: Lookahead(pipeline, self._new_items(kind), self._is_surplus) for kind in KINDS}
         self._existing_fingerprints = {task.fingerprint for task in existing}
         self._duplicates = DuplicateIndex()
         self._change_counts = Counter[str]()
@@ -39,10 +41,11 @@ class TaskSelector:
         for case in load_cases(home.store, existing):
             self._remember(case.task, case.verifier.fail_to_pass)
 
-    def select(self, weights: Mapping[Kind, float], limit: int, advance: Callable[[int], None]) -> None:
-        """Choose up to `limit` tasks, with the kinds in proportion to `weights`. `advance` is told of progress.
+    def select(self, weights: Mapping[Kind, float], limit: int, on_chosen: Callable[[Task], None]) -> None:
+        """Choose up to `limit` tasks, with the kinds in proportion to `weights`. `on_chosen` is given each.
 
-        A kind that runs out leaves its places to the others.
+        A kind that runs out leaves its places to the others. Commits come first, since they need no run of the whole
+        suite, so a large project gives its first tasks soon.
         """
         open_kinds = {kind: weights[kind] for kind in KINDS if weights.get(kind) and self._candidates.offers(kind)}
         has_varied_changes = len(self._home.settings.mining.changes) >= FEWEST_BALANCED_CHANGES
@@ -50,7 +53,7 @@ class TaskSelector:
         while open_kinds and len(self.tasks) < limit:
             places = apportion(limit - len(self.tasks), open_kinds)
             for kind in list(open_kinds):
-                if not self._fill(kind, len(self.tasks) + places[kind], advance):
+                if not self._fill(kind, len(self.tasks) + places[kind], on_chosen):
                     del open_kinds[kind]
 
     def obstacle(self) -> Rejected | None:
@@ -61,30 +64,27 @@ class TaskSelector:
             return Rejected(self.rejections[0].reason, self.rejections[0].detail)
         return None
 
-    def _fill(self, kind: Kind, total: int, advance: Callable[[int], None]) -> bool:
+    def _fill(self, kind: Kind, total: int, on_chosen: Callable[[Task], None]) -> bool:
         """Choose tasks of this kind until there are `total` of all kinds. Return False if it ran out first."""
-        workers = self._home.settings.worker_count
         while len(self.tasks) < total:
             if self._is_crowded(kind):
                 return False
-            size = min(max(total - len(self.tasks), workers), workers * _LARGEST_BATCH_PER_WORKER)
-            batch = list(itertools.islice(self._worth_trying(kind), size))
-            if not batch:
+            outcome = self._streams[kind].take(wanted=total - len(self.tasks))
+            if outcome is None:
                 return False
-            outcomes = self._pipeline.decide(batch)
-            while outcomes and len(self.tasks) < total:
-                is_chosen = self._consider(outcomes.pop(0))
-                advance(int(is_chosen))
-            if outcomes:  # They are spare for now, and come first if this kind gets more places.
-                self._streams[kind] = itertools.chain(outcomes, self._streams[kind])
+            if self._consider(outcome):
+                on_chosen(self.tasks[-1])
         return True
 
-    def _worth_trying(self, kind: Kind) -> Iterator[Candidate | CandidateOutcome]:
-        """Draw from a kind's stream, and skip existing tasks and mutations whose kind of change has its share."""
-        for item in self._streams[kind]:
-            is_surplus = kind == "mutation" and isinstance(item, Candidate) and self._is_crowded(item.change)
-            if not is_surplus and item.fingerprint not in self._existing_fingerprints:
+    def _new_items(self, kind: Kind) -> Iterator[Candidate | CandidateOutcome]:
+        """Draw from a kind's stream, and skip the existing tasks."""
+        for item in self._candidates.stream(kind):
+            if item.fingerprint not in self._existing_fingerprints:
                 yield item
+
+    def _is_surplus(self, candidate: Candidate) -> bool:
+        """Tell whether a candidate is a mutation whose kind of change has its share just now."""
+        return candidate.kind == "mutation" and self._is_crowded(candidate.change)
 
     def _is_crowded(self, change: str) -> bool:
         return self._balances_changes and is_crowded(change, self._change_counts)

@@ -1,10 +1,13 @@
 """The mining stage: it takes sources, adds their admitted tasks to a set, and stores a reason for every rejection."""
 
 from collections.abc import Sequence
+from concurrent.futures import Future
+from functools import partial
+from typing import Any
 
 from swe_flywheel.environments.builds.builder import BuildError
-from swe_flywheel.environments.candidates.rejections import RejectionReason
-from swe_flywheel.environments.records import Member, Rejected, Source, Task
+from swe_flywheel.environments.candidates.rejections import RejectionReason, advice_for
+from swe_flywheel.environments.records import Member, MiningAttempt, Rejected, Source, Task
 from swe_flywheel.environments.sets.membership import check_set_name, member_record
 from swe_flywheel.environments.sets.splits import source_split
 from swe_flywheel.environments.sources.fetch import FetchedSource, SourceLocation
@@ -14,6 +17,7 @@ from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.infra.hashing import seeded
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import Fanout, with_progress
+from swe_flywheel.infra.parallel.jobs import SharedFanout, in_thread
 from swe_flywheel.infra.progress import progress_bar, say
 from swe_flywheel.infra.settings.sections import MAX_OVERLAYS
 from swe_flywheel.infra.text import one_line
@@ -38,14 +42,44 @@ def mine(
     existing = home.store.find(Task, id=[record.task for record in members])
     repositories = {source.repository for source in home.store.find(Source, id={task.source for task in existing})}
     repositories |= {fetched.location.repository for fetched in sources}
-    miner = _Miner(home, fanout, request, chat, existing)
-    for fetched in sources:
-        miner.mine_source(fetched, alone=len(repositories) == 1)
-    if miner.errors and not (miner.outcome.tasks or request.more):
-        raise miner.errors[0]
-    for error in miner.errors:
+    shared = SharedFanout(fanout, home.settings.worker_count)
+    miners = [
+        _Miner(home, fanout, shared, fetched, request, chat, existing, alone=len(repositories) == 1)
+        for fetched in sources
+    ]
+    # A model that proposes bugs may run in this process, for one caller at a time.
+    _mine_together(miners, shared, at_once=1 if "proposed" in request.kinds else home.settings.worker_count)
+    outcome = MiningOutcome()
+    for miner in miners:
+        outcome.include(miner.outcome)
+    errors = [miner.error for miner in miners if miner.error]
+    if errors and not (outcome.tasks or request.more):
+        raise errors[0]
+    for error in errors:
         say(f"Skipped {error}")
-    return miner.outcome
+    return outcome
+
+
+def _mine_together(miners: Sequence["_Miner"], shared: SharedFanout, at_once: int) -> None:
+    """Run the miners, `at_once` at a time, with the tasks and splits that they would give one after another.
+
+    Of two sources with the same code, the earlier one keeps it. So a source builds and admits beside the earlier
+    ones, but stores its tasks only when its turn comes: when they have all ended.
+    """
+    threads: list[Future[None]] = []
+    try:
+        for index, miner in enumerate(miners):
+            if index >= at_once:
+                threads[index - at_once].result()
+            threads.append(in_thread(partial(miner.mine, turn=threads[-1] if threads else None)))
+        for thread in threads:
+            thread.result()
+    except BaseException:
+        shared.close()
+        for miner, thread in zip(miners, threads, strict=False):
+            if not thread.done() or thread.exception():
+                miner.record(finished=False)  # Again, for the build's log.
+        raise
 
 
 def source_record(home: Home, fetched: FetchedSource, alone: bool) -> Source:
@@ -61,62 +95,93 @@ def source_record(home: Home, fetched: FetchedSource, alone: bool) -> Source:
 
 
 class _Miner:
-    """One run of the stage. It collects the `outcome` and the `errors` of all its sources."""
+    """Mines one source. It leaves an `outcome`, and an `error` if the source failed."""
 
     def __init__(
-        self, home: Home, fanout: Fanout, request: MiningRequest, chat: Chat | None, existing: Sequence[Task]
+        self,
+        home: Home,
+        fanout: Fanout,
+        shared: SharedFanout,
+        fetched: FetchedSource,
+        request: MiningRequest,
+        chat: Chat | None,
+        existing: Sequence[Task],
+        alone: bool,
     ) -> None:
-        """`existing` are the tasks that the set had before."""
+        """`shared` is `fanout` for single jobs, and `existing` are the tasks that the set had before."""
         self._home = home
         self._fanout = fanout
+        self._shared = shared
+        self._fetched = fetched
         self._request = request
         self._chat = chat
         self._existing = {task.id: task for task in existing}
+        self._alone = alone
+        self._pipeline: AdmissionPipeline | None = None
         self.outcome = MiningOutcome()
-        self.errors: list[FlywheelError] = []
+        self.error: FlywheelError | None = None
 
-    def mine_source(self, fetched: FetchedSource, alone: bool) -> None:
-        """Mine one source, and record the attempt whether or not it succeeds."""
-        home, location = self._home, fetched.location
+    def mine(self, turn: Future[Any] | None) -> None:
+        """Mine the source, and record the attempt as it starts and as it ends. It ends no earlier than `turn`."""
+        home, fetched, address = self._home, self._fetched, self._fetched.location.public_address
         editor = self._chat if home.settings.assistant.rewrite_statements else None
-        pipeline = None
         failure = None
-        say(f"Mining {location.public_address}")
+        say(f"Mining {address}")
+        self.record(finished=False)
         try:
-            pipeline = AdmissionPipeline(home, self._fanout, fetched, source_record(home, fetched, alone), editor)
-            self._add_tasks(fetched, pipeline)
+            source = source_record(home, fetched, self._alone)
+            self._pipeline = AdmissionPipeline(home, self._shared, fetched, source, editor, turn)
+            self._add_tasks(self._pipeline)
         except FlywheelError as error:
             failure = str(error)
-            self.errors.append(type(error)(f"{location.public_address}: {failure}"))
-            self.outcome.failed_sources[location.public_address] = failure
-        log = pipeline.log if pipeline else None
-        attempt = record_attempt(home.store, location, self._request.model_dump(), fetched, failure, log)
-        for path, fate in attempt.credentials.items():
-            self.outcome.credentials.append({"source": location.public_address, "path": path, "fate": fate})
+            self.error = type(error)(f"{address}: {failure}")
+            self.outcome.failed_sources[address] = failure
+        self._shared.require_open()
+        for path, fate in self.record(finished=True, failure=failure).credentials.items():
+            self.outcome.credentials.append({"source": address, "path": path, "fate": fate})
+        if turn:
+            turn.result()
 
-    def _add_tasks(self, fetched: FetchedSource, pipeline: AdmissionPipeline) -> None:
-        """Choose a source's tasks, give them their overlays, and add them to the set and to the outcome."""
-        home, location = self._home, fetched.location
-        selector = self._select_tasks(fetched, pipeline)
+    def record(self, finished: bool, failure: str | None = None) -> MiningAttempt:
+        """Store how the attempt stands."""
+        fetched, request = self._fetched, self._request.model_dump()
+        log = self._pipeline.log if self._pipeline else None
+        return record_attempt(self._home.store, fetched.location, request, fetched, failure, log, finished)
+
+    def _add_tasks(self, pipeline: AdmissionPipeline) -> None:
+        """Choose the source's tasks, give them their overlays, and add them to the set and to the outcome."""
+        home, location = self._home, self._fetched.location
+        selector = self._select_tasks(pipeline)
         tasks = self._with_overlays(selector, pipeline)
         home.store.add(*(member_record(self._request.set, task) for task in tasks))
-        self.outcome.tasks += [task.id for task in tasks if task.id not in self.outcome.tasks]
+        self.outcome.tasks += [task.id for task in tasks]
         for lost in load_lost_tests(home.blobs, (case.verifier.baseline for case in load_cases(home.store, tasks))):
             self.outcome.lost_tests.append({"source": location.public_address, **lost})
         self.outcome.rejected.update(rejection.reason for rejection in selector.rejections)
         if obstacle := selector.obstacle():
             _report_obstacle(location, obstacle, is_fatal=not tasks)
 
-    def _select_tasks(self, fetched: FetchedSource, pipeline: AdmissionPipeline) -> TaskSelector:
-        request, location = self._request, fetched.location
+    def _select_tasks(self, pipeline: AdmissionPipeline) -> TaskSelector:
+        """Choose the tasks. One that gets no overlays joins the set at once, so an interrupted run leaves it there."""
+        fetched, request, location = self._fetched, self._request, self._fetched.location
         candidates = CandidateStreams(self._home, fetched, pipeline, self._chat, request.limit)
         if not any(map(candidates.offers, request.kinds)):
             cause = "only commit tasks are made without pytest" if fetched.history else "it has no history"
             say(f"{location.public_address} gives no {' or '.join(request.kinds)} tasks: {cause}.")
         existing = [task for task in self._existing.values() if task.source == location.id] if request.more else []
         selector = TaskSelector(self._home, pipeline, candidates, existing)
-        with progress_bar("Admitting tasks", request.limit) as advance:
-            selector.select({kind: request.weights[kind] for kind in request.kinds}, request.limit, advance)
+        with progress_bar(f"Tasks of {location.repository}", request.limit, pipeline.tally.summary) as advance:
+
+            def on_chosen(task: Task) -> None:
+                pipeline.wait_for_turn()
+                if not self._overlay_count(task):
+                    self._home.store.add(member_record(request.set, task))
+                advance(1)
+
+            try:
+                selector.select({kind: request.weights[kind] for kind in request.kinds}, request.limit, on_chosen)
+            finally:
+                pipeline.finish()
         return selector
 
     def _with_overlays(self, selector: TaskSelector, pipeline: AdmissionPipeline) -> list[Task]:
@@ -167,7 +232,9 @@ class _Miner:
 def _report_obstacle(location: SourceLocation, obstacle: Rejected, is_fatal: bool) -> None:
     """Raise what is wrong with a source if it gave no task at all, and otherwise only say it."""
     description = f"{obstacle.reason}: {one_line(obstacle.detail)}"
+    advice = "".join(f"\n  What to try: {text}" for text in advice_for([obstacle.reason]).values())
     if is_fatal:
+        say(f"{location.public_address} gives no task, because {obstacle.reason}{advice}")
         error_class = BuildError if obstacle.reason == RejectionReason.BUILD_FAILED else FlywheelError
         raise error_class(f"{description}; see `flywheel sources log {location.repository}`")
-    say(f"The newest tree gives no synthetic tasks, because {description}")
+    say(f"The newest tree gives no synthetic tasks, because {description}{advice}")

@@ -48,6 +48,11 @@ class TaskHistory(Value):
     known: list[CheckResult]
     """The task's cached check results."""
 
+    @property
+    def progress_label(self) -> str:
+        """What a person is shown while a worker has this history."""
+        return f"task {self.case.task.id}"
+
     def entries(self) -> list[RolloutEntry]:
         """List the rollouts that have both a label and a grade."""
         return [

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from swe_flywheel.environments.candidates.rejections import advice_for
 from swe_flywheel.environments.records import Retry
 from swe_flywheel.environments.sources.diagnostics import ShellResult, SourceLog, find_source, open_shell, source_log
 from swe_flywheel.environments.sources.fetch import fetch, locate
@@ -22,12 +23,16 @@ class SourceLogResult(SourceLog):
     """What `sources log` shows."""
 
     lost_tests: list[LostTest]
+    advice: dict[str, str]
+    """What to try, for each reason among the rejections."""
 
 
 def show_source_log(home: Home, source: str) -> SourceLogResult:
     """Return a source's build log, its rejected candidates, and the tests that its tasks cannot use."""
     location = find_source(home, source)
-    return {**source_log(home, location), "lost_tests": lost_tests_of_source(home, location.id)}
+    log = source_log(home, location)
+    advice = advice_for(rejection["reason"] for rejection in log["rejections"])
+    return {**log, "lost_tests": lost_tests_of_source(home, location.id), "advice": advice}
 
 
 def open_source_shell(home: Home, source: str, command: str | None, ref: str | None) -> ShellResult:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from swe_flywheel.cli.views.output import MAX_LISTED, format_value, print_fields, print_table
+from swe_flywheel.cli.views.output import MAX_LISTED, format_value, print_table
+from swe_flywheel.flows.summaries.stage_tables import advice_rows
 from swe_flywheel.infra.text import join_first_few
 
 if TYPE_CHECKING:
@@ -32,7 +33,11 @@ def print_export(result: results.ExportResult) -> None:
 
 def print_import(result: results.ImportResult) -> None:
     """Print how many tasks and rollouts were imported, and why others were rejected."""
-    print_fields({"tasks": len(result["tasks"]), "rollouts": len(result["rollouts"]), "rejected": result["rejected"]})
+    counts = [("tasks", len(result["tasks"])), ("rollouts", len(result["rollouts"]))]
+    rows = [*counts, ("rejected", format_value(result["rejected"])), *advice_rows(result["rejected"])]
+    if unmatched := result["unmatched_tests"]:
+        rows.append(("rows with ids that match no test", join_first_few(unmatched)))
+    print_table(rows)
 
 
 def print_images(result: results.ImagesResult) -> None:

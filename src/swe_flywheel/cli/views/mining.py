@@ -37,12 +37,16 @@ def print_source_list(sources: list[results.SourceSummary]) -> None:
 
 
 def print_source_log(source: results.SourceLogResult) -> None:
-    """Print a source's build log, and a line for each rejected candidate, lost test and credential."""
+    """Print a source's build log, and a line for each rejection, piece of advice, lost test and credential."""
     print_text(source["log"] or "Nothing has been built.")
     for rejection in source["rejections"]:
         candidate = rejection["commit"][:12] if rejection["commit"] else rejection["focus"]
-        parts = (f"{rejection['kind']} {candidate}", rejection["reason"], rejection["detail"])
+        cost = rejection["cpu_seconds"]
+        seconds = f" ({cost['sandboxes'] + cost['host']:.1f} CPU s)" if cost else ""
+        parts = (f"{rejection['kind']} {candidate}{seconds}", rejection["reason"], rejection["detail"])
         print_text(": ".join(filter(None, parts)))
+    for reason, advice in source["advice"].items():
+        print_text(f'what to try for "{reason}": {advice}')
     for lost in source["lost_tests"]:
         print_text(f"lost test {lost['test']}: {lost['cause']}")
     for credential in source["credentials"]:
@@ -76,6 +80,7 @@ def print_task(task: results.ShownTask) -> None:
     fields = {
         **task,
         "pass_to_pass": len(task["pass_to_pass"]),
+        "scope": "the whole suite" if task["scope"] is None else task["scope"],
         "sealed_checks": len(task["sealed_checks"]),
         "overlays": [overlay["name"] for overlay in task["overlays"]],
         "lost_tests": "\n".join(f"{lost['test']}: {lost['cause']}" for lost in task["lost_tests"][:MAX_LISTED]),
