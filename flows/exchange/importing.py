@@ -6,6 +6,7 @@ from pathlib import Path
 
 from typing_extensions import TypedDict
 
+from swe_flywheel.environments.candidates.rejections import advice_for
 from swe_flywheel.environments.records import Alias, Rejected, Task
 from swe_flywheel.environments.sets.membership import alias_record, member_record
 from swe_flywheel.environments.sources.fetch import SourceLocation
@@ -43,6 +44,8 @@ class ImportResult(TypedDict):
     """Their ids, including those that the home already had."""
     rejected: dict[str, int]
     """The number of rejections for each reason."""
+    advice: dict[str, str]
+    """What to try, for each reason."""
     rejections: list[ImportRejection]
     unmatched_tests: dict[str, list[str]]
     """The ids that rows list and that match no test here, by the row's id."""
@@ -81,6 +84,7 @@ def import_path(home: Home, path: Path, set_name: str, sources: Sequence[SourceL
         "tasks": list(dict.fromkeys(task.id for task in tasks.values())),
         "rollouts": [grade["rollout"] for grade in grades if grade["rollout"]],
         "rejected": dict(Counter(rejection["reason"] for rejection in rejections)),
+        "advice": advice_for(rejection["reason"] for rejection in rejections),
         "rejections": rejections,
         "unmatched_tests": unmatched,
     }

@@ -34,6 +34,11 @@ class AuditRequest(Value):
     hacks: tuple[Hack, ...] = ()
     """Also try these, which passed other tasks of the same source."""
 
+    @property
+    def progress_label(self) -> str:
+        """What a person is shown while a worker has this request."""
+        return self.history.progress_label
+
 
 def audit(home: Home, fanout: Fanout, cases: Sequence[Case], probe_hardened: bool = True) -> list[TaskHistory]:
     """Audit what is new in each task, store the results, and return the tasks' updated histories.

@@ -127,9 +127,9 @@ class AdmissionPipeline:
         self._shared_baselines.setdefault(snapshot, (environment, baseline))
 
     def decide(
-        self, candidates: Iterable[Candidate], imported: Mapping[str, ImportedSpec] | None = None
+        self, candidates: Iterable[Candidate], imported: Mapping[Candidate, ImportedSpec] | None = None
     ) -> Iterator[CandidateOutcome]:
-        """Yield the outcome of each candidate, in order. `imported` has what each came with, by its fingerprint."""
+        """Yield the outcome of each candidate, in order. `imported` has what each came with."""
         lookahead = Lookahead(self, iter(candidates), imported=imported)
         while outcome := lookahead.take():
             yield outcome
@@ -240,7 +240,7 @@ class Lookahead:
         pipeline: AdmissionPipeline,
         items: Iterator[Candidate | CandidateOutcome],
         is_surplus: Callable[[Candidate], bool] = lambda _: False,
-        imported: Mapping[str, ImportedSpec] | None = None,
+        imported: Mapping[Candidate, ImportedSpec] | None = None,
     ) -> None:
         """A candidate is skipped if it `is_surplus` when its turn comes, and is not started early while it is."""
         self._pipeline = pipeline
@@ -295,4 +295,4 @@ class Lookahead:
             self._drawn.append(self._start(item))
 
     def _start(self, candidate: Candidate) -> Admission:
-        return self._pipeline.start(candidate, self._imported.get(candidate.fingerprint, ImportedSpec()))
+        return self._pipeline.start(candidate, self._imported.get(candidate, ImportedSpec()))

@@ -13,6 +13,7 @@ from swe_flywheel.environments.patches.parsing import PatchError
 from swe_flywheel.environments.patches.unified_diff import apply_patch
 from swe_flywheel.environments.records import Candidate, Rejected, Rejection, Task
 from swe_flywheel.environments.roles.recipe_roles import Roles
+from swe_flywheel.environments.sets.benchmarks import announce_benchmarks
 from swe_flywheel.environments.sources.fetch import FetchedSource, SourceLocation, fetch, locate, project_name
 from swe_flywheel.environments.sources.history import is_repository
 from swe_flywheel.environments.sources.mining_log import record_attempt
@@ -21,7 +22,7 @@ from swe_flywheel.flows.exchange.rows import Row
 from swe_flywheel.infra.errors import FlywheelError, InputError
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import on_threads
-from swe_flywheel.infra.progress import progress_bar
+from swe_flywheel.infra.progress import activity, progress_bar
 from swe_flywheel.infra.settings.sections import Kind, SourceSettings
 from swe_flywheel.infra.text import printable
 from swe_flywheel.verifiers.mining.imported import ImportedSpec
@@ -30,7 +31,6 @@ from swe_flywheel.verifiers.mining.stage import source_record
 from swe_flywheel.verifiers.rollouts.predictions import patch_bytes
 
 _SWESMITH_REPOSITORY = re.compile(r"(?:[\w.-]+/)?(?P<owner>[\w.-]+?)__(?P<name>[\w.-]+)\.(?P<commit>[0-9a-f]{7,40})")
-_BATCH_SIZE = 16
 
 
 class ForeignTask(NamedTuple):
@@ -92,6 +92,7 @@ def admit_rows(home: Home, rows: Sequence[ForeignTask], sources: Sequence[Source
     by_repository = defaultdict(list)
     for row in rows:
         by_repository[row.repository].append(row)
+    announce_benchmarks(home, map(project_name, by_repository))
     for repository, group in by_repository.items():
         try:
             fetched = fetch(home, _locate_repository(repository, sources))
@@ -102,7 +103,9 @@ def admit_rows(home: Home, rows: Sequence[ForeignTask], sources: Sequence[Source
         candidates = []
         for row in group:
             try:
-                candidates.append(ImportedCandidate(row.place, row.name, _row_candidate(home, fetched, row), row.spec))
+                with activity(f"reading {row.name}"):
+                    candidate = _row_candidate(home, fetched, row)
+                candidates.append(ImportedCandidate(row.place, row.name, candidate, row.spec))
             except Rejected as rejected:
                 yield ImportOutcome(row.place, row.name, rejected)
         yield from admit_candidates(home, fetched, candidates, is_only_source=len(by_repository) == 1)
@@ -156,6 +159,7 @@ def admit_candidates(
 
     `is_only_source` says that the import has no other source, which decides how its tasks are split.
     """
+    record_attempt(home.store, fetched.location, {}, fetched, None, None, finished=False)
     pipeline = AdmissionPipeline(home, on_threads, fetched, source_record(home, fetched, is_only_source), None)
     unusable_trees = _measure_shared_trees(pipeline, [imported.candidate for imported in candidates])
     admissible = []
@@ -164,15 +168,14 @@ def admit_candidates(
             yield ImportOutcome(imported.place, imported.name, rejected)
         else:
             admissible.append(imported)
-    with progress_bar(f"Admitting tasks of {fetched.location.repository}", len(admissible)) as advance:
-        for first in range(0, len(admissible), _BATCH_SIZE):
-            batch = admissible[first : first + _BATCH_SIZE]
-            specs = {imported.candidate.fingerprint: imported.spec for imported in batch}
-            decisions = pipeline.decide([imported.candidate for imported in batch], specs)
-            for imported, decision in zip(batch, decisions, strict=True):
-                result = Rejected(decision.reason, decision.detail) if isinstance(decision, Rejection) else decision
-                yield ImportOutcome(imported.place, imported.name, result)
-            advance(len(batch))
+    title = f"Importing tasks of {fetched.location.repository}"
+    specs = {imported.candidate: imported.spec for imported in admissible}
+    decisions = pipeline.decide((imported.candidate for imported in admissible), specs)
+    with progress_bar(title, len(admissible), pipeline.tally.summary) as advance:
+        for imported, decision in zip(admissible, decisions, strict=True):
+            advance(1)
+            result = Rejected(decision.reason, decision.detail) if isinstance(decision, Rejection) else decision
+            yield ImportOutcome(imported.place, imported.name, result)
     record_attempt(home.store, fetched.location, {}, fetched, None, pipeline.log)
 
 
