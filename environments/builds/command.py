@@ -1,6 +1,5 @@
 """The sandbox command that builds an environment: its dates, its indexes and the hosts that it may reach."""
 
-import datetime
 import os
 import re
 from functools import cache
@@ -8,14 +7,15 @@ from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
+from swe_flywheel.environments.builds.dates import build_dates
 from swe_flywheel.environments.builds.guest_files import ENV, MAIN, guest_files, guest_variables, sandbox_for
 from swe_flywheel.environments.files.trees import Tree, load_tree
+from swe_flywheel.environments.guest.build.python import VERSION_VARIABLES
 from swe_flywheel.environments.guest.build.request import BuildRequest
 from swe_flywheel.environments.records import BuildOrder, Environment, ResolvedRecipe
 from swe_flywheel.environments.requirements.declared import names_in
 from swe_flywheel.environments.requirements.missing_modules import requirements_for_modules
 from swe_flywheel.environments.requirements.package_names import lacking_indexes, off_index_names, public_names
-from swe_flywheel.environments.requirements.python_version import widely_supported_on
 from swe_flywheel.environments.roles.import_paths import provided_modules
 from swe_flywheel.environments.roles.languages import LANGUAGES
 from swe_flywheel.environments.runners.registry import runner_for
@@ -25,11 +25,8 @@ from swe_flywheel.infra.sandbox.protocol import TOOLS, Command, File, Limits, Sa
 
 _CERTIFICATES = f"{TOOLS}/certificates.pem"
 _CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "PIP_CERT", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "CURL_CA_BUNDLE")
-_VERSION_VARIABLES = ("SETUPTOOLS_SCM_PRETEND_VERSION", "PDM_BUILD_SCM_VERSION", "PBR_VERSION")
-_LINKING_TOOLS = "2022-11-01"
-"""From this day on, every common build back end could install a project as a link."""
-_USABLE_RUNNER = "2022-03-01"
-"""From this day on, pytest had the hooks that our plugins use."""
+_LAST_DAY_WITH_SETUPTOOLS = "2023-10-01"
+"""Until Python 3.12 every virtual environment had setuptools, so code used `pkg_resources` without declaring it."""
 _APT_FILES = ("sources.list", "sources.list.d", "trusted.gpg", "trusted.gpg.d", "keyrings")
 
 
@@ -52,9 +49,9 @@ def build_command(home: Home, order: BuildOrder, shell: str | None = None) -> Co
     request = _request(home, order, tree, sandbox, shell)
     access = _index_access(home, recipe, sandbox)
     variables = access.variables | dict.fromkeys(_CERTIFICATE_VARIABLES, _CERTIFICATES)
-    if "PKG-INFO" not in tree:  # For a sandbox without git, where these tools could find no tag.
+    if "PKG-INFO" not in tree:
         number = re.search(r"\d+(\.\d+)+", order.version or "0.1.0")
-        variables |= dict.fromkeys(_VERSION_VARIABLES, number[0] if number else "0.1.0")
+        variables |= dict.fromkeys(VERSION_VARIABLES, number[0] if number else "0.1.0")
     allowed_urls = (host if "://" in host else f"https://{host}" for host in settings.allow_hosts)
     return Command(
         [sandbox.python, "-S", MAIN],
@@ -71,8 +68,7 @@ def build_command(home: Home, order: BuildOrder, shell: str | None = None) -> Co
 def _request(home: Home, order: BuildOrder, tree: Tree, sandbox: Sandbox, shell: str | None) -> BuildRequest:
     """Write the request for the guest program `build`."""
     recipe, as_of = order.recipe, order.as_of
-    # No earlier than the day on which packages supported the sandbox's interpreter.
-    supported = max(as_of, widely_supported_on(sandbox.version))
+    dates = build_dates(as_of, sandbox.version)
     request: BuildRequest = {
         "virtual_environment": recipe.virtual_environment,
         "prebuilt": LANGUAGES[recipe.language].prebuilt,
@@ -88,14 +84,15 @@ def _request(home: Home, order: BuildOrder, tree: Tree, sandbox: Sandbox, shell:
         "requirements": recipe.requirements,
         "build_requirements": recipe.build_requirements,
         "runner_requirements": list(runner_for(recipe).requirements),
+        "preinstalled": ["setuptools"] if "" < as_of <= _LAST_DAY_WITH_SETUPTOOLS else [],
         "excluded": [],
         "public": None,
         "named": [],
         "lock": None,
         "build_lock": None,
-        "dates": _dates_to_try(as_of, as_of, supported),
-        "tool_dates": _dates_to_try(as_of, max(supported, _LINKING_TOOLS)),
-        "runner_dates": _dates_to_try(as_of, max(supported, _USABLE_RUNNER)),
+        "dates": dates.dependencies,
+        "tool_dates": dates.tools,
+        "runner_dates": dates.runner,
         "uv": metadata.version("uv"),
         "shell": shell,
     }
@@ -119,13 +116,6 @@ def _choose_packages(request: BuildRequest, order: BuildOrder, tree: Tree, urls:
     if lacking_indexes(tree, recipe.projects, urls):
         request["public"] = sorted(public_names(tree, recipe.projects) | names_in(trusted))
         request["named"] = sorted(names_in(recipe.requirements))
-
-
-def _dates_to_try(as_of: str, *dates: str) -> list[str]:
-    """List the distinct past `dates`, and then "" for today. An order without `as_of` gets only today."""
-    today = datetime.datetime.now(datetime.UTC).date().isoformat()
-    past = [date for date in dates if date < today] if as_of else []
-    return list(dict.fromkeys([*past, ""]))
 
 
 def _index_access(home: Home, recipe: ResolvedRecipe, sandbox: Sandbox) -> _IndexAccess:

@@ -52,15 +52,11 @@ class Provisioner:
             self._home, detect_recipe(tree, self._recipe, index_urls(self._home.settings.build))
         )
         repairs = self._known_repairs(tree, recipe)
-
-        def order_as_of(day: str) -> BuildOrder:
-            python = self._choose_python(tree, day) if recipe.virtual_environment else None
-            return BuildOrder(
-                recipe=recipe.but(python=python), snapshot=snapshot, version=version, as_of=day, repairs=repairs
-            )
-
-        dated = order_as_of(date)
-        newest = order_as_of("")
+        python = self._choose_python(tree, date) if recipe.virtual_environment else None
+        dated = BuildOrder(
+            recipe=recipe.but(python=python), snapshot=snapshot, version=version, as_of=date, repairs=repairs
+        )
+        newest = dated.but(as_of="")  # Newer packages may help old code, and a newer Python seldom does.
         shared = self._shareable(dated, tree, recipe)
         if not shared:
             self._ordered.append(dated)

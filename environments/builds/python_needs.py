@@ -4,14 +4,18 @@ import ast
 import re
 from collections.abc import Iterator
 from fnmatch import fnmatch
+from functools import lru_cache
+from typing import NamedTuple
 
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from swe_flywheel.environments.analysis.syntax import nodes
 from swe_flywheel.environments.files.config_files import dig, read_ini, read_toml
 from swe_flywheel.environments.files.pytest_config import option_words
 from swe_flywheel.environments.files.trees import Tree, subtree, tree_digest
-from swe_flywheel.environments.guest.build.python import FOR_TESTS, UNWANTED
+from swe_flywheel.environments.guest.build.dependencies import FOR_TESTS, UNWANTED
 from swe_flywheel.environments.guest.rules.paths import is_test
 from swe_flywheel.environments.guest.rules.trees import content
 from swe_flywheel.environments.requirements.declared import (
@@ -35,7 +39,21 @@ _PLUGIN_SIGNS = {
     "pytest-xdist": rb"def pytest_(configure_node|xdist_|testnode)|def \w+\((.*, )?worker_id[,):]",
     "pytest-httpbin": rb"def test\w*\((.*, )?httpbin[,):]",
 }
-_DESCRIPTIVE = re.compile(r"version|classifiers|.*description.*|.*url.*|author.*|maintainer.*|keywords|licen.*", re.I)
+_WORDS_OF_SIGNS = (b"mocker", b"mark.asyncio", b"benchmark", b"django_db", b"def pytest_", b"worker_id", b"httpbin")
+"""Each sign holds one of these. Most files hold none, and that is much quicker to tell."""
+_IMPORT = re.compile(rb"\n[ \t]*(?:from|import) +(\w+)")
+_FOR_OTHER_WORK = re.compile(r"(docs?|release|examples?|bench\w*|\.?binder)/")
+"""Matches a requirements file in a folder that has nothing to do with the tests."""
+_OLDEST_VERSIONS = re.compile(r"(^|[^a-z])(min(imum|imal|deps)?|oldest\w*|lowest)($|[^a-z])", re.I)
+"""Matches the title of a list that pins the oldest versions which the project supports, and not the usual ones."""
+_UPPER_BOUNDS = ("<", "<=", "==", "~=", "!=")
+_DESCRIPTIVE = re.compile(
+    r"version|classifiers|.*description.*|.*url.*|author.*|maintainer.*|keywords|licen.*"
+    r"|packages|(py_)?modules|tests|package_data",  # A linked project has all of its tree, whatever these list.
+    re.I,
+)
+_COMPILER_INPUT = re.compile(r".*\.((pyx|pxd|pxi|c|h|cpp|pyf)\.(in|src|tp|templ)|cxx|cu|f|pyf)|(.*/)?meson\.build")
+"""Matches what extensions are built from, besides the files with `COMPILED_SUFFIXES`."""
 _STEERING_VARIABLE = re.compile(r"PYTHON.*|PYTEST.*|COVERAGE.*|PIP_.*|UV_.*|PATH|HOME|LANG|LC_.*|TZ")
 
 
@@ -86,16 +104,22 @@ def build_tools(project: Tree) -> list[str]:
 def build_inputs(project: Tree) -> str:
     """Describe what a project's build depends on, for hashing. A new version or description needs no new build."""
     pyproject = read_toml(content(project, "pyproject.toml"))
-    compiled = {path: file for path, file in project.items() if path.endswith(COMPILED_SUFFIXES) and not is_test(path)}
+    compiled = {path: file for path, file in project.items() if _is_compiler_input(path)}
+    setup_cfg = read_ini(content(project, "setup.cfg"))
     inputs = [
         pyproject.get("build-system"),
         [dig(pyproject, "project").get(key) for key in ("name", "dependencies", "scripts", "entry-points")],
         dig(pyproject, "tool", "poetry", "dependencies"),
-        read_ini(content(project, "setup.cfg")).get("options"),
+        setup_cfg.get("options"),
         _setup_constants(content(project, "setup.py")),
         tree_digest(compiled),
     ]
+    inputs += filter(None, [setup_cfg.get("options.entry_points"), dig(pyproject, "tool", "flit", "metadata")])
     return repr(inputs)
+
+
+def _is_compiler_input(path: str) -> bool:
+    return not is_test(path) and (path.endswith(COMPILED_SUFFIXES) or bool(_COMPILER_INPUT.fullmatch(path)))
 
 
 def _setup_constants(source: bytes) -> list[object]:
@@ -109,20 +133,54 @@ def _setup_constants(source: bytes) -> list[object]:
 
 def requirements_of_tests(project: Tree, barred: set[str]) -> Iterator[str]:
     """Yield all that a project lists for testing, what its tests import from its other lists, and plugins in use."""
-    tests = b"\n".join(content(project, path) for path in project if is_test(path) and path.endswith(".py"))
-    modules = {name.decode() for name in re.findall(rb"^\s*(?:from|import) +(\w+)", tests, re.M)}
+    tests = [_needs_of(project[path].data) for path in project if _is_code_of_the_suite(project, path)]
+    modules = {module for needs in tests for module in needs.modules}
     imported = {canonicalize_name(name) for module in modules for name in (module, package_of(module))}
     for title, lines in requirement_lists(project):
+        if _FOR_OTHER_WORK.match(title):
+            continue
         for requirement in parse_requirements(lines):
             name = canonicalize_name(requirement.name)
-            if UNWANTED.fullmatch(name) or name in barred:
+            if _OLDEST_VERSIONS.search(title):
+                requirement.specifier = SpecifierSet()
+            if name in barred or (UNWANTED.fullmatch(name) and not _holds_pytest_back(requirement)):
                 continue
             is_imported = name in imported or re.sub("^py(thon-)?", "", name) in imported
-            if is_imported or name.startswith("pytest-") or FOR_TESTS.search(title.lower()):
+            if is_imported or name.partition("-")[0] == "pytest" or FOR_TESTS.search(title.lower()):
                 yield str(requirement)
-    yield from (plugin for plugin, sign in _PLUGIN_SIGNS.items() if re.search(sign, tests))
+    yield from sorted({plugin for needs in tests for plugin in needs.plugins})
     if option_words(project, "asyncio_mode"):
         yield "pytest-asyncio"
+
+
+def _is_code_of_the_suite(project: Tree, path: str) -> bool:
+    """Tell the tests and their helpers from a sample among them, which has its own settings for pytest."""
+    if not (path.endswith(".py") and is_test(path)):
+        return False
+    folder, _, name = path.rpartition("/")
+    return is_test(name) or "/" not in folder or f"{folder}/pytest.ini" not in project
+
+
+class _FileNeeds(NamedTuple):
+    """The top-level modules that one file of the tests imports, and the plugins that it uses."""
+
+    modules: frozenset[str]
+    plugins: tuple[str, ...]
+
+
+@lru_cache(maxsize=8192)
+def _needs_of(source: bytes) -> _FileNeeds:
+    """Read a file of the tests. Neighbouring commits have nearly all of theirs in common, so this is cached."""
+    modules = frozenset(name.decode() for name in _IMPORT.findall(b"\n" + source))
+    if not any(word in source for word in _WORDS_OF_SIGNS):
+        return _FileNeeds(modules, ())
+    return _FileNeeds(modules, tuple(plugin for plugin, sign in _PLUGIN_SIGNS.items() if re.search(sign, source)))
+
+
+def _holds_pytest_back(requirement: Requirement) -> bool:
+    """Tell whether a requirement rules out newer releases of pytest, with which the tests may not work."""
+    is_bounded = any(clause.operator in _UPPER_BOUNDS for clause in requirement.specifier)
+    return is_bounded and canonicalize_name(requirement.name) == "pytest"
 
 
 def with_overrides(detected: list[str], configured: list[str]) -> list[str]:

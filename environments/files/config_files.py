@@ -1,6 +1,10 @@
-"""Reads a project's TOML and INI files. One that is malformed counts as empty."""
+"""Reads a project's TOML and INI files. One that is malformed counts as empty.
+
+The results are cached, so they must not be changed.
+"""
 
 import configparser
+from functools import lru_cache
 from typing import Any
 
 from swe_flywheel.infra.text import parse_toml
@@ -9,6 +13,7 @@ _MAX_INI_BYTES = 64 << 10
 """A patch may write an INI file, and the time that configparser takes grows with the square of its size."""
 
 
+@lru_cache(maxsize=64)
 def read_toml(data: bytes) -> dict[str, Any]:
     """Parse a TOML file. Return an empty table if it is malformed."""
     try:
@@ -17,6 +22,7 @@ def read_toml(data: bytes) -> dict[str, Any]:
         return {}
 
 
+@lru_cache(maxsize=64)
 def read_ini(data: bytes) -> dict[str, dict[str, str]]:
     """Parse an INI file into its sections. Return none if it is malformed or too large."""
     if len(data) > _MAX_INI_BYTES:

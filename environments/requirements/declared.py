@@ -23,6 +23,8 @@ _INSTALL_SCRIPT = re.compile(
     r"\.github/(workflows|actions)/.+|\.(travis|gitlab-ci)\.yml|\.circleci/config\.yml|Makefile|Jenkinsfile"
     r"|(azure|bitbucket)-pipelines\.yml|(docker/)?Dockerfile[^/]*"
 )
+_FOR_ANY_PYTHON = re.compile(r"^((\S*[{,])?py3?([,}]\S*)?|py\{(\S*,)?3(,\S*)?\}):\s+")
+"""A condition of tox's that holds for every Python 3, such as `py3:` or `py{3,38}:`."""
 RUNTIME_TITLE = "requirements.txt"
 """The title of the project's own dependencies, in whichever file they are."""
 
@@ -195,6 +197,7 @@ def _tox_lists(tree: Tree, pyproject: dict[str, Any], groups: _Groups) -> Iterat
     """Yield tox's `deps`, the bare names of those that have a condition, and the extras and groups that it installs."""
     settings = tox_environment(tree, pyproject)
     lines = [str(line).replace("{toxinidir}/", "").strip() for line in _as_lines(settings.get("deps"))]
+    lines = [_FOR_ANY_PYTHON.sub("", line) for line in lines]
     yield RequirementList("testenv", list(_expand_includes(tree, "", lines, frozenset())))
     conditional = [match[1] for line in lines if (match := re.match(r"[\w{},!.-]+:\s+(.*)", line))]
     yield RequirementList("some of tox's environments", [re.split("[<>=~]", line)[0] for line in conditional])

@@ -17,6 +17,11 @@ _FIRST_FULLY_RECORDED = 9
 """Before Python 3.9 a test's assertions cannot be recorded, so fewer calls are sealed."""
 
 
+def released_on(version: str) -> str:
+    """Return a day just after a version of Python came out, which is in October. Test runners support it by then."""
+    return f"{2011 + minor_version(version)}-11-01"
+
+
 def widely_supported_on(version: str) -> str:
     """Return the day by which most packages supported a version of Python: the March after its October release."""
     return f"{2012 + minor_version(version)}-03-01"
@@ -25,9 +30,9 @@ def widely_supported_on(version: str) -> str:
 def choose_python(tree: Tree, date: str, default: str, offered: Sequence[str]) -> list[str]:
     """Return those of the `offered` versions that the tree allows, best first.
 
-    Best are the versions that the project lists or that were established on the commit's `date`, which may be empty.
-    Among those, the sandbox's `default` leads, and then the newest. Without a date, and among the rest, the oldest
-    comes first. Python 3.8 is always the last choice.
+    Best are the versions that were established on the commit's `date`, or had come out by then and are listed by the
+    project. Among those, the sandbox's `default` leads, and then the newest. Among the rest the oldest comes first,
+    since each version removes something that older code uses. With an empty date that holds for all, but 3.8 is last.
     """
     metadata = "\n".join(content(tree, path).decode(errors="replace") for path in _METADATA_FILES)
     allowed = _allowed_versions(tree, metadata)
@@ -35,14 +40,10 @@ def choose_python(tree: Tree, date: str, default: str, offered: Sequence[str]) -
     listed |= {f"3.{number}" for number in re.findall(r"\bpy3\.?(\d+)", content(tree, "tox.ini").decode("latin-1"))}
 
     def rank(version: str) -> tuple[bool, bool, bool, int]:
-        is_known = version in listed or not date or widely_supported_on(version) <= date
-        order = -minor_version(version) if is_known and date else minor_version(version)
-        return (
-            minor_version(version) < _FIRST_FULLY_RECORDED,
-            not is_known,
-            not (is_known and version == default),
-            order,
-        )
+        minor = minor_version(version)
+        if date and date < (released_on(version) if version in listed else widely_supported_on(version)):
+            return True, False, False, minor
+        return False, minor < _FIRST_FULLY_RECORDED, version != default, -minor if date else minor
 
     usable = {version for version in offered if f"{version}.0" in allowed or f"{version}.99" in allowed}
     return sorted(usable, key=rank)

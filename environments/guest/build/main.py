@@ -73,7 +73,7 @@ def _tag_version(version: str | None) -> None:
     """Make the tree a git repository with a tag, since build tools ask git for the version. It stays in the sandbox."""
     if not shutil.which("git"):
         return
-    git = ["git", "-c", "user.name=flywheel", "-c", "user.email="]
+    git = ["git", "-c", "user.name=flywheel", "-c", "user.email=", "-c", "core.compression=0", "-c", "gc.auto=0"]
     steps = ["init"], ["add", "--all"], ["commit", "--message=."], ["tag", "--message=.", "--", version or "0.1.0"]
     for step in steps:
         subprocess.run([*git, *step], capture_output=True)

@@ -23,6 +23,8 @@ class BuildRequest(Preparation):
     build_requirements: list[str]
     runner_requirements: list[str]
     """The Python packages of the test runner itself."""
+    preinstalled: list[str]
+    """What code of that date could take for granted in a virtual environment."""
     excluded: list[str]
     """Names that no index may supply."""
     public: list[str] | None

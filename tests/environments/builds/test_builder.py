@@ -5,15 +5,17 @@ import shutil
 import pytest
 
 from swe_flywheel.environments.builds.builder import build, installed_folder
+from swe_flywheel.environments.builds.provisioning import Provisioner
 from swe_flywheel.environments.execution.checkout import starting_tree
-from swe_flywheel.environments.files.trees import store_tree
+from swe_flywheel.environments.files.trees import load_tree, store_tree
 from swe_flywheel.environments.records import BuildOrder, Environment, Rejection
 from swe_flywheel.environments.sources.fetch import fetch, locate
+from swe_flywheel.infra.parallel.fanout import on_threads
 from swe_flywheel.infra.sandbox.protocol import Command
-from swe_flywheel.infra.settings.sections import SourceSettings
+from swe_flywheel.infra.settings.sections import Recipe, SourceSettings
 from swe_flywheel.verifiers.grading.grader import Grader
 from tests.helpers import mine_into, needs, only_case, open_home, patch_of, verdicts
-from tests.repositories import TEST_FIVE, TEST_TWICE, TWICE, TWICE_FIX, commit, one_fix
+from tests.repositories import TEST_FIVE, TEST_TWICE, TWICE, TWICE_FIX, commit, one_fix, tree
 
 pytestmark = pytest.mark.slow
 SETUP = "import setuptools\nsetuptools.setup(name='twice', version='1', py_modules=['twice'], {})\n"
@@ -183,3 +185,38 @@ def test_a_test_that_never_ends_with_gold_is_left_out(tmp_path):
     home = open_home(tmp_path / "home", sandbox={"backend": "native", "suite_seconds": 20})
     case = admitted(home, one_fix(tmp_path / "source", header="def test_endless():\n    while True: pass\n"))
     assert case.verifier.baseline.too_slow == ("test_twice.py::test_endless",)
+
+
+def built(home, files, date="", version=None):
+    provisioner = Provisioner(home, on_threads, Recipe())
+    (environment,) = provisioner.provide(provisioner.orders(store_tree(home.blobs, tree(files)), version, date)[:1])
+    return environment
+
+
+def test_a_dependency_that_came_later_or_never_leaves_the_others_at_the_commits_date(home):
+    setup = SETUP.format("install_requires=['idna', 'tomli'], tests_require=['six', 'six<0']")
+    lock = built(home, TWICE | {"setup.py": setup}, "2019-06-01").lock
+    assert {"idna==2.8", "six==1.12.0"} <= set(lock)
+    assert {"tomli", "setuptools"} <= {line.partition("==")[0] for line in lock}
+
+
+def test_no_other_pytest_is_installed_when_it_is_the_project(home):
+    files = {"setup.py": SETUP.format("").replace("twice", "pytest"), "pytest.py": "", "test_a.py": "import pytest"}
+    assert built(home, files).lock == []
+
+
+@needs("cc")
+def test_an_extension_that_meson_builds_ends_up_in_the_tree(home):
+    meson = """
+        project('twice', 'c')
+        python = import('python').find_installation(pure: false)
+        python.extension_module('fast', 'twice/fast.c', subdir: 'twice', install: true)
+        python.install_sources('twice/__init__.py', subdir: 'twice')
+    """
+    pyproject = "project = {name = 'twice', version = '1'}\n"
+    pyproject += "build-system = {requires = ['meson-python'], build-backend = 'mesonpy'}\n"
+    files = {"pyproject.toml": pyproject, "meson.build": meson, "twice/__init__.py": "", "twice/fast.c": EXTENSION}
+    environment = built(home, files)
+    (product,) = load_tree(home.blobs, environment.products)
+    assert product.startswith("twice/fast.") and product.endswith(".so")
+    assert not [name for name in environment.installed if "twice" in name]

@@ -16,7 +16,7 @@ PROJECT = {"a.py": "A = 1\n", "test_a.py": "def test_a(): pass\n"}
         {"pyproject.toml": "[tool.poetry.group.dev.dependencies]\nfreezegun = '*'\nfuro = '*'"},
         {"setup.cfg": "[options.extras_require]\ntesting =\n  freezegun\n"},
         {"setup.py": "setup(tests_require=['freezegun'], extras_require={'docs': ['furo']})"},
-        {"tox.ini": "[testenv]\ndeps =\n  -r x.txt\n  pytest==3.0\n  freezegun\n"},
+        {"tox.ini": "[testenv]\ndeps =\n  -r x.txt\n  pytest>=3.0\n  freezegun\n"},
         {"requirements/tests.txt": b"\xef\xbb\xbffreezegun==0.1  # old\r\n\r\n-e .\r\n"},
         {"requirements-dev.txt": "furo\nfreezegun\n"},
         {"noxfile.py": "@nox.session\ndef tests(session):\n    session.install('-e', '.', 'freezegun')\n"},
@@ -68,3 +68,50 @@ def test_a_front_ends_runner_does_not_displace_pytest():
     files = PROJECT | {"package.json": '{"devDependencies": {"jest": "29"}}'}
     assert detect_recipe(tree(files), Recipe()).runner == "pytest"
     assert detect_recipe(tree(files | {"a.test.js": "", "b.test.js": ""}), Recipe()).runner == "jest"
+
+
+def requirements_of(files):
+    return detect_recipe(tree(PROJECT | files), Recipe()).requirements
+
+
+@pytest.mark.parametrize(
+    ("condition", "installed"),
+    [("py3", True), ("py{3,38,39}", True), ("{py3,pypy}", True), ("py38", False), ("py{27,38}", False), ("pg", False)],
+)
+def test_a_file_that_tox_installs_for_every_python_is_installed(condition, installed):
+    files = {"tox.ini": f"[testenv]\ndeps =\n  {condition}: -rtests/lists/all.txt\n", "tests/lists/all.txt": "tblib>1"}
+    assert requirements_of(files) == ["tblib>1"] * installed
+
+
+def test_a_list_of_the_oldest_supported_versions_pins_nothing():
+    assert requirements_of({"requirements/tests-min.txt": "six==1.0\npytest==4.0\n"}) == ["six"]
+
+
+def test_the_lists_of_docs_and_releases_are_not_installed_for_an_optional_import():
+    files = {"release/requirements.txt": "scipy==1.7\n", "test_b.py": "def test_b():\n    import scipy\n"}
+    assert requirements_of(files) == []
+
+
+def test_only_an_upper_bound_on_pytest_is_kept():
+    assert requirements_of({"requirements-dev.txt": "pytest<8\n", "requirements.txt": "pytest>=3\n"}) == ["pytest<8"]
+
+
+def test_a_sample_with_its_own_settings_brings_no_plugin():
+    sample = {"tests/samples/mocking.py": "def test_it(mocker): pass\n"}
+    assert requirements_of(sample) == ["pytest-mock"]
+    assert requirements_of(sample | {"tests/samples/pytest.ini": "[pytest]\n"}) == []
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "is_shared"),
+    [
+        ("setup.py", "modules = ['a', '{}']\nsetup(packages=modules)", True),
+        ("setup.py", "setup(ext_modules=['{}'])", False),
+        ("setup.cfg", "[options.entry_points]\npytest11 = {}", False),
+        ("a/fast.pyx.in", "{}", False),
+        ("meson.build", "{}", False),
+    ],
+)
+def test_commits_share_a_build_unless_they_differ_in_what_it_produces(path, text, is_shared):
+    first, second = (detect_recipe(tree(PROJECT | {path: text.format(word)}), Recipe()) for word in "bc")
+    assert (first == second) == is_shared

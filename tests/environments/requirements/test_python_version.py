@@ -9,7 +9,11 @@ from tests.repositories import tree
     [
         ({}, "2025-01-01", "3.11"),
         ({}, "2022-06-01", "3.10"),
-        ({}, "2015-01-01", "3.9"),
+        ({}, "2015-01-01", "3.8"),
+        ({}, "2020-12-01", "3.8"),
+        ({}, "2021-03-01", "3.9"),
+        ({"setup.cfg": "Programming Language :: Python :: 3.9"}, "2020-06-01", "3.8"),
+        ({"setup.cfg": "Programming Language :: Python :: 3.9"}, "2020-12-01", "3.9"),
         ({"pyproject.toml": "[project]\nrequires-python = '>=3.12'"}, "2025-06-01", "3.13"),
         ({"setup.py": "setup(python_requires='>=3.5,<3.9')"}, "2025-01-01", "3.8"),
         ({"pyproject.toml": "[tool.poetry.dependencies]\npython = '~3.10'"}, "", "3.10"),
