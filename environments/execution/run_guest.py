@@ -53,13 +53,13 @@ def run_guest(
     folder = installed_folder(home, environment)
     if parent:  # One that outlived its build would go on seeing the files that were replaced.
         parent = parent._replace(key=f"{parent.key}/{installed_at(folder)}")
+    command = Command([*python, MAIN], limits, files, variables, {ENV: folder}, parent=parent)
+    if program == "turn":
+        # An agent could tell the file to fix by its lack of bytecode, and could not `git mv` a shared folder.
+        return run_metered(sandbox, command)
     modules = open_bytecode_cache(home.path, sandbox).modules_of(files)
-    files |= bytecode_files(modules)
     limits = limits.plus(seconds_for_first_imports(modules))
-    may_share = program != "turn"  # An agent must be able to rename a folder, as with `git mv`.
-    command = Command(
-        [*python, MAIN], limits, files, variables, {ENV: folder}, parent=parent, may_share_files=may_share
-    )
+    command = replace(command, files=files | bytecode_files(modules), limits=limits, may_share_files=True)
     result = run_metered(sandbox, command)
     outputs = dict(result.files)
     note_uncompiled(modules, outputs.pop(UNCOMPILED, b""))
