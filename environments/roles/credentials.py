@@ -3,8 +3,11 @@
 import hashlib
 import re
 import string
+import threading
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
+
+from cachetools import LRUCache, cached
 
 from swe_flywheel.environments.files.pytest_config import configured_options
 from swe_flywheel.environments.files.trees import Tree
@@ -15,6 +18,7 @@ from swe_flywheel.environments.roles.import_graph import ImportGraph
 from swe_flywheel.environments.roles.import_paths import import_roots
 from swe_flywheel.environments.roles.path_kinds import is_program
 from swe_flywheel.environments.roles.private_keys import blank_keys, key_lines
+from swe_flywheel.infra.hashing import digest
 from swe_flywheel.infra.sandbox.protocol import SYMLINK, File
 
 _CREDENTIAL_NAME = re.compile(
@@ -123,8 +127,8 @@ def remove_credentials(tree: Tree, test_files: Sequence[str] = ()) -> CleanedTre
 
 
 def unneeded_credentials(tree: Tree, test_files: Sequence[str] = ()) -> set[str]:
-    """Return the paths of the credentials that the tests don't need."""
-    credentials = credentials_in(tree)
+    """Return the paths of the credentials that the tests don't need. They need all that lie among them."""
+    credentials = [path for path in credentials_in(tree) if not is_test_among(path, test_files)]
     return set(credentials).difference(_needed_by_tests(tree, credentials, test_files)) if credentials else set()
 
 
@@ -155,7 +159,7 @@ def secret_values(tree: Tree) -> set[str]:
 
 
 def _needed_by_tests(tree: Tree, credentials: Sequence[str], test_files: Sequence[str]) -> Iterator[str]:
-    """Yield the credentials that lie among the tests, or that the tests, their settings or their imports name."""
+    """Yield the credentials that the tests, their settings or their imports name."""
     tests = [path for path, file in tree.items() if is_program(path, file) and is_test_among(path, test_files)]
     test_mentions = MentionedPaths(tree, tests, unquoted=True)
     code_mentions = MentionedPaths(tree, ImportGraph(tree, import_roots(tree)).reached_from(tests))
@@ -170,7 +174,7 @@ def _needed_by_tests(tree: Tree, credentials: Sequence[str], test_files: Sequenc
         is_data = f"{folder}/__init__.py" in tree or test_mentions.names_file(folder or "/")
         # A person's own logins are often read by the code if they are there, and seldom needed.
         is_read = (is_data or code_mentions.names_file(path)) and not is_login_file(path)
-        if is_named or is_loaded or is_read or is_test_among(path, test_files):
+        if is_named or is_loaded or is_read:
             yield path
 
 
@@ -182,9 +186,15 @@ def _mask(path: str, data: bytes) -> bytes:
     """Replace the tokens in a text file, and the generated passwords in a deployment file, by dummies."""
     if _DEPLOYMENT_FILE.fullmatch(path) and not (is_test(path) or is_credential(path, File(data))):
         data = _RANDOM_SETTING.sub(_dummy_for, data)
-    if b"\0" not in data and any(marker in data for marker in _TOKEN_MARKERS):
+    if b"\0" not in data and _has_token_marker(data):
         data = _TOKEN.sub(_dummy_for, data)
     return data
+
+
+@cached(LRUCache(maxsize=1 << 15), key=digest, lock=threading.Lock())
+def _has_token_marker(data: bytes) -> bool:
+    """Tell whether the text may hold a token. The answer is remembered, since commits have most files in common."""
+    return any(marker in data for marker in _TOKEN_MARKERS)
 
 
 def _dummy_for(match: re.Match[bytes]) -> bytes:
