@@ -26,7 +26,8 @@ from swe_flywheel.verifiers.records import Verifier
 
 PACK_NAME = "tasks.pack"
 """The pack's name in an exported folder."""
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
+"""From version 2 on, a large tree is an index of parts."""
 _MAX_MEMBER_BYTES = 2 * MAX_TREE_BYTES
 _ID = re.compile(r"[0-9a-f]{16}")
 
@@ -94,6 +95,7 @@ def write_pack(home: Home, cases: Sequence[Case], path: Path) -> None:
             # Not every hash in a record names a blob. A pack is useless without these, and `get` says which is lost.
             blobs = {*packed.tree_blobs, task.gold_patch, case.verifier.baseline.passing}
             blobs.update(filter(home.blobs.has, blob_names_in(text) - written_blobs))
+            blobs |= home.blobs.parts_of(blobs - written_blobs)
             for name in sorted(blobs - written_blobs):
                 archive.writestr(zipfile.ZipInfo(f"blobs/{name}"), home.blobs.get(name))
             written_blobs |= blobs
@@ -136,7 +138,9 @@ def read_pack(home: Home, path: Path, task_ids: set[str] | None = None) -> Itera
                 packed = PackedTask.model_validate(json.loads(text))
                 blobs = blob_names_in(text) & uncopied
                 _copy_blobs(home, archive, blobs)
-                uncopied -= blobs
+                parts = home.blobs.parts_of(blobs) & uncopied
+                _copy_blobs(home, archive, parts)
+                uncopied -= blobs | parts
                 _check_task(home, packed, f"{path}, {member}")
                 yield _without_host_settings(packed)
     except (zipfile.BadZipFile, zlib.error, LookupError, ValueError, TypeError, RecursionError) as error:
