@@ -4,9 +4,12 @@ import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
+from pathlib import Path
+
+import certifi
 
 from swe_flywheel.infra.errors import FlywheelError, InputError
-from swe_flywheel.infra.home import Home
+from swe_flywheel.infra.home import Home, write_atomically
 from swe_flywheel.infra.prefect_server import NO_TELEMETRY, PrefectServer
 from swe_flywheel.infra.text import one_line, without_credentials
 
@@ -25,6 +28,8 @@ class Connection:
     api_url: str
     login: str | None = field(repr=False)
     """Set only for the home's own server. For any other, Prefect uses the login that the user has configured."""
+    certificates: Path | None = None
+    """The authorities that clients trust, if not the usual ones."""
 
     @property
     def ui_address(self) -> str:
@@ -36,8 +41,8 @@ class Connection:
         """Point Prefect's clients at this server for the length of the block."""
         from prefect.settings import temporary_settings
 
-        url, login = self.api_url, self.login
-        with temporary_settings({"api.url": url, "api.auth_string": login} if login else {"api.url": url}):
+        settings = {"api.url": self.api_url, "api.auth_string": self.login, "api.ssl_cert_file": self.certificates}
+        with temporary_settings({name: str(value) for name, value in settings.items() if value}):
             yield
 
     def check(self) -> None:
@@ -79,7 +84,21 @@ def open_server(home: Home, port: int | None = None) -> Connection:
         normalised_url = api_url.rstrip("/").replace("//localhost:", "//127.0.0.1:")
         if normalised_url != f"{home_server.address()}/api":
             return Connection(api_url, None)
-    return Connection(f"{home_server.start(port)}/api", home_server.login())
+    address = home_server.start(port)
+    # A cluster's workers are sent these settings, and lack the home's files.
+    certificates = None if home.settings.cluster.address else _write_one_certificate(home_server.folder)
+    return Connection(f"{address}/api", home_server.login(), certificates)
+
+
+def _write_one_certificate(folder: Path) -> Path:
+    """Write a list of one authority, for clients of the home's server, which speak plain HTTP and use none.
+
+    Prefect makes a client for every task, and each would spend 20 ms on loading the whole list.
+    """
+    first, end, _ = Path(certifi.where()).read_bytes().partition(b"-----END CERTIFICATE-----\n")
+    path = folder / "unused-certificate.pem"
+    write_atomically(path, first + end)
+    return path
 
 
 def keep_alive(home: Home) -> AbstractContextManager[None]:

@@ -21,7 +21,12 @@ def local_cluster(home: Home) -> Iterator[str]:
     name_loopback_in_addresses()
     config = {
         "distributed.worker.profile.enabled": False,
+        # Nobody watches this cluster's health, and its checks would wake each worker sixty times a second.
+        "distributed.admin.tick.interval": "1s",
         "distributed.admin.tick.limit": "1h",
+        "distributed.admin.system-monitor.interval": "1h",
+        "distributed.worker.memory.monitor-interval": "1h",
+        "distributed.scheduler.active-memory-manager.start": False,
         "temporary-directory": str(home.folder("running")),  # Dask imports from there, and /tmp is everyone's.
     }
     common = {"protocol": "inproc://", "dashboard": False}
