@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import certifi
 
@@ -41,8 +42,12 @@ class Connection:
         """Point Prefect's clients at this server for the length of the block."""
         from prefect.settings import temporary_settings
 
-        settings = {"api.url": self.api_url, "api.auth_string": self.login, "api.ssl_cert_file": self.certificates}
-        with temporary_settings({name: str(value) for name, value in settings.items() if value}):
+        settings: dict[Any, str] = {"api.url": self.api_url}
+        if self.login:
+            settings["api.auth_string"] = self.login
+        if self.certificates:
+            settings["api.ssl_cert_file"] = str(self.certificates)
+        with temporary_settings(settings):
             yield
 
     def check(self) -> None:

@@ -13,7 +13,6 @@ from itertools import islice
 from typing import cast
 from uuid import UUID
 
-import httpx
 from prefect.artifacts import (
     create_image_artifact,
     create_progress_artifact,
@@ -53,7 +52,7 @@ class _ProgressArtifact:
         self._lock = threading.Lock()
 
     def __call__(self, status: Status) -> None:
-        with self._lock, suppress(httpx.HTTPError):  # The work goes on while the server is away.
+        with self._lock, suppress(Exception):  # The work goes on while the server is away.
             percent = min(100, 100 * status.done / (status.total or 1))
             # A description is Markdown, and this one names a repository.
             description = f"`{status.describe(time.monotonic()).replace('`', '')}`"

@@ -47,8 +47,9 @@ def mine(
         _Miner(home, fanout, shared, fetched, request, chat, existing, alone=len(repositories) == 1)
         for fetched in sources
     ]
-    # A model that proposes bugs may run in this process, for one caller at a time.
-    _mine_together(miners, shared, at_once=1 if "proposed" in request.kinds else home.settings.worker_count)
+    # More sources than workers, since some wait for their turn. A model that proposes bugs serves one at a time.
+    at_once = 1 if "proposed" in request.kinds else 2 * home.settings.worker_count - 1
+    _mine_together(miners, shared, at_once)
     outcome = MiningOutcome()
     for miner in miners:
         outcome.include(miner.outcome)
