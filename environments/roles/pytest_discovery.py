@@ -93,9 +93,15 @@ def configured_test_patterns(tree: Tree) -> list[str]:
 
 
 def matches_test_pattern(path: str, patterns: Sequence[str]) -> bool:
-    """Tell whether the file's name matches one of these patterns for test modules. `__init__.py` never does."""
+    """Tell whether the file matches one of these patterns for test modules. `__init__.py` never does.
+
+    As in pytest, a pattern with a slash is matched against the end of the path, and any other against the name.
+    """
     name = path.rpartition("/")[2]
-    return name != "__init__.py" and any(fnmatch(name, pattern.rpartition("/")[2]) for pattern in patterns)
+    matches = (
+        fnmatch(f"/{path}", f"*/{pattern}") if "/" in pattern else fnmatch(name, pattern) for pattern in patterns
+    )
+    return name != "__init__.py" and any(matches)
 
 
 @lru_cache(maxsize=4096)

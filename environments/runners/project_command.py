@@ -25,6 +25,7 @@ _TEST_COMMAND = re.compile(r"""(?:^|[\s"'/@])(pytest|py\.test|-m[ "',]+doctest)(
 _ADDS_TESTS = re.compile(
     r"--(doctest-(modules|glob|plus|rst)|asyncio-mode|ds|dc|import-mode)\b.*|-[op] ?(?!no:|addopts).+|-m "
 )
+_TOX_SECTION = re.compile(r"^\[testenv:.*\n(?:(?!\[).*\n?)*", re.M)
 _TEST_DOCUMENT = re.compile(r"(.*/)?test[^/]*\.(txt|ya?ml)")
 _LISTS_A_DEPENDENCY = re.compile(r"install|^\s*#|deps|require|dependencies|name:")
 _RUNS_A_COMMAND = re.compile(r"commands|run|^\t")
@@ -101,7 +102,7 @@ def _matches(place: str, pattern: str) -> bool:
 def _commands(tree: Tree) -> Iterator[_Arguments]:
     """Yield, as arguments for pytest, each command of the project's scripts that runs pytest or doctest."""
     for script in project_scripts(tree):
-        for line in _command_lines(script):
+        for line in _command_lines(_TOX_SECTION.sub(_unless_elsewhere, script)):
             match = _TEST_COMMAND.search(line)
             if not match or _LISTS_A_DEPENDENCY.search(line):
                 continue
@@ -114,6 +115,11 @@ def _commands(tree: Tree) -> Iterator[_Arguments]:
                     yield _Arguments([], [])  # The ordinary tests are still to be run.
             elif options or paths or _RUNS_A_COMMAND.search(line):  # A bare `pytest` may be an item of a list.
                 yield _Arguments(options, paths)
+
+
+def _unless_elsewhere(section: re.Match[str]) -> str:
+    """Drop a further environment of tox that runs in another folder, since its options are not for the main suite."""
+    return "" if re.search(r"^change_?dir *=", section[0], re.M) else section[0]
 
 
 def _doctest_options(paths: list[str]) -> list[list[str]]:

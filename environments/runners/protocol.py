@@ -17,8 +17,8 @@ from swe_flywheel.environments.runners.results import Report
 from swe_flywheel.infra.sandbox.protocol import Result
 from swe_flywheel.infra.settings.sections import Recipe
 
-PYTEST_REQUIREMENT = "pytest>=7,<10"
-"""The versions whose private names `guest/suite/pytest_internals.py` knows."""
+PYTEST_REQUIREMENT = "pytest>=4,<10"
+"""The versions that `guest/pytest_suite/versions.py` and `guest/suite/pytest_internals.py` know."""
 
 
 class Feature(Enum):

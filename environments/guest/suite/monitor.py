@@ -47,6 +47,7 @@ class RunMonitor:
             from .doctests import DoctestReplacer
 
             self._doctests = DoctestReplacer(self.sources, request["examples"])
+            tamper_detector.accept("doctest")
         if request.get("survey"):
             from .file_reads import FileReadTracker
 

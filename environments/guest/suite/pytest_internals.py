@@ -1,7 +1,7 @@
 """Every use that our plugins make of pytest's private names, so that a new release breaks only this module.
 
-The pytest in a sandbox is whichever release its build installed, from 4 on. Before 7, `restart_collection`
-fails, so a warm parent is found unsafe at the depth that needs it.
+The pytest in a sandbox is whichever release its build installed, from 4 on. `restart_collection` is written for 7
+and later. A warm parent uses it only where gold's tests pass with it.
 """
 
 from __future__ import annotations

@@ -62,6 +62,11 @@ class TamperDetector:
         self._sources = sources
         self._targets = set(targets[:_WATCHED_TARGETS])
 
+    def accept(self, name: str) -> None:
+        """Take a watched module as it is now for its true state, after a change of our own."""
+        if name in self._snapshots:
+            self._snapshots[name] = _ModuleSnapshot(name, sys.modules[name])
+
     def note_hook(self, name: str, function: object) -> None:
         """Note a hook of the runner, if it is the project's source that implements it."""
         code: Any = getattr(function, "__code__", None)

@@ -38,3 +38,8 @@ from tests.repositories import tree
 )
 def test_the_projects_own_command_is_read(files, options, paths):
     assert read_project_command(tree(BASE | files)) == (options, paths)
+
+
+def test_a_tox_environment_that_runs_in_another_folder_adds_no_options():
+    tox = "[testenv:plugins]\nchangedir = extra\ncommands = pytest --ds=s\n[testenv:io]\ncommands = pytest -p trio\n"
+    assert read_project_command(tree({"tox.ini": tox})).options == ["-p", "trio"]
