@@ -15,6 +15,8 @@ from swe_flywheel.environments.execution.run_calls import Observation, ObservedC
 from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.fuzzing.input_validity import RECORDED
 from swe_flywheel.environments.guest.rules.comparison import agrees
+from swe_flywheel.environments.runners.protocol import Feature
+from swe_flywheel.environments.runners.registry import supports
 from swe_flywheel.infra.hashing import seeded
 from swe_flywheel.infra.storage.blobs import Blobs
 from swe_flywheel.verifiers.grading.task_context import TaskContext
@@ -48,7 +50,8 @@ def draw_inputs(context: TaskContext, seed: str, against: Tree | None = None) ->
 
     With `against`, they also aim at the places where that tree differs from gold.
     """
-    if not context.roles.language.can_call:
+    # A runner that records no calls is one whose project may need its own command before any call can run.
+    if not (context.roles.language.can_call and supports(context.environment.recipe, Feature.RECORDING)):
         return []
     observer = context.observer()
     budget = context.home.settings.audit.inputs

@@ -11,6 +11,8 @@ from swe_flywheel.environments.execution.run_tests import Shortcut, run_suite
 from swe_flywheel.environments.runners.protocol import RunSpec
 from swe_flywheel.environments.runners.registry import runner_for
 from swe_flywheel.verifiers.failures import judge_suite
+from swe_flywheel.verifiers.grading.grader import Grader
+from swe_flywheel.verifiers.oracle.inputs import draw_inputs
 from tests.helpers import mine_into, only_case, open_home, verdicts
 from tests.repositories import commit, tree
 
@@ -159,6 +161,11 @@ def test_a_django_site_in_a_subfolder_gives_a_task_and_verdicts(home):
     case = only_case(home)
     assert case.verifier.fail_to_pass == ["web/shop/tests.py::Prices::test_bound"]
     assert verdicts(home, case) == ("pass", "fail")
+
+
+def test_its_task_is_forgeable_and_the_oracle_leaves_it_alone(home):
+    case = only_case(home)
+    assert case.verifier.forgeable and draw_inputs(Grader(home, case).context, "seed") == []
 
 
 def test_tests_that_empty_the_database_stay_last_in_any_order(home):

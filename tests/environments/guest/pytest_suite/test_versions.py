@@ -45,9 +45,9 @@ SLOW, DATA = "tests/test_lib.py::Case::test_slow", "tests/test_lib.py::test_data
 class Project:
     """`FILES`, built with one release of pytest."""
 
-    def __init__(self, home, requirement):
+    def __init__(self, home, requirement, python):
         self.home, self.limits = home, home.limits(20, 120)
-        recipe = detect_recipe(tree(FILES), Recipe())
+        recipe = detect_recipe(tree(FILES), Recipe(python=python))
         order = BuildOrder(recipe=recipe, snapshot=store_tree(home.blobs, tree(FILES)), version=None)
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(PytestRunner, "requirements", (requirement,))
@@ -67,9 +67,16 @@ class Project:
         return run_suite(self.home, environment, tree(FILES | files), self.limits, [ONE], shortcut=shortcut)
 
 
-@pytest.fixture(scope="module", params=["4.6.11", "6.2.5"])
+@pytest.fixture(
+    scope="module", params=[("4.6.11", ["3.8", "3.9"]), ("6.2.5", ["3.11", "3.10", "3.9", "3.8"])], ids=["4", "6"]
+)
 def project(request, tmp_path_factory):
-    return Project(open_home(tmp_path_factory.mktemp("home")), f"pytest=={request.param}")
+    version, pythons = request.param
+    home = open_home(tmp_path_factory.mktemp("home"))
+    python = next((python for python in pythons if python in home.sandbox.versions()), None)
+    return Project(
+        home, f"pytest=={version}", python or pytest.skip(f"this machine has no Python for pytest {version}")
+    )
 
 
 def test_a_survey_has_every_outcome_and_is_trusted(project):
