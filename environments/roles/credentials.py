@@ -57,12 +57,18 @@ _RANDOM_SETTING = re.compile(
 )
 """A secret or password whose value looks generated. The groups are all before the value, and the value."""
 _DEPLOYMENT_FILE = re.compile(r".*\.(sh|ya?ml|tf|properties)|(.*/)?Dockerfile")
+_NPM_SETTINGS = ".npmrc"
+_NPM_REGISTRY = re.compile(
+    rb"""(?m)^[ \t]*((?:@[\w.-]+:)?registry)[ \t]*=[ \t]*["']?(\w+://)(?:[^\s/]*@)?([^\s/"'?]+)"""
+)
+"""The groups are the setting, and its URL's scheme and host. The rest of a URL may hold a login or a token."""
 _MIN_SECRET_LENGTH = 10
 _ALPHABETS = (string.digits.encode(), string.ascii_uppercase.encode(), string.ascii_lowercase.encode())
 
 # What became of a credential. These texts are stored, and shown to users.
 DROPPED = "left out"
 GRADING_ONLY = "kept for grading only, since the tests need it"
+REGISTRIES_ONLY = "left out, except for the hosts of its registries"
 MASKED = "a token or password in it is masked"
 BLANKED = "a private key in it is blanked; if a lost test needs the key, name the file in recipe.test_files"
 BLANKED_FOR_AGENTS = "a private key in it is blanked for agents, and kept for grading"
@@ -119,6 +125,8 @@ def remove_credentials(tree: Tree, test_files: Sequence[str] = ()) -> CleanedTre
     fates |= {path: BLANKED for path in fates if key_lines(tree[path])}
     fates |= {path: BLANKED_FOR_AGENTS for path, file in kept.items() if key_lines(file)}
     fates |= {path: DROPPED if path in dropped else GRADING_ONLY for path in credentials_in(tree)}
+    if _NPM_SETTINGS in dropped and (registries := _registry_lines(content(tree, _NPM_SETTINGS))):
+        return CleanedTree({**kept, _NPM_SETTINGS: File(registries)}, fates | {_NPM_SETTINGS: REGISTRIES_ONLY})
     return CleanedTree(kept, fates)
 
 
@@ -172,6 +180,11 @@ def _needed_by_tests(tree: Tree, credentials: Sequence[str], test_files: Sequenc
         is_read = (is_data or code_mentions.names_file(path)) and not is_login_file(path)
         if is_named or is_loaded or is_read or is_test_among(path, test_files):
             yield path
+
+
+def _registry_lines(settings: bytes) -> bytes:
+    """Reduce npm's settings to the host of each registry. Without them, a build would take private names for public."""
+    return b"".join(b"%b=%b%b/\n" % parts for parts in _NPM_REGISTRY.findall(settings))
 
 
 def _holds_private_key(data: bytes) -> bool:

@@ -49,6 +49,14 @@ def test_cleaning_a_tree_again_changes_nothing(secret):
     assert remove_credentials(cleaned).tree == cleaned
 
 
+def test_npms_settings_keep_only_the_hosts_of_their_registries():
+    settings = "@acme:registry = https://me:hunter22@npm.example.invalid/hunter22/\n"
+    settings += "//npm.example.invalid/:_auth=hunter22\n"
+    cleaned = remove_credentials(tree({".npmrc": settings})).tree
+    assert cleaned == tree({".npmrc": "@acme:registry=https://npm.example.invalid/\n"})
+    assert remove_credentials(cleaned).tree == cleaned
+
+
 def test_a_password_in_a_deployment_script_is_masked():
     script = "export AWS_SECRET_ACCESS_KEY=wJalr0XUtnFEMI/K7MDENG\nexport PASSWORD=postgres\n"
     masked = remove_credentials(tree({"deploy/push.sh": script})).tree["deploy/push.sh"].data.decode()
