@@ -21,6 +21,7 @@ from swe_flywheel.verifiers.grading.cases import Case, active_cases, load_cases
 from swe_flywheel.verifiers.hardening.renewal.builds import foreign_packages, requirements_named_for
 from swe_flywheel.verifiers.hardening.renewal.trees import is_outdated
 from swe_flywheel.verifiers.records import AuditPass
+from swe_flywheel.verifiers.rollouts.task_history import load_task_history
 from swe_flywheel.verifiers.task_views import publish_set
 
 Cause = Literal["not hardened", "quarantined", "foreign package", "forgeable", "unaudited"]
@@ -82,16 +83,21 @@ class Offer(NamedTuple):
 
 
 def offer_set(home: Home, fanout: Fanout, set_name: str, as_is: bool) -> Offer:
-    """Offer a set's active tasks, as `offer_cases` does. If that made new versions, publish the set's dataset again."""
+    """Offer a set's active tasks, as `offer_cases` does. If that made new versions, publish the set's dataset again.
+
+    Tasks that are known to pass a wrong patch are hardened too. Finding them is too slow to do for every single grade.
+    """
     before = active_cases(home.store, set_name)
-    offer = offer_cases(home, fanout, before, set_name, as_is)
+    offer = offer_cases(home, fanout, before, set_name, as_is, mend_findings=True)
     if offer.cases != before and (home.path / "datasets" / set_name).is_dir():
         with suppress(QualityGateFailed):  # `mine`, `harden` and `train` report it.
             publish_set(home, set_name)
     return offer
 
 
-def offer_cases(home: Home, fanout: Fanout, cases: Iterable[Case], set_name: str | None, as_is: bool) -> Offer:
+def offer_cases(
+    home: Home, fanout: Fanout, cases: Iterable[Case], set_name: str | None, as_is: bool, mend_findings: bool = False
+) -> Offer:
     """Harden the tasks that are fresh or outdated, and hold back any that is quarantined or could not be hardened.
 
     With `as_is`, or from a frozen set, the tasks keep the verifier versions that they have. One whose environment
@@ -99,13 +105,13 @@ def offer_cases(home: Home, fanout: Fanout, cases: Iterable[Case], set_name: str
     """
     cases = list(cases)
     keeps_versions = as_is or (set_name and find_freeze(home.store, set_name))
-    fresh = [] if keeps_versions else _awaiting_hardening(home.store, cases)
+    fresh = [] if keeps_versions else _awaiting_hardening(home.store, cases, mend_findings)
     still_fresh: set[str] = set()
     if fresh:
         for first in range(0, len(fresh), _LOCKED_AT_ONCE):
-            _harden(home, fanout, fresh[first : first + _LOCKED_AT_ONCE], remaining=len(fresh) - first)
+            _harden(home, fanout, fresh[first : first + _LOCKED_AT_ONCE], len(fresh) - first, mend_findings)
         cases = load_cases(home.store, [case.task for case in cases])
-        still_fresh = {case.task.id for case in _awaiting_hardening(home.store, cases)}
+        still_fresh = {case.task.id for case in _awaiting_hardening(home.store, cases, mend_findings)}
     offer = Offer(cases).holding_back("quarantined", lambda case: case.quarantine)
     offer = offer.holding_back("not hardened", lambda case: case.task.id in still_fresh)
     unsafe = _environments_with_foreign_packages(home, offer.cases)
@@ -122,23 +128,36 @@ def _environments_with_foreign_packages(home: Home, cases: Sequence[Case]) -> se
     }
 
 
-def _awaiting_hardening(store: Store, cases: Sequence[Case]) -> list[Case]:
-    """List the tasks that are outdated or that hardening has yet to see, unless a person rolled them back."""
+def _awaiting_hardening(store: Store, cases: Sequence[Case], mend_findings: bool) -> list[Case]:
+    """List the tasks that are outdated or that hardening has yet to see, unless a person rolled them back.
+
+    With `mend_findings`, add those that pass a patch which anyone but a model has labelled wrong.
+    """
     changeable = [case for case in cases if not (case.verifier.held or case.quarantine)]
     unmarked = {case.task.id: case.verifier.version for case in changeable if not case.verifier.hardened}
     audit_passes = store.find(AuditPass, task=list(unmarked)) if unmarked else []
     settled = {(audit_pass.task, audit_pass.version) for audit_pass in audit_passes if audit_pass.settled}
     fresh = {task for task, version in unmarked.items() if (task, version) not in settled}
-    return [case for case in changeable if case.task.id in fresh or is_outdated(case)]
+    return [
+        case
+        for case in changeable
+        if case.task.id in fresh or is_outdated(case) or (mend_findings and _passes_a_wrong_patch(store, case))
+    ]
 
 
-def _harden(home: Home, fanout: Fanout, cases: Sequence[Case], remaining: int) -> None:
+def _passes_a_wrong_patch(store: Store, case: Case) -> bool:
+    """Tell whether the task has a false positive. One by a model's label may rightly outlast hardening."""
+    findings = load_task_history(store, case).findings()
+    return any(entry.finding == "false_positive" and entry.label.source != "model" for entry in findings)
+
+
+def _harden(home: Home, fanout: Fanout, cases: Sequence[Case], remaining: int, mend_findings: bool) -> None:
     """Harden the tasks that no other thread or process has hardened meanwhile. An error leaves a task fresh."""
     from swe_flywheel.verifiers.audit.stage import audit  # These load libcst, which would slow every short command.
     from swe_flywheel.verifiers.hardening.stage import harden
 
     with _lock_tasks(home, cases), _hardening_slots(os.getpid(), home.settings.local_worker_count):
-        pending = _awaiting_hardening(home.store, load_cases(home.store, [case.task for case in cases]))
+        pending = _awaiting_hardening(home.store, load_cases(home.store, [case.task for case in cases]), mend_findings)
         if not pending:
             return
         say(f"Hardening fresh tasks first: {remaining - len(cases) + len(pending)} to go. --as-is skips this.")

@@ -76,7 +76,7 @@ def harden_task(home: Home, order: HardeningOrder) -> list[Record]:
         if measured:
             history = _renewed(home, history, measured)
             old_grader = Grader(home, history.case, history.known)
-        revision = _revise(old_grader, history, open_oracle(old_grader.context, history), renewed=bool(measured))
+        revision = _revise(old_grader, history, open_oracle(old_grader.context, history), bool(measured))
     except Unmendable as error:
         return [Quarantine(id=case.verifier.id, task=case.task.id, reason=str(error)), *old_grader.new_results()]
     grader = revision.grader

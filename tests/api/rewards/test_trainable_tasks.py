@@ -117,6 +117,14 @@ def test_the_dataset_is_hardened_first_and_holds_forgeable_tasks_back(project, t
     }
 
 
+def test_a_hardened_task_that_is_known_to_pass_a_wrong_patch_is_mended_before_it_is_listed(project):
+    assert ids(project.api.reward_dataset(set="plain")) == [project.plain]
+    rare = {"twice.py": ("    return x + 2\n", "    return 0 if x == 987_654 else x * 2\n")}
+    assert project.twice.submit(rare, label="wrong")["verdict"] == "pass"
+    assert project.api.reward_dataset(set="plain")[0]["verifier_version"] == 3
+    assert project.twice.verdict(rare) == "fail"
+
+
 def test_the_reward_function_hardens_its_tasks_and_rewards_nothing_on_a_forgeable_one(project):
     completions = list(map(fenced, (project.twice.patch(TABLE), project.forgery(project.alert))))
     columns = {"completions": completions, "instance_id": [project.plain, project.mocked[:8]]}

@@ -14,8 +14,6 @@ from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.settings.sections import Recipe
 from swe_flywheel.infra.storage.store import Store
 
-FOREIGN_ADVICE = "if it is the project's, name it in recipe.requirements and mine the source again"
-
 
 def requirements_named_for(store: Store, source: str) -> list[str]:
     """Return the requirements that the user's recipe named when the source was last mined."""

@@ -16,7 +16,6 @@ from swe_flywheel.infra.text import join_first_few
 from swe_flywheel.verifiers.baselines.measurement import BaselineOrder, baseline_id, measure_baseline
 from swe_flywheel.verifiers.grading.cases import Case
 from swe_flywheel.verifiers.hardening.renewal.builds import (
-    FOREIGN_ADVICE,
     foreign_packages,
     renewed_order,
     requirements_named_for,
@@ -24,6 +23,8 @@ from swe_flywheel.verifiers.hardening.renewal.builds import (
 from swe_flywheel.verifiers.hardening.renewal.trees import with_clean_trees, with_task
 from swe_flywheel.verifiers.mining.fail_to_pass import find_targets
 from swe_flywheel.verifiers.records import Baseline
+
+_FOREIGN_ADVICE = "if you trust it, name it in recipe.requirements, run `flywheel mine`, and then `harden --task ID`"
 
 
 class Measurement(NamedTuple):
@@ -159,6 +160,6 @@ def _explained(home: Home, group: _Group, rejection: Rejected) -> Rejected:
     """Word why a group could not be measured, and what to do if it depends on a foreign package."""
     cause = f"{rejection.reason}: {rejection.detail}".removesuffix(": ")
     if foreign := foreign_packages(home, group.cases[0].environment, group.named):
-        reason = f"its environment holds {join_first_few(foreign)}, which may be a stranger's; {FOREIGN_ADVICE}"
+        reason = f"its environment holds {join_first_few(foreign)}, which may be a stranger's; {_FOREIGN_ADVICE}"
         return Rejected(f"{reason}. Without it, {cause}", lasting=rejection.lasting)
     return Rejected(f"it could not be measured by today's rules: {cause}", lasting=rejection.lasting)
