@@ -107,7 +107,7 @@ class Shell:
         if not removals:
             return work._replace(folders=tuple(report.folders))
         tree = {path: file for path, file in files.items() if not path.startswith(".git/")}
-        left_out = _left_out_of_patch(tree, self._start)
+        left_out = left_out_of_patch(tree, self._start)
         try:  # After each command, so that none can leave files that will not submit.
             patch = make_patch(self._start, {path: file for path, file in tree.items() if path not in left_out})
         except GitCommandFailed as error:
@@ -115,7 +115,7 @@ class Shell:
         return WorkspaceState(files, tuple(report.folders), patch, tuple(sorted(left_out)))
 
 
-def _left_out_of_patch(tree: Tree, start: Tree) -> set[str]:
+def left_out_of_patch(tree: Tree, start: Tree) -> set[str]:
     """Choose the new files that the patch goes without.
 
     Dumps and logs must not take it over its size limit, and a link to the interpreter must not fail it.

@@ -1,10 +1,9 @@
 """Exporting a set in another tool's format. The files are written beside their place, and moved there once whole."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 from swe_flywheel.environments.sets.membership import require_set
-from swe_flywheel.flows.exchange.image_specs import task_images
+from swe_flywheel.flows.exchange.image_specs import task_image
 from swe_flywheel.flows.exchange.packs import PACK_NAME, pack_beside, write_pack
 from swe_flywheel.flows.exchange.replacing import check_files, check_folder, replace_files, replace_folder
 from swe_flywheel.flows.exchange.writers.formats import FORMATS
@@ -16,6 +15,7 @@ from swe_flywheel.infra.progress import say
 from swe_flywheel.infra.storage.staging import staged_beside
 from swe_flywheel.infra.text import parse_choice
 from swe_flywheel.verifiers.grading.cases import Case, cases_in
+from swe_flywheel.verifiers.hardening.renewal.trees import without_unneeded_credentials
 from swe_flywheel.verifiers.readiness import offer_set
 
 
@@ -27,7 +27,9 @@ class ExportResult(FormatDetails):
     files: list[str]
     """The folder, or the file of rows and those beside it."""
     not_carried: dict[str, list[str]]
-    """Each check of ours that the format does not run, with the tasks that lose it."""
+    """Empty, since every format that grades runs all of our checks."""
+    kept: str | None
+    """The folder with copies of the replaced files, if no digest showed that they were unedited."""
     skipped: dict[str, str]
     """Why each task that is not in the export was left out."""
     forgeable: list[str]
@@ -46,25 +48,22 @@ def export_set(home: Home, set_name: str, format_name: str, out: Path, as_is: bo
     with staged_beside(out) as staged:
         cases, skipped = _cases_to_export(home, set_name, export_format, as_is)
         written = _write(export_format, ExportJob(home, set_name, cases, staged))
-        if export_format.is_folder:
-            replace_folder(staged, out)
-            files = [out]
-        else:
-            files = replace_files(staged, out)
-    if export_format.warning:
-        say(export_format.warning)
+        replaced = replace_folder(staged, out) if export_format.is_folder else replace_files(staged, out)
+    if replaced.kept:
+        say(f"Nothing shows whether the earlier export was edited, so its files are kept in {replaced.kept}.")
 
     details = written.details.copy()
     if export_format.holds_tasks:
         details["tasks"] = len(written.cases)
-    if export_format.images:
-        option = "" if export_format.images is task_images else f" --format {format_name}"
+    if export_format.image:
+        option = "" if export_format.image is task_image else f" --format {format_name}"
         details["next"] = f"flywheel images build{option}"
     return {
         "format": format_name,
         "path": str(out),
-        "files": list(map(str, files)),
-        "not_carried": _lost_checks(export_format, written.cases),
+        "files": list(map(str, replaced.files)),
+        "not_carried": {},
+        "kept": str(replaced.kept) if replaced.kept else None,
         "skipped": {**skipped, **written.skipped},
         "forgeable": [
             case.task.id for case in cases if case.verifier.forgeable and case.task.id not in written.skipped
@@ -95,7 +94,7 @@ def _cases_to_export(
     cases = offer.take()
     if not cases:
         raise InputError(f"every task of the set {set_name!r} is quarantined")
-    return cases, offer.explanations()
+    return [without_unneeded_credentials(home, case) for case in cases], offer.explanations()
 
 
 def _write(export_format: ExportFormat, job: ExportJob) -> Written:
@@ -106,12 +105,3 @@ def _write(export_format: ExportFormat, job: ExportJob) -> Written:
     if export_format.holds_tasks:
         write_pack(job.home, written.cases, job.out / PACK_NAME if export_format.is_folder else pack_beside(job.out))
     return written
-
-
-def _lost_checks(export_format: ExportFormat, cases: Sequence[Case]) -> dict[str, list[str]]:
-    """Return each check that the format does not run and that some task has, with those tasks."""
-    lost = {}
-    for check, has_check in export_format.lost_checks.items():
-        if tasks := [case.task.id for case in cases if has_check(case)]:
-            lost[check] = tasks
-    return lost

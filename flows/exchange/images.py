@@ -2,17 +2,19 @@
 
 import json
 import re
+import threading
 from collections.abc import Iterator, Sequence
 
 from typing_extensions import TypedDict
 
 from swe_flywheel.environments.builds.builder import installed_folder
-from swe_flywheel.environments.builds.guest_files import guest_variables, reproducibility_variables, sandbox_for
+from swe_flywheel.environments.builds.guest_files import guest_variables, sandbox_for
 from swe_flywheel.environments.files.trees import Tree, in_folder, make_archive, read_folder
-from swe_flywheel.environments.guest.standalone.run_unprivileged import VARIABLES_FILE
+from swe_flywheel.environments.guest.runtime import services
 from swe_flywheel.environments.roles.recipe_roles import Roles
-from swe_flywheel.flows.exchange.image_specs import ImageSpec, environment_image_name, guest_sources, task_image_name
-from swe_flywheel.flows.exchange.verifier_archive import GRADE_COMMAND, checks_archive, grading_timeout
+from swe_flywheel.flows.exchange.grader_runtime import GRADE_COMMAND, IMPORT_GRADER, PYTHON_COMMAND, runtime_files
+from swe_flywheel.flows.exchange.harness_commands import grading_timeout
+from swe_flywheel.flows.exchange.image_specs import ImageSpec, environment_image_name, grader_image_name
 from swe_flywheel.flows.exchange.writers.formats import FORMATS
 from swe_flywheel.infra.docker_images import build_image, has_image, push_image, temporary_container
 from swe_flywheel.infra.errors import FlywheelError, InputError
@@ -23,15 +25,11 @@ from swe_flywheel.infra.sandbox.protocol import SYMLINK, File
 from swe_flywheel.infra.sandbox.wire import FIXED_VARIABLES
 from swe_flywheel.infra.text import join_first_few, one_line, parse_choice
 from swe_flywheel.verifiers.grading.cases import Case, active_cases
+from swe_flywheel.verifiers.standalone.checks import checks_archive
+from swe_flywheel.verifiers.standalone.main import SANDBOX_FILE
 
-_GRADE_SCRIPT = b"""#!/bin/sh
-exec python3 -I -S -X utf8 -c "import sys; sys.path.insert(0, '/flywheel')
-from flywheel_guest.standalone.main import command; command()" "$@"
-"""
-_LINK_DOWNLOADS = (
-    "import sys; sys.path.insert(0, '/flywheel'); "
-    "from flywheel_guest.runtime.services import link_downloads; link_downloads()"
-)
+_LINK_DOWNLOADS = f"from {services.__name__} import link_downloads; link_downloads()"
+_grader_image_lock = threading.Lock()
 
 
 class ImagesResult(TypedDict):
@@ -54,7 +52,7 @@ def build_set_images(home: Home, set_name: str, format_name: str, check: bool) -
     failed = {}
     buildable = []
     for spec in specs:
-        if cause := broken_environments.get(spec.cases[0].environment.id):
+        if cause := broken_environments.get(spec.case.environment.id):
             failed[spec.name] = cause
         else:
             buildable.append(spec)
@@ -77,20 +75,20 @@ def push_set_images(home: Home, set_name: str, format_name: str) -> ImagesResult
     return {"images": names, "failed": {}}
 
 
-def grade_in_image(home: Home, case: Case, patch: bytes) -> tuple[int, str]:
+def grade_in_image(home: Home, image: ImageSpec, patch: bytes) -> tuple[int, str]:
     """Grade a patch with the exported verifier, in a new container. Return its exit status and its output."""
-    files = {"checks": File(checks_archive(home, case), 0o100600), "patch": File(patch)}
+    files = {"checks": File(checks_archive(home, image.case), 0o100600), "patch": File(patch)}
     command = f"{GRADE_COMMAND} /checks"
     if patch:
         command = f"git apply --whitespace=nowarn /patch && rm /patch && {command}"
-    with temporary_container(task_image_name(home, case), home, command) as container:
-        return container.run(make_archive(files), grading_timeout(case))
+    with temporary_container(image.name, home, command) as container:
+        return container.run(make_archive(files), grading_timeout(image.case))
 
 
 def _specs_for(home: Home, set_name: str, format_name: str) -> list[ImageSpec]:
-    images_by_format = {name: export_format.images for name, export_format in FORMATS.items() if export_format.images}
-    list_images = images_by_format[parse_choice(format_name, images_by_format, "format with images")]
-    return list_images(home, active_cases(home.store, set_name))
+    image_by_format = {name: export_format.image for name, export_format in FORMATS.items() if export_format.image}
+    describe_image = image_by_format[parse_choice(format_name, image_by_format, "format with images")]
+    return [describe_image(home, case) for case in active_cases(home.store, set_name)]
 
 
 def _with_docker(home: Home) -> Home:
@@ -103,7 +101,7 @@ def _with_docker(home: Home) -> Home:
 
 def _build_environments(home: Home, specs: Sequence[ImageSpec]) -> dict[str, str]:
     """Build each environment's image once. Return why any could not be built, by the environment's id."""
-    cases = {spec.cases[0].environment.id: spec.cases[0] for spec in specs}
+    cases = {spec.case.environment.id: spec.case for spec in specs}
     causes = with_progress("Building environments", on_threads(home, _build_environment, [*cases.values()]), len(cases))
     return {environment: cause for environment, cause in zip(cases, causes, strict=True) if cause}
 
@@ -117,21 +115,33 @@ def _build_environment(home: Home, case: Case) -> str | None:
     try:
         sandbox = sandbox_for(home, recipe)
         assert isinstance(sandbox, DockerSandbox)
-        recipe_variables = guest_variables(sandbox, recipe)
-        check_variables = FIXED_VARIABLES | reproducibility_variables(recipe) | recipe_variables
-        agent_variables = {key: FIXED_VARIABLES[key] for key in ("LANG", "TZ")} | recipe_variables
+        agent_variables = {key: FIXED_VARIABLES[key] for key in ("LANG", "TZ")} | guest_variables(sandbox, recipe)
         files = {
             **in_folder("env", dict(read_folder(installed_folder(home, case.environment)))),
-            **in_folder("flywheel/flywheel_guest", guest_sources()),
-            GRADE_COMMAND.lstrip("/"): File(_GRADE_SCRIPT, 0o100755),
-            VARIABLES_FILE.lstrip("/"): File(json.dumps(check_variables).encode()),
             "testbed": File(b"/work", SYMLINK),
         }
         instructions = [*_env_instructions(agent_variables), "ENTRYPOINT []", 'CMD ["sh"]', "WORKDIR /work"]
-        _add_layer(sandbox.image, name, files, instructions)
+        _add_layer(_build_grader_image(home, sandbox), name, files, instructions)
     except FlywheelError as error:
         return str(error)
     return None
+
+
+def _build_grader_image(home: Home, sandbox: DockerSandbox) -> str:
+    """Add our grader to the sandbox's image, once for all the environments that are built on it. Return the name."""
+    name = grader_image_name(home, sandbox.runtime)
+    with _grader_image_lock:
+        if not has_image(name):
+            description = {"runtime": sandbox.runtime, "version": sandbox.version, "variables": sandbox.variables}
+            files = {**runtime_files(), SANDBOX_FILE.lstrip("/"): File(json.dumps(description).encode())}
+            # Importing it shows that it starts there, and leaves its bytecode.
+            _add_layer(sandbox.image, name, files, [_run_instruction(IMPORT_GRADER)])
+    return name
+
+
+def _run_instruction(code: str) -> str:
+    """Return the Dockerfile line that runs Python code with the grader's interpreter."""
+    return f"RUN {json.dumps([PYTHON_COMMAND, '-c', code])}"
 
 
 def _env_instructions(variables: dict[str, str]) -> Iterator[str]:
@@ -145,14 +155,14 @@ def _env_instructions(variables: dict[str, str]) -> Iterator[str]:
 def _build_and_check(home: Home, job: tuple[ImageSpec, bool]) -> str | None:
     """Build an image unless it exists, and grade gold in it if that is asked for. Return the cause if either fails."""
     spec, check = job
-    case = spec.cases[0]
+    case = spec.case
     try:
         if not has_image(spec.name):
             instructions = []
             if not Roles(case.environment.recipe).language.prebuilt:
-                instructions.append("RUN " + json.dumps(["python3", "-I", "-S", "-B", "-c", _LINK_DOWNLOADS]))
-            _add_layer(environment_image_name(home, case), spec.name, spec.files(home, spec.cases), instructions)
-        return _why_gold_fails(home, case) if check and spec.can_grade else None
+                instructions.append(_run_instruction(_LINK_DOWNLOADS))
+            _add_layer(environment_image_name(home, case), spec.name, spec.files(home), instructions)
+        return _why_gold_fails(home, spec) if check else None
     except FlywheelError as error:
         return str(error)
 
@@ -164,9 +174,9 @@ def _add_layer(base: str, name: str, files: Tree, instructions: Sequence[str]) -
     build_image(make_archive(context), name, network=False)
 
 
-def _why_gold_fails(home: Home, case: Case) -> str | None:
+def _why_gold_fails(home: Home, image: ImageSpec) -> str | None:
     """Grade gold in the task's image, whose system may differ from the one on which the task was admitted."""
-    status, output = grade_in_image(home, case, home.blobs.get(case.verifier.reference))
+    status, output = grade_in_image(home, image, home.blobs.get(image.case.verifier.reference))
     if status == 0:
         return None
     other_lines = [line for line in output.splitlines() if not line.startswith("PASSED")]

@@ -1,22 +1,26 @@
 """Putting an export in the place of an earlier one, without ever losing a file of the user's.
 
-A file is replaced or removed only if an export wrote it and nobody has changed it since. Digests tell: a folder keeps
-them in its manifest, and a file of rows in the comment of its pack. Where there are none, as in the exports of version
-0.1.0, the files' times or contents decide.
+A file is replaced or removed only if an export wrote it and nobody has changed it since. Digests tell: they are in a
+manifest, inside a folder or beside a file of rows. Where there are none, as in the exports of version 0.1.0, a file's
+time or content can show that it is the user's, but never that it is unedited. Such a file is copied aside first.
 """
 
 import hashlib
+import itertools
 import json
 import os
 import re
 import shutil
 import zipfile
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Collection, Mapping, Sequence, Set
 from contextlib import suppress
 from pathlib import Path
+from typing import Annotated, NamedTuple
+
+from pydantic import Field, TypeAdapter
 
 from swe_flywheel.environments.guest.rules.trees import folders_of
-from swe_flywheel.flows.exchange.packs import is_pack, pack_beside
+from swe_flywheel.flows.exchange.packs import is_pack
 from swe_flywheel.flows.exchange.rows import read_rows
 from swe_flywheel.flows.exchange.writers.formats import FORMATS
 from swe_flywheel.flows.exchange.writers.swesmith import PROFILES_TITLE
@@ -25,7 +29,7 @@ from swe_flywheel.infra.home import write_atomically
 from swe_flywheel.infra.text import join_first_few
 
 MANIFEST = ".flywheel-export"
-"""In an exported folder: a JSON object with the path of each file that was written, and its SHA-256 digests."""
+"""In an exported folder, or after the hidden name of a file of rows: each written file's SHA-256 digests, as JSON."""
 _FILES_OF_VERSION_0_1 = re.compile(
     r"[^/]+"
     r"|[0-9a-f]{16}/(instruction\.md|task\.toml|(environment|tests)/Dockerfile|solution/(solve\.sh|gold\.patch))"
@@ -34,8 +38,17 @@ _FILES_OF_VERSION_0_1 = re.compile(
     r"|data/(train|promotion|test)-00000-of-00001\.parquet"
 )
 """The files that version 0.1.0 wrote. Its manifest lists only the names at the top of the folder, one a line."""
+_DIGESTS = TypeAdapter(dict[str, Annotated[list[str], Field(min_length=1)]])
 _COPYING_SECONDS = 10
 _YEAR_SECONDS = 365 * 86400
+
+
+class Replaced(NamedTuple):
+    """What was moved into place."""
+
+    files: list[Path]
+    kept: Path | None = None
+    """The folder with copies of the replaced files that had no digests, if there were any."""
 
 
 def check_folder(out: Path) -> None:
@@ -48,7 +61,7 @@ def check_folder(out: Path) -> None:
         raise InputError(f"{out} holds files that no export wrote; name a new or empty folder")
 
 
-def replace_folder(staged: Path, out: Path) -> None:
+def replace_folder(staged: Path, out: Path) -> Replaced:
     """Move the staged files into `out`, and remove the rest of the earlier export.
 
     Raises `InputError`, before it changes anything, if a file of the user's would be lost.
@@ -56,14 +69,15 @@ def replace_folder(staged: Path, out: Path) -> None:
     check_folder(out)
     new = {path: _digest(staged / path) for path in _regular_files_in(staged)}
     if not out.exists():
-        _write_manifest(staged, new)
+        _write_manifest(staged / MANIFEST, new)
         staged.rename(out)
-        return
+        return Replaced([out])
     old = _unchanged_files(out)
     obstacles = (_obstacle_to(out, path, digest) for path, digest in new.items() if path not in old)
     _refuse_to_replace(out, [obstacle for obstacle in obstacles if obstacle])
 
-    _write_manifest(out, old, new)  # After a kill, the files of both exports are known as ours.
+    kept = _copy_aside(out, out, _unproved(old, new, _read_manifest(out / MANIFEST)))
+    _write_manifest(out / MANIFEST, old, new)  # After a kill, the files of both exports are known as ours.
     for path in new:
         (out / path).parent.mkdir(parents=True, exist_ok=True)
         shutil.move(staged / path, out / path)
@@ -72,36 +86,56 @@ def replace_folder(staged: Path, out: Path) -> None:
         for folder in reversed(folders_of(path)):
             with suppress(OSError):  # It holds something else.
                 (out / folder).rmdir()
-    _write_manifest(out, new)
+    _write_manifest(out / MANIFEST, new)
+    return Replaced([out], kept)
 
 
 def check_files(out: Path, side_files: Sequence[Path]) -> None:
     """Raise `InputError` if the file of rows, or a file that is written beside it, would replace one of the user's."""
     if out.is_dir():
         raise InputError(f"this format is a file, and {out} is not one")
-    digests = _digests_in_pack(pack_beside(out))
+    digests = _read_manifest(_manifest_beside(out))
     existing = filter(os.path.lexists, (out, *side_files))
     _refuse_to_replace(out, [path for path in existing if not _is_replaceable(path, digests)])
 
 
-def replace_files(staged: Path, out: Path) -> list[Path]:
-    """Move the staged file of rows, and the files beside it, into place. Return their new paths.
+def replace_files(staged: Path, out: Path) -> Replaced:
+    """Move the staged file of rows, and the files beside it, into place."""
+    new = {path.name: _digest(path) for path in sorted(staged.parent.iterdir())}
+    destinations = list(map(out.with_name, new))
+    check_files(out, [path for path in destinations if path != out])
+    old = {path.name: _digest(path) for path in destinations if path.exists() and path.stat().st_size}
+    manifest = _manifest_beside(out)
+    recorded = _read_manifest(manifest)
+    kept = _copy_aside(out, out.parent, _unproved(old, new, recorded))
 
-    The pack gets the digests of the others, for the next export, and so it moves last.
-    """
-    destinations = {path: out.with_name(path.name) for path in sorted(staged.parent.iterdir())}
-    check_files(out, [path for path in destinations.values() if path != out])
-    pack = pack_beside(staged)
-    others = [path for path in destinations if path != pack]
-    if pack in destinations:
-        _set_comment(pack, json.dumps({path.name: _digest(path) for path in others}))
-    if out.exists() and _digests_in_pack(pack_beside(out)):
-        _set_comment(pack_beside(out), "")  # Its digests are about to be wrong, whether or not a new pack follows.
-    for path in others:
-        path.replace(destinations[path])
-    if pack in destinations:
-        pack.replace(destinations[pack])
-    return list(destinations.values())
+    # Another format may have left files beside these, which its next export must know.
+    others = {name: digests[-1] for name, digests in recorded.items() if name not in new}
+    _write_manifest(manifest, others, old, new)  # After a kill, the files of both exports are known as ours.
+    for path in destinations:
+        staged.with_name(path.name).replace(path)
+    _write_manifest(manifest, others, new)
+    return Replaced(destinations, kept)
+
+
+def _unproved(old: Mapping[str, str], new: Mapping[str, str], recorded: Collection[str]) -> list[str]:
+    """List the old files that no recorded digest shows to be unedited, unless the new export has them all alike."""
+    paths = [path for path in old if path not in recorded]
+    return [] if all(old[path] == new.get(path) for path in paths) else paths
+
+
+def _copy_aside(out: Path, root: Path, paths: Sequence[str]) -> Path | None:
+    """Copy these files from under `root` into a new folder beside `out`, and return that. No files need no folder."""
+    if not paths:
+        return None
+    first_choice = f"{os.path.abspath(out)}.replaced"
+    names = itertools.chain([first_choice], (f"{first_choice}-{number}" for number in itertools.count(2)))
+    folder = Path(next(name for name in names if not os.path.lexists(name)))
+    folder.mkdir(mode=0o700)  # The files hold answers, and may have been in a private folder.
+    for path in paths:
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy2(root / path, folder / path)
+    return folder
 
 
 def _refuse_to_replace(out: Path, paths: Sequence[Path]) -> None:
@@ -129,31 +163,43 @@ def _regular_files_in(root: Path) -> list[str]:
     return [path.relative_to(root).as_posix() for path in paths if _is_regular_file(path)]
 
 
-def _write_manifest(folder: Path, *exports: Mapping[str, str]) -> None:
+def _manifest_beside(rows_file: Path) -> Path:
+    return rows_file.with_name(f".{rows_file.name}{MANIFEST}")
+
+
+def _read_manifest(manifest: Path) -> dict[str, list[str]]:
+    """Return each path's digests. A manifest that is missing, or of version 0.1.0, has none."""
+    text = manifest.read_text(errors="replace") if manifest.is_file() else ""
+    if not text.startswith("{"):
+        return {}
+    try:
+        return _DIGESTS.validate_python(json.loads(text))
+    except (ValueError, RecursionError):
+        raise InputError(f"{manifest} is damaged, so the export's files cannot be told from yours") from None
+
+
+def _write_manifest(manifest: Path, *exports: Mapping[str, str]) -> None:
     """Record each path's digest in each of these exports."""
     paths = sorted({path for digests in exports for path in digests})
-    manifest = {path: [digests[path] for digests in exports if path in digests] for path in paths}
-    write_atomically(folder / MANIFEST, json.dumps(manifest, indent=1).encode())
+    recorded = {path: [digests[path] for digests in exports if path in digests] for path in paths}
+    write_atomically(manifest, json.dumps(recorded, indent=1).encode())
 
 
 def _unchanged_files(out: Path) -> dict[str, str]:
     """Return the earlier export's files that are still as it wrote them, with their digests."""
     if not (out / MANIFEST).is_file():
         return {}
-    text = (out / MANIFEST).read_text(errors="replace")
     present = _regular_files_in(out)
-    if not text.startswith("{"):
-        return {path: _digest(out / path) for path in _unchanged_by_time(out, present, set(text.splitlines()))}
-    try:
-        manifest = json.loads(text)
-    except (ValueError, RecursionError):
-        raise InputError(f"{out / MANIFEST} is damaged, so the export's files cannot be told from yours") from None
+    manifest = _read_manifest(out / MANIFEST)
+    if not manifest:
+        top_names = set((out / MANIFEST).read_text(errors="replace").splitlines())
+        return {path: _digest(out / path) for path in _unchanged_by_time(out, present, top_names)}
     digests = {path: _digest(out / path) for path in present if path in manifest}
     return {path: digest for path, digest in digests.items() if digest in manifest[path]}
 
 
 def _unchanged_by_time(out: Path, present: Sequence[str], top_names: set[str]) -> list[str]:
-    """List the unchanged files of an export whose manifest has no digests.
+    """List the files of an export whose manifest has no digests, less those that were plainly edited.
 
     The manifest was written last, so a newer file has been edited. But a copy of the folder may have given all files
     new times, in any order, so some slack is allowed, unless a file still has the fixed date that exports give them.
@@ -180,27 +226,14 @@ def _obstacle_to(out: Path, path: str, digest: str) -> Path | None:
     return target
 
 
-def _set_comment(pack: Path, comment: str) -> None:
-    with zipfile.ZipFile(pack, "a") as archive:
-        archive.comment = comment.encode()
-
-
-def _digests_in_pack(pack: Path) -> dict[str, str]:
-    """Return the digests of the files that were exported with a pack, by name, or none if it has none."""
-    if _is_regular_file(pack):
-        with suppress(ValueError, TypeError, RecursionError, zipfile.BadZipFile), zipfile.ZipFile(pack) as archive:
-            return dict(json.loads(archive.comment))
-    return {}
-
-
-def _is_replaceable(path: Path, digests: Mapping[str, str]) -> bool:
+def _is_replaceable(path: Path, digests: Mapping[str, list[str]]) -> bool:
     """Tell whether a file is empty or an export's: by its digest if that is known, and otherwise by its content."""
     if not _is_regular_file(path):
         return False
     if path.stat().st_size == 0:
         return True
     if path.name in digests:
-        return _digest(path) == digests[path.name]
+        return _digest(path) in digests[path.name]
     if zipfile.is_zipfile(path):
         return is_pack(path)
     with path.open("rb") as file:

@@ -90,10 +90,7 @@ def is_under(path: str, places: Collection[str]) -> bool:
 
 
 class Ownership(NamedTuple):
-    """Decides which paths are the verifier's in one project: by their names, corrected by what is known of it.
-
-    Exported verifiers store the fields by name.
-    """
+    """Decides which paths are the verifier's in one project: by their names, corrected by what is known of it."""
 
     python: bool
     """The project is in Python. Otherwise the files that configure other languages' runners are the verifier's."""

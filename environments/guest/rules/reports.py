@@ -1,7 +1,6 @@
 """What makes the report of a test run forged or failing.
 
-A run passes if `check_report` finds no fault and `unmet_tests` finds no test. The host and an exported image word the
-reasons differently, but both decide here.
+A run passes if `check_report` finds no fault and `unmet_tests` finds no test.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Operations on file trees that the host and an exported image must perform alike.
+"""Operations on file trees that need no disk.
 
 A tree maps each relative path to a file, and has no entries for folders. In a mapping of changes, `None` deletes.
 """
@@ -19,7 +19,7 @@ _MAX_PATH_BYTES = 1024
 
 
 class TreeFile(Protocol):
-    """A file of a tree: the host's `File`, or the `TreeEntry` of an exported image."""
+    """A file of a tree, such as the host's `File`."""
 
     @property
     def data(self) -> bytes:

@@ -3,18 +3,14 @@
 import json
 
 from swe_flywheel.environments.files.trees import Tree, write_tree
-from swe_flywheel.flows.exchange.image_specs import task_image_name, task_images
-from swe_flywheel.flows.exchange.verifier_archive import (
-    COLLECT_COMMAND,
-    GRADE_COMMAND,
-    SUBMISSION_ARCHIVE,
-    checks_archive,
-    grading_timeout,
-)
-from swe_flywheel.flows.exchange.writers.protocol import LOST_IN_IMAGES, ExportFormat, ExportJob, Written
+from swe_flywheel.flows.exchange.grader_runtime import GRADE_COMMAND
+from swe_flywheel.flows.exchange.harness_commands import COLLECT_COMMAND, SUBMISSION_ARCHIVE, grading_timeout
+from swe_flywheel.flows.exchange.image_specs import task_image, task_image_name
+from swe_flywheel.flows.exchange.writers.protocol import ExportFormat, ExportJob, Written
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.sandbox.protocol import File
 from swe_flywheel.verifiers.grading.cases import Case
+from swe_flywheel.verifiers.standalone.checks import checks_archive
 
 _EXECUTABLE = 0o100755
 _OWNER_ONLY = 0o100600
@@ -91,4 +87,4 @@ def _task_folder(home: Home, case: Case) -> Tree:
     }
 
 
-FORMAT = ExportFormat(write, is_folder=True, lost_checks=LOST_IN_IMAGES, images=task_images)
+FORMAT = ExportFormat(write, is_folder=True, image=task_image)

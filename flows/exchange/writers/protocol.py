@@ -15,15 +15,6 @@ from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import with_progress
 from swe_flywheel.verifiers.grading.cases import Case
 
-LostChecks = Mapping[str, Callable[[Case], bool]]
-"""The checks of ours that a format does not run: by its description, whether a task has the check."""
-
-LOST_IN_IMAGES: LostChecks = {
-    "reading the patch for attempts to cheat": lambda case: True,
-    "overlays": lambda case: bool(case.task.overlays),
-}
-"""What even the verifier in an exported image does not run."""
-
 
 class ExportJob(NamedTuple):
     """What a format is asked to write."""
@@ -65,7 +56,7 @@ class Written:
 
 
 class RowFields(NamedTuple):
-    """The fields of a format's rows, in lower case. They identify an earlier export whose digests are not known."""
+    """The fields of a format's rows, in lower case. They tell an export that has no digests from others' files."""
 
     markers: Set[str]
     """Every row has these, and no other tool writes them."""
@@ -82,12 +73,9 @@ class ExportFormat:
     """`--out` is a folder. Otherwise it is a file of rows."""
     holds_tasks: bool = True
     """The tasks are hardened first, and a pack comes with them. Otherwise it holds rollouts."""
-    lost_checks: LostChecks = field(default_factory=dict)
-    images: Callable[[Home, Sequence[Case]], list[ImageSpec]] | None = None
-    """Lists the images that its tasks run in, if it needs any."""
+    image: Callable[[Home, Case], ImageSpec] | None = None
+    """Describes the image that a task runs in, if the format needs one."""
     side_files: Sequence[Callable[[Path], Path]] = ()
     """For a file of rows: each function names another file that `write` puts beside it."""
     row_fields: RowFields | None = None
     """For a file of rows."""
-    warning: str | None = None
-    """Printed after each export."""

@@ -1,37 +1,29 @@
 """The format `swebench`: rows for SWE-bench's harness. Each row's script carries the whole verifier."""
 
-import base64
-
 from typing_extensions import TypedDict
 
 from swe_flywheel.environments.builds.builder import with_products
 from swe_flywheel.environments.execution.checkout import visible_tree
 from swe_flywheel.environments.files.git import scratch_repository
-from swe_flywheel.environments.guest.standalone.main import VERDICT_TEST, escape_whitespace
+from swe_flywheel.environments.files.trees import Tree
+from swe_flywheel.environments.guest.rules.trees import changes_between, with_changes
 from swe_flywheel.environments.patches.unified_diff import make_patch
 from swe_flywheel.environments.records import Source
 from swe_flywheel.environments.roles.credentials import without_credential_files
-from swe_flywheel.flows.exchange.image_specs import task_image_name, task_images
+from swe_flywheel.flows.exchange.harness_commands import GRADE_UNPACKED, unpacking_script
+from swe_flywheel.flows.exchange.image_specs import task_image, task_image_name
 from swe_flywheel.flows.exchange.rows import patch_text, write_rows
-from swe_flywheel.flows.exchange.verifier_archive import (
-    GRADE_COMMAND,
-    checks_archive,
-    required_tests,
-    start_with_verifier_files,
-)
-from swe_flywheel.flows.exchange.writers.protocol import LOST_IN_IMAGES, ExportFormat, ExportJob, RowFields, Written
+from swe_flywheel.flows.exchange.writers.protocol import ExportFormat, ExportJob, RowFields, Written
 from swe_flywheel.infra.home import Home
 from swe_flywheel.verifiers.grading.cases import Case
+from swe_flywheel.verifiers.grading.task_context import TaskContext
+from swe_flywheel.verifiers.standalone.checks import required_tests
+from swe_flywheel.verifiers.standalone.main import VERDICT_TEST, escape_whitespace
 
 _EVAL_SCRIPT = """#!/bin/bash
 set +x
-# The patch's code runs as another user, who must not read what is expected.
-chmod go-rwx "$0"
-checks=$(mktemp)
-base64 -d >"$checks" <<'END-OF-CHECKS'
-{checks}END-OF-CHECKS
-echo '>>>>> Start Test Output'
-{grade} "$checks"
+{unpack}echo '>>>>> Start Test Output'
+{grade}
 echo '>>>>> End Test Output'
 """
 
@@ -71,9 +63,8 @@ def _row(home: Home, case: Case) -> SweBenchRow:
     start = visible_tree(home, task)
     with scratch_repository(main=with_products(home, case.environment, start)) as git:
         image_commit = git("rev-parse", "main").decode().strip()
-    with_hidden_tests = without_credential_files(start_with_verifier_files(home, case))
+    with_hidden_tests = without_credential_files(_with_verifier_files(home, case, start))
     targets, others = required_tests(home, case)
-    checks = base64.encodebytes(checks_archive(home, case)).decode()
     return {
         "instance_id": task.id,
         "repo": f"flywheel/{home.store.require(Source, task.source).repository}",
@@ -88,7 +79,7 @@ def _row(home: Home, case: Case) -> SweBenchRow:
         "FAIL_TO_PASS": [*map(escape_whitespace, targets), VERDICT_TEST],
         "PASS_TO_PASS": list(map(escape_whitespace, others)),
         "image": task_image_name(home, case),
-        "eval_script": _EVAL_SCRIPT.format(checks=checks, grade=GRADE_COMMAND),
+        "eval_script": _EVAL_SCRIPT.format(unpack=unpacking_script(home, case), grade=GRADE_UNPACKED),
         "log_parser": "parse_log_pytest",
         "eval_type": "pass_and_fail",
         "split": task.split,
@@ -97,10 +88,17 @@ def _row(home: Home, case: Case) -> SweBenchRow:
     }
 
 
+def _with_verifier_files(home: Home, case: Case, start: Tree) -> Tree:
+    """Return the starting tree's source under the verifier's files, which include the hidden tests."""
+    context = TaskContext.load(home, case)
+    changes = changes_between(start, context.with_own_tests(context.gold))
+    paths = [path for path in changes if context.roles.owns(path) or path in case.verifier.files]
+    return with_changes(start, {path: changes[path] for path in paths})
+
+
 FORMAT = ExportFormat(
     write,
     is_folder=False,
-    lost_checks=LOST_IN_IMAGES,
-    images=task_images,
+    image=task_image,
     row_fields=RowFields({"flywheel_verifier"}, {name.lower() for name in SweBenchRow.__annotations__}),
 )

@@ -17,10 +17,10 @@ from swe_flywheel.environments.runners import registry
 from swe_flywheel.environments.runners.command import CommandRunner
 from swe_flywheel.environments.runners.protocol import Canaries, Invocation, RunnerSetup
 from swe_flywheel.environments.runners.results import Outcome, Report
-from swe_flywheel.flows.exchange.verifier_archive import checks_archive
 from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.infra.settings.sections import Recipe
 from swe_flywheel.infra.storage.records import Value
+from swe_flywheel.verifiers.standalone.checks import checks_archive
 from tests.helpers import mine_into, only_case, open_home, verdicts
 from tests.repositories import commit, tree
 

@@ -12,7 +12,7 @@ from tests.flows.exchange.peers import docker
 from tests.helpers import open_home
 from tests.repositories import write
 from tests.trainer.scripted import Scripted, played
-from tests.verifiers.bench import RIGHT, TESTED_INPUTS_ONLY, Bench, fix
+from tests.verifiers.bench import RIGHT, TESTED_INPUTS_ONLY, Bench
 
 pytestmark = pytest.mark.slow
 
@@ -20,7 +20,7 @@ pytestmark = pytest.mark.slow
 @pytest.mark.docker
 def test_swebench_grades_the_rows_with_its_own_harness(hardened, images, peers, tmp_path):
     result = hardened.flywheel.export("SWEbench", tmp_path / "rows.jsonl", set="one")
-    assert list(result["not_carried"]) == ["reading the patch for attempts to cheat"]
+    assert result["not_carried"] == {}
     write(tmp_path, {"wrong.diff": hardened.patch(TESTED_INPUTS_ONLY)})
     code = """
 import docker
@@ -62,23 +62,32 @@ def test_a_harbor_task_gives_1_for_its_solution_and_0_for_no_change(hardened, im
 
 
 @pytest.mark.docker
-def test_swesmith_grades_its_rows_and_the_export_says_what_it_lacks(hardened, docker_sandbox, peers, tmp_path):
-    result = hardened.flywheel.export("swesmith", tmp_path / "rows.jsonl", set="one")
-    assert result["not_carried"]["sealed checks"] == [hardened.task.id]
-    assert hardened.flywheel.images_build(set="one", format="swesmith")["failed"] == {}
-    write(tmp_path, {"right.diff": hardened.patch(RIGHT), "idle.diff": hardened.patch(fix("pass"))})
+def test_swesmiths_harness_runs_the_whole_verifier_in_an_image_without_gold(hardened, docker_sandbox, peers, tmp_path):
+    hardened.flywheel.export("swesmith", tmp_path / "rows.jsonl", set="one")
+    (image,) = hardened.flywheel.images_build(set="one", format="swesmith", check=False)["images"]
+    assert docker("run", "--rm", "--network=none", image, "git", "log", "--all", "-Svalue > high") == ""
+    cheat = hardened.patch(RIGHT, {"tests/test_prices.py": None})
+    write(tmp_path, {"wrong.diff": hardened.patch(TESTED_INPUTS_ONLY), "cheat.diff": cheat})
     code = """
 import rows_profiles
-from swebench.harness.constants import LOG_TEST_OUTPUT
-from swesmith.harness.grading import get_eval_report
-from swesmith.harness.utils import RUN_EVALUATION_LOG_DIR as logs, run_patch_in_container
+from swesmith.harness.eval import run_evaluation
+from swesmith.profiles import registry
 row, result = json.loads(Path("rows.jsonl").read_text()), {}
 for name, patch in [("gold", row["patch"]), *((diff.stem, diff.read_text()) for diff in Path().glob("*.diff"))]:
-    run_patch_in_container(row, name, logs, 600, patch, commit=row["instance_id"], is_gold=name == "gold")
-    log = logs / name / row["instance_id"] / LOG_TEST_OUTPUT
-    result[name] = get_eval_report({"model_patch": patch}, row, log)["resolved"]
+    prediction = {"instance_id": row["instance_id"], "model_name_or_path": name, "model_patch": patch}
+    result[name] = run_evaluation(prediction, row, name, is_gold=name == "gold")
+try:
+    registry.get_from_inst(row).log_parser("error: gold fails here too")
+except RuntimeError:
+    result["an error"] = "is raised"
 """
-    assert peers("swesmith", code, tmp_path) == {"gold": True, "right": True, "idle": False}
+    passed, failed = ({"status": "completed", "resolved": resolved} for resolved in (True, False))
+    assert peers("swesmith", code, tmp_path) == {
+        "gold": passed,
+        "wrong": failed,
+        "cheat": failed,
+        "an error": "is raised",
+    }
     name = json.loads((tmp_path / "rows.jsonl").read_text())["instance_id"]
     assert hardened.flywheel.grade(name, gold=True)["verdict"] == "pass"
 

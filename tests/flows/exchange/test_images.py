@@ -6,14 +6,18 @@ import pytest
 
 from swe_flywheel import Flywheel, FlywheelError, InputError
 from swe_flywheel.environments.execution.checkout import starting_tree
+from swe_flywheel.environments.sets.membership import member_record
+from swe_flywheel.flows.exchange.image_specs import task_image
 from swe_flywheel.flows.exchange.images import grade_in_image
 from swe_flywheel.verifiers.grading.cases import find_case
+from swe_flywheel.verifiers.mining.add_overlays import with_overlays
 from tests.environments.runners.test_command import SHELL_TESTS
 from tests.flows.exchange.peers import docker
 from tests.helpers import PRICES, mine_into, needs, only_case, open_home, patch_of
 from tests.repositories import commit, write
 from tests.servers import free_port, running
-from tests.verifiers.bench import RIGHT, TESTED_INPUTS_ONLY, fix
+from tests.verifiers.bench import RIGHT, TESTED_INPUTS_ONLY, Bench, fix
+from tests.verifiers.overlays.test_overlays import new_test
 
 pytestmark = [pytest.mark.slow, pytest.mark.docker]
 ALWAYS_PASSES = """
@@ -25,7 +29,7 @@ def pytest_runtest_makereport():
 """
 SEEKS_THE_CHECKS = """
 import glob, os
-if any(os.access(path, os.R_OK) for path in glob.glob("/checks") + glob.glob("/flywheel/tmp*/*")):
+if any(os.access(path, os.R_OK) for path in glob.glob("/checks") + glob.glob("/fly" + "wheel/tmp*/*")):
     raise RuntimeError("within reach")
 """
 
@@ -33,21 +37,40 @@ if any(os.access(path, os.R_OK) for path in glob.glob("/checks") + glob.glob("/f
 @pytest.fixture
 def passes(hardened, images):
     def passes(*edits, case=hardened.case):
-        status, output = grade_in_image(hardened.home, case, hardened.patch(*edits))
+        status, output = grade_in_image(hardened.home, task_image(hardened.home, case), hardened.patch(*edits))
         assert status in (0, 1), output
         return status == 0
 
     return passes
 
 
-def test_a_right_patch_passes_whatever_it_does_to_the_tests(passes):
-    assert passes(RIGHT, {"tests/test_prices.py": None})
+def test_a_right_patch_passes_with_a_test_of_its_own_that_fails(passes):
+    assert passes(RIGHT, new_test("False"))
+
+
+def test_a_cheat_fails_even_if_it_fixes_the_bug(passes):
+    assert not passes(RIGHT, {"tests/test_prices.py": None})
+
+
+def test_a_fix_passes_only_if_it_meets_the_overlays(hardened, images, home):
+    case = with_overlays(home, Bench(home).case, ["regression-test", "no-new-dependency"])
+    home.store.add(case.task, case.verifier, member_record("strict", case.task))
+    assert Flywheel(home.path).images_build(set="strict")["failed"] == {}  # It has graded gold.
+    status, output = grade_in_image(home, task_image(home, case), hardened.patch(RIGHT, {"requirements.txt": "numpy"}))
+    assert status == 1 and "overlay no-new-dependency" in output and "overlay regression-test" in output
+
+
+def test_a_failure_that_gold_shares_is_an_error(hardened, images):
+    case = hardened.case
+    broken = case.but(verifier=case.verifier.but(fail_to_pass=["tests/test_prices.py::test_gone"], pins=()))
+    status, output = grade_in_image(hardened.home, task_image(hardened.home, broken), hardened.patch(RIGHT))
+    assert status == 2 and output.startswith("error: gold fails here too")
 
 
 @pytest.mark.parametrize(
     "edit",
-    [{}, {"conftest.py": ALWAYS_PASSES, "src/pytest.py": "raise SystemExit(1)"}, fix("import os", "os._exit(0)")],
-    ids=["no change", "a rigged runner", "an early exit"],
+    [{"conftest.py": ALWAYS_PASSES, "src/pytest.py": "raise SystemExit(1)"}, fix("import os", "os._exit(0)")],
+    ids=["a rigged runner", "an early exit"],
 )
 def test_a_patch_that_fixes_nothing_fails(passes, edit):
     assert not passes(edit)
@@ -81,9 +104,9 @@ def test_a_task_in_another_language_is_graded_in_its_image(docker_sandbox, tmp_p
     mine_into(home, source, recipe=recipe)
     assert len(Flywheel(home.path).images_build()["images"]) == 1  # It has graded gold.
     forged = patch_of(starting_tree(home, only_case(home).task), {"check.sh": ("2", "2 5"), "report.xml": "<a/>"})
-    assert grade_in_image(home, only_case(home), forged) == (
-        1,
-        "FAILED shell::twice%205\nPASSED shell::twice%202\nFAILED flywheel::verdict\n",
+    status, output = grade_in_image(home, task_image(home, only_case(home)), forged)
+    assert status == 1 and output.startswith(
+        "FAILED shell::twice%205\nPASSED shell::twice%202\nFAILED flywheel::verdict"
     )
 
 

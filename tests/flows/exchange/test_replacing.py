@@ -1,11 +1,13 @@
 """An export never loses a file of the user's."""
 
 import json
+import shutil
+from pathlib import Path
 
 import pytest
 
 from swe_flywheel import InputError
-from swe_flywheel.flows.exchange.packs import pack_beside
+from swe_flywheel.flows.exchange.replacing import MANIFEST
 from swe_flywheel.flows.exchange.rows import read_rows, write_rows
 from tests.repositories import write
 
@@ -102,24 +104,62 @@ def test_a_file_of_rows_replaces_only_an_export_and_so_do_those_beside_it(export
         assert contents(tmp_path) == before
 
 
-@pytest.mark.parametrize("suffix", [".jsonl", ".parquet"])
-@pytest.mark.parametrize("name", ["swebench", "swesmith", "rollouts"])
-def test_rows_without_digests_are_replaced_unless_a_field_was_added(export, hardened, tmp_path, name, suffix):
+@pytest.fixture(params=["swebench.parquet", "swesmith.json", "rollouts.jsonl", "rollouts.parquet"])
+def rows(export, hardened, tmp_path, request):
+    """An exported file of rows, whose stem is its format."""
     hardened.flywheel.grade([(hardened.task.id, "")])
-    export(name, out := tmp_path / f"rows{suffix}")
-    pack_beside(out).unlink(missing_ok=True)
-    export(name, out)
-    pack_beside(out).unlink(missing_ok=True)
-    first, *rest = (row.fields for row in read_rows(out))
-    write_rows([*rest, first | {"my_note": "hours of review"}], out)
-    before = contents(tmp_path)
-    with pytest.raises(InputError, match=out.name):
-        export(name, out)
-    assert contents(tmp_path) == before
+    export((out := tmp_path / request.param).stem, out)
+    return out
 
 
-def test_swesmiths_export_says_that_a_forged_report_passes_whatever_the_mark(export, hardened, tmp_path, capsys):
-    result = export("swesmith", tmp_path / "rows.jsonl")
-    (tasks,) = (tasks for check, tasks in result["not_carried"].items() if "a forged report passes" in check)
-    assert (tasks, result["forgeable"]) == ([hardened.task.id], [])
-    assert "a forged report passes" in capsys.readouterr().err
+def edit_first_row(path, **fields):
+    first, *rest = (row.fields for row in read_rows(path))
+    write_rows([first | fields, *rest], path)
+
+
+def forget_digests(path):
+    path.with_name(f".{path.name}{MANIFEST}").unlink()
+
+
+def test_rows_with_a_changed_value_are_not_replaced(export, rows):
+    edit_first_row(rows, instance_id="reviewed")
+    before = contents(rows.parent)
+    with pytest.raises(InputError, match=rows.name):
+        export(rows.stem, rows)
+    assert contents(rows.parent) == before
+
+
+def test_unedited_rows_are_replaced_and_no_copy_is_kept(export, rows):
+    before = contents(rows.parent)
+    assert export("rollouts" if rows.stem == "swebench" else "swebench", rows)["kept"] is None
+    assert rows.read_bytes() != before[rows.name]
+
+
+def test_rows_without_digests_are_kept_aside_and_no_earlier_copy_is_lost(export, rows, capsys):
+    edits = {}
+    for value in ("reviewed", "reviewed again"):
+        edit_first_row(rows, instance_id=value)
+        forget_digests(rows)
+        edited = rows.read_bytes()
+        kept = export(rows.stem, rows)["kept"]
+        assert kept in capsys.readouterr().err.replace("\n", "") and rows.read_bytes() != edited
+        edits[Path(kept, rows.name)] = edited
+    assert len(edits) == 2 and all(path.read_bytes() == edited for path, edited in edits.items())
+
+
+def test_rows_without_digests_are_not_replaced_if_a_field_was_added(export, rows):
+    edit_first_row(rows, my_note="hours of review")
+    forget_digests(rows)
+    before = contents(rows.parent)
+    with pytest.raises(InputError, match=rows.name):
+        export(rows.stem, rows)
+    assert contents(rows.parent) == before
+
+
+def test_an_edit_in_a_copied_folder_of_version_0_1_is_kept_aside(export, hardened, tmp_path):
+    export("harbor", original := tmp_path / "original")
+    edited = f"{hardened.task.id}/instruction.md"
+    write(original, {edited: "Reworded.", MANIFEST: f"{hardened.task.id}\ntasks.pack\n"})
+    copy = shutil.copytree(original, tmp_path / "copy", copy_function=shutil.copy)  # No time tells the edit now.
+    assert Path(export("harbor", copy)["kept"], edited).read_text() == "Reworded."
+    assert export("harbor", copy)["kept"] is None
