@@ -50,7 +50,7 @@ class ContainerSandbox:
 
     def run(self, command: Command) -> Result:
         """Write the command's files, and run it as the unprivileged user."""
-        if ENV not in command.read_only:  # It is a build.
+        if ENV in command.extra_scratch:  # It is a build.
             raise SandboxError("the files in /env have changed, and an image cannot build them again")
         with self._lock, _files_in_place(command):
             began, cpu_before = time.monotonic(), _cpu_seconds_of_children()
