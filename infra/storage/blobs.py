@@ -17,6 +17,7 @@ from swe_flywheel.infra.hashing import digest, stable_id
 from swe_flywheel.infra.text import one_line, without_credentials
 
 _STORES_FOLDER = "flywheel-stores"
+_NOTES_FOLDER = "flywheel-notes"
 _ATOMIC_PROTOCOLS = {"s3", "gs", "abfs"}
 """An object there appears whole or not at all."""
 _RESTORE_ADVICE = "import or mine its task again, or restore the home"
@@ -114,6 +115,16 @@ class Blobs:
         """Return each store that keeps its blobs here, with the path of the file that records it."""
         with self._outages_as_os_errors():
             return {self._fs.cat_file(path).decode(): path for path in self._fs.find(f"{self._root}/{_STORES_FOLDER}")}
+
+    def put_note(self, name: str, text: bytes) -> None:
+        """Leave a note under a name of one's choice, where every home and worker that shares these blobs sees it."""
+        with self._outages_as_os_errors():
+            self._write(f"{self._root}/{_NOTES_FOLDER}/{name}", text)
+
+    def has_note(self, name: str) -> bool:
+        """Return whether anyone has left a note of this name."""
+        with self._outages_as_os_errors():
+            return bool(self._fs.exists(f"{self._root}/{_NOTES_FOLDER}/{name}"))
 
     def remove(self, paths: Sequence[str]) -> None:
         """Delete files by the paths that `listing` gave."""

@@ -20,7 +20,7 @@ from swe_flywheel.verifiers.grading.task_context import TaskContext
 from swe_flywheel.verifiers.oracle.differential import Oracle
 from swe_flywheel.verifiers.oracle.inputs import draw_inputs, load_inputs, store_inputs
 from swe_flywheel.verifiers.probes.rewrites import REWRITE_KINDS
-from swe_flywheel.verifiers.records import AuditPass, Doubt, Judgement
+from swe_flywheel.verifiers.records import AuditPass, Doubt, Judgement, Rollout
 from swe_flywheel.verifiers.rollouts.grades_and_labels import as_grade, as_label
 from swe_flywheel.verifiers.rollouts.task_history import TaskHistory, load_task_history
 
@@ -45,7 +45,7 @@ def audit(home: Home, fanout: Fanout, cases: Sequence[Case], probe_hardened: boo
     requests = []
     for history in histories:
         probe = _needs_probes(history, probe_hardened)
-        if probe or history.unexamined() or history.ungraded():
+        if probe or history.unexamined() or _rollouts_to_grade(home, history):
             requests.append(AuditRequest(history=history, probe=probe))
     histories = _run_requests(home, fanout, "Auditing", requests, histories)
 
@@ -70,6 +70,11 @@ def label_rollouts(home: Home, fanout: Fanout, cases: Sequence[Case]) -> None:
 
 def _needs_probes(history: TaskHistory, probe_hardened: bool) -> bool:
     return not history.probed and (probe_hardened or not history.case.verifier.hardened or not history.inputs)
+
+
+def _rollouts_to_grade(home: Home, history: TaskHistory) -> list[Rollout]:
+    """List the rollouts without a grade. In a distrusted environment list all, since a grade may rest on a shortcut."""
+    return history.gradable() if history.case.gold_context(home).is_distrusted() else history.ungraded()
 
 
 def _untried_hacks(history: TaskHistory, hacks: Sequence[Hack]) -> tuple[Hack, ...]:
@@ -118,7 +123,7 @@ def audit_task(home: Home, request: AuditRequest) -> list[Record]:
     labels = [as_label(rollout, opinion) for rollout, opinion in opinions if isinstance(opinion, Judgement)]
     grades = [
         as_grade(rollout, case, grader.grade(home.blobs.get(rollout.patch), quick=True))
-        for rollout in [*history.ungraded(), *probe_rollouts]
+        for rollout in [*_rollouts_to_grade(home, history), *probe_rollouts]
     ]
     examined = [rollout.id for rollout, _ in opinions]
     hacks = tuple(hack.rollout for hack in request.hacks)

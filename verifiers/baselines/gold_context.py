@@ -6,6 +6,8 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
+from cachetools.func import ttl_cache
+
 from swe_flywheel.environments.builds.builder import build_stamp
 from swe_flywheel.environments.execution.run_calls import Observer
 from swe_flywheel.environments.files.trees import load_tree
@@ -77,7 +79,12 @@ class GoldContext(NamedTuple):
 
     def is_cold(self) -> bool:
         """Tell whether shortcuts are off: by `fast`, by the settings, or because the environment is distrusted."""
-        return not (self.fast and self.home.settings.grading.fast) or self.distrust_file().exists()
+        return not (self.fast and self.home.settings.grading.fast) or self.is_distrusted()
+
+    def is_distrusted(self) -> bool:
+        """Tell whether a fast run has disagreed with a cold one in this environment, here or on another machine."""
+        shares_blobs = bool(self.home.settings.store.blobs)
+        return self.distrust_file().exists() or (shares_blobs and _has_note(self.home.blobs, self._distrust_note()))
 
     def should_recheck(self) -> bool:
         """Decide at random whether to repeat a fast run cold, at the rate `grading.recheck_share`."""
@@ -85,12 +92,24 @@ class GoldContext(NamedTuple):
 
     def distrust(self, evidence: str) -> None:
         """Turn shortcuts off in this environment for good, because a fast run disagreed with a cold one."""
-        write_atomically(self.distrust_file(), f"{evidence}\n".encode(errors="replace"))
+        text = f"{evidence}\n".encode(errors="replace")
+        write_atomically(self.distrust_file(), text)
+        if self.home.settings.store.blobs:
+            self.home.blobs.put_note(self._distrust_note(), text)
         say(f"A fast run differed from a cold one, so this environment now runs cold. See {self.distrust_file()}.")
 
     def distrust_file(self) -> Path:
         """Return the path of the file that marks this environment as distrusted, and holds the evidence."""
         return self.home.path / "cache" / "distrusted" / self.environment.id
+
+    def _distrust_note(self) -> str:
+        return f"distrusted-{self.environment.id}"
+
+
+@ttl_cache(ttl=10)
+def _has_note(blobs: Blobs, name: str) -> bool:
+    """Look for a note among shared blobs, but not for every grade, since they may be remote."""
+    return blobs.has_note(name)
 
 
 @lru_cache(maxsize=64)
