@@ -23,6 +23,8 @@ _INSTALL_SCRIPT = re.compile(
     r"\.github/(workflows|actions)/.+|\.(travis|gitlab-ci)\.yml|\.circleci/config\.yml|Makefile|Jenkinsfile"
     r"|(azure|bitbucket)-pipelines\.yml|(docker/)?Dockerfile[^/]*"
 )
+_CONDITIONAL_LINE = re.compile(r"([\w{},!.-]+):\s+(.*)")
+_SOME_OF_TOX = "some of tox's environments"
 RUNTIME_TITLE = "requirements.txt"
 """The title of the project's own dependencies, in whichever file they are."""
 
@@ -195,9 +197,16 @@ def _tox_lists(tree: Tree, pyproject: dict[str, Any], groups: _Groups) -> Iterat
     """Yield tox's `deps`, the bare names of those that have a condition, and the extras and groups that it installs."""
     settings = tox_environment(tree, pyproject)
     lines = [str(line).replace("{toxinidir}/", "").strip() for line in _as_lines(settings.get("deps"))]
-    yield RequirementList("testenv", list(_expand_includes(tree, "", lines, frozenset())))
-    conditional = [match[1] for line in lines if (match := re.match(r"[\w{},!.-]+:\s+(.*)", line))]
-    yield RequirementList("some of tox's environments", [re.split("[<>=~]", line)[0] for line in conditional])
+    conditional = {line: match for line in lines if (match := _CONDITIONAL_LINE.match(line))}
+    unconditional = [line for line in lines if line not in conditional]
+    yield RequirementList("testenv", list(_expand_includes(tree, "", unconditional, frozenset())))
+    for condition, line in (match.groups() for match in conditional.values()):
+        is_index_option = line.startswith(("-i", "-f", "--"))
+        if "://" not in line and not is_index_option:
+            yield RequirementList(_SOME_OF_TOX, [re.split("[<>=~]", line)[0]])
+        # Where only a variant takes a package from a URL, as to try its next release, the others use the index.
+        elif is_index_option or re.match(r"py[\d{]", condition):
+            yield RequirementList(_SOME_OF_TOX, [line])
     titles = [*_as_lines(settings.get("extras")), *_as_lines(settings.get("dependency_groups"))]
     yield RequirementList("testenv", _lines_of_groups(groups, " ".join(map(str, titles))))
 

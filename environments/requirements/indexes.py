@@ -27,7 +27,7 @@ _OTHER_PUBLIC_INDEX = re.compile(
             | (?<!pages\.)github\.io
         )
         | (pypi|pypi\.ngc|developer\.download)\.nvidia\.com
-        | pypi\.anaconda\.org/[\w-]*(nightly|wheels)[\w-]*
+        | pypi\.anaconda\.org/(?!t/)[\w-]+  # A private channel has a token after /t/.
         | pypi\.fury\.io/[\w-]*nightl[\w-]*
         | storage\.googleapis\.com/(jax|libtpu)-[\w-]+
     )(/.*)?""",

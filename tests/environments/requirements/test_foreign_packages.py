@@ -223,11 +223,27 @@ def test_an_added_private_index_bars_the_same_names_until_it_is_configured(files
     [
         "https://download.pytorch.org/whl/cpu",
         "https://pypi.anaconda.org/scientific-python-nightly-wheels/simple",
+        "https://pypi.anaconda.org/some-project/simple",
         "https://test.pypi.org/simple/",
     ],
 )
 def test_an_added_public_index_bars_nothing(url):
     assert {tuple(asked_for(files)) for files in adding(url)} == {("acme-internal", "six")}
+
+
+@pytest.mark.parametrize(
+    ("line", "is_installed"),
+    [
+        ("devdeps: git+https://git.example.invalid/a#egg=acme-internal", True),
+        ("devdeps: -i https://pypi.anaconda.org/scipy-wheels-nightly/simple", True),
+        ("py{39,310}: git+https://git.example.invalid/a#egg=acme-internal", False),
+        (f"ours: --extra-index-url={TEAM}", False),
+    ],
+)
+def test_a_package_that_only_a_variant_of_tox_takes_from_a_public_place_still_comes_from_the_index(line, is_installed):
+    assert (
+        "acme-internal" in asked_for({"tox.ini": f"[testenv]\ndeps =\n  acme-internal\n  {line}\n"})
+    ) == is_installed
 
 
 def test_what_only_another_public_index_has_is_not_asked_of_ours():
