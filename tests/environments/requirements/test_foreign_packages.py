@@ -223,6 +223,7 @@ def test_an_added_private_index_bars_the_same_names_until_it_is_configured(files
     [
         "https://download.pytorch.org/whl/cpu",
         "https://pypi.anaconda.org/scientific-python-nightly-wheels/simple",
+        "https://pypi.anaconda.org/some-project/simple",
         "https://test.pypi.org/simple/",
     ],
 )
