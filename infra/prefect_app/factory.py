@@ -5,9 +5,8 @@ from pathlib import Path
 
 from starlette.types import ASGIApp
 
-from swe_flywheel.infra.prefect_app import DATABASE
+from swe_flywheel.infra.prefect_app import DATABASE, empty_database
 from swe_flywheel.infra.prefect_app.middleware import RetryWhenBusy, RunBeforeFirstUse
-from swe_flywheel.infra.prefect_app.schema import create_database
 
 
 def create_app() -> ASGIApp:
@@ -15,8 +14,16 @@ def create_app() -> ASGIApp:
     gc.disable()  # Imports make no garbage, and later collections need not walk what they made.
     from swe_flywheel.infra.prefect_app import prefect_internals
 
-    create_database(Path(DATABASE))
+    database = Path(DATABASE)
+    if not database.exists():
+        empty_database.restore(database)
     app = prefect_internals.create_app()
+    if not database.exists():
+
+        async def save_empty_database() -> None:
+            empty_database.save(database)
+
+        app = RunBeforeFirstUse(app, "/", save_empty_database)  # Prefect has migrated it by then.
     gc.freeze()
     gc.set_threshold(20_000)
     gc.enable()

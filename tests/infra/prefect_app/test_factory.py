@@ -1,24 +1,23 @@
 """A home's server does all that Prefect's own does, though it starts more cheaply."""
 
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import httpx
 import pytest
 
-from swe_flywheel.infra.prefect_app.schema import create_database, dump, migrate
+from swe_flywheel.infra.prefect_app import empty_database
 
 pytestmark = pytest.mark.slow
 
 
-def test_the_dump_leads_to_the_database_that_the_migrations_make(tmp_path):
-    create_database(tmp_path / "dumped.db")
-    for name in ("dumped.db", "migrated.db"):
-        migrate(tmp_path / name)
-
-    def parts(name):  # Migrations write a table's constraints in any order.
-        return sorted(sorted(line.replace(",", " ").split()) for line in dump(tmp_path / name))
-
-    assert parts("dumped.db") == parts("migrated.db")
+def test_a_new_home_starts_from_the_empty_database_of_an_earlier_one(prefect_api, tmp_path):
+    httpx.post(f"{prefect_api}/flows/", json={"name": "earlier"}, timeout=120)
+    empty_database.restore(tmp_path / "prefect.db")
+    with closing(sqlite3.connect(tmp_path / "prefect.db")) as database:
+        assert database.execute("SELECT count(*) FROM alembic_version").fetchone() == (1,)
+        assert database.execute("SELECT count(*) FROM flow").fetchone() == (0,)
 
 
 def test_the_ui_finds_the_blocks_that_automations_notify_through(prefect_api):
