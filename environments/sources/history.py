@@ -117,6 +117,11 @@ class History:
         """Return the day on which a commit was committed, in UTC and ISO format."""
         return _date_of(self._repository.commit(commit))
 
+    def first_authored(self, commit: str) -> datetime.datetime:
+        """Return when work on a commit began: its own earliest date, or that of the branch that it merges."""
+        dates = self._repository.git.log("--format=%at %ct", f"{commit}^..{commit}").split()
+        return datetime.datetime.fromtimestamp(min(map(int, dates)), datetime.UTC)
+
     def version(self, commit: str) -> str | None:
         """Return the release tag nearest to a commit, for builds that take their version from git."""
         options = "--tags", "--abbrev=0", "--match=*[0-9].[0-9]*"

@@ -1,79 +1,113 @@
-"""Extracting what a commit's message and changelog entry say about behaviour, without what they say about the fix."""
+"""Extracting what a commit says about behaviour, in its message, changelog and tests, and not about its fix."""
 
+import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.rules.trees import changes_between, content
 from swe_flywheel.environments.roles.recipe_roles import Roles
-from swe_flywheel.infra.text import one_line
+from swe_flywheel.environments.statements.prose import as_sentence, paragraphs, sentences
 
-_REFERENCES = re.compile(
-    r"(?i)\[#?\d+\]\(\S*\)|(?<=\])\(http\S*\)|:(issue|pr|pull|user|gh|commit|ghsa):`[^`]*`|`[^`<]*<http[^>]*>`_+"
-    r"|(\b(fix(es|ed)?|closes?|resolves?|see|refs?):? ?)?([\w-]+/[\w.-]+#|#|\bissue ?|\bpr ?|\bgh-)\d+\b"
-    r"|https?://[^\s)]+|\b(?=\w*\d)(?=\w*[a-f])[0-9a-f]{7,40}\b"
-)
-_MENTION = re.compile(r"(?i)(?:\b(?:by|thanks(?: to)?) )?(?<!\w)@([\w-]+)")
-_EMPTIED_BRACKETS = re.compile(r"(?i)\s+[(\[]\s*((by|and|thanks)\b[^()]*)?[\s,;]*[)\]]")
 _TRAILER = re.compile(r"[\w-]+-(by|session|id):|\(cherry picked|this reverts|thanks|-{5,}|.{0,3}generated with", re.I)
 _HEADING = re.compile(r"#|[-=~^*+]{3,}$|.{0,30}:$|(version |v)?\[?\d+\.\d+|\W*(unreleased|released|bug ?fixes)\b", re.I)
 _CODE_WORD = re.compile(r"`([^`]+)`|(\w*[a-z]_\w+|_\w+|[a-z]+[A-Z]\w+|\w+(?=\(\)))")
 _OPERATOR = re.compile(r"(?<=[\s`'\"])([<>=!]=|[<>+%]|//)(?=[\s`'\".,]|$)")
-_MOST_SENTENCES = 5
-_MOST_CHARACTERS = 800
+_KIND_OF_CHANGE = re.compile(r"(?i)^(\[[\w. -]+\]|(fix|feat|bug|bugfix|enh|perf|refactor|chore)(\([^)]*\))?!?:)\s*")
+_MERGE = re.compile(r"Merge (commit|branch|pull|remote|tag)\b")
+_ABOUT_THE_TESTS = re.compile(r"(?i)\btest cases?\b|\btests\b|\b(a|add(ed|s)?|regression|unit) test\b( for|\.)")
+_CHECK_THAT = re.compile(r"(?i)^((test|check|ensure|verif[yi]|assert|confirm)(e?s)?|make sure) that\s+")
+_NO_BEHAVIOUR = re.compile(
+    r"(?i)\b(tests?|testing|regression|coverage|changelog|typos?)\b|^(check|verify|ensure|same)| \{\w+\}"
+)
+_WITHOUT_A_SUBJECT = re.compile(r"^(Returns|Raises|Accepts|Rejects|Works|Fails|Uses|Yields|Does|Should|Can|Must)\b")
+_MOST_CHARACTERS = 900
+_MOST_BEHAVIOURS = 12
+_MOST_SQUASHED = 3
 _RUN_LENGTH = 5
 
 
-def summarise_commit(message: str, notes: str, start: Tree, gold: Tree, roles: Roles) -> list[str]:
-    """Return up to three paragraphs: the commit's subject, the start of its body, and the start of its changelog entry.
+class CommitSummary:
+    """What a commit's prose says, in whole sentences, less whatever tells how its fix was written."""
 
-    `notes` is that entry. References to issues, people and commits are removed, and so is text about the fix's code.
-    """
-    lines = [line for line in message.strip().splitlines() if not _TRAILER.match(line.strip())]
-    subject, _, body = "\n".join(lines).partition("\n")
-    # A squashed pull request's first paragraph may only repeat its title.
-    paragraphs = (text.lstrip("* ") for text in body.strip().split("\n\n") if text.strip("* \n") not in subject)
-    entry = " ".join(line.lstrip("-* ") for line in notes.splitlines() if not _HEADING.match(line))
-    censor = _CommitCensor(start, gold, roles)
-    parts = [
-        censor.safe_subject(subject),
-        censor.safe_opening(next(paragraphs, ""), censor.known_words),
-        # A changelog is written for users, so any name in it is one that they meet.
-        censor.safe_opening(entry, _words(entry)),
-    ]
-    return [part for part in dict.fromkeys(parts) if len(part.split()) > 1]
-
-
-class _CommitCensor:
-    """Cuts from a commit's prose what tells how its fix was written."""
-
-    def __init__(self, start: Tree, gold: Tree, roles: Roles) -> None:
+    def __init__(self, start: Tree, gold: Tree, roles: Roles, is_safe: Callable[[str], bool]) -> None:
         changed = changes_between(start, gold)
         source_files = list(filter(roles.is_code, changed))
         old_code = joined_text(start, source_files)
+        self._is_safe = is_safe
         self._tested_words = _words(joined_text(gold, list(filter(roles.is_test, changed))))
         self._new_code = _code_runs(joined_text(gold, source_files)) - _code_runs(old_code)
-        self.known_words = self._tested_words | {word for word in _words(old_code) if not word.startswith("_")}
+        self._known_words = self._tested_words | {word for word in _words(old_code) if not word.startswith("_")}
         """The words of the changed tests, and the public words that the changed source files had before."""
 
-    def safe_subject(self, subject: str) -> str:
-        """Return the subject, or nothing if it shows the fix or uses a private name that the tests do not."""
-        subject = one_line(_without_references(subject, self.known_words))
-        is_private = any(re.match("_[^_]", word) for word in _code_words(subject) - self._tested_words)
-        return "" if is_private or self._shows_the_fix(subject) else subject
+    def opening(self, message: str, notes: str) -> list[str]:
+        """Return up to three paragraphs: the commit's subject, the start of its body, and its changelog `notes`."""
+        lines = [line for line in message.strip().splitlines() if not _TRAILER.match(line.strip())]
+        subject, _, body = "\n".join(lines).partition("\n")
+        entry = "\n".join(line for line in notes.splitlines() if not _HEADING.match(line))
+        parts = [
+            self._title(subject),
+            self._leading_sentences(_own_paragraphs(subject, body), self._known_words),
+            # A changelog is written for users, so any name in it is one that they meet.
+            " ".join(filter(None, (self._leading_sentences([item], _words(entry)) for item in paragraphs(entry)))),
+        ]
+        distinct = {re.sub(r"\W", "", part).lower(): part for part in reversed(parts) if part}
+        return list(reversed(distinct.values()))
 
-    def safe_opening(self, text: str, allowed_words: set[str]) -> str:
-        """Return the sentences of `text` before the first that shows the fix or names code that is not allowed."""
-        sentences = []
-        for sentence in re.split(r"(?<=[.!?])\s+", _without_references(text, self.known_words))[:_MOST_SENTENCES]:
+    def behaviours(self, docstrings: Iterable[str]) -> list[str]:
+        """Return what the docstrings of the commit's tests say the code does. Remarks on the tests are left out."""
+        behaviours = []
+        for docstring in docstrings:
+            opening = _CHECK_THAT.sub("", next(paragraphs(docstring), ""))
+            opening = _WITHOUT_A_SUBJECT.sub(lambda verb: f"It {verb[0].lower()}", opening)
+            claims = [sentence for sentence in sentences(opening) if not _NO_BEHAVIOUR.search(sentence)]
+            behaviours.append(self._leading_sentences(claims, self._known_words))
+        return list(dict.fromkeys(filter(None, behaviours)))[:_MOST_BEHAVIOURS]
+
+    def _title(self, subject: str) -> str:
+        """Return the subject, or nothing if it shows the fix or uses a private name that the tests do not."""
+        title = " ".join(sentences(_KIND_OF_CHANGE.sub("", subject.strip()), self._known_words))
+        is_private = any(re.match("_[^_]", word) for word in _code_words(title) - self._tested_words)
+        if (
+            not title
+            or _MERGE.match(title)
+            or is_private
+            or self._shows_the_fix(title)
+            or len(title) > _MOST_CHARACTERS
+        ):
+            return ""
+        return as_sentence(title).removesuffix(".")
+
+    def _leading_sentences(self, texts: Iterable[str], allowed_words: set[str]) -> str:
+        """Join the sentences before the first that shows the fix, names code that is not allowed, or does not fit."""
+        kept = ""
+        every_sentence = (sentence for text in texts for sentence in sentences(text, self._known_words))
+        for sentence in itertools.filterfalse(_ABOUT_THE_TESTS.search, every_sentence):
+            longer = f"{kept} {as_sentence(sentence)}".strip()
             if not _code_words(sentence) <= allowed_words or self._shows_the_fix(sentence):
                 break
-            sentences.append(sentence)
-        return one_line(" ".join(sentences), _MOST_CHARACTERS)
+            if len(longer) > _MOST_CHARACTERS:
+                break
+            kept = longer
+        return kept
 
     def _shows_the_fix(self, sentence: str) -> bool:
         """Tell whether a sentence quotes code that only gold has, or names two operators, as in "use <= and not <"."""
-        return not self._new_code.isdisjoint(_code_runs(sentence)) or len(set(_OPERATOR.findall(sentence))) > 1
+        quotes_new_code = not self._is_safe(sentence) or not self._new_code.isdisjoint(_code_runs(sentence))
+        return quotes_new_code or len(set(_OPERATOR.findall(sentence))) > 1
+
+
+def _own_paragraphs(subject: str, body: str) -> list[str]:
+    """Return the paragraphs of a message's body that say more than its subject.
+
+    A squashed pull request lists the subjects of its commits, which tell of the review. Only the text under the first
+    that has any is kept.
+    """
+    if body.lstrip().startswith("* "):
+        texts = (commit.partition("\n\n")[2] for commit in re.split(r"(?m)^\* ", body)[:_MOST_SQUASHED])
+        body = next(filter(str.strip, texts), "")
+    unlabelled = (_KIND_OF_CHANGE.sub("", text) for text in paragraphs(body))
+    return [text for text in unlabelled if text.lower() not in subject.lower()]
 
 
 def joined_text(tree: Tree, paths: Sequence[str]) -> str:
@@ -83,14 +117,6 @@ def joined_text(tree: Tree, paths: Sequence[str]) -> str:
 
 def _words(text: str) -> set[str]:
     return set(re.findall(r"\w+", text))
-
-
-def _without_references(text: str, code_names: set[str]) -> str:
-    """Remove links, issue numbers, hashes and mentions of people. `@` before one of `code_names` is a decorator."""
-    text = _MENTION.sub(lambda mention: mention[0] if mention[1] in code_names else "", text)
-    text = _EMPTIED_BRACKETS.sub("", _REFERENCES.sub("", text))
-    text = " ".join(text.split())
-    return re.sub(r" ([.,])(?!\w)", r"\1", text).strip(" :,")
 
 
 def _code_words(text: str) -> set[str]:

@@ -7,10 +7,13 @@ from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.rules.paths import is_test
 from swe_flywheel.environments.patches.unified_diff import lines_only_in
 from swe_flywheel.environments.roles.credentials import secret_values
+from swe_flywheel.environments.roles.path_kinds import is_prose
 
 _SHORTEST_LEAK = 8
 """A line of the fix with fewer characters than this, white space aside, may be in a text by chance."""
 _BLOCK_HEADER = re.compile(r"^((?:if|elif|for|while) .*):$")
+_COMMONPLACE = re.compile(r"(`{3,})?[a-z]+|import [\w.]+")
+_FEW_WORDS = re.compile(r"[\w`.,]+( [\w`.,]+){,2}")
 _LINK = re.compile(r"https?://\S+/(commits?|pulls?|merge_requests|compare|pull-requests)/\w")
 
 
@@ -21,8 +24,9 @@ class LeakDetector:
         self, start: Tree, gold: Tree, commit: str | None = None, is_test: Callable[[str], bool] = is_test
     ) -> None:
         gold_without_tests = {path: file for path, file in gold.items() if not is_test(path)}
+        gold_tests = {path: file for path, file in gold.items() if is_test(path)}
         self._unspaced_by_line = {}
-        for line in lines_only_in(gold_without_tests, start):
+        for line in _telling_lines(start, gold_without_tests, gold_tests):
             # A header such as `if x > y:` tells as much without its colon.
             unspaced = "".join(_BLOCK_HEADER.sub(r"\1", line).split())
             if len(unspaced) >= _SHORTEST_LEAK:
@@ -46,3 +50,22 @@ class LeakDetector:
     def is_safe(self, text: str) -> bool:
         """Tell whether a text gives nothing away."""
         return not self.find_leaks(text)
+
+
+def _telling_lines(start: Tree, fixed: Tree, tests: Tree) -> list[str]:
+    """List the lines that only the fix has, less those that any example may have too.
+
+    Those are a lone word, a plain import, the opening of a code block, and what the docs share with the tests or have
+    left over at the end of a paragraph.
+    """
+    docs = {path: file for path, file in fixed.items() if is_prose(path)}
+    code = {path: file for path, file in fixed.items() if path not in docs}
+    doc_lines = [line for line in lines_only_in(docs, start) if not _FEW_WORDS.fullmatch(line)]
+    test_text = "\n".join(lines_only_in(tests, start)) if doc_lines else ""
+    lines = [*lines_only_in(code, start), *(line for line in doc_lines if line not in test_text)]
+    return [line for line in lines if not _COMMONPLACE.fullmatch(line)]
+
+
+def without_commit_links(text: str) -> str:
+    """Replace each link to a commit or a pull request by a word, since an agent might follow it to the fix."""
+    return re.sub(rf"{_LINK.pattern}[^\s)>\]]*", "LINK", text)

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from swe_flywheel.environments.analysis.syntax import nodes, string_constants
 from swe_flywheel.environments.candidates.rejections import RejectionReason
@@ -16,13 +16,12 @@ from swe_flywheel.environments.statements.commit_summary import joined_text
 QUOTED = re.compile(r"""'([^'\n]{8,})'|"([^"\n]{8,})"|`([^`\n]{8,})`|/([^/\n]{8,})/""")
 """A string or a regular expression of eight or more characters, in a language that we do not parse."""
 _PLACEHOLDER = re.compile(r"%\(?\w*\)?[srd]|\$?\{[^}]*\}")
+_ESCAPE = re.compile(r"\\(\W)")
 _SHORTEST_PIECE = 12
 
 
-def required_wording(
-    start: Tree, gold: Tree, roles: Roles, test_files: Sequence[str], is_safe: Callable[[str], bool]
-) -> list[str]:
-    """Quote each string of `test_files` that comes from a message which gold adds to the source.
+def required_wording(start: Tree, gold: Tree, roles: Roles, tests: Tree, is_safe: Callable[[str], bool]) -> list[str]:
+    """Quote each string of `tests` that comes from a message which gold adds to the source.
 
     Raise `Rejected` if one cannot be quoted in a way that `is_safe` allows.
     """
@@ -35,11 +34,14 @@ def required_wording(
     if not new_messages:
         return []
     old_code = joined_text(start, list(filter(roles.is_code, start)))
-    test_strings = {text for path in test_files for text in _strings(gold, path)}
-    new_patterns = {pattern for path in test_files for pattern in _patterns(gold, path) - _patterns(start, path)}
-    quoted = [text for text in sorted(test_strings) if _comes_from(text, new_messages, old_code)]
+    test_strings = {text for path in tests for text in _strings(tests, path)}
+    new_patterns = {pattern for path in tests for pattern in _patterns(tests, path) - _patterns(start, path)}
+    # One way of filling a message's placeholders shows its form. More would give away the tests' inputs.
+    by_origin = {_origin(text, new_messages, old_code): text for text in sorted(test_strings, reverse=True)}
+    quoted = sorted(text for origin, text in by_origin.items() if origin)
     matched = [pattern for pattern in sorted(new_patterns) if any(_unescaped(pattern) in text for text in new_messages)]
-    return [_quote(wording, is_safe) for wording in (*quoted, *matched)]
+    plain = (_ESCAPE.sub(r"\1", text).strip("^$") if text in matched else text for text in (*quoted, *matched))
+    return [_quote(wording, is_safe) for wording in plain]
 
 
 def _quote(wording: str, is_safe: Callable[[str], bool]) -> str:
@@ -47,7 +49,7 @@ def _quote(wording: str, is_safe: Callable[[str], bool]) -> str:
     for quotation in (repr(wording), f"`{wording}`"):
         if is_safe(f"- {quotation}"):
             return quotation
-    raise Rejected(RejectionReason.NO_SAFE_SYMPTOM, "the tests require a line of the fix as wording")
+    raise Rejected(RejectionReason.NO_SAFE_SYMPTOM, f"the tests require a line of the fix as wording: {wording!r}")
 
 
 def _strings(tree: Tree, path: str) -> set[str]:
@@ -78,12 +80,15 @@ def _unescaped(pattern: str) -> str:
     return pattern.replace("\\", "").strip("^$")
 
 
-def _comes_from(test_string: str, new_messages: list[str], old_code: str) -> bool:
-    """Tell whether a test's string is a part of a new message, or such a message with its placeholders filled."""
+def _origin(test_string: str, new_messages: list[str], old_code: str) -> str | None:
+    """Return a test's string if it is part of a new message, or the message that it is with its placeholders filled."""
     phrase = _unescaped(test_string)
-    if " " not in phrase.strip() or test_string in old_code:
-        return False
-    if phrase not in old_code and any(phrase in message for message in new_messages):
-        return True
-    pieces = (piece for message in new_messages for piece in _PLACEHOLDER.split(message))
-    return any(len(piece) >= _SHORTEST_PIECE and piece in phrase and piece not in old_code for piece in pieces)
+    if " " not in phrase.strip():
+        return None
+    if any(phrase in message for message in new_messages) and phrase not in old_code:
+        return None if test_string in old_code else test_string
+    for message in sorted(new_messages):
+        pieces = (piece for piece in _PLACEHOLDER.split(message) if len(piece) >= _SHORTEST_PIECE)
+        if any(piece in phrase and piece not in old_code for piece in pieces):
+            return None if test_string in old_code else message
+    return None

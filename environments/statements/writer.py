@@ -5,54 +5,35 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from swe_flywheel.environments.analysis.excerpts import added_lines
+from swe_flywheel.environments.analysis.name_uses import NameUses
 from swe_flywheel.environments.candidates.rejections import RejectionReason
-from swe_flywheel.environments.execution.run_calls import Observation
 from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.rules.ids import TestId
-from swe_flywheel.environments.guest.rules.trees import changes_between
 from swe_flywheel.environments.records import Candidate, Rejected
 from swe_flywheel.environments.roles.recipe_roles import Roles
-from swe_flywheel.environments.statements.commit_summary import summarise_commit
+from swe_flywheel.environments.statements.commit_summary import CommitSummary
+from swe_flywheel.environments.statements.examples import Call, Example, code_block
+from swe_flywheel.environments.statements.graded_tests import GradedTests
 from swe_flywheel.environments.statements.hidden_names import HiddenNames
 from swe_flywheel.environments.statements.leaks import LeakDetector
 from swe_flywheel.environments.statements.required_names import required_names
 from swe_flywheel.environments.statements.required_wording import required_wording
-from swe_flywheel.infra.text import one_line, one_line_keeping_spaces, printable
+from swe_flywheel.infra.text import one_line, printable
 
-_MOST_EXAMPLES = {"commit": 6, "reimplement": 4}
-"""By the kind of task. Any other kind shows one example."""
-_MOST_EXAMPLES_PER_TEST = 3
-_MOST_FAILURES = 4
+_MOST_CALLS = {"commit": 12, "reimplement": 4}
+"""By the kind of task. Any other kind takes one. A commit's calls are only candidates for its examples."""
+_MOST_CALLS_PER_TEST = 3
+_CHECKS_FOR_TWO_EXAMPLES = 5
+"""With fewer assertions than this, two examples would show half of them."""
+_LONGEST_PAIR = 1500
+_LONGEST_ERROR = 400
 _LONGEST_LIST = 30
+_CUT_VALUE = re.compile(r"\S\.\.\.|\.\.\.\S|\.\.\.$|\[\d+ chars\]")
+_LOOKS_LIKE_A_CHECK = re.compile(r"(?i)(assert|expect|should|require|check|t\.\w+\().*\(.*\).*(?<![{(,\[])$")
+_PRIVATE_NAME = re.compile(r"(?<!\w)_[a-zA-Z]\w*|(?<=\.)__\w+")
+_EXPECTS_AN_ERROR = re.compile(r"[rR]aises\w*\(|but should raise")
 _CLOSING = "Change the source code so that it behaves as described, in general, and keep the rest working."
-
-
-class Example(NamedTuple):
-    """A call that shows the symptom, with its results on the starting tree and on gold."""
-
-    code: str
-    actual: Observation
-    expected: Observation | None
-    """None if any result will do, as long as there is one."""
-    test: str = ""
-    """The test function that made the call."""
-
-    def describe_outcome(self, width: int = 400) -> str:
-        """Say what the call does and what it should do, as in "gives 15, but should give 10"."""
-        if self.expected is None:
-            expectation = "succeed"
-        elif self.expected.kind == "raises":
-            expectation = f"raise {self.expected.form[0]}"
-        else:
-            expectation = f"give {one_line_keeping_spaces(self.expected.shown, width)}"
-        return f"{self.actual.describe(width)}, but should {expectation}"
-
-
-class FailureExcerpt(NamedTuple):
-    """A target test's error on the starting tree, and the part of the test's code that can be shown with it."""
-
-    message: str
-    code: str
 
 
 class Statement(NamedTuple):
@@ -76,78 +57,74 @@ class StatementWriter:
         self._is_safe = LeakDetector(start, gold, candidate.commit, roles.is_test).is_safe
         self._hidden_names = HiddenNames(start, gold, roles, targets)
 
-    def choose_examples(self, examples: Sequence[Example]) -> list[Example]:
-        """Choose the examples to show, from as many different tests as possible. `examples` come best first.
+    def can_show(self, text: str) -> bool:
+        """Tell whether an example can be shown as it is. Masking a name or a character in it could make it false."""
+        return printable(self._hidden_names.mask(text)) == text and self._is_safe(text)
+
+    def choose_calls(self, calls: Sequence[Call]) -> list[Call]:
+        """Choose recorded calls to show, from as many different tests as possible. `calls` come best first.
 
         A task of several bugs shows one for each, and is rejected if it cannot.
         """
         count_by_test = Counter[str]()
-        ranked_by_code: dict[str, tuple[int, Example]] = {}
-        for example in filter(self._can_show, examples):
-            ranked_by_code[example.code] = count_by_test[example.test], example
-            count_by_test[example.test] += 1
-        if calls := self._candidate.leads:
-            if not ranked_by_code.keys() >= set(calls):
+        ranked_by_code: dict[str, tuple[int, Call]] = {}
+        for call in calls:
+            if call.shows_a_difference() and self.can_show(call.as_example().passage):
+                ranked_by_code[call.code] = count_by_test[call.test], call
+                count_by_test[call.test] += 1
+        if leads := self._candidate.leads:
+            if not ranked_by_code.keys() >= set(leads):
                 raise Rejected(RejectionReason.BUG_IS_HIDDEN)
-            return [ranked_by_code[call][1] for call in calls]
+            return [ranked_by_code[lead][1] for lead in leads]
         by_rank = sorted(ranked_by_code.values(), key=lambda ranked: ranked[0])
-        chosen = [example for rank, example in by_rank if rank < _MOST_EXAMPLES_PER_TEST]
-        return chosen[: _MOST_EXAMPLES.get(self._candidate.kind, 1)]
+        chosen = [call for rank, call in by_rank if rank < _MOST_CALLS_PER_TEST]
+        return chosen[: _MOST_CALLS.get(self._candidate.kind, 1)]
 
-    def _can_show(self, example: Example) -> bool:
-        """Tell whether an example shows a visible difference, names no hidden test and leaks nothing."""
-        if example.expected is None or example.actual.describe() == example.expected.describe():
-            return False
-        text = _format_example(example)
-        # Masking a name within a value could make the example false, so such an example is left out.
-        return self._hidden_names.mask(text) == text and self._is_safe(text)
+    def choose_examples(self, examples: Sequence[Example], tests: GradedTests) -> list[Example]:
+        """Choose the plainest example, and for a commit perhaps one that adds the most to it.
+
+        A second is shown only if most of what the tests check still stays unseen.
+        """
+        ranked = sorted(examples, key=_rank)
+        if not ranked or not self._candidate.is_historical or tests.count_checks() < _CHECKS_FOR_TWO_EXAMPLES:
+            return ranked[:1]
+        first = ranked[0]
+
+        def novelty(example: Example) -> int:
+            return len(_names_called(example.code) - _names_called(first.code))
+
+        others = [example for example in ranked if novelty(example) and len(first.code + example.code) <= _LONGEST_PAIR]
+        return [first, max(others, key=novelty)] if others else [first]
 
     def write(
-        self, examples: Sequence[Example], failures: Sequence[FailureExcerpt], test_files: Sequence[str] = ()
+        self, examples: Sequence[Example], errors: Sequence[str], tests: GradedTests, gist: str = ""
     ) -> Statement:
         """Put the statement together, and raise `Rejected` if no symptom can be shown without a leak.
 
-        `examples` are from `choose_examples`, and `failures` are of the tests that none of them stands for.
-        `test_files` hold the target tests.
+        `errors` are those of the target tests without the fix. One of them is told if there is no example, and gives
+        the symptom's line unless there is a `gist`.
         """
-        failures = self._choose_failures(failures, has_examples=bool(examples))
-        if not examples and not failures:
+        told_errors = list(filter(None, map(self._censor, errors)))
+        if not examples and not told_errors:
             raise Rejected(RejectionReason.NO_SAFE_SYMPTOM)
-        paragraphs = [
-            *self._opening(),
-            *map(_format_example, examples),
-            *map(self._format_failure, failures),
-            *self._requirements(test_files),
-            _CLOSING,
-        ]
+        symptom = [example.passage for example in examples] or self._failure_in_words(told_errors, tests)
+        paragraphs = [*self._opening(tests), *symptom]
+        if self._candidate.is_historical:
+            paragraphs += self._other_cases(tests, said="\n".join(paragraphs))
+        paragraphs += [*self._requirements(tests, "\n".join(errors)), _CLOSING]
         text = printable(self._hidden_names.mask("\n\n".join(paragraphs)))
         if not self._is_safe(text):
             raise Rejected(RejectionReason.NO_SAFE_SYMPTOM)
-        return Statement(text, _gist(examples[0]) if examples else one_line(failures[0].message, 100))
+        return Statement(
+            text, gist or one_line(next(iter(told_errors), symptom[0].rpartition("It fails with")[2]), 100)
+        )
 
-    def _choose_failures(self, failures: Sequence[FailureExcerpt], has_examples: bool) -> list[FailureExcerpt]:
-        """Choose the failures to show. One that has no code is shown only if the statement has no other symptom."""
-        showable = list(dict.fromkeys(filter(None, map(self._censor, failures))))
-        varied = _vary(showable)
-        if with_code := [failure for failure in varied if failure.code]:
-            return with_code[: _MOST_FAILURES if self._candidate.is_historical else 1]
-        return [] if has_examples else varied[:1]
+    def _censor(self, error: str) -> str:
+        """Remove hidden names from a test's error. Return nothing if it shares a line with the fix."""
+        masked = self._hidden_names.mask_with_titles(error).strip()
+        return masked if self._is_safe(masked) else ""
 
-    def _censor(self, failure: FailureExcerpt) -> FailureExcerpt | None:
-        """Remove hidden names from a failure, and any lines that it shares with the fix. None if too little is left."""
-        full_message = self._hidden_names.mask_with_titles(failure.message)
-        lines = self._hidden_names.mask_with_titles(failure.code).splitlines()
-        code = "\n".join(line if self._is_safe(line) else re.sub(r"\S.*", "...", line) for line in lines)
-        if not self._is_safe(code):
-            code = ""
-        if self._is_safe(full_message):
-            return FailureExcerpt(full_message, code) if full_message else None
-        exception_name = full_message.partition(":")[0]
-        if code and exception_name and self._is_safe(exception_name):
-            return FailureExcerpt(exception_name, code)
-        return None
-
-    def _opening(self) -> list[str]:
+    def _opening(self, tests: GradedTests) -> list[str]:
         """Return the paragraphs that introduce the task."""
         candidate = self._candidate
         if candidate.kind == "reimplement":
@@ -155,59 +132,80 @@ class StatementWriter:
             return [f"{where} has yet to be written. Write it from its signature and docstring."]
         if candidate.kind == "combined":
             return [f"This project has {len(candidate.leads)} separate bugs. Each example shows one."]
-        summary = []
-        if candidate.kind == "commit":
-            summary = summarise_commit(candidate.change, candidate.notes, self._start, self._gold, self._roles)
-        return list(filter(self._is_safe, summary)) or ["Something in this project gives a wrong result."]
+        paragraphs = []
+        if candidate.is_historical:
+            summary = CommitSummary(self._start, self._gold, self._roles, self._is_safe)
+            paragraphs = summary.opening(candidate.change, candidate.notes)
+            if behaviours := summary.behaviours(tests.docstrings()):
+                paragraphs.append(_format_list("The expected behaviour:", behaviours))
+        return list(filter(self._is_safe, paragraphs)) or ["Something in this project gives a wrong result."]
 
-    def _requirements(self, test_files: Sequence[str]) -> list[str]:
-        """Return the lists of the new names and wording that these files, and the changed test files, rely on."""
+    def _failure_in_words(self, errors: Sequence[str], tests: GradedTests) -> list[str]:
+        """Tell the most complete of the errors. For a language that we do not parse, quote one assertion too."""
+        error = max(map(_whole_lines, errors), key=lambda lines: ":" in lines or " " in lines)
+        paragraphs = [f"A check fails with:\n\n{code_block(error)}"]
+        if not self._roles.language.can_parse:
+            lines = (line for path in sorted(tests.files) for line in added_lines(self._start, self._gold, path))
+            checks = (self._hidden_names.mask_with_titles(line) for line in lines if _LOOKS_LIKE_A_CHECK.match(line))
+            if check := next((line for line in checks if self._is_safe(line) and "`" not in line), None):
+                paragraphs.append(f"For example, `{check}` should hold.")
+        return paragraphs
+
+    def _other_cases(self, tests: GradedTests, said: str) -> list[str]:
+        """Name the functions, exceptions and warnings that the tests are about, if what was `said` has not."""
+        words = set(re.findall(r"\w+", said))
+        functions = [name for name in tests.changed_functions_called() if name not in words]
+        events = [name for name in tests.expected_events() if name not in words]
+        sentences = []
+        if functions:
+            sentences.append(f"This also concerns {_join_names(functions, 'and')}.")
+        if events:
+            sentences.append(f"Some cases should end in {_join_names(events, 'or')}.")
+        return list(filter(self._is_safe, filter(None, [" ".join(sentences)])))
+
+    def _requirements(self, tests: GradedTests, errors: str) -> list[str]:
+        """Return the lists of the new names and wording that the target tests rely on."""
         start, gold, roles = self._start, self._gold, self._roles
-        files = sorted({*test_files, *filter(roles.is_test, changes_between(start, gold))})
         lists = {
-            "The tests use these new names:": required_names(start, gold, roles, files, self._is_safe),
-            "The tests expect this wording:": required_wording(start, gold, roles, files, self._is_safe),
+            "The tests use these new names:": required_names(start, gold, roles, tests.files, errors, self._is_safe),
+            "The tests expect this wording:": required_wording(start, gold, roles, tests.files, self._is_safe),
         }
         return [_format_list(title, items) for title, items in lists.items() if items]
 
-    def _format_failure(self, failure: FailureExcerpt) -> str:
-        error = _code_block(one_line_keeping_spaces(failure.message, 500))
-        if not failure.code:
-            return f"A check fails with:\n\n{error}"
-        code = _code_block(failure.code, self._roles.language.fence)
-        return f"This should run without an error:\n\n{code}\n\nIt fails with:\n\n{error}"
+
+def gist_of(call: Call) -> str:
+    """Shorten a call and its outcome to one line."""
+    lines = [line for line in call.code.splitlines() if not line.startswith("import ")]
+    return f"{one_line('; '.join(lines), 80)} {call.describe_outcome(30)}"
 
 
-def _vary(failures: Sequence[FailureExcerpt]) -> list[FailureExcerpt]:
-    """Order failures so that each error comes once before any repeats, and keep a helper only at its first use."""
-    messages = [failure.message for failure in failures]
-    repeats = [messages[:index].count(message) for index, message in enumerate(messages)]
-    varied = []
-    shown_helpers: set[str] = set()
-    for index in sorted(range(len(failures)), key=lambda index: repeats[index]):
-        *helpers, test = failures[index].code.split("\n\n")
-        new_helpers = [helper for helper in helpers if helper not in shown_helpers]
-        varied.append(FailureExcerpt(messages[index], "\n\n".join([*new_helpers, test])))
-        shown_helpers.update(helpers)
-    return varied
+def _whole_lines(error: str) -> str:
+    """Cut an error before its first line that is blank, has a shortened value or does not fit; or to its class."""
+    kept: list[str] = []
+    for line in error.splitlines():
+        if not line.strip() or _CUT_VALUE.search(line) or len("\n".join([*kept, line])) > _LONGEST_ERROR:
+            break
+        kept.append(line)
+    return "\n".join(kept).strip() or error.split()[0].rstrip(":")
 
 
-def _format_example(example: Example) -> str:
-    return f"{_code_block(example.code, 'python')}\n\nThis {example.describe_outcome()}"
+def _rank(example: Example) -> tuple[int, bool, int]:
+    """Rank an example by how much it is like a user's code: it has no private names, shows a result, and is short."""
+    private_names = set(_PRIVATE_NAME.findall(example.code))
+    return len(private_names), bool(_EXPECTS_AN_ERROR.search(example.passage)), len(example.code)
+
+
+def _names_called(code: str) -> set[str]:
+    """Return the attributes, functions and keywords that some code uses."""
+    uses = NameUses([code.encode()])
+    return {*uses.attributes, *uses.keywords, *uses.most_arguments}
+
+
+def _join_names(names: Sequence[str], conjunction: str) -> str:
+    *others, last = [f"`{name}`" for name in names[:_LONGEST_LIST]]
+    return f"{', '.join(others)} {conjunction} {last}" if others else last
 
 
 def _format_list(title: str, items: Sequence[str]) -> str:
     bullets = [f"- {item}" for item in dict.fromkeys(items)]
     return "\n".join([title, "", *bullets[:_LONGEST_LIST]])
-
-
-def _gist(example: Example) -> str:
-    """Shorten an example to one line."""
-    lines = [line for line in example.code.splitlines() if not line.startswith("import ")]
-    return f"{one_line('; '.join(lines), 80)} {example.describe_outcome(30)}"
-
-
-def _code_block(text: str, language: str = "") -> str:
-    """Put text in a Markdown code block, whose fence is longer than any run of backticks inside."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}{language}\n{text}\n{fence}"

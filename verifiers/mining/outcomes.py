@@ -6,12 +6,13 @@ from swe_flywheel.environments.candidates.rejections import RejectionReason
 from swe_flywheel.environments.files.trees import is_same_tree
 from swe_flywheel.environments.records import Candidate, CpuCost, Rejected, Rejection, Retry, Source, Task
 from swe_flywheel.environments.sources.fetch import FetchedSource
-from swe_flywheel.environments.statements.model_rewrite import rewrite_statement
+from swe_flywheel.environments.statements.revision import StatementReviser
 from swe_flywheel.infra.clients.chat import Chat
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.text import one_line, without_credentials
 from swe_flywheel.verifiers.grading.cases import Case
+from swe_flywheel.verifiers.records import Verifier
 
 CandidateOutcome = Task | Rejection
 """What the store holds for a candidate that has been decided."""
@@ -24,7 +25,7 @@ class OutcomeStore:
         """`editor` is a model that rewrites the statements."""
         self._home = home
         self._source = source
-        self._editor = editor
+        self._reviser = StatementReviser(home, fetched, editor)
         self._settings_hash = _settings_hash(home, fetched)
 
     def stored_rejection(self, key: str) -> Rejection | None:
@@ -76,18 +77,21 @@ class OutcomeStore:
         A task of a source that is split by function moves to the split that has its code, unless it has several bugs.
         """
         store = self._home.store
-        task, verifier = case.task.but(cost=cost), case.verifier
+        task = case.task.but(cost=cost)
         relatives = [*store.find(Task, code=task.code), *store.find(Task, fingerprint=task.fingerprint)]
         splits = {relative.split for relative in relatives}
         if splits - {task.split}:
             if not task.leaky or task.leads or len(splits) > 1:
                 return self.reject(candidate, Rejected(RejectionReason.IN_ANOTHER_SPLIT, relatives[0].id), cost)
             task = task.but(split=splits.pop())
-        if self._editor:
-            statement = rewrite_statement(store, self._editor, verifier.statement, case.leak_detector(self._home))
-            verifier = verifier.but(statement=statement)
-        store.add(self._source, task, verifier)
+        store.add(self._source, task, self._revised_verifier(case))
         return store.require(Task, task.id)
+
+    def _revised_verifier(self, case: Case) -> Verifier:
+        """Return a task's first verifier, with its statement as a linked issue or a model makes it."""
+        verifier = case.verifier
+        statement = self._reviser.revise(case.task, verifier.statement, case.roles(self._home), verifier.fail_to_pass)
+        return verifier.but(statement=statement)
 
 
 def has_whole_blobs(task: Task, is_whole: Callable[[str], bool]) -> bool:

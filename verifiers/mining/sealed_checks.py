@@ -12,7 +12,7 @@ from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.rules.comparison import agrees
 from swe_flywheel.environments.guest.rules.ids import TestId
 from swe_flywheel.environments.records import Candidate, restores_the_original
-from swe_flywheel.environments.statements.writer import Example
+from swe_flywheel.environments.statements.examples import Call
 from swe_flywheel.infra.hashing import stable_seed
 from swe_flywheel.infra.settings.sections import Kind
 from swe_flywheel.verifiers.records import SealedCheck
@@ -37,7 +37,7 @@ class Sealing(NamedTuple):
     """The sealed checks that were chosen for a task, and the examples that its statement may show."""
 
     checks: list[SealedCheck]
-    examples: list[Example]
+    examples: list[Call]
     """The best first."""
     forgeable: bool
     """No check is stronger than guessable."""
@@ -45,7 +45,7 @@ class Sealing(NamedTuple):
 
 class _PossibleCheck(NamedTuple):
     strength: CheckStrength
-    example: Example
+    example: Call
 
 
 def choose_sealed_checks(
@@ -67,7 +67,7 @@ def choose_sealed_checks(
     else:
         # Where there are checks of values, the weaker kinds add nothing.
         sealed = [check for check in possible if check.strength is CheckStrength.VALUE] or possible
-        # A bare true or false says less than the test's own text, which is then shown in its place.
+        # A bare true or false says less than a script cut from the test, which is then shown in its place.
         shown = [check for check in possible if check.strength is not CheckStrength.GUESSABLE]
     sealed = sealed[:_MOST_CHECKS]
     return Sealing(
@@ -117,7 +117,7 @@ def _fair_check(
     A mutation's gold is the original code, so all that it does can be required. A commit's gold is one fix among many,
     so a check may ask no more than the test did.
     """
-    example = Example(call.code, actual, expected, function)
+    example = Call(call.code, actual, expected, function)
     if call.role == "assertion":
         return _PossibleCheck(CheckStrength.GUESSABLE, example) if expected.form == 1 else None
     if expected.plain and (restores_the_original(kind) or call.role == "asserted"):

@@ -1,14 +1,12 @@
-from swe_flywheel.environments.analysis.excerpts import excerpt_of_test
+from swe_flywheel.environments.analysis.excerpts import added_lines, is_new_or_changed_test
 from tests.repositories import tree
 
 
-def test_the_excerpt_of_a_long_test_reaches_its_newest_line():
-    old = "def test_a():\n    check = make()\n" + "".join(f"    check({n})\n" for n in range(90))
-    excerpt = excerpt_of_test(tree({"t.py": old}), tree({"t.py": f"{old}    check('new')\n"}), "t.py::test_a")
-    assert "check = make()" in excerpt and excerpt.endswith("check('new')") and "check(0)" not in excerpt
+def test_a_test_that_only_gains_a_comment_is_not_changed():
+    start, test = tree({"t.py": "def test_a():\n    assert 1\n"}), "t.py::test_a[3]"
+    assert not is_new_or_changed_test(start, tree({"t.py": "def test_a():\n    assert 1  # One.\n"}), test)
+    assert is_new_or_changed_test(start, tree({"t.py": "def test_a():\n    assert 2\n"}), test)
 
 
-def test_an_excerpt_shows_the_new_parameters():
-    test = "@pytest.mark.parametrize('n', [{}])\ndef test_a(n):\n    assert n\n"
-    start, gold = tree({"t.py": test.format("1, 2")}), tree({"t.py": test.format("1, 2, 3")})
-    assert "[3]" in excerpt_of_test(start, gold, "t.py::test_a[3]")
+def test_the_added_lines_of_a_file_in_any_language_are_listed():
+    assert added_lines(tree({"t.js": "a\nc\n"}), tree({"t.js": "a\n  b\nc\n"}), "t.js") == ["b"]

@@ -10,7 +10,7 @@ LONG = "test_walrus_keeps_its_tusks_when_it_swims_north"
 
 def hidden(*targets, runner="pytest"):
     gold = tree({"a.py": "def test_connection(): ...\n", "tests/test_walrus.py": "def test_other_one(): ...\n"})
-    return HiddenNames({}, gold, Roles(ResolvedRecipe.model_construct(runner=runner)), targets)
+    return HiddenNames({}, gold, Roles(ResolvedRecipe.model_construct(runner=runner, roots=[])), targets)
 
 
 @pytest.mark.parametrize(

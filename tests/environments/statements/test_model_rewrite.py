@@ -19,6 +19,11 @@ def test_a_faithful_rewrite_is_kept(tmp_path):
     assert rewritten(tmp_path, f"Dear team. {STATEMENT}") == f"Dear team. {STATEMENT}"
 
 
+@pytest.mark.parametrize("reply", [f"{STATEMENT}\n\n```python\ntwice(6)\n```", STATEMENT.replace("7", "8")])
+def test_a_rewrite_with_an_example_that_was_never_run_is_dropped(tmp_path, reply):
+    assert rewritten(tmp_path, reply) == STATEMENT
+
+
 @pytest.mark.parametrize("reply", [f"{STATEMENT} Use return x * 2.", "It is broken.", f"{STATEMENT} See #12."])
 def test_a_rewrite_that_leaks_loses_facts_or_adds_a_reference_is_dropped(tmp_path, reply):
     assert rewritten(tmp_path, reply) == STATEMENT

@@ -5,18 +5,38 @@ from swe_flywheel.environments.candidates.rejections import RejectionReason
 from swe_flywheel.environments.execution.run_calls import Observation
 from swe_flywheel.environments.records import Candidate, Rejected
 from swe_flywheel.environments.roles.recipe_roles import Roles
-from swe_flywheel.environments.statements.writer import Example, FailureExcerpt, StatementWriter
+from swe_flywheel.environments.statements.examples import Call, Example
+from swe_flywheel.environments.statements.graded_tests import GradedTests
+from swe_flywheel.environments.statements.writer import StatementWriter
 from swe_flywheel.infra.settings.sections import Recipe
 from tests.repositories import tree
 
-EXAMPLE = Example("f(-1)", Observation(kind="returns", shown="-1"), Observation(kind="returns", shown="2"))
+START, GOLD = {"a.py": "def f(x):\n    return x\n"}, {"a.py": "def f(x):\n    return abs(x) + 1\n"}
 
 
-def statement(message, examples=(EXAMPLE,), failures=()):
-    candidate = Candidate(source="", kind="commit", snapshot="", delta="", change=message, focus="", fingerprint="")
-    start, gold = tree({"a.py": "def f(x):\n    return x\n"}), tree({"a.py": "def f(x):\n    return abs(x) + 1\n"})
-    writer = StatementWriter(candidate, start, gold, Roles(detect_recipe(gold, Recipe())))
-    return writer.write(writer.choose_examples(examples), failures).text
+def call(code, actual, expected):
+    return Call(code, Observation(kind="returns", shown=actual), Observation(kind="returns", shown=expected))
+
+
+def writer_and_tests(message="Mend f", notes="", tests="def test_a():\n    assert f(-1) == 2\n", gold=GOLD):
+    candidate = Candidate(
+        source="", kind="commit", snapshot="", delta="", change=message, notes=notes, focus="", fingerprint=""
+    )
+    start, gold = tree(START), tree(gold | {"test_a.py": tests})
+    roles, targets = Roles(detect_recipe(gold, Recipe())), {"test_a.py::test_a": "test_a.py::test_a"}
+    return StatementWriter(candidate, start, gold, roles, list(targets)), GradedTests(
+        start, gold, roles, targets, targets
+    )
+
+
+def statement(message="Mend f", calls=None, errors=(), **options):
+    writer, tests = writer_and_tests(message, **options)
+    shown = writer.choose_calls([call("f(-1)", "-1", "2")] if calls is None else calls)
+    return writer.write([call.as_example() for call in shown], errors, tests).text
+
+
+def opening(message, **options):
+    return statement(message, **options).partition("\n\n```")[0]
 
 
 def test_a_statement_opens_with_the_message_up_to_where_it_tells_of_the_fix():
@@ -29,21 +49,70 @@ def test_a_message_that_quotes_the_fix_is_withheld(message):
     assert "abs" not in statement(message)
 
 
-def test_links_and_hashes_are_removed():
-    written = statement("Mend f, as in https://forge.invalid/a/b/commit/0a1b2c3d4e and 0a1b2c3d4e")
-    assert "0a1b2c3" not in written and "forge" not in written
+@pytest.mark.parametrize(
+    ("message", "expected"),
+    [
+        ("Mend f, as in https://forge.invalid/a/b/commit/0a1b2c3d4e and 0a1b2c3d4e", "Mend f"),
+        ("Let @f take signs, thanks to @someone", "Let @f take signs"),
+        ("fix(core): take signs (issue #12)", "Take signs"),
+        ("Fixed #123 -- Took signs.", "Took signs"),
+        ("Mend f\n\nSome signs, e.g. `_minus`, are lost.", "Mend f"),
+        ("Mend f\n\nSome signs, e.g. Minus, are lost. Closes #3.", "Mend f\n\nSome signs, e.g. Minus, are lost."),
+        ("Mend f\n\nSince #3 it loses signs. That is wrong", "Mend f\n\nThat is wrong."),
+        ("Mend f\n\nIt loses signs. Like this:\n\n    f(-2)\n\n```python\nf(-3)\n```", "Mend f\n\nIt loses signs."),
+        ("Mend f (#4)\n\n* Mend f\n\n* fix typo\n\n* Answer the review", "Mend f"),
+    ],
+)
+def test_the_opening_is_in_whole_sentences_with_no_references_and_no_code(message, expected):
+    assert opening(message) == expected
 
 
-def test_a_decorator_in_a_message_stays_and_a_person_goes():
-    assert statement("Let @f take signs, thanks to @someone").startswith("Let @f take signs\n")
+def test_a_long_message_ends_with_a_whole_sentence():
+    assert opening("Mend f\n\n" + "It loses the sign of a number. " * 60).endswith("of a number.")
+
+
+def test_a_changelogs_markup_and_references_are_removed():
+    notes = "-   :func:`~a.f` keeps ``signs`` of\nnumbers. :issue:`12`\n- {func}`f` is kind. {issue}`3` {pr}`4`"
+    assert opening("Mend f", notes=notes) == "Mend f\n\n`a.f` keeps `signs` of numbers. `f` is kind."
+
+
+def test_what_a_new_tests_docstring_says_of_the_behaviour_is_told():
+    tests = 'def test_a():\n    """Check that signs are dropped. Regression test for #3."""\n    assert f(-1) == 2\n'
+    assert opening("Mend f", tests=tests).endswith("The expected behaviour:\n\n- Signs are dropped.")
 
 
 def test_a_value_keeps_its_spaces():
-    example = Example("f(2)", Observation(kind="returns", shown="'a b'"), Observation(kind="returns", shown="'a  b'"))
-    assert "gives 'a b', but should give 'a  b'" in statement("Indent more", [example])
+    assert "gives 'a b', but should give 'a  b'" in statement(calls=[call("f(2)", "'a b'", "'a  b'")])
+
+
+def test_a_value_is_never_cut_in_half():
+    long = repr(list(range(200)))[:400]
+    errors = ["AssertionError: assert [0, 1, 2, ...] == [1]", f"ValueError: no sign\n{long}"]
+    written = statement(calls=[call("f(2)", long, "[1]")], errors=errors)
+    assert "[0, 1" not in written and "```\nValueError: no sign\n```" in written
+
+
+@pytest.mark.parametrize(("assertions", "shown"), [(1, 1), (4, 1), (5, 2), (40, 2)])
+def test_most_of_what_is_graded_stays_unseen(assertions, shown):
+    writer, tests = writer_and_tests(
+        tests="def test_a():\n" + "".join(f"    assert f({n})\n" for n in range(assertions))
+    )
+    assert len(writer.choose_examples([Example(f"a.f{n}()", "") for n in range(9)], tests)) == shown
+
+
+def test_one_filling_of_a_new_message_is_shown_and_not_each_tested_one():
+    gold = {"a.py": "def f(x):\n    raise ValueError(f'no sign is known for {x}')\n"}
+    tests = "def test_a():\n    assert error(7) == 'no sign is known for 7' != 'no sign is known for 9'\n"
+    written = statement(gold=gold, tests=tests)
+    assert "'no sign is known for 7'" in written and "for 9" not in written
+
+
+def test_an_example_may_share_an_import_or_a_fence_with_the_fix():
+    gold = {"a.py": "import warnings\n" + GOLD["a.py"], "README.md": "```python\nprint(f(-1))\n```\n"}
+    assert "import warnings" in statement(calls=[call("import warnings\nf(-1)", "-1", "2")], gold=gold)
 
 
 def test_a_candidate_whose_only_symptom_quotes_the_fix_is_rejected():
     with pytest.raises(Rejected) as caught:
-        statement("Mend f", examples=[], failures=[FailureExcerpt("source lacks 'return abs(x) + 1'", "")])
+        statement(calls=[], errors=["source lacks 'return abs(x) + 1'"])
     assert caught.value.reason == RejectionReason.NO_SAFE_SYMPTOM

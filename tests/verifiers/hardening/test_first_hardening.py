@@ -4,8 +4,10 @@ from typing import NamedTuple
 
 import pytest
 
+from swe_flywheel.environments.execution.checkout import gold_tree, starting_tree
 from swe_flywheel.verifiers.audit.flaky_tests import flaky_with_gold
 from swe_flywheel.verifiers.grading.task_context import TaskContext
+from swe_flywheel.verifiers.hardening.statement_additions import describe_unstated_names, with_requirements
 from tests.helpers import mine_into, open_home
 from tests.repositories import commit, text
 from tests.verifiers.bench import Bench
@@ -237,9 +239,12 @@ def test_a_private_name_is_waived_only_for_a_patch_that_lacks_it(hardened):
 
 
 def test_an_option_that_the_statement_never_gave_is_added_to_it(hardened):
-    benches, first, _ = hardened
-    assert "again" not in first["register"].statement
-    assert "keyword argument `again`" in benches["register"].case.verifier.statement
+    bench = hardened.benches["register"]
+    trees = starting_tree(bench.home, bench.task), gold_tree(bench.home, bench.task)
+    assert not describe_unstated_names(*trees, bench.case.verifier)
+    silent = bench.case.verifier.but(statement="Refuse a name twice")
+    completed = with_requirements(silent, bench.case.leak_detector(bench.home), describe_unstated_names(*trees, silent))
+    assert "keyword argument `again`" in completed.statement
 
 
 def test_a_rollout_that_fails_on_a_private_name_alone_is_a_false_negative(hardened):

@@ -13,6 +13,7 @@ from swe_flywheel.environments.sources.diagnostics import find_source, source_lo
 from swe_flywheel.infra.parallel.metering import run_metered
 from swe_flywheel.infra.sandbox.protocol import TRIAL_LIMITS, Command, Result
 from swe_flywheel.verifiers.mining import pipeline, selection, stage
+from swe_flywheel.verifiers.mining.outcomes import OutcomeStore
 from tests.helpers import mine_into, open_home, until
 from tests.repositories import commit
 
@@ -45,6 +46,7 @@ def admitting(monkeypatch):
     monkeypatch.setattr(pipeline, "admit", admit)
     monkeypatch.setattr(pipeline, "AdmissionOrder", SimpleNamespace)
     monkeypatch.setattr(pipeline, "reject_before_building", lambda *_: None)
+    monkeypatch.setattr(OutcomeStore, "_revised_verifier", lambda _, case: case.verifier)
     monkeypatch.setattr(BuildTrials, "orders", lambda *_: [SimpleNamespace(recipe=None)])
     monkeypatch.setattr(BuildTrials, "_provide", lambda *_: None)
     monkeypatch.setattr(selection, "load_cases", load_cases)

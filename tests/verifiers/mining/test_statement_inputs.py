@@ -2,6 +2,9 @@
 
 import pytest
 
+from swe_flywheel.environments.execution.checkout import gold_tree, starting_tree
+from swe_flywheel.environments.statements.example_search import Checkout
+from swe_flywheel.environments.statements.examples import examples_in
 from swe_flywheel.verifiers.grading.cases import active_cases
 from tests.helpers import case_for, mine_into
 from tests.repositories import TWICE, commit
@@ -62,14 +65,19 @@ def test_beluga_folder(tmp_path):
 
     assert save.__doc__ or [tmp_path, Local] == [str(tmp_path)]
 """
+LOGGING = "import logging\n\n\ndef report():\n    logging.getLogger().{}('late')\n"
+LOGGING_TEST = (
+    "import reports\n\n\ndef test_report(caplog):\n    reports.report()\n    assert len(caplog.records) == 1\n"
+)
 
 
 @pytest.fixture(scope="module")
-def verifier_of(tmp_path_factory, new_built_home):
-    """Mines one repository with a commit to each of three functions, and finds their verifiers by function."""
+def mined(tmp_path_factory, new_built_home):
+    """A home that has mined one repository, with a commit to each of four functions."""
     source = tmp_path_factory.mktemp("source")
     first = {"greeting.py": "def greet():\n    print('hi')\n", "notes.py": SAVE.format("")}
-    commit(source, "Begin", TWICE | first)
+    commit(source, "Begin", TWICE | first | {"reports.py": LOGGING.format("debug")})
+    commit(source, "Report lateness", {"reports.py": LOGGING.format("error"), "test_reports.py": LOGGING_TEST})
     commit(source, "Greet warmly", {"greeting.py": "def greet():\n    print('hi' + '!')\n", "tests.py": GREETING_TESTS})
     commit(source, "Use * and not + in _inner()", {"twice.py": TWICE_WITH_WARNINGS, "test_twice.py": WARNING_TESTS})
     commit(source, "Test notes", {"test_notes.py": OLD_NOTE_TESTS})
@@ -78,7 +86,40 @@ def verifier_of(tmp_path_factory, new_built_home):
     commit(source, message, {"notes.py": save, "test_notes.py": OLD_NOTE_TESTS + NEW_NOTE_TESTS})
     home = new_built_home()
     mine_into(home, source, kinds=["commit"])
-    return lambda function: case_for(home, "commit", function).verifier
+    return home
+
+
+@pytest.fixture
+def verifier_of(mined):
+    return lambda function: case_for(mined, "commit", function).verifier
+
+
+def false_examples(home, case, statement):
+    trees = starting_tree(home, case.task), gold_tree(home, case.task)
+    return Checkout(home, case.environment, *trees, case.roles(home)).false_examples(statement)
+
+
+@pytest.mark.parametrize("function", ["greet", "twice", "save"])
+def test_every_example_runs_alone_in_the_checkout_as_it_is_told(mined, function):
+    case = case_for(mined, "commit", function)
+    statement = case.verifier.statement
+    assert 1 <= len(examples_in(statement)) == statement.count("```python") <= 2
+    assert not false_examples(mined, case, statement)
+
+
+def test_an_example_that_is_told_wrongly_is_found(mined):
+    case = case_for(mined, "commit", "greet")
+    assert false_examples(mined, case, case.verifier.statement.replace("is `'hi'`", "is `'ho'`"))
+
+
+def test_where_no_example_survives_the_failure_is_told_and_no_code_is_shown(verifier_of):
+    statement = verifier_of("report").statement
+    assert "assert 0 == 1" in statement and "```python" not in statement
+
+
+def test_a_statement_keeps_most_assertions_unseen(verifier_of):
+    statement = verifier_of("twice").statement
+    assert sum(call in statement for call in ("twice(5)", "twice(None)", "twice(100)")) == 1
 
 
 def test_a_statement_gives_the_symptom_and_not_the_fix(mined_shop):
@@ -98,9 +139,9 @@ def test_no_statement_leaks(mined_shop):
         assert case.leak_detector(home).is_safe(case.verifier.statement)
 
 
-def test_where_no_call_shows_the_symptom_the_test_does_with_its_error_and_new_helpers(verifier_of):
+def test_where_no_call_shows_the_symptom_a_script_does_with_the_tests_set_up(verifier_of):
     statement = verifier_of("greet").statement
-    assert "def setUp(self):" in statement and "AssertionError: 'hi' != 'hi!'" in statement
+    assert "patch('builtins.print')" in statement and "self" not in statement and "is `'hi'`" in statement
 
 
 def test_a_statement_gives_the_warnings_and_wording_that_the_tests_require(verifier_of):
@@ -115,6 +156,5 @@ def test_a_subject_that_tells_the_fix_is_left_out(verifier_of):
 
 def test_a_statement_names_no_hidden_test(verifier_of):
     verifier = verifier_of("save")
-    assert "No such file" in verifier.statement
     for word in ("walrus", "tusks", "narwhal", "beluga"):
         assert word not in verifier.statement + verifier.symptom
