@@ -30,9 +30,10 @@ def foreign_packages(home: Home, environment: Environment, named: Sequence[str])
     if not recipe.virtual_environment:
         return []
     tree, urls = load_tree(home.blobs, environment.snapshot), index_urls(home.settings.build)
-    allowed = requirements_for_modules(environment.repairs, tree, recipe, urls)
-    guessed = names_in(package_of(module) for module in environment.repairs if module not in allowed)
-    suspects = guessed | (barred_names(tree, recipe.projects, urls) & names_in(environment.lock))
+    allowed = names_in(requirements_for_modules(environment.repairs, tree, recipe, urls).values())
+    # An earlier release took a module's own name for its package's, even where another package provides it today.
+    guessed = names_in([*environment.repairs, *map(package_of, environment.repairs)]) - allowed
+    suspects = (guessed | barred_names(tree, recipe.projects, urls)) & names_in(environment.lock)
     return sorted(suspects - WELL_KNOWN - names_in(named))
 
 
