@@ -10,7 +10,7 @@ from swe_flywheel.environments.execution.agent_shell import left_out_of_patch
 from swe_flywheel.environments.files.git import GitCommandFailed
 from swe_flywheel.environments.files.trees import Tree, load_tree, regular_mode, safe_tree
 from swe_flywheel.environments.guest.rules.paths import is_cache_folder
-from swe_flywheel.environments.patches.unified_diff import make_patch
+from swe_flywheel.environments.patches.unified_diff import MAX_PATCH_BYTES, make_patch
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.sandbox.protocol import SYMLINK, File
 from swe_flywheel.verifiers.grading.grader import Grader
@@ -23,8 +23,9 @@ _MAX_BYTES = 512 << 20
 def grade_files(grader: Grader, visible: Tree, submission: Path) -> Verdict:
     """Grade a folder or a tar archive of the agent's files. `visible` is the tree that the agent was given."""
     context = grader.context
+    read_files = _folder_files if submission.is_dir() else _archive_files
     try:
-        files = safe_tree(_folder_files(submission) if submission.is_dir() else _archive_files(submission), _MAX_BYTES)
+        files = safe_tree(read_files(submission, visible), _MAX_BYTES)
     except (InputError, tarfile.TarError, EOFError, KeyError):
         return Verdict(verdict="fail", reasons=("the submission is too large, or is no archive",))
     for path, product in load_tree(context.home.blobs, context.environment.products).items():
@@ -46,12 +47,12 @@ def grade_files(grader: Grader, visible: Tree, submission: Path) -> Verdict:
     return grader.grade(patch)
 
 
-def _archive_files(path: Path) -> Iterator[tuple[str, File]]:
+def _archive_files(path: Path, visible: Tree) -> Iterator[tuple[str, File]]:
     """Yield the files and symlinks of a tar archive, without holding the archive in memory."""
     with tarfile.open(path) as archive:
         for member in archive:
             name = os.path.normpath(member.name)
-            if any(map(_is_skipped, name.split("/")[:-1])):
+            if any(map(_is_skipped, name.split("/")[:-1])) or _is_dump(name, member.size, visible):
                 continue
             if member.issym():
                 yield name, File(os.fsencode(member.linkname), SYMLINK)
@@ -60,18 +61,23 @@ def _archive_files(path: Path) -> Iterator[tuple[str, File]]:
                 yield name, File(stream.read(_MAX_BYTES + 1) if stream else b"", regular_mode(member.mode))
 
 
-def _folder_files(root: Path) -> Iterator[tuple[str, File]]:
+def _folder_files(root: Path, visible: Tree) -> Iterator[tuple[str, File]]:
     """Yield the files and symlinks under a folder. No link is followed."""
     for folder, subfolders, names in os.walk(root):
         subfolders[:] = [name for name in subfolders if not _is_skipped(name)]
         for name in [*subfolders, *names]:
             path = os.path.join(folder, name)
-            mode = os.lstat(path).st_mode
-            if stat.S_ISLNK(mode):
-                yield os.path.relpath(path, root), File(os.fsencode(os.readlink(path)), SYMLINK)
-            elif stat.S_ISREG(mode):
+            relative, status = os.path.relpath(path, root), os.lstat(path)
+            if stat.S_ISLNK(status.st_mode):
+                yield relative, File(os.fsencode(os.readlink(path)), SYMLINK)
+            elif stat.S_ISREG(status.st_mode) and not _is_dump(relative, status.st_size, visible):
                 with open(path, "rb") as file:
-                    yield os.path.relpath(path, root), File(file.read(_MAX_BYTES + 1), regular_mode(mode))
+                    yield relative, File(file.read(_MAX_BYTES + 1), regular_mode(status.st_mode))
+
+
+def _is_dump(path: str, size: int, visible: Tree) -> bool:
+    """Tell whether a file is new and too large for the patch. Such a log or binary must not use up the size limit."""
+    return path not in visible and size > MAX_PATCH_BYTES // 2
 
 
 def _is_skipped(folder: str) -> bool:

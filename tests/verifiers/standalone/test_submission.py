@@ -39,6 +39,11 @@ def test_leftovers_and_the_products_of_a_build_break_no_overlay(reasons):
     assert reasons(files | {"py/lib64": File(b"lib", SYMLINK), "dump.log": File(b"x" * (9 << 20))}) == ""
 
 
+def test_a_dump_above_the_size_limit_does_not_fail_a_fix(reasons, monkeypatch):
+    monkeypatch.setattr("swe_flywheel.verifiers.standalone.submission._MAX_BYTES", 4 << 20)
+    assert reasons({"core": File(bytes(5 << 20))}) == ""
+
+
 def test_a_broken_overlay_fails(reasons):
     assert reasons({"NOTES.md": File(b"Note.\n")}).startswith("overlay only-files")
 
