@@ -20,7 +20,8 @@ from swe_flywheel.infra.sandbox.inside.messages import Cap
 from swe_flywheel.infra.sandbox.protocol import OUT, TOOLS, USER_ID, WORK, Command, Result
 from swe_flywheel.infra.sandbox.wire import FIXED_VARIABLES
 
-_SHARED_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
+_SHARED_FOLDERS = ("/tmp", "/var/tmp", "/run/lock", "/dev/shm", "/dev/mqueue")
+"""Those that anyone may write to in a container of Debian or its like."""
 _MAX_REPLY_BYTES = 64 << 20
 
 
