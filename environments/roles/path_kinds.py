@@ -1,7 +1,6 @@
 """Tells from a path's name whether it is source, documentation, a changelog or a program.
 
-Whole path components decide, never substrings. The rules for tests and leftovers are in `guest.rules.paths`, because
-exported images need them too.
+Whole path components decide, never substrings. The rules for tests and leftovers are in `guest.rules.paths`.
 """
 
 import re

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def print_export(result: results.ExportResult) -> None:
-    """Print what was written, and what was left out or could not be carried over."""
+    """Print what was written, and what was left out."""
     rows: list[tuple[str, object]] = [
         (key, result.get(key)) for key in ("tasks", "rollouts", "taskset") if key in result
     ]
@@ -21,7 +21,6 @@ def print_export(result: results.ExportResult) -> None:
     if result["forgeable"]:
         rows.append(("marked forgeable", f"{len(result['forgeable'])} tasks"))
     rows += [(f"left out {task}", cause) for task, cause in islice(result["skipped"].items(), MAX_LISTED)]
-    rows += [("not carried", f"{check}, for {len(tasks)} tasks") for check, tasks in result["not_carried"].items()]
     rows += [
         ("quality gate failed", f"{rule}: {join_first_few(tasks)}") for rule, tasks in result.get("gate", {}).items()
     ]
