@@ -19,18 +19,20 @@ from swe_flywheel.infra.storage.store import Store
 from swe_flywheel.infra.text import join_first_few
 from swe_flywheel.verifiers.grading.cases import Case, active_cases, load_cases
 from swe_flywheel.verifiers.hardening.renewal.builds import foreign_packages, requirements_named_for
-from swe_flywheel.verifiers.hardening.renewal.trees import is_outdated
+from swe_flywheel.verifiers.hardening.renewal.trees import is_outdated, shows_a_secret
 from swe_flywheel.verifiers.records import AuditPass
 from swe_flywheel.verifiers.rollouts.task_history import load_task_history
 from swe_flywheel.verifiers.task_views import publish_set
 
-Cause = Literal["not hardened", "quarantined", "foreign package", "benchmark", "forgeable", "unaudited"]
+Cause = Literal["not hardened", "quarantined", "foreign package", "secret", "benchmark", "forgeable", "unaudited"]
 EXPLANATIONS: dict[Cause, str] = {
     "not hardened": "hardening failed with an error; try again, or skip hardening with --as-is",
     "quarantined": "hardening could not mend the verifier; `flywheel tasks show ID` says why",
     "foreign package": "an earlier release installed a package that may be a stranger's; run `flywheel harden`, and "
     "freeze the set again if it is frozen",
     "benchmark": "its repository is in quality.deny, so it may be graded and hardened but is never trained on",
+    "secret": "an earlier release left a token or password in its code; run `flywheel harden`, and freeze the set "
+    "again if it is frozen",
     "forgeable": "a forged test report would earn the reward; set training.include_forgeable = true to take them in",
     "unaudited": "training.audited_only is set, and `flywheel audit` has not reached the change",
 }
@@ -102,7 +104,7 @@ def offer_cases(
     """Harden the tasks that are fresh or outdated, and hold back any that is quarantined or could not be hardened.
 
     With `as_is`, or from a frozen set, the tasks keep the verifier versions that they have. One whose environment
-    may hold a stranger's package is held back even then.
+    may hold a stranger's package, or whose code holds a secret, is held back even then.
     """
     cases = list(cases)
     keeps_versions = as_is or (set_name and find_freeze(home.store, set_name))
@@ -116,7 +118,8 @@ def offer_cases(
     offer = Offer(cases).holding_back("quarantined", lambda case: case.quarantine)
     offer = offer.holding_back("not hardened", lambda case: case.task.id in still_fresh)
     unsafe = _environments_with_foreign_packages(home, offer.cases)
-    return offer.holding_back("foreign package", lambda case: case.environment.id in unsafe)
+    offer = offer.holding_back("foreign package", lambda case: case.environment.id in unsafe)
+    return offer.holding_back("secret", lambda case: shows_a_secret(home, case))
 
 
 def _environments_with_foreign_packages(home: Home, cases: Sequence[Case]) -> set[str]:

@@ -1,7 +1,7 @@
 """File trees as values: bytes in memory, with no history, times or owners.
 
-This module stores trees and converts them from and to folders and archives. The operations that an exported image
-needs too, such as `changes_between` and `with_changes`, are in `guest.rules.trees`.
+This module stores trees and converts them from and to folders and archives. The operations that a sandbox's
+programs need too, such as `changes_between` and `with_changes`, are in `guest.rules.trees`.
 """
 
 import hashlib

@@ -21,7 +21,7 @@ from swe_flywheel.infra.errors import FlywheelError, InputError
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import on_threads, with_progress
 from swe_flywheel.infra.sandbox.docker.sandbox import DockerSandbox
-from swe_flywheel.infra.sandbox.protocol import SYMLINK, File
+from swe_flywheel.infra.sandbox.protocol import SYMLINK, WORK, File
 from swe_flywheel.infra.sandbox.wire import FIXED_VARIABLES
 from swe_flywheel.infra.text import join_first_few, one_line, parse_choice
 from swe_flywheel.verifiers.grading.cases import Case, active_cases
@@ -116,6 +116,7 @@ def _build_environment(home: Home, case: Case) -> str | None:
         sandbox = sandbox_for(home, recipe)
         assert isinstance(sandbox, DockerSandbox)
         agent_variables = {key: FIXED_VARIABLES[key] for key in ("LANG", "TZ")} | guest_variables(sandbox, recipe)
+        agent_variables["PATH"] = workspace_last(agent_variables["PATH"])
         files = {
             **in_folder("env", dict(read_folder(installed_folder(home, case.environment)))),
             "testbed": File(b"/work", SYMLINK),
@@ -125,6 +126,11 @@ def _build_environment(home: Home, case: Case) -> str | None:
     except FlywheelError as error:
         return str(error)
     return None
+
+
+def workspace_last(path: str) -> str:
+    """Move the workspace's folders to the end of a `PATH`, so that no patch can replace a program that root runs."""
+    return ":".join(sorted(path.split(":"), key=lambda folder: folder.startswith(f"{WORK}/")))
 
 
 def _build_grader_image(home: Home, sandbox: DockerSandbox) -> str:

@@ -9,14 +9,16 @@ import pytest
 
 from swe_flywheel import Flywheel, InputError
 from swe_flywheel.environments.execution.checkout import gold_tree, starting_tree
-from swe_flywheel.environments.files.trees import load_tree
+from swe_flywheel.environments.files.trees import load_tree, store_tree
 from swe_flywheel.flows.exchange.packs import read_pack
+from swe_flywheel.infra.parallel.fanout import on_threads
 from swe_flywheel.infra.storage.blobs import blob_names_in
 from swe_flywheel.verifiers.grading.cases import cases_in
+from swe_flywheel.verifiers.readiness import offer_cases
 from tests.environments.roles.test_private_keys import BODY, PEM
-from tests.helpers import open_home, patch_of
+from tests.helpers import case_for, open_home, patch_of
 from tests.initials import BROKEN, RIGHT, SOURCE, WRONG, repository
-from tests.repositories import write
+from tests.repositories import tree, write
 from tests.upgrade.conftest import run_with_release
 
 pytestmark = pytest.mark.slow
@@ -121,3 +123,11 @@ def test_a_pack_holds_no_credential(renewed, tmp_path):
     trees.append(load_tree(home.blobs, packed.environment.snapshot))
     assert not any(BODY[0].encode() in file.data for tree in trees for file in tree.values())
     assert case_of(renewed, "default@1").task.snapshot not in blob_names_in(packed.model_dump_json())
+
+
+def test_an_earlier_version_with_a_token_in_its_code_is_held_back(home):
+    case = case_for(home, "commit", "clamp")
+    leaky = gold_tree(home, case.task) | tree({"deploy.py": f"TOKEN = 'ghp_{'aB3' * 12}'\n"})
+    outdated = case.but(task=case.task.but(snapshot=store_tree(home.blobs, leaky)))
+    offer = offer_cases(home, on_threads, [case, outdated], None, as_is=True)
+    assert (offer.cases, offer.held_back) == ([case], ((outdated, "secret"),))

@@ -1,5 +1,6 @@
 """The sandbox inside an exported image: the container itself, and a user who can read nothing of the checks."""
 
+import ctypes
 import math
 import os
 import resource
@@ -23,6 +24,7 @@ from swe_flywheel.infra.sandbox.wire import FIXED_VARIABLES
 _SHARED_FOLDERS = ("/tmp", "/var/tmp", "/run/lock", "/dev/shm", "/dev/mqueue")
 """Those that anyone may write to in a container of Debian or its like."""
 _MAX_REPLY_BYTES = 64 << 20
+_PR_SET_NO_NEW_PRIVS = 38
 
 
 class ContainerSandbox:
@@ -101,21 +103,22 @@ def _files_in_place(command: Command) -> Iterator[None]:
         left = [*Path(WORK).iterdir(), *Path(OUT).glob("*"), *{Path(TOOLS, path.partition("/")[0]) for path in tools}]
         shared = (path for folder in _SHARED_FOLDERS for path in Path(folder).glob("*"))
         left += [path for path in shared if path.lstat().st_uid == USER_ID]
-        for path in left:
-            if path.is_dir() and not path.is_symlink():
-                shutil.rmtree(path)
-            else:
-                path.unlink(missing_ok=True)
+        # `shutil.rmtree` gives up on a folder that is nested deeply enough.
+        subprocess.run(["/bin/rm", "-rf", "--", *map(str, left)], check=True)
 
 
 def _execute(command: Command) -> int:
     """Run the command until it ends or its time is up, kill all that it started, and return its status."""
     cpu_seconds = math.ceil(command.limits.cpu_seconds)
+    prctl = ctypes.CDLL(None).prctl
+    prctl.argtypes = [ctypes.c_int, *4 * [ctypes.c_ulong]]
 
     def confine() -> None:
         resource.setrlimit(resource.RLIMIT_CPU, (cpu_seconds, cpu_seconds + 1))
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         _drop_privileges()
+        if prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0):  # Or a set-user-id program of the image could raise them again.
+            raise OSError("no_new_privs cannot be set")
 
     try:
         return subprocess.run(

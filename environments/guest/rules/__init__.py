@@ -1,4 +1,4 @@
-"""Pure rules that the host, the sandbox and exported images share, so that each has one definition.
+"""Pure rules that the host and the sandbox share, so that each has one definition.
 
 Start at `ids.py` for test ids and `paths.py` for which files are the verifier's.
 """

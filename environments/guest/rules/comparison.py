@@ -11,7 +11,7 @@ _TOLERATED_DEVIATIONS = 2
 
 AnyObservation = Any
 AnyCheck = Any
-"""An `Observation` and a `SealedCheck`, or in an image any object with their fields."""
+"""An `Observation` and a `SealedCheck`, or any object with their fields."""
 
 
 def agrees(expected: AnyObservation, actual: AnyObservation) -> bool:

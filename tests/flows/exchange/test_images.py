@@ -8,7 +8,7 @@ from swe_flywheel import Flywheel, FlywheelError, InputError
 from swe_flywheel.environments.execution.checkout import starting_tree
 from swe_flywheel.environments.sets.membership import member_record
 from swe_flywheel.flows.exchange.image_specs import task_image
-from swe_flywheel.flows.exchange.images import grade_in_image
+from swe_flywheel.flows.exchange.images import grade_in_image, workspace_last
 from swe_flywheel.verifiers.grading.cases import find_case
 from swe_flywheel.verifiers.mining.add_overlays import with_overlays
 from tests.environments.runners.test_command import SHELL_TESTS
@@ -89,6 +89,10 @@ def test_an_image_holds_no_answer_and_one_commit(images):
     search = "git log --all --oneline; git status --short; "
     search += "grep -rlE 'value > high|def test_clamp_high' /work /flywheel; true"
     assert len(docker("run", "--rm", "--network=none", images[0], "sh", "-c", search).splitlines()) == 1
+
+
+def test_no_folder_of_the_workspace_comes_before_the_systems_programs():
+    assert workspace_last("/env/bin:/work/node_modules/.bin:/usr/bin") == "/env/bin:/usr/bin:/work/node_modules/.bin"
 
 
 def test_pushing_needs_a_registry(hardened):

@@ -1,15 +1,22 @@
 """Removing credentials from the trees of a task that was stored with them. The task keeps its id."""
 
 from collections.abc import Callable
+from functools import lru_cache
 
 from swe_flywheel.environments.execution.checkout import gold_tree, starting_tree
-from swe_flywheel.environments.files.deltas import make_delta
-from swe_flywheel.environments.files.trees import Tree, store_tree
+from swe_flywheel.environments.files.deltas import apply_delta, make_delta
+from swe_flywheel.environments.files.trees import Tree, load_tree, store_tree
 from swe_flywheel.environments.patches.unified_diff import apply_patch, make_patch
 from swe_flywheel.environments.records import Task
-from swe_flywheel.environments.roles.credentials import is_credential, mask_secrets, unneeded_credentials
+from swe_flywheel.environments.roles.credentials import (
+    is_credential,
+    mask_secrets,
+    unneeded_credentials,
+    without_credential_files,
+)
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.sandbox.protocol import File
+from swe_flywheel.infra.storage.blobs import Blobs
 from swe_flywheel.verifiers.baselines.measurement import baseline_id
 from swe_flywheel.verifiers.grading.cases import Case
 from swe_flywheel.verifiers.records import TaskSetup
@@ -19,6 +26,17 @@ def is_outdated(case: Case) -> bool:
     """Tell whether the verifier's baseline was measured by earlier rules, whose version a baseline's id hashes."""
     baseline = case.verifier.baseline
     return baseline.id != baseline_id(case.environment, case.task.snapshot, baseline.scope)
+
+
+def shows_a_secret(home: Home, case: Case) -> bool:
+    """Tell whether an outdated task's code holds a token or password that reading its source today would replace."""
+    return is_outdated(case) and _holds_secrets(home.blobs, case.task.snapshot, case.task.delta)
+
+
+@lru_cache(maxsize=4096)
+def _holds_secrets(blobs: Blobs, snapshot: str, delta: str) -> bool:
+    visible = without_credential_files(apply_delta(load_tree(blobs, snapshot), blobs.get_json(delta)))
+    return mask_secrets(visible) != visible
 
 
 def with_clean_trees(home: Home, case: Case) -> Case:
