@@ -7,7 +7,6 @@ from swe_flywheel.environments.requirements.python_version import released_on, w
 
 _LINKING_TOOLS = "2022-11-01"
 """From this day on, every common build back end could install a project as a link."""
-_PYTEST_7 = "2022-03-01"
 _SOON = datetime.timedelta(days=45)
 """A commit may need a release that came out just after it."""
 
@@ -29,7 +28,7 @@ def build_dates(as_of: str, python: str) -> BuildDates:
     return BuildDates(
         dependencies=_then_today(as_of, max(soon, released), max(soon, supported)),
         tools=_then_today(max(supported, _LINKING_TOOLS)),
-        runner=_then_today(released, max(supported, _PYTEST_7)),
+        runner=_then_today(released, supported),
     )
 
 
