@@ -30,20 +30,21 @@ def widely_supported_on(version: str) -> str:
 def choose_python(tree: Tree, date: str, default: str, offered: Sequence[str]) -> list[str]:
     """Return those of the `offered` versions that the tree allows, best first.
 
-    Best are the versions that were established on the commit's `date`, or had come out by then and are listed by the
-    project. Among those, the sandbox's `default` leads, and then the newest. Among the rest the oldest comes first,
-    since each version removes something that older code uses. With an empty date that holds for all, but 3.8 is last.
+    Best are the versions that were established on the commit's `date`, which may be empty: the sandbox's `default`,
+    and then the newest. One that had just come out follows if the project lists it, since its dependencies may lag,
+    and then comes 3.8. Among the rest the oldest is first, since each version removes something that older code uses.
     """
     metadata = "\n".join(content(tree, path).decode(errors="replace") for path in _METADATA_FILES)
     allowed = _allowed_versions(tree, metadata)
     listed = set(re.findall(r"Python :: (3\.\d+)", metadata))
     listed |= {f"3.{number}" for number in re.findall(r"\bpy3\.?(\d+)", content(tree, "tox.ini").decode("latin-1"))}
 
-    def rank(version: str) -> tuple[bool, bool, bool, int]:
+    def rank(version: str) -> tuple[bool, bool, bool, bool, int]:
         minor = minor_version(version)
-        if date and date < (released_on(version) if version in listed else widely_supported_on(version)):
-            return True, False, False, minor
-        return False, minor < _FIRST_FULLY_RECORDED, version != default, -minor if date else minor
+        is_new = bool(date) and date < widely_supported_on(version)
+        if is_new and (version not in listed or date < released_on(version)):
+            return True, False, False, False, minor
+        return False, minor < _FIRST_FULLY_RECORDED, is_new, version != default, -minor if date else minor
 
     usable = {version for version in offered if f"{version}.0" in allowed or f"{version}.99" in allowed}
     return sorted(usable, key=rank)

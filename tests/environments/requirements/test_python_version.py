@@ -12,6 +12,7 @@ from tests.repositories import tree
         ({}, "2015-01-01", "3.8"),
         ({}, "2020-12-01", "3.8"),
         ({}, "2021-03-01", "3.9"),
+        ({"setup.cfg": "Programming Language :: Python :: 3.10"}, "2022-01-01", "3.9"),
         ({"setup.cfg": "Programming Language :: Python :: 3.9"}, "2020-06-01", "3.8"),
         ({"setup.cfg": "Programming Language :: Python :: 3.9"}, "2020-12-01", "3.9"),
         ({"pyproject.toml": "[project]\nrequires-python = '>=3.12'"}, "2025-06-01", "3.13"),
