@@ -30,7 +30,7 @@ _LONGEST_PAIR = 1500
 _LONGEST_ERROR = 400
 _LONGEST_LIST = 30
 _CUT_VALUE = re.compile(r"\S\.\.\.|\.\.\.\S|\.\.\.$|\[\d+ chars\]")
-_LOOKS_LIKE_A_CHECK = re.compile(r"(?i)(assert|expect|should|require|check|t\.\w+\().*\(.*\).*(?<![{(,\[])$")
+_CHECK = re.compile(r"(?i)(?<![\w'\"])(assert|expect|require\.|t\.(is|equal|deepEqual))[\w.!]*(\(| [^=]).*")
 _PRIVATE_NAME = re.compile(r"(?<!\w)_[a-zA-Z]\w*|(?<=\.)__\w+")
 _EXPECTS_AN_ERROR = re.compile(r"[rR]aises\w*\(|but should raise")
 _CLOSING = "Change the source code so that it behaves as described, in general, and keep the rest working."
@@ -146,7 +146,7 @@ class StatementWriter:
         paragraphs = [f"A check fails with:\n\n{code_block(error)}"]
         if not self._roles.language.can_parse:
             lines = (line for path in sorted(tests.files) for line in added_lines(self._start, self._gold, path))
-            checks = (self._hidden_names.mask_with_titles(line) for line in lines if _LOOKS_LIKE_A_CHECK.match(line))
+            checks = map(self._hidden_names.mask_with_titles, filter(None, map(_assertion_in, lines)))
             if check := next((line for line in checks if self._is_safe(line) and "`" not in line), None):
                 paragraphs.append(f"For example, `{check}` should hold.")
         return paragraphs
@@ -179,11 +179,24 @@ def gist_of(call: Call) -> str:
     return f"{one_line('; '.join(lines), 80)} {call.describe_outcome(30)}"
 
 
+def _assertion_in(line: str) -> str:
+    """Return the assertion in a line of any language, without the brackets around it, if all of it is on that line."""
+    found = _CHECK.search(line)
+    if not found:
+        return ""
+    depth = 0
+    for index, character in enumerate(found[0]):
+        depth += (character in "([{") - (character in ")]}")
+        if depth < 0:
+            return found[0][:index].rstrip("; ")
+    return "" if depth else found[0].rstrip("; ")
+
+
 def _whole_lines(error: str) -> str:
-    """Cut an error before its first line that is blank, has a shortened value or does not fit; or to its class."""
+    """Cut an error before its first line that has a shortened value or does not fit, or else down to its class."""
     kept: list[str] = []
-    for line in error.splitlines():
-        if not line.strip() or _CUT_VALUE.search(line) or len("\n".join([*kept, line])) > _LONGEST_ERROR:
+    for line in filter(str.strip, error.splitlines()):
+        if _CUT_VALUE.search(line) or len("\n".join([*kept, line])) > _LONGEST_ERROR:
             break
         kept.append(line)
     return "\n".join(kept).strip() or error.split()[0].rstrip(":")

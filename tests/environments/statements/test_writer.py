@@ -116,3 +116,17 @@ def test_a_candidate_whose_only_symptom_quotes_the_fix_is_rejected():
     with pytest.raises(Rejected) as caught:
         statement(calls=[], errors=["source lacks 'return abs(x) + 1'"])
     assert caught.value.reason == RejectionReason.NO_SAFE_SYMPTOM
+
+
+def test_in_another_language_one_assertion_is_quoted_and_not_the_test():
+    test = (
+        "const it = require('node:test')\nit('a', () => { assert.equal(f(1), 2); })\nit('b', () => assert.ok(f(9)))\n"
+    )
+    start = tree({"package.json": '{"scripts": {"test": "node --test"}}', "a.js": "exports.f = x => x\n"})
+    gold = start | tree({"a.js": "exports.f = x => x * 2\n", "test/a.test.js": test})
+    candidate = Candidate(source="", kind="commit", snapshot="", delta="", change="Mend f", focus="", fingerprint="")
+    roles, targets = Roles(detect_recipe(gold, Recipe())), {"test/a.test.js::a": "test/a.test.js::a"}
+    tests = GradedTests(start, gold, roles, targets, targets)
+    written = StatementWriter(candidate, start, gold, roles).write([], ["Not equal:\n\n1 !== 2"], tests).text
+    assert "Not equal:\n1 !== 2" in written
+    assert "`assert.equal(f(1), 2)` should hold" in written and "f(9)" not in written
