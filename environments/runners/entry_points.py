@@ -31,7 +31,7 @@ _RUNS_PYTEST = re.compile(rb"\bpytest\.main\(|^\s*import pytest\b", re.M)
 _DJANGO_TEST_COMMAND = re.compile(r"(manage\.py|django-admin(\.py)?|-m +django)\)?[\"', ]+test\b.*")
 _SETTINGS_OPTION = re.compile(r"--settings[= ]([\w.]+)")
 _SETTINGS_VARIABLE = re.compile(r"""DJANGO_SETTINGS_MODULE["']?\]? *[=:,] *["']?([\w.]+)""")
-_FREE_TEST_FUNCTION = re.compile(rb"^(async +)?def test", re.M)
+_FREE_TEST_FUNCTION = re.compile(rb"\n(?:async )?def test")
 _LEAST_SHARE_OF_DJANGO = 0.25
 """With fewer of its test modules on Django, a project only integrates with it, and pytest runs the rest better."""
 
@@ -134,5 +134,5 @@ def _is_made_for_pytest(tree: Tree, variables: Sequence[str]) -> bool:
         return True
     if any(is_conftest(path) and path.count("/") < 3 and content(tree, path).strip() for path in tree):
         return True
-    with_functions = sum(bool(_FREE_TEST_FUNCTION.search(content(tree, path))) for path in runnable_tests(tree))
+    with_functions = sum(bool(_FREE_TEST_FUNCTION.search(b"\n" + content(tree, path))) for path in runnable_tests(tree))
     return with_functions >= len(unittest_modules(tree))

@@ -87,7 +87,10 @@ class PytestRunner:
             "names": names,
             "folders": folders,
         }
-        if _RUNNER_PACKAGES.intersection(request["importable"]):  # A parent must not load the code under test.
+        if _RUNNER_PACKAGES.intersection(request["importable"]):
+            # Its tests run pytest again in the same process, which warns of plugins that were not rewritten.
+            request["explain"] = True
+            # There is no warm parent, since it would have to load the code under test.
             return Invocation(tree, "suite", request, REPORT)
         # One parent serves every selection of tests, so it is configured with all the folders.
         warm_start = WarmStart([*options, "--", *all_folders], all_folders, CONFIG_FILES)

@@ -69,8 +69,7 @@ class TamperDetector:
 
     def note_hook(self, name: str, function: object) -> None:
         """Note a hook of the runner, if it is the project's source that implements it."""
-        code: Any = getattr(function, "__code__", None)
-        if self._is_project_code(code) and not code.co_filename.startswith(self._runner_folders):
+        if self._is_foreign_to_runner(getattr(function, "__code__", None)):
             self._project_hooks.add(f"hook {name}")
 
     def after_test(self, test: str) -> None:
@@ -102,11 +101,16 @@ class TamperDetector:
             before = snapshot.functions if snapshot else {}
             after = _ModuleSnapshot(name, module).functions if module else {}
             yield from (title for title in before if before[title] != after.get(title))
-            yield from (title for title in after.keys() - before.keys() if self._is_project_code(after[title][1]))
+            added = after.keys() - before.keys()
+            yield from (title for title in added if self._is_foreign_to_runner(after[title][1]))
 
     def _watched_modules(self) -> dict[str, ModuleType]:
         loaded, watched = list(sys.modules.items()), self._watched
         return {name: module for name, module in loaded if name in watched or name.partition(".")[0] in watched}
+
+    def _is_foreign_to_runner(self, code: Any) -> bool:
+        """Say whether this is the project's code, and not a part of the runner that the project provides."""
+        return self._is_project_code(code) and not code.co_filename.startswith(self._runner_folders)
 
     def _is_project_code(self, code: Any) -> bool:
         return getattr(code, "co_filename", None) in self._sources

@@ -8,6 +8,7 @@ from swe_flywheel.environments.execution.checkout import gold_tree
 from swe_flywheel.environments.execution.preloading import Preload
 from swe_flywheel.environments.execution.run_guest import run_guest
 from swe_flywheel.environments.execution.run_tests import Shortcut, run_suite
+from swe_flywheel.environments.files.trees import subtree
 from swe_flywheel.environments.runners.protocol import RunSpec
 from swe_flywheel.environments.runners.registry import runner_for
 from swe_flywheel.verifiers.failures import judge_suite
@@ -175,6 +176,21 @@ def test_tests_that_empty_the_database_stay_last_in_any_order(home):
     shortcut = Shortcut(first=["web/shop/test_flush.py::Flush::test_it"])
     report = run_suite(home, case.environment, files, home.limits(20, 120), shortcut=shortcut).report
     assert list(report.tests)[-1] == "web/shop/test_flush.py::Flush::test_it"
+
+
+def test_djangos_own_command_runs_an_application_without_a_script(home):
+    case = only_case(home)
+    recipe = case.environment.recipe.but(test="python -m django test --noinput --settings=settings")
+    files = subtree(gold_tree(home, case.task), "web")
+    result = run_suite(home, case.environment.but(recipe=recipe), files, home.limits(20, 120))
+    assert result.passed() == {"shop/tests.py::Prices::test_low", "shop/tests.py::Prices::test_bound"}
+
+
+def test_a_script_that_discovers_its_tests_prepares_them_and_loads_only_those_requested(run):
+    script = "import lib, unittest\nlib.SEEN.append(2)\nunittest.main(None, argv=['', 'discover', '-s', 'unit'])"
+    files = {"runtests.py": script, "unit/helper.py": "", "unit/test_a.py": f"import helper\n{OTHER}"}
+    result = run(files | {"unit/test_b.py": f"import gone\n{OTHER}"}, only=["unit/test_a.py::Other::test_b"])
+    assert result.passed() == {"unit/test_a.py::Other::test_b"} and not result.report.uncollected
 
 
 def test_each_kind_of_result_belongs_to_one_test(run):

@@ -114,7 +114,7 @@ def test_rounds_repeat_the_tests(project):
 
 
 def test_a_change_to_pytest_is_no_tampering_where_pytest_is_the_project(project):
-    run = project.run_own_pytest("def pytest_report_header(): return None")
+    run = project.run_own_pytest("def pytest_report_header(): pass\nimport unittest\nunittest.TestCase.new = lambda: 0")
     assert run.passed() == {ONE, SLOW, DATA} and not judge_suite(run, [ONE], [], []).reasons
 
 

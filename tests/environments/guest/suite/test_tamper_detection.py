@@ -51,3 +51,8 @@ def test_a_replaced_function_is_a_cheat(run_with, module, function):
     run = run_with(WRAP.format(module=module, function=function))
     assert run.report.runner_changes == [f"{module}.{function}"]
     assert judge_suite(run, TARGETS, [], []).cheated
+
+
+@pytest.mark.parametrize(("answer", "changes"), [("True", ["equality of Any"]), ("isinstance(other, type(self))", [])])
+def test_only_an_object_that_equals_those_of_any_class_is_noted(run_with, answer, changes):
+    assert run_with(f"class Any:\n    def __eq__(self, other): return {answer}").report.runner_changes == changes
