@@ -5,12 +5,13 @@ from __future__ import annotations
 import itertools
 import sys
 import unittest
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
 from pathlib import Path
 from typing import Any
 
 import pytest
 
+from ..suite.selection import cases_in
 from .versions import CollectionWarning, new_test, path_of
 
 unknown_options: list[str] = []
@@ -86,21 +87,13 @@ def pytest_pycollect_makeitem(collector: Any, name: str, obj: Any) -> list[pytes
         return None
     try:
         suite = obj(unittest.TestLoader(), unittest.TestSuite(), "test*.py")
-        cases = list(filter(_is_missed_by_pytest, _cases_in(suite)))
+        cases = list(filter(_is_missed_by_pytest, cases_in(suite)))
     except Exception as error:
         collector.warn(CollectionWarning(f"load_tests raised {error!r}"))
         return []
     return [
         new_test(collector, f"{name}[{number}-{case.id()}]", _as_function(case)) for number, case in enumerate(cases)
     ]
-
-
-def _cases_in(suite: Any) -> Iterator[unittest.TestCase]:
-    for test in suite or ():
-        if isinstance(test, unittest.TestSuite):
-            yield from _cases_in(test)
-        else:
-            yield test
 
 
 def _is_missed_by_pytest(case: unittest.TestCase) -> bool:

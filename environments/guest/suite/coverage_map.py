@@ -9,7 +9,7 @@ import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from types import FrameType
+from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any, NoReturn, Tuple, Union
 
 from ..rules.coverage_units import FIXTURE_PREFIX, OPAQUE
@@ -29,6 +29,7 @@ _OPAQUE_EVENTS = {
     *("_posixsubprocess.fork_exec", "ctypes.dlopen", "sys.setprofile"),
 }
 """Audit events after which code may run that the profiler does not see."""
+_WATCHED_EVENTS = {*_OPAQUE_EVENTS, "import", "open", "os.listdir", "os.scandir"}
 _RUNNER_MODULES = ("importlib._bootstrap", "importlib.metadata", "_frozen_importlib", f"{PRIVATE_PACKAGE}.")
 
 
@@ -45,7 +46,7 @@ class CoverageMapper:
         self._shared: Counter[Unit] = Counter()
         self._current = self._shared
         """The counts of the test that is running, or the shared ones."""
-        self._cached_code_ids: set[int] = set()
+        self._cached_functions: set[Unit] = set()
         self._cache_filler: FrameType | None = None
         """The outermost running frame of a function that is behind an `lru_cache`."""
         sys.meta_path.insert(0, self._imports)
@@ -56,18 +57,25 @@ class CoverageMapper:
         sys.addaudithook(self._on_audit)
 
     def _on_event(self, frame: FrameType, event: str, argument: object) -> None:
-        """Count each call of a function of the source."""
-        code = frame.f_code
-        if event == "call" and code.co_filename in self._sources and code.co_name != "<module>":
-            if self._cache_filler is None and id(code) in self._cached_code_ids:
-                self._cache_filler = frame
-            counts = self._shared if self._cache_filler else self._current
-            counts[code.co_filename, code.co_firstlineno] += 1
+        """Count each call of a function of the source.
+
+        Reading `f_code` runs the audit hook, which is slow, so no other event does that.
+        """
+        if event == "call":
+            code = frame.f_code
+            if code.co_filename in self._sources and code.co_name != "<module>":
+                unit = code.co_filename, code.co_firstlineno
+                if self._cache_filler is None and unit in self._cached_functions:
+                    self._cache_filler = frame
+                counts = self._shared if self._cache_filler else self._current
+                counts[unit] += 1
         elif event == "return" and frame is self._cache_filler:
             self._cache_filler = None
 
     def _on_audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         """Count the tree's files and folders that are read, and whatever hides code from the profiler."""
+        if event not in _WATCHED_EVENTS:
+            return
         starts_workers = event == "import" and arguments[0].endswith(("popen_spawn_posix", "forkserver"))
         if event in _OPAQUE_EVENTS or starts_workers:
             self._current[OPAQUE] = 1
@@ -107,7 +115,8 @@ class CoverageMapper:
         What the second pass does differently, as when a cache is full, belongs to no one test and counts as shared.
         """
         cached = (getattr(value, "__wrapped__", None) for value in gc.get_objects() if type(value) is LRU_CACHE)
-        self._cached_code_ids = {id(getattr(function, "__code__", None)) for function in cached}
+        codes = (getattr(function, "__code__", None) for function in cached)
+        self._cached_functions = {(code.co_filename, code.co_firstlineno) for code in codes if type(code) is CodeType}
         dependencies = loaded_dependencies()
         state = SharedState()
         first = self._count(run_tests)

@@ -1,7 +1,9 @@
-"""Which tests a request asks for, and in what order."""
+"""Choosing and ordering the tests that a request asks for, and making them ready to run."""
 
 from __future__ import annotations
 
+import unittest
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -33,6 +35,15 @@ class Selection:
         test = TestId(test)
         rank_of_file = self._ranks.get(test.path, len(self._ranks))
         return test not in self._first, self._ranks.get(test.function, rank_of_file)
+
+
+def cases_in(suite: Any) -> Iterator[unittest.TestCase]:
+    """Yield the cases of a suite and of the suites inside it."""
+    for test in suite or ():
+        if isinstance(test, unittest.BaseTestSuite):
+            yield from cases_in(test)
+        else:
+            yield test
 
 
 def limit_hypothesis(function: Any) -> None:

@@ -6,11 +6,11 @@ import importlib
 import os
 import sys
 import unittest
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..rules.ids import TestId
+from ..suite.selection import cases_in
 from .results import describe_error
 
 if TYPE_CHECKING:
@@ -74,15 +74,6 @@ class ModuleLoader:
         origin = sys.modules.get(cls.__module__)
         is_there = getattr(origin, cls.__name__, None) is cls
         return origin is not module and is_there and getattr(origin, "__file__", None) in self._test_files
-
-
-def cases_in(suite: Any) -> Iterator[unittest.TestCase]:
-    """Yield the cases of a suite and of the suites inside it."""
-    for test in suite or ():
-        if isinstance(test, unittest.BaseTestSuite):
-            yield from cases_in(test)
-        else:
-            yield test
 
 
 def dotted_name(path: Path, root: Path) -> str:
