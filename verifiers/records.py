@@ -58,6 +58,8 @@ class Guards(Value):
     cpu_seconds: float = 0
     wall_seconds: float = 0
     """The time limits for running them."""
+    runner_changes: tuple[str, ...] = ()
+    """What they change in the test runner with gold too, which is no patch's cheat."""
 
 
 class SealedCheck(Value):
@@ -147,6 +149,7 @@ class Verifier(Record):
         baseline = self.baseline.but(
             cpu_seconds=self.baseline.cpu_seconds + guards.cpu_seconds,
             wall_seconds=self.baseline.wall_seconds + guards.wall_seconds,
+            runner_changes=sorted({*self.baseline.runner_changes, *guards.runner_changes}),
         )
         return self.but(baseline=baseline, added=(*self.added, *new))
 

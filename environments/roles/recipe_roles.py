@@ -34,7 +34,7 @@ class Roles:
 
     @cached_property
     def ownership(self) -> Ownership:
-        """The rules for which paths are the verifier's, as plain data that an exported verifier can store."""
+        """The rules for which paths are the verifier's."""
         recipe = self.recipe
         scripts = _scripts_run_by("\n".join([recipe.test or "", *recipe.setup])) | _settings_of_tests(recipe)
         tested = {*recipe.test_code, *self.data}

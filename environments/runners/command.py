@@ -44,7 +44,7 @@ class CommandRunner:
 
     name = "command"
     language: LanguageName = "unknown"
-    features: frozenset[Feature] = frozenset({Feature.EXPORT})
+    features: frozenset[Feature] = frozenset()
     canaries = Canaries.NONE
     honest_status: int | None = None
     requirements: tuple[str, ...] = (PYTEST_REQUIREMENT,)  # A Python project's command is likely to use it.

@@ -38,8 +38,6 @@ class Feature(Enum):
     """`rounds`: repeat tests inside one sandbox, forwards, `backwards` or each `alone`."""
     STALLING = auto()
     """`stall_seconds`: delay tests while they measure time."""
-    EXPORT = auto()
-    """It needs no option. The verifier in an exported image can read its results, which are JUnit XML or pytest's."""
 
 
 class Canaries(Enum):
@@ -49,7 +47,7 @@ class Canaries(Enum):
     IN_TREE = auto()
     """They are appended to the file of a target test, so a run without targets has none."""
     IN_REQUEST = auto()
-    """The guest makes them from the request's `canaries`, so an exported verifier can draw new names each time."""
+    """The guest makes them from the request's `canaries`."""
 
 
 @dataclass(frozen=True)

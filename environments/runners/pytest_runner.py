@@ -4,7 +4,6 @@ import json
 import shlex
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import NamedTuple
 
 from swe_flywheel.environments.files.pytest_config import option_words, safe_pytest_options
 from swe_flywheel.environments.files.trees import Tree
@@ -99,20 +98,6 @@ class PytestRunner:
     def read_report(self, result: Result, canaries: Sequence[str]) -> Report | None:
         """Read the report of our plugin, which has already set the canaries apart."""
         return read_output(result, REPORT, Report)
-
-
-class PytestArguments(NamedTuple):
-    """A command line for pytest."""
-
-    options: list[str]
-    paths: list[str]
-
-
-def plain_pytest_arguments(environment: Environment, tree: Tree) -> PytestArguments:
-    """Return the arguments with which pytest finds the tree's tests without our plugins, for tools that run it so."""
-    modules = _test_modules(environment.recipe, tree)
-    options = [*_options(environment, tree), *_only_modules_named(_file_names(modules))]
-    return PytestArguments(options, _argument_paths(environment.recipe, modules))
 
 
 def _plugins_for(options: list[str], tree: Tree) -> list[str]:

@@ -68,20 +68,21 @@ def guards_among(context: TaskContext, tests: Collection[str]) -> Guards:
     seconds = home.settings.sandbox.suite_seconds
     limits = home.limits(seconds, 2 * seconds)
     run = _unless_disturbed(run_suite(home, context.environment, gold, limits, usable, only=usable))
-    # These tests may change the runner in ways that the scope's do not, which would count as the patch's cheat.
-    if judge_suite(run, [], [], context.verifier.baseline.runner_changes).reasons:
+    runner_changes = tuple(run.report.runner_changes) if run.report else ()
+    if judge_suite(run, [], [], runner_changes).reasons:
         return Guards()
     cpu_seconds, wall_seconds = time_limits([run])
     passed = tuple(sorted(run.passed().intersection(usable)))
-    return Guards(tests=passed, cpu_seconds=cpu_seconds, wall_seconds=wall_seconds)
+    return Guards(tests=passed, cpu_seconds=cpu_seconds, wall_seconds=wall_seconds, runner_changes=runner_changes)
 
 
 def only_guards(context: TaskContext, guards: Guards) -> Verifier:
     """Return a verifier that requires these guards and nothing else. They then run just as they were measured."""
     verifier = context.verifier
-    baseline = verifier.baseline.but(scope=(), cpu_seconds=guards.cpu_seconds, wall_seconds=guards.wall_seconds)
+    baseline = verifier.baseline.but(scope=(), cpu_seconds=0, wall_seconds=0)
     dropped = (*load_passing_tests(context.home.blobs, baseline.passing), *verifier.dropped)
-    return verifier.but(baseline=baseline, added=guards.tests, dropped=dropped, fail_to_pass=[], sealed=[], pins=())
+    empty = verifier.but(baseline=baseline, added=(), dropped=dropped, fail_to_pass=[], sealed=[], pins=())
+    return empty.with_guards(guards)
 
 
 def _related_outside_scope(context: TaskContext, edits: Edits, seconds: float) -> RelatedTests:

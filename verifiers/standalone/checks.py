@@ -18,8 +18,6 @@ from swe_flywheel.environments.files.trees import (
     subtree,
     tree_digest,
 )
-from swe_flywheel.environments.runners.protocol import Feature
-from swe_flywheel.environments.runners.registry import runner_for
 from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.sandbox.protocol import File
@@ -43,9 +41,6 @@ class _ExportedCase(Value):
 
 def checks_archive(home: Home, case: Case) -> bytes:
     """Return the verifier as a compressed tar archive. The same verifier always gives the same bytes."""
-    runner = runner_for(case.environment.recipe)
-    if Feature.EXPORT not in runner.features:
-        raise FlywheelError(f"task {case.task.id} cannot be exported: no image can read the results of {runner.name}")
     visible, start = visible_tree(home, case.task), starting_tree(home, case.task)
     exported = _ExportedCase(
         case=_for_another_machine(case),

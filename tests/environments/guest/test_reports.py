@@ -1,4 +1,4 @@
-"""The rules by which both the host and an exported image judge a report."""
+"""The rules by which a report is judged."""
 
 import pytest
 

@@ -20,7 +20,6 @@ from swe_flywheel.environments.runners.results import Outcome, Report
 from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.infra.settings.sections import Recipe
 from swe_flywheel.infra.storage.records import Value
-from swe_flywheel.verifiers.standalone.checks import checks_archive
 from tests.helpers import mine_into, only_case, open_home, verdicts
 from tests.repositories import commit, tree
 
@@ -108,12 +107,6 @@ def test_a_feature_that_the_runner_lacks_gives_nothing(toy_home):
         [],
         set(),
     )
-
-
-@pytest.mark.slow
-def test_a_runner_whose_results_no_image_can_read_is_not_exported(toy_home):
-    with pytest.raises(FlywheelError, match="no image can read the results of toy"):
-        checks_archive(toy_home, only_case(toy_home))
 
 
 class DottedIdsRunner(CommandRunner):
