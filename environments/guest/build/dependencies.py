@@ -50,7 +50,11 @@ def install_dependencies(
     installer.try_install(allowed(request["preinstalled"]), request["runner_dates"])
     tool_date = request["tool_dates"][0]
     tools = [f"--exclude-newer-package={tool}={tool_date}" for tool in ("setuptools", "wheel") if tool_date]
-    _install_with_optional(installer, allowed(needed), optional, request["dates"], ONLY_WHEELS, *tools)
+    # The project's own dependencies may be older than the interpreter. Tools for tests of that age often fail on it.
+    dates = [date for date in request["dates"] if not date or date >= request["runner_dates"][0]]
+    if dates != request["dates"]:
+        _install_with_optional(installer, allowed(needed), [], request["dates"], ONLY_WHEELS, *tools)
+    _install_with_optional(installer, allowed(needed), optional, dates, ONLY_WHEELS, *tools)
     working = f"--constraints={write_list('runner', _WORKING_PYTEST)}"
     runner = allowed(request["runner_requirements"])
     _install_with_optional(installer, runner, of_pytest, request["runner_dates"], working, *tools)
@@ -84,7 +88,8 @@ def _install_with_optional(
     as_needed = f"--constraints={write_list('needed', without_extras)}"
 
     def try_later(line: str, later_dates: list[str]) -> bool:
-        as_installed = f"--constraints={write_list('installed', installer.installed())}"
+        others = [pin for pin in installer.installed() if package_name(pin) != package_name(line)]
+        as_installed = f"--constraints={write_list('installed', others)}"
         return installer.try_install([line], later_dates, as_needed, as_installed, *options)
 
     def install_each(lines: list[str]) -> list[str]:

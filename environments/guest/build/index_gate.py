@@ -38,12 +38,17 @@ class IndexGate:
 
     def admits(self, name: str) -> bool:
         """Say whether a package may be asked for, and remember the answer."""
-        if self._is_resolving_public:
+        if self._is_resolving_public and self._is_needed:
             self._public.add(name)
         if not self._is_needed or name in self._public or name in self._named:
             return True
         self._refused.add(name)
         return False
+
+    def public_part(self, requirements: Collection[str]) -> list[str]:
+        """Return the public ones among requirements that are not all public. Resolving them teaches what they need."""
+        public = [line for line in requirements if package_name(line) in self._public]
+        return public if len(public) < len(requirements) else []
 
     @contextmanager
     def resolving(self, requirements: Collection[str]) -> Iterator[None]:

@@ -32,6 +32,7 @@ class Installer:
 
     def resolve(self, requirements: Sequence[str], date: str, *options: str) -> list[str]:
         """Pin the requirements and all that they need. The list is empty if that fails."""
+        self._teach_gate(requirements, date, *options)
         command = ["uv", "pip", "compile", "--quiet", "--no-header", "--no-annotate", *options, *date_options(date)]
         command.append(write_list("unresolved", requirements))
         with self.gate.resolving(requirements):
@@ -42,8 +43,12 @@ class Installer:
         if not requirements:
             return True
         command = ["uv", "pip", "install", "--quiet", *options]
-        with self.gate.resolving(requirements):
-            return any(succeeds(*command, *date_options(date), "--", *requirements) for date in dates)
+        for date in dates:
+            self._teach_gate(requirements, date, *options)
+            with self.gate.resolving(requirements):
+                if succeeds(*command, *date_options(date), "--", *requirements):
+                    return True
+        return False
 
     def install(self, requirements: Sequence[str], dates: Sequence[str], *options: str) -> None:
         """Install the requirements as of the first date that works, or raise `CommandFailed`."""
@@ -54,6 +59,11 @@ class Installer:
         """Pin what has been installed from an index."""
         frozen = subprocess.check_output(["uv", "pip", "freeze", "--quiet", "--exclude-editable"], text=True)
         return [line for line in frozen.splitlines() if " @ " not in line]
+
+    def _teach_gate(self, requirements: Sequence[str], date: str, *options: str) -> None:
+        """Resolve the public requirements alone, so that the gate passes what they need when the others join them."""
+        if public := self.gate.public_part(requirements):
+            self.resolve(public, date, *options)
 
 
 def create_environment(uv_version: str) -> None:

@@ -194,9 +194,9 @@ def built(home, files, date="", version=None):
 
 
 def test_a_dependency_that_came_later_or_never_leaves_the_others_at_the_commits_date(home):
-    setup = SETUP.format("install_requires=['idna', 'tomli'], tests_require=['six', 'six<0']")
+    setup = SETUP.format("install_requires=['idna', 'tomli'], tests_require=['six', 'six<0', 'six==1.16.0']")
     lock = built(home, TWICE | {"setup.py": setup}, "2019-06-01").lock
-    assert {"idna==2.8", "six==1.12.0"} <= set(lock)
+    assert {"idna==2.8", "six==1.16.0"} <= set(lock)
     assert {"tomli", "setuptools"} <= {line.partition("==")[0] for line in lock}
 
 

@@ -291,6 +291,13 @@ def test_without_its_private_index_a_project_gets_public_packages_and_what_those
 
 
 @pytest.mark.slow
+def test_a_public_package_keeps_its_dependencies_beside_one_that_the_recipe_names(tmp_path, index):
+    needs = "install_requires=['pretend', 'acme-forked']"
+    environment = built_without_the_teams_index(tmp_path, index, needs, requirements="acme-forked")
+    assert {"pretend==1.0", "acme-optional==1.0", "acme-forked==1.0"} <= set(environment.lock)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("setup", "recipe"),
     [("setup_requires=['acme-internal']", {}), ("install_requires=['acme-internal']", {"install": "pip install ."})],
