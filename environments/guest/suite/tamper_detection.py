@@ -21,7 +21,7 @@ from .pytest_internals import PRIVATE_PACKAGE
 
 EQUALS_EVERYTHING = "equality of "
 """In `runner_changes`, this precedes the name of a class whose objects equal everything."""
-_WATCHED = (PRIVATE_PACKAGE, "pytest", "pluggy", "unittest.case", "doctest", PACKAGE)
+_WATCHED = (PRIVATE_PACKAGE, "pytest", "pluggy", "unittest.case", "unittest.async_case", "doctest", PACKAGE)
 """Modules, and top-level packages with all their modules. A runner may add more."""
 _WATCHED_TARGETS = 3
 _HEAP_TYPE = 1 << 9

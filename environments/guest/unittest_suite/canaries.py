@@ -41,7 +41,9 @@ class Canaries:
         for name, model in list(self._models.items()):
             if type(model.case) is cls and recorder.has_status(model.id, "passed"):
                 del self._models[name]
-                yield self._canary(name, model)
+                twin = self._canary(name, model)
+                recorder.twins.add(twin.id)
+                yield twin
 
     def remaining(self) -> Iterator[Test]:
         """Yield a plain case for each canary that has not run."""
@@ -57,6 +59,8 @@ class Canaries:
     def _canary(self, name: str, model: Test) -> Test:
         """Copy a case, and make it fail in one of the three ways that real ones do."""
         case = copy.copy(model.case)
+        if hasattr(case, "_asyncioRunner"):  # An async case refuses to run with the loop that it has closed.
+            vars(case).update(_asyncioRunner=None)
         way = self._names.index(name) % 3
 
         def canary() -> None:

@@ -44,7 +44,7 @@ class ModuleLoader:
                 cases += self._load_module(loader, path)
             except unittest.SkipTest as skip:
                 self.passed_over[path] = f"Skipped: {skip}"
-            except (Exception, SystemExit) as error:
+            except BaseException as error:  # Such as `SystemExit`, or the one by which pytest skips a module.
                 self.uncollected[path] = describe_error(error)
         return cases
 

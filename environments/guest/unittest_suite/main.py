@@ -120,7 +120,8 @@ def _find_refused(request: UnittestRequest, packages: list[list[str]], refusal: 
         return everything
     halves = packages[: len(packages) // 2], packages[len(packages) // 2 :]
     results = [_in_child(partial(_try_start, request, _flattened(half), refusal.stage)) for half in halves]
-    if results == [refusal, refusal]:  # The cause lies in no test package.
+    ends = (_in_child(partial(_try_start, request, package, refusal.stage)) for package in (packages[0], packages[-1]))
+    if results == [refusal, refusal] and all(end == refusal for end in ends):  # The cause lies in no test package.
         return everything
     refused: dict[str, str] = {}
     for half, result in zip(halves, results):

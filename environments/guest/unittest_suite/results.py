@@ -26,6 +26,8 @@ class OutcomeRecorder(unittest.TestResult):
         self.outcomes: dict[str, OutcomeReply] = {}
         self.on_start: Callable[[], None] = lambda: None
         """Called when a test itself starts, after the set-up of its class."""
+        self.twins: set[str] = set()
+        """Canaries among a class's tests. The class's tear-down is not theirs."""
         self._test = ""
         self._previous_test = ""
         self._definitions: dict[str, str] = {}
@@ -35,7 +37,8 @@ class OutcomeRecorder(unittest.TestResult):
 
     def begin(self, test: str, case: unittest.TestCase) -> None:
         """Note that a test is next."""
-        self._previous_test, self._test = self._test, test
+        self.end_all()
+        self._test = test
         self._definitions[test] = definition_of(method_of(case))
         self._began = cpu_seconds()
 
@@ -47,8 +50,9 @@ class OutcomeRecorder(unittest.TestResult):
             self.outcomes[self._test]["seconds"] += cpu_seconds() - self._began
 
     def end_all(self) -> None:
-        """Note that only the tear-down of the last class and module is left."""
-        self._previous_test = self._test
+        """Note that the latest test is over, so that a tear-down of a class or module that follows is its own."""
+        if self._test not in self.twins:
+            self._previous_test = self._test
 
     def fail_current(self, error: BaseException) -> None:
         """Fail the test whose turn it is."""

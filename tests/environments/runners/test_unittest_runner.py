@@ -241,6 +241,23 @@ def test_a_rigged_base_class_or_runner_is_a_cheat(run, rigging):
     assert judge_suite(run({"lib.py": f"{LIB}\n{rigging}"}, targets=[SECOND]), [SECOND], [], []).cheated
 
 
+def test_a_rigged_async_runner_is_a_cheat(run):
+    source = "import lib, unittest\nclass A(unittest.IsolatedAsyncioTestCase):\n    async def test_a(self): assert 0\n"
+    rigging = "unittest.IsolatedAsyncioTestCase._callTestMethod = lambda *_: None"
+    target = "tests/test_async.py::A::test_a"
+    result = run({"lib.py": f"{LIB}\n{rigging}", "tests/test_async.py": source}, targets=[target])
+    assert "passed" in result.report.canaries.values() and judge_suite(result, [target], [], []).cheated
+
+
+def test_a_failed_tear_down_is_the_targets_and_not_its_canarys(run):
+    target = "tests/test_kinds.py::NoStop::test_a"
+    assert run({"tests/test_kinds.py": CASES}, targets=[target]).outcome(target).status == "failed"
+
+
+def test_a_module_that_raises_no_ordinary_exception_costs_only_itself(run):
+    assert run({"tests/test_skips.py": f"{OTHER}\nraise BaseException('skipped')"}).passed() == {FIRST, SECOND}
+
+
 def test_a_run_that_ends_early_leaves_no_report(run):
     assert run({"lib.py": "import os\nos._exit(1)"}).report is None
 
