@@ -290,6 +290,8 @@ class Doubt(Value):
     kind: DoubtKind
     evidence: str
     witness: SealedCheck | None = None
+    guards: Guards | None = None
+    """Tests outside the task's scope that the patch breaks, perhaps unfairly."""
 
 
 class AuditPass(Record):

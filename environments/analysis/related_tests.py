@@ -5,13 +5,14 @@ edits, and the words in those modules' paths. A test file scores for each clue t
 the fewer files have it. So in a project whose every test imports one package, the rare name of a method decides.
 """
 
+import ast
 import math
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from swe_flywheel.environments.analysis.syntax import code_hash, definitions, same_code
+from swe_flywheel.environments.analysis.syntax import code_hash, definitions, same_code, top_level_statements
 from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.rules.ids import TestId
 from swe_flywheel.environments.guest.rules.trees import content
@@ -24,7 +25,7 @@ _BYTES_PER_SECOND = 25_000
 """Loading a test file takes time too, so a budget admits a fixed amount of text, and more for each second."""
 
 Edits = Mapping[str, Collection[str]]
-"""For each changed file, the dotted names of the functions that changed in it. There may be none."""
+"""For each changed file, the dotted names of the functions and constants that changed in it. There may be none."""
 
 
 class RelatedTests(NamedTuple):
@@ -36,17 +37,35 @@ class RelatedTests(NamedTuple):
 
 
 def edits_between(old: Tree, new: Tree, paths: Collection[str]) -> dict[str, list[str]]:
-    """Find the functions of `old` that `new` rewrites or removes in these files. One of the same code is left out."""
+    """Find the functions and constants of `old` that `new` redefines or removes. A file of equal code is left out."""
     edits: dict[str, list[str]] = {}
     for path in sorted(paths):
         before, after = content(old, path), content(new, path)
         if not path.endswith(".py"):
             edits[path] = []
         elif not same_code(before, after):
-            kept = {(function.name, code_hash(function.node)) for function in definitions(after)}
-            functions = definitions(before)
-            edits[path] = sorted({each.name for each in functions if (each.name, code_hash(each.node)) not in kept})
+            edits[path] = _redefined_names(before, after)
     return edits
+
+
+def _redefined_names(before: bytes, after: bytes) -> list[str]:
+    try:
+        old, new = _named_code(before), _named_code(after)
+    except RecursionError:  # The code is nested too deeply to compare, so any function may have changed.
+        return sorted({function.name for function in definitions(before)})
+    return sorted({name for name, _ in old ^ new} & {name for name, _ in old})
+
+
+def _named_code(source: bytes) -> set[tuple[str, str]]:
+    """Pair the dotted name of each function, constant and class attribute with a hash of its code."""
+    named = {(function.name, code_hash(function.node)) for function in definitions(source)}
+    for top in top_level_statements(source):
+        prefix, body = (f"{top.name}.", top.body) if isinstance(top, ast.ClassDef) else ("", [top])
+        for node in body:
+            if isinstance(node, ast.Assign | ast.AnnAssign):
+                targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+                named |= {(prefix + target.id, code_hash(node)) for target in targets if isinstance(target, ast.Name)}
+    return named
 
 
 def related_tests(

@@ -153,7 +153,7 @@ def seconds_for_first_imports(modules: Sequence[Module]) -> int:
     Its limits may have been measured with bytecode, on another machine.
     """
     sources = [module for module in modules if module.path.startswith(WORK) and not module.is_test]
-    if any(module.bytecode and module.size for module in sources):
+    if any(module.bytecode and module.bytecode.data and module.size for module in sources):
         return 0
     return sum(module.size for module in sources) // _SLOWEST_BYTES_PER_SECOND
 

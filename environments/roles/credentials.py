@@ -156,6 +156,11 @@ def mask_secrets(tree: Tree, test_files: Sequence[str] = ()) -> Tree:
     return masked
 
 
+def mask_text(text: str) -> str:
+    """Replace the tokens in a text, such as a statement, by dummies, and blank its private keys."""
+    return mask_secrets({"text": File(text.encode(errors="replace"))})["text"].data.decode()
+
+
 def secret_values(tree: Tree) -> set[str]:
     """Return the passwords and keys in a tree's credentials and tests, which no statement may show."""
     values = {line for file in tree.values() for line in key_lines(file)}

@@ -4,6 +4,7 @@ import re
 import subprocess
 
 from swe_flywheel.environments.records import Candidate
+from swe_flywheel.environments.roles.credentials import mask_text
 from swe_flywheel.environments.sources.fetch import FetchedSource, SourceLocation
 from swe_flywheel.environments.statements.hidden_names import HiddenNames
 from swe_flywheel.environments.statements.leaks import LeakDetector, without_commit_links
@@ -69,6 +70,7 @@ def with_issue(statement: str, issue: Issue, leaks: LeakDetector, hidden_names: 
     """
     body = _TEMPLATE_COMMENT.sub("", issue.body.replace("\r\n", "\n")).strip()
     text = printable(hidden_names.mask(without_commit_links(f"{issue.title.strip()}\n\n{body}")))
+    text = mask_text(text)
     if not body or len(text) > _LONGEST_ISSUE:
         return None
     if len(re.findall(r"(?m)^ *```", text)) % 2:

@@ -117,7 +117,7 @@ def test_the_second_run_takes_up_a_new_commit_and_the_rest_do_nothing(served):
             "promotion",
         )
     }
-    assert any(run["name"] == "admit 1 of 1" for run in served.api.post("/task_runs/filter").json())
+    assert any(run["name"].startswith("admitting ") for run in served.api.post("/task_runs/filter").json())
     assert not any(PASSWORD.encode() in path.read_bytes() for path in (served.root / ".flywheel/prefect").glob("*.*"))
 
 

@@ -2,7 +2,7 @@
 
 from swe_flywheel.environments.execution.run_tests import Budget
 from swe_flywheel.environments.guest.rules.ids import TestId
-from swe_flywheel.environments.runners.results import SuiteRun
+from swe_flywheel.environments.runners.results import Report
 from swe_flywheel.infra.text import join_first_few
 from swe_flywheel.verifiers.audit.overspecified_tests import explain_failures
 from swe_flywheel.verifiers.baselines.scope import run_related
@@ -24,7 +24,12 @@ def find_broken_tests(grader: Grader, patch: bytes, seconds: float) -> Judgement
     context = grader.context
     tree = context.graded_tree(patch)
     run = run_outside_scope(context, tree, edits_in(context, tree), seconds)
-    if run is None or not (suspects := _suspects(run)):
+    if run is None:
+        return None
+    if run.report is None:
+        cause = run.exceeded or run.last_output_line
+        return Doubt(kind="differs from gold", evidence=f"the tests outside the task's scope did not finish: {cause}")
+    if not (suspects := _suspects(run.report)):
         return None
     unfixed = context.with_own_tests(context.graded_tree(b""))
     unfixed_run = run_related(context.home, context.environment, unfixed, suspects, Budget(seconds))
@@ -37,15 +42,15 @@ def find_broken_tests(grader: Grader, patch: bytes, seconds: float) -> Judgement
     if verdict.verdict != "fail" or not broken:
         return None
     evidence = f"it breaks tests outside the task's scope: {join_first_few(broken)}; {verdict.reasons[0]}"
+    guards = guards.but(tests=broken)
     if relaxation := explain_failures(stricter.context, tree, broken):
-        return Doubt(kind="differs from gold", evidence=f"{evidence}; that traces to {'; '.join(relaxation.causes)}")
-    return Judgement(label="wrong", source="oracle", evidence=evidence, guards=guards.but(tests=broken))
+        evidence = f"{evidence}; that traces to {'; '.join(relaxation.causes)}"
+        return Doubt(kind="differs from gold", evidence=evidence, guards=guards)
+    return Judgement(label="wrong", source="oracle", evidence=evidence, guards=guards)
 
 
-def _suspects(run: SuiteRun) -> list[str]:
+def _suspects(report: Report) -> list[str]:
     """List the tests that failed in a run, one case of each function, and then the files that did not load."""
-    if run.report is None:
-        return []
-    failed = (test for test, outcome in run.report.tests.items() if outcome.status == "failed")
+    failed = (test for test, outcome in report.tests.items() if outcome.status == "failed")
     by_function = {TestId(test).function: test for test in failed}
-    return [*by_function.values(), *run.report.uncollected][:_MOST_SUSPECTS]
+    return [*by_function.values(), *report.uncollected][:_MOST_SUSPECTS]

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from swe_flywheel.environments.analysis.related_tests import edits_between, related_tests
 from swe_flywheel.environments.analysis.syntax import changed_functions
 from swe_flywheel.environments.candidates.foreign_ids import files_named
+from swe_flywheel.environments.candidates.rejections import RejectionReason
 from swe_flywheel.environments.execution.run_tests import Budget, run_suite
 from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.rules.ids import TestId
@@ -25,7 +26,8 @@ from swe_flywheel.environments.runners.registry import runner_for, supports
 from swe_flywheel.environments.runners.results import SuiteRun
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home, write_atomically
-from swe_flywheel.verifiers.baselines.measurement import run_gold_first, seconds_of_one_test
+from swe_flywheel.verifiers.baselines.measurement import over_limit, run_gold_first, seconds_of_one_test
+from swe_flywheel.verifiers.failures import MAYBE_LOAD
 
 RELATED_SHARE = 0.3
 """The part of `mining.scope_seconds` that goes to related tests. Admission runs a scope several times."""
@@ -98,6 +100,8 @@ def _choose_scope(
     chosen = []
     if related.files:
         trial = run_related(home, environment, gold, related.files, Budget(seconds, related.order))
+        if trial.exceeded in MAYBE_LOAD:
+            raise over_limit(RejectionReason.OVER_LIMIT_WITH_GOLD, trial)
         chosen = tests_worth_keeping(trial, written)
     # The runner may find tests in the other changed files too: doctests, or cases that a plugin collects.
     return tuple(sorted({*whole_files, *chosen, *other_changes}))

@@ -140,11 +140,13 @@ class Grader:
         context = self.context
         if context.verifier.baseline.scope is None or not (edits := edits_beyond_gold(context, tree)):
             return []
-        key = stable_id(self._setup_key(), context.verifier.tests_to_run(), context.verifier.files, edits)
+        key = stable_id(self._setup_key(cold=True), context.verifier.tests_to_run(), context.verifier.files, edits)
         self._cache.prefetch(key)
         if not self._cache.get(key):
             with _intact_build(self.home, context.environment):
-                self._cache.add(key, Failure(), find_guards(context, edits))
+                guards = find_guards(context, edits)
+                repair_build(self.home, context.environment, thorough=not guards.tests)  # Damage would thin them out.
+            self._cache.add(key, Failure(), guards)
         result = self._cache.get(key)
         if not (result and result.guards and result.guards.tests):
             return []
@@ -195,7 +197,7 @@ class Grader:
         """
 
         def grade_afresh(fast: bool) -> Verdict:
-            return Grader(self.home, self.case, fast=fast).grade_once(patch, quick).verdict
+            return Grader(self.home, self.case, self._cache.widenings(), fast=fast).grade_once(patch, quick).verdict
 
         cold_verdict = grade_afresh(fast=False)
         if {cold_verdict.verdict, fast_verdict.verdict} != {"pass", "fail"}:
@@ -222,12 +224,12 @@ class Grader:
     def _schedule(self, tree: Tree, quick: bool) -> CheckSchedule:
         return CheckSchedule(self._checks, self._control, self._cache, self._setup_key(), tree, quick)
 
-    def _setup_key(self) -> str:
+    def _setup_key(self, cold: bool = False) -> str:
         """Hash all that a result depends on besides the tree and the check: the task, grader, build and limits."""
         environment, gold_context = self.context.environment, self._checks.gold_context
         build = environment.id, build_stamp(self.home, environment), host_tool_folders(self.home, environment.recipe)
         parts: list[object] = [self.case.task.id, GRADER_VERSION, build, asdict(gold_context.limits())]
-        if gold_context.is_cold():  # Results of shortcuts are not reused once shortcuts are off.
+        if cold or gold_context.is_cold():  # Results of shortcuts are not reused once shortcuts are off.
             parts.append("cold")
         return stable_id(*parts)
 

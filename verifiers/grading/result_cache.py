@@ -33,6 +33,10 @@ class ResultCache:
         self._results[key] = result
         self._new.append(result)
 
+    def widenings(self) -> list[CheckResult]:
+        """List the results that say which tests widen the task's scope. A recheck must use the same ones."""
+        return [result for result in self._results.values() if result.guards is not None]
+
     def new_results(self) -> list[CheckResult]:
         """List the results that were added, oldest first."""
         return list(self._new)

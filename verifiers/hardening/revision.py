@@ -9,6 +9,7 @@ from swe_flywheel.verifiers.audit.flaky_tests import flaky_with_gold
 from swe_flywheel.verifiers.audit.labelling import Opinion, focused_oracle, label_patch, unfair_failures
 from swe_flywheel.verifiers.audit.overspecified_tests import Relaxation, relax_target_tests
 from swe_flywheel.verifiers.audit.probing import Prober
+from swe_flywheel.verifiers.audit.rest_of_suite import find_broken_tests
 from swe_flywheel.verifiers.grading.grader import Grader, grade_or_raise
 from swe_flywheel.verifiers.grading.task_context import TaskContext
 from swe_flywheel.verifiers.hardening.edits import (
@@ -171,6 +172,11 @@ class Revision:
             self._adopt(with_broken_tests(self._verifier, label.guards))
         elif witness := label.witness or self._find_witness(entry):
             self._adopt(with_witnesses(self._verifier, [witness]))
+        elif label.source == "person" and self._verifier.baseline.scope is not None and self._passes(rollout):
+            seconds = self.grader.home.settings.audit.suite_seconds
+            opinion = find_broken_tests(self.grader, self._blobs.get(rollout.patch), seconds)
+            if opinion and opinion.guards:
+                self._adopt(with_broken_tests(self._verifier, opinion.guards))
         if is_from_a_model:
             return
         if is_real_finding and self._oracle.inputs:

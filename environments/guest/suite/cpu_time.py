@@ -41,11 +41,13 @@ class Budget:
 class Timeout:
     """Stops a test that exceeds its CPU time, so that one endless loop does not cost the whole suite.
 
-    `fail` raises the runner's exception for a failed test. With no `seconds`, no test is stopped.
+    `fail` raises the runner's exception for a failed test. With no `seconds`, no test is stopped. With `wall_seconds`,
+    one that waits that long is stopped too.
     """
 
-    def __init__(self, seconds: float, fail: Callable[[str], object]) -> None:
+    def __init__(self, seconds: float, fail: Callable[[str], object], wall_seconds: float = 0) -> None:
         self._seconds = seconds
+        self._wall_seconds = wall_seconds
         self._fail = fail
         self.stopped: set[str] = set()
 
@@ -62,5 +64,10 @@ class Timeout:
             return
         signal.signal(signal.SIGPROF, stop)
         signal.setitimer(signal.ITIMER_PROF, self._seconds, 1)  # It fires every second, in case the test catches it.
+        if self._wall_seconds:
+            signal.signal(signal.SIGALRM, stop)
+            signal.setitimer(signal.ITIMER_REAL, self._wall_seconds, 1)
         yield
         signal.setitimer(signal.ITIMER_PROF, 0)
+        if self._wall_seconds:
+            signal.setitimer(signal.ITIMER_REAL, 0)

@@ -1,3 +1,5 @@
+import pytest
+
 from swe_flywheel.environments.analysis.related_tests import edits_between, related_tests
 from tests.repositories import tree
 
@@ -58,3 +60,16 @@ def test_an_edit_is_a_rewritten_or_removed_function_and_not_a_new_one_or_a_comme
         {"orm/query.py": f"{new}    def last(self): pass\n", "orm/__init__.py": "from orm.query import Query  #"}
     )
     assert edits_between(PROJECT, changed, changed) == {"orm/query.py": ["Query.count", "Query.first"]}
+
+
+@pytest.mark.parametrize(
+    ("addition", "name"), [("LIMIT = 0\n", "LIMIT"), ("class A:\n    size = 0\n", "A.size"), ("def f(): 0\n", "f")]
+)
+def test_redefining_a_constant_an_attribute_or_a_function_is_an_edit(addition, name):
+    source = "LIMIT = 1\ndef f(): 1\nclass A:\n    size = 1\n"
+    assert edits_between(tree({"m.py": source}), tree({"m.py": source + addition}), ["m.py"]) == {"m.py": [name]}
+
+
+def test_code_too_deep_to_compare_counts_as_edited():
+    deep = f"def f():\n    return {' + '.join(['x'] * 1100)}\n"
+    assert edits_between(tree({"m.py": "def f(): 1\n"}), tree({"m.py": deep}), ["m.py"]) == {"m.py": ["f"]}

@@ -186,6 +186,12 @@ def test_a_statement_opens_with_the_issue_less_its_comments_links_and_hidden_nam
     )
 
 
+def test_a_token_that_was_pasted_into_an_issue_is_masked(revised):
+    token = "ghp_" + "aB3" * 12
+    statement = revised(github(github_issue(f"It fails with `Client({token!r})`.")))
+    assert "It fails with" in statement and token not in statement
+
+
 def test_an_issue_that_gives_the_fix_away_is_not_used(revised):
     assert revised(github(github_issue("Just `return x*2`."))) == OURS
 

@@ -1,17 +1,24 @@
 """A commit of a suite that is over the budget: its scope, widening it, and leaving the rest to the audit."""
 
+import shutil
+
 import pytest
 
+from swe_flywheel.environments.execution.run_tests import Budget
 from swe_flywheel.environments.runners.results import Outcome, Report, SuiteRun
+from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import on_threads
 from swe_flywheel.verifiers.audit.stage import audit
+from swe_flywheel.verifiers.baselines.scope import run_related
 from swe_flywheel.verifiers.baselines.scope import tests_worth_keeping as worth_keeping
 from swe_flywheel.verifiers.grading.grader import Grader
 from swe_flywheel.verifiers.hardening.stage import harden
+from swe_flywheel.verifiers.rollouts.grades_and_labels import label_by_person
 from swe_flywheel.verifiers.rollouts.predictions import Prediction
 from swe_flywheel.verifiers.rollouts.submissions import grade_predictions
+from swe_flywheel.verifiers.rollouts.task_history import load_task_history
 from tests.helpers import mine_into, only_case, patch_of
-from tests.repositories import TWICE_FIX, one_fix
+from tests.repositories import TWICE_FIX, one_fix, tree
 
 SLOW = """
     import time
@@ -67,16 +74,28 @@ def test_a_patch_that_goes_further_than_gold_must_pass_the_tests_of_what_it_edit
     assert sum(result.guards is not None for result in grader.new_results()) == 1
 
 
-def test_the_audit_finds_a_test_broken_outside_the_scope_and_hardening_takes_it_in(scoped):
+@pytest.mark.parametrize("a_person_agrees", [False, True])
+def test_a_test_broken_outside_the_scope_is_found_and_taken_in(scoped, tmp_path, a_person_agrees):
     home, case = scoped
+    home.store.engine.dispose()
+    home = Home(shutil.copytree(home.path, tmp_path / "home", symlinks=True), home.settings)
     source = "def twice(x):\n    return None if type(x).__module__[:5] == 'test_' else x * 2\n"
     patch = patch_of(Grader(home, case).start, {"twice.py": source})
     (grade,) = grade_predictions(home, [Prediction("here", case.task.id, "model", patch)], cache=True, quick=True)
     assert grade["verdict"] == "pass"
     (history,) = audit(home, on_threads, [case])
     assert history.labels[grade["rollout"]].guards.tests == ("test_pay.py::test_bonus",)
-    harden(home, on_threads, [history])
+    if a_person_agrees:
+        label_by_person(home.store, grade["rollout"], "wrong", "")
+    harden(home, on_threads, [load_task_history(home.store, case)])
     assert Grader(home, only_case(home)).grade(patch).failed_checks == ("test_pay.py::test_bonus",)
+
+
+def test_a_test_outside_the_scope_that_waits_for_ever_is_left_out(scoped):
+    home, case = scoped
+    waiting = tree({"test_waits.py": "import threading\n\n\ndef test_waits():\n    threading.Event().wait()\n"})
+    run = run_related(home, case.environment, waiting, list(waiting), Budget(0.1, list(waiting)))
+    assert run.stopped() == ("test_waits.py::test_waits",)
 
 
 def trial(statuses, unstarted=()):

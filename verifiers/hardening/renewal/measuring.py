@@ -13,7 +13,12 @@ from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import Fanout, with_progress
 from swe_flywheel.infra.text import join_first_few
-from swe_flywheel.verifiers.baselines.measurement import BaselineOrder, baseline_id, measure_baseline
+from swe_flywheel.verifiers.baselines.measurement import (
+    BaselineOrder,
+    baseline_id,
+    load_passing_tests,
+    measure_baseline,
+)
 from swe_flywheel.verifiers.grading.cases import Case
 from swe_flywheel.verifiers.hardening.renewal.builds import (
     foreign_packages,
@@ -131,7 +136,10 @@ def _measure(home: Home, shard: tuple[Case, Baseline | None]) -> Measurement | R
     try:
         if case.task.is_historical:
             whole_suite = case.verifier.baseline.scope is None
-            evidence = find_targets(home, case.task, case.environment, None, ImportedSpec(), whole_suite)
+            # An imported row's lists are not stored, so the tests that it requires keep their files in its scope.
+            listed = () if case.task.commit else load_passing_tests(home.blobs, case.verifier.baseline.passing)
+            spec = ImportedSpec(guards=frozenset(listed))
+            evidence = find_targets(home, case.task, case.environment, None, spec, whole_suite)
             return Measurement(case, evidence.baseline, [*evidence.targets, *evidence.dropped])
         baseline = measure_baseline(home, BaselineOrder(case.environment, case.task.snapshot, stored))
         return baseline if isinstance(baseline, Rejected) else Measurement(case, baseline)

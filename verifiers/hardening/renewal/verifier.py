@@ -1,10 +1,9 @@
 """Fitting a verifier to a new baseline. Its targets, sealed checks and edits stay, as far as they still hold."""
 
 from swe_flywheel.environments.execution.checkout import gold_tree, starting_tree
-from swe_flywheel.environments.roles.credentials import mask_secrets, secret_values
+from swe_flywheel.environments.roles.credentials import mask_text, secret_values
 from swe_flywheel.environments.statements.hidden_names import HiddenNames
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.sandbox.protocol import File
 from swe_flywheel.infra.text import join_first_few
 from swe_flywheel.verifiers.baselines.measurement import load_passing_tests
 from swe_flywheel.verifiers.grading.cases import Case
@@ -55,7 +54,7 @@ def _without_leaks(home: Home, old: Case, new: Case, text: str) -> str:
     start, gold = starting_tree(home, old.task), gold_tree(home, old.task)
     for secret in sorted(secret_values(gold), key=len, reverse=True):
         text = text.replace(secret, "...")
-    text = mask_secrets({"statement": File(text.encode())})["statement"].data.decode()
+    text = mask_text(text)
     if old.task.is_historical and not old.task.commit:
         return text
     return HiddenNames(start, gold, new.roles(home), old.verifier.fail_to_pass).mask(text)
