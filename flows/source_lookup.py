@@ -79,7 +79,8 @@ def fetch_all(home: Home, locations: Sequence[SourceLocation], request: dict[str
     for location in locations:
         if not home.store.find(MiningAttempt, source=location.id):
             record_attempt(home.store, location, request, None, None, None, finished=False)
-        say(f"Fetching {location.public_address}")
+        if location.kind in ("url", "release"):
+            say(f"Fetching {location.public_address}")
         try:
             fetched.append(fetch(home, location))
         except FlywheelError as error:

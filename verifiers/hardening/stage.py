@@ -32,6 +32,11 @@ class HardeningOrder(NamedTuple):
     measured: Measurement | Rejected | None
     """For an outdated task, its new baseline, or why it has none."""
 
+    @property
+    def progress_label(self) -> str:
+        """What a person is shown while a worker has this order."""
+        return self.history.progress_label
+
 
 def harden(home: Home, fanout: Fanout, histories: Sequence[TaskHistory], dry_run: bool = False) -> HardeningReport:
     """Harden each audited task that needs it, and store the new versions and quarantines unless `dry_run`."""
