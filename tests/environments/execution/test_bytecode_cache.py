@@ -85,6 +85,7 @@ def test_a_loader_that_compiles_in_its_own_way_still_does(sandbox, new_cache):
     cache, files = new_cache(), {"/work/big.py": File(b"VALUE = 1")}
     cache.prepare_for_many_runs(files)
     own = "import importlib.machinery as m\nm.SourceFileLoader.source_to_code = lambda *_: code"
+    own = f"code = compile('VALUE = 7', 'big.py', 'exec')\n{own}"
     assert run(sandbox, cache.modules_of(files), f"{own}\n{SHOW}").output == b"7\n"
 
 
