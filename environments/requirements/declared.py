@@ -26,6 +26,8 @@ _INSTALL_SCRIPT = re.compile(
 _FOR_ANY_PYTHON = re.compile(r"^((\S*[{,])?py3?([,}]\S*)?|py\{(\S*,)?3(,\S*)?\}):\s+")
 """A condition of tox's that holds for every Python 3, such as `py3:` or `py{3,38}:`."""
 _CONDITIONAL_LINE = re.compile(r"([\w{},!.-]+):\s+(.*)")
+_OWN_EXTRAS = re.compile(r"""\s*(?:(?:-e|--editable)[\s=]*)?["']?(?:file:)?\.\.?/?\[([^\]]*)\]""")
+"""A line that installs the project itself with some of its extras, such as `-e .[socks,zstd]`."""
 _SOME_OF_TOX = "some of tox's environments"
 RUNTIME_TITLE = "requirements.txt"
 """The title of the project's own dependencies, in whichever file they are."""
@@ -75,11 +77,11 @@ def requirement_lists(tree: Tree) -> Iterator[RequirementList]:
     yield from _tool_lists(pyproject)
     yield RequirementList("tests", _as_lines(dig(setup_cfg, "options").get("tests_require")))
     yield from _setup_py_lists(tree)
-    yield from _tox_lists(tree, pyproject, groups)
-    yield from _nox_lists(tree, groups)
     yield RequirementList(RUNTIME_TITLE, list(dig(pipfile, "packages")))
     yield RequirementList("dev", list(dig(pipfile, "dev-packages")))
-    yield from _requirements_files(tree)
+    for title, lines in (*_tox_lists(tree, pyproject, groups), *_nox_lists(tree), *_requirements_files(tree)):
+        extras = " ".join(match[1] for line in lines if (match := _OWN_EXTRAS.match(str(line))))
+        yield RequirementList(title, lines + _lines_of_groups(groups, extras))
 
 
 def install_scripts(tree: Tree) -> Iterator[str]:
@@ -214,8 +216,8 @@ def _tox_lists(tree: Tree, pyproject: dict[str, Any], groups: _Groups) -> Iterat
     yield RequirementList("testenv", _lines_of_groups(groups, " ".join(map(str, titles))))
 
 
-def _nox_lists(tree: Tree, groups: _Groups) -> Iterator[RequirementList]:
-    """Yield what each function of `noxfile.py` installs: requirements, requirements files and the project's extras."""
+def _nox_lists(tree: Tree) -> Iterator[RequirementList]:
+    """Yield what each function of `noxfile.py` installs, with its requirements files written out."""
     for session in nodes(content(tree, "noxfile.py")):
         if not isinstance(session, Function):
             continue
@@ -226,10 +228,9 @@ def _nox_lists(tree: Tree, groups: _Groups) -> Iterator[RequirementList]:
         for previous, word in pairwise(["", *words]):
             if word in tree:
                 lines += _read_requirements_file(tree, word)
-            elif previous not in _PATH_OPTIONS or "://" in word:
+            elif previous not in _PATH_OPTIONS or "://" in word or _OWN_EXTRAS.match(word):
                 lines.append(word)
-        extras = " ".join(word for word in words if word.startswith(".["))
-        yield RequirementList(session.name, lines + _lines_of_groups(groups, extras))
+        yield RequirementList(session.name, lines)
 
 
 def _lines_of_groups(groups: _Groups, titles: str) -> list[object]:

@@ -29,6 +29,21 @@ def test_test_dependencies_are_found_wherever_they_are_declared(files):
     assert [line.partition("==")[0] for line in requirements] == ["freezegun"]
 
 
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"requirements.txt": "-e .[socks, zstd]\n"},
+        {"requirements/test.txt": "--editable='..[socks,zstd]'  # the project\n"},
+        {"tox.ini": "[testenv]\ndeps =\n  .[socks]\n  -e .[zstd]\n"},
+        {"noxfile.py": "@nox.session\ndef tests(session):\n    session.install('-e', '.[socks,zstd]')\n"},
+    ],
+)
+def test_the_extras_that_a_project_installs_for_its_tests_are_required(files):
+    extras = "[project.optional-dependencies]\nsocks = ['socksio']\nzstd = ['zstandard']\ngui = ['pyqt6']"
+    recipe = detect_recipe(tree(files | {"pyproject.toml": extras, "test_a.py": ""}), Recipe())
+    assert recipe.requirements == ["socksio", "zstandard"]
+
+
 def test_a_projects_pin_stands_unless_the_recipe_names_the_package():
     files = tree({"requirements-test.txt": "Six==1.12.0\nidna<3\n"})
     assert detect_recipe(files, Recipe(requirements="six>=1.16")).requirements == ["idna<3", "six>=1.16"]
