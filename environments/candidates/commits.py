@@ -1,6 +1,7 @@
 """Making a candidate from two trees, or from a commit."""
 
-from collections.abc import Sequence
+import difflib
+from collections.abc import Collection, Sequence
 
 from swe_flywheel.environments.analysis.syntax import changed_functions, code_hash
 from swe_flywheel.environments.files.deltas import make_delta
@@ -20,6 +21,9 @@ from swe_flywheel.infra.storage.blobs import Blobs
 _COMPARED_LINES = 200
 """How many of a candidate's changed lines are kept, as hashes, for finding near-duplicates."""
 _LONGEST_NOTES = 2000
+_MOST_ENTRY_LINES = 200
+_ONLY_REWORDED = 0.8
+"""A line that is this similar to one that it replaces says nothing new."""
 
 
 def candidate_from(
@@ -67,6 +71,14 @@ def _edits(before: Tree, after: Tree) -> list[list[str]]:
     return edits
 
 
+def changelog_entry(start: Tree, committed: Tree, changelogs: Collection[str]) -> list[str]:
+    """List the lines that a commit adds to its changelogs. One that only rewords an old line is of another change."""
+    before, after = ({path: tree[path] for path in changelogs if path in tree} for tree in (start, committed))
+    removed = lines_only_in({path: before[path] for path in after if path in before}, after)[:_MOST_ENTRY_LINES]
+    added = lines_only_in(after, before)[:_MOST_ENTRY_LINES]
+    return [line for line in added if not difflib.get_close_matches(line, removed, 1, _ONLY_REWORDED)]
+
+
 def commit_candidate(blobs: Blobs, source: str, history: History, roles: Roles, commit: Commit) -> Candidate:
     """Make the candidate that leads from a commit's parent to the commit.
 
@@ -81,7 +93,7 @@ def commit_candidate(blobs: Blobs, source: str, history: History, roles: Roles, 
         if (is_changelog(path) and path in start and path in committed) or is_news_fragment(path)
     ]
     gold = with_changes(committed, {path: start.get(path) for path in changelogs})
-    entry = lines_only_in({path: committed[path] for path in changelogs if path in committed}, start)
+    entry = changelog_entry(start, committed, changelogs)
     source_files = list(filter(roles.is_code, changed))
     return candidate_from(blobs, source, "commit", store_tree(blobs, gold), start, gold, source_files).but(
         change=commit.message,
