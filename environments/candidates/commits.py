@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Collection, Sequence
 
 from swe_flywheel.environments.analysis.syntax import changed_functions, code_hash
+from swe_flywheel.environments.candidates.private_helpers import without_tests_of_new_helpers
 from swe_flywheel.environments.files.deltas import make_delta
 from swe_flywheel.environments.files.trees import Tree, store_tree
 from swe_flywheel.environments.guest.rules.ids import TestId
@@ -93,6 +94,7 @@ def commit_candidate(blobs: Blobs, source: str, history: History, roles: Roles, 
         if (is_changelog(path) and path in start and path in committed) or is_news_fragment(path)
     ]
     gold = with_changes(committed, {path: start.get(path) for path in changelogs})
+    gold = without_tests_of_new_helpers(start, gold, roles)
     entry = changelog_entry(start, committed, changelogs)
     source_files = list(filter(roles.is_code, changed))
     return candidate_from(blobs, source, "commit", store_tree(blobs, gold), start, gold, source_files).but(

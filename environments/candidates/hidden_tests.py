@@ -37,11 +37,11 @@ def without_tests(start: Tree, gold: Tree, tests: Mapping[str, str], is_test: Ca
             in_gold = {ast.dump(function.node) for function in definitions(gold_source) if function.name in names}
             hidden = [function for function in hidden if ast.dump(function.node) in in_gold]
         if hidden:
-            tree[path] = File(_without_functions(source, hidden), start[path].mode)
+            tree[path] = File(without_functions(source, hidden), start[path].mode)
     return tree
 
 
-def _without_functions(source: bytes, functions: list[Definition]) -> bytes:
+def without_functions(source: bytes, functions: list[Definition]) -> bytes:
     """Remove functions from a module, and leave `pass` in a block that would otherwise be empty."""
     lines = source.splitlines(True)
     removed = {function.node.lineno for function in functions}
