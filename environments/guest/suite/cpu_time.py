@@ -8,6 +8,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+_WALL_OVER_CPU = 3
+_LEAST_WALL_SECONDS = 10
+
 
 def cpu_seconds() -> float:
     """Return the CPU time that this process and its finished children have used."""
@@ -39,35 +42,35 @@ class Budget:
 
 
 class Timeout:
-    """Stops a test that exceeds its CPU time, so that one endless loop does not cost the whole suite.
+    """Stops a test that computes or waits for too long, so that one that never ends does not cost the whole suite.
 
-    `fail` raises the runner's exception for a failed test. With no `seconds`, no test is stopped. With `wall_seconds`,
-    one that waits that long is stopped too.
+    `fail` raises the runner's exception for a failed test. With no `seconds` of CPU time, no test is stopped.
     """
 
-    def __init__(self, seconds: float, fail: Callable[[str], object], wall_seconds: float = 0) -> None:
+    def __init__(self, seconds: float, fail: Callable[[str], object]) -> None:
         self._seconds = seconds
-        self._wall_seconds = wall_seconds
+        self._wall_seconds = max(_WALL_OVER_CPU * seconds, _LEAST_WALL_SECONDS)
         self._fail = fail
         self.stopped: set[str] = set()
 
     @contextmanager
     def around(self, test: str) -> Iterator[None]:
-        """Run a test under a timer that fails it."""
+        """Run a test under timers that fail it."""
 
-        def stop(*_: object) -> None:
+        def stop(signal_number: int, _: object) -> None:
             self.stopped.add(test)
-            self._fail(f"stopped after {self._seconds:g} s of CPU time")
+            if signal_number == signal.SIGALRM:  # What made this test hang will make others hang too.
+                self._wall_seconds = max(self._wall_seconds / 2, _LEAST_WALL_SECONDS)
+            self._fail(f"stopped after {self._seconds:g} s of CPU time, or a long wait")
 
         if not self._seconds:
             yield
             return
         signal.signal(signal.SIGPROF, stop)
-        signal.setitimer(signal.ITIMER_PROF, self._seconds, 1)  # It fires every second, in case the test catches it.
-        if self._wall_seconds:
-            signal.signal(signal.SIGALRM, stop)
-            signal.setitimer(signal.ITIMER_REAL, self._wall_seconds, 1)
+        signal.signal(signal.SIGALRM, stop)
+        # They fire every second, in case the test catches the failure.
+        signal.setitimer(signal.ITIMER_PROF, self._seconds, 1)
+        signal.setitimer(signal.ITIMER_REAL, self._wall_seconds, 1)
         yield
         signal.setitimer(signal.ITIMER_PROF, 0)
-        if self._wall_seconds:
-            signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.setitimer(signal.ITIMER_REAL, 0)

@@ -35,9 +35,7 @@ class RunMonitor:
     def __init__(self, request: RunRequest, tamper_detector: TamperDetector, fail: Callable[[str], object]) -> None:
         random.seed(0)  # For what modules draw when they are imported.
         self.sources = {f"/work/{path}" for path in request["sources"]}
-        test_seconds = request.get("test_seconds", 0)
-        # Only a trial of related tests has an order. No run has shown yet that those don't wait for ever.
-        self.timeout = Timeout(test_seconds, fail, wall_seconds=10 * test_seconds if request.get("order") else 0)
+        self.timeout = Timeout(request.get("test_seconds", 0), fail)
         self.budget = Budget(request.get("budget_seconds", 0))
         self.tamper_detector = tamper_detector
         tamper_detector.configure(self.sources, request["targets"])

@@ -4,12 +4,11 @@ import shutil
 
 import pytest
 
-from swe_flywheel.environments.execution.run_tests import Budget
 from swe_flywheel.environments.runners.results import Outcome, Report, SuiteRun
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import on_threads
 from swe_flywheel.verifiers.audit.stage import audit
-from swe_flywheel.verifiers.baselines.scope import run_related
+from swe_flywheel.verifiers.baselines.measurement import run_gold_first
 from swe_flywheel.verifiers.baselines.scope import tests_worth_keeping as worth_keeping
 from swe_flywheel.verifiers.grading.grader import Grader
 from swe_flywheel.verifiers.hardening.stage import harden
@@ -91,11 +90,14 @@ def test_a_test_broken_outside_the_scope_is_found_and_taken_in(scoped, tmp_path,
     assert Grader(home, only_case(home)).grade(patch).failed_checks == ("test_pay.py::test_bonus",)
 
 
-def test_a_test_outside_the_scope_that_waits_for_ever_is_left_out(scoped):
+def test_a_test_that_waits_for_ever_does_not_hold_up_golds_first_run(scoped):
     home, case = scoped
-    waiting = tree({"test_waits.py": "import threading\n\n\ndef test_waits():\n    threading.Event().wait()\n"})
-    run = run_related(home, case.environment, waiting, list(waiting), Budget(0.1, list(waiting)))
+    sandbox = home.settings.sandbox.model_copy(update={"suite_seconds": 40})
+    home = Home(home.path, home.settings.model_copy(update={"sandbox": sandbox}))
+    source = "import threading\n\n\ndef test_waits():\n    threading.Event().wait()\n\n\ndef test_next():\n    pass\n"
+    run = run_gold_first(home, case.environment, tree({"test_waits.py": source}))
     assert run.stopped() == ("test_waits.py::test_waits",)
+    assert run.passed() == {"test_waits.py::test_next"}
 
 
 def trial(statuses, unstarted=()):
