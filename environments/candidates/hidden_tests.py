@@ -1,6 +1,7 @@
 """Keeping the fix and the hidden tests out of the tree that an agent gets."""
 
 import ast
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
@@ -15,6 +16,7 @@ from swe_flywheel.environments.roles.path_kinds import is_source
 from swe_flywheel.infra.sandbox.protocol import File
 
 _CONTEXT_LINES = 2
+_IMPORT_OR_BLANK = re.compile(rb"\s*($|import |from \S+ import )")
 _SHORTEST_COPY = 30
 """A passage with fewer characters than this, white space aside, may recur by chance."""
 
@@ -89,6 +91,8 @@ def _new_passages(old_source: bytes, new_source: bytes) -> Iterator[bytes]:
     """Yield each changed passage with its context and without carriage returns, if it is long enough and is new."""
     lines = new_source.splitlines(True)
     for _, span in changed_line_ranges(old_source, new_source):
+        if span and all(map(_IMPORT_OR_BLANK.match, lines[span.start - 1 : span.stop - 1])):
+            continue  # Many modules begin with the same imports.
         first = max(span.start - 1 - _CONTEXT_LINES, 0)
         passage = b"".join(lines[first : span.stop - 1 + _CONTEXT_LINES]).replace(b"\r", b"")
         if len(b"".join(passage.split())) >= _SHORTEST_COPY and passage not in old_source.replace(b"\r", b""):

@@ -48,3 +48,9 @@ def test_the_fixed_file_is_no_copy_of_the_fix():
 def test_a_vendored_copy_of_the_fix_is_found():
     copy = {"vendor/a.txt": text(PRICES).replace("\n", "\r\n").encode()}
     assert find_copy_of_fix(tree({"a.py": BROKEN_PRICES} | copy), tree({"a.py": PRICES} | copy)) == "vendor/a.txt"
+
+
+def test_a_module_with_the_same_imports_is_no_copy_of_the_fix():
+    other = {"b.py": "import warnings\n\nimport networkx as nx\nfrom networkx.utils import open_file\n"}
+    before = "import networkx as nx\nfrom networkx.utils import open_file\n"
+    assert find_copy_of_fix(tree({"a.py": before} | other), tree({"a.py": other["b.py"]} | other)) is None
