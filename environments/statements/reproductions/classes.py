@@ -41,6 +41,11 @@ class TestClass:
             self._foreign_bases.append(base)
 
     @property
+    def name(self) -> str:
+        """The class's own name, or nothing."""
+        return self._classes[0].name if self._classes else ""
+
+    @property
     def decorators(self) -> list[ast.expr]:
         """The decorators of the class and its ancestors."""
         return [decorator for owner in self._classes for decorator in owner.decorator_list]
@@ -58,11 +63,14 @@ class TestClass:
         """Put the class's variables, helpers and set-up before a test's body, and remove `self` from all of it."""
         if not self._classes:
             return body
-        statements = [*self._set_up(), *body]
+        statements = [*self._set_up(), *copy.deepcopy(body)]  # What a node binds is cached, and is about to change.
         members = self._members_used_by(statements)
         stored = (node for statement in [*members, *statements] for node in _own_attributes(statement))
-        variables = names_bound_in(members) | {node.attr for node in stored if isinstance(node.ctx, ast.Store)}
-        rewriter = _WithoutSelf(variables)
+        # As a variable, `self.arrow` would hide a module or a local that is called `arrow`.
+        taken = {node.id for statement in statements for node in ast.walk(statement) if isinstance(node, ast.Name)}
+        attributes = {node.attr for node in stored if isinstance(node.ctx, ast.Store)}
+        variables = {name: f"the_{name}" if name in taken else name for name in attributes}
+        rewriter = _WithoutSelf(variables | {name: name for name in names_bound_in(members)})
         flat = rewriter.visit(ast.Module([*members, *statements], [])).body
         if rewriter.needs_instance and self._foreign_bases:
             flat.insert(0, assignment(_INSTANCE, ast.Call(self._foreign_bases[-1], [], [])))
@@ -127,7 +135,8 @@ def _own_attributes(node: ast.AST) -> Iterator[ast.Attribute]:
 class _WithoutSelf(ast.NodeTransformer):
     """Turns `self.name` into the variable `name`, and the usual assertion methods into `assert` statements."""
 
-    def __init__(self, variables: set[str]) -> None:
+    def __init__(self, variables: dict[str, str]) -> None:
+        """`variables` has the variable's name for each attribute."""
         self._variables = variables
         self.needs_instance = False
 
@@ -158,6 +167,6 @@ class _WithoutSelf(ast.NodeTransformer):
         if not _is_own_attribute(node):
             return self.generic_visit(node)
         if node.attr in self._variables:
-            return ast.Name(node.attr, node.ctx)
+            return ast.Name(self._variables[node.attr], node.ctx)
         self.needs_instance = True
         return ast.Attribute(ast.Name(_INSTANCE, ast.Load()), node.attr, node.ctx)

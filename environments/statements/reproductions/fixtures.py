@@ -51,9 +51,10 @@ class UnknownFixture(Exception):
 class Fixtures:
     """The fixtures that one test can take."""
 
-    def __init__(self, module: ModuleBindings, methods: Sequence[Function]) -> None:
+    def __init__(self, module: ModuleBindings, class_name: str, methods: Sequence[Function]) -> None:
         """`module` is the test's file, and `methods` are those of its class."""
         stand_ins = ModuleBindings({"conftest.py": File(_STAND_INS)}, "conftest.py", [])
+        self._class_name = class_name
         self._methods = methods
         self.modules = [module, *map(module.neighbour, _conftest_paths(module.path)), stand_ins]
         """Where a fixture, and any name that one uses, is looked for, in order."""
@@ -63,9 +64,8 @@ class Fixtures:
         needed: dict[str, Function] = {}
         self._collect(names, {*given, "self", "request"}, needed)
         for name, fixture in reversed(needed.items()):
-            statements = body_of(fixture)
-            if rows := self._parameters(fixture):
-                statements = list(map(_RequestParameter(rows[0]).visit, statements))
+            request = _Request(self._class_name, self._parameters(fixture))
+            statements = list(map(request.visit, body_of(fixture)))
             body = _continued(statements, name, body) or [*statements, *body]
         return body
 
@@ -144,12 +144,20 @@ def _continued(statements: list[ast.stmt], name: str, rest: list[ast.stmt]) -> l
     return None
 
 
-class _RequestParameter(ast.NodeTransformer):
-    """Replaces `request.param` by one value."""
+class _Request(ast.NodeTransformer):
+    """Writes out what a fixture reads from `request`: its first parameter, and the test's class."""
 
-    def __init__(self, value: ast.expr) -> None:
-        self._value = value
+    def __init__(self, class_name: str, parameters: Sequence[ast.expr]) -> None:
+        owner = ast.Name("self", ast.Load())
+        self._values: dict[str, ast.expr] = {
+            "request.cls": owner,
+            "request.instance": owner,
+            "request.cls.__name__": ast.Constant(class_name),
+        }
+        if parameters:
+            self._values["request.param"] = parameters[0]
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
-        """Return the value for `request.param`, and any other attribute as it is."""
-        return copy.deepcopy(self._value) if ast.unparse(node) == "request.param" else self.generic_visit(node)
+        """Return the value of such an attribute, and any other as it is."""
+        value = self._values.get(ast.unparse(node))
+        return copy.deepcopy(value) if value else self.generic_visit(node)

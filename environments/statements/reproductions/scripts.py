@@ -86,7 +86,7 @@ class _ScriptWriter:
             self._preamble = django_setup.preamble(gold, path, with_database)
         else:  # A project's settings may turn warnings into errors.
             self._preamble = "import warnings\nwarnings.simplefilter('error')" if _WARNING.match(test.error) else ""
-        self._fixtures = Fixtures(self._module, self._class.methods)
+        self._fixtures = Fixtures(self._module, self._class.name, self._class.methods)
         self._decorators = [*function.decorator_list, *self._class.decorators]
 
     def scripts(self, old_file: str, old_code: str) -> Iterator[str]:

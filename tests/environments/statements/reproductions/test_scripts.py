@@ -35,6 +35,25 @@ def test_fixtures_are_written_out_without_their_clean_up():
     )
 
 
+def test_what_a_fixture_gives_the_class_is_a_variable_that_hides_no_other_name():
+    test = """
+        import pytest
+        from lib import clock
+
+        @pytest.fixture
+        def noon(request):
+            request.cls.clock = clock.Clock(request.cls.__name__)
+
+        @pytest.mark.usefixtures("noon")
+        class Clocks:
+            def test_a(self):
+                assert self.clock == clock.NOON
+    """
+    assert scripts(test, "Clocks::test_a")[0] == (
+        "from lib import clock\n\nthe_clock = clock.Clock('Clocks')\nassert the_clock == clock.NOON"
+    )
+
+
 def test_a_fixture_of_pytest_gets_a_stand_in():
     assert "tmp_path = pathlib.Path(tempfile.mkdtemp())" in scripts("def test_a(tmp_path):\n    assert tmp_path\n")[0]
 
