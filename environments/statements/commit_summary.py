@@ -13,7 +13,9 @@ _TRAILER = re.compile(r"[\w-]+-(by|session|id):|\(cherry picked|this reverts|tha
 _HEADING = re.compile(r"#|[-=~^*+]{3,}$|.{0,30}:$|(version |v)?\[?\d+\.\d+|\W*(unreleased|released|bug ?fixes)\b", re.I)
 _CODE_WORD = re.compile(r"`([^`]+)`|(\w*[a-z]_\w+|_\w+|[a-z]+[A-Z]\w+|\w+(?=\(\)))")
 _OPERATOR = re.compile(r"(?<=[\s`'\"])([<>=!]=|[<>+%]|//)(?=[\s`'\".,]|$)")
-_KIND_OF_CHANGE = re.compile(r"(?i)^(\[[\w. -]+\]|(fix|feat|bug|bugfix|enh|perf|refactor|chore)(\([^)]*\))?!?:)\s*")
+_KIND_OF_CHANGE = re.compile(
+    r"(?i)^(\[[\w. -]+\]|(fix|feat|bug|bugfix|enh|perf|refactor|chore|maint|api)(\([^)]*\))?!?:)\s*"
+)
 _MERGE = re.compile(r"Merge (commit|branch|pull|remote|tag)\b")
 _ABOUT_THE_TESTS = re.compile(r"(?i)\btest cases?\b|\btests\b|\b(a|add(ed|s)?|regression|unit) test\b( for|\.)")
 _CHECK_THAT = re.compile(r"(?i)^((test|check|ensure|verif[yi]|assert|confirm)(e?s)?|make sure) that\s+")

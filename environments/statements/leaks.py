@@ -12,7 +12,8 @@ from swe_flywheel.environments.roles.path_kinds import is_prose
 _SHORTEST_LEAK = 8
 """A line of the fix with fewer characters than this, white space aside, may be in a text by chance."""
 _BLOCK_HEADER = re.compile(r"^((?:if|elif|for|while) .*):$")
-_COMMONPLACE = re.compile(r"(`{3,})?[a-z]+|import [\w.]+")
+_COMMONPLACE = re.compile(r"`{3,}[a-z]+|[A-Za-z_]\w*|import [\w.]+")
+_DEFINITION = re.compile(r"(?:async )?(?:def|class) (\w+)")
 _FEW_WORDS = re.compile(r"[\w`.,]+( [\w`.,]+){,2}")
 _LINK = re.compile(r"https?://\S+/(commits?|pulls?|merge_requests|compare|pull-requests)/\w")
 
@@ -55,15 +56,16 @@ class LeakDetector:
 def _telling_lines(start: Tree, fixed: Tree, tests: Tree) -> list[str]:
     """List the lines that only the fix has, less those that any example may have too.
 
-    Those are a lone word, a plain import, the opening of a code block, and what the docs share with the tests or have
-    left over at the end of a paragraph.
+    Those are a lone word, a new function's name as an item of a list, a plain import, the opening of a code block, and
+    what the docs share with the tests or have left over at the end of a paragraph.
     """
     docs = {path: file for path, file in fixed.items() if is_prose(path)}
     code = {path: file for path, file in fixed.items() if path not in docs}
     doc_lines = [line for line in lines_only_in(docs, start) if not _FEW_WORDS.fullmatch(line)]
     test_text = "\n".join(lines_only_in(tests, start)) if doc_lines else ""
     lines = [*lines_only_in(code, start), *(line for line in doc_lines if line not in test_text)]
-    return [line for line in lines if not _COMMONPLACE.fullmatch(line)]
+    defined = {match[1] for match in map(_DEFINITION.match, lines) if match}
+    return [line for line in lines if not (_COMMONPLACE.fullmatch(line) or line.strip("\"',") in defined)]
 
 
 def without_commit_links(text: str) -> str:

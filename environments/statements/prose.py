@@ -26,7 +26,9 @@ _REFERENCES = rf"(?:{_LEAD_IN}{_GAP}[\s,;&]*)++"
 _IN_BRACKETS = re.compile(rf"\s*(\([^()]*{_GAP}[^()]*\)|\[[^\[\]]*{_GAP}[^\[\]]*\])")
 _AT_THE_START = re.compile(rf"(?i)^{_REFERENCES}(?:[-:.]+\s*|(?-i:(?=[A-Z]))|$)")
 _AT_THE_END = re.compile(rf"(?i)[\s,;:-]*(?<!\w){_REFERENCES}(?=[.!]?$)")
-_NEEDS_AN_OBJECT = re.compile(r"(?i)\b(a|an|the|is|was|are|with|since|after|before|at|on|than|like|e\.g\.|introduced)$")
+_NEEDS_AN_OBJECT = re.compile(
+    r"(?i)\b(a|an|the|is|was|are|with|to|by|of|from|since|after|before|at|on|than|like|e\.g\.|introduced)$"
+)
 _SENTENCE_END = re.compile(r"""(?<=[.!?])["')]?\s+(?=[^a-z])""")
 _ABBREVIATION = re.compile(r"(?i)(\b(e\.g|i\.e|eg|ie|cf|vs|viz|approx|incl|resp|no|fig|w\.r\.t|a\.k\.a|[a-z])|\.\.)\.$")
 _BULLET = re.compile(r"\s*([-*+]|\d+[.)])\s+")
@@ -49,6 +51,8 @@ def paragraphs(text: str) -> Iterator[str]:
         is_list = all(map(_UNMARKED_ITEM.fullmatch, lines))
         for line in lines:
             if _CODE_LINE.match(line):
+                if items and _NEEDS_AN_OBJECT.search(items[-1].rstrip()):
+                    items[-1] += ":"  # The sentence runs into the code, and is not whole without it.
                 break
             if bullet := _BULLET.match(line):
                 items.append(line[bullet.end() :])

@@ -20,8 +20,10 @@ from swe_flywheel.environments.analysis.syntax import (
     string_constants,
     top_level_statements,
 )
+from swe_flywheel.environments.candidates.rejections import RejectionReason
 from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.rules.trees import changes_between, content
+from swe_flywheel.environments.records import Rejected
 from swe_flywheel.environments.roles.import_paths import dotted_names
 from swe_flywheel.environments.roles.recipe_roles import Roles
 from swe_flywheel.environments.statements.commit_summary import joined_text
@@ -38,13 +40,18 @@ def required_names(
 ) -> list[str]:
     """Describe each name that `tests` need and the starting tree lacks, as fully as `is_safe` allows.
 
-    `errors` are those of the tests without the fix.
+    `errors` are those of the tests without the fix. Raise `Rejected` if a name cannot be given at all.
     """
     if roles.language.can_parse:
         found = _PythonNames(start, gold, roles, tests, errors).required()
     else:
         found = _new_words(start, gold, roles, tests)
-    return list(dict.fromkeys(filter(None, (next(filter(is_safe, options), None) for options in found))))
+    descriptions = []
+    for options in found:
+        if not (safe := list(filter(is_safe, options))):
+            raise Rejected(RejectionReason.NO_SAFE_SYMPTOM, f"the tests require a line of the fix: {options[-1]}")
+        descriptions.append(safe[0])
+    return list(dict.fromkeys(descriptions))
 
 
 def _new_words(start: Tree, gold: Tree, roles: Roles, tests: Tree) -> Iterator[_Descriptions]:

@@ -60,6 +60,7 @@ def test_a_message_that_quotes_the_fix_is_withheld(message):
         ("Mend f\n\nSome signs, e.g. Minus, are lost. Closes #3.", "Mend f\n\nSome signs, e.g. Minus, are lost."),
         ("Mend f\n\nSince #3 it loses signs. That is wrong", "Mend f\n\nThat is wrong."),
         ("Mend f\n\nIt loses signs. Like this:\n\n    f(-2)\n\n```python\nf(-3)\n```", "Mend f\n\nIt loses signs."),
+        ("Mend f\n\nIt loses signs. Replace the call with\nmath.copysign(1, n)", "Mend f\n\nIt loses signs."),
         ("Mend f (#4)\n\n* Mend f\n\n* fix typo\n\n* Answer the review", "Mend f"),
     ],
 )
@@ -110,6 +111,16 @@ def test_one_filling_of_a_new_message_is_shown_and_not_each_tested_one():
 def test_an_example_may_share_an_import_or_a_fence_with_the_fix():
     gold = {"a.py": "import warnings\n" + GOLD["a.py"], "README.md": "```python\nprint(f(-1))\n```\n"}
     assert "import warnings" in statement(calls=[call("import warnings\nf(-1)", "-1", "2")], gold=gold)
+
+
+def test_a_new_name_is_given_though_an_index_has_it_on_a_line_of_its_own():
+    gold = {
+        "a.py": '__all__ = [\n    "plus_one",\n]\n\n\ndef plus_one(x):\n    return x + 1\n',
+        "docs/index.rst": ".. autosummary::\n\n   plus_one\n",
+        "b.py": 'def g():\n    """See also\n\n    plus_one\n    """\n',
+    }
+    written = statement("Add plus_one", tests="from a import plus_one\ndef test_a():\n    plus_one(1)\n", gold=gold)
+    assert written.startswith("Add plus_one") and "- `plus_one(x)` in `a.py`" in written
 
 
 def test_a_candidate_whose_only_symptom_quotes_the_fix_is_rejected():
