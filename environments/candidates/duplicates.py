@@ -23,23 +23,21 @@ class DuplicateIndex:
         self._by_fingerprint[task.fingerprint] = task.id
         if task.kind == "commit":
             self._commits.append(task)
-        else:
-            self._by_symptom[_symptom(task, targets)].append(task)
+        self._by_symptom[_symptom(task, targets)].append(task)
 
     def original_of(self, candidate: Candidate, targets: Collection[str]) -> str | None:
         """Return the id of a chosen task that the candidate duplicates, if there is one.
 
-        That is a task with the same change, a commit with nearly the same lines, or a synthetic bug in the same line
-        that fails the same tests.
+        That is a task with the same change, a commit with nearly the same lines, or a task that fails the same tests
+        and shares a changed line, as a pull request and one of its commits may.
         """
         if candidate.fingerprint in self._by_fingerprint:
             return self._by_fingerprint[candidate.fingerprint]
         lines = set(candidate.lines)
+        same_symptom = self._by_symptom.get(_symptom(candidate, targets), [])
+        similar = [task for task in same_symptom if not lines.isdisjoint(task.lines)]
         if candidate.kind == "commit":
-            similar = (task for task in self._commits if _are_mostly_shared(lines, set(task.lines)))
-        else:
-            same_symptom = self._by_symptom.get(_symptom(candidate, targets), [])
-            similar = (task for task in same_symptom if not lines.isdisjoint(task.lines))
+            similar += [task for task in self._commits if _are_mostly_shared(lines, set(task.lines))]
         return next((task.id for task in similar), None)
 
 
@@ -48,6 +46,6 @@ def _are_mostly_shared(lines: set[str], other_lines: set[str]) -> bool:
 
 
 def _symptom(candidate: Candidate, targets: Collection[str]) -> _Symptom:
-    """Return a bug's kind, its function and the tests that it fails. A model's bug counts as a mutation."""
+    """Return a task's kind, its function and the tests that it fails. A model's bug counts as a mutation."""
     kind = "mutation" if candidate.kind == "proposed" else candidate.kind
     return kind, candidate.focus, frozenset(targets)
