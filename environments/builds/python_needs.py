@@ -54,6 +54,7 @@ _DESCRIPTIVE = re.compile(
 )
 _COMPILER_INPUT = re.compile(r".*\.((pyx|pxd|pxi|c|h|cpp|pyf)\.(in|src|tp|templ)|cxx|cu|f|pyf)|(.*/)?meson\.build")
 """Matches what extensions are built from, besides the files with `COMPILED_SUFFIXES`."""
+_BUILDS_EXTENSIONS = re.compile(rb"\bext[_-]modules\b|\bmypyc\b")
 _STEERING_VARIABLE = re.compile(r"PYTHON.*|PYTEST.*|COVERAGE.*|PIP_.*|UV_.*|PATH|HOME|LANG|LC_.*|TZ")
 
 
@@ -72,13 +73,19 @@ def python_projects(tree: Tree) -> list[str]:
     available = {}
     for folder in subprojects:
         files = subtree(tree, folder)
-        if folder not in chosen and not any(path.endswith(COMPILED_SUFFIXES) for path in files):
+        if folder not in chosen and not _is_compiled(files):
             available[project_name_of(files)] = folder
     for folder in chosen:  # The list grows, so the dependencies of what is added are followed too.
         if available:
             needed = (declared_names(subtree(tree, folder)) - WELL_KNOWN) & available.keys()
             chosen += sorted(available.pop(name) for name in needed)
     return chosen
+
+
+def _is_compiled(project: Tree) -> bool:
+    """Tell whether a project builds extensions, from sources of its own or, as with mypyc, from Python."""
+    settings = content(project, "setup.py") + content(project, "pyproject.toml")
+    return any(path.endswith(COMPILED_SUFFIXES) for path in project) or bool(_BUILDS_EXTENSIONS.search(settings))
 
 
 def _subprojects(tree: Tree) -> list[str]:

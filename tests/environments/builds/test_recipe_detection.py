@@ -44,6 +44,16 @@ def test_the_extras_that_a_project_installs_for_its_tests_are_required(files):
     assert recipe.requirements == ["socksio", "zstandard"]
 
 
+@pytest.mark.parametrize(("arguments", "projects"), [("", ["", "fast"]), (", ext_modules=mypycify(files)", [""])])
+def test_a_subproject_is_installed_only_if_it_needs_no_compiler(arguments, projects):
+    files = {
+        "pyproject.toml": "[project]\nname = 'shop'\n[project.optional-dependencies]\nc = ['shop-fast']",
+        "fast/setup.py": f"setup(name='shop-fast'{arguments})",
+        "test_a.py": "",
+    }
+    assert detect_recipe(tree(files), Recipe()).projects == projects
+
+
 def test_a_projects_pin_stands_unless_the_recipe_names_the_package():
     files = tree({"requirements-test.txt": "Six==1.12.0\nidna<3\n"})
     assert detect_recipe(files, Recipe(requirements="six>=1.16")).requirements == ["idna<3", "six>=1.16"]
