@@ -11,10 +11,10 @@ from swe_flywheel.environments.statements.prose import as_sentence, paragraphs, 
 
 _TRAILER = re.compile(r"[\w-]+-(by|session|id):|\(cherry picked|this reverts|thanks|-{5,}|.{0,3}generated with", re.I)
 _HEADING = re.compile(r"#|[-=~^*+]{3,}$|.{0,30}:$|(version |v)?\[?\d+\.\d+|\W*(unreleased|released|bug ?fixes)\b", re.I)
-_CODE_WORD = re.compile(r"`([^`]+)`|(\w*[a-z]_\w+|_\w+|[a-z]+[A-Z]\w+|\w+(?=\(\)))")
+_CODE_WORD = re.compile(r"`([^`]+)`|(\w*[a-z]_\w+|\b_\w+|\w*[a-z][A-Z]\w+|\w+(?=\(\)))")
 _OPERATOR = re.compile(r"(?<=[\s`'\"])([<>=!]=|[<>+%]|//)(?=[\s`'\".,]|$)")
 _KIND_OF_CHANGE = re.compile(
-    r"(?i)^(\[[\w. -]+\]|(fix|feat|bug|bugfix|enh|perf|refactor|chore|maint|api)(\([^)]*\))?!?:)\s*"
+    r"(?i)^(\[[\w. -]+\]|(fix|feat|bug|bugfix|enh|perf|refactor|chore|maint|api)!?(\([^)]*\))?!?:)\s*"
 )
 _MERGE = re.compile(r"Merge (commit|branch|pull|remote|tag)\b")
 _ABOUT_THE_TESTS = re.compile(r"(?i)\btest cases?\b|\btests\b|\b(a|add(ed|s)?|regression|unit) test\b( for|\.)")
@@ -38,6 +38,7 @@ class CommitSummary:
         old_code = joined_text(start, source_files)
         self._is_safe = is_safe
         self._tested_words = _words(joined_text(gold, list(filter(roles.is_test, changed))))
+        self._source_words = _words(joined_text(gold, source_files))
         self._new_code = _code_runs(joined_text(gold, source_files)) - _code_runs(old_code)
         self._known_words = self._tested_words | {word for word in _words(old_code) if not word.startswith("_")}
         """The words of the changed tests, and the public words that the changed source files had before."""
@@ -86,7 +87,9 @@ class CommitSummary:
         every_sentence = (sentence for text in texts for sentence in sentences(text, self._known_words))
         for sentence in itertools.filterfalse(_ABOUT_THE_TESTS.search, every_sentence):
             longer = f"{kept} {as_sentence(sentence)}".strip()
-            if not _code_words(sentence) <= allowed_words or self._shows_the_fix(sentence):
+            # A word with a capital that the changed code lacks is a proper noun, such as PostgreSQL.
+            names = {word for word in _code_words(sentence) if not word[0].isupper() or word in self._source_words}
+            if not names <= allowed_words or self._shows_the_fix(sentence):
                 break
             if len(longer) > _MOST_CHARACTERS:
                 break

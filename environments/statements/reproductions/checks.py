@@ -13,6 +13,7 @@ from swe_flywheel.environments.guest.rules.assertions import callee_name, expect
 _Block = ast.With | ast.AsyncWith | ast.For | ast.AsyncFor | ast.If | ast.Try
 _WITH = ast.With | ast.AsyncWith
 _MOST_ROWS = 12
+_CHECKING_HELPER = re.compile(r"_?(check|validate|verify|expect)(_|[A-Z]|$)")
 
 
 class Cut(Enum):
@@ -30,7 +31,8 @@ def is_check(statement: ast.AST) -> bool:
     if isinstance(statement, _WITH):
         return any(expected_event(callee_name(item.context_expr)) for item in statement.items)
     if isinstance(statement, ast.Expr):
-        return is_assertion_name(callee_name(statement.value))
+        name = callee_name(statement.value)
+        return is_assertion_name(name) or bool(_CHECKING_HELPER.match(name))
     return isinstance(statement, ast.Assert)
 
 

@@ -65,12 +65,7 @@ class TestClass:
             return body
         statements = [*self._set_up(), *copy.deepcopy(body)]  # What a node binds is cached, and is about to change.
         members = self._members_used_by(statements)
-        stored = (node for statement in [*members, *statements] for node in _own_attributes(statement))
-        # As a variable, `self.arrow` would hide a module or a local that is called `arrow`.
-        taken = {node.id for statement in statements for node in ast.walk(statement) if isinstance(node, ast.Name)}
-        attributes = {node.attr for node in stored if isinstance(node.ctx, ast.Store)}
-        variables = {name: f"the_{name}" if name in taken else name for name in attributes}
-        rewriter = _WithoutSelf(variables | {name: name for name in names_bound_in(members)})
+        rewriter = _WithoutSelf(_variable_names(members, statements))
         flat = rewriter.visit(ast.Module([*members, *statements], [])).body
         if rewriter.needs_instance and self._foreign_bases:
             flat.insert(0, assignment(_INSTANCE, ast.Call(self._foreign_bases[-1], [], [])))
@@ -98,6 +93,22 @@ class TestClass:
                     members.insert(0, _as_plain_code(member))
                     queue.append(members[0])
         return members
+
+
+def _variable_names(members: list[ast.stmt], statements: list[ast.stmt]) -> dict[str, str]:
+    """Choose the variable that stands for each attribute of `self`, and rename the helper methods to match.
+
+    It has the attribute's name, unless it would hide another, as `self.arrow` would hide the module `arrow`.
+    """
+    code = [*members, *statements]
+    taken = {node.id for statement in code for node in ast.walk(statement) if isinstance(node, ast.Name)}
+    stored = {node.attr for statement in code for node in _own_attributes(statement) if isinstance(node.ctx, ast.Store)}
+    methods = {member.name: member for member in members if isinstance(member, Function)}
+    names = {name: f"own_{name}" if name in taken else name for name in (*stored, *methods)}
+    for name, method in methods.items():
+        method.name = names[name]
+    class_variables = names_bound_in(member for member in members if not isinstance(member, Function))
+    return names | {name: name for name in class_variables}
 
 
 def _call_in(statement: ast.stmt) -> ast.AST:

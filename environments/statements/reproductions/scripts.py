@@ -62,7 +62,7 @@ def scripts_for(test: FailingTest, start: Tree, gold: Tree, roles: Roles) -> Ite
     with suppress(UnknownFixture, RecursionError):
         writer = _ScriptWriter(test, definition.node, gold, roles)
         old_file = content(start, TestId(test.location).path).decode(errors="replace").replace('"', "'")
-        yield from writer.scripts(old_file, ast.unparse(old_definition.node) if old_definition else "")
+        yield from writer.scripts(old_file, old_definition.node if old_definition else None)
 
 
 class _ScriptWriter:
@@ -89,8 +89,10 @@ class _ScriptWriter:
         self._fixtures = Fixtures(self._module, self._class.name, self._class.methods)
         self._decorators = [*function.decorator_list, *self._class.decorators]
 
-    def scripts(self, old_file: str, old_code: str) -> Iterator[str]:
+    def scripts(self, old_file: str, old_function: Function | None) -> Iterator[str]:
         """Yield the scripts. The arguments are the test's file and its function as they were before the commit."""
+        old_statements = [old_function, *self._class.flatten(body_of(old_function))] if old_function else []
+        old_code = "\n".join(ast.unparse(ast.fix_missing_locations(statement)) for statement in old_statements)
         cases = likeliest_first(
             cases_of(self._function, self._class.decorators, self._module), old_file, self._test.ids
         )

@@ -50,8 +50,30 @@ def test_what_a_fixture_gives_the_class_is_a_variable_that_hides_no_other_name()
                 assert self.clock == clock.NOON
     """
     assert scripts(test, "Clocks::test_a")[0] == (
-        "from lib import clock\n\nthe_clock = clock.Clock('Clocks')\nassert the_clock == clock.NOON"
+        "from lib import clock\n\nown_clock = clock.Clock('Clocks')\nassert own_clock == clock.NOON"
     )
+
+
+def test_a_new_call_of_a_checking_method_comes_before_the_old_assertions():
+    test = """
+        import unittest
+        from lib import parse
+
+        class Parsing(unittest.TestCase):
+            def parse(self, text):
+                return parse(text, strict=True)
+
+            def validate(self, text):
+                self.assertEqual(str(self.parse(text)), text)
+
+            def test_a(self):
+                self.assertEqual(parse("1"), 1)
+                {}
+                self.validate("3")
+    """
+    first = scripts(test.format('self.validate("2")'), "Parsing::test_a", old=test.format("pass"))[0]
+    assert first.endswith("assert str(own_parse(text)) == text\n\nvalidate('2')")
+    assert "return parse(text, strict=True)" in first
 
 
 def test_a_fixture_of_pytest_gets_a_stand_in():
