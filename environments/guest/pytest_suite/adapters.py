@@ -53,11 +53,28 @@ class BudgetPlugin:
     def __init__(self, budget: Budget, reporter: OutcomeReporter) -> None:
         self._budget = budget
         self._reporter = reporter
+        self._has_fixtures_up = False
+        self._is_tearing_down = False
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> bool | None:
         """Pass over a test that comes after the deadline. A canary always runs."""
-        return None if self._reporter.is_canary(item.nodeid) or self._budget.admits(item.nodeid) else True
+        if self._is_tearing_down:
+            return None
+        if self._reporter.is_canary(item.nodeid) or self._budget.admits(item.nodeid):
+            self._has_fixtures_up = True
+            return None
+        if self._has_fixtures_up:
+            self._tear_down(item)
+        return True
+
+    def _tear_down(self, item: pytest.Item) -> None:
+        """Skip a test as if it were the last, which ends the fixtures that the one before left up for it."""
+        self._has_fixtures_up, self._is_tearing_down = False, True
+        item.add_marker(pytest.mark.skip(reason="the time is up"), append=False)
+        item.config.hook.pytest_runtest_protocol(item=item, nextitem=None)
+        self._reporter.forget(item.nodeid)
+        self._is_tearing_down = False
 
 
 class RoundsPlugin:

@@ -48,6 +48,10 @@ class OutcomeReporter:
         """Return the outcome of each test so far, without the canaries."""
         return {test: outcome for test, outcome in self._outcomes.items() if test not in self._canary_names}
 
+    def forget(self, test: str) -> None:
+        """Leave a test out of the report."""
+        self._outcomes.pop(test, None)
+
     def is_canary(self, test: str) -> bool:
         """Say whether this is the id of a canary."""
         return test in self._canary_names

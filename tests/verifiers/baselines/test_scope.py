@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from swe_flywheel.environments.execution.run_tests import Budget, run_suite
 from swe_flywheel.environments.runners.results import Outcome, Report, SuiteRun
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import on_threads
@@ -123,3 +124,12 @@ def test_a_file_whose_table_or_helper_changed_is_kept_whole():
 def test_only_the_passing_tests_of_a_related_file_are_kept():
     run = trial({"a.py::test_1": "passed", "b.py::test_1": "passed", "b.py::test_2": "failed"})
     assert worth_keeping(run, {}) == ["a.py", "b.py::test_1"]
+
+
+def test_a_spent_budget_leaves_no_fixture_up_for_the_canaries(scoped):
+    home, case = scoped
+    slow = "def test_a():\n    sum(range(10**7))\n\n\ndef test_b():\n    pass\n"
+    files = tree({"test_a.py": slow, "test_z.py": "def test_z():\n    pass\n"})
+    run = run_suite(home, case.environment, files, home.limits(20, 60), ["test_z.py::test_z"], budget=Budget(0.01))
+    assert list(run.report.tests) == ["test_a.py::test_a"]
+    assert "3 failed" in run.last_output_line and "error" not in run.last_output_line
