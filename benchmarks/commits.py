@@ -118,7 +118,7 @@ def targets(projects: Sequence[Project]) -> Iterator[Target]:
     """Yield the mean speedup, and how the verdicts compare."""
     speedup = statistics.geometric_mean(project.speedup() for project in projects)
     yield at_least("right patches that are not gold: times faster than a cold whole suite", speedup, 20, digits=1)
-    counts = Counter(agreement for project in projects for agreement in project.agreements)
+    counts = Counter[str](agreement for project in projects for agreement in project.agreements)
     yield at_least("patches compared", counts.total(), 100)
     for agreement in ("both pass", "both fail", "found by the audit"):
         yield figure(agreement, counts[agreement], 0)

@@ -93,8 +93,8 @@ def commit_candidate(blobs: Blobs, source: str, history: History, roles: Roles, 
         for path in changed
         if (is_changelog(path) and path in start and path in committed) or is_news_fragment(path)
     ]
-    gold = with_changes(committed, {path: start.get(path) for path in changelogs})
-    gold = without_tests_of_new_helpers(start, gold, roles)
+    without_entry = with_changes(committed, {path: start.get(path) for path in changelogs})
+    gold = without_tests_of_new_helpers(start, without_entry, roles)
     entry = changelog_entry(start, committed, changelogs)
     source_files = list(filter(roles.is_code, changed))
     return candidate_from(blobs, source, "commit", store_tree(blobs, gold), start, gold, source_files).but(
