@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from swe_flywheel.environments.candidates.commits import candidate_from
 from swe_flywheel.environments.files.trees import Tree, store_tree
-from swe_flywheel.environments.guest.rules.trees import changes_between
+from swe_flywheel.environments.guest.rules.trees import changes_between, with_changes
 from swe_flywheel.environments.patches.parsing import PatchError
 from swe_flywheel.environments.patches.unified_diff import apply_patch
 from swe_flywheel.environments.records import Candidate, Rejected, Rejection, Task
@@ -41,9 +41,10 @@ class ForeignTask(NamedTuple):
     """The other tool's id."""
     repository: str
     commit: str
-    patches: tuple[bytes, ...]
+    test_patch: bytes
+    patch: bytes
     kind: Kind
-    """For `commit` the patches fix the commit's tree. For `mutation` they bring the bug into it."""
+    """For `commit` the patch fixes the commit's tree. For `mutation` it brings the bug into it."""
     spec: ImportedSpec
     """The statement and the lists of tests."""
 
@@ -81,10 +82,10 @@ def read_foreign_task(row: Row) -> ForeignTask:
     swesmith = _SWESMITH_REPOSITORY.fullmatch(repository)
     if swesmith and "test_patch" not in row.fields:
         repository = f"{swesmith['owner']}/{swesmith['name']}"
-        return ForeignTask(row.place, name, repository, swesmith["commit"], (patch,), "mutation", spec)
+        return ForeignTask(row.place, name, repository, swesmith["commit"], b"", patch, "mutation", spec)
     test_patch = patch_bytes(row.text("test_patch", required=False))
     commit = row.text("base_commit").strip()
-    return ForeignTask(row.place, name, repository, commit, (test_patch, patch), "commit", spec)
+    return ForeignTask(row.place, name, repository, commit, test_patch, patch, "commit", spec)
 
 
 def admit_rows(home: Home, rows: Sequence[ForeignTask], sources: Sequence[SourceLocation]) -> Iterator[ImportOutcome]:
@@ -128,14 +129,17 @@ def _row_candidate(home: Home, fetched: FetchedSource, row: ForeignTask) -> Cand
         raise Rejected(
             "the commit is not in the repository", f"{fetched.location.public_address} has no {row.commit!r}"
         )
-    original = patched = history.tree(commit)
+    original = history.tree(commit)
     try:
-        for patch in row.patches:
-            patched = apply_patch(patched, patch)
+        with_tests = apply_patch(original, row.test_patch)
+        patched = apply_patch(with_tests, row.patch)
     except PatchError as error:
         raise Rejected("a patch does not apply", str(error)) from None
     if row.kind == "commit":
-        candidate = candidate_between(home, fetched, row.kind, start=original, gold=patched)
+        # A helper that the tests add to the shipped code is no part of the fix, and no patch could guess it.
+        is_code = Roles(fetched.recipe).is_code
+        helpers = {path: file for path, file in changes_between(original, with_tests).items() if is_code(path)}
+        candidate = candidate_between(home, fetched, row.kind, start=with_changes(original, helpers), gold=patched)
         change = row.name
     else:
         candidate = candidate_between(home, fetched, row.kind, start=patched, gold=original)

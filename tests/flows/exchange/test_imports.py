@@ -88,6 +88,23 @@ def test_rows_become_tasks_with_their_own_statements_and_targets(foreign):
     assert ours.grade("team__twice-7", gold=True)["instance_id"] == bench["id"]
 
 
+def test_a_helper_that_the_test_patch_adds_to_the_source_is_not_asked_of_a_patch(foreign, tmp_path):
+    before = {"test_twice.py": TEST_TWICE, "samples.py": "TWO = 2\n"}
+    test = "from samples import FIVE\n" + TEST_TWICE + "\n\ndef test_five():\n    assert twice(FIVE) == 10\n"
+    row = {
+        "instance_id": "team__twice-8",
+        "repo": "team/twice",
+        "base_commit": commit(tmp_path / "twice", "Begin", TWICE | before),
+        "patch": diff(TWICE, {"twice.py": "def twice(x):\n    return x + x\n"}),
+        "test_patch": diff(before, {"test_twice.py": test, "samples.py": "TWO = 2\nFIVE = 5\n"}),
+        "problem_statement": STATEMENT,
+    }
+    write(tmp_path, {"row.json": json.dumps(row)})
+    ours = foreign[0]
+    (task,) = ours.import_(tmp_path / "row.json", set="helper", sources=[str(tmp_path / "twice")])["tasks"]
+    assert ours.grade(task, row["patch"])["verdict"] == "pass"
+
+
 def test_a_row_that_cannot_be_admitted_is_counted_and_named_by_its_line(foreign):
     _, result, stderr = foreign
     assert result["rejected"] == {"the commit is not in the repository": 1, "a patch does not apply": 1}

@@ -20,7 +20,7 @@ from swe_flywheel.flows.exchange.readers.format_detection import detect_contents
 def test_the_rows_of_swebenchs_relatives_are_read(tmp_path, row):
     (tmp_path / "rows.jsonl").write_text(json.dumps(row | {"instance_id": "x", "test_patch": ""}))
     (task,) = detect_contents(tmp_path / "rows.jsonl").foreign_tasks
-    assert (task.repository, task.commit, task.patches) == ("a/b", "c", (b"", b"p"))
+    assert (task.repository, task.commit, task.test_patch, task.patch) == ("a/b", "c", b"", b"p")
     assert (task.spec.statement, task.spec.targets) == ("T\n\nB", {"t"})
 
 
