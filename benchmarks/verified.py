@@ -18,6 +18,7 @@ from support.reporting import Target, at_least, at_most, figure, make_parser, re
 from swe_flywheel import Flywheel
 from swe_flywheel.environments.sources.fetch import project_name
 from swe_flywheel.infra.progress import say
+from swe_flywheel.verifiers.grading.cases import active_cases
 
 Row = dict[str, Any]
 FIRST_SAMPLE = 50
@@ -60,11 +61,11 @@ def write_rows(lab: Lab, name: str, rows: Sequence[Row]) -> Path:
     return path
 
 
-def import_rows(flywheel: Flywheel, path: Path, name: str, clones: Sequence[str]) -> dict[str, str]:
-    """Import a file of rows into a set, and return the id of each row's task."""
-    result = flywheel.import_(path, set=name, sources=clones)
+def import_rows(lab: Lab, flywheel: Flywheel, name: str, rows: Sequence[Row], clones: Sequence[str]) -> dict[str, str]:
+    """Import rows into a set, and return the id of each one's task."""
+    result = flywheel.import_(write_rows(lab, name, rows), set=name, sources=clones)
     say(f"{sum(map(len, result['unmatched_tests'].values()))} listed ids match no test")
-    return {task["change"]: task["id"] for task in flywheel.tasks_list(set=name)}
+    return {case.task.change: case.task.id for case in active_cases(lab.home().store, name)}
 
 
 def import_targets(flywheel: Flywheel, tasks: dict[str, str], drawn: int) -> Iterator[Target]:
@@ -115,7 +116,7 @@ def main() -> None:
 
     with new_lab(options.folder, {}) as lab:
         flywheel = Flywheel(lab.folder / "home")
-        tasks = import_rows(flywheel, write_rows(lab, name, sample), name, options.source)
+        tasks = import_rows(lab, flywheel, name, sample, options.source)
         targets = list(import_targets(flywheel, tasks, len(sample)))
         patches = [row for row in predictions if row["instance_id"] in tasks]
         if name == "wrong":
