@@ -116,7 +116,7 @@ def measure_once(folder: Path, tasks: int, patches: int) -> Project:
 
 def targets(projects: Sequence[Project]) -> Iterator[Target]:
     """Yield the mean speedup, and how the verdicts compare."""
-    speedup = statistics.geometric_mean(project.speedup() for project in projects)
+    speedup = statistics.geometric_mean(project.speedup() for project in projects if project.grade_seconds)
     yield at_least("right patches that are not gold: times faster than a cold whole suite", speedup, 20, digits=1)
     counts = Counter[str](agreement for project in projects for agreement in project.agreements)
     yield at_least("patches compared", counts.total(), 100)
@@ -136,6 +136,7 @@ def main() -> None:
     rows = [
         [project.name, round(project.suite_seconds, 1), round(project.suite_seconds / project.speedup(), 2)]
         for project in projects
+        if project.grade_seconds  # A fix that changes only data has no rewrites.
     ]
     console.print(table(rows, ("project", "seconds for the suite", "for a grade")))
     report(list(targets(projects)), options.json)
