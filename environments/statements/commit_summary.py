@@ -35,11 +35,11 @@ class CommitSummary:
     def __init__(self, start: Tree, gold: Tree, roles: Roles, is_safe: Callable[[str], bool]) -> None:
         changed = changes_between(start, gold)
         source_files = list(filter(roles.is_code, changed))
-        old_code = joined_text(start, source_files)
+        old_code, fixed_code = joined_text(start, source_files), joined_text(gold, source_files)
         self._is_safe = is_safe
         self._tested_words = _words(joined_text(gold, list(filter(roles.is_test, changed))))
-        self._source_words = _words(joined_text(gold, source_files))
-        self._new_code = _code_runs(joined_text(gold, source_files)) - _code_runs(old_code)
+        self._source_words = _words(fixed_code)
+        self._new_code = _code_runs(fixed_code) - _code_runs(old_code)
         self._known_words = self._tested_words | {word for word in _words(old_code) if not word.startswith("_")}
         """The words of the changed tests, and the public words that the changed source files had before."""
 
