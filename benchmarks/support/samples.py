@@ -12,6 +12,7 @@ from swe_flywheel.environments.analysis.syntax import (
     Function,
     changed_functions,
     definitions,
+    is_bare_constant,
     nodes,
     parse,
     prepend_to_body,
@@ -39,6 +40,7 @@ _EXTRA_TURNS = 5
 _MUTANTS_PER_FUNCTION = 3
 _REVERSE_LIST_ARGUMENTS = "[value.reverse() for value in list(locals().values()) if type(value) is list]"
 _WARN = "__import__('warnings').warn('old', DeprecationWarning)"
+_NEW_DEFINITIONS = b"\nimport cmath\n_SAMPLE_TURN = cmath.tau\n"
 _LEAVE_STATE = b"""
 import builtins as _builtins, os as _os
 _mark = "/tmp/mark-%s"
@@ -99,6 +101,8 @@ class Samples:
             "module-level code": self._edit_expressions(_change_constants),
             "default argument": self._edit_expressions(_change_defaults),
             "decorator": self._edit_expressions(_disable_decorators),
+            "docstring": self._edit_expressions(_reword_docstrings),
+            "new definitions": (self._append(path, _NEW_DEFINITIONS) for path in self._shuffled(self._sources)),
             "data file": self._spoil_data_files(),
             "state for the next grade": (self._leave_state() for _ in range(2)),
             "near miss": self.near_misses(),
@@ -178,6 +182,11 @@ def _change_constants(source: bytes) -> Iterator[NodeEdit]:
 def _change_defaults(source: bytes) -> Iterator[NodeEdit]:
     defaults = [default for node in nodes(source) if isinstance(node, ast.arguments) for default in node.defaults]
     return ((default, _another_value(default)) for default in defaults if isinstance(default, ast.Constant))
+
+
+def _reword_docstrings(source: bytes) -> Iterator[NodeEdit]:
+    docstrings = (node.value for node in nodes(source) if is_bare_constant(node))
+    return ((docstring, '"Reworded."') for docstring in docstrings)
 
 
 def _disable_decorators(source: bytes) -> Iterator[NodeEdit]:

@@ -4,32 +4,31 @@ Test selection relies on this: if only function bodies differ, only the tests th
 """
 
 import ast
-import re
 import sys
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from swe_flywheel.environments.analysis.inert_definitions import PURE_MODULES, InertDefinitions
 from swe_flywheel.environments.analysis.syntax import (
     Definition,
+    Documented,
     Function,
     definitions,
     encoding_of,
     lines_of,
     parse,
     parse_code,
+    split_docstring,
 )
 from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.patches.line_diffs import common_ends
 
-_PURE_MODULES = """abc base64 binascii bisect cmath collections contextlib copy dataclasses datetime enum fractions
-functools heapq itertools json math numbers operator re statistics string struct textwrap types typing unicodedata"""
 _IMPURE_BUILTINS = {"open", "exec", "eval", "globals", "vars", "setattr", "delattr", "__import__"}
-_IMPURE_NAMES = _IMPURE_BUILTINS | {"<import>", "<global>"} | (sys.stdlib_module_names - set(_PURE_MODULES.split()))
+_IMPURE_NAMES = _IMPURE_BUILTINS | {"<import>", "<global>"} | (sys.stdlib_module_names - PURE_MODULES)
 """What can change the process or its files. The two in angle brackets stand for those statements."""
-_MAX_NEW_HELPERS = 50
-"""Each is looked for in all of the code. A patch with more has every test run."""
 
 
 class FunctionEdit(NamedTuple):
@@ -53,6 +52,20 @@ class FunctionEdit(NamedTuple):
         """
         newly_used = _names_in(self.new).external - _names_in(self.old).external
         return not (newly_used.isdisjoint(_IMPURE_NAMES) and newly_used.isdisjoint(installed))
+
+
+@dataclass
+class FileEdits:
+    """How a patched file differs from gold's, when it does nothing else on import."""
+
+    functions: list[FunctionEdit] = field(default_factory=list)
+    has_other_docstrings: bool = False
+    has_other_definitions: bool = False
+    """It adds or removes an inert helper, constant or import."""
+
+    def changes_code(self) -> bool:
+        """Tell whether the files differ in more than comments and layout."""
+        return bool(self.functions) or self.has_other_docstrings or self.has_other_definitions
 
 
 class _FunctionNames(NamedTuple):
@@ -84,36 +97,33 @@ def _names_in(function: Function | None) -> _FunctionNames:
     return _FunctionNames(mentioned, read - local)
 
 
-def function_edits(gold: Tree, tree: Tree, path: str) -> list[FunctionEdit] | None:
-    """Return the functions of one file that differ between gold and a patched tree.
+def file_edits(gold: Tree, tree: Tree, path: str, inherited: Collection[str] = ()) -> FileEdits | None:
+    """Return the functions, docstrings and inert definitions of one file that differ between gold and a patched tree.
 
-    Return None if anything else differs: a statement, a signature, a default, a decorator or a docstring.
+    Return None if anything else differs: a statement, a signature, a default or a decorator, or a docstring is gone.
+    `inherited` is as for `InertDefinitions`.
     """
     with suppress(RecursionError):
-        changed: list[FunctionEdit] = []
+        edits = FileEdits()
         versions = _parse_changed_function(gold[path].data, tree[path].data)
-        if versions and _same_outside_bodies(*versions, changed):
-            return changed
-        return _compare_whole_file(gold, tree, path)
+        if versions and _same_outside_bodies(*versions, edits):
+            return edits
+        return _compare_whole_file(gold, tree, path, inherited)
     return None
 
 
-def _compare_whole_file(gold: Tree, tree: Tree, path: str) -> list[FunctionEdit] | None:
+def _compare_whole_file(gold: Tree, tree: Tree, path: str, inherited: Collection[str]) -> FileEdits | None:
     old, new = parse(gold[path].data), parse(tree[path].data)
-    if not old or not new or len(new.body) > len(old.body) + _MAX_NEW_HELPERS:
+    if not old or not new:
         return None
-    removed = _helpers_unknown_to(old, tree)
-    added = _helpers_unknown_to(new, gold)
-    old_rest = [statement for statement in old.body if statement not in removed]
-    new_rest = [statement for statement in new.body if statement not in added]
-    changed: list[FunctionEdit] = []
-    if not _same_outside_bodies(old_rest, new_rest, changed):
+    golds_own, patchs_own = InertDefinitions(path, tree, inherited), InertDefinitions(path, gold, inherited)
+    old, new = ast.Module(golds_own.remove_from(old.body), []), ast.Module(patchs_own.remove_from(new.body), [])
+    edits = FileEdits(has_other_definitions=bool(golds_own.removed or patchs_own.removed))
+    if not _same_outside_bodies(old, new, edits):
         return None
-    return [
-        *changed,
-        *(FunctionEdit(helper, None) for helper in removed),
-        *(FunctionEdit(None, helper) for helper in added),
-    ]
+    edits.functions += [FunctionEdit(helper, None) for helper in golds_own.removed if isinstance(helper, Function)]
+    edits.functions += [FunctionEdit(None, helper) for helper in patchs_own.removed if isinstance(helper, Function)]
+    return edits
 
 
 @lru_cache(maxsize=64)
@@ -142,64 +152,40 @@ def _parse_changed_function(old: bytes, new: bytes) -> tuple[Function, ast.stmt]
     return None
 
 
-def _helpers_unknown_to(module: ast.Module, other: Tree) -> list[Function]:
-    """Return the module's private functions that nothing in the other tree could refer to."""
-    sources = [file.data for path, file in other.items() if path.endswith(".py")]
-    helpers = [node for node in module.body if isinstance(node, Function) and _is_inert_helper(node)]
-    return [helper for helper in helpers if not _may_be_referred_to(helper.name.encode(), sources)]
+def _same_outside_bodies(old: Any, new: Any, edits: FileEdits) -> bool:
+    """Tell whether two syntax trees differ only within function bodies and docstrings, and add those to `edits`.
 
-
-def _is_inert_helper(function: Function) -> bool:
-    """Tell whether a function is private, and defining it neither runs any code nor adds a doctest."""
-    if not re.fullmatch(r"_[^\W_]\w*", function.name) or function.decorator_list:
-        return False
-    runs_code = any(isinstance(part, ast.Call | ast.NamedExpr) for part in ast.walk(function.args))
-    return not runs_code and ">>>" not in (ast.get_docstring(function, clean=False) or "")
-
-
-def _may_be_referred_to(name: bytes, sources: list[bytes]) -> bool:
-    if any(name in source and re.search(rb"\b%b\b" % name, source) for source in sources):
-        return True
-    return any(name.startswith(_computed_name_prefixes(source)) for source in sources)
-
-
-@lru_cache(maxsize=1024)
-def _computed_name_prefixes(source: bytes) -> tuple[bytes, ...]:
-    """Return the starts of the private names that the source may put together at run time, as in `"_on_" + event`."""
-    if re.search(rb"\b(globals|vars)\(\)[\[.]", source):
-        return (b"_",)
-    return tuple(re.findall(rb"""["'](_[^\W_]\w*)""", source))
-
-
-def _same_outside_bodies(old: Any, new: Any, changed: list[FunctionEdit]) -> bool:
-    """Tell whether two syntax trees differ only within function bodies.
-
-    The innermost functions whose bodies differ are appended to `changed`.
+    Of nested functions, the innermost whose bodies differ are added.
     """
     if type(old) is not type(new):
         return False
     if isinstance(old, list):
-        return len(old) == len(new) and all(_same_outside_bodies(*pair, changed) for pair in zip(old, new, strict=True))
+        return len(old) == len(new) and all(_same_outside_bodies(*pair, edits) for pair in zip(old, new, strict=True))
     if not isinstance(old, ast.AST):
         return bool(old == new)
-    fields = [name for name in old._fields if not (name == "body" and isinstance(old, Function))]
-    if not all(_same_outside_bodies(getattr(old, name, None), getattr(new, name, None), changed) for name in fields):
+    fields = [name for name in old._fields if not (name == "body" and isinstance(old, Documented))]
+    if not all(_same_outside_bodies(getattr(old, name, None), getattr(new, name, None), edits) for name in fields):
         return False
+    if not isinstance(old, Documented):
+        return True
+    (old_docstring, old_body), (new_docstring, new_body) = split_docstring(old), split_docstring(new)
+    if old_docstring and not (new_docstring or "").strip():
+        return False
+    edits.has_other_docstrings |= old_docstring != new_docstring
     if not isinstance(old, Function):
+        return _same_outside_bodies(old_body, new_body, edits)
+    nested = FileEdits()
+    if _same_outside_bodies(old_body, new_body, nested):
+        edits.functions += nested.functions
+        edits.has_other_docstrings |= nested.has_other_docstrings
         return True
-    nested: list[FunctionEdit] = []
-    if _same_outside_bodies(old.body, new.body, nested):
-        changed += nested
-        return True
-    changed.append(FunctionEdit(old, new))
-    return _visible_without_running(old) == _visible_without_running(new)
+    edits.functions.append(FunctionEdit(old, new))
+    return _is_generator(old) == _is_generator(new)
 
 
 @lru_cache(maxsize=256)
-def _visible_without_running(function: Function) -> tuple[str | None, bool]:
-    """Return a function's docstring, and whether it is a generator."""
-    yields = any(isinstance(node, ast.Yield | ast.YieldFrom) for node in _walk_own_scope(function))
-    return ast.get_docstring(function, clean=False), yields
+def _is_generator(function: Function) -> bool:
+    return any(isinstance(node, ast.Yield | ast.YieldFrom) for node in _walk_own_scope(function))
 
 
 def _walk_own_scope(parent: ast.AST) -> Iterator[ast.AST]:

@@ -19,6 +19,8 @@ from swe_flywheel.environments.roles.code_roles import source_changes
 from swe_flywheel.infra.hashing import stable_id
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
+Documented = ast.Module | ast.ClassDef | Function
+"""What can have a docstring."""
 _PARSER_LOCK = threading.RLock()
 # Old code is full of invalid escapes. `catch_warnings` is not safe in threads, so the filter is global.
 warnings.filterwarnings("ignore", module="<unknown>")
@@ -92,10 +94,25 @@ def is_bare_constant(node: ast.AST) -> TypeGuard[ast.Expr]:
     return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
 
 
+def split_docstring(node: Documented) -> tuple[str | None, list[ast.stmt]]:
+    """Return a node's docstring as it is written, and the rest of its body."""
+    docstring = ast.get_docstring(node, clean=False)
+    return docstring, node.body if docstring is None else node.body[1:]
+
+
+def with_every_docstring(source: bytes, docstring: str) -> bytes:
+    """Return valid source with this docstring on the module and on each class and function, and without comments."""
+    module = parse_code(source)
+    for node in ast.walk(module):
+        if isinstance(node, Documented):
+            node.body = [ast.Expr(ast.Constant(docstring)), *split_docstring(node)[1]]
+    return ast.unparse(module).encode()
+
+
 def unparse_without_docstrings(module: ast.Module) -> str:
     """Return a module's code with no comments and no docstrings. The docstrings are removed from `module` itself."""
     for node in ast.walk(module):
-        if isinstance(node, ast.Module | ast.ClassDef | Function):
+        if isinstance(node, Documented):
             node.body = [statement for statement in node.body if not is_bare_constant(statement)] or [ast.Pass()]
     return ast.unparse(module)
 

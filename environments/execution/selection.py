@@ -1,22 +1,23 @@
 """Test selection: which of a suite's tests a patch can affect.
 
-One instrumented run of gold gives a coverage map, which lists the *units* that each test touches: the functions it
-enters, the files and folders it reads, and the fixtures it shares. A patched tree is compared with gold, not with the
-starting tree, since every required test is known to pass with gold. Its differences are turned into units, and the
-tests that touch any of them are selected. So are the tests that start a subprocess, which the map cannot see into, and
-the whole module of any test that depends on the order. The selection then grows until it holds either all or none of
-the tests that share each fixture. Whenever the map cannot vouch for the remaining tests, `UntrustedSelection` is raised
-and the whole suite runs: for a change to module-level code, a data file, a link or a file's mode; to code that runs on
-import, in a shared fixture or behind a cache; or to a function that may change state that tests share.
+One instrumented run of gold gives a coverage map, which lists the *units* that each test touches, itself or through its
+fixtures: the functions it enters, the files and folders it reads, and the fixtures it shares. A patched tree is
+compared with gold, not with the starting tree, since every required test is known to pass with gold. Its differences
+are turned into units, and the tests that touch any of them are selected. So are the tests that start a subprocess,
+which the map cannot see into, the whole module of any test that depends on the order, and the tests that read a changed
+file's docstrings. The selection then grows until it holds either all or none of the tests that share each fixture.
+Whenever the map cannot vouch for the remaining tests, `UntrustedSelection` is raised and the whole suite runs: for a
+change to module-level code, a data file, a link or a file's mode; to code that runs on import or behind a cache; or to
+a function that may change state that tests share.
 
 Nothing here runs a sandbox.
 """
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from swe_flywheel.environments.analysis.function_diff import FunctionEdit, function_edits
+from swe_flywheel.environments.analysis.function_diff import FileEdits, file_edits
 from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.rules.coverage_units import FIXTURE_PREFIX, OPAQUE
 from swe_flywheel.environments.guest.rules.ids import TestId
@@ -34,13 +35,15 @@ class CoverageMap(Value):
     tests: dict[str, list[int]]
     """Indices into `units`, with the tests in the order in which they run."""
     shared: list[str]
-    """Units that belong to no one test: they run on import, in a shared fixture, or only until a cache is full."""
+    """Units that belong to no one test: they run on import, or only until a cache is full."""
     volatile: list[str]
     """Names of the shared state that gold's tests change."""
     modules: list[str]
     """The dependencies that collecting the tests loads."""
     sought: list[str]
     """Every top-level name that was imported, or tried."""
+    inherited: list[str]
+    """The private names that the project's classes get from other packages."""
     dependent: tuple[str, ...] = ()
     """Tests that fail when the suite runs backwards."""
 
@@ -53,6 +56,8 @@ class Affected(NamedTuple):
     """The source files whose code is not gold's."""
     read: bool
     """Some test reads a changed file as data."""
+    reworded: Sequence[str] = ()
+    """The files with other docstrings than gold's. The map cannot tell who reads those, so `tests` lacks them."""
 
 
 class UntrustedSelection(Exception):
@@ -87,26 +92,27 @@ class Selector:
         if changed and OPAQUE in self._shared_units:
             raise UntrustedSelection("a subprocess outside any one test")
         edits_by_path = {path: self._edits(tree, path) for path in changed}
-        units = {unit for path, file_edits in edits_by_path.items() for unit in self._units(path, file_edits)}
+        units = {unit for path, edits in edits_by_path.items() for unit in self._units(path, edits)}
         if not units.isdisjoint(self._shared_units):
-            raise UntrustedSelection("code that runs on import, in a shared fixture or behind a cache")
+            raise UntrustedSelection("code that runs on import or behind a cache")
         tests = {test for unit in units for test in self._tests_of.get(unit, ())}
         if changed:
             tests |= self._always_selected
         return Affected(
-            tests=self._with_fixture_groups(tests),
-            files=[path for path, file_edits in edits_by_path.items() if file_edits],
+            tests=self.with_fixture_groups(tests),
+            files=[path for path, edits in edits_by_path.items() if edits.changes_code()],
             read=any(self._tests_of.get(path) for path in changed),
+            reworded=[path for path, edits in edits_by_path.items() if edits.has_other_docstrings],
         )
 
-    def _with_fixture_groups(self, tests: set[str]) -> set[str]:
+    def with_fixture_groups(self, tests: set[str]) -> set[str]:
         """Add the tests that share a fixture with a selected one, until there are no more."""
         while partial := [group for group in self._fixture_groups if not (group.isdisjoint(tests) or group <= tests)]:
             tests = tests.union(*partial)
         return tests
 
-    def _edits(self, tree: Tree, path: str) -> list[FunctionEdit]:
-        """List the functions in which a changed file differs from gold's, or raise `UntrustedSelection`."""
+    def _edits(self, tree: Tree, path: str) -> FileEdits:
+        """Find how a changed file differs from gold's, or raise `UntrustedSelection`."""
         old, new = self._gold.get(path), tree.get(path)
         is_link = any(file and file.mode == SYMLINK for file in (old, new))
         if is_link or (old and new and old.mode != new.mode):
@@ -114,21 +120,21 @@ class Selector:
         if not path.endswith(".py"):
             if not (is_prose(path) and new):
                 raise UntrustedSelection("a data file")
-            return []
+            return FileEdits()
         if not old and "/" not in path and path.removesuffix(".py") not in self.coverage.sought:
-            return []  # An agent's own script, which only changed code could import.
-        file_edits = function_edits(self._gold, tree, path) if old and new else None
-        if file_edits is None:
+            return FileEdits()  # An agent's own script, which only changed code could import.
+        edits = file_edits(self._gold, tree, path, self.coverage.inherited) if old and new else None
+        if edits is None:
             raise UntrustedSelection("module-level code")
-        for edit in file_edits:
+        for edit in edits.functions:
             if edit.adds_global_effects(self._installed) or edit.mentions().intersection(self.coverage.volatile):
                 raise UntrustedSelection("state that tests share")
-        return file_edits
+        return edits
 
-    def _units(self, path: str, file_edits: list[FunctionEdit]) -> list[str]:
+    def _units(self, path: str, edits: FileEdits) -> list[str]:
         """List the units that a changed file alters: itself, its edited functions and, if it is new, its folders."""
         lines = self._function_lines.get(path, ())
-        units = [path, *(f"{path}:{line}" for edit in file_edits for line in lines if line in edit.lines())]
+        units = [path, *(f"{path}:{line}" for edit in edits.functions for line in lines if line in edit.lines())]
         if path not in self._gold:
             units += [f"{folder}/" for folder in (".", *folders_of(path))]
         return units

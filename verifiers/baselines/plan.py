@@ -8,7 +8,7 @@ from swe_flywheel.environments.execution.preloading import Depth, Preload
 from swe_flywheel.environments.execution.selection import CoverageMap, Selector
 from swe_flywheel.infra.storage.records import Value
 
-PLAN_VERSION = 2
+PLAN_VERSION = 3
 """Raise it with any change to what a stored calibration holds, so that older ones are not read."""
 
 

@@ -9,11 +9,14 @@ that they do not leave with gold. In any such case the whole suite runs, and its
 import re
 import threading
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import NamedTuple
 
+from swe_flywheel.environments.analysis.syntax import with_every_docstring
 from swe_flywheel.environments.execution.run_tests import Shortcut
 from swe_flywheel.environments.execution.selection import Affected, UntrustedSelection
 from swe_flywheel.environments.files.trees import Tree
+from swe_flywheel.environments.guest.rules.trees import with_changes
 from swe_flywheel.environments.runners.results import SuiteRun
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.verifiers.baselines.gold_context import GoldContext
@@ -25,6 +28,8 @@ RunTests = Callable[[Tree, Sequence[str] | None, Shortcut], SuiteRun]
 
 _NOT_IMPORTED = re.compile(r"module '.*' has no attribute|ImportError|ModuleNotFoundError")
 """Python's errors for a missing import, which a module of tests that was left out might have made."""
+_SPOILT_DOCSTRING = "\tspoilt %( { ` \u00e9 " * 20
+"""It should fail a test that looks for a text, formats a docstring, or checks its style."""
 _gold_runs_lock = threading.Lock()
 
 
@@ -66,6 +71,8 @@ class TestSelection(NamedTuple):
 
         `targets` may be expected to fail. With `quick`, `always` go first and the run stops at the first failure.
         """
+        if isinstance(self.affected, Affected) and self.affected.reworded:
+            return self._with_docstring_readers(run, required).run(run, tree, required, targets, always, quick)
         selective = self._run_affected(run, tree, required, always, quick)
         if isinstance(selective, str):
             cause = selective
@@ -75,6 +82,17 @@ class TestSelection(NamedTuple):
             return selective
         whole = run(tree, None, Shortcut(self.plan.preload, deciding=list(required) if quick else []))
         return SelectiveRun(whole, _decided_tests(whole, set(required), quick), cause)
+
+    def _with_docstring_readers(self, run: RunTests, required: Collection[str]) -> "TestSelection":
+        """Add the tests that read a reworded file's docstrings: those that gold fails once they are all spoilt."""
+        assert self.plan.selector and isinstance(self.affected, Affected)
+        gold, readers = self.plan.preload.gold, set[str]()
+        for path in self.affected.reworded:
+            spoilt = gold[path]._replace(data=with_every_docstring(gold[path].data, _SPOILT_DOCSTRING))
+            rerun = partial(run, with_changes(gold, {path: spoilt}), None, Shortcut(self.plan.preload))
+            readers.update(set(required) - self._remembered(stable_id("docstrings", path), rerun)[0])
+        tests = self.plan.selector.with_fixture_groups(self.affected.tests | readers)
+        return self._replace(affected=self.affected._replace(tests=tests, reworded=()))
 
     def _choose_tests(self, always: Sequence[str], quick: bool) -> tuple[list[str], Shortcut]:
         assert self.plan.selector and isinstance(self.affected, Affected)
@@ -120,12 +138,16 @@ class TestSelection(NamedTuple):
         return "the tests left other state than with gold"
 
     def _run_gold(self, run: RunTests, chosen: list[str], shortcut: Shortcut) -> tuple[set[str], dict[str, str]]:
-        """Return the chosen tests that gold passes, and the state that they leave. The plan remembers both."""
+        """Return the chosen tests that gold passes, and the state that they leave."""
         key = stable_id(chosen, shortcut.first, bool(shortcut.watched))
+        return self._remembered(key, partial(run, self.plan.preload.gold, chosen, shortcut))
+
+    def _remembered(self, key: str, run: Callable[[], SuiteRun]) -> tuple[set[str], dict[str, str]]:
+        """Return the tests that pass in a run and the state that they leave. The plan keeps both under `key`."""
         with _gold_runs_lock:
             outcome = self.plan.gold_runs.get(key)
         if outcome is None:
-            result = run(self.plan.preload.gold, chosen, shortcut)
+            result = run()
             outcome = result.passed(), result.report.left if result.report else {}
             with _gold_runs_lock:
                 self.plan.gold_runs[key] = outcome

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import pytest
 
-from ..suite.coverage_map import CoverageMapper
+from ..suite.coverage_map import CoverageMapper, Fixture, Owner
 from ..suite.pytest_internals import PRIVATE_PACKAGE, active_fixtures, runs_class_setup
 
 _IMMUTABLE = (str, bytes, int, float, bool)
@@ -21,20 +21,32 @@ class CoveragePlugin:
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None]:
-        """Count the set-up and tear-down of a fixture that outlives one test as shared."""
+        """Count the set-up and tear-down of a fixture that outlives one test for that fixture."""
         if fixturedef.scope == "function":
             yield
             return
-        with self._mapper.counting_as_shared():
-            yield
-        fixturedef.addfinalizer(self._mapper.end_test)  # The last finaliser to be added is the first to run.
+        interrupted: list[Owner] = []
+
+        def enter() -> None:
+            interrupted.append(self._mapper.owner)
+            self._mapper.count_for(Fixture(fixturedef.argname))
+
+        def leave() -> None:
+            self._mapper.count_for(interrupted.pop())
+
+        fixturedef.addfinalizer(leave)  # The last finaliser to be added is the first to run.
+        enter()
+        yield
+        leave()
+        fixturedef.addfinalizer(enter)
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_call(self, item: pytest.Item) -> None:
-        """Note the fixtures through which this test could affect others."""
+    def pytest_runtest_teardown(self, item: pytest.Item) -> None:
+        """Note the fixtures that this test has used, and those through which it could affect others."""
         for name, scope, value in active_fixtures(item):
+            self._mapper.note_use(item.nodeid, Fixture(name))
             if _links_tests(item, name, scope, value):
-                self._mapper.note_fixture(name)
+                self._mapper.note_link(item.nodeid, name)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> NoReturn:
@@ -43,9 +55,8 @@ class CoveragePlugin:
 
     def _run_tests(self, items: list[pytest.Item]) -> None:
         for item, following in zip(items, [*items[1:], None]):
-            self._mapper.begin_test(item.nodeid)
+            self._mapper.count_for(item.nodeid)
             item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
-            self._mapper.end_test()
 
 
 def _links_tests(item: Any, name: str, scope: str, value: object) -> bool:

@@ -193,6 +193,7 @@ class CoverageReply(TypedDict):
     volatile: list[str]
     modules: list[str]
     sought: list[str]
+    inherited: list[str]
 
 
 class RoundsReply(TypedDict):

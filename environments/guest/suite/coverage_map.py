@@ -7,13 +7,12 @@ import os
 import sys
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from types import CodeType, FrameType
-from typing import TYPE_CHECKING, Any, NoReturn, Tuple, Union
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Tuple, Union
 
 from ..rules.coverage_units import FIXTURE_PREFIX, OPAQUE
-from ..runtime.loaded_modules import ImportWatcher, loaded_dependencies
+from ..runtime.loaded_modules import ImportWatcher, is_project_module, loaded_dependencies
 from .monitor import write_output
 from .pytest_internals import PRIVATE_PACKAGE
 from .shared_state import CACHE_PREFIX, LRU_CACHE, SharedState
@@ -33,19 +32,31 @@ _WATCHED_EVENTS = {*_OPAQUE_EVENTS, "import", "open", "os.listdir", "os.scandir"
 _RUNNER_MODULES = ("importlib._bootstrap", "importlib.metadata", "_frozen_importlib", f"{PRIVATE_PACKAGE}.")
 
 
+class Fixture(NamedTuple):
+    """Set-up or tear-down that serves several tests."""
+
+    name: str
+
+
+Owner = Union[str, Fixture, None]
+"""Whom the running code is counted for: a test, a fixture, or nobody."""
+
+
 class CoverageMapper:
     """Counts how often each test touches each unit, from its creation on, and writes `map.json`.
 
-    What runs outside any test, in a shared fixture or to fill a cache is counted as shared.
+    What a fixture touches counts for each test that uses it. What runs for nobody, or to fill a cache, is shared.
     """
 
     def __init__(self, paths: Sequence[str]) -> None:
         self._sources = {f"/work/{path}" for path in paths}
-        self._counts: dict[str, Counter[Unit]] = defaultdict(Counter)
+        self._counts: dict[str | Fixture, Counter[Unit]] = defaultdict(Counter)
+        self._fixtures_of: dict[str, set[Fixture]] = defaultdict(set)
+        self.owner: Owner = None
         self._imports = ImportWatcher()
         self._shared: Counter[Unit] = Counter()
         self._current = self._shared
-        """The counts of the test that is running, or the shared ones."""
+        """The counts of the owner, or the shared ones."""
         self._cached_functions: set[Unit] = set()
         self._cache_filler: FrameType | None = None
         """The outermost running frame of a function that is behind an `lru_cache`."""
@@ -78,7 +89,8 @@ class CoverageMapper:
             return
         starts_workers = event == "import" and arguments[0].endswith(("popen_spawn_posix", "forkserver"))
         if event in _OPAQUE_EVENTS or starts_workers:
-            self._current[OPAQUE] = 1
+            if not _is_importing_a_dependency(sys._getframe(1)):
+                self._current[OPAQUE] = 1
         elif event in ("open", "os.listdir", "os.scandir") and not isinstance(arguments[0], int):
             path = os.path.abspath(os.fsdecode(arguments[0] or "."))
             if event != "open":
@@ -88,31 +100,24 @@ class CoverageMapper:
                 counts = self._shared if self._cache_filler else self._current
                 counts[path] += 1
 
-    def begin_test(self, test: str) -> None:
-        """Count what runs from now on for this test."""
+    def count_for(self, owner: Owner) -> None:
+        """Count what runs from now on for this owner."""
         self._restore_profiler()
-        self._current = self._counts[test]
+        self.owner = owner
+        self._current = self._shared if owner is None else self._counts[owner]
 
-    def end_test(self) -> None:
-        """Count what runs from now on as shared."""
-        self._restore_profiler()
-        self._current = self._shared
+    def note_use(self, test: str, fixture: Fixture) -> None:
+        """Note that whatever a fixture touches can decide a test."""
+        self._fixtures_of[test].add(fixture)
 
-    @contextmanager
-    def counting_as_shared(self) -> Iterator[None]:
-        """Count what runs for a while as shared, in the middle of a test."""
-        test_counts, self._current = self._current, self._shared
-        yield
-        self._current = test_counts
-
-    def note_fixture(self, name: str) -> None:
-        """Note a fixture through which the running test could affect others."""
-        self._current[FIXTURE_PREFIX + name] = 1
+    def note_link(self, test: str, name: str) -> None:
+        """Note a fixture through which a test could affect others."""
+        self._counts[test][FIXTURE_PREFIX + name] = 1
 
     def write_map(self, run_tests: Callable[[], object]) -> NoReturn:
         """Run the tests twice, write the map and exit.
 
-        What the second pass does differently, as when a cache is full, belongs to no one test and counts as shared.
+        What the second pass does less often, as when a cache is full, belongs to no one test and counts as shared.
         """
         cached = (getattr(value, "__wrapped__", None) for value in gc.get_objects() if type(value) is LRU_CACHE)
         codes = (getattr(function, "__code__", None) for function in cached)
@@ -123,12 +128,13 @@ class CoverageMapper:
         volatile = sorted(name for name in state.changes() if not name.startswith(CACHE_PREFIX))
         second = self._count(run_tests)
         shared = set(self._shared)
-        for test, counts in first.items():
-            shared |= {unit for unit in {*counts, *second[test]} if counts[unit] != second[test][unit]} - {OPAQUE}
+        for owner, counts in first.items():
+            shared |= {unit for unit, count in counts.items() if count > second[owner][unit]} - {OPAQUE}
         indices: dict[str, int] = {}
         tests = {}
-        for test, counts in first.items():
-            tests[test] = [indices.setdefault(_unit_name(unit), len(indices)) for unit in counts]
+        for test in [owner for owner in first if isinstance(owner, str)]:
+            units = set(first[test]).union(*(first[fixture] for fixture in self._fixtures_of[test]))
+            tests[test] = [indices.setdefault(name, len(indices)) for name in sorted(map(_unit_name, units))]
         reply: CoverageReply = {
             "units": list(indices),
             "tests": tests,
@@ -136,20 +142,44 @@ class CoverageMapper:
             "volatile": volatile,
             "modules": dependencies,
             "sought": sorted(self._imports.names),
+            "inherited": sorted(_inherited_private_names()),
         }
         write_output("map.json", reply)
         os._exit(0)
 
-    def _count(self, run_tests: Callable[[], object]) -> dict[str, Counter[Unit]]:
-        """Run each test once, and return its counts."""
+    def _count(self, run_tests: Callable[[], object]) -> dict[str | Fixture, Counter[Unit]]:
+        """Run each test once, and return the counts of each owner."""
         self._counts = defaultdict(Counter)
         run_tests()
+        self.count_for(None)
         return self._counts
 
     def _restore_profiler(self) -> None:
         """Install the profiler again if something, such as a recursion error, removed it. That counts as opaque."""
         if sys.getprofile() is not self._profiler:
             sys.setprofile(self._profiler)
+
+
+def _is_importing_a_dependency(frame: FrameType | None) -> bool:
+    """Say whether a frame runs for the top level of another package's module, as when one loads its C library."""
+    while frame and not frame.f_code.co_filename.startswith("/work/"):
+        if frame.f_code.co_name == "<module>" and frame.f_code.co_filename.endswith(".py"):
+            return frame.f_globals.get("__name__") != "__main__"
+        frame = frame.f_back
+    return False
+
+
+def _inherited_private_names() -> set[str]:
+    """Return the private names that the project's classes get from classes of other packages."""
+    project = {name for name, module in list(sys.modules.items()) if is_project_module(module)}
+
+    def is_projects(cls: type) -> bool:
+        module = vars(cls).get("__module__")
+        return isinstance(module, str) and module in project
+
+    classes = [value for value in gc.get_objects() if issubclass(type(value), type) and is_projects(value)]
+    foreign = [base for cls in classes for base in type.mro(cls) if not is_projects(base)]
+    return {name for base in foreign for name in vars(base) if name[:1] == "_" != name[-1:]}
 
 
 def _unit_name(unit: Unit) -> str:

@@ -121,17 +121,23 @@ class _LazySuite(unittest.TestSuite):
 
 @contextmanager
 def _mapped(mapper: CoverageMapper, test: Test, recorder: OutcomeRecorder) -> Iterator[None]:
-    """Count for a test what runs from its own start on. The fixtures before that are shared, and link its class."""
+    """Count for a test what runs from its own start on. What runs between two tests is a fixture of both."""
+    from ..suite.coverage_map import Fixture
+
     cls = type(test.case)
-    mapper.begin_test(test.id)
-    if cls.setUpClass.__module__ != unittest.TestCase.__module__:
-        mapper.note_fixture(f"{cls.__module__}.{cls.__qualname__}")
-    if hasattr(sys.modules.get(cls.__module__), "setUpModule"):
-        mapper.note_fixture(cls.__module__)
-    mapper.end_test()
-    recorder.on_start = lambda: mapper.begin_test(test.id)
+    if {cls.setUpClass.__module__, cls.tearDownClass.__module__} != {unittest.TestCase.__module__}:
+        mapper.note_link(test.id, f"{cls.__module__}.{cls.__qualname__}")
+    if any(hasattr(sys.modules.get(cls.__module__), name) for name in ("setUpModule", "tearDownModule")):
+        mapper.note_link(test.id, cls.__module__)
+    before = mapper.owner if isinstance(mapper.owner, Fixture) else Fixture("before all")
+    after = Fixture(f"after {test.id}")
+    mapper.note_use(test.id, before)
+    mapper.note_use(test.id, after)
+    mapper.count_for(test.id)  # So that the map lists it in its turn, even if its class's set-up skips it.
+    mapper.count_for(before)
+    recorder.on_start = lambda: mapper.count_for(test.id)
     yield
-    mapper.end_test()
+    mapper.count_for(after)
 
 
 def _must_run_last(cls: type) -> bool:

@@ -3,10 +3,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from swe_flywheel.environments.analysis import function_diff
-from swe_flywheel.environments.analysis.function_diff import function_edits
+from swe_flywheel.environments.analysis.function_diff import file_edits
 from tests.repositories import text, tree
 
 SOURCE = text('''
+    from .shapes import Circle
+
     LIMIT = 3
 
 
@@ -30,16 +32,17 @@ SOURCE = text('''
 ''')
 
 
-def changed(*replacements):
+def changed(*replacements, **others):
+    others = {f"lib/{name}.py": code for name, code in others.items()}
     new = SOURCE
     for old, replacement in replacements:
         assert old in new
         new = new.replace(old, replacement)
-    return function_edits(tree({"a.py": SOURCE}), tree({"a.py": new}), "a.py")
+    return file_edits(tree({"lib/a.py": SOURCE, **others}), tree({"lib/a.py": new, **others}), "lib/a.py", ["_hook"])
 
 
-def names(differences):
-    return differences and sorted((edit.old or edit.new).name for edit in differences)
+def names(edits):
+    return edits and sorted((edit.old or edit.new).name for edit in edits.functions)
 
 
 @pytest.mark.parametrize(
@@ -58,7 +61,7 @@ def names(differences):
         ([("step=1", "step=True")], None),
         ([("size = 1", "size = 2")], None),
         ([("@property", "@staticmethod")], None),
-        ([("Doc.", "Other.")], None),
+        ([('"""Doc."""', "pass")], None),
         ([("return inner()", "yield inner()")], None),
         ([("+ step", "+ step\nLIMIT = 4")], None),
         ([("(self.size)", "(self.size)\n    size = 5")], None),
@@ -70,6 +73,67 @@ def names(differences):
 )
 def test_only_a_change_inside_bodies_is_confined_to_functions(replacements, expected):
     assert names(changed(*replacements)) == expected
+
+
+@pytest.mark.parametrize("edit", [("Doc.", "Other."), ("size = 1", '"Box."\n    size = 1'), ("from .", '"A."\nfrom .')])
+def test_another_docstring_is_told_apart_from_other_code(edit):
+    edits = changed(edit)
+    assert edits.has_other_docstrings and edits.changes_code() and not edits.functions
+
+
+def added(statement):
+    return "LIMIT = 3", f"{statement}\nLIMIT = 3"
+
+
+def method(name, decorator=""):
+    return "    @property", f"    {decorator}\n    def {name}(self):\n        pass\n    @property"
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        added("import math"),
+        added("from collections.abc import Sized"),
+        added("_WORD = re.compile('a+')"),
+        added("_SIZES: set = frozenset({1})"),
+        ("import Circle", "import Circle, Square"),
+        method("_grow"),
+        method("_grow", "@staticmethod"),
+    ],
+)
+def test_a_definition_that_only_edited_functions_can_use_is_inert(edit):
+    assert changed(edit, shapes="class Square: ...").has_other_definitions
+
+
+@pytest.mark.parametrize(
+    ("edit", "others"),
+    [
+        (added("import os"), {}),
+        (added("import numpy"), {}),
+        (added("from __future__ import annotations"), {}),
+        (added("from .plugins import Loud"), {}),
+        (added("from math import *"), {}),
+        (added("from math import pow"), {"b": "from .a import *"}),
+        (added("from math import floor as value"), {}),
+        (("import Circle", "import Circle, solids"), {"solids": ""}),
+        (("from .shapes import Circle", "import math"), {}),
+        (added("SIZES = [1]"), {}),
+        (added("_SIZES = register()"), {}),
+        (added("_SIZES = [1]"), {"b": "getattr(a, '_SIZES', None)"}),
+        (method("grow"), {}),
+        (method("_hook"), {}),
+        (method("_missing_"), {}),
+        (method("_grow", "@registered"), {}),
+        (method("_on_open"), {"b": "getattr(box, '_on_' + event)"}),
+    ],
+)
+def test_a_definition_that_has_an_effect_or_another_user_is_not_inert(edit, others):
+    assert changed(edit, **others) is None
+
+
+def test_an_import_that_a_test_replaces_cannot_be_dropped_unseen():
+    gold = tree({"lib/a.py": "import math\n", "test_a.py": "mock.patch('lib.a.math')"})
+    assert file_edits(gold, gold | tree({"lib/a.py": ""}), "lib/a.py") is None
 
 
 @given(st.data())
@@ -91,5 +155,5 @@ def test_parsing_one_function_finds_what_parsing_the_file_does(data):
     [("import math", True), ("os.chdir('/')", True), ("global LIMIT", True), ("yaml.x", True), ("time = re.I", False)],
 )
 def test_a_new_use_of_the_world_outside_is_noticed(statement, reaches):
-    (edit,) = changed(("return side *", f"{statement}\n    return side *"))
+    (edit,) = changed(("return side *", f"{statement}\n    return side *")).functions
     assert edit.adds_global_effects(["yaml"]) == reaches

@@ -18,20 +18,21 @@ from tests.helpers import mine_into, only_case, open_home, patch_of
 
 pytestmark = pytest.mark.slow
 
-CODE = "src/kit/__init__.py"
+CODE, EXTRA = "src/kit/__init__.py", "src/kit/extra.py"
 FILES = {
     "pyproject.toml": repositories.PYPROJECT.replace("shop", "kit"),
     "README.md": "A kit.\n",
     "NOTES.md": "Read during a test.\n",
     "src/kit/words.txt": "one\n",
     "src/kit/help.md": "Usage\n",
-    "src/kit/extra.py": "def seven():\n    return 7\n",
+    EXTRA: "def seven():\n    return 7\n",
     "src/kit/apart.py": "def idle():\n    return 0\n",
     CODE: """
         import functools
         import logging
         import pathlib
         import pkgutil
+        import textwrap
         import xml.dom.minidom
 
         RATE = 3
@@ -49,7 +50,16 @@ FILES = {
             return RATE
 
 
+        def tag():
+            return "tag"
+
+
+        class Wrapper(textwrap.TextWrapper):
+            width = 5
+
+
         def greet(name="you"):
+            "Be kind."
             return "hello " + name
 
 
@@ -172,8 +182,14 @@ FILES = {
         def shelf():
             yield (made := kit.make_shelf())
             kit.close(made)
+
+
+        @pytest.fixture(scope="session")
+        def tag():
+            return kit.tag()
     """,
     "tests/test_a.py": """
+        import ctypes  # It loads a library, which hides none of the project's code.
         import subprocess
         import sys
 
@@ -183,6 +199,10 @@ FILES = {
 
         def test_rate(): assert kit.rate() == 3
         def test_greet(): assert kit.greet() == "hello you"
+        def test_help(): assert "kind" in kit.greet.__doc__
+        def test_sets_the_tag_up(tag): assert len(tag) == 3
+        def test_tag(tag): assert tag == "tag"
+        def test_wrapper(): assert kit.Wrapper().wrap("a") == ["a"]
         def test_four(): assert kit.four() == 4
         def test_fills_the_cache(): assert kit.spelled(1) and kit._spell(2)
         def test_meets_the_cache(): assert kit.spelled(1) == "1"
@@ -232,7 +252,7 @@ FILES = {
 }
 FIX = {CODE: ("    return value\n", "    return min(value, high)\n")}
 TARGET = "tests/test_clamp.py::test_clamp"
-ON_IMPORT, MODULE = "code that runs on import, in a shared fixture or behind a cache", "module-level code"
+ON_IMPORT, MODULE = "code that runs on import or behind a cache", "module-level code"
 CHANGED_STATE, CONFIRMED = (
     "the tests left other state than with gold",
     "a failure is confirmed in the suite's own order",
@@ -254,7 +274,7 @@ PATCHES = {
     "a function that runs on import": ({CODE: ("return 10", "return 11")}, "fail", ON_IMPORT),
     "a constant, through an alias": ({CODE: ("return items[0]", "return items.pop()")}, "fail", CHANGED_STATE),
     "a shared fixture's value": ({CODE: ("return len(items)", "return items.pop()")}, "fail", CONFIRMED),
-    "a shared fixture's maker": ({CODE: ("[1, 2]", "[2, 1]")}, "fail", ON_IMPORT),
+    "a shared fixture's maker": ({CODE: ("[1, 2]", "[2, 1]")}, "fail", CONFIRMED),
     "what a subprocess runs": ({CODE: ("return 5", "return 6")}, "fail", CONFIRMED),
     "a registry": ({CODE: ("SEEN[key] =", "SEEN[key] = SEEN['b'] =")}, "fail", "state that tests share"),
     "an import that the parent has": ({CODE: ("import xml.dom.minidom", "import xml")}, "fail", MODULE),
@@ -268,12 +288,20 @@ PATCHES = {
     "a value that is made on first use": ({CODE: ("dict(settings())", "settings()")}, "fail", CHANGED_STATE),
     "another package's object": ({CODE: ("return None", "return log.setLevel(50)")}, "fail", CHANGED_STATE),
     "what a class of tests shares": ({CODE: ("sorted(rows)", "rows.sort() or rows")}, "fail", CONFIRMED),
-    "a shared fixture's teardown": ({CODE: ("shelf.clear()", "shelf.close()")}, "fail", ON_IMPORT),
+    "a shared fixture's teardown": ({CODE: ("shelf.clear()", "shelf.close()")}, "fail", CONFIRMED),
     "prose in the package": ({"src/kit/help.md": "Gone\n"}, "fail", CONFIRMED),
     "a helper that is found by its name": ({CODE: ("", "\n\ndef _op_pow():\n    pass\n")}, "fail", MODULE),
     "an import that only a test makes": ({CODE: ("3 + 4", "extra.seven()")}, "pass", "any"),
+    "a shared fixture's maker, harmlessly": ({CODE: ("[1, 2]", "[1] + [2]")}, "pass", None),
+    "a fixture's constant value": ({CODE: ('return "tag"', 'return "tab"')}, "fail", CONFIRMED),
+    "a docstring that a test reads": ({CODE: ("Be kind.", "Be brief.")}, "fail", CONFIRMED),
+    "a docstring that no test reads": ({CODE: ("def rate():", 'def rate():\n    "Per hour."')}, "pass", None),
+    "a new constant and import": ({EXTRA: ("", "import math\n_HALF = math.pi / 2\n")}, "pass", None),
+    "a new constant that raises": ({EXTRA: ("", "_HALF = 1 / 0\n")}, "fail", "any"),
+    "a new private method": ({CODE: ("    width = 5", "    width = 5\n    def _own(self): pass")}, "pass", None),
+    "an inherited method": ({CODE: ("    width = 5", "    width = 5\n    def _split(*_): pass")}, "fail", MODULE),
     "a state like gold's": ({CODE: ("dict(settings())", "{**settings()}")}, "pass", None),
-    "a test that needs another": ({"src/kit/extra.py": ("return 7", "return 3 + 4")}, "pass", "any"),
+    "a test that needs another": ({EXTRA: ("return 7", "return 3 + 4")}, "pass", "any"),
 }
 
 
