@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO := --home .flywheel-demo --config examples/demo.toml
 
-.PHONY: demo test quick lint install
+.PHONY: demo test pytest quick lint install
 
 install: .venv/installed
 
@@ -18,7 +18,9 @@ demo: install
 	@echo "The Prefect UI is still up. Its address and login: $(BIN)/flywheel status --home .flywheel-demo"
 	@echo "End it with: $(BIN)/flywheel stop --home .flywheel-demo"
 
-test: lint
+test: lint pytest
+
+pytest: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 quick: install
