@@ -285,7 +285,23 @@ def test_each_round_starts_afresh(output, options, passed):
     assert output("rounds.json", {}, [SECOND, FIRST], **options) == {"passed": passed}
 
 
+def units_by_test(coverage):
+    return {test: [coverage["units"][index] for index in indices] for test, indices in coverage["tests"].items()}
+
+
 def test_the_coverage_map_tells_which_test_enters_a_function(output):
-    coverage = output("map.json", {}, map=["lib.py"])
-    units = {test: [coverage["units"][index] for index in indices] for test, indices in coverage["tests"].items()}
-    assert units == {FIRST: ["lib.py:7"], SECOND: []}
+    assert units_by_test(output("map.json", {}, map=["lib.py"])) == {FIRST: ["lib.py:7"], SECOND: []}
+
+
+@pytest.mark.parametrize("fixture", ["setUpClass", "tearDownClass"])
+def test_what_a_classs_fixture_enters_counts_for_its_tests_and_not_as_shared(output, fixture):
+    case = f"""
+        import lib
+        class Own(lib.Case):
+            @classmethod
+            def {fixture}(cls): lib.twice(1)
+            def test_it(self): pass
+    """
+    coverage = output("map.json", {"tests/test_z.py": case}, map=["lib.py"])
+    assert "lib.py:7" in units_by_test(coverage)["tests/test_z.py::Own::test_it"]
+    assert "lib.py:7" not in coverage["shared"]
