@@ -7,11 +7,11 @@ effect, and nothing in the other tree could refer to it. Leaving those out lets 
 import ast
 import copy
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import cached_property, lru_cache
 from pathlib import PurePosixPath
 
-from swe_flywheel.environments.analysis.syntax import Function, top_level_statements
+from swe_flywheel.environments.analysis.syntax import Function, is_bare_constant, top_level_statements
 from swe_flywheel.environments.files.trees import Tree
 
 _PURE = """abc base64 binascii bisect cmath collections contextlib copy dataclasses datetime enum fractions
@@ -21,6 +21,8 @@ PURE_MODULES = frozenset(_PURE.split())
 _PURE_BUILTINS = {"dict", "frozenset", "list", "object", "set", "tuple"}
 _PRIVATE = re.compile(r"_[^\W_](\w*[^\W_])?")
 """A name that ends in an underscore, such as `_missing_`, is often a hook that another package looks for."""
+_READS_OWN_NAMES = re.compile(rb"\b(globals|vars|dir)\(\)|sys\.modules\[__name__]")
+_UNDERSCORE_AND_MORE = re.compile(rb"""attr\([^\n]*["']_(\{|%s|["'] *\+)""")
 _MOST_NAMES = 50
 """Each is looked for in all of the code, so any further ones count as not inert."""
 
@@ -41,26 +43,28 @@ class InertDefinitions:
 
     def remove_from(self, body: list[ast.stmt]) -> list[ast.stmt]:
         """Return a module's statements without the inert ones, which are added to `removed`."""
-        kept = []
-        for statement in _one_import_each(body):
+        statements = list(_one_import_each(body))
+        for index, statement in enumerate(statements):
             if isinstance(statement, ast.ClassDef):
-                statement = copy.copy(statement)
-                statement.body = [part for part in statement.body if self._keeps(part, self._is_inert_method(part))]
-            if self._keeps(statement, self._is_inert(statement)):
-                kept.append(statement)
-        return kept
+                statements[index] = statement = copy.copy(statement)
+                statement.body = self._without(statement.body, self._is_inert_method)
+        return statements if _READS_OWN_NAMES.search(self._other_file) else self._without(statements, self._is_inert)
 
-    def _keeps(self, statement: ast.stmt, is_inert: bool) -> bool:
-        if is_inert:
-            self.removed.append(statement)
-        return not is_inert
+    def _without(self, body: list[ast.stmt], is_inert: Callable[[ast.stmt], bool]) -> list[ast.stmt]:
+        """Leave out the inert statements, unless they are what keeps a string from being the docstring."""
+        inert = list(filter(is_inert, body))
+        kept = [statement for statement in body if statement not in inert]
+        if kept and kept[0] is not body[0] and is_bare_constant(kept[0]):
+            return body
+        self.removed += inert
+        return kept
 
     def _is_inert(self, statement: ast.stmt) -> bool:
         match statement:
             case ast.FunctionDef(decorator_list=[]) | ast.AsyncFunctionDef(decorator_list=[]):
-                return _is_plain(statement) and self._is_unknown_global(statement.name)
+                return _is_plain(statement) and self._is_unknown(statement.name)
             case ast.Assign(targets=[ast.Name(name)]) | ast.AnnAssign(target=ast.Name(name)):
-                return _has_no_effect(statement) and self._is_unknown_global(name)
+                return _has_no_effect(statement) and self._is_unknown(name)
             case ast.Import(names=[alias]) | ast.ImportFrom(names=[alias]):
                 return self._is_unused_import(alias.asname or alias.name) and self._loads_nothing_new(statement)
         return False
@@ -73,9 +77,6 @@ class InertDefinitions:
             and self._is_unknown(statement.name)
             and _is_plain(statement)
         )
-
-    def _is_unknown_global(self, name: str) -> bool:
-        return not re.search(rb"\b(globals|vars)\(\)[\[.]", self._other_file) and self._is_unknown(name)
 
     def _is_unknown(self, name: str) -> bool:
         """Tell whether a name is private, and the other tree neither spells it nor may put it together."""
@@ -144,4 +145,6 @@ def _spells(source: bytes, name: str) -> bool:
 @lru_cache(maxsize=4096)
 def _prefixes(source: bytes) -> tuple[bytes, ...]:
     """Return the starts of the private names that the source may put together at run time, as in `"_on_" + event`."""
+    if _UNDERSCORE_AND_MORE.search(source):
+        return (b"_",)
     return tuple(re.findall(rb"""["'](_[^\W_]\w*)""", source))

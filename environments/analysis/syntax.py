@@ -101,11 +101,11 @@ def split_docstring(node: Documented) -> tuple[str | None, list[ast.stmt]]:
 
 
 def with_every_docstring(source: bytes, docstring: str) -> bytes:
-    """Return valid source with this docstring on the module and on each class and function, and without comments."""
+    """Return valid source with this docstring and a number on the module and on each class and function."""
     module = parse_code(source)
-    for node in ast.walk(module):
+    for number, node in enumerate(ast.walk(module)):
         if isinstance(node, Documented):
-            node.body = [ast.Expr(ast.Constant(docstring)), *split_docstring(node)[1]]
+            node.body = [ast.Expr(ast.Constant(f"{docstring}{number}")), *split_docstring(node)[1]]
     return ast.unparse(module).encode()
 
 

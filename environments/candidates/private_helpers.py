@@ -48,8 +48,9 @@ def without_tests_of_new_helpers(start: Tree, gold: Tree, roles: Roles) -> Tree:
 
 
 def _new_private_names(start: Tree, gold: Tree, paths: Collection[str]) -> set[str]:
-    """Return the private names that these modules bind at their top level, and that none of them had before."""
-    bound = (name for path in paths for name in names_bound_in(top_level_statements(content(gold, path))))
+    """Return the private names that these modules define at their top level, and that none of them had before."""
+    statements = (statement for path in paths for statement in top_level_statements(content(gold, path)))
+    bound = names_bound_in(node for node in statements if not isinstance(node, ast.Import | ast.ImportFrom))
     old_words = {word for path in paths for word in re.findall(r"\w+", content(start, path).decode(errors="replace"))}
     return set(filter(_PRIVATE_NAME.fullmatch, bound)) - old_words
 

@@ -29,7 +29,7 @@ RunTests = Callable[[Tree, Sequence[str] | None, Shortcut], SuiteRun]
 _NOT_IMPORTED = re.compile(r"module '.*' has no attribute|ImportError|ModuleNotFoundError")
 """Python's errors for a missing import, which a module of tests that was left out might have made."""
 _SPOILT_DOCSTRING = "\tspoilt %( { ` \u00e9 " * 20
-"""It should fail a test that looks for a text, formats a docstring, or checks its style."""
+"""It should fail a test that looks for a text, compares or formats docstrings, or checks their style."""
 _gold_runs_lock = threading.Lock()
 
 
@@ -87,10 +87,17 @@ class TestSelection(NamedTuple):
         """Add the tests that read a reworded file's docstrings: those that gold fails once they are all spoilt."""
         assert self.plan.selector and isinstance(self.affected, Affected)
         gold, readers = self.plan.preload.gold, set[str]()
-        for path in self.affected.reworded:
+
+        def run_spoilt(path: str) -> SuiteRun:
             spoilt = gold[path]._replace(data=with_every_docstring(gold[path].data, _SPOILT_DOCSTRING))
-            rerun = partial(run, with_changes(gold, {path: spoilt}), None, Shortcut(self.plan.preload))
-            readers.update(set(required) - self._remembered(stable_id("docstrings", path), rerun)[0])
+            return run(with_changes(gold, {path: spoilt}), None, Shortcut(self.plan.preload))
+
+        for path in self.affected.reworded:
+            try:
+                passed, _ = self._remembered(stable_id("docstrings", path), partial(run_spoilt, path))
+            except (RecursionError, ValueError):
+                return self._replace(affected="a docstring in a file that cannot be written out again")
+            readers.update(set(required) - passed)
         tests = self.plan.selector.with_fixture_groups(self.affected.tests | readers)
         return self._replace(affected=self.affected._replace(tests=tests, reworded=()))
 

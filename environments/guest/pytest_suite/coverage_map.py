@@ -21,24 +21,30 @@ class CoveragePlugin:
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None]:
-        """Count the set-up and tear-down of a fixture that outlives one test for that fixture."""
+        """Count the set-up and tear-down of a fixture that outlives one test for that fixture.
+
+        An error at the end of a session or package goes to whichever test is the last, so that tear-down is shared.
+        """
         if fixturedef.scope == "function":
             yield
             return
+        fixture = Fixture(fixturedef.argname)
         interrupted: list[Owner] = []
+        if isinstance(self._mapper.owner, Fixture):  # That one asks for this one while it is being set up.
+            self._mapper.note_use(self._mapper.owner, fixture)
 
-        def enter() -> None:
+        def enter(owner: Owner) -> None:
             interrupted.append(self._mapper.owner)
-            self._mapper.count_for(Fixture(fixturedef.argname))
+            self._mapper.count_for(owner)
 
         def leave() -> None:
             self._mapper.count_for(interrupted.pop())
 
         fixturedef.addfinalizer(leave)  # The last finaliser to be added is the first to run.
-        enter()
+        enter(fixture)
         yield
         leave()
-        fixturedef.addfinalizer(enter)
+        fixturedef.addfinalizer(lambda: enter(None if fixturedef.scope in ("session", "package") else fixture))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_teardown(self, item: pytest.Item) -> None:

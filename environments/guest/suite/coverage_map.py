@@ -51,7 +51,7 @@ class CoverageMapper:
     def __init__(self, paths: Sequence[str]) -> None:
         self._sources = {f"/work/{path}" for path in paths}
         self._counts: dict[str | Fixture, Counter[Unit]] = defaultdict(Counter)
-        self._fixtures_of: dict[str, set[Fixture]] = defaultdict(set)
+        self._fixtures_of: dict[str | Fixture, set[Fixture]] = defaultdict(set)
         self.owner: Owner = None
         self._imports = ImportWatcher()
         self._shared: Counter[Unit] = Counter()
@@ -106,9 +106,9 @@ class CoverageMapper:
         self.owner = owner
         self._current = self._shared if owner is None else self._counts[owner]
 
-    def note_use(self, test: str, fixture: Fixture) -> None:
-        """Note that whatever a fixture touches can decide a test."""
-        self._fixtures_of[test].add(fixture)
+    def note_use(self, user: str | Fixture, fixture: Fixture) -> None:
+        """Note that whatever a fixture touches can decide a test, or the tests of another fixture."""
+        self._fixtures_of[user].add(fixture)
 
     def note_link(self, test: str, name: str) -> None:
         """Note a fixture through which a test could affect others."""
@@ -132,9 +132,13 @@ class CoverageMapper:
             shared |= {unit for unit, count in counts.items() if count > second[owner][unit]} - {OPAQUE}
         indices: dict[str, int] = {}
         tests = {}
+        unused = {owner for owner in first if isinstance(owner, Fixture)}
         for test in [owner for owner in first if isinstance(owner, str)]:
-            units = set(first[test]).union(*(first[fixture] for fixture in self._fixtures_of[test]))
+            fixtures = self._all_fixtures_of(test)
+            unused -= fixtures
+            units = set(first[test]).union(*(first[fixture] for fixture in fixtures))
             tests[test] = [indices.setdefault(name, len(indices)) for name in sorted(map(_unit_name, units))]
+        shared.update(*(first[fixture] for fixture in unused))
         reply: CoverageReply = {
             "units": list(indices),
             "tests": tests,
@@ -146,6 +150,13 @@ class CoverageMapper:
         }
         write_output("map.json", reply)
         os._exit(0)
+
+    def _all_fixtures_of(self, test: str) -> set[Fixture]:
+        """Return the fixtures that a test uses, and those that they use."""
+        fixtures = self._fixtures_of[test]
+        while further := {used for fixture in fixtures for used in self._fixtures_of[fixture]} - fixtures:
+            fixtures = fixtures | further
+        return fixtures
 
     def _count(self, run_tests: Callable[[], object]) -> dict[str | Fixture, Counter[Unit]]:
         """Run each test once, and return the counts of each owner."""

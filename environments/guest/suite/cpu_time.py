@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import resource
 import signal
 import time
@@ -10,12 +11,19 @@ from contextlib import contextmanager
 
 _WALL_OVER_CPU = 3
 _LEAST_WALL_SECONDS = 10
+_BUSY_SHARE = 0.25
+"""A test that computes for more than this share of the time does not count as waiting."""
 
 
 def cpu_seconds() -> float:
     """Return the CPU time that this process and its finished children have used."""
     children = resource.getrusage(resource.RUSAGE_CHILDREN)
     return time.process_time() + children.ru_utime + children.ru_stime
+
+
+def _wall_clock() -> float:
+    """Read a clock that tests which freeze the time leave alone."""
+    return os.times().elapsed
 
 
 class Budget:
@@ -56,16 +64,20 @@ class Timeout:
     @contextmanager
     def around(self, test: str) -> Iterator[None]:
         """Run a test under timers that fail it."""
-
-        def stop(signal_number: int, _: object) -> None:
-            self.stopped.add(test)
-            if signal_number == signal.SIGALRM:  # What made this test hang will make others hang too.
-                self._wall_seconds = max(self._wall_seconds / 2, _LEAST_WALL_SECONDS)
-            self._fail(f"stopped after {self._seconds:g} s of CPU time, or a long wait")
-
         if not self._seconds:
             yield
             return
+        began, cpu_at_start = _wall_clock(), cpu_seconds()
+
+        def stop(signal_number: int, _: object) -> None:
+            if signal_number == signal.SIGALRM and test not in self.stopped:
+                if cpu_seconds() - cpu_at_start > _BUSY_SHARE * (_wall_clock() - began):
+                    return  # It is computing, so its CPU time decides.
+                # What made this test hang will make others hang too.
+                self._wall_seconds = max(self._wall_seconds / 2, _LEAST_WALL_SECONDS)
+            self.stopped.add(test)
+            self._fail(f"stopped after {self._seconds:g} s of CPU time, or a long wait")
+
         signal.signal(signal.SIGPROF, stop)
         signal.signal(signal.SIGALRM, stop)
         # They fire every second, in case the test catches the failure.

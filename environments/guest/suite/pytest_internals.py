@@ -40,7 +40,8 @@ def restart_collection(config: Any, module_names: list[str], paths: list[str]) -
 
 def active_fixtures(item: pytest.Item) -> list[tuple[str, str, object]]:
     """List the name, scope and value of each fixture that a running test has set up."""
-    definitions = getattr(getattr(item, "_request", None), "_fixture_defs", {})
+    request = getattr(item, "_request", None) or getattr(item, "fixture_request", None)  # A doctest's, before pytest 8.
+    definitions = getattr(request, "_fixture_defs", {})
     return [(name, fixture.scope, (fixture.cached_result or [None])[0]) for name, fixture in definitions.items()]
 
 

@@ -124,11 +124,26 @@ def test_a_definition_that_only_edited_functions_can_use_is_inert(edit):
         (method("_hook"), {}),
         (method("_missing_"), {}),
         (method("_grow", "@registered"), {}),
+        (method("_tuple"), {"b": "getattr(box, f'_{kind}', None)"}),
+        (method("_tuple"), {"b": "hasattr(box, '_' + kind)"}),
         (method("_on_open"), {"b": "getattr(box, '_on_' + event)"}),
     ],
 )
 def test_a_definition_that_has_an_effect_or_another_user_is_not_inert(edit, others):
     assert changed(edit, **others) is None
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('"Usage"\n', 'import re\n"Usage"\n'),
+        ('class A:\n "Doc"\n', 'class A:\n def _own(self): pass\n "Doc"\n'),
+        ("from .b import C, D\nglobals()[name]\n", "from .b import C\nglobals()[name]\n"),
+        ("__all__ = dir()\n", "import re\n__all__ = dir()\n"),
+    ],
+)
+def test_a_definition_that_displaces_a_docstring_or_that_its_module_lists_is_not_inert(old, new):
+    assert file_edits(tree({"lib/a.py": old}), tree({"lib/a.py": new}), "lib/a.py") is None
 
 
 def test_an_import_that_a_test_replaces_cannot_be_dropped_unseen():

@@ -18,8 +18,8 @@ START = {"twice.py": "def twice(n):\n    return n + 2\n", "test_twice.py": IMPOR
 FIX = {"twice.py": "def _sum(a, b):\n    return a + b\n\n\ndef twice(n):\n    return _sum(n, n)\n"}
 
 
-def kept_of(tests, start=START):
-    gold = tree(FIX | {"test_twice.py": tests})
+def kept_of(tests, start=START, fix=FIX):
+    gold = tree(fix | {"test_twice.py": tests})
     roles = Roles(detect_recipe(gold, Recipe()))
     return without_tests_of_new_helpers(tree(start), gold, roles)["test_twice.py"].data.decode()
 
@@ -46,6 +46,13 @@ def test_a_commit_that_tests_only_its_helper_keeps_that_test():
 def test_a_private_name_that_was_there_before_may_be_tested():
     tests = BOTH_IMPORTS + HELPER_TEST + NEW_TEST
     assert kept_of(tests, START | {"twice.py": "def _sum(a, b):\n    return 0\n"}) == tests
+
+
+def test_an_old_private_name_that_the_fix_imports_may_be_tested():
+    adding = {"adding.py": "def _sum(a, b):\n    return a + b\n"}
+    fix = {"twice.py": "from adding import _sum\n\n\ndef twice(n):\n    return _sum(n, n)\n"}
+    tests = f"from adding import _sum\n{IMPORT}{HELPER_TEST}{NEW_TEST}"
+    assert kept_of(tests, START | adding, fix | adding) == tests
 
 
 def test_a_fix_without_golds_helper_passes(new_built_home, tmp_path):

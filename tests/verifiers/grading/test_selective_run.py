@@ -54,6 +54,18 @@ FILES = {
             return "tag"
 
 
+        def untag():
+            return "gone"
+
+
+        def wave():
+            "The same."
+
+
+        def wave_all():
+            "The same."
+
+
         class Wrapper(textwrap.TextWrapper):
             width = 5
 
@@ -185,8 +197,14 @@ FILES = {
 
 
         @pytest.fixture(scope="session")
-        def tag():
-            return kit.tag()
+        def raw_tag():
+            yield kit.tag()
+            kit.untag()
+
+
+        @pytest.fixture(scope="session")
+        def tag(request):
+            return request.getfixturevalue("raw_tag")
     """,
     "tests/test_a.py": """
         import ctypes  # It loads a library, which hides none of the project's code.
@@ -203,6 +221,7 @@ FILES = {
         def test_sets_the_tag_up(tag): assert len(tag) == 3
         def test_tag(tag): assert tag == "tag"
         def test_wrapper(): assert kit.Wrapper().wrap("a") == ["a"]
+        def test_twins(): assert kit.wave.__doc__ == kit.wave_all.__doc__
         def test_four(): assert kit.four() == 4
         def test_fills_the_cache(): assert kit.spelled(1) and kit._spell(2)
         def test_meets_the_cache(): assert kit.spelled(1) == "1"
@@ -295,6 +314,8 @@ PATCHES = {
     "a shared fixture's maker, harmlessly": ({CODE: ("[1, 2]", "[1] + [2]")}, "pass", None),
     "a fixture's constant value": ({CODE: ('return "tag"', 'return "tab"')}, "fail", CONFIRMED),
     "a docstring that a test reads": ({CODE: ("Be kind.", "Be brief.")}, "fail", CONFIRMED),
+    "a session's teardown": ({CODE: ('return "gone"', "return 1 / 0")}, "fail", ON_IMPORT),
+    "one of two equal docstrings": ({CODE: ('wave():\n    "The same."', 'wave():\n    "Other."')}, "fail", CONFIRMED),
     "a docstring that no test reads": ({CODE: ("def rate():", 'def rate():\n    "Per hour."')}, "pass", None),
     "a new constant and import": ({EXTRA: ("", "import math\n_HALF = math.pi / 2\n")}, "pass", None),
     "a new constant that raises": ({EXTRA: ("", "_HALF = 1 / 0\n")}, "fail", "any"),
