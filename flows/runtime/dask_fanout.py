@@ -6,6 +6,7 @@ from typing import Any
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
+from prefect.context import SettingsContext, get_settings_context
 
 from swe_flywheel.flows.runtime.context import current_context
 from swe_flywheel.infra.home import Home
@@ -24,6 +25,16 @@ class _Opaque:
 
     def __init__(self, content: Any) -> None:
         self.content = content
+
+
+class _ValidatedSettings(SettingsContext):
+    """Sends Prefect's settings to a task as the objects that they are.
+
+    Prefect would write them out and validate them again for each task, which takes a quarter of a second.
+    """
+
+    def serialize(self, include_secrets: bool = True) -> dict[str, Any]:
+        return {"profile": self.profile, "settings": self.settings}
 
 
 @task(cache_policy=NO_CACHE, persist_result=False)
@@ -49,7 +60,8 @@ def on_dask(home: Home, work: Callable[[Home, Shard], Result], shards: Sequence[
             part = shards[first : first + shards_per_task]
             run_name = _task_run_name(name, part, first, len(shards))
             named_task = _run_shards.with_options(name=name, task_run_name=run_name)
-            pending.append(named_task.submit(_Opaque((work, home_for_workers, part))))
+            with _ValidatedSettings(**dict(get_settings_context())):
+                pending.append(named_task.submit(_Opaque((work, home_for_workers, part))))
             if len(pending) >= _MAX_PENDING_PER_WORKER * workers:
                 yield from _results_of(pending.popleft())
         while pending:
