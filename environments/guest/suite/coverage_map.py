@@ -53,6 +53,9 @@ class CoverageMapper:
         self._counts: dict[str | Fixture, Counter[Unit]] = defaultdict(Counter)
         self._fixtures_of: dict[str | Fixture, set[Fixture]] = defaultdict(set)
         self.owner: Owner = None
+        self._starters: dict[int, Owner] = {}
+        """Who started each thread. What a thread does later, during other tests, may still be for that owner."""
+        self._units_in_threads: dict[Owner, set[Unit]] = defaultdict(set)
         self._imports = ImportWatcher()
         self._shared: Counter[Unit] = Counter()
         self._current = self._shared
@@ -78,8 +81,7 @@ class CoverageMapper:
                 unit = code.co_filename, code.co_firstlineno
                 if self._cache_filler is None and unit in self._cached_functions:
                     self._cache_filler = frame
-                counts = self._shared if self._cache_filler else self._current
-                counts[unit] += 1
+                self._touch(unit)
         elif event == "return" and frame is self._cache_filler:
             self._cache_filler = None
 
@@ -88,17 +90,25 @@ class CoverageMapper:
         if event not in _WATCHED_EVENTS:
             return
         starts_workers = event == "import" and arguments[0].endswith(("popen_spawn_posix", "forkserver"))
-        if event in _OPAQUE_EVENTS or starts_workers:
+        if event == "sys.setprofile" and sys._getframe(1).f_globals is vars(threading):  # A new thread takes ours.
+            self._starters[threading.get_ident()] = self.owner
+        elif event in _OPAQUE_EVENTS or starts_workers:
             if not _is_importing_a_dependency(sys._getframe(1)):
-                self._current[OPAQUE] = 1
+                self._touch(OPAQUE)
         elif event in ("open", "os.listdir", "os.scandir") and not isinstance(arguments[0], int):
             path = os.path.abspath(os.fsdecode(arguments[0] or "."))
             if event != "open":
                 path += "/"
             by_runner = sys._getframe(1).f_globals.get("__name__", "").startswith(_RUNNER_MODULES)
             if path.startswith("/work/") and not (by_runner and path.endswith((".py", ".pyc", "/"))):
-                counts = self._shared if self._cache_filler else self._current
-                counts[path] += 1
+                self._touch(path)
+
+    def _touch(self, unit: Unit) -> None:
+        """Count a unit for its owner, and note it for whoever started this thread."""
+        counts = self._shared if self._cache_filler else self._current
+        counts[unit] += 1
+        if self._starters and threading.get_ident() in self._starters:
+            self._units_in_threads[self._starters[threading.get_ident()]].add(unit)
 
     def count_for(self, owner: Owner) -> None:
         """Count what runs from now on for this owner."""
@@ -130,6 +140,8 @@ class CoverageMapper:
         shared = set(self._shared)
         for owner, counts in first.items():
             shared |= {unit for unit, count in counts.items() if count > second[owner][unit]} - {OPAQUE}
+        for starter, later_units in list(self._units_in_threads.items()):
+            (shared if starter is None else first[starter]).update(set(later_units))
         indices: dict[str, int] = {}
         tests = {}
         unused = {owner for owner in first if isinstance(owner, Fixture)}

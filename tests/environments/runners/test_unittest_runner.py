@@ -305,3 +305,18 @@ def test_what_a_classs_fixture_enters_counts_for_its_tests_and_not_as_shared(out
     coverage = output("map.json", {"tests/test_z.py": case}, map=["lib.py"])
     assert "lib.py:7" in units_by_test(coverage)["tests/test_z.py::Own::test_it"]
     assert "lib.py:7" not in coverage["shared"]
+
+
+def test_what_a_thread_enters_counts_also_for_the_test_that_started_it(output):
+    case = """
+        import threading, lib
+        class Own(lib.Case):
+            def test_a_starts(self):
+                Own.go = threading.Event()
+                Own.thread = threading.Thread(target=lambda: Own.go.wait() and lib.twice(1))
+                Own.thread.start()
+            def test_b_waits(self): Own.go.set(); Own.thread.join()
+            def test_c_idles(self): pass
+    """
+    units = units_by_test(output("map.json", {"tests/test_z.py": case}, ["tests/test_z.py"], map=["lib.py"]))
+    assert list(units.values()) == [["lib.py:7"], ["lib.py:7"], []]
