@@ -95,9 +95,10 @@ def draw_patches(grader: Grader) -> Iterator[bytes]:
 
 
 def measure(home: Home, tasks: int, patches: int) -> Project:
-    """Time the first `tasks` tasks of a home, and compare verdicts on the first of them."""
-    cases = active_cases(home.store, "default")[:tasks]
-    grade_seconds = [seconds for case in cases for seconds in time_rewrites(home, case)]
+    """Time the first `tasks` tasks of a home whose fixes can be rewritten, and compare verdicts on its first task."""
+    cases = active_cases(home.store, "default")
+    timed = (case for case in cases if any(Samples(Grader(home, case)).rewrites()))
+    grade_seconds = [seconds for case in itertools.islice(timed, tasks) for seconds in time_rewrites(home, case)]
     grader = Grader(home, cases[0])
     gold_run = run_whole_suite(grader, grader.gold)
     passed = gold_run.passed().difference(grader.case.verifier.dropped)

@@ -298,16 +298,17 @@ def agreement_targets(packages: Sequence[Package], patches: int) -> Iterator[Tar
     yield at_most("verdicts that are errors", totals["error"], 0)
 
 
-def targets(folder: Path, sources: Sequence[str], tasks: int, patches: int) -> Iterator[Target]:
-    """Run the whole benchmark, with a home for each source under `folder`."""
+def targets(folder: Path, sources: Sequence[str], tasks: int, patches: int, timed: bool) -> Iterator[Target]:
+    """Run the benchmark, with a home for each source under `folder`."""
     names = sources or [*PACKAGES, *QUICK_SUITES]
     packages = [prepare_package(folder / str(number), name, tasks) for number, name in enumerate(names)]
-    timed_packages = packages[: len(sources or PACKAGES)]
-    timings = [timing for package in timed_packages for timing in time_package(package)]
-    print_timings(timings)
-    yield from speed_targets(timings)
-    yield from admission_targets(timed_packages)
-    yield from load_targets(packages[0])
+    if timed:
+        timed_packages = packages[: len(sources or PACKAGES)]
+        timings = [timing for package in timed_packages for timing in time_package(package)]
+        print_timings(timings)
+        yield from speed_targets(timings)
+        yield from admission_targets(timed_packages)
+        yield from load_targets(packages[0])
     yield from agreement_targets(packages, patches)
 
 
@@ -315,9 +316,11 @@ def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument("--tasks", type=int, default=TASKS, help="for each source")
     parser.add_argument("--patches", type=int, default=PATCHES, help="to grade both fast and cold")
+    parser.add_argument("--untimed", action="store_true", help="only compare the verdicts")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        report(list(targets(Path(folder), options.source, options.tasks, options.patches)), options.json)
+        found = targets(Path(folder), options.source, options.tasks, options.patches, not options.untimed)
+        report(list(found), options.json)
 
 
 if __name__ == "__main__":
