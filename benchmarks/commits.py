@@ -32,6 +32,8 @@ PATCHES = 10
 REWRITES_PER_TASK = 3
 ROLLOUTS_PER_PATCH = 3
 _SUITE_SECONDS = 1800
+_SUITE_TRIES = 2
+"""A suite may have a flaky test, so it must fail this often on a patch that we pass."""
 
 Agreement = Literal["both pass", "both fail", "found by the audit", "missed", "only we fail it"]
 
@@ -74,8 +76,11 @@ def time_rewrites(home: Home, case: Case) -> Iterator[float]:
 def compare(grader: Grader, patch: bytes, passed_by_gold: set[str]) -> Agreement:
     """Grade a patch, and compare the verdict with the whole suite's. Print the patch if they differ."""
     verdict = grader.grade(patch, quick=True)
-    run = run_whole_suite(grader, grader.context.graded_tree(patch), sorted(passed_by_gold))
-    broken = passed_by_gold - run.passed()
+    for _ in range(_SUITE_TRIES):
+        run = run_whole_suite(grader, grader.context.graded_tree(patch), sorted(passed_by_gold))
+        broken = passed_by_gold - run.passed()
+        if verdict.verdict == "fail" or not broken:
+            break
     if (verdict.verdict == "fail") == bool(broken):
         return "both fail" if broken else "both pass"
     if broken and find_broken_tests(grader, patch, grader.home.settings.audit.suite_seconds):
