@@ -42,7 +42,7 @@ _RANDOMNESS = re.compile(
 )
 """Sources of chance. The module `random` is not one, since it is seeded before each test."""
 _CLOCK = re.compile(rb"\b((time|monotonic|perf_counter|process_time)(_ns)?|now|utcnow|timeit|\w*timer)\(")
-_WAITING = re.compile(rb"\b(sleep|timeout|wait_for|Thread|setTimeout)\b")
+_WAITING = re.compile(rb"\b(sleep|timeout|wait_for|Thread|Popen|Process|setTimeout)\b")
 
 
 class Repeater(NamedTuple):
@@ -189,7 +189,7 @@ def possibly_flaky_tests(gold: Tree, tests: Collection[str], recording: Recordin
 
 
 def is_load_sensitive(gold: Tree, test: str) -> bool:
-    """Tell whether a test reads a clock or waits for something, as far as its text shows."""
+    """Tell whether a test reads a clock, waits, or runs beside a thread or process, as far as its text shows."""
     source = _source_of(gold, test) or content(gold, TestId(test).path)
     return bool(_CLOCK.search(source) or _WAITING.search(source))
 

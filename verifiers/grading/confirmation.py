@@ -74,16 +74,19 @@ class _Reruns:
     def run_alone(self, failed: Collection[str]) -> list[set[str]] | None:
         """Run only the failed tests again, and return those that pass in each round. None unless gold passes them all.
 
-        Gold goes first, so that a burst of load can't fail the patch twice and spare gold.
+        Gold goes first, so that a burst of load can't fail the patch twice and spare gold. A few rounds settle nothing
+        about guards that may have lost a race, so for those the result is None too.
         """
 
         def passes_by_round(tree: Tree) -> list[set[str]]:
             rounds = self._repeater.rounds(self._context.with_own_tests(tree), failed, _ROUNDS_ALONE, _SECONDS_ALONE)
             return [passed.intersection(failed) for passed in rounds]
 
-        if any(is_random_on_import(self._context.gold, test) for test in failed):
+        gold = self._context.gold
+        may_be_races = all(test not in self._targets and is_load_sensitive(gold, test) for test in failed)
+        if may_be_races or any(is_random_on_import(gold, test) for test in failed):
             return None
-        gold_rounds = passes_by_round(self._context.gold)
+        gold_rounds = passes_by_round(gold)
         if gold_rounds and all(passed == set(failed) for passed in gold_rounds):
             return passes_by_round(self._tree)
         return None

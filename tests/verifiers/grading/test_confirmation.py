@@ -23,7 +23,7 @@ pytestmark = pytest.mark.slow
 
 SERIAL = itertools.count()
 ELSEWHERE = """
-    import pathlib, time
+    import pathlib, subprocess, time
 
     import pytest
 
@@ -39,6 +39,10 @@ ELSEWHERE = """
 
     def test_hiccup():
         assert not pathlib.Path("hiccup").exists()
+
+    def test_race():
+        subprocess.Popen(["true"]).wait()
+        assert not pathlib.Path("lost").exists()
 
     def test_quick_enough():
         began = time.perf_counter()
@@ -91,7 +95,7 @@ def change(world):
 def test_flaky_tests_and_those_that_assert_on_elapsed_time_are_not_required(mined):
     names = {TestId(test).in_file for test in mined.guards}
     steady = {"test_outcome", "test_id[as mined]", "test_hiccup", "test_stamps_are_in_order", "test_much_memory"}
-    assert names == steady | {"test_plain", "test_digit"}
+    assert names == steady | {"test_race", "test_plain", "test_digit"}
 
 
 def test_luck_that_is_drawn_on_import_fails_no_right_patch(tmp_path):
@@ -139,8 +143,11 @@ def test_a_target_that_gold_no_longer_passes_is_an_error_that_is_not_stored(mine
     assert mined.verdict(*edits) == "pass"
 
 
-@pytest.mark.parametrize(("unlucky_runs", "expected"), [({1}, "pass"), ({1, 3}, "fail")])
-def test_a_failure_counts_only_if_it_comes_again(mined, monkeypatch, unlucky_runs, expected):
+@pytest.mark.parametrize(
+    ("trouble", "unlucky_runs", "expected"),
+    [("hiccup", {1}, "pass"), ("hiccup", {1, 3}, "fail"), ("lost", {1, 2}, "pass")],
+)
+def test_a_failure_counts_only_if_it_comes_again(mined, monkeypatch, trouble, unlucky_runs, expected):
     grader = Grader(mined.home, mined.case, fast=False)
     sandbox, runs = type(mined.home.sandbox), itertools.count(1)
     run = sandbox.run
@@ -148,7 +155,7 @@ def test_a_failure_counts_only_if_it_comes_again(mined, monkeypatch, unlucky_run
     def with_hiccups(self, command):
         is_patch = b"SERIAL" in command.files[f"/work/{SOURCE}"].data and "/work/tests/test_digit.py" in command.files
         if is_patch and next(runs) in unlucky_runs:
-            command.files["/work/hiccup"] = File(b"")
+            command.files[f"/work/{trouble}"] = File(b"")
         return run(self, command)
 
     monkeypatch.setattr(sandbox, "run", with_hiccups)
