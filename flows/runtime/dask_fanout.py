@@ -30,7 +30,7 @@ class _Opaque:
 class _ValidatedSettings(SettingsContext):
     """Sends Prefect's settings to a task as the objects that they are.
 
-    Prefect would write them out and validate them again for each task, which takes a quarter of a second.
+    Prefect would write them out and validate them again for each task, which takes over a tenth of a second.
     """
 
     def serialize(self, include_secrets: bool = True) -> dict[str, Any]:
