@@ -17,6 +17,7 @@ from swe_flywheel.environments.analysis.syntax import (
     parse,
     prepend_to_body,
     replace_nodes,
+    split_docstring,
 )
 from swe_flywheel.environments.files.trees import Changes
 from swe_flywheel.environments.guest.rules.paths import belongs_to_verifier
@@ -123,7 +124,7 @@ class Samples:
     def _prepend_to_functions(self, code: str) -> Iterator[Changes]:
         """Put `code` at the top of one function at a time, below its docstring."""
         for path, function in self._shuffled(self._functions()):
-            body = function.node.body[1:] if ast.get_docstring(function.node) else function.node.body
+            _, body = split_docstring(function.node)
             if not body:
                 continue
             node = copy.copy(function.node)

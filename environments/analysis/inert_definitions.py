@@ -62,9 +62,9 @@ class InertDefinitions:
     def _is_inert(self, statement: ast.stmt) -> bool:
         match statement:
             case ast.FunctionDef(decorator_list=[]) | ast.AsyncFunctionDef(decorator_list=[]):
-                return _is_plain(statement) and self._is_unknown(statement.name)
+                return self._is_unknown(statement.name) and _is_plain(statement)
             case ast.Assign(targets=[ast.Name(name)]) | ast.AnnAssign(target=ast.Name(name)):
-                return _has_no_effect(statement) and self._is_unknown(name)
+                return self._is_unknown(name) and _has_no_effect(statement)
             case ast.Import(names=[alias]) | ast.ImportFrom(names=[alias]):
                 return self._is_unused_import(alias.asname or alias.name) and self._loads_nothing_new(statement)
         return False
