@@ -100,6 +100,12 @@ def test_predictions_are_graded_in_order_and_kept_once(cli, task, tmp_path):
     assert Flywheel().status()["rollouts"] == {"prediction": 4}
 
 
+def test_measuring_prints_both_rates(cli, task, tmp_path):
+    write(tmp_path, {"p.jsonl": json.dumps({"instance_id": task, "model_patch": "", "label": "correct"})})
+    printed = cli("grade", "--predictions", "p.jsonl", "--measure").out
+    assert "correct patch by unknown" in printed and re.search(r"correct patches that fail\W+100.0% of 1", printed)
+
+
 def assert_refused(cli, arguments, cause):
     """Check that a command prints one line, exits with status 2, and changes nothing."""
     before = Flywheel().status()
@@ -122,6 +128,7 @@ def assert_refused(cli, arguments, cause):
         ("mine --limit many", "--limit"),
         ("grade nothing --gold", "unknown task 'nothing'"),
         ("grade --predictions unknown.jsonl", "line 1: unknown task 'x'"),
+        ("grade nothing --gold --measure", "--measure needs --predictions"),
         ("tasks show nothing", "unknown task"),
         ("rollouts show nothing", "unknown rollout"),
         ("status --config nowhere", "cannot read the settings file"),
@@ -171,6 +178,7 @@ def test_every_method_that_is_no_trainers_tool_has_a_command():
     assert methods - set(map(method_of, all_commands())) == {
         "agrade",
         "grade_predictions",
+        "measure_predictions",
         "reward_dataset",
         "reward_function",
         "workspace",

@@ -28,6 +28,8 @@ class Prediction(NamedTuple):
     actions: tuple[Action, ...] = ()
     """The commands that the agent ran."""
     course: Trajectory | None = None
+    label: object = None
+    """As the row has it. Only a measurement reads it."""
 
     def with_trajectory(self, trajectory: Any) -> "Prediction":
         """Return a copy with the steps of a trajectory, given as parsed JSON in any supported format, or as None."""
@@ -110,7 +112,8 @@ def parse_prediction(place: str, row: Any) -> Prediction:
             raise InputError(f"{place}: {name} must be a string")
     model = fields.get("model_name_or_path") or UNKNOWN_MODEL
     patch = patch_bytes(fields["model_patch"] or "")
-    return Prediction(place, fields["instance_id"], model, patch).with_trajectory(fields.get("trajectory"))
+    prediction = Prediction(place, fields["instance_id"], model, patch, label=fields.get("label"))
+    return prediction.with_trajectory(fields.get("trajectory"))
 
 
 def patch_bytes(text: str) -> bytes:

@@ -52,7 +52,7 @@ def grade_patch(home: Home, case: Case, patch: bytes, author: str, cache: bool, 
     grader = Grader(home, case, recall=pool.recall if cache else None)
     verdict = pool.grade(grader, patch, quick)
     home.store.add(*grader.new_results())
-    return _grade_result(case.task.id, author, None, verdict, trust_fields(home.store, [case])[case.task.id])
+    return grade_result(case.task.id, author, None, verdict, trust_fields(home.store, [case])[case.task.id])
 
 
 def grade_predictions(
@@ -110,10 +110,11 @@ def _grade_and_store(
     grades = grade_rollouts(home, on_threads, cases.values(), rollouts, quick, cache, progress=progress)
     trust = trust_fields(home.store, cases.values())
     for rollout, grade in zip(rollouts, grades, strict=True):
-        yield rollout, grade, _grade_result(rollout.task, rollout.author, rollout.id, grade, trust[rollout.task])
+        yield rollout, grade, grade_result(rollout.task, rollout.author, rollout.id, grade, trust[rollout.task])
 
 
-def _grade_result(task: str, author: str, rollout: str | None, verdict: Verdict, trust: TrustFields) -> GradeResult:
+def grade_result(task: str, author: str, rollout: str | None, verdict: Verdict, trust: TrustFields) -> GradeResult:
+    """Describe a verdict for the user."""
     return {
         "instance_id": task,
         "model_name_or_path": author,

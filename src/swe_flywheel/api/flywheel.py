@@ -39,6 +39,7 @@ from swe_flywheel.trainer.checkpoints.registry import list_checkpoints
 from swe_flywheel.verifiers.frozen_sets import freeze_set, list_sets
 from swe_flywheel.verifiers.grading.cases import Case, find_case
 from swe_flywheel.verifiers.grading.worker_pool import grading_pool_of
+from swe_flywheel.verifiers.rollouts.error_rates import measure_predictions
 from swe_flywheel.verifiers.rollouts.predictions import UNKNOWN_MODEL, read_predictions
 from swe_flywheel.verifiers.rollouts.submissions import grade_predictions
 
@@ -261,6 +262,12 @@ class Flywheel:
     ) -> list[results.PredictionResult]:
         """Grade a file of SWE-bench predictions, and keep them as rollouts."""
         return grade_predictions(self._home, read_predictions(Path(predictions)), cache, set, quick=not all_reasons)
+
+    def measure_predictions(
+        self, predictions: PathLike, *, cache: bool = True, set: str | None = None, all_reasons: bool = True
+    ) -> results.Measurement:
+        """Grade a file of labelled predictions, and give the error rates. Nothing is stored for hardening to see."""
+        return measure_predictions(self._home, read_predictions(Path(predictions)), cache, set, quick=not all_reasons)
 
     # Rewards for other trainers. Unless given `as_is`, each hardens fresh tasks first.
 

@@ -33,6 +33,7 @@ from swe_flywheel.verifiers.audit.review_queue import RolloutDetails, RolloutSum
 from swe_flywheel.verifiers.frozen_sets import FrozenSet, SetSummary
 from swe_flywheel.verifiers.hardening.version_diff import VerifierDetails, VerifierDiff
 from swe_flywheel.verifiers.intervals import Rate
+from swe_flywheel.verifiers.rollouts.error_rates import Measurement
 from swe_flywheel.verifiers.rollouts.submissions import GradeResult, PredictionResult, RewardResult
 from swe_flywheel.verifiers.task_views import TaskSummary
 
@@ -57,6 +58,7 @@ __all__ = [
     "IterationResult",
     "LabelResult",
     "ListedCheckpoint",
+    "Measurement",
     "MineResult",
     "PredictionResult",
     "PromotionChange",

@@ -7,22 +7,22 @@ from typer import Argument, Option, Typer
 
 from swe_flywheel.cli.options import AsIs, InSet
 from swe_flywheel.cli.registration import command, service_command
-from swe_flywheel.cli.views.grading import print_service, print_verdicts
+from swe_flywheel.cli.views.grading import grades_in, print_service, print_verdicts
 from swe_flywheel.infra.errors import InputError
 
 if TYPE_CHECKING:
-    from swe_flywheel.api import results
     from swe_flywheel.api.flywheel import Flywheel
     from swe_flywheel.api.service.server import RewardService
+    from swe_flywheel.cli.views.grading import Graded
 
 commands = Typer()
 
 _ALL_REASONS = "Whether to go on after a prediction's first failure. The verdict is the same, and stopping is quicker."
+_MEASURE = "Give the error rates on the predictions that are labelled correct or wrong, and store nothing."
 
 
-def _any_error(graded: "results.GradeResult | list[results.PredictionResult]") -> bool:
-    grades = graded if isinstance(graded, list) else [graded]
-    return any(result["verdict"] == "error" for result in grades)
+def _any_error(graded: "Graded") -> bool:
+    return any(result["verdict"] == "error" for result in grades_in(graded))
 
 
 @command(commands, "grade", print_verdicts, failed=_any_error)
@@ -32,14 +32,18 @@ def grade(
     patch: Annotated[Path | None, Option(metavar="FILE", help="A unified diff. It may be empty.")] = None,
     gold: Annotated[bool, Option("--gold", help="Grade the task's own fix.")] = False,
     predictions: Annotated[Path | None, Option(metavar="FILE", help="SWE-bench predictions, kept as rollouts.")] = None,
+    measure: Annotated[bool, Option("--measure", help=_MEASURE)] = False,
     no_cache: Annotated[bool, Option("--no-cache", help="Run every check, even if its result is stored.")] = False,
     all_reasons: Annotated[bool, Option("--all-reasons/--first-reason", help=_ALL_REASONS)] = True,
     checkpoint: Annotated[str | None, Option(metavar="NAME", help="Keep the patch as a rollout of this name.")] = None,
     set_name: InSet = None,
-) -> "results.GradeResult | list[results.PredictionResult]":
+) -> "Graded":
     """Grade one patch, or a file of predictions."""
     if predictions and not (task or patch or gold or checkpoint):
-        return flywheel.grade_predictions(predictions, cache=not no_cache, set=set_name, all_reasons=all_reasons)
+        grade_file = flywheel.measure_predictions if measure else flywheel.grade_predictions
+        return grade_file(predictions, cache=not no_cache, set=set_name, all_reasons=all_reasons)
+    if measure and not predictions:
+        raise InputError("--measure needs --predictions FILE, with labelled rows")
     if predictions or task is None:
         raise InputError("give a task's id with --patch FILE or --gold, or give --predictions FILE alone")
     return flywheel.grade(task, patch, gold=gold, cache=not no_cache, set=set_name, checkpoint=checkpoint)

@@ -5,12 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from swe_flywheel.cli.views.output import print_indented, print_text
+from typing_extensions import TypeIs
+
+from swe_flywheel.cli.views.output import print_indented, print_table, print_text
+from swe_flywheel.flows.summaries.formatting import format_rate
 
 if TYPE_CHECKING:
-    from swe_flywheel.api.results import GradeResult, PredictionResult
+    from swe_flywheel.api.results import GradeResult, Measurement, PredictionResult
     from swe_flywheel.api.service.server import ServiceInfo
     from swe_flywheel.verifiers.records import FlagRow
+
+    Graded = GradeResult | list[PredictionResult] | Measurement
 
 
 def format_flag(flag: FlagRow) -> str:
@@ -18,20 +23,36 @@ def format_flag(flag: FlagRow) -> str:
     return f"step {flag['step']} {flag['kind']}: {flag['command']}"
 
 
-def print_verdicts(graded: GradeResult | list[PredictionResult]) -> None:
-    """Print each verdict, with its reasons and flagged steps below it."""
+def grades_in(graded: Graded) -> Sequence[GradeResult]:
+    """List the verdicts in any result of `grade`."""
+    if isinstance(graded, list):
+        return graded
+    return graded["results"] if _is_measurement(graded) else [graded]
+
+
+def print_verdicts(graded: Graded) -> None:
+    """Print each verdict, with its reasons and flagged steps below it, and then any error rates."""
     if isinstance(graded, list):
         for prediction in graded:
-            _print_verdict(prediction, prediction.get("flags", []))
+            _print_verdict(prediction, flags=prediction.get("flags", []))
+    elif _is_measurement(graded):
+        for result in graded["results"]:
+            _print_verdict(result, f", {result['label'] or 'unlabelled'} patch by {result['model_name_or_path']}")
+        passing, failing = map(format_rate, (graded["false_positive_rate"], graded["false_negative_rate"]))
+        print_table([("wrong patches that pass", passing), ("correct patches that fail", failing)])
     else:
-        _print_verdict(graded, [])  # One patch comes without a trajectory.
+        _print_verdict(graded)
 
 
-def _print_verdict(result: GradeResult, flags: Sequence[FlagRow]) -> None:
+def _is_measurement(graded: GradeResult | Measurement) -> TypeIs[Measurement]:
+    return "results" in graded
+
+
+def _print_verdict(result: GradeResult, ending: str = "", flags: Sequence[FlagRow] = ()) -> None:
     forgeable = " (forgeable)" if result["forgeable"] else ""
     kept = f", rollout {result['rollout']} by {result['model_name_or_path']}" if result["rollout"] else ""
     verifier = f"verifier version {result['verifier_version']}{forgeable}"
-    heading = f"{result['verdict']}: task {result['instance_id']}, {verifier}{kept}"
+    heading = f"{result['verdict']}: task {result['instance_id']}, {verifier}{kept}{ending}"
     print_indented(heading, [*result["reasons"], *map(format_flag, flags)])
 
 
