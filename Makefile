@@ -1,16 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PIP ?= $(BIN)/python -m pip
 DEMO := --home .flywheel-demo --config examples/demo.toml
 
 .PHONY: demo test pytest quick lint install
 
 install: .venv/installed
 
-# pip, and not uv: it takes a CPU build of torch where the machine offers one.
+# pip, and not uv, unless PIP says so: it knows the user's indexes, and takes a CPU build of torch where one is offered.
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[train,quantize,cluster,dev]'
+	$(PIP) install --quiet --constraint constraints.txt --editable '.[train,quantize,cluster,dev]'
 	touch $@
 
 demo: install

@@ -1,3 +1,4 @@
+import gc
 import os
 import re
 import shutil
@@ -15,6 +16,7 @@ from tests import repositories
 from tests.helpers import events, mine_into, open_home, until
 
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # Or torch crawls while other tests run.
+gc.set_threshold(100_000)  # As the command does. Torch and Prefect make millions of objects that stay.
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 

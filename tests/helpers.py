@@ -46,8 +46,11 @@ def events(api, name, since=None):
 
 def sandboxed_by(process):
     """What a command is running in a built environment just now."""
-    with suppress(psutil.Error):
-        return [child for child in process.children(recursive=True) if child.cmdline()[:1] == ["/env/bin/python"]]
+    found = []
+    for child in process.children(recursive=True):
+        with suppress(psutil.Error):  # It may have ended.
+            found += [child] * (child.cmdline()[:1] == ["/env/bin/python"])
+    return found
 
 
 def is_gone(process):

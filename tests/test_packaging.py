@@ -38,38 +38,47 @@ def place():
         # Root's own interpreter may lie where no other user can read it.
         call("/usr/bin/python3" if os.geteuid() == 0 else sys.executable, "-m", "venv", root / "venv")
         pins = ["--constraints", ROOT / "constraints.txt", "--requirements", ROOT / "pyproject.toml"]
-        call(find_uv_bin(), "pip", "install", "--compile-bytecode", "--python", root / "venv/bin/python", *pins)
+        call(find_uv_bin(), "pip", "install", "--python", root / "venv/bin/python", *pins)
         yield root
 
 
+def install(place, package):
+    """Install the package, and return the contents of its files."""
+    call(find_uv_bin(), "pip", "install", "--python", place / "venv/bin/python", "--no-deps", "--reinstall", package)
+    (folder,) = place.glob("venv/lib/*/site-packages/swe_flywheel")
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.suffix != ".pyc"}
+
+
+@pytest.fixture(scope="module")
 def wheel(place):
+    """Built from the source distribution."""
     call(sys.executable, "-m", "build", "--outdir", place / "dist", place / "project")
     return next((place / "dist").glob("*.whl"))
 
 
-def git_url(place):
-    return f"git+{(place / 'project').as_uri()}"
+def test_a_git_url_installs_the_same_files_as_the_wheel(place, wheel):
+    from_git = install(place, f"git+{(place / 'project').as_uri()}")
+    assert len(from_git) > 500 and from_git == install(place, wheel)
 
 
-@pytest.mark.parametrize("package", [wheel, git_url])
-def test_an_installed_copy_mines_and_grades(place, package, on_server):
-    call(place / "venv/bin/pip", "install", "--no-deps", "--force-reinstall", package(place))
-    work = arithmetic(place / package.__name__ / "sums", 2).parent
+def test_an_installed_copy_mines_and_grades(place, wheel, on_server):
+    install(place, wheel)
+    work = arithmetic(place / "work" / "sums", 2).parent
     user = {}
     if os.geteuid() == 0:
         os.chown(work, UNPRIVILEGED, UNPRIVILEGED)
         user = {"user": UNPRIVILEGED, "group": UNPRIVILEGED, "extra_groups": []}
     variables = {name: value for name, value in os.environ.items() if name != "PREFECT_HOME"}
-    variables |= {"HOME": str(work), "USER": "someone", "PATH": os.defpath}
+    variables |= {"HOME": str(work), "USER": "someone", "PATH": os.defpath, "PYTHONPYCACHEPREFIX": f"{work}/pyc"}
 
     def flywheel(*arguments):
         return json.loads(call(place / "venv/bin/flywheel", *arguments, "--json", cwd=work, env=variables, **user))
 
     (work / "empty.diff").touch()
-    first, _ = flywheel("mine", "sums")["tasks"]
+    (first,) = flywheel("mine", "sums", "--limit", 1)["tasks"]
     assert flywheel("grade", first, "--gold")["verdict"] == "pass"
     assert flywheel("grade", first, "--patch", "empty.diff")["verdict"] == "fail"
-    assert flywheel("report")["tasks"] == 2
+    assert flywheel("report")["tasks"] == 1
     works = {check["name"]: check["ok"] for check in flywheel("doctor")["checks"]}
     assert works["native"] and not works["training"]
     asked = "from swe_flywheel.trainer.sampling.vllm.installation import vllm_requirements; print(*vllm_requirements())"

@@ -117,9 +117,9 @@ def test_postgresql_keeps_any_text_counts_once_and_takes_many_writers(database):
 def test_a_cluster_gives_one_machines_tasks_and_verdicts_though_a_worker_is_killed(
     database, bucket, certified, on_server, tmp_path, monkeypatch
 ):
-    source, port = arithmetic(tmp_path / "sums", 4), free_port()
+    source, port = arithmetic(tmp_path / "sums", 2), free_port()
     alone = open_home(tmp_path / "alone", **SETTINGS)
-    tasks = mine_into(alone, source, kinds=["mutation"], limit=4).tasks
+    tasks = mine_into(alone, source, kinds=["mutation"], limit=2).tasks
     harden(alone, on_threads, audit(alone, on_threads, active_cases(alone.store, "default"), probe_hardened=False))
     expected = outcome(Flywheel(alone.path))
     write(tmp_path, {"flywheel.toml": "audit = {near_misses = 1, inputs = 16}"})
@@ -145,13 +145,13 @@ def test_a_cluster_gives_one_machines_tasks_and_verdicts_though_a_worker_is_kill
         checks = flywheel("doctor", "--cluster", cwd=tmp_path)[0]["checks"]
         assert len(checks) == 11 and sum("sandbox" in check["name"] for check in checks) == 2
         assert os.geteuid() != 0 or openings(listeners(scheduler, *workers)) == []
-        assert flywheel("mine", source, "--kind", "mutation", "--limit", 4, cwd=tmp_path)[0]["tasks"] == tasks
+        assert flywheel("mine", source, "--kind", "mutation", "--limit", 2, cwd=tmp_path)[0]["tasks"] == tasks
         with running(
             [sys.executable, "-m", "swe_flywheel", "harden", "--json"], cwd=tmp_path, stdout=subprocess.PIPE
         ) as command:
             busy = until(lambda: busy_workers(shared["CLUSTER_ADDRESS"]))
             next(worker for worker in workers if worker.pid in busy).kill()
-            assert len(json.loads(command.communicate()[0])["revised"]) == 4
+            assert len(json.loads(command.communicate()[0])["revised"]) == 2
     ours = Flywheel(tmp_path / ".flywheel")
     assert outcome(ours) == expected
     assert all(

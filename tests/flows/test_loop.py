@@ -126,13 +126,13 @@ def test_rollout_attempts_every_task_of_a_set_whatever_its_split(turned):
 
 
 @pytest.fixture(scope="module")
-def trained(turned):
+def trained(turned, small_model):
     """The result of one more job, which calibrates its cost weights and samples while it trains."""
     root = turned[0]
     overlapping = SETTINGS.replace("calibration_tasks = 0", "calibration_tasks = 8\n    max_staleness = 1")
-    overlapping = overlapping.replace('"single"', '"retry"')
+    overlapping = overlapping.replace('"single"', '"retry"\n    output_tokens = 8')
     write(root, {"overlap.toml": overlapping.replace("samples = 16", "samples = 4\n    calibration_samples = 1")})
-    return flywheel("train", "--steps", 3, "--config", "overlap.toml", cwd=root)[0]
+    return flywheel("train", "--steps", 3, "--model", small_model, "--config", "overlap.toml", cwd=root)[0]
 
 
 def test_train_calibrates_a_cost_weight_for_each_effort(trained):
@@ -153,8 +153,9 @@ def test_train_reports_its_steps_also_to_tensorboard(trained):
     assert trained["steps"][0].keys() >= {"reward", "kl"}
 
 
-def test_eval_finds_the_gain_over_the_base_model_and_plots_both(turned, trained):
-    evaluated, _ = flywheel("eval", trained["checkpoint"][:8], "--against", "base", cwd=turned[0])
+def test_eval_finds_the_gain_over_the_base_model_and_plots_both(turned):
+    root, result, _ = turned
+    evaluated, _ = flywheel("eval", result["iterations"][1]["checkpoint"][:8], "--against", "base", cwd=root)
     ours, base = (side["efforts"]["medium"] for side in (evaluated, evaluated["against"]))
     assert ours["solve_rate"]["value"] > base["solve_rate"]["value"] and ours["cost"] > 0
     gain = ours["solve_rate"]["value"] - base["solve_rate"]["value"]

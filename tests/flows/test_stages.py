@@ -66,7 +66,7 @@ def test_audit_and_harden_run_as_flows_with_tasks_and_events(on_server, emitted,
 @pytest.mark.docker
 def test_auto_mines_in_docker_where_an_engine_answers(on_server, docker_sandbox, tmp_path):
     options = ["--home", tmp_path / "home"]
-    mined, stderr = flywheel("mine", arithmetic(tmp_path / "sums", 2), "--sandbox", "auto", *options)
+    mined, stderr = flywheel("mine", arithmetic(tmp_path / "sums", 2), "--sandbox", "auto", "--limit", 1, *options)
     assert "Sandbox: docker" in stderr
     for sandbox in ("docker", "native"):
         assert flywheel("grade", mined["tasks"][0], "--gold", "--sandbox", sandbox, *options)[0]["verdict"] == "pass"

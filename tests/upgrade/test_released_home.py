@@ -80,7 +80,7 @@ def test_exporting_over_its_export_keeps_the_users_files(released, copy, name):
         path.write_text("mine")
     flywheel._home.store.add(member_record("one", flywheel._case(released["task"]).task))
     for path in (out, fresh):
-        flywheel.export(name.partition(".")[0], path, set="one")
+        flywheel.export(name.partition(".")[0], path, set="one", as_is=True)
     assert {path.read_text() for path in notes} == {"mine"}
     assert files_in(out) - {str(path.relative_to(out.parent)) for path in notes} == files_in(fresh)
 
@@ -88,6 +88,6 @@ def test_exporting_over_its_export_keeps_the_users_files(released, copy, name):
 def test_a_file_that_was_edited_in_its_export_is_not_replaced(released, copy):
     (edited := copy / "exports/harbor" / released["task"] / "instruction.md").write_text("Reworded.")
     with pytest.raises(InputError, match=r"instruction\.md"):
-        Flywheel().export("harbor", "exports/harbor")
+        Flywheel().export("harbor", "exports/harbor", as_is=True)
     assert edited.read_text() == "Reworded."
     assert Flywheel().report("exports/report.html")["tasks"] == 2

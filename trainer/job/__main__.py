@@ -1,6 +1,7 @@
 """Run the training job in FOLDER: `python -m swe_flywheel.trainer.job FOLDER`, alone or under `torchrun`."""
 
 import argparse
+import gc
 import os
 import sys
 import threading
@@ -28,9 +29,12 @@ def main() -> None:
         threading.Thread(target=_exit_at_end_of_lease, args=[folder, arguments.lease], daemon=True).start()
 
     silence_import_warnings()  # Before these imports, which cause them.
+    gc.disable()  # Imports make no garbage, and later collections need not walk what they made.
     from swe_flywheel.trainer.job.distributed import join_ranks
     from swe_flywheel.trainer.job.steps import run_job
 
+    gc.freeze()
+    gc.enable()
     ranks = join_ranks()
     run_job(folder, ranks)
     ranks.leave()

@@ -18,6 +18,8 @@ from swe_flywheel.environments.patches.unified_diff import make_patch
 from swe_flywheel.environments.sets.membership import member_record
 from swe_flywheel.infra.errors import SandboxError
 from swe_flywheel.verifiers.audit.stage import audit
+from swe_flywheel.verifiers.baselines.plan_cache import COLD_USES
+from swe_flywheel.verifiers.grading.cases import active_cases
 from swe_flywheel.verifiers.grading.grader import Grader
 from swe_flywheel.verifiers.hardening.edits import Unmendable
 from swe_flywheel.verifiers.hardening.stage import _revise
@@ -57,6 +59,8 @@ def mined(tmp_path_factory):
         {"alerts.py": ALERT.replace("(name)", "(name, urgent=True)"), "test_alerts.py": TEST_ALERT},
     )
     mine_into(home := open_home(root / "home"), source, kinds=["commit"])
+    for case in active_cases(home.store, "default"):  # Or each test's copy would make the plans again.
+        case.gold_context(home).plan(COLD_USES + 1)
     home.store.engine.dispose()
     return home.path
 
@@ -300,7 +304,7 @@ def test_beside_another_reward_function_an_error_gets_no_advantage(project, monk
 
 def test_train_hardens_first_and_leaves_forgeable_tasks_out(project, on_server, small_model, tmp_path):
     training = "training = {warm_start_examples = 0, calibration_tasks = 0, groups = 2, samples = 2}"
-    write(tmp_path, {"flywheel.toml": f'{SETTINGS}{training}\nmodel.agent = "single"'})
+    write(tmp_path, {"flywheel.toml": f'{SETTINGS}{training}\nmodel = {{agent = "single", output_tokens = 8}}'})
     options = {"model": small_model, "steps": 1}
     with pytest.raises(InputError, match=r"training\.include_forgeable"):
         Flywheel().train(set="mocked", as_is=True, **options)

@@ -24,13 +24,16 @@ def test_swebench_grades_the_rows_with_its_own_harness(hardened, images, peers, 
     write(tmp_path, {"wrong.diff": hardened.patch(TESTED_INPUTS_ONLY)})
     code = """
 import docker
+from concurrent.futures import ThreadPoolExecutor
 from swebench.harness.run_evaluation import run_instance
 from swebench.harness.utils import load_swebench_dataset, make_test_spec
 (row,), result = load_swebench_dataset("rows.jsonl"), {}
-for name, patch in [("gold", row["patch"]), *((diff.stem, diff.read_text()) for diff in Path().glob("*.diff"))]:
-    prediction = {"instance_id": row["instance_id"], "model_name_or_path": name, "model_patch": patch}
+patches = {"gold": row["patch"]} | {diff.stem: diff.read_text() for diff in Path().glob("*.diff")}
+def evaluate(name):
+    prediction = {"instance_id": row["instance_id"], "model_name_or_path": name, "model_patch": patches[name]}
     run_instance(make_test_spec(row), prediction, client=docker.from_env(), run_id=name, timeout=600)
     result[name] = json.loads(next(Path().glob(f"logs/**/{name}/*/report.json")).read_text())[row["instance_id"]]
+list(ThreadPoolExecutor().map(evaluate, patches))  # Each waits 15 seconds for its container to stop.
 """
     reports = peers("harbor", code, tmp_path)
     assert {name: report["resolved"] for name, report in reports.items()} == {"gold": True, "wrong": False}
@@ -70,12 +73,15 @@ def test_swesmiths_harness_runs_the_whole_verifier_in_an_image_without_gold(hard
     write(tmp_path, {"wrong.diff": hardened.patch(TESTED_INPUTS_ONLY), "cheat.diff": cheat})
     code = """
 import rows_profiles
+from concurrent.futures import ThreadPoolExecutor
 from swesmith.harness.eval import run_evaluation
 from swesmith.profiles import registry
 row, result = json.loads(Path("rows.jsonl").read_text()), {}
-for name, patch in [("gold", row["patch"]), *((diff.stem, diff.read_text()) for diff in Path().glob("*.diff"))]:
-    prediction = {"instance_id": row["instance_id"], "model_name_or_path": name, "model_patch": patch}
+patches = {"gold": row["patch"]} | {diff.stem: diff.read_text() for diff in Path().glob("*.diff")}
+def evaluate(name):
+    prediction = {"instance_id": row["instance_id"], "model_name_or_path": name, "model_patch": patches[name]}
     result[name] = run_evaluation(prediction, row, name, is_gold=name == "gold")
+list(ThreadPoolExecutor().map(evaluate, patches))  # Each waits 15 seconds for its container to stop.
 try:
     registry.get_from_inst(row).log_parser("error: gold fails here too")
 except RuntimeError:

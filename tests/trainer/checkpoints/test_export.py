@@ -36,7 +36,7 @@ def test_a_bad_request_writes_nothing(spec, tmp_path):
 
 def test_a_job_with_a_draft_and_rounded_weights_exports_its_adapter_and_draft(small_model, home, tmp_path, on_server):
     settings = f"""
-        model = {{name = "{small_model}", context_tokens = 512}}
+        model = {{name = "{small_model}", context_tokens = 512, output_tokens = 16}}
         serving = {{speculation = "draft", draft_groups = 2, draft_tokens = 2, precision = "nvfp4"}}
         training = {{groups = 1, samples = 2, warm_start_examples = 0, calibration_tasks = 0, audit_every = 0}}
     """

@@ -9,6 +9,7 @@ from swe_flywheel.environments.execution.selection import Affected, Selector
 from swe_flywheel.environments.guest.runtime.shared_bytecode import bytecode_path
 from swe_flywheel.infra.settings.loading import load_settings
 from swe_flywheel.verifiers.baselines.plan_cache import COLD_USES
+from swe_flywheel.verifiers.grading import confirmation
 from swe_flywheel.verifiers.grading.grader import Grader
 from swe_flywheel.verifiers.hardening.edits import store_pins
 from swe_flywheel.verifiers.hardening.gate import find_objection
@@ -368,7 +369,8 @@ def required_run(grader, patch, quick=False):
 
 
 @pytest.mark.parametrize("name", PATCHES)
-def test_the_fast_verdict_is_the_cold_one(grader, name):
+def test_the_fast_verdict_is_the_cold_one(grader, name, monkeypatch):
+    monkeypatch.setattr(confirmation, "_FLAKINESS_SECONDS", 0)  # None of the kit's tests is flaky.
     edit, verdict, cause = PATCHES[name]
     patch = patch_of(grader.start, FIX, edit)
     cold = Grader(grader.home, grader.case, fast=False).grade(patch)

@@ -11,6 +11,7 @@ import pytest
 import torch
 import transformers
 
+from swe_flywheel.environments.sets.membership import member_record
 from swe_flywheel.infra.errors import FlywheelError, InputError
 from swe_flywheel.trainer.job.learner import Learner
 from swe_flywheel.trainer.job.steps import run_job
@@ -21,7 +22,7 @@ from swe_flywheel.trainer.sampling.hardware import Machine, this_machine
 from swe_flywheel.trainer.sampling.protocol import Request
 from swe_flywheel.trainer.sampling.vllm.sampler import VllmSampler
 from swe_flywheel.trainer.sampling.vllm.server import server_arguments
-from tests.helpers import flywheel, open_home
+from tests.helpers import case_for, flywheel, open_home
 from tests.listeners import listeners, needs_root, openings
 from tests.repositories import write
 from tests.servers import forwarding
@@ -97,14 +98,15 @@ def test_it_follows_the_trainer_to_new_weights_and_back(sampler, model, tmp_path
 def test_the_commands_train_through_its_url_and_roll_out_through_its_chat_api(url, model, home, tmp_path, on_server):
     settings = f"""
         sampler.url = "{url}/v1"
-        model = {{name = "{model}", temperature = 0.8, context_tokens = 512}}
-        training = {{groups = 1, samples = 4, warm_start_examples = 0, calibration_tasks = 0}}
+        model = {{name = "{model}", temperature = 0.8, context_tokens = 512, output_tokens = 16}}
+        training = {{groups = 1, samples = 4, warm_start_examples = 0, calibration_tasks = 0, audit_every = 0}}
     """
     write(tmp_path, {"flywheel.toml": settings, "chat.toml": "model = {turns = 2, output_tokens = 8}"})
     trained, _ = flywheel("train", "--as-is", "--steps", 2, "--home", home.path, cwd=tmp_path)
     assert max(trained["sampler_kl"], *(step["kl"] for step in trained["steps"])) < 0.01
     arguments = "--model", f"{url}/v1#{model}", "--samples", 1, "--config", "chat.toml", "--home", home.path
-    sampled, _ = flywheel("rollout", *arguments, cwd=tmp_path)
+    home.store.add(member_record("one", case_for(home, "commit", "clamp").task))
+    sampled, _ = flywheel("rollout", "--set", "one", *arguments, cwd=tmp_path)
     assert sampled["agent"] == "shell" and len(sampled["rollouts"]) == sampled["solve_rate"]["n"] > 0
 
 
