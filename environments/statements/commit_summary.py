@@ -25,6 +25,7 @@ _NO_BEHAVIOUR = re.compile(
 _WITHOUT_A_SUBJECT = re.compile(r"^(Returns|Raises|Accepts|Rejects|Works|Fails|Uses|Yields|Does|Should|Can|Must)\b")
 _MOST_CHARACTERS = 900
 _MOST_BEHAVIOURS = 12
+_MOST_OTHER_CASES = 4
 _MOST_SQUASHED = 3
 _RUN_LENGTH = 5
 
@@ -43,17 +44,22 @@ class CommitSummary:
         self._known_words = self._tested_words | {word for word in _words(old_code) if not word.startswith("_")}
         """The words of the changed tests, and the public words that the changed source files had before."""
 
-    def opening(self, message: str, notes: str) -> list[str]:
-        """Return up to three paragraphs: the commit's subject, the start of its body, and its changelog `notes`."""
+    def opening(self, message: str, notes: str, test_names: Iterable[str] = ()) -> list[str]:
+        """Return the commit's subject, the start of its body, its changelog `notes`, and what it says of other cases.
+
+        The names of the target tests tell which cases matter.
+        """
         lines = [line for line in message.strip().splitlines() if not _TRAILER.match(line.strip())]
         subject, _, body = "\n".join(lines).partition("\n")
         entry = "\n".join(line for line in notes.splitlines() if not _HEADING.match(line))
+        body_paragraphs = _own_paragraphs(subject, body)
         parts = [
             self._title(subject),
-            self._leading_sentences(_own_paragraphs(subject, body), self._known_words),
+            self._leading_sentences(body_paragraphs, self._known_words),
             # A changelog is written for users, so any name in it is one that they meet.
             " ".join(filter(None, (self._leading_sentences([item], _words(entry)) for item in paragraphs(entry)))),
         ]
+        parts += self._other_cases(body_paragraphs, _stems(" ".join(test_names)), said=" ".join(parts))
         distinct = {re.sub(r"\W", "", part).lower(): part for part in reversed(parts) if part}
         return list(reversed(distinct.values()))
 
@@ -66,6 +72,17 @@ class CommitSummary:
             claims = [sentence for sentence in sentences(opening) if not _NO_BEHAVIOUR.search(sentence)]
             behaviours.append(self._leading_sentences(claims, self._known_words))
         return list(dict.fromkeys(filter(None, behaviours)))[:_MOST_BEHAVIOURS]
+
+    def _other_cases(self, body: Sequence[str], tested: set[str], said: str) -> list[str]:
+        """Return the start of each later paragraph that speaks of something `tested` which has not been `said`."""
+        passages: list[str] = []
+        for paragraph in body:
+            untold = [sentence for sentence in sentences(paragraph, self._known_words) if sentence not in said]
+            passage = self._leading_sentences(untold, self._known_words)
+            if tested & (_stems(passage) - _stems(said)):
+                passages.append(passage)
+                said += f" {passage}"
+        return passages[:_MOST_OTHER_CASES]
 
     def _title(self, subject: str) -> str:
         """Return the subject, or nothing if it shows the fix or uses a private name that the tests do not."""
@@ -122,6 +139,12 @@ def joined_text(tree: Tree, paths: Sequence[str]) -> str:
 
 def _words(text: str) -> set[str]:
     return set(re.findall(r"\w+", text))
+
+
+def _stems(text: str) -> set[str]:
+    """Return the words of four letters or more in some prose or names, in lower case and in the singular."""
+    words = {word.lower().removesuffix("s") for word in re.findall(r"[A-Za-z][a-z]{3,}", text)}
+    return words - {"test", "with", "when", "from", "that", "into", "after", "before", "case"}
 
 
 def _code_words(text: str) -> set[str]:

@@ -49,6 +49,10 @@ class GradedTests:
         places = [self._locations[test] for test in self._relevant]
         return sum(len(self._new_checks(place)) * places.count(place) or 1 for place in set(places))
 
+    def names(self) -> list[str]:
+        """Return the names of the test functions that are about the change."""
+        return [TestId(place).last_part for place in self._places]
+
     def docstrings(self) -> list[str]:
         """Return the docstrings that the commit wrote for its tests."""
         pairs = ((self._function(self._gold, place), self._function(self._start, place)) for place in self._places)

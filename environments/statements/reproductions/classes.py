@@ -85,14 +85,15 @@ class TestClass:
             for member in owner.body
             for name in names_bound_in([member])
         }
-        members: list[ast.stmt] = []
-        queue = list(statements)
-        for statement in queue:
-            for attribute in _own_attributes(statement):
+
+        def used_by(code: ast.stmt) -> Iterator[ast.stmt]:
+            for attribute in _own_attributes(code):
                 if member := defined.pop(attribute.attr, None):
-                    members.insert(0, _as_plain_code(member))
-                    queue.append(members[0])
-        return members
+                    plain = _as_plain_code(member)
+                    yield from used_by(plain)
+                    yield plain
+
+        return [member for statement in statements for member in used_by(statement)]
 
 
 def _variable_names(members: list[ast.stmt], statements: list[ast.stmt]) -> dict[str, str]:

@@ -18,12 +18,12 @@ def call(code, actual, expected):
     return Call(code, Observation(kind="returns", shown=actual), Observation(kind="returns", shown=expected))
 
 
-def writer_and_tests(message="Mend f", notes="", tests="def test_a():\n    assert f(-1) == 2\n", gold=GOLD):
+def writer_and_tests(message="Mend f", notes="", tests="def test_a():\n    assert f(-1) == 2\n", gold=GOLD, name="a"):
     candidate = Candidate(
         source="", kind="commit", snapshot="", delta="", change=message, notes=notes, focus="", fingerprint=""
     )
     start, gold = tree(START), tree(gold | {"test_a.py": tests})
-    roles, targets = Roles(detect_recipe(gold, Recipe())), {"test_a.py::test_a": "test_a.py::test_a"}
+    roles, targets = Roles(detect_recipe(gold, Recipe())), {f"test_a.py::test_{name}": f"test_a.py::test_{name}"}
     return StatementWriter(candidate, start, gold, roles, list(targets)), GradedTests(
         start, gold, roles, targets, targets
     )
@@ -71,6 +71,13 @@ def test_the_opening_is_in_whole_sentences_with_no_references_and_no_code(messag
 
 def test_a_long_message_ends_with_a_whole_sentence():
     assert opening("Mend f\n\n" + "It loses the sign of a number. " * 60).endswith("of a number.")
+
+
+@pytest.mark.parametrize(("name", "is_told"), [("a_negative_fraction", True), ("a_negative_number", False)])
+def test_a_later_paragraph_is_told_if_only_it_speaks_of_a_tested_case(name, is_told):
+    message = "Mend f\n\nA negative number stayed so. Now `_helper` mends it.\n\nFractions did too. Use abs(x) + 1."
+    told = opening(message, name=name, tests=f"def test_{name}():\n    assert f(-1) == 2\n")
+    assert told == "Mend f\n\nA negative number stayed so." + "\n\nFractions did too." * is_told
 
 
 def test_a_changelogs_markup_and_references_are_removed():

@@ -76,6 +76,23 @@ def test_a_new_call_of_a_checking_method_comes_before_the_old_assertions():
     assert "return parse(text, strict=True)" in first
 
 
+def test_a_helper_is_defined_though_the_test_calls_it_before_the_helper_that_needs_it():
+    test = """
+        class Numbers:
+            def read(self, text):
+                return int(text)
+
+            def validate(self, text):
+                assert self.read(text) == 2
+
+            def test_a(self):
+                assert self.read("1") == 1
+                self.validate("2")
+    """
+    script = next(script for script in scripts(test, "Numbers::test_a") if script.endswith("validate('2')"))
+    assert script.startswith("def read(text):")
+
+
 def test_a_fixture_of_pytest_gets_a_stand_in():
     assert "tmp_path = pathlib.Path(tempfile.mkdtemp())" in scripts("def test_a(tmp_path):\n    assert tmp_path\n")[0]
 
