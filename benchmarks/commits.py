@@ -1,6 +1,6 @@
 """Compare the grading of commit tasks with a cold run of the project's whole suite: its speed, and its verdicts.
 
-Each HOME holds the commit tasks of one project. Its figures are kept in it, so a second run goes on where one ended.
+Each home holds the commit tasks of one project. Its figures are kept in it, so a second run goes on where one ended.
 """
 
 import itertools
@@ -133,8 +133,8 @@ def targets(projects: Sequence[Project]) -> Iterator[Target]:
 
 
 def main() -> None:
-    parser = make_parser(__doc__)
-    parser.add_argument("homes", metavar="HOME", type=Path, nargs="+")
+    parser = make_parser(__doc__, reads_sources=False)
+    parser.add_argument("--home", dest="homes", type=Path, action="extend", nargs="+", required=True, help="repeatable")
     parser.add_argument("--tasks", type=int, default=TASKS, help="to time in each home")
     parser.add_argument("--patches", type=int, default=PATCHES, help="to compare in each home")
     options = parser.parse_args()

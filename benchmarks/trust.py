@@ -142,7 +142,7 @@ def targets() -> Iterator[Target]:
 
 
 def main() -> None:
-    options = make_parser(__doc__).parse_args()
+    options = make_parser(__doc__, reads_sources=False).parse_args()
     report(list(targets()), options.json)
 
 

@@ -47,10 +47,11 @@ def report(targets: Sequence[Target], as_json: bool) -> None:
         open_console(sys.stdout).print(table(targets, Target._fields))
 
 
-def make_parser(description: str | None) -> argparse.ArgumentParser:
-    """Return a parser with the options that every benchmark takes."""
+def make_parser(description: str | None, reads_sources: bool = True) -> argparse.ArgumentParser:
+    """Return a parser with the options that the benchmarks share."""
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--source", action="append", default=[], help="in place of the benchmark's own; repeatable")
+    if reads_sources:
+        parser.add_argument("--source", action="append", default=[], help="in place of its own; repeatable")
     parser.add_argument("--json", action="store_true")
     return parser
 

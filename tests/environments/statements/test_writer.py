@@ -61,6 +61,7 @@ def test_a_message_that_quotes_the_fix_is_withheld(message):
         ("Mend f\n\nSince #3 it loses signs. That is wrong", "Mend f\n\nThat is wrong."),
         ("Mend f\n\nIt loses signs. Like this:\n\n    f(-2)\n\n```python\nf(-3)\n```", "Mend f\n\nIt loses signs."),
         ("Mend f\n\nIt loses signs. Replace the call with\nmath.copysign(1, n)", "Mend f\n\nIt loses signs."),
+        ("Mend f\n\nIt loses signs. See J. Comput. 4, which has `_sign`.", "Mend f\n\nIt loses signs."),
         ("fix!(core): take signs\n\nPostgreSQL has them.", "Take signs\n\nPostgreSQL has them."),
         ("Mend f (#4)\n\n* Mend f\n\n* fix typo\n\n* Answer the review", "Mend f"),
     ],
