@@ -44,7 +44,7 @@ def place():
 
 def install(place, package):
     """Install the package, and return the contents of its files."""
-    call(find_uv_bin(), "pip", "install", "--python", place / "venv/bin/python", "--no-deps", "--reinstall", package)
+    call(place / "venv/bin/pip", "install", "--no-deps", "--no-compile", "--force-reinstall", package)
     (folder,) = place.glob("venv/lib/*/site-packages/swe_flywheel")
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.suffix != ".pyc"}
 

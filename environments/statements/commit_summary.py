@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.rules.trees import changes_between, content
@@ -12,6 +12,7 @@ from swe_flywheel.environments.statements.prose import as_sentence, paragraphs, 
 _TRAILER = re.compile(r"[\w-]+-(by|session|id):|\(cherry picked|this reverts|thanks|-{5,}|.{0,3}generated with", re.I)
 _HEADING = re.compile(r"#|[-=~^*+]{3,}$|.{0,30}:$|(version |v)?\[?\d+\.\d+|\W*(unreleased|released|bug ?fixes)\b", re.I)
 _CODE_WORD = re.compile(r"`([^`]+)`|(\w*[a-z]_\w+|\b_\w+|\w*[a-z][A-Z]\w+|\w+(?=\(\)))")
+_COMMENT_LINE = re.compile(r"(?m)^[ \t]*(#|//) .*")
 _OPERATOR = re.compile(r"(?<=[\s`'\"])([<>=!]=|[<>+%]|//)(?=[\s`'\".,]|$)")
 _KIND_OF_CHANGE = re.compile(
     r"(?i)^(\[[\w. -]+\]|(fix|feat|bug|bugfix|enh|perf|refactor|chore|maint|api)!?(\([^)]*\))?!?:)\s*"
@@ -23,6 +24,7 @@ _NO_BEHAVIOUR = re.compile(
     r"(?i)\b(tests?|testing|regression|coverage|changelog|typos?)\b|^(check|verify|ensure|same)| \{\w+\}"
 )
 _WITHOUT_A_SUBJECT = re.compile(r"^(Returns|Raises|Accepts|Rejects|Works|Fails|Uses|Yields|Does|Should|Can|Must)\b")
+_COMMON_WORDS = {"after", "before", "case", "does", "from", "into", "should", "test", "that", "when", "with"}
 _MOST_CHARACTERS = 900
 _MOST_BEHAVIOURS = 12
 _MOST_OTHER_CASES = 4
@@ -40,14 +42,14 @@ class CommitSummary:
         self._is_safe = is_safe
         self._tested_words = _words(joined_text(gold, list(filter(roles.is_test, changed))))
         self._source_words = _words(fixed_code)
-        self._new_code = _code_runs(fixed_code) - _code_runs(old_code)
+        self._new_code = _code_runs(_COMMENT_LINE.sub("", fixed_code)) - _code_runs(old_code)
         self._known_words = self._tested_words | {word for word in _words(old_code) if not word.startswith("_")}
         """The words of the changed tests, and the public words that the changed source files had before."""
 
     def opening(self, message: str, notes: str, test_names: Iterable[str] = ()) -> list[str]:
-        """Return the commit's subject, the start of its body, its changelog `notes`, and what it says of other cases.
+        """Return the commit's subject, the start of its body, and its changelog `notes`.
 
-        The names of the target tests tell which cases matter.
+        Where a body is cut only for its length, the paragraphs on cases that the target tests are named for stay too.
         """
         lines = [line for line in message.strip().splitlines() if not _TRAILER.match(line.strip())]
         subject, _, body = "\n".join(lines).partition("\n")
@@ -59,7 +61,7 @@ class CommitSummary:
             # A changelog is written for users, so any name in it is one that they meet.
             " ".join(filter(None, (self._leading_sentences([item], _words(entry)) for item in paragraphs(entry)))),
         ]
-        parts += self._other_cases(body_paragraphs, _stems(" ".join(test_names)), said=" ".join(parts))
+        parts += _on_other_cases(self._before_the_fix(body_paragraphs, self._known_words), test_names, " ".join(parts))
         distinct = {re.sub(r"\W", "", part).lower(): part for part in reversed(parts) if part}
         return list(reversed(distinct.values()))
 
@@ -72,17 +74,6 @@ class CommitSummary:
             claims = [sentence for sentence in sentences(opening) if not _NO_BEHAVIOUR.search(sentence)]
             behaviours.append(self._leading_sentences(claims, self._known_words))
         return list(dict.fromkeys(filter(None, behaviours)))[:_MOST_BEHAVIOURS]
-
-    def _other_cases(self, body: Sequence[str], tested: set[str], said: str) -> list[str]:
-        """Return the start of each later paragraph that speaks of something `tested` which has not been `said`."""
-        passages: list[str] = []
-        for paragraph in body:
-            untold = [sentence for sentence in sentences(paragraph, self._known_words) if sentence not in said]
-            passage = self._leading_sentences(untold, self._known_words)
-            if tested & (_stems(passage) - _stems(said)):
-                passages.append(passage)
-                said += f" {passage}"
-        return passages[:_MOST_OTHER_CASES]
 
     def _title(self, subject: str) -> str:
         """Return the subject, or nothing if it shows the fix or uses a private name that the tests do not."""
@@ -99,24 +90,50 @@ class CommitSummary:
         return as_sentence(title).removesuffix(".")
 
     def _leading_sentences(self, texts: Iterable[str], allowed_words: set[str]) -> str:
-        """Join the sentences before the first that shows the fix, names code that is not allowed, or does not fit."""
-        kept = ""
-        every_sentence = (sentence for text in texts for sentence in sentences(text, self._known_words))
-        for sentence in itertools.filterfalse(_ABOUT_THE_TESTS.search, every_sentence):
-            longer = f"{kept} {as_sentence(sentence)}".strip()
+        """Join as many as fit of the sentences that come before any word of the fix."""
+        return _as_many_as_fit(itertools.chain.from_iterable(self._before_the_fix(texts, allowed_words)))
+
+    def _before_the_fix(self, texts: Iterable[str], allowed_words: set[str]) -> Iterator[list[str]]:
+        """Yield each text's sentences, up to the first that shows the fix or names code that is not allowed."""
+
+        def is_safe(sentence: str) -> bool:
             # A word with a capital that the changed code lacks is a proper noun, such as PostgreSQL.
             names = {word for word in _code_words(sentence) if not word[0].isupper() or word in self._source_words}
-            if not names <= allowed_words or self._shows_the_fix(sentence):
-                break
-            if len(longer) > _MOST_CHARACTERS:
-                break
-            kept = longer
-        return kept
+            return names <= allowed_words and not self._shows_the_fix(sentence)
+
+        for text in texts:
+            own = list(itertools.filterfalse(_ABOUT_THE_TESTS.search, sentences(text, self._known_words)))
+            safe = list(itertools.takewhile(is_safe, own))
+            yield list(map(as_sentence, safe))
+            if safe != own:
+                return
 
     def _shows_the_fix(self, sentence: str) -> bool:
         """Tell whether a sentence quotes code that only gold has, or names two operators, as in "use <= and not <"."""
         quotes_new_code = not self._is_safe(sentence) or not self._new_code.isdisjoint(_code_runs(sentence))
         return quotes_new_code or len(set(_OPERATOR.findall(sentence))) > 1
+
+
+def _as_many_as_fit(leading: Iterable[str]) -> str:
+    """Join sentences for as long as the text stays short enough."""
+    kept = ""
+    for sentence in leading:
+        if len(longer := f"{kept} {sentence}".strip()) > _MOST_CHARACTERS:
+            break
+        kept = longer
+    return kept
+
+
+def _on_other_cases(body: Iterable[list[str]], test_names: Iterable[str], said: str) -> list[str]:
+    """Return the rest of each paragraph that has a word of a test's name which has not been `said`."""
+    tested = _stems(" ".join(test_names))
+    passages: list[str] = []
+    for paragraph in body:
+        passage = _as_many_as_fit(sentence for sentence in paragraph if sentence not in said)
+        if tested & (_stems(passage) - _stems(said)):
+            passages.append(passage)
+            said += f" {passage}"
+    return passages[:_MOST_OTHER_CASES]
 
 
 def _own_paragraphs(subject: str, body: str) -> list[str]:
@@ -142,9 +159,9 @@ def _words(text: str) -> set[str]:
 
 
 def _stems(text: str) -> set[str]:
-    """Return the words of four letters or more in some prose or names, in lower case and in the singular."""
-    words = {word.lower().removesuffix("s") for word in re.findall(r"[A-Za-z][a-z]{3,}", text)}
-    return words - {"test", "with", "when", "from", "that", "into", "after", "before", "case"}
+    """Return the telling words of some prose or names, in lower case and without the ending of a plural."""
+    words = {word.lower() for word in re.findall(r"[A-Za-z][a-z]{3,}", text)}
+    return {word.rstrip("es") for word in words - _COMMON_WORDS}
 
 
 def _code_words(text: str) -> set[str]:

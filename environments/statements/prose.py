@@ -29,7 +29,8 @@ _AT_THE_END = re.compile(rf"(?i)[\s,;:-]*(?<!\w){_REFERENCES}(?=[.!]?$)")
 _NEEDS_AN_OBJECT = re.compile(
     r"(?i)\b(a|an|the|is|was|are|with|to|by|of|from|since|after|before|at|on|than|like|e\.g\.|introduced)$"
 )
-_SENTENCE_END = re.compile(r"""(?<=[.!?])["')]?\s+(?=[^a-z\d])""")
+_SENTENCE_END = re.compile(r"""(?<=[.!?])["')]?\s+(?=[^a-z])(?!\d+[(:])""")
+"""Not before the volume of a journal, as in "Comput. 4(4):507"."""
 _ABBREVIATION = re.compile(r"(?i)(\b(e\.g|i\.e|eg|ie|cf|vs|viz|approx|incl|resp|no|fig|w\.r\.t|a\.k\.a|[a-z])|\.\.)\.$")
 _BULLET = re.compile(r"\s*([-*+]|\d+[.)])\s+")
 _UNMARKED_ITEM = re.compile(r"[A-Z][a-z]+ .*[^.,]")

@@ -46,6 +46,14 @@ def test_nothing_is_stored(api, home, labelled):
     assert stored() == before and result["rollout"] is None
 
 
+def test_patches_that_hardening_has_seen_are_pointed_out(api, bench, labelled):
+    rows = labelled(("wrong", TESTED_INPUTS_ONLY), ("correct", RIGHT))
+    rollout = bench.submit(TESTED_INPUTS_ONLY)["rollout"]
+    assert api.measure_predictions(rows)["seen_by_hardening"] == 0
+    bench.home.store.add(bench.case.verifier.but(id=f"{bench.task.id}@2", version=2, used=(rollout,)))
+    assert api.measure_predictions(rows)["seen_by_hardening"] == 1
+
+
 def test_an_error_is_in_neither_rate(api, labelled, outage):
     with outage():
         measured = api.measure_predictions(labelled(("wrong", TESTED_INPUTS_ONLY), ("correct", RIGHT)))

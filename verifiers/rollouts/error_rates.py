@@ -7,6 +7,7 @@ from typing import get_args
 from typing_extensions import TypedDict
 
 from swe_flywheel.infra.errors import InputError
+from swe_flywheel.infra.hashing import digest
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import on_threads, with_progress
 from swe_flywheel.infra.text import parse_choice
@@ -14,7 +15,7 @@ from swe_flywheel.verifiers.grading.cases import Case
 from swe_flywheel.verifiers.grading.grader import Grader
 from swe_flywheel.verifiers.grading.worker_pool import grading_pool_of
 from swe_flywheel.verifiers.intervals import Rate, rate
-from swe_flywheel.verifiers.records import LabelName, Verdict, VerdictName
+from swe_flywheel.verifiers.records import LabelName, Rollout, Verdict, VerdictName
 from swe_flywheel.verifiers.rollouts.predictions import Prediction
 from swe_flywheel.verifiers.rollouts.submissions import GradeResult, find_cases, grade_result
 from swe_flywheel.verifiers.task_views import trust_fields
@@ -36,12 +37,14 @@ class Measurement(TypedDict):
     """The share of the wrong patches that pass."""
     false_negative_rate: Rate
     """The share of the correct patches that fail."""
+    seen_by_hardening: int
+    """How many of the patches were rollouts when their verifier was hardened. They flatter the rates."""
 
 
 def measure_predictions(
     home: Home, predictions: Sequence[Prediction], cache: bool, set_name: str | None = None, quick: bool = False
 ) -> Measurement:
-    """Grade labelled predictions, and count the errors. No patch, grade or check result is stored."""
+    """Grade labelled predictions, and count the errors. No rollout, grade or check result is stored."""
     labels = [_label_of(prediction) for prediction in predictions]
     if not any(labels):
         raise InputError('no row has a label, so there is nothing to measure; give rows a "label" of correct or wrong')
@@ -58,6 +61,7 @@ def measure_predictions(
         "results": results,
         "false_positive_rate": _share(results, "wrong", "pass"),
         "false_negative_rate": _share(results, "correct", "fail"),
+        "seen_by_hardening": _count_seen(home, patches),
     }
 
 
@@ -75,6 +79,15 @@ def _grade(home: Home, submitted: tuple[Case, bytes], cache: bool, quick: bool) 
     case, patch = submitted
     pool = grading_pool_of(home)
     return pool.grade(Grader(home, case, recall=pool.recall if cache else None), patch, quick)
+
+
+def _count_seen(home: Home, patches: Sequence[tuple[Case, bytes]]) -> int:
+    """Count the patches that their task's verifier was fitted to."""
+    seen = set()
+    for case in {case.task.id: case for case, _ in patches}.values():
+        rollouts = home.store.find(Rollout, task=case.task.id)
+        seen |= {(rollout.task, rollout.patch) for rollout in rollouts if rollout.id in case.verifier.used}
+    return sum((case.task.id, digest(patch)) in seen for case, patch in patches)
 
 
 def _share(results: Sequence[LabelledResult], label: LabelName, verdict: VerdictName) -> Rate:

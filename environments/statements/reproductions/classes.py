@@ -86,14 +86,17 @@ class TestClass:
             for name in names_bound_in([member])
         }
 
-        def used_by(code: ast.stmt) -> Iterator[ast.stmt]:
-            for attribute in _own_attributes(code):
-                if member := defined.pop(attribute.attr, None):
+        def used_by(code: ast.stmt, in_class: bool) -> Iterator[ast.stmt]:
+            names = [attribute.attr for attribute in _own_attributes(code)]
+            if in_class and not isinstance(code, Function):  # A class variable names the others without `self`.
+                names += [node.id for node in ast.walk(code) if isinstance(node, ast.Name)]
+            for name in names:
+                if member := defined.pop(name, None):
                     plain = _as_plain_code(member)
-                    yield from used_by(plain)
+                    yield from used_by(plain, in_class=True)
                     yield plain
 
-        return [member for statement in statements for member in used_by(statement)]
+        return [member for statement in statements for member in used_by(statement, in_class=False)]
 
 
 def _variable_names(members: list[ast.stmt], statements: list[ast.stmt]) -> dict[str, str]:

@@ -61,7 +61,8 @@ def test_a_message_that_quotes_the_fix_is_withheld(message):
         ("Mend f\n\nSince #3 it loses signs. That is wrong", "Mend f\n\nThat is wrong."),
         ("Mend f\n\nIt loses signs. Like this:\n\n    f(-2)\n\n```python\nf(-3)\n```", "Mend f\n\nIt loses signs."),
         ("Mend f\n\nIt loses signs. Replace the call with\nmath.copysign(1, n)", "Mend f\n\nIt loses signs."),
-        ("Mend f\n\nIt loses signs. See J. Comput. 4, which has `_sign`.", "Mend f\n\nIt loses signs."),
+        ("Mend f\n\nIt loses signs. See Comput. 4(2) on `_sign`.", "Mend f\n\nIt loses signs."),
+        ("Mend f\n\nIt loses signs. 2 callers now use `_sign`.", "Mend f\n\nIt loses signs."),
         ("fix!(core): take signs\n\nPostgreSQL has them.", "Take signs\n\nPostgreSQL has them."),
         ("Mend f (#4)\n\n* Mend f\n\n* fix typo\n\n* Answer the review", "Mend f"),
     ],
@@ -70,15 +71,24 @@ def test_the_opening_is_in_whole_sentences_with_no_references_and_no_code(messag
     assert opening(message) == expected
 
 
+def test_a_formula_that_only_a_comment_of_the_fix_has_is_no_code_of_it():
+    gold = {"a.py": "def f(x):\n    # The distance D(x, 0), and one more.\n    return abs(x) + 1\n"}
+    assert opening("Mend f\n\nIt ignored D(x, 0).", gold=gold) == "Mend f\n\nIt ignored D(x, 0)."
+
+
 def test_a_long_message_ends_with_a_whole_sentence():
     assert opening("Mend f\n\n" + "It loses the sign of a number. " * 60).endswith("of a number.")
 
 
-@pytest.mark.parametrize(("name", "is_told"), [("a_negative_fraction", True), ("a_negative_number", False)])
-def test_a_later_paragraph_is_told_if_only_it_speaks_of_a_tested_case(name, is_told):
-    message = "Mend f\n\nA negative number stayed so. Now `_helper` mends it.\n\nFractions did too. Use abs(x) + 1."
+@pytest.mark.parametrize(
+    ("name", "between", "is_told"),
+    [("subclasses", "", True), ("negative_numbers", "", False), ("subclasses", "Now `_helper` mends it.", False)],
+    ids=["a tested case", "no tested case", "after the fix"],
+)
+def test_a_long_messages_later_paragraph_is_told_if_only_it_speaks_of_a_tested_case(name, between, is_told):
+    message = f"Mend f\n\n{'A negative number stayed so. ' * 40}{between}\n\nA subclass did too. Use abs(x) + 1."
     told = opening(message, name=name, tests=f"def test_{name}():\n    assert f(-1) == 2\n")
-    assert told == "Mend f\n\nA negative number stayed so." + "\n\nFractions did too." * is_told
+    assert told.endswith("stayed so.\n\nA subclass did too." if is_told else "stayed so.")
 
 
 def test_a_changelogs_markup_and_references_are_removed():

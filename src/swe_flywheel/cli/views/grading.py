@@ -40,6 +40,8 @@ def print_verdicts(graded: Graded) -> None:
             _print_verdict(result, f", {result['label'] or 'unlabelled'} patch by {result['model_name_or_path']}")
         passing, failing = map(format_rate, (graded["false_positive_rate"], graded["false_negative_rate"]))
         print_table([("wrong patches that pass", passing), ("correct patches that fail", failing)])
+        if seen := graded["seen_by_hardening"]:
+            print_text(f"Hardening has seen {seen} of these patches as rollouts, so these rates flatter the verifiers.")
     else:
         _print_verdict(graded)
 

@@ -93,6 +93,11 @@ def test_a_helper_is_defined_though_the_test_calls_it_before_the_helper_that_nee
     assert script.startswith("def read(text):")
 
 
+def test_a_class_variable_comes_after_those_that_it_is_made_from():
+    test = "class Limits:\n    LOW = 5\n    HIGH = LOW + 1\n    def test_a(self):\n        assert self.HIGH == 6\n"
+    assert scripts(test, "Limits::test_a")[0] == "LOW = 5\nHIGH = LOW + 1\nassert HIGH == 6"
+
+
 def test_a_fixture_of_pytest_gets_a_stand_in():
     assert "tmp_path = pathlib.Path(tempfile.mkdtemp())" in scripts("def test_a(tmp_path):\n    assert tmp_path\n")[0]
 
