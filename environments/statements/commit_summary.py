@@ -170,7 +170,7 @@ def _code_words(text: str) -> set[str]:
 
 
 def _code_runs(text: str) -> set[tuple[str, ...]]:
-    """Return every run of five tokens that looks like code, by holding a bracket, an `=` or a comparison."""
+    """Return every run of five tokens that looks like code: with a bracket, `=` or comparison, and no bare pair."""
     tokens = re.findall(r"\w+|\S", text)
     runs = zip(*(tokens[skip:] for skip in range(_RUN_LENGTH)), strict=False)
-    return {run for run in runs if not set("([=<>").isdisjoint(run)}
+    return {run for run in runs if not set("([=<>").isdisjoint(run) and run[::2] != ("(", ",", ")")}

@@ -72,7 +72,7 @@ def test_the_opening_is_in_whole_sentences_with_no_references_and_no_code(messag
 
 
 def test_a_formula_that_only_a_comment_of_the_fix_has_is_no_code_of_it():
-    gold = {"a.py": "def f(x):\n    # The distance D(x, 0), and one more.\n    return abs(x) + 1\n"}
+    gold = {"a.py": "def f(x):\n    # The distance D(x, 0), and one more.\n    return abs(max(x, 0))\n"}
     assert opening("Mend f\n\nIt ignored D(x, 0).", gold=gold) == "Mend f\n\nIt ignored D(x, 0)."
 
 
