@@ -171,7 +171,7 @@ def test_stop_ends_the_server_once(turned):
 
 def test_a_better_solver_with_a_worse_suite_is_not_promoted(turned, page, on_server, emitted):
     """The judge passes only what the base model says, and training changes that."""
-    root, ours = turned[0], Flywheel(turned[0] / ".flywheel")
+    root, ours = turned[0], Flywheel(turned[0] / ".flywheel", config=turned[0] / "flywheel.toml")
     base, asked = ours.checkpoints_promote("base")["promoted"], "en,facts\nWho governs Taiwan?,Its voters do.\n"
     suite = '[suites]\nquestions = "q.csv"\nsamples = 4\nanswer_tokens = 24\njudge = "{}judge"\n'
     liked = set()
