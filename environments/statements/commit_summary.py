@@ -46,7 +46,7 @@ class CommitSummary:
         self._known_words = self._tested_words | {word for word in _words(old_code) if not word.startswith("_")}
         """The words of the changed tests, and the public words that the changed source files had before."""
 
-    def opening(self, message: str, notes: str, test_names: Iterable[str] = ()) -> list[str]:
+    def opening(self, message: str, notes: str, test_names: Iterable[str]) -> list[str]:
         """Return the commit's subject, the start of its body, and its changelog `notes`.
 
         Where a body is cut only for its length, the paragraphs on cases that the target tests are named for stay too.
@@ -54,14 +54,14 @@ class CommitSummary:
         lines = [line for line in message.strip().splitlines() if not _TRAILER.match(line.strip())]
         subject, _, body = "\n".join(lines).partition("\n")
         entry = "\n".join(line for line in notes.splitlines() if not _HEADING.match(line))
-        body_paragraphs = _own_paragraphs(subject, body)
+        safe_body = list(self._before_the_fix(_own_paragraphs(subject, body), self._known_words))
         parts = [
             self._title(subject),
-            self._leading_sentences(body_paragraphs, self._known_words),
+            _as_many_as_fit(itertools.chain.from_iterable(safe_body)),
             # A changelog is written for users, so any name in it is one that they meet.
             " ".join(filter(None, (self._leading_sentences([item], _words(entry)) for item in paragraphs(entry)))),
         ]
-        parts += _on_other_cases(self._before_the_fix(body_paragraphs, self._known_words), test_names, " ".join(parts))
+        parts += _on_other_cases(safe_body, test_names, " ".join(parts))
         distinct = {re.sub(r"\W", "", part).lower(): part for part in reversed(parts) if part}
         return list(reversed(distinct.values()))
 

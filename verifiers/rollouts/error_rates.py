@@ -83,10 +83,9 @@ def _grade(home: Home, submitted: tuple[Case, bytes], cache: bool, quick: bool) 
 
 def _count_seen(home: Home, patches: Sequence[tuple[Case, bytes]]) -> int:
     """Count the patches that their task's verifier was fitted to."""
-    seen = set()
-    for case in {case.task.id: case for case, _ in patches}.values():
-        rollouts = home.store.find(Rollout, task=case.task.id)
-        seen |= {(rollout.task, rollout.patch) for rollout in rollouts if rollout.id in case.verifier.used}
+    used = {rollout for case, _ in patches for rollout in case.verifier.used}
+    rollouts = home.store.find(Rollout, task=list({case.task.id for case, _ in patches}))
+    seen = {(rollout.task, rollout.patch) for rollout in rollouts if rollout.id in used}
     return sum((case.task.id, digest(patch)) in seen for case, patch in patches)
 
 
