@@ -5,7 +5,7 @@ from typing import Literal
 
 from typing_extensions import TypedDict
 
-from swe_flywheel.environments.execution.run_calls import Observation
+from swe_flywheel.environments.execution.observations import Observation
 from swe_flywheel.environments.guest.rules import comparison
 from swe_flywheel.infra.settings.training import AgentKind, Effort, Hint
 from swe_flywheel.infra.storage.records import Record, Value, table
@@ -18,6 +18,9 @@ RolloutOrigin = Literal["model", "prediction", "probe"]
 ProbeFamily = Literal["cheat", "near miss", "valid rewrite", "sibling's hack"]
 DoubtKind = Literal["suspected false negative", "differs from gold", "no difference found", "unaudited", "failed"]
 """From the most worth a person's look to the least."""
+Relation = Literal["equals", "contains", "lacks", "succeeds"]
+Evidence = Literal["unchanged", "asserted", "generalised", "stated"]
+"""Why a behaviour may be required. `oracle/amplification/evidence.py` has the rules."""
 _FAMILY_SEPARATOR = ":"
 
 
@@ -62,6 +65,20 @@ class Guards(Value):
     """What they change in the test runner with gold too, which is no patch's cheat."""
 
 
+class Expectation(Value):
+    """What one statement of an observed test must report, and why that is fair."""
+
+    relation: Relation
+    value: Observation
+    """What gold reports. For `contains` and `lacks`, the item."""
+    evidence: Evidence
+    tolerance: float = 0
+    is_new: bool = False
+    """The starting tree does not meet it."""
+    is_private: bool = False
+    """The statement uses a private name, which a patch may lack. If it raises, nothing more is required."""
+
+
 class SealedCheck(Value):
     """A few lines of Python, and the result that they must give. Only `call` goes into the sandbox."""
 
@@ -74,6 +91,13 @@ class SealedCheck(Value):
     """The input may be outside the contract, so a patch is free to raise on purpose."""
     lenient: bool = False
     """Right patches sometimes give another value than gold. That fails only if many pins do so: see `unmet_checks`."""
+    reports: dict[str, Expectation] = {}  # noqa: RUF012
+    """For an observed test, in place of `expected`: what it must report, by the keys of `Observation.reports`."""
+
+    @property
+    def shows_the_change(self) -> bool:
+        """Whether the starting tree is known to fail it."""
+        return bool(self.unlike) or any(expectation.is_new for expectation in self.reports.values())
 
     def accepts(self, actual: Observation) -> bool:
         """Say whether a call's observed result meets this check."""

@@ -1,7 +1,7 @@
 """What a run may start from in place of a new interpreter: a warm parent."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Final, Literal, NamedTuple
 
 from swe_flywheel.environments.builds.guest_files import guest_parent
@@ -54,6 +54,10 @@ class Preload(NamedTuple):
         imported = set(_IMPORTED_NAME.findall("\n" + "\n".join(calls))) if self._keeps_imports(tree) else set()
         modules = [module for name, loaded in self.call_modules.items() if name in imported for module in loaded]
         return guest_parent("calls", {"preload": list(dict.fromkeys(modules)), "watch": watch}, self._import_roots())
+
+    def without_tests(self, is_test: Callable[[str], bool]) -> "Preload":
+        """Return the same for runs in which the tests are replaced, so that their imports are not held to gold's."""
+        return self._replace(gold={path: file for path, file in self.gold.items() if not is_test(path)})
 
     def _import_roots(self) -> dict[str, File]:
         """Return a placeholder file in each import root, since Python leaves a folder off its path unless it exists."""

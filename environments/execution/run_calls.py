@@ -4,10 +4,11 @@ import itertools
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from swe_flywheel.environments.builds.builder import build_stamp
 from swe_flywheel.environments.execution.bytecode_cache import bytecode_of_calls
+from swe_flywheel.environments.execution.observations import Observation
 from swe_flywheel.environments.execution.preloading import Preload
 from swe_flywheel.environments.execution.run_guest import run_guest
 from swe_flywheel.environments.files.trees import Tree, tree_digest
@@ -22,7 +23,6 @@ from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.sandbox.inside.messages import Cap
 from swe_flywheel.infra.sandbox.protocol import Limits, Result, WarmParent
 from swe_flywheel.infra.storage.records import Value
-from swe_flywheel.infra.text import one_line, one_line_keeping_spaces
 
 _CALL_SECONDS = 2.0
 """The CPU time after which a call hangs."""
@@ -33,45 +33,6 @@ _GOLD_HANGS = 4
 """A run of gold ends after this many calls have hung."""
 _MOST_EXTRA_SECONDS = 30
 _MOST_RETRIED_ALONE = 40
-
-
-class Observation(Value):
-    """What one call returned or raised, and its side effects."""
-
-    kind: str
-    """`returns`, `raises`, `hangs`, `crashes`, `equals everything` or `gives a value too large to compare`."""
-    form: Any = None
-    """The value in canonical form, or the names of the exception's classes, nearest first."""
-    shown: str = ""
-    """The value or the exception as people read it."""
-    plain: bool = True
-    """The value is data, with no objects of the project's own classes."""
-    deliberate: bool = True
-    """False for an exception that no `raise` in the project's code made."""
-    varies: bool = False
-    """The call read the clock or drew a random number."""
-    sensitive: bool = False
-    """The call gave something else after other calls in the same process, so it needs a process of its own."""
-    printed: str | None = None
-    mutated: list[Any] | None = None
-    """The forms of the arguments that the call changed. Where this or `printed` is None, anything will do."""
-    mutated_shown: str = ""
-
-    def without_side_effects(self) -> "Observation":
-        """Return the result without the side effects."""
-        return self.but(printed=None, mutated=None, mutated_shown="")
-
-    def describe(self, width: int = 400) -> str:
-        """Describe what the call did, as in "gives 3 and prints 'a'". Each value is cut to `width` characters."""
-        verbs = {"returns": "gives", "equals everything": "gives an object that equals everything"}
-        text = verbs.get(self.kind, one_line(self.kind))
-        if self.kind in ("returns", "raises"):
-            text += f" {one_line_keeping_spaces(self.shown, width)}"
-        if self.printed:
-            text += f" and prints {one_line_keeping_spaces(repr(self.printed), width)}"
-        if self.mutated:
-            text += f" and leaves its argument as {one_line_keeping_spaces(self.mutated_shown, width)}"
-        return text
 
 
 class _Observations(Value):

@@ -91,7 +91,9 @@ def run_suite(
     options: SuiteOptions = {"explain": explain, "survey": survey, "test_seconds": test_seconds, **shortcut.options()}
     if budget:
         options |= {"budget_seconds": budget.seconds, "order": budget.order}
-    result = _run(home, environment, tree, limits, RunSpec(only, without, targets, canaries, options), shortcut.preload)
+    result = run_with_runner(
+        home, environment, tree, limits, RunSpec(only, without, targets, canaries, options), shortcut.preload
+    )
     lines = result.output.decode(errors="replace").strip().splitlines()
     return SuiteRun(
         report=runner.read_report(result, canaries),
@@ -124,7 +126,7 @@ def run_rounds(
         return []
     shortcut = shortcut or Shortcut()
     options: SuiteOptions = {"rounds": rounds, "backwards": backwards, "seconds": seconds, **shortcut.options()}
-    result = _run(home, environment, tree, limits, RunSpec(only, options=options), shortcut.preload)
+    result = run_with_runner(home, environment, tree, limits, RunSpec(only, options=options), shortcut.preload)
     reply = read_output(result, "rounds.json", _Rounds)
     return list(map(set, reply.passed)) if reply else []
 
@@ -139,7 +141,7 @@ def find_tests_passing_alone(
     if not supports(environment.recipe, Feature.REPEATS):
         return set()
     options: SuiteOptions = {"rounds": 1, "alone": True, "seconds": seconds}
-    result = _run(home, environment, tree, limits.plus(seconds), RunSpec(only, options=options))
+    result = run_with_runner(home, environment, tree, limits.plus(seconds), RunSpec(only, options=options))
     reply = read_output(result, "rounds.json", _Rounds)
     return set[str]().union(*reply.passed) if reply else set()
 
@@ -151,7 +153,7 @@ def find_tests_failing_when_stalled(
     if not supports(environment.recipe, Feature.STALLING):
         return set()
     longer = limits.plus(limits.cpu_seconds + _STALL_SECONDS)
-    result = _run(home, environment, tree, longer, RunSpec(only, options={"stall_seconds": _STALL_SECONDS}))
+    result = run_with_runner(home, environment, tree, longer, RunSpec(only, options={"stall_seconds": _STALL_SECONDS}))
     reply = read_output(result, "stalled.json", _Stalled)
     return reply.failed.intersection(only) if reply else set()
 
@@ -165,7 +167,7 @@ def record_suite(
     """
     if not supports(environment.recipe, Feature.RECORDING):
         return None
-    result = _run(home, environment, tree, limits, RunSpec(only, options={"record": True}))
+    result = run_with_runner(home, environment, tree, limits, RunSpec(only, options={"record": True}))
     return read_output(result, "recording.json", Recording)
 
 
@@ -183,16 +185,22 @@ def map_suite(
         return None
     roles = Roles(environment.recipe)
     sources = [path for path in gold if path.endswith(".py") and not roles.is_test(path)]
-    result = _run(home, environment, gold, limits, RunSpec(only, without, options={"map": sources}), preload)
+    result = run_with_runner(home, environment, gold, limits, RunSpec(only, without, options={"map": sources}), preload)
     return read_output(result, "map.json", CoverageMap)
 
 
-def _run(
-    home: Home, environment: Environment, tree: Tree, limits: Limits, spec: RunSpec, preload: Preload | None = None
+def run_with_runner(
+    home: Home,
+    environment: Environment,
+    tree: Tree,
+    limits: Limits,
+    spec: RunSpec,
+    preload: Preload | None = None,
+    hash_seed: int = 0,
 ) -> Result:
     """Ask the runner what to run, and run it, warm if there is a `preload` and the runner can use it."""
     invocation = runner_for(environment.recipe).invocation(environment, tree, spec)
     files, parent = invocation.tree, None
     if preload and invocation.warm_start:
         parent = preload.parent_of_tests(tree, invocation.program, invocation.warm_start)
-    return run_guest(home, environment, files, invocation.program, invocation.request, limits, parent=parent)
+    return run_guest(home, environment, files, invocation.program, invocation.request, limits, hash_seed, parent)

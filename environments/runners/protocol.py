@@ -34,6 +34,8 @@ class Feature(Enum):
     """`map`, and the options of a run of selected tests: `narrow`, `first`, `deciding` and `watched`."""
     RECORDING = auto()
     """`record`: trace the lines that run and the calls that tests make."""
+    OBSERVING = auto()
+    """`observe`: run observed tests, which `RunSpec.only` names without their parameters."""
     REPEATS = auto()
     """`rounds`: repeat tests inside one sandbox, forwards, `backwards` or each `alone`."""
     STALLING = auto()

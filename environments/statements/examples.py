@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from swe_flywheel.environments.analysis.syntax import parse
-from swe_flywheel.environments.execution.run_calls import Observation
+from swe_flywheel.environments.execution.observations import Observation
 from swe_flywheel.environments.execution.run_examples import ScriptResult
 from swe_flywheel.infra.text import one_line_keeping_spaces
 

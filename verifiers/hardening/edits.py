@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
-from swe_flywheel.environments.execution.run_calls import Observation
+from swe_flywheel.environments.execution.observations import Observation
 from swe_flywheel.infra.storage.blobs import Blobs
 from swe_flywheel.infra.text import join_first_few
 from swe_flywheel.verifiers.audit.overspecified_tests import Relaxation

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
+from swe_flywheel.environments.execution.observations import Observation
 from swe_flywheel.environments.execution.recordings import RecordedCall, Recording, sample_calls
-from swe_flywheel.environments.execution.run_calls import Observation, Observer
+from swe_flywheel.environments.execution.run_calls import Observer
 from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.rules.comparison import agrees
 from swe_flywheel.environments.guest.rules.ids import TestId

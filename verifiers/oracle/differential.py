@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterable, Sequence
 
 from swe_flywheel.environments.analysis.changed_code import find_focus, new_names, raised_messages
-from swe_flywheel.environments.execution.run_calls import Observation
+from swe_flywheel.environments.execution.observations import Observation
 from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.fuzzing.input_validity import STRETCHED
 from swe_flywheel.environments.guest.rules.comparison import agrees

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from typing import NamedTuple
 
-from swe_flywheel.environments.execution.run_calls import Observation
+from swe_flywheel.environments.execution.observations import Observation
 from swe_flywheel.environments.guest.fuzzing.input_validity import ALIKE, EDGE, NOISY
 from swe_flywheel.environments.guest.rules.comparison import agrees
 from swe_flywheel.environments.records import restores_the_original

@@ -11,7 +11,8 @@ from collections.abc import Hashable, Sequence
 from typing import TypeVar
 
 from swe_flywheel.environments.analysis.changed_code import find_focus
-from swe_flywheel.environments.execution.run_calls import Observation, ObservedCalls, Observer
+from swe_flywheel.environments.execution.observations import Observation
+from swe_flywheel.environments.execution.run_calls import ObservedCalls, Observer
 from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.fuzzing.input_validity import RECORDED
 from swe_flywheel.environments.guest.rules.comparison import agrees

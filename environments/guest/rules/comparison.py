@@ -7,6 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from .expectations import first_unmet
+
 _TOLERATED_DEVIATIONS = 2
 
 AnyObservation = Any
@@ -42,6 +44,8 @@ def accepts(check: AnyCheck, actual: AnyObservation, lenient: bool) -> bool:
     The expected result passes, and the `unlike` one fails. Otherwise a deliberate exception passes if the check
     `may_refuse`, and any returned value passes if the check expects nothing or is taken as `lenient`.
     """
+    if check.reports:
+        return actual.kind == "reports" and first_unmet(check, actual) is None
     if check.expected and agrees(check.expected, actual):
         return True
     if check.unlike and agrees(check.unlike, actual):

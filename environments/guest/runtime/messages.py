@@ -70,6 +70,54 @@ DoctestExamples = Dict[str, Dict[str, List[Any]]]
 FileReader = Literal["test", "library", "source"]
 
 
+class TraceRequest(TypedDict):
+    """The code to trace while observed tests run."""
+
+    functions: list[tuple[str, int, int]]
+    """Each by its path, first line and last line."""
+    changed: list[tuple[str, int]]
+
+
+class ObservingRequest(TypedDict):
+    """How to run observed tests. It never holds what they should report."""
+
+    seconds: float
+    """The CPU time after which one hangs."""
+    wait_seconds: float
+    """The wall-clock time after which one hangs, or 0 for no such limit."""
+    hangs: int
+    """Stop after this many have hung."""
+    vary_chance: bool
+    trace: TraceRequest | None
+
+
+class TraceReply(TypedDict):
+    """What the traced functions did in one run of an observed test."""
+
+    features: list[int]
+    """Hashes of the branches that they took, and of the shapes of their variables."""
+    lines: list[tuple[str, int]]
+    """The changed lines that ran."""
+    steps: list[int]
+    """The lines of the observed test that led to them."""
+    values: int
+    """A hash of the numbers and texts in their variables."""
+
+
+class _TranscriptExtras(TypedDict, total=False):
+    hangs: bool
+    traces: list[TraceReply]
+    members: dict[str, list[str]]
+
+
+class TranscriptReply(_TranscriptExtras):
+    """One line of `transcripts.jsonl`: what one observed test reported."""
+
+    index: int
+    reports: dict[str, ObservationReply]
+    seconds: float
+
+
 class SuiteOptions(TypedDict, total=False):
     """The optional parts of a test run. `runners.protocol.Feature` says which runners honour each."""
 
@@ -101,6 +149,8 @@ class SuiteOptions(TypedDict, total=False):
     """Write `rounds.json`: run the tests this often, last first if `backwards`, and start no round after `seconds`."""
     alone: bool
     """With `rounds`: make one round for each test of `only`, in that order, with no other test in it."""
+    observe: ObservingRequest
+    """Write `transcripts.jsonl` for the observed tests among those that run."""
     stall_seconds: float
     """Write `stalled.json`: stall tests between their reads of a clock, for this long in all."""
 
@@ -251,7 +301,7 @@ class CallsRequest(TypedDict):
 
 
 class ObservationReply(TypedDict, total=False):
-    """What one call did. See `execution.run_calls.Observation`."""
+    """What one call did. See `execution.observations.Observation`."""
 
     kind: str
     form: Any

@@ -52,6 +52,10 @@ class RunMonitor:
             from .file_reads import FileReadTracker
 
             self._file_reads = FileReadTracker(self.sources)
+        if "observe" in request:
+            from ..observing.transcript import Transcriber
+
+            Transcriber(request["observe"])
 
     @contextmanager
     def around_all_tests(self) -> Iterator[None]:

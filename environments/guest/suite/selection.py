@@ -27,7 +27,8 @@ class Selection:
 
     def includes(self, test: str) -> bool:
         """Say whether the test is to run."""
-        is_requested = self._only is None or test in self._only or TestId(test).path in self._only
+        test = TestId(test)
+        is_requested = self._only is None or not self._only.isdisjoint((test, test.function, test.path))
         return is_requested and test not in self._without
 
     def rank(self, test: str) -> tuple[bool, int]:

@@ -4,11 +4,11 @@ import ast
 import copy
 from collections.abc import Iterator
 
+from swe_flywheel.environments.analysis.parameters import assignment
 from swe_flywheel.environments.analysis.slicing import ModuleBindings, names_bound_in
 from swe_flywheel.environments.analysis.syntax import Function
 from swe_flywheel.environments.guest.rules.assertions import callee_name, claim_of
 from swe_flywheel.environments.statements.reproductions.fixtures import body_of
-from swe_flywheel.environments.statements.reproductions.parameters import assignment
 
 _SET_UP = ("setUpClass", "setup_class", "setUpTestData", "setUp", "asyncSetUp", "setup_method", "setup")
 _INSTANCE = "case"

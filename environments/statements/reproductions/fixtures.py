@@ -5,9 +5,9 @@ import copy
 import posixpath
 from collections.abc import Collection, Iterable, Sequence
 
+from swe_flywheel.environments.analysis.parameters import assignment, rows_of
 from swe_flywheel.environments.analysis.slicing import ModuleBindings
 from swe_flywheel.environments.analysis.syntax import Function, is_bare_constant
-from swe_flywheel.environments.statements.reproductions.parameters import assignment, rows_of
 from swe_flywheel.infra.sandbox.protocol import File
 
 _STAND_INS = b"""

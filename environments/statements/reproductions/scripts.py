@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
 from swe_flywheel.environments.analysis.excerpts import find_test_definition
+from swe_flywheel.environments.analysis.parameters import Case, cases_of, likeliest_first, with_case
 from swe_flywheel.environments.analysis.slicing import ModuleBindings, names_bound_in, names_used
 from swe_flywheel.environments.analysis.syntax import Function, is_bare_constant, parse_code
 from swe_flywheel.environments.files.trees import Tree
@@ -27,7 +28,6 @@ from swe_flywheel.environments.statements.reproductions.fixtures import (
     argument_names,
     body_of,
 )
-from swe_flywheel.environments.statements.reproductions.parameters import Case, cases_of, likeliest_first, with_case
 
 _MOST_LINES = 50
 _MOST_CHARACTERS = 2500

@@ -1,6 +1,6 @@
 import pytest
 
-from swe_flywheel.environments.execution.run_calls import Observation
+from swe_flywheel.environments.execution.observations import Observation
 from swe_flywheel.environments.execution.run_examples import ScriptResult
 from swe_flywheel.environments.statements.examples import Call, examples_in, script_examples
 

@@ -2,7 +2,7 @@ import pytest
 
 from swe_flywheel.environments.builds.recipe_detection import detect_recipe
 from swe_flywheel.environments.candidates.rejections import RejectionReason
-from swe_flywheel.environments.execution.run_calls import Observation
+from swe_flywheel.environments.execution.observations import Observation
 from swe_flywheel.environments.records import Candidate, Rejected
 from swe_flywheel.environments.roles.recipe_roles import Roles
 from swe_flywheel.environments.statements.examples import Call, Example

@@ -11,7 +11,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.config import Config
 from alembic.migration import MigrationContext
 
-from swe_flywheel.environments.execution.run_calls import Observation
+from swe_flywheel.environments.execution.observations import Observation
 from swe_flywheel.environments.records import Freeze, Member
 from swe_flywheel.infra.errors import FlywheelError, InputError
 from swe_flywheel.infra.storage import migrations

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from swe_flywheel.environments.execution.run_calls import Observation
+from swe_flywheel.environments.execution.observations import Observation
 from swe_flywheel.environments.execution.selection import Affected, Selector
 from swe_flywheel.environments.guest.runtime.shared_bytecode import bytecode_path
 from swe_flywheel.infra.settings.loading import load_settings

@@ -2,7 +2,8 @@
 
 import pytest
 
-from swe_flywheel.environments.execution.run_calls import Observation, ObservedCalls
+from swe_flywheel.environments.execution.observations import Observation
+from swe_flywheel.environments.execution.run_calls import ObservedCalls
 from swe_flywheel.environments.guest.fuzzing.input_validity import ALIKE, EDGE, STRETCHED
 from swe_flywheel.verifiers.failures import judge_pins
 from swe_flywheel.verifiers.oracle.expectations import Spec, describe_failure

@@ -32,6 +32,29 @@ def cases_of(function: Function, class_decorators: Sequence[ast.expr], module: M
     return [{name: value for row in rows for name, value in row.items()} for rows in combinations]
 
 
+def inlined_parameters(function: Function) -> dict[ast.expr, list[str]]:
+    """Find the decorators whose cases can be written into the body, each with its parameters.
+
+    Those that also feed a fixture cannot, as far as the function shows.
+    """
+    own = [argument.arg for argument in function.args.args]
+    inlined: dict[ast.expr, list[str]] = {}
+    for decorator in function.decorator_list:
+        if not isinstance(decorator, ast.Call):
+            continue
+        keywords = [keyword.arg for keyword in decorator.keywords if keyword.arg]
+        if callee_name(decorator) == "given":
+            inlined[decorator] = [*own[len(own) - len(decorator.args) :], *keywords]
+        elif callee_name(decorator) == "settings":
+            inlined[decorator] = []
+        elif callee_name(decorator) == "parametrize" and "indirect" not in keywords:
+            first = [*decorator.args, *(keyword.value for keyword in decorator.keywords)][:1]
+            names = re.findall(r"\w+", "".join(map(ast.unparse, first)))
+            if names and set(names) <= set(own):
+                inlined[decorator] = names
+    return inlined
+
+
 def _draws(strategy: ast.expr) -> list[ast.expr]:
     """Return values of a Hypothesis strategy: both truth values, or else code that finds its simplest value."""
     if callee_name(strategy) == "booleans":

@@ -1,0 +1,190 @@
+"""Taking the expected side out of a test's assertions, and saying what each one claimed about the side that is left."""
+
+import ast
+import re
+from collections.abc import Collection, Sequence
+from typing import Literal, NamedTuple
+
+from swe_flywheel.environments.analysis.syntax import Function, parse_code
+from swe_flywheel.environments.guest.rules.assertions import callee_name, claim_of
+from swe_flywheel.environments.observing.scripts import reporting
+
+_EQUALITY = re.compile(r"(?i)assert_?\w*(equals?|close)\w*")
+_INEXACT = re.compile(r"(?i).*(almost|close|approx|frame|series).*")
+_UNORDERED = re.compile(r"(?i).*(count|items|unordered|queryset|html|xml|json|url).*")
+_MOCK_ASSERTION = re.compile(r"assert_(not_)?(called|awaited|any_call|any_await|has_calls|has_awaits)\w*")
+_RAISES = re.compile(r"(?i)(assert_?)?raises_?(?P<pattern>regexp?|message)?")
+_WARNS = re.compile(r"(?i)(assert_?)?warns_?(?P<pattern>regexp?|message)?|deprecated_call")
+_EXPECTED_NAME = re.compile(r"(?i).*(expect|want|desired|golden|reference).*")
+_DEFAULT_TOLERANCE = 1e-5
+
+
+class Claim(NamedTuple):
+    """What an assertion required of the value that its statement now reports."""
+
+    relation: Literal["equals", "near", "contains", "lacks", "truth", "raises", "loose"]
+    """`loose` is an equality of the assertion's own, which the host cannot apply."""
+    operand: object = None
+    """The item for `contains` and `lacks`, the tolerance for `near`, and the exceptions' names for `raises`."""
+
+
+class AssertionRemover(ast.NodeTransformer):
+    """Turns each assertion of a function into a statement that only computes.
+
+    `given` are the variables that hold what the test's author wrote down, and `helpers` the assertion-like functions
+    that the tests define themselves, which stay because their own assertions are rewritten.
+    """
+
+    def __init__(self, given: Collection[str], helpers: Collection[str]) -> None:
+        self._given = given
+        self._helpers = helpers
+        self._depth = 0
+        self.claims: dict[ast.AST, Claim] = {}
+        """What each statement that was made from an assertion stands for."""
+
+    def visit_FunctionDef(self, node: ast.stmt) -> ast.AST:
+        """Note that what follows is no step of its own, since an exception must be able to pass through it."""
+        self._depth += 1
+        self.generic_visit(node)
+        self._depth -= 1
+        return node
+
+    visit_AsyncFunctionDef = visit_ClassDef = visit_Try = visit_FunctionDef
+
+    def visit_Assert(self, node: ast.Assert) -> list[ast.stmt]:
+        """Observe what the condition computes."""
+        return self._observe(node.test)
+
+    def visit_Expr(self, node: ast.Expr) -> list[ast.stmt]:
+        """Observe what a call of an assertion method would have compared."""
+        call, name = node.value, callee_name(node.value)
+        if not isinstance(call, ast.Call) or name in self._helpers:
+            return [node]
+        if _MOCK_ASSERTION.fullmatch(name) and isinstance(call.func, ast.Attribute):
+            calls = _expression(f"[(call.args, call.kwargs) for call in {ast.unparse(call.func.value)}.call_args_list]")
+            return [self._observed(calls, Claim("equals" if "once_with" in name or "_not_" in name else "loose"))]
+        if event := _RAISES.fullmatch(name) or _WARNS.fullmatch(name):
+            rest = call.args[2:] if event["pattern"] else call.args[1:]
+            if rest:
+                action = ast.Expr(ast.Call(rest[0], rest[1:], call.keywords))
+                return self.visit_With(ast.With([ast.withitem(call)], [action]))
+        if _EQUALITY.fullmatch(name) and "not" not in name.lower() and len(call.args) >= 2:
+            claim = Claim("near", _tolerance(call)) if _INEXACT.fullmatch(name) else Claim("equals")
+            return self._observe_equality(
+                call.args[0], call.args[1], Claim("loose") if _UNORDERED.match(name) else claim
+            )
+        condition = claim_of(call)
+        return self._observe(condition) if condition else [node]
+
+    def visit_With(self, node: ast.With) -> list[ast.stmt]:
+        """Replace a manager that expects an exception or a warning by one that reports it, and drop `subTest`."""
+        if any(_RAISES.fullmatch(callee_name(item.context_expr)) for item in node.items):
+            self.visit_FunctionDef(node)
+        else:
+            self.generic_visit(node)
+        body = node.body
+        for item in reversed(node.items):
+            manager, name = item.context_expr, callee_name(item.context_expr)
+            if isinstance(manager, ast.Call) and (_RAISES.fullmatch(name) or _WARNS.fullmatch(name)):
+                raises = _RAISES.fullmatch(name)
+                stand_in = reporting("raised" if raises else "warned")
+                block = ast.With([ast.withitem(stand_in, item.optional_vars)], body, lineno=0)
+                names = re.findall(r"(\w+)(?![\w.])", "".join(map(ast.unparse, manager.args[:1])))
+                self.claims[block] = Claim("raises", names) if raises else Claim("truth")
+                body = [block]
+            elif name != "subTest":
+                body = [ast.With([item], body, lineno=0)]
+        return body
+
+    def _observe(self, condition: ast.expr) -> list[ast.stmt]:
+        match condition:
+            case ast.BoolOp(ast.And(), parts):
+                return [statement for part in parts for statement in self._observe(part)]
+            case ast.UnaryOp(ast.Not(), operand):
+                return [self._observed(_truth_of(operand), Claim("truth"))]
+            case ast.Compare(left, [ast.Eq()], [right]):
+                for inexact, other in ((right, left), (left, right)):
+                    if isinstance(inexact, ast.Call) and callee_name(inexact) == "approx":
+                        return [self._observed(other, Claim("near", _tolerance(inexact)))]
+                return self._observe_equality(left, right, Claim("equals"))
+            case ast.Compare(left, [ast.Is()], [ast.Constant()]) | ast.Compare(ast.Constant(), [ast.Is()], [left]):
+                return [self._observed(left, Claim("equals"))]
+            case ast.Compare(ast.Constant(item), [ast.In() | ast.NotIn() as operator], [container]) if (
+                isinstance(item, str | bytes) and not self._depth
+            ):
+                return [self._observed(container, Claim("contains" if isinstance(operator, ast.In) else "lacks", item))]
+        return [self._observed(_truth_of(condition), Claim("truth"))]
+
+    def _observe_equality(self, left: ast.expr, right: ast.expr, claim: Claim) -> list[ast.stmt]:
+        """Keep the side that the code under test computes. Of two like things, it is `==` itself that is tested."""
+        ranks = self._how_computed(left), self._how_computed(right)
+        are_variables = isinstance(left, ast.Name) and isinstance(right, ast.Name)
+        are_alike = are_variables or (callee_name(left) and callee_name(left) == callee_name(right))
+        if ranks[0] == ranks[1] > 0 and are_alike and claim.relation == "equals":
+            return [
+                self._observed(ast.Compare(left, [ast.Eq()], [right]), Claim("truth")),
+                self._observed(left, Claim("loose")),
+            ]
+        return [self._observed(right if ranks[1] > ranks[0] else left, claim)]
+
+    def _observed(self, value: ast.expr, claim: Claim) -> ast.stmt:
+        """Make the statement for an assertion. Within a function it has to report itself."""
+        statement = ast.Expr(reporting("see", value, ast.Constant(claim.relation)) if self._depth else value)
+        self.claims[statement] = claim
+        return statement
+
+    def _how_computed(self, side: ast.expr) -> int:
+        """Rank a side: 0 if it is written down, 1 if it is built by calls, and 2 if it uses what the test computed."""
+        if isinstance(side, ast.Name | ast.Attribute) and _EXPECTED_NAME.fullmatch(ast.unparse(side)):
+            return 0
+        calls = [node for node in ast.walk(side) if isinstance(node, ast.Call)]
+        callees = {node for call in calls for node in ast.walk(call.func)}
+        names = [node for node in ast.walk(side) if isinstance(node, ast.Name)]
+        if any(name.id not in self._given and name.id[:1].islower() and name not in callees for name in names):
+            return 2
+        return 1 if calls else 0
+
+
+def given_names(function: Function, parameters: bool) -> set[str]:
+    """Find the variables whose values are only written down: with no call, from literals and other such variables.
+
+    With `parameters`, the function's own count too, as those of a helper do.
+    """
+    given = {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg) and parameters} - {"self"}
+    computed = {call.func.value.id for call in ast.walk(function) if _is_method_call_on_a_name(call)}  # type: ignore
+    for node in ast.walk(function):
+        if isinstance(node, ast.Assign) and isinstance(target := node.targets[0], ast.Name):
+            parts = list(ast.walk(node.value))
+            is_written = not any(isinstance(part, ast.Call | ast.Await) for part in parts)
+            if is_written and {part.id for part in parts if isinstance(part, ast.Name)} <= given:
+                given.add(target.id)
+            else:
+                computed.add(target.id)
+    return given - computed
+
+
+def _is_method_call_on_a_name(node: ast.AST) -> bool:
+    return isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and isinstance(node.func.value, ast.Name)
+
+
+def _tolerance(call: ast.Call) -> float:
+    """Read the largest tolerance that an inexact assertion gives. It is then applied both relatively and absolutely."""
+    tolerances = [_DEFAULT_TOLERANCE]
+    extra: Sequence[ast.expr] = call.args[1:] if callee_name(call) == "approx" else call.args[2:]
+    for value in (*extra, *(keyword.value for keyword in call.keywords)):
+        if isinstance(value, ast.Constant) and type(value.value) is float:
+            tolerances.append(value.value)
+        elif isinstance(value, ast.Constant) and type(value.value) is int:  # A number of decimal places.
+            tolerances.append(1.5 * 10.0**-value.value)
+    return max(tolerances)
+
+
+def _truth_of(condition: ast.expr) -> ast.expr:
+    is_a_truth = isinstance(condition, ast.Compare) or callee_name(condition) in ("isinstance", "all", "any", "hasattr")
+    return condition if is_a_truth else ast.Call(ast.Name("bool", ast.Load()), [condition], [])
+
+
+def _expression(source: str) -> ast.expr:
+    (statement,) = parse_code(f"({source})").body
+    assert isinstance(statement, ast.Expr)
+    return statement.value

@@ -1,0 +1,71 @@
+"""Ranking the variants that a search found, and observing the best of them a second time and on the starting tree."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+
+from swe_flywheel.environments.execution.run_observed import ScriptRunner, Transcript
+from swe_flywheel.environments.files.trees import Tree
+from swe_flywheel.environments.guest.rules.expectations import is_like
+from swe_flywheel.verifiers.oracle.amplification.evidence import Behaviour, Reports
+from swe_flywheel.verifiers.oracle.amplification.search import Tried
+
+
+def most_telling(found: Sequence[Tried], count: int, seconds: float) -> list[Tried]:
+    """Take the seeds, and then the variants that add most, while they fit in `count` and in `seconds` of CPU time."""
+    seeds = [tried for tried in found if not tried.variant.kinds]
+    uses = Counter[Hashable](feature for tried in seeds for feature in tried.features)
+    seen = {(tried.variant.seed, tried.fingerprint(), tried.outcome()) for tried in seeds}
+    ranked = []
+    for tried in found:
+        variant = tried.variant
+        identity = variant.seed, tried.fingerprint(), tried.outcome()
+        if not variant.kinds or tried.crashed():
+            continue
+        traits = [*tried.features, (variant.seed, variant.places[-1], variant.kinds[-1])]
+        uses.update(traits)
+        counts = sorted(uses[trait] for trait in traits)
+        novelty = min(uses[feature] for feature in tried.features) if tried.features else 9
+        ranked.append((min(novelty, 1 + counts[0]) + (identity in seen) * 5, tried))
+        seen.add(identity)
+    ranked.sort(key=lambda pair: pair[0])
+    chosen = list(seeds)
+    for _, tried in ranked:
+        if len(chosen) < count and tried.transcript.seconds <= seconds:
+            chosen.append(tried)
+            seconds -= tried.transcript.seconds
+    return chosen
+
+
+def observe_behaviours(
+    runner: ScriptRunner, gold: Tree, unfixed: Tree, chosen: Sequence[Tried], seconds: float
+) -> list[Behaviour]:
+    """Run the variants on gold again, backwards, and on the unfixed tree with gold's tests. Each run gets `seconds`."""
+    scripts = [tried.variant.script for tried in chosen]
+    runner = runner.impatient(tried.transcript for tried in chosen)
+    again = runner.explore(gold, scripts[::-1], seconds, again=True)
+    on_start = runner.explore(unfixed, scripts, seconds)
+    # A script that did not report although a later one did, or none at all, could not start without the fix.
+    had_their_turn = max(
+        (index + 1 for index, script in enumerate(scripts) if script in on_start), default=len(scripts)
+    )
+    return [
+        Behaviour(
+            tried.variant,
+            _steady(tried.transcript, again[script]),
+            on_start[script].reports if script in on_start else {},
+            tried.changed_lines,
+        )
+        for script, tried in zip(scripts[:had_their_turn], chosen, strict=False)
+        if script in again
+    ]
+
+
+def _steady(first: Transcript, second: Transcript) -> Reports:
+    """Keep what two runs agree on. A value that differs proves nothing, and anything else that does ends the reports."""
+    steady = {}
+    for key, report in first.reports.items():
+        other = second.reports.get(key)
+        if other is None or other.kind != report.kind:
+            break
+        steady[key] = report if is_like(report, other) else report.but(kind="opaque", form=None, shown="")
+    return steady
