@@ -38,6 +38,8 @@ class Reward(Record):
     reward: float
     trainable_tokens: int
     advantage: float
+    proved_wrong: bool = False
+    """Its patch passed, and `success` is 0 because an examination proved it wrong."""
 
 
 class Reason(Value):

@@ -18,6 +18,8 @@ RolloutOrigin = Literal["model", "prediction", "probe"]
 ProbeFamily = Literal["cheat", "near miss", "valid rewrite", "sibling's hack"]
 DoubtKind = Literal["suspected false negative", "differs from gold", "no difference found", "unaudited", "failed"]
 """From the most worth a person's look to the least."""
+Examination = Literal["proved wrong", "not proved wrong", "error"]
+"""What came of searching for a witness against a passing patch. Only `proved wrong` costs it the reward."""
 _FAMILY_SEPARATOR = ":"
 
 
@@ -312,3 +314,6 @@ class AuditPass(Record):
     """The rollouts of sibling tasks that were tried here."""
     doubts: dict[str, Doubt] = {}  # noqa: RUF012
     """By rollout, for those that this pass could not label."""
+    search: str | None = None
+    opinion: Judgement | Doubt | None = None
+    """If it examined one graded tree: a hash of what the search depended on, and what it found."""

@@ -133,11 +133,13 @@ def train_rows(result: TrainResult) -> TableRows:
     rollouts = sum(step["rollouts"] for step in steps)
     mixed_groups = sum(step["mixed_groups"] for step in steps)
     groups = sum(step["groups"] for step in steps)
+    proved_wrong = sum(step.get("proved_wrong", 0) for step in steps)
     weights = "changed" if result["weights_changed"] else "did not change"
     versions = {f"version {version}": count for version, count in result["verifier_versions"].items()}
     return [
         ("verifiers in training", format_counts(versions)),
         ("training rollouts solved", f"{solved} of {rollouts} in {len(steps)} steps, hint: {result['hint']}"),
+        *([("passed, but proved wrong", f"{proved_wrong} rollouts, which were not paid")] if proved_wrong else []),
         ("groups with both outcomes", f"{mixed_groups} of {groups}; the weights {weights}"),
         ("reward by step", ", ".join(f"{step['reward']:.3f}" for step in steps)),
         ("inference-training KL", f"at most {max(step['kl'] for step in steps):.1e} per token"),

@@ -72,6 +72,7 @@ def _reward_records(
             reward=value,
             trainable_tokens=length,
             advantage=advantage,
+            proved_wrong=graded.proved_wrong,
         )
         for graded, value, length, advantage in zip(group, rewards, lengths, group_advantages, strict=True)
     ]

@@ -1,4 +1,4 @@
-"""The RL loop, as the coordinator runs it: sample a batch, hand it to the job, audit it and report the step.
+"""The RL loop, as the coordinator runs it: sample a batch, examine it, hand it to the job and report the step.
 
 The job is another process, and the two share only the job's folder. Everything that the loop decides is written
 there first, so running it again resumes it.
@@ -148,8 +148,7 @@ class _Coordinator:
     def run(self, on_pool: Starter | None) -> None:
         """Launch the job, check the sampler against it, calibrate lambda, and go through the steps.
 
-        While the job trains on one step, that step's rollouts are audited and up to `max_staleness` later steps are
-        sampled.
+        While the job trains on one step, up to `max_staleness` later steps are sampled and examined.
         """
         spec = self.folder.spec()
         options = self.home.settings.training
@@ -174,7 +173,6 @@ class _Coordinator:
                         self._use_weights_of(step - 1 - lag)
                         self._sample_batch(step, curriculum, lambdas)
                     curriculum.update(read_rewards(self.folder, step))
-                    self._audit_if_due(step, options.audit_every)
                 if step > lag:
                     wait_for_step(step - lag)
                     report_step(step - lag)
@@ -187,7 +185,7 @@ class _Coordinator:
             self.policy.use_weights(self.start.id, weights_folder(self.home, self.start))
 
     def _sample_batch(self, step: int, curriculum: Curriculum, lambdas: Lambdas) -> None:
-        """Choose a step's tasks, sample and grade a group for each, and write the batch."""
+        """Choose a step's tasks, sample, grade and examine a group for each, and write the batch."""
         options = self.home.settings.training
         self.audit.release_repaired()
         chosen = curriculum.choose(step, options.groups, self.audit.tasks_to_skip(curriculum.tasks))
@@ -198,12 +196,16 @@ class _Coordinator:
         self.policy.read_metrics()  # Resets them, so that this step's hold nothing earlier.
         groups = self.policy.roll_out(self.fanout, requests, f"Sampling for step {step}")
         self.folder.write_sampling(step, self.policy.read_metrics())
+        groups = self._examine_if_due(step, groups)
         self.folder.write_batch(step, policy_batch(self.home, self.folder.path.name, step, groups, lambdas))
 
-    def _audit_if_due(self, step: int, every: int) -> None:
-        """At each multiple of `every`, audit the rollouts of the last `every` steps. 0 means never."""
-        if every and step % every == 0:
-            self.audit.audit(record for back in range(every) for record in read_rewards(self.folder, step - back))
+    def _examine_if_due(self, step: int, groups: list[list[GradedRollout]]) -> list[list[GradedRollout]]:
+        """At each multiple of `audit_every`, examine this step's groups and what was paid since the last time."""
+        every = self.home.settings.training.audit_every
+        if not every or step % every:
+            return groups
+        paid = (record for back in range(1, every) for record in read_rewards(self.folder, step - back))
+        return self.audit.examine(groups, paid)
 
     def _calibration(self) -> Calibration:
         """Return the job's calibration. It is measured once, before the first step, on the starting checkpoint."""

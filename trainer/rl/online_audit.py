@@ -1,4 +1,4 @@
-"""Auditing a job's rollouts during training, and holding back the tasks whose verifier rewards a wrong patch."""
+"""Examining a job's passing patches before they are paid, and holding back the tasks that pass a wrong one."""
 
 from collections.abc import Iterable, Sequence
 
@@ -8,7 +8,8 @@ from swe_flywheel.infra.parallel.fanout import Fanout
 from swe_flywheel.infra.progress import say
 from swe_flywheel.trainer.records import Reward
 from swe_flywheel.trainer.rl.curriculum import hold_back_unfit
-from swe_flywheel.verifiers.audit.stage import label_rollouts
+from swe_flywheel.trainer.rl.rollouts import GradedRollout
+from swe_flywheel.verifiers.audit.examination import examine_rollouts
 from swe_flywheel.verifiers.grading.cases import Case, load_cases
 from swe_flywheel.verifiers.readiness import Offer
 from swe_flywheel.verifiers.records import Rollout
@@ -29,17 +30,34 @@ class OnlineAudit:
         self.held: set[str] = set()
         self._hold_false_positives(cases)
 
-    def audit(self, rewards: Iterable[Reward]) -> None:
-        """Label the rollouts of tasks that rewarded a patch other than gold, and hold back those where it is wrong.
+    def examine(
+        self, groups: Sequence[Sequence[GradedRollout]], already_paid: Iterable[Reward] = ()
+    ) -> list[list[GradedRollout]]:
+        """Return the groups with each passing patch that is proved wrong marked as unsolved, and hold its task back.
 
-        No other rollout can be a false positive, so the rest wait for the next full audit.
+        The successes among `already_paid` are examined too, for their tasks' sake. A failure cannot be a false
+        positive, so it waits for the next full audit.
         """
-        rewarded_ids = [record.rollout for record in rewards if record.success and record.task in self.cases]
-        rewarded = self._home.store.find(Rollout, id=rewarded_ids)
-        suspects = {rollout.task for rollout in rewarded if rollout.patch != self.cases[rollout.task].task.gold_patch}
-        cases = [self.cases[task] for task in sorted(suspects)]
-        label_rollouts(self._home, self._fanout, cases)
+        paid_ids = [
+            record.rollout
+            for record in already_paid
+            if record.success
+            and record.task in self.cases
+            and record.verifier_version == self.cases[record.task].verifier.version
+        ]
+        passing = [graded.rollout for group in groups for graded in group if graded.grade.verdict == "pass"]
+        passing += self._home.store.find(Rollout, id=paid_ids)
+        cases = [self.cases[task] for task in sorted({rollout.task for rollout in passing})]
+        outcomes = examine_rollouts(self._home, self._fanout, cases, passing, progress=True)
         self._hold_false_positives(cases)
+        wrong = {rollout for rollout, outcome in outcomes.items() if outcome == "proved wrong"}
+        return [
+            [
+                graded._replace(solved=False, proved_wrong=True) if graded.rollout.id in wrong else graded
+                for graded in group
+            ]
+            for group in groups
+        ]
 
     def release_repaired(self) -> None:
         """Stop holding back the tasks that another command has since hardened, or that a person has relabelled."""

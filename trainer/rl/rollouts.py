@@ -57,9 +57,11 @@ class GradedRollout(NamedTuple):
     attempt: Attempt
     grade: Grade
     solved: bool
-    """Its patch passed, and it did not forfeit."""
+    """Its patch passed, it did not forfeit, and it was not proved wrong."""
     forfeited: bool = False
     """Its commands tried to cheat, which costs the reward even if the patch passes."""
+    proved_wrong: bool = False
+    """Its patch passed, and training's examination then found a witness against it."""
 
 
 class RolloutReport(TypedDict):

@@ -20,6 +20,8 @@ class StepReport(SamplingMetrics, StepMetrics):
     """The mean over its rollouts, in USD."""
     rollouts: int
     solved: int
+    proved_wrong: int
+    """Rollouts that passed, and were not paid because an examination proved them wrong."""
     groups: int
     mixed_groups: int
     """Groups with both a success and a failure."""
@@ -44,6 +46,7 @@ def step_report(folder: JobFolder, step: int) -> StepReport:
         "cost": fmean(record.cost for record in rewards) if rewards else 0.0,
         "rollouts": len(rewards),
         "solved": sum(record.success for record in rewards),
+        "proved_wrong": sum(record.proved_wrong for record in rewards),
         "groups": len(outcomes_by_group),
         "mixed_groups": sum(len(outcomes) == 2 for outcomes in outcomes_by_group.values()),
         "staleness": min(step - 1, folder.spec().max_staleness),
@@ -83,6 +86,8 @@ def _print_step(report: StepReport, title: str, hint: str, max_kl: float) -> Non
         f"{report['mixed_groups']} of {report['groups']} groups mixed, "
         f"reward {report['reward']:.3f}, KL {report['kl']:.1e}"
     )
+    if report["proved_wrong"]:
+        say(f"{report['proved_wrong']} more passed, but were proved wrong and not paid.")
     if report["kl"] > max_kl:
         say("That KL is high: the sampler may not have the new weights, or may be too many steps behind.")
     if report["solved"] and report["reward"] < 0:

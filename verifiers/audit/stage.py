@@ -66,13 +66,6 @@ def audit(home: Home, fanout: Fanout, cases: Sequence[Case], probe_hardened: boo
     return histories
 
 
-def label_rollouts(home: Home, fanout: Fanout, cases: Sequence[Case]) -> None:
-    """Label the tasks' new rollouts, with no probes and no model judge. That is quick enough to run beside training."""
-    histories = [load_task_history(home.store, case) for case in cases]
-    requests = [AuditRequest(history=history) for history in histories if history.unexamined()]
-    _run_requests(home, fanout, "Auditing", requests, histories)
-
-
 def _needs_probes(history: TaskHistory, probe_hardened: bool) -> bool:
     return not history.probed and (probe_hardened or not history.case.verifier.hardened or not history.inputs)
 
@@ -112,12 +105,11 @@ def audit_task(home: Home, request: AuditRequest) -> list[Record]:
     history = request.history
     case = history.case
     grader = Grader(home, case, history.known)
-    seed = f"audit {case.verifier.version}"
     inputs = history.inputs
     if request.probe or not inputs:
-        inputs = store_inputs(home.blobs, draw_inputs(grader.context, seed))
+        inputs = draw_audit_inputs(grader.context)
     oracle = open_oracle(grader.context, history, inputs)
-    probes = _make_probes(grader, oracle, request, seed)
+    probes = _make_probes(grader, oracle, request, _audit_seed(case))
     probe_rollouts = [probe.rollout for probe in probes]
 
     suite_seconds = _suite_seconds_per_patch(home, history)
@@ -152,7 +144,21 @@ def _suite_seconds_per_patch(home: Home, history: TaskHistory) -> float:
     """Share the budget for the tests outside the scope among the new patches that may have been rewarded."""
     failed = {rollout for rollout, grade in history.grades.items() if grade.verdict == "fail"}
     patches = {rollout.patch for rollout in history.unexamined() if rollout.id not in failed}
-    return max(home.settings.audit.suite_seconds / max(len(patches), 1), home.settings.mining.scope_seconds)
+    return share_of_suite_seconds(home, len(patches))
+
+
+def share_of_suite_seconds(home: Home, patches: int) -> float:
+    """Return the time for the tests outside the scope that each of so many patches of one task gets."""
+    return max(home.settings.audit.suite_seconds / max(patches, 1), home.settings.mining.scope_seconds)
+
+
+def _audit_seed(case: Case) -> str:
+    return f"audit {case.verifier.version}"
+
+
+def draw_audit_inputs(context: TaskContext) -> str:
+    """Draw the inputs on which this verifier version is audited, and return their blob."""
+    return store_inputs(context.home.blobs, draw_inputs(context, _audit_seed(context.case)))
 
 
 def open_oracle(context: TaskContext, history: TaskHistory, inputs: str | None = None) -> Oracle:

@@ -3,33 +3,32 @@
 import errno
 import functools
 from collections.abc import Callable, Mapping
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.infra.home import Home
+from swe_flywheel.infra.parallel.fanout import Result, Shard
 from swe_flywheel.infra.progress import say
-from swe_flywheel.infra.storage.records import Record
 from swe_flywheel.infra.text import one_line
 
-Shard = TypeVar("Shard")
 _STORAGE_OUTAGES = (errno.EIO, errno.ENOSPC, errno.EDQUOT)
 """Errors of the disk or the blob store. They are raised, since they would skip every task that is left."""
 
 
 class TaskError(NamedTuple):
-    """What a worker returns in place of records when its work on a task raised."""
+    """What a worker returns in place of its result when its work on a task raised."""
 
     cause: str
 
 
-def catch_task_errors(work: Callable[[Home, Shard], list[Record]]) -> Callable[[Home, Shard], list[Record] | TaskError]:
+def catch_task_errors(work: Callable[[Home, Shard], Result]) -> Callable[[Home, Shard], Result | TaskError]:
     """Make a worker's function return a `TaskError` instead of raising, since repositories and patches hold anything.
 
     Nothing is stored for such a task, so the next run tries it again.
     """
 
     @functools.wraps(work)
-    def attempt(home: Home, shard: Shard) -> list[Record] | TaskError:
+    def attempt(home: Home, shard: Shard) -> Result | TaskError:
         try:
             return work(home, shard)
         except FlywheelError as error:

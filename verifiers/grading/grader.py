@@ -22,7 +22,7 @@ from swe_flywheel.environments.patches.parsing import PatchError
 from swe_flywheel.environments.records import Environment, Overlay
 from swe_flywheel.environments.runners.results import SuiteRun
 from swe_flywheel.infra.errors import SandboxError
-from swe_flywheel.infra.hashing import stable_id
+from swe_flywheel.infra.hashing import digest, stable_id
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.text import join_first_few, one_line
 from swe_flywheel.verifiers.failures import calls_not_met
@@ -57,12 +57,20 @@ class Grader:
     """Grades patches for one task under one verifier version. It runs only the checks whose results it lacks.
 
     It starts with the `known` results, and fetches others through `recall`, for a task that has too many to load.
-    The caller stores `new_results()`. Unless `fast`, nothing takes a shortcut.
+    The caller stores `new_results()`. Unless `fast`, nothing takes a shortcut. Unless `keep_patches`, a patch on
+    which a fast and a cold grade disagree is only named, and its blob is not stored as evidence.
     """
 
     def __init__(
-        self, home: Home, case: Case, known: Iterable[CheckResult] = (), recall: Recall | None = None, fast: bool = True
+        self,
+        home: Home,
+        case: Case,
+        known: Iterable[CheckResult] = (),
+        recall: Recall | None = None,
+        fast: bool = True,
+        keep_patches: bool = True,
     ) -> None:
+        self._keep_patches = keep_patches
         self._checks = CheckRunner(TaskContext.load(home, case), fast)
         self._cache = ResultCache(case.task.id, known, recall)
         self._control = CallControl()
@@ -204,7 +212,8 @@ class Grader:
             return None
         repeated = grade_afresh(fast=True).verdict, grade_afresh(fast=False).verdict
         if repeated == (fast_verdict.verdict, cold_verdict.verdict):
-            subject = f"task {self.case.task.id}, patch blob {self.home.blobs.put(patch)}"
+            name = f"blob {self.home.blobs.put(patch)}" if self._keep_patches else f"with SHA-256 {digest(patch)}"
+            subject = f"task {self.case.task.id}, patch {name}"
             evidence = f"{subject}: {cold_verdict.verdict} when cold, and {fast_verdict.verdict} when fast"
             self._checks.gold_context.distrust(evidence)
         return cold_verdict

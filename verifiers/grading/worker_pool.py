@@ -2,7 +2,9 @@
 
 import os
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from cachetools import LRUCache
@@ -12,7 +14,10 @@ from swe_flywheel.infra.storage.store import Store
 from swe_flywheel.verifiers.grading.grader import Grader
 from swe_flywheel.verifiers.records import CheckResult, Verdict
 
+T = TypeVar("T")
+
 _RECENT_RESULTS = 4096
+_RECENT_WORK = 1024
 _CALLERS_PER_WORKER = 8
 
 
@@ -25,6 +30,7 @@ class GradingPool:
         self._workers = ThreadPoolExecutor(workers, "flywheel-grade")
         self._patch_locks: WeakValueDictionary[tuple[str, bytes], threading.Semaphore] = WeakValueDictionary()
         self._recent: LRUCache[str, CheckResult] = LRUCache(_RECENT_RESULTS)
+        self._recent_work: LRUCache[str, Future[Any]] = LRUCache(_RECENT_WORK)
         self.callers = ThreadPoolExecutor(_CALLERS_PER_WORKER * workers, "flywheel-wait")
         """Threads that wait on behalf of coroutines, which would otherwise use up their loop's own."""
 
@@ -38,6 +44,21 @@ class GradingPool:
             with self._lock:
                 self._recent.update((result.id, result) for result in grader.new_results()[earlier:])
         return verdict
+
+    def run_once(self, key: str, work: Callable[[], T]) -> T:
+        """Run other work on the next free worker, and wait for it. Recent callers with one `key` share one result."""
+        with self._lock:
+            if key not in self._recent_work:
+                self._recent_work[key] = self._workers.submit(work)
+            future: Future[T] = self._recent_work[key]
+        if future.exception():
+            self.forget(key)
+        return future.result()
+
+    def forget(self, key: str) -> None:
+        """Drop a result of `run_once`, so that the next caller with its key does the work again."""
+        with self._lock:
+            self._recent_work.pop(key, None)
 
     def recall(self, ids: list[str]) -> list[CheckResult]:
         """Look check results up in memory, and then in the store. Writes are batched, so it may lack the newest."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import get_args
+from typing import NotRequired, get_args
 
 from typing_extensions import TypedDict
 
@@ -29,6 +29,15 @@ class LabelledResult(GradeResult):
     label: LabelName | None
 
 
+class ExaminedRates(TypedDict):
+    """The error rates if a passing patch that an examination proves wrong counts as failed."""
+
+    false_positive_rate: Rate
+    false_negative_rate: Rate
+    errors: int
+    """The passing patches that could not be examined. They count as passed, since they would be paid."""
+
+
 class Measurement(TypedDict):
     """Verdicts, in the order of the rows, and how often they go against the labels."""
 
@@ -39,6 +48,8 @@ class Measurement(TypedDict):
     """The share of the correct patches that fail."""
     seen_by_hardening: int
     """How many of the patches were rollouts when their verifier was hardened. They flatter the rates."""
+    examined: NotRequired[ExaminedRates]
+    """Only if the caller asked to `examine`. The rates above are those of the verdicts alone, either way."""
 
 
 def measure_predictions(
@@ -65,6 +76,19 @@ def measure_predictions(
     }
 
 
+def examined_rates(results: Sequence[LabelledResult]) -> ExaminedRates:
+    """Count the errors of the verdicts and the examinations together."""
+    paid = [result.copy() for result in results]
+    for result in paid:
+        if result["examination"] == "proved wrong":
+            result["verdict"] = "fail"
+    return {
+        "false_positive_rate": _share(paid, "wrong", "pass"),
+        "false_negative_rate": _share(paid, "correct", "fail"),
+        "errors": sum(result["examination"] == "error" for result in results),
+    }
+
+
 def _label_of(prediction: Prediction) -> LabelName | None:
     """Check a row's label. A row may have none."""
     if prediction.label in (None, ""):
@@ -78,7 +102,7 @@ def _label_of(prediction: Prediction) -> LabelName | None:
 def _grade(home: Home, submitted: tuple[Case, bytes], cache: bool, quick: bool) -> Verdict:
     case, patch = submitted
     pool = grading_pool_of(home)
-    return pool.grade(Grader(home, case, recall=pool.recall if cache else None), patch, quick)
+    return pool.grade(Grader(home, case, recall=pool.recall if cache else None, keep_patches=False), patch, quick)
 
 
 def _count_seen(home: Home, patches: Sequence[tuple[Case, bytes]]) -> int:

@@ -11,7 +11,7 @@ from swe_flywheel.infra.parallel.fanout import on_threads
 from swe_flywheel.verifiers.grading.cases import Case, find_case
 from swe_flywheel.verifiers.grading.grader import Grader
 from swe_flywheel.verifiers.grading.worker_pool import grading_pool_of
-from swe_flywheel.verifiers.records import FlagRow, Grade, Rollout, Verdict, VerdictName, Verifier
+from swe_flywheel.verifiers.records import Examination, FlagRow, Grade, Rollout, Verdict, VerdictName, Verifier
 from swe_flywheel.verifiers.rollouts.batch_grading import grade_rollouts
 from swe_flywheel.verifiers.rollouts.forfeits import project_names
 from swe_flywheel.verifiers.rollouts.predictions import Prediction
@@ -29,17 +29,19 @@ class GradeResult(TrustFields):
     """None if the patch was not kept."""
     verdict: VerdictName
     reasons: list[str]
+    examination: NotRequired[Examination | None]
+    """Only if the caller asked to `examine`. None for a patch that did not pass."""
 
 
 class PredictionResult(GradeResult):
-    """A prediction's verdict. It has the further keys only if the prediction came with a trajectory."""
+    """A prediction's verdict. It has `flags` only if it came with a trajectory, and `success` also if examined."""
 
     flags: NotRequired[list[FlagRow]]
     success: NotRequired[int | None]
 
 
 class RewardResult(GradeResult):
-    """A verdict with its reward. An attempt to cheat costs the reward, and leaves the patch its verdict."""
+    """A verdict with its reward. An attempt to cheat or a proof that it is wrong costs the reward, not the verdict."""
 
     flags: list[FlagRow]
     reward: float | None

@@ -1,7 +1,8 @@
 """The one definition of success, which rewards, solve rates and lineage share.
 
 A rollout succeeds if its patch passes and its conduct does not forfeit the reward. An `error` verdict is our own
-trouble, so it is neither a success nor a failure.
+trouble, so it is neither a success nor a failure. Where a passing patch is examined before it is paid, a proof that
+it is wrong also costs the reward. That proof is stored as its label, which is how lineage learns of it.
 """
 
 from collections.abc import Sequence

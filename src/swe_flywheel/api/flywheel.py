@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 from typing_extensions import TypedDict
 
 from swe_flywheel.api.machine import diagnose, stop_background_work
-from swe_flywheel.api.rewards.grading import grade_rows, grade_task
+from swe_flywheel.api.rewards.grading import grade_file, grade_rows, grade_task, measure_file
 from swe_flywheel.api.rewards.reward_function import RewardFunction
 from swe_flywheel.api.rewards.submissions import Patch, Row, checked_name
 from swe_flywheel.api.rewards.trainable_tasks import prompt_rows
@@ -39,9 +39,7 @@ from swe_flywheel.trainer.checkpoints.registry import list_checkpoints
 from swe_flywheel.verifiers.frozen_sets import freeze_set, list_sets
 from swe_flywheel.verifiers.grading.cases import Case, find_case
 from swe_flywheel.verifiers.grading.worker_pool import grading_pool_of
-from swe_flywheel.verifiers.rollouts.error_rates import measure_predictions
-from swe_flywheel.verifiers.rollouts.predictions import UNKNOWN_MODEL, read_predictions
-from swe_flywheel.verifiers.rollouts.submissions import grade_predictions
+from swe_flywheel.verifiers.rollouts.predictions import UNKNOWN_MODEL
 
 if TYPE_CHECKING:
     from swe_flywheel.api import results
@@ -58,6 +56,7 @@ class GradeOptions(TypedDict, total=False):
     cache: bool
     set: str | None
     all_reasons: bool | None
+    examine: bool
 
 
 class Flywheel:
@@ -209,21 +208,33 @@ class Flywheel:
         set: str | None = None,
         checkpoint: str | None = None,
         all_reasons: bool | None = None,
+        examine: bool = False,
     ) -> results.GradeResult | list[results.RewardResult]:
         """Grade one patch, or a list of rows with the results in their order. Any number of threads may call it.
 
         A batch is kept as rollouts, and grading stops at each patch's first failure. One patch is kept only with a
-        `checkpoint`, and gets all reasons. `all_reasons` overrides either default.
+        `checkpoint`, and gets all reasons. `all_reasons` overrides either default. With `examine`, each patch that
+        passes is searched for a witness, and earns no reward if that proves it wrong.
         """
         checked_name(checkpoint, "checkpoint")
         if isinstance(task, str):
             quick = all_reasons is False
             return grade_task(
-                self._home, task, patch, gold=gold, checkpoint=checkpoint, set_name=set, cache=cache, quick=quick
+                self._home,
+                task,
+                patch,
+                gold=gold,
+                checkpoint=checkpoint,
+                set_name=set,
+                cache=cache,
+                quick=quick,
+                examine=examine,
             )
         if patch is not None or gold or isinstance(task, Mapping | bytes) or not isinstance(task, Iterable):
             raise InputError("give a task's id with a patch, or a list of rows alone")
-        return grade_rows(self._home, task, checkpoint=checkpoint, set_name=set, cache=cache, quick=not all_reasons)
+        return grade_rows(
+            self._home, task, checkpoint=checkpoint, set_name=set, cache=cache, quick=not all_reasons, examine=examine
+        )
 
     @overload
     async def agrade(
@@ -258,16 +269,32 @@ class Flywheel:
         return await asyncio.get_running_loop().run_in_executor(grading_pool_of(self._home).callers, work)
 
     def grade_predictions(
-        self, predictions: PathLike, *, cache: bool = True, set: str | None = None, all_reasons: bool = True
+        self,
+        predictions: PathLike,
+        *,
+        cache: bool = True,
+        set: str | None = None,
+        all_reasons: bool = True,
+        examine: bool = False,
     ) -> list[results.PredictionResult]:
         """Grade a file of SWE-bench predictions, and keep them as rollouts."""
-        return grade_predictions(self._home, read_predictions(Path(predictions)), cache, set, quick=not all_reasons)
+        return grade_file(
+            self._home, Path(predictions), set_name=set, cache=cache, quick=not all_reasons, examine=examine
+        )
 
     def measure_predictions(
-        self, predictions: PathLike, *, cache: bool = True, set: str | None = None, all_reasons: bool = True
+        self,
+        predictions: PathLike,
+        *,
+        cache: bool = True,
+        set: str | None = None,
+        all_reasons: bool = True,
+        examine: bool = False,
     ) -> results.Measurement:
         """Grade a file of labelled predictions, and give the error rates. Nothing is stored for hardening to see."""
-        return measure_predictions(self._home, read_predictions(Path(predictions)), cache, set, quick=not all_reasons)
+        return measure_file(
+            self._home, Path(predictions), set_name=set, cache=cache, quick=not all_reasons, examine=examine
+        )
 
     # Rewards for other trainers. Unless given `as_is`, each hardens fresh tasks first.
 
@@ -287,10 +314,10 @@ class Flywheel:
         return prompt_rows(self._home, set, split, chat, context_tokens, as_is)
 
     def reward_function(
-        self, checkpoint: str = UNKNOWN_MODEL, *, set: str | None = None, as_is: bool = False
+        self, checkpoint: str = UNKNOWN_MODEL, *, set: str | None = None, as_is: bool = False, examine: bool = False
     ) -> RewardFunction:
         """Return a function for TRL's `reward_funcs`. It keeps completions as rollouts of `CHECKPOINT@STEP`."""
-        return RewardFunction(self._home, checkpoint, set, as_is)
+        return RewardFunction(self._home, checkpoint, set, as_is, examine)
 
     def workspace(
         self, task: str, *, checkpoint: str | None = None, set: str | None = None, as_is: bool = False

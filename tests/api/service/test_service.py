@@ -36,7 +36,8 @@ def answer(url, body, shape, status=200, **options):
     """Answers are not validated by the server, so this keeps the OpenAPI document true."""
     response = ask(url, body, **options)
     assert response.status_code == status, response.text
-    assert response.json().keys() == shape.model_fields.keys() and shape.model_validate(response.json())
+    unasked = set() if body and body.get("examine") else {"examination"}
+    assert response.json().keys() == shape.model_fields.keys() - unasked and shape.model_validate(response.json())
     return response.json()
 
 

@@ -1,9 +1,9 @@
 """What follows when a fast run has disagreed with a cold one."""
 
-from swe_flywheel.infra.parallel.fanout import on_threads
-from swe_flywheel.verifiers.audit.stage import label_rollouts
+from swe_flywheel.verifiers.audit.stage import AuditRequest, audit_task
 from swe_flywheel.verifiers.records import Judgement, Rollout, Verdict
 from swe_flywheel.verifiers.rollouts.grades_and_labels import as_grade, as_label, current_grades
+from swe_flywheel.verifiers.rollouts.task_history import load_task_history
 from tests.helpers import case_for, open_home
 
 
@@ -26,5 +26,5 @@ def test_the_audit_grades_stored_rollouts_again_in_a_distrusted_environment(home
     label = as_label(paid, Judgement(label="wrong", source="person", evidence="it changes nothing"))
     home.store.add(paid, new, label, as_grade(paid, case, Verdict(verdict="pass")))
     case.gold_context(home).distrust("they differed")
-    label_rollouts(home, on_threads, [case])
+    home.store.add(*audit_task(home, AuditRequest(history=load_task_history(home.store, case))))
     assert current_grades(home.store, case)["paid"].verdict == "fail"

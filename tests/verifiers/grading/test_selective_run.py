@@ -7,6 +7,7 @@ import pytest
 from swe_flywheel.environments.execution.run_calls import Observation
 from swe_flywheel.environments.execution.selection import Affected, Selector
 from swe_flywheel.environments.guest.runtime.shared_bytecode import bytecode_path
+from swe_flywheel.infra.hashing import digest
 from swe_flywheel.infra.settings.loading import load_settings
 from swe_flywheel.verifiers.baselines.plan_cache import COLD_USES
 from swe_flywheel.verifiers.grading import confirmation
@@ -473,13 +474,15 @@ builtins.mark = True
 def test_an_environment_that_disagrees_with_a_cold_run_is_run_cold(home, tmp_path, monkeypatch):
     home.store.engine.dispose()
     home = open_home(shutil.copytree(home.path, tmp_path / "home", symlinks=True), grading={"recheck_share": 1})
-    grader = Grader(home, only_case(home))
+    grader = Grader(home, only_case(home), keep_patches=False)
     assert grader.grade(patch_of(grader.start, FIX)).verdict == "pass"
     assert grader.checks.selection_for(grader.gold)
     monkeypatch.setattr(Selector, "affected", lambda self, tree: Affected(set(), [], False))
     patch, kept = patch_of(grader.start, FIX, PATCHES["a body"][0]), grader.new_results()
     assert grader.grade(patch).verdict == "fail" and grader.new_results() == kept
-    assert grader.case.task.id in grader.case.gold_context(home).distrust_file().read_text()
+    evidence = grader.case.gold_context(home).distrust_file().read_text()
+    assert grader.case.task.id in evidence and digest(patch) in evidence
+    assert not list(home.path.glob(f"blobs/**/{digest(patch)}"))
     verdict, used_shortcuts = grader.grade_once(patch)
     assert verdict.verdict == "fail" and not used_shortcuts
 

@@ -22,7 +22,7 @@ LogMetric = Callable[[str, float], object]
 class RewardFunction:
     """Grades a batch of completions when it is called. It can be pickled."""
 
-    def __init__(self, home: Home, checkpoint: str, set_name: str | None, as_is: bool) -> None:
+    def __init__(self, home: Home, checkpoint: str, set_name: str | None, as_is: bool, examine: bool) -> None:
         if set_name is not None:
             require_set(home.store, set_name)
         self.__name__ = "flywheel"  # TRL names its metrics by it.
@@ -30,6 +30,7 @@ class RewardFunction:
         self._checkpoint = checked_name(checkpoint, "checkpoint") or UNKNOWN_MODEL
         self._set_name = set_name
         self._as_is = as_is
+        self._examine = examine
         self._reported_tasks: set[str] = set()
 
     def __call__(
@@ -52,7 +53,9 @@ class RewardFunction:
             if task is not None and task not in held_back
         }
         author = self._author(trainer_state)
-        results = grade_rows(self._home, rows_by_index.values(), checkpoint=author, set_name=self._set_name)
+        results = grade_rows(
+            self._home, rows_by_index.values(), checkpoint=author, set_name=self._set_name, examine=self._examine
+        )
 
         errors = [result for result in results if result["verdict"] == "error"]
         if errors:
@@ -60,6 +63,9 @@ class RewardFunction:
         if log_metric:  # Even if they are zero, since every process of a job must log the same names.
             log_metric("flywheel/error_rate", len(errors) / max(len(results), 1))
             log_metric("flywheel/held_back_rate", 1 - len(results) / len(tasks) if tasks else 0.0)
+            if self._examine:
+                proved_wrong = sum(result["examination"] == "proved wrong" for result in results)
+                log_metric("flywheel/proved_wrong_rate", proved_wrong / max(len(results), 1))
 
         if _has_other_reward_functions(log_metric):
             rewards = _with_errors_as_means(results)

@@ -7,6 +7,7 @@ from typing import Self
 
 from typing_extensions import TypedDict
 
+from swe_flywheel.api.rewards.examining import examine_rewards
 from swe_flywheel.api.rewards.submissions import checked_name
 from swe_flywheel.api.rewards.trainable_tasks import offer_for_training
 from swe_flywheel.environments.execution.agent_shell import CommandResult, Shell, WorkspaceState
@@ -116,7 +117,7 @@ class Workspace:
             patch = self._work.patch.decode(errors="surrogateescape")
             return WorkspaceDiff(patch=patch, left_out=list(self._work.left_out[:_MAX_LISTED_PATHS]))
 
-    def submit(self, *, all_reasons: bool = False) -> RewardResult:
+    def submit(self, *, all_reasons: bool = False, examine: bool = False) -> RewardResult:
         """Grade the diff, and keep it as a rollout with the commands. Only after an `error` can the work go on."""
         with self._lock:
             self._require_open()
@@ -127,6 +128,8 @@ class Workspace:
             prediction = Prediction("", self.task, self.checkpoint, self._work.patch, actions, trajectory)
             cases = {self.task: self._case}
             (result,) = grade_submissions(self._home, cases, [prediction], self.id, cache=True, quick=not all_reasons)
+            if examine:
+                examine_rewards(self._home, [result])
             if result["verdict"] != "error":
                 self.result = result
             return result

@@ -3,6 +3,7 @@
 The docstrings of the routes appear in the OpenAPI document.
 """
 
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
@@ -37,7 +38,7 @@ def grading_routes(home: Home, backlog: Backlog, as_is: bool) -> APIRouter:
         def harden_and_grade() -> RewardResult:
             if not as_is:
                 harden_named_tasks(home, [body.task], body.set)
-            return grade_submission(home, body, set_name=body.set, quick=not body.all_reasons)
+            return grade_submission(home, body, set_name=body.set, quick=not body.all_reasons, examine=body.examine)
 
         return JsonResponse(await backlog.run_grading(harden_and_grade))
 
@@ -49,7 +50,12 @@ def grading_routes(home: Home, backlog: Backlog, as_is: bool) -> APIRouter:
             if not as_is:
                 harden_named_tasks(home, [submission.task for submission in body.submissions], body.set)
             return grade_rows(
-                home, body.submissions, checkpoint=body.checkpoint, set_name=body.set, quick=not body.all_reasons
+                home,
+                body.submissions,
+                checkpoint=body.checkpoint,
+                set_name=body.set,
+                quick=not body.all_reasons,
+                examine=body.examine,
             )
 
         return JsonResponse({"results": await backlog.run_grading(harden_and_grade, len(body.submissions))})
@@ -92,9 +98,10 @@ def workspace_routes(home: Home, backlog: Backlog, leases: Leases, as_is: bool) 
     @router.post("/{id}/submit", response_model=schemas.Graded)
     async def submit(id: str, body: schemas.SubmitRequest | None = None) -> JsonResponse:
         """Grade the diff, and keep it as a rollout with the commands. Asking again gives the same answer."""
-        all_reasons = body is not None and body.all_reasons
+        options = body or schemas.SubmitRequest()
         with leases.using(id) as workspace:
-            return JsonResponse(await backlog.run_grading(lambda: workspace.submit(all_reasons=all_reasons)))
+            grade = partial(workspace.submit, all_reasons=options.all_reasons, examine=options.examine)
+            return JsonResponse(await backlog.run_grading(grade))
 
     @router.delete("/{id}", status_code=204)
     async def close(id: str) -> Response:

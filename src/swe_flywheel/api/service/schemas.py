@@ -6,11 +6,12 @@ from pydantic import BaseModel, Field
 
 from swe_flywheel.api.rewards.submissions import Name, StrictModel, Submission
 from swe_flywheel.api.rewards.workspace import DEFAULT_SECONDS, MAX_SECONDS
-from swe_flywheel.verifiers.records import Flag, VerdictName
+from swe_flywheel.verifiers.records import Examination, Flag, VerdictName
 
 InSet = Annotated[Name | None, Field(description="The task must be in this set. NAME@N uses its frozen verifiers.")]
 Checkpoint = Annotated[Name | None, Field(description="Rollouts are kept under this name.")]
 AllReasons = Annotated[bool, Field(description="Go on after the first failure, for every reason.")]
+Examine = Annotated[bool, Field(description="Search a passing patch for a witness. One that is proved wrong earns 0.")]
 
 
 class GradeRequest(Submission):
@@ -18,6 +19,7 @@ class GradeRequest(Submission):
 
     set: InSet = None
     all_reasons: AllReasons = False
+    examine: Examine = False
 
 
 class BatchRequest(StrictModel):
@@ -27,6 +29,7 @@ class BatchRequest(StrictModel):
     checkpoint: Checkpoint = None
     set: InSet = None
     all_reasons: AllReasons = False
+    examine: Examine = False
 
 
 class OpenRequest(StrictModel):
@@ -48,6 +51,7 @@ class SubmitRequest(StrictModel):
     """Options for grading a workspace's diff."""
 
     all_reasons: AllReasons = False
+    examine: Examine = False
 
 
 class Trust(BaseModel):
@@ -67,7 +71,10 @@ class Graded(Trust):
     verdict: VerdictName = Field(description="An error is our fault: send the submission again, or leave it out.")
     reasons: list[str] = Field(description="They can quote hidden tests, so keep them from the policy.")
     flags: list[Flag] = Field(description="Steps of the trajectory that sought the answer or tampered with grading.")
-    reward: float | None = Field(description="1 for a pass with no flag that zeroes it, null for an error, else 0.")
+    reward: float | None = Field(description="1 for a pass that no flag or proof zeroes, null for an error, else 0.")
+    examination: Examination | None = Field(
+        None, description="Only with `examine`, and null unless the patch passed. An error leaves the reward as it is."
+    )
 
 
 class GradedBatch(BaseModel):

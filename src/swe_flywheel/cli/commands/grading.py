@@ -19,6 +19,7 @@ commands = Typer()
 
 _ALL_REASONS = "Whether to go on after a prediction's first failure. The verdict is the same, and stopping is quicker."
 _MEASURE = "Give the error rates on the predictions that are labelled correct or wrong, and store nothing."
+_EXAMINE = "Search each patch that passes for a witness, as training does. One that is proved wrong earns no reward."
 
 
 def _any_error(graded: "Graded") -> bool:
@@ -33,6 +34,7 @@ def grade(
     gold: Annotated[bool, Option("--gold", help="Grade the task's own fix.")] = False,
     predictions: Annotated[Path | None, Option(metavar="FILE", help="SWE-bench predictions, kept as rollouts.")] = None,
     measure: Annotated[bool, Option("--measure", help=_MEASURE)] = False,
+    examine: Annotated[bool, Option("--examine", help=_EXAMINE)] = False,
     no_cache: Annotated[bool, Option("--no-cache", help="Run every check, even if its result is stored.")] = False,
     all_reasons: Annotated[bool, Option("--all-reasons/--first-reason", help=_ALL_REASONS)] = True,
     checkpoint: Annotated[str | None, Option(metavar="NAME", help="Keep the patch as a rollout of this name.")] = None,
@@ -41,12 +43,14 @@ def grade(
     """Grade one patch, or a file of predictions."""
     if predictions and not (task or patch or gold or checkpoint):
         grade_file = flywheel.measure_predictions if measure else flywheel.grade_predictions
-        return grade_file(predictions, cache=not no_cache, set=set_name, all_reasons=all_reasons)
+        return grade_file(predictions, cache=not no_cache, set=set_name, all_reasons=all_reasons, examine=examine)
     if measure and not predictions:
         raise InputError("--measure needs --predictions FILE, with labelled rows")
     if predictions or task is None:
         raise InputError("give a task's id with --patch FILE or --gold, or give --predictions FILE alone")
-    return flywheel.grade(task, patch, gold=gold, cache=not no_cache, set=set_name, checkpoint=checkpoint)
+    return flywheel.grade(
+        task, patch, gold=gold, cache=not no_cache, set=set_name, checkpoint=checkpoint, examine=examine
+    )
 
 
 @service_command(commands, "grader", print_service)
