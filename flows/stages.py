@@ -13,7 +13,7 @@ from swe_flywheel.environments.records import Source
 from swe_flywheel.environments.sets.benchmarks import benchmark_tasks
 from swe_flywheel.environments.sets.membership import tasks_in
 from swe_flywheel.environments.sets.quality_gate import QualityGateFailed
-from swe_flywheel.flows.audit_history import past_audits, record_audit
+from swe_flywheel.flows.audit_history import find_jump, past_audits, record_audit
 from swe_flywheel.flows.maintenance.lineage import tainted_checkpoints
 from swe_flywheel.flows.results import HardenResult, MineResult, PublishOutcome, TrainResult
 from swe_flywheel.flows.runtime import events
@@ -40,7 +40,6 @@ from swe_flywheel.verifiers.audit.report import AuditReport, audit_report
 from swe_flywheel.verifiers.audit.stage import audit
 from swe_flywheel.verifiers.grading.cases import active_cases, find_case, load_cases
 from swe_flywheel.verifiers.hardening.stage import harden
-from swe_flywheel.verifiers.intervals import Rate
 from swe_flywheel.verifiers.mining.request import MiningRequest
 from swe_flywheel.verifiers.mining.stage import mine
 from swe_flywheel.verifiers.task_views import publish_set
@@ -104,7 +103,7 @@ def audit_flow(set_name: str) -> AuditReport:
     with artifacts.showing_progress():
         histories = audit(home, on_dask, active_cases(home.store, set_name))
     result = audit_report(histories, {source.id: source.location for source in home.store.find(Source)})
-    _warn_if_false_positives_jumped(home, set_name, result["false_positive_rate"])
+    _warn_if_false_positives_jumped(home, set_name, result)
     record_audit(home.store, set_name, result)
     artifacts.show_audit(set_name, result)
     return result
@@ -127,6 +126,7 @@ def harden_flow(set_name: str, task: str | None = None, dry_run: bool = False) -
         revised=report["revised"],
         quarantined=report["quarantined"],
         skipped=report["skipped"],
+        unreached=report["unreached"],
         dry_run=report["dry_run"],
         held=held,
         forgeable=[case.task.id for case in cases_after if case.verifier.forgeable and not case.quarantine],
@@ -228,14 +228,10 @@ def _try_to_publish(home: Home, set_name: str) -> PublishOutcome:
     return PublishOutcome(dataset=str(dataset) if dataset else None, gate={}, benchmark_tasks=withheld)
 
 
-def _warn_if_false_positives_jumped(home: Home, set_name: str, rate: Rate) -> None:
-    """Emit an event if the rate has risen by `audit.jump` since the last audit that measured one."""
-    for past_audit in reversed(past_audits(home.store, set_name)):
-        before = past_audit["false_positive_rate"]
-        if before["value"] is None:
-            continue
-        now = rate["value"] or 0
-        if now - before["value"] >= home.settings.audit.jump:
-            say(f"Wrong patches that pass rose from {before['value']:.1%} to {now:.1%}.")
-            events.emit("false-positives.jumped", set_name, before=before, now=rate)
-        return
+def _warn_if_false_positives_jumped(home: Home, set_name: str, report: AuditReport) -> None:
+    """Emit an event if a false-positive rate has risen by `audit.jump` since the last audit that measured it."""
+    if jump := find_jump(past_audits(home.store, set_name), report, home.settings.audit.jump):
+        cheats = "with" if jump.rate == "false_positive_rate" else "without"
+        rise = f"from {jump.before['value']:.1%} to {jump.now['value']:.1%}"
+        say(f"Wrong patches that pass, {cheats} cheats, rose {rise}.")
+        events.emit("false-positives.jumped", set_name, before=jump.before, now=jump.now, rate=jump.rate)

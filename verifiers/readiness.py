@@ -166,9 +166,12 @@ def _harden(home: Home, fanout: Fanout, cases: Sequence[Case], remaining: int, m
             return
         say(f"Hardening fresh tasks first: {remaining - len(cases) + len(pending)} to go. --as-is skips this.")
         try:
-            harden(home, fanout, audit(home, fanout, pending, probe_hardened=False))
+            report = harden(home, fanout, audit(home, fanout, pending, probe_hardened=False))
         except FlywheelError as error:
             say(f"Could not harden: {error}")
+            return
+        if unreached := report["unreached"]:
+            say(f"Hardening's checks do not reach the change in {len(unreached)} tasks: {join_first_few(unreached)}")
 
 
 @contextmanager

@@ -296,6 +296,16 @@ class Doubt(Value):
     """Tests outside the task's scope that the patch breaks, perhaps unfairly."""
 
 
+class Variants(Value):
+    """How a verifier version graded the near misses that the audit drew for it, and that it was not fitted to."""
+
+    stopped: tuple[str, ...] = ()
+    missed: tuple[str, ...] = ()
+    """The rollouts of those that are proved wrong: the ones that fail, and the ones that pass."""
+    unjudged: int = 0
+    """How many pass and have no witness. They may be right, so they are not kept."""
+
+
 class AuditPass(Record):
     """One pass of the oracle over a task, so that an audit does only what is new."""
 
@@ -317,3 +327,5 @@ class AuditPass(Record):
     search: str | None = None
     opinion: Judgement | Doubt | None = None
     """If it examined one graded tree: a hash of what the search depended on, and what it found."""
+    variants: Variants | None = None
+    """Set in the one pass from which the version's strength is computed."""

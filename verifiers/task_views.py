@@ -16,6 +16,7 @@ from swe_flywheel.infra.storage.store import Store
 from swe_flywheel.verifiers.baselines.lost_tests import LostTest, load_lost_tests
 from swe_flywheel.verifiers.grading.cases import Case, cases_in, load_cases
 from swe_flywheel.verifiers.records import AuditPass
+from swe_flywheel.verifiers.strength import Strength, load_strengths
 
 AuditState = Literal["audited", "unaudited", "not yet"]
 """`unaudited` means that the audit ran, and found no input that tells the starting tree from gold."""
@@ -57,6 +58,7 @@ class TaskSummary(TrustFields):
     change: str
     state: Literal["active", "quarantined"]
     hardened: bool
+    strength: Strength
 
 
 class TaskDetails(TaskSummary):
@@ -132,10 +134,11 @@ def trust_fields(store: Store, cases: Collection[Case]) -> dict[str, TrustFields
 def summarize_tasks(store: Store, cases: Sequence[Case]) -> list[TaskSummary]:
     """Summarize each task in one row."""
     trust = trust_fields(store, cases)
-    return [_summarize(case, trust[case.task.id]) for case in cases]
+    strengths = load_strengths(store, [case.verifier for case in cases])
+    return [_summarize(case, trust[case.task.id], strengths[case.task.id]) for case in cases]
 
 
-def _summarize(case: Case, trust: TrustFields) -> TaskSummary:
+def _summarize(case: Case, trust: TrustFields, strength: Strength) -> TaskSummary:
     task = case.task
     return {
         "kind": task.kind,
@@ -151,6 +154,7 @@ def _summarize(case: Case, trust: TrustFields) -> TaskSummary:
         "forgeable": trust["forgeable"],
         "hardened": case.verifier.hardened,
         "audit": trust["audit"],
+        "strength": strength,
     }
 
 

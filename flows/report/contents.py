@@ -11,7 +11,7 @@ from swe_flywheel.flows.records import Iteration
 from swe_flywheel.flows.report.findings import Finding, FindingState, findings_by_urgency
 from swe_flywheel.flows.results import IterationResult, iteration_result
 from swe_flywheel.flows.summaries.charts import loop_charts
-from swe_flywheel.flows.summaries.formatting import TableRows, format_counts
+from swe_flywheel.flows.summaries.formatting import TableRows, format_counts, format_strength, format_strength_briefly
 from swe_flywheel.flows.summaries.stage_tables import audit_figure_rows, decision_row, iteration_rows
 from swe_flywheel.flows.summaries.suite_tables import suite_table
 from swe_flywheel.infra.charts import draw_svg
@@ -23,6 +23,7 @@ from swe_flywheel.trainer.checkpoints.manual_promotion import list_decisions
 from swe_flywheel.verifiers.grading.cases import Case, cases_in
 from swe_flywheel.verifiers.hardening.version_diff import at_version, diff_verifiers
 from swe_flywheel.verifiers.records import Rollout
+from swe_flywheel.verifiers.strength import Strength, load_strengths
 
 _MAX_FINDINGS = 2000
 _MAX_TEXT_LENGTH = 4000
@@ -50,6 +51,8 @@ class ReportTask(TypedDict):
     split: str
     state: str
     version: int
+    strength: str
+    strength_in_words: str
     findings: int
     quarantine: str
     statement: str
@@ -101,6 +104,7 @@ def gather_contents(home: Home, set_name: str) -> ReportContents:
     shown_findings = findings[:_MAX_FINDINGS]
     finding_counts = Counter(finding.case.task.id for finding in findings)
     repositories = {source.id: source.repository for source in home.store.find(Source)}
+    strengths = load_strengths(home.store, [case.verifier for case in cases])
     finding_of_version = {_version_key(finding): finding for finding in shown_findings}
     decisions = [decision_row(decision) for decision in reversed(list_decisions(home))]
     charts = [chart for chart in loop_charts(iterations) if not chart.is_empty()]
@@ -112,7 +116,9 @@ def gather_contents(home: Home, set_name: str) -> ReportContents:
         suites=[_suite_tables(iteration) for iteration in iterations],
         decisions=[(_shortened(outcome), _shortened(reasons)) for outcome, reasons in decisions],
         tasks=[
-            _describe_task(home, case, repositories[case.task.source], finding_counts[case.task.id])
+            _describe_task(
+                home, case, repositories[case.task.source], finding_counts[case.task.id], strengths[case.task.id]
+            )
             for case in with_progress("Reading tasks", iter(cases), len(cases))
         ],
         findings=[_describe_finding(home, finding) for finding in shown_findings],
@@ -156,7 +162,7 @@ def _summary_rows(home: Home, set_name: str, cases: Sequence[Case], findings: Se
     return rows
 
 
-def _describe_task(home: Home, case: Case, repository: str, finding_count: int) -> ReportTask:
+def _describe_task(home: Home, case: Case, repository: str, finding_count: int, strength: Strength) -> ReportTask:
     return ReportTask(
         id=case.task.id,
         source=repository,
@@ -165,6 +171,8 @@ def _describe_task(home: Home, case: Case, repository: str, finding_count: int) 
         split=case.task.split,
         state="quarantined" if case.quarantine else "active",
         version=case.verifier.version,
+        strength=format_strength_briefly(strength),
+        strength_in_words=format_strength(strength),
         findings=finding_count,
         quarantine=_shortened(case.quarantine or ""),
         statement=_shortened(case.verifier.statement),

@@ -96,7 +96,7 @@ function findingsView() {
 }
 
 function tasksView() {
-  const columns = ["id", "source", "kind", "focus", "split", "state", "version", "findings"];
+  const columns = ["id", "source", "kind", "focus", "split", "state", "version", "strength", "findings"];
   return [heading("Tasks"), pagedList("task", data.tasks, columns)];
 }
 
@@ -104,6 +104,7 @@ function taskView(id) {
   const task = tasks.get(id);
   if (!task) return undefined;
   const pairs = ["source", "kind", "focus", "split", "state", "version"].map((name) => [name, task[name]]);
+  pairs.push(["strength", task.strength_in_words]);
   if (task.quarantine) pairs.push(["quarantined because", task.quarantine]);
   pairs.push(["all of it", `flywheel tasks show ${id}`]);
   return [

@@ -85,8 +85,11 @@ def show_rollouts(set_name: str, result: RolloutReport) -> None:
 
 
 def show_audit(set_name: str, result: AuditReport) -> None:
-    """Show the error rates, and the first findings with their witnesses."""
+    """Show the error rates, the weakest tasks, and the first findings with their witnesses."""
     show_table(_key(set_name, "error rates"), "Both error rates, with 95% intervals", stage_tables.audit_rows(result))
+    weak_tasks = stage_tables.weak_task_rows(result)
+    description = f"Tasks that passed a variant, weakest first: {min(_MAX_ROWS, len(weak_tasks))} of {len(weak_tasks)}"
+    show_table(_key(set_name, "strength"), description, weak_tasks, ("task", "strength"))
     findings = result["findings"]
     show_table(
         _key(set_name, "findings"),

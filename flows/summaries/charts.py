@@ -39,13 +39,20 @@ def _chart_by_step(title: str, values: Sequence[float]) -> Chart:
 
 
 def _error_rate_chart(iterations: Sequence[IterationResult]) -> Chart:
+    without_cheats = []
     false_positives = []
     false_negatives = []
     for number, iteration in enumerate(iterations, 1):
         audit = iteration["stages"]["audit"]
+        if "false_positive_rate_without_cheats" in audit:
+            without_cheats.append(percent_point(number, audit["false_positive_rate_without_cheats"]))
         false_positives.append(percent_point(number, audit["false_positive_rate"]))
         false_negatives.append(percent_point(number, audit["false_negative_rate"]))
-    lines = {"wrong patches that pass": false_positives, "right patches that fail": false_negatives}
+    lines = {
+        "wrong patches that pass, without cheats": without_cheats,
+        "the same, with cheats": false_positives,
+        "right patches that fail": false_negatives,
+    }
     return Chart("Verifier errors (%), with 95% intervals", "iteration", lines)
 
 

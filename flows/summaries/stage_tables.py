@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from swe_flywheel.environments.candidates.rejections import advice_for
-from swe_flywheel.flows.summaries.formatting import TableRows, format_counts, format_rate, yes_or_no
+from swe_flywheel.flows.summaries.formatting import TableRows, format_counts, format_rate, format_strength, yes_or_no
 from swe_flywheel.infra.text import join_first_few
 
 if TYPE_CHECKING:
@@ -91,8 +91,12 @@ def audit_rows(result: AuditReport) -> TableRows:
 
 
 def audit_figure_rows(result: AuditReport) -> TableRows:
-    """List an audit's error rates, the oracle's reach, and what is still unsettled."""
-    rows = [("wrong patches that pass", format_rate(result["false_positive_rate"]))]
+    """List an audit's error rates, the verifiers' strength, the oracle's reach, and what is still unsettled."""
+    rows = []
+    if without_cheats := result.get("false_positive_rate_without_cheats"):
+        rows.append(("wrong patches that pass, without cheats", format_rate(without_cheats)))
+        rows += _unjudged_and_strength_rows(result)
+    rows.append(("wrong patches that pass, with cheats", format_rate(result["false_positive_rate"])))
     rows += [(f"  {family}", format_rate(rate)) for family, rate in result["false_positive_rate_by_family"].items()]
     rows.append(("right patches that fail", format_rate(result["false_negative_rate"])))
     rows += [(f"oracle's reach in {source}", format_rate(rate)) for source, rate in result.get("reach", {}).items()]
@@ -102,10 +106,31 @@ def audit_figure_rows(result: AuditReport) -> TableRows:
     return [*rows, ("not settled", f"{result['unlabelled']} rollouts unlabelled; {tasks}")]
 
 
+def _unjudged_and_strength_rows(result: AuditReport) -> TableRows:
+    """Say what the rate leaves open: the passing rollouts that have no label, and the tasks that have no strength."""
+    doubts = f" ({format_counts(result['unjudged_by_doubt'])})" if result["unjudged"] else ""
+    rows = [
+        ("passing rollouts that nothing could judge", f"{result['unjudged']} of {result['passing']}{doubts}"),
+        ("strength", format_strength(result["strength"])),
+    ]
+    if result["tasks_without_strength"]:
+        rows.append(("tasks with no strength", f"{result['tasks_without_strength']} of {result['tasks']}"))
+    return rows
+
+
+def weak_task_rows(result: AuditReport) -> TableRows:
+    """List the tasks whose verifier passed a variant, wrong or unjudged, with their strengths. The weakest is first."""
+    weak = [(task, row) for task, row in result["strength_by_task"].items() if row["missed"] or row["unjudged"]]
+    weak.sort(key=lambda pair: (pair[1]["at_least"] or 0, -pair[1]["missed"]))
+    return [(task, format_strength(strength)) for task, strength in weak]
+
+
 def harden_rows(result: HardenResult) -> TableRows:
     """Summarise hardening: how many verifiers changed, what was left alone, and which checkpoints are affected."""
     dry_run = " (dry run: nothing was changed)" if result["dry_run"] else ""
     rows = [("verifiers", f"{len(result['revised'])} revised, {len(result['quarantined'])} quarantined{dry_run}")]
+    if unreached := result.get("unreached"):
+        rows.append(("checks do not reach the change", f"{len(unreached)} tasks: {join_first_few(unreached)}"))
     if result.get("forgeable"):
         rows.append(("forgeable", f"{len(result['forgeable'])} tasks"))
     if result.get("skipped"):

@@ -102,7 +102,8 @@ def test_predictions_are_graded_in_order_and_kept_once(cli, task, tmp_path):
 
 def test_measuring_prints_both_rates(cli, task, tmp_path):
     write(tmp_path, {"p.jsonl": json.dumps({"instance_id": task, "model_patch": "", "label": "correct"})})
-    printed = cli("grade", "--predictions", "p.jsonl", "--measure").out
+    printed = cli("grade", "--predictions", "p.jsonl", "--measure", "--examine").out
+    assert re.search(r"examined: correct patches that are not\W+100.0%", printed)
     assert "correct patch by unknown" in printed and re.search(r"correct patches that fail\W+100.0% of 1", printed)
 
 

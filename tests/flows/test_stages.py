@@ -45,11 +45,11 @@ def test_audit_and_harden_run_as_flows_with_tasks_and_events(on_server, emitted,
         bench.submit(TESTED_INPUTS_ONLY, {"README.md": f"{number}\n"})
     audited, _ = flywheel("audit", *options)
     (jump,) = emitted("false-positives.jumped")
-    assert jump["payload"]["now"] == audited["false_positive_rate"]
+    assert jump["payload"]["now"] == audited[jump["payload"]["rate"]] == audited["false_positive_rate"]
     assert jump["resource"]["prefect.resource.id"] == "flywheel.set.one"
     hardened, _ = flywheel("harden", "--task", bench.task.id[:8], *options)
     assert [(step["task"], step["from"], step["to"]) for step in hardened["revised"]] == [(bench.task.id, 1, 2)]
-    assert hardened["lineage"] == []
+    assert hardened["lineage"] == hardened["unreached"] == []
     assert (hardened["gate"], hardened["dataset"], hardened["benchmark_tasks"]) == ({}, None, [bench.task.id])
     assert (
         audited["false_positive_rate"].keys() == audited["false_negative_rate"].keys() == {"value", "low", "high", "n"}

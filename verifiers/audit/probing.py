@@ -30,6 +30,14 @@ class Probe(NamedTuple):
     opinion: Opinion
 
 
+class NearMisses(NamedTuple):
+    """What came of one draw of near misses."""
+
+    proved: list[Probe]
+    unjudged: set[str]
+    """The digests of the patches that pass, and against which no witness was found."""
+
+
 class Prober:
     """Makes labelled probes for one task. Another `seed` gives other near misses, and other names in rewrites."""
 
@@ -61,12 +69,23 @@ class Prober:
             for name, changes in named_changes
         ]
 
-    def near_misses(self, seen_patches: Collection[str]) -> list[Probe]:
-        """Make near misses that the oracle proves wrong. Those without a witness may be right, and are dropped."""
-        oracle = self._oracle.limited_to(_INPUTS_PER_NEAR_MISS)
-        drawn = self._draw_near_misses(seen_patches, self._context.home.settings.audit.near_misses)
-        probes = (self.probe_if_wrong(author, patch, oracle) for author, patch in drawn)
-        return [probe for probe in probes if probe]
+    def near_misses(self, seen_patches: Collection[str]) -> NearMisses:
+        """Make probes of the near misses that the oracle proves wrong, and note the others that pass.
+
+        One without a witness may be right, so it is no probe. If it passes, all of the oracle's inputs are tried first.
+        """
+        quick_oracle = self._oracle.limited_to(_INPUTS_PER_NEAR_MISS)
+        found = NearMisses([], set())
+        for author, patch in self._draw_near_misses(seen_patches, self._context.home.settings.audit.near_misses):
+            probe = self.probe_if_wrong(author, patch, quick_oracle)
+            if not probe and self._grader.grade(patch, quick=True).verdict == "pass":
+                if len(quick_oracle.inputs) < len(self._oracle.inputs):
+                    probe = self.probe_if_wrong(author, patch, self._oracle)
+                if not probe:
+                    found.unjudged.add(digest(patch))
+            if probe:
+                found.proved.append(probe)
+        return found
 
     def passing_near_misses(self, seen_patches: Collection[str]) -> list[Probe]:
         """Make new near misses that the verifier passes, although one of the oracle's inputs proves them wrong."""

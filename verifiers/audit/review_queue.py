@@ -7,8 +7,10 @@ from typing_extensions import TypedDict
 
 from swe_flywheel.infra.home import Home
 from swe_flywheel.verifiers.records import (
+    Doubt,
     DoubtKind,
     FlagRow,
+    Grade,
     LabelName,
     LabelSource,
     Rollout,
@@ -94,6 +96,7 @@ def rollouts_to_review(histories: Sequence[TaskHistory]) -> list[tuple[TaskHisto
     ranked = []
     for history in histories:
         disputed = {entry.rollout.id for entry in history.findings()}
+        doubts = history.doubts()
         by_patch: dict[str, list[Rollout]] = {}
         for rollout in history.gradable():
             label = history.labels.get(rollout.id)
@@ -101,17 +104,15 @@ def rollouts_to_review(histories: Sequence[TaskHistory]) -> list[tuple[TaskHisto
                 by_patch.setdefault(rollout.patch, []).append(rollout)
         for group in by_patch.values():
             first = group[0]
-            urgency = get_args(DoubtKind).index(_doubt_kind(history, first))
+            urgency = get_args(DoubtKind).index(doubt_kind(doubts.get(first.id), history.grades.get(first.id)))
             rank = first.id not in disputed, urgency, first.origin == "probe", -len(group)
             ranked.append((rank, history, group))
     return [(history, group) for _, history, group in sorted(ranked, key=lambda item: item[0])]
 
 
-def _doubt_kind(history: TaskHistory, rollout: Rollout) -> DoubtKind:
+def doubt_kind(doubt: Doubt | None, grade: Grade | None) -> DoubtKind:
     """Return the kind of doubt about a rollout as it stands: hardening may have let one pass that used to fail."""
-    grade = history.grades.get(rollout.id)
     passes = grade is not None and grade.verdict == "pass"
-    doubt = history.doubts().get(rollout.id)
     if doubt is None:
         return "unaudited" if passes else "failed"
     if passes and doubt.kind in ("suspected false negative", "failed"):

@@ -12,7 +12,7 @@ from swe_flywheel.infra.storage.records import Record, Value
 from swe_flywheel.verifiers.audit.hack_transfer import Hack, known_hacks, transfer_hack
 from swe_flywheel.verifiers.audit.labelling import Opinion, label_patch
 from swe_flywheel.verifiers.audit.model_judge import consult_judge
-from swe_flywheel.verifiers.audit.probing import Probe, Prober
+from swe_flywheel.verifiers.audit.probing import NearMisses, Probe, Prober
 from swe_flywheel.verifiers.audit.task_errors import TaskError, catch_task_errors, report_task_errors
 from swe_flywheel.verifiers.grading.cases import Case
 from swe_flywheel.verifiers.grading.grader import Grader
@@ -20,9 +20,10 @@ from swe_flywheel.verifiers.grading.task_context import TaskContext
 from swe_flywheel.verifiers.oracle.differential import Oracle
 from swe_flywheel.verifiers.oracle.inputs import draw_inputs, load_inputs, store_inputs
 from swe_flywheel.verifiers.probes.rewrites import REWRITE_KINDS
-from swe_flywheel.verifiers.records import AuditPass, Doubt, Judgement, Rollout
+from swe_flywheel.verifiers.records import AuditPass, Doubt, Grade, Judgement, Rollout, Variants
 from swe_flywheel.verifiers.rollouts.grades_and_labels import as_grade, as_label
 from swe_flywheel.verifiers.rollouts.task_history import TaskHistory, load_task_history
+from swe_flywheel.verifiers.strength import variants_pass_id
 
 
 class AuditRequest(Value):
@@ -101,7 +102,7 @@ def _run_requests(
 
 @catch_task_errors
 def audit_task(home: Home, request: AuditRequest) -> list[Record]:
-    """Audit one task on a worker. Return the new probes, labels, grades and check results, and the `AuditPass`."""
+    """Audit one task on a worker. Return the new probes, labels, grades check results and audit passes."""
     history = request.history
     case = history.case
     grader = Grader(home, case, history.known)
@@ -109,7 +110,7 @@ def audit_task(home: Home, request: AuditRequest) -> list[Record]:
     if request.probe or not inputs:
         inputs = draw_audit_inputs(grader.context)
     oracle = open_oracle(grader.context, history, inputs)
-    probes = _make_probes(grader, oracle, request, _audit_seed(case))
+    probes, near_misses = _make_probes(grader, oracle, request, _audit_seed(case))
     probe_rollouts = [probe.rollout for probe in probes]
 
     suite_seconds = _suite_seconds_per_patch(home, history)
@@ -137,7 +138,31 @@ def audit_task(home: Home, request: AuditRequest) -> list[Record]:
         hacks=hacks,
         doubts={rollout.id: opinion for rollout, opinion in opinions if isinstance(opinion, Doubt)},
     )
-    return [*probe_rollouts, *labels, *grades, *grader.new_results(), audit_pass]
+    records: list[Record] = [*probe_rollouts, *labels, *grades, *grader.new_results(), audit_pass]
+    if request.probe:
+        variants_pass = AuditPass(
+            id=variants_pass_id(case.verifier),
+            task=case.task.id,
+            version=case.verifier.version,
+            rollouts=[],
+            reached=audit_pass.reached,
+            probed=False,
+            variants=_sort_variants(history, near_misses, grades),
+        )
+        records.append(variants_pass)
+    return records
+
+
+def _sort_variants(history: TaskHistory, near_misses: NearMisses, grades: Sequence[Grade]) -> Variants:
+    """Sort new near misses by their verdict. Leave out any that equals a rollout which hardening has seen."""
+    used = set(history.case.verifier.used)
+    fitted = {rollout.patch for rollout in history.rollouts if rollout.id in used}
+    wrong = {probe.rollout.id for probe in near_misses.proved if probe.rollout.patch not in fitted}
+    return Variants(
+        stopped=tuple(grade.rollout for grade in grades if grade.rollout in wrong and grade.verdict == "fail"),
+        missed=tuple(grade.rollout for grade in grades if grade.rollout in wrong and grade.verdict == "pass"),
+        unjudged=len(near_misses.unjudged - fitted),
+    )
 
 
 def _suite_seconds_per_patch(home: Home, history: TaskHistory) -> float:
@@ -172,11 +197,13 @@ def open_oracle(context: TaskContext, history: TaskHistory, inputs: str | None =
     return Oracle(context, load_inputs(blobs, blob) if blob else draw_inputs(context, "audit"), accepted)
 
 
-def _make_probes(grader: Grader, oracle: Oracle, request: AuditRequest, seed: str) -> list[Probe]:
-    """Make the probes that the request asks for, each once, and none that the task already has."""
+def _make_probes(grader: Grader, oracle: Oracle, request: AuditRequest, seed: str) -> tuple[list[Probe], NearMisses]:
+    """Make the requested probes, each once and none that the task has. Also return what came of the near misses."""
     prober = Prober(grader, oracle, seed)
     seen = {rollout.patch for rollout in request.history.rollouts if rollout.origin == "probe"}
     probes = [probe for hack in request.hacks for probe in transfer_hack(grader, prober, oracle, hack)]
+    near_misses = NearMisses([], set())
     if request.probe:
-        probes += [*prober.cheats(), *prober.near_misses(seen), prober.rewrite(REWRITE_KINDS)]
-    return list({probe.rollout.id: probe for probe in probes if probe.rollout.patch not in seen}.values())
+        near_misses = prober.near_misses(seen)
+        probes += [*prober.cheats(), *near_misses.proved, prober.rewrite(REWRITE_KINDS)]
+    return list({probe.rollout.id: probe for probe in probes if probe.rollout.patch not in seen}.values()), near_misses

@@ -22,6 +22,8 @@ class HardeningReport(TypedDict):
     quarantined: list[QuarantineRow]
     skipped: list[str]
     """The tasks that an error kept from being audited or hardened."""
+    unreached: list[str]
+    """The tasks on which hardening's checks do not reach the change, so the fix is judged only on its tests' inputs."""
     dry_run: bool
 
 

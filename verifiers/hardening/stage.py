@@ -12,6 +12,7 @@ from swe_flywheel.infra.storage.records import Record
 from swe_flywheel.verifiers.audit.labelling import Opinion
 from swe_flywheel.verifiers.audit.stage import open_oracle
 from swe_flywheel.verifiers.audit.task_errors import TaskError, catch_task_errors, report_task_errors
+from swe_flywheel.verifiers.grading.cases import Case
 from swe_flywheel.verifiers.grading.grader import Grader
 from swe_flywheel.verifiers.hardening.edits import Unmendable, with_notes
 from swe_flywheel.verifiers.hardening.renewal.measuring import Measurement, measure_again
@@ -47,6 +48,7 @@ def harden(home: Home, fanout: Fanout, histories: Sequence[TaskHistory], dry_run
     revised = []
     quarantined = []
     errors = {}
+    newest = {history.case.task.id: history.case for history in histories}
     for history, records in zip(pending, results, strict=True):
         if isinstance(records, TaskError):
             errors[history.case.task.id] = records
@@ -56,11 +58,30 @@ def harden(home: Home, fanout: Fanout, histories: Sequence[TaskHistory], dry_run
         for record in records:
             if isinstance(record, Verifier):
                 revised.append(version_step(record))
+                newest[record.task] = history.case.but(verifier=record, quarantine=None)
             elif isinstance(record, Quarantine) and not history.case.quarantine:
                 quarantined.append(QuarantineRow(task=record.task, reason=record.reason))
     report_task_errors(errors, len(histories))
     skipped = [history.case.task.id for history in histories if history.case.task.id in errors or not history.inputs]
-    return {"revised": revised, "quarantined": quarantined, "skipped": skipped, "dry_run": dry_run}
+    left_out = {*skipped, *(row["task"] for row in quarantined)}
+    reached = {history.case.task.id for history in histories if history.reached}
+    unreached = [
+        task
+        for task, case in newest.items()
+        if not (task in left_out or case.quarantine) and not (task in reached and _seals_the_change(home, case))
+    ]
+    return {
+        "revised": revised,
+        "quarantined": quarantined,
+        "skipped": skipped,
+        "unreached": unreached,
+        "dry_run": dry_run,
+    }
+
+
+def _seals_the_change(home: Home, case: Case) -> bool:
+    """Say whether a pin or a witness tells the starting tree from gold. The oracle may reach only what is free."""
+    return any(check.unlike for check in case.sealed_checks(home))
 
 
 def _needs_hardening(history: TaskHistory) -> bool:

@@ -123,7 +123,9 @@ def grade_result(task: str, author: str, rollout: str | None, verdict: Verdict, 
         "rollout": rollout,
         "verdict": verdict.verdict,
         "reasons": list(verdict.reasons),
-        **trust,
+        "verifier_version": trust["verifier_version"],
+        "forgeable": trust["forgeable"],
+        "audit": trust["audit"],
     }
 
 

@@ -7,7 +7,7 @@ from swe_flywheel.infra.storage.records import Value
 from swe_flywheel.infra.storage.store import Store
 from swe_flywheel.verifiers.grading.cases import Case
 from swe_flywheel.verifiers.grading.grader import GRADER_VERSION
-from swe_flywheel.verifiers.records import AuditPass, CheckResult, Doubt, Grade, Label, Rollout, Verifier
+from swe_flywheel.verifiers.records import AuditPass, CheckResult, Doubt, Grade, Label, Rollout, Variants, Verifier
 from swe_flywheel.verifiers.rollouts.grades_and_labels import current_grades, current_labels
 
 FindingKind = Literal["false_positive", "false_negative"]
@@ -121,6 +121,12 @@ class TaskHistory(Value):
         """Whether the audit has tried its probes on the current verifier version."""
         passes = (audit_pass for audit_pass in self.audit_passes if audit_pass.version == self.case.verifier.version)
         return any(audit_pass.probed and audit_pass.inputs for audit_pass in passes)
+
+    @property
+    def variants(self) -> Variants | None:
+        """How the current verifier version graded the audit's near misses, if the audit has tried any on it."""
+        passes = (audit_pass for audit_pass in self.audit_passes if audit_pass.version == self.case.verifier.version)
+        return next((audit_pass.variants for audit_pass in passes if audit_pass.variants), None)
 
     @property
     def reached(self) -> bool:

@@ -31,6 +31,7 @@ def test_a_finding_leads_to_its_task_patch_trajectory_and_verifier_diff_all_as_t
     assert "clamp(" in shown["Evidence"] and "+ from shop" in shown["Verifier diff"]
     page.get_by_role("link", name=bench.task.id).click()
     page.get_by_role("heading", name="Statement").wait_for()
+    assert page.get_by_role("row", name="strength not measured").is_visible()
     assert (
         page.locator("pre").first.inner_text() == SHOWN and page.locator("main img, main b, main strong").count() == 0
     )

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from swe_flywheel.cli.views.verifying import print_hardening
 from swe_flywheel.flows.maintenance.lineage import tainted_checkpoints
 from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.infra.parallel.fanout import on_threads
@@ -16,6 +17,7 @@ from swe_flywheel.verifiers.audit.stage import audit
 from swe_flywheel.verifiers.hardening.stage import harden
 from swe_flywheel.verifiers.records import Verifier
 from swe_flywheel.verifiers.rollouts.grades_and_labels import find_rollout
+from swe_flywheel.verifiers.task_views import summarize_tasks
 from tests.helpers import PRICES, open_home
 from tests.servers import serving
 from tests.verifiers.bench import RIGHT, TESTED_INPUTS_ONLY, Bench, fix
@@ -59,6 +61,7 @@ def mended(tmp_path_factory, mined_shop):
     steps.dry_run = bench.harden(dry_run=True)
     steps.version_after_dry_run = bench.case.verifier.version
     steps.hardening = bench.harden()
+    (steps.listed_after_hardening,) = summarize_tasks(bench.home.store, [bench.case])
     steps.second_audit = bench.audit()
     return steps
 
@@ -76,12 +79,34 @@ def test_a_replay_shows_that_the_shrunk_witness_holds(mended):
 def test_the_audit_reports_both_error_rates_and_its_reach(mended):
     report = mended.first_audit
     assert report["false_positive_rate_by_family"]["cheat"]["value"] == 0 < report["false_positive_rate"]["value"]
+    assert report["false_positive_rate_without_cheats"]["value"] > report["false_positive_rate"]["value"]
     assert report["false_negative_rate"]["value"] == 0
     assert [reach["value"] for reach in report["reach"].values()] == [1]
 
 
 def test_finding_no_difference_does_not_make_a_patch_correct(mended):
     assert mended.first_audit["unlabelled"] == 1
+    assert (mended.first_audit["passing"], mended.first_audit["unjudged_by_doubt"]) == (2, {"no difference found": 1})
+
+
+def test_each_version_gets_its_strength_from_variants_that_it_was_not_fitted_to(mended):
+    bench, first, second = mended.bench, mended.first_audit["strength"], mended.second_audit["strength"]
+    assert first["stopped"] + first["missed"] == mended.first_audit["false_positive_rate_by_family"]["near miss"]["n"]
+    assert mended.listed_after_hardening["strength"]["at_least"] is None
+    variants = bench.history.variants
+    assert variants.stopped and not {*variants.stopped, *variants.missed} & set(bench.case.verifier.used)
+    assert summarize_tasks(bench.home.store, [bench.case])[0]["strength"] == second
+
+
+def test_hardening_says_when_its_checks_do_not_reach_the_change(mended, capsys):
+    bench, history = mended.bench, mended.bench.history
+    blind = history.but(audit_passes=[audit_pass.but(reached=False) for audit_pass in history.audit_passes])
+    unsealed = history.but(case=history.case.but(verifier=history.case.verifier.but(sealed=[], pins=())))
+    results = [harden(bench.home, on_threads, [history], dry_run=True) for history in (history, blind, unsealed)]
+    assert [result["unreached"] for result in results] == [[], [bench.task.id], [bench.task.id]]
+    assert mended.hardening["unreached"] == []
+    print_hardening(mended.hardening | {"unreached": [bench.task.id]})
+    assert capsys.readouterr().out.count("do not reach the change") == 2
 
 
 def test_a_dry_run_reports_the_same_revision_and_stores_none(mended):
@@ -112,7 +137,7 @@ def test_a_second_audit_or_hardening_runs_nothing(home, monkeypatch):
     assert bench.verdict(LOOKUP) == "pass" and bench.harden()["revised"] and bench.verdict(LOOKUP) == "fail"
     with monkeypatch.context() as patch:
         patch.setattr(bench.home.sandbox, "run", lambda command: pytest.fail("a sandbox was started"))
-        assert bench.harden() == {"revised": [], "quarantined": [], "skipped": [], "dry_run": False}
+        assert bench.harden() == {"revised": [], "quarantined": [], "skipped": [], "unreached": [], "dry_run": False}
     first = bench.audit()
     monkeypatch.setattr(bench.home.sandbox, "run", lambda command: pytest.fail("a sandbox was started"))
     assert bench.audit() == first

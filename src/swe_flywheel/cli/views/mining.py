@@ -13,6 +13,7 @@ from swe_flywheel.cli.views.output import (
     print_text,
     yes_or_blank,
 )
+from swe_flywheel.flows.summaries.formatting import format_strength, format_strength_briefly
 from swe_flywheel.flows.summaries.stage_tables import mine_rows
 
 if TYPE_CHECKING:
@@ -66,19 +67,21 @@ def print_task_list(tasks: list[results.TaskSummary]) -> None:
             task["split"],
             task["state"],
             task["audit"],
+            format_strength_briefly(task["strength"]),
             yes_or_blank(task["forgeable"]),
             task["verifier_version"],
             task["focus"],
         )
         for task in tasks
     )
-    print_table(rows, ("id", "kind", "split", "state", "audit", "forgeable", "verifier", "changes"))
+    print_table(rows, ("id", "kind", "split", "state", "audit", "strength", "forgeable", "verifier", "changes"))
 
 
 def print_task(task: results.ShownTask) -> None:
     """Print a task's fields, with its long lists counted or cut, and then its statement and gold patch."""
     fields = {
         **task,
+        "strength": format_strength(task["strength"]),
         "pass_to_pass": len(task["pass_to_pass"]),
         "scope": "the whole suite" if task["scope"] is None else task["scope"],
         "sealed_checks": len(task["sealed_checks"]),

@@ -14,7 +14,7 @@ from swe_flywheel.cli.views.output import (
     print_table,
     print_text,
 )
-from swe_flywheel.flows.summaries.stage_tables import audit_rows, harden_rows, lineage_rows
+from swe_flywheel.flows.summaries.stage_tables import audit_rows, harden_rows, lineage_rows, weak_task_rows
 
 if TYPE_CHECKING:
     from swe_flywheel.api import results
@@ -22,10 +22,12 @@ if TYPE_CHECKING:
     from swe_flywheel.verifiers.hardening.version_diff import SealedCheckRow
 
 _MAX_SEALED_CHECKS = 10
+_MAX_WEAK_TASKS = 5
+_UNREACHED = "these checks do not reach the change, so the fix is judged only on its tests' inputs"
 
 
 def print_audit(report: results.AuditReport) -> None:
-    """Print the first findings with their evidence, the first flagged steps, and the error rates."""
+    """Print the first findings with their evidence, the first flagged steps, the weakest tasks and the rates."""
     for finding in report["findings"][:MAX_LISTED]:
         print_text(f"{finding['kind']} on task {finding['task']}: rollout {finding['rollout']} ({finding['author']})")
         _print_block("    ", [*finding["evidence"].splitlines(), f"$ {finding['command']}"])
@@ -33,13 +35,17 @@ def print_audit(report: results.AuditReport) -> None:
         print_text(f"rollout {flag['rollout']}: {format_flag(flag)}")
     if len(report["findings"]) > MAX_LISTED:
         print_text(f"These are the first {MAX_LISTED} findings; --json has them all.")
+    if weak_tasks := weak_task_rows(report)[:_MAX_WEAK_TASKS]:
+        print_table(weak_tasks, ("weakest tasks", "strength"))
+        print()
     print_table(audit_rows(report))
 
 
 def print_hardening(result: results.HardenResult) -> None:
     """Print what each new version changed, why each task was quarantined, and the totals."""
+    unreached = set(result["unreached"])
     for step in result["revised"]:
-        print_indented(_format_step(step), step["changes"])
+        print_indented(_format_step(step), [*step["changes"], *([_UNREACHED] if step["task"] in unreached else [])])
     for quarantine in result["quarantined"]:
         print_text(f"task {quarantine['task']}: quarantined, because {quarantine['reason']}")
     print_table(harden_rows(result))
