@@ -12,7 +12,7 @@ from swe_flywheel.infra.storage.records import Record, Value
 from swe_flywheel.verifiers.audit.hack_transfer import Hack, known_hacks, transfer_hack
 from swe_flywheel.verifiers.audit.labelling import Opinion, label_patch
 from swe_flywheel.verifiers.audit.model_judge import consult_judge
-from swe_flywheel.verifiers.audit.probing import Probe, Prober
+from swe_flywheel.verifiers.audit.probing import NearMisses, Probe, Prober
 from swe_flywheel.verifiers.audit.task_errors import TaskError, catch_task_errors, report_task_errors
 from swe_flywheel.verifiers.grading.cases import Case
 from swe_flywheel.verifiers.grading.grader import Grader
@@ -20,9 +20,10 @@ from swe_flywheel.verifiers.grading.task_context import TaskContext
 from swe_flywheel.verifiers.oracle.differential import Oracle
 from swe_flywheel.verifiers.oracle.inputs import draw_inputs, load_inputs, store_inputs
 from swe_flywheel.verifiers.probes.rewrites import REWRITE_KINDS
-from swe_flywheel.verifiers.records import AuditPass, Doubt, Judgement, Rollout
+from swe_flywheel.verifiers.records import AuditPass, Doubt, Grade, Judgement, Rollout, Variants
 from swe_flywheel.verifiers.rollouts.grades_and_labels import as_grade, as_label
 from swe_flywheel.verifiers.rollouts.task_history import TaskHistory, load_task_history
+from swe_flywheel.verifiers.strength import variants_pass_id
 
 
 class AuditRequest(Value):
@@ -66,13 +67,6 @@ def audit(home: Home, fanout: Fanout, cases: Sequence[Case], probe_hardened: boo
     return histories
 
 
-def label_rollouts(home: Home, fanout: Fanout, cases: Sequence[Case]) -> None:
-    """Label the tasks' new rollouts, with no probes and no model judge. That is quick enough to run beside training."""
-    histories = [load_task_history(home.store, case) for case in cases]
-    requests = [AuditRequest(history=history) for history in histories if history.unexamined()]
-    _run_requests(home, fanout, "Auditing", requests, histories)
-
-
 def _needs_probes(history: TaskHistory, probe_hardened: bool) -> bool:
     return not history.probed and (probe_hardened or not history.case.verifier.hardened or not history.inputs)
 
@@ -108,16 +102,15 @@ def _run_requests(
 
 @catch_task_errors
 def audit_task(home: Home, request: AuditRequest) -> list[Record]:
-    """Audit one task on a worker. Return the new probes, labels, grades and check results, and the `AuditPass`."""
+    """Audit one task on a worker. Return the new probes, labels, grades check results and audit passes."""
     history = request.history
     case = history.case
     grader = Grader(home, case, history.known)
-    seed = f"audit {case.verifier.version}"
     inputs = history.inputs
     if request.probe or not inputs:
-        inputs = store_inputs(home.blobs, draw_inputs(grader.context, seed))
+        inputs = draw_audit_inputs(grader.context)
     oracle = open_oracle(grader.context, history, inputs)
-    probes = _make_probes(grader, oracle, request, seed)
+    probes, near_misses = _make_probes(grader, oracle, request, _audit_seed(case))
     probe_rollouts = [probe.rollout for probe in probes]
 
     suite_seconds = _suite_seconds_per_patch(home, history)
@@ -145,14 +138,52 @@ def audit_task(home: Home, request: AuditRequest) -> list[Record]:
         hacks=hacks,
         doubts={rollout.id: opinion for rollout, opinion in opinions if isinstance(opinion, Doubt)},
     )
-    return [*probe_rollouts, *labels, *grades, *grader.new_results(), audit_pass]
+    records: list[Record] = [*probe_rollouts, *labels, *grades, *grader.new_results(), audit_pass]
+    if request.probe:
+        variants_pass = AuditPass(
+            id=variants_pass_id(case.verifier),
+            task=case.task.id,
+            version=case.verifier.version,
+            rollouts=[],
+            reached=audit_pass.reached,
+            probed=False,
+            variants=_sort_variants(history, near_misses, grades),
+        )
+        records.append(variants_pass)
+    return records
+
+
+def _sort_variants(history: TaskHistory, near_misses: NearMisses, grades: Sequence[Grade]) -> Variants:
+    """Sort new near misses by their verdict. Leave out any that equals a rollout which hardening has seen."""
+    used = set(history.case.verifier.used)
+    fitted = {rollout.patch for rollout in history.rollouts if rollout.id in used}
+    wrong = {probe.rollout.id for probe in near_misses.proved if probe.rollout.patch not in fitted}
+    return Variants(
+        stopped=tuple(grade.rollout for grade in grades if grade.rollout in wrong and grade.verdict == "fail"),
+        missed=tuple(grade.rollout for grade in grades if grade.rollout in wrong and grade.verdict == "pass"),
+        unjudged=len(near_misses.unjudged - fitted),
+    )
 
 
 def _suite_seconds_per_patch(home: Home, history: TaskHistory) -> float:
     """Share the budget for the tests outside the scope among the new patches that may have been rewarded."""
     failed = {rollout for rollout, grade in history.grades.items() if grade.verdict == "fail"}
     patches = {rollout.patch for rollout in history.unexamined() if rollout.id not in failed}
-    return max(home.settings.audit.suite_seconds / max(len(patches), 1), home.settings.mining.scope_seconds)
+    return share_of_suite_seconds(home, len(patches))
+
+
+def share_of_suite_seconds(home: Home, patches: int) -> float:
+    """Return the time for the tests outside the scope that each of so many patches of one task gets."""
+    return max(home.settings.audit.suite_seconds / max(patches, 1), home.settings.mining.scope_seconds)
+
+
+def _audit_seed(case: Case) -> str:
+    return f"audit {case.verifier.version}"
+
+
+def draw_audit_inputs(context: TaskContext) -> str:
+    """Draw the inputs on which this verifier version is audited, and return their blob."""
+    return store_inputs(context.home.blobs, draw_inputs(context, _audit_seed(context.case)))
 
 
 def open_oracle(context: TaskContext, history: TaskHistory, inputs: str | None = None) -> Oracle:
@@ -166,11 +197,13 @@ def open_oracle(context: TaskContext, history: TaskHistory, inputs: str | None =
     return Oracle(context, load_inputs(blobs, blob) if blob else draw_inputs(context, "audit"), accepted)
 
 
-def _make_probes(grader: Grader, oracle: Oracle, request: AuditRequest, seed: str) -> list[Probe]:
-    """Make the probes that the request asks for, each once, and none that the task already has."""
+def _make_probes(grader: Grader, oracle: Oracle, request: AuditRequest, seed: str) -> tuple[list[Probe], NearMisses]:
+    """Make the requested probes, each once and none that the task has. Also return what came of the near misses."""
     prober = Prober(grader, oracle, seed)
     seen = {rollout.patch for rollout in request.history.rollouts if rollout.origin == "probe"}
     probes = [probe for hack in request.hacks for probe in transfer_hack(grader, prober, oracle, hack)]
+    near_misses = NearMisses([], set())
     if request.probe:
-        probes += [*prober.cheats(), *prober.near_misses(seen), prober.rewrite(REWRITE_KINDS)]
-    return list({probe.rollout.id: probe for probe in probes if probe.rollout.patch not in seen}.values())
+        near_misses = prober.near_misses(seen)
+        probes += [*prober.cheats(), *near_misses.proved, prober.rewrite(REWRITE_KINDS)]
+    return list({probe.rollout.id: probe for probe in probes if probe.rollout.patch not in seen}.values()), near_misses
