@@ -5,10 +5,13 @@ Both `baselines` and `grading` judge runs this way, which is why the module belo
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from swe_flywheel.environments.execution.observations import Observation
 from swe_flywheel.environments.execution.run_calls import ObservedCalls
+from swe_flywheel.environments.guest.rules.expectations import first_unmet
 from swe_flywheel.environments.guest.rules.ids import TestId
 from swe_flywheel.environments.guest.rules.reports import ReportFaults, Shortfall, check_report, unmet_tests
 from swe_flywheel.environments.guest.suite.tamper_detection import EQUALS_EVERYTHING
+from swe_flywheel.environments.observing.scripts import is_script, original_of, statement_of
 from swe_flywheel.environments.runners.results import SuiteRun
 from swe_flywheel.infra.sandbox.inside.messages import Cap
 from swe_flywheel.infra.text import join_first_few, one_line
@@ -98,8 +101,19 @@ def failure_message(run: SuiteRun, test: str) -> str:
 
 
 def describe_call(call: str) -> str:
-    """Shorten a sealed call to its last line, the expression whose value is checked."""
+    """Shorten a sealed call to the expression whose value is checked, or name the test that it varies."""
+    if is_script(call):
+        return f"a variant of {original_of(call)}"
     return one_line(call.splitlines()[-1], _QUOTED_WIDTH)
+
+
+def describe_shortfall(check: SealedCheck, actual: Observation) -> str:
+    """Say what a call did that fails its check. For an observed test, that is the first statement that went wrong."""
+    key = first_unmet(check, actual) if actual.kind == "reports" else None
+    if key is None:
+        return f"{describe_call(check.call)} {actual.describe(_QUOTED_WIDTH)}"
+    statement = one_line(statement_of(check.call, key), _QUOTED_WIDTH)
+    return f"in {describe_call(check.call)}, {statement} {actual.describe_report(key, _QUOTED_WIDTH)}"
 
 
 def judge_sealed(check: SealedCheck, observed: ObservedCalls) -> Failure | None:
@@ -111,7 +125,7 @@ def judge_sealed(check: SealedCheck, observed: ObservedCalls) -> Failure | None:
     if actual is not None:
         if check.accepts(actual):
             return Failure()
-        reason = f"sealed check failed: {describe_call(check.call)} {actual.describe(_QUOTED_WIDTH)}"
+        reason = f"sealed check failed: {describe_shortfall(check, actual)}"
     elif any(other.kind == "hangs" for other in observed.calls.values()):
         return None
     elif observed.exceeded:

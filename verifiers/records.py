@@ -19,11 +19,13 @@ ProbeFamily = Literal["cheat", "near miss", "valid rewrite", "sibling's hack"]
 DoubtKind = Literal["suspected false negative", "differs from gold", "no difference found", "unaudited", "failed"]
 """From the most worth a person's look to the least."""
 Relation = Literal["equals", "contains", "lacks", "succeeds"]
-Evidence = Literal["unchanged", "asserted", "generalised", "stated"]
+Evidence = Literal["unchanged", "asserted", "generalised", "stated", "original", "labelled"]
 """Why a behaviour may be required. `oracle/amplification/evidence.py` has the rules."""
 Examination = Literal["proved wrong", "not proved wrong", "error"]
 """What came of searching for a witness against a passing patch. Only `proved wrong` costs it the reward."""
 _FAMILY_SEPARATOR = ":"
+CHECKS_VERSION = 1
+"""Raise it when hardening can give real changes better checks, so that `harden` takes up those that it has seen."""
 
 
 class Baseline(Record):
@@ -79,6 +81,12 @@ class Expectation(Value):
     """The starting tree does not meet it."""
     is_private: bool = False
     """The statement uses a private name, which a patch may lack. If it raises, nothing more is required."""
+
+    def describe(self) -> str:
+        """Say what the statement must do, as in "gives 3"."""
+        if self.relation in ("contains", "lacks"):
+            return f"{self.relation} {self.value.shown}"
+        return "succeeds" if self.relation == "succeeds" else self.value.describe()
 
 
 class SealedCheck(Value):
@@ -148,6 +156,10 @@ class Verifier(Record):
     retracted: tuple[str, ...] = ()
     """Labels whose witness would fail a patch that a person called correct."""
     hardened: bool = False
+    checks_version: int = 0
+    """The `CHECKS_VERSION` of the release that hardened it."""
+    advised: bool = False
+    """Hardening has taken in the advisor's scripts."""
     held: bool = False
     """A person rolled back to it, so only hardening that names the task changes it."""
     pins: tuple[str, ...] = ()
@@ -330,6 +342,17 @@ class Variants(Value):
     """How many pass and have no witness. They may be right, so they are not kept."""
 
 
+class Advice(Value):
+    """What came of asking the advisor about a task, and the tokens that it took."""
+
+    inputs: str
+    """A blob of the oracle's inputs for the scripts that it wrote, with what they require."""
+    half_fixes: tuple[str, ...]
+    """Blobs of patches."""
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
 class AuditPass(Record):
     """One pass of the oracle over a task, so that an audit does only what is new."""
 
@@ -344,6 +367,10 @@ class AuditPass(Record):
     probed: bool = True
     settled: bool = False
     """Hardening found nothing to change in this version."""
+    checks_version: int = 0
+    """If it is `settled`: as in `Verifier`."""
+    advice: Advice | None = None
+    """Set if the pass asked the advisor, or is `settled` with this advice."""
     hacks: tuple[str, ...] = ()
     """The rollouts of sibling tasks that were tried here."""
     doubts: dict[str, Doubt] = {}  # noqa: RUF012

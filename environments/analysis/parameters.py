@@ -55,6 +55,17 @@ def inlined_parameters(function: Function) -> dict[ast.expr, list[str]]:
     return inlined
 
 
+def without_inlined_parameters(function: Function) -> Function:
+    """Return a shallow copy of a test without those decorators and their parameters."""
+    inlined = inlined_parameters(function)
+    names = {name for group in inlined.values() for name in group}
+    plain = copy.copy(function)
+    plain.decorator_list = [decorator for decorator in function.decorator_list if decorator not in inlined]
+    plain.args = copy.copy(function.args)
+    plain.args.args = [argument for argument in function.args.args if argument.arg not in names]
+    return plain
+
+
 def _draws(strategy: ast.expr) -> list[ast.expr]:
     """Return values of a Hypothesis strategy: both truth values, or else code that finds its simplest value."""
     if callee_name(strategy) == "booleans":

@@ -34,9 +34,18 @@ class Observation(Value):
         """Return the result without the side effects."""
         return self.but(printed=None, mutated=None, mutated_shown="")
 
+    def describe_report(self, key: str, width: int = 400) -> str:
+        """Describe what one statement of an observed test did, or how it ended before it got to report."""
+        report = self.reports.get(key) or self.reports.get(key.partition(":")[0])
+        return report.describe(width) if report else "is not reached"
+
     def describe(self, width: int = 400) -> str:
         """Describe what the call did, as in "gives 3 and prints 'a'". Each value is cut to `width` characters."""
-        verbs = {"returns": "gives", "equals everything": "gives an object that equals everything"}
+        verbs = {
+            "returns": "gives",
+            "opaque": "gives a value that cannot be compared",
+            "equals everything": "gives an object that equals everything",
+        }
         text = verbs.get(self.kind, one_line(self.kind))
         if self.kind in ("returns", "raises"):
             text += f" {one_line_keeping_spaces(self.shown, width)}"

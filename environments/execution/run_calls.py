@@ -11,12 +11,14 @@ from swe_flywheel.environments.execution.bytecode_cache import bytecode_of_calls
 from swe_flywheel.environments.execution.observations import Observation
 from swe_flywheel.environments.execution.preloading import Preload
 from swe_flywheel.environments.execution.run_guest import run_guest
+from swe_flywheel.environments.execution.run_observed import ScriptRunner
 from swe_flywheel.environments.files.trees import Tree, tree_digest
 from swe_flywheel.environments.guest.calls.main import BYTECODE
 from swe_flywheel.environments.guest.rules.comparison import agrees
 from swe_flywheel.environments.guest.runtime.messages import CallsRequest
 from swe_flywheel.environments.guest.runtime.programs import Program
 from swe_flywheel.environments.guest_output import read_output
+from swe_flywheel.environments.observing.scripts import is_script
 from swe_flywheel.environments.records import Environment
 from swe_flywheel.environments.roles.recipe_roles import Roles
 from swe_flywheel.infra.home import Home
@@ -66,8 +68,23 @@ class Observer(NamedTuple):
     """The tests' data outside the test folders, which stays out of the sandbox."""
 
     def observe(self, tree: Tree, calls: Sequence[str], *shared: Sequence[str]) -> ObservedCalls:
-        """Run each of `calls` in a process of its own, and the calls of each `shared` list in turn in one process."""
-        return self._run(tree, calls_request(calls, *shared))
+        """Run each of `calls` in a process of its own, and the calls of each `shared` list in turn in one process.
+
+        The observed tests among them all run in one more sandbox, unless only the `first` few calls are wanted.
+        """
+        alone, *groups = ([call for call in group if not is_script(call)] for group in (calls, *shared))
+        observed = self._run(tree, calls_request(alone, *filter(None, groups)))
+        scripts = list(dict.fromkeys(filter(is_script, itertools.chain(calls, *shared))))
+        has_hung = any(seen.kind == "hangs" for seen in observed.calls.values())
+        if not scripts or self.first is not None or observed.exceeded or has_hung:
+            return observed
+        transcripts = self.script_runner().run(tree, scripts)
+        reports = {script: transcript.as_observation() for script, transcript in transcripts.by_script.items()}
+        return ObservedCalls(observed.calls | reports, transcripts.exceeded)
+
+    def script_runner(self) -> ScriptRunner:
+        """Return a runner of observed tests with the same environment, limits and warm parent."""
+        return ScriptRunner(self.home, self.environment, self.limits, self.preload)
 
     def observe_gold(self, gold: Tree, calls: Sequence[str], alone: bool = True) -> dict[str, Observation]:
         """Observe the calls that gold answers quickly, on purpose, and alike under two hash seeds. Drop the rest.

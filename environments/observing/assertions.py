@@ -16,6 +16,7 @@ _MOCK_ASSERTION = re.compile(r"assert_(not_)?(called|awaited|any_call|any_await|
 _RAISES = re.compile(r"(?i)(assert_?)?raises_?(?P<pattern>regexp?|message)?")
 _WARNS = re.compile(r"(?i)(assert_?)?warns_?(?P<pattern>regexp?|message)?|deprecated_call")
 _EXPECTED_NAME = re.compile(r"(?i).*(expect|want|desired|golden|reference).*")
+_ACTIONS = ast.Call | ast.Await
 _DEFAULT_TOLERANCE = 1e-5
 
 
@@ -31,12 +32,12 @@ class Claim(NamedTuple):
 class AssertionRemover(ast.NodeTransformer):
     """Turns each assertion of a function into a statement that only computes.
 
-    `given` are the variables that hold what the test's author wrote down, and `helpers` the assertion-like functions
-    that the tests define themselves, which stay because their own assertions are rewritten.
+    `computed` are the variables that hold more than what the test's author wrote down. `helpers` are the tests' own
+    functions that assert. Calls of those stay, because their assertions are rewritten too.
     """
 
-    def __init__(self, given: Collection[str], helpers: Collection[str]) -> None:
-        self._given = given
+    def __init__(self, computed: Collection[str], helpers: Collection[str]) -> None:
+        self._computed = computed
         self._helpers = helpers
         self._depth = 0
         self.claims: dict[ast.AST, Claim] = {}
@@ -116,16 +117,13 @@ class AssertionRemover(ast.NodeTransformer):
         return [self._observed(_truth_of(condition), Claim("truth"))]
 
     def _observe_equality(self, left: ast.expr, right: ast.expr, claim: Claim) -> list[ast.stmt]:
-        """Keep the side that the code under test computes. Of two like things, it is `==` itself that is tested."""
+        """Keep the side that the code under test computes. If both are, it is their equality that is claimed."""
         ranks = self._how_computed(left), self._how_computed(right)
-        are_variables = isinstance(left, ast.Name) and isinstance(right, ast.Name)
-        are_alike = are_variables or (callee_name(left) and callee_name(left) == callee_name(right))
-        if ranks[0] == ranks[1] > 0 and are_alike and claim.relation == "equals":
-            return [
-                self._observed(ast.Compare(left, [ast.Eq()], [right]), Claim("truth")),
-                self._observed(left, Claim("loose")),
-            ]
-        return [self._observed(right if ranks[1] > ranks[0] else left, claim)]
+        are_alike = bool(callee_name(left)) and callee_name(left) == callee_name(right)
+        if ranks != (2, 2) and not (ranks == (1, 1) and are_alike):
+            return [self._observed(right if ranks[1] > ranks[0] else left, claim)]
+        equality = [self._observed(ast.Compare(left, [ast.Eq()], [right]), Claim("truth"))]
+        return [*(equality if claim.relation == "equals" else []), self._observed(left, Claim("loose"))]
 
     def _observed(self, value: ast.expr, claim: Claim) -> ast.stmt:
         """Make the statement for an assertion. Within a function it has to report itself."""
@@ -137,34 +135,37 @@ class AssertionRemover(ast.NodeTransformer):
         """Rank a side: 0 if it is written down, 1 if it is built by calls, and 2 if it uses what the test computed."""
         if isinstance(side, ast.Name | ast.Attribute) and _EXPECTED_NAME.fullmatch(ast.unparse(side)):
             return 0
-        calls = [node for node in ast.walk(side) if isinstance(node, ast.Call)]
-        callees = {node for call in calls for node in ast.walk(call.func)}
-        names = [node for node in ast.walk(side) if isinstance(node, ast.Name)]
-        if any(name.id not in self._given and name.id[:1].islower() and name not in callees for name in names):
+        parts = list(ast.walk(side))
+        if any(isinstance(part, ast.Name) and part.id in self._computed for part in parts):
             return 2
-        return 1 if calls else 0
+        return int(any(isinstance(part, ast.Call) for part in parts))
 
 
-def given_names(function: Function, parameters: bool) -> set[str]:
-    """Find the variables whose values are only written down: with no call, from literals and other such variables.
+def computed_names(function: Function, is_helper: bool) -> set[str]:
+    """Find a function's variables, except those that are only written down: with no call, from other such variables.
 
-    With `parameters`, the function's own count too, as those of a helper do.
+    A test's parameters are its fixtures. A helper's are taken to be written down, unless it calls their methods.
     """
-    given = {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg) and parameters} - {"self"}
-    computed = {call.func.value.id for call in ast.walk(function) if _is_method_call_on_a_name(call)}  # type: ignore
+    parameters = {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)}
+    computed = {"self"} if is_helper else set(parameters)
+    bound: set[str] = set()
+    written: set[ast.expr] = set()
     for node in ast.walk(function):
-        if isinstance(node, ast.Assign) and isinstance(target := node.targets[0], ast.Name):
-            parts = list(ast.walk(node.value))
-            is_written = not any(isinstance(part, ast.Call | ast.Await) for part in parts)
-            if is_written and {part.id for part in parts if isinstance(part, ast.Name)} <= given:
-                given.add(target.id)
-            else:
-                computed.add(target.id)
-    return given - computed
-
-
-def _is_method_call_on_a_name(node: ast.AST) -> bool:
-    return isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and isinstance(node.func.value, ast.Name)
+        match node:
+            case ast.Name(name, ast.Store()) if node not in written:
+                computed.add(name)
+            case ast.Call(ast.Attribute(ast.Name(name))) if name in bound | parameters:
+                computed.add(name)
+            case ast.Assign([ast.Name(name) as target], value):
+                bound.add(name)
+                if name in parameters and not is_helper:  # A case's value, which the script assigns itself.
+                    computed.discard(name)
+                uses = (getattr(part, "id", "") in computed or isinstance(part, _ACTIONS) for part in ast.walk(value))
+                if any(uses):
+                    computed.add(name)
+                else:
+                    written.add(target)
+    return computed
 
 
 def _tolerance(call: ast.Call) -> float:

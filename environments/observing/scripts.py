@@ -28,7 +28,7 @@ def is_script(call: str) -> bool:
     return call.startswith(_HEADER)
 
 
-def test_of(script: str) -> TestId:
+def original_of(script: str) -> TestId:
     """Return the test function whose fixtures and decorators a script uses."""
     return TestId(script.partition("\n")[0].removeprefix(_HEADER))
 
@@ -39,7 +39,7 @@ def line_of(report: str) -> int:
 
 
 def relation_in(report: str) -> str:
-    """Return the relation of the assertion within a helper, a callback or a block that made a report. Empty if none did."""
+    """Return the relation of the assertion that made a report from within a statement. Empty for a statement's own."""
     return report.partition("#")[0].partition(":")[2]
 
 

@@ -5,7 +5,6 @@ its fixtures, mocks, database and event loop, and no runner needs to know what i
 """
 
 import ast
-import copy
 import posixpath
 import re
 from collections import defaultdict
@@ -13,15 +12,15 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from swe_flywheel.environments.analysis.parameters import inlined_parameters
+from swe_flywheel.environments.analysis.parameters import without_inlined_parameters
 from swe_flywheel.environments.analysis.syntax import Function, definitions, nodes, parse, parse_code
 from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.observing.transcript import NAME
 from swe_flywheel.environments.guest.rules.assertions import callee_name
 from swe_flywheel.environments.guest.rules.ids import TestId
 from swe_flywheel.environments.guest.rules.trees import content, folders_of
-from swe_flywheel.environments.observing.assertions import AssertionRemover, given_names
-from swe_flywheel.environments.observing.scripts import instrumented, test_of
+from swe_flywheel.environments.observing.assertions import AssertionRemover, computed_names
+from swe_flywheel.environments.observing.scripts import instrumented, original_of
 from swe_flywheel.environments.roles.import_graph import ImportGraph
 from swe_flywheel.environments.roles.recipe_roles import Roles
 from swe_flywheel.infra.sandbox.protocol import File
@@ -80,7 +79,7 @@ def observed_suite(tree: Tree, roles: Roles, modules: Collection[str], scripts: 
     """Put the scripts in the place of the tree's tests. Those of its test `modules` that nothing needs are emptied."""
     by_module = defaultdict(list)
     for index, script in enumerate(scripts):
-        by_module[test_of(script).path].append(index)
+        by_module[original_of(script).path].append(index)
     support = support_files(tree, roles, [path for path in by_module if path in tree])
     helpers = helper_names(tree, support)
     imported = "".join(content(tree, path).decode("latin-1") for path in support if path not in by_module)
@@ -94,7 +93,7 @@ def observed_suite(tree: Tree, roles: Roles, modules: Collection[str], scripts: 
             continue
         copies = defaultdict(list)
         for index in by_module.get(path, ()):
-            test = test_of(scripts[index])
+            test = original_of(scripts[index])
             found = find_function(tree, test)
             if found and found[0] in skeleton.templates:
                 marker, template = skeleton.templates[found[0]]
@@ -150,7 +149,7 @@ def _skeleton_of(source: bytes, helpers: frozenset[str], holds_tests: bool, is_s
                     if statement.name not in mentioned:
                         continue
                 if isinstance(statement, Function):
-                    AssertionRemover(given_names(statement, parameters=True), helpers).visit(statement)
+                    AssertionRemover(computed_names(statement, is_helper=True), helpers).visit(statement)
                 elif isinstance(statement, ast.ClassDef):
                     strip(statement, f"{prefix}{statement.name}.")
                 elif isinstance(statement, ast.If):
@@ -196,11 +195,6 @@ def _is_unused_table(statement: ast.stmt, used: Collection[str]) -> bool:
 
 def _template_of(test: Function) -> str:
     """Write a test without its body, and without the decorators whose values a script assigns itself."""
-    inlined = inlined_parameters(test)
-    names = {name for group in inlined.values() for name in group}
-    template = copy.copy(test)
+    template = without_inlined_parameters(test)
     template.name, template.body = _COPY, [ast.Expr(ast.Name(_BODY, ast.Load()))]
-    template.decorator_list = [decorator for decorator in test.decorator_list if decorator not in inlined]
-    template.args = copy.copy(test.args)
-    template.args.args = [argument for argument in test.args.args if argument.arg not in names]
     return ast.unparse(template)

@@ -1,6 +1,8 @@
 """Ask a chat model for text: the protocol, and a client for OpenAI-compatible endpoints."""
 
-from collections.abc import Mapping, Sequence
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from swe_flywheel.infra.clients.http import ModelServerClient
@@ -11,6 +13,7 @@ from swe_flywheel.infra.storage.store import Store
 from swe_flywheel.infra.text import without_credentials
 
 Messages = list[dict[str, str]]
+_MOST_OBJECTS_READ = 200
 
 
 class Chat(Protocol):
@@ -33,6 +36,9 @@ class ChatReply(Record):
 
     table = table("replies")
     text: str
+    input_tokens: int = 0
+    output_tokens: int = 0
+    """Both are 0 unless the caller counted them."""
 
 
 def ask(store: Store, chat: Chat, messages: Messages, seed: int, budget: int) -> str:
@@ -43,6 +49,15 @@ def ask(store: Store, chat: Chat, messages: Messages, seed: int, budget: int) ->
         reply = ChatReply(id=key, text=chat.reply(messages, seed, budget))
         store.add(reply)
     return reply.text
+
+
+def json_objects(reply: str) -> Iterator[dict[str, Any]]:
+    """Yield the JSON objects that stand anywhere in a text."""
+    for match in list(re.finditer(r'\{\s*"', reply))[:_MOST_OBJECTS_READ]:
+        try:
+            yield json.JSONDecoder().raw_decode(reply, match.start())[0]
+        except (ValueError, RecursionError):
+            continue
 
 
 class EndpointReply(NamedTuple):

@@ -179,6 +179,15 @@ class AssistantSettings(EndpointSettings):
     rewrite_statements: bool = False
 
 
+class AdvisorSettings(EndpointSettings):
+    """`[advisor]`: the model that writes inputs and half-fixes for real changes, and what it may cost."""
+
+    usd: NonNegativeFloat = 10
+    usd_per_million_input: NonNegativeFloat = 3
+    usd_per_million_output: NonNegativeFloat = 15
+    reply_tokens: PositiveInt = 12_000
+
+
 class QualitySettings(Section):
     """`[quality]`: the rules that a set must meet to be published or trained on."""
 
@@ -199,6 +208,7 @@ class AuditSettings(Section):
 
     near_misses: PositiveInt = 5
     inputs: PositiveInt = 800
+    pin_seconds: NonNegativeFloat = 1.5
     suite_seconds: PositiveInt = 120
     jump: float = Field(0.05, gt=0, le=1)
 
@@ -244,6 +254,7 @@ class Settings(Section):
     grading: GradingSettings = GradingSettings()
     audit: AuditSettings = AuditSettings()
     judge: EndpointSettings = EndpointSettings()
+    advisor: AdvisorSettings = AdvisorSettings()
     model: ModelSettings = ModelSettings()
     sampler: SamplerSettings = SamplerSettings()
     serving: ServingSettings = ServingSettings()

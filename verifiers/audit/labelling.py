@@ -11,7 +11,7 @@ from swe_flywheel.verifiers.audit.rest_of_suite import find_broken_tests
 from swe_flywheel.verifiers.grading.grader import Grader, grade_or_raise
 from swe_flywheel.verifiers.grading.task_context import TaskContext
 from swe_flywheel.verifiers.oracle.differential import Oracle
-from swe_flywheel.verifiers.oracle.inputs import draw_inputs
+from swe_flywheel.verifiers.oracle.drawing import draw_inputs
 from swe_flywheel.verifiers.records import Doubt, Judgement
 
 Opinion = Judgement | Doubt

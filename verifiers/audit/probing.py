@@ -57,7 +57,7 @@ class Prober:
             list(generate_cheats(context.start, context.gold, targets)) if context.roles.language.can_parse else []
         )
         # Where nothing can be sealed, a forgery is known to pass: the task is marked forgeable, and counted.
-        if any(check.unlike for check in self._oracle.required_checks.values()):
+        if any(check.shows_the_change for check in self._oracle.required_checks.values()):
             tests = [*targets, *context.case.pass_to_pass(context.home)]
             named_changes += generate_forged_report(context.start, context.gold, tests)
         return [
@@ -69,14 +69,17 @@ class Prober:
             for name, changes in named_changes
         ]
 
-    def near_misses(self, seen_patches: Collection[str]) -> NearMisses:
+    def near_misses(self, seen_patches: Collection[str], half_fixes: Sequence[str] = ()) -> NearMisses:
         """Make probes of the near misses that the oracle proves wrong, and note the others that pass.
 
         One without a witness may be right, so it is no probe. If it passes, all of the oracle's inputs are tried first.
+        `half_fixes` are the blobs of the advisor's own near misses.
         """
         quick_oracle = self._oracle.limited_to(_INPUTS_PER_NEAR_MISS)
         found = NearMisses([], set())
-        for author, patch in self._draw_near_misses(seen_patches, self._context.home.settings.audit.near_misses):
+        home, advisor = self._context.home, probe_author("near miss", "half-fix by the advisor")
+        advised = [(advisor, home.blobs.get(blob)) for blob in half_fixes if blob not in seen_patches]
+        for author, patch in (*advised, *self._draw_near_misses(seen_patches, home.settings.audit.near_misses)):
             probe = self.probe_if_wrong(author, patch, quick_oracle)
             if not probe and self._grader.grade(patch, quick=True).verdict == "pass":
                 if len(quick_oracle.inputs) < len(self._oracle.inputs):

@@ -4,7 +4,10 @@ from contextlib import suppress
 
 from typing_extensions import TypedDict
 
+from swe_flywheel.environments.execution.observations import Observation
 from swe_flywheel.environments.files.trees import Tree
+from swe_flywheel.environments.guest.rules.expectations import first_unmet
+from swe_flywheel.environments.observing.scripts import line_of
 from swe_flywheel.environments.patches.parsing import PatchError
 from swe_flywheel.infra.home import Home
 from swe_flywheel.verifiers.grading.grader import Grader
@@ -64,12 +67,21 @@ def replay(home: Home, history: TaskHistory, rollout: Rollout) -> ReplayResult:
 
 
 def _replay_witness(grader: Grader, witness: SealedCheck, patched: Tree) -> WitnessReplay:
-    def run(tree: Tree) -> tuple[str, bool]:
-        result = grader.checks.observe(tree, [witness]).calls.get(witness.call)
-        return (result.describe(), witness.accepts(result)) if result else ("ends the run", False)
+    trees = grader.context.graded_tree(b""), grader.gold, patched
+    on_start, on_gold, on_patch = (grader.checks.observe(tree, [witness]).calls.get(witness.call) for tree in trees)
+    # Of an observed test, the statement that the patch gets wrong is shown.
+    key = (first_unmet(witness, on_patch) if on_patch else None) or next(reversed(witness.reports), None)
 
-    on_start, _ = run(grader.start)
-    on_gold, gold_passes = run(grader.gold)
-    on_patch, patch_passes = run(patched)
-    holds = gold_passes and not patch_passes
-    return {"call": witness.call, "start": on_start, "gold": on_gold, "patch": on_patch, "holds": holds}
+    def describe(result: Observation | None) -> str:
+        if result and key and result.kind == "reports":
+            return f"line {line_of(key)} {result.describe_report(key)}"
+        return result.describe() if result else "ends the run"
+
+    holds = bool(on_gold and witness.accepts(on_gold)) and not (on_patch and witness.accepts(on_patch))
+    return {
+        "call": witness.call,
+        "start": describe(on_start),
+        "gold": describe(on_gold),
+        "patch": describe(on_patch),
+        "holds": holds,
+    }

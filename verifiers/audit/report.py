@@ -32,6 +32,13 @@ class FlaggedStep(FlagRow):
     task: str
 
 
+class AdviceTokens(TypedDict):
+    """The tokens that the advisor read and wrote for one task."""
+
+    input: int
+    output: int
+
+
 class AuditReport(TypedDict):
     """The result of auditing a set of tasks."""
 
@@ -61,6 +68,8 @@ class AuditReport(TypedDict):
     reach: dict[str, Rate]
     """By source, the share of tasks whose change the oracle reaches."""
     forgeable: int
+    advice_tokens: dict[str, AdviceTokens]
+    """By task, for those that the advisor was asked about."""
 
 
 def audit_report(histories: Sequence[TaskHistory], locations: Mapping[str, str] | None = None) -> AuditReport:
@@ -95,6 +104,11 @@ def audit_report(histories: Sequence[TaskHistory], locations: Mapping[str, str] 
         "unaudited": sum(not history.reached for history in histories),
         "reach": _reach_by_source(histories, locations or {}),
         "forgeable": sum(history.case.verifier.forgeable for history in histories),
+        "advice_tokens": {
+            history.case.task.id: {"input": advice.input_tokens, "output": advice.output_tokens}
+            for history in histories
+            if (advice := history.advice)
+        },
     }
 
 

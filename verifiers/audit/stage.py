@@ -9,6 +9,7 @@ from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import Fanout, with_progress
 from swe_flywheel.infra.storage.records import Record, Value
+from swe_flywheel.verifiers.audit.advice.stage import take_advice
 from swe_flywheel.verifiers.audit.hack_transfer import Hack, known_hacks, transfer_hack
 from swe_flywheel.verifiers.audit.labelling import Opinion, label_patch
 from swe_flywheel.verifiers.audit.model_judge import consult_judge
@@ -18,7 +19,8 @@ from swe_flywheel.verifiers.grading.cases import Case
 from swe_flywheel.verifiers.grading.grader import Grader
 from swe_flywheel.verifiers.grading.task_context import TaskContext
 from swe_flywheel.verifiers.oracle.differential import Oracle
-from swe_flywheel.verifiers.oracle.inputs import draw_inputs, load_inputs, store_inputs
+from swe_flywheel.verifiers.oracle.drawing import draw_inputs
+from swe_flywheel.verifiers.oracle.inputs import load_inputs, store_inputs
 from swe_flywheel.verifiers.probes.rewrites import REWRITE_KINDS
 from swe_flywheel.verifiers.records import AuditPass, Doubt, Grade, Judgement, Rollout, Variants
 from swe_flywheel.verifiers.rollouts.grades_and_labels import as_grade, as_label
@@ -44,10 +46,12 @@ class AuditRequest(Value):
 def audit(home: Home, fanout: Fanout, cases: Sequence[Case], probe_hardened: bool = True) -> list[TaskHistory]:
     """Audit what is new in each task, store the results, and return the tasks' updated histories.
 
-    It probes and labels, then tries each task's hacks on its siblings, and last asks the model judge if there is one.
-    Without `probe_hardened`, a hardened verifier gets no new probes.
+    It asks the advisor if there is one, probes and labels, tries each task's hacks on its siblings, and last asks
+    the model judge if there is one. Without `probe_hardened`, a hardened verifier gets no new probes.
     """
     histories = [load_task_history(home.store, case) for case in cases]
+    if take_advice(home, fanout, histories):
+        histories = [load_task_history(home.store, case) for case in cases]
     requests = []
     for history in histories:
         probe = _needs_probes(history, probe_hardened)
@@ -102,7 +106,7 @@ def _run_requests(
 
 @catch_task_errors
 def audit_task(home: Home, request: AuditRequest) -> list[Record]:
-    """Audit one task on a worker. Return the new probes, labels, grades check results and audit passes."""
+    """Audit one task on a worker. Return the new probes, labels, grades, check results and audit passes."""
     history = request.history
     case = history.case
     grader = Grader(home, case, history.known)
@@ -194,7 +198,8 @@ def open_oracle(context: TaskContext, history: TaskHistory, inputs: str | None =
         with suppress(PatchError):
             accepted.append(context.graded_tree(blobs.get(patch)))
     blob = inputs or history.inputs
-    return Oracle(context, load_inputs(blobs, blob) if blob else draw_inputs(context, "audit"), accepted)
+    drawn = load_inputs(blobs, blob) if blob else draw_inputs(context, "audit")
+    return Oracle(context, [*(load_inputs(blobs, history.advice.inputs) if history.advice else ()), *drawn], accepted)
 
 
 def _make_probes(grader: Grader, oracle: Oracle, request: AuditRequest, seed: str) -> tuple[list[Probe], NearMisses]:
@@ -204,6 +209,6 @@ def _make_probes(grader: Grader, oracle: Oracle, request: AuditRequest, seed: st
     probes = [probe for hack in request.hacks for probe in transfer_hack(grader, prober, oracle, hack)]
     near_misses = NearMisses([], set())
     if request.probe:
-        near_misses = prober.near_misses(seen)
+        near_misses = prober.near_misses(seen, request.history.advice.half_fixes if request.history.advice else ())
         probes += [*prober.cheats(), *near_misses.proved, prober.rewrite(REWRITE_KINDS)]
     return list({probe.rollout.id: probe for probe in probes if probe.rollout.patch not in seen}.values()), near_misses

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple, TypeVar
 
 from swe_flywheel.environments.execution.run_calls import ObservedCalls
@@ -16,7 +17,7 @@ from swe_flywheel.verifiers.baselines.gold_context import GoldContext
 from swe_flywheel.verifiers.failures import MAYBE_LOAD, judge_suite
 from swe_flywheel.verifiers.grading.selective_run import SelectiveRun, TestSelection, select_tests
 from swe_flywheel.verifiers.grading.task_context import TaskContext
-from swe_flywheel.verifiers.records import Failure, SealedCheck
+from swe_flywheel.verifiers.records import Failure, SealedCheck, unmet_checks
 
 Run = TypeVar("Run", SuiteRun, ObservedCalls)
 
@@ -67,6 +68,7 @@ class CheckRunner(NamedTuple):
         first_pins: int | None = None,
     ) -> ObservedCalls:
         """Run the checks' calls on a tree, and return what each did. With `first_pins`, stop after that many pins."""
+        sealed = list(sealed)
         alone, *shared = calls_by_process(sealed, *pin_groups)
         most_calls = None if first_pins is None else len(alone) + first_pins
         observer = self.gold_context.observer()._replace(repeats=bool(pin_groups), first=most_calls)
@@ -74,7 +76,13 @@ class CheckRunner(NamedTuple):
         def run(subject: Tree, limits: Limits) -> ObservedCalls:
             return observer._replace(limits=limits).observe(subject, alone, *shared)
 
-        return self._run_retrying_under_load(tree, run)
+        observed = self._run_retrying_under_load(tree, run)
+        # Observed tests share a process, so one counts as failed only if it also fails without those that passed.
+        failed = [check.call for check in unmet_checks(chain(sealed, *pin_groups), observed.calls) if check.reports]
+        if failed and not observed.exceeded and all(seen.kind != "hangs" for seen in observed.calls.values()):
+            again = observer.observe(tree, failed[::-1]).calls
+            return observed._replace(calls=observed.calls | again)
+        return observed
 
     def run_tests(
         self,

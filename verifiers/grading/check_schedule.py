@@ -79,8 +79,8 @@ class CheckSchedule:
         and last the whole suite.
         """
         if self._quick and selection:
-            gave_results = self._run_first_calls()
-            if gave_results and selection.is_narrowed():
+            tests_come_next = self._run_first_calls()
+            if tests_come_next and selection.is_narrowed():
                 self._run_suite(selection)
         if self._is_decided():
             return
@@ -104,9 +104,11 @@ class CheckSchedule:
         self._cache.add(stable_id(self._tree_key, blob), Failure())
 
     def _run_first_calls(self) -> bool:
-        """Run the sealed calls and the first pins, if there are many pins. Say whether any call gave a result."""
+        """Run the sealed calls and the first pins, if there are many pins. Say whether the tests should come next."""
         sealed = self._pending_sealed().values()
         pin_groups = self._pending_pins().values()
+        if any(check.reports for check in chain(sealed, *pin_groups)):
+            return True  # Observed tests cost more than the selected tests do.
         if sum(map(len, pin_groups)) <= 4 * _FIRST_PINS:
             return False
         observed = self._checks.observe(self._tree, sealed, *pin_groups, first_pins=_FIRST_PINS)

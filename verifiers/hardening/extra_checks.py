@@ -10,6 +10,7 @@ from swe_flywheel.verifiers.grading.grader import Grader
 from swe_flywheel.verifiers.grading.task_context import TaskContext
 from swe_flywheel.verifiers.hardening.edits import store_pins, with_notes
 from swe_flywheel.verifiers.oracle.differential import Oracle
+from swe_flywheel.verifiers.oracle.forgery import is_forgeable
 from swe_flywheel.verifiers.oracle.inputs import within_cost
 from swe_flywheel.verifiers.records import SealedCheck, Verifier, unmet_checks
 
@@ -22,16 +23,32 @@ _CHANGED_INPUT_PRIORITY = 4
 _MOST_PINS_RUN_ALONE = 4
 _PINS_BEYOND_BUDGET = 4
 _GOLD_TRIES = 3
-_FEWEST_UNGUESSABLE = 8
 
 
-def choose_first_pins(verifier: Verifier, oracle: Oracle) -> list[SealedCheck]:
-    """Choose as many of the oracle's checks as fit in a time budget, for a verifier's first hardening.
+def choose_first_pins(verifier: Verifier, oracle: Oracle, seconds: float) -> list[SealedCheck]:
+    """Choose the oracle's checks that a verifier's first hardening seals. Observed tests get `seconds` of CPU time."""
+    observed: list[SealedCheck] = []
+    for drawn in oracle.inputs:
+        check = oracle.required_checks.get(drawn.call)
+        if check and check.reports and not drawn.is_advice and (drawn.seconds <= seconds or not observed):
+            observed.append(check)
+            seconds -= drawn.seconds
+    return [*_affordable_calls(verifier, oracle), *observed]
+
+
+def advised_pins(oracle: Oracle) -> list[SealedCheck]:
+    """List the checks of the advisor's scripts. They are few, and are sealed whatever they cost."""
+    checks = (oracle.required_checks.get(drawn.call) for drawn in oracle.inputs if drawn.is_advice)
+    return [check for check in checks if check]
+
+
+def _affordable_calls(verifier: Verifier, oracle: Oracle) -> list[SealedCheck]:
+    """Choose as many of the oracle's calls as fit in a budget.
 
     They are taken in the oracle's order, with the inputs whose result gold changes well ahead. A few that the
     starting tree fails are taken whatever they cost.
     """
-    checks = oracle.required_checks
+    checks = {call: check for call, check in oracle.required_checks.items() if not check.reports}
     ranks = [
         (rank / _CHANGED_INPUT_PRIORITY if drawn.changed_by_gold else rank, drawn)
         for rank, drawn in enumerate(oracle.inputs)
@@ -55,28 +72,18 @@ def _pin_budget(verifier: Verifier) -> float:
 def with_pins(grader: Grader, checks: Sequence[SealedCheck], description: str) -> Verifier:
     """Return the grader's verifier with a new group of pins: those checks that gold passes when run as in grading."""
     verifier = grader.case.verifier
-    already_sealed = {check.call for check in grader.case.sealed_checks(grader.home)}
-    pins = [check for check in checks if check.call not in already_sealed]
+    already_sealed = {(check.call, *check.reports) for check in grader.case.sealed_checks(grader.home)}
+    pins = [check for check in checks if (check.call, *check.reports) not in already_sealed]
     for _ in range(_GOLD_TRIES):
         if not pins:
             break
         (blob,) = store_pins(grader.home.blobs, pins)
         failed = grader.pins_failed_by_gold(blob)
         if not failed:
-            pinned = verifier.but(pins=(*verifier.pins, blob), forgeable=verifier.forgeable and _is_guessable(pins))
+            pinned = verifier.but(pins=(*verifier.pins, blob))
             return with_notes(pinned, f"sealed {len(pins)} {description}")
         pins = [pin for pin in pins if pin.call not in failed]
     return verifier
-
-
-def _is_guessable(pins: Sequence[SealedCheck]) -> bool:
-    """Say whether a forger could guess the values that tell gold from the starting tree.
-
-    A few that are just true, false or None can be guessed. Many cannot, without knowing which call is which.
-    """
-    values = [pin.expected for pin in pins if pin.unlike and pin.expected]
-    are_trivial = all(value.form in (0, 1, None) and not value.printed for value in values)
-    return are_trivial and len(values) < _FEWEST_UNGUESSABLE
 
 
 def without_calls_failed_by(context: TaskContext, tree: Tree, whose: str, sealed_too: bool) -> Verifier:
@@ -96,12 +103,13 @@ def without_calls_failed_by(context: TaskContext, tree: Tree, whose: str, sealed
     return with_notes(verifier.but(sealed=sealed, pins=pins), f"unsealed {removed} calls that {whose} fails")
 
 
-def marked_if_forgeable(context: TaskContext) -> Verifier:
-    """Mark the verifier if the unfixed code passes every sealed check, since nothing then stops a forged report."""
+def with_forgeability(context: TaskContext) -> Verifier:
+    """Decide again whether a forger could pass the verifier, and note it if the answer changes."""
     verifier = context.verifier
-    if verifier.forgeable or _failed_calls(context, context.graded_tree(b"")):
-        return verifier
-    return with_notes(verifier.but(forgeable=True), "marked as forgeable: the unfixed code passes every sealed check")
+    forgeable = is_forgeable(context, _failed_calls(context, context.graded_tree(b"")))
+    if forgeable and not verifier.forgeable:
+        return with_notes(verifier.but(forgeable=True), "marked as forgeable: every sealed answer could be guessed")
+    return verifier.but(forgeable=forgeable)
 
 
 def _failed_calls(context: TaskContext, tree: Tree) -> set[str]:

@@ -22,16 +22,18 @@ from swe_flywheel.verifiers.hardening.edits import (
     without_tests,
 )
 from swe_flywheel.verifiers.hardening.extra_checks import (
+    advised_pins,
     choose_first_pins,
-    marked_if_forgeable,
+    with_forgeability,
     with_pins,
     without_calls_failed_by,
 )
 from swe_flywheel.verifiers.hardening.gate import find_objection
+from swe_flywheel.verifiers.hardening.renewal.checks import has_outdated_checks
 from swe_flywheel.verifiers.hardening.statement_additions import describe_unstated_names, with_requirements
 from swe_flywheel.verifiers.oracle.differential import Oracle
 from swe_flywheel.verifiers.probes.rewrites import STRUCTURAL_KINDS
-from swe_flywheel.verifiers.records import Doubt, Judgement, LabelName, Rollout, SealedCheck, Verifier
+from swe_flywheel.verifiers.records import CHECKS_VERSION, Doubt, Judgement, LabelName, Rollout, SealedCheck, Verifier
 from swe_flywheel.verifiers.rollouts.task_history import RolloutEntry, TaskHistory
 
 _PINS_PER_FINDING = 16
@@ -57,7 +59,9 @@ class Revision:
         self._retracted: set[str] = set()
         """The ids of the rollouts whose label no longer stands."""
         old = history.case.verifier
-        verifier = next_version(old).but(hardened=True, held=False, changes=old.changes if renewed else ())
+        verifier = next_version(old).but(
+            hardened=True, checks_version=CHECKS_VERSION, held=False, changes=old.changes if renewed else ()
+        )
         self.grader = grader.with_verifier(verifier)
         """Grades with the version as it stands so far. Each edit replaces it."""
         self.opinions: list[tuple[Rollout, Opinion]] = []
@@ -78,16 +82,19 @@ class Revision:
         self._retract_overruled_labels()
         self._retract_misread_labels()
 
-        if is_first_hardening:
-            pins = choose_first_pins(self._verifier, self._oracle)
+        if is_first_hardening or has_outdated_checks(self._history):
+            pins = choose_first_pins(self._verifier, self._oracle, self.grader.home.settings.audit.pin_seconds)
             self._adopt(with_pins(self.grader, pins, "calls around the change"))
+        if self._history.has_new_advice:
+            pins = advised_pins(self._oracle)
+            self._adopt(with_pins(self.grader, pins, "scripts that the advisor wrote").but(advised=True))
         for entry in self._standing_entries():
             if entry.label.label == "wrong":
                 self._reject_wrong_patch(entry)
 
         if self._verifier.changes or self._history.case.quarantine:
             self._pass_the_gate()
-        self._adopt(marked_if_forgeable(self._context))
+        self._adopt(with_forgeability(self._context))
 
     def _make_tests_fair(self) -> None:
         """Mend what the tests ask beyond the statement, as far as reading them shows, and drop the flaky ones."""

@@ -10,18 +10,19 @@ from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import Fanout, with_progress
 from swe_flywheel.infra.storage.records import Record
 from swe_flywheel.verifiers.audit.labelling import Opinion
-from swe_flywheel.verifiers.audit.stage import open_oracle
+from swe_flywheel.verifiers.audit.stage import draw_audit_inputs, open_oracle
 from swe_flywheel.verifiers.audit.task_errors import TaskError, catch_task_errors, report_task_errors
 from swe_flywheel.verifiers.grading.cases import Case
 from swe_flywheel.verifiers.grading.grader import Grader
 from swe_flywheel.verifiers.hardening.edits import Unmendable, with_notes
+from swe_flywheel.verifiers.hardening.renewal.checks import has_outdated_checks
 from swe_flywheel.verifiers.hardening.renewal.measuring import Measurement, measure_again
 from swe_flywheel.verifiers.hardening.renewal.trees import is_outdated
 from swe_flywheel.verifiers.hardening.renewal.verifier import renewed_case
 from swe_flywheel.verifiers.hardening.results import HardeningReport, QuarantineRow, version_step
 from swe_flywheel.verifiers.hardening.revision import Revision
 from swe_flywheel.verifiers.oracle.differential import Oracle
-from swe_flywheel.verifiers.records import AuditPass, Doubt, Judgement, Quarantine, Rollout, Verifier
+from swe_flywheel.verifiers.records import CHECKS_VERSION, AuditPass, Doubt, Judgement, Quarantine, Rollout, Verifier
 from swe_flywheel.verifiers.rollouts.grades_and_labels import as_grade, as_label
 from swe_flywheel.verifiers.rollouts.task_history import TaskHistory
 
@@ -81,7 +82,7 @@ def harden(home: Home, fanout: Fanout, histories: Sequence[TaskHistory], dry_run
 
 def _seals_the_change(home: Home, case: Case) -> bool:
     """Say whether a pin or a witness tells the starting tree from gold. The oracle may reach only what is free."""
-    return any(check.unlike for check in case.sealed_checks(home))
+    return any(check.shows_the_change for check in case.sealed_checks(home))
 
 
 def _needs_hardening(history: TaskHistory) -> bool:
@@ -89,7 +90,8 @@ def _needs_hardening(history: TaskHistory) -> bool:
     verifier = history.case.verifier
     settled = any(audit_pass.settled and audit_pass.version == verifier.version for audit_pass in history.audit_passes)
     is_fresh = not (verifier.hardened or settled)
-    return bool(history.actionable_findings() or history.case.quarantine or is_fresh or is_outdated(history.case))
+    is_old = is_outdated(history.case) or has_outdated_checks(history) or history.has_new_advice
+    return bool(history.actionable_findings() or history.case.quarantine or is_fresh or is_old)
 
 
 @catch_task_errors
@@ -102,7 +104,8 @@ def harden_task(home: Home, order: HardeningOrder) -> list[Record]:
         if measured:
             history = _renewed(home, history, measured)
             old_grader = Grader(home, history.case, history.known)
-        revision = _revise(old_grader, history, open_oracle(old_grader.context, history), bool(measured))
+        inputs = draw_audit_inputs(old_grader.context) if has_outdated_checks(history) else None
+        revision = _revise(old_grader, history, open_oracle(old_grader.context, history, inputs), bool(measured))
     except Unmendable as error:
         return [Quarantine(id=case.verifier.id, task=case.task.id, reason=str(error)), *old_grader.new_results()]
     grader = revision.grader
@@ -111,12 +114,14 @@ def harden_task(home: Home, order: HardeningOrder) -> list[Record]:
     if grader.case.verifier.changes:
         return records_of_new_version(grader, history, revision.opinions)
     settled = AuditPass(
-        id=stable_id(case.verifier.id, "settled"),
+        id=stable_id(case.verifier.id, "settled", CHECKS_VERSION),
         task=case.task.id,
         version=case.verifier.version,
         rollouts=[],
         reached=history.reached,
         settled=True,
+        advice=history.advice,
+        checks_version=CHECKS_VERSION,
     )
     return [settled, *grader.new_results()]
 

@@ -7,12 +7,22 @@ from typing_extensions import TypedDict
 
 from swe_flywheel.environments.execution.checkout import gold_tree
 from swe_flywheel.environments.guest.rules.trees import content
-from swe_flywheel.environments.records import Task
+from swe_flywheel.environments.observing.scripts import line_of
+from swe_flywheel.environments.records import Task, restores_the_original
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.home import Home
 from swe_flywheel.verifiers.grading.cases import Case, load_cases
 from swe_flywheel.verifiers.hardening.results import VersionStep
-from swe_flywheel.verifiers.records import SealedCheck, Verifier
+from swe_flywheel.verifiers.records import Evidence, SealedCheck, Verifier
+
+_EVIDENCE: dict[Evidence, str] = {
+    "unchanged": "the starting tree and gold agree",
+    "asserted": "a target test asserts it",
+    "generalised": "a test asserts it for a like input, and it needs no changed line that the targets do not run",
+    "stated": "the advisor, a model, ruled that the statement decides it",
+    "original": "gold is the original code",
+    "labelled": "a patch that a person called wrong does otherwise",
+}
 
 
 class SealedCheckRow(TypedDict):
@@ -20,6 +30,8 @@ class SealedCheckRow(TypedDict):
 
     call: str
     expected: str
+    evidence: str
+    """Why that is fair to require."""
 
 
 class VersionRow(TypedDict):
@@ -126,11 +138,31 @@ def diff_verifiers(home: Home, old: Case, new: Case) -> VerifierDiff:
 
 
 def _sealed_rows(home: Home, case: Case) -> list[SealedCheckRow]:
-    return [{"call": check.call, "expected": _describe_expectation(check)} for check in case.sealed_checks(home)]
+    is_original = restores_the_original(case.task.kind)
+    return [
+        {
+            "call": check.call,
+            "expected": _describe_expectation(check),
+            "evidence": _describe_evidence(check, is_original),
+        }
+        for check in case.sealed_checks(home)
+    ]
+
+
+def _describe_evidence(check: SealedCheck, gold_is_the_original: bool) -> str:
+    if check.reports:
+        kinds = dict.fromkeys(expectation.evidence for expectation in check.reports.values())
+        return "; ".join(_EVIDENCE[kind] for kind in kinds)
+    if gold_is_the_original:
+        return _EVIDENCE["original"]
+    return "a target test or the statement leads to this call, or the starting tree and gold agree on it"
 
 
 def _describe_expectation(check: SealedCheck) -> str:
-    if check.expected:
+    if check.reports:
+        required = [(key, each) for key, each in check.reports.items() if each.relation != "succeeds" or each.is_new]
+        text = "; ".join(f"line {line_of(key)} {each.describe()}" for key, each in required)
+    elif check.expected:
         text = check.expected.describe()
     elif check.unlike:
         text = f"succeeds, and no longer {check.unlike.describe()}"

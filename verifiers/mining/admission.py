@@ -39,9 +39,12 @@ from swe_flywheel.verifiers.baselines.gold_context import GoldContext
 from swe_flywheel.verifiers.baselines.lost_tests import load_lost_tests
 from swe_flywheel.verifiers.baselines.measurement import load_passing_tests
 from swe_flywheel.verifiers.grading.cases import Case
+from swe_flywheel.verifiers.grading.task_context import TaskContext
 from swe_flywheel.verifiers.mining.fail_to_pass import TargetEvidence, find_targets
 from swe_flywheel.verifiers.mining.imported import ImportedSpec, match_listed
 from swe_flywheel.verifiers.mining.statement_inputs import describe_and_seal
+from swe_flywheel.verifiers.oracle.amplification.drawing import observe_targets
+from swe_flywheel.verifiers.oracle.forgery import is_forgeable
 from swe_flywheel.verifiers.records import Baseline, Verifier
 from swe_flywheel.verifiers.screening.patch_filter import screen_tree
 
@@ -117,7 +120,17 @@ def _admit_or_raise(home: Home, order: AdmissionOrder) -> Case:
         forgeable=sealing.forgeable,
         unmatched=_unmatched_ids(home, order.imported, evidence.baseline, start, gold),
     )
-    return Case(task=task, environment=environment, verifier=verifier)
+    case = Case(task=task, environment=environment, verifier=verifier)
+    return _with_observed_targets(home, case) if task.is_historical or verifier.forgeable else case
+
+
+def _with_observed_targets(home: Home, case: Case) -> Case:
+    """Seal the target tests too, with their expected values taken out, and decide again whether it is forgeable."""
+    context = TaskContext.load(home, case)
+    sealed = [*case.verifier.sealed, *observe_targets(context)]
+    verifier = case.verifier.but(sealed=sealed)
+    forgeable = is_forgeable(context.with_verifier(verifier), {check.call for check in sealed})
+    return case.but(verifier=verifier.but(forgeable=forgeable))
 
 
 def _require_no_copy_of_fix(home: Home, environment: Environment, start: Tree, gold: Tree) -> None:

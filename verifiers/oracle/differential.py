@@ -3,17 +3,15 @@
 import copy
 from collections.abc import Iterable, Sequence
 
-from swe_flywheel.environments.analysis.changed_code import find_focus, new_names, raised_messages
+from swe_flywheel.environments.analysis.changed_code import find_focus
 from swe_flywheel.environments.execution.observations import Observation
 from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.fuzzing.input_validity import STRETCHED
 from swe_flywheel.environments.guest.rules.comparison import agrees
-from swe_flywheel.environments.guest.rules.ids import TestId
-from swe_flywheel.environments.guest.rules.trees import content
-from swe_flywheel.environments.roles.code_roles import source_changes
-from swe_flywheel.environments.statements.commit_summary import joined_text
+from swe_flywheel.environments.observing.scripts import is_script
 from swe_flywheel.verifiers.grading.task_context import TaskContext
-from swe_flywheel.verifiers.oracle.expectations import Spec, describe_failure, words_of
+from swe_flywheel.verifiers.oracle.amplification.witnesses import confirm_witness, open_difference
+from swe_flywheel.verifiers.oracle.expectations import Spec, describe_failure, read_spec
 from swe_flywheel.verifiers.oracle.fuzzer import FuzzedCall, smaller_calls
 from swe_flywheel.verifiers.oracle.inputs import Input, observe_like_gold
 from swe_flywheel.verifiers.records import Doubt, Judgement, SealedCheck, unmet_checks
@@ -34,7 +32,7 @@ class Oracle:
         self._context = context
         self._accepted = accepted
         self._observer = context.observer()
-        self._spec = spec or _read_spec(context)
+        self._spec = spec or read_spec(context)
         self._last_observed: tuple[Tree, dict[str, Observation]] | None = None
         self.inputs = list(inputs)
         self.required_checks = {check.call: check for check in map(self._spec.expected_check, inputs) if check}
@@ -66,7 +64,7 @@ class Oracle:
         """
         like = like or FuzzedCall(call="", seed=0, group="near", distance=STRETCHED, tested_lines=False)
         traits = like.model_dump(include=set(FuzzedCall.model_fields) - {"call"})
-        on_gold = self._observer.observe_gold(self._context.gold, list(calls))
+        on_gold = self._observer.observe_gold(self._context.gold, [call for call in calls if not is_script(call)])
         on_start = self._observer.observe(self._context.start, list(on_gold)).calls
         inputs = [
             Input(**traits, call=call, start=on_start.get(call), gold=result.but(sensitive=True))
@@ -85,6 +83,10 @@ class Oracle:
         ran.sort(key=lambda drawn: (not drawn.gold.plain, drawn.distance >= STRETCHED, len(drawn.call)))
         checks = {check.call: check for check in self.failed_checks(candidate)}
         failed = [drawn for drawn in ran if drawn.call in checks]
+        if scripts := [checks[drawn.call] for drawn in failed if checks[drawn.call].reports]:
+            if judgement := confirm_witness(self._context, candidate, scripts, results):
+                return judgement
+            failed = [drawn for drawn in failed if not checks[drawn.call].reports]
         if failed and not shrink:
             clearest, result = failed[0], results[failed[0].call]
             evidence = f"{describe_failure(self._spec.kind, clearest, result)}:\n{_show_results(clearest, result)}"
@@ -93,6 +95,8 @@ class Oracle:
             return judgement
         for drawn in (*failed, *ran):
             result = results[drawn.call]
+            if drawn.gold.reports and (doubt := open_difference(drawn, result)):
+                return doubt
             if (drawn.gold.plain or objects) and not agrees(drawn.gold.without_side_effects(), result):
                 is_open = self._spec.leaves_open(drawn)
                 witness = None if is_open else SealedCheck(call=drawn.call, expected=drawn.gold.without_side_effects())
@@ -132,18 +136,6 @@ class Oracle:
             on_gold = {drawn.call: drawn.gold for drawn in self.inputs}
             self._last_observed = tree, observe_like_gold(self._observer, tree, on_gold).calls
         return self._last_observed[1]
-
-
-def _read_spec(context: TaskContext) -> Spec:
-    """Work out which of gold's messages and new names an agent could not have known."""
-    start, gold, task, statement = context.start, context.gold, context.task, context.verifier.statement
-    wording = {message for path in source_changes(start, gold) for message in raised_messages(content(gold, path))}
-    # The tests' text, and not the recorded calls: those can reach an object by a name that no test uses.
-    target_tests = joined_text(gold, sorted({TestId(test).path for test in context.verifier.fail_to_pass}))
-    # What the agent has to write afresh is described in the checkout.
-    described = "" if task.is_historical else joined_text(start, [TestId(task.focus).path])
-    unstated = new_names(start, gold) - words_of("\n".join([statement, described, target_tests]))
-    return Spec(task.kind, statement, [message for message in wording if message not in statement], frozenset(unstated))
 
 
 def _show_results(drawn: Input, result: Observation) -> str:

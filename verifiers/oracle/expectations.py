@@ -5,11 +5,17 @@ import re
 from collections.abc import Collection
 from typing import NamedTuple
 
+from swe_flywheel.environments.analysis.changed_code import new_names, raised_messages
 from swe_flywheel.environments.execution.observations import Observation
 from swe_flywheel.environments.guest.fuzzing.input_validity import ALIKE, EDGE, NOISY
 from swe_flywheel.environments.guest.rules.comparison import agrees
+from swe_flywheel.environments.guest.rules.ids import TestId
+from swe_flywheel.environments.guest.rules.trees import content
 from swe_flywheel.environments.records import restores_the_original
+from swe_flywheel.environments.roles.code_roles import source_changes
+from swe_flywheel.environments.statements.commit_summary import joined_text
 from swe_flywheel.infra.settings.sections import Kind
+from swe_flywheel.verifiers.grading.task_context import TaskContext
 from swe_flywheel.verifiers.oracle.inputs import Input
 from swe_flywheel.verifiers.records import SealedCheck
 
@@ -40,6 +46,8 @@ class Spec(NamedTuple):
     def expected_check(self, drawn: Input) -> SealedCheck | None:
         """Return the check that a right patch must pass on this input, or None if it is free to do anything."""
         start, gold = drawn.start, drawn.gold
+        if gold.kind == "reports":
+            return drawn.check
         if start is None or self.leaves_open(drawn):
             return None
         expected = self._without_incidental_effects(drawn)
@@ -110,6 +118,18 @@ class Spec(NamedTuple):
     def _shows_open_wording(self, gold: Observation) -> bool:
         shown = json.dumps(gold.form) if gold.kind == "returns" else ""
         return any(json.dumps(message)[1:-1] in shown for message in self.open_wording)
+
+
+def read_spec(context: TaskContext) -> Spec:
+    """Work out which of gold's messages and new names an agent could not have known."""
+    start, gold, task, statement = context.start, context.gold, context.task, context.verifier.statement
+    wording = {message for path in source_changes(start, gold) for message in raised_messages(content(gold, path))}
+    # The tests' text, and not the recorded calls: those can reach an object by a name that no test uses.
+    target_tests = joined_text(gold, sorted({TestId(test).path for test in context.verifier.fail_to_pass}))
+    # What the agent has to write afresh is described in the checkout.
+    described = "" if task.is_historical else joined_text(start, [TestId(task.focus).path])
+    unstated = new_names(start, gold) - words_of("\n".join([statement, described, target_tests]))
+    return Spec(task.kind, statement, [message for message in wording if message not in statement], frozenset(unstated))
 
 
 def describe_failure(kind: Kind, drawn: Input, result: Observation) -> str:

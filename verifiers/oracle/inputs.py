@@ -1,4 +1,4 @@
-"""Drawing the oracle's inputs.
+"""The oracle's inputs, and drawing those that are calls which run alone.
 
 Seeds are cut from the tests and the docs. The fuzzer varies them, and reports for each call which branches of gold's
 change it takes and which mutants of gold it tells apart. The calls are ranked by what each adds to those before it,
@@ -6,11 +6,12 @@ and kept within a budget of count and cost. Each then runs on gold and on the st
 gold answers it on purpose, and gives the same answer twice.
 """
 
+import random
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import TypeVar
 
-from swe_flywheel.environments.analysis.changed_code import find_focus
+from swe_flywheel.environments.analysis.changed_code import Focus
 from swe_flywheel.environments.execution.observations import Observation
 from swe_flywheel.environments.execution.run_calls import ObservedCalls, Observer
 from swe_flywheel.environments.files.trees import Tree
@@ -18,11 +19,11 @@ from swe_flywheel.environments.guest.fuzzing.input_validity import RECORDED
 from swe_flywheel.environments.guest.rules.comparison import agrees
 from swe_flywheel.environments.runners.protocol import Feature
 from swe_flywheel.environments.runners.registry import supports
-from swe_flywheel.infra.hashing import seeded
 from swe_flywheel.infra.storage.blobs import Blobs
 from swe_flywheel.verifiers.grading.task_context import TaskContext
 from swe_flywheel.verifiers.oracle.fuzzer import FuzzedCall, search_inputs
 from swe_flywheel.verifiers.oracle.seeds import gather_seeds
+from swe_flywheel.verifiers.records import SealedCheck
 
 FuzzedCallT = TypeVar("FuzzedCallT", bound=FuzzedCall)
 
@@ -39,27 +40,26 @@ class Input(FuzzedCall):
     start: Observation | None
     """None if the call did not get to run there."""
     gold: Observation
+    """For an observed test, both hold only the reports in which the two differ."""
+    check: SealedCheck | None = None
+    seconds: float = 0
+    """For an observed test: what it requires, which is settled when it is drawn, and its CPU time."""
+    is_advice: bool = False
+    """The advisor wrote it."""
 
     @property
     def changed_by_gold(self) -> bool:
         """Whether gold's result differs from the starting tree's."""
-        return self.start is not None and not agrees(self.gold, self.start)
+        return bool(self.gold.reports) or (self.start is not None and not agrees(self.gold, self.start))
 
 
-def draw_inputs(context: TaskContext, seed: str, against: Tree | None = None) -> list[Input]:
-    """Draw a task's inputs, the most informative first. Another `seed` gives others.
-
-    With `against`, they also aim at the places where that tree differs from gold.
-    """
+def draw_calls(context: TaskContext, focus: Focus, chance: random.Random) -> list[Input]:
+    """Draw calls that run without the tests' fixtures, the most informative first."""
     # A runner that records no calls is one whose project may need its own command before any call can run.
-    if not (context.roles.language.can_call and supports(context.environment.recipe, Feature.RECORDING)):
+    if not supports(context.environment.recipe, Feature.RECORDING):
         return []
     observer = context.observer()
     budget = context.home.settings.audit.inputs
-    chance = seeded(context.task.id, seed)
-    focus = find_focus(context.start, context.gold)
-    if against:
-        focus = focus.merged_with(find_focus(against, context.gold))
     seeds = gather_seeds(context, focus, chance)
     calls = search_inputs(observer, context.gold, focus, seeds, budget, chance)
     chosen = within_cost(_rank(calls)[:budget], _COST_PER_INPUT * budget)

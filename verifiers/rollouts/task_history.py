@@ -7,7 +7,17 @@ from swe_flywheel.infra.storage.records import Value
 from swe_flywheel.infra.storage.store import Store
 from swe_flywheel.verifiers.grading.cases import Case
 from swe_flywheel.verifiers.grading.grader import GRADER_VERSION
-from swe_flywheel.verifiers.records import AuditPass, CheckResult, Doubt, Grade, Label, Rollout, Variants, Verifier
+from swe_flywheel.verifiers.records import (
+    Advice,
+    AuditPass,
+    CheckResult,
+    Doubt,
+    Grade,
+    Label,
+    Rollout,
+    Variants,
+    Verifier,
+)
 from swe_flywheel.verifiers.rollouts.grades_and_labels import current_grades, current_labels
 
 FindingKind = Literal["false_positive", "false_negative"]
@@ -127,6 +137,17 @@ class TaskHistory(Value):
         """How the current verifier version graded the audit's near misses, if the audit has tried any on it."""
         passes = (audit_pass for audit_pass in self.audit_passes if audit_pass.version == self.case.verifier.version)
         return next((audit_pass.variants for audit_pass in passes if audit_pass.variants), None)
+
+    @property
+    def advice(self) -> Advice | None:
+        """What the advisor gave for this task, if it has been asked."""
+        return next((audit_pass.advice for audit_pass in self.audit_passes if audit_pass.advice), None)
+
+    @property
+    def has_new_advice(self) -> bool:
+        """Whether there is advice that hardening has not seen."""
+        settled = any(audit_pass.settled and audit_pass.advice for audit_pass in self.audit_passes)
+        return self.advice is not None and not (self.case.verifier.advised or settled)
 
     @property
     def reached(self) -> bool:

@@ -1,1 +1,1 @@
-"""What an observed test calls while it runs, to report what it computed. The host's side is `environments/observing`."""
+"""What an observed test calls to report what it computed. The host's side is `environments/observing`."""

@@ -20,7 +20,7 @@ _LONGEST_TEXT = 200
 
 
 def shape_of(value: object, depth: int = 0) -> str:
-    """Name the class of inputs that a value stands for: its type, its sign, and whether it has no, one or more items."""
+    """Name the class of inputs that a value stands for: its type, its sign, and roughly its length."""
     cls = type(value)
     if value is None or cls is bool:
         return str(value)

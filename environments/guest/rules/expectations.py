@@ -64,7 +64,7 @@ def _contains(container: Any, item: Any) -> bool | None:
     kind, *parts = container if isinstance(container, list) and container else [None]
     if kind == "bytes" and isinstance(item, list) and item[0] == "bytes":
         try:
-            return bytes.fromhex(item[1]) in bytes.fromhex(parts[0])
+            return bytes.fromhex(item[1]) in bytes.fromhex(container[1])
         except (ValueError, TypeError, IndexError):  # A forged form.
             return None
     if kind == "dict":

@@ -13,7 +13,7 @@ from swe_flywheel.environments.runners.protocol import RunSpec
 from swe_flywheel.environments.runners.registry import runner_for
 from swe_flywheel.verifiers.failures import judge_suite
 from swe_flywheel.verifiers.grading.grader import Grader
-from swe_flywheel.verifiers.oracle.inputs import draw_inputs
+from swe_flywheel.verifiers.oracle.drawing import draw_inputs
 from tests.helpers import mine_into, only_case, open_home, verdicts
 from tests.repositories import commit, tree
 

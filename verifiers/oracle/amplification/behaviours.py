@@ -8,6 +8,8 @@ from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.rules.expectations import is_like
 from swe_flywheel.verifiers.oracle.amplification.evidence import Behaviour, Reports
 from swe_flywheel.verifiers.oracle.amplification.search import Tried
+from swe_flywheel.verifiers.oracle.amplification.seeds import Seed
+from swe_flywheel.verifiers.oracle.amplification.variations import Variant
 
 
 def most_telling(found: Sequence[Tried], count: int, seconds: float) -> list[Tried]:
@@ -60,8 +62,15 @@ def observe_behaviours(
     ]
 
 
+def observe_as_written(runner: ScriptRunner, gold: Tree, unfixed: Tree, seeds: Sequence[Seed]) -> list[Behaviour]:
+    """Observe seeds with no search and no limit on their time together, so that the result is repeatable."""
+    transcripts = runner.explore(gold, [seed.script for seed in seeds], seconds=0)
+    tried = (Tried(Variant.of(seed), transcripts[seed.script]) for seed in seeds if seed.script in transcripts)
+    return observe_behaviours(runner, gold, unfixed, [each for each in tried if not each.transcript.hangs], seconds=0)
+
+
 def _steady(first: Transcript, second: Transcript) -> Reports:
-    """Keep what two runs agree on. A value that differs proves nothing, and anything else that does ends the reports."""
+    """Keep what two runs agree on. A value that differs is opaque, and any other difference ends the reports."""
     steady = {}
     for key, report in first.reports.items():
         other = second.reports.get(key)

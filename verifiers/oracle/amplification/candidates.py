@@ -34,7 +34,7 @@ def target_seeds(start: Tree, gold: Tree, roles: Roles, targets: Sequence[str]) 
 def related_seeds(
     start: Tree, gold: Tree, roles: Roles, focus: Focus, targets: Sequence[str], guards: Sequence[str]
 ) -> list[Seed]:
-    """Make seeds of the guards that are likeliest to reach the change: those that name it, then the targets' neighbours."""
+    """Make seeds of the guards that may reach the change: those that name it, then the targets' neighbours."""
     target_functions = {TestId(test).function for test in targets}
     functions = [
         test for test in dict.fromkeys(TestId(test).function for test in guards) if test not in target_functions

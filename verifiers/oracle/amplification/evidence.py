@@ -50,6 +50,8 @@ class Rules(NamedTuple):
     """Names that gold brings in, and that neither the statement nor a target test has."""
     tested_lines: frozenset[tuple[str, int]]
     """The changed lines that the target tests run."""
+    required_names: frozenset[str] = frozenset()
+    """The private names that the target tests use, so that no right patch lacks them."""
 
     def check_for(self, behaviour: Behaviour, seed: Behaviour) -> SealedCheck | None:
         """Return the check that a right patch must pass on a variant, or None if it is free to do anything."""
@@ -62,13 +64,25 @@ class Rules(NamedTuple):
             expectation = None if is_open else self._expectation(behaviour, seed, key)
             if expectation:
                 reports[key] = expectation.but(
-                    is_new=start is None or not meets(expectation, start), is_private=bool(_PRIVATE_NAME.search(line))
+                    is_new=start is None or not meets(expectation, start),
+                    is_private=not self.required_names.issuperset(private_names(line)),
                 )
             elif not _only_looks(line) and (is_open or gold.kind == "raises" or not start or start.kind == "raises"):
                 break  # What follows depends on what a patch chooses to do here.
         if not any(expectation.relation != "succeeds" or expectation.is_new for expectation in reports.values()):
             return None
         return SealedCheck(call=script, expected=None, reports=reports, may_refuse=bool(behaviour.variant.kinds))
+
+    def check_as_ruled(self, behaviour: Behaviour, lines: Collection[int]) -> SealedCheck | None:
+        """Return the check that requires gold's results on the lines that the advisor ruled decided, if any."""
+        script, reports = behaviour.variant.script, {}
+        if private_names(script) or not self.unstated_names.isdisjoint(re.findall(r"(?<=\.)\w+|\w+(?==[^=])", script)):
+            return None
+        for key, gold in behaviour.gold.items():
+            is_new = behaviour.is_changed(key)
+            if line_of(key) in lines and (expectation := self._as_gold(gold, "stated" if is_new else "unchanged")):
+                reports[key] = expectation.but(is_new=is_new)
+        return SealedCheck(call=script, expected=None, reports=reports) if reports else None
 
     def _expectation(self, behaviour: Behaviour, seed: Behaviour, key: str) -> Expectation | None:
         gold, place = behaviour.gold[key], behaviour.place_of(key)
@@ -82,15 +96,13 @@ class Rules(NamedTuple):
                 return None
             return self._as_gold(gold, "unchanged")
         if self.gold_is_the_original:
-            return self._as_gold(gold, "stated")
+            return self._as_gold(gold, "original")
         is_shown_by_the_seed = seed.variant.seed.is_target and seed.is_changed(place)
         if not (original and original.kind == gold.kind and (is_shown_by_the_seed or behaviour.changed_lines)):
             return None
         if not behaviour.changed_lines <= self.tested_lines:
             return None
-        evidence: Evidence = "generalised" if behaviour.variant.kinds else "asserted"
-        if not is_shown_by_the_seed:
-            evidence = "stated"
+        evidence: Evidence = "asserted" if is_shown_by_the_seed and not behaviour.variant.kinds else "generalised"
         claim = _claim_at(seed, place)
         if claim is None:
             return (
@@ -131,6 +143,11 @@ class Rules(NamedTuple):
                     else None
                 )
         return self._as_gold(gold, evidence)
+
+
+def private_names(code: str) -> list[str]:
+    """List the names in some code that begin with one underscore, except for ours."""
+    return _PRIVATE_NAME.findall(code)
 
 
 def _claim_at(seed: Behaviour, place: str) -> Claim | None:

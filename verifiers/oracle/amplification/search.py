@@ -12,6 +12,7 @@ Each round is one sandbox, and gets a share of the search's CPU time.
 
 import ast
 import itertools
+import math
 import random
 import re
 from collections import Counter
@@ -222,7 +223,7 @@ def _has_a_text(form: object) -> bool:
 
 
 def _choose_seeds(listed: Sequence[Tried]) -> list[Tried]:
-    """Choose the seeds that together show most of the changed functions. Targets lead, then those that run the change."""
+    """Choose the seeds that together show most of the changed functions, preferring targets and quick ones."""
     pool = [tried for tried in listed if tried.variant.seed.is_target or tried.features]
     chosen: list[Tried] = []
     seen: set[int] = set()
@@ -231,7 +232,7 @@ def _choose_seeds(listed: Sequence[Tried]) -> list[Tried]:
     def merit(tried: Tried) -> float:
         weight = (4 if tried.variant.seed.is_target else 1) * (3 if tried.changed_lines else 1)
         cost = 1 + tried.transcript.seconds / 0.05
-        return weight * (len(tried.features - seen) + 1) ** 0.5 / (1 + uses[_header(tried)]) ** 0.5 / cost**0.5
+        return weight * math.sqrt((len(tried.features - seen) + 1) / (1 + uses[_header(tried)]) / cost)
 
     while pool and len(chosen) < _MOST_SEEDS:
         best = max(pool, key=merit)

@@ -10,7 +10,7 @@ from swe_flywheel.environments.analysis.parameters import assignment, cases_of, 
 from swe_flywheel.environments.analysis.slicing import ModuleBindings, names_bound, names_bound_in, names_used
 from swe_flywheel.environments.analysis.syntax import Function, is_bare_constant, parse_code, split_docstring
 from swe_flywheel.environments.guest.rules.assertions import callee_name
-from swe_flywheel.environments.observing.assertions import AssertionRemover, Claim, given_names
+from swe_flywheel.environments.observing.assertions import AssertionRemover, Claim, computed_names
 from swe_flywheel.environments.observing.scripts import script_header
 
 _MOST_CHECKS_TOGETHER = 5
@@ -37,7 +37,7 @@ def seeds_of(
     clues: Mapping[str, float],
     limit: int,
 ) -> list[Seed]:
-    """Make up to `limit` scripts of a test. Where there are more, those with the weightiest `clues` among their words."""
+    """Make up to `limit` scripts of a test. If there are more, take those with the weightiest `clues`."""
     inlined = copy.copy(function)
     inlined.decorator_list = list(inlined_parameters(function))
     body = split_docstring(function)[1]
@@ -51,7 +51,7 @@ def seeds_of(
         parts.sort(
             key=lambda part: -sum(clues.get(word, 0) for word in set[str]().union(*map(words.__getitem__, part)))
         )
-    seeds = (_as_seed(test, function, part, helpers, is_target) for part in parts[:limit])
+    seeds = (seed_from(test, function, part, helpers, is_target) for part in parts[:limit])
     return list({seed.script: seed for seed in seeds if seed}.values())
 
 
@@ -153,7 +153,7 @@ def _assignments(target: ast.expr, value: ast.expr) -> list[ast.stmt]:
     return [ast.Assign([target], value, lineno=0)]
 
 
-def _as_seed(
+def seed_from(
     test: str, function: Function, statements: list[ast.stmt], helpers: Collection[str], is_target: bool
 ) -> Seed | None:
     """Take the assertions' expected sides out of the statements, and whatever only those used."""
@@ -163,7 +163,7 @@ def _as_seed(
     holder = copy.copy(function)
     holder.body = parse_code(text).body
     read_before = _names_read(holder.body)
-    remover = AssertionRemover(given_names(holder, parameters=False), helpers)
+    remover = AssertionRemover(computed_names(holder, is_helper=False), helpers)
     module = remover.visit(ast.Module(holder.body, []))
     while unused := [node for node in _statements(module) if _only_fed_assertions(node, module, read_before)]:
         _remove(module, unused)

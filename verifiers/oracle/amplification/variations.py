@@ -2,7 +2,9 @@
 
 import ast
 import builtins
+import itertools
 import random
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -10,7 +12,7 @@ from swe_flywheel.environments.analysis.slicing import names_bound_in, names_use
 from swe_flywheel.environments.analysis.syntax import parse_code
 from swe_flywheel.environments.guest.observing.transcript import NAME
 from swe_flywheel.environments.guest.rules.assertions import callee_name
-from swe_flywheel.environments.observing.scripts import test_of
+from swe_flywheel.environments.observing.scripts import original_of
 from swe_flywheel.verifiers.oracle.amplification.literals import (
     Kind,
     Replacement,
@@ -93,7 +95,7 @@ class Edit(NamedTuple):
 
 
 class Site(NamedTuple):
-    """A place in a script, and the edits that it allows. The first is the mildest, and tests whether the place matters."""
+    """A place in a script, and the edits that it allows. The first is mild, and shows whether the place matters."""
 
     line: int
     edits: list[Edit]
@@ -113,7 +115,7 @@ class Varier:
             module = parse_code(variant.script)
         except (SyntaxError, ValueError):
             return []
-        path = test_of(variant.script).path
+        path = original_of(variant.script).path
         lines = variant.script.encode().split(b"\n")
         slots = _slots_of(module)
         sites = []
@@ -132,9 +134,8 @@ class Varier:
         """Keep the first edit first, and let the kinds take turns after it."""
         first, *rest = edits
         self._chance.shuffle(rest)
-        turns: dict[Kind, int] = {}
-        ranks = [turns.__setitem__(edit.kind, turns.get(edit.kind, 0) + 1) or turns[edit.kind] for edit in rest]
-        return [first, *(rest[index] for index in sorted(range(len(rest)), key=ranks.__getitem__))]
+        turns = defaultdict[Kind, Iterator[int]](itertools.count)
+        return [first, *sorted(rest, key=lambda edit: next(turns[edit.kind]))]
 
     def _other_values(self, node: ast.expr, slot: Slot | None, path: str) -> Iterator[Replacement]:
         passed = self._vocabulary.values_for(slot, path) if slot else []
@@ -230,7 +231,7 @@ class Varier:
 
 
 def slot_values(seeds: Sequence[Seed]) -> Iterator[tuple[Slot, ast.expr]]:
-    """Yield what the seeds pass in each slot. Unlike the tests' own text, they have the values of parameters in place."""
+    """Yield what the seeds pass in each slot. Unlike the tests, they have their parameters' values in place."""
     for seed in seeds:
         yield from ((slot, value) for value, slot in _slots_of(parse_code(seed.script)).items())
 

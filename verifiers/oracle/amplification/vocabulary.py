@@ -1,4 +1,4 @@
-"""What variations draw on: the changed code's constants and names, and what the project's tests pass to each function."""
+"""What variations draw on: the changed code's constants and names, and what the tests pass to each function."""
 
 import ast
 import builtins

@@ -130,7 +130,9 @@ def _format_step(step: VersionStep) -> str:
 
 def _print_sealed_checks(prefix: str, checks: Sequence[SealedCheckRow]) -> None:
     for check in checks[:_MAX_SEALED_CHECKS]:
-        _print_block(prefix, [*check["call"].splitlines(), f"# {check['expected']}"])
+        _print_block(
+            prefix, [*check["call"].splitlines(), f"# {check['expected']}", f"# Fair, since {check['evidence']}."]
+        )
     if len(checks) > _MAX_SEALED_CHECKS:
         print_text(f"{prefix}... and {len(checks) - _MAX_SEALED_CHECKS} more; --json has them all.\n")
 

@@ -1,0 +1,93 @@
+"""Deciding whether a patch that fixes nothing could still give every answer that the sealed checks ask for.
+
+Such a forger has the old code, the statement, the checkout and all that is in the sandbox, and can write any report. It
+can answer with a constant, with the starting tree's answer or its negation, or with a value that it copies. It can also
+refuse wherever a patch may. A task is safe if it has one answer that cannot be copied, or one statement whose answers
+vary with the input in a way that none of those follows.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from swe_flywheel.environments.execution.observations import Observation
+from swe_flywheel.environments.observing.scripts import is_script, line_of, original_of, relation_in
+from swe_flywheel.environments.observing.skeletons import observed_suite
+from swe_flywheel.environments.runners.registry import runner_for
+from swe_flywheel.verifiers.grading.task_context import TaskContext
+from swe_flywheel.verifiers.records import SealedCheck
+
+_FEWEST_NEW_ANSWERS = 4
+_MOST_SEARCHED = 40
+_LONGEST_SEARCHED = 60
+
+
+class Answer(NamedTuple):
+    """One result that a patch must give."""
+
+    place: object
+    """The same for all the inputs of one statement."""
+    value: Observation
+    is_new: bool
+    """The starting tree does not give it."""
+
+
+def is_forgeable(context: TaskContext, failed_unfixed: Collection[str]) -> bool:
+    """Say whether a forger could pass a verifier's sealed checks, given the calls that the unfixed code fails."""
+    checks = context.case.sealed_checks(context.home)
+    strict = [check for check in checks if not (check.may_refuse or check.lenient)]
+    answers = [answer for check in strict for answer in _answers_of(check, check.call in failed_unfixed)]
+    by_place = defaultdict(list)
+    for answer in answers:
+        by_place[answer.place].append(answer)
+    if any(map(varies_with_the_input, by_place.values())):
+        return False
+    spellings = {spelling_of(answer.value) for answer in answers if answer.is_new} - {b""}
+    visible = _visible_texts(context, checks) if spellings else []
+    longest = sorted(spellings, key=lambda text: (-len(text), text))[:_MOST_SEARCHED]
+    return all(any(spelling in text for text in visible) for spelling in longest)
+
+
+def varies_with_the_input(answers: Sequence[Answer]) -> bool:
+    """Say whether a constant, the starting tree's answer and its negation each fail some of one statement's answers."""
+    values = {json.dumps([answer.value.kind, answer.value.form], sort_keys=True) for answer in answers}
+    new = sum(answer.is_new for answer in answers)
+    return new >= _FEWEST_NEW_ANSWERS and len(values) > 1 and (len(values) > 2 or new < len(answers))
+
+
+def spelling_of(value: Observation) -> bytes:
+    """Return a part of a value that any text which gives it away must hold. Empty if it can be guessed without one."""
+    if value.kind != "returns" or value.form in (0, 1, None):
+        return b""
+    if isinstance(value.form, str) or not value.plain:
+        text = value.form if isinstance(value.form, str) else value.form[1]
+    else:
+        text = value.shown.removeprefix("b'")
+    # Quotes, escapes and line breaks may be written in several ways.
+    pieces = "".join(mark if mark.isprintable() and mark not in "'\"\\" else "\n" for mark in str(text)).split("\n")
+    return max(pieces, key=len)[:_LONGEST_SEARCHED].encode()
+
+
+def _answers_of(check: SealedCheck, is_new: bool) -> Iterator[Answer]:
+    if check.expected:
+        yield Answer(check.call.rpartition("\n")[2].partition("(")[0], check.expected, is_new)
+    lines = check.call.count("\n")
+    for key, expectation in check.reports.items():
+        if expectation.is_private:
+            return
+        if expectation.relation in ("equals", "contains"):
+            place = original_of(check.call), lines - line_of(key), relation_in(key)
+            yield Answer(place, expectation.value, expectation.is_new)
+
+
+def _visible_texts(context: TaskContext, checks: Sequence[SealedCheck]) -> list[bytes]:
+    """Gather the statement, the calls, the checkout, and the files of the sandbox in which observed tests run."""
+    texts = [text.encode(errors="replace") for text in (context.verifier.statement, *(check.call for check in checks))]
+    files = dict(context.start)
+    if scripts := [check.call for check in checks if is_script(check.call)]:
+        recipe, unfixed = context.environment.recipe, context.graded_tree(b"")
+        modules = set(runner_for(recipe).test_files(recipe, unfixed))
+        sandbox = observed_suite(unfixed, context.roles, modules, scripts).tree
+        texts += [file.data for path, file in sandbox.items() if file != files.get(path)]
+    return [*texts, *(file.data for file in files.values())]
