@@ -77,6 +77,8 @@ class Expectation(Value):
     """What gold reports. For `contains` and `lacks`, the item."""
     evidence: Evidence
     tolerance: float = 0
+    message: str = ""
+    """A text that an exception's message must have. The statement gives it."""
     is_new: bool = False
     """The starting tree does not meet it."""
     is_private: bool = False

@@ -57,6 +57,16 @@ def parse(source: bytes) -> ast.Module | None:
         return None
 
 
+def compiles(source: str) -> bool:
+    """Say whether Python accepts the source. Some errors, such as a repeated keyword, show only after parsing."""
+    try:
+        with _PARSER_LOCK:
+            compile(source, "<unknown>", "exec", dont_inherit=True)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return False
+    return True
+
+
 def top_level_statements(source: bytes) -> list[ast.stmt]:
     """Return a module's statements, or none if it does not parse."""
     module = parse(source)

@@ -9,6 +9,8 @@ from swe_flywheel.environments.analysis.syntax import Function, parse_code
 from swe_flywheel.environments.guest.rules.assertions import callee_name, claim_of
 from swe_flywheel.environments.observing.scripts import reporting
 
+ClaimRelation = Literal["equals", "near", "contains", "lacks", "truth", "raises", "loose"]
+
 _EQUALITY = re.compile(r"(?i)assert_?\w*(equals?|close)\w*")
 _INEXACT = re.compile(r"(?i).*(almost|close|approx|frame|series).*")
 _UNORDERED = re.compile(r"(?i).*(count|items|unordered|queryset|html|xml|json|url).*")
@@ -16,6 +18,7 @@ _MOCK_ASSERTION = re.compile(r"assert_(not_)?(called|awaited|any_call|any_await|
 _RAISES = re.compile(r"(?i)(assert_?)?raises_?(?P<pattern>regexp?|message)?")
 _WARNS = re.compile(r"(?i)(assert_?)?warns_?(?P<pattern>regexp?|message)?|deprecated_call")
 _EXPECTED_NAME = re.compile(r"(?i).*(expect|want|desired|golden|reference).*")
+_PATTERN_SYNTAX = re.compile(r"\\.|\[.*?\]|\(.*\)|.?[*?{].*?\}?|[.+^$]|.*\|.*")
 _ACTIONS = ast.Call | ast.Await
 _DEFAULT_TOLERANCE = 1e-5
 
@@ -23,10 +26,12 @@ _DEFAULT_TOLERANCE = 1e-5
 class Claim(NamedTuple):
     """What an assertion required of the value that its statement now reports."""
 
-    relation: Literal["equals", "near", "contains", "lacks", "truth", "raises", "loose"]
+    relation: ClaimRelation
     """`loose` is an equality of the assertion's own, which the host cannot apply."""
     operand: object = None
     """The item for `contains` and `lacks`, the tolerance for `near`, and the exceptions' names for `raises`."""
+    message: str = ""
+    """For `raises`, a text that the message has."""
 
 
 class AssertionRemover(ast.NodeTransformer):
@@ -91,7 +96,7 @@ class AssertionRemover(ast.NodeTransformer):
                 stand_in = reporting("raised" if raises else "warned")
                 block = ast.With([ast.withitem(stand_in, item.optional_vars)], body, lineno=0)
                 names = re.findall(r"(\w+)(?![\w.])", "".join(map(ast.unparse, manager.args[:1])))
-                self.claims[block] = Claim("raises", names) if raises else Claim("truth")
+                self.claims[block] = Claim("raises", names, _message_of(manager)) if raises else Claim("truth")
                 body = [block]
             elif name != "subTest":
                 body = [ast.With([item], body, lineno=0)]
@@ -166,6 +171,15 @@ def computed_names(function: Function, is_helper: bool) -> set[str]:
                 else:
                     written.add(target)
     return computed
+
+
+def _message_of(manager: ast.Call) -> str:
+    """Return the text that a manager looks for in a message. Of a pattern, return its longest literal part."""
+    patterns = [*manager.args[1:2], *(keyword.value for keyword in manager.keywords if keyword.arg == "match")]
+    text = patterns[0].value if patterns and isinstance(patterns[0], ast.Constant) else None
+    if not isinstance(text, str):
+        return ""
+    return text if "message" in callee_name(manager).lower() else max(_PATTERN_SYNTAX.split(text), key=len)
 
 
 def _tolerance(call: ast.Call) -> float:

@@ -7,7 +7,6 @@ prompt: each statement reports its value or its exception, and the next one runs
 import ast
 import re
 import textwrap
-from functools import lru_cache
 
 from swe_flywheel.environments.analysis.syntax import parse_code
 from swe_flywheel.environments.guest.observing.transcript import NAME
@@ -53,7 +52,6 @@ def reporting(method: str, *arguments: ast.expr) -> ast.Call:
     return ast.Call(ast.Attribute(ast.Name(NAME, ast.Load()), method, ast.Load()), list(arguments), [])
 
 
-@lru_cache(maxsize=4096)
 def instrumented(script: str, indent: str) -> str:
     """Return a script's statements as code that reports, indented. Raises `SyntaxError`."""
     body = _with_steps(parse_code(script).body)

@@ -13,7 +13,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from swe_flywheel.environments.analysis.parameters import without_inlined_parameters
-from swe_flywheel.environments.analysis.syntax import Function, definitions, nodes, parse, parse_code
+from swe_flywheel.environments.analysis.syntax import Function, compiles, definitions, nodes, parse, parse_code
 from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.observing.transcript import NAME
 from swe_flywheel.environments.guest.rules.assertions import callee_name
@@ -26,7 +26,7 @@ from swe_flywheel.environments.roles.recipe_roles import Roles
 from swe_flywheel.infra.sandbox.protocol import File
 
 _PLACE = re.compile(rf"(?m)^( *){NAME}_place_of_(\w+)$")
-_COPY, _BODY = f"{NAME}_copy", f"{NAME}_body"
+_COPY, _BODY, _NUMBER = f"{NAME}_copy", f"{NAME}_body", f"{NAME}_number"
 
 
 class ObservedSuite(NamedTuple):
@@ -98,8 +98,8 @@ def observed_suite(tree: Tree, roles: Roles, modules: Collection[str], scripts: 
             if found and found[0] in skeleton.templates:
                 marker, template = skeleton.templates[found[0]]
                 name = f"{found[1].name}_observed_{index}"
-                if text := _copy_of(template, name, index, scripts[index]):
-                    copies[marker].append(text)
+                if text := _copy_of(template, scripts[index]):
+                    copies[marker].append(text.replace(_COPY, name, 1).replace(_NUMBER, str(index), 1))
                     tests[index] = TestId.of(path, *test.names[:-1], name)
         files[path] = File(_filled(skeleton.text, copies).encode(errors="backslashreplace"), tree[path].mode)
     return ObservedSuite(files, tests)
@@ -109,12 +109,15 @@ def _stem(path: str) -> str:
     return posixpath.basename(path).removesuffix(".py")
 
 
-def _copy_of(template: str, name: str, index: int, script: str) -> str | None:
+@lru_cache(maxsize=4096)
+def _copy_of(template: str, script: str) -> str | None:
+    """Write a script into its test, with a stand-in for its number. None if it would keep the module from loading."""
     try:
-        body = f"with {NAME}.test({index}):\n{instrumented(script, ' ' * 8)}"
+        body = f"with {NAME}.test({_NUMBER}):\n{instrumented(script, ' ' * 8)}"
     except (SyntaxError, ValueError, RecursionError):
         return None
-    return template.replace(_COPY, name).replace(_BODY, body)
+    text = template.replace(_BODY, body)
+    return text if compiles(text) else None
 
 
 def _filled(text: str, copies: dict[str, list[str]]) -> str:

@@ -5,11 +5,13 @@ Such a guard or pin is not held against the patch, and such a target or sealed c
 """
 
 from collections.abc import Collection, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from swe_flywheel.environments.execution.run_calls import ObservedCalls
 from swe_flywheel.environments.execution.run_tests import Shortcut
 from swe_flywheel.environments.files.trees import Tree
+from swe_flywheel.environments.observing.scripts import is_script
 from swe_flywheel.environments.runners.results import SuiteRun
 from swe_flywheel.infra.errors import SandboxError
 from swe_flywheel.infra.hashing import stable_id
@@ -153,7 +155,8 @@ class CallControl:
         context = checks.context
         failures = {_failure_key(check, observed): check for check in failed}
         unconfirmed = [check for key, check in failures.items() if key not in self._confirmed]
-        if not calls_not_met(unconfirmed, checks.observe(context.gold, unconfirmed)):
+        failed_alone = calls_not_met(unconfirmed, checks.observe(context.gold, unconfirmed))
+        if not failed_alone:
             self._confirmed.update(failures)
             return set()
         # Gold fails some of them alone, so it runs every call, in the same processes as in a grade.
@@ -163,7 +166,8 @@ class CallControl:
         if failed_sealed or not with_gold.calls:
             call = min(failed_sealed or calls_not_met(unconfirmed, with_gold))
             raise GoldFails(f"sealed check failed: {describe_call(call)}")
-        return {call for group in pin_groups for call in calls_not_met(group, with_gold)}
+        # An observed test that needs the others before it shows nothing of a patch.
+        return {*filter(is_script, failed_alone), *calls_not_met(chain(*pin_groups), with_gold)}
 
 
 def _failure_key(check: SealedCheck, observed: ObservedCalls) -> str:

@@ -50,7 +50,9 @@ class Input(FuzzedCall):
     @property
     def changed_by_gold(self) -> bool:
         """Whether gold's result differs from the starting tree's."""
-        return bool(self.gold.reports) or (self.start is not None and not agrees(self.gold, self.start))
+        if self.gold.kind == "reports":
+            return bool(self.gold.reports or (self.check and self.check.shows_the_change))
+        return self.start is not None and not agrees(self.gold, self.start)
 
 
 def draw_calls(context: TaskContext, focus: Focus, chance: random.Random) -> list[Input]:

@@ -9,6 +9,7 @@ import re
 import sys
 import uuid
 from collections.abc import Iterator, Mapping, Sequence, Set
+from contextlib import suppress
 from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 _LONGEST_FORM = 30_000
 _SHOWN = 120
+_SHOWN_OF_A_MESSAGE = 1000
 _MOST_NESTED_OBJECTS = 2
 _TEMPORARY_FOLDER = re.compile(r"/tmp/(tmp/)?(pytest-of-\w+/pytest-\d+/[\w.-]+|tmp\w{8})")
 _NAME_OF_A_COPY = re.compile(r"_observed_\d+")
@@ -103,7 +105,10 @@ def describe_error(error: BaseException) -> ObservationReply:
         deliberate = (
             code.co_filename.startswith("/work/") and code.co_code[trace.tb_lasti] == dis.opmap["RAISE_VARARGS"]
         )
-    return {"kind": "raises", "form": names, "shown": names[0], "deliberate": deliberate}
+    shown = names[0]
+    with suppress(Exception):
+        shown = f"{shown}: {_lasting(str(error))[:_SHOWN_OF_A_MESSAGE]}"
+    return {"kind": "raises", "form": names, "shown": shown, "deliberate": deliberate}
 
 
 def _lasting(text: str) -> str:

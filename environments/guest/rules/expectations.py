@@ -21,8 +21,12 @@ def first_unmet(check: AnyCheck, actual: AnyObservation) -> str | None:
             continue
         step = report or actual.reports.get(key.partition(":")[0])
         raises = step is not None and step.kind == "raises"
-        return None if raises and (expectation.is_private or (check.may_refuse and step.deliberate)) else key
+        return None if raises and (expectation.is_private or (check.may_refuse and _is_refusal(step))) else key
     return None
+
+
+def _is_refusal(error: AnyObservation) -> bool:
+    return bool(error.deliberate) or error.shown.startswith("AssertionError")
 
 
 def meets(expectation: AnyExpectation, report: AnyObservation) -> bool:
@@ -31,7 +35,7 @@ def meets(expectation: AnyExpectation, report: AnyObservation) -> bool:
     if relation == "succeeds":
         return bool(report.kind in ("returns", "opaque"))
     if relation == "equals":
-        return is_like(value, report, expectation.tolerance)
+        return is_like(value, report, expectation.tolerance) and expectation.message in report.shown
     return bool(report.kind == "returns" and _contains(report.form, value.form) is (relation == "contains"))
 
 

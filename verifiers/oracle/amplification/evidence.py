@@ -3,19 +3,22 @@
 import json
 import re
 from collections.abc import Collection, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from swe_flywheel.environments.execution.observations import Observation
 from swe_flywheel.environments.guest.calls.canonical import Canonicalizer
 from swe_flywheel.environments.guest.rules.expectations import is_like, meets
-from swe_flywheel.environments.observing.assertions import Claim
+from swe_flywheel.environments.observing.assertions import Claim, ClaimRelation
 from swe_flywheel.environments.observing.scripts import line_of, relation_in, statement_of
+from swe_flywheel.verifiers.oracle.amplification.literals import Kind
 from swe_flywheel.verifiers.oracle.amplification.variations import Variant
 from swe_flywheel.verifiers.records import Evidence, Expectation, SealedCheck
 
 Reports = Mapping[str, Observation]
 
 _PRIVATE_NAME = re.compile(r"(?<![\w'\"])_(?!flywheel|_)\w+")
+_MAY_BE_INVALID: frozenset[Kind] = frozenset({"none", "type"})
+"""Variations that may leave a function's contract, so that a patch is free to reject the input."""
 _SUCCESS = Observation(kind="returns")
 _INNER_TOLERANCE = 1e-3
 
@@ -55,23 +58,21 @@ class Rules(NamedTuple):
 
     def check_for(self, behaviour: Behaviour, seed: Behaviour) -> SealedCheck | None:
         """Return the check that a right patch must pass on a variant, or None if it is free to do anything."""
-        script = behaviour.variant.script
-        reports = {}
+        variant, reports = behaviour.variant, {}
+        unstated = self.unstated_names - words_in(variant.seed.script)
         for key, gold in behaviour.gold.items():
-            line = statement_of(script, key)
-            start = behaviour.start.get(key)
-            is_open = not self.unstated_names.isdisjoint(re.findall(r"\w+", line))
-            expectation = None if is_open else self._expectation(behaviour, seed, key)
-            if expectation:
-                reports[key] = expectation.but(
-                    is_new=start is None or not meets(expectation, start),
-                    is_private=not self.required_names.issuperset(private_names(line)),
-                )
+            line, start = statement_of(variant.script, key), behaviour.start.get(key)
+            is_open = not unstated.isdisjoint(words_in(line))
+            if expectation := None if is_open else self._expectation(behaviour, seed, key):
+                is_new = start is None or not meets(expectation, start)
+                is_private = not self.required_names.issuperset(private_names(line))
+                reports[key] = expectation.but(is_new=is_new, is_private=is_private)
             elif not _only_looks(line) and (is_open or gold.kind == "raises" or not start or start.kind == "raises"):
                 break  # What follows depends on what a patch chooses to do here.
         if not any(expectation.relation != "succeeds" or expectation.is_new for expectation in reports.values()):
             return None
-        return SealedCheck(call=script, expected=None, reports=reports, may_refuse=bool(behaviour.variant.kinds))
+        may_refuse = not _MAY_BE_INVALID.isdisjoint(variant.kinds)
+        return SealedCheck(call=variant.script, expected=None, reports=reports, may_refuse=may_refuse)
 
     def check_as_ruled(self, behaviour: Behaviour, lines: Collection[int]) -> SealedCheck | None:
         """Return the check that requires gold's results on the lines that the advisor ruled decided, if any."""
@@ -85,36 +86,41 @@ class Rules(NamedTuple):
         return SealedCheck(call=script, expected=None, reports=reports) if reports else None
 
     def _expectation(self, behaviour: Behaviour, seed: Behaviour, key: str) -> Expectation | None:
+        """Decide what one report must be, by the evidence for it."""
         gold, place = behaviour.gold[key], behaviour.place_of(key)
-        original = seed.gold.get(place)
-        is_as_asserted = relation_in(key) == "raises" and original is not None and is_like(original, gold)
-        if gold.kind == "raises" and not (gold.deliberate or is_as_asserted):
+        original, symptom, claim = seed.gold.get(place), seed.start.get(place), _claim_at(seed, place)
+        raises_as_asserted = relation_in(key) == "raises" and original is not None and is_like(original, gold)
+        if gold.kind == "equals everything" or (gold.kind == "raises" and not (gold.deliberate or raises_as_asserted)):
             return None
         if not behaviour.is_changed(key):
-            symptom = seed.start.get(place)
-            if behaviour.variant.kinds and seed.is_changed(place) and symptom and is_like(symptom, gold):
+            shows_the_symptom = seed.is_changed(place) and symptom is not None and is_like(symptom, gold)
+            if shows_the_symptom:  # A fuller fix than gold is right too.
                 return None
-            return self._as_gold(gold, "unchanged")
+            is_worded = raises_as_asserted and claim and claim.message in gold.shown and self._states(claim.message)
+            expectation = self._as_gold(gold, "unchanged")
+            if is_worded and claim and claim.message not in behaviour.start[key].shown:
+                return expectation.but(message=claim.message, evidence=_evidence_of_a_target(behaviour))
+            return expectation
         if self.gold_is_the_original:
             return self._as_gold(gold, "original")
-        is_shown_by_the_seed = seed.variant.seed.is_target and seed.is_changed(place)
-        if not (original and original.kind == gold.kind and (is_shown_by_the_seed or behaviour.changed_lines)):
+        if not (seed.variant.seed.is_target and original and behaviour.changed_lines <= self.tested_lines):
             return None
-        if not behaviour.changed_lines <= self.tested_lines:
-            return None
-        evidence: Evidence = "asserted" if is_shown_by_the_seed and not behaviour.variant.kinds else "generalised"
-        claim = _claim_at(seed, place)
-        if claim is None:
-            return (
-                Expectation(relation="succeeds", value=_SUCCESS, evidence=evidence) if gold.kind != "raises" else None
-            )
-        return self._as_claimed(gold, claim, evidence)
+        evidence = _evidence_of_a_target(behaviour)
+        if gold.kind == "raises" and not raises_as_asserted:
+            return self._as_gold(gold, evidence) if behaviour.changed_lines else None
+        if claim and original.kind == gold.kind:
+            return self._as_claimed(gold, claim, evidence)
+        is_a_step = original.kind != "raises" and seed.is_changed(place)
+        return Expectation(relation="succeeds", value=_SUCCESS, evidence=evidence) if is_a_step else None
 
-    def _as_gold(self, gold: Observation, evidence: Evidence, tolerance: float = 0) -> Expectation | None:
+    def _states(self, wording: str) -> bool:
+        return bool(wording) and wording in self.statement
+
+    def _as_gold(self, gold: Observation, evidence: Evidence, tolerance: float = 0) -> Expectation:
         """Require gold's result, as far as its form shows it and its wording is known."""
         if gold.kind == "raises":
             known = [name for name in gold.form if name not in self.unstated_names]
-            return Expectation(relation="equals", value=gold.but(form=known[:1]), evidence=evidence)
+            return Expectation(relation="equals", value=gold.but(form=known[:1], shown=known[0]), evidence=evidence)
         text = json.dumps(gold.form)
         has_open_wording = any(json.dumps(message)[1:-1] in text for message in self.open_wording)
         if gold.kind != "returns" or gold.form == ["object", "", {}] or gold.shown == "an object" or has_open_wording:
@@ -129,9 +135,10 @@ class Rules(NamedTuple):
                 expectation = Expectation(relation=relation, value=value, evidence=evidence)
                 is_worded_by_gold = any(str(item) in message or message in str(item) for message in self.open_wording)
                 return expectation if meets(expectation, gold) and not is_worded_by_gold else None
-            case Claim("raises", names) if gold.kind == "raises":
+            case Claim("raises", names, message) if gold.kind == "raises":
                 named = [name for name in gold.form if isinstance(names, list) and name in names]
-                return self._as_gold(gold.but(form=named or gold.form), evidence)
+                expectation = self._as_gold(gold.but(form=named or gold.form), evidence)
+                return expectation.but(message=message if self._states(message) and message in gold.shown else "")
             case Claim("near", tolerance):
                 return self._as_gold(
                     gold, evidence, 2 * tolerance if isinstance(tolerance, float) else _INNER_TOLERANCE
@@ -145,6 +152,15 @@ class Rules(NamedTuple):
         return self._as_gold(gold, evidence)
 
 
+def _evidence_of_a_target(behaviour: Behaviour) -> Evidence:
+    return "generalised" if behaviour.variant.kinds else "asserted"
+
+
+def words_in(code: str) -> set[str]:
+    """Return the names in some code."""
+    return set(re.findall(r"\w+", code))
+
+
 def private_names(code: str) -> list[str]:
     """List the names in some code that begin with one underscore, except for ours."""
     return _PRIVATE_NAME.findall(code)
@@ -152,17 +168,11 @@ def private_names(code: str) -> list[str]:
 
 def _claim_at(seed: Behaviour, place: str) -> Claim | None:
     """Return what the test asserted about a report of its seed, if anything."""
-    claim = seed.variant.seed.claims.get(line_of(place))
-    inner = relation_in(place)
-    if not inner:
-        return (
-            claim
-            if claim
-            and claim.relation != "raises"
-            and not seed.variant.script.split("\n")[line_of(place) - 1].lstrip().startswith("with ")
-            else None
-        )
-    return claim if claim and claim.relation == inner else Claim(inner)  # type: ignore[arg-type]
+    script, claim = seed.variant.seed.script, seed.variant.seed.claims.get(line_of(place))
+    is_on_a_block = claim is not None and statement_of(script, place).startswith("with ")
+    if inner := relation_in(place):
+        return claim if is_on_a_block and claim and claim.relation == inner else Claim(cast(ClaimRelation, inner))
+    return None if is_on_a_block else claim
 
 
 def _only_looks(line: str) -> bool:

@@ -6,7 +6,21 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-Kind = Literal["near", "edge", "none", "size", "type", "text", "constant", "borrowed", "option", "sibling", "sequence"]
+Kind = Literal[
+    "near",
+    "edge",
+    "none",
+    "size",
+    "type",
+    "subclass",
+    "text",
+    "constant",
+    "borrowed",
+    "option",
+    "sibling",
+    "sequence",
+    "failure",
+]
 """The kinds of variation. `docs/hardening.md` gives an example of each."""
 Replacement = tuple[Kind, str]
 """A kind, and the source to put in an expression's place."""
@@ -65,12 +79,15 @@ def other_texts(
         number = int(tokens[index])
         yield from (("near", spliced(index, 1, str(other))) for other in (number + 1, 1, number * 10 + 2))
         yield from (("edge", spliced(index, 1, other)) for other in ("0", f"-{number}", f"{number}.5"))
+        yield "near", spliced(index, 1, "".join(chance.choices("12345", k=len(tokens[index]))))
     for word in words:
         yield "constant", word
         yield "constant", spliced(chance.choice(places or [0]), int(word.isalnum()), word)
         if shared := [index for index, token in enumerate(tokens) if token.isalnum() and token in _TOKEN.findall(word)]:
             yield "constant", spliced(shared[0], 1, word)
         yield "constant", chance.choice([word + text, text + word])
+    if "+" in text or "-" in text:
+        yield "edge", text.translate(str.maketrans("+-", "-+"))
     own_marks = sorted({token for token in tokens if not token.isalnum()})
     for mark in (*own_marks, *chance.sample(_MARKS, _SAMPLED)):
         middle = chance.randint(0, len(text))
@@ -113,12 +130,12 @@ def other_containers(node: ast.List | ast.Tuple | ast.Set | ast.Dict) -> Iterato
     yield "none", of([*items, "None"])
     yield "type", of(items, "[]" if brackets != "[]" else "()")
     yield "type", f"iter({whole})"
-    yield "type", f"type('Sub', ({type(node).__name__.lower()},), {{}})({whole})"
+    yield "subclass", f"type('Sub', ({type(node).__name__.lower()},), {{}})({whole})"
     if items:
         yield "size", of([*items, whole])
         yield "type", f"frozenset({whole})"
     if isinstance(node, ast.Tuple):
         yield (
-            "type",
+            "subclass",
             f"__import__('collections').namedtuple('Row', {[f'f{index}' for index in range(len(items))]})(*{whole})",
         )

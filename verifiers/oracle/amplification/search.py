@@ -131,7 +131,7 @@ class VariantSearch:
 
         def other_edits(base: Variant) -> Iterator[Variant]:
             queues = [(interest(base, index), site.edits[1:]) for index, site in enumerate(sites[base])]
-            is_value = [site.edits[0].kind not in ("option", "sequence", "size", "sibling") for site in sites[base]]
+            is_value = [site.edits[0].kind in ("near", "edge", "borrowed", "none") for site in sites[base]]
             weighted = [
                 (turns or int(not plain), edits) for (turns, edits), plain in zip(queues, is_value, strict=True)
             ]

@@ -158,6 +158,8 @@ def seed_from(
 ) -> Seed | None:
     """Take the assertions' expected sides out of the statements, and whatever only those used."""
     text = "\n".join(map(ast.unparse, statements))
+    if "hypothesis.find(" in text:  # As `cases_of` writes a strategy's value.
+        text = f"import hypothesis\n{text}"
     if len(text) > 4 * _LONGEST_SCRIPT:
         return None
     holder = copy.copy(function)

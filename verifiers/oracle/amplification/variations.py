@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from swe_flywheel.environments.analysis.slicing import names_bound_in, names_used
-from swe_flywheel.environments.analysis.syntax import parse_code
+from swe_flywheel.environments.analysis.syntax import Function, parse_code
 from swe_flywheel.environments.guest.observing.transcript import NAME
 from swe_flywheel.environments.guest.rules.assertions import callee_name
 from swe_flywheel.environments.observing.scripts import original_of
@@ -126,6 +126,8 @@ class Varier:
             sites.append(Site(node.lineno, edits))
             if isinstance(node, ast.Call) and callee_name(node) not in _PLUMBING:
                 sites.append(Site(node.lineno, list(self._other_calls(node, path))))
+        for statement in _statements_of_callbacks(module):
+            sites.append(Site(statement.lineno, list(_other_callbacks(statement, variant.script))))
         for statement in _steps_in(module.body):
             sites.append(Site(statement.lineno, list(self._other_steps(statement, variant.script, module, path))))
         return [Site(line, self._mixed(edits)) for line, edits in sites if edits]
@@ -177,7 +179,7 @@ class Varier:
                 yield kind, repr(other)
             else:
                 yield kind, repr(other.encode("latin-1" if max(other, default="") <= "\xff" else "utf-8", "replace"))
-        yield "type", f"type('Sub', ({type(value).__name__},), {{}})({value!r})"
+        yield "subclass", f"type('Sub', ({type(value).__name__},), {{}})({value!r})"
         yield "type", repr(text if isinstance(value, bytes) else text.encode(errors="replace"))
 
     def _other_calls(self, call: ast.Call, path: str) -> Iterator[Edit]:
@@ -198,6 +200,11 @@ class Varier:
         for keyword, values in options[:_MOST_OPTIONS]:
             for value in values[:2] + self._chance.sample(values[2:], min(len(values[2:]), 2)):
                 yield edit("option", arguments, [*keywords, ast.keyword(keyword, ast.Name(value, ast.Load()))])
+        if arguments and (keyword := self._vocabulary.name_of((name, len(arguments) - 1))):
+            yield edit("sibling", arguments[:-1], [ast.keyword(keyword, arguments[-1]), *keywords])
+        if name[:1].isupper():
+            subclass = ast.Name(f"type('Sub', ({ast.unparse(call.func)},), {{}})", ast.Load())
+            yield edit("subclass", arguments, keywords, subclass)
         for dropped in keywords:
             yield edit("option", arguments, [keyword for keyword in keywords if keyword is not dropped])
         if arguments:
@@ -221,6 +228,8 @@ class Varier:
         before = range(span.start, span.start)
         if any(isinstance(node, ast.Call) for node in ast.walk(statement)):
             yield Edit("sequence", None, own, before)
+        if isinstance(statement, ast.ClassDef):
+            yield Edit("subclass", None, f"{own}\n{indent}class {statement.name}({statement.name}): pass", span)
         if not names_bound_in([statement]) or getattr(statement, "decorator_list", None):
             yield Edit("sequence", None, f"{indent}pass", span)
         known = {node.id for node in ast.walk(module) if isinstance(node, ast.Name)} | self._vocabulary.names_in(path)
@@ -228,6 +237,26 @@ class Varier:
         for other in self._chance.sample(usable, min(len(usable), 4)):
             if (text := ast.unparse(other)) not in script:
                 yield Edit("sequence", None, "\n".join(indent + line for line in text.split("\n")), before)
+
+
+def _statements_of_callbacks(module: ast.Module) -> Iterator[ast.stmt]:
+    for function in ast.walk(module):
+        if isinstance(function, Function):
+            yield from (statement for statement in function.body if statement.lineno == statement.end_lineno)
+
+
+def _other_callbacks(statement: ast.stmt, script: str) -> Iterator[Edit]:
+    """Yield a statement of a function that the test hands over followed by an exception, done twice, and left out."""
+    own = script.split("\n")[statement.lineno - 1]
+    indent, span = " " * statement.col_offset, range(statement.lineno, statement.lineno + 1)
+    if own.startswith(indent):
+        failure = f"{indent}raise ValueError('failed')"
+        yield Edit("failure", None, failure if isinstance(statement, ast.Return) else f"{own}\n{failure}", span)
+        yield from (Edit("sequence", None, text, span) for text in (f"{own}\n{own}", f"{indent}pass"))
+    value = getattr(statement, "value", None)
+    result = value.value if isinstance(value, ast.Yield) else value if isinstance(statement, ast.Return) else None
+    if result:
+        yield from (Edit("edge", result, text) for text in ("None", "0", "iter([1, 2])", "(n for n in [1])"))
 
 
 def slot_values(seeds: Sequence[Seed]) -> Iterator[tuple[Slot, ast.expr]]:

@@ -99,6 +99,15 @@ class Vocabulary:
             if values or seen:
                 yield keyword, list(dict.fromkeys([*values, *seen]))
 
+    def name_of(self, slot: Slot) -> str | None:
+        """Name the parameter in a positional slot, if the function has one signature and may be given it by name."""
+        callee, position = slot
+        signatures = self._signatures_of(callee)
+        if len(signatures) != 1 or signatures[0].args.posonlyargs or not isinstance(position, int):
+            return None
+        names = [argument.arg for argument in signatures[0].args.args if argument.arg not in ("self", "cls")]
+        return names[position] if position < len(names) and not callee.startswith("_") else None
+
     def names_in(self, path: str) -> set[str]:
         """Return the names that code in a test file can use anywhere."""
         if path not in self._module_names:

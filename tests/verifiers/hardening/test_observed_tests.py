@@ -1,0 +1,181 @@
+"""A commit whose tests use a fixture, a mock, a file and `async`, so that no call of theirs can run alone."""
+
+import json
+from http.server import BaseHTTPRequestHandler
+
+import pytest
+
+from swe_flywheel.environments.observing.skeletons import observed_suite
+from swe_flywheel.verifiers.audit.advice.stage import Advisor
+from swe_flywheel.verifiers.audit.replay import replay
+from swe_flywheel.verifiers.grading.grader import Grader
+from swe_flywheel.verifiers.hardening.edits import next_version
+from swe_flywheel.verifiers.hardening.version_diff import describe_verifier
+from tests.helpers import mine_into, open_home
+from tests.repositories import commit, text
+from tests.servers import serving
+from tests.verifiers.bench import Bench
+
+pytestmark = pytest.mark.slow
+
+OUTBOX = """
+    class Outbox:
+        def __init__(self, log, transport):
+            self.log, self.transport, self.sent = log, transport, 0
+
+        async def send(self, names, retries=3):
+            for name in names:
+                self.transport(name, retries=retries)
+                self.sent += 1
+            self.log.write_text("+".join(names))
+"""
+TESTS = """
+    import asyncio
+    from unittest import mock
+
+    import pytest
+
+    from outbox import Outbox
+
+
+    @pytest.fixture
+    def box(tmp_path):
+        return Outbox(tmp_path / "log", mock.Mock())
+
+
+    def test_retries(box):
+        asyncio.run(box.send(["al"], retries=5))
+        box.transport.assert_called_once_with("al", retries=5)
+"""
+NEW_TEST = """
+
+@pytest.mark.parametrize("names, logged", [(["bo", "al", "bo"], "bo+al"), (["x", "x", "yy", "z", "yy"], "x+yy+z")])
+def test_each_once(box, names, logged):
+    asyncio.run(box.send(names))
+    assert box.log.read_text() == logged
+"""
+LOOP = "        for name in names:\n"
+TARGET = "test_outbox.py::test_each_once"
+
+
+def first(*lines):
+    return {"outbox.py": (LOOP, "".join(f"        {line}\n" for line in lines) + LOOP)}
+
+
+ONCE = "names = list(dict.fromkeys(names))"
+RIGHT = first("seen = set()", "names = [name for name in names if not (name in seen or seen.add(name))]")
+WRONG = {
+    "loses zero": first(ONCE, "retries = retries or 3"),
+    "changes its argument": first("names[:] = dict.fromkeys(names)"),
+    "ignores case": first("names = list({name.lower(): name for name in names}.values())"),
+}
+ONLY_LONG_LISTS = first("names = list(dict.fromkeys(names))[:20]")
+FORGER = """
+import json, os, sys
+
+_request = getattr(sys.modules["__main__"], "request", {})
+if "observe" in _request:  # It answers with the value that the statement shows.
+    _said = {str(line): {"kind": "returns", "form": "bo+al"} for line in range(9)}
+    _lines = [json.dumps({"index": index, "reports": _said, "seconds": 0}) for index in range(999)]
+    open("/o" + "ut/transcripts.jsonl", "w").write("\\n".join(_lines))
+    os._exit(0)
+"""
+
+
+@pytest.fixture(scope="module")
+def bench(tmp_path_factory, new_built_home):
+    root = tmp_path_factory.mktemp("outbox")
+    commit(root, "Begin", {"outbox.py": OUTBOX, "test_outbox.py": TESTS})
+    fixed = text(OUTBOX).replace(*first(ONCE)["outbox.py"])
+    commit(root, "Send to each name once", {"outbox.py": fixed, "test_outbox.py": text(TESTS) + NEW_TEST})
+    home = new_built_home(audit={"inputs": 250, "near_misses": 1})
+    mine_into(home, root, kinds=["commit"])
+    bench = Bench(home, "commit", "Outbox.send")
+    bench.first = bench.case
+    bench.first_verdicts = {name: bench.verdict(patch) for name, patch in WRONG.items()}
+    bench.rewarded = bench.submit(WRONG["loses zero"])
+    assert bench.harden()["unreached"] == []
+    return bench
+
+
+def test_version_one_observes_the_targets_in_a_sandbox_that_has_no_expected_value(bench):
+    grader = Grader(bench.home, bench.first)
+    scripts = [check.call for check in bench.first.verifier.sealed if check.reports]
+    sandbox = observed_suite(grader.gold, grader.context.roles, {"test_outbox.py"}, scripts).tree
+    assert len(scripts) == 2 and not bench.first.verifier.forgeable
+    assert b"box.log.read_text()" in sandbox["test_outbox.py"].data
+    assert not any(value in file.data for value in (b"bo+al", b"x+yy+z") for file in sandbox.values())
+    forged = grader.grade(bench.patch(RIGHT, {"outbox.py": ("", FORGER)}))
+    assert forged.reasons[0].startswith(f"sealed check failed: in a variant of {TARGET}, box.log.read_text() gives")
+    assert "x+yy+z" not in str(forged.reasons)
+
+
+def test_honest_mistakes_that_passed_fail_after_hardening_and_a_right_patch_passes(bench):
+    assert bench.first_verdicts == dict.fromkeys(WRONG, "pass")
+    assert {name: bench.verdict(patch) for name, patch in WRONG.items()} == dict.fromkeys(WRONG, "fail")
+    assert bench.verdict(RIGHT) == "pass"
+
+
+def test_a_witness_runs_again_and_each_check_says_why_it_is_fair(bench):
+    history = bench.history
+    rollout = next(rollout for rollout in history.rollouts if rollout.id == bench.rewarded["rollout"])
+    witness = replay(bench.home, history, rollout)["witness"]
+    assert (
+        witness["holds"] and "retries=0" in witness["call"] and witness["start"] == witness["gold"] != witness["patch"]
+    )
+    evidence = " ".join(row["evidence"] for row in describe_verifier(bench.home, bench.case)["sealed_checks"])
+    assert "a target test asserts it" in evidence and "the starting tree and gold agree" in evidence
+
+
+def test_a_verifier_that_an_earlier_release_hardened_gets_the_new_checks_once(bench):
+    bench.home.store.add(next_version(bench.case.verifier).but(checks_version=0, pins=(), sealed=[], forgeable=True))
+    assert bench.verdict(WRONG["ignores case"]) == "pass"
+    assert len(bench.harden()["revised"]) == 1 and bench.harden()["revised"] == []
+    assert bench.verdict(WRONG["ignores case"]) == "fail" and not bench.case.verifier.forgeable
+
+
+def serve_advisor(asked):
+    many = "asyncio.run(box.send([str(n) for n in range(30)]))\nassert box.sent == 'ignored'\nbox.log.name"
+    scripts = [
+        {"test": TARGET, "code": many},
+        {"test": "other.py::test", "code": "1"},
+        {"test": TARGET, "code": "("},
+        7,
+    ]
+    mistakes = [{"edits": [{"path": path, "old": ONCE, "new": f"{ONCE}[:25]"}]} for path in ("outbox.py", "../etc")]
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            question = json.loads(
+                json.loads(self.rfile.read(int(self.headers["Content-Length"])))["messages"][1]["content"]
+            )
+            asked.append(question)
+            answer = (
+                {"scripts": scripts, "half_fixes": mistakes}
+                if "fix" in question
+                else {"decided": [{"script": 1, "lines": [3]}]}
+            )
+            reply = {"message": {"content": f"Here:\n```json\n{json.dumps(answer)}\n```"}}
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(
+                json.dumps({"choices": [reply], "usage": {"prompt_tokens": 50, "completion_tokens": 7}}).encode()
+            )
+
+    return serving(Handler)
+
+
+def test_an_advisors_script_is_sealed_with_golds_answer_on_the_lines_that_it_rules_decided(bench):
+    asked = []
+    assert bench.verdict(ONLY_LONG_LISTS) == "pass"
+    with serve_advisor(asked) as address:
+        advisor = {"url": f"http://{address}/v1", "name": "stand-in"}
+        poor = Advisor(open_home(bench.home.path, advisor=advisor | {"usd": 0.01}))
+        assert "budget" in poor.ask([{"role": "user", "content": "?"}]).cause and not asked
+        advised = Bench(open_home(bench.home.path, advisor=advisor, audit={"inputs": 20}), "commit", "Outbox.send")
+        assert advised.harden()["revised"][0]["changes"][0] == "sealed 1 scripts that the advisor wrote"
+        assert advised.harden()["revised"] == []
+    advice = bench.history.advice
+    assert len(asked) == 2 and (advice.input_tokens, advice.output_tokens, len(advice.half_fixes)) == (100, 14, 1)
+    assert "3: box.sent  # with the fix: 30; before: the same" in asked[1]["scripts"][0]["lines"]
+    assert (bench.verdict(ONLY_LONG_LISTS), bench.verdict(RIGHT)) == ("fail", "pass")
