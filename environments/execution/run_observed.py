@@ -37,6 +37,7 @@ class Trace(Value):
     lines: frozenset[tuple[str, int]]
     steps: frozenset[int]
     values: int
+    conflicts: frozenset[str]
 
 
 class Transcript(Value):

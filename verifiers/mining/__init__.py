@@ -9,6 +9,7 @@ It is in this layer, and not in `environments`, because a task is admitted by gr
    candidate, hands it to a worker with a time budget, and stores the task or the rejection.
 4. `admission` is that worker's part. It has `fail_to_pass` find the target tests, `sealed_checks` choose calls whose
    results are compared outside the sandbox, and `statement_inputs` gather what `environments.statements` writes up.
+   Last, the oracle's `observe_targets` seals the target tests themselves.
 5. `add_overlays` gives some of the chosen tasks further requirements, and `stage` adds the tasks to their set.
 
 `request` and `result` hold what goes into the stage and what comes out.

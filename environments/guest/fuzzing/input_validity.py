@@ -12,8 +12,9 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from types import FunctionType
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
+from ..rules.documented_inputs import Trait, is_number, prose_of, ranges_in, rules_out, traits_of
 from .call_parts import NO_VALUE, ArgumentPart, CallSite, Slot, Snippet
 
 RECORDED = 0
@@ -29,24 +30,8 @@ EDGE = 4
 OUTSIDE = 5
 """Against what the docs or the parameters' names say."""
 
-Trait = Literal["none", "zero", "negative", "positive", "empty", "non-ascii", "repeated", "unsorted"]
-
-_NUMBER = r"(?<![\w.])(-?\d+(?:\.\d+)?)"
-_RANGE = re.compile(rf"{_NUMBER}%? ?(?:and|to|through|\.\.\.?|-|\u2013|<=? ?\w+ ?<=?) ?(\d+(?:\.\d+)?)(?![\w-])")
-_INTERVAL = re.compile(rf"(?:in|range|interval|within) `*[\[(]{_NUMBER}, ?{_NUMBER}[\])]")
-_AT_MOST = re.compile(rf"(?:at most|up to|no more than|maximum(?: of)?|below|less than|<=?) {_NUMBER}")
-_AT_LEAST = re.compile(rf"(?:at least|minimum(?: of)?|greater than|>=) {_NUMBER}")
 _LOWER_BOUND_NAME = re.compile(r"(^|_)(lo|low|lower|min|minimum|start|begin|first|left|floor|since)(_|$|val)")
 _UPPER_BOUND_NAME = re.compile(r"(^|_)(hi|high|upper|max|maximum|stop|end|last|right|ceiling|cap|until)(_|$|val)")
-_RULED_OUT_BY = {
-    "negative": re.compile(r"non-?negative|positive|natural number|not be negative"),
-    "zero": re.compile(r"positive|non-?zero"),
-    "empty": re.compile(r"non-?empty|not be empty|at least one"),
-    "unsorted": re.compile(r"(?<!un)sorted|ascending|increasing|in order"),
-    "repeated": re.compile(r"unique|distinct|no duplicates"),
-    "non-ascii": re.compile(r"ascii"),
-}
-"""The words by which a docstring rules out each trait."""
 _EDGE_TRAITS = {"zero", "negative", "empty", "none"}
 _CALLS_THAT_SHOW_AN_ORDER = 3
 _MAX_VALUES_PER_SLOT = 200
@@ -89,8 +74,7 @@ def _read_signature(function: FunctionType, doc: str) -> Signature:
             takes_any_keyword = True
         elif parameter.kind is not parameter.VAR_POSITIONAL and name not in ("self", "cls"):
             names.append(name)
-    without_examples = re.sub(r"(?s)>>>.*?(\n\s*\n|$)", "", doc)
-    return Signature(names, defaults, " ".join(without_examples.lower().split()), takes_any_keyword)
+    return Signature(names, defaults, prose_of(doc), takes_any_keyword)
 
 
 class InputContracts:
@@ -115,9 +99,9 @@ class InputContracts:
             for part in seed.parts:
                 if part.value is not NO_VALUE and len(self.seen[part.slot]) < _MAX_VALUES_PER_SLOT:
                     self.seen[part.slot].append(part.value)
-                self._seen_traits[_trait_slot(part)].update(_traits(part.value))
+                self._seen_traits[_trait_slot(part)].update(traits_of(part.value))
             for site in seed.sites:
-                for parameters, values in _argument_pairs(site, _is_number):
+                for parameters, values in _argument_pairs(site, is_number):
                     self._seen_pairs[parameters].add(values)
 
     def distance(self, snippet: Snippet) -> int:
@@ -141,10 +125,10 @@ class InputContracts:
         if value is NO_VALUE or any(type(known) is type(value) and known == value for known in seen):
             return ALIKE
         description = f"{self._doc(part.slot[0])} {self.parameter_name(*part.slot[:2])}"
-        new_traits = set(_traits(value)) - self._seen_traits[_trait_slot(part)]
-        if any(trait in _RULED_OUT_BY and _RULED_OUT_BY[trait].search(description) for trait in new_traits):
+        new_traits = set(traits_of(value)) - self._seen_traits[_trait_slot(part)]
+        if any(rules_out(description, trait) for trait in new_traits):
             return OUTSIDE
-        numbers = list(filter(_is_number, seen)) if _is_number(value) else []
+        numbers = list(filter(is_number, seen)) if is_number(value) else []
         if numbers and not all(low <= value <= high for low, high in _stated_ranges(description, numbers)):
             return OUTSIDE
         if self._is_edge(part, seen, new_traits):
@@ -166,7 +150,7 @@ class InputContracts:
 
     def _distances_by_order(self, site: CallSite) -> Iterator[int]:
         """Yield a distance for each two numbers of a call that no seed has in that order of size."""
-        for parameters, (first, second) in _argument_pairs(site, _is_number):
+        for parameters, (first, second) in _argument_pairs(site, is_number):
             known = self._seen_pairs.get(parameters)
             if not known or first == second or any(a != b and (a < b) == (first < second) for a, b in known):
                 continue
@@ -189,10 +173,6 @@ def _trait_slot(part: ArgumentPart) -> Slot:
     return (*part.slot[:2], "inside") if part.is_nested else part.slot
 
 
-def _is_number(value: object) -> bool:
-    return type(value) in (int, float)
-
-
 def _is_sequence(value: object) -> bool:
     return isinstance(value, (list, tuple))
 
@@ -206,38 +186,9 @@ def _argument_pairs(
         yield (site.callee, first_position, second_position), (first, second)
 
 
-def _traits(value: Any) -> Iterator[Trait]:
-    """Yield the properties of a literal that a function might not expect."""
-    if value is None:
-        yield "none"
-    elif _is_number(value):
-        if value == 0:
-            yield "zero"
-        else:
-            yield "negative" if value < 0 else "positive"
-    elif isinstance(value, (str, bytes, list, tuple, set, dict)) and not value:
-        yield "empty"
-    elif isinstance(value, (str, bytes)):
-        if not value.isascii():
-            yield "non-ascii"
-        if not value.strip():
-            yield "empty"
-    elif isinstance(value, (list, tuple)):
-        if len(set(map(repr, value))) < len(value):
-            yield "repeated"
-        is_sortable = all(map(_is_number, value)) or all(isinstance(item, str) for item in value)
-        if is_sortable and list(value) != sorted(value):
-            yield "unsorted"
-
-
 def _stated_ranges(description: str, seen: list[float]) -> list[tuple[float, float]]:
     """Return the ranges that the docs state or that a fraction or percentage has, if all seen values keep to them."""
-    infinity = float("inf")
-    ranges = [
-        (float(low), float(high)) for low, high in (*_RANGE.findall(description), *_INTERVAL.findall(description))
-    ]
-    ranges += [(-infinity, float(high)) for high in _AT_MOST.findall(description)]
-    ranges += [(float(low), infinity) for low in _AT_LEAST.findall(description)]
+    ranges = ranges_in(description)
     if any(0 < number < 1 for number in seen):
         ranges.append((0, 1))
     if re.search(r"(percent\w*|pct)$", description):

@@ -5,8 +5,11 @@ from __future__ import annotations
 import sys
 import threading
 import zlib
+from functools import lru_cache
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any
+
+from ..rules.documented_inputs import conflicts_with, is_number, prose_of
 
 if TYPE_CHECKING:
     from ..runtime.messages import TraceReply, TraceRequest
@@ -17,6 +20,7 @@ _MOST_EVENTS = 20_000
 _LOOKED_AT = 4
 """How many items of a container count towards its shape."""
 _LONGEST_TEXT = 200
+_prose_of = lru_cache(maxsize=None)(prose_of)
 
 
 def shape_of(value: object, depth: int = 0) -> str:
@@ -53,6 +57,7 @@ class ChangeTracer:
         self._features: set[str] = set()
         self._lines: set[tuple[str, int]] = set()
         self._steps: set[int] = set()
+        self._conflicts: set[str] = set()
         self._values = self._frames = self._events = 0
 
     def start(self) -> None:
@@ -71,6 +76,7 @@ class ChangeTracer:
             "lines": sorted((path[len("/work/") :], line) for path, line in self._lines & self._changed),
             "steps": sorted(self._steps),
             "values": self._values,
+            "conflicts": sorted(self._conflicts),
         }
         self._reset()
         return reply
@@ -89,6 +95,7 @@ class ChangeTracer:
         previous = 0
         if is_early:
             self._note_variables(frame)
+            self._note_conflicts(frame)
 
         def on_event(frame: FrameType, event: str, argument: object) -> Any:
             nonlocal previous
@@ -102,6 +109,16 @@ class ChangeTracer:
             return on_event if self._events <= _MOST_EVENTS else None
 
         return on_event
+
+    def _note_conflicts(self, frame: FrameType) -> None:
+        code = frame.f_code
+        docstring = code.co_consts[0] if code.co_consts else None
+        if isinstance(docstring, str):
+            for name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]:
+                value = frame.f_locals.get(name)
+                if type(value) in (int, float, str) or (type(value) is list and all(map(is_number, value))):
+                    conflicts = conflicts_with(_prose_of(docstring), value)
+                    self._conflicts.update(f"{code.co_name} {name} {conflict}" for conflict in conflicts)
 
     def _note_variables(self, frame: FrameType) -> None:
         for name, value in list(frame.f_locals.items()):

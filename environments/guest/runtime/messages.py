@@ -102,6 +102,8 @@ class TraceReply(TypedDict):
     """The lines of the observed test that led to them."""
     values: int
     """A hash of the numbers and texts in their variables."""
+    conflicts: list[str]
+    """How their arguments go against what their docstrings say."""
 
 
 class _TranscriptExtras(TypedDict, total=False):

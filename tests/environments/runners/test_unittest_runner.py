@@ -164,9 +164,11 @@ def test_a_django_site_in_a_subfolder_gives_a_task_and_verdicts(home):
     assert verdicts(home, case) == ("pass", "fail")
 
 
-def test_its_task_is_forgeable_and_the_oracle_leaves_it_alone(home):
+def test_its_tests_are_observed_and_varied_under_its_own_runner(home):
     case = only_case(home)
-    assert case.verifier.forgeable and draw_inputs(Grader(home, case).context, "seed") == []
+    assert [check.shows_the_change for check in case.verifier.sealed] == [True]
+    inputs = draw_inputs(Grader(open_home(home.path, audit={"inputs": 30}), case).context, "seed")
+    assert sum(drawn.check.shows_the_change for drawn in inputs if drawn.check) > 1
 
 
 def test_tests_that_empty_the_database_stay_last_in_any_order(home):

@@ -8,7 +8,7 @@ from swe_flywheel.environments.execution.checkout import gold_tree, starting_tre
 from swe_flywheel.verifiers.audit.flaky_tests import flaky_with_gold
 from swe_flywheel.verifiers.grading.task_context import TaskContext
 from swe_flywheel.verifiers.hardening.statement_additions import describe_unstated_names, with_requirements
-from tests.helpers import mine_into, open_home
+from tests.helpers import mine_into
 from tests.repositories import commit, text
 from tests.verifiers.bench import Bench
 
@@ -186,14 +186,14 @@ class HardenedTasks(NamedTuple):
 
 
 @pytest.fixture(scope="module")
-def hardened(tmp_path_factory):
+def hardened(tmp_path_factory, new_built_home):
     root, library, tests = tmp_path_factory.mktemp("tools"), text(LIBRARY), text(TESTS)
     files = {"tools.py": library, "test_tools.py": tests, "test_private.py": PRIVATE_TESTS, "test_coin.py": FLAKY_TESTS}
     commit(root, "Begin", files)
     for message, (old, new), test in COMMITS.values():
         library, tests = library.replace(old, new), f"{tests}\n\n{test}\n"
         commit(root, message, {"tools.py": library, "test_tools.py": tests})
-    home = open_home(tmp_path_factory.mktemp("home"))
+    home = new_built_home(audit={"inputs": 300, "near_misses": 3})
     mine_into(home, root, kinds=["commit"])
     benches = {name: Bench(home, "commit", name) for name in COMMITS}
     first = {name: bench.case.verifier for name, bench in benches.items()}

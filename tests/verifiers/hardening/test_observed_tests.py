@@ -1,6 +1,7 @@
 """A commit whose tests use a fixture, a mock, a file and `async`, so that no call of theirs can run alone."""
 
 import json
+import re
 from http.server import BaseHTTPRequestHandler
 
 import pytest
@@ -121,7 +122,9 @@ def test_a_witness_runs_again_and_each_check_says_why_it_is_fair(bench):
     rollout = next(rollout for rollout in history.rollouts if rollout.id == bench.rewarded["rollout"])
     witness = replay(bench.home, history, rollout)["witness"]
     assert (
-        witness["holds"] and "retries=0" in witness["call"] and witness["start"] == witness["gold"] != witness["patch"]
+        witness["holds"]
+        and re.search("retries=(0|None)", witness["call"])
+        and witness["start"] == witness["gold"] != witness["patch"]
     )
     evidence = " ".join(row["evidence"] for row in describe_verifier(bench.home, bench.case)["sealed_checks"])
     assert "a target test asserts it" in evidence and "the starting tree and gold agree" in evidence

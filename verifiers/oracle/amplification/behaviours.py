@@ -13,15 +13,19 @@ from swe_flywheel.verifiers.oracle.amplification.variations import Variant
 
 
 def most_telling(found: Sequence[Tried], count: int, seconds: float) -> list[Tried]:
-    """Take the seeds, and then the variants that add most, while they fit in `count` and in `seconds` of CPU time."""
+    """Take the seeds, and then the variants that add most, while they fit in `count` and in `seconds` of CPU time.
+
+    A variant is left out if it goes against a docstring in a way that no test does.
+    """
     seeds = [tried for tried in found if not tried.variant.kinds]
     uses = Counter[Hashable](feature for tried in seeds for feature in tried.features)
     seen = {(tried.variant.seed, tried.fingerprint(), tried.outcome()) for tried in seeds}
+    allowed = frozenset[str]().union(*(tried.conflicts for tried in seeds))
     ranked = []
     for tried in found:
         variant = tried.variant
         identity = variant.seed, tried.fingerprint(), tried.outcome()
-        if not variant.kinds or tried.crashed():
+        if not variant.kinds or tried.crashed() or not tried.conflicts <= allowed:
             continue
         traits = [*tried.features, (variant.seed, variant.places[-1], variant.kinds[-1])]
         uses.update(traits)

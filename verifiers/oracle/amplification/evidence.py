@@ -72,7 +72,10 @@ class Rules(NamedTuple):
         if not any(expectation.relation != "succeeds" or expectation.is_new for expectation in reports.values()):
             return None
         may_refuse = not _MAY_BE_INVALID.isdisjoint(variant.kinds)
-        return SealedCheck(call=variant.script, expected=None, reports=reports, may_refuse=may_refuse)
+        check = SealedCheck(call=variant.script, expected=None, reports=reports, may_refuse=may_refuse)
+        if check.accepts(Observation(kind="reports", reports=dict(behaviour.start))):  # As a refusal.
+            return check.but(reports={key: each.but(is_new=False) for key, each in reports.items()})
+        return check
 
     def check_as_ruled(self, behaviour: Behaviour, lines: Collection[int]) -> SealedCheck | None:
         """Return the check that requires gold's results on the lines that the advisor ruled decided, if any."""

@@ -62,6 +62,11 @@ class Tried(NamedTuple):
         """Its lines that lead to the changed functions."""
         return frozenset[int]().union(*(trace.steps for trace in self.transcript.traces))
 
+    @property
+    def conflicts(self) -> frozenset[str]:
+        """How it goes against the changed functions' docstrings."""
+        return frozenset[str]().union(*(trace.conflicts for trace in self.transcript.traces))
+
     def fingerprint(self) -> Hashable:
         """Return what is the same for two variants that the changed functions cannot tell apart."""
         return self.features, tuple(trace.values for trace in self.transcript.traces)

@@ -15,7 +15,13 @@ from tests.repositories import text, tree
 
 ROLES = Roles(ResolvedRecipe.model_construct(language="python", roots=[""], test=None))
 START = tree({"lib.py": "def cut(items, n, strict=False):\n    return items\n\ndef trim(items, n):\n    pass\n"})
-FIXED = "def cut(items, n, strict=False):\n    return items[:n] if n < 40 else ';'\n\ndef trim(items, n):\n    cut(items, n)\n"
+FIXED = """
+def cut(items, n, strict=False):
+    return items[:n] if n < 40 else ";"
+
+def trim(items, n):
+    cut(items, n)
+"""
 
 
 def seeds_for(tests):
