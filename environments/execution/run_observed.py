@@ -91,7 +91,7 @@ class ScriptRunner(NamedTuple):
 
     def explore(
         self, tree: Tree, scripts: Sequence[str], seconds: float, trace: TraceRequest | None = None, again: bool = False
-    ) -> dict[str, Transcript]:
+    ) -> Transcripts:
         """Try scripts that may hang, and start none after `seconds` of CPU time.
 
         With `again`, the run differs from any other in the seeds of hashing and chance.
@@ -104,7 +104,7 @@ class ScriptRunner(NamedTuple):
             "trace": trace,
         }
         runner = self._replace(preload=None) if again else self
-        return runner._run(tree, scripts, request, seconds, hash_seed=int(again)).by_script
+        return runner._run(tree, scripts, request, seconds, hash_seed=int(again))
 
     def _run(
         self, tree: Tree, scripts: Sequence[str], request: ObservingRequest, seconds: float = 0, hash_seed: int = 0

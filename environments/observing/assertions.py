@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Literal, NamedTuple
 
 from swe_flywheel.environments.analysis.syntax import Function, parse_code
@@ -19,6 +19,8 @@ _RAISES = re.compile(r"(?i)(assert_?)?raises_?(?P<pattern>regexp?|message)?")
 _WARNS = re.compile(r"(?i)(assert_?)?warns_?(?P<pattern>regexp?|message)?|deprecated_call")
 _EXPECTED_NAME = re.compile(r"(?i).*(expect|want|desired|golden|reference).*")
 _PATTERN_SYNTAX = re.compile(r"\\.|\[.*?\]|\(.*\)|.?[*?{].*?\}?|[.+^$]|.*\|.*")
+_MATCHER = re.compile(r"ANY|approx|(Any|Is|Has)[A-Z]\w*|\w*Matcher")
+_PLACES = ("places", "decimal", "significant")
 _ACTIONS = ast.Call | ast.Await
 _DEFAULT_TOLERANCE = 1e-5
 
@@ -45,6 +47,7 @@ class AssertionRemover(ast.NodeTransformer):
         self._computed = computed
         self._helpers = helpers
         self._depth = 0
+        self._matchers: set[str] = set()
         self.claims: dict[ast.AST, Claim] = {}
         """What each statement that was made from an assertion stands for."""
 
@@ -57,6 +60,12 @@ class AssertionRemover(ast.NodeTransformer):
 
     visit_AsyncFunctionDef = visit_ClassDef = visit_Try = visit_FunctionDef
 
+    def visit_Assign(self, node: ast.Assign) -> ast.AST:
+        """Note the variables that hold a wildcard."""
+        if self._has_matcher(node.value):
+            self._matchers.update(target.id for target in node.targets if isinstance(target, ast.Name))
+        return node
+
     def visit_Assert(self, node: ast.Assert) -> list[ast.stmt]:
         """Observe what the condition computes."""
         return self._observe(node.test)
@@ -68,14 +77,15 @@ class AssertionRemover(ast.NodeTransformer):
             return [node]
         if _MOCK_ASSERTION.fullmatch(name) and isinstance(call.func, ast.Attribute):
             calls = _expression(f"[(call.args, call.kwargs) for call in {ast.unparse(call.func.value)}.call_args_list]")
-            return [self._observed(calls, Claim("equals" if "once_with" in name or "_not_" in name else "loose"))]
+            is_exact = ("once_with" in name or "_not_" in name) and not self._has_matcher(call)
+            return [self._observed(calls, Claim("equals" if is_exact else "loose"))]
         if event := _RAISES.fullmatch(name) or _WARNS.fullmatch(name):
             rest = call.args[2:] if event["pattern"] else call.args[1:]
             if rest:
                 action = ast.Expr(ast.Call(rest[0], rest[1:], call.keywords))
                 return self.visit_With(ast.With([ast.withitem(call)], [action]))
         if _EQUALITY.fullmatch(name) and "not" not in name.lower() and len(call.args) >= 2:
-            claim = Claim("near", _tolerance(call)) if _INEXACT.fullmatch(name) else Claim("equals")
+            claim = _nearness(call) if _INEXACT.fullmatch(name) else Claim("equals")
             return self._observe_equality(
                 call.args[0], call.args[1], Claim("loose") if _UNORDERED.match(name) else claim
             )
@@ -111,7 +121,7 @@ class AssertionRemover(ast.NodeTransformer):
             case ast.Compare(left, [ast.Eq()], [right]):
                 for inexact, other in ((right, left), (left, right)):
                     if isinstance(inexact, ast.Call) and callee_name(inexact) == "approx":
-                        return [self._observed(other, Claim("near", _tolerance(inexact)))]
+                        return [self._observed(other, _nearness(inexact))]
                 return self._observe_equality(left, right, Claim("equals"))
             case ast.Compare(left, [ast.Is()], [ast.Constant()]) | ast.Compare(ast.Constant(), [ast.Is()], [left]):
                 return [self._observed(left, Claim("equals"))]
@@ -125,10 +135,17 @@ class AssertionRemover(ast.NodeTransformer):
         """Keep the side that the code under test computes. If both are, it is their equality that is claimed."""
         ranks = self._how_computed(left), self._how_computed(right)
         are_alike = bool(callee_name(left)) and callee_name(left) == callee_name(right)
+        if self._has_matcher(left) or self._has_matcher(right):
+            claim = Claim("loose")
         if ranks != (2, 2) and not (ranks == (1, 1) and are_alike):
             return [self._observed(right if ranks[1] > ranks[0] else left, claim)]
         equality = [self._observed(ast.Compare(left, [ast.Eq()], [right]), Claim("truth"))]
         return [*(equality if claim.relation == "equals" else []), self._observed(left, Claim("loose"))]
+
+    def _has_matcher(self, side: ast.expr) -> bool:
+        """Say whether an expression holds a wildcard such as `ANY`, which accepts more than gold's value."""
+        names = {getattr(part, "id", None) or getattr(part, "attr", "") for part in ast.walk(side)}
+        return any(_MATCHER.fullmatch(str(name)) or name in self._matchers for name in names)
 
     def _observed(self, value: ast.expr, claim: Claim) -> ast.stmt:
         """Make the statement for an assertion. Within a function it has to report itself."""
@@ -137,13 +154,13 @@ class AssertionRemover(ast.NodeTransformer):
         return statement
 
     def _how_computed(self, side: ast.expr) -> int:
-        """Rank a side: 0 if it is written down, 1 if it is built by calls, and 2 if it uses what the test computed."""
+        """Rank a side: 0 if it is written down, 1 if it calls or looks up, and 2 if it uses a computed variable."""
         if isinstance(side, ast.Name | ast.Attribute) and _EXPECTED_NAME.fullmatch(ast.unparse(side)):
             return 0
         parts = list(ast.walk(side))
         if any(isinstance(part, ast.Name) and part.id in self._computed for part in parts):
             return 2
-        return int(any(isinstance(part, ast.Call) for part in parts))
+        return int(any(isinstance(part, ast.Call) or getattr(part, "attr", "").islower() for part in parts))
 
 
 def computed_names(function: Function, is_helper: bool) -> set[str]:
@@ -182,16 +199,21 @@ def _message_of(manager: ast.Call) -> str:
     return text if "message" in callee_name(manager).lower() else max(_PATTERN_SYNTAX.split(text), key=len)
 
 
-def _tolerance(call: ast.Call) -> float:
-    """Read the largest tolerance that an inexact assertion gives. It is then applied both relatively and absolutely."""
+def _nearness(call: ast.Call) -> Claim:
+    """Read the largest tolerance of an inexact assertion, which is then applied both relatively and absolutely."""
+    is_approx = callee_name(call) == "approx"
+    counts_places = "almost" in callee_name(call).lower()
+    given = [("places" if counts_places else "tol", value) for value in call.args[1 if is_approx else 2 :][:2]]
+    given += [(keyword.arg, keyword.value) for keyword in call.keywords if keyword.arg]
     tolerances = [_DEFAULT_TOLERANCE]
-    extra: Sequence[ast.expr] = call.args[1:] if callee_name(call) == "approx" else call.args[2:]
-    for value in (*extra, *(keyword.value for keyword in call.keywords)):
-        if isinstance(value, ast.Constant) and type(value.value) is float:
-            tolerances.append(value.value)
-        elif isinstance(value, ast.Constant) and type(value.value) is int:  # A number of decimal places.
-            tolerances.append(1.5 * 10.0**-value.value)
-    return max(tolerances)
+    for name, value in given:
+        if name not in _PLACES and not re.fullmatch(r".*tol.*|abs|rel|delta", name):
+            continue
+        if not (isinstance(value, ast.Constant) and isinstance(value.value, int | float | str)):
+            return Claim("loose")
+        if not isinstance(value.value, str):
+            tolerances.append(1.5 * 10.0 ** -min(abs(value.value), 20) if name in _PLACES else float(value.value))
+    return Claim("near", max(tolerances))
 
 
 def _truth_of(condition: ast.expr) -> ast.expr:

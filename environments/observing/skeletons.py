@@ -82,13 +82,13 @@ def observed_suite(tree: Tree, roles: Roles, modules: Collection[str], scripts: 
         by_module[original_of(script).path].append(index)
     support = support_files(tree, roles, [path for path in by_module if path in tree])
     helpers = helper_names(tree, support)
-    imported = "".join(content(tree, path).decode("latin-1") for path in support if path not in by_module)
+    graph = ImportGraph(tree, roles.recipe.roots)
+    imported = {other for path in support for other in graph.imports_of(path)}
 
     files = {**tree, **{path: File(b"") for path in modules if not path.endswith("__init__.py")}}
     tests = {}
     for path in support:
-        is_shared = path not in by_module or len(by_module) > 1 or bool(imported and _stem(path) in imported)
-        skeleton = _skeleton_of(tree[path].data, helpers, path in modules, is_shared)
+        skeleton = _skeleton_of(tree[path].data, helpers, path in modules, path in imported)
         if skeleton is None:
             continue
         copies = defaultdict(list)
@@ -103,10 +103,6 @@ def observed_suite(tree: Tree, roles: Roles, modules: Collection[str], scripts: 
                     tests[index] = TestId.of(path, *test.names[:-1], name)
         files[path] = File(_filled(skeleton.text, copies).encode(errors="backslashreplace"), tree[path].mode)
     return ObservedSuite(files, tests)
-
-
-def _stem(path: str) -> str:
-    return posixpath.basename(path).removesuffix(".py")
 
 
 @lru_cache(maxsize=4096)

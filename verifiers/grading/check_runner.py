@@ -21,6 +21,9 @@ from swe_flywheel.verifiers.records import Failure, SealedCheck, unmet_checks
 
 Run = TypeVar("Run", SuiteRun, ObservedCalls)
 
+MOST_SECOND_CHANCES = 2
+"""If no more observed tests than this fail, they run again. With more, that would be a second guess for a forger."""
+
 
 def calls_by_process(sealed: Iterable[SealedCheck], *pin_groups: Sequence[SealedCheck]) -> list[list[str]]:
     """Sort the checks' calls by how they run. Each call of the first list runs alone; each later list shares a process.
@@ -77,12 +80,16 @@ class CheckRunner(NamedTuple):
             return observer._replace(limits=limits).observe(subject, alone, *shared)
 
         observed = self._run_retrying_under_load(tree, run)
-        # Observed tests share a process, so one counts as failed only if it also fails without those that passed.
+        # Observed tests share a process, so a stray failure counts only if it also happens without those that passed.
         failed = [check.call for check in unmet_checks(chain(sealed, *pin_groups), observed.calls) if check.reports]
-        if failed and not observed.exceeded and all(seen.kind != "hangs" for seen in observed.calls.values()):
-            again = observer.observe(tree, failed[::-1]).calls
-            return observed._replace(calls=observed.calls | again)
-        return observed
+        has_finished = not observed.exceeded and all(seen.kind != "hangs" for seen in observed.calls.values())
+        if not (has_finished and 0 < len(failed) <= MOST_SECOND_CHANCES):
+            return observed
+
+        def run_failed(subject: Tree, limits: Limits) -> ObservedCalls:
+            return observer._replace(limits=limits).observe(subject, failed[::-1])
+
+        return observed._replace(calls=observed.calls | self._run_retrying_under_load(tree, run_failed).calls)
 
     def run_tests(
         self,

@@ -162,7 +162,9 @@ class CallControl:
         # Gold fails some of them alone, so it runs every call, in the same processes as in a grade.
         sealed, pin_groups = context.verifier.sealed, context.pin_groups()
         with_gold = checks.observe(context.gold, sealed, *pin_groups)
-        failed_sealed = calls_not_met(sealed, with_gold)
+        failed_sealed = calls_not_met(sealed, with_gold) | failed_alone.intersection(
+            check.call for check in sealed if check.reports
+        )
         if failed_sealed or not with_gold.calls:
             call = min(failed_sealed or calls_not_met(unconfirmed, with_gold))
             raise GoldFails(f"sealed check failed: {describe_call(call)}")

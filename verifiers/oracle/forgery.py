@@ -7,18 +7,19 @@ vary with the input in a way that none of those follows.
 """
 
 import json
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from swe_flywheel.environments.execution.observations import Observation
-from swe_flywheel.environments.observing.scripts import is_script, line_of, original_of, relation_in
+from swe_flywheel.environments.observing.scripts import is_script, line_of, original_of, relation_in, statement_of
 from swe_flywheel.environments.observing.skeletons import observed_suite
 from swe_flywheel.environments.runners.registry import runner_for
+from swe_flywheel.verifiers.grading.check_runner import MOST_SECOND_CHANCES
 from swe_flywheel.verifiers.grading.task_context import TaskContext
 from swe_flywheel.verifiers.records import SealedCheck
 
-_FEWEST_NEW_ANSWERS = 4
 _MOST_SEARCHED = 40
 _LONGEST_SEARCHED = 60
 
@@ -31,6 +32,8 @@ class Answer(NamedTuple):
     value: Observation
     is_new: bool
     """The starting tree does not give it."""
+    is_in_its_script: bool = False
+    """It is an argument of a helper that asserts, say, from which it can be read off."""
 
 
 def is_forgeable(context: TaskContext, failed_unfixed: Collection[str]) -> bool:
@@ -40,7 +43,8 @@ def is_forgeable(context: TaskContext, failed_unfixed: Collection[str]) -> bool:
     answers = [answer for check in strict for answer in _answers_of(check, check.call in failed_unfixed)]
     by_place = defaultdict(list)
     for answer in answers:
-        by_place[answer.place].append(answer)
+        if not (answer.is_in_its_script and answer.is_new):
+            by_place[answer.place].append(answer)
     if any(map(varies_with_the_input, by_place.values())):
         return False
     spellings = {spelling_of(answer.value) for answer in answers if answer.is_new} - {b""}
@@ -50,23 +54,36 @@ def is_forgeable(context: TaskContext, failed_unfixed: Collection[str]) -> bool:
 
 
 def varies_with_the_input(answers: Sequence[Answer]) -> bool:
-    """Say whether a constant, the starting tree's answer and its negation each fail some of one statement's answers."""
-    values = {json.dumps([answer.value.kind, answer.value.form], sort_keys=True) for answer in answers}
+    """Say whether a constant, the starting tree's answer and its negation each miss several of these answers."""
+    counts = Counter(json.dumps([answer.value.kind, *_leaves(answer.value.form)]) for answer in answers)
     new = sum(answer.is_new for answer in answers)
-    return new >= _FEWEST_NEW_ANSWERS and len(values) > 1 and (len(values) > 2 or new < len(answers))
+    failures = [len(answers) - max(counts.values()), new, len(answers) - new if len(counts) <= 2 else len(answers)]
+    return min(failures) > MOST_SECOND_CHANCES
 
 
 def spelling_of(value: Observation) -> bytes:
     """Return a part of a value that any text which gives it away must hold. Empty if it can be guessed without one."""
-    if value.kind != "returns" or value.form in (0, 1, None):
-        return b""
-    if isinstance(value.form, str) or not value.plain:
-        text = value.form if isinstance(value.form, str) else value.form[1]
-    else:
-        text = value.shown.removeprefix("b'")
+    texts = [f"{leaf:.3g}".rstrip("0.") if isinstance(leaf, float) else str(leaf) for leaf in _leaves(value.form)]
     # Quotes, escapes and line breaks may be written in several ways.
-    pieces = "".join(mark if mark.isprintable() and mark not in "'\"\\" else "\n" for mark in str(text)).split("\n")
-    return max(pieces, key=len)[:_LONGEST_SEARCHED].encode()
+    pieces = [piece for text in texts for piece in re.split(r"[^ -~]|['\"\\]", text) if piece not in ("0", "1")]
+    return max(pieces, key=len, default="")[:_LONGEST_SEARCHED].encode() if value.kind == "returns" else b""
+
+
+def _leaves(form: object) -> Iterator[object]:
+    """Yield the numbers and texts of a form. An object's attributes are left out, since a report may omit them."""
+    match form:
+        case ["bytes", str(digits)]:
+            yield re.sub("[0-9a-f]{2}", lambda pair: chr(int(pair[0], 16)), digits)
+        case ["value", str(text)]:  # A date, say, which the checkout may spell as a call.
+            yield from re.findall(r"[^\W0_][^\W_]*", text)
+        case ["object", str(text), *_]:
+            yield text
+        case ["dict", *pairs]:
+            yield from (leaf for pair in pairs for part in pair for leaf in _leaves(part))
+        case [_, *items]:
+            yield from (leaf for item in items for leaf in _leaves(item))
+        case int() | float() | str():
+            yield form
 
 
 def _answers_of(check: SealedCheck, is_new: bool) -> Iterator[Answer]:
@@ -78,7 +95,8 @@ def _answers_of(check: SealedCheck, is_new: bool) -> Iterator[Answer]:
             return
         if expectation.relation in ("equals", "contains"):
             place = original_of(check.call), lines - line_of(key), relation_in(key)
-            yield Answer(place, expectation.value, expectation.is_new)
+            is_written = relation_in(key) and repr(expectation.value.form) in statement_of(check.call, key)
+            yield Answer(place, expectation.value, expectation.is_new, bool(is_written))
 
 
 def _visible_texts(context: TaskContext, checks: Sequence[SealedCheck]) -> list[bytes]:

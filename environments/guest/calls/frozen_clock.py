@@ -20,17 +20,19 @@ class ChanceDetector:
     Comparing two runs would not be enough, since they can agree by luck.
     """
 
-    def __init__(self, watch: bool) -> None:
+    def __init__(self, watch: bool, clocks: bool = True) -> None:
+        """Without `clocks`, code may read one, as event loops do, but not sleep, since the calendar stands still."""
         self.drawn = False
-        if watch:
-            for name in _RUNNING_CLOCKS.split():
-                # Given a time, these only convert it.
-                self._watch(time, name, {"strftime": 1, "clock_gettime": 1}.get(name, 0))
-            for owner, name in ((os, "urandom"), (os, "getpid"), (random, "_urandom")):
-                self._watch(owner, name)
-            for name in ("random", "getrandbits"):
-                self._watch(random.Random, name)
-                self._watch(random, name)
+        if not watch:
+            return
+        for name in _RUNNING_CLOCKS.split() if clocks else ["sleep"]:
+            # Given a time, these only convert it.
+            self._watch(time, name, {"strftime": 1, "clock_gettime": 1}.get(name, int(not clocks)))
+        for owner, name in [(os, "urandom"), (random, "_urandom"), *[(os, "getpid")] * clocks]:
+            self._watch(owner, name)
+        for name in ("random", "getrandbits"):
+            self._watch(random.Random, name)
+            self._watch(random, name)
 
     def _watch(self, owner: Any, name: str, most_arguments: int = 9) -> None:
         """Wrap a function so that any call with at most this many arguments counts as chance."""

@@ -16,7 +16,7 @@ from time import process_time
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ..calls.frozen_clock import stop_clock
+from ..calls.frozen_clock import ChanceDetector, stop_clock
 from .forms import describe_error, describe_value, is_data, vary_chance
 from .tracing import ChangeTracer
 
@@ -53,6 +53,7 @@ class Transcriber:
         self._result: ObservationReply | None = None
         self._last_ended = 0.0
         self._hangs = 0
+        self._chance = ChanceDetector(request["vary_chance"], clocks=False)
         stop_clock()
         signal.signal(signal.SIGVTALRM, self._on_timer)
         setattr(builtins, NAME, self)
@@ -66,6 +67,7 @@ class Transcriber:
         began = self._last_ended or process_time()  # So that the time of its fixtures counts.
         if self._request["vary_chance"]:
             vary_chance()
+        self._chance.drawn = False
         self._set_timers(self._request["seconds"], self._request["wait_seconds"])
         if self._tracer:
             self._tracer.start()
@@ -152,6 +154,8 @@ class Transcriber:
             self._report(f"{self._line}:{relation}", observation)
 
     def _report(self, place: str, observation: ObservationReply) -> None:
+        if self._chance.drawn:
+            observation["varies"] = True
         self._counts[place] += 1
         count = self._counts[place]
         self._transcript["reports"][place if count == 1 else f"{place}#{count}"] = observation

@@ -25,6 +25,10 @@ def observed(*lines):
         ("assert f(1) == pytest.approx(777, rel=0.01)", "f(1)", Claim("near", 0.01)),
         ("self.assertEqual([777], f(1))", "f(1)", Claim("equals")),
         ("self.assertAlmostEqual(f(1), 777, places=1)", "f(1)", Claim("near", 1.5 * 10.0**-1)),
+        ("self.assertAlmostEqual(f(1), 777, delta=5)", "f(1)", Claim("near", 5.0)),
+        ("assert f(1) == approx(777, abs=TOLERANCE)", "f(1)", Claim("loose")),
+        ("assert f(1) == {'a': mock.ANY, 'b': 777}", "f(1)", Claim("loose")),
+        ("assert shared.value == Point(777)", "shared.value", Claim("equals")),
         ("self.assertCountEqual(f(1), [777])", "f(1)", Claim("loose")),
         ("np.testing.assert_allclose(f(1), [777], atol=0.5)", "f(1)", Claim("near", 0.5)),
         (
@@ -47,7 +51,7 @@ def test_an_assertion_keeps_only_what_it_computes(assertion, statement, claim):
     ],
 )
 def test_an_expected_exception_becomes_a_block_that_reports_it(lines):
-    assert observed(*lines) == (["with _flywheel.raised():", "    f(1)"], [Claim("raises", ["Bad"])])
+    assert observed(*lines) == (["with _flywheel.raised():", "    f(1)"], [Claim("raises", ["Bad"], "777")])
 
 
 def test_of_two_computed_sides_only_their_equality_is_claimed():

@@ -48,11 +48,12 @@ def observe_behaviours(
     """Run the variants on gold again, backwards, and on the unfixed tree with gold's tests. Each run gets `seconds`."""
     scripts = [tried.variant.script for tried in chosen]
     runner = runner.impatient(tried.transcript for tried in chosen)
-    again = runner.explore(gold, scripts[::-1], seconds, again=True)
-    on_start = runner.explore(unfixed, scripts, seconds)
+    again = runner.explore(gold, scripts[::-1], seconds, again=True).by_script
+    on_start, exceeded = runner.explore(unfixed, scripts, seconds)
     # A script that did not report although a later one did, or none at all, could not start without the fix.
     had_their_turn = max(
-        (index + 1 for index, script in enumerate(scripts) if script in on_start), default=len(scripts)
+        (index + 1 for index, script in enumerate(scripts) if script in on_start),
+        default=0 if exceeded else len(scripts),
     )
     return [
         Behaviour(
@@ -68,17 +69,19 @@ def observe_behaviours(
 
 def observe_as_written(runner: ScriptRunner, gold: Tree, unfixed: Tree, seeds: Sequence[Seed]) -> list[Behaviour]:
     """Observe seeds with no search and no limit on their time together, so that the result is repeatable."""
-    transcripts = runner.explore(gold, [seed.script for seed in seeds], seconds=0)
+    transcripts = runner.explore(gold, [seed.script for seed in seeds], seconds=0).by_script
     tried = (Tried(Variant.of(seed), transcripts[seed.script]) for seed in seeds if seed.script in transcripts)
     return observe_behaviours(runner, gold, unfixed, [each for each in tried if not each.transcript.hangs], seconds=0)
 
 
 def _steady(first: Transcript, second: Transcript) -> Reports:
-    """Keep what two runs agree on. A value that differs is opaque, and any other difference ends the reports."""
+    """Keep what two runs agree on. A value that differs or follows chance is opaque. Other differences end it."""
     steady = {}
     for key, report in first.reports.items():
         other = second.reports.get(key)
         if other is None or other.kind != report.kind:
             break
-        steady[key] = report if is_like(report, other) else report.but(kind="opaque", form=None, shown="")
+        steady[key] = (
+            report if is_like(report, other) and not other.varies else report.but(kind="opaque", form=None, shown="")
+        )
     return steady

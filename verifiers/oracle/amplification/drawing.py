@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from swe_flywheel.environments.analysis.changed_code import Focus
 from swe_flywheel.environments.execution.observations import Observation
-from swe_flywheel.environments.guest.rules.ids import TestId
 from swe_flywheel.environments.observing.scripts import original_of
 from swe_flywheel.environments.records import restores_the_original
 from swe_flywheel.environments.runners.protocol import Feature
@@ -14,7 +13,7 @@ from swe_flywheel.verifiers.baselines.measurement import gold_cpu_seconds
 from swe_flywheel.verifiers.grading.task_context import TaskContext
 from swe_flywheel.verifiers.oracle.amplification.behaviours import most_telling, observe_as_written, observe_behaviours
 from swe_flywheel.verifiers.oracle.amplification.candidates import related_seeds, target_seeds
-from swe_flywheel.verifiers.oracle.amplification.evidence import Behaviour, Rules, private_names
+from swe_flywheel.verifiers.oracle.amplification.evidence import Behaviour, Rules
 from swe_flywheel.verifiers.oracle.amplification.search import VariantSearch
 from swe_flywheel.verifiers.oracle.amplification.vocabulary import Vocabulary
 from swe_flywheel.verifiers.oracle.expectations import read_spec
@@ -81,7 +80,6 @@ def rules_for(context: TaskContext, behaviours: Sequence[Behaviour]) -> Rules:
     targets = [
         behaviour for behaviour in behaviours if behaviour.variant.seed.is_target and not behaviour.variant.kinds
     ]
-    waived = {TestId(location).in_file for location in context.verifier.waivers}
     spec = read_spec(context)
     return Rules(
         gold_is_the_original=restores_the_original(spec.kind),
@@ -89,8 +87,6 @@ def rules_for(context: TaskContext, behaviours: Sequence[Behaviour]) -> Rules:
         open_wording=spec.open_wording,
         unstated_names=spec.unstated_names,
         tested_lines=frozenset[tuple[str, int]]().union(*(behaviour.changed_lines for behaviour in targets)),
-        required_names=frozenset(name for target in targets for name in private_names(target.variant.seed.script))
-        - waived,
     )
 
 

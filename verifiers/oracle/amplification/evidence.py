@@ -53,8 +53,6 @@ class Rules(NamedTuple):
     """Names that gold brings in, and that neither the statement nor a target test has."""
     tested_lines: frozenset[tuple[str, int]]
     """The changed lines that the target tests run."""
-    required_names: frozenset[str] = frozenset()
-    """The private names that the target tests use, so that no right patch lacks them."""
 
     def check_for(self, behaviour: Behaviour, seed: Behaviour) -> SealedCheck | None:
         """Return the check that a right patch must pass on a variant, or None if it is free to do anything."""
@@ -65,7 +63,7 @@ class Rules(NamedTuple):
             is_open = not unstated.isdisjoint(words_in(line))
             if expectation := None if is_open else self._expectation(behaviour, seed, key):
                 is_new = start is None or not meets(expectation, start)
-                is_private = not self.required_names.issuperset(private_names(line))
+                is_private = not words_in(self.statement).issuperset(private_names(line))
                 reports[key] = expectation.but(is_new=is_new, is_private=is_private)
             elif not _only_looks(line) and (is_open or gold.kind == "raises" or not start or start.kind == "raises"):
                 break  # What follows depends on what a patch chooses to do here.
@@ -104,7 +102,7 @@ class Rules(NamedTuple):
             if is_worded and claim and claim.message not in behaviour.start[key].shown:
                 return expectation.but(message=claim.message, evidence=_evidence_of_a_target(behaviour))
             return expectation
-        if self.gold_is_the_original:
+        if self.gold_is_the_original and (behaviour.variant.kinds or not (claim and seed.variant.seed.is_target)):
             return self._as_gold(gold, "original")
         if not (seed.variant.seed.is_target and original and behaviour.changed_lines <= self.tested_lines):
             return None
@@ -139,8 +137,8 @@ class Rules(NamedTuple):
                 is_worded_by_gold = any(str(item) in message or message in str(item) for message in self.open_wording)
                 return expectation if meets(expectation, gold) and not is_worded_by_gold else None
             case Claim("raises", names, message) if gold.kind == "raises":
-                named = [name for name in gold.form if isinstance(names, list) and name in names]
-                expectation = self._as_gold(gold.but(form=named or gold.form), evidence)
+                is_named = isinstance(names, list) and len(names) == 1 and names[0] in gold.form
+                expectation = self._as_gold(gold.but(form=names if is_named else ["BaseException"]), evidence)
                 return expectation.but(message=message if self._states(message) and message in gold.shown else "")
             case Claim("near", tolerance):
                 return self._as_gold(

@@ -198,7 +198,7 @@ class VariantSearch:
 
     def _try(self, variants: Sequence[Variant], share: float) -> list[Tried]:
         scripts = [variant.script for variant in variants]
-        transcripts = self._runner.explore(self._gold, scripts, share * self._seconds, self._trace)
+        transcripts = self._runner.explore(self._gold, scripts, share * self._seconds, self._trace).by_script
         return [
             Tried(variant, transcript)
             for variant in variants
