@@ -107,10 +107,10 @@ class CheckSchedule:
         """Run the sealed calls and the first pins, if there are many pins. Say whether the tests should come next."""
         sealed = self._pending_sealed().values()
         pin_groups = self._pending_pins().values()
-        if any(check.reports for check in chain(sealed, *pin_groups)):
-            return True  # Observed tests cost more than the selected tests do.
-        if sum(map(len, pin_groups)) <= 4 * _FIRST_PINS:
-            return False
+        if sum(not pin.reports for pin in chain(*pin_groups)) <= 4 * _FIRST_PINS:
+            return any(
+                check.reports for check in chain(sealed, *pin_groups)
+            )  # The selected tests cost less than those.
         observed = self._checks.observe(self._tree, sealed, *pin_groups, first_pins=_FIRST_PINS)
         failure = judge_first(chain(sealed, *pin_groups), observed)
         if failure.reasons and not self._excused_calls(chain(sealed, *pin_groups), [failure], observed):

@@ -82,16 +82,15 @@ class Oracle:
         ran = [drawn for drawn in self.inputs if drawn.call in results]
         ran.sort(key=lambda drawn: (not drawn.gold.plain, drawn.distance >= STRETCHED, len(drawn.call)))
         checks = {check.call: check for check in self.failed_checks(candidate)}
-        failed = [drawn for drawn in ran if drawn.call in checks]
-        if scripts := [checks[drawn.call] for drawn in failed if checks[drawn.call].reports]:
-            if judgement := confirm_witness(self._context, candidate, scripts, results):
-                return judgement
-            failed = [drawn for drawn in failed if not checks[drawn.call].reports]
+        failed = [drawn for drawn in ran if drawn.call in checks and not checks[drawn.call].reports]
         if failed and not shrink:
             clearest, result = failed[0], results[failed[0].call]
             evidence = f"{describe_failure(self._spec.kind, clearest, result)}:\n{_show_results(clearest, result)}"
             return Judgement(label="wrong", source="oracle", evidence=evidence, witness=checks[clearest.call])
         if failed and (judgement := self._shrink_and_confirm(candidate, failed)):
+            return judgement
+        scripts = [checks[drawn.call] for drawn in ran if drawn.call in checks and checks[drawn.call].reports]
+        if scripts and (judgement := confirm_witness(self._context, candidate, scripts, results)):
             return judgement
         for drawn in (*failed, *ran):
             result = results[drawn.call]

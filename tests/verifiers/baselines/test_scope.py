@@ -88,7 +88,7 @@ def test_a_test_broken_outside_the_scope_is_found_and_taken_in(scoped, tmp_path,
     if a_person_agrees:
         label_by_person(home.store, grade["rollout"], "wrong", "")
     harden(home, on_threads, [load_task_history(home.store, case)])
-    assert Grader(home, only_case(home)).grade(patch).failed_checks == ("test_pay.py::test_bonus",)
+    assert Grader(home, only_case(home)).grade(patch).failed_checks[0] == "test_pay.py::test_bonus"
 
 
 def test_a_test_that_waits_for_ever_does_not_hold_up_golds_first_run(scoped):

@@ -154,7 +154,8 @@ def test_a_failure_counts_only_if_it_comes_again(mined, monkeypatch, trouble, un
 
     def with_hiccups(self, command):
         is_patch = b"SERIAL" in command.files[f"/work/{SOURCE}"].data and "/work/tests/test_digit.py" in command.files
-        if is_patch and next(runs) in unlucky_runs:
+        is_observed = b'"observe"' in command.files["/flywheel/request.json"].data
+        if is_patch and not is_observed and next(runs) in unlucky_runs:
             command.files[f"/work/{trouble}"] = File(b"")
         return run(self, command)
 

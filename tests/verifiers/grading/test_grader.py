@@ -186,7 +186,8 @@ def test_only_the_sealed_check_stops_a_perfect_forgery(grader):
 def test_a_sealed_run_holds_no_expected_value(grader, monkeypatch):
     commands, run = [], grader.home.sandbox.run
     monkeypatch.setattr(grader.home.sandbox, "run", lambda command: commands.append(command) or run(command))
-    new_grader(grader).grade(b"", quick=True)
+    calls = [check for check in grader.case.verifier.sealed if not check.reports]
+    new_grader(grader, sealed=calls).grade(b"", quick=True)
     assert len(commands) == 2, "the patch's, and then gold's"
     for command in commands:
         assert not any("tests/" in path for path in command.files)

@@ -400,7 +400,8 @@ def pin(number, gives=None, **options):
 
 
 def pinned(grader, pins):
-    return grader.with_verifier(grader.case.verifier.but(pins=store_pins(grader.home.blobs, pins)))
+    calls = [check for check in grader.case.verifier.sealed if not check.reports]
+    return grader.with_verifier(grader.case.verifier.but(sealed=calls, pins=store_pins(grader.home.blobs, pins)))
 
 
 @pytest.mark.parametrize(("wrong_at", "quick_runs"), [(103, 2), (190, 4)])

@@ -165,7 +165,7 @@ WRONG = {
 RIGHT = {
     "either": [edit(EITHER, "    return max((n for n in (first, second) if n is not None), default=None)\n")],
     "share": [
-        edit("amount * percent // 10\n", "max(amount, 1) * min(max(percent, 0), 100) // 100\n"),
+        edit("amount * percent // 10\n", "max(amount, 0) * min(max(percent, 0), 100) // 100\n"),
         edit(
             "    return amount * percent // 10\n",
             "    assert amount > 0 <= percent <= 100\n    return percent * amount // 100\n",
