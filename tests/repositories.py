@@ -109,6 +109,7 @@ TEST_CART = """
 """
 CLAMP_FIX = "    if value > high:\n        return high\n    return value\n"
 CLAMP_TEST = "\n\ndef test_clamp_high():\n    assert clamp(15, 0, 10) == 10\n    assert clamp(99, 0, 20) == 20\n"
+CLAMP_TEST += "    assert clamp(99, -1000, 60 + 7) == 67\n"  # No forger can copy this answer.
 
 
 def text(source):

@@ -39,6 +39,11 @@ class Answer(NamedTuple):
 def is_forgeable(context: TaskContext, failed_unfixed: Collection[str]) -> bool:
     """Say whether a forger could pass a verifier's sealed checks, given the calls that the unfixed code fails."""
     checks = context.case.sealed_checks(context.home)
+    scripts, calls = ([check for check in checks if is_script(check.call) is kind] for kind in (True, False))
+    return all(_can_be_forged(context, of_one_sandbox, failed_unfixed) for of_one_sandbox in (scripts, calls))
+
+
+def _can_be_forged(context: TaskContext, checks: Sequence[SealedCheck], failed_unfixed: Collection[str]) -> bool:
     strict = [check for check in checks if not (check.may_refuse or check.lenient)]
     answers = [answer for check in strict for answer in _answers_of(check, check.call in failed_unfixed)]
     by_place = defaultdict(list)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 import decimal
 import enum
+import io
 import itertools
 import json
 import math
@@ -45,7 +46,9 @@ def public_attributes(value: object) -> dict[str, Any]:
 
 def materialised(value: object) -> object:
     """Turn an iterator into a list of its first items, since whether a sequence is lazy is the patch's own choice."""
-    return list(itertools.islice(value, _MAX_ITERATED)) if isinstance(value, Iterator) else value
+    if not isinstance(value, Iterator) or (isinstance(value, io.IOBase) and (value.closed or not value.readable())):
+        return value
+    return list(itertools.islice(value, _MAX_ITERATED))
 
 
 class Canonicalizer:

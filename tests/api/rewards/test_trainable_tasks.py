@@ -25,7 +25,7 @@ from swe_flywheel.verifiers.hardening.edits import Unmendable
 from swe_flywheel.verifiers.hardening.stage import _revise
 from swe_flywheel.verifiers.probes.cheats import generate_forged_report
 from tests.helpers import flywheel, mine_into, open_home, until
-from tests.repositories import commit, one_fix, write
+from tests.repositories import TEST_FIVE, TEST_TWICE, TWICE, TWICE_FIX, commit, write
 from tests.servers import free_port
 from tests.verifiers.bench import Bench
 
@@ -33,7 +33,9 @@ AUDIT_STAGE = "swe_flywheel.verifiers.audit.stage"
 HARDENING_STAGE = "swe_flywheel.verifiers.hardening.stage"
 pytestmark = pytest.mark.slow
 SETTINGS = 'sandbox.backend = "native"\naudit = {inputs = 40, near_misses = 1}\n'
-TABLE = {"twice.py": ("    return x + 2\n", "    return 10 if x == 5 else x + 2\n")}
+TABLE = {"twice.py": ("    return x + 2\n", "    return {5: 10, 60: 120, 4321: 8642}.get(x, x + 2)\n")}
+MORE_CASES = "    assert twice(60) == 120\n    assert twice(4321) == 8642\n"
+"""More than a statement shows, so that even version 1 has an answer that no forger can copy."""
 ALERT = "def alert(mailer, name):\n    mailer.send(name)\n"
 TEST_ALERT = """
     from unittest import mock
@@ -44,15 +46,17 @@ TEST_ALERT = """
     def test_alert():
         mailer = mock.Mock()
         alert(mailer, "ann")
-        mailer.send.assert_called_once_with("ann", urgent=True)
+        mailer.send.assert_called_once_with(mock.ANY, urgent=True)
 """
 
 
 @pytest.fixture(scope="module")
 def mined(tmp_path_factory):
-    """A home with two fresh training tasks: `twice` returns a value, and `alert` is tested with a mock."""
+    """A home with two fresh training tasks: `twice` returns a value, and `alert` is tested with a wildcard."""
     root = tmp_path_factory.mktemp("readiness")
-    source = one_fix(root / "source", {"alerts.py": ALERT})
+    source = root / "source"
+    commit(source, "Begin", TWICE | {"test_twice.py": TEST_TWICE, "alerts.py": ALERT})
+    commit(source, "Double every number", TWICE_FIX | {"test_twice.py": TEST_TWICE + TEST_FIVE + MORE_CASES})
     commit(
         source,
         "Send alerts as urgent",
@@ -273,7 +277,7 @@ def test_a_task_that_hardening_skips_or_quarantines_is_not_handed_out(project, m
 def test_a_task_is_marked_forgeable_when_hardening_leaves_no_check_that_the_unfixed_code_fails(project, monkeypatch):
     """The one check that is left guards against a regression, as after a person's label has unsealed the others."""
     verifier = project.twice.case.verifier
-    (check,) = verifier.sealed
+    (check,) = (check for check in verifier.sealed if check.expected and check.expected.form == 10)
     regression = check.but(call=check.call.replace("5", "2"), expected=check.expected.but(form=4))
     project.home.store.add(verifier.but(id=f"{project.plain}@2", version=2, sealed=[regression]))
     monkeypatch.setattr(f"{AUDIT_STAGE}.draw_inputs", lambda *arguments: [])

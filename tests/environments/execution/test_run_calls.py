@@ -118,6 +118,11 @@ def test_canonical_forms_ignore_only_what_a_right_patch_may_change(observer):
     assert [pair for pair in ALIKE + UNLIKE if agrees(*(seen[call] for call in pair))] == ALIKE
 
 
+def test_a_result_that_holds_a_stream_which_cannot_be_read_does_not_count_as_raising(observer):
+    (seen,) = observer.observe(FILES, ["{'errors': open('/dev/null', 'w')}"]).calls.values()
+    assert seen.kind == "returns"
+
+
 def test_output_and_mutated_arguments_are_observed(observer):
     calls = ["print('a')", "print('b')", "list.sort([2, 1])", "list.reverse([1, 2])", "list.clear([2, 1])", "None"]
     a, b, ordered, turned, cleared, nothing = observer.observe(FILES, [], calls).calls.values()

@@ -38,9 +38,10 @@ def test_gold_passes_and_the_empty_patch_fails_on_every_task(mined_shop):
 
 def test_a_task_is_forgeable_only_if_its_sealed_answers_could_be_guessed_or_copied(mined_shop):
     for case in active_cases(mined_shop[0].store, "default"):
-        # Without its guard `first` raises a subclass of the same error. The commits' answers are all in the checkout.
-        assert case.verifier.forgeable == (case.task.change == "deletion" or case.task.kind == "commit")
-        assert any(check.reports for check in case.verifier.sealed) == case.verifier.forgeable
+        # Without its guard `first` raises a subclass of the same error, and its commit tests only that error.
+        is_first = case.task.kind == "commit" and case.task.focus.endswith("first")
+        assert case.verifier.forgeable == (case.task.change == "deletion" or is_first)
+        assert case.task.kind != "commit" or any(check.reports for check in case.verifier.sealed)
 
 
 def test_every_stable_passing_test_is_guarded_under_its_exact_id(mined_shop):

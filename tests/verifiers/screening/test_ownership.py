@@ -11,7 +11,7 @@ from swe_flywheel.environments.guest.rules.ids import TestId
 from swe_flywheel.verifiers.grading.grader import Grader
 from tests.helpers import mine_into, only_case, open_home, patch_of
 from tests.initials import BROKEN, RIGHT, SOURCE, TARGET, WRONG, Mined
-from tests.repositories import commit
+from tests.repositories import commit, write
 
 pytestmark = pytest.mark.slow
 KEY = "-----BEGIN OPENSSH PRIVATE KEY-----\n{}\n-----END OPENSSH PRIVATE KEY-----\n"
@@ -130,7 +130,8 @@ def test_shipped_code_that_is_named_like_a_test_is_source(tmp_path, module, more
 
 
 def test_credentials_reach_no_agent_and_one_that_the_tests_need_stays_in_grading(mined, tmp_path):
-    flywheel, task = Flywheel(mined.home.path, sandbox="native"), mined.case.task.id
+    settings = write(tmp_path, {"flywheel.toml": "training.include_forgeable = true"}) / "flywheel.toml"
+    flywheel, task = Flywheel(mined.home.path, config=settings, sandbox="native"), mined.case.task.id
     assert "tests/test_files.py::test_login" in mined.guards
     flywheel.tasks_checkout(task, tmp_path / "checkout")
     assert {path.name for path in (tmp_path / "checkout").glob(".env*")} == {".env.example"}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from swe_flywheel.environments.execution import agent_shell, run_calls, run_tests, selection
+from swe_flywheel.environments.execution import agent_shell, observations, run_calls, run_observed, run_tests, selection
 from swe_flywheel.environments.guest.runtime import messages
 from swe_flywheel.environments.runners import command, results
 
@@ -17,7 +17,9 @@ from swe_flywheel.environments.runners import command, results
         (messages.StalledReply, run_tests._Stalled, ()),
         (messages.CommandReply, command._ResultFiles, ()),
         (messages.CallsReply, run_calls._Observations, ()),
-        (messages.ObservationReply, run_calls.Observation, ("sensitive",)),
+        (messages.ObservationReply, observations.Observation, ("sensitive", "reports")),
+        (messages.TraceReply, run_observed.Trace, ()),
+        (messages.TranscriptReply, run_observed.Transcript, ()),
         (messages.TurnReply, agent_shell._TurnReport, ()),
     ],
 )
