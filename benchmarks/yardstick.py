@@ -69,7 +69,7 @@ def measure(home: Home, project: str, task: dict[str, Any], case: Case | None, e
     outcomes = []
     for row, result in zip(task["patches"], json.loads(journal.read_text()), strict=True):
         right = "pass" if row["label"] == "correct" else "fail"
-        examined = "fail" if result["examination"] == "proved wrong" else result["verdict"]
+        examined = "fail" if result.get("examination") == "proved wrong" else result["verdict"]
         errors = result["verdict"] != right, examined != right
         outcomes.append(
             Outcome(project, task["commit"], row["name"], row["label"], *errors, "; ".join(result["reasons"]))
