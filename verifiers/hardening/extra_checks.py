@@ -4,6 +4,8 @@ import itertools
 from collections.abc import Sequence
 
 from swe_flywheel.environments.files.trees import Tree
+from swe_flywheel.environments.guest.fuzzing.input_validity import STRETCHED
+from swe_flywheel.environments.records import restores_the_original
 from swe_flywheel.verifiers.baselines.measurement import gold_cpu_seconds
 from swe_flywheel.verifiers.grading.check_runner import CheckRunner
 from swe_flywheel.verifiers.grading.grader import Grader
@@ -22,18 +24,20 @@ _SMALLEST_BUDGET = 150_000
 _CHANGED_INPUT_PRIORITY = 4
 _MOST_PINS_RUN_ALONE = 4
 _PINS_BEYOND_BUDGET = 4
+_FIRM_PINS = 6
 _GOLD_TRIES = 3
 
 
-def choose_first_pins(verifier: Verifier, oracle: Oracle, seconds: float) -> list[SealedCheck]:
-    """Choose the oracle's checks that a verifier's first hardening seals. Observed tests get `seconds` of CPU time."""
+def choose_first_pins(context: TaskContext, oracle: Oracle) -> list[SealedCheck]:
+    """Choose the oracle's checks that a verifier's first hardening seals. Observed tests have a budget of their own."""
+    seconds = context.home.settings.audit.pin_seconds
     observed: list[SealedCheck] = []
     for drawn in oracle.inputs:
         check = oracle.required_checks.get(drawn.call)
         if check and check.reports and not drawn.is_advice and (drawn.seconds <= seconds or not observed):
             observed.append(check)
             seconds -= drawn.seconds
-    return [*_affordable_calls(verifier, oracle), *observed]
+    return [*_affordable_calls(context.verifier, oracle, restores_the_original(context.task.kind)), *observed]
 
 
 def advised_pins(oracle: Oracle) -> list[SealedCheck]:
@@ -42,7 +46,7 @@ def advised_pins(oracle: Oracle) -> list[SealedCheck]:
     return [check for check in checks if check]
 
 
-def _affordable_calls(verifier: Verifier, oracle: Oracle) -> list[SealedCheck]:
+def _affordable_calls(verifier: Verifier, oracle: Oracle, gold_is_the_original: bool) -> list[SealedCheck]:
     """Choose as many of the oracle's calls as fit in a budget.
 
     They are taken in the oracle's order, with the inputs whose result gold changes well ahead. A few that the
@@ -59,7 +63,14 @@ def _affordable_calls(verifier: Verifier, oracle: Oracle) -> list[SealedCheck]:
     affordable = [drawn for drawn in ranked if not drawn.gold.sensitive or drawn in run_alone[:_MOST_PINS_RUN_ALONE]]
     showing_the_bug = [drawn for drawn in affordable if checks[drawn.call].unlike][:_PINS_BEYOND_BUDGET]
     chosen = {drawn.call for drawn in (*showing_the_bug, *within_cost(affordable, _pin_budget(verifier)))}
-    return [check for call, check in checks.items() if call in chosen]
+    # A forger would refuse every input that a patch may refuse, so the most ordinary ones have to be answered.
+    ordinary = (drawn.call for drawn in affordable if checks[drawn.call].unlike and drawn.distance <= STRETCHED)
+    firm = set(itertools.islice(ordinary, _FIRM_PINS if gold_is_the_original else 0))
+    return [
+        check.but(may_refuse=False) if call in firm else check
+        for call, check in checks.items()
+        if call in chosen | firm
+    ]
 
 
 def _pin_budget(verifier: Verifier) -> float:

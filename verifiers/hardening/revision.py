@@ -83,7 +83,7 @@ class Revision:
         self._retract_misread_labels()
 
         if is_first_hardening or has_outdated_checks(self._history):
-            pins = choose_first_pins(self._verifier, self._oracle, self.grader.home.settings.audit.pin_seconds)
+            pins = choose_first_pins(self._context, self._oracle)
             self._adopt(with_pins(self.grader, pins, "calls around the change"))
         if self._history.has_new_advice:
             pins = advised_pins(self._oracle)

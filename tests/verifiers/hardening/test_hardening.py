@@ -67,7 +67,7 @@ def mended(tmp_path_factory, mined_shop):
 
 
 def test_the_audit_finds_a_false_positive_and_says_how_to_replay_it(mended):
-    assert mended.finding["kind"] == "false_positive" and "the fix is incomplete:\n" in mended.finding["evidence"]
+    assert mended.finding["kind"] == "false_positive" and "\n# the patch gives " in mended.finding["evidence"]
     assert mended.finding["command"] == f"flywheel rollouts replay {mended.wrong['rollout']}"
 
 
