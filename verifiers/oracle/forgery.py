@@ -10,7 +10,7 @@ import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from swe_flywheel.environments.execution.observations import Observation
 from swe_flywheel.environments.observing.scripts import is_script, line_of, original_of, relation_in, statement_of
@@ -74,7 +74,7 @@ def spelling_of(value: Observation) -> bytes:
     return max(pieces, key=len, default="")[:_LONGEST_SEARCHED].encode() if value.kind == "returns" else b""
 
 
-def _leaves(form: object) -> Iterator[object]:
+def _leaves(form: Any) -> Iterator[object]:
     """Yield the numbers and texts of a form. An object's attributes are left out, since a report may omit them."""
     match form:
         case ["bytes", str(digits)]:

@@ -200,8 +200,8 @@ class Varier:
         for keyword, values in options[:_MOST_OPTIONS]:
             for value in values[:2] + self._chance.sample(values[2:], min(len(values[2:]), 2)):
                 yield edit("option", arguments, [*keywords, ast.keyword(keyword, ast.Name(value, ast.Load()))])
-        if arguments and (keyword := self._vocabulary.name_of((name, len(arguments) - 1))):
-            yield edit("sibling", arguments[:-1], [ast.keyword(keyword, arguments[-1]), *keywords])
+        if arguments and (parameter := self._vocabulary.name_of((name, len(arguments) - 1))):
+            yield edit("sibling", arguments[:-1], [ast.keyword(parameter, arguments[-1]), *keywords])
         if name[:1].isupper():
             subclass = ast.Name(f"type('Sub', ({ast.unparse(call.func)},), {{}})", ast.Load())
             yield edit("subclass", arguments, keywords, subclass)
