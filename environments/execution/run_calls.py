@@ -50,6 +50,10 @@ class ObservedCalls(NamedTuple):
     """A call is missing if the run ended before it."""
     exceeded: Cap | None = None
 
+    def was_cut_short(self) -> bool:
+        """Say whether a limit or a call that hung ended the run."""
+        return self.exceeded is not None or any(seen.kind == "hangs" for seen in self.calls.values())
+
 
 class Observer(NamedTuple):
     """Runs calls on trees of one environment."""
@@ -75,8 +79,7 @@ class Observer(NamedTuple):
         alone, *groups = ([call for call in group if not is_script(call)] for group in (calls, *shared))
         observed = self._run(tree, calls_request(alone, *filter(None, groups)))
         scripts = list(dict.fromkeys(filter(is_script, itertools.chain(calls, *shared))))
-        has_hung = any(seen.kind == "hangs" for seen in observed.calls.values())
-        if not scripts or self.first is not None or observed.exceeded or has_hung:
+        if not scripts or self.first is not None or observed.was_cut_short():
             return observed
         transcripts = self.script_runner().run(tree, scripts)
         reports = {script: transcript.as_observation() for script, transcript in transcripts.by_script.items()}

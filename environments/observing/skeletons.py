@@ -92,9 +92,10 @@ def observed_suite(tree: Tree, roles: Roles, modules: Collection[str], scripts: 
         if skeleton is None:
             continue
         copies = defaultdict(list)
-        for index in by_module.get(path, ()):
-            test = original_of(scripts[index])
-            found = find_function(tree, test)
+        originals = {index: original_of(scripts[index]) for index in by_module.get(path, ())}
+        functions = {test: find_function(tree, test) for test in set(originals.values())}
+        for index, test in originals.items():
+            found = functions[test]
             if found and found[0] in skeleton.templates:
                 marker, template = skeleton.templates[found[0]]
                 name = f"{found[1].name}_observed_{index}"

@@ -82,8 +82,7 @@ class CheckRunner(NamedTuple):
         observed = self._run_retrying_under_load(tree, run)
         # Observed tests share a process, so a stray failure counts only if it also happens without those that passed.
         failed = [check.call for check in unmet_checks(chain(sealed, *pin_groups), observed.calls) if check.reports]
-        has_finished = not observed.exceeded and all(seen.kind != "hangs" for seen in observed.calls.values())
-        if not (has_finished and 0 < len(failed) <= MOST_SECOND_CHANCES):
+        if observed.was_cut_short() or not 0 < len(failed) <= MOST_SECOND_CHANCES:
             return observed
 
         def run_failed(subject: Tree, limits: Limits) -> ObservedCalls:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import dis
 import io
 import os
 import shutil
@@ -18,6 +17,7 @@ from typing import TYPE_CHECKING, Any, Tuple
 
 from ..runtime.system_packages import use_system
 from .canonical import Canonicalizer, EqualsEverything, ValueTooLarge, materialised, without_addresses
+from .exceptions import class_names, was_raised_on_purpose
 from .frozen_clock import stop_clock
 
 if TYPE_CHECKING:
@@ -162,9 +162,9 @@ def _evaluate(call: str, code: CompiledCall | None) -> ObservationReply:
     except ValueTooLarge:
         return {"kind": "gives a value too large to compare"}
     except BaseException as error:
-        names = [base.__name__ for base in type(error).__mro__ if not base.__name__.startswith("_")]
+        names = class_names(error)
         shown = ": ".join(filter(None, (type(error).__name__, _shown(error, str))))
-        return {"kind": "raises", "form": names, "shown": shown, "deliberate": _was_raised_on_purpose(error)}
+        return {"kind": "raises", "form": names, "shown": shown, "deliberate": was_raised_on_purpose(error)}
     with suppress(Exception):
         mutated = arguments.mutated()
         forms = Canonicalizer().form(mutated)[1:] if mutated else []
@@ -193,14 +193,3 @@ def _shown(value: object, describe: Callable[[object], str] = repr, width: int |
     with suppress(Exception):
         return without_addresses(describe(value))[:width]
     return f"a {type(value).__name__}"
-
-
-def _was_raised_on_purpose(error: BaseException) -> bool:
-    """Say whether a `raise` statement in the project's code made the error, and it is no failed assertion."""
-    trace = error.__traceback__
-    while trace and trace.tb_next:
-        trace = trace.tb_next
-    if trace is None or isinstance(error, AssertionError):
-        return False
-    code = trace.tb_frame.f_code
-    return code.co_filename.startswith("/work/") and code.co_code[trace.tb_lasti] == dis.opmap["RAISE_VARARGS"]

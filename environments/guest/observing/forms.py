@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dis
 import json
 import os
 import re
@@ -14,6 +13,7 @@ from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from ..calls.canonical import Canonicalizer, EqualsEverything, ValueTooLarge, public_attributes, without_addresses
+from ..calls.exceptions import class_names, was_raised_on_purpose
 
 if TYPE_CHECKING:
     from ..runtime.messages import ObservationReply
@@ -95,20 +95,11 @@ def describe_value(value: object) -> ObservationReply:
 
 def describe_error(error: BaseException) -> ObservationReply:
     """Describe an exception. It is deliberate if a `raise` in the project or its tests made it."""
-    names = [base.__name__ for base in type(error).__mro__ if not base.__name__.startswith("_")]
-    trace = error.__traceback__
-    while trace and trace.tb_next:
-        trace = trace.tb_next
-    deliberate = False
-    if trace and not isinstance(error, AssertionError):
-        code = trace.tb_frame.f_code
-        deliberate = (
-            code.co_filename.startswith("/work/") and code.co_code[trace.tb_lasti] == dis.opmap["RAISE_VARARGS"]
-        )
+    names = class_names(error)
     shown = names[0]
     with suppress(Exception):
         shown = f"{shown}: {_lasting(str(error))[:_SHOWN_OF_A_MESSAGE]}"
-    return {"kind": "raises", "form": names, "shown": shown, "deliberate": deliberate}
+    return {"kind": "raises", "form": names, "shown": shown, "deliberate": was_raised_on_purpose(error)}
 
 
 def _lasting(text: str) -> str:

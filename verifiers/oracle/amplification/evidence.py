@@ -58,12 +58,13 @@ class Rules(NamedTuple):
         """Return the check that a right patch must pass on a variant, or None if it is free to do anything."""
         variant, reports = behaviour.variant, {}
         unstated = self.unstated_names - words_in(variant.seed.script)
+        stated = words_in(self.statement)
         for key, gold in behaviour.gold.items():
             line, start = statement_of(variant.script, key), behaviour.start.get(key)
             is_open = not unstated.isdisjoint(words_in(line))
             if expectation := None if is_open else self._expectation(behaviour, seed, key):
                 is_new = start is None or not meets(expectation, start)
-                is_private = not words_in(self.statement).issuperset(private_names(line))
+                is_private = not stated.issuperset(private_names(line))
                 reports[key] = expectation.but(is_new=is_new, is_private=is_private)
             elif not _only_looks(line) and (is_open or gold.kind == "raises" or not start or start.kind == "raises"):
                 break  # What follows depends on what a patch chooses to do here.

@@ -26,7 +26,7 @@ from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.observing.transcript import NAME
 from swe_flywheel.environments.guest.rules.assertions import callee_name
 from swe_flywheel.environments.guest.runtime.messages import TraceRequest
-from swe_flywheel.environments.observing.scripts import line_of, relation_in
+from swe_flywheel.environments.observing.scripts import line_of, original_of, relation_in
 from swe_flywheel.verifiers.oracle.amplification.seeds import Seed
 from swe_flywheel.verifiers.oracle.amplification.variations import Edit, Site, Variant, Varier, slot_values
 from swe_flywheel.verifiers.oracle.amplification.vocabulary import Vocabulary
@@ -237,19 +237,17 @@ def _choose_seeds(listed: Sequence[Tried]) -> list[Tried]:
     def merit(tried: Tried) -> float:
         weight = (4 if tried.variant.seed.is_target else 1) * (3 if tried.changed_lines else 1)
         cost = 1 + tried.transcript.seconds / 0.05
-        return weight * math.sqrt((len(tried.features - seen) + 1) / (1 + uses[_header(tried)]) / cost)
+        return weight * math.sqrt(
+            (len(tried.features - seen) + 1) / (1 + uses[original_of(tried.variant.script)]) / cost
+        )
 
     while pool and len(chosen) < _MOST_SEEDS:
         best = max(pool, key=merit)
         pool.remove(best)
         chosen.append(best)
         seen |= best.features
-        uses[_header(best)] += 1
+        uses[original_of(best.variant.script)] += 1
     return chosen
-
-
-def _header(tried: Tried) -> str:
-    return tried.variant.script.partition("\n")[0]
 
 
 def _statements_to_borrow(modules: Sequence[ast.Module]) -> list[ast.stmt]:
