@@ -102,7 +102,7 @@ class SealedCheck(Value):
     may_refuse: bool = False
     """The input may be outside the contract, so a patch is free to raise on purpose."""
     lenient: bool = False
-    """Right patches sometimes give another value than gold. That fails only if many pins do so: see `unmet_checks`."""
+    """Only in stored verifiers: another value than gold's fails only if many pins get one. See `unmet_checks`."""
     reports: dict[str, Expectation] = {}  # noqa: RUF012
     """For an observed test, in place of `expected`: what it must report, by the keys of `Observation.reports`."""
 
@@ -162,6 +162,8 @@ class Verifier(Record):
     """The `CHECKS_VERSION` of the release that hardened it."""
     advised: bool = False
     """Hardening has taken in the advisor's scripts."""
+    open_tests: tuple[str, ...] = ()
+    """Test functions that the advisor found unfair, so that nothing is required of their variants either."""
     held: bool = False
     """A person rolled back to it, so only hardening that names the task changes it."""
     pins: tuple[str, ...] = ()
@@ -344,6 +346,16 @@ class Variants(Value):
     """How many pass and have no witness. They may be right, so they are not kept."""
 
 
+class UnfairTest(Value):
+    """A test or one of its cases that, in the advisor's view, asks for more than the statement does."""
+
+    test: str
+    statements: tuple[int, ...]
+    """The places of the unfair statements among its function's. Empty if all of it is unfair."""
+    requirement: str
+    """What the statement would have to say for it to be fair."""
+
+
 class Advice(Value):
     """What came of asking the advisor about a task, and the tokens that it took."""
 
@@ -351,6 +363,7 @@ class Advice(Value):
     """A blob of the oracle's inputs for the scripts that it wrote, with what they require."""
     half_fixes: tuple[str, ...]
     """Blobs of patches."""
+    unfair: tuple[UnfairTest, ...] = ()
     input_tokens: int = 0
     output_tokens: int = 0
 

@@ -45,6 +45,11 @@ def added_lines(start: Tree, gold: Tree, path: str) -> list[str]:
     return [line.strip() for _, added in spans for line in lines[added.start - 1 : added.stop - 1]]
 
 
+def source_of(tree: Tree, path: str, numbers: range) -> str:
+    """Quote these lines of a file, counted from 1."""
+    return b"".join(content(tree, path).splitlines(True)[numbers.start - 1 : numbers.stop - 1]).decode(errors="replace")
+
+
 def _identifiers(node: ast.AST) -> set[str]:
     """Return the names of all the variables, attributes, parameters and keywords within a node."""
     values = (getattr(part, field, None) for part in ast.walk(node) for field in ("id", "attr", "arg"))

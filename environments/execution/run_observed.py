@@ -21,9 +21,9 @@ from swe_flywheel.infra.sandbox.inside.messages import Cap
 from swe_flywheel.infra.sandbox.protocol import Limits
 from swe_flywheel.infra.storage.records import Value
 
-GOLD_SECONDS = 2.0
+GOLD_SECONDS = 5.0
 """A script is kept only if gold needs less CPU time than this, traced. A patch gets several times as much."""
-_PATCH_SECONDS = 10.0
+_PATCH_SECONDS = 15.0
 _LEAST_HANG_SECONDS = 0.25
 _GOLD_HANGS = 8
 _SECONDS_PER_SCRIPT = 0.25

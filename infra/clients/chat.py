@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from swe_flywheel.infra.clients.http import ModelServerClient
@@ -43,12 +43,18 @@ class ChatReply(Record):
 
 def ask(store: Store, chat: Chat, messages: Messages, seed: int, budget: int) -> str:
     """Return the stored reply, or ask the model and store it, so that mining again is free and repeatable."""
-    key = stable_id(chat.name, messages, seed, budget)
+    request = chat.name, messages, seed, budget
+    return stored_reply(store, request, lambda key: ChatReply(id=key, text=chat.reply(messages, seed, budget))).text
+
+
+def stored_reply(store: Store, request: Sequence[object], make: Callable[[str], ChatReply]) -> ChatReply:
+    """Return the reply that is stored for a request. If there is none, `make` it with the id given, and store it."""
+    key = stable_id(*request)
     reply = store.get(ChatReply, key)
     if reply is None:
-        reply = ChatReply(id=key, text=chat.reply(messages, seed, budget))
+        reply = make(key)
         store.add(reply)
-    return reply.text
+    return reply
 
 
 def json_objects(reply: str) -> Iterator[dict[str, Any]]:

@@ -59,6 +59,18 @@ def apply_relaxations(source: bytes, overreaches: Collection[Overreach]) -> byte
     return replace_nodes(source, list(edits.items()))
 
 
+def ignoring_failure(source: bytes, statement: ast.stmt) -> str:
+    """Write a statement so that it still runs, since the rest of its test may need that, but cannot fail.
+
+    A helper's call is left out altogether, because a helper can record a failure without raising it.
+    """
+    indent = source.splitlines()[statement.lineno - 1][: statement.col_offset]
+    if indent.strip() or (isinstance(statement, ast.Expr) and not _is_an_assertion(statement)):
+        return "pass"
+    handler = ast.ExceptHandler(ast.Name("BaseException", ast.Load()), None, [ast.Pass()])
+    return ast.unparse(ast.Try([statement], [handler], [], [])).replace("\n", f"\n{indent.decode()}")
+
+
 def make_imports_optional(source: bytes, names: Collection[str]) -> bytes:
     """Edit a file of tests so that it still loads when the code no longer has these names."""
     module = parse(source)

@@ -108,8 +108,8 @@ class CheckSchedule:
         sealed = self._pending_sealed().values()
         pin_groups = self._pending_pins().values()
         if sum(not pin.reports for pin in chain(*pin_groups)) <= 4 * _FIRST_PINS:
-            # The selected tests cost less than observed tests do.
-            return any(check.reports for check in chain(sealed, *pin_groups))
+            # The selected tests cost less than many observed tests do.
+            return any(pin.reports for pin in chain(*pin_groups))
         observed = self._checks.observe(self._tree, sealed, *pin_groups, first_pins=_FIRST_PINS)
         failure = judge_first(chain(sealed, *pin_groups), observed)
         if failure.reasons and not self._excused_calls(chain(sealed, *pin_groups), [failure], observed):

@@ -1,7 +1,7 @@
 """Adding pins, which seal gold's specified behaviour on inputs that no test has, and removing those that are unfair."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.fuzzing.input_validity import STRETCHED
@@ -102,24 +102,33 @@ def without_calls_failed_by(context: TaskContext, tree: Tree, whose: str, sealed
 
     With `sealed_too`, the witnesses and the first version's sealed checks that it fails go as well.
     """
+    failed = _failed_calls(context, tree)
+    return without_checks(context, lambda check: check.call in failed, f"that {whose} fails", sealed_too)
+
+
+def without_checks(
+    context: TaskContext, is_unfair: Callable[[SealedCheck], bool], which: str, sealed_too: bool = True
+) -> Verifier:
+    """Return the verifier without its unfair pins and sealed checks. `which` describes them, after the word "calls"."""
     verifier = context.verifier
     groups = context.pin_groups()
-    failed = _failed_calls(context, tree)
-    sealed = [check for check in verifier.sealed if not (sealed_too and check.call in failed)]
-    kept_groups = [[pin for pin in group if pin.call not in failed] for group in groups]
+    sealed = [check for check in verifier.sealed if not (sealed_too and is_unfair(check))]
+    kept_groups = [[pin for pin in group if not is_unfair(pin)] for group in groups]
     removed = len(verifier.sealed) - len(sealed) + sum(map(len, groups)) - sum(map(len, kept_groups))
     if not removed:
         return verifier
     pins = tuple(blob for group in kept_groups for blob in store_pins(context.home.blobs, group))
-    return with_notes(verifier.but(sealed=sealed, pins=pins), f"unsealed {removed} calls that {whose} fails")
+    return with_notes(verifier.but(sealed=sealed, pins=pins), f"unsealed {removed} calls {which}")
 
 
 def with_forgeability(context: TaskContext) -> Verifier:
-    """Decide again whether a forger could pass the verifier, and note it if the answer changes."""
+    """Decide again whether a forger could pass the verifier, and note it if no other change would tell."""
     verifier = context.verifier
     forgeable = is_forgeable(context, _failed_calls(context, context.graded_tree(b"")))
     if forgeable and not verifier.forgeable:
         return with_notes(verifier.but(forgeable=True), "marked as forgeable: every sealed answer could be guessed")
+    if verifier.forgeable and not (forgeable or verifier.changes):
+        return with_notes(verifier.but(forgeable=False), "no longer marked as forgeable")
     return verifier.but(forgeable=forgeable)
 
 

@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
+from swe_flywheel.environments.guest.rules.ids import TestId
 from swe_flywheel.environments.patches.parsing import PatchError
 from swe_flywheel.infra.hashing import seeded
+from swe_flywheel.infra.text import join_first_few
+from swe_flywheel.verifiers.audit.advice.fairness import relaxed_files, tests_to_drop
 from swe_flywheel.verifiers.audit.flaky_tests import flaky_with_gold
 from swe_flywheel.verifiers.audit.labelling import Opinion, focused_oracle, label_patch, unfair_failures
 from swe_flywheel.verifiers.audit.overspecified_tests import Relaxation, relax_target_tests
@@ -27,13 +30,23 @@ from swe_flywheel.verifiers.hardening.extra_checks import (
     with_forgeability,
     with_pins,
     without_calls_failed_by,
+    without_checks,
 )
 from swe_flywheel.verifiers.hardening.gate import find_objection
 from swe_flywheel.verifiers.hardening.renewal.checks import has_outdated_checks
 from swe_flywheel.verifiers.hardening.statement_additions import describe_unstated_names, with_requirements
 from swe_flywheel.verifiers.oracle.differential import Oracle
 from swe_flywheel.verifiers.probes.rewrites import STRUCTURAL_KINDS
-from swe_flywheel.verifiers.records import CHECKS_VERSION, Doubt, Judgement, LabelName, Rollout, SealedCheck, Verifier
+from swe_flywheel.verifiers.records import (
+    CHECKS_VERSION,
+    Doubt,
+    Judgement,
+    LabelName,
+    Rollout,
+    SealedCheck,
+    UnfairTest,
+    Verifier,
+)
 from swe_flywheel.verifiers.rollouts.task_history import RolloutEntry, TaskHistory
 
 _PINS_PER_FINDING = 16
@@ -76,6 +89,8 @@ class Revision:
         is_first_hardening = not self._history.case.verifier.hardened and self._context.roles.language.can_parse
         if is_first_hardening:
             self._make_tests_fair()
+        if self._history.advice and self._history.has_new_advice:
+            self._heed_objections(self._history.advice.unfair)
         for entry in self._history.entries():
             if entry.finding == "false_negative" or (self._renewed and entry.label.label == "correct"):
                 self._mend_false_negative(entry.rollout, entry.label)
@@ -104,6 +119,25 @@ class Revision:
             self._apply_relaxation(relax_target_tests(self._context))
         flaky = flaky_with_gold(self._context)
         self._adopt(without_tests(self._verifier, flaky, "that gold passes only some of the time"))
+
+    def _heed_objections(self, unfair: Sequence[UnfairTest]) -> None:
+        """Leave open what the advisor found unfair: in the tests, their variants, and the labels that those gave."""
+        if self._extend_statement or not unfair:
+            requirements = [objection.requirement for objection in unfair if objection.requirement]
+            self._adopt(with_requirements(self._verifier, self._leak_detector, requirements))
+            return
+        tests = tuple(dict.fromkeys(str(TestId(objection.test).function) for objection in unfair))
+        cause = f"assertions that the advisor found unfair, in {join_first_few(tests)}"
+        self._apply_relaxation(Relaxation(relaxed_files(self._context, unfair), {}, [], [cause], []))
+        verifier = without_tests(self._verifier, tests_to_drop(self._context, unfair), "that the advisor found unfair")
+        self._adopt(verifier.but(open_tests=tests))
+        self.relaxed_tests = True
+        self._oracle = self._oracle.under(self._context)
+        self._adopt(without_checks(self._context, self._oracle.leaves_open, "that may rest on those tests"))
+        for entry in self._history.entries():
+            witness = entry.label.witness
+            if witness and entry.label.source != "person" and self._oracle.leaves_open(witness):
+                self._relabel(entry, "it differs in what the advisor left open")
 
     def _apply_relaxation(self, relaxation: Relaxation) -> None:
         self._adopt(without_tests(self._verifier, relaxation.unreliable, "whose outcome depends on chance or order"))
@@ -142,15 +176,14 @@ class Revision:
                 for entry, witness in witnessed:
                     is_met = witness.call in results and witness.accepts(results[witness.call])
                     if not is_met and entry.rollout.id not in self._retracted:
-                        self._relabel_overruled(entry)
+                        self._relabel(entry, "like a patch that a person accepted")
 
-    def _relabel_overruled(self, entry: RolloutEntry) -> None:
+    def _relabel(self, entry: RolloutEntry, why: str) -> None:
         """Retract a label, and look for another witness against its rollout. Without one, it is left in doubt."""
         self._retract(entry)
         opinion = self._compare_with_gold(entry.rollout)
         if not isinstance(opinion, Judgement):
-            evidence = f"like a patch that a person accepted; {entry.label.evidence}"
-            opinion = Doubt(kind="differs from gold", evidence=evidence)
+            opinion = Doubt(kind="differs from gold", evidence=f"{why}; {entry.label.evidence}")
         self.opinions.append((entry.rollout, opinion))
 
     def _retract_misread_labels(self) -> None:

@@ -114,7 +114,7 @@ def harden_task(home: Home, order: HardeningOrder) -> list[Record]:
     if grader.case.verifier.changes:
         return records_of_new_version(grader, history, revision.opinions)
     settled = AuditPass(
-        id=stable_id(case.verifier.id, "settled", CHECKS_VERSION),
+        id=stable_id(case.verifier.id, "settled", CHECKS_VERSION, bool(history.advice)),
         task=case.task.id,
         version=case.verifier.version,
         rollouts=[],

@@ -50,6 +50,14 @@ class Oracle:
         """Return an oracle for the same task on other inputs."""
         return Oracle(self._context, inputs, self._accepted, self._spec)
 
+    def under(self, context: TaskContext) -> "Oracle":
+        """Return an oracle on the same inputs for another version of the task's verifier."""
+        return Oracle(context, self.inputs, self._accepted)
+
+    def leaves_open(self, check: SealedCheck) -> bool:
+        """Say whether a check may ask for what the advisor found that the statement does not decide."""
+        return check.call not in self.required_checks and self._spec.may_rest_on_an_open_test(check.call)
+
     def limited_to(self, count: int) -> "Oracle":
         """Return a quicker oracle that runs only the first `count` inputs, which are the most informative."""
         limited = copy.copy(self)
@@ -62,7 +70,7 @@ class Oracle:
 
         They take the traits of the input that they are `like`. Otherwise they count as possibly outside the contract.
         """
-        like = like or FuzzedCall(call="", seed=0, group="near", distance=STRETCHED, tested_lines=False)
+        like = like or FuzzedCall(call="", seed=0, group="near", distance=STRETCHED)
         traits = like.model_dump(include=set(FuzzedCall.model_fields) - {"call"})
         on_gold = self._observer.observe_gold(self._context.gold, [call for call in calls if not is_script(call)])
         on_start = self._observer.observe(self._context.start, list(on_gold)).calls
@@ -85,7 +93,7 @@ class Oracle:
         failed = [drawn for drawn in ran if drawn.call in checks and not checks[drawn.call].reports]
         if failed and not shrink:
             clearest, result = failed[0], results[failed[0].call]
-            evidence = f"{describe_failure(self._spec.kind, clearest, result)}:\n{_show_results(clearest, result)}"
+            evidence = f"{describe_failure(clearest, result)}:\n{_show_results(clearest, result)}"
             return Judgement(label="wrong", source="oracle", evidence=evidence, witness=checks[clearest.call])
         if failed and (judgement := self._shrink_and_confirm(candidate, failed)):
             return judgement
@@ -114,14 +122,8 @@ class Oracle:
         start, gold = self._context.start, self._context.gold
         smaller = smaller_calls(self._observer, gold, find_focus(start, gold), first.call)
         stride = 1 + len(smaller) // _SMALLER_CALLS_TRIED
-        similar = [
-            drawn.call for drawn in failed if drawn.group == first.group and drawn.tested_lines == first.tested_lines
-        ]
+        similar = [drawn.call for drawn in failed if drawn.group == first.group]
         isolated = self.with_calls([*smaller[::-stride], *similar[:_INPUTS_CONFIRMED]], like=first)
-        if self.required_checks[first.call].accepts(self._observe(candidate)[first.call]):
-            # It is a lenient check that failed only as one of many, so these few must be judged strictly.
-            strict = {call: check.but(lenient=False) for call, check in isolated.required_checks.items()}
-            isolated.required_checks = strict
         judgement = isolated.compare(candidate)
         # A cut may have left the contract, so what is sealed is an input as it was drawn.
         uncut = [check for check in isolated.failed_checks(candidate) if check.call in similar]

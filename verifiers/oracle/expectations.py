@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from swe_flywheel.environments.analysis.changed_code import new_names, raised_messages
 from swe_flywheel.environments.execution.observations import Observation
-from swe_flywheel.environments.guest.fuzzing.input_validity import ALIKE, EDGE, NOISY
+from swe_flywheel.environments.guest.fuzzing.input_validity import ALIKE
 from swe_flywheel.environments.guest.rules.comparison import agrees
 from swe_flywheel.environments.guest.rules.ids import TestId
 from swe_flywheel.environments.guest.rules.trees import content
+from swe_flywheel.environments.observing.scripts import is_script, original_of
 from swe_flywheel.environments.records import restores_the_original
 from swe_flywheel.environments.roles.code_roles import source_changes
 from swe_flywheel.environments.statements.commit_summary import joined_text
@@ -18,8 +19,6 @@ from swe_flywheel.infra.settings.sections import Kind
 from swe_flywheel.verifiers.grading.task_context import TaskContext
 from swe_flywheel.verifiers.oracle.inputs import Input
 from swe_flywheel.verifiers.records import SealedCheck
-
-_EDGE_WORDS = re.compile(r"(?i)\b(empty|blank|none|null|missing|zero|negative)\b")
 
 
 def words_of(text: str) -> set[str]:
@@ -36,6 +35,12 @@ class Spec(NamedTuple):
     """Messages in gold that the statement does not give."""
     unstated_names: frozenset[str] = frozenset()
     """Names and words that gold brings in, and that neither the statement nor a target test has."""
+    open_tests: Collection[str] = ()
+    """As in `Verifier`."""
+
+    def may_rest_on_an_open_test(self, call: str) -> bool:
+        """Say whether a call is a variant of an unfair test. One that runs alone may have come from any test."""
+        return original_of(call) in self.open_tests if is_script(call) else bool(self.open_tests)
 
     def leaves_open(self, drawn: Input) -> bool:
         """Say whether gold's result depends on wording or a new name that the agent could not have known."""
@@ -46,6 +51,8 @@ class Spec(NamedTuple):
     def expected_check(self, drawn: Input) -> SealedCheck | None:
         """Return the check that a right patch must pass on this input, or None if it is free to do anything."""
         start, gold = drawn.start, drawn.gold
+        if self.may_rest_on_an_open_test(drawn.call) and not drawn.is_advice:
+            return None
         if gold.kind == "reports":
             return drawn.check
         if start is None or self.leaves_open(drawn):
@@ -55,26 +62,13 @@ class Spec(NamedTuple):
         if self._bug_changes_output(drawn):
             expected = expected.but(printed=gold.printed)
             unlike = unlike or start
-        is_unusual = drawn.distance > ALIKE
-        check = SealedCheck(call=drawn.call, expected=expected, unlike=unlike, may_refuse=is_unusual)
+        check = SealedCheck(call=drawn.call, expected=expected, unlike=unlike, may_refuse=drawn.distance > ALIKE)
         if restores_the_original(self.kind):
             return check
-        if not drawn.changed_by_gold:
-            # A patch for a commit may lay the project's objects out in its own way.
-            return check if gold.plain else check.but(expected=None)
-        if not self._is_specified(drawn):
+        if drawn.changed_by_gold:  # Only an observed test has the evidence for requiring that.
             return None
-        if gold.kind == "raises":
-            return self._exception_check(check, gold) if drawn.tested_lines else None
-        # An empty result has no content to go by, and its type is the patch's own choice.
-        is_empty = is_unusual and gold.form in (["list"], ["tuple"])
-        if gold.plain and drawn.tested_lines and not is_empty:
-            # Where a predicate draws its line, and how a text is laid out for an odd input, right patches differ.
-            is_text = isinstance(gold.form, str) and is_unusual
-            return check.but(lenient=is_text or gold.shown in ("True", "False"))
-        if unlike and (start.kind != "returns" or gold.plain):
-            return check.but(expected=None)
-        return None
+        # A patch for a commit may lay the project's objects out in its own way.
+        return check if gold.plain else check.but(expected=None)
 
     def _bug_changes_output(self, drawn: Input) -> bool:
         """Say whether a synthetic bug changes what the original code prints, which is then required."""
@@ -82,27 +76,6 @@ class Spec(NamedTuple):
         if not (drawn.start and printed and restores_the_original(self.kind)):
             return False
         return drawn.start.printed != printed and not any(message in printed for message in self.open_wording)
-
-    def _exception_check(self, check: SealedCheck, gold: Observation) -> SealedCheck | None:
-        """Require the nearest class of gold's exception that the statement names, or else its own if that is known."""
-        stated = words_of(self.statement)
-        named = [index for index, name in enumerate(gold.form) if name in stated and name != "Exception"]
-        if not named and gold.form[0] in self.unstated_names:
-            return None
-        nearest = named[0] if named else 0
-        return check.but(expected=gold.without_side_effects().but(form=gold.form[nearest:]))
-
-    def _is_specified(self, drawn: Input) -> bool:
-        """Say whether a target test or the statement leads to this input. If not, gold's change to it is incidental."""
-        summary = self.statement.partition("```")[0]
-        callees = re.findall(r"(\w+)\(", drawn.call.rpartition("\n")[2])
-        if drawn.distance == NOISY or (drawn.distance == EDGE and not _EDGE_WORDS.search(summary)):
-            return False
-        return (
-            drawn.group == "target"
-            or (drawn.tested_lines and drawn.group == "near")
-            or any(re.search(rf"`[\w.]*\b{name}\b|\b{name}\(", summary) for name in callees)
-        )
 
     def _without_incidental_effects(self, drawn: Input) -> Observation:
         """Return gold's result. What it prints or changes is kept only if that is all that the call does."""
@@ -129,13 +102,14 @@ def read_spec(context: TaskContext) -> Spec:
     # What the agent has to write afresh is described in the checkout.
     described = "" if task.is_historical else joined_text(start, [TestId(task.focus).path])
     unstated = new_names(start, gold) - words_of("\n".join([statement, described, target_tests]))
-    return Spec(task.kind, statement, [message for message in wording if message not in statement], frozenset(unstated))
+    open_wording = [message for message in wording if message not in statement]
+    return Spec(task.kind, statement, open_wording, frozenset(unstated), context.verifier.open_tests)
 
 
-def describe_failure(kind: Kind, drawn: Input, result: Observation) -> str:
+def describe_failure(drawn: Input, result: Observation) -> str:
     """Say in a few words what it means that a patch gave this wrong result on an input."""
     if not drawn.changed_by_gold:
         return "a regression"
     if drawn.start and agrees(drawn.start, result):
         return "the fix is incomplete"
-    return "it differs from the original code" if restores_the_original(kind) else "it differs from what the tests show"
+    return "it differs from the original code"

@@ -43,8 +43,6 @@ class FuzzedCall(Value):
     """The number of events that the tracer counted."""
     path: int = 0
     """A hash of the branches that it takes through the change."""
-    tested_lines: bool = True
-    """A target test runs each changed line that it runs."""
     kills: tuple[int, ...] = ()
     """The mutants of gold that it tells from gold."""
 

@@ -129,8 +129,6 @@ class InputSearch:
     def report(self) -> list[InputReport]:
         """Run the mutants, and describe every input that was kept."""
         kills = self._kill_mutants()
-        target_seeds = [seed for seed in self._inputs.values() if seed.group == "target" and seed.distance == RECORDED]
-        tested_lines = _lines(arc for seed in target_seeds for arc in seed.trace.arcs)
         return [
             {
                 "call": code,
@@ -142,7 +140,6 @@ class InputSearch:
                 "runs_the_change": self._runs_the_change(kept),
                 "cost": kept.trace.cost,
                 "path": hash(self._path(kept.trace)),
-                "tested_lines": (_lines(kept.trace.arcs) & self._changed_lines) <= tested_lines,
                 "kills": kills.get(code, []),
             }
             for code, kept in self._inputs.items()

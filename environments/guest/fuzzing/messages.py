@@ -60,8 +60,6 @@ class InputReport(TypedDict):
     """In traced events."""
     path: int
     """A hash of the branches that it takes through the changed functions."""
-    tested_lines: bool
-    """Each changed line that it runs is also run by a target test's seed."""
     kills: list[int]
     """The indices of the mutants that it tells from gold."""
 

@@ -1,12 +1,11 @@
 """A commit whose tests use a fixture, a mock, a file and `async`, so that no call of theirs can run alone."""
 
-import json
 import re
-from http.server import BaseHTTPRequestHandler
 
 import pytest
 
 from swe_flywheel.environments.observing.skeletons import observed_suite
+from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.verifiers.audit.advice.stage import Advisor
 from swe_flywheel.verifiers.audit.replay import replay
 from swe_flywheel.verifiers.grading.grader import Grader
@@ -14,7 +13,7 @@ from swe_flywheel.verifiers.hardening.edits import next_version
 from swe_flywheel.verifiers.hardening.version_diff import describe_verifier
 from tests.helpers import mine_into, open_home
 from tests.repositories import commit, text
-from tests.servers import serving
+from tests.verifiers.advisor import serve_advice
 from tests.verifiers.bench import Bench
 
 pytestmark = pytest.mark.slow
@@ -146,26 +145,8 @@ def serve_advisor(asked):
         7,
     ]
     mistakes = [{"edits": [{"path": path, "old": ONCE, "new": f"{ONCE}[:25]"}]} for path in ("outbox.py", "../etc")]
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            question = json.loads(
-                json.loads(self.rfile.read(int(self.headers["Content-Length"])))["messages"][1]["content"]
-            )
-            asked.append(question)
-            answer = (
-                {"scripts": scripts, "half_fixes": mistakes}
-                if "fix" in question
-                else {"decided": [{"script": 1, "lines": [3]}]}
-            )
-            reply = {"message": {"content": f"Here:\n```json\n{json.dumps(answer)}\n```"}}
-            self.send_response(200)
-            self.end_headers()
-            self.wfile.write(
-                json.dumps({"choices": [reply], "usage": {"prompt_tokens": 50, "completion_tokens": 7}}).encode()
-            )
-
-    return serving(Handler)
+    answer = {"scripts": scripts, "half_fixes": mistakes, "decided": [{"script": 1, "lines": [3]}]}
+    return serve_advice(answer, asked)
 
 
 def test_an_advisors_script_is_sealed_with_golds_answer_on_the_lines_that_it_rules_decided(bench):
@@ -174,11 +155,13 @@ def test_an_advisors_script_is_sealed_with_golds_answer_on_the_lines_that_it_rul
     with serve_advisor(asked) as address:
         advisor = {"url": f"http://{address}/v1", "name": "stand-in"}
         poor = Advisor(open_home(bench.home.path, advisor=advisor | {"usd": 0.01}))
-        assert "budget" in poor.ask([{"role": "user", "content": "?"}]).cause and not asked
+        with pytest.raises(FlywheelError, match="budget"):
+            poor.ask([{"role": "user", "content": "?"}])
+        assert not asked
         advised = Bench(open_home(bench.home.path, advisor=advisor, audit={"inputs": 20}), "commit", "Outbox.send")
         assert advised.harden()["revised"][0]["changes"][0] == "sealed 1 scripts that the advisor wrote"
         assert advised.harden()["revised"] == []
     advice = bench.history.advice
-    assert len(asked) == 2 and (advice.input_tokens, advice.output_tokens, len(advice.half_fixes)) == (100, 14, 1)
-    assert "3: box.sent  # with the fix: 30; before: the same" in asked[1]["scripts"][0]["lines"]
+    assert len(asked) == 3 and (advice.input_tokens, advice.output_tokens, len(advice.half_fixes)) == (150, 21, 1)
+    assert "3: box.sent  # with the fix: 30; before: the same" in asked[2]["scripts"][0]["lines"]
     assert (bench.verdict(ONLY_LONG_LISTS), bench.verdict(RIGHT)) == ("fail", "pass")

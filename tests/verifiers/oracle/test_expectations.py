@@ -4,10 +4,11 @@ import pytest
 
 from swe_flywheel.environments.execution.observations import Observation
 from swe_flywheel.environments.execution.run_calls import ObservedCalls
-from swe_flywheel.environments.guest.fuzzing.input_validity import ALIKE, EDGE, STRETCHED
+from swe_flywheel.environments.guest.fuzzing.input_validity import ALIKE, STRETCHED
 from swe_flywheel.verifiers.failures import judge_pins
 from swe_flywheel.verifiers.oracle.expectations import Spec, describe_failure
 from swe_flywheel.verifiers.oracle.inputs import Input
+from swe_flywheel.verifiers.records import SealedCheck
 
 
 def test_output_that_a_synthetic_bug_spoils_is_required_beside_the_value():
@@ -24,12 +25,8 @@ def test_output_that_a_synthetic_bug_spoils_is_required_beside_the_value():
         ("xxx", {}, None, None),
         ("xyy", {}, None, None),
         ("xxy", {}, "a regression", "a regression"),
-        ("xyx", {}, "the fix is incomplete", "the fix is incomplete"),
-        ("xyz", {}, "it differs from what the tests show", "it differs from the original code"),
-        ("xyz", {"tested_lines": False}, None, "it differs from the original code"),
-        ("xyx", {"tested_lines": False}, "the fix is incomplete", "the fix is incomplete"),
-        ("xyx", {"tested_lines": False, "group": "near"}, None, "the fix is incomplete"),
-        ("xyx", {"distance": EDGE}, None, "the fix is incomplete"),
+        ("xyx", {}, None, "the fix is incomplete"),
+        ("xyz", {}, None, "it differs from the original code"),
         ("xx!", {}, "a regression", "a regression"),
         ("xx!", {"distance": STRETCHED}, None, None),
     ],
@@ -42,31 +39,29 @@ def test_what_is_required_depends_on_the_kind_of_task_and_the_input(results, tra
     )
     checks = {kind: Spec(kind).expected_check(drawn) for kind in ("commit", "mutation")}
     failures = [
-        describe_failure(kind, drawn, candidate) if check and not check.accepts(candidate) else None
+        describe_failure(drawn, candidate) if check and not check.accepts(candidate) else None
         for kind, check in checks.items()
     ]
     assert failures == [commit, mutation]
 
 
 @pytest.mark.parametrize(("rejected", "fails"), [(0, False), (4, False), (6, True)])
-def test_a_new_predicate_may_draw_its_line_elsewhere_but_not_reject_most(rejected, fails):
+def test_a_stored_lenient_predicate_may_draw_its_line_elsewhere_but_not_reject_most(rejected, fails):
     start = Observation(kind="raises", form=["AttributeError"])
     yes, no = (Observation(kind="returns", form=int(value), shown=str(value)) for value in (True, False))
     golds = {f"f({n})": yes if n < 10 else no for n in range(100)}
-    traits = {"seed": 0, "group": "target", "distance": ALIKE, "start": start}
-    checks = [Spec("commit").expected_check(Input(call=call, gold=gold, **traits)) for call, gold in golds.items()]
+    checks = [SealedCheck(call=call, expected=gold, unlike=start, lenient=True) for call, gold in golds.items()]
     seen = golds | {f"f({n})": no for n in range(rejected)}
     assert bool(judge_pins(checks, ObservedCalls(seen)).reasons) == fails
     assert judge_pins(checks, ObservedCalls(seen | {"f(50)": start})).reasons
 
 
 VALUE = Observation(kind="returns", form=1)
-TYPE_ERROR = Observation(kind="raises", form=["TypeError"])
 SPEC = Spec("commit", "It should raise ValueError.", ["is too long"], frozenset({"strict", "w"}))
 
 
 def required_check(call, gold):
-    return SPEC.expected_check(Input(call=call, seed=0, group="target", distance=ALIKE, start=TYPE_ERROR, gold=gold))
+    return SPEC.expected_check(Input(call=call, seed=0, group="target", distance=ALIKE, start=gold, gold=gold))
 
 
 def test_a_call_with_a_name_that_only_gold_knows_is_left_open():
@@ -79,7 +74,13 @@ def test_a_result_with_wording_that_only_gold_knows_is_left_open():
     assert required_check("f('2d')", VALUE.but(form="it is too long")) is None
 
 
-def test_only_the_exception_class_that_the_statement_names_is_required():
-    refusal = Observation(kind="raises", form=["ParseError", "ValueError", "Exception"])
-    check = required_check("f('x')", refusal)
-    assert check.accepts(refusal.but(form=refusal.form[1:])) and not check.accepts(TYPE_ERROR)
+def test_once_a_test_is_found_unfair_no_call_that_may_have_come_from_it_is_required():
+    spec = SPEC._replace(open_tests=["t.py::test_a"])
+    calls = ["# In the place of t.py::test_a\nf()", "# In the place of t.py::test_b\nf()", "f()"]
+    assert list(map(spec.may_rest_on_an_open_test, calls)) == [True, False, True]
+    assert not any(map(SPEC.may_rest_on_an_open_test, calls))
+
+
+def test_inputs_that_an_earlier_release_stored_still_load():
+    stored = {"call": "f()", "seed": 0, "group": "near", "distance": 1, "tested_lines": False, "start": None}
+    assert Input.model_validate(stored | {"gold": {"kind": "returns", "form": 1}}).gold == VALUE

@@ -7,13 +7,13 @@ from contextvars import copy_context
 
 from swe_flywheel.environments.runners.protocol import Feature
 from swe_flywheel.environments.runners.registry import supports
-from swe_flywheel.infra.clients.chat import ChatReply, Endpoint, Messages
+from swe_flywheel.infra.clients.chat import ChatReply, Endpoint, Messages, stored_reply
 from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import Fanout, with_progress
 from swe_flywheel.infra.progress import say
-from swe_flywheel.verifiers.audit.advice.work import describe_task, make_advice, try_scripts
+from swe_flywheel.verifiers.audit.advice.work import Answers, describe_task, make_advice, try_scripts
 from swe_flywheel.verifiers.audit.task_errors import TaskError
 from swe_flywheel.verifiers.records import AuditPass
 from swe_flywheel.verifiers.rollouts.task_history import TaskHistory
@@ -33,25 +33,23 @@ class Advisor:
         self._lock = threading.Lock()
         self.spent = 0.0
 
-    def ask(self, messages: Messages) -> ChatReply | TaskError:
-        """Return the stored or a new reply. The most that it could cost is set aside while the model writes it."""
-        limit = self._settings.reply_tokens
-        key = stable_id(self._endpoint.name, messages, 0, limit)
-        if stored := self._store.get(ChatReply, key):
-            return stored
+    def ask(self, messages: Messages) -> ChatReply:
+        """Return the stored or a new reply. Raise `FlywheelError` if the endpoint fails or the budget is spent."""
+        request = self._endpoint.name, messages, 0, self._settings.reply_tokens
+        return stored_reply(self._store, request, lambda key: self._within_budget(key, messages))
+
+    def _within_budget(self, key: str, messages: Messages) -> ChatReply:
+        """Ask the model. The most that its reply could cost is set aside while it writes."""
         prompt_tokens = sum(len(message["content"]) for message in messages) // _BYTES_PER_TOKEN
-        most = self._cost(prompt_tokens, limit)
+        most = self._cost(prompt_tokens, self._settings.reply_tokens)
         with self._lock:
             if self.spent + most > self._settings.usd:
-                return TaskError(f"the budget of {self._settings.usd:g} USD is spent; see advisor.usd")
+                raise FlywheelError(f"the budget of {self._settings.usd:g} USD is spent; see advisor.usd")
             self.spent += most
         reply = None
         try:
             reply = self._request(key, messages, prompt_tokens)
-            self._store.add(reply)
             return reply
-        except FlywheelError as error:
-            return TaskError(str(error))
         finally:
             with self._lock:
                 self.spent += (self._cost(reply.input_tokens, reply.output_tokens) if reply else 0) - most
@@ -104,27 +102,27 @@ def _wants_advice(history: TaskHistory) -> bool:
 
 
 def _advise(home: Home, fanout: Fanout, advisor: Advisor, history: TaskHistory) -> TaskError | None:
-    """Take one task through both questions, so that a spent budget leaves few tasks half done."""
+    """Take one task through all the questions, so that a spent budget leaves few tasks half done."""
     case = history.case
-    (prompt,) = fanout(home, describe_task, [case])
-    if prompt is None or isinstance(prompt, TaskError):
-        return prompt or TaskError("none of the tests is a function in whose place a script could run")
-    proposal = advisor.ask(prompt)
-    if isinstance(proposal, TaskError):
-        return proposal
-    (trial,) = fanout(home, try_scripts, [(case, proposal.text)])
-    if isinstance(trial, TaskError):
-        return trial
-    rulings = advisor.ask(trial.prompt) if trial.behaviours else ChatReply(id="", text="")
-    if isinstance(rulings, TaskError):
-        return rulings
-    (advice,) = fanout(home, make_advice, [(case, proposal.text, trial.behaviours, rulings.text)])
+    (questions,) = fanout(home, describe_task, [case])
+    if questions is None or isinstance(questions, TaskError):
+        return questions or TaskError("none of the tests is a function in whose place a script could run")
+    try:
+        review, proposal = advisor.ask(questions.review), advisor.ask(questions.proposal)
+        (trial,) = fanout(home, try_scripts, [(case, proposal.text)])
+        if isinstance(trial, TaskError):
+            return trial
+        rulings = advisor.ask(trial.prompt) if trial.behaviours else ChatReply(id="", text="")
+    except FlywheelError as error:
+        return TaskError(str(error))
+    (advice,) = fanout(home, make_advice, [Answers(case, proposal.text, trial.behaviours, rulings.text, review.text)])
     if isinstance(advice, TaskError):
         return advice
-    tokens = {
-        "input_tokens": proposal.input_tokens + rulings.input_tokens,
-        "output_tokens": proposal.output_tokens + rulings.output_tokens,
-    }
+    replies = review, proposal, rulings
+    advice = advice.but(
+        input_tokens=sum(reply.input_tokens for reply in replies),
+        output_tokens=sum(reply.output_tokens for reply in replies),
+    )
     home.store.add(
         AuditPass(
             id=stable_id(case.task.id, "advice"),
@@ -133,7 +131,7 @@ def _advise(home: Home, fanout: Fanout, advisor: Advisor, history: TaskHistory) 
             rollouts=[],
             reached=history.reached,
             probed=False,
-            advice=advice.but(**tokens),
+            advice=advice,
         )
     )
     return None

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from swe_flywheel.environments.analysis.changed_code import find_focus
+from swe_flywheel.environments.analysis.excerpts import source_of
 from swe_flywheel.environments.analysis.parameters import without_inlined_parameters
 from swe_flywheel.environments.analysis.syntax import parse, top_level_statements
 from swe_flywheel.environments.execution.observations import Observation
@@ -17,14 +18,17 @@ from swe_flywheel.environments.observing.skeletons import find_function
 from swe_flywheel.environments.patches.unified_diff import apply_patch, make_patch
 from swe_flywheel.infra.clients.chat import Messages
 from swe_flywheel.infra.home import Home
+from swe_flywheel.verifiers.audit.advice.fairness import describe_tests, unfair_tests
 from swe_flywheel.verifiers.audit.advice.prompts import (
     MOST_HALF_FIXES,
     MOST_SCRIPTS,
     HalfFix,
+    Objection,
     ProposedScript,
     Ruling,
     proposal_prompt,
     read_items,
+    review_prompt,
     ruling_prompt,
 )
 from swe_flywheel.verifiers.audit.task_errors import catch_task_errors
@@ -46,6 +50,23 @@ _LONGEST_RESULT = 600
 _LONGEST_SHOWN = 100
 
 
+class Questions(NamedTuple):
+    """What can be asked about a task before anything has run."""
+
+    proposal: Messages
+    review: Messages
+
+
+class Answers(NamedTuple):
+    """The advisor's three replies about a task, and what its scripts did."""
+
+    case: Case
+    proposal: str
+    behaviours: Sequence[Behaviour]
+    rulings: str
+    review: str
+
+
 class Trial(NamedTuple):
     """What the advisor's scripts did, and the question about it."""
 
@@ -54,8 +75,8 @@ class Trial(NamedTuple):
 
 
 @catch_task_errors
-def describe_task(home: Home, case: Case) -> Messages | None:
-    """Write the request for scripts and half-fixes. None if the task has no test in whose place a script could run."""
+def describe_task(home: Home, case: Case) -> Questions | None:
+    """Write the first questions. None if the task has no test in whose place a script could run."""
     context = TaskContext.load(home, case)
     start, gold, roles = context.start, context.gold, context.roles
     focus = find_focus(start, gold)
@@ -65,7 +86,7 @@ def describe_task(home: Home, case: Case) -> Messages | None:
     if not examples:
         return None
     tests = [original_of(seed.script) for seed in examples[:_MOST_TESTS_SHOWN]]
-    code = (f"# {path}, {function.name}\n{_lines(gold, path, function.lines)}" for path, function in focus.functions)
+    code = (f"# {path}, {found.name}\n{source_of(gold, path, found.lines)}" for path, found in focus.functions)
     brief: dict[str, object] = {
         "statement": case.verifier.statement,
         "fix": context.reference_patch().decode(errors="replace")[:_LONGEST_TEXT],
@@ -80,7 +101,7 @@ def describe_task(home: Home, case: Case) -> Messages | None:
             for test, seed in zip(tests, examples, strict=False)
         ],
     }
-    return proposal_prompt(brief)
+    return Questions(proposal_prompt(brief), review_prompt(describe_tests(context)))
 
 
 @catch_task_errors
@@ -94,9 +115,9 @@ def try_scripts(home: Home, order: tuple[Case, str]) -> Trial:
 
 
 @catch_task_errors
-def make_advice(home: Home, order: tuple[Case, str, Sequence[Behaviour], str]) -> Advice:
-    """Make checks of the results that the advisor ruled decided, and patches of its half-fixes."""
-    case, proposal, behaviours, rulings = order
+def make_advice(home: Home, answers: Answers) -> Advice:
+    """Turn the replies into checks, patches for the half-fixes, and the places of the unfair assertions."""
+    case, proposal, behaviours, rulings, review = answers
     context = TaskContext.load(home, case)
     rules = rules_for(context, behaviours)
     decided = {ruling.script: ruling.lines for ruling in read_items(rulings, "decided", Ruling)}
@@ -113,7 +134,8 @@ def make_advice(home: Home, order: tuple[Case, str, Sequence[Behaviour], str]) -
         _with_mistake(context, fixed, fix) for fix in read_items(proposal, "half_fixes", HalfFix)[:MOST_HALF_FIXES]
     )
     half_fixes = tuple(home.blobs.put(make_patch(context.start, tree)) for tree in trees if tree)
-    return Advice(inputs=store_inputs(home.blobs, inputs), half_fixes=half_fixes)
+    unfair = tuple(unfair_tests(context, read_items(review, "unfair", Objection)))
+    return Advice(inputs=store_inputs(home.blobs, inputs), half_fixes=half_fixes, unfair=unfair)
 
 
 def _one_for_each_test(seeds: Sequence[Seed]) -> list[Seed]:
@@ -121,10 +143,6 @@ def _one_for_each_test(seeds: Sequence[Seed]) -> list[Seed]:
     for seed in seeds:
         firsts.setdefault(original_of(seed.script), seed)
     return list(firsts.values())
-
-
-def _lines(tree: Tree, path: str, numbers: range) -> str:
-    return b"".join(content(tree, path).splitlines(True)[numbers.start - 1 : numbers.stop - 1]).decode(errors="replace")
 
 
 def _imports_of(source: bytes) -> str:

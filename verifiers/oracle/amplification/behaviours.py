@@ -48,7 +48,9 @@ def observe_behaviours(
     """Run the variants on gold again, backwards, and on the unfixed tree with gold's tests. Each run gets `seconds`."""
     scripts = [tried.variant.script for tried in chosen]
     runner = runner.impatient(tried.transcript for tried in chosen)
-    again = runner.explore(gold, scripts[::-1], seconds, again=True).by_script
+    # A variant is of no use without its seed, so the seeds must not be the ones that the time runs out for.
+    backwards = sorted(chosen, key=lambda tried: not tried.variant.kinds)[::-1]
+    again = runner.explore(gold, [tried.variant.script for tried in backwards], seconds, again=True).by_script
     on_start, exceeded = runner.explore(unfixed, scripts, seconds)
     # A script that did not report although a later one did, or none at all, could not start without the fix.
     had_their_turn = max(

@@ -1,19 +1,24 @@
 """Making the oracle's inputs, and a first verifier's checks, from a task's tests."""
 
 import random
+import re
 from collections.abc import Sequence
 
 from swe_flywheel.environments.analysis.changed_code import Focus
+from swe_flywheel.environments.analysis.excerpts import added_lines, source_of
+from swe_flywheel.environments.analysis.syntax import changed_functions
 from swe_flywheel.environments.execution.observations import Observation
+from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.observing.scripts import original_of
 from swe_flywheel.environments.records import restores_the_original
+from swe_flywheel.environments.roles.code_roles import source_changes
 from swe_flywheel.environments.runners.protocol import Feature
 from swe_flywheel.environments.runners.registry import supports
 from swe_flywheel.verifiers.baselines.measurement import gold_cpu_seconds
 from swe_flywheel.verifiers.grading.task_context import TaskContext
 from swe_flywheel.verifiers.oracle.amplification.behaviours import most_telling, observe_as_written, observe_behaviours
 from swe_flywheel.verifiers.oracle.amplification.candidates import related_seeds, target_seeds
-from swe_flywheel.verifiers.oracle.amplification.evidence import Behaviour, Rules
+from swe_flywheel.verifiers.oracle.amplification.evidence import Behaviour, Rules, options_in, words_in
 from swe_flywheel.verifiers.oracle.amplification.search import VariantSearch
 from swe_flywheel.verifiers.oracle.amplification.vocabulary import Vocabulary
 from swe_flywheel.verifiers.oracle.expectations import read_spec
@@ -40,9 +45,11 @@ def draw_variants(context: TaskContext, focus: Focus, chance: random.Random) -> 
     count = context.home.settings.audit.inputs
     seconds = max(_SECONDS_PER_INPUT * count, gold_cpu_seconds(context.verifier.baseline))
     runner = context.observer().script_runner()
-    found = VariantSearch(runner, gold, focus, vocabulary, chance, int(_TRIES_PER_INPUT * count), seconds).run(seeds)
+    unfixed = context.graded_tree(b"")
+    search = VariantSearch(runner, gold, focus, vocabulary, chance, int(_TRIES_PER_INPUT * count), seconds)
+    found = search.run(seeds, unfixed)
     chosen = most_telling(found, count, _KEPT_SHARE * seconds)
-    behaviours = observe_behaviours(runner, gold, context.graded_tree(b""), chosen, seconds)
+    behaviours = observe_behaviours(runner, gold, unfixed, chosen, seconds)
     costs = {tried.variant.script: tried.transcript.seconds for tried in chosen}
     return [
         as_input(behaviour, check, costs[behaviour.variant.script]) for behaviour, check in _checks(context, behaviours)
@@ -81,13 +88,29 @@ def rules_for(context: TaskContext, behaviours: Sequence[Behaviour]) -> Rules:
         behaviour for behaviour in behaviours if behaviour.variant.seed.is_target and not behaviour.variant.kinds
     ]
     spec = read_spec(context)
+    showing = (behaviour for behaviour in targets if any(map(behaviour.is_changed, behaviour.gold)))
+    options = {option for behaviour in showing for option in options_in(behaviour.variant.script)}
     return Rules(
         gold_is_the_original=restores_the_original(spec.kind),
         statement=spec.statement,
         open_wording=spec.open_wording,
         unstated_names=spec.unstated_names,
         tested_lines=frozenset[tuple[str, int]]().union(*(behaviour.changed_lines for behaviour in targets)),
+        names_in_the_change=frozenset(words_in(_changed_code(context.start, context.gold))),
+        changed_options=frozenset(option for option in options if _is_named(option.partition("=")[0], spec.statement)),
     )
+
+
+def _changed_code(start: Tree, gold: Tree) -> str:
+    """Join the functions that gold changes, and the other lines that it adds to the source."""
+    functions = (source_of(gold, path, function.lines) for path, function in changed_functions(start, gold))
+    lines = (line for path in source_changes(start, gold) for line in added_lines(start, gold, path))
+    return "\n".join([*functions, *lines])
+
+
+def _is_named(name: str, statement: str) -> bool:
+    """Say whether a statement's opening words have a name, perhaps with spaces for its underscores."""
+    return bool(re.search(rf"(?i)\b{name.replace('_', '[_ -]')}", statement.partition("```")[0]))
 
 
 def as_input(behaviour: Behaviour, check: SealedCheck | None, seconds: float = 0) -> Input:

@@ -53,18 +53,25 @@ class Rules(NamedTuple):
     """Names that gold brings in, and that neither the statement nor a target test has."""
     tested_lines: frozenset[tuple[str, int]]
     """The changed lines that the target tests run."""
+    names_in_the_change: frozenset[str]
+    """The words of the changed code. A patch need not have its private ones, unless the statement gives them."""
+    changed_options: frozenset[str] = frozenset()
+    """The keyword arguments, as `name=value`, with which a target shows the change, and which the statement names."""
 
     def check_for(self, behaviour: Behaviour, seed: Behaviour) -> SealedCheck | None:
         """Return the check that a right patch must pass on a variant, or None if it is free to do anything."""
         variant, reports = behaviour.variant, {}
+        gained = options_in(variant.script) - options_in(variant.seed.script)
+        if not (self.gold_is_the_original or variant.seed.is_target or self.changed_options.isdisjoint(gained)):
+            return None  # It has become a case of the fault, which gold may have left as it was.
         unstated = self.unstated_names - words_in(variant.seed.script)
-        stated = words_in(self.statement)
+        optional = self.names_in_the_change - words_in(self.statement)
         for key, gold in behaviour.gold.items():
             line, start = statement_of(variant.script, key), behaviour.start.get(key)
             is_open = not unstated.isdisjoint(words_in(line))
             if expectation := None if is_open else self._expectation(behaviour, seed, key):
                 is_new = start is None or not meets(expectation, start)
-                is_private = not stated.issuperset(private_names(line))
+                is_private = not optional.isdisjoint(private_names(line))
                 reports[key] = expectation.but(is_new=is_new, is_private=is_private)
             elif not _only_looks(line) and (is_open or gold.kind == "raises" or not start or start.kind == "raises"):
                 break  # What follows depends on what a patch chooses to do here.
@@ -161,6 +168,11 @@ def _evidence_of_a_target(behaviour: Behaviour) -> Evidence:
 def words_in(code: str) -> set[str]:
     """Return the names in some code."""
     return set(re.findall(r"\w+", code))
+
+
+def options_in(code: str) -> set[str]:
+    """Return the keyword arguments in some code that are given a constant or a name, as `name=value`."""
+    return set(re.findall(r"\w+=[\w.'\"-]+", code))
 
 
 def private_names(code: str) -> list[str]:

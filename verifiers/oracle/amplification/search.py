@@ -16,7 +16,7 @@ import math
 import random
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from swe_flywheel.environments.analysis.changed_code import Focus
@@ -25,6 +25,7 @@ from swe_flywheel.environments.execution.run_observed import ScriptRunner, Trans
 from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.observing.transcript import NAME
 from swe_flywheel.environments.guest.rules.assertions import callee_name
+from swe_flywheel.environments.guest.rules.expectations import is_like
 from swe_flywheel.environments.guest.runtime.messages import TraceRequest
 from swe_flywheel.environments.observing.scripts import line_of, original_of, relation_in
 from swe_flywheel.verifiers.oracle.amplification.seeds import Seed
@@ -32,6 +33,7 @@ from swe_flywheel.verifiers.oracle.amplification.variations import Edit, Site, V
 from swe_flywheel.verifiers.oracle.amplification.vocabulary import Vocabulary
 
 T = TypeVar("T")
+_RatedSite = tuple[Site, int]
 
 _SHARES = (0.2, 0.5, 0.3)
 """Of the tries and the time, for each round of variants."""
@@ -108,52 +110,47 @@ class VariantSearch:
         }
         self._scripts: set[str] = set()
 
-    def run(self, seeds: Sequence[Seed]) -> list[Tried]:
-        """Return the seeds that reach the change, and then their variants."""
-        listing = {seed: Variant.of(seed) for seed in seeds}
-        listed = self._try([_with_ending(variant, [f"{NAME}.members(locals())"]) for variant in listing.values()], 0.4)
-        chosen = _choose_seeds(listed)
-        self._runner = self._runner.impatient(tried.transcript for tried in chosen)
+    def run(self, seeds: Sequence[Seed], unfixed: Tree) -> list[Tried]:
+        """Return the seeds that reach the change, and then their variants. `unfixed` has gold's tests and old code."""
+        bases = self._prepare(seeds, unfixed)
+        modules = [parse_code(base.seed.script) for base in bases]
         self._vocabulary.learn(slot_values(seeds))
-        looking = self._try([_with_ending(listing[tried.variant.seed], self._looks(tried)) for tried in chosen], 0.2)
-        bases = [_with_ending(listing[tried.variant.seed], _useful_looks(tried)) for tried in looking]
-        modules = [parse_code(seed.script) for seed in (tried.variant.seed for tried in chosen)]
         self._vocabulary.read_signatures({callee_name(node) for module in modules for node in ast.walk(module)})
         varier = Varier(self._vocabulary, _statements_to_borrow(modules), self._chance)
-
-        sites = {base: varier.sites(base) for base in bases}
-        probes = {(base, index): site.edits[0].apply(base) for base in bases for index, site in enumerate(sites[base])}
-        queues = [[probes[base, index] for index in range(len(sites[base]))] for base in bases]
-        found = self._try([*bases, *self._take(_in_turns(_weighted(bases, queues)), _SHARES[0])], _SHARES[0])
-        by_script = {tried.variant.script: tried for tried in found}
-
-        def interest(base: Variant, index: int) -> int:
-            """Say how many edits a site gets in each turn."""
-            before, after = by_script.get(base.script), by_script.get(probes[base, index].script)
-            if before is None or after is None:
-                return 1
-            return 3 if before.fingerprint() != after.fingerprint() else int(before.outcome() != after.outcome())
-
-        def other_edits(base: Variant) -> Iterator[Variant]:
-            queues = [(interest(base, index), site.edits[1:]) for index, site in enumerate(sites[base])]
-            is_value = [site.edits[0].kind in ("near", "edge", "borrowed", "none") for site in sites[base]]
-            weighted = [
-                (turns or int(not plain), edits) for (turns, edits), plain in zip(queues, is_value, strict=True)
-            ]
-            return (edit.apply(base) for edit in _in_turns(weighted))
-
-        found += self._try(
-            self._take(_in_turns(_weighted(bases, list(map(other_edits, bases)))), _SHARES[1]), _SHARES[1]
-        )
-
-        lines = {
-            base.seed: {site.line for index, site in enumerate(sites[base]) if interest(base, index)} for base in bases
-        }
+        found, sites = self._probe({base: varier.sites(base) for base in bases})
+        found += self._try_in_turns({base: _other_edits(base, sites[base]) for base in bases}, _SHARES[1])
+        lines = {base.seed: {site.line for site, interest in sites[base] if interest} for base in bases}
         parents = [tried.variant for tried in _novel(found) if tried.variant.kinds and not tried.crashed()]
         self._chance.shuffle(parents)
-        parents = parents[: max(int(self._tries * _SHARES[2]) // 5, 1)]
-        children = [self._stacked(parent, varier.sites(parent), lines[parent.seed]) for parent in parents]
-        return found + self._try(self._take(_in_turns(_weighted(parents, children)), _SHARES[2]), _SHARES[2])
+        children = {
+            parent: self._stacked(parent, varier.sites(parent), lines[parent.seed])
+            for parent in parents[: max(int(self._tries * _SHARES[2]) // 5, 1)]
+        }
+        return found + self._try_in_turns(children, _SHARES[2])
+
+    def _prepare(self, seeds: Sequence[Seed], unfixed: Tree) -> list[Variant]:
+        """Choose the seeds to vary, and end each with statements that look at the state which it leaves."""
+        listed = self._try([_with_ending(Variant.of(seed), [f"{NAME}.members(locals())"]) for seed in seeds], 0.4)
+        targets = [tried for tried in listed if tried.variant.seed.is_target]
+        before = self._runner.explore(unfixed, [tried.variant.script for tried in targets], 0.2 * self._seconds)
+        showing = {tried.variant.seed for tried in targets if _differs(tried, before.by_script)}
+        chosen = _choose_seeds(listed, showing)
+        self._runner = self._runner.impatient(tried.transcript for tried in chosen)
+        looking = [_with_ending(Variant.of(tried.variant.seed), self._looks(tried)) for tried in chosen]
+        return [_with_ending(Variant.of(tried.variant.seed), _useful_looks(tried)) for tried in self._try(looking, 0.2)]
+
+    def _probe(self, sites: Mapping[Variant, Sequence[Site]]) -> tuple[list[Tried], dict[Variant, list[_RatedSite]]]:
+        """Run the seeds and the first edit of each site. Rate each site by the difference which that edit made."""
+        probes = {base: [site.edits[0].apply(base) for site in some] for base, some in sites.items()}
+        found = self._try([*sites, *self._take(probes, _SHARES[0])], _SHARES[0])
+        by_script = {tried.variant.script: tried for tried in found}
+        return found, {
+            base: [
+                (site, _interest(by_script.get(base.script), by_script.get(probe.script)))
+                for site, probe in zip(some, probes[base], strict=True)
+            ]
+            for base, some in sites.items()
+        }
 
     def _stacked(self, parent: Variant, sites: Sequence[Site], lines: set[int]) -> Iterator[Variant]:
         """Yield the parent with one more edit each, at random sites of the lines that matter."""
@@ -185,10 +182,14 @@ class VariantSearch:
         )
         return sorted(itertools.islice(new, 3 * _MOST_LOOKS), key=lambda look: look.endswith(")"))
 
-    def _take(self, variants: Iterable[Variant], share: float) -> list[Variant]:
-        """Take this share of the tries from the variants that are new."""
+    def _try_in_turns(self, queues: Mapping[Variant, Iterable[Variant]], share: float) -> list[Tried]:
+        return self._try(self._take(queues, share), share)
+
+    def _take(self, queues: Mapping[Variant, Iterable[Variant]], share: float) -> list[Variant]:
+        """Take this share of the tries from the new variants of each parent in turn."""
         taken = []
-        for variant in variants:
+        turns = ((_TARGET_TURNS if parent.seed.is_target else 1, queue) for parent, queue in queues.items())
+        for variant in _in_turns(turns):
             if variant.script not in self._scripts:
                 self._scripts.add(variant.script)
                 taken.append(variant)
@@ -204,6 +205,28 @@ class VariantSearch:
             for variant in variants
             if (transcript := transcripts.get(variant.script)) and not transcript.hangs
         ]
+
+
+def _differs(tried: Tried, before: Mapping[str, Transcript]) -> bool:
+    """Say whether a script reported anything else on gold than it did before the fix."""
+    old = before[tried.variant.script].reports if tried.variant.script in before else {}
+    return not all(key in old and is_like(report, old[key]) for key, report in tried.transcript.reports.items())
+
+
+def _interest(before: Tried | None, after: Tried | None) -> int:
+    """Say how many edits a site gets in each turn, by what its first edit did."""
+    if before is None or after is None:
+        return 1
+    return 3 if before.fingerprint() != after.fingerprint() else int(before.outcome() != after.outcome())
+
+
+def _other_edits(base: Variant, sites: Sequence[_RatedSite]) -> Iterator[Variant]:
+    """Yield a seed with each of the edits after a site's first. A value that made no difference is left as it is."""
+    queues = (
+        (interest or int(site.edits[0].kind not in ("near", "edge", "borrowed", "none")), site.edits[1:])
+        for site, interest in sites
+    )
+    return (edit.apply(base) for edit in _in_turns(queues))
 
 
 def _with_ending(variant: Variant, lines: Sequence[str]) -> Variant:
@@ -227,15 +250,19 @@ def _has_a_text(form: object) -> bool:
     return isinstance(form, list) and form[:1] == ["object"] and bool(form[1])
 
 
-def _choose_seeds(listed: Sequence[Tried]) -> list[Tried]:
-    """Choose the seeds that together show most of the changed functions, preferring targets and quick ones."""
+def _choose_seeds(listed: Sequence[Tried], showing: Collection[Seed]) -> list[Tried]:
+    """Choose the seeds that together show most of the changed functions, preferring quick ones and targets.
+
+    Those `showing` the change matter most, also where it is not in a function.
+    """
     pool = [tried for tried in listed if tried.variant.seed.is_target or tried.features]
     chosen: list[Tried] = []
     seen: set[int] = set()
     uses = Counter[str]()
 
     def merit(tried: Tried) -> float:
-        weight = (4 if tried.variant.seed.is_target else 1) * (3 if tried.changed_lines else 1)
+        seed = tried.variant.seed
+        weight = (16 if seed in showing else 2 if seed.is_target else 1) * (3 if tried.changed_lines else 1)
         cost = 1 + tried.transcript.seconds / 0.05
         return weight * math.sqrt(
             (len(tried.features - seen) + 1) / (1 + uses[original_of(tried.variant.script)]) / cost
@@ -259,12 +286,6 @@ def _statements_to_borrow(modules: Sequence[ast.Module]) -> list[ast.stmt]:
                 case ast.Expr(ast.Call(ast.Attribute())) | ast.Assign([ast.Attribute() | ast.Subscript()]):
                     found[ast.unparse(statement)] = statement
     return list(found.values())
-
-
-def _weighted(variants: Sequence[Variant], queues: Sequence[Iterable[T]]) -> list[tuple[int, Iterable[T]]]:
-    return [
-        (_TARGET_TURNS if variant.seed.is_target else 1, queue) for variant, queue in zip(variants, queues, strict=True)
-    ]
 
 
 def _in_turns(queues: Iterable[tuple[int, Iterable[T]]]) -> Iterator[T]:

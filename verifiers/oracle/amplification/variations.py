@@ -41,6 +41,7 @@ _PLUMBING = {
     "range",
 }
 _EXCEPTIONS = ("KeyError", "BaseException", "AttributeError", "TypeError", "StopIteration", "OSError")
+_HAS_EVERY_ATTRIBUTE = "type('Proxy', (), {'__getattr__': lambda self, name: ()})()"
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 
 
@@ -160,6 +161,8 @@ class Varier:
                 yield from (("sibling", f"({second} {operator} {first})") for operator in ("==", "<"))
             case ast.Name(name) if name.endswith(("Error", "Exception")) and hasattr(builtins, name):
                 yield from (("type", other) for other in _EXCEPTIONS)
+            case ast.Call(ast.Name("object"), []):
+                yield "type", _HAS_EVERY_ATTRIBUTE
             case ast.BinOp(left, operator, right):
                 yield "sibling", f"({ast.unparse(ast.BinOp(right, operator, left))})"
         yield from (("borrowed", text) for text in self._chance.sample(passed, min(len(passed), _MOST_BORROWED)))

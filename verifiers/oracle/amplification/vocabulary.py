@@ -2,6 +2,7 @@
 
 import ast
 import builtins
+import copy
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
@@ -10,7 +11,7 @@ from typing import NamedTuple
 
 from swe_flywheel.environments.analysis.changed_code import Focus
 from swe_flywheel.environments.analysis.slicing import names_bound, names_bound_in
-from swe_flywheel.environments.analysis.syntax import Function, definitions, nodes, top_level_statements
+from swe_flywheel.environments.analysis.syntax import Definition, definitions, nodes, top_level_statements
 from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.rules.assertions import callee_name, is_assertion_name
 from swe_flywheel.environments.guest.rules.trees import content
@@ -46,7 +47,8 @@ class Vocabulary:
         self._passed = defaultdict[Slot, dict[str, set[str]]](dict)
         """The source of each value that the tests pass in each slot, with the names that it uses."""
         self.learn(value for path in test_files for value in _arguments_in(content(tree, path)))
-        self._signatures: dict[str, list[Function]] = {}
+        self._signatures: dict[str, list[ast.arguments]] = {}
+        """Without a method's first parameter."""
         self._module_names: dict[str, set[str]] = {}
         quoted = [first or second for first, second in _QUOTED.findall(statement.partition("```")[0])]
         self.numbers = focus.numbers[:_MOST_WORDS]
@@ -92,8 +94,8 @@ class Vocabulary:
         guesses: dict[str, list[str]] = {
             key: [] for name, key in self._passed if name == callee and isinstance(key, str)
         }
-        for function in self._signatures_of(callee):
-            guesses |= dict(_optional_parameters(function, positional))
+        for signature in self._signatures_of(callee):
+            guesses |= dict(_optional_parameters(signature, positional))
         for keyword, values in guesses.items():
             seen = self.values_for((callee, keyword), path) or self.values_for(("", keyword), path)
             if values or seen:
@@ -103,9 +105,9 @@ class Vocabulary:
         """Name the parameter in a positional slot, if the function has one signature and may be given it by name."""
         callee, position = slot
         signatures = self._signatures_of(callee)
-        if len(signatures) != 1 or signatures[0].args.posonlyargs or not isinstance(position, int):
+        if len(signatures) != 1 or signatures[0].posonlyargs or not isinstance(position, int):
             return None
-        names = [argument.arg for argument in signatures[0].args.args if argument.arg not in ("self", "cls")]
+        names = [argument.arg for argument in signatures[0].args]
         return names[position] if position < len(names) and not callee.startswith("_") else None
 
     def names_in(self, path: str) -> set[str]:
@@ -127,10 +129,18 @@ class Vocabulary:
             for name in sorted(name for name in names if not self._signatures[name]):
                 for function in definitions(content(self._tree, path)):
                     if function.node.name == name or function.name == f"{name}.__init__":
-                        self._signatures[name].append(function.node)
+                        self._signatures[name].append(_as_called(function))
 
-    def _signatures_of(self, callee: str) -> list[Function]:
+    def _signatures_of(self, callee: str) -> list[ast.arguments]:
         return self._signatures.get(callee, [])[-_MOST_SIGNATURES:]
+
+
+def _as_called(function: Definition) -> ast.arguments:
+    """Return a function's parameters as its callers see them."""
+    signature = copy.copy(function.node.args)
+    if "." in function.name and [argument.arg for argument in signature.args[:1]] in (["self"], ["cls"]):
+        signature.args = signature.args[1:]
+    return signature
 
 
 def _arguments_in(source: bytes) -> Iterator[tuple[Slot, ast.expr]]:
@@ -148,12 +158,12 @@ def _texts_in_tables(source: bytes, names: Collection[str]) -> Iterator[str]:
             yield from (text for text in texts if isinstance(text, str) and 0 < len(text) <= _LONGEST_WORD)
 
 
-def _optional_parameters(function: Function, positional: int) -> Iterator[tuple[str, list[str]]]:
+def _optional_parameters(signature: ast.arguments, positional: int) -> Iterator[tuple[str, list[str]]]:
     """Yield a function's public parameters that have defaults, with other values of the default's or annotated type."""
-    ordered = [argument for argument in function.args.args if argument.arg not in ("self", "cls")]
-    defaults = dict(zip(reversed(ordered), reversed(function.args.defaults), strict=False))
+    ordered = signature.args
+    defaults = dict(zip(reversed(ordered), reversed(signature.defaults), strict=False))
     pairs = [(argument, defaults.get(argument)) for argument in ordered[positional:]]
-    for argument, default in (*pairs, *zip(function.args.kwonlyargs, function.args.kw_defaults, strict=True)):
+    for argument, default in (*pairs, *zip(signature.kwonlyargs, signature.kw_defaults, strict=True)):
         if default and not argument.arg.startswith("_"):
             types = set(re.findall(r"(?<!\[)\b\w+", ast.unparse(argument.annotation))) if argument.annotation else set()
             if isinstance(default, ast.Constant):
