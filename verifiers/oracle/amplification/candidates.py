@@ -1,5 +1,6 @@
 """Choosing the tests that the search starts from."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -51,7 +52,7 @@ def related_seeds(
         found = find_function(gold, test)
         lines = content(gold, test.path).splitlines()[found[1].lineno - 1 : found[1].end_lineno] if found else []
         words = set(re.findall(r"\w+", b" ".join(lines).decode(errors="replace")))
-        return 5 * (test in related.order) + (test.path in own_files) + sum(clues.get(word, 0) for word in words)
+        return 5 * (test in related.order) + (test.path in own_files) + math.fsum(clues.get(word, 0) for word in words)
 
     ranked = sorted((test for test in functions if test.path in files), key=relatedness, reverse=True)
     return _seeds(gold, roles, ranked, False, clues, _SEEDS_PER_OTHER_TEST)

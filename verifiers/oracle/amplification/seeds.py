@@ -2,6 +2,7 @@
 
 import ast
 import copy
+import math
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -48,8 +49,8 @@ def seeds_of(
     ]
     if len(parts) > limit:
         words = {statement: set(re.findall(r"\w+", ast.unparse(statement))) for part in parts for statement in part}
-        parts.sort(
-            key=lambda part: -sum(clues.get(word, 0) for word in set[str]().union(*map(words.__getitem__, part)))
+        parts.sort(  # Unlike `sum`, `fsum` gives the same for any order of a set.
+            key=lambda part: -math.fsum(clues.get(word, 0) for word in set[str]().union(*map(words.__getitem__, part)))
         )
     seeds = (seed_from(test, function, part, helpers, is_target) for part in parts[:limit])
     return list({seed.script: seed for seed in seeds if seed}.values())
