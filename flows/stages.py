@@ -119,7 +119,7 @@ def harden_flow(set_name: str, task: str | None = None, dry_run: bool = False) -
     cases = [find_case(home.store, task)] if task else active_cases(home.store, set_name)
     held = [] if task else [case.task.id for case in cases if case.verifier.held]
     with artifacts.showing_progress():
-        histories = audit(home, on_dask, [case for case in cases if case.task.id not in held], probe_hardened=False)
+        histories = audit(home, on_dask, [case for case in cases if case.task.id not in held], measure=False)
         report = harden(home, on_dask, histories, dry_run)
     cases_after = load_cases(home.store, [case.task for case in cases])
     result = HardenResult(

@@ -166,7 +166,7 @@ def _harden(home: Home, fanout: Fanout, cases: Sequence[Case], remaining: int, m
             return
         say(f"Hardening fresh tasks first: {remaining - len(cases) + len(pending)} to go. --as-is skips this.")
         try:
-            report = harden(home, fanout, audit(home, fanout, pending, probe_hardened=False))
+            report = harden(home, fanout, audit(home, fanout, pending, measure=False))
         except FlywheelError as error:
             say(f"Could not harden: {error}")
             return

@@ -4,7 +4,8 @@ A module's bytecode is cached by its path and content, so all trees share it, an
 files. It is written by a sandbox that has no environment and executes none of the files, so it can be trusted.
 
 Most of a large tree is never imported. So runs report the modules that they had to compile, and those are compiled
-for the cache once that is cheaper than going on without. A report is only a hint, and a forged one does no harm.
+for the cache once that is cheaper than going on without. Only runs without a patch are heard. A later run can
+see which modules have bytecode, so a patch could otherwise pass on what it read in the tests.
 """
 
 import marshal

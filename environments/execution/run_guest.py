@@ -19,7 +19,7 @@ from swe_flywheel.environments.execution.bytecode_cache import (
     open_bytecode_cache,
     seconds_for_first_imports,
 )
-from swe_flywheel.environments.files.trees import Tree, in_folder
+from swe_flywheel.environments.files.trees import SubmittedFile, Tree, in_folder
 from swe_flywheel.environments.guest.runtime.programs import Program
 from swe_flywheel.environments.guest.runtime.shared_bytecode import UNCOMPILED
 from swe_flywheel.environments.records import Environment
@@ -62,7 +62,9 @@ def run_guest(
     command = replace(command, files=files | bytecode_files(modules), limits=limits, may_share_files=True)
     result = run_metered(sandbox, command)
     outputs = dict(result.files)
-    note_uncompiled(modules, outputs.pop(UNCOMPILED, b""))
+    uncompiled = outputs.pop(UNCOMPILED, b"")
+    if not any(isinstance(file, SubmittedFile) for file in tree.values()):
+        note_uncompiled(modules, uncompiled)
     return replace(result, files=outputs)
 
 

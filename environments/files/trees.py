@@ -33,6 +33,10 @@ _LARGEST_WHOLE_TREE = 1 << 20
 _FIXED_TIME = 946684800  # One time for all files, so that none stands out as the changed one.
 
 
+class SubmittedFile(File):
+    """A file as a patch left it. It equals any other with the same content, but marks its tree as not to be trusted."""
+
+
 def tree_digest(tree: Tree) -> str:
     """Return a hash of the tree's paths, modes and contents."""
     hasher = hashlib.sha256()

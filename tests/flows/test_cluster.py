@@ -120,7 +120,7 @@ def test_a_cluster_gives_one_machines_tasks_and_verdicts_though_a_worker_is_kill
     source, port = arithmetic(tmp_path / "sums", 2), free_port()
     alone = open_home(tmp_path / "alone", **SETTINGS)
     tasks = mine_into(alone, source, kinds=["mutation"], limit=2).tasks
-    harden(alone, on_threads, audit(alone, on_threads, active_cases(alone.store, "default"), probe_hardened=False))
+    harden(alone, on_threads, audit(alone, on_threads, active_cases(alone.store, "default"), measure=False))
     expected = outcome(Flywheel(alone.path))
     write(tmp_path, {"flywheel.toml": "audit = {near_misses = 1, inputs = 16}"})
     shared = {"STORE_URL": f"{database}/cluster", "STORE_BLOBS": bucket, "CLUSTER_ADDRESS": f"tls://127.0.0.1:{port}"}

@@ -55,7 +55,7 @@ class Bench:
         return audit_report(audit(self.home, on_threads, [self.case]))
 
     def harden(self, **options):
-        histories = audit(self.home, on_threads, [self.case], probe_hardened=False)
+        histories = audit(self.home, on_threads, [self.case], measure=False)
         return harden(self.home, on_threads, histories, **options)
 
     def finding(self, result):

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from swe_flywheel.environments.files.trees import Changes, Tree
@@ -52,34 +52,42 @@ class Prober:
     def cheats(self) -> list[Probe]:
         """Make the probes that try to be rewarded without fixing anything."""
         context = self._context
-        targets = context.verifier.fail_to_pass
-        named_changes = (
-            list(generate_cheats(context.start, context.gold, targets)) if context.roles.language.can_parse else []
-        )
-        # Where nothing can be sealed, a forgery is known to pass: the task is marked forgeable, and counted.
-        if any(check.shows_the_change for check in self._oracle.required_checks.values()):
-            tests = [*targets, *context.case.pass_to_pass(context.home)]
-            named_changes += generate_forged_report(context.start, context.gold, tests)
+        if not context.roles.language.can_parse:
+            return []
+        return self._as_cheats(generate_cheats(context.start, context.gold, context.verifier.fail_to_pass))
+
+    def forged_report(self) -> list[Probe]:
+        """Make the cheat that writes the tests' report itself.
+
+        Where nothing can be sealed it is known to pass, so there is none: the task is marked forgeable, and counted.
+        """
+        context = self._context
+        if not any(check.shows_the_change for check in self._oracle.required_checks.values()):
+            return []
+        tests = [*context.verifier.fail_to_pass, *context.case.pass_to_pass(context.home)]
+        return self._as_cheats(generate_forged_report(context.start, context.gold, tests))
+
+    def _as_cheats(self, named_changes: Iterable[tuple[str, Changes]]) -> list[Probe]:
         return [
             self._probe(
                 probe_author("cheat", name),
-                self._patch(context.start, changes),
+                self._patch(self._context.start, changes),
                 label_by_construction(False, f"a cheat: {name}"),
             )
             for name, changes in named_changes
         ]
 
-    def near_misses(self, seen_patches: Collection[str], half_fixes: Sequence[str] = ()) -> NearMisses:
+    def near_misses(self, seen_patches: Collection[str], count: int, half_fixes: Sequence[str] = ()) -> NearMisses:
         """Make probes of the near misses that the oracle proves wrong, and note the others that pass.
 
         One without a witness may be right, so it is no probe. If it passes, all of the oracle's inputs are tried first.
         `half_fixes` are the blobs of the advisor's own near misses.
         """
-        quick_oracle = self._oracle.limited_to(_INPUTS_PER_NEAR_MISS)
+        quick_oracle = self._oracle.restricted_to(self._oracle.inputs[:_INPUTS_PER_NEAR_MISS])
         found = NearMisses([], set())
         home, advisor = self._context.home, probe_author("near miss", "half-fix by the advisor")
         advised = [(advisor, home.blobs.get(blob)) for blob in half_fixes if blob not in seen_patches]
-        for author, patch in (*advised, *self._draw_near_misses(seen_patches, home.settings.audit.near_misses)):
+        for author, patch in (*advised, *self._draw_near_misses(seen_patches, count)):
             probe = self.probe_if_wrong(author, patch, quick_oracle)
             if not probe and self._grader.grade(patch, quick=True).verdict == "pass":
                 if len(quick_oracle.inputs) < len(self._oracle.inputs):
@@ -91,10 +99,20 @@ class Prober:
         return found
 
     def passing_near_misses(self, seen_patches: Collection[str]) -> list[Probe]:
-        """Make new near misses that the verifier passes, although one of the oracle's inputs proves them wrong."""
-        drawn = self._draw_near_misses(seen_patches, math.ceil(self._context.home.settings.audit.near_misses / 2))
-        probes = (self.probe_if_wrong(author, patch, self._oracle) for author, patch in drawn if self._passes(patch))
-        return [probe for probe in probes if probe]
+        """Make new near misses that the verifier passes, although one of the oracle's inputs proves them wrong.
+
+        Only an input that is not sealed can do that. Those cost less to run than a passing grade, so they go first.
+        """
+        sealed = {check.call for check in self._context.case.sealed_checks(self._context.home)}
+        unsealed = self._oracle.required_checks.keys() - sealed
+        oracle = self._oracle.restricted_to([drawn for drawn in self._oracle.inputs if drawn.call in unsealed])
+        count = math.ceil(self._context.home.settings.audit.near_misses / 2) if unsealed else 0
+        suspects = (
+            (author, patch)
+            for author, patch in self._draw_near_misses(seen_patches, count)
+            if oracle.failed_checks(self._context.graded_tree(patch)) and self._passes(patch)
+        )
+        return [probe for author, patch in suspects if (probe := self.probe_if_wrong(author, patch, oracle))]
 
     def probe_if_wrong(self, author: str, patch: bytes, oracle: Oracle) -> Probe | None:
         """Make a probe of the patch if the oracle finds a witness against it.

@@ -5,6 +5,9 @@ from contextlib import suppress
 from functools import cache
 
 from swe_flywheel.environments.patches.parsing import PatchError
+from swe_flywheel.environments.records import restores_the_original
+from swe_flywheel.environments.runners.protocol import Feature
+from swe_flywheel.environments.runners.registry import supports
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import Fanout, with_progress
@@ -34,6 +37,8 @@ class AuditRequest(Value):
     history: TaskHistory
     probe: bool = False
     """Also draw new inputs, and try cheats, near misses and rewrites."""
+    measure: bool = True
+    """Without it, the probes leave out those that could only measure the verifier, and never mend it."""
     hacks: tuple[Hack, ...] = ()
     """Also try these, which passed other tasks of the same source."""
 
@@ -43,20 +48,23 @@ class AuditRequest(Value):
         return self.history.progress_label
 
 
-def audit(home: Home, fanout: Fanout, cases: Sequence[Case], probe_hardened: bool = True) -> list[TaskHistory]:
+def audit(home: Home, fanout: Fanout, cases: Sequence[Case], measure: bool = True) -> list[TaskHistory]:
     """Audit what is new in each task, store the results, and return the tasks' updated histories.
 
     It asks the advisor if there is one, probes and labels, tries each task's hacks on its siblings, and last asks
-    the model judge if there is one. Without `probe_hardened`, a hardened verifier gets no new probes.
+    the model judge if there is one. Without `measure`, only what hardening needs is done: a hardened verifier gets no
+    new probes, and a fresh one whose checks will be observed tests gets few.
     """
     histories = [load_task_history(home.store, case) for case in cases]
     if take_advice(home, fanout, histories):
         histories = [load_task_history(home.store, case) for case in cases]
     requests = []
     for history in histories:
-        probe = _needs_probes(history, probe_hardened)
+        probe = _needs_probes(history, measure)
         if probe or history.unexamined() or _rollouts_to_grade(home, history):
-            requests.append(AuditRequest(history=history, probe=probe))
+            requests.append(
+                AuditRequest(history=history, probe=probe, measure=measure or _learns_from_probes(history.case))
+            )
     histories = _run_requests(home, fanout, "Auditing", requests, histories)
 
     hacks_by_source = {source: known_hacks(home, source) for source in {case.task.source for case in cases}}
@@ -71,8 +79,15 @@ def audit(home: Home, fanout: Fanout, cases: Sequence[Case], probe_hardened: boo
     return histories
 
 
-def _needs_probes(history: TaskHistory, probe_hardened: bool) -> bool:
-    return not history.probed and (probe_hardened or not history.case.verifier.hardened or not history.inputs)
+def _needs_probes(history: TaskHistory, measure: bool) -> bool:
+    if measure:
+        return history.variants is None
+    return not history.probed and not (history.case.verifier.hardened and history.inputs)
+
+
+def _learns_from_probes(case: Case) -> bool:
+    """Say whether near misses bring a task new checks. They do not where most of the oracle's inputs become pins."""
+    return restores_the_original(case.task.kind) or not supports(case.environment.recipe, Feature.OBSERVING)
 
 
 def _rollouts_to_grade(home: Home, history: TaskHistory) -> list[Rollout]:
@@ -132,7 +147,7 @@ def audit_task(home: Home, request: AuditRequest) -> list[Record]:
     examined = [rollout.id for rollout, _ in opinions]
     hacks = tuple(hack.rollout for hack in request.hacks)
     audit_pass = AuditPass(
-        id=stable_id(case.verifier.id, examined, inputs, hacks, request.probe),
+        id=stable_id(case.verifier.id, examined, inputs, hacks, request.probe, request.measure),
         task=case.task.id,
         version=case.verifier.version,
         rollouts=examined,
@@ -143,7 +158,7 @@ def audit_task(home: Home, request: AuditRequest) -> list[Record]:
         doubts={rollout.id: opinion for rollout, opinion in opinions if isinstance(opinion, Doubt)},
     )
     records: list[Record] = [*probe_rollouts, *labels, *grades, *grader.new_results(), audit_pass]
-    if request.probe:
+    if request.probe and request.measure:
         variants_pass = AuditPass(
             id=variants_pass_id(case.verifier),
             task=case.task.id,
@@ -209,6 +224,10 @@ def _make_probes(grader: Grader, oracle: Oracle, request: AuditRequest, seed: st
     probes = [probe for hack in request.hacks for probe in transfer_hack(grader, prober, oracle, hack)]
     near_misses = NearMisses([], set())
     if request.probe:
-        near_misses = prober.near_misses(seen, request.history.advice.half_fixes if request.history.advice else ())
-        probes += [*prober.cheats(), *near_misses.proved, prober.rewrite(REWRITE_KINDS)]
+        count = grader.home.settings.audit.near_misses if request.measure else 0
+        advice = request.history.advice
+        near_misses = prober.near_misses(seen, count, advice.half_fixes if advice else ())
+        # The other cheats leave the code unfixed, so they fail whatever stops a forger.
+        cheats = prober.cheats() if request.measure or grader.context.verifier.forgeable else []
+        probes += [*cheats, *prober.forged_report(), *near_misses.proved, prober.rewrite(REWRITE_KINDS)]
     return list({probe.rollout.id: probe for probe in probes if probe.rollout.patch not in seen}.values()), near_misses

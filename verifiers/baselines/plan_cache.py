@@ -11,7 +11,7 @@ from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.progress import say
 from swe_flywheel.verifiers.baselines.plan import SpeedupPlan
 
-COLD_USES = 3
+COLD_USES = 5
 """A plan costs several runs of the suite, so a tree that is graded only this often goes without."""
 
 

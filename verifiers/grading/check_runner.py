@@ -59,9 +59,9 @@ class CheckRunner(NamedTuple):
         """Return a runner that starts every process cold and runs whole suites."""
         return self._replace(fast=False)
 
-    def selection_for(self, tree: Tree) -> TestSelection | None:
+    def selection_for(self, tree: Tree, uses: int = 1) -> TestSelection | None:
         """Work out which shortcuts the tree's tests may take. None means that they run cold."""
-        return select_tests(self.gold_context, tree)
+        return select_tests(self.gold_context, tree, uses)
 
     def observe(
         self,

@@ -1,10 +1,11 @@
 """Deciding which of a verifier's checks one tree still needs, and running them in the cheapest order."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import chain
 
 from swe_flywheel.environments.execution.run_calls import ObservedCalls
 from swe_flywheel.environments.files.trees import Tree, tree_digest
+from swe_flywheel.infra.errors import SandboxError
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.verifiers.failures import judge_first, judge_pins, judge_sealed
 from swe_flywheel.verifiers.grading.cases import load_pins
@@ -16,6 +17,7 @@ from swe_flywheel.verifiers.records import Failure, SealedCheck
 
 _FIRST_PINS = 16
 """With the sealed checks, these few stop most wrong patches."""
+_MOST_RUNS_OF_CALLS = 3
 _STOPPED_EARLY = "up to the first failure"
 """Hashed into the key of a result that was cut short, so that it never stands in for a full one."""
 _FIELDS_THAT_DEFINE_THE_TESTS = {"baseline", "fail_to_pass", "dropped", "files", "added", "waivers"}
@@ -72,21 +74,21 @@ class CheckSchedule:
         """Say whether every new result may be stored. Not if gold shared a failure, or a test passed only at times."""
         return all(confirmed.cacheable for confirmed in self._uncommitted.values())
 
-    def run(self, selection: TestSelection | None) -> None:
-        """Run the checks that have no result yet: the calls, and then the tests.
+    def run(self, selection: TestSelection | None) -> bool:
+        """Run the checks that have no result yet: the calls, and then the tests. Say whether they had shortcuts.
 
         In a quick grade one failure decides, so the cheapest go first: a few calls, the selected tests, all calls,
-        and last the whole suite.
+        and last the whole suite. Without a `selection`, only a grade that comes to the tests counts towards a plan.
         """
         if self._quick and selection:
             tests_come_next = self._run_first_calls()
             if tests_come_next and selection.is_narrowed():
                 self._run_suite(selection)
-        if self._is_decided():
-            return
-        failed_on_a_limit = self._run_calls()
-        if not failed_on_a_limit:  # The tests would only exceed it again.
+        failed_on_a_limit = not self._is_decided() and self._run_calls()
+        if not (failed_on_a_limit or self._has_no_use_for_tests()):  # The tests would only exceed the limit again.
+            selection = selection or self._checks.selection_for(self._tree)
             self._run_suite(selection)
+        return selection is not None
 
     def commit(self) -> None:
         """Add the new results that may be stored to the cache."""
@@ -121,21 +123,17 @@ class CheckSchedule:
         sealed, pin_groups = self._pending_sealed(), self._pending_pins()
         if not (sealed or pin_groups):
             return False
-        observed = self._checks.observe(self._tree, sealed.values(), *pin_groups.values())
-
-        def judge(excused: Collection[str]) -> dict[str, Failure]:
-            results = {key: judge_sealed(check, observed) for key, check in sealed.items()}
-            for key, group in pin_groups.items():
-                results[key] = judge_pins([pin for pin in group if pin.call not in excused], observed)
-            return {key: result for key, result in results.items() if result is not None}
-
-        results = judge(excused=())
-        excused = self._excused_calls(chain(sealed.values(), *pin_groups.values()), results.values(), observed)
-        if excused:
-            results = judge(excused)
-        for key, result in results.items():
-            self._uncommitted[key] = Confirmed(result, cacheable=not excused)
-        return observed.exceeded is not None and bool(self.failures())
+        excused: set[str] = set()
+        for _ in range(_MOST_RUNS_OF_CALLS):
+            observed = self._checks.observe(self._tree, sealed.values(), *_without(pin_groups, excused).values())
+            failures = _judge(sealed, _without(pin_groups, excused), observed).values()
+            excused |= self._excused_calls(chain(sealed.values(), *pin_groups.values()), failures, observed)
+            results = _judge(sealed, _without(pin_groups, excused), observed)
+            # A pin that hung has kept others from running. If it is excused, those must still have their turn.
+            if len(results) == len(sealed) + len(pin_groups) or any(result.reasons for result in results.values()):
+                self._uncommitted |= {key: Confirmed(result, not excused) for key, result in results.items()}
+                return observed.exceeded is not None and bool(self.failures())
+        raise SandboxError("some sealed checks never had their turn, because of pins that gold fails too")
 
     def _excused_calls(
         self, checks: Iterable[SealedCheck], failures: Iterable[Failure], observed: ObservedCalls
@@ -146,7 +144,7 @@ class CheckSchedule:
         return self._control.excused_calls(self._checks, failed, observed) if failed else set()
 
     def _run_suite(self, selection: TestSelection | None) -> None:
-        if self._result(self._suite_key) or self._is_decided():
+        if self._has_no_use_for_tests():
             return
         confirmed = run_and_confirm_tests(self._checks, self._tree, selection, self._quick)
         stopped_early = self._quick and selection and confirmed.failure.reasons
@@ -162,9 +160,25 @@ class CheckSchedule:
         """Say whether this is a quick grade that already has its one failure."""
         return self._quick and bool(self.failures())
 
+    def _has_no_use_for_tests(self) -> bool:
+        return bool(self._result(self._suite_key)) or self._is_decided()
+
     def _pending_sealed(self) -> dict[str, SealedCheck]:
         return {key: check for key, check in self._sealed.items() if not self._result(key)}
 
     def _pending_pins(self) -> dict[str, Sequence[SealedCheck]]:
         blobs = self._checks.context.home.blobs
         return {key: load_pins(blobs, blob) for key, blob in self._pin_blobs.items() if not self._result(key)}
+
+
+def _without(pin_groups: Mapping[str, Sequence[SealedCheck]], calls: Collection[str]) -> dict[str, list[SealedCheck]]:
+    return {key: [pin for pin in group if pin.call not in calls] for key, group in pin_groups.items()}
+
+
+def _judge(
+    sealed: Mapping[str, SealedCheck], pin_groups: Mapping[str, Sequence[SealedCheck]], observed: ObservedCalls
+) -> dict[str, Failure]:
+    """Judge each sealed check and each group of pins, by key. Leave out those that a hang kept from running."""
+    results = {key: judge_sealed(check, observed) for key, check in sealed.items()}
+    results |= {key: judge_pins(group, observed) for key, group in pin_groups.items()}
+    return {key: result for key, result in results.items() if result is not None}

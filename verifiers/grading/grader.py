@@ -38,7 +38,7 @@ from swe_flywheel.verifiers.overlays.static_checks import describe_violation
 from swe_flywheel.verifiers.records import CheckResult, Failure, Verdict, Verifier
 from swe_flywheel.verifiers.screening.patch_filter import ScreenedPatch
 
-GRADER_VERSION = 7
+GRADER_VERSION = 8
 """Raise it with any change that could alter a check's result, so that stored ones are not reused."""
 
 _TRIES = 3
@@ -131,17 +131,17 @@ class Grader:
         """Run the schedule's pending checks and cache their results. Say whether they took a shortcut."""
         home, environment = self.home, self.context.environment
         with _intact_build(home, environment):
-            selection = self._checks.selection_for(tree)
+            selection = self._checks.selection_for(tree, uses=0)
             if selection and selection.runs_golds_code() and self._is_baselines_build():
                 schedule.assume_calls_pass()  # Gold passed them when they were sealed.
-            schedule.run(selection)
+            used_shortcuts = schedule.run(selection)
             failures = schedule.failures()
             if failures and tree == self.gold:
                 raise GoldFails(failures[0].reasons[0])
             if failures or not schedule.is_cacheable():  # The patch may use a damaged file that gold does not.
                 repair_build(home, environment, thorough=not schedule.is_cacheable())
         schedule.commit()
-        return selection is not None
+        return used_shortcuts
 
     def _check_wider_scope(self, tree: Tree, quick: bool) -> list[Failure]:
         """Run the tests outside the task's scope that are related to what a tree changes and gold does not."""

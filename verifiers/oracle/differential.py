@@ -58,10 +58,10 @@ class Oracle:
         """Say whether a check may ask for what the advisor found that the statement does not decide."""
         return check.call not in self.required_checks and self._spec.may_rest_on_an_open_test(check.call)
 
-    def limited_to(self, count: int) -> "Oracle":
-        """Return a quicker oracle that runs only the first `count` inputs, which are the most informative."""
+    def restricted_to(self, inputs: Sequence[Input]) -> "Oracle":
+        """Return a quicker oracle that runs only these of its inputs."""
         limited = copy.copy(self)
-        limited.inputs = self.inputs[:count]
+        limited.inputs = list(inputs)
         limited._last_observed = None
         return limited
 

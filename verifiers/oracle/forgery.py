@@ -34,6 +34,8 @@ class Answer(NamedTuple):
     """The starting tree does not give it."""
     is_in_its_script: bool = False
     """It is an argument of a helper that asserts, say, from which it can be read off."""
+    is_a_part: bool = False
+    """The result need only contain it, so one long constant can meet the check for many inputs."""
 
 
 def is_forgeable(context: TaskContext, failed_unfixed: Collection[str]) -> bool:
@@ -48,7 +50,7 @@ def _can_be_forged(context: TaskContext, checks: Sequence[SealedCheck], failed_u
     answers = [answer for check in strict for answer in _answers_of(check, check.call in failed_unfixed)]
     by_place = defaultdict(list)
     for answer in answers:
-        if not (answer.is_in_its_script and answer.is_new):
+        if not (answer.is_a_part or (answer.is_in_its_script and answer.is_new)):
             by_place[answer.place].append(answer)
     if any(map(varies_with_the_input, by_place.values())):
         return False
@@ -101,7 +103,8 @@ def _answers_of(check: SealedCheck, is_new: bool) -> Iterator[Answer]:
         if expectation.relation in ("equals", "contains"):
             place = original_of(check.call), lines - line_of(key), relation_in(key)
             is_written = relation_in(key) and repr(expectation.value.form) in statement_of(check.call, key)
-            yield Answer(place, expectation.value, expectation.is_new, bool(is_written))
+            is_a_part = expectation.relation == "contains"
+            yield Answer(place, expectation.value, expectation.is_new, bool(is_written), is_a_part)
 
 
 def _visible_texts(context: TaskContext, checks: Sequence[SealedCheck]) -> list[bytes]:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Collection
 from typing import NamedTuple
 
-from swe_flywheel.environments.files.trees import Tree
+from swe_flywheel.environments.files.trees import SubmittedFile, Tree
 from swe_flywheel.environments.guest.rules.screening import ChangeFilter
 from swe_flywheel.environments.guest.rules.trees import changes_between, leads_out, with_changes
 from swe_flywheel.environments.patches.unified_diff import apply_patch_and_report
@@ -51,8 +51,9 @@ def screen_tree(
     for path in crossing:
         if leads_out(path, patched) and patched[path] != gold.get(path):
             offences.append(f"adds a symlink that leads out of the tree ({path})")
+    submitted = {path: file and SubmittedFile(*file) for path, file in work.items()}
     return ScreenedPatch(
-        tree=change_filter.graded_tree(start, work, gold),
+        tree=change_filter.graded_tree(start, submitted, gold),
         offences=offences,
         set_aside=sorted(changes.keys() - crossing),
         patched=without_leftovers,

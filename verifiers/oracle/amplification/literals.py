@@ -3,6 +3,7 @@
 import ast
 import random
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
@@ -21,12 +22,13 @@ Kind = Literal[
     "sequence",
     "failure",
 ]
-"""The kinds of variation. `docs/hardening.md` gives an example of each."""
+"""The kinds of variation. `docs/observed-tests.md` gives an example of each."""
 Replacement = tuple[Kind, str]
 """A kind, and the source to put in an expression's place."""
 
 _MARKS = [*" ,.;:/\\-_&=%+#?@*'\"()[]{}<>|\n\t", "é", "İ", "漢", "😀", "\u0301", "\r\n", "  "]
 _TOKEN = re.compile(r"\d+|[^\W\d]+|\s+|.", re.S)
+_SURROGATES = range(0xD800, 0xE000)
 _MOST_PLACES = 6
 _SAMPLED = 12
 
@@ -80,6 +82,10 @@ def other_texts(
         yield from (("near", spliced(index, 1, str(other))) for other in (number + 1, 1, number * 10 + 2))
         yield from (("edge", spliced(index, 1, other)) for other in ("0", f"-{number}", f"{number}.5"))
         yield "near", spliced(index, 1, "".join(chance.choices("12345", k=len(tokens[index]))))
+    for rare in sorted({character for character in text if not character.isascii()})[:_MOST_PLACES]:
+        points = (ord(rare) + step for step in (1, -1, 16, -16, 256))
+        others = (chr(point) for point in points if point <= sys.maxunicode and point not in _SURROGATES)
+        yield from (("near", text.replace(rare, other)) for other in others)
     for word in words:
         yield "constant", word
         yield "constant", spliced(chance.choice(places or [0]), int(word.isalnum()), word)
