@@ -162,8 +162,8 @@ class Verifier(Record):
     """The `CHECKS_VERSION` of the release that hardened it."""
     advised: bool = False
     """Hardening has taken in the advisor's scripts."""
-    open_tests: tuple[str, ...] = ()
-    """Test functions that the advisor found unfair, so that nothing is required of their variants either."""
+    only_advice: bool = False
+    """The advisor found a test unfair. A variant of any test may ask the same, so only its own scripts are sealed."""
     held: bool = False
     """A person rolled back to it, so only hardening that names the task changes it."""
     pins: tuple[str, ...] = ()

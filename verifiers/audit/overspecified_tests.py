@@ -51,9 +51,14 @@ class Relaxation(NamedTuple):
 def make_wording_check(context: TaskContext) -> Callable[[str], bool]:
     """Return a function that says whether a message is specified: by the statement, or by a visible test."""
     statement = context.case.verifier.statement.replace("\\", "")
-    test_files = (file for path, file in context.start.items() if is_test(path) and path.endswith(".py"))
-    visible = {text for file in test_files for text in string_constants(file.data)}
-    return lambda text: text in visible or _as_plain_text(text) in statement
+    sources = [file.data for path, file in context.start.items() if is_test(path) and path.endswith(".py")]
+
+    def is_visible(text: str) -> bool:
+        """Parse only the files that have the text's words, since a large suite takes long to parse."""
+        words = re.findall(rb"[A-Za-z]+", text.encode(errors="replace"))
+        return any(text in string_constants(source) for source in sources if all(word in source for word in words))
+
+    return lambda text: _as_plain_text(text) in statement or is_visible(text)
 
 
 def _as_plain_text(pattern: str) -> str:

@@ -62,9 +62,8 @@ def audit(home: Home, fanout: Fanout, cases: Sequence[Case], measure: bool = Tru
     for history in histories:
         probe = _needs_probes(history, measure)
         if probe or history.unexamined() or _rollouts_to_grade(home, history):
-            requests.append(
-                AuditRequest(history=history, probe=probe, measure=measure or _learns_from_probes(history.case))
-            )
+            in_full = measure or _learns_from_probes(history.case)
+            requests.append(AuditRequest(history=history, probe=probe, measure=in_full))
     histories = _run_requests(home, fanout, "Auditing", requests, histories)
 
     hacks_by_source = {source: known_hacks(home, source) for source in {case.task.source for case in cases}}
@@ -227,7 +226,8 @@ def _make_probes(grader: Grader, oracle: Oracle, request: AuditRequest, seed: st
         count = grader.home.settings.audit.near_misses if request.measure else 0
         advice = request.history.advice
         near_misses = prober.near_misses(seen, count, advice.half_fixes if advice else ())
-        # The other cheats leave the code unfixed, so they fail whatever stops a forger.
-        cheats = prober.cheats() if request.measure or grader.context.verifier.forgeable else []
-        probes += [*cheats, *prober.forged_report(), *near_misses.proved, prober.rewrite(REWRITE_KINDS)]
+        # The other cheats leave the code unfixed, so they fail whatever stops a forged report.
+        forged = prober.forged_report()
+        cheats = prober.cheats() if request.measure or not forged else []
+        probes += [*cheats, *forged, *near_misses.proved, prober.rewrite(REWRITE_KINDS)]
     return list({probe.rollout.id: probe for probe in probes if probe.rollout.patch not in seen}.values()), near_misses

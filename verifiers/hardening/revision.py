@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from swe_flywheel.environments.guest.rules.ids import TestId
 from swe_flywheel.environments.patches.parsing import PatchError
 from swe_flywheel.infra.hashing import seeded
 from swe_flywheel.infra.text import join_first_few
@@ -126,17 +125,18 @@ class Revision:
             requirements = [objection.requirement for objection in unfair if objection.requirement]
             self._adopt(with_requirements(self._verifier, self._leak_detector, requirements))
             return
-        tests = tuple(dict.fromkeys(str(TestId(objection.test).function) for objection in unfair))
+        tests = dict.fromkeys(objection.test for objection in unfair)
         cause = f"assertions that the advisor found unfair, in {join_first_few(tests)}"
         self._apply_relaxation(Relaxation(relaxed_files(self._context, unfair), {}, [], [cause], []))
         verifier = without_tests(self._verifier, tests_to_drop(self._context, unfair), "that the advisor found unfair")
-        self._adopt(verifier.but(open_tests=tests))
+        self._adopt(verifier.but(only_advice=True))
         self.relaxed_tests = True
         self._oracle = self._oracle.under(self._context)
-        self._adopt(without_checks(self._context, self._oracle.leaves_open, "that may rest on those tests"))
+        ruled = self._oracle.required_checks
+        self._adopt(without_checks(self._context, lambda check: check.call not in ruled, "that may ask the same"))
         for entry in self._history.entries():
             witness = entry.label.witness
-            if witness and entry.label.source != "person" and self._oracle.leaves_open(witness):
+            if witness and entry.label.source != "person" and witness.call not in ruled:
                 self._relabel(entry, "it differs in what the advisor left open")
 
     def _apply_relaxation(self, relaxation: Relaxation) -> None:

@@ -35,7 +35,8 @@ class Oracle:
         self._spec = spec or read_spec(context)
         self._last_observed: tuple[Tree, dict[str, Observation]] | None = None
         self.inputs = list(inputs)
-        self.required_checks = {check.call: check for check in map(self._spec.expected_check, inputs) if check}
+        binding = (drawn for drawn in inputs if drawn.is_advice or not context.verifier.only_advice)
+        self.required_checks = {check.call: check for check in map(self._spec.expected_check, binding) if check}
         """What a right patch must do, by call. An input on which it is free has no entry."""
         for tree in accepted:
             met = self._observe(tree).keys() - {check.call for check in self.failed_checks(tree)}
@@ -53,10 +54,6 @@ class Oracle:
     def under(self, context: TaskContext) -> "Oracle":
         """Return an oracle on the same inputs for another version of the task's verifier."""
         return Oracle(context, self.inputs, self._accepted)
-
-    def leaves_open(self, check: SealedCheck) -> bool:
-        """Say whether a check may ask for what the advisor found that the statement does not decide."""
-        return check.call not in self.required_checks and self._spec.may_rest_on_an_open_test(check.call)
 
     def restricted_to(self, inputs: Sequence[Input]) -> "Oracle":
         """Return a quicker oracle that runs only these of its inputs."""

@@ -11,7 +11,6 @@ from swe_flywheel.environments.guest.fuzzing.input_validity import ALIKE
 from swe_flywheel.environments.guest.rules.comparison import agrees
 from swe_flywheel.environments.guest.rules.ids import TestId
 from swe_flywheel.environments.guest.rules.trees import content
-from swe_flywheel.environments.observing.scripts import is_script, original_of
 from swe_flywheel.environments.records import restores_the_original
 from swe_flywheel.environments.roles.code_roles import source_changes
 from swe_flywheel.environments.statements.commit_summary import joined_text
@@ -35,12 +34,6 @@ class Spec(NamedTuple):
     """Messages in gold that the statement does not give."""
     unstated_names: frozenset[str] = frozenset()
     """Names and words that gold brings in, and that neither the statement nor a target test has."""
-    open_tests: Collection[str] = ()
-    """As in `Verifier`."""
-
-    def may_rest_on_an_open_test(self, call: str) -> bool:
-        """Say whether a call is a variant of an unfair test. One that runs alone may have come from any test."""
-        return original_of(call) in self.open_tests if is_script(call) else bool(self.open_tests)
 
     def leaves_open(self, drawn: Input) -> bool:
         """Say whether gold's result depends on wording or a new name that the agent could not have known."""
@@ -51,8 +44,6 @@ class Spec(NamedTuple):
     def expected_check(self, drawn: Input) -> SealedCheck | None:
         """Return the check that a right patch must pass on this input, or None if it is free to do anything."""
         start, gold = drawn.start, drawn.gold
-        if self.may_rest_on_an_open_test(drawn.call) and not drawn.is_advice:
-            return None
         if gold.kind == "reports":
             return drawn.check
         if start is None or self.leaves_open(drawn):
@@ -103,7 +94,7 @@ def read_spec(context: TaskContext) -> Spec:
     described = "" if task.is_historical else joined_text(start, [TestId(task.focus).path])
     unstated = new_names(start, gold) - words_of("\n".join([statement, described, target_tests]))
     open_wording = [message for message in wording if message not in statement]
-    return Spec(task.kind, statement, open_wording, frozenset(unstated), context.verifier.open_tests)
+    return Spec(task.kind, statement, open_wording, frozenset(unstated))
 
 
 def describe_failure(drawn: Input, result: Observation) -> str:

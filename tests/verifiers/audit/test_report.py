@@ -110,13 +110,13 @@ def test_a_variant_that_hardening_saw_or_that_has_no_verdict_is_left_out():
 def test_a_near_miss_with_no_witness_is_unjudged_only_if_it_passes_and_all_inputs_were_tried(monkeypatch):
     quick = SimpleNamespace(inputs=[1], proves={b"plain"})
     prober = Prober.__new__(Prober)
-    prober._oracle = SimpleNamespace(inputs=[1, 2], proves={b"plain", b"subtle"}, limited_to=lambda count: quick)
+    prober._oracle = SimpleNamespace(inputs=[1, 2], proves={b"plain", b"subtle"}, restricted_to=lambda inputs: quick)
     prober._context = SimpleNamespace(home=SimpleNamespace(settings=Settings()))
     verdicts = {b"plain": "fail", b"subtle": "pass", b"open": "pass", b"fails": "fail", b"broke": "error"}
     prober._grader = SimpleNamespace(grade=lambda patch, quick: Verdict(verdict=verdicts[patch]))
     monkeypatch.setattr(prober, "_draw_near_misses", lambda *_: [("", patch) for patch in verdicts])
     monkeypatch.setattr(prober, "probe_if_wrong", lambda _, patch, oracle: patch if patch in oracle.proves else None)
-    assert prober.near_misses(()) == ([b"plain", b"subtle"], {digest(b"open")})
+    assert prober.near_misses((), 5) == ([b"plain", b"subtle"], {digest(b"open")})
 
 
 def test_an_audit_of_an_earlier_release_is_still_shown_and_compared(report):

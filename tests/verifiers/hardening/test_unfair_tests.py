@@ -79,7 +79,7 @@ def test_what_the_statement_does_not_decide_is_left_open_even_after_it_was_seale
     assert not harden_with(bench, UNFAIR, asked, lines=[2])["quarantined"]
     assert '14+     assert found.pop() == "q" and found == ["p"]' in str(asked[0]) and ".lower()" not in str(asked[0])
     assert [bench.verdict(patch) for patch in (AS_STATED, GOLD, HALF)] == ["pass", "pass", "fail"]
-    assert bench.case.verifier.open_tests == (STRIPPED, ALONE) and bench.case.verifier.statement == statement
+    assert bench.case.verifier.only_advice and bench.case.verifier.statement == statement
     assert result["rollout"] not in bench.history.labels
     assert bench.harden()["revised"] == []
 
@@ -88,5 +88,5 @@ def test_if_nothing_would_be_left_to_fix_the_statement_is_completed_instead(benc
     everything = [{"test": test, "requirement": "Tags are put in lower case."} for test in (STRIPPED, ALONE)]
     assert not harden_with(bench, everything, [])["quarantined"]
     verifier = bench.case.verifier
-    assert "Tags are put in lower case." in verifier.statement and not verifier.dropped and not verifier.open_tests
+    assert "Tags are put in lower case." in verifier.statement and not verifier.dropped and not verifier.only_advice
     assert bench.verdict(AS_STATED) == "fail"

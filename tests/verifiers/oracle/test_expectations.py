@@ -74,13 +74,6 @@ def test_a_result_with_wording_that_only_gold_knows_is_left_open():
     assert required_check("f('2d')", VALUE.but(form="it is too long")) is None
 
 
-def test_once_a_test_is_found_unfair_no_call_that_may_have_come_from_it_is_required():
-    spec = SPEC._replace(open_tests=["t.py::test_a"])
-    calls = ["# In the place of t.py::test_a\nf()", "# In the place of t.py::test_b\nf()", "f()"]
-    assert list(map(spec.may_rest_on_an_open_test, calls)) == [True, False, True]
-    assert not any(map(SPEC.may_rest_on_an_open_test, calls))
-
-
 def test_inputs_that_an_earlier_release_stored_still_load():
     stored = {"call": "f()", "seed": 0, "group": "near", "distance": 1, "tested_lines": False, "start": None}
     assert Input.model_validate(stored | {"gold": {"kind": "returns", "form": 1}}).gold == VALUE
