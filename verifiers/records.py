@@ -83,12 +83,21 @@ class Expectation(Value):
     """The starting tree does not meet it."""
     is_private: bool = False
     """The statement uses a private name, which a patch may lack. If it raises, nothing more is required."""
+    may_refuse: bool = False
+    """A patch is free to raise here on purpose, and then nothing more is required."""
+
+    @property
+    def is_telling(self) -> bool:
+        """Whether it asks for more than that a step which always worked still does."""
+        return self.relation != "succeeds" or self.is_new or self.may_refuse
 
     def describe(self) -> str:
         """Say what the statement must do, as in "gives 3"."""
         if self.relation in ("contains", "lacks"):
             return f"{self.relation} {self.value.shown}"
-        return "succeeds" if self.relation == "succeeds" else self.value.describe()
+        if self.relation == "succeeds":
+            return "does not crash" if self.may_refuse else "succeeds"
+        return self.value.describe()
 
 
 class SealedCheck(Value):

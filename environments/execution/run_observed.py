@@ -35,6 +35,7 @@ class Trace(Value):
 
     features: frozenset[int]
     lines: frozenset[tuple[str, int]]
+    raising: frozenset[tuple[str, int]]
     steps: frozenset[int]
     values: int
     conflicts: frozenset[str]

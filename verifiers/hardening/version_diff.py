@@ -160,7 +160,7 @@ def _describe_evidence(check: SealedCheck, gold_is_the_original: bool) -> str:
 
 def _describe_expectation(check: SealedCheck) -> str:
     if check.reports:
-        required = [(key, each) for key, each in check.reports.items() if each.relation != "succeeds" or each.is_new]
+        required = [(key, each) for key, each in check.reports.items() if each.is_telling]
         text = "; ".join(f"line {line_of(key)} {each.describe()}" for key, each in required)
     elif check.expected:
         text = check.expected.describe()

@@ -98,7 +98,7 @@ def _answers_of(check: SealedCheck, is_new: bool) -> Iterator[Answer]:
         yield Answer(check.call.rpartition("\n")[2].partition("(")[0], check.expected, is_new)
     lines = check.call.count("\n")
     for key, expectation in check.reports.items():
-        if expectation.is_private:
+        if expectation.is_private or expectation.may_refuse:
             return
         if expectation.relation in ("equals", "contains"):
             place = original_of(check.call), lines - line_of(key), relation_in(key)

@@ -56,6 +56,7 @@ class ChangeTracer:
     def _reset(self) -> None:
         self._features: set[str] = set()
         self._lines: set[tuple[str, int]] = set()
+        self._raising: set[tuple[str, int]] = set()
         self._steps: set[int] = set()
         self._conflicts: set[str] = set()
         self._values = self._frames = self._events = 0
@@ -74,6 +75,7 @@ class ChangeTracer:
         reply: TraceReply = {
             "features": sorted(zlib.crc32(feature.encode(errors="replace")) for feature in tuple(self._features)),
             "lines": sorted((path[len("/work/") :], line) for path, line in self._lines & self._changed),
+            "raising": sorted((path[len("/work/") :], line) for path, line in self._raising),
             "steps": sorted(self._steps),
             "values": self._values,
             "conflicts": sorted(self._conflicts),
@@ -97,13 +99,15 @@ class ChangeTracer:
             self._note_variables(frame)
             self._note_conflicts(frame)
 
-        def on_event(frame: FrameType, event: str, argument: object) -> Any:
+        def on_event(frame: FrameType, event: str, argument: Any) -> Any:
             nonlocal previous
             self._events += 1
             line = frame.f_lineno
             self._lines.add((code.co_filename, line))
             self._features.add(f"{code.co_name} {previous} {event} {line}")
             previous = line
+            if event == "exception" and argument[0] not in (StopIteration, StopAsyncIteration, GeneratorExit):
+                self._raising.add((code.co_filename, line))
             if event == "return" and is_early:
                 self._note_variables(frame)
             return on_event if self._events <= _MOST_EVENTS else None

@@ -21,7 +21,8 @@ def first_unmet(check: AnyCheck, actual: AnyObservation) -> str | None:
             continue
         step = report or actual.reports.get(key.partition(":")[0])
         raises = step is not None and step.kind == "raises"
-        return None if raises and (expectation.is_private or (check.may_refuse and _is_refusal(step))) else key
+        may_refuse = check.may_refuse or expectation.may_refuse
+        return None if raises and (expectation.is_private or (may_refuse and _is_refusal(step))) else key
     return None
 
 

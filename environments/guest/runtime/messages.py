@@ -98,6 +98,8 @@ class TraceReply(TypedDict):
     """Hashes of the branches that they took, and of the shapes of their variables."""
     lines: list[tuple[str, int]]
     """The changed lines that ran."""
+    raising: list[tuple[str, int]]
+    """Their lines that met an exception, whether or not they then handled it."""
     steps: list[int]
     """The lines of the observed test that led to them."""
     values: int

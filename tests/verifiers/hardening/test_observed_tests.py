@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from swe_flywheel.environments.execution import run_guest
 from swe_flywheel.environments.observing.skeletons import observed_suite
 from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.verifiers.audit.advice.stage import Advisor
@@ -165,3 +166,12 @@ def test_an_advisors_script_is_sealed_with_golds_answer_on_the_lines_that_it_rul
     assert len(asked) == 3 and (advice.input_tokens, advice.output_tokens, len(advice.half_fixes)) == (150, 21, 1)
     assert "3: box.sent  # with the fix: 30; before: the same" in asked[2]["scripts"][0]["lines"]
     assert (bench.verdict(ONLY_LONG_LISTS), bench.verdict(RIGHT)) == ("fail", "pass")
+
+
+def test_a_patched_run_cannot_choose_which_modules_get_bytecode(bench, monkeypatch):
+    heard, grader = [], Grader(bench.home, bench.first)
+    monkeypatch.setattr(run_guest, "note_uncompiled", lambda modules, report: heard.append(report))
+    grader.checks.run_tests(grader.context.graded_tree(bench.patch(RIGHT)))
+    assert not heard
+    grader.checks.run_tests(grader.gold)
+    assert heard

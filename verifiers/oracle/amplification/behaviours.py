@@ -63,6 +63,7 @@ def observe_behaviours(
             _steady(tried.transcript, again[script]),
             on_start[script].reports if script in on_start else {},
             tried.changed_lines,
+            tried.raising_lines,
         )
         for script, tried in zip(scripts[:had_their_turn], chosen, strict=False)
         if script in again

@@ -31,6 +31,7 @@ class Behaviour(NamedTuple):
     """Only what two runs agree on."""
     start: Reports
     changed_lines: frozenset[tuple[str, int]] = frozenset()
+    raising_lines: frozenset[tuple[str, int]] = frozenset()
 
     def place_of(self, key: str) -> str:
         """Return the key that a report has in the variant's seed."""
@@ -75,7 +76,7 @@ class Rules(NamedTuple):
                 reports[key] = expectation.but(is_new=is_new, is_private=is_private)
             elif not _only_looks(line) and (is_open or gold.kind == "raises" or not start or start.kind == "raises"):
                 break  # What follows depends on what a patch chooses to do here.
-        if not any(expectation.relation != "succeeds" or expectation.is_new for expectation in reports.values()):
+        if not any(expectation.is_telling for expectation in reports.values()):
             return None
         may_refuse = not _MAY_BE_INVALID.isdisjoint(variant.kinds)
         check = SealedCheck(call=variant.script, expected=None, reports=reports, may_refuse=may_refuse)
@@ -113,14 +114,19 @@ class Rules(NamedTuple):
         if self.gold_is_the_original and (behaviour.variant.kinds or not (claim and seed.variant.seed.is_target)):
             return self._as_gold(gold, "original")
         if not (seed.variant.seed.is_target and original and behaviour.changed_lines <= self.tested_lines):
-            return None
+            return _survival(behaviour, key)
         evidence = _evidence_of_a_target(behaviour)
         if gold.kind == "raises" and not raises_as_asserted:
-            return self._as_gold(gold, evidence) if behaviour.changed_lines else None
+            # If the starting tree raises too, gold may only have got a little further, and a fuller fix succeeds.
+            worked = key in behaviour.start and behaviour.start[key].kind != "raises"
+            return self._as_gold(gold, evidence) if behaviour.changed_lines and worked else None
+        if gold.kind != "raises" and not behaviour.raising_lines <= seed.raising_lines:
+            return _survival(behaviour, key)  # It is a fallback for a bad input, which the test was not about.
         if claim and original.kind == gold.kind:
             return self._as_claimed(gold, claim, evidence)
-        is_a_step = original.kind != "raises" and seed.is_changed(place)
-        return Expectation(relation="succeeds", value=_SUCCESS, evidence=evidence) if is_a_step else None
+        if original.kind != "raises" and seed.is_changed(place):
+            return Expectation(relation="succeeds", value=_SUCCESS, evidence=evidence)
+        return _survival(behaviour, key)
 
     def _states(self, wording: str) -> bool:
         return bool(wording) and wording in self.statement
@@ -159,6 +165,14 @@ class Rules(NamedTuple):
                     else None
                 )
         return self._as_gold(gold, evidence)
+
+
+def _survival(behaviour: Behaviour, key: str) -> Expectation | None:
+    """Where both trees give a result and nothing says which is right, require only that a patch does not crash."""
+    kinds = {reports[key].kind if key in reports else None for reports in (behaviour.start, behaviour.gold)}
+    if kinds != {"returns"} or relation_in(key):
+        return None
+    return Expectation(relation="succeeds", value=_SUCCESS, evidence="unchanged", may_refuse=True)
 
 
 def _evidence_of_a_target(behaviour: Behaviour) -> Evidence:

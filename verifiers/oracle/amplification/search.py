@@ -60,6 +60,11 @@ class Tried(NamedTuple):
         return frozenset[tuple[str, int]]().union(*(trace.lines for trace in self.transcript.traces))
 
     @property
+    def raising_lines(self) -> frozenset[tuple[str, int]]:
+        """The lines of the changed functions at which it meets an exception."""
+        return frozenset[tuple[str, int]]().union(*(trace.raising for trace in self.transcript.traces))
+
+    @property
     def steps(self) -> frozenset[int]:
         """Its lines that lead to the changed functions."""
         return frozenset[int]().union(*(trace.steps for trace in self.transcript.traces))

@@ -293,7 +293,8 @@ def _inputs_in(node: ast.AST) -> Iterator[ast.expr]:
         if isinstance(node, ast.Call) and getattr(getattr(node.func, "value", None), "id", "") == NAME:
             yield from (part for value in node.args[:1] for part in _inputs_in(value))
             return
-        if isinstance(getattr(node, "ctx", None), ast.Store | ast.Del):
+        is_our_class = isinstance(node, ast.Call) and callee_name(node) == "type" and len(node.args) == 3
+        if is_our_class or isinstance(getattr(node, "ctx", None), ast.Store | ast.Del):
             return
         if node.lineno == node.end_lineno:
             yield node

@@ -34,7 +34,7 @@ def confirm_witness(
 def open_difference(drawn: Input, result: Observation) -> Doubt | None:
     """Describe the first report that gold changes, that nothing requires, and in which a patch differs from gold."""
     for key, gold in drawn.gold.reports.items():
-        is_open = not (drawn.check and key in drawn.check.reports)
+        is_open = not (drawn.check and key in drawn.check.reports) or drawn.check.reports[key].may_refuse
         if (
             is_open
             and gold.plain
