@@ -10,13 +10,16 @@ from swe_flywheel.verifiers.grading.task_context import TaskContext
 from swe_flywheel.verifiers.oracle.amplification.drawing import draw_variants
 from swe_flywheel.verifiers.oracle.inputs import Input, draw_calls
 
+_GUARDING_CALLS = 300
+
 
 def draw_inputs(context: TaskContext, seed: str, against: Tree | None = None) -> list[Input]:
     """Draw a task's inputs, the most informative first. Another `seed` gives others.
 
     With `against`, they also aim at the places where that tree differs from gold. Where gold is the original code, all
-    that it does may be required, so the quicker calls that run alone are tried first. Any other task needs the
-    evidence that variants of its tests carry. The second source is used only if the first does not reach the change.
+    that it does may be required, and the quick calls that run alone suffice if they reach the change. Any other task
+    needs the evidence that variants of its tests carry. Its calls only guard what gold leaves alone, also in the
+    functions that no test reaches, so it gets fewer.
     """
     if not context.roles.language.can_call:
         return []
@@ -24,9 +27,9 @@ def draw_inputs(context: TaskContext, seed: str, against: Tree | None = None) ->
     focus = find_focus(context.start, context.gold)
     if against:
         focus = focus.merged_with(find_focus(against, context.gold))
-    is_original = restores_the_original(context.task.kind)
-    first, second = (draw_calls, draw_variants) if is_original else (draw_variants, draw_calls)
-    inputs = first(context, focus, chance)
-    if any(drawn.changed_by_gold for drawn in inputs):
-        return inputs
-    return [drawn for pair in itertools.zip_longest(inputs, second(context, focus, chance)) for drawn in pair if drawn]
+    is_original, count = restores_the_original(context.task.kind), context.home.settings.audit.inputs
+    calls = draw_calls(context, focus, chance, count if is_original or against else min(count, _GUARDING_CALLS))
+    if is_original and any(drawn.changed_by_gold for drawn in calls):
+        return calls
+    in_turns = itertools.zip_longest(draw_variants(context, focus, chance), calls)
+    return [drawn for pair in in_turns for drawn in pair if drawn]

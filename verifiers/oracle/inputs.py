@@ -55,13 +55,12 @@ class Input(FuzzedCall):
         return self.start is not None and not agrees(self.gold, self.start)
 
 
-def draw_calls(context: TaskContext, focus: Focus, chance: random.Random) -> list[Input]:
-    """Draw calls that run without the tests' fixtures, the most informative first."""
+def draw_calls(context: TaskContext, focus: Focus, chance: random.Random, budget: int) -> list[Input]:
+    """Draw up to `budget` calls that run without the tests' fixtures, the most informative first."""
     # A runner that records no calls is one whose project may need its own command before any call can run.
     if not supports(context.environment.recipe, Feature.RECORDING):
         return []
     observer = context.observer()
-    budget = context.home.settings.audit.inputs
     seeds = gather_seeds(context, focus, chance)
     calls = search_inputs(observer, context.gold, focus, seeds, budget, chance)
     chosen = within_cost(_rank(calls)[:budget], _COST_PER_INPUT * budget)

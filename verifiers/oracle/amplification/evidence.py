@@ -55,7 +55,7 @@ class Rules(NamedTuple):
     tested_lines: frozenset[tuple[str, int]]
     """The changed lines that the target tests run."""
     names_in_the_change: frozenset[str]
-    """The words of the changed code. A patch need not have its private ones, unless the statement gives them."""
+    """The words of the changed code. Of the private names that a target uses, a patch may lack only these."""
     changed_options: frozenset[str] = frozenset()
     """The keyword arguments, as `name=value`, with which a target shows the change, and which the statement names."""
 
@@ -66,7 +66,9 @@ class Rules(NamedTuple):
         if not (self.gold_is_the_original or variant.seed.is_target or self.changed_options.isdisjoint(gained)):
             return None  # It has become a case of the fault, which gold may have left as it was.
         unstated = self.unstated_names - words_in(variant.seed.script)
-        optional = self.names_in_the_change - words_in(self.statement)
+        optional = words_in(variant.script) - words_in(self.statement)
+        if variant.seed.is_target:
+            optional &= self.names_in_the_change
         for key, gold in behaviour.gold.items():
             line, start = statement_of(variant.script, key), behaviour.start.get(key)
             is_open = not unstated.isdisjoint(words_in(line))

@@ -51,6 +51,7 @@ def accepted(results, call="f(2)", is_target=True, changed=TESTED, raising=froze
         ("xx", {"is_target": False, "call": "f(soft_wrap=False)"}, "x"),
         ("xx", {"is_target": False, "call": "f(soft_wrap=True)"}, "xyz!*"),
         ("xx", {"call": "_old(2)"}, "x"),
+        ("xx", {"call": "_old(2)", "is_target": False}, "x!*"),
         ("xx", {"call": "_new(2)"}, "x!*"),
     ],
 )
