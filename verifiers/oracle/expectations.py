@@ -56,7 +56,7 @@ class Spec(NamedTuple):
         check = SealedCheck(call=drawn.call, expected=expected, unlike=unlike, may_refuse=drawn.distance > ALIKE)
         if restores_the_original(self.kind):
             return check
-        if drawn.changed_by_gold:  # Only an observed test has the evidence for requiring that.
+        if not agrees(expected, start):  # Only an observed test has the evidence for requiring a change.
             return None
         # A patch for a commit may lay the project's objects out in its own way.
         return check if gold.plain else check.but(expected=None)

@@ -71,9 +71,9 @@ def test_the_audit_finds_a_false_positive_and_says_how_to_replay_it(mended):
     assert mended.finding["command"] == f"flywheel rollouts replay {mended.wrong['rollout']}"
 
 
-def test_a_replay_shows_that_the_witness_holds(mended):
+def test_a_replay_shows_that_the_shrunk_witness_holds(mended):
     witness = mended.replayed["witness"]
-    assert mended.replayed["verdict"] == "pass" and witness["holds"] and "test_clamp_high" in witness["call"]
+    assert mended.replayed["verdict"] == "pass" and witness["holds"] and len(witness["call"].splitlines()) == 2
 
 
 def test_the_audit_reports_both_error_rates_and_its_reach(mended):
