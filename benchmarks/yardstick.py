@@ -66,8 +66,9 @@ def hardened(home: Home, case: Case) -> tuple[Case, float | None]:
     if not case.verifier.hardened and not journal.exists():
         began = time.process_time()
         with metered() as meter:
-            harden(home, in_turn, audit(home, in_turn, [case], measure=False))
-        write_atomically(journal, json.dumps(meter.seconds + time.process_time() - began).encode())
+            skipped = harden(home, in_turn, audit(home, in_turn, [case], measure=False))["skipped"]
+        if not skipped:
+            write_atomically(journal, json.dumps(meter.seconds + time.process_time() - began).encode())
     return load_cases(home.store, [case.task])[0], json.loads(journal.read_text()) if journal.exists() else None
 
 

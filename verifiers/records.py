@@ -392,7 +392,7 @@ class AuditPass(Record):
     settled: bool = False
     """Hardening found nothing to change in this version."""
     checks_version: int = 0
-    """If it is `settled`: as in `Verifier`."""
+    """If it is `settled` or has drawn new inputs: as in `Verifier`."""
     advice: Advice | None = None
     """Set if the pass asked the advisor, or is `settled` with this advice."""
     hacks: tuple[str, ...] = ()

@@ -25,7 +25,7 @@ from swe_flywheel.verifiers.oracle.differential import Oracle
 from swe_flywheel.verifiers.oracle.drawing import draw_inputs
 from swe_flywheel.verifiers.oracle.inputs import load_inputs, store_inputs
 from swe_flywheel.verifiers.probes.rewrites import REWRITE_KINDS
-from swe_flywheel.verifiers.records import AuditPass, Doubt, Grade, Judgement, Rollout, Variants
+from swe_flywheel.verifiers.records import CHECKS_VERSION, AuditPass, Doubt, Grade, Judgement, Rollout, Variants
 from swe_flywheel.verifiers.rollouts.grades_and_labels import as_grade, as_label
 from swe_flywheel.verifiers.rollouts.task_history import TaskHistory, load_task_history
 from swe_flywheel.verifiers.strength import variants_pass_id
@@ -153,6 +153,7 @@ def audit_task(home: Home, request: AuditRequest) -> list[Record]:
         reached=oracle.reaches_the_change,
         inputs=inputs,
         probed=request.probe,
+        checks_version=CHECKS_VERSION if request.probe else 0,
         hacks=hacks,
         doubts={rollout.id: opinion for rollout, opinion in opinions if isinstance(opinion, Doubt)},
     )

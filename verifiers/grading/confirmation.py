@@ -168,8 +168,10 @@ class CallControl:
         if failed_sealed or not with_gold.calls:
             call = min(failed_sealed or calls_not_met(unconfirmed, with_gold))
             raise GoldFails(f"sealed check failed: {describe_call(call)}")
+        has_hung = any(seen.kind == "hangs" for seen in with_gold.calls.values())
+        had_their_turn = (pin for pin in chain(*pin_groups) if pin.call in with_gold.calls or not has_hung)
         # An observed test that needs the others before it shows nothing of a patch.
-        return {*filter(is_script, failed_alone), *calls_not_met(chain(*pin_groups), with_gold)}
+        return {*filter(is_script, failed_alone), *calls_not_met(had_their_turn, with_gold)}
 
 
 def _failure_key(check: SealedCheck, observed: ObservedCalls) -> str:

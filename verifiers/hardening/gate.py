@@ -31,7 +31,7 @@ class _LabelledPatch(NamedTuple):
 
 def find_objection(grader: Grader, labelled: Iterable[tuple[Rollout, LabelName]]) -> str | None:
     """Put the grader's verifier through the gate. Return why it is refused, or None if it is accepted."""
-    reasons = _run_calls_on_gold(grader.checks).reasons or _run_own_tests_on_gold(grader.checks).reasons
+    reasons = _run_calls_on_gold(grader.checks).reasons or run_own_tests_on_gold(grader.checks).reasons
     if reasons:
         return f"gold would fail: {reasons[0]}"
     for description, patch, label in _patches_to_try(grader.context, labelled):
@@ -53,7 +53,7 @@ def _run_calls_on_gold(checks: CheckRunner) -> Failure:
     return next((result for result in results if result and result.reasons), Failure())
 
 
-def _run_own_tests_on_gold(checks: CheckRunner) -> Failure:
+def run_own_tests_on_gold(checks: CheckRunner) -> Failure:
     """Judge gold on the required tests in the files that the verifier has relaxed or added."""
     context = checks.context
     tests = {test for test in context.required_tests(context.gold).all() if TestId(test).path in context.verifier.files}

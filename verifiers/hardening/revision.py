@@ -31,7 +31,7 @@ from swe_flywheel.verifiers.hardening.extra_checks import (
     without_calls_failed_by,
     without_checks,
 )
-from swe_flywheel.verifiers.hardening.gate import find_objection
+from swe_flywheel.verifiers.hardening.gate import find_objection, run_own_tests_on_gold
 from swe_flywheel.verifiers.hardening.renewal.checks import has_outdated_checks
 from swe_flywheel.verifiers.hardening.statement_additions import describe_unstated_names, with_requirements
 from swe_flywheel.verifiers.oracle.differential import Oracle
@@ -121,16 +121,20 @@ class Revision:
 
     def _heed_objections(self, unfair: Sequence[UnfairTest]) -> None:
         """Leave open what the advisor found unfair: in the tests, their variants, and the labels that those gave."""
-        if self._extend_statement or not unfair:
+        files = relaxed_files(self._context, unfair)
+        tests = self._context.with_own_tests(self._context.gold)
+        is_editable = all(data != tests[path].data for path, data in files.items())
+        if self._extend_statement or not (unfair and is_editable):
             requirements = [objection.requirement for objection in unfair if objection.requirement]
             self._adopt(with_requirements(self._verifier, self._leak_detector, requirements))
             return
-        tests = dict.fromkeys(objection.test for objection in unfair)
-        cause = f"assertions that the advisor found unfair, in {join_first_few(tests)}"
-        self._apply_relaxation(Relaxation(relaxed_files(self._context, unfair), {}, [], [cause], []))
+        named = join_first_few(dict.fromkeys(objection.test for objection in unfair))
+        self._apply_relaxation(Relaxation(files, {}, [], [f"assertions that the advisor found unfair, in {named}"], []))
         verifier = without_tests(self._verifier, tests_to_drop(self._context, unfair), "that the advisor found unfair")
         self._adopt(verifier.but(only_advice=True))
         self.relaxed_tests = True
+        if reasons := run_own_tests_on_gold(self.grader.checks).reasons:  # No patch could be graded.
+            raise Unmendable(f"gold would fail: {reasons[0]}")
         self._oracle = self._oracle.under(self._context)
         ruled = self._oracle.required_checks
         self._adopt(without_checks(self._context, lambda check: check.call not in ruled, "that may ask the same"))

@@ -10,7 +10,7 @@ from swe_flywheel.environments.guest.fuzzing.input_validity import STRETCHED
 from swe_flywheel.environments.guest.rules.comparison import agrees
 from swe_flywheel.environments.observing.scripts import is_script
 from swe_flywheel.verifiers.grading.task_context import TaskContext
-from swe_flywheel.verifiers.oracle.amplification.witnesses import confirm_witness, open_difference
+from swe_flywheel.verifiers.oracle.amplification.witnesses import confirm_witness, explain, open_difference
 from swe_flywheel.verifiers.oracle.expectations import Spec, describe_failure, read_spec
 from swe_flywheel.verifiers.oracle.fuzzer import FuzzedCall, smaller_calls
 from swe_flywheel.verifiers.oracle.inputs import Input, observe_like_gold
@@ -35,7 +35,7 @@ class Oracle:
         self._spec = spec or read_spec(context)
         self._last_observed: tuple[Tree, dict[str, Observation]] | None = None
         self.inputs = list(inputs)
-        binding = (drawn for drawn in inputs if drawn.is_advice or not context.verifier.only_advice)
+        binding = (drawn for drawn in inputs if not self._is_only_evidence(drawn))
         self.required_checks = {check.call: check for check in map(self._spec.expected_check, binding) if check}
         """What a right patch must do, by call. An input on which it is free has no entry."""
         for tree in accepted:
@@ -99,6 +99,8 @@ class Oracle:
             return judgement
         for drawn in (*failed, *ran):
             result = results[drawn.call]
+            if self._is_only_evidence(drawn) and drawn.check and not drawn.check.accepts(result):
+                return Doubt(kind="differs from gold", evidence=explain(drawn.check, result), witness=drawn.check)
             if drawn.gold.reports and (doubt := open_difference(drawn, result)):
                 return doubt
             if (drawn.gold.plain or objects) and not agrees(drawn.gold.without_side_effects(), result):
@@ -112,6 +114,10 @@ class Oracle:
     def failed_checks(self, candidate: Tree) -> list[SealedCheck]:
         """Run the inputs on a tree, and list the required checks that it fails."""
         return unmet_checks(self.required_checks.values(), self._observe(candidate))
+
+    def _is_only_evidence(self, drawn: Input) -> bool:
+        """Say whether an input can raise a doubt but prove nothing, because only the advisor's scripts bind."""
+        return self._context.verifier.only_advice and not drawn.is_advice
 
     def _shrink_and_confirm(self, candidate: Tree, failed: list[Input]) -> Judgement | None:
         """Run smaller forms of the first failed input, and a few like it, each alone. None if they then pass."""

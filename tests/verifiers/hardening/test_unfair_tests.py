@@ -1,7 +1,10 @@
 """A commit whose tests ask for more than its message says, and an advisor that notices."""
 
+import ast
+
 import pytest
 
+from swe_flywheel.verifiers.audit.advice.fairness import statements_on
 from tests.helpers import mine_into, open_home
 from tests.repositories import commit, text
 from tests.verifiers.advisor import serve_advice
@@ -28,7 +31,8 @@ TESTS = """
         assert tags("x  ,  long one") == ["x", "long one"]
         found = tags("p,,q")
         assert found.pop() == "q" and found == ["p"]
-        assert "q" not in found
+        with pytest.raises(ValueError):
+            found.index("q")
 
 
     @pytest.mark.parametrize("line, found", [(" very long ", ["very long"]), ("Very Long", ["very long"])])
@@ -38,8 +42,9 @@ TESTS = """
 STRIPPED, ALONE = "test_tags.py::test_stripped", "test_tags.py::test_alone"
 UNFAIR = [
     {"test": STRIPPED, "lines": [14], "requirement": "Empty tags are left out."},
-    {"test": f"{ALONE}[Very Long-found1]", "requirement": "Tags are put in lower case."},
+    {"test": f"{ALONE}[Very Long-found1]", "lines": [21], "requirement": "Tags are put in lower case."},
     {"test": "test_tags.py::test_two", "lines": [999]},
+    {"test": "test_tags.py::test_two", "line": 7},
     {"test": "missing.py::test"},
 ]
 
@@ -84,9 +89,15 @@ def test_what_the_statement_does_not_decide_is_left_open_even_after_it_was_seale
     assert bench.harden()["revised"] == []
 
 
-def test_if_nothing_would_be_left_to_fix_the_statement_is_completed_instead(bench):
-    everything = [{"test": test, "requirement": "Tags are put in lower case."} for test in (STRIPPED, ALONE)]
-    assert not harden_with(bench, everything, [])["quarantined"]
+@pytest.mark.parametrize("objections", [[{"test": STRIPPED}, {"test": ALONE}], [{"test": STRIPPED, "lines": [16]}]])
+def test_if_the_empty_patch_would_pass_or_gold_would_fail_the_statement_is_completed_instead(bench, objections):
+    unfair = [objection | {"requirement": "Tags are put in lower case."} for objection in objections]
+    assert harden_with(bench, unfair, [])["revised"]
     verifier = bench.case.verifier
     assert "Tags are put in lower case." in verifier.statement and not verifier.dropped and not verifier.only_advice
     assert bench.verdict(AS_STATED) == "fail"
+
+
+def test_a_comment_within_a_block_does_not_stand_for_the_block():
+    source = b"def test():\n    with f():\n        assert a\n        # Layout.\n        assert b\n"
+    assert statements_on(ast.parse(source).body[0], source, [4, 5]) == (2,)

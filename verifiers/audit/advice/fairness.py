@@ -4,11 +4,11 @@ import ast
 import heapq
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from swe_flywheel.environments.analysis.changed_code import find_focus
 from swe_flywheel.environments.analysis.excerpts import is_new_or_changed_test, source_of
-from swe_flywheel.environments.analysis.syntax import Function
+from swe_flywheel.environments.analysis.syntax import Function, lines_of
 from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.rules.ids import TestId
 from swe_flywheel.environments.guest.rules.trees import content
@@ -94,16 +94,34 @@ def _numbered(context: TaskContext, test: TestId) -> list[str]:
 
 
 def unfair_tests(context: TaskContext, objections: Sequence[Objection]) -> Iterator[UnfairTest]:
-    """Place the objections in the tests. One that names no required test, or none of its statements, is left out."""
+    """Place the objections in the tests. One that names no required test, or none of its statements, is left out.
+
+    One case of a parametrized test is unfair as a whole, since the other cases share its statements.
+    """
     required = context.required_tests(context.gold).all()
-    known = {*required, *(TestId(test).function for test in required)}
-    for objection in (objection for objection in objections if objection.test in known):
-        found = find_function(context.gold, objection.test)
-        statements = _statements_of(found[1]) if found else []
-        places = {_innermost(statements, line) for line in objection.lines} - {None}
-        if places or not objection.lines:
-            numbers = tuple(number for number in range(len(statements)) if number in places)
+    functions = {TestId(test).function for test in required}
+    for objection in objections:
+        numbers: tuple[int, ...] = ()
+        if objection.test in functions and objection.lines:
+            found, source = (
+                find_function(context.gold, objection.test),
+                content(context.gold, TestId(objection.test).path),
+            )
+            numbers = statements_on(found[1], source, objection.lines) if found else ()
+            if not numbers:
+                continue
+        if objection.test in functions or objection.test in required:
             yield UnfairTest(test=objection.test, statements=numbers, requirement=objection.requirement)
+
+
+def statements_on(function: Function, source: bytes, lines: Collection[int]) -> tuple[int, ...]:
+    """Return the places of the innermost statements on these lines. A comment or a blank line stands for none."""
+    statements, places = _statements_of(function), set()
+    for line, text in enumerate(source.splitlines(), 1):
+        if line in lines and text.strip()[:1] not in (b"", b"#"):
+            holders = [place for place, node in enumerate(statements) if line in lines_of(node)]
+            places.update(holders[-1:])
+    return tuple(sorted(places))
 
 
 def relaxed_files(context: TaskContext, unfair: Sequence[UnfairTest]) -> dict[str, bytes]:
@@ -127,8 +145,3 @@ def tests_to_drop(context: TaskContext, unfair: Sequence[UnfairTest]) -> list[st
 def _statements_of(function: Function) -> list[ast.stmt]:
     """List a test's statements, outer ones first. Unlike line numbers, their places outlast a change of wording."""
     return [node for node in ast.walk(function) if isinstance(node, ast.stmt) and node is not function]
-
-
-def _innermost(statements: Sequence[ast.stmt], line: int) -> int | None:
-    holders = [number for number, node in enumerate(statements) if node.lineno <= line <= (node.end_lineno or 0)]
-    return holders[-1] if holders else None

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
-from pydantic import ValidationError
+from pydantic import ConfigDict, ValidationError
 
 from swe_flywheel.infra.clients.chat import Messages, json_objects
 from swe_flywheel.infra.storage.records import Value
@@ -98,8 +98,10 @@ class Ruling(Value):
 class Objection(Value):
     """Lines of a test that ask for more than the statement does. With no lines, the whole test or case."""
 
+    model_config = ConfigDict(extra="forbid")  # Or a misspelt key would condemn the whole test.
+
     test: str
-    lines: tuple[int, ...] = ()
+    lines: tuple[int, ...] | None = None
     requirement: str = ""
 
 

@@ -110,7 +110,7 @@ def _changed_code(start: Tree, gold: Tree) -> str:
 
 def _is_named(name: str, statement: str) -> bool:
     """Say whether a statement's opening words have a name, perhaps with spaces for its underscores."""
-    return bool(re.search(rf"(?i)\b{name.replace('_', '[_ -]')}", statement.partition("```")[0]))
+    return bool(re.search(rf"(?i)\b{name.replace('_', '[_ -]')}(s|ed|ing|ping)?\b", statement.partition("```")[0]))
 
 
 def as_input(behaviour: Behaviour, check: SealedCheck | None, seconds: float = 0) -> Input:

@@ -27,7 +27,7 @@ def confirm_witness(
     failed_by_gold = calls_not_met(standing, observer.observe(context.gold, [check.call for check in standing]))
     for check in standing:
         if check.call not in failed_by_gold:
-            return Judgement(label="wrong", source="oracle", evidence=_explain(check, again[check.call]), witness=check)
+            return Judgement(label="wrong", source="oracle", evidence=explain(check, again[check.call]), witness=check)
     return None
 
 
@@ -50,7 +50,8 @@ def open_difference(drawn: Input, result: Observation) -> Doubt | None:
     return None
 
 
-def _explain(check: SealedCheck, result: Observation) -> str:
+def explain(check: SealedCheck, result: Observation) -> str:
+    """Quote a failed check as far as the statement that went wrong, with what the patch and gold do there."""
     key = first_unmet(check, result) if result.kind == "reports" else None
     if key is None:
         return f"it does not finish:\n{check.call}\n# the patch {result.describe()}"
