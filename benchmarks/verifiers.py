@@ -1,5 +1,6 @@
 """Measure the verifiers' two error rates before and after hardening, on probes that are labelled beforehand."""
 
+import shutil
 import statistics
 import tempfile
 import time
@@ -9,14 +10,16 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar, get_args
 
+from pydantic import ConfigDict, TypeAdapter
+from support.lab import add_folder_option
 from support.reporting import Target, at_least, at_most, make_parser, report
 from support.trials import Family, Trial, UpstreamTests, draw_trials, hide_tests, select_hidden_tests
 
 from swe_flywheel.environments.files.trees import write_tree
 from swe_flywheel.environments.sources.fetch import fetch, locate
 from swe_flywheel.flows.summaries.formatting import format_rate
-from swe_flywheel.infra.hashing import digest
-from swe_flywheel.infra.home import Home
+from swe_flywheel.infra.hashing import digest, stable_id
+from swe_flywheel.infra.home import Home, write_atomically
 from swe_flywheel.infra.parallel.fanout import on_threads, with_progress
 from swe_flywheel.infra.progress import console, say, table
 from swe_flywheel.infra.settings.loading import load_settings
@@ -45,6 +48,7 @@ PACKAGES = [
 TASKS = 200
 GOLD_RUNS = 10
 DIGITS = 4
+_BYTES_AS_TEXT = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 UNSEEN_NEAR_MISSES = "near miss that hardening did not draw"
 
 
@@ -180,6 +184,15 @@ def measure_source(folder: Path, source: str, tasks: int, gold_runs: int) -> lis
     return list(with_progress("Regrading", on_threads(home, partial(regrade, gold_runs), hardened_tasks), len(cases)))
 
 
+def measure_once(folder: Path, source: str, tasks: int, gold_runs: int) -> list[TaskFigures]:
+    """Measure a source, unless the folder has its figures. One that was left half done starts again."""
+    journal, figures = folder / "figures.json", TypeAdapter(list[TaskFigures], config=_BYTES_AS_TEXT)
+    if not journal.exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        write_atomically(journal, figures.dump_json(measure_source(folder, source, tasks, gold_runs)))
+    return figures.validate_json(journal.read_bytes())
+
+
 def error_rates(trials: Sequence[RegradedTrial]) -> tuple[Rate, Rate]:
     """Return the shares of the labelled probes that the verifiers got wrong, before and after hardening."""
     before = []
@@ -262,11 +275,13 @@ def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument("--tasks", type=int, default=TASKS // len(PACKAGES), help="for each source")
     parser.add_argument("--gold-runs", type=int, default=GOLD_RUNS)
+    add_folder_option(parser)
     options = parser.parse_args()
     by_source = defaultdict[str, list[TaskFigures]](list)
     for source in options.source or PACKAGES:
-        with tempfile.TemporaryDirectory() as folder:
-            by_source[source] += measure_source(Path(folder), source, options.tasks, max(options.gold_runs, 1))
+        with tempfile.TemporaryDirectory() as temporary:
+            request = source, options.tasks, max(options.gold_runs, 1)
+            by_source[source] += measure_once((options.folder or Path(temporary)) / stable_id(*request), *request)
     report(list(targets(by_source, load_settings().worker_count)), options.json)
 
 

@@ -103,10 +103,8 @@ def unfair_tests(context: TaskContext, objections: Sequence[Objection]) -> Itera
     for objection in objections:
         numbers: tuple[int, ...] = ()
         if objection.test in functions and objection.lines:
-            found, source = (
-                find_function(context.gold, objection.test),
-                content(context.gold, TestId(objection.test).path),
-            )
+            found = find_function(context.gold, objection.test)
+            source = content(context.gold, TestId(objection.test).path)
             numbers = statements_on(found[1], source, objection.lines) if found else ()
             if not numbers:
                 continue
