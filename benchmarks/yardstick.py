@@ -1,8 +1,9 @@
 """Measure both error rates on real commits, with model-labelled patches that were written without sight of a verifier.
 
 `yardstick_patches/` names each project's commits, and holds the patches. Mine those commits into a home, and give it as
-`--home`. Its fresh tasks are hardened first, one at a time. A task that the home lacks or has quarantined gets all
-of its patches counted as errors. Results are kept in the home, so a second run takes up where the first stopped.
+`--home`. Its tasks are hardened first, one at a time, with the advisor of `flywheel.toml` if there is one. A task
+that the home lacks or has quarantined gets all of its patches counted as errors. Results are kept in the home, so a
+second run takes up where the first stopped.
 """
 
 import json
@@ -58,17 +59,16 @@ def patch_for(home: Home, case: Case, files: dict[str, Any]) -> str:
 
 
 def hardened(home: Home, case: Case) -> tuple[Case, float | None]:
-    """Harden a task unless that is done. Return it with the CPU seconds which that took, if it was timed here.
+    """Harden a task as far as it needs. Return it with the CPU seconds of its first hardening, if that was timed here.
 
     They are those of its sandboxes and of this process. The sandboxes of the plan for fast grading are left out.
     """
     journal = home.path / "cache" / "yardstick" / f"{case.task.id}-seconds.json"
-    if not case.verifier.hardened and not journal.exists():
-        began = time.process_time()
-        with metered() as meter:
-            skipped = harden(home, in_turn, audit(home, in_turn, [case], measure=False))["skipped"]
-        if not skipped:
-            write_atomically(journal, json.dumps(meter.seconds + time.process_time() - began).encode())
+    began = time.process_time()
+    with metered() as meter:
+        skipped = harden(home, in_turn, audit(home, in_turn, [case], measure=False))["skipped"]
+    if not (case.verifier.hardened or skipped or journal.exists()):
+        write_atomically(journal, json.dumps(meter.seconds + time.process_time() - began).encode())
     return load_cases(home.store, [case.task])[0], json.loads(journal.read_text()) if journal.exists() else None
 
 
