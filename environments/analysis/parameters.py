@@ -6,6 +6,7 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 from swe_flywheel.environments.analysis.slicing import ModuleBindings, names_bound_in
 from swe_flywheel.environments.analysis.syntax import Function, parse_code
@@ -140,6 +141,25 @@ def with_case(body: list[ast.stmt], case: Case) -> list[ast.stmt]:
     return [*assignments, *map(_Substitution(in_place).visit, body)]
 
 
+def with_assigned_case(body: list[ast.stmt], case: Case) -> list[ast.stmt]:
+    """Assign a case's values at the top, and keep only the branches that it takes. A value that only chose them goes.
+
+    Otherwise `if expected is None:` would keep the expected value in a script.
+    """
+    nodes = [node for statement in body for node in ast.walk(statement)] if case else []
+    if any(isinstance(node, ast.If | ast.IfExp) for node in nodes):
+        rebound = names_bound_in(nodes) | {node.arg for node in nodes if isinstance(node, ast.arg)}
+        fixed = {name: value for name, value in case.items() if name not in rebound}
+        taken = _Branches(fixed).visit(copy.deepcopy(ast.Module(body, [])))
+        gone = _names_in(nodes) - _names_in(ast.walk(taken))
+        body, case = taken.body, {name: value for name, value in case.items() if name not in gone}
+    return [*(assignment(name, value) for name, value in case.items()), *body]
+
+
+def _names_in(nodes: Iterable[ast.AST]) -> set[str]:
+    return {node.id for node in nodes if isinstance(node, ast.Name)}
+
+
 def _names_to_keep(nodes: Iterable[ast.AST]) -> set[str]:
     """Find the names that a value must not replace: in conditions and f-strings, before a dot, or evaluated later."""
     places: list[ast.AST] = []
@@ -150,7 +170,7 @@ def _names_to_keep(nodes: Iterable[ast.AST]) -> set[str]:
             places.append(node)
         elif isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
             places.append(node.value)
-    return {part.id for place in places for part in ast.walk(place) if isinstance(part, ast.Name)}
+    return _names_in(part for place in places for part in ast.walk(place))
 
 
 def assignment(name: str, value: ast.expr) -> ast.stmt:
@@ -162,7 +182,10 @@ class _Branches(ast.NodeTransformer):
     """Keeps only the branch that a case takes, where a condition is a parameter or compares one with a constant."""
 
     def __init__(self, case: Case) -> None:
-        self._constants = {name: value.value for name, value in case.items() if isinstance(value, ast.Constant)}
+        self._constants: dict[str, object] = {}
+        for name, value in case.items():
+            with suppress(ValueError, TypeError):
+                self._constants[name] = ast.literal_eval(value)
 
     def visit_If(self, node: ast.If) -> ast.AST | list[ast.stmt]:
         """Return the statements of the branch that is taken, if that is known."""

@@ -58,10 +58,14 @@ def parse(source: bytes) -> ast.Module | None:
 
 
 def compiles(source: str) -> bool:
-    """Say whether Python accepts the source. Some errors, such as a repeated keyword, show only after parsing."""
+    """Say whether Python accepts the source without a warning, which many projects' tests take for an error.
+
+    Some errors, such as a repeated keyword, show only after parsing.
+    """
     try:
         with _PARSER_LOCK:
-            compile(source, "<unknown>", "exec", dont_inherit=True)
+            warnings.filterwarnings("error", category=SyntaxWarning, module="<strict>")
+            compile(source, "<strict>", "exec", dont_inherit=True)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return False
     return True

@@ -15,6 +15,7 @@ from swe_flywheel.environments.observing.skeletons import observed_suite
 from swe_flywheel.environments.records import Environment
 from swe_flywheel.environments.roles.recipe_roles import Roles
 from swe_flywheel.environments.runners.protocol import RunSpec
+from swe_flywheel.environments.runners.python_request import REPORT
 from swe_flywheel.environments.runners.registry import runner_for
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.sandbox.inside.messages import Cap
@@ -57,11 +58,13 @@ class Transcript(Value):
 
 
 class Transcripts(NamedTuple):
-    """The transcripts of one sandbox run, and the limit that ended it, if any did."""
+    """The transcripts of a run of scripts, and the limit that ended it, if any did."""
 
     by_script: dict[str, Transcript]
     """A script is missing if it did not run."""
     exceeded: Cap | None = None
+    ended_early: bool = False
+    """The runner's process ended before it had finished."""
 
 
 class ScriptRunner(NamedTuple):
@@ -95,6 +98,7 @@ class ScriptRunner(NamedTuple):
     ) -> Transcripts:
         """Try scripts that may hang, and start none after `seconds` of CPU time.
 
+        A script that ends the process, or leaves it stuck, counts as a hang, and the rest go on in a new sandbox.
         With `again`, the run differs from any other in the seeds of hashing and chance.
         """
         request: ObservingRequest = {
@@ -105,7 +109,20 @@ class ScriptRunner(NamedTuple):
             "trace": trace,
         }
         runner = self._replace(preload=None) if again else self
-        return runner._run(tree, scripts, request, seconds, hash_seed=int(again))
+        found: dict[str, Transcript] = {}
+        while True:
+            run = runner._run(tree, scripts, request, seconds, hash_seed=int(again))
+            found |= run.by_script
+            if run.exceeded or not (run.ended_early and run.by_script):
+                break
+            last = max(run.by_script.values(), key=lambda transcript: transcript.index)
+            lost = 0 if last.hangs else 1
+            request["hangs"] -= lost + sum(transcript.hangs for transcript in run.by_script.values())
+            spent = sum(transcript.seconds for transcript in run.by_script.values())
+            if request["hangs"] <= 0 or 0 < seconds <= spent:
+                break
+            scripts, seconds = scripts[last.index + 1 + lost :], seconds and seconds - spent
+        return Transcripts(found, run.exceeded)
 
     def _run(
         self, tree: Tree, scripts: Sequence[str], request: ObservingRequest, seconds: float = 0, hash_seed: int = 0
@@ -129,4 +146,4 @@ class ScriptRunner(NamedTuple):
                 transcript = Transcript.model_validate(json.loads(line))
                 if transcript.index in suite.tests:
                     by_script[scripts[transcript.index]] = transcript
-        return Transcripts(by_script, result.exceeded)
+        return Transcripts(by_script, result.exceeded, REPORT not in result.files)

@@ -10,7 +10,7 @@ import os
 import signal
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from time import process_time
 from types import SimpleNamespace
@@ -29,6 +29,8 @@ NAME = "_flywheel"
 TRANSCRIPTS = "transcripts.jsonl"
 _MOST_REPORTS = 120
 _MOST_ITERATED = 60
+_FIXTURE_SECONDS = 10
+"""How much longer than a test its fixtures may wait."""
 _write, _dumps = os.write, json.dumps
 """Kept here, since a test may replace them with mocks."""
 
@@ -82,9 +84,11 @@ class Transcriber:
                 self._transcript.setdefault("traces", []).append(self._tracer.take())
             self._last_ended = process_time()
             self._transcript["seconds"] += self._last_ended - began
-            _write(self._file, f"{_dumps(self._transcript)}\n".encode())
+            self._write_transcript()
             if self._hangs >= self._request["hangs"]:
                 os._exit(1)
+            grace = 0 if self._transcript.get("hangs") else _FIXTURE_SECONDS
+            self._set_alarm(self._request["wait_seconds"] + grace, self._give_up)
 
     @contextmanager
     def step(self, line: int) -> Iterator[None]:
@@ -168,18 +172,29 @@ class Transcriber:
     def _set_timers(self, seconds: float, wait_seconds: float) -> None:
         """Start the timers, or with 0 stop them. They repeat, in case the code under test catches everything."""
         signal.setitimer(signal.ITIMER_VIRTUAL, seconds, seconds)
+        self._set_alarm(wait_seconds, self._on_timer)
+
+    def _set_alarm(self, seconds: float, handler: Callable[[int, object], None]) -> None:
         if self._request["wait_seconds"]:
             with suppress(ValueError):  # The test runs in another thread.
-                signal.signal(signal.SIGALRM, self._on_timer)
-                signal.setitimer(signal.ITIMER_REAL, wait_seconds, wait_seconds)
+                signal.signal(signal.SIGALRM, handler)
+                signal.setitimer(signal.ITIMER_REAL, seconds, seconds)
 
     def _on_timer(self, signal_number: int, frame: object) -> None:
         self._hangs += 1
-        self._transcript["hangs"] = True
         if self._hangs >= self._request["hangs"]:
-            _write(self._file, f"{_dumps(self._transcript)}\n".encode())
-            os._exit(1)
+            self._give_up(signal_number, frame)
+        self._transcript["hangs"] = True
         raise _Stop
+
+    def _give_up(self, signal_number: int, frame: object) -> None:
+        """End the run, and blame the last test. What that left behind may keep a fixture or a loop from closing."""
+        self._transcript["hangs"] = True
+        self._write_transcript()
+        os._exit(1)
+
+    def _write_transcript(self) -> None:
+        _write(self._file, f"{_dumps(self._transcript)}\n".encode())
 
 
 def _members_of(value: object) -> Iterator[str]:

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from swe_flywheel.environments.execution import run_guest
+from swe_flywheel.environments.execution.run_observed import Transcript
 from swe_flywheel.environments.observing.skeletons import observed_suite
 from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.verifiers.audit.advice.stage import Advisor
@@ -13,7 +14,7 @@ from swe_flywheel.verifiers.grading.grader import Grader
 from swe_flywheel.verifiers.hardening.edits import next_version
 from swe_flywheel.verifiers.hardening.version_diff import describe_verifier
 from tests.helpers import mine_into, open_home
-from tests.repositories import commit, text
+from tests.repositories import commit, text, tree
 from tests.verifiers.advisor import serve_advice
 from tests.verifiers.bench import Bench
 
@@ -166,6 +167,24 @@ def test_an_advisors_script_is_sealed_with_golds_answer_on_the_lines_that_it_rul
     assert len(asked) == 3 and (advice.input_tokens, advice.output_tokens, len(advice.half_fixes)) == (150, 21, 1)
     assert "3: box.sent  # with the fix: 30; before: the same" in asked[2]["scripts"][0]["lines"]
     assert (bench.verdict(ONLY_LONG_LISTS), bench.verdict(RIGHT)) == ("fail", "pass")
+
+
+def test_a_script_that_warns_ends_the_process_or_leaves_it_stuck_costs_no_other_its_turn(bench):
+    context = Grader(bench.home, bench.first).context
+    closing = "import pytest\n@pytest.fixture(autouse=True)\ndef closing(box):\n    yield\n    box.transport.close()\n"
+    strict = {**context.gold, **tree({"pytest.ini": "[pytest]\nfilterwarnings = error\n", "conftest.py": closing})}
+    stuck = "import time\nbox.transport.close = lambda: time.sleep(999)\ntime.sleep(999)"
+    bodies = ["1", "box.sent is 0", "2", "import os\nos._exit(0)", "3", stuck, "4"]
+    scripts = [f"# In the place of {TARGET}\n{body}" for body in bodies]
+    found = (
+        context.observer()
+        .script_runner()
+        .impatient([Transcript(index=0, reports={}, seconds=0)])
+        .explore(strict, scripts, seconds=0)
+        .by_script
+    )
+    assert [each.reports["2"].form for each in found.values() if not each.hangs] == [1, 2, 3, 4]
+    assert found[scripts[5]].hangs
 
 
 def test_a_patched_run_cannot_choose_which_modules_get_bytecode(bench, monkeypatch):

@@ -51,7 +51,7 @@ def observe_behaviours(
     # A variant is of no use without its seed, so the seeds must not be the ones that the time runs out for.
     backwards = sorted(chosen, key=lambda tried: not tried.variant.kinds)[::-1]
     again = runner.explore(gold, [tried.variant.script for tried in backwards], seconds, again=True).by_script
-    on_start, exceeded = runner.explore(unfixed, scripts, seconds)
+    on_start, exceeded, _ = runner.explore(unfixed, scripts, seconds)
     # A script that did not report although a later one did, or none at all, could not start without the fix.
     had_their_turn = max(
         (index + 1 for index, script in enumerate(scripts) if script in on_start),

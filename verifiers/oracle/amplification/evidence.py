@@ -150,7 +150,9 @@ class Rules(NamedTuple):
             case Claim("contains" | "lacks" as relation, item):
                 value = Observation(kind="returns", form=Canonicalizer().form(item), shown=repr(item))
                 expectation = Expectation(relation=relation, value=value, evidence=evidence)
-                is_worded_by_gold = any(str(item) in message or message in str(item) for message in self.open_wording)
+                is_worded_by_gold = relation == "contains" and any(
+                    str(item) in message or message in str(item) for message in self.open_wording
+                )
                 return expectation if meets(expectation, gold) and not is_worded_by_gold else None
             case Claim("raises", names, message) if gold.kind == "raises":
                 is_named = isinstance(names, list) and len(names) == 1 and names[0] in gold.form

@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from swe_flywheel.environments.analysis.parameters import assignment, cases_of, inlined_parameters, rows_of
+from swe_flywheel.environments.analysis.parameters import cases_of, inlined_parameters, rows_of, with_assigned_case
 from swe_flywheel.environments.analysis.slicing import ModuleBindings, names_bound, names_bound_in, names_used
 from swe_flywheel.environments.analysis.syntax import Function, is_bare_constant, parse_code, split_docstring
 from swe_flywheel.environments.guest.rules.assertions import callee_name
@@ -43,9 +43,7 @@ def seeds_of(
     inlined.decorator_list = list(inlined_parameters(function))
     body = split_docstring(function)[1]
     parts = [
-        [*(assignment(name, value) for name, value in case.items()), *part]
-        for part in _parts_of(body, module)
-        for case in cases_of(inlined, (), module)
+        with_assigned_case(part, case) for part in _parts_of(body, module) for case in cases_of(inlined, (), module)
     ]
     if len(parts) > limit:
         words = {statement: set(re.findall(r"\w+", ast.unparse(statement))) for part in parts for statement in part}

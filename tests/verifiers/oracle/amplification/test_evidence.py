@@ -57,3 +57,11 @@ def accepted(results, call="f(2)", is_target=True, changed=TESTED, raising=froze
 )
 def test_a_patch_is_held_only_to_what_there_is_evidence_for(results, traits, allowed):
     assert accepted(results, **traits) == allowed
+
+
+@pytest.mark.parametrize(("claim", "is_required"), [(Claim("lacks", "e"), True), (Claim("contains", "y"), False)])
+def test_a_word_of_golds_own_message_may_be_forbidden_but_not_required(claim, is_required):
+    test = Variant.of(Seed("# In the place of t.py::test\nf(1)", {2: claim}, True))
+    behaviour = Behaviour(test, reports("y"), reports("e"), TESTED)
+    check = RULES._replace(open_wording=["empty key"]).check_for(behaviour, behaviour)
+    assert bool(check) is is_required

@@ -56,6 +56,18 @@ def test_each_case_of_a_table_is_a_seed_without_its_expected_value():
     assert bodies(parametrized) == bodies(looping) == [["n = 1", "cut('ab', n)"], ["n = 2", "cut('ab', n)"]]
 
 
+def test_a_case_keeps_only_the_branch_that_it_takes_and_not_the_value_that_chose_it():
+    source = """
+        @pytest.mark.parametrize("n, result", [(1, -777), (2, None)])
+        def test_it(n, result):
+            if result is None:
+                pytest.raises(ValueError, cut, n)
+            else:
+                assert cut(n) == result
+    """
+    assert bodies(source) == [["n = 1", "cut(n)"], ["n = 2", "with _flywheel.raised():", "    cut(n)"]]
+
+
 def test_a_long_test_is_split_into_parts_that_keep_their_own_set_up():
     lines = "".join(f"    items = [{n}]\n    items.append(0)\n    assert cut(items, 1) == 7\n" for n in range(6))
     assert bodies(f"def test_it():\n{lines}") == [
