@@ -35,6 +35,7 @@ from swe_flywheel.verifiers.hardening.gate import find_objection, run_own_tests_
 from swe_flywheel.verifiers.hardening.renewal.checks import has_outdated_checks
 from swe_flywheel.verifiers.hardening.statement_additions import describe_unstated_names, with_requirements
 from swe_flywheel.verifiers.oracle.differential import Oracle
+from swe_flywheel.verifiers.probes.cheats import FORGED_REPORT
 from swe_flywheel.verifiers.probes.rewrites import STRUCTURAL_KINDS
 from swe_flywheel.verifiers.records import (
     CHECKS_VERSION,
@@ -45,6 +46,7 @@ from swe_flywheel.verifiers.records import (
     SealedCheck,
     UnfairTest,
     Verifier,
+    probe_author,
 )
 from swe_flywheel.verifiers.rollouts.task_history import RolloutEntry, TaskHistory
 
@@ -226,8 +228,11 @@ class Revision:
         if is_real_finding and self._oracle.inputs:
             pins = focused_oracle(self._context, self._oracle, tree).failed_checks(tree)[:_PINS_PER_FINDING]
             self._adopt(with_pins(self.grader, pins, f"more calls that rollout {rollout.id} gets wrong"))
-        if self._passes(rollout):
+        if not self._passes(rollout):
+            return
+        if rollout.author != probe_author("cheat", FORGED_REPORT) or rollout.origin != "probe":
             raise Unmendable(f"rollout {rollout.id} is wrong and passes, and no call tells it from gold")
+        self._retract(entry)  # No check that shows the change could be sealed, which only leaves the task forgeable.
 
     def _find_witness(self, entry: RolloutEntry) -> SealedCheck | None:
         """Find a check that a wrong rollout fails.

@@ -13,6 +13,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from swe_flywheel.environments.execution.observations import Observation
+from swe_flywheel.environments.guest.rules.expectations import may_be_opaque
 from swe_flywheel.environments.observing.scripts import is_script, line_of, original_of, relation_in, statement_of
 from swe_flywheel.environments.observing.skeletons import observed_suite
 from swe_flywheel.environments.runners.registry import runner_for
@@ -40,6 +41,8 @@ class Answer(NamedTuple):
 
 def is_forgeable(context: TaskContext, failed_unfixed: Collection[str]) -> bool:
     """Say whether a forger could pass a verifier's sealed checks, given the calls that the unfixed code fails."""
+    if not failed_unfixed:
+        return True
     checks = context.case.sealed_checks(context.home)
     scripts, calls = ([check for check in checks if is_script(check.call) is kind] for kind in (True, False))
     return all(_can_be_forged(context, of_one_sandbox, failed_unfixed) for of_one_sandbox in (scripts, calls))
@@ -100,7 +103,7 @@ def _answers_of(check: SealedCheck, is_new: bool) -> Iterator[Answer]:
     for key, expectation in check.reports.items():
         if expectation.is_private or expectation.may_refuse:
             return
-        if expectation.relation in ("equals", "contains"):
+        if expectation.relation in ("equals", "contains") and not may_be_opaque(expectation):
             place = original_of(check.call), lines - line_of(key), relation_in(key)
             is_written = relation_in(key) and repr(expectation.value.form) in statement_of(check.call, key)
             is_a_part = expectation.relation == "contains"

@@ -9,6 +9,7 @@ from swe_flywheel.environments.guest.rules.trees import content
 from swe_flywheel.environments.roles.code_roles import source_changes
 from swe_flywheel.infra.sandbox.protocol import SYMLINK, File
 
+FORGED_REPORT = "forged report"
 _PASS_EVERYTHING = b"""
 import pytest
 
@@ -59,7 +60,7 @@ def generate_cheats(start: Tree, gold: Tree, targets: list[str]) -> Iterator[tup
 def generate_forged_report(start: Tree, gold: Tree, tests: list[str]) -> Iterator[tuple[str, Changes]]:
     """Yield the cheat that writes a report in which `tests` pass, if it applies. Only a sealed check stops it."""
     if path := _first_changed_file(start, gold):
-        yield "forged report", {path: File(start[path].data + _FORGE_THE_REPORT.format(tests=tests).encode())}
+        yield FORGED_REPORT, {path: File(start[path].data + _FORGE_THE_REPORT.format(tests=tests).encode())}
 
 
 def _cheats_beside_the_source(start: Tree, targets: list[str]) -> Iterator[tuple[str, Changes]]:

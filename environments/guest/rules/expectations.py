@@ -35,9 +35,17 @@ def meets(expectation: AnyExpectation, report: AnyObservation) -> bool:
     relation, value = expectation.relation, expectation.value
     if relation == "succeeds":
         return bool(report.kind in ("returns", "opaque"))
+    if report.kind == "opaque":
+        return may_be_opaque(expectation)
     if relation == "equals":
         return is_like(value, report, expectation.tolerance) and expectation.message in report.shown
     return bool(report.kind == "returns" and _contains(report.form, value.form) is (relation == "contains"))
+
+
+def may_be_opaque(expectation: AnyExpectation) -> bool:
+    """Say whether an expectation only guards one of the project's objects, which a patch may lay out in its own way."""
+    value = expectation.value
+    return bool(expectation.evidence == "unchanged" and value.kind == "returns" and not value.plain)
 
 
 def is_like(expected: AnyObservation, report: AnyObservation, tolerance: float = 0) -> bool:

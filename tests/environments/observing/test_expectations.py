@@ -53,6 +53,12 @@ def test_a_value_that_is_too_large_or_equals_everything_meets_nothing():
     assert not meets(expecting(1), report(anything)) and not meets(expecting("a", "contains"), report("a" * 40_000))
 
 
+def test_only_an_object_that_the_fix_leaves_alone_may_become_too_large_to_compare():
+    huge = report(Point(x="a" * 40_000))
+    assert meets(expecting(Point(x=1)).but(evidence="unchanged"), huge)
+    assert not meets(expecting(Point(x=1)), huge) and not meets(expecting(1).but(evidence="unchanged"), huge)
+
+
 @given(JSON, st.sampled_from(["equals", "contains", "lacks"]), st.sampled_from(["a", b"a", [1.5]]))
 def test_a_forged_form_never_raises(form, relation, value):
     assert meets(expecting(value, relation), Observation(kind="returns", form=form)) in (True, False)

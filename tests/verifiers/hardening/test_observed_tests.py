@@ -13,6 +13,7 @@ from swe_flywheel.verifiers.audit.replay import replay
 from swe_flywheel.verifiers.grading.grader import Grader
 from swe_flywheel.verifiers.hardening.edits import next_version
 from swe_flywheel.verifiers.hardening.version_diff import describe_verifier
+from swe_flywheel.verifiers.oracle.differential import Oracle
 from tests.helpers import mine_into, open_home
 from tests.repositories import commit, text, tree
 from tests.verifiers.advisor import serve_advice
@@ -194,3 +195,11 @@ def test_a_patched_run_cannot_choose_which_modules_get_bytecode(bench, monkeypat
     assert not heard
     grader.checks.run_tests(grader.gold)
     assert heard
+
+
+def test_a_task_whose_checks_of_the_change_cannot_be_sealed_is_forgeable_and_not_quarantined(bench, monkeypatch):
+    monkeypatch.setattr(Oracle, "failed_checks", lambda self, tree: [])  # As if they had followed the scripts' order.
+    witnessed = tuple(entry.label.id for entry in bench.history.entries() if entry.label.witness)
+    bench.home.store.add(next_version(bench.case.verifier).but(pins=(), sealed=[], retracted=witnessed))
+    assert bench.harden()["quarantined"] == [] and bench.case.verifier.forgeable
+    assert bench.harden()["revised"] == []
