@@ -120,6 +120,11 @@ class SealedCheck(Value):
         """Whether the starting tree is known to fail it."""
         return bool(self.unlike) or any(expectation.is_new for expectation in self.reports.values())
 
+    @property
+    def is_generalised(self) -> bool:
+        """Whether it requires a result only because a target asserts one for a similar input."""
+        return any(expectation.evidence == "generalised" for expectation in self.reports.values())
+
     def accepts(self, actual: Observation) -> bool:
         """Say whether a call's observed result meets this check."""
         return comparison.accepts(self, actual, self.lenient)
@@ -171,6 +176,8 @@ class Verifier(Record):
     """The `CHECKS_VERSION` of the release that hardened it."""
     advised: bool = False
     """Hardening has taken in the advisor's scripts."""
+    advice_decides: bool = False
+    """The advisor's scripts show the change. So no check requires a new result just because it is like a target."""
     only_advice: bool = False
     """The advisor found a test unfair. A variant of any test may ask the same, so only its own scripts are sealed."""
     held: bool = False

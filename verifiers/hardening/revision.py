@@ -92,6 +92,7 @@ class Revision:
             self._make_tests_fair()
         if self._history.advice and self._history.has_new_advice:
             self._heed_objections(self._history.advice.unfair)
+            self._defer_to_the_advisor()
         for entry in self._history.entries():
             if entry.finding == "false_negative" or (self._renewed and entry.label.label == "correct"):
                 self._mend_false_negative(entry.rollout, entry.label)
@@ -122,7 +123,7 @@ class Revision:
         self._adopt(without_tests(self._verifier, flaky, "that gold passes only some of the time"))
 
     def _heed_objections(self, unfair: Sequence[UnfairTest]) -> None:
-        """Leave open what the advisor found unfair: in the tests, their variants, and the labels that those gave."""
+        """Leave open the assertions that the advisor found unfair, or else have the statement ask for them."""
         files = relaxed_files(self._context, unfair)
         tests = self._context.with_own_tests(self._context.gold)
         is_editable = all(data != tests[path].data for path, data in files.items())
@@ -137,12 +138,21 @@ class Revision:
         self.relaxed_tests = True
         if reasons := run_own_tests_on_gold(self.grader.checks).reasons:  # No patch could be graded.
             raise Unmendable(f"gold would fail: {reasons[0]}")
+
+    def _defer_to_the_advisor(self) -> None:
+        """Unseal the checks that the advisor's scripts outrank, and retract the labels that rest on those."""
+        decides = any(check.shows_the_change for check in advised_pins(self._oracle))
+        self._adopt(self._verifier.but(advice_decides=decides))
         self._oracle = self._oracle.under(self._context)
-        ruled = self._oracle.required_checks
-        self._adopt(without_checks(self._context, lambda check: check.call not in ruled, "that may ask the same"))
+        ruled, only_advice = self._oracle.required_checks, self._verifier.only_advice
+
+        def is_outranked(check: SealedCheck) -> bool:
+            return check.call not in ruled if only_advice else decides and check.is_generalised
+
+        self._adopt(without_checks(self._context, is_outranked, "that may ask for more than the statement does"))
         for entry in self._history.entries():
             witness = entry.label.witness
-            if witness and entry.label.source != "person" and witness.call not in ruled:
+            if witness and entry.label.source != "person" and is_outranked(witness):
                 self._relabel(entry, "it differs in what the advisor left open")
 
     def _apply_relaxation(self, relaxation: Relaxation) -> None:

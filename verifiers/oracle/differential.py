@@ -116,8 +116,10 @@ class Oracle:
         return unmet_checks(self.required_checks.values(), self._observe(candidate))
 
     def _is_only_evidence(self, drawn: Input) -> bool:
-        """Say whether an input can raise a doubt but prove nothing, because only the advisor's scripts bind."""
-        return self._context.verifier.only_advice and not drawn.is_advice
+        """Say whether an input can raise a doubt but prove nothing, because the advisor's scripts outrank it."""
+        verifier = self._context.verifier
+        is_a_guess = verifier.advice_decides and drawn.check is not None and drawn.check.is_generalised
+        return (verifier.only_advice or is_a_guess) and not drawn.is_advice
 
     def _shrink_and_confirm(self, candidate: Tree, failed: list[Input]) -> Judgement | None:
         """Run smaller forms of the first failed input, and a few like it, each alone. None if they then pass."""

@@ -143,17 +143,19 @@ def serve_advisor(asked):
     many = "asyncio.run(box.send([str(n) for n in range(30)]))\nassert box.sent == 'ignored'\nbox.log.name"
     scripts = [
         {"test": TARGET, "code": many},
+        {"test": TARGET, "code": "asyncio.run(box.send(['qu', 'ed', 'qu']))\nbox.log.read_text()"},
         {"test": "other.py::test", "code": "1"},
         {"test": TARGET, "code": "("},
         7,
     ]
     mistakes = [{"edits": [{"path": path, "old": ONCE, "new": f"{ONCE}[:25]"}]} for path in ("outbox.py", "../etc")]
-    answer = {"scripts": scripts, "half_fixes": mistakes, "decided": [{"script": 1, "lines": [3]}]}
+    decided = [{"script": number, "lines": [3]} for number in (1, 2)]
+    answer = {"scripts": scripts, "half_fixes": mistakes, "decided": decided}
     return serve_advice(answer, asked)
 
 
 def test_an_advisors_script_is_sealed_with_golds_answer_on_the_lines_that_it_rules_decided(bench):
-    asked = []
+    asked, unadvised = [], bench.case
     assert bench.verdict(ONLY_LONG_LISTS) == "pass"
     with serve_advisor(asked) as address:
         advisor = {"url": f"http://{address}/v1", "name": "stand-in"}
@@ -162,12 +164,15 @@ def test_an_advisors_script_is_sealed_with_golds_answer_on_the_lines_that_it_rul
             poor.ask([{"role": "user", "content": "?"}])
         assert not asked
         advised = Bench(open_home(bench.home.path, advisor=advisor, audit={"inputs": 20}), "commit", "Outbox.send")
-        assert advised.harden()["revised"][0]["changes"][0] == "sealed 1 scripts that the advisor wrote"
+        assert "sealed 2 scripts that the advisor wrote" in advised.harden()["revised"][0]["changes"]
         assert advised.harden()["revised"] == []
     advice = bench.history.advice
     assert len(asked) == 3 and (advice.input_tokens, advice.output_tokens, len(advice.half_fixes)) == (150, 21, 1)
     assert "3: box.sent  # with the fix: 30; before: the same" in asked[2]["scripts"][0]["lines"]
     assert (bench.verdict(ONLY_LONG_LISTS), bench.verdict(RIGHT)) == ("fail", "pass")
+    assert bench.verdict(WRONG["loses zero"]) == "fail"
+    assert any(check.is_generalised for check in unadvised.sealed_checks(bench.home))
+    assert not any(check.is_generalised for check in bench.case.sealed_checks(bench.home))
 
 
 def test_a_script_that_warns_ends_the_process_or_leaves_it_stuck_costs_no_other_its_turn(bench):
