@@ -117,6 +117,8 @@ class Rules(NamedTuple):
             return self._as_gold(gold, "original")
         if not (seed.variant.seed.is_target and original and behaviour.changed_lines <= self.tested_lines):
             return _survival(behaviour, key)
+        if "noise" in behaviour.variant.kinds:  # What gold makes of a damaged text is an accident of its method.
+            return _survival(behaviour, key)
         evidence = _evidence_of_a_target(behaviour)
         if gold.kind == "raises" and not raises_as_asserted:
             # If the starting tree raises too, gold may only have got a little further, and a fuller fix succeeds.

@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from typing import Literal
+from unicodedata import category
 
 Kind = Literal[
     "near",
@@ -15,6 +16,7 @@ Kind = Literal[
     "type",
     "subclass",
     "text",
+    "noise",
     "constant",
     "borrowed",
     "option",
@@ -85,7 +87,8 @@ def other_texts(
     for rare in sorted({character for character in text if not character.isascii()})[:_MOST_PLACES]:
         points = (ord(rare) + step for step in (1, -1, 16, -16, 256))
         others = (chr(point) for point in points if point <= sys.maxunicode and point not in _SURROGATES)
-        yield from (("near", text.replace(rare, other)) for other in others)
+        for other in others:
+            yield "near" if category(other) == category(rare) else "noise", text.replace(rare, other)
     for word in words:
         yield "constant", word
         yield "constant", spliced(chance.choice(places or [0]), int(word.isalnum()), word)
@@ -97,8 +100,8 @@ def other_texts(
     own_marks = sorted({token for token in tokens if not token.isalnum()})
     for mark in (*own_marks, *chance.sample(_MARKS, _SAMPLED)):
         middle = chance.randint(0, len(text))
-        yield "text", chance.choice([mark + text, text + mark])
-        yield "text", text[:middle] + mark + text[middle:]
+        yield "text" if mark in own_marks else "noise", chance.choice([mark + text, text + mark])
+        yield "noise", text[:middle] + mark + text[middle:]
     for other in chance.sample(neighbours, min(len(neighbours), 3)):
         yield "borrowed", chance.choice([text + other, other + text, text[: len(text) // 2] + other[len(other) // 2 :]])
 

@@ -21,13 +21,13 @@ def reports(letter):
     return {"2": RESULTS.get(letter) or Observation(kind="returns", form=letter, shown=letter)}
 
 
-def accepted(results, call="f(2)", is_target=True, changed=TESTED, raising=frozenset()):
+def accepted(results, call="f(2)", is_target=True, changed=TESTED, raising=frozenset(), kind="near"):
     """List the results that a patch may give, where the starting tree and gold give the two `results`.
 
     The test itself gave `s` before the fix, and `t` after it. `!` and `?` are refusals, and `*` is a crash.
     """
     test = Variant.of(Seed("# In the place of t.py::test\nf(1)", {2: Claim("equals")}, is_target))
-    variant = test._replace(script=test.script.replace("f(1)", call), kinds=("near",))
+    variant = test._replace(script=test.script.replace("f(1)", call), kinds=(kind,))
     behaviour = Behaviour(variant, reports(results[1]), reports(results[0]), changed, raising)
     check = RULES.check_for(behaviour, Behaviour(test, reports("t"), reports("s" if is_target else "t"), TESTED))
     return "".join(
@@ -42,6 +42,8 @@ def accepted(results, call="f(2)", is_target=True, changed=TESTED, raising=froze
         ("ss", {}, "xyz!*"),
         ("xy", {}, "y"),
         ("xy", {"changed": UNTESTED}, "xyz!"),
+        ("xy", {"kind": "noise"}, "xyz!"),
+        ("xx", {"kind": "noise"}, "x"),
         ("xy", {"raising": UNTESTED}, "xyz!"),
         ("xy", {"is_target": False}, "xyz!"),
         ("*y", {"is_target": False}, "xyz!*"),
