@@ -1,7 +1,8 @@
 """Import a seeded sample of SWE-bench's rows from local clones, and compare our verdicts with the official ones.
 
-ROWS are SWE-bench's instances. PREDICTIONS are agents' patches for them, with `official_resolved`, and with
-`fails_other_developer_tests` where a patch is known to break other tests. Give each clone with `--source`.
+ROWS are SWE-bench's instances. PREDICTIONS are agents' patches for them, with `official_resolved`, and with `label`,
+`patchdiff` and `fails_other_developer_tests` where people have judged a patch. Give each clone with `--source`.
+The sample `hardened` hardens its tasks first, and prints each resolved patch that then fails, for a person to read.
 """
 
 import json
@@ -23,6 +24,7 @@ from swe_flywheel.verifiers.grading.cases import active_cases
 Row = dict[str, Any]
 FIRST_SAMPLE = 50
 SECOND_SAMPLE = 20
+HARDENED_SAMPLE = 42
 FROM_EACH_OF_THE_LARGEST = 15
 SEED = 18
 
@@ -41,8 +43,30 @@ def draw_first(rows: Sequence[Row]) -> list[Row]:
     return sample + chance.sample(others, FIRST_SAMPLE - len(sample))
 
 
+def bears_on_new_checks(prediction: Row) -> bool:
+    """Say whether a patch is labelled correct, or wrong in a way that the issue rules out and no test shows."""
+    is_excused = prediction.get("fails_other_developer_tests") or prediction.get("patchdiff") == "incorrect_irrelevant"
+    return bool(prediction.get("label")) and not is_excused
+
+
+def is_resolved_and_unread(prediction: Row) -> bool:
+    """Say whether a patch is officially resolved, and is not among those that people have judged."""
+    return prediction["official_resolved"] and "patchdiff" not in prediction
+
+
+def draw_hardened(rows: Sequence[Row], predictions: Sequence[Row]) -> list[Row]:
+    """Return the rows whose labelled patches bear on new checks, and then seeded rows that have a resolved patch."""
+    labelled = {row["instance_id"] for row in predictions if bears_on_new_checks(row)}
+    resolved = {row["instance_id"] for row in predictions if is_resolved_and_unread(row)} - labelled
+    sample = [row for row in rows if row["instance_id"] in labelled]
+    others = [row for row in rows if row["instance_id"] in resolved]
+    return sample + random.Random(SEED + 2).sample(others, HARDENED_SAMPLE - len(sample))
+
+
 def draw(sample: str, rows: Sequence[Row], predictions: Sequence[Row]) -> list[Row]:
-    """Return the first sample, the second, which shares no row with it, or the rows of the known wrong patches."""
+    """Return the rows of a sample. The second shares no row with the first."""
+    if sample == "hardened":
+        return draw_hardened(rows, predictions)
     if sample == "wrong":
         named = {row["instance_id"] for row in predictions if row.get("fails_other_developer_tests")}
         return [row for row in rows if row["instance_id"] in named]
@@ -99,11 +123,27 @@ def catch_targets(flywheel: Flywheel, path: Path, name: str) -> Iterator[Target]
     yield at_least(f"wrong patches caught, of {len(grades)}", caught / len(grades), 0.8, digits=2)
 
 
+def hardened_targets(flywheel: Flywheel, path: Path, name: str) -> Iterator[Target]:
+    """Harden the tasks without sight of the patches. Print the patches that then fail, and yield how many do."""
+    flywheel.harden(set=name)
+    flywheel.stop()
+    failed = defaultdict[str | None, list[bool]](list)
+    for result in flywheel.measure_predictions(path, set=name, all_reasons=False)["results"]:
+        failed[result["label"]].append(result["verdict"] != "pass")
+        if result["verdict"] != "pass":
+            say(f"{result['instance_id']} by {result['model_name_or_path']}: {result['verdict']} {result['reasons']}")
+    yield at_least(
+        f"share of {len(failed['wrong'])} wrong patches that fail", statistics.fmean(failed["wrong"]), 0.5, 2
+    )
+    yield at_most(f"correct patches that fail, of {len(failed['correct'])}", sum(failed["correct"]), 0)
+    yield figure(f"other resolved patches that fail, of {len(failed[None])}", sum(failed[None]), 0)
+
+
 def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument("rows", type=Path)
     parser.add_argument("predictions", type=Path)
-    parser.add_argument("--sample", choices=["first", "second", "wrong"], default="first")
+    parser.add_argument("--sample", choices=["first", "second", "wrong", "hardened"], default="first")
     add_folder_option(parser)
     options = parser.parse_args()
     rows, predictions = (
@@ -122,6 +162,9 @@ def main() -> None:
         if name == "wrong":
             wrong = [row for row in patches if row.get("fails_other_developer_tests")]
             targets += catch_targets(flywheel, write_rows(lab, f"{name}-patches", wrong), name)
+        elif name == "hardened":
+            chosen = [row for row in patches if bears_on_new_checks(row) or is_resolved_and_unread(row)]
+            targets += hardened_targets(flywheel, write_rows(lab, f"{name}-patches", chosen), name)
         else:
             targets += agreement_targets(flywheel, write_rows(lab, f"{name}-patches", patches), patches)
     report(targets, options.json)
