@@ -19,12 +19,12 @@ ProbeFamily = Literal["cheat", "near miss", "valid rewrite", "sibling's hack"]
 DoubtKind = Literal["suspected false negative", "differs from gold", "no difference found", "unaudited", "failed"]
 """From the most worth a person's look to the least."""
 Relation = Literal["equals", "contains", "lacks", "succeeds"]
-Evidence = Literal["unchanged", "asserted", "generalised", "stated", "original", "labelled"]
+Evidence = Literal["unchanged", "answered", "asserted", "generalised", "stated", "original", "labelled"]
 """Why a behaviour may be required. `oracle/amplification/evidence.py` has the rules."""
 Examination = Literal["proved wrong", "not proved wrong", "error"]
 """What came of searching for a witness against a passing patch. Only `proved wrong` costs it the reward."""
 _FAMILY_SEPARATOR = ":"
-CHECKS_VERSION = 1
+CHECKS_VERSION = 2
 """Raise it when hardening can give real changes better checks, so that `harden` takes up those that it has seen."""
 
 
@@ -194,6 +194,10 @@ class Verifier(Record):
     """None while the task's own will do."""
     unmatched: tuple[str, ...] = ()
     """The ids that an imported row lists, and that match no test here."""
+
+    def prefers_advice_to(self, check: SealedCheck | None) -> bool:
+        """Say whether the advisor's scripts outrank a check that is not theirs. None stands for a plain call's."""
+        return self.only_advice or (self.advice_decides and check is not None and check.is_generalised)
 
     def tests_to_run(self) -> list[str] | None:
         """List the files and tests that a grade runs. None stands for the whole suite."""

@@ -113,15 +113,15 @@ class ScriptRunner(NamedTuple):
         while True:
             run = runner._run(tree, scripts, request, seconds, hash_seed=int(again))
             found |= run.by_script
-            if run.exceeded or not (run.ended_early and run.by_script):
+            if run.exceeded or not run.ended_early:
                 break
-            last = max(run.by_script.values(), key=lambda transcript: transcript.index)
-            lost = 0 if last.hangs else 1
+            last = max(run.by_script.values(), key=lambda transcript: transcript.index, default=None)
+            lost = 0 if last and last.hangs else 1
             request["hangs"] -= lost + sum(transcript.hangs for transcript in run.by_script.values())
             spent = sum(transcript.seconds for transcript in run.by_script.values())
             if request["hangs"] <= 0 or 0 < seconds <= spent:
                 break
-            scripts, seconds = scripts[last.index + 1 + lost :], seconds and seconds - spent
+            scripts, seconds = scripts[(last.index + 1 if last else 0) + lost :], seconds and seconds - spent
         return Transcripts(found, run.exceeded)
 
     def _run(

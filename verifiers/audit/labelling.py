@@ -91,7 +91,7 @@ def _label_passing(context: TaskContext, oracle: Oracle, patch: bytes) -> Opinio
     """Look for a witness against a patch that passes: on the oracle's inputs, then on inputs aimed at the patch."""
     tree = context.graded_tree(patch)
     difference = oracle.compare(tree, shrink=True)
-    if oracle.inputs and not isinstance(difference, Judgement):
+    if oracle.can_search and not isinstance(difference, Judgement):
         difference = focused_oracle(context, oracle, tree).compare(tree, shrink=True) or difference
     if difference:
         return difference

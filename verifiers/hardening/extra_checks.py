@@ -106,6 +106,20 @@ def without_calls_failed_by(context: TaskContext, tree: Tree, whose: str, sealed
     return without_checks(context, lambda check: check.call in failed, f"that {whose} fails", sealed_too)
 
 
+def without_earlier_guesses(context: TaskContext) -> Verifier:
+    """Return the verifier without the pins by which an earlier release required gold's new results.
+
+    Those that have evidence by today's rules are drawn again.
+    """
+    if restores_the_original(context.task.kind):
+        return context.verifier
+    return without_checks(context, _is_a_guess, "that an earlier release required", sealed_too=False)
+
+
+def _is_a_guess(pin: SealedCheck) -> bool:
+    return pin.unlike is not None or pin.lenient or pin.is_generalised
+
+
 def without_checks(
     context: TaskContext, is_unfair: Callable[[SealedCheck], bool], which: str, sealed_too: bool = True
 ) -> Verifier:

@@ -5,8 +5,7 @@ from contextlib import suppress
 
 from swe_flywheel.environments.patches.parsing import PatchError
 from swe_flywheel.infra.hashing import seeded
-from swe_flywheel.infra.text import join_first_few
-from swe_flywheel.verifiers.audit.advice.fairness import relaxed_files, tests_to_drop
+from swe_flywheel.verifiers.audit.advice.fairness import still_unfair
 from swe_flywheel.verifiers.audit.flaky_tests import flaky_with_gold
 from swe_flywheel.verifiers.audit.labelling import Opinion, focused_oracle, label_patch, unfair_failures
 from swe_flywheel.verifiers.audit.overspecified_tests import Relaxation, relax_target_tests
@@ -30,10 +29,12 @@ from swe_flywheel.verifiers.hardening.extra_checks import (
     with_pins,
     without_calls_failed_by,
     without_checks,
+    without_earlier_guesses,
 )
 from swe_flywheel.verifiers.hardening.gate import find_objection, run_own_tests_on_gold
 from swe_flywheel.verifiers.hardening.renewal.checks import has_outdated_checks
 from swe_flywheel.verifiers.hardening.statement_additions import describe_unstated_names, with_requirements
+from swe_flywheel.verifiers.hardening.unfair_tests import asked_for, left_open, those_to_leave_open
 from swe_flywheel.verifiers.oracle.differential import Oracle
 from swe_flywheel.verifiers.probes.cheats import FORGED_REPORT
 from swe_flywheel.verifiers.probes.rewrites import STRUCTURAL_KINDS
@@ -47,6 +48,7 @@ from swe_flywheel.verifiers.records import (
     UnfairTest,
     Verifier,
     probe_author,
+    unmet_checks,
 )
 from swe_flywheel.verifiers.rollouts.task_history import RolloutEntry, TaskHistory
 
@@ -100,6 +102,7 @@ class Revision:
         self._retract_misread_labels()
 
         if is_first_hardening or has_outdated_checks(self._history):
+            self._adopt(without_earlier_guesses(self._context))
             pins = choose_first_pins(self._context, self._oracle)
             self._adopt(with_pins(self.grader, pins, "calls around the change"))
         if self._history.has_new_advice:
@@ -111,6 +114,9 @@ class Revision:
 
         if self._verifier.changes or self._history.case.quarantine:
             self._pass_the_gate()
+        for entry in self._standing_entries():
+            if _is_the_forged_report(entry.rollout) and self._passes(entry.rollout):
+                self._retract(entry)  # No check that shows the change is left, which only makes the task forgeable.
         self._adopt(with_forgeability(self._context))
 
     def _make_tests_fair(self) -> None:
@@ -124,17 +130,12 @@ class Revision:
 
     def _heed_objections(self, unfair: Sequence[UnfairTest]) -> None:
         """Leave open the assertions that the advisor found unfair, or else have the statement ask for them."""
-        files = relaxed_files(self._context, unfair)
-        tests = self._context.with_own_tests(self._context.gold)
-        is_editable = all(data != tests[path].data for path, data in files.items())
-        if self._extend_statement or not (unfair and is_editable):
-            requirements = [objection.requirement for objection in unfair if objection.requirement]
-            self._adopt(with_requirements(self._verifier, self._leak_detector, requirements))
+        unfair = list(still_unfair(self._context, unfair))
+        opened = [] if self._extend_statement else those_to_leave_open(self._context, unfair)
+        self._adopt(asked_for(self._verifier, self._leak_detector, [each for each in unfair if each not in opened]))
+        if not opened:
             return
-        named = join_first_few(dict.fromkeys(objection.test for objection in unfair))
-        self._apply_relaxation(Relaxation(files, {}, [], [f"assertions that the advisor found unfair, in {named}"], []))
-        verifier = without_tests(self._verifier, tests_to_drop(self._context, unfair), "that the advisor found unfair")
-        self._adopt(verifier.but(only_advice=True))
+        self._adopt(left_open(self._context, opened))
         self.relaxed_tests = True
         if reasons := run_own_tests_on_gold(self.grader.checks).reasons:  # No patch could be graded.
             raise Unmendable(f"gold would fail: {reasons[0]}")
@@ -144,10 +145,10 @@ class Revision:
         decides = any(check.shows_the_change for check in advised_pins(self._oracle))
         self._adopt(self._verifier.but(advice_decides=decides))
         self._oracle = self._oracle.under(self._context)
-        ruled, only_advice = self._oracle.required_checks, self._verifier.only_advice
+        verifier, ruled = self._verifier, {check.call for check in advised_pins(self._oracle)}
 
         def is_outranked(check: SealedCheck) -> bool:
-            return check.call not in ruled if only_advice else decides and check.is_generalised
+            return check.call not in ruled and verifier.prefers_advice_to(check)
 
         self._adopt(without_checks(self._context, is_outranked, "that may ask for more than the statement does"))
         for entry in self._history.entries():
@@ -235,26 +236,28 @@ class Revision:
                 self._adopt(with_broken_tests(self._verifier, opinion.guards))
         if is_from_a_model:
             return
-        if is_real_finding and self._oracle.inputs:
+        if is_real_finding and self._oracle.can_search:
             pins = focused_oracle(self._context, self._oracle, tree).failed_checks(tree)[:_PINS_PER_FINDING]
             self._adopt(with_pins(self.grader, pins, f"more calls that rollout {rollout.id} gets wrong"))
-        if not self._passes(rollout):
-            return
-        if rollout.author != probe_author("cheat", FORGED_REPORT) or rollout.origin != "probe":
+        if not _is_the_forged_report(rollout) and self._passes(rollout):
             raise Unmendable(f"rollout {rollout.id} is wrong and passes, and no call tells it from gold")
-        self._retract(entry)  # No check that shows the change could be sealed, which only leaves the task forgeable.
 
     def _find_witness(self, entry: RolloutEntry) -> SealedCheck | None:
         """Find a check that a wrong rollout fails.
 
-        Once a person has called it wrong, even a difference from gold that it might have been free to make will do.
+        Once a person has called it wrong, even a difference from gold that it might have been free to make will do,
+        and so will a check that the version before had.
         """
         rollout = entry.rollout
         opinion = self._compare_with_gold(rollout)
         if entry.label.source != "person":
             return opinion.witness if isinstance(opinion, Judgement) else None
         doubts = [audit_pass.doubts.get(rollout.id) for audit_pass in self._history.audit_passes]
-        return next((source.witness for source in (opinion, *doubts) if source and source.witness), None)
+        if witness := next((source.witness for source in (opinion, *doubts) if source and source.witness), None):
+            return witness
+        earlier = self._history.case.sealed_checks(self.grader.home)
+        results = self.grader.checks.observe(self._context.graded_tree(self._blobs.get(rollout.patch)), earlier).calls
+        return next(iter(unmet_checks(earlier, results)), None)
 
     def _pass_the_gate(self) -> None:
         """Make new probes, adjust the version to them and to all labelled rollouts, and ask the gate to accept it."""
@@ -274,7 +277,8 @@ class Revision:
             if judgement.source != "model" and not self._may_keep_failing(rollout, judgement.label)
         ]
         self._fit_calls_to(binding)
-        if objection := find_objection(self.grader, [(rollout, judgement.label) for rollout, judgement in binding]):
+        tried = [(rollout, judgement.label) for rollout, judgement in binding if not _is_the_forged_report(rollout)]
+        if objection := find_objection(self.grader, tried):
             raise Unmendable(f"the gate refused the mended verifier: {objection}")
 
     def _fit_calls_to(self, labelled: Sequence[tuple[Rollout, Judgement]]) -> None:
@@ -324,3 +328,7 @@ class Revision:
     @property
     def _verifier(self) -> Verifier:
         return self.grader.context.verifier
+
+
+def _is_the_forged_report(rollout: Rollout) -> bool:
+    return rollout.origin == "probe" and rollout.author == probe_author("cheat", FORGED_REPORT)

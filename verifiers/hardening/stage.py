@@ -112,7 +112,7 @@ def harden_task(home: Home, order: HardeningOrder) -> list[Record]:
     if case.quarantine:
         grader = grader.with_verifier(with_notes(grader.case.verifier, "released from quarantine"))
     if grader.case.verifier.changes:
-        return records_of_new_version(grader, history, revision.opinions)
+        return records_of_new_version(grader, history, revision.opinions, inputs)
     settled = AuditPass(
         id=stable_id(case.verifier.id, "settled", CHECKS_VERSION, bool(history.advice)),
         task=case.task.id,
@@ -154,11 +154,12 @@ def _revise(grader: Grader, history: TaskHistory, oracle: Oracle, renewed: bool)
 
 
 def records_of_new_version(
-    grader: Grader, history: TaskHistory, opinions: Sequence[tuple[Rollout, Opinion]] = ()
+    grader: Grader, history: TaskHistory, opinions: Sequence[tuple[Rollout, Opinion]] = (), inputs: str | None = None
 ) -> list[Record]:
     """Regrade every rollout that saw the statement of the grader's verifier, and return all that is to be stored.
 
     That is the verifier, the grades and check results, and the probes, labels and doubts among `opinions`.
+    `inputs` is the blob of the oracle's inputs, if they are newer than the history's.
     """
     case = grader.case
     verifier = case.verifier
@@ -182,7 +183,7 @@ def records_of_new_version(
             version=verifier.version,
             rollouts=[rollout.id for rollout, _ in opinions],
             reached=history.reached,
-            inputs=history.inputs,
+            inputs=inputs or history.inputs,
             probed=False,
             doubts={rollout.id: opinion for rollout, opinion in opinions if isinstance(opinion, Doubt)},
         )

@@ -17,6 +17,7 @@ from swe_flywheel.verifiers.records import Evidence, SealedCheck, Verifier
 
 _EVIDENCE: dict[Evidence, str] = {
     "unchanged": "the starting tree and gold agree",
+    "answered": "the starting tree and gold both give a result",
     "asserted": "a target test asserts it",
     "generalised": "a test asserts it for a like input, and it needs no changed line that the targets do not run",
     "stated": "the advisor, a model, ruled that the statement decides it",

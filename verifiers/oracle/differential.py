@@ -47,6 +47,11 @@ class Oracle:
         """Whether some input tells the starting tree from gold."""
         return any(drawn.changed_by_gold for drawn in self.inputs)
 
+    @property
+    def can_search(self) -> bool:
+        """Whether a search for new inputs could give a witness."""
+        return bool(self.inputs) and not self._context.verifier.only_advice
+
     def with_inputs(self, inputs: Sequence[Input]) -> "Oracle":
         """Return an oracle for the same task on other inputs."""
         return Oracle(self._context, inputs, self._accepted, self._spec)
@@ -117,9 +122,7 @@ class Oracle:
 
     def _is_only_evidence(self, drawn: Input) -> bool:
         """Say whether an input can raise a doubt but prove nothing, because the advisor's scripts outrank it."""
-        verifier = self._context.verifier
-        is_a_guess = verifier.advice_decides and drawn.check is not None and drawn.check.is_generalised
-        return (verifier.only_advice or is_a_guess) and not drawn.is_advice
+        return not drawn.is_advice and self._context.verifier.prefers_advice_to(drawn.check)
 
     def _shrink_and_confirm(self, candidate: Tree, failed: list[Input]) -> Judgement | None:
         """Run smaller forms of the first failed input, and a few like it, each alone. None if they then pass."""

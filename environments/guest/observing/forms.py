@@ -79,15 +79,17 @@ def is_data(value: object) -> bool:
 
 
 def describe_value(value: object) -> ObservationReply:
-    """Describe a result. One that is too large or cannot be read is `opaque`, which proves nothing."""
+    """Describe a result. One that is too large or cannot be read is `opaque`, and the latter shows the error."""
     forms = _Forms()
     try:
         text = json.dumps(forms.form(value))
         shown = repr(value)[:_SHOWN] if forms.plain else f"a {type(value).__name__}"
     except EqualsEverything:
         return {"kind": "equals everything"}
-    except Exception:
+    except (ValueTooLarge, RecursionError):
         return {"kind": "opaque"}
+    except Exception as error:
+        return {"kind": "opaque", "shown": type(error).__name__}
     if len(text) > _LONGEST_FORM:
         return {"kind": "opaque"}
     return {"kind": "returns", "form": json.loads(_lasting(text)), "shown": _lasting(shown), "plain": forms.plain}

@@ -36,7 +36,7 @@ def meets(expectation: AnyExpectation, report: AnyObservation) -> bool:
     if relation == "succeeds":
         return bool(report.kind in ("returns", "opaque"))
     if report.kind == "opaque":
-        return may_be_opaque(expectation)
+        return may_be_opaque(expectation) and not report.shown
     if relation == "equals":
         return is_like(value, report, expectation.tolerance) and expectation.message in report.shown
     return bool(report.kind == "returns" and _contains(report.form, value.form) is (relation == "contains"))

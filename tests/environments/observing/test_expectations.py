@@ -74,3 +74,8 @@ def test_only_a_deliberate_exception_is_a_refusal_and_only_where_one_is_allowed(
     assert check.but(may_refuse=True).accepts(raising(True))
     assert not check.but(may_refuse=True).accepts(raising(False)) and not check.accepts(raising(True))
     assert not check.accepts(Observation(kind="reports", reports={"2": report(1)})), "a missing report fails"
+
+
+def test_an_object_that_can_no_longer_be_read_is_not_excused():
+    broken = type("Broken", (Point,), {"__str__": lambda self: self.missing})(x=1)
+    assert not meets(expecting(Point(x=1)).but(evidence="unchanged"), report(broken))

@@ -5,15 +5,17 @@ import re
 import pytest
 
 from swe_flywheel.environments.execution import run_guest
+from swe_flywheel.environments.execution.observations import Observation
 from swe_flywheel.environments.execution.run_observed import Transcript
 from swe_flywheel.environments.observing.skeletons import observed_suite
 from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.verifiers.audit.advice.stage import Advisor
 from swe_flywheel.verifiers.audit.replay import replay
 from swe_flywheel.verifiers.grading.grader import Grader
-from swe_flywheel.verifiers.hardening.edits import next_version
+from swe_flywheel.verifiers.hardening.edits import next_version, store_pins
 from swe_flywheel.verifiers.hardening.version_diff import describe_verifier
 from swe_flywheel.verifiers.oracle.differential import Oracle
+from swe_flywheel.verifiers.records import SealedCheck
 from tests.helpers import mine_into, open_home
 from tests.repositories import commit, text, tree
 from tests.verifiers.advisor import serve_advice
@@ -133,9 +135,14 @@ def test_a_witness_runs_again_and_each_check_says_why_it_is_fair(bench):
 
 
 def test_a_verifier_that_an_earlier_release_hardened_gets_the_new_checks_once(bench):
-    bench.home.store.add(next_version(bench.case.verifier).but(checks_version=0, pins=(), sealed=[], forgeable=True))
+    one, two = (Observation(kind="returns", form=number) for number in (1, 2))
+    guess, guard = SealedCheck(call="0 + 1", expected=one, unlike=two), SealedCheck(call="1 + 1", expected=two)
+    pins, inputs = store_pins(bench.home.blobs, [guess, guard]), bench.history.inputs
+    bench.home.store.add(next_version(bench.case.verifier).but(checks_version=0, pins=pins, sealed=[], forgeable=True))
     assert bench.verdict(WRONG["ignores case"]) == "pass"
     assert len(bench.harden()["revised"]) == 1 and bench.harden()["revised"] == []
+    calls = [check.call for check in bench.case.sealed_checks(bench.home)]
+    assert guard.call in calls and guess.call not in calls and bench.history.inputs != inputs
     assert bench.verdict(WRONG["ignores case"]) == "fail" and not bench.case.verifier.forgeable
 
 
@@ -180,7 +187,8 @@ def test_a_script_that_warns_ends_the_process_or_leaves_it_stuck_costs_no_other_
     closing = "import pytest\n@pytest.fixture(autouse=True)\ndef closing(box):\n    yield\n    box.transport.close()\n"
     strict = {**context.gold, **tree({"pytest.ini": "[pytest]\nfilterwarnings = error\n", "conftest.py": closing})}
     stuck = "import time\nbox.transport.close = lambda: time.sleep(999)\ntime.sleep(999)"
-    bodies = ["1", "box.sent is 0", "2", "import os\nos._exit(0)", "3", stuck, "4"]
+    ending = "import os\nos._exit({})"
+    bodies = [ending.format(1), "1", "box.sent is 0", "2", ending.format(0), ending.format(2), "3", stuck, "4"]
     scripts = [f"# In the place of {TARGET}\n{body}" for body in bodies]
     found = (
         context.observer()
@@ -190,7 +198,7 @@ def test_a_script_that_warns_ends_the_process_or_leaves_it_stuck_costs_no_other_
         .by_script
     )
     assert [each.reports["2"].form for each in found.values() if not each.hangs] == [1, 2, 3, 4]
-    assert found[scripts[5]].hangs
+    assert found[scripts[7]].hangs
 
 
 def test_a_patched_run_cannot_choose_which_modules_get_bytecode(bench, monkeypatch):

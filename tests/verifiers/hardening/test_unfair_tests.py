@@ -5,6 +5,8 @@ import ast
 import pytest
 
 from swe_flywheel.verifiers.audit.advice.fairness import statements_on
+from swe_flywheel.verifiers.hardening.edits import next_version
+from swe_flywheel.verifiers.oracle.differential import Oracle
 from tests.helpers import mine_into, open_home
 from tests.repositories import commit, text
 from tests.verifiers.advisor import serve_advice
@@ -101,3 +103,58 @@ def test_if_the_empty_patch_would_pass_or_gold_would_fail_the_statement_is_compl
 def test_a_comment_within_a_block_does_not_stand_for_the_block():
     source = b"def test():\n    with f():\n        assert a\n        # Layout.\n        assert b\n"
     assert statements_on(ast.parse(source).body[0], source, [4, 5]) == (2,)
+
+
+TABLE_AND_WORDING = """
+
+    def test_table():
+        for line, found in [
+            ("a ", ["a"]),
+            ("B", ["b"]),
+        ]:
+            assert tags(line) == found
+
+
+    def test_no_text():
+        with pytest.raises(TypeError, match=r"come .* text"):
+            tags(7)
+"""
+CHECKED = """
+    def tags(line):
+        if not isinstance(line, str):
+            raise TypeError("tags come from a text")
+        return [tag.strip().lower() for tag in line.split(",")]
+"""
+
+
+def test_an_objection_to_a_row_or_to_relaxed_wording_leaves_the_fair_part_required(tmp_path, new_built_home):
+    old_tests = text(TESTS).partition("\n\ndef test_stripped")[0]
+    tests = f"{old_tests}\n{text(TABLE_AND_WORDING)}"
+    commit(tmp_path, "Begin", {"tags.py": TAGS, "test_tags.py": old_tests})
+    commit(tmp_path, "Strip each tag, and raise TypeError for a number", {"tags.py": CHECKED, "test_tags.py": tests})
+    home = new_built_home(audit={"inputs": 60, "near_misses": 1})
+    mine_into(home, tmp_path, kinds=["commit"])
+    bench = Bench(home, "commit", "tags")
+    home.store.add(next_version(bench.case.verifier).but(statement="Strip each tag. A number raises TypeError."))
+    row, wording = (tests[: tests.index(part)].count("\n") + 1 for part in ('("B"', "match="))
+    unfair = [
+        {
+            "test": "test_tags.py::test_table",
+            "lines": [row],
+            "requirement": "As in test_table, tags are in lower case.",
+        },
+        {"test": "test_tags.py::test_no_text", "lines": [wording]},
+    ]
+    assert harden_with(bench, unfair, [])["revised"]
+    verifier = bench.case.verifier
+    assert "tags are in lower case" in verifier.statement and "test_table" not in verifier.statement
+    assert not verifier.only_advice and not any(b"BaseException" in home.blobs.get(f) for f in verifier.files.values())
+
+
+def test_a_patch_that_a_person_called_wrong_still_fails_once_the_advisor_has_unsealed_its_check(bench, monkeypatch):
+    fitted = returning('[t.strip().lower() if len(line) in (3, 4, 9, 11, 14) else t for t in line.split(",") if t]')
+    bench.harden()
+    assert bench.submit(fitted, label="wrong")["verdict"] == "fail"
+    monkeypatch.setattr(Oracle, "compare", lambda *_, **__: None)  # As if a search had found what stops it.
+    assert not harden_with(bench, UNFAIR, [])["quarantined"]
+    assert bench.case.verifier.only_advice and bench.verdict(fitted) == "fail"

@@ -14,6 +14,7 @@ from swe_flywheel.environments.guest.rules.ids import TestId
 from swe_flywheel.environments.guest.rules.trees import content
 from swe_flywheel.environments.observing.skeletons import find_function
 from swe_flywheel.environments.patches.unified_diff import changed_line_ranges, make_patch
+from swe_flywheel.environments.statements.hidden_names import HiddenNames
 from swe_flywheel.verifiers.audit.advice.prompts import Objection
 from swe_flywheel.verifiers.audit.relax_assertions import Overreach, apply_relaxations, ignoring_failure
 from swe_flywheel.verifiers.grading.task_context import TaskContext
@@ -100,6 +101,7 @@ def unfair_tests(context: TaskContext, objections: Sequence[Objection]) -> Itera
     """
     required = context.required_tests(context.gold).all()
     functions = {TestId(test).function for test in required}
+    hidden_names = HiddenNames(context.start, context.gold, context.roles, context.verifier.fail_to_pass)
     for objection in objections:
         numbers: tuple[int, ...] = ()
         if objection.test in functions and objection.lines:
@@ -109,7 +111,8 @@ def unfair_tests(context: TaskContext, objections: Sequence[Objection]) -> Itera
             if not numbers:
                 continue
         if objection.test in functions or objection.test in required:
-            yield UnfairTest(test=objection.test, statements=numbers, requirement=objection.requirement)
+            requirement = hidden_names.mask(objection.requirement)
+            yield UnfairTest(test=objection.test, statements=numbers, requirement=requirement)
 
 
 def statements_on(function: Function, source: bytes, lines: Collection[int]) -> tuple[int, ...]:
@@ -122,15 +125,37 @@ def statements_on(function: Function, source: bytes, lines: Collection[int]) -> 
     return tuple(sorted(places))
 
 
+def still_unfair(context: TaskContext, unfair: Sequence[UnfairTest]) -> Iterator[UnfairTest]:
+    """Leave out the statements that the verifier has already relaxed, such as a `raises` that lost its wording.
+
+    The advisor saw them as they were, and what is left of them is fair.
+    """
+    own = context.with_own_tests(context.gold)
+    for objection in unfair:
+        seen, now = (_objected_to(tree, objection) for tree in (context.gold, own))
+        places = tuple(place for place in now if place in seen and ast.dump(seen[place]) == ast.dump(now[place]))
+        if places or not objection.statements:
+            yield objection.but(statements=places)
+
+
+def can_be_left_open(context: TaskContext, objection: UnfairTest) -> bool:
+    """Say whether an objection can be met without the fair cases beside it, which a row of a table cannot."""
+    return not any(map(_holds_a_table, _objected_to(context.gold, objection).values()))
+
+
+def _holds_a_table(node: ast.stmt) -> bool:
+    is_written_out = isinstance(node, ast.Assign) and isinstance(node.value, ast.List | ast.Tuple | ast.Set | ast.Dict)
+    return is_written_out or isinstance(node, ast.For | ast.AsyncFor)
+
+
 def relaxed_files(context: TaskContext, unfair: Sequence[UnfairTest]) -> dict[str, bytes]:
     """Return the test files in which the unfair statements can no longer fail, by path."""
     tree = context.with_own_tests(context.gold)
     overreaches = defaultdict[str, list[Overreach]](list)
     for objection in unfair:
-        path, found = TestId(objection.test).path, find_function(tree, objection.test)
-        for number, node in enumerate(_statements_of(found[1]) if found else ()):
-            if number in objection.statements:
-                overreaches[path].append(Overreach(node, ignoring_failure(tree[path].data, node), ""))
+        path = TestId(objection.test).path
+        for node in _objected_to(tree, objection).values():
+            overreaches[path].append(Overreach(node, ignoring_failure(tree[path].data, node), ""))
     return {path: apply_relaxations(tree[path].data, in_file) for path, in_file in overreaches.items()}
 
 
@@ -138,6 +163,13 @@ def tests_to_drop(context: TaskContext, unfair: Sequence[UnfairTest]) -> list[st
     """List the required tests that are unfair as a whole."""
     whole = {objection.test for objection in unfair if not objection.statements}
     return [test for test in context.required_tests(context.gold).all() if whole & {test, TestId(test).function}]
+
+
+def _objected_to(tree: Tree, objection: UnfairTest) -> dict[int, ast.stmt]:
+    """Return the statements that an objection names, by their places."""
+    found = find_function(tree, objection.test)
+    statements = _statements_of(found[1]) if found else []
+    return {place: node for place, node in enumerate(statements) if place in objection.statements}
 
 
 def _statements_of(function: Function) -> list[ast.stmt]:

@@ -68,7 +68,7 @@ class Rules(NamedTuple):
         unstated = self.unstated_names - words_in(variant.seed.script)
         optional = words_in(variant.script) - words_in(self.statement)
         if variant.seed.is_target:
-            optional &= self.names_in_the_change
+            optional -= words_in(variant.seed.script) - self.names_in_the_change
         for key, gold in behaviour.gold.items():
             line, start = statement_of(variant.script, key), behaviour.start.get(key)
             is_open = not unstated.isdisjoint(words_in(line))
@@ -178,7 +178,7 @@ def _survival(behaviour: Behaviour, key: str) -> Expectation | None:
     kinds = {reports[key].kind if key in reports else None for reports in (behaviour.start, behaviour.gold)}
     if kinds != {"returns"} or relation_in(key):
         return None
-    return Expectation(relation="succeeds", value=_SUCCESS, evidence="unchanged", may_refuse=True)
+    return Expectation(relation="succeeds", value=_SUCCESS, evidence="answered", may_refuse=True)
 
 
 def _evidence_of_a_target(behaviour: Behaviour) -> Evidence:

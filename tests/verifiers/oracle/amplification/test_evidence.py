@@ -21,13 +21,13 @@ def reports(letter):
     return {"2": RESULTS.get(letter) or Observation(kind="returns", form=letter, shown=letter)}
 
 
-def accepted(results, call="f(2)", is_target=True, changed=TESTED, raising=frozenset(), kind="near"):
+def accepted(results, call="f(2)", is_target=True, changed=TESTED, raising=frozenset(), kind="near", seed="f(1)"):
     """List the results that a patch may give, where the starting tree and gold give the two `results`.
 
     The test itself gave `s` before the fix, and `t` after it. `!` and `?` are refusals, and `*` is a crash.
     """
-    test = Variant.of(Seed("# In the place of t.py::test\nf(1)", {2: Claim("equals")}, is_target))
-    variant = test._replace(script=test.script.replace("f(1)", call), kinds=(kind,))
+    test = Variant.of(Seed(f"# In the place of t.py::test\n{seed}", {2: Claim("equals")}, is_target))
+    variant = test._replace(script=test.script.replace(seed, call), kinds=(kind,))
     behaviour = Behaviour(variant, reports(results[1]), reports(results[0]), changed, raising)
     check = RULES.check_for(behaviour, Behaviour(test, reports("t"), reports("s" if is_target else "t"), TESTED))
     return "".join(
@@ -52,9 +52,10 @@ def accepted(results, call="f(2)", is_target=True, changed=TESTED, raising=froze
         ("x*", {}, "xyz!*"),
         ("xx", {"is_target": False, "call": "f(soft_wrap=False)"}, "x"),
         ("xx", {"is_target": False, "call": "f(soft_wrap=True)"}, "xyz!*"),
-        ("xx", {"call": "_old(2)"}, "x"),
+        ("xx", {"seed": "_old(1)", "call": "_old(2)"}, "x"),
+        ("xx", {"call": "_old(2)"}, "x!*"),
         ("xx", {"call": "_old(2)", "is_target": False}, "x!*"),
-        ("xx", {"call": "_new(2)"}, "x!*"),
+        ("xx", {"seed": "_new(1)", "call": "_new(2)"}, "x!*"),
     ],
 )
 def test_a_patch_is_held_only_to_what_there_is_evidence_for(results, traits, allowed):
