@@ -30,7 +30,7 @@ def with_notes(verifier: Verifier, *changes: str) -> Verifier:
 def with_witnesses(verifier: Verifier, witnesses: Iterable[SealedCheck]) -> Verifier:
     """Add witnesses to the sealed checks, unless the verifier has them."""
     new = list({check.call: check for check in witnesses if check not in verifier.sealed}.values())
-    changes = (f"sealed the witness {describe_call(check.call)}" for check in new)
+    changes = (f"sealed a witness: {describe_call(check.call)}" for check in new)
     return with_notes(verifier.but(sealed=[*verifier.sealed, *new]), *changes)
 
 
