@@ -1,6 +1,6 @@
 """Working out one verifier's next version: make it fair, then make it strict, and then put it through the gate."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from swe_flywheel.environments.patches.parsing import PatchError
@@ -243,21 +243,24 @@ class Revision:
             raise Unmendable(f"rollout {rollout.id} is wrong and passes, and no call tells it from gold")
 
     def _find_witness(self, entry: RolloutEntry) -> SealedCheck | None:
-        """Find a check that a wrong rollout fails.
-
-        Once a person has called it wrong, even a difference from gold that it might have been free to make will do,
-        and so will a check that the version before had.
-        """
-        rollout = entry.rollout
-        opinion = self._compare_with_gold(rollout)
+        """Find a check that a wrong rollout fails."""
+        opinion = self._compare_with_gold(entry.rollout)
         if entry.label.source != "person":
             return opinion.witness if isinstance(opinion, Judgement) else None
-        doubts = [audit_pass.doubts.get(rollout.id) for audit_pass in self._history.audit_passes]
-        if witness := next((source.witness for source in (opinion, *doubts) if source and source.witness), None):
-            return witness
+        return (opinion and opinion.witness) or next(filter(None, self._differences_of(entry.rollout)), None)
+
+    def _differences_of(self, rollout: Rollout) -> Iterator[SealedCheck | None]:
+        """Yield the checks by which a rollout differs from gold, the cheapest to find first.
+
+        Once a person has called it wrong, even a difference that it might have been free to make will do.
+        """
+        doubts = (audit_pass.doubts.get(rollout.id) for audit_pass in self._history.audit_passes)
+        yield from (doubt.witness for doubt in doubts if doubt)
+        tree = self._context.graded_tree(self._blobs.get(rollout.patch))
         earlier = self._history.case.sealed_checks(self.grader.home)
-        results = self.grader.checks.observe(self._context.graded_tree(self._blobs.get(rollout.patch)), earlier).calls
-        return next(iter(unmet_checks(earlier, results)), None)
+        yield from unmet_checks(earlier, self.grader.checks.observe(tree, earlier).calls)
+        if self._oracle.inputs and (opinion := focused_oracle(self._context, self._oracle, tree).compare(tree)):
+            yield opinion.witness
 
     def _pass_the_gate(self) -> None:
         """Make new probes, adjust the version to them and to all labelled rollouts, and ask the gate to accept it."""

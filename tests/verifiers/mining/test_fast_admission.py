@@ -3,6 +3,7 @@
 import pytest
 
 from swe_flywheel.environments.execution.selection import Selector
+from swe_flywheel.verifiers.baselines import plan_cache
 from swe_flywheel.verifiers.grading.cases import active_cases
 from tests.helpers import mine_into, open_home
 
@@ -18,6 +19,7 @@ def test_admission_is_rechecked_too(tmp_path, shop_repository, monkeypatch):
         return affected._replace(tests=set(self.coverage.tests) - affected.tests, files=[])
 
     monkeypatch.setattr(Selector, "affected", blind)
+    monkeypatch.setattr(plan_cache, "COLD_USES", 0)
     assert len(mine_into(home, shop_repository, kinds=["mutation"], limit=5).tasks) == 5
     assert [note.read_text()[:8] for note in home.path.glob("cache/distrusted/*")] == ["a bug in"]
 
