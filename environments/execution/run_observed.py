@@ -40,6 +40,7 @@ class Trace(Value):
     steps: frozenset[int]
     values: int
     conflicts: frozenset[str]
+    connects: bool
 
 
 class Transcript(Value):

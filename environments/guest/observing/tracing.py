@@ -52,6 +52,7 @@ class ChangeTracer:
         self.step = 0
         """The line of the observed test that is running."""
         self._reset()
+        sys.addaudithook(self._on_audit)
 
     def _reset(self) -> None:
         self._features: set[str] = set()
@@ -60,6 +61,7 @@ class ChangeTracer:
         self._steps: set[int] = set()
         self._conflicts: set[str] = set()
         self._values = self._frames = self._events = 0
+        self._connects = False
 
     def start(self) -> None:
         """Begin to trace."""
@@ -79,9 +81,14 @@ class ChangeTracer:
             "steps": sorted(self._steps),
             "values": self._values,
             "conflicts": sorted(self._conflicts),
+            "connects": self._connects,
         }
         self._reset()
         return reply
+
+    def _on_audit(self, event: str, arguments: object) -> None:
+        if event == "socket.connect":
+            self._connects = True
 
     def _on_call(self, frame: FrameType, event: str, argument: object) -> Any:
         code = frame.f_code

@@ -106,6 +106,8 @@ class TraceReply(TypedDict):
     """A hash of the numbers and texts in their variables."""
     conflicts: list[str]
     """How their arguments go against what their docstrings say."""
+    connects: bool
+    """The test or one of its fixtures connected a socket."""
 
 
 class _TranscriptExtras(TypedDict, total=False):

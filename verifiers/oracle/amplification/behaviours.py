@@ -15,7 +15,8 @@ from swe_flywheel.verifiers.oracle.amplification.variations import Variant
 def most_telling(found: Sequence[Tried], count: int, seconds: float) -> list[Tried]:
     """Take the seeds, and then the variants that add most, while they fit in `count` and in `seconds` of CPU time.
 
-    A variant is left out if it goes against a docstring in a way that no test does.
+    A variant is left out if it goes against a docstring in a way that no test does. So is one that connects a
+    socket: an odd request may make the peer hang up, and whether the next write then fails is a race.
     """
     seeds = [tried for tried in found if not tried.variant.kinds]
     uses = Counter[Hashable](feature for tried in seeds for feature in tried.features)
@@ -25,7 +26,7 @@ def most_telling(found: Sequence[Tried], count: int, seconds: float) -> list[Tri
     for tried in found:
         variant = tried.variant
         identity = variant.seed, tried.fingerprint(), tried.outcome()
-        if not variant.kinds or tried.crashed() or not tried.conflicts <= allowed:
+        if not variant.kinds or tried.crashed() or tried.connects or not tried.conflicts <= allowed:
             continue
         traits = [*tried.features, (variant.seed, variant.places[-1], variant.kinds[-1])]
         uses.update(traits)

@@ -74,6 +74,11 @@ class Tried(NamedTuple):
         """How it goes against the changed functions' docstrings."""
         return frozenset[str]().union(*(trace.conflicts for trace in self.transcript.traces))
 
+    @property
+    def connects(self) -> bool:
+        """Whether it talks to a peer over a socket."""
+        return any(trace.connects for trace in self.transcript.traces)
+
     def fingerprint(self) -> Hashable:
         """Return what is the same for two variants that the changed functions cannot tell apart."""
         return self.features, tuple(trace.values for trace in self.transcript.traces)
