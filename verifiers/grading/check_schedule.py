@@ -123,12 +123,15 @@ class CheckSchedule:
         sealed, pin_groups = self._pending_sealed(), self._pending_pins()
         if not (sealed or pin_groups):
             return False
+        checks = [*sealed.values(), *chain(*pin_groups.values())]
         excused: set[str] = set()
         for _ in range(_MOST_RUNS_OF_CALLS):
             observed = self._checks.observe(self._tree, sealed.values(), *_without(pin_groups, excused).values())
-            failures = _judge(sealed, _without(pin_groups, excused), observed).values()
-            excused |= self._excused_calls(chain(sealed.values(), *pin_groups.values()), failures, observed)
             results = _judge(sealed, _without(pin_groups, excused), observed)
+            # A result names only a few of the pins that failed. Those that take an excused one's place need gold too.
+            while more := self._excused_calls(checks, results.values(), observed) - excused:
+                excused |= more
+                results = _judge(sealed, _without(pin_groups, excused), observed)
             # A pin that hung has kept others from running. If it is excused, those must still have their turn.
             if len(results) == len(sealed) + len(pin_groups) or any(result.reasons for result in results.values()):
                 self._uncommitted |= {key: Confirmed(result, not excused) for key, result in results.items()}

@@ -38,7 +38,7 @@ from swe_flywheel.verifiers.overlays.static_checks import describe_violation
 from swe_flywheel.verifiers.records import CheckResult, Failure, Verdict, Verifier
 from swe_flywheel.verifiers.screening.patch_filter import ScreenedPatch
 
-GRADER_VERSION = 8
+GRADER_VERSION = 9
 """Raise it with any change that could alter a check's result, so that stored ones are not reused."""
 
 _TRIES = 3

@@ -1,7 +1,7 @@
 """Ranking the variants that a search found, and observing the best of them a second time and on the starting tree."""
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 from swe_flywheel.environments.execution.run_observed import ScriptRunner, Transcript
 from swe_flywheel.environments.files.trees import Tree
@@ -46,11 +46,17 @@ def most_telling(found: Sequence[Tried], count: int, seconds: float) -> list[Tri
 def observe_behaviours(
     runner: ScriptRunner, gold: Tree, unfixed: Tree, chosen: Sequence[Tried], seconds: float
 ) -> list[Behaviour]:
-    """Run the variants on gold again, backwards, and on the unfixed tree with gold's tests. Each run gets `seconds`."""
+    """Run the variants on gold again, backwards, and on the unfixed tree with gold's tests. Each run gets `seconds`.
+
+    A variant that fails half-way may leave state in the process, and a few such spoil the others alike in both orders.
+    So the seeds also run after all variants, and what has changed in a seed by then is not trusted in its variants.
+    """
     scripts = [tried.variant.script for tried in chosen]
     runner = runner.impatient(tried.transcript for tried in chosen)
-    # A variant is of no use without its seed, so the seeds must not be the ones that the time runs out for.
-    backwards = sorted(chosen, key=lambda tried: not tried.variant.kinds)[::-1]
+    seeds = {tried.variant.seed: tried for tried in reversed(chosen) if not tried.variant.kinds}
+    variants = [tried for tried in reversed(chosen) if tried.variant.kinds]
+    # The seeds go first too, since a variant is of no use if the time runs out for its seed.
+    backwards = [*seeds.values(), *variants, *(seeds.values() if variants else ())]
     again = runner.explore(gold, [tried.variant.script for tried in backwards], seconds, again=True).by_script
     on_start, exceeded, _ = runner.explore(unfixed, scripts, seconds)
     # A script that did not report although a later one did, or none at all, could not start without the fix.
@@ -61,7 +67,7 @@ def observe_behaviours(
     return [
         Behaviour(
             tried.variant,
-            _steady(tried.transcript, again[script]),
+            _steady(tried, seeds.get(tried.variant.seed, tried), again),
             on_start[script].reports if script in on_start else {},
             tried.changed_lines,
             tried.raising_lines,
@@ -78,14 +84,20 @@ def observe_as_written(runner: ScriptRunner, gold: Tree, unfixed: Tree, seeds: S
     return observe_behaviours(runner, gold, unfixed, [each for each in tried if not each.transcript.hangs], seconds=0)
 
 
-def _steady(first: Transcript, second: Transcript) -> Reports:
-    """Keep what two runs agree on. A value that differs or follows chance is opaque. Other differences end it."""
+def _steady(tried: Tried, seed: Tried, again: Mapping[str, Transcript]) -> Reports:
+    """Keep what two runs agree on, both in a variant and at the same place in its seed.
+
+    A value that differs or follows chance is opaque. Other differences end it.
+    """
+    in_seed = seed.transcript.reports
+    in_seed_again = again.get(seed.variant.script, seed.transcript).reports
     steady = {}
-    for key, report in first.reports.items():
-        other = second.reports.get(key)
-        if other is None or other.kind != report.kind:
+    for key, report in tried.transcript.reports.items():
+        pairs = [(report, again[tried.variant.script].reports.get(key))]
+        if (place := tried.variant.place_of(key)) in in_seed:
+            pairs.append((in_seed[place], in_seed_again.get(place)))
+        if any(second is None or second.kind != first.kind for first, second in pairs):
             break
-        steady[key] = (
-            report if is_like(report, other) and not other.varies else report.but(kind="opaque", form=None, shown="")
-        )
+        is_steady = all(second and is_like(first, second) and not second.varies for first, second in pairs)
+        steady[key] = report if is_steady else report.but(kind="opaque", form=None, shown="")
     return steady

@@ -33,11 +33,6 @@ class Behaviour(NamedTuple):
     changed_lines: frozenset[tuple[str, int]] = frozenset()
     raising_lines: frozenset[tuple[str, int]] = frozenset()
 
-    def place_of(self, key: str) -> str:
-        """Return the key that a report has in the variant's seed."""
-        line = line_of(key)
-        return f"{self.variant.origins[line - 1]}{key.removeprefix(str(line))}"
-
     def is_changed(self, key: str) -> bool:
         """Say whether gold changes a report."""
         return key in self.gold and not (key in self.start and is_like(self.gold[key], self.start[key]))
@@ -99,7 +94,7 @@ class Rules(NamedTuple):
 
     def _expectation(self, behaviour: Behaviour, seed: Behaviour, key: str) -> Expectation | None:
         """Decide what one report must be, by the evidence for it."""
-        gold, place = behaviour.gold[key], behaviour.place_of(key)
+        gold, place = behaviour.gold[key], behaviour.variant.place_of(key)
         original, symptom, claim = seed.gold.get(place), seed.start.get(place), _claim_at(seed, place)
         raises_as_asserted = relation_in(key) == "raises" and original is not None and is_like(original, gold)
         if gold.kind == "equals everything" or (gold.kind == "raises" and not (gold.deliberate or raises_as_asserted)):

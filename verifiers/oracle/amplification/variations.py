@@ -12,7 +12,7 @@ from swe_flywheel.environments.analysis.slicing import names_bound_in, names_use
 from swe_flywheel.environments.analysis.syntax import Function, parse_code
 from swe_flywheel.environments.guest.observing.transcript import NAME
 from swe_flywheel.environments.guest.rules.assertions import callee_name
-from swe_flywheel.environments.observing.scripts import original_of
+from swe_flywheel.environments.observing.scripts import line_of, original_of
 from swe_flywheel.verifiers.oracle.amplification.literals import (
     Kind,
     Replacement,
@@ -60,6 +60,11 @@ class Variant(NamedTuple):
     def of(cls, seed: Seed) -> "Variant":
         """Return the seed as it is."""
         return cls(seed.script, seed, tuple(range(1, seed.script.count("\n") + 2)))
+
+    def place_of(self, key: str) -> str:
+        """Return the key that one of its reports has in its seed."""
+        line = line_of(key)
+        return f"{self.origins[line - 1]}{key.removeprefix(str(line))}"
 
     def with_lines(self, first: int, last: int, new: Sequence[str], origins: Sequence[int] = ()) -> "Variant":
         """Replace the lines from `first` to before `last`, counted from 1."""
