@@ -1,39 +1,32 @@
-"""Running an agent's shell commands. Each gets a new sandbox, so the host carries the files from one to the next."""
+"""An agent's shell: one sandbox that lasts for its whole attempt, and the patch that its changes amount to."""
 
-import json
-import tarfile
+import shlex
+import threading
+from dataclasses import replace
 from typing import NamedTuple
 
+from cachetools import LRUCache, cached
+
 from swe_flywheel.environments.builds.builder import with_products
-from swe_flywheel.environments.execution.run_guest import run_guest
+from swe_flywheel.environments.builds.guest_files import sandbox_for
+from swe_flywheel.environments.execution.run_guest import guest_command
 from swe_flywheel.environments.files.git import GitCommandFailed, repository_files
-from swe_flywheel.environments.files.trees import Tree, read_archive
+from swe_flywheel.environments.files.trees import Tree, safe_tree, tree_digest
+from swe_flywheel.environments.guest.agent.preparation import EXPORTS
 from swe_flywheel.environments.guest.rules.screening import leftovers_among
 from swe_flywheel.environments.guest.rules.trees import can_be_written, leads_out, with_changes
-from swe_flywheel.environments.guest.runtime.messages import TurnRequest
 from swe_flywheel.environments.patches.unified_diff import MAX_PATCH_BYTES, make_patch
 from swe_flywheel.environments.records import Environment
-from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.sandbox.protocol import File, Result
-from swe_flywheel.infra.storage.records import Value
+from swe_flywheel.infra.sandbox.inside.messages import Cleanup
+from swe_flywheel.infra.sandbox.session import Session
+from swe_flywheel.infra.text import join_first_few
 
-MAX_GROWTH_BYTES = 32 << 20
-MAX_NEW_FILES = 20_000
-_TOO_LARGE = f"a workspace may grow by {MAX_GROWTH_BYTES >> 20} MB and {MAX_NEW_FILES} files"
-
-
-class WorkspaceState(NamedTuple):
-    """The state of a workspace between two commands."""
-
-    files: Tree
-    """With those of `.git`, which only the sandbox ever interprets."""
-    folders: tuple[str, ...] = ()
-    """The empty folders."""
-    patch: bytes = b""
-    """The changes since the start."""
-    left_out: tuple[str, ...] = ()
-    """New files that the patch does not have: caches, backups, build output, links out of the tree and the largest."""
+MAX_FILE_BYTES = 32 << 20
+"""The most that is read from a shell's sandbox at once: one file, or all that have changed."""
+_MAX_CHANGED_FILES = 20_000
+_SHELL = ("sh", "-c", "command -v bash >/dev/null && exec bash; exec sh")
+_SHOWN_SETUP_BYTES = 4000
 
 
 class CommandResult(NamedTuple):
@@ -44,75 +37,75 @@ class CommandResult(NamedTuple):
     exceeded: str | None
     """The limit that ended the command."""
     discarded: str | None = None
-    """Why the command's changes were not kept."""
+    """What else a limit has cost since the command before."""
     dropped: tuple[str, ...] = ()
-    """What cannot be carried: pipes, sockets, nested repositories and overlong paths."""
+    """The files that were removed to make room."""
 
 
-class _TurnReport(Value):
-    """A validated `TurnReply`."""
+class ShellDiff(NamedTuple):
+    """What an agent has changed under `/work`."""
 
-    status: int
-    timed_out: bool
-    too_large: bool
-    folders: list[str]
-    changed: list[str]
-    removed: list[str]
-
-
-class _Discarded(Exception):
-    """A command's changes cannot be kept. The message says why."""
+    patch: bytes = b""
+    left_out: tuple[str, ...] = ()
+    """Changed files that the patch lacks: caches, backups, build output, links out of the tree and the largest."""
 
 
 class Shell:
-    """Runs commands in the workspace of one task. `first` is the workspace before any command."""
+    """A sandbox with a task's files as a repository, its services running, and a shell that keeps its state."""
 
     def __init__(self, home: Home, environment: Environment, start: Tree) -> None:
-        self._home = home
-        self._environment = environment
         self._start = start
-        self.first = WorkspaceState({**start, **repository_files(with_products(home, environment, start))})
+        self._given = with_products(home, environment, start)
+        seconds = home.settings.sandbox.suite_seconds
+        files = {**start, **_repository_of(self._given)}
+        # The one file without bytecode would give the fix away, and `git mv` fails on a shared layer. It gets neither.
+        preparation = guest_command(home, environment, files, "preparation", {}, home.limits(seconds, seconds))
+        self._session = Session(sandbox_for(home, environment.recipe), replace(preparation, argv=_SHELL))
+        prepared = self._session.run(shlex.join(preparation.argv).encode(), seconds)
+        self._session.run(f". {EXPORTS}; :".encode(), seconds)
+        self._session.mark()  # After the set-up, whose edits are not the agent's.
+        self._unshown = prepared.output[-_SHOWN_SETUP_BYTES:] if prepared.status else b""
 
-    def run(self, work: WorkspaceState, command: str, seconds: float) -> tuple[WorkspaceState, CommandResult]:
-        """Run a command for at most `seconds`, and return the new workspace and the command's result.
+    def run(self, command: str, seconds: float) -> CommandResult:
+        """Run a command for at most `seconds`. If the set-up failed, the first one's output begins with why."""
+        result = self._session.run(command.encode(errors="surrogateescape"), seconds)
+        output, self._unshown = (self._unshown + result.output).decode(errors="replace"), b""
+        if not result.cleanup:
+            return CommandResult(result.status, output, result.exceeded)
+        removed = tuple(result.cleanup["removed"])
+        return CommandResult(result.status, output, result.exceeded, _describe(result.cleanup), removed)
 
-        If its changes cannot be kept, `work` comes back unchanged, so no command can ruin a workspace.
-        """
-        request: TurnRequest = {
-            "command": command,
-            "seconds": seconds,
-            "folders": work.folders,
-            "max_bytes": MAX_GROWTH_BYTES,
+    def read(self, path: str) -> bytes:
+        """Read a file, by its absolute path or that from `/work`."""
+        return self._session.read(path, MAX_FILE_BYTES)
+
+    def write(self, path: str, data: bytes) -> None:
+        """Write a file, and make its folder."""
+        self._session.write(path, data)
+
+    def diff(self) -> ShellDiff:
+        """Compare the files with the starting ones, whatever git's state."""
+        sizes = self._session.changes()
+        written = {path: size for path, size in sizes.items() if size is not None}
+        wanted = written.keys() - leftovers_among(written.keys() - self._start.keys(), self._start)
+        ranked = sorted(wanted, key=lambda path: (path not in self._start, written[path], path))
+        collected = safe_tree(self._session.collect(ranked[:_MAX_CHANGED_FILES], MAX_FILE_BYTES).items())
+        untouched = {path for path, file in collected.items() if self._given.get(path) == file}
+        changes = {
+            path: file for path, file in collected.items() if path not in untouched and can_be_written(path, file)
         }
-        # The guest stops the command in time to keep its changes. The limit leaves room for set-up and services.
-        limit = seconds + self._home.settings.sandbox.suite_seconds
-        result = run_guest(self._home, self._environment, work.files, "turn", request, self._home.limits(limit, limit))
-        turn = CommandResult(result.status, result.output.decode(errors="replace"), result.exceeded)
+        tree = with_changes(self._start, {**dict.fromkeys(sizes.keys() - written.keys()), **changes})
+        left_out = (written.keys() - untouched - changes.keys()) | left_out_of_patch(tree, self._start)
+        kept = {path: file for path, file in tree.items() if path in self._start or path not in left_out}
         try:
-            report, written = _unpack(result)
-            turn = turn._replace(status=report.status, exceeded="wall" if report.timed_out else None)
-            after = self._apply(work, report, written)
-        except _Discarded as cause:
-            return work, turn._replace(discarded=str(cause))
-        return after, turn._replace(dropped=tuple(sorted(set(report.changed) - written.keys())))
+            return ShellDiff(make_patch(self._start, kept), tuple(sorted(left_out)))
+        except GitCommandFailed:  # A name that git refuses is the agent's doing, and must not count as our error.
+            make_patch(self._start, {})  # This raises if the trouble is ours.
+            return ShellDiff(b"", tuple(sorted(sizes.keys() - untouched)))
 
-    def _apply(self, work: WorkspaceState, report: _TurnReport, written: Tree) -> WorkspaceState:
-        """Return the workspace with a command's changes and a new patch, or raise `_Discarded`."""
-        # A changed path that is not among `written` could not be carried, and goes too.
-        removals = dict.fromkeys([*report.removed, *report.changed])
-        files = with_changes(work.files, {**removals, **written})
-        new_files = len(files) + len(report.folders) - len(self.first.files)
-        if report.too_large or new_files > MAX_NEW_FILES or _size(files) - _size(self.first.files) > MAX_GROWTH_BYTES:
-            raise _Discarded(_TOO_LARGE)
-        if not removals:
-            return work._replace(folders=tuple(report.folders))
-        tree = {path: file for path, file in files.items() if not path.startswith(".git/")}
-        left_out = left_out_of_patch(tree, self._start)
-        try:  # After each command, so that none can leave files that will not submit.
-            patch = make_patch(self._start, {path: file for path, file in tree.items() if path not in left_out})
-        except GitCommandFailed as error:
-            raise _Discarded(f"git cannot make a patch of the files: {error}") from None
-        return WorkspaceState(files, tuple(report.folders), patch, tuple(sorted(left_out)))
+    def close(self) -> None:
+        """End the sandbox, with its processes and files."""
+        self._session.close()
 
 
 def left_out_of_patch(tree: Tree, start: Tree) -> set[str]:
@@ -131,26 +124,16 @@ def left_out_of_patch(tree: Tree, start: Tree) -> set[str]:
     return left_out
 
 
-def _unpack(result: Result) -> tuple[_TurnReport, dict[str, File]]:
-    """Read the guest's report and the changed files, or raise `_Discarded`. The command could have forged both."""
-    if result.exceeded:
-        raise _Discarded(f"the command passed the cap on {result.exceeded}")
-    try:
-        archive = result.files["turn.tar"]
-        if not archive.startswith(b"report.json\0"):  # This also rules out a compressed archive.
-            raise ValueError
-        members = read_archive(archive, 2 * MAX_GROWTH_BYTES)
-        report = _TurnReport.model_validate(json.loads(members.pop("report.json").data))
-    except (KeyError, ValueError, RecursionError, InputError, tarfile.TarError):
-        raise _Discarded("the command ended or disturbed the program that collects its changes") from None
-    written = {}
-    for name, file in members.items():
-        if name.startswith("work/"):
-            written[name.removeprefix("work/")] = file
-        elif name.startswith("git/"):
-            written[f".{name}"] = file
-    return report, {path: file for path, file in written.items() if can_be_written(path, file)}
+@cached(LRUCache(16), key=tree_digest, lock=threading.Lock())
+def _repository_of(tree: Tree) -> Tree:
+    """Return the files under `.git`. A task is opened many times in a row, for the rollouts of a group."""
+    return repository_files(tree)
 
 
-def _size(tree: Tree) -> int:
-    return sum(len(file.data) for file in tree.values())
+def _describe(cleanup: Cleanup) -> str:
+    steps = []
+    if cleanup["removed"]:
+        steps.append(f"these files were removed: {join_first_few(cleanup['removed'])}")
+    if cleanup["ended_jobs"]:
+        steps.append("the background jobs were ended")
+    return f"to get back under the cap on {cleanup['cap']}, {'; '.join(steps)}"

@@ -39,33 +39,48 @@ def run_guest(
     parent: WarmParent | None = None,
     tools: Tree | None = None,
 ) -> Result:
-    """Run `program` with the tree at `/work` and the build at `/env`, and with the bytecode that there is for the tree.
+    """Run `program` as `guest_command` describes it, with the bytecode that there is for the tree.
 
-    `request` is the program's TypedDict, to which the recipe's services and set-up commands are added.
     `tools` are more files for the program, by their absolute paths.
     """
-    recipe = environment.recipe
-    sandbox = sandbox_for(home, recipe)
-    variables = reproducibility_variables(recipe, hash_seed) | guest_variables(sandbox, recipe)
-    request = {**request, **recipe.model_dump(include={"services", "setup"})}
-    files = guest_files(program, request, with_products(home, environment, tree)) | dict(tools or {})
-    python = [f"{ENV}/bin/python"] if recipe.virtual_environment else [sandbox.python, "-S"]
-    folder = installed_folder(home, environment)
+    sandbox = sandbox_for(home, environment.recipe)
+    command = guest_command(home, environment, tree, program, request, limits, hash_seed)
+    files = {**command.files, **(tools or {})}
     if parent:  # One that outlived its build would go on seeing the files that were replaced.
-        parent = parent._replace(key=f"{parent.key}/{installed_at(folder)}")
-    command = Command([*python, MAIN], limits, files, variables, {ENV: folder}, parent=parent)
-    if program == "turn":
-        # An agent could tell the file to fix by its lack of bytecode, and could not `git mv` a shared folder.
-        return run_metered(sandbox, command)
+        parent = parent._replace(key=f"{parent.key}/{installed_at(command.read_only[ENV])}")
     modules = open_bytecode_cache(home.path, sandbox).modules_of(files)
     limits = limits.plus(seconds_for_first_imports(modules))
-    command = replace(command, files=files | bytecode_files(modules), limits=limits, may_share_files=True)
+    command = replace(
+        command, files=files | bytecode_files(modules), limits=limits, parent=parent, may_share_files=True
+    )
     result = run_metered(sandbox, command)
     outputs = dict(result.files)
     uncompiled = outputs.pop(UNCOMPILED, b"")
     if not any(isinstance(file, SubmittedFile) for file in tree.values()):
         note_uncompiled(modules, uncompiled)
     return replace(result, files=outputs)
+
+
+def guest_command(
+    home: Home,
+    environment: Environment,
+    tree: Tree,
+    program: Program,
+    request: Mapping[str, object],
+    limits: Limits,
+    hash_seed: int = 0,
+) -> Command:
+    """Describe a run of `program` with the tree at `/work` and the build at `/env`.
+
+    `request` is the program's TypedDict, to which the recipe's services and set-up commands are added.
+    """
+    recipe = environment.recipe
+    sandbox = sandbox_for(home, recipe)
+    variables = reproducibility_variables(recipe, hash_seed) | guest_variables(sandbox, recipe)
+    request = {**request, **recipe.model_dump(include={"services", "setup"})}
+    files = guest_files(program, request, with_products(home, environment, tree))
+    python = [f"{ENV}/bin/python"] if recipe.virtual_environment else [sandbox.python, "-S"]
+    return Command([*python, MAIN], limits, files, variables, {ENV: installed_folder(home, environment)})
 
 
 def prepare_for_many_runs(home: Home, environment: Environment, tree: Tree) -> None:

@@ -1,4 +1,4 @@
-"""The protocol of every sandbox: run one command on given files, within limits, and keep nothing of it."""
+"""The protocol of every sandbox: run a command or a shell on given files, within limits, and keep nothing of it."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -120,6 +120,25 @@ class Result:
     """Whether it ran in a copy of the command's parent."""
 
 
+class Connection(Protocol):
+    """A back end's link to the standard streams of a sandbox's process 1."""
+
+    def send(self, data: bytes) -> None:
+        """Write to its standard input. If it has gone, the next `receive` tells."""
+
+    def receive(self) -> bytes:
+        """Wait for some of its standard output. No bytes mean that it has gone."""
+
+    def errors(self) -> bytes:
+        """Return its standard error, once it has gone."""
+
+    def abort(self) -> None:
+        """Make a `send` or `receive` in another thread return."""
+
+    def close(self) -> None:
+        """End the sandbox, and wait until it is gone."""
+
+
 class Sandbox(Hashable, Protocol):
     """A back end that runs each command in a fresh, isolated environment."""
 
@@ -149,3 +168,6 @@ class Sandbox(Hashable, Protocol):
 
     def run(self, command: Command) -> Result:
         """Run a command to its end. Raise `SandboxError` if the sandbox, and not the command, failed."""
+
+    def start_session(self, shell: Command) -> tuple[Connection, bytes]:
+        """Start the sandbox of a `Session`. Return the link to it, and the request that it waits for."""

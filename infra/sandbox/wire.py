@@ -70,10 +70,7 @@ def decode_reply(stdout: bytes, stderr: bytes, backend: str) -> Result:
     A reply that is cut short means that the supervisor was killed afterwards, which is reported as `lost`.
     """
     if not stdout.startswith(STARTED):
-        lines = stderr.decode(errors="replace").strip().splitlines() or ["it printed nothing"]
-        raise SandboxError(
-            f"the {backend} sandbox did not start: {one_line(lines[-1])}", advice="run `flywheel doctor`"
-        )
+        raise not_started(stderr, backend)
     line, _, body = stdout.removeprefix(STARTED).partition(b"\n")
     header: SupervisorReply | None = json.loads(line) if line.endswith(b"}") else None
     if header is None or len(body) != sum(size for _, size in header["sizes"]):
@@ -85,3 +82,9 @@ def decode_reply(stdout: bytes, stderr: bytes, backend: str) -> Result:
         offset += size
     output = files.pop("")
     return Result(header["status"], header["exceeded"], output, files, header["cpu_seconds"], header["wall_seconds"])
+
+
+def not_started(stderr: bytes, backend: str) -> SandboxError:
+    """Make the error for a supervisor that ended before it was ready."""
+    lines = stderr.decode(errors="replace").strip().splitlines() or ["it printed nothing"]
+    return SandboxError(f"the {backend} sandbox did not start: {one_line(lines[-1])}", advice="run `flywheel doctor`")

@@ -54,6 +54,7 @@ def outage():
     def begin():
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(NativeSandbox, "run", refuse)
+            patch.setattr(NativeSandbox, "start_session", refuse)
             yield
 
     return contextmanager(begin)

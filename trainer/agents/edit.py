@@ -57,6 +57,9 @@ class _EditEpisode:
         fault, seconds = self.check(self.patch)
         return Reaction(_retry_messages(fault, turns_left - 1) if fault else (), seconds)
 
+    def finish(self) -> None:
+        """Do nothing, since each reply has settled the patch."""
+
 
 def _retry_messages(fault: str, checks_left: int) -> list[Message]:
     return [{"role": "user", "content": f"No: it {fault}. Try again. Checks: {checks_left}"}]

@@ -18,7 +18,7 @@ from swe_flywheel.trainer.sampling.protocol import CHARACTERS_PER_TOKEN, Complet
 from swe_flywheel.verifiers.trajectories.parsing import Action
 
 Ending = Literal["finished", "turns", "tokens", "context", "error"]
-"""Why an episode ended: the agent finished, it reached one of three limits, or its sandbox did not start."""
+"""Why an episode ended: the agent finished, it reached one of three limits, or its sandbox failed."""
 _SANDBOX_TRIES = 3
 
 
@@ -47,7 +47,7 @@ class Episode(Protocol):
 
     @property
     def patch(self) -> bytes:
-        """The changes made so far."""
+        """The changes that were made, once it has finished."""
 
     @property
     def actions(self) -> Sequence[Action]:
@@ -55,6 +55,9 @@ class Episode(Protocol):
 
     def react(self, reply: Completion, turns_left: int, context_left: int) -> Reaction:
         """Carry out a reply. `context_left` is in tokens. After a `SandboxError`, it may be called again."""
+
+    def finish(self) -> None:
+        """Settle the patch, and free all else. Raise `SandboxError` if the changes are lost."""
 
 
 class ExampleStep(NamedTuple):
@@ -202,6 +205,8 @@ class EpisodeRunner(NamedTuple):
             self._sample_replies(running)
             for transcript, reaction in zip(running, self.map_episodes(self._react, running), strict=True):
                 transcript.ended = self._finish_turn(transcript, reaction) if reaction else "error"
+            ended = [transcript for transcript in running if transcript.ended]
+            list(self.map_episodes(_finish, ended))
 
     def _react(self, transcript: Transcript) -> Reaction | None:
         """Carry out the last reply. Return None if its sandbox fails every time."""
@@ -235,6 +240,13 @@ class EpisodeRunner(NamedTuple):
         for pairs, replies in zip(groups, self.sampler.sample(requests, self.temperature), strict=True):
             for (transcript, _), reply in zip(pairs, replies, strict=True):
                 transcript.add_reply(reply)
+
+
+def _finish(transcript: Transcript) -> None:
+    try:
+        transcript.episode.finish()
+    except SandboxError:
+        transcript.ended = "error"
 
 
 def encode_example(sampler: Sampler, opening: PromptAndBudget, example: Sequence[ExampleStep]) -> Group:

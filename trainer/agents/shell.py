@@ -1,13 +1,13 @@
 """The agent for capable models. It gets the statement and a shell, and its patch is what it changes in the files."""
 
 import json
-import threading
 import time
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass, field
 from random import Random
 
-from swe_flywheel.environments.execution.agent_shell import CommandResult, Shell, WorkspaceState
+from swe_flywheel.environments.execution.agent_shell import CommandResult, Shell
 from swe_flywheel.environments.execution.checkout import visible_tree
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.settings.training import EFFORTS, Effort, ModelSettings
@@ -26,8 +26,8 @@ _APPROACH: dict[Effort, str] = {
 }
 _FORMS = {"text": "one command in a ```bash block", "tools": "a call of the bash tool"}
 _SYSTEM = """Effort: {effort}. {approach}
-You are changing the project in /work. Act by replying with {form}; you will get its output. Each command has a new \
-shell, with no network, and only the files under /work last. When you have finished, reply with no command. You have \
+You are changing the project in /work. Act by replying with {form}; you will get its output. All commands run in one \
+shell, with no network. When you have finished, reply with no command. You have \
 {turns} replies."""
 
 
@@ -38,8 +38,6 @@ class ShellAgent:
         self._home = home
         self._case = case
         self._settings = home.settings.model
-        self._lock = threading.Lock()
-        self._shell: Shell | None = None
 
     def prompt_and_budget(self, effort: Effort, share: float = 1) -> PromptAndBudget:
         """Return the prompt and the budget. Each effort doubles the turns and total tokens, and `share` scales them."""
@@ -75,27 +73,18 @@ class ShellAgent:
         return [ExampleStep(reply, [answer]), ExampleStep("Done.")]
 
     def _open_shell(self) -> Shell:
-        """Return the shell that all this agent's episodes share. It is opened for the first command."""
-        with self._lock:
-            if self._shell is None:
-                self._shell = Shell(self._home, self._case.environment, visible_tree(self._home, self._case.task))
-            return self._shell
+        return Shell(self._home, self._case.environment, visible_tree(self._home, self._case.task))
 
 
 @dataclass
 class _ShellEpisode:
-    """An attempt in which each command starts from the files that the previous one left."""
+    """An attempt in a shell of its own, which is opened for the first command."""
 
     open_shell: Callable[[], Shell]
     settings: ModelSettings
-    work: WorkspaceState | None = None
-    """The state of the files. None until a command has run."""
+    shell: Shell | None = None
+    patch: bytes = b""
     actions: list[Action] = field(default_factory=list)
-
-    @property
-    def patch(self) -> bytes:
-        """The changes that the commands have made so far."""
-        return self.work.patch if self.work else b""
 
     def react(self, reply: Completion, turns_left: int, context_left: int) -> Reaction:
         """Run the reply's commands, and answer with their output. A reply with no command ends the episode."""
@@ -105,32 +94,34 @@ class _ShellEpisode:
             return Reaction()
         # Each character is counted as a token, so that one long output cannot take the rest of the context.
         output_limit = min(settings.output_characters, max(context_left, 0) // (2 * len(calls)))
-        work = self.work
         answers = []
-        commands = []
         seconds = 0.0
         for index, call in enumerate(calls):
             if call.command is None or index >= _CALLS_PER_REPLY:
                 text = f"{NOTHING_RAN} that was cut off, malformed or one too many. Use {_FORMS[settings.actions]}."
             else:
-                shell = self.open_shell()
+                self.shell = self.shell or self.open_shell()
                 began = time.monotonic()
-                work, turn = shell.run(work or shell.first, call.command, settings.command_seconds)
+                turn = self.shell.run(call.command, settings.command_seconds)
                 seconds += time.monotonic() - began
-                commands.append(call.command)
+                self.actions.append(Action(len(self.actions) + 1, call.command))
                 text = _describe_outcome(turn, output_limit)
             answers.append(_answer_message(settings, call, text))
-        # The state changes only here, so that the whole reply can be tried again after a `SandboxError`.
-        self.work = work
-        self.actions += [Action(step, command) for step, command in enumerate(commands, len(self.actions) + 1)]
         return Reaction(answers, seconds)
+
+    def finish(self) -> None:
+        """Take the shell's changes as the patch, and close it."""
+        if self.shell:
+            with closing(self.shell):
+                self.patch = self.shell.diff().patch
+            self.shell = None
 
 
 def _describe_outcome(turn: CommandResult, output_limit: int) -> str:
     """Return what the model is shown of a command: how it ended, and at most `output_limit` characters of output."""
     status = f"{STOPPED_AT_LIMIT} {turn.exceeded}" if turn.exceeded else f"Exit status {turn.status}"
     if turn.discarded:
-        status += f". Its changes were undone: {turn.discarded}"
+        status += f"; {turn.discarded}"
     return f"{status}\n{shorten_output(turn.output, output_limit)}".rstrip()
 
 

@@ -179,7 +179,7 @@ class Policy:
                 yield from _run_in_batches(runner, pending)
 
     def _rollout_records(self, plan: _GroupPlan, transcripts: list[Transcript]) -> list[Rollout]:
-        """Return a group's episodes as records, leaving out those whose sandbox did not start."""
+        """Return a group's episodes as records, leaving out those whose sandbox failed."""
         case = plan.request.case
         blobs = self._home.blobs
         ran_commands = any(transcript.episode.actions for transcript in transcripts)

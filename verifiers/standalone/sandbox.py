@@ -12,7 +12,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Self
+from typing import NoReturn, Self
 
 from swe_flywheel.environments.builds.guest_files import ENV
 from swe_flywheel.environments.files.trees import subtree, write_tree
@@ -65,6 +65,10 @@ class ContainerSandbox:
             elif wall_seconds > command.limits.wall_seconds:
                 exceeded = "wall"
             return Result(status, exceeded, b"", {} if exceeded else _read_replies(), cpu_seconds, wall_seconds)
+
+    def start_session(self, shell: Command) -> NoReturn:
+        """Refuse, since an image only grades."""
+        raise SandboxError("an exported verifier has no workspaces")
 
 
 @contextmanager

@@ -1,1 +1,1 @@
-"""The programs that run what a model wrote: `turn` and `security`. Start at `shell_command.py`."""
+"""The programs that serve or run what a model wrote: `preparation` and `security`."""

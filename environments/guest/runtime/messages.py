@@ -338,31 +338,6 @@ class ImportsReply(TypedDict):
     modules: list[str]
 
 
-# The program `turn`.
-
-
-class TurnRequest(Preparation):
-    """One shell command of an agent."""
-
-    command: str
-    seconds: float
-    folders: Sequence[str]
-    """Empty folders to make first, since a tree holds only files."""
-    max_bytes: int
-    """The most that the changed files may hold."""
-
-
-class TurnReply(TypedDict):
-    """`report.json`, the first member of `turn.tar`. The changed files follow it."""
-
-    status: int
-    timed_out: bool
-    too_large: bool
-    folders: list[str]
-    changed: list[str]
-    removed: list[str]
-
-
 # The program `security`. Its `results.json` says whether each test passed, by the test's name.
 
 

@@ -8,7 +8,7 @@ PACKAGE = __name__.rpartition(".runtime.")[0]
 """The top package of the guest code, which is `flywheel_guest` in a sandbox."""
 
 Program = Literal[
-    "build", "bytecode", "calls", "imports", "suite", "unittest", "command", "exploration", "turn", "security"
+    "build", "bytecode", "calls", "imports", "suite", "unittest", "command", "exploration", "preparation", "security"
 ]
 
 MODULES: dict[Program, str] = {
@@ -20,7 +20,7 @@ MODULES: dict[Program, str] = {
     "unittest": "unittest_suite.main",
     "command": "command",
     "exploration": "fuzzing.main",
-    "turn": "agent.shell_command",
+    "preparation": "agent.preparation",
     "security": "agent.secure_coding_tests",
 }
 """Each module has `main(request)`. Exported verifiers store the names, so a module may move but its name may not."""

@@ -42,7 +42,7 @@ def _as_sandbox_errors() -> Iterator[None]:
 
 
 class Container:
-    """A running container whose streams we are attached to.
+    """A `Connection` to a running container.
 
     Closing the connection closes the supervisor's standard input, which ends it.
     """
@@ -57,23 +57,41 @@ class Container:
             stack.callback(self._connection.close)
             stack.callback(sdk_internals.close_response, attached)
             api.start(container)
+            self._connection.settimeout(None)
+            self._errors = bytearray()
             self._output = sdk_internals.read_output(attached)
             self._cleanup = stack.pop_all()
 
     def exchange(self, request: bytes, wall_seconds: float, until: bytes | None = None) -> tuple[bytes, bytes]:
         """Send a request, and return standard output and error once they end, or once the output ends with `until`."""
         stdout = bytearray()
-        stderr = bytearray()
-        # The SDK polls with no timeout, so a stuck engine is cut off from outside.
-        with _as_sandbox_errors(), watchdog(wall_seconds, lambda: self._connection.shutdown(socket.SHUT_RDWR)):
-            self._connection.settimeout(wall_seconds + GRACE_SECONDS)
-            with suppress(ConnectionError):
-                self._connection.sendall(request)
+        with watchdog(wall_seconds, self.abort):
+            self.send(request)
+            while not (until and stdout.endswith(until)) and (data := self.receive()):
+                stdout += data
+        return bytes(stdout), self.errors()
+
+    def send(self, data: bytes) -> None:
+        """Write to its standard input."""
+        with _as_sandbox_errors(), suppress(ConnectionError):
+            self._connection.sendall(data)
+
+    def receive(self) -> bytes:
+        """Wait for some of its standard output. No bytes mean that it has gone."""
+        with _as_sandbox_errors():
             for is_stdout, data in self._output:
-                (stdout if is_stdout else stderr).extend(data)
-                if until and stdout.endswith(until):
-                    break
-        return bytes(stdout), bytes(stderr)
+                if is_stdout:
+                    return data
+                self._errors += data
+        return b""
+
+    def errors(self) -> bytes:
+        """Return the standard error that has come so far."""
+        return bytes(self._errors)
+
+    def abort(self) -> None:
+        """Cut the connection. The SDK polls with no timeout, so this is the only way out of a stuck engine."""
+        self._connection.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
         """Disconnect, remove the container, and wait until it is gone."""

@@ -19,8 +19,16 @@ from swe_flywheel.infra.progress import say
 from swe_flywheel.infra.sandbox import inside
 from swe_flywheel.infra.sandbox.docker.engine import Container, engine, labels_of
 from swe_flywheel.infra.sandbox.docker.prestarting import PrestartingWorker
-from swe_flywheel.infra.sandbox.inside.supervisor import MODULES, READY
-from swe_flywheel.infra.sandbox.protocol import OLDEST_PYTHON, SYSTEM_PATH, TRIAL_LIMITS, USER_ID, Command, Result
+from swe_flywheel.infra.sandbox.inside.supervisor import MODULES, READY, SESSION_MODULES
+from swe_flywheel.infra.sandbox.protocol import (
+    OLDEST_PYTHON,
+    SYSTEM_PATH,
+    TRIAL_LIMITS,
+    USER_ID,
+    Command,
+    Connection,
+    Result,
+)
 from swe_flywheel.infra.sandbox.proxy import GUEST_SOCKET, proxy_to
 from swe_flywheel.infra.sandbox.wire import decode_reply, encode_request
 from swe_flywheel.infra.sandbox.workers import run_warm
@@ -28,6 +36,7 @@ from swe_flywheel.infra.text import one_line
 
 _OFFICIAL_PYTHON = re.compile(r"((?:.+/)?python:)3\.\d+(?:\.\d+)?(-.+)?")
 _NEWEST_PYTHON = 14
+_SUPERVISOR_MODULES = MODULES[: MODULES.index("supervisor") + 1]
 
 
 class DockerSandbox:
@@ -88,6 +97,11 @@ class DockerSandbox:
             with closing(Container(lambda api: self._create_container(api, command, proxy, bridged))) as container:
                 return decode_reply(*container.exchange(request, command.limits.wall_seconds), self.name)
 
+    def start_session(self, shell: Command) -> tuple[Connection, bytes]:
+        """Start a container that lasts."""
+        request = encode_request(shell, {"limit_forks": False, "session": True})
+        return Container(lambda api: self._create_container(api, shell, {}, False, SESSION_MODULES)), request
+
     def _start_worker(self, first: Command) -> PrestartingWorker:
         """Start the worker that keeps containers waiting with this command's parent loaded."""
         assert first.parent
@@ -105,8 +119,15 @@ class DockerSandbox:
 
         return PrestartingWorker(start)
 
-    def _create_container(self, api: Any, command: Command, proxy: Mapping[str, Path], bridged: bool) -> str:
-        """Create a container that runs the supervisor, with the command's mounts and limits. Return its id."""
+    def _create_container(
+        self,
+        api: Any,
+        command: Command,
+        proxy: Mapping[str, Path],
+        bridged: bool,
+        modules: tuple[str, ...] = _SUPERVISOR_MODULES,
+    ) -> str:
+        """Create a container that runs the last of `modules`, with the command's mounts and limits. Return its id."""
         limits = command.limits
         read_only = {**command.read_only, **proxy}
         # The engine's limits are a little looser, so that the supervisor meets its own first and can name them.
@@ -129,7 +150,7 @@ class DockerSandbox:
         )
         created = api.create_container(
             self._image_id,
-            entrypoint=[self.python, "-I", "-S", "-X", "utf8", "-c", _supervisor_program()],
+            entrypoint=[self.python, "-I", "-S", "-X", "utf8", "-c", _as_one_program(modules)],
             host_config=host_config,
             hostname="sandbox",
             labels=self._labels,
@@ -142,18 +163,18 @@ class DockerSandbox:
 
 
 @cache
-def _supervisor_program() -> str:
-    """Return the supervisor and the modules that it imports as one program, since the engine may not see our files."""
-    names = MODULES[: MODULES.index("supervisor") + 1]
+def _as_one_program(names: tuple[str, ...]) -> str:
+    """Return a program that loads these modules and runs the last, since the engine may not see our files."""
     sources = {name: Path(inside.__file__).with_name(f"{name}.py").read_text() for name in names}
     return (
         "import sys\n"
         "package = sys.modules['flywheel_sandbox'] = type(sys)('flywheel_sandbox')\n"
         f"for name, source in {sources!r}.items():\n"
         "    setattr(package, name, module := type(sys)(name))\n"
+        "    sys.modules[f'{package.__name__}.{name}'] = module\n"
         "    module.__package__ = package.__name__\n"
         "    exec(source, vars(module))\n"
-        "package.supervisor.main()\n"
+        "module.main()\n"
     )
 
 

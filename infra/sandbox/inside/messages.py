@@ -28,6 +28,8 @@ class RequestOptions(TypedDict, total=False):
 
     parent: bool
     """Start the command as a warm parent, and do not supervise it."""
+    session: bool
+    """Keep the sandbox open, with the command as its shell, and answer calls."""
     limit_forks: bool
     """Set `RLIMIT_NPROC`. Every request but a parent's must have this key."""
     needs_filter: bool
@@ -77,3 +79,37 @@ class SupervisorReply(RunOutcome):
 
     sizes: list[tuple[str, int]]
     """The name and size of each file that follows. The first has an empty name, and is the command's output."""
+
+
+class SessionCall(TypedDict, total=False):
+    """What the host asks of a session. `Session` on the host describes each name."""
+
+    name: Literal["run", "read", "write", "mark", "changes", "collect"]
+    size: int
+    """That of the command or the file's content, which follows."""
+    seconds: float
+    paths: list[str]
+    most_bytes: int
+
+
+class Cleanup(TypedDict):
+    """What a session gave up, besides a command, to get back within a limit."""
+
+    cap: Cap
+    removed: list[str]
+    """The first of the files that were removed."""
+    ended_jobs: bool
+
+
+class SessionReply(TypedDict, total=False):
+    """A session's answer to a call."""
+
+    size: int
+    """That of the output or the files' contents, which follow."""
+    error: str | None
+    status: int
+    exceeded: Cap | None
+    cleanup: Cleanup | None
+    changes: dict[str, int | None]
+    files: list[tuple[str, int, int]]
+    """The path, mode and size of each."""

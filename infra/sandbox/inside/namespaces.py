@@ -205,8 +205,9 @@ def main() -> None:
     """Read a request from standard input, build its sandbox, and supervise it there as process 1."""
     package = sys.modules["flywheel_sandbox"] = type(sys)("flywheel_sandbox")
     package.__path__ = [os.path.dirname(__file__)]
-    supervisor = __import__("flywheel_sandbox.supervisor").supervisor
     request: SupervisorRequest = json.loads(sys.stdin.buffer.readline())
+    name = "session" if request.get("session") else "supervisor"
+    supervisor = getattr(__import__(f"flywheel_sandbox.{name}"), name)
     is_root = os.geteuid() == 0
     os.umask(0o022)
     _unshare(request["user"], is_root)

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 MODULES = ("seccomp", "usage", "supervisor", "namespaces", "forkserver")
 """The modules of this package that are shipped to a sandbox, each after the ones that it imports."""
+SESSION_MODULES = ("seccomp", "usage", "supervisor", "processes", "files", "shell", "session")
+"""The same, for a sandbox that stays open."""
 STARTED = b"started\n"
 """What a supervisor says just before it starts the command."""
 READY = b"ready\n"
@@ -34,9 +36,9 @@ LAYERED_FOLDERS = ("/work", "/flywheel")
 LOWER_LAYER = "/tmp/base"
 """Where a parent that forks keeps the files that most of its commands have in the `LAYERED_FOLDERS`."""
 PROXY_PORT = 3128
-_MB = 1 << 20
-_KEPT_OUTPUT = 64 << 10
-_POLL_SECONDS = 0.05
+MB = 1 << 20
+KEPT_OUTPUT = 64 << 10
+POLL_SECONDS = 0.05
 _MOST_DESCRIPTORS = 65536
 _PR_SET_DUMPABLE = 4
 _libc = ctypes.CDLL(None)
@@ -53,6 +55,21 @@ def supervise(request: SupervisorRequest, stdin: BinaryIO) -> None:
     """
     if request.get("parent"):
         _become_parent(request, stdin)
+    listeners = settle(request, stdin)
+    os.write(1, STARTED)
+    outcome, output = _run_and_watch(request, listeners)
+    files = {} if outcome["exceeded"] else _collect_files("/out", request["limits"]["disk_mb"] * MB)
+    sizes = [("", len(output)), *((name, len(data)) for name, data in files.items())]
+    reply: SupervisorReply = {**outcome, "sizes": sizes}
+    with open(1, "wb", closefd=False) as stdout:
+        stdout.writelines([json.dumps(reply).encode(), b"\n", output, *files.values()])
+
+
+def settle(request: SupervisorRequest, stdin: BinaryIO) -> list[int]:
+    """Shield this process, unpack the files and filter the system calls.
+
+    Return the descriptor on which the filter passes on calls for memory, if there is one.
+    """
     # The command has our user id. This keeps it out of our memory and descriptors, and the kernel
     # drops its signals to process 1 as long as we handle none.
     _libc.prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
@@ -63,13 +80,7 @@ def supervise(request: SupervisorRequest, stdin: BinaryIO) -> None:
     if request["proxy"]:
         _fork_relay(request["proxy"])
     listener = seccomp.confine(request.get("needs_filter", False))
-    os.write(1, STARTED)
-    outcome, output = _run_and_watch(request, [] if listener is None else [listener])
-    files = {} if outcome["exceeded"] else _collect_files("/out", request["limits"]["disk_mb"] * _MB)
-    sizes = [("", len(output)), *((name, len(data)) for name, data in files.items())]
-    reply: SupervisorReply = {**outcome, "sizes": sizes}
-    with open(1, "wb", closefd=False) as stdout:
-        stdout.writelines([json.dumps(reply).encode(), b"\n", output, *files.values()])
+    return [] if listener is None else [listener]
 
 
 def _become_parent(request: SupervisorRequest, stdin: BinaryIO) -> None:
@@ -78,14 +89,14 @@ def _become_parent(request: SupervisorRequest, stdin: BinaryIO) -> None:
     _unpack(request["files"], stdin)
     os.chdir("/work")
     # Nothing polls a parent. Its copies' supervisors inherit this limit, and also hold what they send back.
-    _set_limits({resource.RLIMIT_DATA: _data_limit(request) + request["limits"]["disk_mb"] * _MB})
+    _set_limits({resource.RLIMIT_DATA: _data_limit(request) + request["limits"]["disk_mb"] * MB})
     seccomp.confine(request.get("needs_filter", False), parent=True)
     os.execvpe(request["argv"][0], request["argv"], request["variables"])
 
 
 def _data_limit(request: SupervisorRequest) -> int:
     """Return a process's `RLIMIT_DATA` in bytes. It is well above the memory limit, which polling enforces."""
-    return int(2 * request["limits"]["memory_mb"] + 1024) * _MB
+    return int(2 * request["limits"]["memory_mb"] + 1024) * MB
 
 
 def _set_limits(limits: dict[int, int]) -> None:
@@ -122,8 +133,8 @@ def _unpack(files: list[tuple[str, int, int]], stdin: BinaryIO) -> None:
         os.symlink(target, path)
 
 
-def _spawn(request: SupervisorRequest, to_close: list[int], output: int) -> int:
-    """Fork the command with its output going to the descriptor `output`, and return its process id."""
+def spawn(request: SupervisorRequest, to_close: list[int], streams: dict[int, int]) -> int:
+    """Fork the command, and return its process id. `streams` has the descriptor of ours for each of its own."""
     if pid := os.fork():
         return pid
     try:
@@ -131,15 +142,15 @@ def _spawn(request: SupervisorRequest, to_close: list[int], output: int) -> int:
         for descriptor in to_close:
             os.close(descriptor)
         os.dup2(os.open("/dev/null", os.O_RDONLY), 0)
-        os.dup2(output, 1)
-        os.dup2(output, 2)
+        for target, source in streams.items():
+            os.dup2(source, target)
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
         limits = request["limits"]
         # Polling names the limit that was exceeded. These stop what could do harm between two polls.
         backstops = {
             resource.RLIMIT_CORE: 0,
             resource.RLIMIT_DATA: _data_limit(request),
-            resource.RLIMIT_FSIZE: limits["disk_mb"] * _MB,
+            resource.RLIMIT_FSIZE: limits["disk_mb"] * MB,
             resource.RLIMIT_NOFILE: _MOST_DESCRIPTORS,  # It also bounds those in flight, which cannot be counted.
         }
         if request["limit_forks"]:
@@ -147,7 +158,7 @@ def _spawn(request: SupervisorRequest, to_close: list[int], output: int) -> int:
         _set_limits(backstops)
         os.chdir("/work")
         if not request["argv"]:
-            _resume(output)
+            _resume(streams[1])
         os.execvpe(request["argv"][0], request["argv"], request["variables"])
     except OSError as error:
         os.write(2, f"cannot run {(request['argv'] or ['the command'])[0]}: {error}\n".encode())
@@ -164,13 +175,10 @@ def _resume(output: int) -> None:
 
 
 def _run_and_watch(request: SupervisorRequest, listeners: list[int]) -> tuple[RunOutcome, bytes]:
-    """Run the command until it ends or exceeds a limit. Return the outcome, and the end of its output.
-
-    `listeners` holds the descriptor on which the filter passes on calls for memory, if there is one.
-    """
+    """Run the command until it ends or exceeds a limit. Return the outcome, and the end of its output."""
     reader, writer = os.pipe()
     began = time.monotonic()
-    pid = _spawn(request, [reader, *listeners], writer)
+    pid = spawn(request, [reader, *listeners], {1: writer, 2: writer})
     os.close(writer)
     watched = [0, reader, *listeners]
     output = b""
@@ -180,24 +188,24 @@ def _run_and_watch(request: SupervisorRequest, listeners: list[int]) -> tuple[Ru
     polled = began
     while status is None and not exceeded:
         # Once the pipe has closed, the exit is usually a moment away.
-        ready = select.select(watched, [], [], _POLL_SECONDS if reader in watched else 0.002)[0]
+        ready = select.select(watched, [], [], POLL_SECONDS if reader in watched else 0.002)[0]
         if 0 in ready:
             os._exit(1)  # The host has gone. The kernel ends the whole namespace with us.
         for listener in set(listeners).intersection(ready):
             seccomp.serve_call(listener, usage.MEMORY_FILES, meter.expect_mapping)
         if reader in ready:
-            chunk = os.read(reader, _KEPT_OUTPUT)
-            output = (output + chunk)[-_KEPT_OUTPUT:]
+            chunk = os.read(reader, KEPT_OUTPUT)
+            output = (output + chunk)[-KEPT_OUTPUT:]
             printed += len(chunk)
             if not chunk:
                 watched.remove(reader)
-        status = _reap(pid)
-        if status is not None or time.monotonic() - polled >= _POLL_SECONDS:
+        status = reap(pid)
+        if status is not None or time.monotonic() - polled >= POLL_SECONDS:
             polled = time.monotonic()
-            exceeded = _exceeded_limit(request, meter, polled - began, printed)
+            exceeded = exceeded_limit(request, meter, polled - began, printed)
     _kill_all()
     meter.poll()
-    output = (output + os.read(reader, _KEPT_OUTPUT))[-_KEPT_OUTPUT:]
+    output = (output + os.read(reader, KEPT_OUTPUT))[-KEPT_OUTPUT:]
     outcome: RunOutcome = {
         "status": -signal.SIGKILL if status is None else status,
         "exceeded": exceeded,
@@ -207,11 +215,11 @@ def _run_and_watch(request: SupervisorRequest, listeners: list[int]) -> tuple[Ru
     return outcome, output
 
 
-def _reap(command_pid: int) -> int | None:
+def reap(command_pid: int) -> int | None:
     """Reap the children that have ended. Return the command's status if it is among them."""
     while True:
         pid, status = os.waitpid(-1, os.WNOHANG)
-        if pid == command_pid:
+        if pid and pid == command_pid:
             return -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
         if pid == 0:
             return None
@@ -226,17 +234,19 @@ def _kill_all() -> None:
         pass
 
 
-def _exceeded_limit(request: SupervisorRequest, meter: usage.UsageMeter, wall: float, printed: int) -> Cap | None:
-    """Measure what the command uses, and return the first limit that it exceeds, if any."""
+def exceeded_limit(
+    request: SupervisorRequest, meter: usage.UsageMeter, wall: float, printed: int, cpu_before: float = 0
+) -> Cap | None:
+    """Measure what the command uses, and return the first limit that it exceeds. `cpu_before` is not its own."""
     limits = request["limits"]
     meter.poll()
     written = sum(usage.stored_bytes(folder) for folder in request["scratch"] if folder != usage.MEMORY_FILES)
     over: dict[Cap, bool] = {
         "processes": meter.threads > limits["processes"],
-        "memory": meter.holds_more_than(limits["memory_mb"] * _MB),
-        "disk": written >= limits["disk_mb"] * _MB,
-        "output": printed > limits["output_mb"] * _MB,
-        "cpu": meter.cpu_seconds > limits["cpu_seconds"],
+        "memory": meter.holds_more_than(limits["memory_mb"] * MB),
+        "disk": written >= limits["disk_mb"] * MB,
+        "output": printed > limits["output_mb"] * MB,
+        "cpu": meter.cpu_seconds - cpu_before > limits["cpu_seconds"],
         "wall": wall > limits["wall_seconds"],
     }
     return next((cap for cap, is_over in over.items() if is_over), None)

@@ -4,12 +4,10 @@ import glob
 import os
 import platform
 import re
-import subprocess
 import sys
 import sysconfig
-import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -20,9 +18,10 @@ from swe_flywheel.infra.sandbox import inside
 from swe_flywheel.infra.sandbox.inside.messages import RequestOptions
 from swe_flywheel.infra.sandbox.inside.supervisor import LAYERED_FOLDERS, LOWER_LAYER
 from swe_flywheel.infra.sandbox.native.forking import ForkingWorker
+from swe_flywheel.infra.sandbox.native.launching import LaunchedSandbox
 from swe_flywheel.infra.sandbox.native.layers import layers_of
 from swe_flywheel.infra.sandbox.native.toolchains import interpreters, own_interpreter, toolchain_folders
-from swe_flywheel.infra.sandbox.protocol import SYSTEM_PATH, USER_ID, Command, Result
+from swe_flywheel.infra.sandbox.protocol import SYSTEM_PATH, USER_ID, Command, Connection, Result
 from swe_flywheel.infra.sandbox.proxy import GUEST_SOCKET, proxy_to
 from swe_flywheel.infra.sandbox.wire import decode_reply, encode_request, watchdog
 from swe_flywheel.infra.sandbox.workers import run_warm
@@ -93,29 +92,38 @@ class NativeSandbox:
         layers.is_usable = False
         return result
 
+    def start_session(self, shell: Command) -> tuple[Connection, bytes]:
+        """Start a sandbox that lasts, with its own copy of the files."""
+        request = self._encode_request(shell, {}, {"session": True})
+        return LaunchedSandbox(self._launcher()), request
+
     def _run(self, command: Command) -> Result:
         """Run a command from its warm parent if possible, and otherwise in a new sandbox."""
         if result := run_warm((self.runtime, self._shown), command, self._start_worker):
             return result
         with proxy_to(command.hosts, command.logins) as proxy:
-            request = self._encode_request(command, proxy)
-            return decode_reply(*self._exchange(request, command.limits.wall_seconds), self.name)
+            request = self._encode_request(command, proxy, {})
+            with closing(LaunchedSandbox(self._launcher())) as launched:
+                with watchdog(command.limits.wall_seconds, launched.abort):
+                    launched.send(request)
+                    stdout = b"".join(iter(launched.receive, b""))
+                return decode_reply(stdout, launched.errors(), self.name)
 
     def _start_worker(self, first: Command) -> ForkingWorker:
         def encode_parent(parent: Command) -> bytes:
-            return self._encode_request(parent, {}, is_parent=True)
+            return self._encode_request(parent, {}, {"parent": True})
 
         return ForkingWorker(first, self._launcher(), encode_parent, _confinement())
 
-    def _encode_request(self, command: Command, proxy: Mapping[str, Path], is_parent: bool = False) -> bytes:
+    def _encode_request(self, command: Command, proxy: Mapping[str, Path], role: RequestOptions) -> bytes:
         """Encode a command together with the description of the root file system that it gets."""
         system = _system_view(self._shown)
         mounts = {path: os.path.realpath(source) for path, source in {**command.read_only, **proxy}.items()}
         # A home or a checkout can lie inside a system folder.
         exposed = [path for path in self._private if any(path.startswith(f"{top}/") for top in system.mounts)]
-        options = _confinement()
-        options["parent"] = is_parent
-        if LOWER_LAYER in mounts and not is_parent:  # A parent's copies mount their own overlays, and cover the layer.
+        options = _confinement() | role
+        # A parent's copies mount their own overlays, and cover the layer.
+        if LOWER_LAYER in mounts and not role.get("parent"):
             lower = mounts.pop(LOWER_LAYER)
             options["layers"] = {folder: lower + folder for folder in LAYERED_FOLDERS}
         options["read_only"] = system.mounts | mounts
@@ -130,33 +138,6 @@ class NativeSandbox:
         It uses the sandbox's own interpreter, since the supervisor imports modules after the host's root is gone.
         """
         return [self.python, "-I", "-S", "-X", "utf8", str(Path(inside.__file__).with_name("namespaces.py"))]
-
-    def _exchange(self, request: bytes, wall_seconds: float) -> tuple[bytes, bytes]:
-        """Start a new sandbox, send it a request, and return its standard output and error."""
-        with (
-            tempfile.TemporaryFile() as stderr,
-            subprocess.Popen(
-                self._launcher(),
-                env={},
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=stderr,
-                start_new_session=True,
-            ) as process,
-        ):
-            assert process.stdin and process.stdout
-            try:
-                with watchdog(wall_seconds, process.kill):
-                    # Standard input stays open: its closing tells the supervisor that we have gone.
-                    with suppress(BrokenPipeError):
-                        process.stdin.write(request)
-                        process.stdin.flush()
-                    stdout = process.stdout.read()
-            finally:
-                with suppress(BrokenPipeError):
-                    process.stdin.close()
-            stderr.seek(0)
-            return stdout, stderr.read()
 
 
 class _SystemView(NamedTuple):

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -19,6 +20,7 @@ from swe_flywheel.api.service import schemas
 from swe_flywheel.api.service.options import TOKEN_VARIABLE
 from swe_flywheel.verifiers.grading.grader import Grader
 from tests.api.rewards.test_workspace import FIX
+from tests.processes import running, wait_until
 
 
 @pytest.fixture(autouse=True)
@@ -145,12 +147,30 @@ def test_an_agent_works_over_http(api, task):
         url = f"{service.url}/workspaces/{answer(*opening, schemas.Opened, 201)['id']}"
         assert ask(*opening).status_code == 429
         assert answer(f"{url}/run", {"command": f"{FIX}; echo done"}, schemas.Ran)["output"] == "done\n"
+        assert ask(f"{url}/write", {"path": "/tmp/new/notes", "content": "caf\udce9"}).status_code == 204
+        assert answer(f"{url}/read", {"path": "../tmp/new/notes"}, schemas.Content) == {"content": "caf\udce9"}
+        assert refusal(ask(f"{url}/read", {"path": "missing"})) == (
+            400,
+            "cannot read missing: No such file or directory",
+        )
         assert "min(value, high)" in answer(f"{url}/diff", None, schemas.Diff)["patch"]
         result = answer(f"{url}/submit", None, schemas.Graded, method="POST")
         assert (result["reward"], result["model_name_or_path"]) == (1, "agent")
         assert ask(f"{url}/submit", {}).json() == result and ask(f"{url}/run", {"command": "true"}).status_code == 409
         second = f"{service.url}/workspaces/{answer(*opening, schemas.Opened, 201)['id']}"
         assert [ask(address, method="DELETE").status_code for address in (url, second, second)] == [404, 204, 404]
+
+
+@pytest.mark.parametrize("idle_seconds", [3, 600])
+def test_a_workspaces_processes_end_when_it_has_been_idle_or_the_service_stops(api, task, idle_seconds):
+    marker = uuid.uuid4().hex
+    with api.grader(port=0, idle_seconds=idle_seconds, as_is=True) as service:
+        name = ask(f"{service.url}/workspaces", {"task": task}).json()["id"]
+        ask(f"{service.url}/workspaces/{name}/run", {"command": f"(exec -a {marker} sleep 600) &"})
+        wait_until(lambda: running(marker))
+        if idle_seconds < 600:
+            wait_until(lambda: not running(marker))
+    assert not running(marker)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

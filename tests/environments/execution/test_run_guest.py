@@ -11,6 +11,5 @@ def test_an_agent_gets_no_bytecode_and_can_rename_a_folder_of_a_large_tree(home)
     case = active_cases(home.store, "default")[0]
     prepare_for_many_runs(home, case.environment, gold_tree(home, case.task))
     start = {**starting_tree(home, case.task), **{f"data/{number}": File(b"") for number in range(1000)}}
-    shell = Shell(home, case.environment, start)
-    _, result = shell.run(shell.first, "git mv data moved && test ! -e /flywheel/bytecode", 20)
+    result = Shell(home, case.environment, start).run("git mv data moved && test ! -e /flywheel/bytecode", 20)
     assert (result.status, result.output) == (0, "")

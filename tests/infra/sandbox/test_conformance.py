@@ -8,7 +8,6 @@ import subprocess
 import sys
 import textwrap
 import threading
-import time
 import uuid
 from contextlib import suppress
 from dataclasses import replace
@@ -22,6 +21,7 @@ from swe_flywheel.infra.sandbox.inside.seccomp import REFUSED
 from swe_flywheel.infra.sandbox.native.sandbox import NativeSandbox
 from swe_flywheel.infra.sandbox.protocol import SYMLINK, Command, File, Limits, WarmParent
 from swe_flywheel.infra.sandbox.workers import close_workers
+from tests.processes import running, wait_until
 
 LIMITS = Limits(cpu_seconds=20, wall_seconds=60, memory_mb=200, processes=24, disk_mb=32, output_mb=1)
 
@@ -32,12 +32,6 @@ from flywheel_sandbox.forkserver import connect
 connect()()
 exec(open("/flywheel/code.py").read())
 """
-
-
-@pytest.fixture(params=["native", pytest.param("docker", marks=pytest.mark.docker)])
-def sandbox(request, tmp_path):
-    yield NativeSandbox(tmp_path) if request.param == "native" else request.getfixturevalue("docker_sandbox")
-    close_workers()
 
 
 @pytest.fixture(params=["cold", "warm"])
@@ -60,17 +54,6 @@ def warmed(command, program=PARENT):
     parent = WarmParent([command.argv[0], "/flywheel/parent.py"], files, program)
     command_files = {"/flywheel/code.py": File(command.argv[2].encode()), "/work/.keep": File(b"")}
     return replace(command, parent=parent, files={**command_files, **command.files})
-
-
-def running(marker):
-    return [p for p in psutil.process_iter(["cmdline"]) if marker in " ".join(p.info["cmdline"] or [])]
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 @pytest.fixture

@@ -29,6 +29,9 @@ class Answering:
     def __init__(self, answers, failures=0):
         self.answers, self.failures = answers, failures
 
+    def finish(self):
+        pass
+
     def react(self, reply, turns_left, context_left):
         if self.failures:
             self.failures -= 1

@@ -20,9 +20,9 @@ def with_shell(home, **model):
     return open_home(home.path, model={"agent": "shell", **model})
 
 
-def test_files_last_between_commands_and_long_output_is_shortened(home, case, fix, monkeypatch):
+def test_the_shell_lasts_between_commands_and_long_output_is_shortened(home, case, fix, monkeypatch):
     home = with_shell(home, output_characters=200)
-    script = [bash("seq 5000; echo kept > notes; exit 3"), bash(f"cat notes; rm notes; {fix}"), "Done."]
+    script = [bash("seq 5000; cd /tmp; echo kept > notes; exit 3"), bash(f"cat notes; cd /work; {fix}"), "Done."]
     (graded,) = played(home, monkeypatch, case, Scripted(script))
     transcript = transcript_of(home, graded)
     first, second = (message["content"] for message in transcript["messages"][3:6:2])
@@ -70,11 +70,11 @@ def test_a_search_for_the_answer_costs_the_reward(home, case, fix, monkeypatch):
 def test_a_sandbox_that_does_not_start_is_retried_and_never_scored(home, case, monkeypatch, capsys):
     real_run, commands = Shell.run, []
 
-    def failing_run(self, work, command, seconds):
+    def failing_run(self, command, seconds):
         commands.append(command)
         if command == "never" or (command == "true" and commands.count(command) == 1):
             raise SandboxError("no namespace")
-        return real_run(self, work, command, seconds)
+        return real_run(self, command, seconds)
 
     monkeypatch.setattr(Shell, "run", failing_run)
     home = with_shell(home)
@@ -85,3 +85,22 @@ def test_a_sandbox_that_does_not_start_is_retried_and_never_scored(home, case, m
         played(home, monkeypatch, case, Scripted([bash("never"), "Done."]))
     monkeypatch.setattr(Shell, "run", real_run)
     assert played(home, monkeypatch, case, Scripted([bash("never"), "Done."]))[0].attempt.turns == 2
+
+
+def test_an_episode_whose_sandbox_is_lost_is_an_error_and_every_shell_is_closed(home, case, fix, monkeypatch):
+    real_run, shells = Shell.run, set()
+
+    def losing_run(self, command, seconds):
+        shells.add(self)
+        result = real_run(self, command, seconds)
+        if command == "doomed":
+            self._session._connection.abort()
+        return result
+
+    monkeypatch.setattr(Shell, "run", losing_run)
+    scripts = [bash("doomed"), "Done."], *[[bash(fix), "Done."]] * 3
+    assert [graded.solved for graded in played(with_shell(home), monkeypatch, case, Scripted(*scripts))] == [True] * 3
+    assert len(shells) == 4
+    for shell in shells:
+        with pytest.raises(SandboxError, match="has ended"):
+            shell.diff()

@@ -1,8 +1,11 @@
 """A workspace: a task that a multi-turn agent has open, to run commands in and then submit."""
 
+import posixpath
+import shlex
 import threading
 import uuid
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Self
 
 from typing_extensions import TypedDict
@@ -10,10 +13,11 @@ from typing_extensions import TypedDict
 from swe_flywheel.api.rewards.examining import examine_rewards
 from swe_flywheel.api.rewards.submissions import checked_name
 from swe_flywheel.api.rewards.trainable_tasks import offer_for_training
-from swe_flywheel.environments.execution.agent_shell import CommandResult, Shell, WorkspaceState
+from swe_flywheel.environments.execution.agent_shell import MAX_FILE_BYTES, Shell, ShellDiff
 from swe_flywheel.environments.execution.checkout import visible_tree
 from swe_flywheel.infra.errors import InputError, SandboxError
 from swe_flywheel.infra.home import Home
+from swe_flywheel.infra.sandbox.protocol import WORK
 from swe_flywheel.verifiers.grading.cases import Case, find_case
 from swe_flywheel.verifiers.rollouts.predictions import UNKNOWN_MODEL, Prediction, patch_bytes
 from swe_flywheel.verifiers.rollouts.submissions import RewardResult, grade_submissions
@@ -42,9 +46,9 @@ class WorkspaceStep(TypedDict):
     exceeded: str | None
     """The limit that the command exceeded."""
     discarded: str | None
-    """Why this command's changes were not kept."""
+    """What else a limit has cost since the command before: files or background jobs."""
     dropped: list[str]
-    """Paths that cannot last between commands, such as pipes and sockets."""
+    """The files that were removed to make room on the disk."""
 
 
 class WorkspaceDiff(TypedDict):
@@ -56,9 +60,9 @@ class WorkspaceDiff(TypedDict):
 
 
 class Workspace:
-    """A task's files, as an agent's commands change them.
+    """A sandbox with a task's files and one shell, which lasts until it is submitted or closed.
 
-    It holds no process and no folder between commands. Calls from several threads take turns.
+    Calls from several threads take turns.
     """
 
     def __init__(self, home: Home, case: Case, checkpoint: str) -> None:
@@ -72,9 +76,10 @@ class Workspace:
         self._home = home
         self._case = case
         self._lock = threading.Lock()
-        self._shell = Shell(home, case.environment, visible_tree(home, case.task))
-        self._work = self._shell.first
+        self._shell = _open_shell(home, case)
+        self._submitted = ShellDiff()
         self._calls: list[ShellCall] = []
+        self._call_bytes = 0
         self._closed = False
 
     @classmethod
@@ -91,31 +96,47 @@ class Workspace:
         self.close()
 
     def run(self, command: str, *, timeout: float = DEFAULT_SECONDS) -> WorkspaceStep:
-        """Run a shell command in `/work`, in a new sandbox. Only the files under `/work` last."""
-        _check_arguments(command, timeout)
+        """Run a command in the shell. Its folder, variables and background jobs last, as do all files."""
+        _check_text(command, "a command")
+        if not (isinstance(timeout, int | float) and 0 < timeout <= MAX_SECONDS):
+            raise InputError(f"timeout must be above 0 and at most {MAX_SECONDS} seconds, not {timeout!r}")
         with self._lock:
-            self._require_open()
-            if self.result:
-                raise WorkspaceEnded("the workspace has been submitted; open another")
             self._require_room_for(command)
-            self._work, turn = self._run_with_retries(patch_bytes(command).decode(errors="surrogateescape"), timeout)
+            turn = self._shell.run(_encodable(command), timeout)
             call = record_shell_call(command, turn.status, turn.output)
-            self._calls.append(call.but(blocked=True) if turn.exceeded else call)
+            self._record(call.but(blocked=True) if turn.exceeded else call)
             return WorkspaceStep(
                 step=len(self._calls),
                 status=turn.status,
                 output=turn.output,
                 exceeded=turn.exceeded,
                 discarded=turn.discarded,
-                dropped=list(turn.dropped[:_MAX_LISTED_PATHS]),
+                dropped=list(turn.dropped),
             )
+
+    def read(self, path: str) -> str:
+        """Return a file's text. A relative path starts at `/work`. Bytes that are not UTF-8 are surrogate escapes."""
+        _check_text(path, "a path")
+        with self._file_access(f"cat {_quoted(path)}"):
+            return self._shell.read(_encodable(path)).decode(errors="surrogateescape")
+
+    def write(self, path: str, content: str | bytes) -> None:
+        """Write a file, and make its folder. A relative path starts at `/work`."""
+        _check_text(path, "a path")
+        data = patch_bytes(content) if isinstance(content, str) else content
+        if not isinstance(data, bytes) or len(data) > MAX_FILE_BYTES:
+            raise InputError(f"a file's content is text or bytes, of at most {MAX_FILE_BYTES >> 20} MB")
+        with self._file_access(f"cat > {_quoted(path)}"):
+            self._shell.write(_encodable(path), data)
 
     def diff(self) -> WorkspaceDiff:
         """Compare the files with the starting ones, whatever git's state."""
         with self._lock:
             self._require_open()
-            patch = self._work.patch.decode(errors="surrogateescape")
-            return WorkspaceDiff(patch=patch, left_out=list(self._work.left_out[:_MAX_LISTED_PATHS]))
+            patch, left_out = self._submitted if self.result else self._shell.diff()
+            return WorkspaceDiff(
+                patch=patch.decode(errors="surrogateescape"), left_out=list(left_out[:_MAX_LISTED_PATHS])
+            )
 
     def submit(self, *, all_reasons: bool = False, examine: bool = False) -> RewardResult:
         """Grade the diff, and keep it as a rollout with the commands. Only after an `error` can the work go on."""
@@ -125,19 +146,21 @@ class Workspace:
                 return self.result
             actions = tuple(Action(step, call.command) for step, call in enumerate(self._calls, 1))
             trajectory = Trajectory(moves=tuple(TrajectoryStep(acts=(call,)) for call in self._calls))
-            prediction = Prediction("", self.task, self.checkpoint, self._work.patch, actions, trajectory)
+            self._submitted = self._shell.diff()
+            prediction = Prediction("", self.task, self.checkpoint, self._submitted.patch, actions, trajectory)
             cases = {self.task: self._case}
             (result,) = grade_submissions(self._home, cases, [prediction], self.id, cache=True, quick=not all_reasons)
             if examine:
                 examine_rewards(self._home, [result])
             if result["verdict"] != "error":
                 self.result = result
+                self._shell.close()
             return result
 
     def close(self) -> None:
-        """Free the workspace, dropping whatever was not submitted."""
+        """End the sandbox and its processes, dropping whatever was not submitted."""
         with self._lock:
-            self._work = WorkspaceState({})
+            self._shell.close()
             self._calls = []
             self._closed = True
 
@@ -146,21 +169,47 @@ class Workspace:
             raise WorkspaceEnded("the workspace is closed; open another")
 
     def _require_room_for(self, command: str) -> None:
-        """Raise if one more command would make the trajectory too long to keep."""
-        size = len(command) + sum(len(call.command) for call in self._calls)
-        if len(self._calls) >= _MAX_STEPS or size > _MAX_TRAJECTORY_BYTES:
+        """Raise if the work is over, or if one more command would make the trajectory too long to keep."""
+        self._require_open()
+        if self.result:
+            raise WorkspaceEnded("the workspace has been submitted; open another")
+        if len(self._calls) >= _MAX_STEPS or self._call_bytes + len(command) > _MAX_TRAJECTORY_BYTES:
             limit = f"{_MAX_STEPS} commands or {_MAX_TRAJECTORY_BYTES >> 20} MB of them"
             raise InputError(f"a workspace takes at most {limit}; submit it")
 
-    def _run_with_retries(self, command: str, seconds: float) -> tuple[WorkspaceState, CommandResult]:
-        for _ in range(_SANDBOX_RETRIES):
-            with suppress(SandboxError):
-                return self._shell.run(self._work, command, seconds)
-        return self._shell.run(self._work, command, seconds)
+    def _record(self, call: ShellCall) -> None:
+        self._calls.append(call)
+        self._call_bytes += len(call.command)
+
+    @contextmanager
+    def _file_access(self, command: str) -> Iterator[None]:
+        """Keep the block in the trajectory as the command that would do the same, so that the audit sees it."""
+        with self._lock:
+            self._require_room_for(command)
+            try:
+                yield
+            except InputError as error:
+                self._record(record_shell_call(command, 1, str(error)))
+                raise
+            self._record(record_shell_call(command, 0, ""))
 
 
-def _check_arguments(command: object, timeout: object) -> None:
-    if not isinstance(command, str) or "\0" in command:
-        raise InputError("a command is a string with no NUL character")
-    if not (isinstance(timeout, int | float) and 0 < timeout <= MAX_SECONDS):
-        raise InputError(f"timeout must be above 0 and at most {MAX_SECONDS} seconds, not {timeout!r}")
+def _open_shell(home: Home, case: Case) -> Shell:
+    start = visible_tree(home, case.task)
+    for _ in range(_SANDBOX_RETRIES):
+        with suppress(SandboxError):
+            return Shell(home, case.environment, start)
+    return Shell(home, case.environment, start)
+
+
+def _check_text(text: object, what: str) -> None:
+    if not isinstance(text, str) or "\0" in text:
+        raise InputError(f"{what} is a string with no NUL character")
+
+
+def _encodable(text: str) -> str:
+    return patch_bytes(text).decode(errors="surrogateescape")
+
+
+def _quoted(path: str) -> str:
+    return shlex.quote(posixpath.join(WORK, path))

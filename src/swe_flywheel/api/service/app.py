@@ -30,9 +30,8 @@ _DESCRIPTION = (
 )
 
 
-def make_app(home: Home, backlog: Backlog, options: ServiceOptions, token: bytes) -> ASGIApp:
+def make_app(home: Home, backlog: Backlog, leases: Leases, options: ServiceOptions, token: bytes) -> ASGIApp:
     """Return the application, wrapped in its guard. An empty `token` admits only this user."""
-    leases = Leases(options.workspaces, options.idle_seconds)
     # FastAPI's own documentation pages load from a CDN, so they are turned off.
     app = FastAPI(
         title="swe-flywheel grader",

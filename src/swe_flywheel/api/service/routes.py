@@ -3,6 +3,7 @@
 The docstrings of the routes appear in the OpenAPI document.
 """
 
+import asyncio
 from functools import partial
 from typing import Annotated
 
@@ -85,15 +86,28 @@ def workspace_routes(home: Home, backlog: Backlog, leases: Leases, as_is: bool) 
 
     @router.post("/{id}/run", response_model=schemas.Ran)
     async def run(id: str, body: schemas.RunRequest) -> JsonResponse:
-        """Run a shell command in a new sandbox. Only the files under /work last."""
+        """Run a command in the workspace's shell. Its folder, variables and background jobs last."""
         with leases.using(id) as workspace:
             return JsonResponse(await backlog.run_command(lambda: workspace.run(body.command, timeout=body.timeout)))
+
+    @router.post("/{id}/read", response_model=schemas.Content)
+    async def read(id: str, body: schemas.ReadRequest) -> JsonResponse:
+        """Read a file."""
+        with leases.using(id) as workspace:
+            return JsonResponse({"content": await backlog.run_command(lambda: workspace.read(body.path))})
+
+    @router.post("/{id}/write", status_code=204)
+    async def write(id: str, body: schemas.WriteRequest) -> Response:
+        """Write a file."""
+        with leases.using(id) as workspace:
+            await backlog.run_command(lambda: workspace.write(body.path, body.content))
+        return Response(status_code=204)
 
     @router.get("/{id}/diff", response_model=schemas.Diff)
     async def diff(id: str) -> JsonResponse:
         """Compare the files with the starting ones, whatever git's state."""
         with leases.using(id) as workspace:
-            return JsonResponse(workspace.diff())
+            return JsonResponse(await backlog.run_command(workspace.diff))
 
     @router.post("/{id}/submit", response_model=schemas.Graded)
     async def submit(id: str, body: schemas.SubmitRequest | None = None) -> JsonResponse:
@@ -105,8 +119,8 @@ def workspace_routes(home: Home, backlog: Backlog, leases: Leases, as_is: bool) 
 
     @router.delete("/{id}", status_code=204)
     async def close(id: str) -> Response:
-        """Free the workspace. What was not submitted is dropped."""
-        leases.close(id)
+        """End the workspace and its processes. What was not submitted is dropped."""
+        await asyncio.wrap_future(leases.close(id))
         return Response(status_code=204)
 
     return router

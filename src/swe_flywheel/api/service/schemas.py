@@ -11,6 +11,7 @@ from swe_flywheel.verifiers.records import Examination, Flag, VerdictName
 InSet = Annotated[Name | None, Field(description="The task must be in this set. NAME@N uses its frozen verifiers.")]
 Checkpoint = Annotated[Name | None, Field(description="Rollouts are kept under this name.")]
 AllReasons = Annotated[bool, Field(description="Go on after the first failure, for every reason.")]
+FileContent = Annotated[str, Field(description="A byte that is not UTF-8 is the lone surrogate U+DC00 plus its value.")]
 Examine = Annotated[bool, Field(description="Search a passing patch for a witness. One that is proved wrong earns 0.")]
 
 
@@ -43,8 +44,20 @@ class OpenRequest(StrictModel):
 class RunRequest(StrictModel):
     """A shell command to run in a workspace."""
 
-    command: str = Field(description="Run by the shell, in /work.")
+    command: str = Field(description="Run by the workspace's shell, which starts in /work.")
     timeout: float = Field(DEFAULT_SECONDS, gt=0, le=MAX_SECONDS, description="In seconds.")
+
+
+class ReadRequest(StrictModel):
+    """A file of a workspace."""
+
+    path: str = Field(description="Absolute, or relative to /work.")
+
+
+class WriteRequest(ReadRequest):
+    """A file to write in a workspace. Its folder is made."""
+
+    content: FileContent
 
 
 class SubmitRequest(StrictModel):
@@ -106,8 +119,14 @@ class Ran(BaseModel):
     status: int = Field(description="The exit status, or minus the signal that ended the command.")
     output: str = Field(description="The last 64 KB of standard output and standard error.")
     exceeded: str | None = Field(description="The limit it exceeded: wall, cpu, memory, processes, disk or output.")
-    discarded: str | None = Field(description="Why this command's changes were not kept. Earlier ones always are.")
-    dropped: list[str] = Field(description="Pipes, sockets, nested repositories and overlong paths do not last.")
+    discarded: str | None = Field(description="What else a limit has cost since the command before.")
+    dropped: list[str] = Field(description="The files that were removed to make room on the disk.")
+
+
+class Content(BaseModel):
+    """What a file holds."""
+
+    content: FileContent
 
 
 class Diff(BaseModel):

@@ -14,6 +14,7 @@ from swe_flywheel.api.rewards.trainable_tasks import harden_every_set
 from swe_flywheel.api.service.app import make_app
 from swe_flywheel.api.service.backlog import Backlog
 from swe_flywheel.api.service.guard import is_loopback
+from swe_flywheel.api.service.leases import Leases
 from swe_flywheel.api.service.options import TOKEN_VARIABLE, ServiceOptions
 from swe_flywheel.api.service.peers import peer_user
 from swe_flywheel.infra.errors import FlywheelError, InputError
@@ -39,8 +40,9 @@ class RewardService:
         _ = home.store  # A home that cannot be opened is reported now, and not to each client.
         token = os.fsencode(os.environ.get(TOKEN_VARIABLE, "").strip())
         self._backlog = Backlog(options.queue, home.settings.worker_count)
+        self._leases = Leases(options.workspaces, options.idle_seconds)
         config = uvicorn.Config(
-            make_app(home, self._backlog, options, token),
+            make_app(home, self._backlog, self._leases, options, token),
             interface="asgi3",
             lifespan="off",
             ws="none",
@@ -99,10 +101,11 @@ class RewardService:
         self.stop()
 
     def stop(self) -> None:
-        """Take no more requests, and answer those that were taken. Open workspaces are dropped."""
+        """Take no more requests, and answer those that were taken. Open workspaces are closed."""
         self._server.should_exit = True
         self._thread.join()
         self._backlog.finish()
+        self._leases.close_all()
 
 
 def _can_identify_users() -> bool:

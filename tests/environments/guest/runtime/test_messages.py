@@ -2,7 +2,7 @@
 
 import pytest
 
-from swe_flywheel.environments.execution import agent_shell, observations, run_calls, run_observed, run_tests, selection
+from swe_flywheel.environments.execution import observations, run_calls, run_observed, run_tests, selection
 from swe_flywheel.environments.guest.runtime import messages
 from swe_flywheel.environments.runners import command, results
 
@@ -20,7 +20,6 @@ from swe_flywheel.environments.runners import command, results
         (messages.ObservationReply, observations.Observation, ("sensitive", "reports")),
         (messages.TraceReply, run_observed.Trace, ()),
         (messages.TranscriptReply, run_observed.Transcript, ()),
-        (messages.TurnReply, agent_shell._TurnReport, ()),
     ],
 )
 def test_a_reply_and_its_model_have_the_same_keys(reply, model, added_by_the_host):
