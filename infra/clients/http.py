@@ -1,10 +1,12 @@
 """JSON over HTTP to a model's server, with retries and a rate limit. The key never shows in an error."""
 
+import math
 import os
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
@@ -15,7 +17,8 @@ from swe_flywheel.infra.text import one_line, without_credentials
 
 UNIX_SCHEME = "http+unix://"
 """The host of such a URL is the quoted path of a Unix socket."""
-_TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504, 529)
+_TRANSIENT_STATUSES = {408, 409, 425, 429, *range(500, 600)} - {501, 505}
+_TRANSIENT_ERRORS = requests.ConnectionError, requests.Timeout, requests.exceptions.ChunkedEncodingError
 _LONGEST_WAIT_SECONDS = 120
 
 
@@ -58,23 +61,27 @@ class ModelServerClient:
         self._next_turn = 0.0
         self._lock = threading.Lock()
 
-    def request(self, path: str, body: Mapping[str, Any] | None = None) -> HttpResponse:
-        """POST `body`, or GET if there is none. Retry transient failures with growing waits, then raise."""
-        for attempt in range(self._retries):
+    def request(
+        self, path: str, body: Mapping[str, Any] | None = None, hidden_status: Callable[[Any], int] = lambda _: 0
+    ) -> HttpResponse:
+        """POST `body`, or GET if there is none. Retry transient failures with growing waits, then raise.
+
+        `hidden_status` gives the status of an error that a successful response holds, or 0 if it holds none.
+        """
+        for attempt in range(self._retries + 1):
+            wait = None
             try:
                 response = self._send(path, body)
-                if response.status_code not in _TRANSIENT_STATUSES:
-                    return self._read(response)
-                retry_after = response.headers.get("Retry-After", "")
-            except (requests.ConnectionError, requests.Timeout, requests.exceptions.ChunkedEncodingError):
-                retry_after = ""
+                wait = _seconds_to_wait(response.headers.get("Retry-After", ""))
+                return self._read(response, hidden_status)
             except requests.RequestException as error:
-                raise self.failed(str(error)) from None
-            self._pause(int(retry_after) if retry_after.isdecimal() else 2**attempt - 1)
-        try:
-            return self._read(self._send(path, body))
-        except requests.RequestException as error:
-            raise self.failed(str(error)) from None
+                failure, is_transient = self.failed(str(error)), isinstance(error, _TRANSIENT_ERRORS)
+            except ModelRequestFailed as refusal:
+                failure, is_transient = refusal, refusal.status in _TRANSIENT_STATUSES
+            if not is_transient or attempt == self._retries:
+                break
+            self._pause(2**attempt - 1 if wait is None else wait)
+        raise failure
 
     def text(self, path: str) -> str:
         """GET a page of text in one try. Return an empty string if that fails."""
@@ -113,14 +120,24 @@ class ModelServerClient:
             method = "GET" if body is None else "POST"
             return session.request(method, f"{self.url}/{path}", json=body, headers=headers, timeout=self._timeout)
 
-    def _read(self, response: requests.Response) -> HttpResponse:
-        """Parse a response, or raise if its status is an error."""
-        if not response.ok:
-            refusal = self.failed(f"status {response.status_code}: {response.text}")
-            refusal.status = response.status_code
+    def _read(self, response: requests.Response, hidden_status: Callable[[Any], int]) -> HttpResponse:
+        """Parse a response, or raise if it is an error."""
+        try:
+            document = response.json()
+        except (ValueError, RecursionError):
+            document = None
+        if status := hidden_status(document) if response.ok else response.status_code:
+            refusal = self.failed(f"status {status}: {response.text.strip()}")
+            refusal.status = status
             refusal.text = response.text
             raise refusal
-        try:
-            return HttpResponse(response.json(), response.elapsed.total_seconds())
-        except (ValueError, RecursionError):
-            return HttpResponse(None, response.elapsed.total_seconds())
+        return HttpResponse(document, response.elapsed.total_seconds())
+
+
+def _seconds_to_wait(retry_after: str) -> float | None:
+    """Read a `Retry-After` header, which is a number of seconds or a date."""
+    with suppress(ValueError):
+        return float(retry_after) if math.isfinite(float(retry_after)) else None
+    with suppress(ValueError, OverflowError):
+        return parsedate_to_datetime(retry_after).timestamp() - time.time()
+    return None

@@ -22,6 +22,7 @@ from swe_flywheel.infra.settings.training import (
     LauncherSettings,
     ModelSettings,
     PromotionSettings,
+    RequestSettings,
     RolloutSettings,
     SamplerSettings,
     ServedModelSettings,
@@ -165,12 +166,10 @@ class MiningSettings(Section):
     overlay_share: float = Field(0.2, ge=0, le=1)
 
 
-class EndpointSettings(Section):
+class EndpointSettings(RequestSettings):
     """An OpenAI-compatible endpoint, as in `[judge]`."""
 
     url: str | None = None
-    name: str | None = None
-    key_variable: str = "OPENAI_API_KEY"
 
 
 class AssistantSettings(EndpointSettings):

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 from pydantic import (
     BeforeValidator,
     Field,
+    JsonValue,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
@@ -128,11 +129,23 @@ class CostSettings(Section):
     usd_per_hour: NonNegativeFloat = 0.05
 
 
-class ServedModelSettings(Section):
-    """`[endpoint]`: how to use a model that is named by its URL, and what it costs."""
+class RequestSettings(Section):
+    """What the requests to an OpenAI-compatible endpoint hold."""
 
     name: str | None = None
     key_variable: str = "OPENAI_API_KEY"
+    body: dict[str, JsonValue] = {}
+    omit: list[str] = []
+
+    @property
+    def overrides(self) -> tuple[object, ...]:
+        """The changes to a request's body, for the id of a stored reply. It is empty if there are none."""
+        return (self.body, sorted(self.omit)) if self.body or self.omit else ()
+
+
+class ServedModelSettings(RequestSettings):
+    """`[endpoint]`: how to use a model that is named by its URL, and what it costs."""
+
     concurrency: PositiveInt = 8
     requests_per_minute: PositiveFloat | None = None
     retries: NonNegativeInt = 6

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from random import Random
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol, cast
 
 from typing_extensions import TypedDict
 
@@ -153,7 +153,7 @@ class Transcript:
         message = Message(role="assistant", content=reply.text)
         if reply.tool_calls:
             message["tool_calls"] = list(reply.tool_calls)
-        self.messages.append(message)
+        self.messages.append(cast(Message, {**message, **reply.thoughts}))
         self.replies.append(reply)
         self.tokens += reply.tokens
         self.mask += [1] * len(reply.tokens)

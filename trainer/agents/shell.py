@@ -25,6 +25,7 @@ _APPROACH: dict[Effort, str] = {
     "max": "Reproduce the problem, fix its cause, try the edge cases, and run the tests.",
 }
 _FORMS = {"text": "one command in a ```bash block", "tools": "a call of the bash tool"}
+_CUT_OFF = "Your reply was cut off before it had a command. Go on, more briefly."
 _SYSTEM = """Effort: {effort}. {approach}
 You are changing the project in /work. Act by replying with {form}; you will get its output. All commands run in one \
 shell, with no network. When you have finished, reply with no command. You have \
@@ -87,11 +88,11 @@ class _ShellEpisode:
     actions: list[Action] = field(default_factory=list)
 
     def react(self, reply: Completion, turns_left: int, context_left: int) -> Reaction:
-        """Run the reply's commands, and answer with their output. A reply with no command ends the episode."""
+        """Run the reply's commands, and answer with their output. A whole reply with none ends the episode."""
         settings = self.settings
         calls = fenced_calls(reply.text) if settings.actions == "text" else tool_calls(reply)
         if not calls:
-            return Reaction()
+            return Reaction([Message(role="user", content=_CUT_OFF)] if reply.is_cut_off else [])
         # Each character is counted as a token, so that one long output cannot take the rest of the context.
         output_limit = min(settings.output_characters, max(context_left, 0) // (2 * len(calls)))
         answers = []

@@ -105,6 +105,7 @@ class Policy:
         self.hint = self.setup.hint
         self.temperature = settings.model.temperature if temperature is None else temperature
         self._prices = settings.endpoint.prices(settings.cost) if is_endpoint(checkpoint.model) else settings.cost
+        self._overrides = settings.endpoint.overrides if is_endpoint(checkpoint.model) else ()
         self._stored_draft = find_draft(home, checkpoint) if settings.serving.speculation == "draft" else None
         self.use_weights(checkpoint.id, weights_folder(home, checkpoint))
 
@@ -159,7 +160,9 @@ class Policy:
         opening = agent.prompt_and_budget(request.effort, request.budget_share)
         seeds = [stable_seed(request.seed, task, request.effort, sample) for sample in range(request.samples)]
         conditions = self.temperature, self.setup, self._prices.model_dump(), settings.model.model_dump()
-        group_id = stable_id(self._version, task, opening, seeds, conditions, *settings.serving.numerics)
+        group_id = stable_id(
+            self._version, task, opening, seeds, conditions, *settings.serving.numerics, *self._overrides
+        )
         seeds_by_id = {stable_id(group_id, index): seed for index, seed in enumerate(seeds)}
         for rollout in self._home.store.find(Rollout, group=group_id):
             seeds_by_id.pop(rollout.id, None)

@@ -16,6 +16,7 @@ from swe_flywheel.trainer.sampling.request_pool import RequestPool
 # Providers have no common code for either of these refusals, so they are recognised by their wording.
 _CONTEXT_IS_FULL = re.compile(r"context.(length|window|size)|maximum context|prompt is too long|too many tokens", re.I)
 _FILTERED = re.compile(r"content.?(filter|policy|management|exists.risk)|moderation|data.?inspection|敏感|不安全", re.I)
+_THOUGHTS = ("reasoning_content", "reasoning_details")
 
 
 class EndpointSampler:
@@ -26,7 +27,9 @@ class EndpointSampler:
     def __init__(self, address: str, settings: ServedModelSettings) -> None:
         """Connect to `address`, which is `URL` or `URL#MODEL`."""
         url, _, name = address.partition("#")
-        connection = EndpointSettings(url=url, name=name or settings.name, key_variable=settings.key_variable)
+        connection = EndpointSettings(
+            url=url, name=name or settings.name, **settings.model_dump(include={"key_variable", "body", "omit"})
+        )
         self._endpoint = Endpoint(connection, "endpoint", settings.requests_per_minute, settings.retries)
         self._pool = RequestPool(settings.concurrency)
         self.concurrency = settings.concurrency
@@ -58,21 +61,34 @@ class EndpointSampler:
         options: dict[str, Any] = {"temperature": temperature}
         if request.tools:
             options["tools"] = list(request.tools)
-        messages = [dict(message) for message in request.messages]
+        messages = [_as_sent(message) for message in request.messages]
         try:
-            reply, usage, seconds = self._endpoint.complete(messages, seed, request.budget, **options)
+            reply = self._endpoint.complete(messages, seed, request.budget, **options)
         except ModelRequestFailed as refusal:
             if refusal.status in (400, 403, 422, 451) and _FILTERED.search(refusal.text):
                 return Completion([], [], "", 0.0, usage=(0, 0))  # That is the provider's answer, and not an error.
             if refusal.status in (400, 413) and _CONTEXT_IS_FULL.search(refusal.text):
                 return Completion([], [], "", 0.0, usage=(0, 0), refused=True)
             raise
-        content = reply.get("content")
-        text = content.encode(errors="replace").decode() if isinstance(content, str) else ""
-        calls = _tool_calls(reply.get("tool_calls"))
-        read = _token_count(usage, "prompt_tokens", request.messages)
-        written = _token_count(usage, "completion_tokens", [text, *calls])
-        return Completion([], [], text, seconds, usage=(read, written), tool_calls=calls)
+        calls = _tool_calls(reply.message.get("tool_calls"))
+        read = _token_count(reply.usage, "prompt_tokens", request.messages)
+        written = _token_count(reply.usage, "completion_tokens", [reply.text, *calls])
+        return Completion(
+            [],
+            [],
+            reply.text,
+            reply.seconds,
+            usage=(read, written),
+            tool_calls=calls[:-1] if reply.is_cut_off else calls,  # A server may refuse to be sent half a call.
+            is_cut_off=reply.is_cut_off,
+            thoughts={name: reply.message[name] for name in _THOUGHTS if reply.message.get(name) is not None},
+        )
+
+
+def _as_sent(message: Message) -> dict[str, object]:
+    """Give a reply that was cut off before it said anything a text, since some servers refuse an empty one."""
+    is_empty = message["role"] == "assistant" and not (message["content"] or message.get("tool_calls"))
+    return {**message, "content": "..."} if is_empty else dict(message)
 
 
 def _tool_calls(value: Any) -> list[ToolCall]:

@@ -1,7 +1,7 @@
 """The `Sampler` protocol, and the requests, completions and chat messages that pass through it."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NotRequired, Protocol, runtime_checkable
 
@@ -30,6 +30,9 @@ class Message(TypedDict):
     tool_calls: NotRequired[list[ToolCall]]
     tool_call_id: NotRequired[str]
     """In a tool's message, the call that it answers."""
+    reasoning_content: NotRequired[object]
+    reasoning_details: NotRequired[object]
+    """An endpoint's thoughts, as it returned them. Some refuse a conversation that lacks them."""
 
 
 class ToolFunction(TypedDict):
@@ -80,6 +83,10 @@ class Completion:
     """From a sampler that returns them apart from the text."""
     refused: bool = False
     """The server refused the request because the context was full."""
+    is_cut_off: bool = False
+    """An endpoint stopped it at a limit on tokens."""
+    thoughts: Mapping[str, object] = field(default_factory=dict)
+    """The fields of a `Message` that hold an endpoint's thoughts."""
 
 
 class Sampler(Protocol):

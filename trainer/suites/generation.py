@@ -10,7 +10,7 @@ from swe_flywheel.infra.parallel.fanout import with_progress
 from swe_flywheel.infra.settings.training import ServedModelSettings
 from swe_flywheel.trainer.checkpoints.registry import weights_folder
 from swe_flywheel.trainer.records import Checkpoint
-from swe_flywheel.trainer.sampling.factory import open_sampler
+from swe_flywheel.trainer.sampling.factory import is_endpoint, open_sampler
 from swe_flywheel.trainer.sampling.openai_endpoint import EndpointSampler
 from swe_flywheel.trainer.sampling.protocol import Request, text_messages
 
@@ -33,7 +33,9 @@ class Respondent(NamedTuple):
 
         Every model gets the same seeds. A conversation that does not fit the context gets empty replies.
         """
-        setting = self.checkpoint.id, self.temperature, self.max_tokens, *self.home.settings.serving.numerics
+        settings = self.home.settings
+        overrides = (self.endpoint or settings.endpoint).overrides if is_endpoint(self.checkpoint.model) else ()
+        setting = self.checkpoint.id, self.temperature, self.max_tokens, *settings.serving.numerics, *overrides
         groups = [tuple(stable_id(setting, messages, index) for index in range(samples)) for messages in conversations]
         stored = self.home.store.find(ChatReply, id={reply_id for ids in groups for reply_id in ids})
         texts = {reply.id: reply.text for reply in stored}

@@ -156,5 +156,6 @@ def open_judge(home: Home, rubric: Rubric) -> Judge | None:
         checkpoint = base_checkpoint(audit_judge.url + (f"#{audit_judge.name}" if audit_judge.name else ""))
     else:
         return None
-    endpoint = ServedModelSettings(key_variable=audit_judge.key_variable) if is_endpoint(checkpoint.model) else None
+    requests = audit_judge.model_dump(include={"key_variable", "body", "omit"})
+    endpoint = ServedModelSettings(**requests) if is_endpoint(checkpoint.model) else None
     return Judge(Respondent(home, checkpoint, 0, suites.judge_tokens, endpoint), rubric)

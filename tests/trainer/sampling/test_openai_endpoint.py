@@ -75,3 +75,33 @@ def test_a_refusal_is_reported_without_the_key(home, case):
         pytest.raises(FlywheelError, match=r"status 401: .*\.\.\. is wrong"),
     ):
         roll_out_at(address, home, case)
+
+
+def test_a_reply_that_is_cut_off_does_not_end_the_episode_and_thoughts_are_sent_back(home, case, fix):
+    call = {"id": "c1", "type": "function", "function": {"name": "bash", "arguments": json.dumps({"command": fix})}}
+    half = call | {"function": {"name": "bash", "arguments": '{"comm'}}
+    cut_off = completion(content=None, reasoning_content="Let me", tool_calls=[half])
+    cut_off[1]["choices"][0]["finish_reason"] = "length"
+    answers, bodies = [cut_off, completion(reasoning_content="", tool_calls=[call]), completion(content="Done.")], []
+
+    def answer(body, headers):
+        bodies.append(body)
+        return answers.pop(0)
+
+    with endpoint(answer) as address:
+        (graded,) = roll_out_at(address, home, case)
+    first, nudge, second, _ = bodies[2]["messages"][2:]
+    assert graded.solved and nudge["role"] == "user" and "cut off" in nudge["content"]
+    assert first == {"role": "assistant", "content": "...", "reasoning_content": "Let me"}
+    assert (second["reasoning_content"], second["tool_calls"]) == ("", [call])
+
+
+def test_rollouts_are_sampled_again_when_the_requests_change(home, case):
+    bodies = []
+    with endpoint(lambda body, _: bodies.append(body) or completion(content="Done.")) as address:
+        for settings in ({}, {}, {"body": {"thinking": {"type": "disabled"}}, "omit": ["temperature"]}):
+            roll_out_at(address, home, case, **settings)
+    assert [("temperature" in body, body.get("thinking")) for body in bodies] == [
+        (True, None),
+        (False, {"type": "disabled"}),
+    ]

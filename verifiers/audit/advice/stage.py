@@ -55,8 +55,8 @@ class Advisor:
                 self.spent += (self._cost(reply.input_tokens, reply.output_tokens) if reply else 0) - most
 
     def _request(self, key: str, messages: Messages, prompt_tokens: int) -> ChatReply:
-        message, usage, _ = self._endpoint.complete(messages, 0, self._settings.reply_tokens)
-        text = content if isinstance(content := message.get("content"), str) else ""
+        reply = self._endpoint.complete(messages, 0, self._settings.reply_tokens)
+        text, usage = reply.text, reply.usage
         counts = {
             name: count for name, count in (usage if isinstance(usage, dict) else {}).items() if type(count) is int
         }
