@@ -27,6 +27,7 @@ MAX_FILE_BYTES = 32 << 20
 _MAX_CHANGED_FILES = 20_000
 _SHELL = ("sh", "-c", "command -v bash >/dev/null && exec bash; exec sh")
 _SHOWN_SETUP_BYTES = 4000
+_DISOWNED = "the shell ended, so its background jobs go on but `jobs` no longer lists them"
 
 
 class CommandResult(NamedTuple):
@@ -37,7 +38,7 @@ class CommandResult(NamedTuple):
     exceeded: str | None
     """The limit that ended the command."""
     discarded: str | None = None
-    """What else a limit has cost since the command before."""
+    """What else was lost since the command before."""
     dropped: tuple[str, ...] = ()
     """The files that were removed to make room."""
 
@@ -71,7 +72,7 @@ class Shell:
         result = self._session.run(command.encode(errors="surrogateescape"), seconds)
         output, self._unshown = (self._unshown + result.output).decode(errors="replace"), b""
         if not result.cleanup:
-            return CommandResult(result.status, output, result.exceeded)
+            return CommandResult(result.status, output, result.exceeded, _DISOWNED if result.disowned else None)
         removed = tuple(result.cleanup["removed"])
         return CommandResult(result.status, output, result.exceeded, _describe(result.cleanup), removed)
 

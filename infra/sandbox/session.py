@@ -23,6 +23,8 @@ class ShellResult(NamedTuple):
     exceeded: Cap | None
     cleanup: Cleanup | None
     """What else a limit has cost since the command before."""
+    disowned: bool = False
+    """The shell has ended and left jobs running, which the next one does not know."""
 
 
 class SessionLost(SandboxError):
@@ -59,7 +61,7 @@ class Session:
         reply, output = self._call({"name": "run", "seconds": seconds}, command)
         if "error" in reply:  # An earlier command has filled or locked the folder that commands are put in.
             return ShellResult(126, f"cannot start the command: {reply['error']}\n".encode(), None, None)
-        return ShellResult(reply["status"], output, reply["exceeded"], reply["cleanup"])
+        return ShellResult(reply["status"], output, reply["exceeded"], reply["cleanup"], reply["disowned"])
 
     def read(self, path: str, most_bytes: int) -> bytes:
         """Read a file. Raise `InputError` if that fails."""

@@ -110,6 +110,7 @@ class SessionReply(TypedDict, total=False):
     status: int
     exceeded: Cap | None
     cleanup: Cleanup | None
+    disowned: bool
     changes: dict[str, int | None]
     files: list[tuple[str, int, int]]
     """The path, mode and size of each."""

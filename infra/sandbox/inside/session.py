@@ -113,6 +113,7 @@ class Session:
             "status": -signal.SIGKILL if status is None or self._spent else status,
             "exceeded": exceeded,
             "cleanup": self._cleanup,
+            "disowned": not self._shell.pid and bool(processes.living() - self._services),
         }
         output, self._output, self._cleanup = self._output, b"", None
         return reply, output

@@ -101,6 +101,8 @@ def test_a_server_in_the_background_answers_later_commands(api, task):
         workspace.write("/tmp/site/get.py", GET)
         assert output_of(workspace, "until python get.py 2>/dev/null; do sleep 0.1; done") == "served\n"
         output_of(workspace, "kill %1; wait; ! python get.py")
+        assert workspace.run("exit")["discarded"] is None
+        assert "no longer lists" in workspace.run("sleep 600 & exit")["discarded"]
         workspace.write(PRICES, workspace.read(PRICES).replace("    return value\n", "    return min(value, high)\n"))
         assert workspace.diff()["patch"].count("diff --git") == 1 and workspace.submit()["reward"] == 1.0
         assert "min(value, high)" in workspace.diff()["patch"]

@@ -46,7 +46,7 @@ class WorkspaceStep(TypedDict):
     exceeded: str | None
     """The limit that the command exceeded."""
     discarded: str | None
-    """What else a limit has cost since the command before: files or background jobs."""
+    """What else was lost since the command before: files or background jobs."""
     dropped: list[str]
     """The files that were removed to make room on the disk."""
 

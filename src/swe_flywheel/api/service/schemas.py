@@ -119,7 +119,7 @@ class Ran(BaseModel):
     status: int = Field(description="The exit status, or minus the signal that ended the command.")
     output: str = Field(description="The last 64 KB of standard output and standard error.")
     exceeded: str | None = Field(description="The limit it exceeded: wall, cpu, memory, processes, disk or output.")
-    discarded: str | None = Field(description="What else a limit has cost since the command before.")
+    discarded: str | None = Field(description="What else was lost since the command before.")
     dropped: list[str] = Field(description="The files that were removed to make room on the disk.")
 
 
