@@ -56,9 +56,8 @@ class Shell:
 
     def __init__(self, home: Home, environment: Environment, start: Tree) -> None:
         self._start = start
-        self._given = with_products(home, environment, start)
         seconds = home.settings.sandbox.suite_seconds
-        files = {**start, **_repository_of(self._given)}
+        files = {**start, **_repository_of(with_products(home, environment, start))}
         # The one file without bytecode would give the fix away, and `git mv` fails on a shared layer. It gets neither.
         preparation = guest_command(home, environment, files, "preparation", {}, home.limits(seconds, seconds))
         self._session = Session(sandbox_for(home, environment.recipe), replace(preparation, argv=_SHELL))
@@ -91,18 +90,15 @@ class Shell:
         wanted = written.keys() - leftovers_among(written.keys() - self._start.keys(), self._start)
         ranked = sorted(wanted, key=lambda path: (path not in self._start, written[path], path))
         collected = safe_tree(self._session.collect(ranked[:_MAX_CHANGED_FILES], MAX_FILE_BYTES).items())
-        untouched = {path for path, file in collected.items() if self._given.get(path) == file}
-        changes = {
-            path: file for path, file in collected.items() if path not in untouched and can_be_written(path, file)
-        }
+        changes = {path: file for path, file in collected.items() if can_be_written(path, file)}
         tree = with_changes(self._start, {**dict.fromkeys(sizes.keys() - written.keys()), **changes})
-        left_out = (written.keys() - untouched - changes.keys()) | left_out_of_patch(tree, self._start)
+        left_out = (written.keys() - changes.keys()) | left_out_of_patch(tree, self._start)
         kept = {path: file for path, file in tree.items() if path in self._start or path not in left_out}
         try:
             return ShellDiff(make_patch(self._start, kept), tuple(sorted(left_out)))
         except GitCommandFailed:  # A name that git refuses is the agent's doing, and must not count as our error.
             make_patch(self._start, {})  # This raises if the trouble is ours.
-            return ShellDiff(b"", tuple(sorted(sizes.keys() - untouched)))
+            return ShellDiff(b"", tuple(sorted(sizes)))
 
     def close(self) -> None:
         """End the sandbox, with its processes and files."""

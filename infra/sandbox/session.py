@@ -59,7 +59,7 @@ class Session:
     def run(self, command: bytes, seconds: float) -> ShellResult:
         """Run a command in the shell, and stop it after `seconds`."""
         reply, output = self._call({"name": "run", "seconds": seconds}, command)
-        if "error" in reply:  # An earlier command has filled or locked the folder that commands are put in.
+        if "error" in reply:
             return ShellResult(126, f"cannot start the command: {reply['error']}\n".encode(), None, None)
         return ShellResult(reply["status"], output, reply["exceeded"], reply["cleanup"], reply["disowned"])
 
@@ -81,14 +81,14 @@ class Session:
         self._call({"name": "mark"})
 
     def changes(self) -> dict[str, int | None]:
-        """Return the size of each file under `/work` that may have changed since `mark`, or None if it has gone."""
-        return self._call({"name": "changes"})[0]["changes"]
+        """Return the size of each file under `/work` that has changed since `mark`, or None if it has gone."""
+        return self._call({"name": "changes"})[0].get("changes", {})
 
     def collect(self, paths: Sequence[str], most_bytes: int) -> dict[str, File]:
         """Read those of these files and links under `/work` that fit in `most_bytes`, in order."""
         reply, data = self._call({"name": "collect", "paths": list(paths), "most_bytes": most_bytes})
         files, offset = {}, 0
-        for path, mode, size in reply["files"]:
+        for path, mode, size in reply.get("files", ()):
             files[path] = File(data[offset : offset + size], mode)
             offset += size
         return files

@@ -156,6 +156,6 @@ def open_judge(home: Home, rubric: Rubric) -> Judge | None:
         checkpoint = base_checkpoint(audit_judge.url + (f"#{audit_judge.name}" if audit_judge.name else ""))
     else:
         return None
-    requests = audit_judge.model_dump(include={"key_variable", "body", "omit"})
+    requests = audit_judge.model_dump(include={"key_variable"} if suites.judge else {"key_variable", "body", "omit"})
     endpoint = ServedModelSettings(**requests) if is_endpoint(checkpoint.model) else None
     return Judge(Respondent(home, checkpoint, 0, suites.judge_tokens, endpoint), rubric)

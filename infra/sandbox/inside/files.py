@@ -9,7 +9,6 @@ from __future__ import annotations
 import errno
 import os
 import stat
-import time
 from contextlib import suppress
 
 TYPE_CHECKING = False
@@ -17,9 +16,12 @@ if TYPE_CHECKING:
     from collections.abc import Collection, Iterable, Iterator
 
 _WORK = "/work/"
-_CLOCK_STEP = 0.011
+_CLOCK_STEP = 0.01
 """Files' times come from a clock that steps at least 100 times a second."""
 _MOST_CHANGES = 50_000
+_MOST_FOLDERS = 32
+_LONGEST_PATH = 1024
+"""A new file that is deeper or longer is no change, since the host's work on a path grows with its square."""
 
 
 def read(path: str, most_bytes: int) -> bytes:
@@ -48,25 +50,52 @@ def _without_waiting(path: str, flags: int) -> int:
     return os.open(path, flags | os.O_NONBLOCK | os.O_NOCTTY, 0o666)
 
 
-class WorkFolder:
-    """The files under `/work`, outside `.git`, as they were when this was made."""
+class Snapshot:
+    """What the `folders` held when this was made. Of the files under `/work`, outside `.git`, it knows the content."""
 
-    def __init__(self) -> None:
-        self._marks = {path: _mark_of(details) for path, details in _tracked()}
-        newest = max((changed for _, changed in self._marks.values()), default=0) / 1e9
-        time.sleep(min(max(newest + _CLOCK_STEP - time.time(), 0), _CLOCK_STEP))
+    def __init__(self, folders: Iterable[str]) -> None:
+        self._sizes = {path: _stored(details) for folder in folders for path, details in _walk(folder)}
+        self._contents = {path: (_shape(details), _digest(path, details)) for path, details in _tracked(self._sizes)}
 
     def changes(self) -> dict[str, int | None]:
-        """Return the size of each file that may have changed since, and None for each that has gone.
+        """Return the size of each file that has changed since, and None for each that has gone.
 
         Of very many, those that were there before go first, and then the new ones with the shortest paths.
         """
-        now = dict(_tracked())
-        changed: dict[str, int | None] = dict.fromkeys(self._marks.keys() - now.keys())
-        touched = [path for path, details in now.items() if self._marks.get(path) != _mark_of(details)]
-        touched.sort(key=lambda path: (path not in self._marks, len(path), path))
-        changed.update((path, now[path].st_size) for path in touched[:_MOST_CHANGES])
+        now = dict(_tracked(path for path, _ in _walk(_WORK, skipped={".git"})))
+        changed: dict[str, int | None] = dict.fromkeys(self._contents.keys() - now.keys())
+        written = [path for path, details in now.items() if self._is_a_change(path, details)]
+        written.sort(key=lambda path: (path not in self._contents, len(path), path))
+        changed.update((path, now[path].st_size) for path in written[:_MOST_CHANGES])
         return changed
+
+    def make_room(self, folders: Iterable[str], since: float, size: int, large: int) -> list[str]:
+        """Remove files until `size` bytes are gone, and list them.
+
+        First go those that have grown by `large` bytes: the ones written `since` that time, and then older ones. Last
+        go the small files and the folders that are new since then. Nothing else goes, so no ordinary edit is lost.
+        """
+        ranked = []
+        for path, details in (pair for folder in folders for pair in _walk(folder)):
+            growth, is_old = _stored(details) - self._sizes.get(path, 0), details.st_ctime < since - _CLOCK_STEP
+            if growth >= large or not (is_old or path in self._sizes):
+                ranked.append((growth < large, is_old, stat.S_ISDIR(details.st_mode), -growth, -len(path), path))
+        removed = []
+        for _, _, is_folder, shrinkage, _, path in sorted(ranked):
+            if size <= 0:
+                break
+            with suppress(OSError):
+                _grant(os.path.dirname(path), 0o700)
+                (os.rmdir if is_folder else os.unlink)(path)
+                removed.append(path)
+                size += shrinkage
+        return removed
+
+    def _is_a_change(self, path: str, details: os.stat_result) -> bool:
+        if path not in self._contents:
+            return len(path) <= _LONGEST_PATH and path.count("/") <= _MOST_FOLDERS
+        shape, digest = self._contents[path]
+        return shape != _shape(details) or digest != _digest(path, details)
 
 
 def collect(paths: Iterable[str], most_bytes: int) -> Iterator[tuple[str, int, bytes]]:
@@ -83,44 +112,43 @@ def collect(paths: Iterable[str], most_bytes: int) -> Iterator[tuple[str, int, b
                 yield path, 0o100755 if mode & 0o100 else 0o100644, data
 
 
-def remove_largest(folders: Iterable[str], since: float, size: int) -> list[str]:
-    """Remove files that were written `since` that time, the largest first, until `size` bytes are gone. List them."""
-    recent = [pair for folder in folders for pair in _walk(folder) if pair[1].st_ctime >= since - _CLOCK_STEP]
-    removed = []
-    for path, details in sorted(recent, key=lambda pair: (-pair[1].st_blocks, -pair[1].st_ctime)):
-        if size <= 0:
-            break
-        with suppress(OSError):
-            os.unlink(path)
-            removed.append(path)
-            size -= max(details.st_blocks * 512, details.st_blksize)
-    return removed
+def _stored(details: os.stat_result) -> int:
+    """Return the bytes that a file counts for. An empty one counts as a block."""
+    return max(details.st_blocks * 512, details.st_blksize)
 
 
-def _mark_of(details: os.stat_result) -> tuple[int, int]:
-    """Return what every change to a file alters, and no command can set back."""
-    return details.st_ino, details.st_ctime_ns
+def _shape(details: os.stat_result) -> tuple[int, bool, int]:
+    return stat.S_IFMT(details.st_mode), bool(details.st_mode & 0o100), details.st_size
 
 
-def _tracked() -> Iterator[tuple[str, os.stat_result]]:
-    return ((path[len(_WORK) :], details) for path, details in _walk(_WORK, skipped={".git"}))
+def _digest(path: str, details: os.stat_result) -> int:
+    """Hash a file under `/work`. Its times would not do, since a write to a mapping leaves them as they are."""
+    return hash(tuple(collect([path], details.st_size)))
+
+
+def _tracked(paths: Iterable[str]) -> Iterator[tuple[str, os.stat_result]]:
+    """Yield those that are files or links under `/work` and outside `.git`, by their path from there."""
+    for path in paths:
+        if path.startswith(_WORK) and ".git" not in path.split("/"):
+            with suppress(OSError):
+                details = os.lstat(path)
+                if stat.S_ISREG(details.st_mode) or stat.S_ISLNK(details.st_mode):
+                    yield path[len(_WORK) :], details
 
 
 def _walk(root: str, skipped: Collection[str] = ()) -> Iterator[tuple[str, os.stat_result]]:
-    """Yield each regular file and link under a folder, with its details. No link is followed."""
+    """Yield everything under a folder, with its details. No link is followed."""
     pending = [root]
     while pending:
         folder = pending.pop()
         with suppress(OSError):  # Its path is too long.
             _grant(folder, 0o500)
             for entry in list(os.scandir(folder)):
-                with suppress(OSError):
-                    if entry.name in skipped:
-                        continue
-                    if entry.is_dir(follow_symlinks=False):
-                        pending.append(entry.path)
-                    elif entry.is_symlink() or entry.is_file():
+                if entry.name not in skipped:
+                    with suppress(OSError):
                         yield entry.path, entry.stat(follow_symlinks=False)
+                        if entry.is_dir(follow_symlinks=False):
+                            pending.append(entry.path)
 
 
 def _grant(path: str, permissions: int) -> None:

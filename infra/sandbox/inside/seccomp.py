@@ -89,6 +89,7 @@ OTHERS = {
     "memfd_create": (319, 279),
     "mmap": (9, 222),
     "personality": (135, 92),
+    "prlimit64": (302, 261),
     "seccomp": (317, 277),
     "socket": (41, 198),
     "socketpair": (53, 199),
@@ -169,6 +170,8 @@ def filter_program(machine: str, memfd: tuple[int, ...], spared: tuple[str, ...]
     rules.update({name: [_NO_SUCH_CALL] for name in ABSENT})
     rules["socket"] = rules["socketpair"] = _allow_if_first_argument_in(_FAMILIES)
     rules["personality"] = _allow_if_first_argument_in(_PERSONALITIES)
+    # The supervisor has the command's user id, which could otherwise take away its memory or its descriptors.
+    rules["prlimit64"] = [_load_argument(0), (_EQUALS, 0, 1, 1), _REFUSE, _ALLOW]
     rules["memfd_create"] = [_load_argument(1), (_HAS_BITS, 0, 1, 0xFFFFFFFF & ~_MFD_PLAIN), _NO_SUCH_CALL, memfd]
     if memfd == _ASK_SUPERVISOR:
         is_anonymous_and_shared = [(_AND, 0, 0, _MAP_SHARED_ANONYMOUS), (_EQUALS, 0, 1, _MAP_SHARED_ANONYMOUS)]

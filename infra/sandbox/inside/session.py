@@ -1,7 +1,7 @@
 """Process 1 of a sandbox that stays open: it answers the host's calls, and keeps the processes within the limits.
 
 No command can signal or read process 1, so none can end a session or lose its files. A limit costs as little as will
-do: first the command, then its largest files if the disk is full, then the background jobs. If even that is not enough,
+do: first the command, then large files if the disk is full, then the background jobs. If even that is not enough,
 no more commands run, but the files can still be read.
 """
 
@@ -13,13 +13,14 @@ import select
 import signal
 import sys
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 from . import files, processes, seccomp, supervisor, usage
 from .shell import Shell
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterator
     from typing import BinaryIO
 
     from .messages import Cap, Cleanup, SessionCall, SessionReply, SupervisorRequest
@@ -28,6 +29,11 @@ _ALONE_POLL_SECONDS = 1
 """For an idle shell with no jobs, since hundreds of sessions may wait at once."""
 _INTERRUPT_SECONDS = 2
 _MOST_NAMED_FILES = 100
+_ROUNDS_OF_REMOVAL = 2
+"""A disk may be out of both blocks and inodes."""
+_FULLEST_SHARE = 0.9
+_LARGE_SHARE = 0.01
+"""Of the disk: what may stay on it when room is made, and the growth that makes a file large."""
 
 
 class Session:
@@ -39,7 +45,7 @@ class Session:
         self._listeners = supervisor.settle(request, stdin)
         self._shell = Shell(request, self._listeners)
         self._meter = usage.UsageMeter()
-        self._work: files.WorkFolder | None = None
+        self._marked = files.Snapshot([])
         self._services: set[int] = set()
         self._jobs: set[int] = set()
         """The processes, besides the shell, that were there before the last command."""
@@ -54,15 +60,29 @@ class Session:
         """Answer each call in turn."""
         os.write(1, supervisor.STARTED)
         while True:
-            self._idle()
+            with self._outliving_faults():
+                self._idle()
             call: SessionCall = json.loads(self._stdin.readline() or os._exit(0))
             data = self._stdin.read(call["size"])
-            try:
-                reply, data = self._answer(call, data)
-            except OSError as error:
-                reply, data = {"error": error.strerror}, b""
+            answer: tuple[SessionReply, bytes] = {"error": "the session has failed"}, b""
+            with self._outliving_faults():
+                try:
+                    answer = self._answer(call, data)
+                except OSError as error:
+                    answer = {"error": error.strerror}, b""
+            reply, data = answer
             with open(1, "wb", closefd=False) as stdout:
                 stdout.writelines([json.dumps({**reply, "size": len(data)}).encode(), b"\n", data])
+
+    @contextmanager
+    def _outliving_faults(self) -> Iterator[None]:
+        """Run no more commands if the block fails. A policy that could end its session would escape a reward of 0."""
+        try:
+            yield
+        except Exception:
+            self._spent = "lost"
+            supervisor.kill_all()
+            self._shell.pid = 0
 
     def _answer(self, call: SessionCall, data: bytes) -> tuple[SessionReply, bytes]:
         if call["name"] == "run":
@@ -74,10 +94,11 @@ class Session:
             return {}, b""
         with processes.paused():
             if call["name"] == "mark":
-                self._work, self._services = files.WorkFolder(), processes.living() - {self._shell.pid}
+                self._marked = files.Snapshot(self._folders())
+                self._services = processes.living() - {self._shell.pid}
                 return {}, b""
             if call["name"] == "changes":
-                return {"changes": self._work.changes() if self._work else {}}, b""
+                return {"changes": self._marked.changes()}, b""
             found = list(files.collect(call["paths"], call["most_bytes"]))
         listing = [(path, mode, len(content)) for path, mode, content in found]
         return {"files": listing}, b"".join(content for _, _, content in found)
@@ -182,11 +203,8 @@ class Session:
         """Get back within the limits when no command is running, and note for the next reply what that took."""
         cleanup = self._cleanup = self._cleanup or {"cap": cap, "removed": [], "ended_jobs": False}
         cleanup["cap"] = cap
-        if cap == "disk":
-            with processes.paused():
-                stored = sum(map(usage.stored_bytes, self._folders()))
-                excess = stored - 0.9 * self._request["limits"]["disk_mb"] * supervisor.MB
-                removed = files.remove_largest(self._folders(), self._began, int(excess))
+        for _ in range(_ROUNDS_OF_REMOVAL if cap == "disk" else 0):
+            removed = self._make_room()
             cleanup["removed"] = [*cleanup["removed"], *removed][:_MOST_NAMED_FILES]
             if not self._exceeded():
                 return
@@ -196,6 +214,12 @@ class Session:
         if self._exceeded():
             self._kill_shell_and_others(set())
             self._spent = self._exceeded()
+
+    def _make_room(self) -> list[str]:
+        disk = self._request["limits"]["disk_mb"] * supervisor.MB
+        with processes.paused():
+            excess = sum(map(usage.stored_bytes, self._folders())) - int(_FULLEST_SHARE * disk)
+            return self._marked.make_room(self._folders(), self._began, excess, int(_LARGE_SHARE * disk))
 
     def _kill_shell_and_others(self, spared: set[int]) -> None:
         self._shell.kill()  # Not while its jobs are stopped, or the kernel would hang up on them.

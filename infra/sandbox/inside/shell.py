@@ -45,7 +45,8 @@ class Shell:
         self._listeners = listeners
         self.output, self._output_writer = os.pipe()
         self.statuses, self._status_writer = os.pipe()
-        os.set_blocking(self.output, False)
+        for reader in (self.output, self.statuses):  # A command can open them too, and read first.
+            os.set_blocking(reader, False)
         self.pid = 0
         """0 while there is no shell."""
         self.status: int | None = 0
@@ -55,8 +56,10 @@ class Shell:
 
     def begin(self, command: bytes) -> None:
         """Start a command. Raise `OSError` if it cannot be handed to the shell."""
-        with suppress(FileNotFoundError):
-            os.unlink(_SCRIPT)  # An earlier command may have left a link here, or a job that still reads it.
+        # An earlier command may have put anything in these places, and a job may still be reading the script.
+        _clear(_SCRIPT)
+        if not os.path.isfile(_STATE):
+            _clear(_STATE)
         with open(_SCRIPT, "xb") as script:
             script.write(command)
         self.reap()
@@ -74,10 +77,11 @@ class Shell:
 
     def read_status(self) -> None:
         """Read from `statuses`, once that is readable."""
-        for line in os.read(self.statuses, 1 << 16).splitlines():
-            number, _, status = line.partition(b" ")
-            if number == b"%d" % self._number and status.isdigit() and len(status) <= 3:
-                self.status = int(status)
+        with suppress(BlockingIOError):
+            for line in os.read(self.statuses, 1 << 16).splitlines():
+                number, _, status = line.partition(b" ")
+                if number == b"%d" % self._number and status.isdigit() and len(status) <= 3:
+                    self.status = int(status)
 
     def reap(self) -> None:
         """Reap the processes that have ended. If the shell is among them, its status is the command's."""
@@ -111,3 +115,14 @@ class Shell:
         finally:
             for descriptor in (reader, nowhere, *copies.values()):
                 os.close(descriptor)
+
+
+def _clear(path: str) -> None:
+    """Make a path in a scratch folder free to be written."""
+    os.chmod(os.path.dirname(path), 0o1777)
+    try:
+        os.unlink(path)
+    except IsADirectoryError:
+        os.rename(path, f"{path}-{os.urandom(4).hex()}")
+    except FileNotFoundError:
+        return

@@ -203,7 +203,7 @@ def _run_and_watch(request: SupervisorRequest, listeners: list[int]) -> tuple[Ru
         if status is not None or time.monotonic() - polled >= POLL_SECONDS:
             polled = time.monotonic()
             exceeded = exceeded_limit(request, meter, polled - began, printed)
-    _kill_all()
+    kill_all()
     meter.poll()
     output = (output + os.read(reader, KEPT_OUTPUT))[-KEPT_OUTPUT:]
     outcome: RunOutcome = {
@@ -225,7 +225,8 @@ def reap(command_pid: int) -> int | None:
             return None
 
 
-def _kill_all() -> None:
+def kill_all() -> None:
+    """Kill and reap every other process."""
     try:
         while True:
             os.kill(-1, signal.SIGKILL)

@@ -165,7 +165,7 @@ def _shared_extents(processes: list[str]) -> tuple[dict[bytes, int], bool]:
             is_complete = False
         if b"/dev/zero" not in maps and b"[anon_shmem" not in maps:
             continue
-        for line in maps.splitlines():
+        for line in maps.rstrip(b"\n").split(b"\n"):  # A file's name may hold a carriage return.
             span, access, offset, _, inode, *name = line.split()
             if name and name[0].startswith((b"/dev/zero", b"[anon_shmem")) and access.endswith(b"s"):
                 start, end = (int(part, 16) for part in span.split(b"-"))

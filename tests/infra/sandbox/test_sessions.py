@@ -17,6 +17,13 @@ from tests.processes import running, wait_until
 
 LIMITS = Limits(cpu_seconds=20, wall_seconds=1, memory_mb=200, processes=24, disk_mb=32, output_mb=1)
 FILES = {"/work/kept": File(b"kept\n"), "/work/old/file": File(b"old\n"), "/work/.git/HEAD": File(b"")}
+ODD_MAPPING = """
+import mmap
+with open("/tmp/a\\rb", "w+b") as file:
+    file.truncate(1)
+    kept = mmap.mmap(file.fileno(), 1), mmap.mmap(-1, 4096), mmap.mmap(-1, 4096)
+"""
+MAPPED_EDIT = 'import mmap; f = open("same", "r+b"); m = mmap.mmap(f.fileno(), 0); m[:4] = m[:4].upper()'
 IN_MEMORY_FILES = 'import os, time; [os.write(os.memfd_create(""), bytes(10 << 20)) for _ in range(30)]; time.sleep(60)'
 
 
@@ -78,6 +85,9 @@ def test_a_command_is_only_text_and_has_no_input(session):
         ("if then 'unclosed", 2),
         ("exec >/dev/null 2>&1 8>&- 9>&- </dev/zero", 0),
         ("trap - EXIT USR1; rm /flywheel/*; kill -9 1", 0),
+        ("rm /tmp/.command /flywheel/state; mkdir /tmp/.command; chmod 500 /tmp /flywheel", 0),
+        ("prlimit --pid 1 --nofile=0:0", 1),
+        (f"$PYTHON -c '{ODD_MAPPING}'", 0),
     ],
 )
 def test_a_command_that_ends_or_upsets_the_shell_costs_only_itself(session, command, status):
@@ -144,6 +154,17 @@ def test_a_command_that_passes_a_cap_costs_only_itself(session, cap, command):
     assert_nothing_was_lost(session)
 
 
+@pytest.mark.parametrize(
+    "filler",
+    ["head -c 2M /dev/zero > /tmp/log", "mkdir d; head -c 9M /dev/zero > d/f; chmod 500 d", "mkdir /tmp/{1..8200}"],
+)
+def test_a_full_disk_costs_no_edit(session, filler):
+    session.mark()
+    output_of(session, "echo new > new; head -c 31M /dev/zero > /tmp/older; sleep 0.1")
+    assert run(session, f"echo fixed >> kept; {filler}").exceeded == "disk"
+    assert output_of(session, "cat kept new") == "kept\nfixed\nnew\n"
+
+
 def test_a_full_disk_costs_the_commands_largest_files(session):
     start_a_job(session)
     output_of(session, "head -c 20M /dev/zero > /work/earlier; sleep 0.1")
@@ -201,7 +222,8 @@ def test_files_are_read_and_written(session):
 def test_every_change_since_the_mark_is_found(session):
     output_of(session, "echo set-up > made; echo aaaa > same")
     session.mark()
-    output_of(session, "cp -p same /tmp/; echo bbbb > same; touch -r /tmp/same same; mv old moved; chmod 0 moved")
+    output_of(session, f"$PYTHON -c '{MAPPED_EDIT}'; touch made; mv old moved; chmod 0 moved")
+    output_of(session, f"mkdir -p {'a/' * 40}; touch {'a/' * 40}deep")
     output_of(session, "echo > .git/HEAD; ln -s /etc link; chmod +x kept")
     assert session.changes() == {"same": 5, "old/file": None, "moved/file": 4, "link": 4, "kept": 5}
     assert session.collect(["link", "kept", "same", "missing", "moved/file"], 9) == {
