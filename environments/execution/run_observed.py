@@ -37,6 +37,7 @@ class Trace(Value):
     features: frozenset[int]
     lines: frozenset[tuple[str, int]]
     raising: frozenset[tuple[str, int]]
+    passed_on: frozenset[int]
     steps: frozenset[int]
     values: int
     conflicts: frozenset[str]

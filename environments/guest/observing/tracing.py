@@ -6,7 +6,7 @@ import sys
 import threading
 import zlib
 from functools import lru_cache
-from types import CodeType, FrameType
+from types import CodeType, FrameType, TracebackType
 from typing import TYPE_CHECKING, Any
 
 from ..rules.documented_inputs import conflicts_with, is_number, prose_of
@@ -42,12 +42,20 @@ def shape_of(value: object, depth: int = 0) -> str:
     return cls.__name__
 
 
+def _origin_of(traceback: TracebackType | None) -> str | None:
+    """Return the file of a traceback's innermost frame."""
+    while traceback and traceback.tb_next:
+        traceback = traceback.tb_next
+    return traceback.tb_frame.f_code.co_filename if traceback else None
+
+
 class ChangeTracer:
     """Traces the functions that the request names, in every thread that starts meanwhile."""
 
     def __init__(self, request: TraceRequest) -> None:
         self._functions = request["functions"]
         self._changed = {(f"/work/{path}", line) for path, line in request["changed"]}
+        self._files = {f"/work/{path}" for path, _, _ in self._functions}
         self._is_traced: dict[CodeType, bool] = {}
         self.step = 0
         """The line of the observed test that is running."""
@@ -59,6 +67,8 @@ class ChangeTracer:
         self._lines: set[tuple[str, int]] = set()
         self._raising: set[tuple[str, int]] = set()
         self._steps: set[int] = set()
+        self._origins: dict[int, str] = {}
+        """By step, the file that raised the last exception which a traced function met."""
         self._conflicts: set[str] = set()
         self._values = self._frames = self._events = 0
         self._connects = False
@@ -78,6 +88,7 @@ class ChangeTracer:
             "features": sorted(zlib.crc32(feature.encode(errors="replace")) for feature in tuple(self._features)),
             "lines": sorted((path[len("/work/") :], line) for path, line in self._lines & self._changed),
             "raising": sorted((path[len("/work/") :], line) for path, line in self._raising),
+            "passed_on": sorted(step for step, origin in tuple(self._origins.items()) if origin not in self._files),
             "steps": sorted(self._steps),
             "values": self._values,
             "conflicts": sorted(self._conflicts),
@@ -115,6 +126,7 @@ class ChangeTracer:
             previous = line
             if event == "exception" and argument[0] not in (StopIteration, StopAsyncIteration, GeneratorExit):
                 self._raising.add((code.co_filename, line))
+                self._origins[self.step] = _origin_of(argument[2]) or code.co_filename
             if event == "return" and is_early:
                 self._note_variables(frame)
             return on_event if self._events <= _MOST_EVENTS else None

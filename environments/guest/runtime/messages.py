@@ -100,6 +100,8 @@ class TraceReply(TypedDict):
     """The changed lines that ran."""
     raising: list[tuple[str, int]]
     """Their lines that met an exception, whether or not they then handled it."""
+    passed_on: list[int]
+    """The lines of the observed test at which the last exception that they met came from another file."""
     steps: list[int]
     """The lines of the observed test that led to them."""
     values: int

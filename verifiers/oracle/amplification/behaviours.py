@@ -71,6 +71,7 @@ def observe_behaviours(
             on_start[script].reports if script in on_start else {},
             tried.changed_lines,
             tried.raising_lines,
+            tried.passed_on,
         )
         for script, tried in zip(scripts[:had_their_turn], chosen, strict=False)
         if script in again

@@ -32,6 +32,8 @@ class Behaviour(NamedTuple):
     start: Reports
     changed_lines: frozenset[tuple[str, int]] = frozenset()
     raising_lines: frozenset[tuple[str, int]] = frozenset()
+    passed_on: frozenset[int] = frozenset()
+    """The variant's lines at which the changed functions last met an exception from another file."""
 
     def is_changed(self, key: str) -> bool:
         """Say whether gold changes a report."""
@@ -98,6 +100,9 @@ class Rules(NamedTuple):
         original, symptom, claim = seed.gold.get(place), seed.start.get(place), _claim_at(seed, place)
         raises_as_asserted = relation_in(key) == "raises" and original is not None and is_like(original, gold)
         if gold.kind == "equals everything" or (gold.kind == "raises" and not (gold.deliberate or raises_as_asserted)):
+            return None
+        is_incidental = gold.kind == "raises" and not raises_as_asserted and line_of(key) in behaviour.passed_on
+        if is_incidental and not self.gold_is_the_original:  # Another fix need not make the call that raises it.
             return None
         if not behaviour.is_changed(key):
             shows_the_symptom = seed.is_changed(place) and symptom is not None and is_like(symptom, gold)

@@ -65,6 +65,11 @@ class Tried(NamedTuple):
         return frozenset[tuple[str, int]]().union(*(trace.raising for trace in self.transcript.traces))
 
     @property
+    def passed_on(self) -> frozenset[int]:
+        """Its lines at which the changed functions last met an exception from another file."""
+        return frozenset[int]().union(*(trace.passed_on for trace in self.transcript.traces))
+
+    @property
     def steps(self) -> frozenset[int]:
         """Its lines that lead to the changed functions."""
         return frozenset[int]().union(*(trace.steps for trace in self.transcript.traces))

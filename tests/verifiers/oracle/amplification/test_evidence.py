@@ -21,14 +21,16 @@ def reports(letter):
     return {"2": RESULTS.get(letter) or Observation(kind="returns", form=letter, shown=letter)}
 
 
-def accepted(results, call="f(2)", is_target=True, changed=TESTED, raising=frozenset(), kind="near", seed="f(1)"):
+def accepted(
+    results, call="f(2)", is_target=True, changed=TESTED, raising=frozenset(), kind="near", seed="f(1)", passed_on=()
+):
     """List the results that a patch may give, where the starting tree and gold give the two `results`.
 
     The test itself gave `s` before the fix, and `t` after it. `!` and `?` are refusals, and `*` is a crash.
     """
     test = Variant.of(Seed(f"# In the place of t.py::test\n{seed}", {2: Claim("equals")}, is_target))
     variant = test._replace(script=test.script.replace(seed, call), kinds=(kind,))
-    behaviour = Behaviour(variant, reports(results[1]), reports(results[0]), changed, raising)
+    behaviour = Behaviour(variant, reports(results[1]), reports(results[0]), changed, raising, passed_on)
     check = RULES.check_for(behaviour, Behaviour(test, reports("t"), reports("s" if is_target else "t"), TESTED))
     return "".join(
         letter for letter in "xyz!*" if not check or check.accepts(Observation(kind="reports", reports=reports(letter)))
@@ -48,6 +50,9 @@ def accepted(results, call="f(2)", is_target=True, changed=TESTED, raising=froze
         ("xy", {"is_target": False}, "xyz!"),
         ("*y", {"is_target": False}, "xyz!*"),
         ("x!", {}, "!"),
+        ("!!", {}, "!"),
+        ("!!", {"passed_on": {2}}, "xyz!*"),
+        ("xx", {"passed_on": {2}}, "x"),
         ("?!", {}, "xyz!*"),
         ("x*", {}, "xyz!*"),
         ("xx", {"is_target": False, "call": "f(soft_wrap=False)"}, "x"),
