@@ -19,7 +19,7 @@ from swe_flywheel import Flywheel
 from swe_flywheel.infra.progress import say
 from swe_flywheel.infra.settings.loading import load_settings
 
-SOURCE = "pypi:marshmallow==3.26.1"
+SOURCE = "pypi:sqlparse==0.5.3"
 IDLE_WORKSPACES = 256
 OPENINGS = 15
 COMMANDS = 50

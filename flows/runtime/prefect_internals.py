@@ -1,8 +1,12 @@
 """Every use of Prefect's private names. `tests/flows/runtime/test_prefect_internals.py` fails if one moves."""
 
 import queue
+import time
+from concurrent.futures import wait
 from contextlib import suppress
 from typing import Any
+
+_SENDING_SECONDS = 5
 
 
 def unsent_queues() -> list[queue.Queue[Any]]:
@@ -24,3 +28,18 @@ def drop_unsent_events() -> None:
                 while True:
                     unsent.get_nowait()
                     unsent.task_done()
+
+
+def finish_sending() -> None:
+    """Let Prefect's background services send what they hold, and end them, before their server is stopped.
+
+    One that stayed would keep its login, and so fail every event for the next server at that address, and at exit.
+    """
+    with suppress(ImportError, AttributeError):
+        from prefect._internal.concurrency.services import _active_services
+
+        deadline = time.monotonic() + _SENDING_SECONDS
+        while not all(unsent.empty() for unsent in unsent_queues()) and time.monotonic() < deadline:
+            time.sleep(0.05)
+        drop_unsent_events()
+        wait([service._drain() for service in list(_active_services)], _SENDING_SECONDS)

@@ -1,10 +1,12 @@
 """The commands about the machine and its processes: `doctor` and `stop`."""
 
+import sys
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from typing_extensions import TypedDict
 
+from swe_flywheel.flows.runtime.prefect_internals import finish_sending
 from swe_flywheel.infra.errors import SandboxError
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.prefect_server import PrefectServer
@@ -43,5 +45,7 @@ def stop_background_work(home: Home) -> StopResult:
 
         with suppress(SandboxError):
             removed = remove_containers(home.path)
+    if "prefect" in sys.modules:  # This process may have run flows.
+        finish_sending()
     stopped = ["prefect"] if PrefectServer(home.path).stop() else []
     return StopResult(stopped=stopped, containers_removed=removed)
