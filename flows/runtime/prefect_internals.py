@@ -33,7 +33,7 @@ def drop_unsent_events() -> None:
 def finish_sending() -> None:
     """Let Prefect's background services send what they hold, and end them, before their server is stopped.
 
-    One that stayed would keep its login, and so fail every event for the next server at that address, and at exit.
+    If they stayed, this process's later events would all fail, even for another home, and each would delay its exit.
     """
     with suppress(ImportError, AttributeError):
         from prefect._internal.concurrency.services import _active_services
