@@ -1,8 +1,8 @@
 """Watching the processes that a test has started."""
 
-import time
-
 import psutil
+
+from tests.helpers import until
 
 
 def running(marker):
@@ -10,7 +10,4 @@ def running(marker):
 
 
 def wait_until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
+    until(condition, 30)

@@ -6,9 +6,10 @@ import sys
 import threading
 import zlib
 from functools import lru_cache
-from types import CodeType, FrameType, TracebackType
+from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any
 
+from ..calls.exceptions import innermost
 from ..rules.documented_inputs import conflicts_with, is_number, prose_of
 
 if TYPE_CHECKING:
@@ -40,13 +41,6 @@ def shape_of(value: object, depth: int = 0) -> str:
         inner = sorted({shape_of(item, depth + 1) for item in items[:_LOOKED_AT]}) if depth < 2 else []
         return f"{cls.__name__} {min(len(value), 3)} {inner}"
     return cls.__name__
-
-
-def _origin_of(traceback: TracebackType | None) -> str | None:
-    """Return the file of a traceback's innermost frame."""
-    while traceback and traceback.tb_next:
-        traceback = traceback.tb_next
-    return traceback.tb_frame.f_code.co_filename if traceback else None
 
 
 class ChangeTracer:
@@ -126,7 +120,8 @@ class ChangeTracer:
             previous = line
             if event == "exception" and argument[0] not in (StopIteration, StopAsyncIteration, GeneratorExit):
                 self._raising.add((code.co_filename, line))
-                self._origins[self.step] = _origin_of(argument[2]) or code.co_filename
+                origin = innermost(argument[2])
+                self._origins[self.step] = (origin.tb_frame.f_code if origin else code).co_filename
             if event == "return" and is_early:
                 self._note_variables(frame)
             return on_event if self._events <= _MOST_EVENTS else None

@@ -54,15 +54,16 @@ class Snapshot:
     """What the `folders` held when this was made. Of the files under `/work`, outside `.git`, it knows the content."""
 
     def __init__(self, folders: Iterable[str]) -> None:
-        self._sizes = {path: _stored(details) for folder in folders for path, details in _walk(folder)}
-        self._contents = {path: (_shape(details), _digest(path, details)) for path, details in _tracked(self._sizes)}
+        found = [entry for folder in folders for entry in _walk(folder)]
+        self._sizes = {path: _stored(details) for path, details in found}
+        self._contents = {path: (_shape(details), _digest(path, details)) for path, details in _tracked(found)}
 
     def changes(self) -> dict[str, int | None]:
         """Return the size of each file that has changed since, and None for each that has gone.
 
         Of very many, those that were there before go first, and then the new ones with the shortest paths.
         """
-        now = dict(_tracked(path for path, _ in _walk(_WORK, skipped={".git"})))
+        now = dict(_tracked(_walk(_WORK, skipped={".git"})))
         changed: dict[str, int | None] = dict.fromkeys(self._contents.keys() - now.keys())
         written = [path for path, details in now.items() if self._is_a_change(path, details)]
         written.sort(key=lambda path: (path not in self._contents, len(path), path))
@@ -126,14 +127,12 @@ def _digest(path: str, details: os.stat_result) -> int:
     return hash(tuple(collect([path], details.st_size)))
 
 
-def _tracked(paths: Iterable[str]) -> Iterator[tuple[str, os.stat_result]]:
+def _tracked(found: Iterable[tuple[str, os.stat_result]]) -> Iterator[tuple[str, os.stat_result]]:
     """Yield those that are files or links under `/work` and outside `.git`, by their path from there."""
-    for path in paths:
-        if path.startswith(_WORK) and ".git" not in path.split("/"):
-            with suppress(OSError):
-                details = os.lstat(path)
-                if stat.S_ISREG(details.st_mode) or stat.S_ISLNK(details.st_mode):
-                    yield path[len(_WORK) :], details
+    for path, details in found:
+        is_file_or_link = stat.S_ISREG(details.st_mode) or stat.S_ISLNK(details.st_mode)
+        if is_file_or_link and path.startswith(_WORK) and ".git" not in path.split("/"):
+            yield path[len(_WORK) :], details
 
 
 def _walk(root: str, skipped: Collection[str] = ()) -> Iterator[tuple[str, os.stat_result]]:

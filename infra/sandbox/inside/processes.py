@@ -32,8 +32,8 @@ def paused() -> Iterator[None]:
                 os.kill(pid, signal.SIGCONT)
 
 
-def kill_others(spared: Collection[int], shell: int) -> set[int]:
-    """Kill every process but the shell, those in `spared` and their descendants. Return the ids, once they have ended.
+def kill_others(spared: Collection[int], shell: int) -> None:
+    """Kill every process but the shell, those in `spared` and their descendants. Return once they have ended.
 
     Call it while they are `paused`.
     """
@@ -51,7 +51,6 @@ def kill_others(spared: Collection[int], shell: int) -> set[int]:
     deadline = time.monotonic() + _EXIT_SECONDS
     while any(_state_and_parent(pid)[0] != b"Z" for pid in killed) and time.monotonic() < deadline:
         time.sleep(0.002)
-    return killed
 
 
 def _state_and_parent(pid: int) -> tuple[bytes, int]:
