@@ -26,13 +26,22 @@ def this_machine() -> Machine:
     return Machine(_lowest_compute_capability(), _has_avx512(), has_quantizers)
 
 
-def gpu_bytes() -> int:
-    """Return the memory of the first GPU, or 0. Torch is slow to import, so it is asked only if there is a driver."""
+def gpu_count() -> int:
+    """Return the number of GPUs that torch sees. It is slow to import, so it is asked only if there is a driver."""
     if not shutil.which("nvidia-smi") or importlib.util.find_spec("torch") is None:
         return 0
     import torch
 
-    return torch.cuda.get_device_properties(0).total_memory if torch.cuda.is_available() else 0
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def gpu_bytes() -> int:
+    """Return the memory of the first GPU, or 0."""
+    if not gpu_count():
+        return 0
+    import torch
+
+    return int(torch.cuda.get_device_properties(0).total_memory)
 
 
 def _lowest_compute_capability() -> float:

@@ -26,6 +26,7 @@ class StopResult(TypedDict):
 def diagnose(home: Home, cluster: bool) -> "DoctorReport":
     """Check what works on this machine, or with `cluster` on each of the cluster's workers."""
     from swe_flywheel.infra.doctor import check_cluster, check_machine, doctor_report
+    from swe_flywheel.trainer.capacity import check_capacity
     from swe_flywheel.trainer.sampling.capabilities import serving_checks
     from swe_flywheel.trainer.sampling.factory import choose_sampler_backend
 
@@ -34,6 +35,9 @@ def diagnose(home: Home, cluster: bool) -> "DoctorReport":
     else:
         ok, checks = check_machine(home)
         checks += serving_checks(home.settings, choose_sampler_backend(home.settings))
+        capacity = check_capacity(home)
+        checks += capacity
+        ok = ok and all(check.ok for check in capacity)
     return doctor_report(ok, checks)
 
 

@@ -25,15 +25,13 @@ from swe_flywheel.infra.settings.sections import Settings
 from swe_flywheel.infra.settings.training import ServingSettings
 from swe_flywheel.trainer.job.torchrun import LOOPBACK_ONLY
 from swe_flywheel.trainer.job_folder import ADAPTER_CONFIG, is_adapter
+from swe_flywheel.trainer.sampling.gpu_layout import gpus_per_server, memory_share
 from swe_flywheel.trainer.sampling.vllm import plugin
 from swe_flywheel.trainer.sampling.vllm.installation import vllm_python
 from swe_flywheel.trainer.sampling.vllm.plugin.flywheel_delayer import DelayLimits
 
 SERVER_MODULE = "vllm.entrypoints.launchers.api_server.entry"
 _ALLOWED_LORA_RANKS = (16, 32, 64, 128, 256, 320, 512)
-# The share of a GPU's memory that vLLM takes, by whether the trainer uses that GPU too.
-_SHARED_GPU_MEMORY = 0.4
-_DEDICATED_GPU_MEMORY = 0.9
 _START_SECONDS = 1800
 _NGRAM_SPECULATION = {"method": "ngram", "prompt_lookup_min": 2, "prompt_lookup_max": 4}
 _FIXED_VARIABLES = LOOPBACK_ONLY | {
@@ -72,24 +70,13 @@ def server_arguments(
         "logprobs-mode": "processed_logprobs",  # After the temperature is applied.
         "generation-config": "vllm",  # A model's own may turn on top-p or top-k.
         "max-lora-rank": next((allowed for allowed in _ALLOWED_LORA_RANKS if allowed >= lora_rank), lora_rank),
-        "tensor-parallel-size": len(options.gpus) // options.replicas or 1,
-        "gpu-memory-utilization": _memory_share(settings),
+        "tensor-parallel-size": gpus_per_server(settings),
+        "gpu-memory-utilization": memory_share(settings),
         "worker-extension-cls": "flywheel_seeds.Extension",
         **_serving_flags(settings.serving, draft),
     }
     valued = [f"--{name}={value}" for name, value in flags.items()]
     return ["-m", SERVER_MODULE, *valued, "--enable-lora", "--enable-per-request-metrics", *options.arguments]
-
-
-def _memory_share(settings: Settings) -> float:
-    """Return the share of a GPU's memory that one server takes."""
-    options = settings.sampler
-    if options.memory_share:
-        return options.memory_share
-    if not options.gpus:  # All the replicas then share a GPU.
-        return _SHARED_GPU_MEMORY / options.replicas
-    is_dedicated = settings.launcher.gpus and set(options.gpus).isdisjoint(settings.launcher.gpus)
-    return _DEDICATED_GPU_MEMORY if is_dedicated else _SHARED_GPU_MEMORY
 
 
 def _serving_flags(serving: ServingSettings, draft: Path | None) -> dict[str, str]:
@@ -112,7 +99,7 @@ def _serving_flags(serving: ServingSettings, draft: Path | None) -> dict[str, st
 def _server_variables(settings: Settings, replica: int, python: str, private_folder: str) -> dict[str, str]:
     """Return a server's environment variables, which give it its own GPUs and put our plugins on its path."""
     options = settings.sampler
-    gpus_each = len(options.gpus) // options.replicas
+    gpus_each = gpus_per_server(settings)
     gpus = visible_gpus(options.gpus[replica * gpus_each : (replica + 1) * gpus_each])
     # The engine's own sockets, and its ranks' store, go in the private folder too.
     private_files = {"VLLM_RPC_BASE_PATH": private_folder, "TMPDIR": private_folder}

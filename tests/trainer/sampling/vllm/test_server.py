@@ -17,6 +17,14 @@ def test_a_server_takes_most_of_the_gpus_that_the_trainer_does_not_use():
     assert {"--tensor-parallel-size=2", "--gpu-memory-utilization=0.9"} < set(apart)
 
 
+@pytest.mark.parametrize(
+    ("gpus", "launcher", "share"),
+    [([0], {"work_pool": "gpus"}, 0.9), ([], {"gpus": [1]}, 0.9), ([1], {}, 0.9), ([1], {"processes": 2}, 0.4)],
+)
+def test_it_knows_which_gpus_are_its_own_when_one_side_names_none(gpus, launcher, share):
+    assert f"--gpu-memory-utilization={share}" in arguments(sampler={"gpus": gpus}, launcher=launcher)
+
+
 def test_a_server_leaves_most_of_a_shared_gpu_to_the_trainer():
     assert "--gpu-memory-utilization=0.4" in arguments()
 
