@@ -31,7 +31,7 @@ from swe_flywheel.trainer.modeling.loading import compute_dtype, load_model
 from swe_flywheel.trainer.modeling.quantized_export import write_quantized_model
 from swe_flywheel.trainer.sampling.capabilities import cache_truncates, fp8_attention_mode, unsupported_settings
 from swe_flywheel.trainer.sampling.hardware import this_machine
-from swe_flywheel.trainer.sampling.local.sampler import TransformersSampler
+from swe_flywheel.trainer.sampling.local.sampler import Speculation, TransformersSampler
 from swe_flywheel.trainer.sampling.local.token_sampling import SampleInProgress, draw_tokens
 from swe_flywheel.trainer.sampling.protocol import Request, Sampler
 from swe_flywheel.trainer.sampling.vllm.plugin.flywheel_delayer import DelayLimits
@@ -87,7 +87,10 @@ class TrainedPolicy(NamedTuple):
 
     def open_transformers(self, draft: Path | None = None, **serving: Any) -> TransformersSampler:
         """Load the policy in the transformers sampler, with these `[serving]` settings."""
-        sampler = TransformersSampler(MODEL, ServingSettings(**serving))
+        options = ServingSettings(**serving)
+        method = options.speculation
+        speculation = Speculation(method, options.draft_tokens, options.draft_confidence) if method else None
+        sampler = TransformersSampler(MODEL, speculation, options.precision)
         sampler.load(self.weights)
         sampler.use_draft(draft)
         return sampler

@@ -51,7 +51,8 @@ class JobSpec:
     max_importance_ratio: float
     seed: int
     weights: Literal["lora", "full"] = "lora"
-    pack_tokens: int = 1024
+    pack_tokens: int | None = None
+    """None is 1024 on a CPU. On a GPU it is `context_tokens`, since one sequence may take that memory anyway."""
     gradient_checkpointing: bool | None = False
     """None turns it on for a GPU and off for a CPU."""
     max_staleness: int = 0
@@ -65,6 +66,9 @@ class JobSpec:
     draft_tokens: int = 7
     fp8_truncates: bool = False
     """Round the keys and values toward zero, and not to the nearest value."""
+    context_tokens: int = 32768
+    compile: bool | None = None
+    """None turns it on for a GPU and off for a CPU."""
 
 
 class Sample(TypedDict):

@@ -193,8 +193,9 @@ class TrainingSettings(Section):
     calibration_samples: PositiveInt = 2
     max_staleness: NonNegativeInt = 0
     weights: Annotated[Literal["lora", "full"], AnyCase] = "lora"
-    pack_tokens: NonNegativeInt = 1024
+    pack_tokens: NonNegativeInt | None = None
     gradient_checkpointing: bool | None = None
+    compile: bool | None = None
     audit_every: NonNegativeInt = 1
     max_sampler_kl: PositiveFloat = 0.05
     seed: int = 0

@@ -27,7 +27,6 @@ _MAX_GRADIENT_NORM = 1.0
 _SPANS_PER_PACK = 64
 _TOP_TOKENS = 8
 """The draft learns the target's probabilities for this many of its likeliest tokens."""
-_ROWS_AT_ONCE = 256
 _CACHED_BYTES = 4 << 30
 
 _HELD_OUT_EVERY = 8
@@ -146,16 +145,10 @@ class DraftLearner:
     def _run_target(self, pack: Pack) -> TargetOutput:
         with self._target.inference():
             output = forward_pack(self._target.model, pack, output_hidden_states=True)
-        tops = [
-            (logits.float() / self._spec.temperature).softmax(-1).topk(_TOP_TOKENS)
-            for logits in output.logits[0].split(_ROWS_AT_ONCE)
-        ]
-        return TargetOutput(
-            pack,
-            features=self.draft.features(output.hidden_states),
-            top_probabilities=torch.cat([top.values for top in tops]),
-            top_tokens=torch.cat([top.indices for top in tops]),
-        )
+            probabilities, tokens = output.reduce_logits(
+                lambda logits, _: (logits.float() / self._spec.temperature).softmax(-1).topk(_TOP_TOKENS)
+            )
+        return TargetOutput(pack, self.draft.features(output.hidden_states), probabilities, tokens)
 
     def _run_epoch(self, outputs: list[_LazyOutput], rng: Random) -> float:
         """Go through the packs in random order and return the mean loss. With gradients on, take a step on each."""

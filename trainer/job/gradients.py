@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 from swe_flywheel.trainer.job.distributed import Ranks
 from swe_flywheel.trainer.job.losses import Loss, policy_loss, supervised_loss
 from swe_flywheel.trainer.job_folder import Batch, Group, JobSpec, LossMetrics, Sample
-from swe_flywheel.trainer.modeling.logprobs import score_pack
+from swe_flywheel.trainer.modeling.logprobs import forward_pack
 from swe_flywheel.trainer.modeling.packing import Pack, pack_groups, packs_for_rank
 
 # A rank with no pack left must still take part in the others' passes. It runs this one, with a weight of zero.
@@ -31,7 +31,7 @@ def accumulate_gradient(
     loss = kl = entropy = tokens = 0.0
     for pack in packs_for_rank(packs, ranks.rank, ranks.size):
         with autocast():
-            scores = score_pack(model, pack or _FILLER_PACK, spec.temperature)
+            scores = forward_pack(model, pack or _FILLER_PACK).scores(spec.temperature)
         pack_loss = _pack_loss(spec, pack or _FILLER_PACK, scores.logprobs)
         # FSDP averages the gradients over the ranks, and we want their sum.
         weight = ranks.size / rollouts if pack else 0.0

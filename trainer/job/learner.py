@@ -14,13 +14,18 @@ from swe_flywheel.trainer.job.distributed import SINGLE_RANK, Ranks, gather, sha
 from swe_flywheel.trainer.job.gradients import accumulate_gradient
 from swe_flywheel.trainer.job.losses import estimate_kl
 from swe_flywheel.trainer.job_folder import OPTIMISER, Batch, JobSpec, LossMetrics, StepMetrics, TrialScores, is_adapter
-from swe_flywheel.trainer.modeling.internals.transformers_internals import enable_activation_checkpointing
+from swe_flywheel.trainer.modeling.internals.transformers_internals import (
+    compile_layers,
+    enable_activation_checkpointing,
+)
 from swe_flywheel.trainer.modeling.loading import compute_dtype, default_device, load_model
-from swe_flywheel.trainer.modeling.logprobs import pack_logits, packing_limit, score_logits
+from swe_flywheel.trainer.modeling.logprobs import forward_pack, packing_limit
+from swe_flywheel.trainer.modeling.pack_attention import attend_by_segment
 from swe_flywheel.trainer.modeling.packing import pack_groups
 from swe_flywheel.trainer.modeling.qat import round_attention, round_weights
 
 _MAX_GRADIENT_NORM = 1.0
+_CPU_PACK_TOKENS = 1024
 _TRIAL_EXPONENTS = (0.5, 0.85, 0.95, 1.05, 1.15, 1.5)
 """A trial compares the model's distribution with these powers of it. Those above 1 are sharper."""
 
@@ -33,18 +38,25 @@ class Learner:
         self._ranks = ranks
         first_weights = Path(spec.adapter) if spec.adapter else None
         self.model = _load_trainable(spec, resume_from or first_weights)
-        if spec.gradient_checkpointing or (spec.gradient_checkpointing is None and default_device() == "cuda"):
+        on_gpu = default_device() == "cuda"
+        if on_gpu:
+            attend_by_segment(self.model)
+        if on_gpu if spec.gradient_checkpointing is None else spec.gradient_checkpointing:
             enable_activation_checkpointing(self.model)
+        if on_gpu if spec.compile is None else spec.compile:
+            compile_layers(self.model)
         if ranks.size > 1:
             ranks.shard(self.model, compute_dtype())
         else:
             self.model.to(default_device())
         self.weights = [weight for weight in self.model.parameters() if weight.requires_grad]
-        self._optimiser = torch.optim.AdamW(self.weights, lr=spec.learning_rate, weight_decay=0.0)
+        # Unless it is fused, a step on a GPU takes as much memory again as the weights.
+        self._optimiser = torch.optim.AdamW(self.weights, lr=spec.learning_rate, weight_decay=0.0, fused=on_gpu or None)
         if resume_from:
             self._load_optimiser(resume_from / OPTIMISER)
+        usual_pack = spec.context_tokens if on_gpu else _CPU_PACK_TOKENS
         with self.inference():
-            self.pack_limit = packing_limit(self.model, spec.pack_tokens)
+            self.pack_limit = packing_limit(self.model, usual_pack if spec.pack_tokens is None else spec.pack_tokens)
 
     def score_trial(self, trial: Batch) -> TrialScores:
         """Measure how well a sampler's tokens and log-probabilities agree with this model. Every rank scores all."""
@@ -53,11 +65,11 @@ class Learner:
         kl = 0.0
         with self.inference():
             for pack in pack_groups(trial["groups"], self.pack_limit):
-                logits = pack_logits(self.model, pack)
+                output = forward_pack(self.model, pack)
                 indices = pack.target_indices()
                 logprobs = {}
                 for exponent in log_likelihoods:
-                    logprobs[exponent] = score_logits(logits, pack, self._spec.temperature / exponent).logprobs[indices]
+                    logprobs[exponent] = output.scores(self._spec.temperature / exponent).logprobs[indices]
                     log_likelihoods[exponent] += logprobs[exponent].sum().item()
                 reported = torch.tensor([value for packed in pack.samples for value in packed.sample["logprobs"]])
                 kl += estimate_kl(logprobs[1.0].cpu() - reported)
@@ -94,19 +106,19 @@ class Learner:
 
     @contextmanager
     def inference(self) -> Iterator[None]:
-        """Run the model inside this block with no gradient, in the precision of training."""
-        with torch.no_grad(), self._autocast():
+        """Run the model inside this block with no gradient, in the precision of training, and not compiled."""
+        with torch.no_grad(), self._autocast(), torch.compiler.set_stance("force_eager"):
             yield
         if self._ranks.size > 1:
             self.model.reshard()  # With no backward pass, the outermost weights would stay gathered.
 
     def _autocast(self) -> torch.autocast:
-        """Compute in bfloat16 on full weights, which are kept in 32 bits so that updates are not rounded away.
+        """Compute in bfloat16 on the trained weights, which are kept in 32 bits so that updates are not rounded away.
 
-        An adapter's base model is in bfloat16 already, and FSDP casts for itself.
+        FSDP casts for itself.
         """
-        is_mixed = compute_dtype() != torch.float32 and not isinstance(self.model, peft.PeftModel)
-        return torch.autocast(default_device(), torch.bfloat16, enabled=is_mixed and self._ranks.size == 1)
+        is_mixed = compute_dtype() != torch.float32 and self._ranks.size == 1
+        return torch.autocast(default_device(), torch.bfloat16, enabled=is_mixed)
 
     def _gather_to_first(self, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         """Gather sharded tensors one at a time. The first rank gets them on its CPU, and the others get none."""

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from swe_flywheel.trainer.modeling.internals.transformers_internals import (
+    attention_name,
     default_attention,
     replace_attention,
-    uses_sdpa,
 )
 
 _MOST_QUERIES = 256
@@ -20,7 +20,7 @@ _UNSUPPORTED_OPTIONS = ("position_bias", "softcap", "s_aux")
 
 def use_folded_attention(model: Any) -> None:
     """Make the model use folded attention, if it uses SDPA."""
-    if uses_sdpa(model):
+    if attention_name(model) == "sdpa":
         replace_attention(model, "folded_sdpa", _folded_attention)
 
 

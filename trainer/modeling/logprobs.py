@@ -1,14 +1,17 @@
 """Computing the log-probability and entropy of each sampled token in a pack, under the model being trained."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch.utils.checkpoint import checkpoint
 
 from swe_flywheel.trainer.job_folder import Group, Sample
+from swe_flywheel.trainer.memory import LOGIT_ROWS
+from swe_flywheel.trainer.modeling.internals.transformers_internals import OutputHead, run_decoder
+from swe_flywheel.trainer.modeling.pack_attention import attention_inputs
 from swe_flywheel.trainer.modeling.packing import Pack, pack_groups
-
-_ROWS_AT_ONCE = 1024
 
 
 class TokenScores(NamedTuple):
@@ -18,62 +21,56 @@ class TokenScores(NamedTuple):
     entropies: torch.Tensor
 
 
-def score_pack(model: Any, pack: Pack, temperature: float) -> TokenScores:
-    """Run the model on a pack, and score its targets at a temperature."""
-    return score_logits(pack_logits(model, pack), pack, temperature)
+class PackOutput(NamedTuple):
+    """What the model's decoder made of a pack. Logits are computed from it on demand."""
+
+    states: torch.Tensor
+    """[targets, hidden]: the last hidden states of the tokens that predict the targets."""
+    targets: torch.Tensor
+    head: OutputHead
+    hidden_states: tuple[torch.Tensor, ...]
+    """Every layer's, for every token, if they were asked for."""
+
+    def reduce_logits(
+        self, reduce: Callable[[torch.Tensor, torch.Tensor], tuple[torch.Tensor, ...]]
+    ) -> list[torch.Tensor]:
+        """Call `reduce` on logits of [rows, vocab] and their targets, some rows at a time, and join its results.
+
+        The logits of a long sequence would take more memory than the model. So none are kept, and the backward pass
+        computes them again.
+        """
+
+        def reduce_rows(states: torch.Tensor, targets: torch.Tensor) -> tuple[torch.Tensor, ...]:
+            return reduce(self.head(states), targets)
+
+        chunks = zip(self.states.split(LOGIT_ROWS), self.targets.split(LOGIT_ROWS), strict=True)
+        results = [checkpoint(reduce_rows, *chunk, use_reentrant=False) for chunk in chunks]
+        return [torch.cat(parts) for parts in zip(*results, strict=True)]
+
+    def scores(self, temperature: float) -> TokenScores:
+        """Score the targets at a temperature."""
+        return TokenScores(*self.reduce_logits(partial(_score_rows, temperature=temperature)))
 
 
-def pack_logits(model: Any, pack: Pack) -> torch.Tensor:
-    """Run the model on a pack, and return the logits that predict its targets: [targets, vocab]."""
-    logits: torch.Tensor = forward_pack(model, pack).logits[0]
-    return logits
-
-
-def forward_pack(model: Any, pack: Pack, **options: Any) -> Any:
-    """Run the model on a pack, with any further `options`, and return its whole output."""
-
-    def tensor(values: list[int]) -> torch.Tensor:
-        return torch.tensor(values, device=model.device)
-
-    return model(
-        input_ids=tensor(pack.tokens)[None],
-        position_ids=tensor(pack.positions)[None],
-        attention_mask=None if pack.is_one_sequence() else _attention_mask(pack, model.device),
-        logits_to_keep=tensor(pack.predictors),
+def forward_pack(model: Any, pack: Pack, **options: Any) -> PackOutput:
+    """Run the model on a pack, with any further `options`."""
+    tensor = partial(torch.tensor, device=model.device)
+    output, head = run_decoder(
+        model,
+        input_ids=tensor([pack.tokens]),
+        position_ids=tensor([pack.positions]),
         use_cache=False,
+        **attention_inputs(model, pack),
         **options,
     )
+    return PackOutput(output.last_hidden_state[0, pack.predictors], tensor(pack.targets), head, output.hidden_states)
 
 
-def score_logits(logits: torch.Tensor, pack: Pack, temperature: float) -> TokenScores:
-    """Score a pack's targets, given their logits of [targets, vocab].
-
-    In 32 bits, all their distributions together would take more memory than the model. So they are computed in
-    chunks, and again in the backward pass.
-    """
-    targets = torch.tensor(pack.targets, device=logits.device)
-    logprobs = []
-    entropies = []
-    for chunk in zip(logits.split(_ROWS_AT_ONCE), targets.split(_ROWS_AT_ONCE), strict=True):
-        chunk_logprobs, chunk_entropies = checkpoint(_score_chunk, *chunk, temperature, use_reentrant=False)
-        logprobs.append(chunk_logprobs)
-        entropies.append(chunk_entropies)
-    return TokenScores(torch.cat(logprobs), torch.cat(entropies))
-
-
-def _score_chunk(logits: torch.Tensor, targets: torch.Tensor, temperature: float) -> tuple[torch.Tensor, torch.Tensor]:
+def _score_rows(logits: torch.Tensor, targets: torch.Tensor, temperature: float) -> tuple[torch.Tensor, torch.Tensor]:
     """Return log-probabilities and entropies, each [rows], from logits of [rows, vocab] and targets of [rows]."""
     logprobs = torch.log_softmax(logits.float() / temperature, dim=-1)
-    return logprobs.gather(-1, targets[:, None])[:, 0], torch.special.entr(logprobs.detach().exp()).sum(-1)
-
-
-def _attention_mask(pack: Pack, device: torch.device) -> torch.Tensor:
-    """Return booleans of [1, 1, tokens, tokens] that show each token only its prompt and its own segment so far."""
-    visible = torch.zeros(len(pack.tokens), len(pack.tokens), dtype=torch.bool, device=device)
-    for segment in pack.segments:
-        for seen in (segment.indices, segment.prompt):
-            visible[segment.indices.start : segment.indices.stop, seen.start : seen.stop] = True
-    return visible.tril()[None, None]
+    probabilities = logprobs.detach().exp()
+    return logprobs.gather(-1, targets[:, None])[:, 0], torch.special.entr(probabilities, out=probabilities).sum(-1)
 
 
 @torch.no_grad()
@@ -94,7 +91,7 @@ def _obeys_mask(model: Any) -> bool:
     def second_sample_logprobs(first_sample: list[int]) -> torch.Tensor:
         group = Group(prompt=[5, 6, 7], samples=[Sample(tokens=first_sample), Sample(tokens=[4, 3, 5])])
         (pack,) = pack_groups([group], limit=64)
-        return score_pack(model, pack, 1.0).logprobs[len(first_sample) :]
+        return forward_pack(model, pack).scores(1.0).logprobs[len(first_sample) :]
 
     try:
         return torch.allclose(second_sample_logprobs([8, 9, 10]), second_sample_logprobs([1, 2, 10]), atol=1e-5)

@@ -1,6 +1,6 @@
 """Sequence packing: laying a batch out as a few long sequences, in which a group's samples share their prompt.
 
-This module only arranges lists. `logprobs` turns a pack into tensors and an attention mask.
+This module only arranges lists. `logprobs` runs a model on a pack, and `pack_attention` keeps its samples apart.
 """
 
 from collections.abc import Iterable, Iterator

@@ -32,7 +32,8 @@ def round_weights(model: Any, precision: str, trainable: bool) -> None:
     if trainable:
         for name, quantize in quantizers.items():
             layer = model.get_submodule(name)
-            layer.forward = partial(_rounded_linear, layer, quantize)
+            # The compiler would drop a cast to fewer bits and back.
+            layer.forward = torch.compiler.disable(partial(_rounded_linear, layer, quantize))
         return
     # All are rounded before any is replaced, since neighbouring layers share a scale.
     rounded = {name: quantize().dequantized.to(model.dtype) for name, quantize in quantizers.items()}

@@ -43,6 +43,8 @@ def prepare_job(home: Home, job_id: str, start: Checkpoint, objective: Objective
         weights=options.weights,
         pack_tokens=options.pack_tokens,
         gradient_checkpointing=options.gradient_checkpointing,
+        context_tokens=home.settings.model.longest_context,
+        compile=options.compile,
         max_staleness=0 if is_supervised else options.max_staleness,
         precision=serving.precision if serving.qat else None,
         fp8_attention=fp8_attention_mode(home.settings) if serving.qat else None,

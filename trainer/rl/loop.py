@@ -39,7 +39,7 @@ from swe_flywheel.trainer.sampling.mismatch_check import draw_trial, require_agr
 from swe_flywheel.verifiers.grading.cases import Case
 from swe_flywheel.verifiers.rollouts.solve_rates import solve_rates
 
-_NOT_IN_JOB_ID = {"pack_tokens", "gradient_checkpointing", "max_sampler_kl", "include_forgeable"}
+_NOT_IN_JOB_ID = {"pack_tokens", "gradient_checkpointing", "compile", "max_sampler_kl", "include_forgeable"}
 """These settings do not change how a batch updates the weights, so a stopped job may resume with other values."""
 
 # `lambda` is a keyword, so it cannot be declared in a class. It holds the cost weight of each effort.

@@ -84,7 +84,7 @@ def _load_sampler(model: str, backend: SamplerBackend, home: Home | None) -> Sam
     from swe_flywheel.trainer.modeling.internals.torchao_internals import silence_import_warnings
 
     silence_import_warnings()
-    from swe_flywheel.trainer.sampling.local.sampler import TransformersSampler
+    from swe_flywheel.trainer.sampling.local.sampler import Speculation, TransformersSampler
     from swe_flywheel.trainer.sampling.vllm.sampler import VllmSampler
 
     try:
@@ -93,7 +93,10 @@ def _load_sampler(model: str, backend: SamplerBackend, home: Home | None) -> Sam
         if backend != "transformers":
             return VllmSampler(model, home)
         serving = home.settings.serving
-        return TransformersSampler(model, serving, home.folder("converted") if serving.precision else None)
+        method = serving.speculation
+        speculation = Speculation(method, serving.draft_tokens, serving.draft_confidence) if method else None
+        scratch = home.folder("converted") if serving.precision else None
+        return TransformersSampler(model, speculation, serving.precision, scratch)
     except (OSError, ValueError) as error:
         raise _loading_error(model, error) from error
 

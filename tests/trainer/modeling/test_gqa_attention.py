@@ -3,7 +3,7 @@ import torch
 import transformers
 
 from swe_flywheel.trainer.modeling.gqa_attention import use_folded_attention
-from swe_flywheel.trainer.modeling.internals.transformers_internals import uses_sdpa
+from swe_flywheel.trainer.modeling.internals.transformers_internals import attention_name
 from swe_flywheel.trainer.sampling.local.kv_layouts import TreeDecoder
 
 pytestmark = pytest.mark.slow
@@ -20,4 +20,4 @@ def test_heads_that_share_keys_give_the_same_logits_when_folded():
 
     plain = logits()
     use_folded_attention(model)
-    assert not uses_sdpa(model) and torch.allclose(plain, logits(), atol=1e-6)
+    assert attention_name(model) != "sdpa" and torch.allclose(plain, logits(), atol=1e-6)

@@ -8,7 +8,6 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from swe_flywheel.infra.settings.training import ServingSettings
 from swe_flywheel.trainer.job.learner import Learner
 from swe_flywheel.trainer.job_folder import JobFolder
 from swe_flywheel.trainer.modeling.loading import load_model
@@ -44,7 +43,7 @@ def test_the_rounding_is_that_of_torchaos_own_conversion_bit_for_bit(spec, preci
 @PRECISIONS
 @pytest.mark.parametrize("weights", ["lora", "full"])
 def test_training_agrees_with_converted_weights_only_if_it_is_aware_of_them(spec, tmp_path, precision, weights):
-    sampler, folder = TransformersSampler(spec.model, ServingSettings(precision=precision)), JobFolder(tmp_path)
+    sampler, folder = TransformersSampler(spec.model, precision=precision), JobFolder(tmp_path)
     batches = [batch_from(sampler, 0)]
     train(folder, spec, batches, weights=weights, precision=precision)
     unaware = Learner(dataclasses.replace(spec, weights=weights), folder.weights(1))

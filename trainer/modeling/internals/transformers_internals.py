@@ -13,11 +13,45 @@ AttentionFunction = Callable[..., tuple[torch.Tensor, Any]]
 """Called as `attend(module, query, key, value, mask, **options)`, with the shapes of `default_attention`."""
 Rotation = tuple[torch.Tensor, torch.Tensor]
 """The cosines and sines of rotary position embeddings, each [1, tokens, head_dim]."""
+OutputHead = Callable[[torch.Tensor], torch.Tensor]
+"""Turns last hidden states of [rows, hidden] into logits of [rows, vocab]."""
 
 
-def uses_sdpa(model: Any) -> bool:
-    """Return whether a model's attention is torch's `scaled_dot_product_attention`."""
-    return bool(model.config._attn_implementation == "sdpa")
+def run_decoder(model: Any, **inputs: Any) -> tuple[Any, OutputHead]:
+    """Run a language model, with or without an adapter, but for its output head. Return the result, and that head.
+
+    Some models scale or cap their logits, each in its own way. So the head is the model's own forward pass, with a
+    decoder that only hands back the states.
+    """
+    language_model = next(part for part in model.modules() if isinstance(part, transformers.PreTrainedModel))
+    decoder = language_model.get_decoder()
+    outputs = []
+    with decoder.register_forward_hook(lambda _module, _inputs, output: outputs.append(output)):
+        model(**inputs, logits_to_keep=1)
+    output = outputs.pop()
+    output_type = type(output)
+    any_token = inputs["input_ids"][:, :1]
+
+    def head(states: torch.Tensor) -> torch.Tensor:
+        decoder.forward = lambda *_, **__: output_type(last_hidden_state=states[None])
+        try:
+            logits: torch.Tensor = language_model.forward(input_ids=any_token, use_cache=False).logits[0]
+        finally:
+            del decoder.forward
+        return logits
+
+    return output, head
+
+
+def attention_name(model: Any) -> str:
+    """Return the name under which a model's attention is registered. "sdpa" is `default_attention`."""
+    return str(model.config._attn_implementation)
+
+
+def attention_of(model: Any) -> AttentionFunction:
+    """Return the function that a model attends with, which must be a registered one."""
+    attend: AttentionFunction = transformers.AttentionInterface()[attention_name(model)]
+    return attend
 
 
 def replace_attention(model: Any, name: str, attend: AttentionFunction) -> bool:
@@ -25,7 +59,7 @@ def replace_attention(model: Any, name: str, attend: AttentionFunction) -> bool:
     transformers.AttentionInterface.register(name, attend)
     transformers.AttentionMaskInterface.register(name, sdpa_mask)
     model.set_attn_implementation(name)
-    return bool(model.config._attn_implementation == name)
+    return attention_name(model) == name
 
 
 def default_attention(
@@ -53,6 +87,18 @@ def decoder_layers(model: Any) -> list[torch.nn.Module]:
     """Return the blocks that the model says must each stay whole on one device."""
     class_names = model._no_split_modules or ()
     return [module for module in model.modules() if type(module).__name__ in class_names]
+
+
+def compile_layers(model: Any) -> None:
+    """Compile the parts of each decoder layer, for sequences of any length.
+
+    The layers share their code, so it is compiled once. Checkpointing and FSDP wrap a whole layer, and stay outside.
+    What cannot be compiled, as on a machine with no C compiler, runs as it is, with a warning.
+    """
+    torch._dynamo.config.suppress_errors = True
+    for layer in decoder_layers(model):
+        for part in layer.children():
+            part.compile(dynamic=True)
 
 
 def enable_activation_checkpointing(model: Any) -> None:

@@ -6,12 +6,11 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import torch
 
 from swe_flywheel.infra.errors import InputError
-from swe_flywheel.infra.settings.training import ServingSettings
 from swe_flywheel.trainer.job_folder import is_adapter
 from swe_flywheel.trainer.modeling.draft_model import DSpark
 from swe_flywheel.trainer.modeling.gqa_attention import use_folded_attention
@@ -29,7 +28,14 @@ from swe_flywheel.trainer.sampling.protocol import Completion, Request
 # The most tokens in one batch. In a tree, every row pays for attention over all the others, so it gets fewer.
 _PADDED_TOKENS = 8192
 _TREE_TOKENS = 4096
-_DEFAULT_SERVING = ServingSettings()
+
+
+class Speculation(NamedTuple):
+    """How to guess tokens: `serving.speculation`, `serving.draft_tokens` and `serving.draft_confidence`."""
+
+    method: Literal["ngram", "draft"]
+    tokens: int
+    confidence: float
 
 
 class TransformersSampler(ChatTemplate):
@@ -37,15 +43,21 @@ class TransformersSampler(ChatTemplate):
 
     concurrency = 1
 
-    def __init__(self, name: str, serving: ServingSettings = _DEFAULT_SERVING, scratch: Path | None = None) -> None:
-        self._serving = serving
-        self._quantized = QuantizedCopies(name, serving.precision, scratch)
+    def __init__(
+        self,
+        name: str,
+        speculation: Speculation | None = None,
+        precision: str | None = None,
+        scratch: Path | None = None,
+    ) -> None:
+        self._speculation = speculation
+        self._quantized = QuantizedCopies(name, precision, scratch)
         self._lora_removers: list[Callable[[], object]] = []
         self.meter = ThroughputMeter()
         self._load_model(name)
         super().__init__(name)
         self.parameters: int = self._model.num_parameters()
-        if serving.speculation and self._tree_limit < sys.maxsize:
+        if speculation and self._tree_limit < sys.maxsize:
             raise InputError(
                 f"{name} has a window or recurrent layers, so only vLLM can do serving.speculation with it"
             )
@@ -59,8 +71,8 @@ class TransformersSampler(ChatTemplate):
         self._tree_limit = packing_limit(self._model, sys.maxsize)  # 0 if the model cannot decode a tree at all.
         self._draft: Path | None = None
         self._proposer: TokenProposer | None = None
-        if self._serving.speculation == "ngram":
-            self._proposer = NGramProposer(self._serving.draft_tokens)
+        if self._speculation and self._speculation.method == "ngram":
+            self._proposer = NGramProposer(self._speculation.tokens)
 
     @torch.no_grad()
     def load(self, adapter: Path | None) -> None:
@@ -77,8 +89,8 @@ class TransformersSampler(ChatTemplate):
 
     def use_draft(self, draft: Path | None) -> None:
         """Speculate with this draft model, if the settings ask for one. Call it after `load`."""
-        if self._serving.speculation == "draft" and draft != self._draft:
-            confidence = self._serving.draft_confidence
+        if self._speculation and self._speculation.method == "draft" and draft != self._draft:
+            confidence = self._speculation.confidence
             self._proposer = DraftProposer(DSpark.load(draft), self._model, confidence) if draft else None
             self._draft = draft
 

@@ -6,6 +6,7 @@ import torch
 from swe_flywheel.trainer.modeling.draft_model import draft_config
 from swe_flywheel.trainer.modeling.internals.transformers_internals import (
     append_cache,
+    attention_name,
     decoder_layers,
     default_attention,
     enable_activation_checkpointing,
@@ -17,7 +18,6 @@ from swe_flywheel.trainer.modeling.internals.transformers_internals import (
     qwen3_rotary_embedding,
     repeat_kv_heads,
     replace_attention,
-    uses_sdpa,
 )
 
 pytestmark = pytest.mark.slow
@@ -35,7 +35,7 @@ def test_attention_can_be_replaced_and_gets_the_documented_shapes(model):
         return default_attention(module, query, key, *arguments, **options)
 
     expected = forward(model, [1, 2, 3]).logits
-    assert uses_sdpa(model) and replace_attention(model, "recording", attend)
+    assert attention_name(model) == "sdpa" and replace_attention(model, "recording", attend)
     assert torch.equal(forward(model, [1, 2, 3]).logits, expected)
     assert shapes == [((1, 4, 3, 8), (1, 2, 3, 8), (1, 4, 3, 8))] * 2
 

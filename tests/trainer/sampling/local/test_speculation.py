@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from safetensors.torch import load_file
 from scipy.stats import chisquare
 
-from swe_flywheel.infra.settings.training import ServingSettings
 from swe_flywheel.trainer.job.draft_learner import DraftLearner, training_spans
 from swe_flywheel.trainer.job.learner import Learner
 from swe_flywheel.trainer.job.steps import run_job
@@ -19,7 +18,7 @@ from swe_flywheel.trainer.job_folder import DRAFT, JobFolder
 from swe_flywheel.trainer.modeling.draft_model import DSpark, draft_config
 from swe_flywheel.trainer.modeling.loading import load_model
 from swe_flywheel.trainer.modeling.packing import pack_groups
-from swe_flywheel.trainer.sampling.local.sampler import TransformersSampler
+from swe_flywheel.trainer.sampling.local.sampler import Speculation, TransformersSampler
 from swe_flywheel.trainer.sampling.local.speculation import ngram_continuation
 from swe_flywheel.trainer.sampling.local.token_sampling import draw_tokens
 from swe_flywheel.trainer.sampling.protocol import Request
@@ -42,7 +41,7 @@ def draft(spec, tmp_path_factory):
 
 
 def speculating(spec, method, draft, confidence=0):
-    sampler = TransformersSampler(spec.model, ServingSettings(speculation=method, draft_confidence=confidence))
+    sampler = TransformersSampler(spec.model, Speculation(method, 7, confidence))
     sampler.use_draft(draft)
     return sampler
 
