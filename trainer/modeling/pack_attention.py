@@ -4,7 +4,6 @@ A mask of the whole pack does that in one call, which suits a CPU's short packs.
 length, and rules out a GPU's fastest kernels. `attend_by_segment` computes only the blocks that the mask would show.
 """
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -16,7 +15,7 @@ from swe_flywheel.trainer.modeling.internals.transformers_internals import (
     attention_of,
     replace_attention,
 )
-from swe_flywheel.trainer.modeling.packing import Pack, PackSegment
+from swe_flywheel.trainer.modeling.packing import Pack
 
 _SUFFIX = "_by_segment"
 _SHORT_REPLY = 1 / 5
@@ -34,12 +33,12 @@ def attend_by_segment(model: Any) -> None:
 
 def attention_inputs(model: Any, pack: Pack) -> dict[str, Any]:
     """Return the arguments that keep a pack's segments apart in this model's forward pass."""
-    if pack.is_one_sequence():
-        return {}
     if attention_name(model).endswith(_SUFFIX):
         # Given no mask at all, transformers would make a whole one from the positions.
         no_padding = torch.ones(1, len(pack.tokens), dtype=torch.bool, device=model.device)
-        return {"attention_mask": no_padding, "segments": pack.segments}
+        return {"attention_mask": no_padding, "pack": pack}
+    if pack.is_one_sequence():
+        return {}
     visible = torch.zeros(len(pack.tokens), len(pack.tokens), dtype=torch.bool, device=model.device)
     for segment in pack.segments:
         for seen in (segment.indices, segment.prompt):
@@ -54,13 +53,14 @@ def _attend_in_pack(
     key: torch.Tensor,
     value: torch.Tensor,
     mask: torch.Tensor | None,
-    segments: Sequence[PackSegment] = (),
+    pack: Pack | None = None,
     **options: Any,
 ) -> tuple[torch.Tensor, Any]:
-    """Call `attend` for each of the `segments`, or once if there are none. Shapes are as in `default_attention`."""
-    if not segments:
-        return attend(module, query, key, value, mask, **options)
-    spans = [segment.indices for segment in segments]
+    """Call `attend` for each of the pack's segments. Shapes are as in `default_attention`."""
+    if pack is None or pack.is_one_sequence():  # Only then can the mask hold a sliding window.
+        output, _ = attend(module, query, key, value, mask, **options)
+        return output.flatten().view(output.shape), None  # With other strides, what follows would be compiled again.
+    spans = [segment.indices for segment in pack.segments]
     # Slices would each get a gradient as long as the pack.
     queries, keys, values = (
         dict(zip(spans, states.split([len(span) for span in spans], dim=2), strict=True))
@@ -80,4 +80,4 @@ def _attend_in_pack(
         output, _ = attend(module, asking, after_prompt(keys), after_prompt(values), visible, **options)
         return output[:, -len(own) :]
 
-    return torch.cat([attend_from(*segment) for segment in segments if segment.indices], dim=1), None
+    return torch.cat([attend_from(*segment) for segment in pack.segments if segment.indices], dim=1), None

@@ -4,12 +4,14 @@ import dataclasses
 import itertools
 import math
 from collections import Counter
+from functools import partial
 
 import pytest
 import torch
 
 from swe_flywheel.trainer.job.learner import Learner
 from swe_flywheel.trainer.job.losses import policy_loss
+from swe_flywheel.trainer.modeling.pack_attention import attend_by_segment
 from swe_flywheel.trainer.rl.rewards import advantages
 from tests.trainer.tiny import END, PROMPT, TEMPERATURE, logprobs_of
 
@@ -123,3 +125,20 @@ def test_its_expectation_is_the_true_gradient_but_for_the_baselines_bias(spec):
         biased = expectation("length-weighted", size)
         assert 0.5 / size < relative_error(biased, true) < 1.5 / size
         assert torch.cosine_similarity(biased, true, dim=0) > 0.99
+
+
+def test_compiled_layers_give_the_same_gradient_and_new_packs_need_no_new_code(spec, monkeypatch):
+    graphs = []
+    monkeypatch.setattr(
+        torch, "compile", partial(torch.compile, backend=lambda graph, _: graphs.append(graph) or graph)
+    )
+    torch.compiler.reset()
+    spec = dataclasses.replace(spec, objective="supervised", gradient_checkpointing=True)
+    compiled = Learner(dataclasses.replace(spec, compile=True))
+    attend_by_segment(compiled.model)
+    actual, _ = gradient_of(compiled, GROUPS)
+    assert torch.allclose(actual, gradient_of(Learner(spec), GROUPS)[0], atol=1e-4)
+    first_graphs = len(graphs)
+    for groups in (GROUPS[:1], GROUPS[1:], [ONE_TOKEN]):
+        gradient_of(compiled, groups)
+    assert len(graphs) == first_graphs > 0

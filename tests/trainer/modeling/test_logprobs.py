@@ -33,7 +33,7 @@ def test_a_model_that_ignores_the_mask_is_not_packed(windowed):
 def test_a_model_that_drops_the_segments_is_not_packed(windowed):
     attend_by_segment(windowed)
     assert packing_limit(windowed, 1024) == 32
-    windowed.register_forward_pre_hook(lambda _, given, options: (given, options | {"segments": ()}), with_kwargs=True)
+    windowed.register_forward_pre_hook(lambda _, given, options: (given, options | {"pack": None}), with_kwargs=True)
     assert packing_limit(windowed, 1024) == 0
 
 
