@@ -125,3 +125,11 @@ def parse_choice(word: str, choices: Iterable[_Choice], what: str) -> _Choice:
         if candidate == word.lower():
             return candidate
     raise InputError(f"unknown {what} {word!r}; use one of: {', '.join(valid)}")
+
+
+def shorten_output(output: str, limit: int) -> str:
+    """Cut the middle out of output longer than `limit`. Its first error and its summary are at the two ends."""
+    if len(output) <= limit:
+        return output
+    half = limit // 2
+    return f"{output[:half]}\n[{len(output) - 2 * half} characters left out]\n{output[len(output) - half :]}"

@@ -14,6 +14,7 @@ from swe_flywheel.infra.settings.loading import load_settings
 from swe_flywheel.infra.settings.training import ModelSettings
 from tests import repositories
 from tests.helpers import events, mine_into, open_home, until
+from tests.peers import Peers
 
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # Or torch crawls while other tests run.
 gc.set_threshold(100_000)  # As the command does. Torch and Prefect make millions of objects that stay.
@@ -79,6 +80,11 @@ def mined_shop(tmp_path_factory, shop_repository):
     """Shared, so tests only read it."""
     home = open_home(tmp_path_factory.mktemp("home"))
     return home, mine_into(home, shop_repository)
+
+
+@pytest.fixture(scope="session")
+def peers(tmp_path_factory):
+    return Peers(tmp_path_factory.mktemp("peers"))
 
 
 @pytest.fixture

@@ -26,6 +26,8 @@ MAX_FILE_BYTES = 32 << 20
 """The most that is read from a shell's sandbox at once: one file, or all that have changed."""
 _MAX_CHANGED_FILES = 20_000
 _SHELL = ("sh", "-c", "command -v bash >/dev/null && exec bash; exec sh")
+_LOGS = "/logs"
+"""Harbor's agents write here."""
 _SHOWN_SETUP_BYTES = 4000
 _DISOWNED = "the shell ended, so its background jobs go on but `jobs` no longer lists them"
 
@@ -60,7 +62,8 @@ class Shell:
         files = {**start, **_repository_of(with_products(home, environment, start))}
         # The one file without bytecode would give the fix away, and `git mv` fails on a shared layer. It gets neither.
         preparation = guest_command(home, environment, files, "preparation", {}, home.limits(seconds, seconds))
-        self._session = Session(sandbox_for(home, environment.recipe), replace(preparation, argv=_SHELL))
+        shell = replace(preparation, argv=_SHELL, extra_scratch=[_LOGS])
+        self._session = Session(sandbox_for(home, environment.recipe), shell)
         prepared = self._session.run(shlex.join(preparation.argv).encode(), seconds)
         self._session.run(f". {EXPORTS}; :".encode(), seconds)
         self._session.mark()  # After the set-up, whose edits are not the agent's.

@@ -11,8 +11,9 @@ from swe_flywheel.environments.execution.agent_shell import CommandResult, Shell
 from swe_flywheel.environments.execution.checkout import visible_tree
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.settings.training import EFFORTS, Effort, ModelSettings
+from swe_flywheel.infra.text import shorten_output
 from swe_flywheel.trainer.agents.episode import Episode, ExampleStep, PromptAndBudget, Reaction
-from swe_flywheel.trainer.agents.tool_calls import BASH, BashCall, fenced_calls, shorten_output, tool_calls
+from swe_flywheel.trainer.agents.tool_calls import BASH, BashCall, fenced_calls, tool_calls
 from swe_flywheel.trainer.sampling.protocol import Completion, Message
 from swe_flywheel.verifiers.grading.cases import Case
 from swe_flywheel.verifiers.trajectories.parsing import Action

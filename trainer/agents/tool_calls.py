@@ -1,4 +1,4 @@
-"""Reading the shell commands in a model's reply, from fenced text or from tool calls, and shortening their output."""
+"""Reading the shell commands in a model's reply, from fenced text or from tool calls."""
 
 import json
 import re
@@ -92,11 +92,3 @@ def _validated_call(command: object) -> BashCall:
     if not isinstance(command, str) or "\0" in command:
         return BashCall(None)
     return BashCall(command.encode(errors="replace").decode())
-
-
-def shorten_output(output: str, limit: int) -> str:
-    """Cut the middle out of output longer than `limit`. Its first error and its summary are at the two ends."""
-    if len(output) <= limit:
-        return output
-    half = limit // 2
-    return f"{output[:half]}\n[{len(output) - 2 * half} characters left out]\n{output[len(output) - half :]}"

@@ -4,14 +4,8 @@ import pytest
 
 from swe_flywheel import Flywheel
 from swe_flywheel.environments.sets.membership import member_record
-from tests.flows.exchange.peers import Peers
 from tests.helpers import flywheel, open_home
 from tests.verifiers.bench import RIGHT, TESTED_INPUTS_ONLY, Bench
-
-
-@pytest.fixture(scope="session")
-def peers(tmp_path_factory):
-    return Peers(tmp_path_factory.mktemp("peers"))
 
 
 @pytest.fixture(scope="session")

@@ -8,8 +8,8 @@ from swe_flywheel import Flywheel
 from swe_flywheel.flows.exchange.image_specs import task_image_name
 from swe_flywheel.trainer.records import Reward
 from swe_flywheel.trainer.rl.batches import policy_batch
-from tests.flows.exchange.peers import docker
 from tests.helpers import open_home
+from tests.peers import docker
 from tests.repositories import write
 from tests.trainer.scripted import Scripted, played
 from tests.verifiers.bench import RIGHT, TESTED_INPUTS_ONLY, Bench

@@ -12,8 +12,8 @@ from swe_flywheel.flows.exchange.images import grade_in_image, workspace_last
 from swe_flywheel.verifiers.grading.cases import find_case
 from swe_flywheel.verifiers.mining.add_overlays import with_overlays
 from tests.environments.runners.test_command import SHELL_TESTS
-from tests.flows.exchange.peers import docker
 from tests.helpers import PRICES, mine_into, needs, only_case, open_home, patch_of
+from tests.peers import docker
 from tests.repositories import commit, write
 from tests.servers import free_port, running
 from tests.verifiers.bench import RIGHT, TESTED_INPUTS_ONLY, Bench, fix

@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from swe_flywheel.trainer.agents.tool_calls import BashCall, fenced_calls, shorten_output, tool_calls
+from swe_flywheel.infra.text import shorten_output
+from swe_flywheel.trainer.agents.tool_calls import BashCall, fenced_calls, tool_calls
 from swe_flywheel.trainer.sampling.protocol import Completion
 
 WRITES_A_FENCE = "cat > README.md <<'EOF'\n```\nx\n```\nEOF"

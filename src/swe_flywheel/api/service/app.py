@@ -16,6 +16,7 @@ from swe_flywheel.api.service.backlog import Backlog
 from swe_flywheel.api.service.docs_page import render_docs_page
 from swe_flywheel.api.service.guard import Guard
 from swe_flywheel.api.service.leases import Leases
+from swe_flywheel.api.service.openenv import openenv_routes
 from swe_flywheel.api.service.options import ServiceOptions
 from swe_flywheel.api.service.refusals import JsonResponse, Refusal
 from swe_flywheel.api.service.routes import grading_routes, workspace_routes
@@ -48,6 +49,7 @@ def make_app(home: Home, backlog: Backlog, leases: Leases, options: ServiceOptio
         workspace_routes(home, backlog, leases, options.as_is),
     ):
         app.include_router(router, dependencies=security, responses={"4XX": error_response})
+    app.include_router(openenv_routes(home, backlog, leases, options.as_is))
     for error_type in (Refusal, FlywheelError, RequestValidationError, HTTPException, Exception):
         app.add_exception_handler(error_type, _handle_error)
 

@@ -52,6 +52,14 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         """Refuse the request, or hand it to the application."""
         headers = Headers(scope=scope)
+        if scope["type"] == "websocket":  # The server limits the size of its messages.
+            try:
+                self._check_sender(scope, headers)
+            except Refusal as refusal:
+                await refusal.response()(scope, receive, send)
+            else:
+                await self._app(scope, receive, send)
+            return
         body = bytearray()
         upload = _Upload(receive)
         try:
@@ -69,7 +77,7 @@ class Guard:
             self._bytes_held -= len(body)
 
     def _check_sender(self, scope: Scope, headers: Headers) -> None:
-        is_public = scope["path"] in PUBLIC_PATHS and scope["method"] == "GET"
+        is_public = scope["path"] in PUBLIC_PATHS and scope.get("method") == "GET"
         if not self._token:
             _check_same_user(scope)
             self._check_not_from_a_web_page(headers, is_public)

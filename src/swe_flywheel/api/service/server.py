@@ -45,7 +45,9 @@ class RewardService:
             make_app(home, self._backlog, self._leases, options, token),
             interface="asgi3",
             lifespan="off",
-            ws="none",
+            ws="websockets-sansio",
+            ws_max_size=options.max_body_mb << 20,
+            ws_ping_timeout=None,  # A client that is busy sampling may answer no ping.
             log_config=None,
             access_log=False,
             proxy_headers=False,

@@ -10,6 +10,7 @@ from swe_flywheel.infra.sandbox.native.toolchains import interpreters
 
 PACKAGES = {
     "harbor": ["harbor==0.26.0", "swebench==5.0.2", "atif==1.8.0", "mini-swe-agent==2.4.6"],
+    "openenv": ["openenv==0.10.0"],
     "swesmith": ["swesmith==0.0.9", "swebench==4.1.0", "verifiers==0.4.0"],
 }
 
