@@ -95,7 +95,10 @@ class Batch(TypedDict):
 
     groups: list[Group]
     notes: NotRequired[list[dict[str, Any]]]
-    """The batch's `Reward` records, which the coordinator reads back when it resumes. The job ignores them."""
+    """The batch's `Reward` records, which the coordinator reads back when it resumes.
+
+    The job only counts them, since a rollout may have several samples.
+    """
 
 
 class TrialScores(TypedDict):

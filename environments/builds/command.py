@@ -2,6 +2,7 @@
 
 import os
 import re
+from dataclasses import replace
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -12,7 +13,7 @@ from swe_flywheel.environments.builds.guest_files import ENV, MAIN, guest_files,
 from swe_flywheel.environments.files.trees import Tree, load_tree
 from swe_flywheel.environments.guest.build.python import VERSION_VARIABLES
 from swe_flywheel.environments.guest.build.request import BuildRequest
-from swe_flywheel.environments.records import BuildOrder, Environment, ResolvedRecipe
+from swe_flywheel.environments.records import BuildOrder, Environment
 from swe_flywheel.environments.requirements.declared import names_in
 from swe_flywheel.environments.requirements.missing_modules import requirements_for_modules
 from swe_flywheel.environments.requirements.package_names import lacking_indexes, off_index_names, public_names
@@ -43,23 +44,37 @@ def build_command(home: Home, order: BuildOrder, shell: str | None = None) -> Co
 
     With `shell`, that command runs after the build, on a person's terminal. An empty one opens a shell.
     """
-    recipe, settings = order.recipe, home.settings.build
+    recipe = order.recipe
     sandbox = sandbox_for(home, recipe)
     tree = load_tree(home.blobs, order.snapshot)
-    request = _request(home, order, tree, sandbox, shell)
-    access = _index_access(home, recipe, sandbox)
-    variables = access.variables | dict.fromkeys(_CERTIFICATE_VARIABLES, _CERTIFICATES)
+    files = guest_files("build", _request(home, order, tree, sandbox, shell), tree)
+    variables = {}
     if "PKG-INFO" not in tree:
         number = re.search(r"\d+(\.\d+)+", order.version or "0.1.0")
-        variables |= dict.fromkeys(VERSION_VARIABLES, number[0] if number else "0.1.0")
-    allowed_urls = (host if "://" in host else f"https://{host}" for host in settings.allow_hosts)
-    return Command(
-        [sandbox.python, "-S", MAIN],
-        Limits(settings.seconds, settings.seconds, max(4096, home.settings.sandbox.memory_mb), 1024, settings.disk_mb),
-        guest_files("build", request, tree) | {_CERTIFICATES: File(package_index.certificates())},
-        variables | guest_variables(sandbox, recipe),
-        read_only=_host_files(sandbox, bool(recipe.system_packages)),
-        extra_scratch=[ENV],
+        variables = dict.fromkeys(VERSION_VARIABLES, number[0] if number else "0.1.0")
+    variables |= guest_variables(sandbox, recipe)
+    command = Command([sandbox.python, "-S", MAIN], build_limits(home), files, variables, extra_scratch=[ENV])
+    python, node, apt = recipe.virtual_environment, bool(recipe.node_packages), bool(recipe.system_packages)
+    return with_index_access(home, sandbox, command, python, node, apt)
+
+
+def build_limits(home: Home) -> Limits:
+    """Return the limits of a command that installs packages."""
+    settings = home.settings.build
+    return Limits(
+        settings.seconds, settings.seconds, max(4096, home.settings.sandbox.memory_mb), 1024, settings.disk_mb
+    )
+
+
+def with_index_access(home: Home, sandbox: Sandbox, command: Command, python: bool, node: bool, apt: bool) -> Command:
+    """Let a command reach those kinds of package index, and `build.allow_hosts`."""
+    access = _index_access(home, sandbox, python, node, apt)
+    allowed_urls = (host if "://" in host else f"https://{host}" for host in home.settings.build.allow_hosts)
+    return replace(
+        command,
+        files={**command.files, _CERTIFICATES: File(package_index.certificates())},
+        variables={**access.variables, **dict.fromkeys(_CERTIFICATE_VARIABLES, _CERTIFICATES), **command.variables},
+        read_only=_host_files(sandbox, apt),
         hosts=frozenset({*access.hosts, *map(package_index.host_and_port, allowed_urls)}),
         logins={host: login for index in access.indexes for host, login in index.logins.items()},
     )
@@ -118,13 +133,13 @@ def _choose_packages(request: BuildRequest, order: BuildOrder, tree: Tree, urls:
         request["named"] = sorted(names_in(recipe.requirements))
 
 
-def _index_access(home: Home, recipe: ResolvedRecipe, sandbox: Sandbox) -> _IndexAccess:
-    """Find the Python, npm and apt indexes that the recipe needs, and the hosts that serve them."""
+def _index_access(home: Home, sandbox: Sandbox, python: bool, node: bool, apt: bool) -> _IndexAccess:
+    """Find the Python, npm and apt indexes that are asked for, and the hosts that serve them."""
     settings = home.settings.build
     variables: dict[str, str] = {}
     indexes: list[package_index.Index] = []
     hosts: set[str] = set()
-    if recipe.virtual_environment:
+    if python:
         urls = package_index.index_urls(settings)
         indexes += map(package_index.index_for_build, urls)
         *extra, default = (index.url for index in indexes)
@@ -132,13 +147,13 @@ def _index_access(home: Home, recipe: ResolvedRecipe, sandbox: Sandbox) -> _Inde
         if extra:
             variables["UV_INDEX"] = " ".join(extra)
         hosts.update(*map(package_index.index_hosts, urls))
-    if recipe.node_packages:
+    if node:
         configured = package_index.npm_registry(settings)
         for registry in [configured] if configured else _urls_printed_by(sandbox, "npm config get registry"):
             indexes.append(package_index.index_for_build(registry))
             variables["NPM_CONFIG_REGISTRY"] = indexes[-1].url
             hosts.add(package_index.host_and_port(registry))
-    if recipe.system_packages:
+    if apt:
         mirrors = _urls_printed_by(sandbox, "grep -hv '^ *#' /etc/apt/sources.list /etc/apt/sources.list.d/*")
         hosts.update(map(package_index.host_and_port, mirrors))
     return _IndexAccess(variables, indexes, hosts)

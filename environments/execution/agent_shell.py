@@ -2,7 +2,9 @@
 
 import shlex
 import threading
+from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 from cachetools import LRUCache, cached
@@ -56,13 +58,18 @@ class ShellDiff(NamedTuple):
 class Shell:
     """A sandbox with a task's files as a repository, its services running, and a shell that keeps its state."""
 
-    def __init__(self, home: Home, environment: Environment, start: Tree) -> None:
+    def __init__(
+        self, home: Home, environment: Environment, start: Tree, mounts: Mapping[str, Path] | None = None
+    ) -> None:
+        """`mounts` are more of the host's folders or sockets to show, by their paths in the sandbox."""
         self._start = start
         seconds = home.settings.sandbox.suite_seconds
         files = {**start, **_repository_of(with_products(home, environment, start))}
         # The one file without bytecode would give the fix away, and `git mv` fails on a shared layer. It gets neither.
         preparation = guest_command(home, environment, files, "preparation", {}, home.limits(seconds, seconds))
-        shell = replace(preparation, argv=_SHELL, extra_scratch=[_LOGS])
+        shell = replace(
+            preparation, argv=_SHELL, extra_scratch=[_LOGS], read_only={**preparation.read_only, **(mounts or {})}
+        )
         self._session = Session(sandbox_for(home, environment.recipe), shell)
         prepared = self._session.run(shlex.join(preparation.argv).encode(), seconds)
         self._session.run(f". {EXPORTS}; :".encode(), seconds)

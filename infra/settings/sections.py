@@ -19,6 +19,7 @@ from swe_flywheel.infra.settings.base import AnyCase, Section
 from swe_flywheel.infra.settings.training import (
     CostSettings,
     EvaluationSettings,
+    HarnessSettings,
     LauncherSettings,
     ModelSettings,
     PromotionSettings,
@@ -255,6 +256,7 @@ class Settings(Section):
     judge: EndpointSettings = EndpointSettings()
     advisor: AdvisorSettings = AdvisorSettings()
     model: ModelSettings = ModelSettings()
+    harness: HarnessSettings = HarnessSettings()
     sampler: SamplerSettings = SamplerSettings()
     serving: ServingSettings = ServingSettings()
     endpoint: ServedModelSettings = ServedModelSettings()
@@ -269,6 +271,12 @@ class Settings(Section):
     budget: BudgetSettings = BudgetSettings()
     store: StoreSettings = StoreSettings()
     cluster: ClusterSettings = ClusterSettings()
+
+    @model_validator(mode="after")
+    def _require_a_harness(self) -> Self:
+        if self.model.agent == "command" and not self.harness.command.strip():
+            raise ValueError('model.agent = "command" needs harness.command')
+        return self
 
     @property
     def worker_count(self) -> int:

@@ -19,10 +19,12 @@ from swe_flywheel.infra.settings.base import AnyCase, Section
 
 Effort = Literal["medium", "high", "max"]
 Hint = Literal["line", "function", "none"]
-AgentKind = Literal["single", "retry", "shell"]
+AgentKind = Literal["single", "retry", "shell", "command"]
 Baseline = Literal["length-weighted", "mean", "leave-one-out"]
 Suite = Literal["behaviour", "censorship", "framing"]
 SUITES: tuple[Suite, ...] = get_args(Suite)
+SHELL_AGENTS: tuple[AgentKind, ...] = ("shell", "command")
+"""These work in a sandbox, from the statement alone."""
 EFFORTS: tuple[Effort, ...] = get_args(Effort)
 _Share = Annotated[float, Field(ge=0, le=1)]
 _FULL_WEIGHT_LEARNING_RATES = {"learning_rate": 1e-6, "warm_start_learning_rate": 1e-5}
@@ -58,9 +60,24 @@ class ModelSettings(Section):
 
     @model_validator(mode="after")
     def _reject_a_hint_for_the_shell(self) -> Self:
-        if self.agent == "shell" and self.hint not in ("auto", "none"):
-            raise ValueError("the shell agent takes no hint")
+        if self.agent in SHELL_AGENTS and self.hint not in ("auto", "none"):
+            raise ValueError(f"the {self.agent} agent takes no hint")
         return self
+
+
+class HarnessSettings(Section):
+    """`[harness]`: the program that `model.agent = "command"` runs in the sandbox."""
+
+    command: str = ""
+    install: list[str] = []
+    variables: dict[str, str] = {}
+    idle_seconds: PositiveFloat = 600
+    concurrency: PositiveInt = 16
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """What changes a rollout, for its id."""
+        return self.command, self.install, self.variables, self.idle_seconds
 
 
 class SamplerSettings(Section):

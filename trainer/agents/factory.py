@@ -7,10 +7,11 @@ from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.rules.trees import changes_between
 from swe_flywheel.environments.patches.unified_diff import apply_patch
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.settings.training import AgentKind, Hint, ModelSettings
+from swe_flywheel.infra.settings.training import SHELL_AGENTS, AgentKind, Hint, ModelSettings
 from swe_flywheel.trainer.agents.edit import RetryAgent, SingleTurnAgent
 from swe_flywheel.trainer.agents.edit_prompt import CAPABLE_PARAMETERS, EditPrompt
 from swe_flywheel.trainer.agents.episode import Agent
+from swe_flywheel.trainer.agents.harness.agent import HarnessAgent
 from swe_flywheel.trainer.agents.shell import ShellAgent
 from swe_flywheel.trainer.sampling.protocol import Sampler
 from swe_flywheel.verifiers.grading.cases import Case
@@ -28,11 +29,11 @@ class AgentSetup(NamedTuple):
 def choose_setup(settings: ModelSettings, sampler: Sampler) -> AgentSetup:
     """Resolve the `auto` settings: a small model edits a line that it is shown, and a large one gets a shell."""
     is_small = sampler.parameters < CAPABLE_PARAMETERS
-    default_hint: Hint = "line" if is_small and settings.agent != "shell" else "none"
+    default_hint: Hint = "line" if is_small and settings.agent not in SHELL_AGENTS else "none"
     hint = default_hint if settings.hint == "auto" else settings.hint
     default_agent: AgentKind = "retry" if is_small or hint != "none" else "shell"
     agent = default_agent if settings.agent == "auto" else settings.agent
-    context = settings.longest_context if agent == "shell" else settings.context_tokens
+    context = settings.longest_context if agent in SHELL_AGENTS else settings.context_tokens
     return AgentSetup(agent, hint, min(context, sampler.context_tokens))
 
 
@@ -40,6 +41,8 @@ def make_agent(home: Home, case: Case, setup: AgentSetup) -> Agent:
     """Make the agent that `setup` names, for one task."""
     if setup.agent == "shell":
         return ShellAgent(home, case)
+    if setup.agent == "command":
+        return HarnessAgent(home, case)
     prompt = make_edit_prompt(home, case, setup)
     if setup.agent == "retry":
         return RetryAgent(home, case, prompt, setup.hint)

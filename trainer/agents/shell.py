@@ -20,7 +20,7 @@ from swe_flywheel.verifiers.trajectories.parsing import Action
 from swe_flywheel.verifiers.trajectories.steps import NOTHING_RAN, STOPPED_AT_LIMIT
 
 _CALLS_PER_REPLY = 8
-_APPROACH: dict[Effort, str] = {
+APPROACH: dict[Effort, str] = {
     "medium": "Find the cause, make the smallest fix, and stop.",
     "high": "Find the cause, fix it, and run the tests that are near it.",
     "max": "Reproduce the problem, fix its cause, try the edge cases, and run the tests.",
@@ -33,6 +33,13 @@ shell, with no network. When you have finished, reply with no command. You have 
 {turns} replies."""
 
 
+def shell_budget(settings: ModelSettings, effort: Effort, share: float) -> PromptAndBudget:
+    """Return a budget with no messages. Each effort doubles the turns and total tokens, and `share` scales them."""
+    scale = share * 2 ** EFFORTS.index(effort)
+    turns = max(1, round(scale * settings.turns))
+    return PromptAndBudget([], turns, settings.output_tokens, max(1, round(scale * settings.output_tokens)))
+
+
 class ShellAgent:
     """An `Agent` whose replies hold shell commands, which run in a sandbox with the task's files."""
 
@@ -42,21 +49,12 @@ class ShellAgent:
         self._settings = home.settings.model
 
     def prompt_and_budget(self, effort: Effort, share: float = 1) -> PromptAndBudget:
-        """Return the prompt and the budget. Each effort doubles the turns and total tokens, and `share` scales them."""
-        settings = self._settings
-        scale = share * 2 ** EFFORTS.index(effort)
-        turns = max(1, round(scale * settings.turns))
-        system = _SYSTEM.format(effort=effort, approach=_APPROACH[effort], form=_FORMS[settings.actions], turns=turns)
-        return PromptAndBudget(
-            messages=[
-                {"role": "system", "content": system},
-                {"role": "user", "content": self._case.verifier.statement},
-            ],
-            turns=turns,
-            reply_tokens=settings.output_tokens,
-            total_tokens=max(1, round(scale * settings.output_tokens)),
-            tools=[BASH] if settings.actions == "tools" else [],
-        )
+        """Return the prompt and the budget."""
+        actions = self._settings.actions
+        budget = shell_budget(self._settings, effort, share)
+        system = _SYSTEM.format(effort=effort, approach=APPROACH[effort], form=_FORMS[actions], turns=budget.turns)
+        messages = [Message(role="system", content=system), Message(role="user", content=self._case.verifier.statement)]
+        return budget._replace(messages=messages, tools=[BASH] if actions == "tools" else [])
 
     def start_episode(self) -> Episode:
         """Start an attempt on the task's unchanged files."""

@@ -26,7 +26,7 @@ def accumulate_gradient(
     autocast: Callable[[], AbstractContextManager[Any]],
 ) -> LossMetrics:
     """Add the gradient of the batch's loss, averaged over its rollouts, to the model's gradient."""
-    rollouts = sum(len(group["samples"]) for group in batch["groups"])
+    rollouts = len(batch.get("notes", ())) or sum(len(group["samples"]) for group in batch["groups"])
     packs = list(pack_groups(batch["groups"], pack_limit))
     loss = kl = entropy = tokens = 0.0
     for pack in packs_for_rank(packs, ranks.rank, ranks.size):

@@ -1,10 +1,11 @@
 """Turning graded rollouts into the batch that a job trains on."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.settings.training import Lambdas
-from swe_flywheel.trainer.agents.episode import TranscriptRecord
+from swe_flywheel.trainer.agents.transcript import TokenSequence, TranscriptRecord
 from swe_flywheel.trainer.job_folder import Batch, Group, Sample
 from swe_flywheel.trainer.records import Reward
 from swe_flywheel.trainer.rl.rewards import advantages, reward
@@ -18,6 +19,8 @@ def policy_batch(
 
     A rollout whose grade is an error, or that has no tokens, is left out of its group. `checkpoint` is the id that
     the job's checkpoint will have. `lambdas` default to the configured ones.
+
+    Each of a rollout's sequences is a sample with that rollout's advantage.
     """
     lambdas = lambdas or home.settings.training.lambdas
     batch = Batch(groups=[], notes=[])
@@ -31,21 +34,23 @@ def policy_batch(
                 transcripts.append(transcript)
         if not rollouts:
             continue
-        lengths = [len(transcript["logprobs"]) for transcript in transcripts]
+        sequences = [[transcript, *transcript.get("more_sequences", ())] for transcript in transcripts]
+        lengths = [sum(len(sequence["logprobs"]) for sequence in own) for own in sequences]
         records = _reward_records(home, checkpoint, step, rollouts, lengths, lambdas)
-        samples = [
-            _sample(transcript, record.advantage) for transcript, record in zip(transcripts, records, strict=True)
-        ]
-        batch["groups"].append(Group(prompt=transcripts[0]["prompt"], samples=samples))
+        by_prompt = defaultdict(list)
+        for own, record in zip(sequences, records, strict=True):
+            for sequence in own:
+                by_prompt[tuple(sequence["prompt"])].append(_sample(sequence, record.advantage))
+        batch["groups"] += [Group(prompt=list(prompt), samples=samples) for prompt, samples in by_prompt.items()]
         batch["notes"] += [record.model_dump() for record in records]
     return batch
 
 
-def _sample(transcript: TranscriptRecord, advantage: float) -> Sample:
-    """Return a transcript as a training sample. The mask is left out if every token was sampled."""
-    sample = Sample(tokens=transcript["tokens"], logprobs=transcript["logprobs"], advantage=advantage)
-    if not all(transcript.get("mask", ())):  # The transcripts of older homes have no mask.
-        sample["mask"] = transcript["mask"]
+def _sample(sequence: TokenSequence, advantage: float) -> Sample:
+    """Return a sequence as a training sample. The mask is left out if every token was sampled."""
+    sample = Sample(tokens=sequence["tokens"], logprobs=sequence["logprobs"], advantage=advantage)
+    if not all(sequence.get("mask", ())):  # The transcripts of older homes have no mask.
+        sample["mask"] = sequence["mask"]
     return sample
 
 

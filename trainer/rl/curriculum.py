@@ -11,7 +11,7 @@ from swe_flywheel.infra.errors import FlywheelError, InputError
 from swe_flywheel.infra.hashing import seeded
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import Fanout
-from swe_flywheel.infra.settings.training import EFFORTS, Effort
+from swe_flywheel.infra.settings.training import EFFORTS, SHELL_AGENTS, Effort
 from swe_flywheel.trainer.agents.edit_prompt import token_budget
 from swe_flywheel.trainer.records import Reward
 from swe_flywheel.trainer.rl.rollouts import Policy
@@ -65,7 +65,7 @@ def cases_within_reach(policy: Policy, cases: Sequence[Case]) -> list[Case]:
     A shell agent can try any. An editing agent needs code that we can parse, and a gold fix that fits its
     largest budget.
     """
-    if policy.setup.agent == "shell":
+    if policy.setup.agent in SHELL_AGENTS:
         return list(cases)
     budget = token_budget(policy.hint, "max")
     return [

@@ -130,7 +130,8 @@ def _job_id(settings: Settings, start: Checkpoint, tasks: str | list[str], steps
     serving_parts = [*serving.numerics, *serving.simulated_numerics]
     if serving.speculation == "draft" and serving.draft_online:
         serving_parts.append(f"draft {serving.draft_tokens}")
-    return stable_id(start.id, tasks, sections, steps, seed, *serving_parts)
+    harness = settings.harness.identity if settings.model.agent == "command" else ()
+    return stable_id(start.id, tasks, sections, steps, seed, *serving_parts, *harness)
 
 
 @dataclass(frozen=True)

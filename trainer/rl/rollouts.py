@@ -17,8 +17,10 @@ from swe_flywheel.infra.parallel.fanout import Fanout, with_progress
 from swe_flywheel.infra.progress import say
 from swe_flywheel.infra.settings.training import AgentKind, Effort, Hint
 from swe_flywheel.trainer.agents.edit_prompt import EditPrompt
-from swe_flywheel.trainer.agents.episode import Agent, EpisodeRunner, PromptAndBudget, Transcript
+from swe_flywheel.trainer.agents.episode import Agent, PromptAndBudget
 from swe_flywheel.trainer.agents.factory import choose_setup, make_agent, make_edit_prompt
+from swe_flywheel.trainer.agents.runner import EpisodeRunner
+from swe_flywheel.trainer.agents.transcript import Transcript
 from swe_flywheel.trainer.checkpoints.drafts import find_draft
 from swe_flywheel.trainer.checkpoints.registry import weights_folder
 from swe_flywheel.trainer.job_folder import DRAFT, SamplingMetrics
@@ -84,7 +86,8 @@ class _GroupPlan(NamedTuple):
     request: GroupRequest
     agent: Agent
     opening: PromptAndBudget
-    prompt: list[int]
+    prompt: list[int] | None
+    """None if a harness writes it."""
     seeds: dict[str, int]
     """The seed of each rollout to sample, by the id that it will have."""
     group_id: str
@@ -106,6 +109,9 @@ class Policy:
         self.temperature = settings.model.temperature if temperature is None else temperature
         self._prices = settings.endpoint.prices(settings.cost) if is_endpoint(checkpoint.model) else settings.cost
         self._overrides = settings.endpoint.overrides if is_endpoint(checkpoint.model) else ()
+        self._has_harness = self.setup.agent == "command"
+        if self._has_harness:
+            self._overrides += settings.harness.identity
         self._stored_draft = find_draft(home, checkpoint) if settings.serving.speculation == "draft" else None
         self.use_weights(checkpoint.id, weights_folder(home, checkpoint))
 
@@ -138,10 +144,12 @@ class Policy:
     def roll_out(self, fanout: Fanout, requests: Sequence[GroupRequest], title: str) -> list[list[GradedRollout]]:
         """Sample, store and grade a group for each request. Rollouts that are already stored are not sampled again."""
         group_ids, pending = self._plan_groups(requests)
+        failures = []
         for plan, transcripts in with_progress(title, self._sample_groups(pending), len(pending)):
             self._home.store.add(*self._rollout_records(plan, transcripts))
+            failures += [transcript.failure for transcript in transcripts if transcript.ended == "error"]
         groups = [self._home.store.find(Rollout, group=group_id) for group_id in group_ids]
-        return self._grade_groups(fanout, requests, groups)
+        return self._grade_groups(fanout, requests, groups, failures)
 
     def _plan_groups(self, requests: Sequence[GroupRequest]) -> tuple[list[str], deque[_GroupPlan]]:
         """Return each request's group id, and a queue of the groups with rollouts left to sample, shortest first.
@@ -149,7 +157,7 @@ class Policy:
         A plan's agent may hold a copy of the tree. Only the queue refers to it, so it is freed once it is sampled.
         """
         plans = [self._plan_group(request) for request in requests]
-        pending = sorted((plan for plan in plans if plan.seeds), key=lambda plan: len(plan.prompt))
+        pending = sorted((plan for plan in plans if plan.seeds), key=lambda plan: len(plan.prompt or ()))
         return [plan.group_id for plan in plans], deque(pending)
 
     def _plan_group(self, request: GroupRequest) -> _GroupPlan:
@@ -166,7 +174,7 @@ class Policy:
         seeds_by_id = {stable_id(group_id, index): seed for index, seed in enumerate(seeds)}
         for rollout in self._home.store.find(Rollout, group=group_id):
             seeds_by_id.pop(rollout.id, None)
-        prompt = self.sampler.encode_prompt(opening.messages, opening.tools)
+        prompt = None if self._has_harness else self.sampler.encode_prompt(opening.messages, opening.tools)
         return _GroupPlan(request, agent, opening, prompt, seeds_by_id, group_id)
 
     def _sample_groups(self, pending: deque[_GroupPlan]) -> Iterator[_SampledGroup]:
@@ -176,10 +184,13 @@ class Policy:
             return
         with _cancelling_pool(self._home.settings.local_worker_count) as command_pool:
             runner = EpisodeRunner(self.sampler, self.temperature, self.setup.context, command_pool.map)
-            if self.sampler.concurrency > 1:
-                yield from _run_concurrently(runner, pending)
-            else:
-                yield from _run_in_batches(runner, pending)
+            samples = pending[0].request.samples
+            # A server is kept busy by twice as many episodes as it is sent requests at once.
+            is_server = self.sampler.concurrency > 1
+            groups = math.ceil(2 * self.sampler.concurrency / samples) if is_server else _GROUPS_PER_BATCH
+            if self._has_harness:
+                groups = min(groups, max(1, self._home.settings.harness.concurrency // samples))
+            yield from (_run_concurrently if is_server else _run_in_batches)(runner, pending, groups)
 
     def _rollout_records(self, plan: _GroupPlan, transcripts: list[Transcript]) -> list[Rollout]:
         """Return a group's episodes as records, leaving out those whose sandbox failed."""
@@ -216,16 +227,15 @@ class Policy:
         )
 
     def _grade_groups(
-        self, fanout: Fanout, requests: Sequence[GroupRequest], groups: list[list[Rollout]]
+        self, fanout: Fanout, requests: Sequence[GroupRequest], groups: list[list[Rollout]], failures: list[str]
     ) -> list[list[GradedRollout]]:
-        """Grade every group's rollouts. Raise if too many are missing or could not be graded."""
+        """Grade every group's rollouts. Raise if the `failures` of episodes and of grades are too many."""
         home = self._home
         rollouts = [rollout for group in groups for rollout in group]
         grades = grade_rollouts(home, fanout, (request.case for request in requests), rollouts, quick=True)
         requested = sum(request.samples for request in requests)
         errors = [grade.reasons[0] for grade in grades if grade.verdict == "error"]
-        errors += ["a sandbox for the agent's commands did not start"] * (requested - len(rollouts))
-        _report_errors(errors, requested)
+        _report_errors(errors + failures, requested)
         graded = {}
         for rollout, grade in zip(rollouts, grades, strict=True):
             if rollout.attempt:
@@ -234,19 +244,17 @@ class Policy:
         return [[graded[rollout.id] for rollout in group if rollout.id in graded] for group in groups]
 
 
-def _run_in_batches(runner: EpisodeRunner, pending: deque[_GroupPlan]) -> Iterator[_SampledGroup]:
+def _run_in_batches(runner: EpisodeRunner, pending: deque[_GroupPlan], groups_at_once: int) -> Iterator[_SampledGroup]:
     """Run many groups turn by turn together, for a sampler that batches only the requests of one call."""
     while pending:
-        count = min(_GROUPS_PER_BATCH, len(pending))
+        count = min(groups_at_once, len(pending))
         yield from _run_together(runner, [pending.popleft() for _ in range(count)])
 
 
-def _run_concurrently(runner: EpisodeRunner, pending: deque[_GroupPlan]) -> Iterator[_SampledGroup]:
-    """Run each group on a thread, at its own pace, for a server that does its own batching.
-
-    Twice as many episodes are under way as the server is sent requests at once.
-    """
-    groups_at_once = math.ceil(2 * runner.sampler.concurrency / pending[0].request.samples)
+def _run_concurrently(
+    runner: EpisodeRunner, pending: deque[_GroupPlan], groups_at_once: int
+) -> Iterator[_SampledGroup]:
+    """Run each group on a thread, at its own pace, for a server that does its own batching."""
     started = deque[Future[list[_SampledGroup]]]()
     with _cancelling_pool(groups_at_once) as pool:
         while pending or started:

@@ -29,6 +29,8 @@ def needs_warm_start(home: Home, start: Checkpoint) -> bool:
     count = home.settings.training.warm_start_examples
     if start.kind != "base" or count == 0:
         return False
+    if count is None and home.settings.model.agent == "command":
+        return False
     return count is not None or Policy(home, start).sampler.parameters < CAPABLE_PARAMETERS
 
 

@@ -1,5 +1,7 @@
 """Encoding conversations with a model's tokenizer and chat template, one turn at a time."""
 
+import copy
+import json
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -11,6 +13,7 @@ from swe_flywheel.trainer.sampling.protocol import Message, Tool
 
 _PLACEHOLDER = "f7c1e0a9"
 """A text that can be found again in whatever a template renders."""
+_WITHOUT_TOOLS = 'set model.actions = "text", or have a harness offer none'
 _ANY_USER_MESSAGE = Message(role="user", content=".")
 
 
@@ -35,7 +38,7 @@ class ChatTemplate:
         """Encode a conversation up to where the model's reply begins. Raise if the template would drop the tools."""
         text = self._render(messages, tools)
         if tools and text == self._render(messages):
-            raise InputError(f'the chat template of {self._name} takes no tools; set model.actions = "text"')
+            raise InputError(f"the chat template of {self._name} takes no tools; {_WITHOUT_TOOLS}")
         return list(self._tokenizer.encode(text, add_special_tokens=not self._tokenizer.chat_template))
 
     def encode_reply(self, text: str) -> list[int]:
@@ -73,7 +76,10 @@ class ChatTemplate:
             system, first, *later = messages
             messages = [_with_content(first, f"{system['content']}\n\n{first['content']}"), *later]
         options = {"tools": list(tools) or None, "tokenize": False, "add_generation_prompt": True}
-        return str(self._tokenizer.apply_chat_template(messages, **options))
+        try:
+            return str(self._tokenizer.apply_chat_template(list(map(_with_parsed_calls, messages)), **options))
+        except (TemplateError, TypeError) as error:
+            raise InputError(f"the chat template of {self._name} refuses these messages: {error}") from error
 
     def _escape(self, text: str) -> str:
         """Break up special tokens with a space, so that a repository's text cannot end the turn."""
@@ -97,4 +103,14 @@ class ChatTemplate:
 def _with_content(message: Message, content: str) -> Message:
     changed = message.copy()
     changed["content"] = content
+    return changed
+
+
+def _with_parsed_calls(message: Message) -> Message:
+    """Give a message's tool calls their arguments as objects, which templates expect, in place of JSON text."""
+    changed = copy.deepcopy(message)
+    for call in changed.get("tool_calls", ()):
+        if isinstance(function := call.get("function"), dict):
+            with suppress(ValueError, TypeError, LookupError, RecursionError):
+                function["arguments"] = json.loads(function["arguments"])
     return changed

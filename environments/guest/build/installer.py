@@ -20,7 +20,6 @@ _UV_VARIABLES = {
     "UV_LINK_MODE": "copy",
     "UV_NO_WRAP": "1",
     "UV_CACHE_DIR": "/tmp/tmp/uv-cache",
-    "VIRTUAL_ENV": "/env",
 }
 
 
@@ -66,9 +65,9 @@ class Installer:
             self.resolve(public, date, *options)
 
 
-def create_environment(uv_version: str) -> None:
-    """Make `/env`, and put uv on the path, installing it if the host gave none. It also serves as a recipe's `pip`."""
-    os.environ.update(_UV_VARIABLES)
+def create_environment(uv_version: str, folder: str = "/env") -> None:
+    """Make a virtual environment, and put uv on the path, installing it if the host gave none. It serves as `pip`."""
+    os.environ.update(_UV_VARIABLES, VIRTUAL_ENV=folder)
     uv = "/uv"
     if not os.path.exists(uv):
         require(sys.executable, "-m", "venv", "/tmp/tmp/uv")
@@ -77,7 +76,7 @@ def create_environment(uv_version: str) -> None:
     os.symlink(uv, "/tmp/tmp/bin/uv")
     with open(os.open("/tmp/tmp/bin/pip", os.O_WRONLY | os.O_CREAT, 0o755), "w") as file:
         file.write('#!/bin/sh\nexec uv pip "$@"\n')
-    require("uv", "venv", "--quiet", "--allow-existing", "--python", sys.executable, "/env")
+    require("uv", "venv", "--quiet", "--allow-existing", "--python", sys.executable, folder)
 
 
 def write_list(name: str, lines: Sequence[str]) -> str:

@@ -351,3 +351,10 @@ class SecurityRequest(TypedDict):
     tests: str
     functions: list[str]
     """The names that the tests take from the answer."""
+
+
+class HarnessRequest(TypedDict):
+    """For the program `harness`: the version of uv, and the user's shell commands."""
+
+    uv: str
+    install: list[str]

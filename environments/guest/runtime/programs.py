@@ -8,7 +8,17 @@ PACKAGE = __name__.rpartition(".runtime.")[0]
 """The top package of the guest code, which is `flywheel_guest` in a sandbox."""
 
 Program = Literal[
-    "build", "bytecode", "calls", "imports", "suite", "unittest", "command", "exploration", "preparation", "security"
+    "build",
+    "bytecode",
+    "calls",
+    "imports",
+    "suite",
+    "unittest",
+    "command",
+    "exploration",
+    "preparation",
+    "security",
+    "harness",
 ]
 
 MODULES: dict[Program, str] = {
@@ -21,6 +31,7 @@ MODULES: dict[Program, str] = {
     "command": "command",
     "exploration": "fuzzing.main",
     "preparation": "agent.preparation",
+    "harness": "build.harness",
     "security": "agent.secure_coding_tests",
 }
 """Each module has `main(request)`. Exported verifiers store the names, so a module may move but its name may not."""

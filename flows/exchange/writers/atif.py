@@ -108,7 +108,14 @@ def _add_result(step: _AtifStep, text: str, call_id: str | None) -> None:
 
 
 def _metrics_by_turn(record: Mapping[str, Any]) -> Iterator[_AtifMetrics]:
-    """Yield the exact token ids that each turn read and sampled. A rollout through an endpoint has none."""
+    """Return the exact token ids that each turn read and sampled. A rollout through an endpoint has none."""
+    by_sequence = [_metrics_of_sequence(sequence) for sequence in (record, *record.get("more_sequences", ()))]
+    if "sequence_of_turn" in record:
+        return (next(by_sequence[number]) for number in record["sequence_of_turn"])
+    return by_sequence[0]
+
+
+def _metrics_of_sequence(record: Mapping[str, Any]) -> Iterator[_AtifMetrics]:
     context = list(record["prompt"])
     logprobs = iter(record["logprobs"])
     for is_sampled, run in groupby(zip(record["tokens"], record["mask"], strict=True), key=lambda pair: pair[1]):

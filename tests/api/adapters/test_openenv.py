@@ -1,6 +1,7 @@
 import json
 
 import pytest
+import requests
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
@@ -54,6 +55,11 @@ def test_a_seed_chooses_the_task_and_a_lost_client_frees_its_workspace(service):
         first, again = (ask(socket, {"type": "reset", "data": {"seed": 3}}) for _ in range(2))
         assert first == again and first["observation"]["statement"]
     wait_until(lambda: not service._leases._leases)
+
+
+def test_the_schema_shows_both_actions(service):
+    action = requests.get(f"{service.url}/openenv/schema", headers=LOGIN, timeout=60).json()["action"]
+    assert [form["required"] for form in action["$defs"].values()] == [["command"], ["submit"]]
 
 
 def test_a_client_without_the_token_is_refused(service):

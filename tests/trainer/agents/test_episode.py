@@ -3,7 +3,9 @@
 import pytest
 
 from swe_flywheel.infra.errors import SandboxError
-from swe_flywheel.trainer.agents.episode import EpisodeRunner, PromptAndBudget, Reaction, Transcript
+from swe_flywheel.trainer.agents.episode import PromptAndBudget, Reaction
+from swe_flywheel.trainer.agents.runner import EpisodeRunner
+from swe_flywheel.trainer.agents.transcript import Transcript
 from swe_flywheel.trainer.sampling.protocol import Completion
 
 PROMPT, REPLY, ANSWER = [1, 1], [7, 7, 7], [0, 0]
@@ -49,8 +51,8 @@ def run(*episodes, sampler=None, turns=9, tokens=99, context=99):
 
 def test_turns_form_one_sequence_in_which_only_the_replies_are_trained_on():
     (transcript,) = run(Answering(1))
-    assert (transcript.ended, transcript.tokens) == ("finished", REPLY + ANSWER + REPLY)
-    assert transcript.mask == [1, 1, 1, 0, 0, 1, 1, 1]
+    assert (transcript.ended, transcript.record()["tokens"]) == ("finished", REPLY + ANSWER + REPLY)
+    assert transcript.record()["mask"] == [1, 1, 1, 0, 0, 1, 1, 1]
 
 
 def test_every_turn_is_billed_for_all_that_it_reads():
@@ -61,7 +63,7 @@ def test_every_turn_is_billed_for_all_that_it_reads():
 @pytest.mark.parametrize(("ending", "limit"), [("turns", 2), ("tokens", 6), ("context", 11)])
 def test_a_limit_ends_the_episode_and_the_unanswered_output_is_not_trained_on(ending, limit):
     (transcript,) = run(Answering(9), **{ending: limit})
-    assert (transcript.ended, transcript.tokens) == (ending, REPLY + ANSWER + REPLY)
+    assert (transcript.ended, transcript.record()["tokens"]) == (ending, REPLY + ANSWER + REPLY)
 
 
 def test_a_prompt_that_fills_the_context_is_not_sampled():

@@ -91,6 +91,8 @@ def load_trajectory(home: Home, rollout: Rollout) -> Trajectory:
     messages = transcript.get("messages") or [{"role": "assistant", "content": transcript.get("text", "")}]
     if rollout.attempt.agent == "shell":
         trajectory = _shell_agent_trajectory(messages)
+    elif rollout.attempt.agent == "command":
+        trajectory = read_trajectory(messages)
     else:
         changed = bool(home.blobs.get(rollout.patch))
         trajectory = Trajectory(moves=tuple(_edit_agent_steps(messages, changed)))

@@ -19,7 +19,7 @@ from swe_flywheel.api.rewards.workspace import Workspace
 from swe_flywheel.api.service import schemas
 from swe_flywheel.api.service.backlog import Backlog
 from swe_flywheel.api.service.leases import Leases
-from swe_flywheel.api.service.refusals import Refusal
+from swe_flywheel.api.service.refusals import JsonResponse, Refusal
 from swe_flywheel.environments.sets.membership import DEFAULT_SET
 from swe_flywheel.infra.errors import FlywheelError, InputError
 from swe_flywheel.infra.home import Home
@@ -64,8 +64,13 @@ _MESSAGE: TypeAdapter[_Reset | _Step | _Bare] = TypeAdapter(
 
 
 def openenv_routes(home: Home, backlog: Backlog, leases: Leases, as_is: bool) -> APIRouter:
-    """Return the route for a client whose `base_url` is the service's URL and `/openenv`."""
+    """Return the routes for a client whose `base_url` is the service's URL and `/openenv`."""
     router = APIRouter(prefix="/openenv")
+
+    @router.get("/schema", include_in_schema=False)
+    async def schema() -> JsonResponse:
+        action = {"title": "FlywheelAction", **TypeAdapter(_Command | _Submission).json_schema()}
+        return JsonResponse({"action": action, "observation": {"type": "object"}, "state": {"type": "object"}})
 
     @router.websocket("/ws")
     async def connect(socket: WebSocket) -> None:
