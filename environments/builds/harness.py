@@ -12,18 +12,20 @@ from swe_flywheel.environments.builds.guest_files import MAIN, guest_files, sand
 from swe_flywheel.environments.files.trees import read_archive
 from swe_flywheel.environments.guest.build.harness import ARCHIVE, HARNESS
 from swe_flywheel.environments.guest.runtime.messages import HarnessRequest
-from swe_flywheel.environments.records import ResolvedRecipe
+from swe_flywheel.environments.records import Environment, ResolvedRecipe
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.progress import say
+from swe_flywheel.infra.sandbox.native.toolchains import own_interpreter
 from swe_flywheel.infra.sandbox.protocol import Command, Sandbox
 from swe_flywheel.infra.text import without_credentials
 
 
 def installed_harness(home: Home, recipe: ResolvedRecipe) -> Path:
     """Return the folder to mount at `HARNESS` in a task with this recipe. Install it first if it is missing."""
-    sandbox = sandbox_for(home, recipe)
+    # A task's own Python may be too old for the harness. A container has no other, but a native sandbox can show ours.
+    sandbox = home.sandbox if home.sandbox.name == "native" else sandbox_for(home, recipe)
     folder = home.folder("cache", "harnesses") / stable_id(home.settings.harness.install, sandbox.runtime)
     with FileLock(f"{folder}.lock"):
         if installed_at(folder) is None:
@@ -31,6 +33,16 @@ def installed_harness(home: Home, recipe: ResolvedRecipe) -> Path:
             files = read_archive(_run_installer(home, sandbox), home.settings.build.disk_mb << 20)
             install(files, folder, sandbox.runtime)
     return folder
+
+
+def with_harness_python(home: Home, environment: Environment) -> Environment:
+    """Return the environment with the interpreter of `installed_harness` among its tools."""
+    if home.sandbox.name != "native":
+        return environment
+    # Not its whole prefix, where a package manager may keep a fixed release of the task's project.
+    folders = [Path(own_interpreter().prefix, name) for name in ("bin", "lib", "lib64")]
+    tools = [*environment.recipe.tools, *(str(folder) for folder in folders if folder.is_dir())]
+    return environment.but(recipe=environment.recipe.but(tools=tools))
 
 
 def _run_installer(home: Home, sandbox: Sandbox) -> bytes:

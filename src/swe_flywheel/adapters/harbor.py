@@ -1,4 +1,4 @@
-"""A Harbor environment that runs the tasks of `flywheel export harbor` in workspaces, with no image.
+"""A Harbor environment that runs the tasks of `flywheel export --format harbor` in workspaces, with no image.
 
 Harbor opens one environment for the agent, and then another for the verifier. Here the first submits its workspace when
 it stops, and the second only hands over that reward. So no check ever enters a sandbox that Harbor controls.
@@ -51,7 +51,7 @@ class FlywheelEnvironment(BaseEnvironment):  # type: ignore[misc]
 
     def _validate_definition(self) -> None:
         if "flywheel_verifier" not in self._task.get("metadata", {}):
-            raise InputError(f"{self.environment_dir.parent} is not a task of `flywheel export harbor`")
+            raise InputError(f"{self.environment_dir.parent} is not a task of `flywheel export --format harbor`")
 
     async def start(self, force_build: bool) -> None:
         """Open the agent's workspace. Raise if it has another verifier than the one whose statement was exported."""

@@ -6,7 +6,7 @@ from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from random import Random
 
-from swe_flywheel.environments.builds.harness import installed_harness
+from swe_flywheel.environments.builds.harness import installed_harness, with_harness_python
 from swe_flywheel.environments.execution.agent_shell import CommandResult, Shell
 from swe_flywheel.environments.execution.checkout import visible_tree
 from swe_flywheel.environments.execution.harness import GATEWAY_SOCKET, prepare_harness, was_killed
@@ -75,7 +75,7 @@ class _HarnessEpisode:
         """Start the harness, and wait for its first request."""
         home, case = self._home, self._case
         mounts = {HARNESS: self._installed, GATEWAY_SOCKET: self._resources.enter_context(self._gateway.serving())}
-        shell = Shell(home, case.environment, visible_tree(home, case.task), mounts)
+        shell = Shell(home, with_harness_python(home, case.environment), visible_tree(home, case.task), mounts)
         self._resources.enter_context(closing(shell))
         variables = {
             "FLYWHEEL_TASK": opening.messages[0]["content"],
