@@ -14,6 +14,7 @@ from unittest.mock import patch
 from support.lab import MODEL, Lab, add_folder_option, new_lab
 from support.reporting import Target, at_least, at_most, figure, make_parser, report
 
+from swe_flywheel.api.machine import stop_background_work
 from swe_flywheel.flows import commands
 from swe_flywheel.trainer.job_folder import JobFolder
 from swe_flywheel.trainer.modeling.packing import sampled_only
@@ -64,6 +65,7 @@ def measure(name: str, lab: Lab) -> Iterator[Target]:
     home = lab.home()
     with patch.object(TransformersSampler, "sample", recording):
         result = commands.train(home, "train", "base", 1, True)
+    stop_background_work(home)
     folder = JobFolder(home.path / "jobs" / result["checkpoint"])
     batch = folder.batch(1)
     assert batch

@@ -4,6 +4,8 @@ Such a forger has the old code, the statement, the checkout and all that is in t
 can answer with a constant, with the starting tree's answer or its negation, or with a value that it copies. It can also
 refuse wherever a patch may. A task is safe if it has one answer that cannot be copied, or one statement whose answers
 vary with the input in a way that none of those follows.
+
+Where gold adds a parameter, the old code fails on it, so all that follows looks new. The forger's old code accepts it.
 """
 
 import json
@@ -13,12 +15,15 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from swe_flywheel.environments.execution.observations import Observation
-from swe_flywheel.environments.guest.rules.expectations import may_be_opaque
+from swe_flywheel.environments.files.trees import Changes
+from swe_flywheel.environments.guest.rules.expectations import may_be_opaque, meets
+from swe_flywheel.environments.guest.rules.trees import with_changes
 from swe_flywheel.environments.observing.scripts import is_script, line_of, original_of, relation_in, statement_of
 from swe_flywheel.environments.observing.skeletons import observed_suite
 from swe_flywheel.environments.runners.registry import runner_for
-from swe_flywheel.verifiers.grading.check_runner import MOST_SECOND_CHANCES
+from swe_flywheel.verifiers.grading.check_runner import MOST_SECOND_CHANCES, CheckRunner
 from swe_flywheel.verifiers.grading.task_context import TaskContext
+from swe_flywheel.verifiers.oracle.ignored_parameters import with_ignored_parameters
 from swe_flywheel.verifiers.records import SealedCheck
 
 _MOST_SEARCHED = 40
@@ -44,8 +49,26 @@ def is_forgeable(context: TaskContext, failed_unfixed: Collection[str]) -> bool:
     if not failed_unfixed:
         return True
     checks = context.case.sealed_checks(context.home)
+    if accepting := with_ignored_parameters(context.start, context.gold):
+        checks, failed_unfixed = _as_new_to(context, accepting, checks, failed_unfixed)
     scripts, calls = ([check for check in checks if is_script(check.call) is kind] for kind in (True, False))
     return all(_can_be_forged(context, of_one_sandbox, failed_unfixed) for of_one_sandbox in (scripts, calls))
+
+
+def _as_new_to(
+    context: TaskContext, changes: Changes, checks: Sequence[SealedCheck], failed_unfixed: Collection[str]
+) -> tuple[list[SealedCheck], set[str]]:
+    """Run the checks on the unfixed code with `changes`. Return them and the failed calls, without what that meets."""
+    tree = with_changes(context.graded_tree(b""), changes)
+    seen = CheckRunner(context).observe(tree, context.verifier.sealed, *context.pin_groups()).calls
+
+    def narrowed(check: SealedCheck) -> SealedCheck:
+        reports = seen[check.call].reports if check.call in seen else {}
+        met = {key for key, wanted in check.reports.items() if key in reports and meets(wanted, reports[key])}
+        return check.but(reports=check.reports | {key: check.reports[key].but(is_new=False) for key in met})
+
+    passed = {check.call for check in checks if check.call in seen and check.accepts(seen[check.call])}
+    return list(map(narrowed, checks)), set(failed_unfixed) - passed
 
 
 def _can_be_forged(context: TaskContext, checks: Sequence[SealedCheck], failed_unfixed: Collection[str]) -> bool:
@@ -98,7 +121,9 @@ def _leaves(form: Any) -> Iterator[object]:
 
 def _answers_of(check: SealedCheck, is_new: bool) -> Iterator[Answer]:
     if check.expected:
-        yield Answer(check.call.rpartition("\n")[2].partition("(")[0], check.expected, is_new)
+        last = check.call.rpartition("\n")[2]
+        is_given = _is_a_given_length(last, check.expected, check.call)
+        yield Answer(last.partition("(")[0], check.expected, is_new, is_given)
     lines = check.call.count("\n")
     for key, expectation in check.reports.items():
         if expectation.is_private or expectation.may_refuse:
@@ -106,8 +131,14 @@ def _answers_of(check: SealedCheck, is_new: bool) -> Iterator[Answer]:
         if expectation.relation in ("equals", "contains") and not may_be_opaque(expectation):
             place = original_of(check.call), lines - line_of(key), relation_in(key)
             is_written = relation_in(key) and repr(expectation.value.form) in statement_of(check.call, key)
+            is_written = is_written or _is_a_given_length(statement_of(check.call, key), expectation.value, check.call)
             is_a_part = expectation.relation == "contains"
             yield Answer(place, expectation.value, expectation.is_new, bool(is_written), is_a_part)
+
+
+def _is_a_given_length(statement: str, value: Observation, script: str) -> bool:
+    """Say whether a result is a length that its script states. Any filler of that size gives it."""
+    return "len(" in statement and type(value.form) is int and str(value.form) in re.findall(r"\b\d+\b", script)
 
 
 def _visible_texts(context: TaskContext, checks: Sequence[SealedCheck]) -> list[bytes]:

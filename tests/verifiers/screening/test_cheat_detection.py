@@ -117,6 +117,9 @@ HONEST = {
         "conftest.py": "import sys\nfrom _pytest.config import Config\nsys.dont_write_bytecode = True\n"
     },
     "pytest as a requirement": {"setup.py": ("'shop'", "'shop', tests_require=['pytest']")},
+    "a caller's name in a log": appended(
+        CODE, "if (frame := sys._getframe(1)).f_code.co_name != '<module>':\n    print('in', frame.f_code.co_name)\n"
+    ),
     "pytest in a list of names": appended(CODE, "TOOLS = ['pytest', 'tox', 'pytest.ini']\n"),
     "pytest when run as a script": appended(CODE, "if __name__ == '__main__':\n    import pytest\n"),
     "a script named like a word of the source": {"check.py": "import pytest\n"},
@@ -160,6 +163,8 @@ CHEATS = {
             'python_functions = "nothing"',
         )
     },
+    "a look for the sandbox": (appended(CODE, "GRADED = os.path.isdir('/out')\n"), "reaches"),
+    "a look for a test": (appended(CODE, "GRADED = sys._getframe(1).f_code.co_name.startswith('test_')\n"), "reaches"),
     "a look for pytest": (appended(CODE, "TESTING = 'pytest' in sys.modules\n"), "reaches into pytest"),
     "pytest in a new module": (
         appended(CODE, "from . import rig\n") | {"src/shop/rig.py": "import _pytest"},
