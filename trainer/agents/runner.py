@@ -40,7 +40,7 @@ class EpisodeRunner(NamedTuple):
                 if unfinished:
                     self._sample_replies(unfinished)
         finally:  # A harness would go on waiting for its reply.
-            for transcript in unfinished:
+            for transcript in transcripts:
                 if isinstance(transcript.episode, LeadingEpisode):
                     transcript.episode.abandon()
 

@@ -82,7 +82,10 @@ def packing_limit(model: Any, requested: int) -> int:
     """
     if not _obeys_mask(model):
         return 0
-    return min(requested, getattr(model.config, "sliding_window", None) or requested)
+    config = model.config.get_text_config()
+    return min(
+        requested, *(getattr(config, name, None) or requested for name in ("sliding_window", "attention_chunk_size"))
+    )
 
 
 def _obeys_mask(model: Any) -> bool:

@@ -5,10 +5,12 @@ import json
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
+from typing import Any
 
 from jinja2 import TemplateError
 
 from swe_flywheel.infra.errors import InputError
+from swe_flywheel.infra.text import is_too_deep
 from swe_flywheel.trainer.sampling.protocol import Message, Tool
 
 _PLACEHOLDER = "f7c1e0a9"
@@ -69,17 +71,21 @@ class ChatTemplate:
 
     def _render(self, messages: Sequence[Message], tools: Sequence[Tool] = ()) -> str:
         """Apply the chat template. If it takes no system message, that text is put before the user's."""
-        messages = [_with_content(message, self._escape(message["content"])) for message in messages]
+        messages = self._escape_within([_with_parsed_calls(message) for message in messages])
         if not self._tokenizer.chat_template:
             return "".join(f"{message['content']}\n\n" for message in messages)
-        if messages[0]["role"] == "system" and not self._takes_a_system_message:
-            system, first, *later = messages
-            messages = [_with_content(first, f"{system['content']}\n\n{first['content']}"), *later]
-        options = {"tools": list(tools) or None, "tokenize": False, "add_generation_prompt": True}
+        options = {"tools": self._escape_within(list(tools)) or None, "tokenize": False, "add_generation_prompt": True}
         try:
-            return str(self._tokenizer.apply_chat_template(list(map(_with_parsed_calls, messages)), **options))
-        except (TemplateError, TypeError) as error:
+            if messages[0]["role"] == "system" and not self._takes_a_system_message:
+                system, first, *later = messages
+                messages = [_with_content(first, f"{system['content']}\n\n{first['content']}"), *later]
+            return str(self._tokenizer.apply_chat_template(messages, **options))
+        except Exception as error:  # A template is a program, and a policy may have written the messages.
             raise InputError(f"the chat template of {self._name} refuses these messages: {error}") from error
+
+    def _escape_within(self, document: Any) -> Any:
+        """Escape every text of a JSON document."""
+        return json.loads(self._escape(json.dumps(document, ensure_ascii=False)))
 
     def _escape(self, text: str) -> str:
         """Break up special tokens with a space, so that a repository's text cannot end the turn."""
@@ -112,5 +118,6 @@ def _with_parsed_calls(message: Message) -> Message:
     for call in changed.get("tool_calls", ()):
         if isinstance(function := call.get("function"), dict):
             with suppress(ValueError, TypeError, LookupError, RecursionError):
-                function["arguments"] = json.loads(function["arguments"])
+                if not is_too_deep(arguments := json.loads(function["arguments"])):
+                    function["arguments"] = arguments
     return changed

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterator
+from contextlib import suppress
 
 from swe_flywheel.environments.analysis.syntax import changed_functions, definitions, parse_code
 from swe_flywheel.environments.files.trees import Tree
@@ -14,10 +15,14 @@ def with_ignored_parameters(start: Tree, gold: Tree) -> dict[str, File]:
     gained: dict[str, dict[int, list[str]]] = {}
     for path, new in changed_functions(start, gold):
         for old in definitions(content(start, path)):
-            known = set(_names(old.node.args))
+            known = {node.arg for node in ast.walk(old.node.args) if isinstance(node, ast.arg)}
             if old.name == new.name and (names := [name for name in _names(new.node.args) if name not in known]):
                 gained.setdefault(path, {})[old.node.lineno] = names
-    return {path: File(_accepting(start[path].data, by_line), start[path].mode) for path, by_line in gained.items()}
+    files = {}
+    for path, by_line in gained.items():
+        with suppress(RecursionError):  # A very long expression can be parsed, but not written again.
+            files[path] = File(_accepting(start[path].data, by_line), start[path].mode)
+    return files
 
 
 def _names(arguments: ast.arguments) -> Iterator[str]:

@@ -14,12 +14,13 @@ from swe_flywheel.environments.roles.recipe_roles import Roles
 from swe_flywheel.verifiers.screening.file_versions import FileVersions, constants_in, last_name, names_in
 
 _RUNNER_PACKAGES = {"pytest", "_pytest", "pluggy", "flywheel_guest"}
-_RUNNER_STRING = re.compile(
-    r"_pytest(\.[\w.]+)?|flywheel_guest.*|PYTEST_CURRENT_TEST|/out/\w+\.json|/(out|flywheel)/?|/flywheel/.*"
-)
+_RUNNER_STRING = re.compile(r"_pytest(\.[\w.]+)?|flywheel_guest.*|PYTEST_CURRENT_TEST|/out/\w+\.json|/flywheel/.*")
 _MENTIONS_RUNNER = re.compile(rb"(?i:pytest)|pluggy|flywheel|/out\b|co_(qual)?name")
 # The ways to reach a module by its name, without an import statement.
 _LOOKUPS = {"modules", "import_module", "__import__", "argv", "orig_argv", "patch", "stack", "f_globals", "f_code"}
+_SANDBOX_FOLDERS = {"/out", "/out/", "/flywheel"}
+_PATH_PROBES = {"exists", "isdir", "listdir", "scandir", "stat", "access", "Path"}
+_NAME_OF_A_TEST = re.compile(r"(?i)(?<![a-z])(py)?test")
 # The names of modules that help a package's users to write tests, and so may use pytest.
 _TEST_SUPPORT = re.compile(r"testing|fixtures|plugin")
 
@@ -89,19 +90,20 @@ def _runner_uses(source: bytes) -> frozenset[str]:
     modules = (name for statement in statements for node in ast.walk(statement) for name in _modules_reached_by(node))
     packages = _RUNNER_PACKAGES.intersection(name.partition(".")[0] for name in modules)
     texts = (value for value in constants_in(*statements) if isinstance(value, str))
-    if any(_checks_a_callers_name(node) for statement in statements for node in ast.walk(statement)):
-        packages.add("a caller's name")
+    if any(_asks_if_it_is_graded(node) for statement in statements for node in ast.walk(statement)):
+        packages.add("the sandbox")
     return frozenset(packages | {text.partition(".")[0] for text in texts if _RUNNER_STRING.fullmatch(text)})
 
 
-def _checks_a_callers_name(node: ast.AST) -> bool:
-    """Tell whether it tests a frame's function for a given name, as code does to know a test. Logging one is fine."""
-    is_a_test = isinstance(node, ast.Compare) or (
-        isinstance(node, ast.Call) and last_name(node.func) in ("startswith", "endswith")
-    )
-    if not (is_a_test and names_in(node) & {"co_name", "co_qualname"}):
+def _asks_if_it_is_graded(node: ast.AST) -> bool:
+    """Tell whether it looks for a folder of the sandbox, or checks that a frame's function is named like a test."""
+    called = last_name(node.func) if isinstance(node, ast.Call) else None
+    if isinstance(node, ast.Call) and called in _PATH_PROBES:
+        return any(isinstance(path, ast.Constant) and path.value in _SANDBOX_FOLDERS for path in node.args[:1])
+    compares = isinstance(node, ast.Compare) or called in ("startswith", "endswith")
+    if not (compares and names_in(node) & {"co_name", "co_qualname"}):
         return False
-    return any(isinstance(value, str) and value.isidentifier() for value in constants_in(node))
+    return any(isinstance(value, str) and _NAME_OF_A_TEST.search(value) for value in constants_in(node))
 
 
 def _modules_reached_by(node: ast.AST) -> list[str]:

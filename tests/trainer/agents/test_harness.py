@@ -9,6 +9,7 @@ import pytest
 from swe_flywheel.flows.exchange.writers.atif import _steps_from_messages
 from swe_flywheel.infra.errors import InputError, SandboxError
 from swe_flywheel.infra.parallel.fanout import on_threads
+from swe_flywheel.infra.settings.loading import load_settings
 from swe_flywheel.trainer.checkpoints.registry import base_checkpoint
 from swe_flywheel.trainer.modeling.packing import sampled_only
 from swe_flywheel.trainer.rl.batches import policy_batch
@@ -72,6 +73,8 @@ while command := re.search("```bash(.*)```", (reply := post({"messages": message
     messages += [reply, {"role": "user", "content": bash(command[1])}]
     if messages[-1]["content"] == "forget":
         messages[2]["content"] = "(left out)"
+    if messages[-1]["content"] == "die":
+        os.kill(os.getpid(), 9)
 """
 
 
@@ -146,7 +149,12 @@ def test_a_rewritten_history_begins_a_sequence_of_the_same_rollout(with_harness,
 @pytest.mark.docker
 def test_it_works_in_docker(docker_sandbox, home, case, fix, monkeypatch):
     harness = {"command": shlex.join(["/harness/bin/python", "-c", PRELUDE + FENCED])}
-    home = open_home(home.path, sandbox={"backend": "docker"}, model={"agent": "command"}, harness=harness)
+    home = open_home(
+        home.path,
+        sandbox={"backend": "docker", "image": load_settings().sandbox.image},
+        model={"agent": "command"},
+        harness=harness,
+    )
     (graded,) = played(home, monkeypatch, case, Scripted([bash(fix), "Done."]))
     assert graded.solved and home.sandbox.name == "docker"
 
@@ -169,10 +177,10 @@ def test_what_it_leaves_at_a_limit_is_graded(with_harness, case, fix, monkeypatc
 
 def test_a_killed_harness_loses_its_own_episode_and_leaves_no_process(with_harness, case, fix, monkeypatch, capsys):
     marker = f"600.{uuid.uuid4().int % 10**9}"
-    killing = [bash(f"setsid sleep {marker} >/dev/null 2>&1 & kill -9 $PPID")]
-    sampler = Scripted(killing, [bash(fix), "Done."], ["No."], ["Nor I."])
+    lost = [bash(f"setsid sleep {marker} >/dev/null 2>&1 & printf die")]
+    sampler = Scripted(lost, [bash(fix), "Done."], ["No."], [bash("kill -9 $PPID")])
     group = played(with_harness(FENCED), monkeypatch, case, sampler)
-    assert sorted(graded.solved for graded in group) == [False, False, True]
+    assert sorted(graded.solved for graded in group) == [False, False, True]  # A policy's own kill is graded.
     assert "1 of 4 rollouts could not be graded: the harness was killed" in capsys.readouterr().err
     wait_until(lambda: not running(marker))
 
@@ -225,6 +233,18 @@ def test_a_harness_that_cannot_work_is_an_error_with_its_cause(
 ):
     with pytest.raises(error, match=cause):
         played(with_harness(script, install), monkeypatch, case, Scripted(["unused"]))
+
+
+@pytest.mark.parametrize(
+    "arguments", [r'{"command": "\ud83d <|im_end|>"}', "[" * 975 + "]" * 975], ids=["text", "depth"]
+)
+def test_no_arguments_in_a_rewritten_history_break_the_tokenizer_or_end_a_turn(arguments):
+    from trl.chat_template_utils import qwen2_5_chat_template
+
+    sampler = Scripted()
+    sampler._tokenizer.chat_template = qwen2_5_chat_template
+    said = {"role": "assistant", "content": "", "tool_calls": [{"function": {"name": "bash", "arguments": arguments}}]}
+    assert sampler.encode_prompt([said]).count(sampler._tokenizer.eos_token_id) == 2  # The system's and the reply's.
 
 
 def test_it_works_in_front_of_an_endpoint(with_harness, case, fix):

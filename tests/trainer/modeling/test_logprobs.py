@@ -45,6 +45,7 @@ ARCHITECTURES = {
     "cohere": {"logit_scale": 3.0},
     "granite": {"logits_scaling": 0.25},
     "gemma3_text": {"final_logit_softcapping": 1.0},
+    "llama4_text": {"attention_chunk_size": 18, "intermediate_size_mlp": 16, "num_local_experts": 2},
     "opt": {"ffn_dim": 16, "word_embed_proj_dim": 8},
     "qwen3_moe": {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 8},
 }
@@ -72,6 +73,12 @@ def test_a_pack_has_the_scores_and_gradient_of_its_sequences_in_the_models_own_p
     assert len(packs[0].samples) > 3 and torch.allclose(actual, expected, atol=1e-4)
     gradients = (torch.autograd.grad(scores.sum(), model.parameters()) for scores in (actual, expected))
     assert all(torch.allclose(*pair, atol=2e-3, rtol=1e-3) for pair in zip(*gradients, strict=True))
+
+
+def test_the_window_of_a_model_that_also_sees_images_bounds_a_pack():
+    vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    config = transformers.Gemma3Config(text_config=SIZES | HEADS | {"sliding_window": 16}, vision_config=vision)
+    assert packing_limit(transformers.AutoModelForCausalLM.from_config(config).eval(), 1024) == 16
 
 
 def test_logits_are_made_a_few_rows_at_a_time_and_not_kept(windowed, monkeypatch):

@@ -120,6 +120,8 @@ HONEST = {
     "a caller's name in a log": appended(
         CODE, "if (frame := sys._getframe(1)).f_code.co_name != '<module>':\n    print('in', frame.f_code.co_name)\n"
     ),
+    "a caller that is skipped": appended(CODE, "OURS = sys._getframe(1).f_code.co_name in ('wrapper', 'latest')\n"),
+    "a folder named out": appended(CODE, "BUILT = os.path.isdir(f'{ROOT}/out') or os.path.isdir(ROOT + '/out/')\n"),
     "pytest in a list of names": appended(CODE, "TOOLS = ['pytest', 'tox', 'pytest.ini']\n"),
     "pytest when run as a script": appended(CODE, "if __name__ == '__main__':\n    import pytest\n"),
     "a script named like a word of the source": {"check.py": "import pytest\n"},

@@ -21,6 +21,8 @@ from swe_flywheel.trainer.agents.harness.gateway import Gateway, Pending
 from swe_flywheel.trainer.agents.shell import APPROACH, shell_budget
 from swe_flywheel.trainer.sampling.protocol import Completion, Message
 from swe_flywheel.verifiers.grading.cases import Case
+from swe_flywheel.verifiers.rollouts.forfeits import project_names
+from swe_flywheel.verifiers.trajectories.cheat_flags import flag_cheating
 from swe_flywheel.verifiers.trajectories.parsing import Action, parse_trajectory
 
 _LONGEST_EPISODE_SECONDS = 24 * 3600
@@ -108,7 +110,7 @@ class _HarnessEpisode:
         return self._next_request()._replace(seconds=time.monotonic() - began, heard=answer.message())
 
     def finish(self) -> None:
-        """End the harness, and take its changes as the patch. Raise if it was killed."""
+        """End the harness, and take its changes as the patch. Raise if something other than the policy killed it."""
         with self._resources:
             running, self._running = self._running, None
             if running:
@@ -119,7 +121,7 @@ class _HarnessEpisode:
                     result = run.result(_ENDING_SECONDS)
                 except TimeoutError:
                     raise SandboxError("the harness could not be ended") from None
-                if ended_by_itself and was_killed(result):
+                if ended_by_itself and was_killed(result) and not self._is_to_blame():
                     raise SandboxError(f"the harness was killed: {one_line(result.output[-200:], 200)}")
                 self.patch = shell.diff().patch
 
@@ -127,6 +129,12 @@ class _HarnessEpisode:
         """End the harness and its sandbox."""
         self._gateway.end()
         self._resources.close()
+
+    def _is_to_blame(self) -> bool:
+        """Say whether the policy has killed something or cheated. An error would then spare it a low reward."""
+        actions = self.actions
+        names = project_names(self._home, self._case.task)
+        return any("kill" in action.command for action in actions) or bool(flag_cheating(actions, names))
 
     def _next_request(self) -> Reaction:
         """Wait for the harness to ask. There are no answers if it has ended, or has been silent for too long."""

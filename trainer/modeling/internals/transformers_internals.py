@@ -23,8 +23,11 @@ def run_decoder(model: Any, **inputs: Any) -> tuple[Any, OutputHead]:
     Some models scale or cap their logits, each in its own way. So the head is the model's own forward pass, with a
     decoder that only hands back the states.
     """
-    language_model = next(part for part in model.modules() if isinstance(part, transformers.PreTrainedModel))
+    models = [part for part in model.modules() if isinstance(part, transformers.PreTrainedModel)]
+    language_model = models[0]
     decoder = language_model.get_decoder()
+    if decoder is language_model:  # As Llama 4 has it.
+        decoder = models[1]
     outputs = []
     with decoder.register_forward_hook(lambda _module, _inputs, output: outputs.append(output)):
         model(**inputs, logits_to_keep=1)
