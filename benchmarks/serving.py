@@ -88,9 +88,7 @@ class TrainedPolicy(NamedTuple):
     def open_transformers(self, draft: Path | None = None, **serving: Any) -> TransformersSampler:
         """Load the policy in the transformers sampler, with these `[serving]` settings."""
         options = ServingSettings(**serving)
-        method = options.speculation
-        speculation = Speculation(method, options.draft_tokens, options.draft_confidence) if method else None
-        sampler = TransformersSampler(MODEL, speculation, options.precision)
+        sampler = TransformersSampler(MODEL, Speculation.asked_by(options), options.precision)
         sampler.load(self.weights)
         sampler.use_draft(draft)
         return sampler

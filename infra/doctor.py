@@ -177,9 +177,14 @@ def _check_training_packages() -> str:
         raise FlywheelError(f"{error.name} is not installed", advice=advice) from error
 
 
-def _check_disk(home: Home) -> str:
+def free_disk_bytes(home: Home) -> int:
+    """Return the free space on the home's disk, even if the home has not been made yet."""
     existing = next(path for path in (home.path, *home.path.parents) if path.exists())
-    free_gb = shutil.disk_usage(existing).free / 1e9
+    return shutil.disk_usage(existing).free
+
+
+def _check_disk(home: Home) -> str:
+    free_gb = free_disk_bytes(home) / 1e9
     if free_gb < _NEEDED_GB:
         raise FlywheelError(f"only {free_gb:.1f} GB is free", advice="free some space, or choose another --home")
     return f"{free_gb:.0f} GB free"

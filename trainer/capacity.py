@@ -1,10 +1,9 @@
 """The lines of `flywheel doctor` that say whether the model's training and sampling fit this machine."""
 
-import shutil
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from swe_flywheel.infra.doctor import Check
+from swe_flywheel.infra.doctor import Check, free_disk_bytes
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.settings.sections import Settings
 from swe_flywheel.infra.text import one_line
@@ -40,8 +39,7 @@ def check_capacity(home: Home) -> list[Check]:
     except (ImportError, OSError, ValueError) as error:
         problem = f"cannot read the shape of {name}: {one_line(str(error), 200)}"
         return [Check("model", False, problem, "check model.name, the network and the train extra")]
-    existing = next(path for path in (home.path, *home.path.parents) if path.exists())
-    resources = Resources(gpu_count(), gpu_bytes(), shutil.disk_usage(existing).free)
+    resources = Resources(gpu_count(), gpu_bytes(), free_disk_bytes(home))
     return list(capacity_checks(settings, choose_sampler_backend(settings), model, resources))
 
 

@@ -43,7 +43,7 @@ def fenced_calls(text: str) -> list[BashCall]:
 
     Later fences are ignored, since the model wrote them without seeing the first command's output.
     """
-    text = _without_reasoning(text)
+    text = without_reasoning(text)
     opening = _OPENING_FENCE.search(text)
     if not opening:
         return []
@@ -70,7 +70,7 @@ def tool_calls(reply: Completion) -> list[BashCall]:
             for call in reply.tool_calls
         ]
     calls = []
-    for part in _without_reasoning(reply.text).split("<tool_call>")[1:]:
+    for part in without_reasoning(reply.text).split("<tool_call>")[1:]:
         body, closing_tag, _ = part.partition("</tool_call>")
         calls.append(_bash_call(_parse_text_call(body, [BASH])) if closing_tag else BashCall(None))
     return calls
@@ -102,7 +102,8 @@ def name_and_arguments(call: Any) -> NamedCall | None:
     return None
 
 
-def _without_reasoning(text: str) -> str:
+def without_reasoning(text: str) -> str:
+    """Return what follows a reply's thoughts."""
     return text.rpartition("</think>")[2]
 
 

@@ -93,10 +93,8 @@ def _load_sampler(model: str, backend: SamplerBackend, home: Home | None) -> Sam
         if backend != "transformers":
             return VllmSampler(model, home)
         serving = home.settings.serving
-        method = serving.speculation
-        speculation = Speculation(method, serving.draft_tokens, serving.draft_confidence) if method else None
         scratch = home.folder("converted") if serving.precision else None
-        return TransformersSampler(model, speculation, serving.precision, scratch)
+        return TransformersSampler(model, Speculation.asked_by(serving), serving.precision, scratch)
     except (OSError, ValueError) as error:
         raise _loading_error(model, error) from error
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from swe_flywheel.trainer.agents.tool_calls import name_and_arguments, split_tool_calls
+from swe_flywheel.trainer.agents.tool_calls import name_and_arguments, split_tool_calls, without_reasoning
 from swe_flywheel.trainer.sampling.protocol import Completion, Message, Tool, ToolCall
 
 
@@ -53,7 +53,7 @@ class Answer(NamedTuple):
 
 def answer_to(request: ChatRequest, reply: Completion, turn: int) -> Answer:
     """Leave out a reply's thoughts, cut it at a stop sequence, and find its tool calls. It must have its `usage`."""
-    text = reply.text.rpartition("</think>")[2]
+    text = without_reasoning(reply.text)
     stop = min((stop for stop in request.stops if stop and stop in text), key=text.index, default=None)
     text = text.partition(stop)[0] if stop else text
     calls: list[Call] = []

@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import torch
 
@@ -25,6 +25,9 @@ from swe_flywheel.trainer.sampling.local.token_sampling import SampleInProgress,
 from swe_flywheel.trainer.sampling.metrics import ThroughputMeter
 from swe_flywheel.trainer.sampling.protocol import Completion, Request
 
+if TYPE_CHECKING:  # It needs pydantic, which `benchmarks/gpu.py` does without.
+    from swe_flywheel.infra.settings.training import ServingSettings
+
 # The most tokens in one batch. In a tree, every row pays for attention over all the others, so it gets fewer.
 _PADDED_TOKENS = 8192
 _TREE_TOKENS = 4096
@@ -36,6 +39,11 @@ class Speculation(NamedTuple):
     method: Literal["ngram", "draft"]
     tokens: int
     confidence: float
+
+    @classmethod
+    def asked_by(cls, serving: "ServingSettings") -> "Speculation | None":
+        """Return what the settings ask for, if anything."""
+        return cls(serving.speculation, serving.draft_tokens, serving.draft_confidence) if serving.speculation else None
 
 
 class TransformersSampler(ChatTemplate):
