@@ -54,6 +54,8 @@ def read_project_command(tree: Tree, test_code: Sequence[str] = ()) -> ProjectCo
     options: list[list[str]] = []
     paths: list[str] = []
     for command in _commands(tree):
+        if _runs_another_suite(tree, command.paths, test_code):
+            continue
         known = [*options, *configured_options]
         options += [option for option in command.options if _adds_tests(option) and option not in known]
         paths += [*configured_paths, *command.paths] or default_paths
@@ -71,6 +73,17 @@ def project_scripts(tree: Tree) -> list[str]:
 def mentions_doctests(tree: Tree) -> bool:
     """Say whether any of the project's scripts or configuration files mentions doctest."""
     return any("doctest" in script for script in project_scripts(tree))
+
+
+def _runs_another_suite(tree: Tree, paths: list[str], test_code: Sequence[str]) -> bool:
+    """Say whether a command runs only tests beside the main suite that have their own `conftest.py`, as an example's.
+
+    pytest would load that file at its start, where a missing package or a clash of names ends the whole run.
+    """
+    if not (paths and all(f"{path}/conftest.py" in tree for path in paths)):
+        return False
+    modules, main_suite = modules_collected_by_pytest(tree, paths), set(runnable_tests(tree, test_code))
+    return bool(modules and main_suite) and main_suite.isdisjoint(modules)
 
 
 def _adds_tests(option: list[str]) -> bool:

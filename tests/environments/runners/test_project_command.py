@@ -43,3 +43,15 @@ def test_the_projects_own_command_is_read(files, options, paths):
 def test_a_tox_environment_that_runs_in_another_folder_adds_no_options():
     tox = "[testenv:plugins]\nchangedir = extra\ncommands = pytest --ds=s\n[testenv:io]\ncommands = pytest -p trio\n"
     assert read_project_command(tree({"tox.ini": tox})).options == ["-p", "trio"]
+
+
+def test_an_examples_own_suite_is_left_out_but_the_manuals_doctests_are_not():
+    files = {
+        "tox.ini": "[testenv]\ncommands = pytest tests\n[testenv:shop]\ncommands = pytest -p shop examples/shop/tests\n"
+        "[testenv:docs]\ncommands = pytest --doctest-glob=*.rst docs\n",
+        "examples/shop/tests/conftest.py": "import shop\n",
+        "examples/shop/tests/test_shop.py": TEST,
+        "docs/conftest.py": "",
+        "docs/index.rst": ">>> 1\n1\n",
+    }
+    assert read_project_command(tree(BASE | files)) == (["--doctest-glob=*.rst"], ["tests", "docs"])
