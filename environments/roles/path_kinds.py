@@ -16,10 +16,16 @@ DECLARES_JAVASCRIPT_TESTS = re.compile(rb"^\s*(describe|it|test|suite)(\.\w+)*\(
 AUXILIARY_FOLDERS = {"bench", "benchmarks", "doc", "docs", "example", "examples"}
 TOOL_FOLDERS = {"extra", "extras", "misc", "perf", "fuzz", "scripts", "tools"}
 _BUILD_SCRIPTS = {"setup.py", "noxfile.py", "versioneer.py", "hatch_build.py", "tasks.py"}
-_CHANGELOG = re.compile(
-    r"(docs?/(source/)?)?(change(s|log)|history|news|release[_-]?notes|whats_?new)(\.(md|rst|txt))?", re.I
+_RELEASE_NOTES = r"change(s|logs?)|history|news|release[_-]?notes|whats_?new"
+_CHANGELOG = re.compile(rf"(docs?/(.+/)?)?({_RELEASE_NOTES})(\.(md|rst|txt))?|docs?/versions\.(md|rst)", re.I)
+_NEWS_FOLDER = (
+    r"(.*/)?(changelog(\.d)?|changes|_?news(fragments)?|\.changeset)"
+    rf"|docs?/(.+/)?({_RELEASE_NOTES}|releases?|upcoming_changes)"
 )
-_NEWS_FRAGMENT = re.compile(r"(.*/)?(changelog(\.d)?|changes|news(fragments)?|\.changeset)/[^/]+\.(md|rst|txt)", re.I)
+_NEWS_FRAGMENT = re.compile(
+    rf"({_NEWS_FOLDER})/([^/]+\.(md|rst|txt)|fragments/\d+\.[\w.]+)|(.*/)?_?newsfragments/\d+\.\w+", re.I
+)
+_MANUAL = re.compile(r"(?!.*(develop|contribut|internal))(docs?/.+|README)\.(md|rst|txt)")
 _PROGRAM = re.compile(
     r".*\.(py[iwx]?|[cm]?[jt]sx?|vue|svelte|go|rs|rb|java|kt|scala|swift|[ch](pp)?|cc|cs|php|p[lm]|lua|exs?|(ba|z)?sh|bats)"
 )
@@ -48,8 +54,13 @@ def is_changelog(path: str) -> bool:
 
 
 def is_news_fragment(path: str) -> bool:
-    """Tell whether the path is one entry for a future changelog, as towncrier and changesets keep them."""
+    """Tell whether the path is a part of a changelog that is kept in many files: one entry, or one release's."""
     return bool(_NEWS_FRAGMENT.fullmatch(path)) and not is_test(path)
+
+
+def is_manual(path: str) -> bool:
+    """Tell whether the path is a page of the project's documentation for its users."""
+    return bool(_MANUAL.fullmatch(path)) and not is_test(path)
 
 
 def is_program(path: str, file: File) -> bool:

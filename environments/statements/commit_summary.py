@@ -1,16 +1,20 @@
-"""Extracting what a commit says about behaviour, in its message, changelog and tests, and not about its fix."""
+"""Extracting what a commit says about behaviour, in its message, changelog, manual and tests, not about its fix."""
 
+import difflib
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.rules.trees import changes_between, content
+from swe_flywheel.environments.roles.path_kinds import is_manual
 from swe_flywheel.environments.roles.recipe_roles import Roles
 from swe_flywheel.environments.statements.prose import as_sentence, paragraphs, sentences
 
 _TRAILER = re.compile(r"[\w-]+-(by|session|id):|\(cherry picked|this reverts|thanks|-{5,}|.{0,3}generated with", re.I)
 _HEADING = re.compile(r"#|[-=~^*+]{3,}$|.{0,30}:$|(version |v)?\[?\d+\.\d+|\W*(unreleased|released|bug ?fixes)\b", re.I)
+_CREDIT = re.compile(r"\s*[-*+] ([A-Z][\w.'-]* ){1,4}\((:\w+:`[^`]*`|@[\w-]+)\)")
+"""Matches an item in a list of contributors."""
 _CODE_WORD = re.compile(r"`([^`]+)`|(\w*[a-z]_\w+|\b_\w+|\w*[a-z][A-Z]\w+|\w+(?=\(\)))")
 _COMMENT_LINE = re.compile(r"(?m)^[ \t]*(#|//) .*")
 _OPERATOR = re.compile(r"(?<=[\s`'\"])([<>=!]=|[<>+%]|//)(?=[\s`'\".,]|$)")
@@ -24,12 +28,16 @@ _NO_BEHAVIOUR = re.compile(
     r"(?i)\b(tests?|testing|regression|coverage|changelog|typos?)\b|^(check|verify|ensure|same)| \{\w+\}"
 )
 _WITHOUT_A_SUBJECT = re.compile(r"^(Returns|Raises|Accepts|Rejects|Works|Fails|Uses|Yields|Does|Should|Can|Must)\b")
+_MARKUP = re.compile(r"\.\. |[:|#<!]|.*([-=~^]{3}|\| )")
+"""Matches a directive, a field, a table or a heading."""
 _COMMON_WORDS = {"after", "before", "case", "does", "from", "into", "should", "test", "that", "when", "with"}
 _MOST_CHARACTERS = 900
 _MOST_BEHAVIOURS = 12
 _MOST_OTHER_CASES = 4
 _MOST_SQUASHED = 3
 _RUN_LENGTH = 5
+_MOST_NEW_PARAGRAPHS = 12
+_ONLY_REWORDED = 0.9
 
 
 class CommitSummary:
@@ -40,6 +48,7 @@ class CommitSummary:
         source_files = list(filter(roles.is_code, changed))
         old_code, fixed_code = joined_text(start, source_files), joined_text(gold, source_files)
         self._is_safe = is_safe
+        self._pages = [(joined_text(start, [path]), joined_text(gold, [path])) for path in changed if is_manual(path)]
         self._tested_words = _words(joined_text(gold, list(filter(roles.is_test, changed))))
         self._source_words = _words(fixed_code)
         self._new_code = _code_runs(_COMMENT_LINE.sub("", fixed_code)) - _code_runs(old_code)
@@ -53,7 +62,7 @@ class CommitSummary:
         """
         lines = [line for line in message.strip().splitlines() if not _TRAILER.match(line.strip())]
         subject, _, body = "\n".join(lines).partition("\n")
-        entry = "\n".join(line for line in notes.splitlines() if not _HEADING.match(line))
+        entry = "\n".join(line for line in notes.splitlines() if not (_HEADING.match(line) or _CREDIT.fullmatch(line)))
         safe_body = list(self._before_the_fix(_own_paragraphs(subject, body), self._known_words))
         parts = [
             self._title(subject),
@@ -64,6 +73,27 @@ class CommitSummary:
         parts += _on_other_cases(safe_body, test_names, " ".join(parts))
         distinct = {re.sub(r"\W", "", part).lower(): part for part in reversed(parts) if part}
         return list(reversed(distinct.values()))
+
+    def documented(self, said: str) -> str:
+        """Return the sentences that the commit adds to the manual, on names that its tests use, unless they are `said`.
+
+        A test often checks a case that only the manual tells of. A commit that rewrites much of it gives none.
+        """
+        added, replaced = [], []
+        for old, new in self._pages:
+            before, after = dict.fromkeys(paragraphs(old)), dict.fromkeys(paragraphs(new))
+            added += [text for text in after if text not in before and not _MARKUP.match(text)]
+            replaced += [text for text in before if text not in after]
+        if max(len(added), len(replaced)) > _MOST_NEW_PARAGRAPHS:
+            return ""
+        known = [as_sentence(sentence) for text in replaced for sentence in sentences(text)]
+        tested = (text for text in added if "`" in text and _code_words(text) & self._tested_words)
+        safe = (sentence for text in tested for sentence in next(self._before_the_fix([text], _words(text))))
+        return _as_many_as_fit(
+            sentence
+            for sentence in dict.fromkeys(safe)
+            if sentence not in said and not difflib.get_close_matches(sentence, known, 1, _ONLY_REWORDED)
+        )
 
     def behaviours(self, docstrings: Iterable[str]) -> list[str]:
         """Return what the docstrings of the commit's tests say the code does. Remarks on the tests are left out."""

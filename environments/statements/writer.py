@@ -136,6 +136,8 @@ class StatementWriter:
         if candidate.is_historical:
             summary = CommitSummary(self._start, self._gold, self._roles, self._is_safe)
             paragraphs = summary.opening(candidate.change, candidate.notes, tests.names())
+            if documented := summary.documented(said=" ".join(paragraphs)):
+                paragraphs.append(f"The manual is to say: {documented}")
             if behaviours := summary.behaviours(tests.docstrings()):
                 paragraphs.append(_format_list("The expected behaviour:", behaviours))
         return list(filter(self._is_safe, paragraphs)) or ["Something in this project gives a wrong result."]

@@ -71,6 +71,24 @@ def test_the_opening_is_in_whole_sentences_with_no_references_and_no_code(messag
     assert opening(message) == expected
 
 
+def test_a_list_of_contributors_is_no_part_of_a_changelogs_entry():
+    notes = "* Signs are dropped.\n* Ada B. Example (:ghuser:`ada`)"
+    assert opening("Mend f", notes=notes) == "Mend f\n\nSigns are dropped."
+
+
+@pytest.mark.parametrize(
+    ("path", "page", "told"),
+    [
+        ("docs/use.md", "# Use\n\n`f` refuses texts.\n\n`g` is slow.\n\nIt is quick.\n", "`f` refuses texts."),
+        ("README.rst", "``f`` refuses texts. It returns ``abs(x) + 1``.\n", "`f` refuses texts."),
+        ("docs/developer/plans.md", "Remove `f` next year.\n", ""),
+        ("docs/use.md", "\n\n".join(f"`f` has use {number}." for number in range(20)), ""),
+    ],
+)
+def test_what_a_commit_adds_to_the_manual_about_the_tested_names_is_told(path, page, told):
+    assert opening("Mend f", gold=GOLD | {path: page}).partition("The manual is to say: ")[2] == told
+
+
 def test_a_formula_that_only_a_comment_of_the_fix_has_is_no_code_of_it():
     gold = {"a.py": "def f(x):\n    # The distance D(x, 0), and one more.\n    return abs(max(x, 0))\n"}
     assert opening("Mend f\n\nIt ignored D(x, 0).", gold=gold) == "Mend f\n\nIt ignored D(x, 0)."
