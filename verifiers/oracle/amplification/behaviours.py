@@ -72,6 +72,7 @@ def observe_behaviours(
             tried.changed_lines,
             tried.raising_lines,
             tried.passed_on,
+            tried.features,
         )
         for script, tried in zip(scripts[:had_their_turn], chosen, strict=False)
         if script in again

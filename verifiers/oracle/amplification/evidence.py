@@ -34,6 +34,8 @@ class Behaviour(NamedTuple):
     raising_lines: frozenset[tuple[str, int]] = frozenset()
     passed_on: frozenset[int] = frozenset()
     """The variant's lines at which the changed functions last met an exception from another file."""
+    features: frozenset[int] = frozenset()
+    """The branches that it takes through the changed functions, and the shapes of their variables."""
 
     def is_changed(self, key: str) -> bool:
         """Say whether gold changes a report."""
@@ -72,6 +74,8 @@ class Rules(NamedTuple):
             if expectation := None if is_open else self._expectation(behaviour, seed, key):
                 is_new = start is None or not meets(expectation, start)
                 is_private = not optional.isdisjoint(private_names(line))
+                if expectation.evidence == "generalised" and not behaviour.features <= seed.features:
+                    expectation = expectation.but(may_refuse=True)  # No test says that such an input is allowed.
                 reports[key] = expectation.but(is_new=is_new, is_private=is_private)
             elif not _only_looks(line) and (is_open or gold.kind == "raises" or not start or start.kind == "raises"):
                 break  # What follows depends on what a patch chooses to do here.

@@ -22,7 +22,7 @@ def reports(letter):
 
 
 def accepted(
-    results, call="f(2)", is_target=True, changed=TESTED, raising=frozenset(), kind="near", seed="f(1)", passed_on=()
+    results, call="f(2)", is_target=True, changed=TESTED, raising=frozenset(), kind="near", seed="f(1)", **traced
 ):
     """List the results that a patch may give, where the starting tree and gold give the two `results`.
 
@@ -30,7 +30,7 @@ def accepted(
     """
     test = Variant.of(Seed(f"# In the place of t.py::test\n{seed}", {2: Claim("equals")}, is_target))
     variant = test._replace(script=test.script.replace(seed, call), kinds=(kind,))
-    behaviour = Behaviour(variant, reports(results[1]), reports(results[0]), changed, raising, passed_on)
+    behaviour = Behaviour(variant, reports(results[1]), reports(results[0]), changed, raising, **traced)
     check = RULES.check_for(behaviour, Behaviour(test, reports("t"), reports("s" if is_target else "t"), TESTED))
     return "".join(
         letter for letter in "xyz!*" if not check or check.accepts(Observation(kind="reports", reports=reports(letter)))
@@ -43,6 +43,8 @@ def accepted(
         ("xx", {}, "x"),
         ("ss", {}, "xyz!*"),
         ("xy", {}, "y"),
+        ("xy", {"features": {7}}, "y!"),
+        ("xx", {"features": {7}}, "x"),
         ("xy", {"changed": UNTESTED}, "xyz!"),
         ("xy", {"kind": "noise"}, "xyz!"),
         ("xx", {"kind": "noise"}, "x"),
