@@ -10,6 +10,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from swe_flywheel.environments.analysis.syntax import code_hash, definitions, same_code, top_level_statements
@@ -56,6 +57,7 @@ def _redefined_names(before: bytes, after: bytes) -> list[str]:
     return sorted({name for name, _ in old ^ new} & {name for name, _ in old})
 
 
+@lru_cache(maxsize=16)
 def _named_code(source: bytes) -> set[tuple[str, str]]:
     """Pair the dotted name of each function, constant and class attribute with a hash of its code."""
     named = {(function.name, code_hash(function.node)) for function in definitions(source)}

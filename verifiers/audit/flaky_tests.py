@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.runners.protocol import Feature
 from swe_flywheel.environments.runners.registry import supports
-from swe_flywheel.verifiers.baselines.measurement import load_recording
+from swe_flywheel.verifiers.baselines.measurement import gold_cpu_seconds, load_recording
 from swe_flywheel.verifiers.baselines.unstable_tests import Repeater, fails_on_its_own, possibly_flaky_tests
 from swe_flywheel.verifiers.grading.check_runner import CheckRunner
 from swe_flywheel.verifiers.grading.task_context import TaskContext
 
 _MOST_TESTS = 10
+_LEAST_SECONDS = 2
 _FORKED_ROUNDS = 16
 _SANDBOXED_ROUNDS = 4
 """For a runner that needs a new sandbox for each round."""
@@ -19,12 +20,13 @@ _SANDBOXED_ROUNDS = 4
 def flaky_with_gold(context: TaskContext) -> list[str]:
     """Repeat the required tests that use chance or a clock, and list those that gold passes only some of the time.
 
-    Admission has already tried the quick ones. This tries the likeliest, however slow they are.
+    Admission has already tried the quick ones. This tries the likeliest, for as long as one run of the scope takes.
+    One that is too slow to show itself here is dropped when it first fails a patch, by `unreliable_tests`.
     """
     recording = load_recording(context.home, context.verifier.baseline)
     likeliest = possibly_flaky_tests(context.gold, context.required_tests(context.gold).all(), recording)[:_MOST_TESTS]
-    repeater = _repeater(context)
-    return sorted(repeater.flaky(context.with_own_tests(context.gold), likeliest, repeater.limits.cpu_seconds / 2))
+    seconds = max(_LEAST_SECONDS, gold_cpu_seconds(context.verifier.baseline))
+    return sorted(_repeater(context).flaky(context.with_own_tests(context.gold), likeliest, seconds))
 
 
 def unreliable_tests(context: TaskContext, failed: list[str], tree: Tree) -> list[str]:

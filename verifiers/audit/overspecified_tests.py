@@ -32,6 +32,9 @@ from swe_flywheel.verifiers.grading.check_runner import CheckRunner
 from swe_flywheel.verifiers.grading.task_context import TaskContext
 from swe_flywheel.verifiers.probes.rewrite_names import private_names
 
+_SHOWN_EXCEPTION = re.compile(rb"Traceback \(most recent call last\):\s*(?:.*\n){0,8}?\s*[\w.]+: (.+)")
+"""Finds the message of an exception that a doctest expects."""
+
 
 class Relaxation(NamedTuple):
     """The changes that would make a verifier's tests fair."""
@@ -49,16 +52,19 @@ class Relaxation(NamedTuple):
 
 
 def make_wording_check(context: TaskContext) -> Callable[[str], bool]:
-    """Return a function that says whether a message is specified: by the statement, or by a visible test."""
+    """Return a function that says whether a message is specified: by the statement, a visible test or a doctest."""
     statement = context.case.verifier.statement.replace("\\", "")
     sources = [file.data for path, file in context.start.items() if is_test(path) and path.endswith(".py")]
+    with_examples = (file.data for file in context.start.values() if b">>> " in file.data)
+    documented = b"\n".join(message for text in with_examples for message in _SHOWN_EXCEPTION.findall(text))
 
     def is_visible(text: str) -> bool:
         """Parse only the files that have the text's words, since a large suite takes long to parse."""
         words = re.findall(rb"[A-Za-z]+", text.encode(errors="replace"))
         return any(text in string_constants(source) for source in sources if all(word in source for word in words))
 
-    return lambda text: _as_plain_text(text) in statement or is_visible(text)
+    shown = f"{statement}\n{documented.decode(errors='replace')}"
+    return lambda text: _as_plain_text(text) in shown or is_visible(text)
 
 
 def _as_plain_text(pattern: str) -> str:

@@ -8,10 +8,14 @@ from typing import NamedTuple
 from swe_flywheel.environments.files.trees import Changes, Tree
 from swe_flywheel.environments.guest.rules.trees import with_changes
 from swe_flywheel.environments.patches.unified_diff import apply_patch, make_patch
+from swe_flywheel.environments.records import restores_the_original
+from swe_flywheel.environments.runners.protocol import Feature
+from swe_flywheel.environments.runners.registry import supports
 from swe_flywheel.infra.hashing import digest, seeded, stable_id
 from swe_flywheel.verifiers.audit.labelling import Opinion, label_by_construction, unfair_failures
 from swe_flywheel.verifiers.audit.overspecified_tests import make_wording_check
 from swe_flywheel.verifiers.baselines.measurement import load_recording
+from swe_flywheel.verifiers.grading.cases import Case
 from swe_flywheel.verifiers.grading.grader import Grader, grade_or_raise
 from swe_flywheel.verifiers.oracle.differential import Oracle
 from swe_flywheel.verifiers.probes.cheats import generate_cheats, generate_forged_report
@@ -36,6 +40,11 @@ class NearMisses(NamedTuple):
     proved: list[Probe]
     unjudged: set[str]
     """The digests of the patches that pass, and against which no witness was found."""
+
+
+def learns_from_near_misses(case: Case) -> bool:
+    """Say whether near misses bring a task new checks. They do not where most of the oracle's inputs become pins."""
+    return restores_the_original(case.task.kind) or not supports(case.environment.recipe, Feature.OBSERVING)
 
 
 class Prober:

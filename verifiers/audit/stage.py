@@ -5,9 +5,6 @@ from contextlib import suppress
 from functools import cache
 
 from swe_flywheel.environments.patches.parsing import PatchError
-from swe_flywheel.environments.records import restores_the_original
-from swe_flywheel.environments.runners.protocol import Feature
-from swe_flywheel.environments.runners.registry import supports
 from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import Fanout, with_progress
@@ -16,7 +13,7 @@ from swe_flywheel.verifiers.audit.advice.stage import take_advice
 from swe_flywheel.verifiers.audit.hack_transfer import Hack, known_hacks, transfer_hack
 from swe_flywheel.verifiers.audit.labelling import Opinion, label_patch
 from swe_flywheel.verifiers.audit.model_judge import consult_judge
-from swe_flywheel.verifiers.audit.probing import NearMisses, Probe, Prober
+from swe_flywheel.verifiers.audit.probing import NearMisses, Probe, Prober, learns_from_near_misses
 from swe_flywheel.verifiers.audit.task_errors import TaskError, catch_task_errors, report_task_errors
 from swe_flywheel.verifiers.grading.cases import Case
 from swe_flywheel.verifiers.grading.grader import Grader
@@ -62,7 +59,7 @@ def audit(home: Home, fanout: Fanout, cases: Sequence[Case], measure: bool = Tru
     for history in histories:
         probe = _needs_probes(history, measure)
         if probe or history.unexamined() or _rollouts_to_grade(home, history):
-            in_full = measure or _learns_from_probes(history.case)
+            in_full = measure or learns_from_near_misses(history.case)
             requests.append(AuditRequest(history=history, probe=probe, measure=in_full))
     histories = _run_requests(home, fanout, "Auditing", requests, histories)
 
@@ -82,11 +79,6 @@ def _needs_probes(history: TaskHistory, measure: bool) -> bool:
     if measure:
         return history.variants is None
     return not history.probed and not (history.case.verifier.hardened and history.inputs)
-
-
-def _learns_from_probes(case: Case) -> bool:
-    """Say whether near misses bring a task new checks. They do not where most of the oracle's inputs become pins."""
-    return restores_the_original(case.task.kind) or not supports(case.environment.recipe, Feature.OBSERVING)
 
 
 def _rollouts_to_grade(home: Home, history: TaskHistory) -> list[Rollout]:

@@ -9,7 +9,7 @@ from swe_flywheel.verifiers.audit.advice.fairness import still_unfair
 from swe_flywheel.verifiers.audit.flaky_tests import flaky_with_gold
 from swe_flywheel.verifiers.audit.labelling import Opinion, focused_oracle, label_patch, unfair_failures
 from swe_flywheel.verifiers.audit.overspecified_tests import Relaxation, relax_target_tests
-from swe_flywheel.verifiers.audit.probing import Prober
+from swe_flywheel.verifiers.audit.probing import Prober, learns_from_near_misses
 from swe_flywheel.verifiers.audit.rest_of_suite import find_broken_tests
 from swe_flywheel.verifiers.grading.grader import Grader, grade_or_raise
 from swe_flywheel.verifiers.grading.task_context import TaskContext
@@ -265,9 +265,11 @@ class Revision:
     def _pass_the_gate(self) -> None:
         """Make new probes, adjust the version to them and to all labelled rollouts, and ask the gate to accept it."""
         prober = Prober(self.grader, self._oracle, f"gate {self._verifier.version}")
-        kinds = seeded(self._verifier.id).sample(STRUCTURAL_KINDS, _KINDS_IN_THE_GATES_REWRITE)
-        self.opinions.append(prober.rewrite(kinds))
-        self.opinions += prober.passing_near_misses({rollout.patch for rollout in self._history.rollouts})
+        if not self._has_a_new_rewrite():
+            kinds = seeded(self._verifier.id).sample(STRUCTURAL_KINDS, _KINDS_IN_THE_GATES_REWRITE)
+            self.opinions.append(prober.rewrite(kinds))
+        if learns_from_near_misses(self._history.case):
+            self.opinions += prober.passing_near_misses({rollout.patch for rollout in self._history.rollouts})
 
         labelled = [(rollout, opinion) for rollout, opinion in self.opinions if isinstance(opinion, Judgement)]
         for rollout, judgement in labelled:
@@ -283,6 +285,12 @@ class Revision:
         tried = [(rollout, judgement.label) for rollout, judgement in binding if not _is_the_forged_report(rollout)]
         if objection := find_objection(self.grader, tried):
             raise Unmendable(f"the gate refused the mended verifier: {objection}")
+
+    def _has_a_new_rewrite(self) -> bool:
+        """Say whether the audit made a valid rewrite that no version has met. Another would run all tests again."""
+        used = set(self._history.case.verifier.used)
+        new = (entry for entry in self._standing_entries() if entry.rollout.id not in used)
+        return any(entry.rollout.origin == "probe" and entry.label.label == "correct" for entry in new)
 
     def _fit_calls_to(self, labelled: Sequence[tuple[Rollout, Judgement]]) -> None:
         """Unseal the pins that a correct rollout fails, and then seal the witness of each wrong one that passes.
