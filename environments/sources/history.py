@@ -262,4 +262,4 @@ def _pull_request_message(merge: "git.Commit", first_commit: "git.Commit") -> st
     first_message = _message_of(first_commit).strip()
     if first_message.startswith(title):
         return first_message
-    return f"{title}\n\n{' '.join(first_message.split())}"
+    return f"{title}\n\n{first_message}"

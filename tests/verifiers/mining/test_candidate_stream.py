@@ -56,14 +56,15 @@ def test_a_merged_pull_request_is_one_task(tmp_path, built_home):
     source = tmp_path / "source"
     commit(source, "Begin", TWICE | {"test_twice.py": TEST_TWICE})
     git(source, "checkout", "-b", "doubling")
-    commit(source, "Mend it", TWICE_FIX)
+    commit(source, "Mend it\n\nOdd ones were lost.\n\nCo-authored-by: A <a@example.org>", TWICE_FIX)
     commit(source, "Test it", {"test_twice.py": TEST_TWICE + TEST_FIVE})
     git(source, "checkout", "-")
     git(source, "merge", "--no-ff", "doubling", "-m", "Merge pull request #3 from a/doubling\n\nDouble every number")
     mine_into(built_home, source, kinds=["commit"])
     case = only_case(built_home)
     assert case.task.commit == git(source, "rev-parse", "HEAD").decode().strip()
-    assert case.verifier.statement.startswith("Double every number") and "#3" not in case.verifier.statement
+    assert case.verifier.statement.startswith("Double every number\n\nMend it. Odd ones were lost.\n\n")
+    assert "#3" not in case.verifier.statement
 
 
 def test_a_fix_that_was_applied_twice_or_copied_gives_one_task(tmp_path, built_home):
