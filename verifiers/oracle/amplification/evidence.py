@@ -123,6 +123,9 @@ class Rules(NamedTuple):
             return _survival(behaviour, key)
         if "noise" in behaviour.variant.kinds:  # What gold makes of a damaged text is an accident of its method.
             return _survival(behaviour, key)
+        before = behaviour.start.get(key)
+        if before and before.kind == "raises" and not (symptom and is_like(symptom, before)):
+            return None  # The input has a fault that the test's had not, and a patch may meet that one first.
         evidence = _evidence_of_a_target(behaviour)
         if gold.kind == "raises" and not raises_as_asserted:
             # If the starting tree raises too, gold may only have got a little further, and a fuller fix succeeds.

@@ -142,6 +142,7 @@ def other_containers(node: ast.List | ast.Tuple | ast.Set | ast.Dict) -> Iterato
     yield "subclass", f"type('Sub', ({type(node).__name__.lower()},), {{}})({whole})"
     if items:
         yield "size", of([*items, whole])
+    if items and all(isinstance(item, ast.Constant) for item in node.elts):  # A patch may hash objects otherwise.
         yield "type", f"frozenset({whole})"
     if isinstance(node, ast.Tuple):
         yield (

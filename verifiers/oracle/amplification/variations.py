@@ -40,6 +40,7 @@ _PLUMBING = {
     "setattr",
     "range",
 }
+_MOCKING = {"patch", "object", "setattr", "delattr"}
 _EXCEPTIONS = ("KeyError", "BaseException", "AttributeError", "TypeError", "StopIteration", "OSError")
 _HAS_EVERY_ATTRIBUTE = "type('Proxy', (), {'__getattr__': lambda self, name: ()})()"
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
@@ -293,7 +294,12 @@ def _slots_of(module: ast.Module) -> dict[ast.expr, Slot]:
 
 
 def _inputs_in(node: ast.AST) -> Iterator[ast.expr]:
-    """Yield the expressions that stand on one line, except for types, formatted texts and our own calls."""
+    """Yield the expressions that stand on one line, except for types, formatted texts and our own calls.
+
+    Nor is the name of what a mock replaces an input: with another, the test would ask how the fix is written.
+    """
+    mocked = node.args[:2] if isinstance(node, ast.Call) and callee_name(node) in _MOCKING else []
+    mocked = [part for part in mocked if isinstance(part, ast.Constant) and isinstance(part.value, str)][:1]
     if isinstance(node, ast.expr):
         if isinstance(node, ast.Call) and getattr(getattr(node.func, "value", None), "id", "") == NAME:
             yield from (part for value in node.args[:1] for part in _inputs_in(value))
@@ -307,7 +313,8 @@ def _inputs_in(node: ast.AST) -> Iterator[ast.expr]:
             return
     for name, value in ast.iter_fields(node):
         for child in value if isinstance(value, list) else [value]:
-            if isinstance(child, ast.AST) and name not in _NOT_INPUTS and not isinstance(child, ast.pattern):
+            is_input = name not in _NOT_INPUTS and child not in mocked and not isinstance(child, ast.pattern)
+            if isinstance(child, ast.AST) and is_input:
                 yield from _inputs_in(child)
 
 

@@ -43,6 +43,7 @@ def accepted(
         ("xx", {}, "x"),
         ("ss", {}, "xyz!*"),
         ("xy", {}, "y"),
+        ("*y", {}, "xyz!*"),
         ("xy", {"features": {7}}, "y!"),
         ("xx", {"features": {7}}, "x"),
         ("xy", {"changed": UNTESTED}, "xyz!"),

@@ -102,3 +102,15 @@ def test_every_variant_is_python_and_knows_where_its_lines_came_from(value):
     for variant in variants_of(f"def test_it():\n    é = {value!r}\n    assert cut(é, n={value!r}) == 7"):
         ast.parse(instrumented(variant.script, ""))
         assert len(variant.origins) == variant.script.count("\n") + 1
+
+
+def test_a_mock_keeps_its_target_and_only_plain_items_are_put_in_a_set():
+    source = """
+        def test_it(monkeypatch):
+            monkeypatch.setattr(os, "sep", "/")
+            assert cut([object(), object()], 1) == cut([1, 2], 1)
+    """
+    scripts = [variant.script for variant in variants_of(source)]
+    mocks = {line for script in scripts for line in script.split("\n") if "setattr" in line}
+    assert len(mocks) > 1 and all(line.startswith("monkeypatch.setattr(os, 'sep', ") for line in mocks)
+    assert "frozenset([1, 2])" in str(scripts) and "frozenset([object" not in str(scripts)
