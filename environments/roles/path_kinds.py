@@ -17,15 +17,16 @@ AUXILIARY_FOLDERS = {"bench", "benchmarks", "doc", "docs", "example", "examples"
 TOOL_FOLDERS = {"extra", "extras", "misc", "perf", "fuzz", "scripts", "tools"}
 _BUILD_SCRIPTS = {"setup.py", "noxfile.py", "versioneer.py", "hatch_build.py", "tasks.py"}
 _RELEASE_NOTES = r"change(s|logs?)|history|news|release[_-]?notes|whats_?new"
-_CHANGELOG = re.compile(rf"(docs?/(.+/)?)?({_RELEASE_NOTES})(\.(md|rst|txt))?|docs?/versions\.(md|rst)", re.I)
-_NEWS_FOLDER = (
-    r"(.*/)?(changelog(\.d)?|changes|_?news(fragments)?|\.changeset)"
-    rf"|docs?/(.+/)?({_RELEASE_NOTES}|releases?|upcoming_changes)"
-)
+_FOR_USERS = r"(?!(.*/)?(dev|develop\w*|contribut\w*|internals?)[/.])"
+_IN_THE_DOCS = rf"{_FOR_USERS}(?!.*/(api|reference)/)docs?/(.+/)?"
+_CHANGELOG = re.compile(rf"({_IN_THE_DOCS})?({_RELEASE_NOTES})(\.(md|rst|txt))?|docs?/versions\.(md|rst)", re.I)
 _NEWS_FRAGMENT = re.compile(
-    rf"({_NEWS_FOLDER})/([^/]+\.(md|rst|txt)|fragments/\d+\.[\w.]+)|(.*/)?_?newsfragments/\d+\.\w+", re.I
+    r"(.*/)?(changelog(\.d)?|changes|_?news(fragments)?|\.changeset)/[^/]+\.(md|rst|txt)"
+    r"|(.*/)?_?newsfragments/\d+\.\w+"
+    rf"|{_IN_THE_DOCS}({_RELEASE_NOTES}|releases?|upcoming_changes)/([^/]+\.(md|rst|txt)|fragments/\d+\.[\w.]+)",
+    re.I,
 )
-_MANUAL = re.compile(r"(?!.*(develop|contribut|internal))(docs?/.+|README)\.(md|rst|txt)")
+_MANUAL = re.compile(rf"{_FOR_USERS}(docs?/.+|README)\.(md|rst|txt)", re.I)
 _PROGRAM = re.compile(
     r".*\.(py[iwx]?|[cm]?[jt]sx?|vue|svelte|go|rs|rb|java|kt|scala|swift|[ch](pp)?|cc|cs|php|p[lm]|lua|exs?|(ba|z)?sh|bats)"
 )

@@ -10,6 +10,7 @@ from swe_flywheel.environments.files.pytest_config import option_words, split_ar
 from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.rules.paths import is_test
 from swe_flywheel.environments.guest.rules.trees import content, folders_of
+from swe_flywheel.environments.roles.path_kinds import outermost_test_folder
 from swe_flywheel.environments.roles.pytest_discovery import (
     files_visited_by_pytest,
     modules_collected_by_pytest,
@@ -82,8 +83,9 @@ def _runs_another_suite(tree: Tree, paths: list[str], test_code: Sequence[str]) 
     """
     if not (paths and all(f"{path}/conftest.py" in tree for path in paths)):
         return False
-    modules, main_suite = modules_collected_by_pytest(tree, paths), set(runnable_tests(tree, test_code))
-    return bool(modules and main_suite) and main_suite.isdisjoint(modules)
+    main_suite = set(map(outermost_test_folder, runnable_tests(tree, test_code)))
+    own = set(map(outermost_test_folder, modules_collected_by_pytest(tree, paths)))
+    return bool(own and main_suite) and main_suite.isdisjoint(own)
 
 
 def _adds_tests(option: list[str]) -> bool:

@@ -13,8 +13,10 @@ from swe_flywheel.environments.statements.prose import as_sentence, paragraphs, 
 
 _TRAILER = re.compile(r"[\w-]+-(by|session|id):|\(cherry picked|this reverts|thanks|-{5,}|.{0,3}generated with", re.I)
 _HEADING = re.compile(r"#|[-=~^*+]{3,}$|.{0,30}:$|(version |v)?\[?\d+\.\d+|\W*(unreleased|released|bug ?fixes)\b", re.I)
-_CREDIT = re.compile(r"\s*[-*+] ([A-Z][\w.'-]* ){1,4}\((:\w+:`[^`]*`|@[\w-]+)\)")
+_CREDIT = re.compile(r"\s*[-*+] [^`(]{1,60}\((:(gh)?user:`[^`]*`|\S+@\S+)\)")
 """Matches an item in a list of contributors."""
+_UNDERLINE = re.compile(r"(?m)^~{3,}$")
+"""In reStructuredText it ends a heading, and opens no block of code."""
 _CODE_WORD = re.compile(r"`([^`]+)`|(\w*[a-z]_\w+|\b_\w+|\w*[a-z][A-Z]\w+|\w+(?=\(\)))")
 _COMMENT_LINE = re.compile(r"(?m)^[ \t]*(#|//) .*")
 _OPERATOR = re.compile(r"(?<=[\s`'\"])([<>=!]=|[<>+%]|//)(?=[\s`'\".,]|$)")
@@ -37,6 +39,7 @@ _MOST_OTHER_CASES = 4
 _MOST_SQUASHED = 3
 _RUN_LENGTH = 5
 _MOST_NEW_PARAGRAPHS = 12
+_MOST_NEW_SENTENCES = 24
 _ONLY_REWORDED = 0.9
 
 
@@ -48,7 +51,7 @@ class CommitSummary:
         source_files = list(filter(roles.is_code, changed))
         old_code, fixed_code = joined_text(start, source_files), joined_text(gold, source_files)
         self._is_safe = is_safe
-        self._pages = [(joined_text(start, [path]), joined_text(gold, [path])) for path in changed if is_manual(path)]
+        self._pages = [(_page(start, path), _page(gold, path)) for path in changed if is_manual(path)]
         self._tested_words = _words(joined_text(gold, list(filter(roles.is_test, changed))))
         self._source_words = _words(fixed_code)
         self._new_code = _code_runs(_COMMENT_LINE.sub("", fixed_code)) - _code_runs(old_code)
@@ -86,14 +89,12 @@ class CommitSummary:
             replaced += [text for text in before if text not in after]
         if max(len(added), len(replaced)) > _MOST_NEW_PARAGRAPHS:
             return ""
-        known = [as_sentence(sentence) for text in replaced for sentence in sentences(text)]
+        known = dict.fromkeys(as_sentence(sentence) for text in replaced for sentence in sentences(text))
         tested = (text for text in added if "`" in text and _code_words(text) & self._tested_words)
-        safe = (sentence for text in tested for sentence in next(self._before_the_fix([text], _words(text))))
-        return _as_many_as_fit(
-            sentence
-            for sentence in dict.fromkeys(safe)
-            if sentence not in said and not difflib.get_close_matches(sentence, known, 1, _ONLY_REWORDED)
-        )
+        safe = dict.fromkeys(part for text in tested for part in next(self._before_the_fix([text], self._known_words)))
+        new = [sentence for sentence in safe if sentence not in said and sentence not in known][:_MOST_NEW_SENTENCES]
+        gone = [sentence for sentence in known if sentence not in safe][:_MOST_NEW_SENTENCES]
+        return _as_many_as_fit(text for text in new if not difflib.get_close_matches(text, gone, 1, _ONLY_REWORDED))
 
     def behaviours(self, docstrings: Iterable[str]) -> list[str]:
         """Return what the docstrings of the commit's tests say the code does. Remarks on the tests are left out."""
@@ -142,6 +143,11 @@ class CommitSummary:
         """Tell whether a sentence quotes code that only gold has, or names two operators, as in "use <= and not <"."""
         quotes_new_code = not self._is_safe(sentence) or not self._new_code.isdisjoint(_code_runs(sentence))
         return quotes_new_code or len(set(_OPERATOR.findall(sentence))) > 1
+
+
+def _page(tree: Tree, path: str) -> str:
+    text = joined_text(tree, [path])
+    return text if path.endswith(".md") else _UNDERLINE.sub("===", text)
 
 
 def _as_many_as_fit(leading: Iterable[str]) -> str:

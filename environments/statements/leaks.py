@@ -7,7 +7,7 @@ from swe_flywheel.environments.files.trees import Tree
 from swe_flywheel.environments.guest.rules.paths import is_test
 from swe_flywheel.environments.patches.unified_diff import lines_only_in
 from swe_flywheel.environments.roles.credentials import secret_values
-from swe_flywheel.environments.roles.path_kinds import is_prose
+from swe_flywheel.environments.roles.path_kinds import is_manual, is_prose
 
 _SHORTEST_LEAK = 8
 """A line of the fix with fewer characters than this, white space aside, may be in a text by chance."""
@@ -15,6 +15,7 @@ _BLOCK_HEADER = re.compile(r"^((?:if|elif|for|while) .*):$")
 _COMMONPLACE = re.compile(r"`{3,}[a-z]+|[A-Za-z_]\w*|import [\w.]+")
 _DEFINITION = re.compile(r"(?:async )?(?:def|class) (\w+)")
 _FEW_WORDS = re.compile(r"[\w`.,]+( [\w`.,]+){,2}")
+_RUNNING_TEXT = re.compile(r"\b[a-z]+ [a-z]+ [a-z]+ [a-z]+\b")
 _LINK = re.compile(r"https?://\S+/(commits?|pulls?|merge_requests|compare|pull-requests)/\w")
 
 
@@ -56,12 +57,14 @@ class LeakDetector:
 def _telling_lines(start: Tree, fixed: Tree, tests: Tree) -> list[str]:
     """List the lines that only the fix has, less those that any example may have too.
 
-    Those are a lone word, a new function's name as an item of a list, a plain import, the opening of a code block, and
-    what the docs share with the tests or have left over at the end of a paragraph.
+    Those are a lone word, a new function's name as an item of a list, a plain import, the opening of a code block, the
+    manual's running text, and what the docs share with the tests or have left over at the end of a paragraph.
     """
     docs = {path: file for path, file in fixed.items() if is_prose(path)}
     code = {path: file for path, file in fixed.items() if path not in docs}
-    doc_lines = [line for line in lines_only_in(docs, start) if not _FEW_WORDS.fullmatch(line)]
+    manual = {path: file for path, file in docs.items() if is_manual(path)}
+    told = set(filter(_RUNNING_TEXT.search, lines_only_in(manual, start)))
+    doc_lines = [line for line in lines_only_in(docs, start) if not (_FEW_WORDS.fullmatch(line) or line in told)]
     test_text = "\n".join(lines_only_in(tests, start)) if doc_lines else ""
     lines = [*lines_only_in(code, start), *(line for line in doc_lines if line not in test_text)]
     defined = {match[1] for match in map(_DEFINITION.match, lines) if match}

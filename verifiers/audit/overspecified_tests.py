@@ -32,7 +32,7 @@ from swe_flywheel.verifiers.grading.check_runner import CheckRunner
 from swe_flywheel.verifiers.grading.task_context import TaskContext
 from swe_flywheel.verifiers.probes.rewrite_names import private_names
 
-_SHOWN_EXCEPTION = re.compile(rb"Traceback \(most recent call last\):\s*(?:.*\n){0,8}?\s*[\w.]+: (.+)")
+_SHOWN_EXCEPTION = re.compile(rb"Traceback \(most recent call last\):\r?\n(?:[ \t]*\S.*\n){0,8}?[ \t]*[\w.]+: (.+)")
 """Finds the message of an exception that a doctest expects."""
 
 

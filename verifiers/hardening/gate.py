@@ -5,8 +5,8 @@ dropped test may let a wrong patch through. So no version is stored until it has
 gold really runs the sealed calls, the pins and the version's own test files, since an ordinary grade takes the former
 for granted and excuses gold's failures in the latter. Then patches with known labels are graded. The reference patch
 must pass. The empty patch must fail, and so must a patch that only renames the private names whose tests are waived.
-Last come the caller's rollouts: for a revision, all that have a label from anyone but a model, and new probes that the
-version was not fitted to. The first wrong verdict refuses the version. The gate itself changes nothing.
+Last come the caller's rollouts: for a revision, all that have a label from anyone but a model, among them a valid
+rewrite that no earlier version has met. The first wrong verdict refuses the version. The gate itself changes nothing.
 """
 
 from collections.abc import Iterable

@@ -287,10 +287,11 @@ class Revision:
             raise Unmendable(f"the gate refused the mended verifier: {objection}")
 
     def _has_a_new_rewrite(self) -> bool:
-        """Say whether the audit made a valid rewrite that no version has met. Another would run all tests again."""
+        """Say whether the audit's valid rewrite is new, and binds this version. Another would run all tests again."""
         used = set(self._history.case.verifier.used)
-        new = (entry for entry in self._standing_entries() if entry.rollout.id not in used)
-        return any(entry.rollout.origin == "probe" and entry.label.label == "correct" for entry in new)
+        probes = (entry for entry in self._standing_entries() if entry.rollout.origin == "probe")
+        rewrites = (entry.rollout for entry in probes if entry.label.label == "correct")
+        return any(rollout.id not in used and not self._may_keep_failing(rollout, "correct") for rollout in rewrites)
 
     def _fit_calls_to(self, labelled: Sequence[tuple[Rollout, Judgement]]) -> None:
         """Unseal the pins that a correct rollout fails, and then seal the witness of each wrong one that passes.

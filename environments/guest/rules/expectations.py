@@ -22,11 +22,12 @@ def first_unmet(check: AnyCheck, actual: AnyObservation) -> str | None:
         step = report or actual.reports.get(key.partition(":")[0])
         raises = step is not None and step.kind == "raises"
         may_refuse = check.may_refuse or expectation.may_refuse
-        return None if raises and (expectation.is_private or (may_refuse and _is_refusal(step))) else key
+        return None if raises and (expectation.is_private or (may_refuse and is_refusal(step))) else key
     return None
 
 
-def _is_refusal(error: AnyObservation) -> bool:
+def is_refusal(error: AnyObservation) -> bool:
+    """Say whether an exception was raised on purpose."""
     return bool(error.deliberate) or error.shown.startswith("AssertionError")
 
 

@@ -52,7 +52,9 @@ def test_source_that_only_looks_like_a_leftover(path):
         ("src/pkg/newsfragments/26.feature", True),
         ("shop/news/404.html", False),
         ("shop/releases/stable.txt", False),
-        ("docs/api/history.py", False),
+        ("shop/news/fragments/404.html", False),
+        ("docs/api/history.rst", False),
+        ("docs/dev/release/process.md", False),
     ],
 )
 def test_release_notes_are_found_where_projects_keep_them(path, is_release_notes):

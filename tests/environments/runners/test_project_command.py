@@ -55,3 +55,13 @@ def test_an_examples_own_suite_is_left_out_but_the_manuals_doctests_are_not():
         "docs/index.rst": ">>> 1\n1\n",
     }
     assert read_project_command(tree(BASE | files)) == (["--doctest-glob=*.rst"], ["tests", "docs"])
+
+
+def test_a_further_folder_of_the_projects_own_tests_is_kept_with_its_conftest():
+    files = {
+        "tox.ini": "[pytest]\ntestpaths = tests/unit\n[testenv]\ncommands = pytest tests/slow\n",
+        "tests/unit/test_a.py": TEST,
+        "tests/slow/test_b.py": TEST,
+        "tests/slow/conftest.py": "",
+    }
+    assert read_project_command(tree(files)).paths == ["tests/slow"]

@@ -72,8 +72,8 @@ def test_the_opening_is_in_whole_sentences_with_no_references_and_no_code(messag
 
 
 def test_a_list_of_contributors_is_no_part_of_a_changelogs_entry():
-    notes = "* Signs are dropped.\n* Ada B. Example (:ghuser:`ada`)"
-    assert opening("Mend f", notes=notes) == "Mend f\n\nSigns are dropped."
+    notes = "* Signs are dropped.\n* Ada van Example (:ghuser:`ada`)\n* Bo Li (b@example.org)\n* Add Decimal (:pr:`5`)"
+    assert opening("Mend f", notes=notes) == "Mend f\n\nSigns are dropped. Add Decimal."
 
 
 @pytest.mark.parametrize(
@@ -81,6 +81,10 @@ def test_a_list_of_contributors_is_no_part_of_a_changelogs_entry():
     [
         ("docs/use.md", "# Use\n\n`f` refuses texts.\n\n`g` is slow.\n\nIt is quick.\n", "`f` refuses texts."),
         ("README.rst", "``f`` refuses texts. It returns ``abs(x) + 1``.\n", "`f` refuses texts."),
+        ("docs/use.md", "`f` fails when it is given a text.\n", "`f` fails when it is given a text."),
+        ("docs/use.rst", "Use\n~~~\n\n``f`` refuses texts.\n", "`f` refuses texts."),
+        ("docs/use.md", "`f` passes its argument to the helper `_strip_sign`.\n", ""),
+        ("docs/CONTRIBUTING.md", "Remove `f` next year.\n", ""),
         ("docs/developer/plans.md", "Remove `f` next year.\n", ""),
         ("docs/use.md", "\n\n".join(f"`f` has use {number}." for number in range(20)), ""),
     ],

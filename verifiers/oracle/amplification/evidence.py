@@ -7,7 +7,7 @@ from typing import NamedTuple, cast
 
 from swe_flywheel.environments.execution.observations import Observation
 from swe_flywheel.environments.guest.calls.canonical import Canonicalizer
-from swe_flywheel.environments.guest.rules.expectations import is_like, meets
+from swe_flywheel.environments.guest.rules.expectations import is_like, is_refusal, meets
 from swe_flywheel.environments.observing.assertions import Claim, ClaimRelation
 from swe_flywheel.environments.observing.scripts import line_of, relation_in, statement_of
 from swe_flywheel.verifiers.oracle.amplification.literals import Kind
@@ -74,8 +74,8 @@ class Rules(NamedTuple):
             if expectation := None if is_open else self._expectation(behaviour, seed, key):
                 is_new = start is None or not meets(expectation, start)
                 is_private = not optional.isdisjoint(private_names(line))
-                if expectation.evidence == "generalised" and not behaviour.features <= seed.features:
-                    expectation = expectation.but(may_refuse=True)  # No test says that such an input is allowed.
+                if expectation.evidence == "generalised" and _may_be_refused(behaviour, seed, start):
+                    expectation = expectation.but(may_refuse=True)
                 reports[key] = expectation.but(is_new=is_new, is_private=is_private)
             elif not _only_looks(line) and (is_open or gold.kind == "raises" or not start or start.kind == "raises"):
                 break  # What follows depends on what a patch chooses to do here.
@@ -178,6 +178,11 @@ class Rules(NamedTuple):
                     else None
                 )
         return self._as_gold(gold, evidence)
+
+
+def _may_be_refused(behaviour: Behaviour, seed: Behaviour, start: Observation | None) -> bool:
+    """Say whether a variant is too unlike its test to be known as a valid input. Not if refusing it is the fault."""
+    return not behaviour.features <= seed.features and not (start and start.kind == "raises" and is_refusal(start))
 
 
 def _survival(behaviour: Behaviour, key: str) -> Expectation | None:

@@ -21,6 +21,14 @@ def reports(letter):
     return {"2": RESULTS.get(letter) or Observation(kind="returns", form=letter, shown=letter)}
 
 
+def test_a_patch_may_not_go_on_refusing_where_that_is_the_fault():
+    test = Variant.of(Seed("# In the place of t.py::test\nf(1)", {2: Claim("equals")}, True))
+    variant = test._replace(script=test.script.replace("f(1)", "f(-1)"), kinds=("edge",))
+    unlike = Behaviour(variant, reports("y"), reports("!"), TESTED, features=frozenset({7}))
+    check = RULES.check_for(unlike, Behaviour(test, reports("t"), reports("!"), TESTED))
+    assert not check.accepts(Observation(kind="reports", reports=reports("!")))
+
+
 def accepted(
     results, call="f(2)", is_target=True, changed=TESTED, raising=frozenset(), kind="near", seed="f(1)", **traced
 ):
