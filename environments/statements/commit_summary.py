@@ -92,9 +92,11 @@ class CommitSummary:
         known = dict.fromkeys(as_sentence(sentence) for text in replaced for sentence in sentences(text))
         tested = (text for text in added if "`" in text and _code_words(text) & self._tested_words)
         safe = dict.fromkeys(part for text in tested for part in next(self._before_the_fix([text], self._known_words)))
-        new = [sentence for sentence in safe if sentence not in said and sentence not in known][:_MOST_NEW_SENTENCES]
+        fresh = [sentence for sentence in safe if sentence not in said and sentence not in known]
         gone = [sentence for sentence in known if sentence not in safe][:_MOST_NEW_SENTENCES]
-        return _as_many_as_fit(text for text in new if not difflib.get_close_matches(text, gone, 1, _ONLY_REWORDED))
+        return _as_many_as_fit(
+            text for text in fresh[:_MOST_NEW_SENTENCES] if not difflib.get_close_matches(text, gone, 1, _ONLY_REWORDED)
+        )
 
     def behaviours(self, docstrings: Iterable[str]) -> list[str]:
         """Return what the docstrings of the commit's tests say the code does. Remarks on the tests are left out."""

@@ -298,8 +298,8 @@ def _inputs_in(node: ast.AST) -> Iterator[ast.expr]:
 
     Nor is the name of what a mock replaces an input: with another, the test would ask how the fix is written.
     """
-    mocked = node.args[:2] if isinstance(node, ast.Call) and callee_name(node) in _MOCKING else []
-    mocked = [part for part in mocked if isinstance(part, ast.Constant) and isinstance(part.value, str)][:1]
+    leading = node.args[:2] if isinstance(node, ast.Call) and callee_name(node) in _MOCKING else []
+    mocked = [part for part in leading if isinstance(part, ast.Constant) and isinstance(part.value, str)][:1]
     if isinstance(node, ast.expr):
         if isinstance(node, ast.Call) and getattr(getattr(node.func, "value", None), "id", "") == NAME:
             yield from (part for value in node.args[:1] for part in _inputs_in(value))
