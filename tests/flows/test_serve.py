@@ -19,7 +19,7 @@ SETTINGS = """
     sources = [{{location = "twice", split = "train"}}]
     sandbox.backend = "native"
     mining = {{kinds = ["commit"], overlay_share = 0}}
-    audit = {{near_misses = 1, inputs = 16}}
+    audit = {{near_misses = 1, inputs = 80}}
     model = {{name = "{model}", agent = "single", context_tokens = 512, output_tokens = 8}}
     rollout = {{samples = 1, earlier_checkpoints = 0}}
     training = {{steps = 1, groups = 1, samples = 2, warm_start_examples = 0, calibration_tasks = 0}}

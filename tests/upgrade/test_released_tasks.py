@@ -69,7 +69,7 @@ def index(tmp_path_factory):
 def stored(release, index, tmp_path_factory):
     """A folder with the home that the release mined, and froze as `default@1`."""
     settings = (
-        f'sandbox.backend = "native"\naudit = {{inputs = 10, near_misses = 1}}\nbuild.extra_index_urls = "{index}"'
+        f'sandbox.backend = "native"\naudit = {{inputs = 80, near_misses = 1}}\nbuild.extra_index_urls = "{index}"'
     )
     folder = write(tmp_path_factory.mktemp("stored"), {"flywheel.toml": settings})
     repository(folder / "names", FILES)

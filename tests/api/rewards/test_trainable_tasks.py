@@ -32,7 +32,7 @@ from tests.verifiers.bench import Bench
 AUDIT_STAGE = "swe_flywheel.verifiers.audit.stage"
 HARDENING_STAGE = "swe_flywheel.verifiers.hardening.stage"
 pytestmark = pytest.mark.slow
-SETTINGS = 'sandbox.backend = "native"\naudit = {inputs = 40, near_misses = 1}\n'
+SETTINGS = 'sandbox.backend = "native"\naudit = {inputs = 80, near_misses = 1}\n'
 TABLE = {"twice.py": ("    return x + 2\n", "    return {5: 10, 60: 120, 4321: 8642}.get(x, x + 2)\n")}
 MORE_CASES = "    assert twice(60) == 120\n    assert twice(4321) == 8642\n"
 """More than a statement shows, so that even version 1 has an answer that no forger can copy."""
