@@ -4,6 +4,7 @@ import ast
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from swe_flywheel.environments.analysis.excerpts import find_test_definition, is_new_or_changed_test
@@ -55,16 +56,20 @@ def make_wording_check(context: TaskContext) -> Callable[[str], bool]:
     """Return a function that says whether a message is specified: by the statement, a visible test or a doctest."""
     statement = context.case.verifier.statement.replace("\\", "")
     sources = [file.data for path, file in context.start.items() if is_test(path) and path.endswith(".py")]
-    with_examples = (file.data for file in context.start.values() if b">>> " in file.data)
-    documented = b"\n".join(message for text in with_examples for message in _SHOWN_EXCEPTION.findall(text))
+
+    @cache
+    def shown() -> str:
+        """Join the statement and the doctests' messages. That reads every file, and many tasks never ask."""
+        with_examples = (file.data for file in context.start.values() if b">>> " in file.data)
+        documented = b"\n".join(message for text in with_examples for message in _SHOWN_EXCEPTION.findall(text))
+        return f"{statement}\n{documented.decode(errors='replace')}"
 
     def is_visible(text: str) -> bool:
         """Parse only the files that have the text's words, since a large suite takes long to parse."""
         words = re.findall(rb"[A-Za-z]+", text.encode(errors="replace"))
         return any(text in string_constants(source) for source in sources if all(word in source for word in words))
 
-    shown = f"{statement}\n{documented.decode(errors='replace')}"
-    return lambda text: _as_plain_text(text) in shown or is_visible(text)
+    return lambda text: _as_plain_text(text) in shown() or is_visible(text)
 
 
 def _as_plain_text(pattern: str) -> str:
