@@ -2,6 +2,7 @@
 
 import shlex
 import threading
+import time
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +12,7 @@ from cachetools import LRUCache, cached
 
 from swe_flywheel.environments.builds.builder import with_products
 from swe_flywheel.environments.builds.guest_files import sandbox_for
+from swe_flywheel.environments.execution.checkout import visible_tree
 from swe_flywheel.environments.execution.run_guest import guest_command
 from swe_flywheel.environments.files.git import GitCommandFailed, repository_files
 from swe_flywheel.environments.files.trees import Tree, safe_tree, tree_digest
@@ -18,8 +20,9 @@ from swe_flywheel.environments.guest.agent.preparation import EXPORTS
 from swe_flywheel.environments.guest.rules.screening import leftovers_among
 from swe_flywheel.environments.guest.rules.trees import can_be_written, leads_out, with_changes
 from swe_flywheel.environments.patches.unified_diff import MAX_PATCH_BYTES, make_patch
-from swe_flywheel.environments.records import Environment
+from swe_flywheel.environments.records import Environment, Task
 from swe_flywheel.infra.home import Home
+from swe_flywheel.infra.parallel.remote import open_on_worker
 from swe_flywheel.infra.sandbox.inside.messages import Cleanup
 from swe_flywheel.infra.sandbox.session import Session
 from swe_flywheel.infra.text import join_first_few
@@ -45,6 +48,7 @@ class CommandResult(NamedTuple):
     """What else was lost since the command before."""
     dropped: tuple[str, ...] = ()
     """The files that were removed to make room."""
+    seconds: float = 0
 
 
 class ShellDiff(NamedTuple):
@@ -78,12 +82,13 @@ class Shell:
 
     def run(self, command: str, seconds: float) -> CommandResult:
         """Run a command for at most `seconds`. If the set-up failed, the first one's output begins with why."""
+        began = time.monotonic()
         result = self._session.run(command.encode(errors="surrogateescape"), seconds)
         output, self._unshown = (self._unshown + result.output).decode(errors="replace"), b""
-        if not result.cleanup:
-            return CommandResult(result.status, output, result.exceeded, _DISOWNED if result.disowned else None)
-        removed = tuple(result.cleanup["removed"])
-        return CommandResult(result.status, output, result.exceeded, _describe(result.cleanup), removed)
+        ran = CommandResult(result.status, output, result.exceeded, seconds=time.monotonic() - began)
+        if result.cleanup:
+            return ran._replace(discarded=_describe(result.cleanup), dropped=tuple(result.cleanup["removed"]))
+        return ran._replace(discarded=_DISOWNED if result.disowned else None)
 
     def read(self, path: str) -> bytes:
         """Read a file, by its absolute path or that from `/work`."""
@@ -113,6 +118,15 @@ class Shell:
     def close(self) -> None:
         """End the sandbox, with its processes and files."""
         self._session.close()
+
+
+def open_shell(home: Home, environment: Environment, task: Task) -> Shell:
+    """Open a shell on a task's files as an agent gets them. With a cluster, it is on one of the workers."""
+    return open_on_worker(home, _shell_on_task, environment, task)
+
+
+def _shell_on_task(home: Home, environment: Environment, task: Task) -> Shell:
+    return Shell(home, environment, visible_tree(home, task))
 
 
 def left_out_of_patch(tree: Tree, start: Tree) -> set[str]:

@@ -2,8 +2,9 @@
 
 import os
 import ssl
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,9 @@ from swe_flywheel.infra.errors import FlywheelError, InputError
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.progress import say
 from swe_flywheel.infra.text import one_line
+
+_lasting_clients: dict[str | None, Any] = {}
+_lasting_clients_lock = threading.Lock()
 
 
 @contextmanager
@@ -32,30 +36,50 @@ def open_cluster(home: Home) -> Iterator[tuple[str, Home]]:
     yield address, Home(home.path, home.settings.model_copy(update={"workers": home.settings.workers or threads}))
 
 
-@contextmanager
-def connect_to_cluster(home: Home) -> Iterator[Any]:
-    """Yield a Dask client of the team's cluster, once that has a worker."""
+def connect_to_cluster(home: Home) -> Any:
+    """Return a new Dask client of the team's cluster, once that has a worker. Use it in a `with` block."""
+    with ExitStack() as unless_ready:
+        client = _new_client(home)
+        unless_ready.callback(client.close)
+        _wait_for_a_worker(home, client)
+        unless_ready.pop_all()
+    return client
+
+
+def lasting_client(home: Home) -> Any:
+    """Return this process's shared client of the team's cluster, once that has a worker."""
+    address = home.settings.cluster.address
+    with _lasting_clients_lock:
+        if address not in _lasting_clients or _lasting_clients[address].status != "running":
+            _lasting_clients[address] = _new_client(home)
+        client = _lasting_clients[address]
+    _wait_for_a_worker(home, client)
+    return client
+
+
+def _new_client(home: Home) -> Any:
     from distributed import Client
 
     address = home.settings.cluster.address
-    seconds = home.settings.cluster.wait_seconds
     if not address:
         raise InputError("no cluster is configured; set cluster.address or FLYWHEEL_CLUSTER_ADDRESS")
     if not home.settings.store.blobs:
         raise InputError("a cluster's workers need a blob store that they share; set store.blobs")
     try:
-        client = Client(address, timeout=seconds, set_as_default=False)
+        return Client(address, timeout=home.settings.cluster.wait_seconds, set_as_default=False)
     except (TypeError, RuntimeError, ssl.SSLError) as error:
         cause = one_line(str(error), 150)
         raise InputError(f"cannot use TLS with {address} ({cause}); see Dask's distributed.comm.tls") from None
     except (OSError, ValueError):
         raise FlywheelError(f"no Dask scheduler answers at {address}; start it, or correct cluster.address") from None
-    with client:
-        try:
-            client.wait_for_workers(1, timeout=seconds)
-        except TimeoutError:
-            raise FlywheelError(f"the cluster has no worker after {seconds} s; run `dask worker {address}`") from None
-        yield client
+
+
+def _wait_for_a_worker(home: Home, client: Any) -> None:
+    address, seconds = home.settings.cluster.address, home.settings.cluster.wait_seconds
+    try:
+        client.wait_for_workers(1, timeout=seconds)
+    except OSError:  # A timeout is one too.
+        raise FlywheelError(f"the cluster has no worker after {seconds} s; run `dask worker {address}`") from None
 
 
 def for_workers(home: Home) -> Home:

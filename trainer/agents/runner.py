@@ -45,8 +45,11 @@ class EpisodeRunner(NamedTuple):
                     transcript.episode.abandon()
 
     def _react(self, transcript: Transcript) -> Reaction | None:
-        """Carry out the last reply, or begin the episode. Return None if its sandbox fails every time."""
+        """Carry out the last reply, or begin the episode. Return None if it cannot go on."""
         episode, replies = transcript.episode, transcript.replies
+        if replies and replies[-1].rejection:
+            transcript.failure = replies[-1].rejection
+            return None
         for _ in range(1 if isinstance(episode, LeadingEpisode) else _SANDBOX_TRIES):
             try:
                 if not replies and isinstance(episode, LeadingEpisode):

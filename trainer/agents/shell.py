@@ -1,14 +1,13 @@
 """The agent for capable models. It gets the statement and a shell, and its patch is what it changes in the files."""
 
 import json
-import time
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from random import Random
 
-from swe_flywheel.environments.execution.agent_shell import CommandResult, Shell
-from swe_flywheel.environments.execution.checkout import visible_tree
+from swe_flywheel.environments.execution.agent_shell import CommandResult, Shell, open_shell
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.settings.training import EFFORTS, Effort, ModelSettings
 from swe_flywheel.infra.text import shorten_output
@@ -58,7 +57,7 @@ class ShellAgent:
 
     def start_episode(self) -> Episode:
         """Start an attempt on the task's unchanged files."""
-        return _ShellEpisode(self._open_shell, self._settings)
+        return _ShellEpisode(partial(open_shell, self._home, self._case.environment, self._case.task), self._settings)
 
     def worked_example(self, effort: Effort, rng: Random) -> list[ExampleStep]:
         """Return a worked example that applies the gold patch. It teaches the form of a command, and nothing more."""
@@ -71,9 +70,6 @@ class ShellAgent:
             reply = f"<tool_call>\n{call}\n</tool_call>"
         answer = _answer_message(self._settings, BashCall(command), _describe_outcome(CommandResult(0, "", None), 0))
         return [ExampleStep(reply, [answer]), ExampleStep("Done.")]
-
-    def _open_shell(self) -> Shell:
-        return Shell(self._home, self._case.environment, visible_tree(self._home, self._case.task))
 
 
 @dataclass
@@ -101,9 +97,8 @@ class _ShellEpisode:
                 text = f"{NOTHING_RAN} that was cut off, malformed or one too many. Use {_FORMS[settings.actions]}."
             else:
                 self.shell = self.shell or self.open_shell()
-                began = time.monotonic()
                 turn = self.shell.run(call.command, settings.command_seconds)
-                seconds += time.monotonic() - began
+                seconds += turn.seconds
                 self.actions.append(Action(len(self.actions) + 1, call.command))
                 text = _describe_outcome(turn, output_limit)
             answers.append(_answer_message(settings, call, text))

@@ -80,6 +80,7 @@ class Transcript:
         self.ended: Ending | None = None
         self.failure = ""
         """The cause, if it ended in an error."""
+        self._is_led = prompt is None
         self._seed = seed
         self._number = 0
         self._conversation_of_turn: list[int] = []
@@ -104,7 +105,7 @@ class Transcript:
         budget = min(self._reply_tokens, self.opening.total_tokens - self.output_tokens, context - current.length)
         seed = stable_seed(self._seed, len(self.replies)) if self.replies else self._seed
         prompt = current.ids["prompt"] + current.ids["tokens"] + current.unanswered
-        return Request(prompt, [seed], budget, list(current.messages), current.tools)
+        return Request(prompt, [seed], budget, list(current.messages), current.tools, self._is_led)
 
     def add_reply(self, reply: Completion) -> None:
         """Append a reply of the model, and count its tokens and time."""

@@ -15,7 +15,7 @@ from swe_flywheel.infra.hashing import stable_id, stable_seed
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import Fanout, with_progress
 from swe_flywheel.infra.progress import say
-from swe_flywheel.infra.settings.training import AgentKind, Effort, Hint
+from swe_flywheel.infra.settings.training import SHELL_AGENTS, AgentKind, Effort, Hint
 from swe_flywheel.trainer.agents.edit_prompt import EditPrompt
 from swe_flywheel.trainer.agents.episode import Agent, PromptAndBudget
 from swe_flywheel.trainer.agents.factory import choose_setup, make_agent, make_edit_prompt
@@ -143,13 +143,21 @@ class Policy:
 
     def roll_out(self, fanout: Fanout, requests: Sequence[GroupRequest], title: str) -> list[list[GradedRollout]]:
         """Sample, store and grade a group for each request. Rollouts that are already stored are not sampled again."""
+        group_ids, failures = self._sample_and_store(requests, title)
+        if _are_too_many(failures, requests):  # One worker of a small cluster may have had them all.
+            say(f"{len(failures)} episodes were lost, and are sampled again: {failures[0]}")
+            group_ids, failures = self._sample_and_store(requests, title)
+        groups = [self._home.store.find(Rollout, group=group_id) for group_id in group_ids]
+        return self._grade_groups(fanout, requests, groups, failures)
+
+    def _sample_and_store(self, requests: Sequence[GroupRequest], title: str) -> tuple[list[str], list[str]]:
+        """Sample the rollouts that are not stored. Return each request's group id, and why episodes failed."""
         group_ids, pending = self._plan_groups(requests)
         failures = []
         for plan, transcripts in with_progress(title, self._sample_groups(pending), len(pending)):
             self._home.store.add(*self._rollout_records(plan, transcripts))
             failures += [transcript.failure for transcript in transcripts if transcript.ended == "error"]
-        groups = [self._home.store.find(Rollout, group=group_id) for group_id in group_ids]
-        return self._grade_groups(fanout, requests, groups, failures)
+        return group_ids, failures
 
     def _plan_groups(self, requests: Sequence[GroupRequest]) -> tuple[list[str], deque[_GroupPlan]]:
         """Return each request's group id, and a queue of the groups with rollouts left to sample, shortest first.
@@ -182,14 +190,16 @@ class Policy:
         self.load_weights()
         if not pending:
             return
-        with _cancelling_pool(self._home.settings.local_worker_count) as command_pool:
+        settings = self._home.settings
+        commands_at_once = settings.worker_count if self.setup.agent in SHELL_AGENTS else settings.local_worker_count
+        with _cancelling_pool(commands_at_once) as command_pool:
             runner = EpisodeRunner(self.sampler, self.temperature, self.setup.context, command_pool.map)
             samples = pending[0].request.samples
             # A server is kept busy by twice as many episodes as it is sent requests at once.
             is_server = self.sampler.concurrency > 1
             groups = math.ceil(2 * self.sampler.concurrency / samples) if is_server else _GROUPS_PER_BATCH
             if self._has_harness:
-                groups = min(groups, max(1, self._home.settings.harness.concurrency // samples))
+                groups = min(groups, max(1, settings.harness.concurrency // samples))
             yield from (_run_concurrently if is_server else _run_in_batches)(runner, pending, groups)
 
     def _rollout_records(self, plan: _GroupPlan, transcripts: list[Transcript]) -> list[Rollout]:
@@ -233,9 +243,8 @@ class Policy:
         home = self._home
         rollouts = [rollout for group in groups for rollout in group]
         grades = grade_rollouts(home, fanout, (request.case for request in requests), rollouts, quick=True)
-        requested = sum(request.samples for request in requests)
         errors = [grade.reasons[0] for grade in grades if grade.verdict == "error"]
-        _report_errors(errors + failures, requested)
+        _report_errors(errors + failures, requests)
         graded = {}
         for rollout, grade in zip(rollouts, grades, strict=True):
             if rollout.attempt:
@@ -286,10 +295,18 @@ def _cancelling_pool(threads: int) -> Iterator[ThreadPoolExecutor]:
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _report_errors(errors: Sequence[str], rollouts: int) -> None:
+def _count_rollouts(requests: Sequence[GroupRequest]) -> int:
+    return sum(request.samples for request in requests)
+
+
+def _are_too_many(errors: Sequence[str], requests: Sequence[GroupRequest]) -> bool:
+    return len(errors) > _TOLERATED_ERROR_SHARE * _count_rollouts(requests)
+
+
+def _report_errors(errors: Sequence[str], requests: Sequence[GroupRequest]) -> None:
     """Log a few errors, which rewards and rates leave out. Raise for many, which mean that the sandbox is down."""
     if errors:
-        message = f"{len(errors)} of {rollouts} rollouts could not be graded: {errors[0]}"
-        if len(errors) > _TOLERATED_ERROR_SHARE * rollouts:
+        message = f"{len(errors)} of {_count_rollouts(requests)} rollouts could not be graded: {errors[0]}"
+        if _are_too_many(errors, requests):
             raise SandboxError(message)
         say(message)

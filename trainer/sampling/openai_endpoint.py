@@ -69,6 +69,8 @@ class EndpointSampler:
                 return Completion([], [], "", 0.0, usage=(0, 0))  # That is the provider's answer, and not an error.
             if refusal.status in (400, 413) and _CONTEXT_IS_FULL.search(refusal.text):
                 return Completion([], [], "", 0.0, usage=(0, 0), refused=True)
+            if refusal.status in (400, 413, 422) and request.may_be_malformed:
+                return Completion([], [], "", 0.0, usage=(0, 0), rejection=str(refusal))
             raise
         calls = _tool_calls(reply.message.get("tool_calls"))
         read = _token_count(reply.usage, "prompt_tokens", request.messages)

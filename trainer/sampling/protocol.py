@@ -67,6 +67,8 @@ class Request:
     messages: Sequence[Message] = ()
     """The same prompt as text, for a sampler that takes no token ids."""
     tools: Sequence[Tool] = ()
+    may_be_malformed: bool = False
+    """A harness wrote the messages, so a server that refuses them may well take others."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,8 @@ class Completion:
     """From a sampler that returns them apart from the text."""
     refused: bool = False
     """The server refused the request because the context was full."""
+    rejection: str = ""
+    """Why the server refused a request that `may_be_malformed`."""
     is_cut_off: bool = False
     """An endpoint stopped it at a limit on tokens."""
     thoughts: Mapping[str, object] = field(default_factory=dict)

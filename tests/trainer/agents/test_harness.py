@@ -256,3 +256,12 @@ def test_it_works_in_front_of_an_endpoint(with_harness, case, fix):
         policy = Policy(with_harness(FENCED), base_checkpoint(f"http://{url}#m"))
         ((graded,),) = policy.roll_out(on_threads, [GroupRequest(case, "medium", 1, "seed")], "")
     assert graded.solved and graded.attempt.turns == 2
+
+
+def test_a_request_that_the_endpoint_refuses_costs_only_its_episode(with_harness, case, capsys):
+    answers = iter([(400, {"error": "roles must alternate"}, {})])
+    done = 200, {"choices": [{"message": {"role": "assistant", "content": "Done."}}]}, {}
+    with endpoint(lambda *_: next(answers, done)) as url:
+        policy = Policy(with_harness(FENCED), base_checkpoint(f"http://{url}#m"))
+        (group,) = policy.roll_out(on_threads, [GroupRequest(case, "medium", 4, "seed")], "")
+    assert len(group) == 3 and "roles must alternate" in capsys.readouterr().err

@@ -13,8 +13,7 @@ from typing_extensions import TypedDict
 from swe_flywheel.api.rewards.examining import examine_rewards
 from swe_flywheel.api.rewards.submissions import checked_name
 from swe_flywheel.api.rewards.trainable_tasks import offer_for_training
-from swe_flywheel.environments.execution.agent_shell import MAX_FILE_BYTES, Shell, ShellDiff
-from swe_flywheel.environments.execution.checkout import visible_tree
+from swe_flywheel.environments.execution.agent_shell import MAX_FILE_BYTES, Shell, ShellDiff, open_shell
 from swe_flywheel.infra.errors import InputError, SandboxError
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.sandbox.protocol import WORK
@@ -195,11 +194,10 @@ class Workspace:
 
 
 def _open_shell(home: Home, case: Case) -> Shell:
-    start = visible_tree(home, case.task)
     for _ in range(_SANDBOX_RETRIES):
         with suppress(SandboxError):
-            return Shell(home, case.environment, start)
-    return Shell(home, case.environment, start)
+            return open_shell(home, case.environment, case.task)
+    return open_shell(home, case.environment, case.task)
 
 
 def _check_text(text: object, what: str) -> None:

@@ -18,12 +18,13 @@ class Backlog:
     Use it only on the event loop. Work that was accepted is finished and kept, even if its client has gone.
     """
 
-    def __init__(self, limit: int, workers: int) -> None:
+    def __init__(self, limit: int, workers: int, commands_run_here: bool = True) -> None:
         self.limit = limit
         self.size = 0
         # Two pools, so that agents' long commands cannot hold up rewards.
         self._grading_threads = ThreadPoolExecutor(_GRADING_THREADS_PER_WORKER * workers, "flywheel-request")
-        self._command_threads = ThreadPoolExecutor(_COMMAND_THREADS_PER_WORKER * workers, "flywheel-command")
+        commands_at_once = _COMMAND_THREADS_PER_WORKER * workers if commands_run_here else limit
+        self._command_threads = ThreadPoolExecutor(commands_at_once, "flywheel-command")
 
     async def run_grading(self, work: Callable[[], T], patches: int = 1) -> T:
         """Run work on a grading thread. It takes one place in the queue for each patch, and at least one."""

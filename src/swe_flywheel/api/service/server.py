@@ -39,7 +39,7 @@ class RewardService:
     def __init__(self, home: Home, options: ServiceOptions) -> None:
         _ = home.store  # A home that cannot be opened is reported now, and not to each client.
         token = os.fsencode(os.environ.get(TOKEN_VARIABLE, "").strip())
-        self._backlog = Backlog(options.queue, home.settings.worker_count)
+        self._backlog = Backlog(options.queue, home.settings.worker_count, not home.settings.cluster.address)
         self._leases = Leases(options.workspaces, options.idle_seconds)
         config = uvicorn.Config(
             make_app(home, self._backlog, self._leases, options, token),
