@@ -16,12 +16,14 @@ import psutil
 from support.reporting import Target, at_most, figure, make_parser, report, seconds_for
 
 from swe_flywheel import Flywheel
+from swe_flywheel.api.rewards.workspace import Workspace
 from swe_flywheel.infra.progress import say
 from swe_flywheel.infra.settings.loading import load_settings
 
 SOURCE = "pypi:sqlparse==0.5.3"
 IDLE_WORKSPACES = 256
 OPENINGS = 15
+PAUSE_SECONDS = 0.5
 COMMANDS = 50
 IDLE_SECONDS = 10
 MOST_COMMAND_TIME = {"native": 0.2, "docker": 2}
@@ -35,10 +37,14 @@ class DockerTimes(NamedTuple):
     exec: float
 
 
-def median_seconds(work: Callable[[], object], times: int) -> float:
+def median_seconds(work: Callable[[], object], times: int, pause: float = 0) -> float:
     """Return the median time of some work, after one run that is not timed."""
     work()
-    return statistics.median(seconds_for(work) for _ in range(times))
+    seconds = []
+    for _ in range(times):
+        time.sleep(pause)
+        seconds.append(seconds_for(work))
+    return statistics.median(seconds)
 
 
 def docker(*arguments: str) -> str:
@@ -76,12 +82,20 @@ def time_targets(backend: str, flywheel: Flywheel, task: str, image: str) -> Ite
     """Yield the time to open a workspace and to run a trivial command in it, over Docker's."""
     theirs = time_docker(image)
     with ExitStack() as stack:
-        opening = median_seconds(lambda: stack.enter_context(flywheel.workspace(task, as_is=True)), OPENINGS)
-        workspace = stack.enter_context(flywheel.workspace(task, as_is=True))
+
+        def open_one() -> Workspace:
+            return stack.enter_context(flywheel.workspace(task, as_is=True))
+
+        first = seconds_for(open_one)
+        opening = median_seconds(open_one, OPENINGS)
+        after_a_pause = median_seconds(open_one, OPENINGS, PAUSE_SECONDS)
+        workspace = open_one()
         command = median_seconds(lambda: workspace.run("true"), COMMANDS)
     say(f"{backend}: {1000 * opening:.0f} ms to open, and {1000 * command:.1f} ms for a command")
     say(f"Docker: {1000 * theirs.run:.0f} ms to run, and {1000 * theirs.exec:.1f} ms to exec")
-    yield at_most(f"{backend}: opening, over `docker run`", opening / theirs.run, 1, digits=2)
+    yield at_most(f"{backend}: opening one after another, over `docker run`", opening / theirs.run, 1, digits=2)
+    yield at_most(f"{backend}: opening after a pause, over `docker run`", after_a_pause / theirs.run, 1, digits=2)
+    yield figure(f"{backend}: the process's first opening, over `docker run`", first / theirs.run, 2)
     yield at_most(f"{backend}: a command, over `docker exec`", command / theirs.exec, MOST_COMMAND_TIME[backend], 3)
 
 

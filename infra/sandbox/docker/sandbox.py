@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.progress import say
 from swe_flywheel.infra.sandbox import inside
 from swe_flywheel.infra.sandbox.docker.engine import Container, engine, labels_of
-from swe_flywheel.infra.sandbox.docker.prestarting import PrestartingWorker
+from swe_flywheel.infra.sandbox.docker.prestarting import PrestartingWorker, session_container
 from swe_flywheel.infra.sandbox.inside.supervisor import MODULES, READY, SESSION_MODULES
 from swe_flywheel.infra.sandbox.protocol import (
     OLDEST_PYTHON,
@@ -98,9 +98,13 @@ class DockerSandbox:
                 return decode_reply(*container.exchange(request, command.limits.wall_seconds), self.name)
 
     def start_session(self, shell: Command) -> tuple[Connection, bytes]:
-        """Start a container that lasts."""
+        """Take a container that lasts. One that was started ahead must not show a build that has been replaced."""
+        mounts = tuple((path, source, _changed_at(source)) for path, source in shell.read_only.items())
+        kind = self.runtime, self._home, mounts, shell.limits, tuple(shell.scratch)
+        empty = replace(shell, files={})
+        create = partial(self._create_container, command=empty, proxy={}, bridged=False, modules=SESSION_MODULES)
         request = encode_request(shell, {"limit_forks": False, "session": True})
-        return Container(lambda api: self._create_container(api, shell, {}, False, SESSION_MODULES)), request
+        return session_container(kind, partial(Container, create)), request
 
     def _start_worker(self, first: Command) -> PrestartingWorker:
         """Start the worker that keeps containers waiting with this command's parent loaded."""
@@ -160,6 +164,12 @@ class DockerSandbox:
             working_dir="/",
         )
         return str(created["Id"])
+
+
+def _changed_at(path: Path) -> int | None:
+    with suppress(OSError):  # The engine will name a missing one.
+        return path.stat().st_ctime_ns
+    return None
 
 
 @cache
