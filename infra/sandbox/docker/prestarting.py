@@ -55,7 +55,7 @@ def _discard(spare: Future[Container]) -> None:
 
 
 class PrestartingWorker:
-    """Runs commands in containers that have their parent loaded. A container cannot make namespaces, and so not fork."""
+    """Runs commands in containers that have their parent loaded. A container cannot make namespaces to fork into."""
 
     def __init__(self, start: Callable[[], Container]) -> None:
         self._spares = _Spares(start, 1)
@@ -79,11 +79,11 @@ _session_spares_lock = threading.Lock()
 
 def session_container(kind: Hashable, start: Callable[[], Container]) -> Container:
     """Return a container for a session. Spares are kept of the last few kinds that were asked for again."""
+    spares = None
     with _session_spares_lock:
         if kind in _session_spares:
-            spares = _session_spares[kind] = _session_spares[kind] or _Spares(start, _SPARES_OF_A_SESSION)
-        else:
-            if len(_session_spares) == _SESSION_KINDS and (evicted := _session_spares.popitem()[1]):
-                _starter_pool.submit(evicted.close)
-            spares = _session_spares[kind] = None
+            spares = _session_spares[kind] or _Spares(start, _SPARES_OF_A_SESSION)
+        elif len(_session_spares) == _SESSION_KINDS and (evicted := _session_spares.popitem()[1]):
+            _starter_pool.submit(evicted.close)
+        _session_spares[kind] = spares
     return spares.take() if spares else start()

@@ -11,6 +11,7 @@ from dataclasses import replace
 import pytest
 
 from swe_flywheel.infra.errors import InputError
+from swe_flywheel.infra.home import staged_folder
 from swe_flywheel.infra.sandbox.protocol import SYMLINK, Command, File, Limits
 from swe_flywheel.infra.sandbox.session import Session, SessionLost
 from tests.processes import running, wait_until
@@ -285,3 +286,12 @@ def test_no_process_outlives_a_killed_host(sandbox, tmp_path, ending):
         wait_until(lambda: running(marker))
         host.kill()
     wait_until(lambda: not running(marker))
+
+
+def test_sessions_of_one_kind_share_nothing_and_see_a_mount_that_was_replaced(sandbox, tmp_path):
+    for text in ("old", "new"):
+        with staged_folder(tmp_path / "build") as folder:
+            (folder / "version").write_text(text)
+        for _ in range(3):  # Docker starts the later ones ahead.
+            with closing(Session(sandbox, Command(["sh"], LIMITS, read_only={"/env": tmp_path / "build"}))) as session:
+                assert output_of(session, "ls /work; cat /env/version; touch /work/left") == text
