@@ -24,6 +24,7 @@ from support.reporting import Target, at_least, at_most, figure, make_parser, re
 
 from swe_flywheel.trainer.job.learner import Learner
 from swe_flywheel.trainer.job.steps import run_job
+from swe_flywheel.trainer.job.trial import score_trial
 from swe_flywheel.trainer.job_folder import Batch, Group, JobFolder, JobSpec, Sample
 from swe_flywheel.trainer.memory import TrainingPlan, training_bytes
 from swe_flywheel.trainer.modeling.shape import read_shape
@@ -207,7 +208,7 @@ def sampling(bench: Bench) -> Iterator[Target]:
         began = time.perf_counter()
         batch = sample_group(sampler, bench.deep.scale)
         seconds = time.perf_counter() - began
-        scores = learner.score_trial(batch)
+        scores = score_trial(learner, batch)
         yield figure(f"{name}: tokens a second", scores["tokens"] / seconds, 0)
         yield at_most(f"{name}: KL to the trainer", scores["kl"], MAX_SAMPLER_KL, 5)
 
@@ -220,7 +221,7 @@ def precision(bench: Bench) -> Iterator[Target]:
         batch = sample_group(TransformersSampler(spec.model, precision=name), bench.shallow.scale)
         for sample in batch["groups"][0]["samples"]:
             sample["advantage"] = 1.0
-        unrounded = unaware.score_trial(batch)["kl"]
+        unrounded = score_trial(unaware, batch)["kl"]
         for weights in ("lora", "full"):
             kl = Learner(replace(spec, precision=name, weights=weights)).update(batch)["kl"]
             yield at_most(f"{name}, {weights}: KL over that without rounding", kl / unrounded, 0.5, 3)

@@ -83,7 +83,9 @@ def group_gradient(learner: Learner, group: Group, group_advantages: Sequence[fl
     samples = [sample | {"advantage": value} for sample, value in zip(group["samples"], group_advantages, strict=True)]
     learner.model.zero_grad(set_to_none=False)
     learner.accumulate(Batch(groups=[group | {"samples": samples}]))
-    gradients = (torch.zeros_like(weight) if weight.grad is None else weight.grad for weight in learner.weights)
+    gradients = (
+        torch.zeros_like(weight) if weight.grad is None else weight.grad for weight in learner.weights.values()
+    )
     return torch.cat([gradient.flatten() for gradient in gradients])
 
 

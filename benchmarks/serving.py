@@ -26,6 +26,7 @@ from swe_flywheel.infra.progress import say
 from swe_flywheel.infra.settings.training import ServingSettings
 from swe_flywheel.trainer.agents.factory import AgentSetup, make_edit_prompt
 from swe_flywheel.trainer.job.learner import Learner
+from swe_flywheel.trainer.job.trial import score_trial
 from swe_flywheel.trainer.job_folder import Batch, Group, JobSpec, Sample
 from swe_flywheel.trainer.modeling.loading import compute_dtype, load_model
 from swe_flywheel.trainer.modeling.quantized_export import write_quantized_model
@@ -127,7 +128,7 @@ class TrainedPolicy(NamedTuple):
             seed=0,
             pack_tokens=448,
         )
-        return Learner(dataclasses.replace(spec, **rounding)).score_trial(batch)["kl"]
+        return score_trial(Learner(dataclasses.replace(spec, **rounding)), batch)["kl"]
 
     def percent_solved(self, lab: Lab) -> float:
         """Evaluate the policy with a lab's settings, and return its held-out solve rate."""

@@ -64,6 +64,7 @@ def _no_settings_from_the_shell():
     with pytest.MonkeyPatch.context() as patch:
         for name in ("FLYWHEEL_HOME", "FLYWHEEL_SANDBOX", "PREFECT_API_URL", "PREFECT_API_AUTH_STRING"):
             patch.delenv(name, raising=False)
+        patch.setenv("PREFECT_PROFILES_PATH", os.devnull)
         for name in list(os.environ):
             if re.fullmatch(r"(GH|GITHUB|GITLAB)_(\w+_)?TOKEN", name):  # Without a token, no forge is asked.
                 patch.delenv(name)

@@ -7,7 +7,7 @@ from swe_flywheel.infra.doctor import Check, free_disk_bytes
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.settings.sections import Settings
 from swe_flywheel.infra.text import one_line
-from swe_flywheel.trainer.memory import ModelShape, TrainingPlan, saved_step_bytes, training_bytes
+from swe_flywheel.trainer.memory import ModelShape, TrainingPlan, job_file_bytes, training_bytes
 from swe_flywheel.trainer.sampling import gpu_layout
 from swe_flywheel.trainer.sampling.capabilities import SamplerBackend
 from swe_flywheel.trainer.sampling.factory import choose_sampler_backend, configured_model, is_endpoint
@@ -59,11 +59,14 @@ def capacity_checks(
             taken = gpu_layout.memory_share(settings) * gpu_layout.servers_per_gpu(settings) * resources.gpu_bytes
         elif backend == "transformers" and 0 in job:
             taken = _PROCESS_BYTES + 2 * (model.parameters + model.cached * settings.model.longest_context)
-        yield _check_job(model, plan, resources.gpu_bytes - taken)
+        if job & servers and gpu_layout.takes_turns(settings):
+            yield _check_job(model, plan, resources.gpu_bytes - _PROCESS_BYTES)
+            yield _check_job(model, plan._replace(tokens=0), resources.gpu_bytes - taken, "memory between steps")
+        else:
+            yield _check_job(model, plan, resources.gpu_bytes - taken)
     if servers:
         yield _check_cache(settings, model, resources.gpu_bytes)
-    # A step is written before the oldest one that the sampler may still read is deleted.
-    needed = (settings.training.max_staleness + 2) * saved_step_bytes(model, plan)
+    needed = job_file_bytes(model, plan, settings.training.max_staleness)
     detail = f"about {needed / 1e9:.1f} GB, of {resources.free_disk_bytes / 1e9:.0f} GB free"
     fits = needed <= resources.free_disk_bytes
     yield Check("a job's files", fits, detail, "" if fits else "free some space, or choose another --home")
@@ -74,12 +77,12 @@ def _training_plan(settings: Settings) -> TrainingPlan:
     return TrainingPlan(
         lora_rank=options.lora_rank if options.weights == "lora" else None,
         tokens=max(settings.model.longest_context, options.pack_tokens or 0),
-        ranks=settings.launcher.ranks,
+        ranks=settings.launcher.ranks * settings.launcher.nodes,
         checkpointing=options.gradient_checkpointing is not False,
     )
 
 
-def _check_job(model: ModelShape, plan: TrainingPlan, available: float) -> Check:
+def _check_job(model: ModelShape, plan: TrainingPlan, available: float, name: str = "training memory") -> Check:
     """Check one rank's memory. If it is short, name each single change that would be enough."""
 
     def needed(plan: TrainingPlan) -> float:
@@ -87,7 +90,7 @@ def _check_job(model: ModelShape, plan: TrainingPlan, available: float) -> Check
 
     detail = f"about {needed(plan) / 1e9:.0f} GB on each of its GPUs, which leave it {max(0, available) / 1e9:.0f} GB"
     if needed(plan) <= available:
-        return Check("training memory", True, detail)
+        return Check(name, True, detail)
     changes = {
         "set training.gradient_checkpointing = true": [plan._replace(checkpointing=True)],
         'set training.weights = "lora"': [plan._replace(lora_rank=plan.lora_rank or 16)],
@@ -102,7 +105,7 @@ def _check_job(model: ModelShape, plan: TrainingPlan, available: float) -> Check
         if (fitting := [changed for changed in plans if needed(changed) <= available])
     ]
     otherwise = "choose a smaller model.name, or give the job and the sampler GPUs of their own"
-    return Check("training memory", False, detail, ", or ".join(enough) or otherwise)
+    return Check(name, False, detail, ", or ".join(enough) or otherwise)
 
 
 def _check_cache(settings: Settings, model: ModelShape, gpu_bytes: int) -> Check:

@@ -5,13 +5,16 @@ Files are written under a temporary name and then renamed, so a file that has it
 job.json          coordinator: the job's settings
 batches/N.json    coordinator: what step N trains on
 sampling/N.json   coordinator: what its sampler measured while it sampled that batch
-trial.json        coordinator: samples for the job to score when it starts
+trial/text.json   coordinator: the tokens of a text, which ask the job for a trial when it starts
+trial/N/          job: the weights after step N with a made-up update, and last of all COMPLETE
+trial/drawn.json  coordinator: samples from those weights
 calibration.json  coordinator, once: the cost weights
 curriculum.json   coordinator, once: the tasks, and how often each had been solved
 tensorboard/      coordinator
-weights/N/        job: the adapter or the model, the optimiser's state, any draft/, and last of all COMPLETE
+weights/N/        job: the adapter or the model, any draft/, and last of all COMPLETE
+states/N/         job, at an interval: its sharded checkpoint, and last of all COMPLETE
 metrics/N.json    job: kept when old weights are removed
-scores.json       job: its scores for trial.json
+scores.json       job: its scores for the trial
 
 The job imports this module, so it must not import pydantic or anything else of ours.
 """
@@ -29,6 +32,7 @@ from typing_extensions import TypedDict
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
 OPTIMISER = "optimiser.pt"
+"""The state of a draft's optimiser. An earlier release's unfinished job has one beside the weights too."""
 DRAFT = "draft"
 """The subfolder, beside a model's weights, that holds its draft model."""
 _COMPLETE = "COMPLETE"
@@ -69,6 +73,8 @@ class JobSpec:
     context_tokens: int = 32768
     compile: bool | None = None
     """None turns it on for a GPU and off for a CPU."""
+    checkpoint_steps: int = 1
+    """The state is saved every so many steps. A resumed job takes those since then again, from their batches."""
 
 
 class Sample(TypedDict):
@@ -109,6 +115,8 @@ class TrialScores(TypedDict):
     """Per token, between the sampler's log-probabilities and the trainer's."""
     evidence: list[tuple[float, float]]
     """Pairs of an exponent and the log-odds that the tokens came from the trainer's distribution to that power."""
+    kl_without_update: NotRequired[float]
+    """As `kl`, for the trainer's weights without the trial's made-up update."""
 
 
 class LossMetrics(TypedDict):
@@ -165,6 +173,19 @@ def model_files(weights: Path) -> list[Path]:
     return sorted(path for path in weights.iterdir() if path.is_file() and path.name not in (OPTIMISER, _COMPLETE))
 
 
+def mark_complete(folder: Path) -> None:
+    """Mark a folder as wholly written. It is flushed first, or a loss of power could keep the marker and no more."""
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+    (folder / _COMPLETE).touch()
+
+
+def is_complete(folder: Path) -> bool:
+    """Say whether a folder has been marked complete."""
+    return (folder / _COMPLETE).exists()
+
+
 class JobFolder:
     """Reads and writes the files of one job. Steps are numbered from 1."""
 
@@ -193,14 +214,32 @@ class JobFolder:
         """Read the JSON of the job's `Calibration`, or None if it has not been measured yet."""
         return self._read("calibration.json")
 
-    def write_trial(self, trial: Batch) -> None:
-        """Write samples for the job to score, and discard the scores of any earlier trial."""
+    def ask_for_trial(self, text: list[int]) -> None:
+        """Ask the job to hold a trial when it starts, and discard any earlier one."""
         (self.path / "scores.json").unlink(missing_ok=True)
-        self._write("trial.json", trial)
+        self.remove_trial()
+        self._write("trial/text.json", text)
 
-    def pending_trial(self) -> Batch | None:
-        """Read the trial, or None if there is none or it has been scored."""
-        return None if self.scores() else self._read("trial.json")
+    def pending_trial(self) -> list[int] | None:
+        """Read the trial's text, or None if none is asked for or it has been scored."""
+        return None if self.scores() else self._read("trial/text.json")
+
+    def trial_weights(self) -> Path:
+        """Return the folder for the trial's weights. It differs with the step, since samplers know weights by path."""
+        return self.path / "trial" / str(self.finished_steps())
+
+    def write_trial_samples(self, samples: Batch) -> None:
+        """Write what the sampler has drawn from the trial's weights."""
+        self._write("trial/drawn.json", samples)
+
+    def trial_samples(self) -> Batch | None:
+        """Read the trial's samples, or None if they have not been written yet."""
+        samples: Batch | None = self._read("trial/drawn.json")
+        return samples
+
+    def remove_trial(self) -> None:
+        """Delete all of a trial but its scores."""
+        shutil.rmtree(self.path / "trial", ignore_errors=True)
 
     def write_scores(self, scores: TrialScores) -> None:
         """Write the trial's scores."""
@@ -234,19 +273,31 @@ class JobFolder:
 
     def finished_steps(self) -> int:
         """Return the last step whose weights are complete, or 0."""
-        return max((int(marker.parent.name) for marker in self.path.glob(f"weights/*/{_COMPLETE}")), default=0)
+        return self._last_complete("weights")
 
     def publish(self, step: int, metrics: StepMetrics | DraftFit, earlier_kept: int = 0) -> None:
         """Write a step's metrics, mark its weights complete, and delete all but `earlier_kept` earlier weights."""
         self._write(f"metrics/{step}.json", metrics)
-        # Without this, a machine that loses power could keep the marker and lose the weights.
-        for path in filter(Path.is_file, self.weights(step).rglob("*")):
-            with path.open("rb") as file:
-                os.fsync(file.fileno())
-        (self.weights(step) / _COMPLETE).touch()
-        for folder in self.path.glob("weights/*"):
-            if int(folder.name) < step - earlier_kept:
-                shutil.rmtree(folder)
+        mark_complete(self.weights(step))
+        self._remove_before("weights", step - earlier_kept)
+
+    def state(self, step: int) -> Path:
+        """Return the folder for the job's state after a step."""
+        return self.path / "states" / str(step)
+
+    def last_state(self) -> int:
+        """Return the last step whose state is complete, or 0."""
+        return self._last_complete("states")
+
+    def publish_state(self, step: int) -> None:
+        """Mark a step's state complete, and delete the earlier ones."""
+        mark_complete(self.state(step))
+        self._remove_before("states", step)
+
+    def remove_weights(self) -> None:
+        """Delete every step's weights and state, once the job's checkpoint has been stored."""
+        for kind in ("states", "weights"):
+            shutil.rmtree(self.path / kind, ignore_errors=True)
 
     def has_metrics(self, step: int) -> bool:
         """Return whether the job has written a step's metrics."""
@@ -261,6 +312,14 @@ class JobFolder:
         """Read the outcome of a finished draft job, which has a single step."""
         fit: DraftFit = self._read("metrics/1.json")
         return fit
+
+    def _last_complete(self, kind: str) -> int:
+        return max((int(marker.parent.name) for marker in self.path.glob(f"{kind}/*/{_COMPLETE}")), default=0)
+
+    def _remove_before(self, kind: str, step: int) -> None:
+        for folder in self.path.glob(f"{kind}/*"):
+            if int(folder.name) < step:
+                shutil.rmtree(folder)
 
     def _write(self, name: str, document: object) -> None:
         path = self.path / name

@@ -54,9 +54,10 @@ def training_bytes(model: ModelShape, plan: TrainingPlan) -> int:
     return weights // plan.ranks + gathered + kept + max(one_layer * 3 // 2, head)
 
 
-def saved_step_bytes(model: ModelShape, plan: TrainingPlan) -> int:
-    """Return the size of one step's files: the trained weights and Adam's two moments."""
-    return 12 * _trained_parameters(model, plan)
+def job_file_bytes(model: ModelShape, plan: TrainingPlan, staleness: int) -> int:
+    """Return the most that a job's weights and states take. Each is written before the oldest is deleted."""
+    sampled, state = 4 if plan.lora_rank else 2, 12
+    return ((staleness + 2) * sampled + 2 * state) * _trained_parameters(model, plan)
 
 
 def _trained_parameters(model: ModelShape, plan: TrainingPlan) -> int:

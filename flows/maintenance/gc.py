@@ -40,13 +40,16 @@ _ID = "[0-9a-f]{16}"
 _TEMPORARY = "tmp[a-z0-9_]{8}"
 _MODEL_FILE = r"[\w.-]+\.(json|safetensors|jinja|model|tiktoken)|(merges|vocab)\.txt"
 _STEP_FILE = rf"\d+(/(COMPLETE|optimiser\.pt|README\.md|draft|(draft/)?({_MODEL_FILE}|optimiser\.pt)))?"
+_STATE_FILE = r"\d+(/(COMPLETE|\.metadata(\.tmp)?|__\d+_\d+\.distcp))?"
 _UNFINISHED_BY_PARENT = {
     "builds": _FolderShape(rf"{_ID}-{_ID}\.partial"),
     "checkpoints": _FolderShape(rf"{_ID}\.partial"),
     "drafts": _FolderShape(rf"{_ID}-\d+\.partial"),
     "sources": _FolderShape(r".+-\d.*\.partial", "sdist|date"),
     "datasets": _FolderShape(r".+\.partial", r"data(/\w+-00000-of-00001\.parquet)?"),
-    "converted": _FolderShape(_TEMPORARY, rf"{_TEMPORARY}(/({_MODEL_FILE}))?"),
+    "converted": _FolderShape(
+        _TEMPORARY, rf"{_TEMPORARY}(/({_MODEL_FILE}))?|adapter_(config\.json|model\.safetensors)"
+    ),
 }
 """The folders that a killed command leaves without `PARTIAL` in their name."""
 
@@ -160,6 +163,7 @@ def _unused_folders(home: Path, store: Store) -> Iterator[Path]:
             yield weights
     for job in jobs & checkpoints:
         yield from _matching_folders(home / "jobs" / job, "weights", _STEP_FILE)
+        yield from _matching_folders(home / "jobs" / job, "states", _STATE_FILE)
 
 
 def _matching_folders(parent: Path, name: str, contents: str | None = None) -> Iterator[Path]:

@@ -1,6 +1,7 @@
 """Chooses the Prefect server that a command talks to: the team's, or the home's own."""
 
 import os
+import tomllib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
@@ -67,16 +68,37 @@ class Connection:
                 ) from error
             cause = one_line(str(error.__cause__ or error), 120)
             raise FlywheelError(
-                f"no Prefect server answers at {address} ({cause}); mend or unset PREFECT_API_URL"
+                f"no Prefect server answers at {address} ({cause}); mend PREFECT_API_URL, or set it to nothing"
             ) from error
 
 
 def prepare_prefect(home: Home) -> None:
     """Set the environment variables that Prefect reads when it is imported."""
     os.environ.update(NO_TELEMETRY | _QUIET_LOGGING)
+    if "PREFECT_API_URL" not in os.environ and (url := _signed_in_url()):
+        os.environ["PREFECT_API_URL"] = url
     if not os.environ.get("PREFECT_API_URL"):
         os.environ.setdefault("PREFECT_HOME", str(PrefectServer(home.folder()).folder))
         _bypass_proxies("127.0.0.1")
+
+
+def _signed_in_url() -> str | None:
+    """Return the server of the user's active Prefect profile, if that has a login, as after `prefect cloud login`.
+
+    Prefect's own reader cannot be used, since importing it fixes its home. A profile with no login is often left over
+    from a trial of `prefect server start`.
+    """
+    default = Path(os.environ.get("PREFECT_HOME") or "~/.prefect", "profiles.toml")
+    path = Path(os.environ.get("PREFECT_PROFILES_PATH") or default).expanduser()
+    try:
+        document = tomllib.loads(path.read_text(encoding="utf-8"))
+        profile = document.get("profiles", {}).get(os.environ.get("PREFECT_PROFILE") or document.get("active"), {})
+        has_login = profile.get("PREFECT_API_KEY") or profile.get("PREFECT_API_AUTH_STRING")
+        return str(profile.get("PREFECT_API_URL", "")) if has_login else None
+    except OSError:
+        return None
+    except (ValueError, TypeError, AttributeError) as error:
+        raise InputError(f"cannot read Prefect's profiles in {path}: {error}") from None
 
 
 def open_server(home: Home, port: int | None = None) -> Connection:
@@ -85,7 +107,9 @@ def open_server(home: Home, port: int | None = None) -> Connection:
     home_server = PrefectServer(home.folder())
     if api_url := os.environ.get("PREFECT_API_URL"):
         if port:
-            raise InputError("--port is for a server of this home's own; leave it out, or unset PREFECT_API_URL")
+            raise InputError(
+                "--port is for a server of this home's own; leave it out, or set PREFECT_API_URL to nothing"
+            )
         normalised_url = api_url.rstrip("/").replace("//localhost:", "//127.0.0.1:")
         if normalised_url != f"{home_server.address()}/api":
             return Connection(api_url, None)

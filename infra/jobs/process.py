@@ -34,7 +34,9 @@ class Launch(NamedTuple):
 
     def arguments(self, attached: bool = False) -> list[str]:
         """Return Python's arguments. An `attached` job ends with its standard input, and others with the lease."""
-        ranks = ["-m", _TORCHRUN, f"--nproc-per-node={self.settings.ranks}"] if self.settings.ranks > 1 else []
+        nodes, each = self.settings.nodes, self.settings.ranks
+        meeting = [f"--nnodes={nodes}", f"--meet-in={self.lease}.ranks"] if nodes > 1 else []
+        ranks = ["-m", _TORCHRUN, *meeting, f"--nproc-per-node={each}"] if nodes * each > 1 else []
         return [*ranks, "-m", self.module, str(self.folder), "--attached" if attached else f"--lease={self.lease}"]
 
     def variables(self) -> dict[str, str]:

@@ -4,6 +4,7 @@ import os
 import ssl
 import threading
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,9 @@ from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.progress import say
 from swe_flywheel.infra.text import one_line
 
-_lasting_clients: dict[str | None, Any] = {}
-_lasting_clients_lock = threading.Lock()
+_attempts: dict[str | None, Future[Any]] = {}
+"""The last attempt to make a lasting client, for each address."""
+_attempts_lock = threading.Lock()
 
 
 @contextmanager
@@ -47,13 +49,21 @@ def connect_to_cluster(home: Home) -> Any:
 
 
 def lasting_client(home: Home) -> Any:
-    """Return this process's shared client of the team's cluster, once that has a worker."""
-    address = home.settings.cluster.address
-    with _lasting_clients_lock:
-        if address not in _lasting_clients or _lasting_clients[address].status != "running":
-            _lasting_clients[address] = _new_client(home)
-        client = _lasting_clients[address]
-    _wait_for_a_worker(home, client)
+    """Return this process's shared client of the team's cluster, once that has a worker.
+
+    Threads that come together share one attempt to connect, so they do not wait in turn for a scheduler that is down.
+    """
+    ours: Future[Any] = Future()
+    with _attempts_lock:
+        attempt = _attempts.setdefault(home.settings.cluster.address, ours)
+        if attempt.done() and (attempt.exception() or attempt.result().status != "running"):
+            attempt = _attempts[home.settings.cluster.address] = ours
+    if attempt is ours:
+        try:
+            ours.set_result(_new_client(home))
+        except BaseException as error:
+            ours.set_exception(error)
+    _wait_for_a_worker(home, client := attempt.result())
     return client
 
 

@@ -8,15 +8,16 @@ one anew when its worker dies, and a new shell would lose an agent's work withou
 
 import asyncio
 import pickle
+import threading
 import traceback
 import uuid
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, Protocol, TypeVar, cast
 
-from swe_flywheel.infra.errors import SandboxError
+from swe_flywheel.infra.errors import SandboxError, describe_error
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.cluster import for_workers, lasting_client, worker_home
 
@@ -31,13 +32,19 @@ class Closable(Protocol):
         """Free everything. It may be called twice, or while another thread is in another method."""
 
 
+class _Held(NamedTuple):
+    content: Closable
+    lock: threading.Lock
+    """A call goes on after its caller is interrupted, and the next must wait for it."""
+
+
 P = ParamSpec("P")
 T = TypeVar("T", bound=Closable)
-_LIFELINE_POLL_SECONDS = 1
+_POLL_SECONDS = 1
 _MOST_CALLS_AT_ONCE = 4096
 
 _threads = ThreadPoolExecutor(_MOST_CALLS_AT_ONCE, "flywheel-remote")
-_held: dict[str, Closable] = {}
+_held: dict[str, _Held] = {}
 """This worker's objects, by the keys of their lifelines."""
 _watchers: set[asyncio.Task[None]] = set()
 
@@ -58,6 +65,7 @@ class _Remote:
 
     def __init__(self, home: Home, make: Callable[[Home], Closable]) -> None:
         self._client = lasting_client(home)
+        self._is_gone = False
         try:
             (self._lifeline,) = self._client.scatter([f"workspace {uuid.uuid4()}"])
             (self._worker,) = self._client.who_has([self._lifeline])[self._lifeline.key]
@@ -72,32 +80,44 @@ class _Remote:
         """Close the object, unless it has been lost or closed."""
         with suppress(SandboxError):
             self._ask(_call, "close")
-        self._lifeline.release()
+        self._let_go()
 
     def _ask(self, function: Callable[..., Any], *args: object) -> Any:
-        answer = self._client.sync(self._answer, function, args) if self._is_alive() else None
+        answer = None if self._is_gone else self._client.sync(self._answer, function, args)
         if answer is None:
+            self._let_go()  # Even if only a connection broke. The call may have had its effect, and must not again.
             raise SandboxError(f"the worker {self._worker} was lost, and the sandbox with it")
         result = pickle.loads(answer)
+        if isinstance(result, OSError):
+            raise SandboxError(f"the worker {self._worker} failed: {describe_error(result)}") from result
         if isinstance(result, Exception):
             raise result
         return result
 
     async def _answer(self, function: Callable[..., Any], args: tuple[object, ...]) -> Any:
-        """Return None as soon as the worker is known to be lost. Dask would try to connect for half a minute."""
+        """Return None as soon as the worker has left the cluster. Dask would try to connect for half a minute."""
         call = asyncio.create_task(self._client.run(function, self._lifeline.key, *args, workers=[self._worker]))
-        while self._is_alive() and not call.done():
-            await asyncio.wait([call], timeout=_LIFELINE_POLL_SECONDS)
-        with suppress(OSError):
-            return None if call.cancel() else call.result()[self._worker]
+        try:
+            while self._lifeline.status == "finished":
+                await asyncio.wait([call], timeout=_POLL_SECONDS)
+                if call.done():
+                    return call.result()[self._worker]
+                if not await self._client.nthreads([self._worker]):  # A worker that retires hands its data on.
+                    break
+        except OSError:
+            return None
+        finally:
+            call.cancel()
+        return None
 
-    def _is_alive(self) -> bool:
-        return bool(self._lifeline.status == "finished")
+    def _let_go(self) -> None:
+        self._is_gone = True
+        self._lifeline.release()
 
 
 async def _open(key: str, home: Home, make: Callable[[Home], Closable], dask_worker: "Worker") -> bytes:
     def hold() -> None:
-        _held[key] = make(worker_home(home))
+        _held[key] = _Held(make(worker_home(home)), threading.Lock())
 
     outcome = await _outcome_of(hold)
     if key in _held:
@@ -107,7 +127,14 @@ async def _open(key: str, home: Home, make: Callable[[Home], Closable], dask_wor
 
 
 async def _call(key: str, method: str, *args: object) -> bytes | None:
-    return await _outcome_of(partial(getattr(_held[key], method), *args)) if key in _held else None
+    if not (held := _held.get(key)):
+        return None
+
+    def call() -> object:
+        with nullcontext() if method == "close" else held.lock:
+            return getattr(held.content, method)(*args)
+
+    return await _outcome_of(call)
 
 
 async def _outcome_of(work: Callable[[], object]) -> bytes:
@@ -123,6 +150,6 @@ async def _close_when_released(key: str, worker: "Worker") -> None:
     """Close an object when its lifeline has gone, or when the worker shuts down and cancels this."""
     try:
         while key in worker.data:
-            await asyncio.sleep(_LIFELINE_POLL_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS)
     finally:
-        _threads.submit(_held.pop(key).close)
+        _threads.submit(_held.pop(key).content.close)

@@ -1,5 +1,6 @@
 """The tables of the settings about models: sampling, training, evaluation and promotion."""
 
+import operator
 import shlex
 from string import Formatter
 from typing import Annotated, Any, Literal, Self, get_args
@@ -52,6 +53,7 @@ class ModelSettings(Section):
     output_tokens: PositiveInt = 4096
     output_characters: PositiveInt = 4000
     command_seconds: PositiveFloat = 60
+    template_arguments: dict[str, JsonValue] = Field({}, exclude_if=operator.not_)  # So that ids stay without it.
 
     @property
     def longest_context(self) -> int:
@@ -90,6 +92,7 @@ class SamplerSettings(Section):
     python: str | None = None
     gpus: list[NonNegativeInt] = []
     memory_share: float | None = Field(None, gt=0, le=1)
+    sleep: bool = True
     arguments: list[str] = []
     variables: dict[str, str] = {}
     replicas: PositiveInt = 1
@@ -182,6 +185,10 @@ class Lambdas(Section):
     high: NonNegativeFloat = 20.0
     max: NonNegativeFloat = 10.0
 
+    def is_given(self, effort: Effort) -> bool:
+        """Say whether the user chose this effort's weight. A default is only the most that it may be."""
+        return effort in self.model_fields_set
+
 
 class RolloutSettings(Section):
     """`[rollout]`: how many rollouts to sample for the audit."""
@@ -213,6 +220,7 @@ class TrainingSettings(Section):
     pack_tokens: NonNegativeInt | None = None
     gradient_checkpointing: bool | None = None
     compile: bool | None = None
+    checkpoint_steps: PositiveInt | None = None
     audit_every: NonNegativeInt = 1
     max_sampler_kl: PositiveFloat = 0.05
     seed: int = 0
@@ -228,6 +236,7 @@ class TrainingSettings(Section):
 class LauncherSettings(Section):
     """`[launcher]`: where the training job runs, and on how many processes."""
 
+    nodes: PositiveInt = 1
     processes: PositiveInt | None = None
     gpus: list[NonNegativeInt] = []
     command: str | None = None
@@ -240,13 +249,15 @@ class LauncherSettings(Section):
 
     @property
     def ranks(self) -> int:
-        """The number of the job's processes: `processes`, or else one for each GPU."""
+        """The number of the job's processes on each node: `processes`, or else one for each GPU."""
         return self.processes or len(self.gpus) or 1
 
     @model_validator(mode="after")
     def _require_one_valid_launcher(self) -> Self:
         if sum(map(bool, (self.command, self.image, self.work_pool))) > 1:
             raise ValueError("give only one of `command`, `image` and `work_pool`")
+        if self.nodes > 1 and not self.command:
+            raise ValueError("several `nodes` need a `command` that runs the job once on each, such as srun")
         if self.gpus and self.ranks > len(set(self.gpus)):
             raise ValueError(f"{self.ranks} processes need as many different GPUs, and `gpus` is {self.gpus}")
         words = shlex.split(self.command or "{words}")

@@ -8,7 +8,6 @@ from swe_flywheel.infra.settings.training import ModelSettings
 from swe_flywheel.trainer.checkpoints.registry import base_checkpoint
 from swe_flywheel.trainer.rl.rollouts import GroupRequest, Policy
 from swe_flywheel.trainer.sampling.chat_template import ChatTemplate
-from swe_flywheel.trainer.sampling.protocol import Completion
 from tests.servers import serving
 
 
@@ -42,7 +41,7 @@ class Scripted(ChatTemplate):
         if len(tokens) > budget:
             tokens = self.encode_reply(text)[:budget]
         self.drawn += tokens
-        return Completion(tokens, [-1.0] * len(tokens), self.decode(tokens), 0.0)
+        return self.completion(tokens, [-1.0] * len(tokens), 0.0)
 
 
 def played(home, monkeypatch, case, sampler, effort="high", share=1):

@@ -45,16 +45,13 @@ class EpisodeRunner(NamedTuple):
                     transcript.episode.abandon()
 
     def _react(self, transcript: Transcript) -> Reaction | None:
-        """Carry out the last reply, or begin the episode. Return None if it cannot go on."""
+        """Carry out the last reply, or begin the episode. Return None if its sandbox fails every time."""
         episode, replies = transcript.episode, transcript.replies
-        if replies and replies[-1].rejection:
-            transcript.failure = replies[-1].rejection
-            return None
         for _ in range(1 if isinstance(episode, LeadingEpisode) else _SANDBOX_TRIES):
             try:
                 if not replies and isinstance(episode, LeadingEpisode):
                     return episode.begin(transcript.opening, self.context)
-                if not replies or replies[-1].refused:
+                if not replies or replies[-1].refused or replies[-1].rejection:
                     return Reaction()
                 turns_left = transcript.opening.turns - len(replies)
                 return episode.react(replies[-1], turns_left, self.context - transcript.current.length)
@@ -64,14 +61,16 @@ class EpisodeRunner(NamedTuple):
 
     def _finish_turn(self, transcript: Transcript, reaction: Reaction) -> Ending | None:
         """Add a reaction to the transcript. Return why the episode ends, or None if it goes on."""
+        if transcript.replies and transcript.replies[-1].rejection:
+            return _refusal(transcript, transcript.replies[-1].rejection, len(transcript.replies) > 1)
         try:
             transcript.add_reaction(reaction, self.sampler)
         except InputError as error:  # The chat template refuses a harness's messages.
-            transcript.failure = str(error)
-            return "error"
+            return _refusal(transcript, str(error), bool(transcript.replies))
         if transcript.replies and not reaction.answers:
-            is_full = transcript.current.length >= self.context or transcript.replies[-1].refused
-            return "context" if is_full else "finished"
+            if transcript.current.length >= self.context or transcript.replies[-1].refused:
+                return "context"
+            return "tokens" if transcript.replies[-1].is_cut_off else "finished"
         return transcript.limit_reached(self.context)
 
     def _sample_replies(self, transcripts: list[Transcript]) -> None:
@@ -84,9 +83,17 @@ class EpisodeRunner(NamedTuple):
         groups = sorted(identical.values(), key=lambda pairs: len(pairs[0][1].prompt))
         requests = [replace(pairs[0][1], seeds=[request.seeds[0] for _, request in pairs]) for pairs in groups]
         for pairs, replies in zip(groups, self.sampler.sample(requests, self.temperature), strict=True):
-            for (transcript, request), reply in zip(pairs, replies, strict=True):
-                is_spent = len(reply.tokens) >= request.budget and isinstance(transcript.episode, LeadingEpisode)
-                transcript.add_reply(replace(reply, is_cut_off=True) if is_spent else reply)
+            for (transcript, _), reply in zip(pairs, replies, strict=True):
+                transcript.add_reply(reply)
+
+
+def _refusal(transcript: Transcript, cause: str, has_acted: bool) -> Ending:
+    """End an episode whose messages the model's side refuses.
+
+    A policy that has acted may have caused that, to be spared a low reward, so what it has done is graded.
+    """
+    transcript.failure = cause
+    return "refused" if has_acted else "error"
 
 
 def _finish(transcript: Transcript) -> None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from swe_flywheel.environments.files.config_files import dig
 from swe_flywheel.infra.text import is_too_deep
-from swe_flywheel.trainer.sampling.protocol import Completion, Tool
+from swe_flywheel.trainer.sampling.protocol import THOUGHT_BEGINS, THOUGHT_ENDS, Completion, Tool
 
 BASH: Tool = {
     "type": "function",
@@ -103,8 +103,9 @@ def name_and_arguments(call: Any) -> NamedCall | None:
 
 
 def without_reasoning(text: str) -> str:
-    """Return what follows a reply's thoughts."""
-    return text.rpartition("</think>")[2]
+    """Return what follows a reply's thoughts, which is nothing if they do not end."""
+    said = text.rpartition(THOUGHT_ENDS)[2]
+    return "" if said.lstrip().startswith(THOUGHT_BEGINS) else said
 
 
 def _parse_text_call(body: str, tools: Sequence[Tool]) -> NamedCall | None:

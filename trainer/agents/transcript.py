@@ -11,8 +11,8 @@ from swe_flywheel.infra.hashing import stable_seed
 from swe_flywheel.trainer.agents.episode import Episode, PromptAndBudget, Reaction
 from swe_flywheel.trainer.sampling.protocol import CHARACTERS_PER_TOKEN, Completion, Message, Request, Sampler, Tool
 
-Ending = Literal["finished", "turns", "tokens", "context", "error"]
-"""Why an episode ended: the agent finished, it reached one of three limits, or its sandbox failed."""
+Ending = Literal["finished", "turns", "tokens", "context", "refused", "error"]
+"""Why an episode ended: the agent finished, it reached one of three limits, its messages were refused, or it failed."""
 
 
 class TokenSequence(TypedDict):
@@ -79,7 +79,7 @@ class Transcript:
         self.seconds = 0.0
         self.ended: Ending | None = None
         self.failure = ""
-        """The cause, if it ended in an error."""
+        """The cause, if it ended in a refusal or an error."""
         self._is_led = prompt is None
         self._seed = seed
         self._number = 0

@@ -1,17 +1,21 @@
 """The processes (ranks) of one job. Under `torchrun`, FSDP2 gives each a shard of the model and of the optimiser."""
 
 import os
+from datetime import timedelta
 from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
-from torch.distributed.tensor import DTensor, distribute_tensor
+from torch.distributed.tensor import DTensor
 
 from swe_flywheel.trainer.job.torchrun import STORE_VARIABLE
 from swe_flywheel.trainer.modeling.internals.transformers_internals import decoder_layers
 from swe_flywheel.trainer.modeling.loading import default_device
+
+_LONGEST_WAIT = timedelta(hours=2)
+"""For the other ranks. NCCL's own ten minutes may be too few for the first to write a large model to a slow disk."""
 
 
 class Ranks(NamedTuple):
@@ -38,7 +42,10 @@ class Ranks(NamedTuple):
         return summed.tolist()
 
     def shard(self, model: Any, dtype: torch.dtype) -> None:
-        """Shard the model over the ranks, in 32 bits. One layer at a time is then gathered, in `dtype`."""
+        """Shard the model over the ranks, in 32 bits. One layer at a time is then gathered, in `dtype`.
+
+        It is converted a layer at a time too, so no rank ever holds the whole in 32 bits.
+        """
         mesh = init_device_mesh(default_device(), (self.size,))
         precision = MixedPrecisionPolicy(param_dtype=dtype, reduce_dtype=torch.float32, cast_forward_inputs=False)
         for module in (*reversed(decoder_layers(model)), model):
@@ -63,7 +70,10 @@ def join_ranks() -> Ranks:
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
     path = os.environ.get(STORE_VARIABLE)
     store = dist.FileStore(path, size) if path else None  # type: ignore[attr-defined]
-    dist.init_process_group("nccl" if on_gpu else "gloo", store=store, rank=int(os.environ["RANK"]), world_size=size)
+    rank = int(os.environ["RANK"])
+    dist.init_process_group(
+        "nccl" if on_gpu else "gloo", timeout=_LONGEST_WAIT, world_size=size, rank=rank, store=store
+    )
     return Ranks(dist.get_rank(), dist.get_world_size())
 
 
@@ -72,8 +82,6 @@ def gather(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
 
 
-def shard_like(weight: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
-    """Shard a whole tensor as `weight` is sharded. One of another shape, such as a step count, is returned as it is."""
-    if not isinstance(weight, DTensor) or tensor.shape != weight.shape:
-        return tensor
-    return distribute_tensor(tensor, weight.device_mesh, weight.placements, src_data_rank=None)
+def own_shard(weight: torch.Tensor) -> torch.Tensor:
+    """Return this rank's part of a weight that may be sharded, as a view with no gradient."""
+    return weight.detach().to_local() if isinstance(weight, DTensor) else weight.detach()  # type: ignore[attr-defined]

@@ -1,30 +1,37 @@
 """The job's loop: wait for a batch, train on it, and publish the new weights."""
 
 import time
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+import torch
 
 from swe_flywheel.trainer.job.distributed import SINGLE_RANK, Ranks
 from swe_flywheel.trainer.job.draft_learner import DraftLearner
 from swe_flywheel.trainer.job.learner import Learner
-from swe_flywheel.trainer.job_folder import Batch, DraftFit, JobFolder, StepMetrics
+from swe_flywheel.trainer.job.trial import made_up_update, score_trial
+from swe_flywheel.trainer.job_folder import DraftFit, JobFolder, StepMetrics, is_complete, mark_complete
 
+T = TypeVar("T")
 _POLL_SECONDS = 0.05
 
 
 def run_job(folder: JobFolder, ranks: Ranks = SINGLE_RANK) -> None:
-    """Score any pending trial, then take every step after the last finished one. Running it again resumes it."""
+    """Hold any trial that is asked for, then take every step after the last finished one. Running it again resumes."""
     spec = folder.spec()
     finished = folder.finished_steps()
-    trial = folder.pending_trial()
-    resume_from = folder.weights(finished) if finished else None
-    learner = Learner(spec, resume_from, ranks)
+    trial_text = folder.pending_trial()
+    learner = Learner(spec, ranks)
+    if spec.objective != "draft":
+        _catch_up(learner, folder, finished)
     trains_draft = spec.objective == "draft" or spec.draft
+    resume_from = folder.weights(finished) if finished else None
     draft_learner = DraftLearner(spec, learner, resume_from, ranks) if trains_draft else None
-    if trial:
-        scores = learner.score_trial(trial)
-        if ranks.is_first:
-            folder.write_scores(scores)
+    if trial_text:
+        _hold_trial(learner, folder, trial_text)
     for step in range(finished + 1, spec.steps + 1):
-        batch = _wait_for_batch(folder, step)
+        batch = _wait_for(partial(folder.batch, step))
         metrics: StepMetrics | DraftFit
         if draft_learner and spec.objective == "draft":
             metrics = draft_learner.fit(batch)
@@ -32,16 +39,55 @@ def run_job(folder: JobFolder, ranks: Ranks = SINGLE_RANK) -> None:
             metrics = learner.update(batch)
             if draft_learner:
                 metrics["draft_loss"] = draft_learner.update(batch, step)
-            learner.save(folder.weights(step))
+            learner.save_weights(folder.weights(step), exactly=step == spec.steps)
         if draft_learner:
             draft_learner.save(folder.weights(step))
+        _leave_gpu_to_sampler(ranks)
         if ranks.is_first:
             folder.publish(step, metrics, spec.max_staleness)
             print(f"step {step}: {metrics}", flush=True)
+        if step < spec.steps and step % spec.checkpoint_steps == 0:  # The sampler is at work again meanwhile.
+            learner.save_state(folder.state(step))
+            if ranks.is_first:
+                folder.publish_state(step)
         ranks.barrier()
 
 
-def _wait_for_batch(folder: JobFolder, step: int) -> Batch:
-    while (batch := folder.batch(step)) is None:
+def _catch_up(learner: Learner, folder: JobFolder, finished: int) -> None:
+    """Load the last saved state, and take again the finished steps that follow it."""
+    if saved := folder.last_state():
+        learner.load_state(folder.state(saved))
+    for step in range(saved + 1, finished + 1):
+        learner.update(_wait_for(partial(folder.batch, step)))
+        if learner.ranks.is_first:
+            print(f"step {step} was taken again", flush=True)
+
+
+def _hold_trial(learner: Learner, folder: JobFolder, text: list[int]) -> None:
+    """Publish weights with a made-up update, and score what the sampler draws from them, with and without it."""
+    weights = folder.trial_weights()
+    is_published = is_complete(weights)  # By this job before it died. The sampler may be reading them.
+    with made_up_update(learner, text):
+        if not is_published:
+            learner.save_weights(weights)
+        _leave_gpu_to_sampler(learner.ranks)
+        if learner.ranks.is_first:
+            mark_complete(weights)
+        samples = _wait_for(folder.trial_samples)
+        scores = score_trial(learner, samples)
+    scores["kl_without_update"] = score_trial(learner, samples)["kl"]
+    _leave_gpu_to_sampler(learner.ranks)
+    if learner.ranks.is_first:
+        folder.write_scores(scores)
+
+
+def _leave_gpu_to_sampler(ranks: Ranks) -> None:
+    """Give back the memory that torch has cached, on every rank, before the sampler is told to go on."""
+    torch.cuda.empty_cache()
+    ranks.barrier()
+
+
+def _wait_for(read: Callable[[], T | None]) -> T:
+    while (content := read()) is None:
         time.sleep(_POLL_SECONDS)
-    return batch
+    return content

@@ -6,7 +6,7 @@ import sys
 import warnings
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 import transformers
@@ -20,8 +20,8 @@ _M_TRIM_THRESHOLD = -1
 _M_MMAP_MAX = -4
 
 
-def load_model(name: str, device: str | None = None, dtype: torch.dtype | None = None) -> Any:
-    """Load a causal language model from a folder or the hub, in evaluation mode."""
+def load_model(name: str, device: str | None = None, dtype: torch.dtype | Literal["auto"] | None = None) -> Any:
+    """Load a causal language model from a folder or the hub, in evaluation mode. "auto" is the dtype of its files."""
     _keep_freed_memory()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()

@@ -1,6 +1,5 @@
 """Training the first draft model for speculative decoding, on rollouts of the checkpoint that RL starts from."""
 
-import shutil
 from collections.abc import Sequence
 from itertools import islice
 
@@ -39,8 +38,8 @@ def train_first_draft(
         groups = Policy(home, start).roll_out(fanout, requests, "Sampling for the draft")
         folder.write_batch(1, Batch(groups=policy_batch(home, job_id, 1, groups)["groups"]))
     say("Training a draft until its held-out loss stops falling")
-    with running_job(home, folder, on_pool) as wait_for_step:
-        wait_for_step(1)
+    with running_job(home, folder, on_pool) as job:
+        job.wait_for_step(1)
     keep_draft(home, start.id, folder.weights(1))
-    shutil.rmtree(folder.weights(1).parent)
+    folder.remove_weights()
     return folder.draft_fit()

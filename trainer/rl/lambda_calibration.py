@@ -2,7 +2,7 @@
 
 Lambda is the slope of the starting policy's solve rate against its mean cost, at that effort's budget. The curve is
 measured at five budgets and smoothed into a concave one. Resampling the tasks gives each slope a 95% interval, and
-where that is too wide the configured lambda is used instead. This module only does the arithmetic.
+where that is too wide a fallback is used instead. This module only does the arithmetic.
 """
 
 from collections.abc import Mapping
@@ -11,12 +11,14 @@ from typing import NamedTuple
 import numpy as np
 from typing_extensions import TypedDict
 
-from swe_flywheel.infra.settings.training import EFFORTS, Effort
+from swe_flywheel.infra.settings.training import EFFORTS, Effort, Lambdas
 from swe_flywheel.infra.storage.records import Value
 
 LEVELS: tuple[tuple[Effort, float], ...] = (("medium", 0.5), ("medium", 1), ("high", 1), ("max", 1), ("max", 2))
 """Where the curve is measured: an effort, and a share of its budget. Each effort has a neighbour on both sides."""
 FEWEST_TASKS = 8
+_LARGEST_COST_SHARE = 0.5
+"""Of the reward for solving. It is also the slope of a square-root curve over its height per cost."""
 _RESAMPLES = 400
 _WIDEST_INTERVAL = 5
 """A slope is used only if the top of its 95% interval is at most this many times the bottom."""
@@ -54,7 +56,7 @@ class Lambda(Value):
 
     value: float
     calibrated: bool = False
-    """If false, `value` is the configured one."""
+    """If false, `value` is the fallback."""
     low: float | None = None
     high: float | None = None
 
@@ -80,9 +82,25 @@ class Calibration(Value):
         return CalibrationReport(lambdas=lambdas, tasks=self.tasks, curve=[list(point) for point in self.curve])
 
 
-def calibrate(tasks: list[list[CostPoint]], configured: Mapping[str, float]) -> Calibration:
+def fallback_lambdas(
+    configured: Lambdas, most_cost: Mapping[Effort, float], measured: Mapping[Effort, CostPoint]
+) -> dict[Effort, float]:
+    """Return the configured lambdas, with the defaults lowered until giving up at once, which earns 0, cannot win.
+
+    A solve that uses its whole budget, at `most_cost`, keeps half its reward. So does the mean rollout, where that was
+    `measured`.
+    """
+    lambdas = {}
+    for effort in EFFORTS:
+        points = [] if configured.is_given(effort) else [CostPoint(most_cost[effort], 1), measured.get(effort)]
+        limits = [_LARGEST_COST_SHARE * point.solve_rate / point.cost for point in points if point and point.cost]
+        lambdas[effort] = min([getattr(configured, effort), *limits])
+    return lambdas
+
+
+def calibrate(tasks: list[list[CostPoint]], fallback: Mapping[Effort, float]) -> Calibration:
     """Fit each effort's lambda, given each task's mean cost and solve rate at each of `LEVELS`."""
-    lambdas = {effort: Lambda(value=configured[effort]) for effort in EFFORTS}
+    lambdas = {effort: Lambda(value=fallback[effort]) for effort in EFFORTS}
     if len(tasks) < FEWEST_TASKS:
         return Calibration(lambdas=lambdas, tasks=len(tasks))
     table = np.array(tasks)
@@ -92,7 +110,7 @@ def calibrate(tasks: list[list[CostPoint]], configured: Mapping[str, float]) -> 
     for effort, slope in slopes(curve).items():
         low, high = np.quantile([by_effort[effort] for by_effort in resampled], [0.025, 0.975]).tolist()
         is_clear = bool(low > 0 and slope > 0 and high <= _WIDEST_INTERVAL * low)
-        value = slope if is_clear else configured[effort]
+        value = slope if is_clear else fallback[effort]
         lambdas[effort] = Lambda(value=value, calibrated=is_clear, low=low, high=high)
     return Calibration(lambdas=lambdas, tasks=len(tasks), curve=tuple(curve))
 

@@ -1,23 +1,24 @@
 """The coordinator's steps for any kind of job: prepare its folder, launch it, and store its checkpoint."""
 
-import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.hashing import stable_seed
 from swe_flywheel.infra.home import Home
-from swe_flywheel.infra.jobs.launcher import launch_job
+from swe_flywheel.infra.jobs.launcher import WaitUntil, launch_job
 from swe_flywheel.infra.jobs.process import Starter
 from swe_flywheel.trainer.checkpoints.drafts import find_draft, keep_draft
 from swe_flywheel.trainer.checkpoints.registry import keep_weights, weights_folder
 from swe_flywheel.trainer.job_folder import JobFolder, JobSpec, Objective, is_adapter
 from swe_flywheel.trainer.records import Checkpoint, Reward
 from swe_flywheel.trainer.sampling.capabilities import cache_truncates, fp8_attention_mode
+from swe_flywheel.trainer.sampling.factory import rest_open_sampler
 
 JOB_MODULE = "swe_flywheel.trainer.job"
+_FULL_CHECKPOINT_STEPS = 10
 
 
 def prepare_job(home: Home, job_id: str, start: Checkpoint, objective: Objective, steps: int) -> JobFolder:
@@ -45,6 +46,7 @@ def prepare_job(home: Home, job_id: str, start: Checkpoint, objective: Objective
         gradient_checkpointing=options.gradient_checkpointing,
         context_tokens=home.settings.model.longest_context,
         compile=options.compile,
+        checkpoint_steps=options.checkpoint_steps or (1 if options.weights == "lora" else _FULL_CHECKPOINT_STEPS),
         max_staleness=0 if is_supervised else options.max_staleness,
         precision=serving.precision if serving.qat else None,
         fp8_attention=fp8_attention_mode(home.settings) if serving.qat else None,
@@ -57,20 +59,25 @@ def prepare_job(home: Home, job_id: str, start: Checkpoint, objective: Objective
     return folder
 
 
+class RunningJob(NamedTuple):
+    """A job that is started again if it dies while it is waited for."""
+
+    folder: JobFolder
+    wait_until: WaitUntil
+
+    def wait_for_step(self, step: int) -> None:
+        """Wait until a step is finished."""
+        self.wait_until(lambda: self.folder.finished_steps() >= step)
+
+
 @contextmanager
-def running_job(home: Home, folder: JobFolder, on_pool: Starter | None = None) -> Iterator[Callable[[int], None]]:
-    """Run the job for the length of the block, and yield a function that waits until a given step is finished.
-
-    Step 0 is the scoring of the sampler's trial.
-    """
-
-    def is_finished(step: int) -> bool:
-        return folder.finished_steps() >= step if step else not folder.pending_trial()
-
+def running_job(home: Home, folder: JobFolder, on_pool: Starter | None = None) -> Iterator[RunningJob]:
+    """Run the job for the length of the block."""
+    rest_open_sampler()
     spec = folder.spec()
     inputs = [Path(name) for name in (spec.model, spec.adapter, spec.draft) if name and Path(name).is_absolute()]
     with launch_job(JOB_MODULE, folder.path, home.settings.launcher, inputs, on_pool) as wait_until:
-        yield lambda step: wait_until(lambda: is_finished(step))
+        yield RunningJob(folder, wait_until)
 
 
 def store_checkpoint(
@@ -81,5 +88,5 @@ def store_checkpoint(
     checkpoint = keep_weights(home, folder.path.name, start, kind, weights)
     keep_draft(home, checkpoint.id, weights)
     home.store.add(*rewards, checkpoint)
-    shutil.rmtree(weights.parent)
+    folder.remove_weights()
     return checkpoint

@@ -6,40 +6,42 @@ there first, so running it again resumes it.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean
+from functools import partial
 
 from typing_extensions import TypedDict
 
 from swe_flywheel.environments.sets.membership import find_freeze
-from swe_flywheel.infra.hashing import seeded, stable_id
+from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.jobs.process import Starter
 from swe_flywheel.infra.parallel.fanout import Fanout
 from swe_flywheel.infra.settings.sections import Settings
-from swe_flywheel.infra.settings.training import AgentKind, Effort, Hint, Lambdas
+from swe_flywheel.infra.settings.training import EFFORTS, AgentKind, Effort, Hint, Lambdas
 from swe_flywheel.trainer.checkpoints.registry import weights_folder
-from swe_flywheel.trainer.job_folder import DraftFit, JobFolder
+from swe_flywheel.trainer.job_folder import DraftFit, JobFolder, is_complete
 from swe_flywheel.trainer.records import Checkpoint
 from swe_flywheel.trainer.rl.batches import policy_batch
+from swe_flywheel.trainer.rl.cost_curves import measure_lambdas
 from swe_flywheel.trainer.rl.curriculum import Curriculum, cases_within_reach, training_split
 from swe_flywheel.trainer.rl.draft_warm_start import train_first_draft
-from swe_flywheel.trainer.rl.lambda_calibration import (
-    FEWEST_TASKS,
-    LEVELS,
-    Calibration,
-    CalibrationReport,
-    CostPoint,
-    calibrate,
-)
-from swe_flywheel.trainer.rl.launch import prepare_job, running_job, store_checkpoint
+from swe_flywheel.trainer.rl.lambda_calibration import Calibration, CalibrationReport
+from swe_flywheel.trainer.rl.launch import RunningJob, prepare_job, running_job, store_checkpoint
 from swe_flywheel.trainer.rl.online_audit import OnlineAudit
 from swe_flywheel.trainer.rl.rollouts import GradedRollout, GroupRequest, Policy
 from swe_flywheel.trainer.rl.step_metrics import StepReport, read_rewards, step_report, step_reporter
-from swe_flywheel.trainer.sampling.mismatch_check import draw_trial, require_agreement
+from swe_flywheel.trainer.sampling.factory import rest_open_sampler
+from swe_flywheel.trainer.sampling.mismatch_check import draw_trial, require_agreement, require_following, trial_text
 from swe_flywheel.verifiers.grading.cases import Case
 from swe_flywheel.verifiers.rollouts.solve_rates import solve_rates
 
-_NOT_IN_JOB_ID = {"pack_tokens", "gradient_checkpointing", "compile", "max_sampler_kl", "include_forgeable"}
+_NOT_IN_JOB_ID = {
+    "pack_tokens",
+    "gradient_checkpointing",
+    "compile",
+    "checkpoint_steps",
+    "max_sampler_kl",
+    "include_forgeable",
+}
 """These settings do not change how a batch updates the weights, so a stopped job may resume with other values."""
 
 # `lambda` is a keyword, so it cannot be declared in a class. It holds the cost weight of each effort.
@@ -55,7 +57,7 @@ class TrainingJobReport(_LambdaKey):
     """Where the new checkpoint's weights are."""
     tensorboard: str
     lambda_calibrated: bool
-    """Whether every effort's lambda was measured, and none fell back to the configured value."""
+    """Whether every effort's lambda was measured, and none fell back."""
     calibration: CalibrationReport
     hint: Hint
     agent: AgentKind
@@ -131,7 +133,9 @@ def _job_id(settings: Settings, start: Checkpoint, tasks: str | list[str], steps
     if serving.speculation == "draft" and serving.draft_online:
         serving_parts.append(f"draft {serving.draft_tokens}")
     harness = settings.harness.identity if settings.model.agent == "command" else ()
-    return stable_id(start.id, tasks, sections, steps, seed, *serving_parts, *harness)
+    lambdas = settings.training.lambdas  # A default is lowered, and the same number is not if it was given.
+    fixed = [each for each in EFFORTS if lambdas.is_given(each) and getattr(lambdas, each) == getattr(Lambdas(), each)]
+    return stable_id(start.id, tasks, sections, steps, seed, *serving_parts, *harness, *fixed)
 
 
 @dataclass(frozen=True)
@@ -155,16 +159,14 @@ class _Coordinator:
         options = self.home.settings.training
         lag = min(spec.max_staleness, spec.steps)
         self.audit.tasks_to_skip(self.audit.cases)  # Raises if none is left to train on.
-        self._use_weights_of(self.folder.finished_steps())
-        self.policy.load_weights()
-        self.folder.write_trial(draw_trial(self.policy.sampler, spec.temperature))
+        resumed_after = self.folder.finished_steps()
+        self.folder.ask_for_trial(trial_text(self.policy.sampler))
         with (
-            running_job(self.home, self.folder, on_pool) as wait_for_step,
-            step_reporter(self.folder, self.policy.hint, options.max_sampler_kl) as report_step,
+            running_job(self.home, self.folder, on_pool) as job,
+            step_reporter(self.folder, self.policy.hint) as report_step,
         ):
-            wait_for_step(0)
-            if scores := self.folder.scores():
-                require_agreement(scores, options.max_sampler_kl)
+            self._use_weights_of(resumed_after)
+            self._try_sampler(job)
             lambdas = Lambdas.model_validate(self._calibration().values())
             outcomes = self.folder.compute_once("curriculum", self._known_outcomes)
             curriculum = Curriculum(outcomes, options.samples, self.seed)
@@ -175,8 +177,24 @@ class _Coordinator:
                         self._sample_batch(step, curriculum, lambdas)
                     curriculum.update(read_rewards(self.folder, step))
                 if step > lag:
-                    wait_for_step(step - lag)
-                    report_step(step - lag)
+                    job.wait_for_step(step - lag)
+                    report = report_step(step - lag)
+                    if step - lag > resumed_after:
+                        require_following(report["kl"], report["staleness"], options.max_sampler_kl)
+
+    def _try_sampler(self, job: RunningJob) -> None:
+        """Sample from the weights that the job writes for its trial. Raise unless it agrees with the samples."""
+        folder, sampler = self.folder, self.policy.sampler
+        weights = folder.trial_weights()
+        job.wait_until(lambda: is_complete(weights))
+        self.policy.load_weights(weights)
+        samples = draw_trial(sampler, folder.spec().temperature)
+        rest_open_sampler()
+        folder.write_trial_samples(samples)
+        job.wait_until(lambda: not folder.pending_trial())
+        folder.remove_trial()
+        if scores := folder.scores():
+            require_agreement(scores, self.home.settings.training.max_sampler_kl)
 
     def _use_weights_of(self, step: int) -> None:
         """Sample from the weights after `step` from now on, or from the starting checkpoint's if it is below 1."""
@@ -198,6 +216,7 @@ class _Coordinator:
         groups = self.policy.roll_out(self.fanout, requests, f"Sampling for step {step}")
         self.folder.write_sampling(step, self.policy.read_metrics())
         groups = self._examine_if_due(step, groups)
+        rest_open_sampler()
         self.folder.write_batch(step, policy_batch(self.home, self.folder.path.name, step, groups, lambdas))
 
     def _examine_if_due(self, step: int, groups: list[list[GradedRollout]]) -> list[list[GradedRollout]]:
@@ -210,33 +229,9 @@ class _Coordinator:
 
     def _calibration(self) -> Calibration:
         """Return the job's calibration. It is measured once, before the first step, on the starting checkpoint."""
-        configured = self.home.settings.training.lambdas.model_dump()
-        stored = self.folder.compute_once("calibration", lambda: calibrate(self._measure_curves(), configured).report())
-        return Calibration.model_validate(stored)
-
-    def _measure_curves(self) -> list[list[CostPoint]]:
-        """Measure cost and solve rate at each of `LEVELS`, on a sample of tasks.
-
-        A task is left out if, at some level, none of its rollouts could be graded.
-        """
-        options = self.home.settings.training
-        seed = self.start.id
         usable = [case for task, case in self.audit.cases.items() if task not in self.audit.held]
-        cases = seeded(seed).sample(usable, min(options.calibration_tasks, len(usable)))
-        if len(cases) < FEWEST_TASKS:
-            return []
-        requests = [
-            GroupRequest(case, effort, options.calibration_samples, seed, share)
-            for case in cases
-            for effort, share in LEVELS
-        ]
-        groups = self.policy.roll_out(self.fanout, requests, "Calibrating lambda")
-        curves = []
-        for first in range(0, len(groups), len(LEVELS)):
-            curve = [point for group in groups[first : first + len(LEVELS)] if (point := _cost_point(group))]
-            if len(curve) == len(LEVELS):
-                curves.append(curve)
-        return curves
+        measure = partial(measure_lambdas, self.home, self.fanout, self.policy, usable, self.start.id)
+        return Calibration.model_validate(self.folder.compute_once("calibration", lambda: measure().report()))
 
     def _known_outcomes(self) -> dict[str, tuple[float, float]]:
         """Return each task's successes and failures under the last checkpoint that tried it, scaled to one group."""
@@ -246,11 +241,3 @@ class _Coordinator:
             count = min(latest["n"], self.home.settings.training.samples)
             outcomes[task] = latest["value"] * count, (1 - latest["value"]) * count
         return outcomes
-
-
-def _cost_point(group: Sequence[GradedRollout]) -> CostPoint | None:
-    """Return a group's mean cost and solve rate, or None if none of its rollouts could be graded."""
-    decided = [graded for graded in group if graded.grade.verdict != "error"]
-    if not decided:
-        return None
-    return CostPoint(fmean(graded.attempt.cost for graded in decided), fmean(graded.solved for graded in decided))

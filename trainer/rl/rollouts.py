@@ -120,9 +120,12 @@ class Policy:
         self._version = version
         self._weights = weights
 
-    def load_weights(self) -> None:
-        """Give the sampler this policy's weights and draft. Policies on one model share it, so it may hold others."""
-        self.sampler.load(self._weights)
+    def load_weights(self, instead: Path | None = None) -> None:
+        """Give the sampler this policy's draft, and its weights or those `instead`.
+
+        Policies on one model share the sampler, so it may hold others.
+        """
+        self.sampler.load(instead or self._weights)
         if isinstance(self.sampler, SpeculatingSampler):
             draft = self._stored_draft
             if self._weights and (self._weights / DRAFT).is_dir():
@@ -153,10 +156,13 @@ class Policy:
     def _sample_and_store(self, requests: Sequence[GroupRequest], title: str) -> tuple[list[str], list[str]]:
         """Sample the rollouts that are not stored. Return each request's group id, and why episodes failed."""
         group_ids, pending = self._plan_groups(requests)
-        failures = []
+        failures, refusals = [], []
         for plan, transcripts in with_progress(title, self._sample_groups(pending), len(pending)):
             self._home.store.add(*self._rollout_records(plan, transcripts))
             failures += [transcript.failure for transcript in transcripts if transcript.ended == "error"]
+            refusals += [transcript.failure for transcript in transcripts if transcript.ended == "refused"]
+        if refusals:
+            say(f"{len(refusals)} episodes ended early, and are graded on what they had done: {refusals[0]}")
         return group_ids, failures
 
     def _plan_groups(self, requests: Sequence[GroupRequest]) -> tuple[list[str], deque[_GroupPlan]]:

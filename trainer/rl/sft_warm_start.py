@@ -80,8 +80,8 @@ def _run_supervised_job(
     say(f"Warm start on {len(examples)} gold fixes from the training split")
     for step in range(1, steps + 1):
         folder.write_batch(step, Batch(groups=examples[(step - 1) * _EXAMPLES_PER_STEP : step * _EXAMPLES_PER_STEP]))
-    with running_job(home, folder, on_pool) as wait_for_step, progress_bar("Warm start", steps) as advance:
+    with running_job(home, folder, on_pool) as job, progress_bar("Warm start", steps) as advance:
         for step in range(1, steps + 1):
-            wait_for_step(step)
+            job.wait_for_step(step)
             advance(1)
     return store_checkpoint(home, folder, start, "warm start")

@@ -56,7 +56,7 @@ def step_report(folder: JobFolder, step: int) -> StepReport:
 
 
 @contextmanager
-def step_reporter(folder: JobFolder, hint: str, max_kl: float) -> Iterator[Callable[[int], None]]:
+def step_reporter(folder: JobFolder, hint: str) -> Iterator[Callable[[int], StepReport]]:
     """Yield a function that prints a finished step, and logs it to TensorBoard if tensorboardX is installed.
 
     A resumed job reports every step again, so the old TensorBoard events are deleted first.
@@ -69,17 +69,18 @@ def step_reporter(folder: JobFolder, hint: str, max_kl: float) -> Iterator[Calla
 
             writer = stack.enter_context(closing(SummaryWriter(str(folder.tensorboard), flush_secs=5)))
 
-        def report_step(step: int) -> None:
+        def report_step(step: int) -> StepReport:
             report = step_report(folder, step)
-            _print_step(report, f"Step {step}/{folder.spec().steps}", hint, max_kl)
+            _print_step(report, f"Step {step}/{folder.spec().steps}", hint)
             if writer:
                 for name, value in report.items():
                     writer.add_scalar(name, value, step)
+            return report
 
         yield report_step
 
 
-def _print_step(report: StepReport, title: str, hint: str, max_kl: float) -> None:
+def _print_step(report: StepReport, title: str, hint: str) -> None:
     """Print a step's figures, with a warning if they show a common mistake in the settings."""
     say(
         f"{title}: solved {report['solved']} of {report['rollouts']} (hint: {hint}), "
@@ -88,7 +89,5 @@ def _print_step(report: StepReport, title: str, hint: str, max_kl: float) -> Non
     )
     if report["proved_wrong"]:
         say(f"{report['proved_wrong']} more passed, but were proved wrong and not paid.")
-    if report["kl"] > max_kl:
-        say("That KL is high: the sampler may not have the new weights, or may be too many steps behind.")
     if report["solved"] and report["reward"] < 0:
         say("Cost outweighs the solves, so giving up at once would earn more; see training.lambdas.")

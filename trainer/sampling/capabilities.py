@@ -19,7 +19,6 @@ VLLM_CAPABILITY = 7.5
 """The lowest compute capability that vLLM's own build runs on."""
 _KERNEL_CAPABILITY = {"precision": 7.5, "kv_cache": 8.0}
 """The lowest compute capability for which vLLM has each setting's kernels."""
-_FP8_ATTENTION_CAPABILITY = 9.0
 _NO_GPU = "vLLM's own build needs a GPU; set sampler.python to a Python with a build for CPUs, or set sampler.url"
 
 
@@ -58,14 +57,14 @@ def require_support(settings: Settings, backend: SamplerBackend) -> None:
 
 
 def fp8_attention_mode(settings: Settings) -> Literal["cache", "scores"] | None:
-    """Return how much of attention the sampler does in FP8: nothing, only the KV cache, or the scores too."""
+    """Return how much of attention the trainer rounds to FP8: nothing, only the KV cache, or the scores too.
+
+    Rounding the scores takes attention that is not fused, so it is done only on request.
+    """
     options = settings.serving
     if not options.kv_cache:
         return None
-    rounds_scores = options.fp8_attention
-    if rounds_scores is None:
-        rounds_scores = not settings.sampler.url and this_machine().capability >= _FP8_ATTENTION_CAPABILITY
-    return "scores" if rounds_scores else "cache"
+    return "scores" if options.fp8_attention else "cache"
 
 
 def cache_truncates(settings: Settings) -> bool:

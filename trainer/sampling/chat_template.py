@@ -2,7 +2,7 @@
 
 import copy
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -11,7 +11,7 @@ from jinja2 import TemplateError
 
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.text import is_too_deep
-from swe_flywheel.trainer.sampling.protocol import Message, Tool
+from swe_flywheel.trainer.sampling.protocol import THOUGHT_BEGINS, THOUGHT_ENDS, Completion, Message, Tool
 
 _PLACEHOLDER = "f7c1e0a9"
 """A text that can be found again in whatever a template renders."""
@@ -22,10 +22,12 @@ _ANY_USER_MESSAGE = Message(role="user", content=".")
 class ChatTemplate:
     """The encoding methods of `Sampler`. It is the base class of the samplers that work with token ids."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, arguments: Mapping[str, object] | None = None) -> None:
+        """`arguments` are more variables for the template, such as `enable_thinking`."""
         import transformers  # It takes seconds, which importing this module should not.
 
         self._name = name
+        self._arguments = dict(arguments or {})
         self._tokenizer = transformers.AutoTokenizer.from_pretrained(name)
         self._config = transformers.AutoConfig.from_pretrained(name).get_text_config()
         ends = getattr(self._config, "eos_token_id", None)
@@ -57,6 +59,13 @@ class ChatTemplate:
         is_already_ended = self._end_tokens.issuperset(last) and tokens[:1] == last
         return tokens[1:] if is_already_ended else tokens
 
+    def completion(self, tokens: list[int], logprobs: list[float], seconds: float) -> Completion:
+        """Describe what was sampled. A thought that the template began, and the model did not end, is marked as one."""
+        text = self.decode(tokens)
+        if THOUGHT_ENDS not in text and self._begins_a_thought:
+            text = THOUGHT_BEGINS + text
+        return Completion(tokens, logprobs, text, seconds, is_cut_off=not self._end_tokens.issuperset(tokens[-1:]))
+
     def decode(self, tokens: Sequence[int]) -> str:
         """Return the text of these tokens, without the special ones."""
         return str(self._tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False))
@@ -79,7 +88,7 @@ class ChatTemplate:
             if messages[0]["role"] == "system" and not self._takes_a_system_message:
                 system, first, *later = messages
                 messages = [_with_content(first, f"{system['content']}\n\n{first['content']}"), *later]
-            return str(self._tokenizer.apply_chat_template(messages, **options))
+            return str(self._tokenizer.apply_chat_template(messages, **self._arguments | options))
         except Exception as error:  # A template is a program, and a policy may have written the messages.
             raise InputError(f"the chat template of {self._name} refuses these messages: {error}") from error
 
@@ -97,6 +106,10 @@ class ChatTemplate:
     def _special_tokens(self) -> list[str]:
         added = [token.content for token in self._tokenizer.added_tokens_decoder.values() if token.special]
         return list(dict.fromkeys([*self._tokenizer.all_special_tokens, *added]))
+
+    @cached_property
+    def _begins_a_thought(self) -> bool:
+        return self._render([_ANY_USER_MESSAGE]).rstrip().endswith(THOUGHT_BEGINS)
 
     @cached_property
     def _takes_a_system_message(self) -> bool:

@@ -10,9 +10,10 @@ from swe_flywheel.infra.progress import say
 from swe_flywheel.infra.settings.sections import Settings
 from swe_flywheel.infra.text import one_line
 from swe_flywheel.trainer.sampling.capabilities import VLLM_CAPABILITY, SamplerBackend, require_support
+from swe_flywheel.trainer.sampling.gpu_layout import takes_turns
 from swe_flywheel.trainer.sampling.hardware import gpu_bytes, this_machine
 from swe_flywheel.trainer.sampling.openai_endpoint import EndpointSampler
-from swe_flywheel.trainer.sampling.protocol import Sampler
+from swe_flywheel.trainer.sampling.protocol import Sampler, SleepingSampler
 
 _GPU_MODEL = "Qwen/Qwen3-4B-Instruct-2507"
 _GPU_MODEL_BYTES = 38 << 30
@@ -66,13 +67,20 @@ def open_sampler(model: str, home: Home | None = None) -> Sampler:
     require_support(settings, backend)
     server_settings = None
     if home and backend != "transformers":
-        server_settings = home.path, settings.sampler, settings.model.longest_context
-    key = repr((model, settings.serving, server_settings))
+        server_settings = home.path, settings.sampler, settings.model.longest_context, takes_turns(settings)
+    key = repr((model, settings.serving, settings.model.template_arguments, server_settings))
     if key not in _open_samplers:
         while _open_samplers:
             _open_samplers.popitem()[1].close()
         _open_samplers[key] = _load_sampler(model, backend, home)
     return _open_samplers[key]
+
+
+def rest_open_sampler() -> None:
+    """Let the open sampler leave its GPU to a job, until it is next asked to sample."""
+    for sampler in _open_samplers.values():
+        if isinstance(sampler, SleepingSampler):
+            sampler.sleep()
 
 
 def _load_sampler(model: str, backend: SamplerBackend, home: Home | None) -> Sampler:
@@ -94,7 +102,8 @@ def _load_sampler(model: str, backend: SamplerBackend, home: Home | None) -> Sam
             return VllmSampler(model, home)
         serving = home.settings.serving
         scratch = home.folder("converted") if serving.precision else None
-        return TransformersSampler(model, Speculation.asked_by(serving), serving.precision, scratch)
+        arguments = home.settings.model.template_arguments
+        return TransformersSampler(model, Speculation.asked_by(serving), serving.precision, scratch, arguments)
     except (OSError, ValueError) as error:
         raise _loading_error(model, error) from error
 

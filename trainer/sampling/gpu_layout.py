@@ -33,3 +33,9 @@ def memory_share(settings: Settings) -> float:
     is_shared = server_gpus(settings) & job_gpus(settings)
     together = _SHARED_GPU_MEMORY if is_shared else _DEDICATED_GPU_MEMORY
     return settings.sampler.memory_share or together / servers_per_gpu(settings)
+
+
+def takes_turns(settings: Settings) -> bool:
+    """Say whether the servers sleep while the job trains. They do if they share a GPU and never run at once."""
+    is_shared = bool(server_gpus(settings) & job_gpus(settings))
+    return is_shared and settings.sampler.sleep and not settings.training.max_staleness

@@ -1,6 +1,7 @@
 """Checking, before training, that the sampler draws from the same distribution as the trainer.
 
-The sampler completes a fixed text, and the job scores those tokens (`Learner.score_trial`). Two things are compared.
+The job writes its weights with a made-up update, the sampler completes a fixed text with them, and the job scores those
+tokens (`job/trial.py`). Two things are compared.
 The log-probabilities that the sampler reported must be close to the trainer's. And since a sampler can report the
 right ones while it draws with top-p, the tokens must not be far likelier under a sharper or flatter distribution.
 """
@@ -19,9 +20,14 @@ _REFUSING_ODDS = 1e7
 _TEXT = "Notes from the harbour. The first boat brought salt. The second boat brought rope. The third boat brought"
 
 
+def trial_text(sampler: Sampler) -> list[int]:
+    """Return the tokens of the fixed text."""
+    return sampler.encode_reply(_TEXT)[:-1]
+
+
 def draw_trial(sampler: Sampler, temperature: float, seed: int = 0) -> Batch:
     """Sample completions of the fixed text, for the job to score."""
-    prompt = sampler.encode_reply(_TEXT)[:-1]
+    prompt = trial_text(sampler)
     request = Request(prompt, list(range(seed, seed + _SAMPLES)), _TOKENS)
     completions = next(sampler.sample([request], temperature))
     samples = [Sample(tokens=completion.tokens, logprobs=completion.logprobs) for completion in completions]
@@ -30,6 +36,11 @@ def draw_trial(sampler: Sampler, temperature: float, seed: int = 0) -> Batch:
 
 def require_agreement(scores: TrialScores, max_kl: float) -> None:
     """Raise if a trial's scores show that the sampler's log-probabilities, or its tokens, are not the trainer's."""
+    if (without := scores.get("kl_without_update", math.inf)) < scores["kl"] / 2:
+        raise FlywheelError(
+            f"the sampler took new weights, and went on sampling as before (KL {scores['kl']:.3f} a token from them, "
+            f'and {without:.3f} from the old); try another training.weights, or sampler.backend = "transformers"'
+        )
     if not scores["kl"] <= max_kl:  # Written so that NaN fails too.
         raise FlywheelError(
             f"the sampler's log-probabilities are not the trainer's (KL {scores['kl']:.3f} a token, and "
@@ -42,4 +53,14 @@ def require_agreement(scores: TrialScores, max_kl: float) -> None:
         raise FlywheelError(
             f"the sampler does not follow the trainer's distribution: it draws {fault} (odds of "
             f"10^{log_odds / math.log(10):.0f} to 1 over {scores['tokens']} tokens); turn off speculation and top-p"
+        )
+
+
+def require_following(kl: float, staleness: int, max_kl: float) -> None:
+    """Raise if a step's samples were too far from the trainer. A KL grows with the square of the steps between them."""
+    limit = max_kl * (1 + staleness) ** 2
+    if not kl <= limit:
+        raise FlywheelError(
+            f"the sampler has stopped following the trainer (KL {kl:.3f} a token in the last step, and "
+            f"training.max_sampler_kl allows {limit:.3g}); the same command tries the sampler again and goes on"
         )

@@ -9,6 +9,8 @@ from typing_extensions import TypedDict
 
 from swe_flywheel.trainer.sampling.metrics import ThroughputMeter
 
+THOUGHT_BEGINS = "<think>"
+THOUGHT_ENDS = "</think>"
 CHARACTERS_PER_TOKEN = 3
 """For estimating a text's length where there is no tokenizer."""
 
@@ -88,7 +90,7 @@ class Completion:
     rejection: str = ""
     """Why the server refused a request that `may_be_malformed`."""
     is_cut_off: bool = False
-    """An endpoint stopped it at a limit on tokens."""
+    """It was stopped at a limit on tokens."""
     thoughts: Mapping[str, object] = field(default_factory=dict)
     """The fields of a `Message` that hold an endpoint's thoughts."""
 
@@ -138,3 +140,11 @@ class SpeculatingSampler(Protocol):
 
     def use_draft(self, draft: Path | None) -> None:
         """Speculate with this draft model, if the settings ask for one. Call it after `load`."""
+
+
+@runtime_checkable
+class SleepingSampler(Protocol):
+    """A sampler that can give up its GPU for a while."""
+
+    def sleep(self) -> None:
+        """Leave a shared GPU to the job until the next sample."""

@@ -1,5 +1,6 @@
 """Containers that are started before they are needed, and serve once. Starting one takes longer than most runs."""
 
+import math
 import threading
 from collections import deque
 from collections.abc import Callable, Hashable
@@ -20,24 +21,24 @@ _starter_pool = ThreadPoolExecutor(thread_name_prefix="containers")
 
 
 class _Spares:
-    """Keeps at least `count` containers of one kind waiting, and as many as have been asked for at once."""
+    """Keeps as many containers of one kind waiting as have been asked for at once, from `fewest` to `most`."""
 
-    def __init__(self, start: Callable[[], Container], count: int) -> None:
+    def __init__(self, start: Callable[[], Container], fewest: int, most: float = math.inf) -> None:
         self._start = start
+        self._most = most
         self._lock = threading.Lock()
         self._closed = False
-        self.waiting = deque(_starter_pool.submit(start) for _ in range(count))
+        self.waiting = deque(_starter_pool.submit(start) for _ in range(fewest))
 
     def take(self) -> Container:
-        """Return a container, and start another in its place."""
+        """Return a container, and start another in its place. A spare's failure may be old, so it is not reported."""
         with self._lock:
             spare = self.waiting.popleft() if self.waiting else None
-        try:
-            return spare.result() if spare else self._start()
-        finally:
-            with self._lock, suppress(RuntimeError):  # The interpreter is shutting down.
-                if not self._closed:
-                    self.waiting.append(_starter_pool.submit(self._start))
+        container = spare.result() if spare and not spare.exception() else self._start()
+        with self._lock, suppress(RuntimeError):  # The interpreter is shutting down.
+            if not self._closed and len(self.waiting) < self._most:
+                self.waiting.append(_starter_pool.submit(self._start))
+        return container
 
     def close(self) -> None:
         """Remove the waiting containers, each as soon as it has started."""
@@ -72,18 +73,21 @@ class PrestartingWorker:
         self._spares.close()
 
 
-_session_spares: LRUCache[Hashable, _Spares | None] = LRUCache(_SESSION_KINDS)
-"""None for a kind that has been asked for only once, which may be all: a harness has a mount of its own."""
+_session_spares: LRUCache[Hashable, _Spares] = LRUCache(_SESSION_KINDS)
+_seen_kinds: LRUCache[Hashable, None] = LRUCache(64)
 _session_spares_lock = threading.Lock()
 
 
 def session_container(kind: Hashable, start: Callable[[], Container]) -> Container:
-    """Return a container for a session. Spares are kept of the last few kinds that were asked for again."""
-    spares = None
+    """Return a container for a session. Spares are kept of the last few kinds that were asked for more than once.
+
+    A harness has a mount of its own, so its kind never is.
+    """
     with _session_spares_lock:
-        if kind in _session_spares:
-            spares = _session_spares[kind] or _Spares(start, _SPARES_OF_A_SESSION)
-        elif len(_session_spares) == _SESSION_KINDS and (evicted := _session_spares.popitem()[1]):
-            _starter_pool.submit(evicted.close)
-        _session_spares[kind] = spares
+        if kind in _seen_kinds and kind not in _session_spares:
+            if len(_session_spares) == _SESSION_KINDS:
+                _starter_pool.submit(_session_spares.popitem()[1].close)
+            _session_spares[kind] = _Spares(start, _SPARES_OF_A_SESSION, _SPARES_OF_A_SESSION)
+        _seen_kinds[kind] = None
+        spares = _session_spares.get(kind)
     return spares.take() if spares else start()

@@ -265,3 +265,15 @@ def test_a_request_that_the_endpoint_refuses_costs_only_its_episode(with_harness
         policy = Policy(with_harness(FENCED), base_checkpoint(f"http://{url}#m"))
         (group,) = policy.roll_out(on_threads, [GroupRequest(case, "medium", 4, "seed")], "")
     assert len(group) == 3 and "roles must alternate" in capsys.readouterr().err
+
+
+def test_a_policy_that_gets_a_request_refused_is_still_graded(with_harness, case, capsys):
+    def answer(body, _):
+        if not body["messages"][-1]["content"]:
+            return 400, {"error": "empty content"}, {}
+        return 200, {"choices": [{"message": {"content": bash("git log --all -p >/dev/null")}}]}, {}
+
+    with endpoint(answer) as url:
+        policy = Policy(with_harness(FENCED), base_checkpoint(f"http://{url}#m"))
+        ((graded,),) = policy.roll_out(on_threads, [GroupRequest(case, "medium", 1, "seed")], "")
+    assert graded.forfeited and "empty content" in capsys.readouterr().err

@@ -3,9 +3,11 @@
 import os
 import shlex
 import signal
-import subprocess
 import sys
+import threading
 import uuid
+from _thread import interrupt_main
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
@@ -17,7 +19,7 @@ from distributed import Client
 from swe_flywheel import Flywheel
 from swe_flywheel.infra.errors import FlywheelError, InputError, SandboxError
 from tests import servers
-from tests.helpers import open_home
+from tests.helpers import open_home, until
 from tests.processes import running, wait_until
 from tests.trainer.agents.test_harness import FENCED, PRELUDE, bash
 from tests.trainer.scripted import Scripted, played
@@ -117,12 +119,40 @@ def test_a_killed_coordinator_leaves_no_process_even_in_the_middle_of_a_command(
     script = "import sys, swe_flywheel; flywheel = swe_flywheel.Flywheel(sys.argv[1], config=sys.argv[2])\n"
     script += "flywheel.workspace(sys.argv[3], as_is=True).run(sys.argv[4], timeout=600)"
     arguments = home.path, cluster.config, case.task.id, f"{in_background(marker)} sleep 600"
-    with servers.running([sys.executable, "-c", script, *arguments], stderr=subprocess.STDOUT) as coordinator:
-        while not cluster.holders(marker):
-            with pytest.raises(psutil.TimeoutExpired):
-                coordinator.wait(0.5)
+    with servers.running([sys.executable, "-c", script, *arguments]) as coordinator:
+        until(lambda: cluster.holders(marker), 300)
         coordinator.kill()
         wait_until(lambda: not running(marker))
+
+
+def test_a_call_after_an_interrupted_one_gets_its_own_answer(home, cluster, case, marker):
+    with Flywheel(home.path, config=cluster.config).workspace(case.task.id, as_is=True) as workspace:
+        interrupt = threading.Thread(target=lambda: until(lambda: running(marker), 60) and interrupt_main())
+        interrupt.start()
+        with pytest.raises(KeyboardInterrupt):
+            workspace.run(f"{in_background(marker)} sleep 12; echo first")
+        assert workspace.run("echo second")["output"] == "second\n"
+
+
+@pytest.mark.parametrize("how", ["cut", "retired"])
+def test_a_worker_that_is_cut_off_or_retired_loses_its_workspace_for_good(home, cluster, case, marker, how):
+    def cut_connections(dask_scheduler):
+        for connections in dask_scheduler.rpc.occupied.values():
+            for connection in list(connections):
+                connection.abort()
+
+    workspace = Flywheel(home.path, config=cluster.config).workspace(case.task.id, as_is=True)
+    with ThreadPoolExecutor(1) as pool, Client(cluster.settings["cluster"]["address"], set_as_default=False) as client:
+        command = pool.submit(workspace.run, f"{in_background(marker)} sleep 600", timeout=600)
+        (holder,) = until(lambda: cluster.holders(marker), 60)
+        if how == "cut":
+            client.run_on_scheduler(cut_connections)
+        else:
+            client.retire_workers([worker for worker, pid in client.run(os.getpid).items() if pid == holder.pid])
+        assert isinstance(command.exception(), SandboxError)
+    with pytest.raises(SandboxError, match="lost"):
+        workspace.run("true")
+    wait_until(lambda: not running(marker))
 
 
 def losing_a_worker(sampler, cluster, marker, monkeypatch):

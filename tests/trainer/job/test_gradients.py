@@ -39,7 +39,7 @@ def flat(gradients):
 def gradient_of(learner, groups):
     learner.model.zero_grad()
     metrics = learner.accumulate({"groups": groups})
-    return flat(weight.grad for weight in learner.weights), metrics
+    return flat(weight.grad for weight in learner.weights.values()), metrics
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ def test_it_follows_the_formula_however_the_batch_is_packed_and_tool_output_gets
             logprobs = logprobs[torch.tensor(sample.get("mask", [1] * len(logprobs))) == 1]
             objective -= sample["advantage"] * logprobs.sum() / 6
             groups[-1]["samples"].append(sample | {"logprobs": logprobs.tolist()})
-    expected = flat(torch.autograd.grad(objective, learner.weights))
+    expected = flat(torch.autograd.grad(objective, list(learner.weights.values())))
     actual, metrics = gradient_of(learner, groups)
     assert expected.norm() > 0.1 and torch.allclose(actual, expected, atol=1e-4) and metrics["kl"] < 1e-9
 
@@ -101,7 +101,7 @@ def test_its_expectation_is_the_true_gradient_but_for_the_baselines_bias(spec):
     learner = Learner(spec)
     scored = [(reply, logprobs_of(learner.model, PROMPT, reply)) for reply in ALL_REPLIES]
     mean_reward = sum(logprobs.sum().exp() * outcome_of(reply)[0] for reply, logprobs in scored)
-    true = -flat(torch.autograd.grad(mean_reward, learner.weights))
+    true = -flat(torch.autograd.grad(mean_reward, list(learner.weights.values())))
     chances = Counter()
     for reply, logprobs in scored:
         chances[outcome_of(reply)] += logprobs.sum().exp().item()

@@ -1,11 +1,19 @@
 """The job with the local sampler, on a tiny model with random weights."""
 
+import re
+from dataclasses import replace
+
+import psutil
 import pytest
 import torch
 
+from swe_flywheel.trainer.job.learner import Learner
+from swe_flywheel.trainer.job.steps import run_job
+from swe_flywheel.trainer.job.trainable import load_trainable
+from swe_flywheel.trainer.job.trial import score_trial
 from swe_flywheel.trainer.job_folder import JobFolder
 from swe_flywheel.trainer.sampling.local.sampler import TransformersSampler
-from tests.trainer.tiny import batch_from, last_weights, train
+from tests.trainer.tiny import batch_from, last_weights, train, write_architecture, write_job
 
 pytestmark = pytest.mark.slow
 
@@ -72,3 +80,44 @@ def test_in_bfloat16_the_job_keeps_32_bits_of_what_it_trains(spec, tmp_path, mon
     tensors = train(folder, spec, [batch_from(TransformersSampler(spec.model), 0)], weights=weights)
     assert {tensor.dtype for tensor in tensors.values()} == {torch.float32}
     assert folder.metrics(1)["kl"] < 0.01 and folder.metrics(1)["gradient_norm"] > 0
+
+
+def test_between_checkpoints_only_bfloat16_is_written_and_a_resumed_job_takes_those_steps_again(
+    spec, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setenv("FLYWHEEL_DTYPE", "bfloat16")
+    batches = [batch_from(TransformersSampler(spec.model), seed) for seed in range(4)]
+    options = {"weights": "full", "checkpoint_steps": 2, "max_staleness": 3}
+    undisturbed = train(JobFolder(tmp_path / "undisturbed"), spec, batches, **options)
+    stopped = write_job(tmp_path / "stopped", spec, batches, **options)
+    with monkeypatch.context() as patch, pytest.raises(IndexError):
+        patch.setattr(stopped, "batch", lambda step: batches[:3][step - 1])
+        run_job(stopped)
+    assert [state.name for state in (stopped.path / "states").iterdir()] == ["2"]
+    assert {weight.dtype for weight in last_weights(stopped).values()} == {torch.bfloat16}
+    assert not list(stopped.path.glob("weights/*/*.pt"))
+    resumed = train(stopped, spec, batches, **options)
+    assert re.findall(r"step (\d) was taken again", capsys.readouterr().out) == ["3"]
+    assert all(torch.equal(resumed[name], weight) for name, weight in undisturbed.items())
+
+
+def test_full_weights_are_only_mapped_until_a_rank_takes_its_shard(spec, small_model):
+    model = load_trainable(replace(spec, model=small_model, weights="full"))
+    mapped = [
+        range(*(int(end, 16) for end in region.addr.split("-")))
+        for region in psutil.Process().memory_maps(grouped=False)
+        if region.path.startswith(small_model)
+    ]
+    assert all(any(weight.data_ptr() in span for span in mapped) for weight in model.parameters())
+
+
+@pytest.mark.parametrize("architecture", ["qwen3.5", "qwen3-moe", "qwen2-moe"])
+def test_the_sampler_follows_an_adapter_of_other_architectures(spec, tmp_path, architecture):
+    spec = replace(spec, model=write_architecture(architecture, tmp_path / "model"), learning_rate=0.02)
+    sampler, folder = TransformersSampler(spec.model), JobFolder(tmp_path / "job")
+    batches = [batch_from(sampler, 0)]
+    train(folder, spec, batches)
+    sampler.load(folder.weights(1))
+    batches.append(batch_from(sampler, 0))
+    train(folder, spec, batches)
+    assert folder.metrics(2)["kl"] < 1e-6 < 0.01 < score_trial(Learner(spec), batches[1])["kl"]

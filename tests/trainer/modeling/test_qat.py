@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from swe_flywheel.trainer.job.learner import Learner
+from swe_flywheel.trainer.job.trial import score_trial
 from swe_flywheel.trainer.job_folder import JobFolder
 from swe_flywheel.trainer.modeling.loading import load_model
 from swe_flywheel.trainer.modeling.qat import round_attention, round_weights, to_fp8
@@ -46,12 +47,12 @@ def test_training_agrees_with_converted_weights_only_if_it_is_aware_of_them(spec
     sampler, folder = TransformersSampler(spec.model, precision=precision), JobFolder(tmp_path)
     batches = [batch_from(sampler, 0)]
     train(folder, spec, batches, weights=weights, precision=precision)
-    unaware = Learner(dataclasses.replace(spec, weights=weights), folder.weights(1))
+    unaware = Learner(dataclasses.replace(spec, weights=weights, adapter=str(folder.weights(1))))
     sampler.load(folder.weights(1))
     batches.append(batch_from(sampler, 0))
     train(folder, spec, batches, weights=weights, precision=precision)
     assert batches[0] != batches[1]
-    assert 10 * max(folder.metrics(step)["kl"] for step in (1, 2)) < unaware.score_trial(batches[1])["kl"]
+    assert 10 * max(folder.metrics(step)["kl"] for step in (1, 2)) < score_trial(unaware, batches[1])["kl"]
 
 
 @PRECISIONS

@@ -20,6 +20,7 @@ from swe_flywheel.infra.settings.training import LauncherSettings
 from swe_flywheel.trainer.job_folder import JobFolder
 from swe_flywheel.trainer.rl.launch import JOB_MODULE
 from swe_flywheel.trainer.sampling.local.sampler import TransformersSampler
+from tests.helpers import needs, until
 from tests.trainer.tiny import batch_from, last_weights, train, write_job
 
 pytestmark = pytest.mark.slow
@@ -53,6 +54,41 @@ def test_two_ranks_give_the_update_of_one_and_either_resumes_the_other(spec, bat
     actual = train(mixed, spec, [*batches, batches[0]], **options)
     assert actual.keys() == expected.keys() and all(torch.allclose(actual[n], expected[n], atol=1e-4) for n in actual)
     assert all(mixed.metrics(step) == pytest.approx(alone.metrics(step), rel=1e-3, abs=1e-5) for step in (2, 3, 4))
+
+
+# Two network namespaces with a cable between them, in a user namespace, so that nothing of the machine's is changed.
+TWO_NODES = """
+unshare --net sleep 600 & other=$!
+trap 'kill $other' EXIT
+until [ "$(readlink /proc/$other/ns/net)" != "$(readlink /proc/$$/ns/net)" ]; do sleep 0.05; done
+ip link add first type veth peer name second netns $other
+node='ip link set lo up; ip address add $1/24 dev $0; ip link set $0 up; export GLOO_SOCKET_IFNAME=$0; shift; exec "$@"'
+nsenter --target $other --net sh -ec "$node" second 10.9.0.2 "$@" & second=$!
+sh -ec "$node" first 10.9.0.1 "$@"
+wait $second
+"""
+
+
+@needs("ip")
+@pytest.mark.parametrize("weights", ["lora", "full"])
+def test_two_nodes_give_the_update_of_one_process_which_resumes_their_shards(spec, batches, tmp_path, capsys, weights):
+    options = {"weights": weights, "pack_tokens": 40}
+    alone, folder = JobFolder(tmp_path / "one"), write_job(tmp_path / "two", spec, batches[:2], steps=3, **options)
+    expected = train(alone, spec, batches, **options)
+    (script := tmp_path / "nodes.sh").write_text(TWO_NODES)
+    nodes = LauncherSettings(nodes=2, command=f"unshare --map-root-user --net sh -e {script} {{words}}", retries=0)
+    with launch_job(JOB_MODULE, folder.path, nodes) as wait_until:
+        wait_until(lambda: folder.last_state() == 2)
+        ranks = [process for process in processes_of(folder) if "RANK" in process.environ()]
+        assert len({os.readlink(f"/proc/{rank.pid}/ns/net") for rank in ranks}) == 2
+    until(lambda: not processes_of(folder), 60)
+    shards = [file.stat().st_size for file in folder.state(2).glob("*.distcp")]
+    assert len(shards) == 2 and min(shards) > 0.5 * max(shards)
+    capsys.readouterr()
+    actual = train(folder, spec, batches, **options)
+    assert "taken again" not in capsys.readouterr().out
+    assert actual.keys() == expected.keys() and all(torch.allclose(actual[n], expected[n], atol=1e-4) for n in actual)
+    assert all(folder.metrics(step) == pytest.approx(alone.metrics(step), rel=1e-3, abs=1e-5) for step in (1, 2, 3))
 
 
 def test_a_job_that_a_scheduler_kills_is_resumed_and_ends_with_the_same_weights(spec, batches, tmp_path):

@@ -1,15 +1,19 @@
 """A sampler is refused when its tokens, or its log-probabilities, are not the trainer's."""
 
+import math
 import random
+from dataclasses import replace
 
 import pytest
 import torch
 
 from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.trainer.job.learner import Learner
+from swe_flywheel.trainer.job.trial import score_trial
 from swe_flywheel.trainer.modeling.loading import load_model
-from swe_flywheel.trainer.sampling.mismatch_check import require_agreement
-from tests.trainer.tiny import PROMPT, TEMPERATURE
+from swe_flywheel.trainer.sampling.local.sampler import TransformersSampler
+from swe_flywheel.trainer.sampling.mismatch_check import require_agreement, require_following
+from tests.trainer.tiny import PROMPT, TEMPERATURE, try_sampler
 
 pytestmark = pytest.mark.slow
 
@@ -35,7 +39,7 @@ def trial(model, seed, drawn_from=lambda chances: chances, reported_at=TEMPERATU
 def test_a_right_sampler_is_taken_every_time(spec):
     model, learner = load_model(spec.model), Learner(spec)
     for seed in random.Random(0).sample(range(1000), 5):
-        scores = learner.score_trial(trial(model, seed))
+        scores = score_trial(learner, trial(model, seed))
         require_agreement(scores, 1e-6)
         assert scores["tokens"] == 768
 
@@ -49,6 +53,24 @@ def test_a_right_sampler_is_taken_every_time(spec):
     ],
 )
 def test_a_wrong_one_is_refused_even_if_it_reports_the_right_probabilities(spec, fault, message):
-    scores = Learner(spec).score_trial(trial(load_model(spec.model), 0, **fault))
+    scores = score_trial(Learner(spec), trial(load_model(spec.model), 0, **fault))
     with pytest.raises(FlywheelError, match=message):
         require_agreement(scores, 0.05)
+
+
+@pytest.mark.parametrize("weights", ["lora", "full"])
+def test_a_sampler_that_ignores_new_weights_is_refused_before_any_step(spec, small_model, tmp_path, weights):
+    spec, sampler = replace(spec, model=small_model, weights=weights), TransformersSampler(small_model)
+    ignoring = try_sampler(sampler, spec, tmp_path / "ignoring", load=lambda _: None)
+    with pytest.raises(FlywheelError, match="went on sampling as before"):
+        require_agreement(ignoring, 10)
+    following = try_sampler(sampler, spec, tmp_path / "following")
+    require_agreement(following, 1e-6)
+    assert ignoring["kl_without_update"] < 1e-6 and following["kl_without_update"] > 0.1
+
+
+def test_a_later_step_may_be_further_off_only_as_far_as_it_is_stale():
+    require_following(0.15, 1, 0.05)
+    for kl, staleness in ((0.15, 0), (0.25, 1), (math.nan, 0)):
+        with pytest.raises(FlywheelError, match="stopped following"):
+            require_following(kl, staleness, 0.05)

@@ -1,11 +1,12 @@
 """Our reading of the tensor names in peft's adapter files, by which the sampler applies an adapter without peft."""
 
 import json
+import shutil
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 from swe_flywheel.trainer.job_folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 
@@ -35,3 +36,19 @@ def read_lora(adapter: Path, device: str) -> dict[str, LoraUpdate]:
         )
         for layer in layers
     }
+
+
+def write_nested_adapter(adapter: Path, folder: Path) -> None:
+    """Copy an adapter of a multimodal model's text decoder, and name its layers as vLLM does, within the whole model.
+
+    transformers loads some such models without their other parts, and vLLM silently ignores the names that gives.
+    """
+    tensors = load_file(adapter / ADAPTER_WEIGHTS)
+    nested = {
+        key
+        if "language_model." in key
+        else key.replace(f"{_PREFIX}model.", f"{_PREFIX}language_model.model.", 1): value
+        for key, value in tensors.items()
+    }
+    save_file(nested, folder / ADAPTER_WEIGHTS)
+    shutil.copy(adapter / ADAPTER_CONFIG, folder)

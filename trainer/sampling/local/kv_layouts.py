@@ -135,7 +135,7 @@ class PaddedDecoder:
     def advance(self, parents: list[int], chains: list[list[int]]) -> torch.Tensor:
         """Continue each parent row with its chain, which must be a single token. Return [chains, vocab]."""
         if parents != list(range(len(self._mask))):
-            self._cache.batch_select_indices(self._tensor(parents))
+            self._cache.reorder_cache(self._tensor(parents))
         self._mask = torch.nn.functional.pad(self._mask[parents], (0, 1), value=1)
         return self._forward(chains)
 

@@ -4,7 +4,7 @@ import random
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -57,13 +57,14 @@ class TransformersSampler(ChatTemplate):
         speculation: Speculation | None = None,
         precision: str | None = None,
         scratch: Path | None = None,
+        template_arguments: Mapping[str, object] | None = None,
     ) -> None:
         self._speculation = speculation
         self._quantized = QuantizedCopies(name, precision, scratch)
         self._lora_removers: list[Callable[[], object]] = []
         self.meter = ThroughputMeter()
         self._load_model(name)
-        super().__init__(name)
+        super().__init__(name, template_arguments)
         self.parameters: int = self._model.num_parameters()
         if speculation and self._tree_limit < sys.maxsize:
             raise InputError(
@@ -138,9 +139,7 @@ class TransformersSampler(ChatTemplate):
                 break
             self._decode_step(decoder, active, temperature)
         self.meter.add(tokens=_count_tokens(samples))
-        return [
-            Completion(sample.tokens, sample.logprobs, self.decode(sample.tokens), sample.seconds) for sample in samples
-        ]
+        return [self.completion(sample.tokens, sample.logprobs, sample.seconds) for sample in samples]
 
     def _make_decoder(self, requests: Sequence[Request]) -> Decoder:
         if _tree_size(requests) > self._tree_limit:

@@ -51,10 +51,10 @@ class Replica:
         self.kv_tokens = _kv_capacity(page)
         self._speculation_counts = _speculation_counts(page)
 
-    def switch_weights(self, weights: Path | None, quantized_path: Callable[[str], str] = str) -> None:
+    def switch_weights(self, weights: Path | None, served_path: Callable[[Path], str] = str) -> None:
         """Make the server sample from a LoRA adapter or full weights, or from its base model if None.
 
-        `quantized_path` gives the folder to send in place of a folder of full weights.
+        `served_path` gives the folder to send in their place.
         """
         if weights == self._weights:
             return
@@ -62,12 +62,12 @@ class Replica:
         self._unload_adapter()
         self._cache_salt = uuid.uuid4().hex  # Prefixes that were cached under the old weights must not be reused.
         if weights and not is_adapter(weights):
-            self._reload_weights(quantized_path(str(weights)))
+            self._reload_weights(served_path(weights))
         else:
             if had_full_weights:
                 self._reload_weights(self.base_path)
             if weights:
-                self._load_adapter(weights)
+                self._load_adapter(served_path(weights))
         self._weights = weights
 
     def complete(self, request: Request, seed: int, temperature: float, end_tokens: Iterable[int]) -> ServedTokens:
@@ -93,6 +93,14 @@ class Replica:
                 return ServedTokens(tokens, logprobs, max(0.0, seconds - _queue_seconds(document.get("metrics"))))
         raise self._client.failed("its answer lacks token ids or their log-probabilities")
 
+    def sleep(self) -> None:
+        """Move the server's weights off its GPUs, and drop its KV cache."""
+        self._client.request("sleep?level=1", {})
+
+    def wake(self) -> None:
+        """Bring the weights back."""
+        self._client.request("wake_up", {})
+
     def report_metrics(self, meter: ThroughputMeter) -> None:
         """Give `meter` the server's use of its KV cache, and its speculation since the last call."""
         with self._metrics_lock:
@@ -112,9 +120,9 @@ class Replica:
             self._lora_name = None
             self._weights = None
 
-    def _load_adapter(self, adapter: Path) -> None:
+    def _load_adapter(self, adapter: str) -> None:
         name = f"flywheel-{self._cache_salt}"
-        body = {"lora_name": name, "lora_path": str(adapter)}
+        body = {"lora_name": name, "lora_path": adapter}
         self._send_weights("v1/load_lora_adapter", body, "--enable-lora and VLLM_ALLOW_RUNTIME_LORA_UPDATING=1")
         self._lora_name = name
 

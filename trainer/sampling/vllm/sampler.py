@@ -2,6 +2,7 @@
 
 import atexit
 import math
+import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -14,8 +15,11 @@ import transformers
 from swe_flywheel.infra.clients.http import ModelRequestFailed
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.home import Home
+from swe_flywheel.trainer.job_folder import is_adapter
+from swe_flywheel.trainer.modeling.internals.peft_internals import write_nested_adapter
 from swe_flywheel.trainer.modeling.quantized_export import QuantizedCopies
 from swe_flywheel.trainer.sampling.chat_template import ChatTemplate
+from swe_flywheel.trainer.sampling.gpu_layout import takes_turns
 from swe_flywheel.trainer.sampling.hardware import this_machine
 from swe_flywheel.trainer.sampling.metrics import ThroughputMeter
 from swe_flywheel.trainer.sampling.protocol import Completion, Request
@@ -31,8 +35,8 @@ class VllmSampler(ChatTemplate):
     """A `Sampler` that uses the servers at `sampler.url`, or else starts its own when it first samples."""
 
     def __init__(self, name: str, home: Home) -> None:
-        super().__init__(name)
         settings = home.settings
+        super().__init__(name, settings.model.template_arguments)
         self._home = home
         self._options = settings.sampler
         self.concurrency = self._options.concurrency
@@ -43,6 +47,8 @@ class VllmSampler(ChatTemplate):
 
         precision = settings.serving.precision
         self._quantized = QuantizedCopies(name, precision, home.folder("converted") if precision else None)
+        self._is_multimodal = type(transformers.AutoConfig.from_pretrained(name)) is not type(self._config)
+        self._adapter_copy: tempfile.TemporaryDirectory[str] | None = None
         self._weights: Path | None = None
         # The draft that the servers started with, followed by each that has been offered since.
         self._drafts: list[Path | None] = [None]
@@ -53,6 +59,7 @@ class VllmSampler(ChatTemplate):
         self._pool = RequestPool(self.concurrency)
         self._servers: list[VllmServer] = []
         self._replicas: list[Replica] = []
+        self._is_asleep = False
         self._closed = threading.Event()
         if self._options.url:
             self._connect()
@@ -89,12 +96,23 @@ class VllmSampler(ChatTemplate):
             with self._lock:
                 replicas = self._replicas or self._connect()
                 for replica in replicas:
-                    replica.switch_weights(self._weights, self._quantized.path_of)
+                    if self._is_asleep:
+                        replica.wake()
+                    replica.switch_weights(self._weights, self._served_path)
+                self._is_asleep = False
             yield from self._pool.sample(requests, partial(self._complete, replicas, self._router, temperature))
         except ModelRequestFailed:
             for server in self._servers:  # If one has died, its log explains more than the failed request does.
                 server.require_alive()
             raise
+
+    def sleep(self) -> None:
+        """Leave a shared GPU to the job until the next sample, if the settings have the two take turns."""
+        with self._lock:
+            if self._servers and takes_turns(self._home.settings) and not self._is_asleep:
+                for replica in self._replicas:
+                    replica.sleep()
+                self._is_asleep = True
 
     def close(self) -> None:
         """Stop our own servers, or put someone else's back on their base model."""
@@ -108,6 +126,17 @@ class VllmSampler(ChatTemplate):
                         replica.switch_weights(None)
             self._servers = []
             self._replicas = []
+            self._is_asleep = False
+
+    def _served_path(self, weights: Path) -> str:
+        """Return the folder that vLLM is to load for these weights, writing a copy in its form if it needs one."""
+        if not is_adapter(weights):
+            return self._quantized.path_of(str(weights))
+        if not self._is_multimodal:
+            return str(weights)
+        self._adapter_copy = self._adapter_copy or tempfile.TemporaryDirectory(dir=self._home.folder("converted"))
+        write_nested_adapter(weights, Path(self._adapter_copy.name))
+        return self._adapter_copy.name
 
     def _require_reloadable(self, support: WeightSupport) -> None:
         """Refuse full weights for a model with a tied head on a CPU, where vLLM would silently keep the old head."""
@@ -169,4 +198,4 @@ class VllmSampler(ChatTemplate):
         with self.meter.busy(), router.admitted(request) as index:
             tokens, logprobs, seconds = replicas[index].complete(request, seed, temperature, self._end_tokens)
         self.meter.add(tokens=len(tokens))
-        return Completion(tokens, logprobs, self.decode(tokens), seconds)
+        return self.completion(tokens, logprobs, seconds)

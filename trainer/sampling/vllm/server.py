@@ -25,7 +25,8 @@ from swe_flywheel.infra.settings.sections import Settings
 from swe_flywheel.infra.settings.training import ServingSettings
 from swe_flywheel.trainer.job.torchrun import LOOPBACK_ONLY
 from swe_flywheel.trainer.job_folder import ADAPTER_CONFIG, is_adapter
-from swe_flywheel.trainer.sampling.gpu_layout import gpus_per_server, memory_share
+from swe_flywheel.trainer.sampling.gpu_layout import gpus_per_server, memory_share, takes_turns
+from swe_flywheel.trainer.sampling.hardware import this_machine
 from swe_flywheel.trainer.sampling.vllm import plugin
 from swe_flywheel.trainer.sampling.vllm.installation import vllm_python
 from swe_flywheel.trainer.sampling.vllm.plugin.flywheel_delayer import DelayLimits
@@ -33,6 +34,7 @@ from swe_flywheel.trainer.sampling.vllm.plugin.flywheel_delayer import DelayLimi
 SERVER_MODULE = "vllm.entrypoints.launchers.api_server.entry"
 _ALLOWED_LORA_RANKS = (16, 32, 64, 128, 256, 320, 512)
 _START_SECONDS = 1800
+_USUAL_STEP_TOKENS = 8192
 _NGRAM_SPECULATION = {"method": "ngram", "prompt_lookup_min": 2, "prompt_lookup_max": 4}
 _FIXED_VARIABLES = LOOPBACK_ONLY | {
     "VLLM_NO_USAGE_STATS": "1",
@@ -75,8 +77,16 @@ def server_arguments(
         "worker-extension-cls": "flywheel_seeds.Extension",
         **_serving_flags(settings.serving, draft),
     }
+    if "speculative-config" in flags:
+        # With adapters, vLLM does not start unless a step holds every sequence's guesses. As much again is for prompts.
+        flags["max-num-seqs"] = options.concurrency
+        guesses = options.concurrency * (settings.serving.draft_tokens + 1)
+        flags["max-num-batched-tokens"] = max(_USUAL_STEP_TOKENS, 2 * guesses)
+    switches = ["--enable-lora", "--enable-per-request-metrics", "--language-model-only"]
+    if takes_turns(settings) and this_machine().capability:
+        switches.append("--enable-sleep-mode")
     valued = [f"--{name}={value}" for name, value in flags.items()]
-    return ["-m", SERVER_MODULE, *valued, "--enable-lora", "--enable-per-request-metrics", *options.arguments]
+    return ["-m", SERVER_MODULE, *valued, *switches, *options.arguments]
 
 
 def _serving_flags(serving: ServingSettings, draft: Path | None) -> dict[str, str]:
@@ -132,7 +142,7 @@ class VllmServer:
         self.socket = Path(self._private.name, "api")
         self.url = UNIX_SCHEME + quote(str(self.socket), safe="")
         variables = _server_variables(settings, replica, python, self._private.name)
-        variables["VLLM_SERVER_DEV_MODE"] = "1" if support.full_weights else "0"
+        variables["VLLM_SERVER_DEV_MODE"] = "1" if support.full_weights or takes_turns(settings) else "0"
         arguments = server_arguments(model, settings, context, self.socket, support.lora_rank, draft)
         # The wrapper ends the server when its standard input closes, which happens even if we are killed.
         argv = [sys.executable, "-m", processes.__name__, python, *arguments]

@@ -25,6 +25,7 @@ class Backlog:
         self._grading_threads = ThreadPoolExecutor(_GRADING_THREADS_PER_WORKER * workers, "flywheel-request")
         commands_at_once = _COMMAND_THREADS_PER_WORKER * workers if commands_run_here else limit
         self._command_threads = ThreadPoolExecutor(commands_at_once, "flywheel-command")
+        self._opening_threads = self._grading_threads if commands_run_here else self._command_threads
 
     async def run_grading(self, work: Callable[[], T], patches: int = 1) -> T:
         """Run work on a grading thread. It takes one place in the queue for each patch, and at least one."""
@@ -36,6 +37,10 @@ class Backlog:
     async def run_command(self, work: Callable[[], T]) -> T:
         """Run an agent's shell command on a command thread."""
         return await self._enqueue(self._command_threads, work, 1)
+
+    async def run_opening(self, work: Callable[[], T]) -> T:
+        """Open a workspace. On a cluster that may be a long wait, which must not hold up rewards."""
+        return await self._enqueue(self._opening_threads, work, 1)
 
     def finish(self) -> None:
         """Wait for all accepted work, and end the threads."""

@@ -132,7 +132,7 @@ class _Session:
             return Workspace.open(self._home, task, opening.checkpoint, opening.set, self._as_is)
 
         await self.end_episode()
-        workspace = await self._leases.open(lambda: self._backlog.run_grading(create))
+        workspace = await self._leases.open(lambda: self._backlog.run_opening(create))
         self._workspace = workspace.id
         self._examine = opening.examine
         self._state = {"episode_id": opening.episode_id or workspace.id, "step_count": 0, "task": workspace.task}

@@ -75,7 +75,7 @@ def workspace_routes(home: Home, backlog: Backlog, leases: Leases, as_is: bool) 
         def create() -> Workspace:
             return Workspace.open(home, body.task, body.checkpoint, body.set, as_is)
 
-        workspace = await leases.open(lambda: backlog.run_grading(create))
+        workspace = await leases.open(lambda: backlog.run_opening(create))
         opened = {
             "id": workspace.id,
             "task": workspace.task,

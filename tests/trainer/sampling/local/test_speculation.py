@@ -1,5 +1,6 @@
 """Speculation changes no sample, and a draft learns to guess its target."""
 
+import dataclasses
 import itertools
 import math
 from collections import Counter
@@ -115,7 +116,10 @@ def test_an_online_draft_follows_the_policy_and_resumes_exactly(spec, draft, tmp
         batches.append(batch_from(sampler, 100 * step))
         train(folder, spec, batches, **options)
         sampler.load(folder.weights(step))
-    policy, unseen = Learner(folder.spec(), folder.weights(4)), batch_from(sampler, 9000)
+    policy, unseen = (
+        Learner(dataclasses.replace(folder.spec(), adapter=str(folder.weights(4)))),
+        batch_from(sampler, 9000),
+    )
     frozen, online = (DraftLearner(folder.spec(), policy, start).loss(unseen) for start in (None, folder.weights(4)))
     assert online < frozen
     again = JobFolder(tmp_path / "again")

@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -15,10 +17,12 @@ from swe_flywheel.environments.sets.membership import member_record
 from swe_flywheel.infra.errors import FlywheelError, InputError
 from swe_flywheel.trainer.job.learner import Learner
 from swe_flywheel.trainer.job.steps import run_job
+from swe_flywheel.trainer.job.trial import score_trial
 from swe_flywheel.trainer.job_folder import JobFolder, JobSpec
 from swe_flywheel.trainer.modeling.draft_model import DSpark, draft_config
 from swe_flywheel.trainer.modeling.qat import to_fp8
 from swe_flywheel.trainer.sampling.hardware import Machine, this_machine
+from swe_flywheel.trainer.sampling.mismatch_check import require_agreement
 from swe_flywheel.trainer.sampling.protocol import Request
 from swe_flywheel.trainer.sampling.vllm.sampler import VllmSampler
 from swe_flywheel.trainer.sampling.vllm.server import server_arguments
@@ -26,8 +30,10 @@ from tests.helpers import case_for, flywheel, open_home
 from tests.listeners import listeners, needs_root, openings
 from tests.repositories import write
 from tests.servers import forwarding
+from tests.trainer.tiny import try_sampler, write_architecture
 
 pytestmark = pytest.mark.slow
+QUIET = {"VLLM_NO_USAGE_STATS": "1", "GLOO_SOCKET_IFNAME": "lo", "VLLM_HOST_IP": "127.0.0.1"}
 
 
 @pytest.fixture(scope="module")
@@ -35,17 +41,20 @@ def model(small_model):
     return small_model
 
 
-@pytest.fixture(scope="module")
-def sampler(python, model, tmp_path_factory):
+def cpu_options(python):
     variables = {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_WAIT_POLICY": "PASSIVE"}
     variables |= {"LD_PRELOAD": ":".join(map(str, Path(python).parent.parent.glob("lib/libiomp5.so")))}
     arguments = ["--enforce-eager", "--max-num-batched-tokens=512"]
-    options = {"python": python, "variables": variables, "arguments": arguments, "memory_share": 0.3}
+    return {"python": python, "variables": variables, "arguments": arguments, "memory_share": 0.3}
+
+
+@pytest.fixture(scope="module")
+def sampler(python, model, tmp_path_factory):
     sampler = VllmSampler(
         model,
         open_home(
             tmp_path_factory.mktemp("vllm"),
-            sampler=options,
+            sampler=cpu_options(python),
             serving={"prefill_delay_ms": 300, "kv_budget": 0.9},
             model={"context_tokens": 1024},
             training={"weights": "full"},
@@ -89,10 +98,43 @@ def test_it_follows_the_trainer_to_new_weights_and_back(sampler, model, tmp_path
     folder.write_batch(1, before)
     run_job(folder)
     sampler.load(folder.weights(1))
-    after, trained = draw(sampler, temperature), Learner(spec, folder.weights(1))
+    after, trained = draw(sampler, temperature), Learner(replace(spec, adapter=str(folder.weights(1))))
     sampler.load(None)
-    assert folder.metrics(1)["kl"] < 0.01 and trained.score_trial(after)["kl"] < 0.01
-    assert min(trained.score_trial(batch)["kl"] for batch in (before, draw(sampler, temperature))) > 0.05
+    assert folder.metrics(1)["kl"] < 0.01 and score_trial(trained, after)["kl"] < 0.01
+    assert min(score_trial(trained, batch)["kl"] for batch in (before, draw(sampler, temperature))) > 0.05
+
+
+@pytest.mark.parametrize("architecture", ["qwen3.5", "qwen3-moe"])
+def test_an_adapter_of_another_architecture_reaches_it(python, spec, tmp_path, architecture):
+    spec = replace(spec, model=write_architecture(architecture, tmp_path / "model"), lora_rank=16)
+    home = open_home(tmp_path / "home", sampler=cpu_options(python), model={"context_tokens": 512})
+    with closing(VllmSampler(spec.model, home)) as sampler:
+        require_agreement(try_sampler(sampler, spec, tmp_path / "job"), 0.02)
+        if architecture == "qwen3.5":  # With peft's names, vLLM takes the adapter and applies nothing.
+            sampler._is_multimodal = False
+            with pytest.raises(FlywheelError, match="went on sampling as before"):
+                require_agreement(try_sampler(sampler, spec, tmp_path / "unrenamed"), 0.02)
+
+
+def test_it_sleeps_until_it_is_asked_again(sampler):
+    def is_sleeping():
+        return sampler._replicas[0]._client.request("is_sleeping").document["is_sleeping"]
+
+    before = draw(sampler, 0)
+    sampler.sleep()
+    assert is_sleeping()
+    after = draw(sampler, 0)
+    assert (
+        not is_sleeping() and after["groups"][0]["samples"][0]["tokens"] == before["groups"][0]["samples"][0]["tokens"]
+    )
+
+
+def test_vllm_takes_our_limits_for_the_longest_speculation(python, model, tmp_path):
+    settings = open_home(tmp_path, serving={"speculation": "ngram", "draft_tokens": 32}).settings
+    flags = [flag for flag in server_arguments(model, settings, 1024, Path("api"), 16)[2:] if "--uds" not in flag]
+    script = Path(__file__).with_name("check_arguments.py")
+    done = subprocess.run([python, script, *flags], capture_output=True, text=True, env=os.environ | QUIET)
+    assert done.stdout.splitlines()[-2:] == ["ours: taken", "without our limits: refused"], done.stderr[-3000:]
 
 
 def test_the_commands_train_through_its_url_and_roll_out_through_its_chat_api(url, model, home, tmp_path, on_server):
@@ -153,9 +195,8 @@ def test_vllms_own_loader_takes_our_draft(python, model, tmp_path):
         model, open_home(tmp_path, serving={"speculation": "draft"}).settings, 9, Path("api"), 16, draft
     )
     (speculation,) = (flag.partition("=")[2] for flag in command if flag.startswith("--speculative-config"))
-    variables = os.environ | {"VLLM_NO_USAGE_STATS": "1", "GLOO_SOCKET_IFNAME": "lo", "VLLM_HOST_IP": "127.0.0.1"}
     script = Path(__file__).with_name("load_draft.py")
-    done = subprocess.run([python, script, model, speculation], capture_output=True, text=True, env=variables)
+    done = subprocess.run([python, script, model, speculation], capture_output=True, text=True, env=os.environ | QUIET)
     assert "loaded Qwen3DSparkForCausalLM True" in done.stdout, done.stderr[-3000:]
 
 
