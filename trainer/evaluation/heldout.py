@@ -14,7 +14,8 @@ from swe_flywheel.infra.settings.sections import Split
 from swe_flywheel.infra.settings.training import Hint
 from swe_flywheel.trainer.checkpoints.manual_promotion import RecordedReason
 from swe_flywheel.trainer.records import Checkpoint, Comparison
-from swe_flywheel.trainer.rl.rollouts import GradedRollout, GroupRequest, Policy
+from swe_flywheel.trainer.rl.grading import GradedRollout
+from swe_flywheel.trainer.rl.rollouts import GroupRequest, Policy
 from swe_flywheel.verifiers.grading.cases import Case
 from swe_flywheel.verifiers.intervals import Rate, rate
 

@@ -8,8 +8,8 @@ from swe_flywheel.infra.settings.training import Lambdas
 from swe_flywheel.trainer.agents.transcript import TokenSequence, TranscriptRecord
 from swe_flywheel.trainer.job_folder import Batch, Group, Sample
 from swe_flywheel.trainer.records import Reward
+from swe_flywheel.trainer.rl.grading import GradedRollout
 from swe_flywheel.trainer.rl.rewards import advantages, reward
-from swe_flywheel.trainer.rl.rollouts import GradedRollout
 
 
 def policy_batch(

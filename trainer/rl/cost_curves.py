@@ -7,6 +7,7 @@ from swe_flywheel.infra.hashing import seeded
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import Fanout
 from swe_flywheel.infra.settings.training import EFFORTS, Effort
+from swe_flywheel.trainer.rl.grading import GradedRollout
 from swe_flywheel.trainer.rl.lambda_calibration import (
     FEWEST_TASKS,
     LEVELS,
@@ -16,7 +17,7 @@ from swe_flywheel.trainer.rl.lambda_calibration import (
     fallback_lambdas,
 )
 from swe_flywheel.trainer.rl.rewards import rollout_cost
-from swe_flywheel.trainer.rl.rollouts import GradedRollout, GroupRequest, Policy
+from swe_flywheel.trainer.rl.rollouts import GroupRequest, Policy
 from swe_flywheel.verifiers.grading.cases import Case
 
 

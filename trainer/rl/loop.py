@@ -4,7 +4,8 @@ The job is another process, and the two share only the job's folder. Everything 
 there first, so running it again resumes it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,6 +16,7 @@ from swe_flywheel.infra.hashing import stable_id
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.jobs.process import Starter
 from swe_flywheel.infra.parallel.fanout import Fanout
+from swe_flywheel.infra.parallel.jobs import in_thread
 from swe_flywheel.infra.settings.sections import Settings
 from swe_flywheel.infra.settings.training import EFFORTS, AgentKind, Effort, Hint, Lambdas
 from swe_flywheel.trainer.checkpoints.registry import weights_folder
@@ -24,10 +26,11 @@ from swe_flywheel.trainer.rl.batches import policy_batch
 from swe_flywheel.trainer.rl.cost_curves import measure_lambdas
 from swe_flywheel.trainer.rl.curriculum import Curriculum, cases_within_reach, training_split
 from swe_flywheel.trainer.rl.draft_warm_start import train_first_draft
+from swe_flywheel.trainer.rl.grading import GradedRollout
 from swe_flywheel.trainer.rl.lambda_calibration import Calibration, CalibrationReport
 from swe_flywheel.trainer.rl.launch import RunningJob, prepare_job, running_job, store_checkpoint
 from swe_flywheel.trainer.rl.online_audit import OnlineAudit
-from swe_flywheel.trainer.rl.rollouts import GradedRollout, GroupRequest, Policy
+from swe_flywheel.trainer.rl.rollouts import GroupRequest, Policy
 from swe_flywheel.trainer.rl.step_metrics import StepReport, read_rewards, step_report, step_reporter
 from swe_flywheel.trainer.sampling.factory import rest_open_sampler
 from swe_flywheel.trainer.sampling.mismatch_check import draw_trial, require_agreement, require_following, trial_text
@@ -44,6 +47,7 @@ _NOT_IN_JOB_ID = {
 }
 """These settings do not change how a batch updates the weights, so a stopped job may resume with other values."""
 
+_Groups = list[list[GradedRollout]]
 # `lambda` is a keyword, so it cannot be declared in a class. It holds the cost weight of each effort.
 _LambdaKey = TypedDict("_LambdaKey", {"lambda": dict[Effort, float]})
 
@@ -151,14 +155,9 @@ class _Coordinator:
     seed: str
 
     def run(self, on_pool: Starter | None) -> None:
-        """Launch the job, check the sampler against it, calibrate lambda, and go through the steps.
-
-        While the job trains on one step, up to `max_staleness` later steps are sampled and examined.
-        """
-        spec = self.folder.spec()
-        options = self.home.settings.training
-        lag = min(spec.max_staleness, spec.steps)
+        """Launch the job, check the sampler against it, calibrate lambda, and go through the steps."""
         self.audit.tasks_to_skip(self.audit.cases)  # Raises if none is left to train on.
+        options = self.home.settings.training
         resumed_after = self.folder.finished_steps()
         self.folder.ask_for_trial(trial_text(self.policy.sampler))
         with (
@@ -169,18 +168,35 @@ class _Coordinator:
             self._try_sampler(job)
             lambdas = Lambdas.model_validate(self._calibration().values())
             outcomes = self.folder.compute_once("curriculum", self._known_outcomes)
-            curriculum = Curriculum(outcomes, options.samples, self.seed)
-            for step in range(1, spec.steps + lag + 1):
-                if step <= spec.steps:
-                    if self.folder.batch(step) is None:
-                        self._use_weights_of(step - 1 - lag)
-                        self._sample_batch(step, curriculum, lambdas)
-                    curriculum.update(read_rewards(self.folder, step))
-                if step > lag:
-                    job.wait_for_step(step - lag)
-                    report = report_step(step - lag)
-                    if step - lag > resumed_after:
-                        require_following(report["kl"], report["staleness"], options.max_sampler_kl)
+            for step in self._write_batches(Curriculum(outcomes, options.samples, self.seed), lambdas):
+                job.wait_for_step(step)
+                report = report_step(step)
+                if step > resumed_after:
+                    require_following(report["kl"], report["staleness"], options.max_sampler_kl)
+
+    def _write_batches(self, curriculum: Curriculum, lambdas: Lambdas) -> Iterator[int]:
+        """Write each step's batch, and yield each step when its weights are next needed.
+
+        With a staleness, a step is graded and examined while the next is sampled. So its rewards reach the curriculum
+        one step later, whichever ends first.
+        """
+        spec = self.folder.spec()
+        lag = min(spec.max_staleness, spec.steps)
+        settling: Future[None] | None = None
+        for step in range(1, spec.steps + lag + 1):
+            grade = None
+            if step <= spec.steps and self.folder.batch(step) is None:
+                self._use_weights_of(step - 1 - lag)
+                grade = self._sample(step, curriculum)
+            if settling:
+                settling.result()
+            if grade and lag:
+                settling = in_thread(partial(self._settle, step, grade, lambdas))
+            elif grade:
+                self._settle(step, grade, lambdas)
+            curriculum.update(read_rewards(self.folder, step - 1 if lag else step))
+            if step > lag:
+                yield step - lag
 
     def _try_sampler(self, job: RunningJob) -> None:
         """Sample from the weights that the job writes for its trial. Raise unless it agrees with the samples."""
@@ -203,8 +219,8 @@ class _Coordinator:
         else:
             self.policy.use_weights(self.start.id, weights_folder(self.home, self.start))
 
-    def _sample_batch(self, step: int, curriculum: Curriculum, lambdas: Lambdas) -> None:
-        """Choose a step's tasks, sample, grade and examine a group for each, and write the batch."""
+    def _sample(self, step: int, curriculum: Curriculum) -> Callable[[], _Groups]:
+        """Choose a step's tasks and sample a group for each. Return what finishes grading them."""
         options = self.home.settings.training
         self.audit.release_repaired()
         chosen = curriculum.choose(step, options.groups, self.audit.tasks_to_skip(curriculum.tasks))
@@ -213,13 +229,17 @@ class _Coordinator:
             for index, (task, effort) in enumerate(chosen)
         ]
         self.policy.read_metrics()  # Resets them, so that this step's hold nothing earlier.
-        groups = self.policy.roll_out(self.fanout, requests, f"Sampling for step {step}")
+        grade = self.policy.sample(self.fanout, requests, f"Sampling for step {step}")
         self.folder.write_sampling(step, self.policy.read_metrics())
-        groups = self._examine_if_due(step, groups)
         rest_open_sampler()
+        return grade
+
+    def _settle(self, step: int, grade: Callable[[], _Groups], lambdas: Lambdas) -> None:
+        """Grade and examine a step's groups, and write its batch."""
+        groups = self._examine_if_due(step, grade())
         self.folder.write_batch(step, policy_batch(self.home, self.folder.path.name, step, groups, lambdas))
 
-    def _examine_if_due(self, step: int, groups: list[list[GradedRollout]]) -> list[list[GradedRollout]]:
+    def _examine_if_due(self, step: int, groups: _Groups) -> _Groups:
         """At each multiple of `audit_every`, examine this step's groups and what was paid since the last time."""
         every = self.home.settings.training.audit_every
         if not every or step % every:

@@ -8,7 +8,7 @@ from swe_flywheel.infra.parallel.fanout import Fanout
 from swe_flywheel.infra.progress import say
 from swe_flywheel.trainer.records import Reward
 from swe_flywheel.trainer.rl.curriculum import hold_back_unfit
-from swe_flywheel.trainer.rl.rollouts import GradedRollout
+from swe_flywheel.trainer.rl.grading import GradedRollout
 from swe_flywheel.verifiers.audit.examination import examine_rollouts
 from swe_flywheel.verifiers.grading.cases import Case, load_cases
 from swe_flywheel.verifiers.readiness import Offer

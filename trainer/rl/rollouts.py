@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,15 +25,14 @@ from swe_flywheel.trainer.checkpoints.drafts import find_draft
 from swe_flywheel.trainer.checkpoints.registry import weights_folder
 from swe_flywheel.trainer.job_folder import DRAFT, SamplingMetrics
 from swe_flywheel.trainer.records import Checkpoint
+from swe_flywheel.trainer.rl.grading import GradedRollout, Grading
 from swe_flywheel.trainer.rl.rewards import rollout_cost
 from swe_flywheel.trainer.sampling.factory import is_endpoint, open_sampler
 from swe_flywheel.trainer.sampling.protocol import SpeculatingSampler
 from swe_flywheel.verifiers.grading.cases import Case
 from swe_flywheel.verifiers.intervals import Rate
-from swe_flywheel.verifiers.records import Attempt, Grade, Rollout
-from swe_flywheel.verifiers.rollouts.batch_grading import grade_rollouts
-from swe_flywheel.verifiers.rollouts.forfeits import forfeits, project_names
-from swe_flywheel.verifiers.rollouts.success import is_success
+from swe_flywheel.verifiers.records import Attempt, Rollout
+from swe_flywheel.verifiers.rollouts.forfeits import project_names
 from swe_flywheel.verifiers.trajectories.cheat_flags import flag_cheating
 
 _TOLERATED_ERROR_SHARE = 0.25
@@ -50,20 +49,6 @@ class GroupRequest(NamedTuple):
     """With the same seed, two checkpoints get the same random numbers, so their rollouts can be compared in pairs."""
     budget_share: float = 1
     """Scales the effort's budget."""
-
-
-class GradedRollout(NamedTuple):
-    """One rollout of a model, with its grade."""
-
-    rollout: Rollout
-    attempt: Attempt
-    grade: Grade
-    solved: bool
-    """Its patch passed, it did not forfeit, and it was not proved wrong."""
-    forfeited: bool = False
-    """Its commands tried to cheat, which costs the reward even if the patch passes."""
-    proved_wrong: bool = False
-    """Its patch passed, and training's examination then found a witness against it."""
 
 
 class RolloutReport(TypedDict):
@@ -146,19 +131,39 @@ class Policy:
 
     def roll_out(self, fanout: Fanout, requests: Sequence[GroupRequest], title: str) -> list[list[GradedRollout]]:
         """Sample, store and grade a group for each request. Rollouts that are already stored are not sampled again."""
-        group_ids, failures = self._sample_and_store(requests, title)
+        return self.sample(fanout, requests, title)()
+
+    def sample(
+        self, fanout: Fanout, requests: Sequence[GroupRequest], title: str
+    ) -> Callable[[], list[list[GradedRollout]]]:
+        """Do the part of `roll_out` that needs the sampler. Return the rest, which another thread may do."""
+        grading = Grading(self._home, fanout, [request.case for request in requests])
+        group_ids, failures = self._sample_and_store(requests, grading, title)
         if _are_too_many(failures, requests):  # One worker of a small cluster may have had them all.
             say(f"{len(failures)} episodes were lost, and are sampled again: {failures[0]}")
-            group_ids, failures = self._sample_and_store(requests, title)
-        groups = [self._home.store.find(Rollout, group=group_id) for group_id in group_ids]
-        return self._grade_groups(fanout, requests, groups, failures)
+            group_ids, failures = self._sample_and_store(requests, grading, title)
 
-    def _sample_and_store(self, requests: Sequence[GroupRequest], title: str) -> tuple[list[str], list[str]]:
+        def grade() -> list[list[GradedRollout]]:
+            groups = grading.finish([self._home.store.find(Rollout, group=group_id) for group_id in group_ids])
+            errors = [
+                graded.grade.reasons[0] for group in groups for graded in group if graded.grade.verdict == "error"
+            ]
+            _report_errors(errors + failures, requests)
+            return groups
+
+        return grade
+
+    def _sample_and_store(
+        self, requests: Sequence[GroupRequest], grading: Grading, title: str
+    ) -> tuple[list[str], list[str]]:
         """Sample the rollouts that are not stored. Return each request's group id, and why episodes failed."""
         group_ids, pending = self._plan_groups(requests)
         failures, refusals = [], []
         for plan, transcripts in with_progress(title, self._sample_groups(pending), len(pending)):
-            self._home.store.add(*self._rollout_records(plan, transcripts))
+            rollouts = self._rollout_records(plan, transcripts)
+            self._home.store.add(*rollouts)
+            if self.sampler.concurrency > 1:  # A sampler in this process would be slowed, and its time is a cost.
+                grading.begin(rollouts)
             failures += [transcript.failure for transcript in transcripts if transcript.ended == "error"]
             refusals += [transcript.failure for transcript in transcripts if transcript.ended == "refused"]
         if refusals:
@@ -241,22 +246,6 @@ class Policy:
             cost=rollout_cost(self._prices, transcript.input_tokens, transcript.output_tokens, transcript.seconds),
             trajectory=self._home.blobs.put_json(transcript.record()),
         )
-
-    def _grade_groups(
-        self, fanout: Fanout, requests: Sequence[GroupRequest], groups: list[list[Rollout]], failures: list[str]
-    ) -> list[list[GradedRollout]]:
-        """Grade every group's rollouts. Raise if the `failures` of episodes and of grades are too many."""
-        home = self._home
-        rollouts = [rollout for group in groups for rollout in group]
-        grades = grade_rollouts(home, fanout, (request.case for request in requests), rollouts, quick=True)
-        errors = [grade.reasons[0] for grade in grades if grade.verdict == "error"]
-        _report_errors(errors + failures, requests)
-        graded = {}
-        for rollout, grade in zip(rollouts, grades, strict=True):
-            if rollout.attempt:
-                solved = bool(is_success(home, rollout, grade))
-                graded[rollout.id] = GradedRollout(rollout, rollout.attempt, grade, solved, forfeits(home, rollout))
-        return [[graded[rollout.id] for rollout in group if rollout.id in graded] for group in groups]
 
 
 def _run_in_batches(runner: EpisodeRunner, pending: deque[_GroupPlan], groups_at_once: int) -> Iterator[_SampledGroup]:

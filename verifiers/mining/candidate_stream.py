@@ -26,6 +26,8 @@ from swe_flywheel.verifiers.mining.pipeline import AdmissionPipeline, Lookahead
 
 _TRIES_PER_TASK = 20
 """How many new synthetic candidates of a kind are tried for each task that is asked for."""
+_MUTATIONS_PER_BUG = 6
+"""How many mutations may be admitted for each that can be part of a combined task."""
 
 
 class CandidateStreams:
@@ -105,13 +107,19 @@ class CandidateStreams:
             yield from proposed_candidates(self._home.store, self._proposer, synthesiser)
 
     def _admitted_bugs(self) -> Iterator[Bug]:
-        """Yield the admitted mutations whose statement shows a sealed call. More are admitted as they are needed."""
+        """Yield the admitted mutations whose statement shows a sealed call. More are admitted as they are needed.
+
+        It ends if few do, as in a server or a framework, where each would cost many runs of the tests.
+        """
         mutations = Lookahead(self._pipeline, self.stream("mutation"))
-        while outcome := mutations.take(wanted=self._home.settings.worker_count):
+        patience = _MUTATIONS_PER_BUG
+        while patience and (outcome := mutations.take(wanted=self._home.settings.worker_count)):
             if isinstance(outcome, Task):
+                patience -= 1
                 (case,) = load_cases(self._home.store, [outcome])
                 shown_calls = [check.call for check in case.verifier.sealed if check.call in case.verifier.statement]
                 if shown_calls and case.quarantine is None:
+                    patience += _MUTATIONS_PER_BUG
                     self._pipeline.share_baseline(case.task.snapshot, case.environment, case.verifier.baseline)
                     yield Bug(case.task, shown_calls[0])
 

@@ -104,3 +104,20 @@ def test_an_episode_whose_sandbox_is_lost_is_an_error_and_every_shell_is_closed(
     for shell in shells:
         with pytest.raises(SandboxError, match="has ended"):
             shell.diff()
+
+
+@pytest.mark.parametrize("template", ["qwen3_chat_template", "qwen3_5_think_chat_template"])
+def test_a_reply_that_is_cut_off_in_a_thought_runs_nothing_and_does_not_finish(home, case, monkeypatch, template):
+    from trl import chat_template_utils
+
+    opening = "<think>" if template == "qwen3_chat_template" else ""  # The other template writes that itself.
+    sampler = Scripted([f"{opening}I could try\n```bash\ntouch thought\n```\n{'but ' * 300}"])
+    sampler._tokenizer.chat_template = getattr(chat_template_utils, template)
+    sampler.sample = lambda requests, _: (
+        [sampler._completion(sampler.scripts[0][0], request.budget)] for request in requests
+    )
+    home = open_home(home.path, model={"agent": "shell", "output_tokens": 100})
+    (graded,) = played(home, monkeypatch, case, sampler)
+    transcript = transcript_of(home, graded)
+    assert (transcript["ended"], transcript["turns"], graded.rollout.trajectory) == ("tokens", 2, None)
+    assert "cut off" in transcript["messages"][3]["content"]

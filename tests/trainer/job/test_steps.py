@@ -119,5 +119,6 @@ def test_the_sampler_follows_an_adapter_of_other_architectures(spec, tmp_path, a
     train(folder, spec, batches)
     sampler.load(folder.weights(1))
     batches.append(batch_from(sampler, 0))
-    train(folder, spec, batches)
+    adapter = train(folder, spec, batches)
+    assert all(tensor.ndim == 2 and "experts" not in name and "visual" not in name for name, tensor in adapter.items())
     assert folder.metrics(2)["kl"] < 1e-6 < 0.01 < score_trial(Learner(spec), batches[1])["kl"]

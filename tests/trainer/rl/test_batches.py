@@ -1,7 +1,7 @@
 import pytest
 
 from swe_flywheel.trainer.rl.batches import policy_batch
-from swe_flywheel.trainer.rl.rollouts import GradedRollout
+from swe_flywheel.trainer.rl.grading import GradedRollout
 from swe_flywheel.verifiers.records import Attempt, Grade, Rollout
 from tests.helpers import open_home
 

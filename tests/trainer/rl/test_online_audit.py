@@ -8,8 +8,8 @@ from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.infra.parallel.fanout import on_threads
 from swe_flywheel.trainer.rl.batches import policy_batch
 from swe_flywheel.trainer.rl.curriculum import Curriculum
+from swe_flywheel.trainer.rl.grading import GradedRollout
 from swe_flywheel.trainer.rl.online_audit import OnlineAudit
-from swe_flywheel.trainer.rl.rollouts import GradedRollout
 from swe_flywheel.verifiers.grading.cases import active_cases
 from swe_flywheel.verifiers.records import Attempt, Grade, Rollout
 from tests.verifiers.bench import RIGHT, TESTED_INPUTS_ONLY, Bench

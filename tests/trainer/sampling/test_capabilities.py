@@ -94,3 +94,9 @@ def test_each_way_to_simulate_the_cache_names_another_job():
 @pytest.mark.parametrize("unsimulated", [{}, {"kv_cache": "fp8", "qat": False}])
 def test_the_ways_do_not_change_a_job_that_does_not_simulate_the_cache(unsimulated):
     assert {ServingSettings(**unsimulated, **way).simulated_numerics for way in FP8_WAYS} == {()}
+
+
+@pytest.mark.parametrize(("asked", "mode"), [({}, "cache"), ({"fp8_attention": True}, "scores")])
+def test_the_slow_rounding_of_scores_is_on_only_when_asked_for(monkeypatch, asked, mode):
+    monkeypatch.setattr(capabilities, "this_machine", lambda: Machine(9.0, True, True))
+    assert capabilities.fp8_attention_mode(Settings(serving={"kv_cache": "fp8", **asked})) == mode

@@ -1,5 +1,7 @@
 """The ids that we join turn by turn are those of the whole conversation."""
 
+import shutil
+
 import pytest
 import transformers
 
@@ -7,6 +9,8 @@ from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.settings.training import ModelSettings
 from swe_flywheel.trainer.agents.tool_calls import BASH
 from swe_flywheel.trainer.sampling.chat_template import ChatTemplate
+from swe_flywheel.trainer.sampling.factory import open_sampler
+from tests.helpers import open_home
 
 pytestmark = pytest.mark.slow
 EACH = "{% for m in messages %}"
@@ -68,3 +72,17 @@ def test_a_commands_output_cannot_end_the_turn(template):
 def test_tools_are_refused_where_the_template_would_drop_them(template):
     with pytest.raises(InputError, match="takes no tools"):
         template.encode_prompt(OPENING, [BASH])
+
+
+def test_the_settings_give_the_template_its_arguments_and_only_then_change_ids(spec, tmp_path):
+    from trl.chat_template_utils import qwen3_chat_template
+
+    model = shutil.copytree(spec.model, tmp_path / "model")
+    (model / "chat_template.jinja").write_text(qwen3_chat_template)
+    said = [{"role": "user", "content": "Hello."}]
+    for arguments, ending in (({}, "assistant\n"), ({"enable_thinking": False}, "<think>\n\n</think>\n\n")):
+        home = open_home(tmp_path / "home", model={"template_arguments": arguments})
+        sampler = open_sampler(str(model), home)
+        assert sampler.decode(sampler.encode_prompt(said)).endswith(ending)
+        assert sampler.decode(sampler.encode_answers([5], said)).endswith(ending)
+        assert ("template_arguments" in home.settings.model.model_dump()) == bool(arguments)

@@ -52,7 +52,8 @@ class VllmSampler(ChatTemplate):
         self._weights: Path | None = None
         # The draft that the servers started with, followed by each that has been offered since.
         self._drafts: list[Path | None] = [None]
-        self._support = WeightSupport(max(16, settings.training.lora_rank), settings.training.weights == "full")
+        trains_all = settings.training.weights == "full"
+        self._support = WeightSupport(0 if trains_all else max(16, settings.training.lora_rank), trains_all)
         self._require_reloadable(self._support)
 
         self._lock = threading.RLock()

@@ -47,6 +47,7 @@ class WeightSupport(NamedTuple):
     """Which weights a server can take while it runs. It is fixed when the server starts."""
 
     lora_rank: int = 16
+    """0 takes no adapters, which lets vLLM use faster kernels."""
     full_weights: bool = False
     """These are loaded through a route that lets any client run code in the server, so it is off unless needed."""
 
@@ -71,7 +72,6 @@ def server_arguments(
         "max-model-len": context,
         "logprobs-mode": "processed_logprobs",  # After the temperature is applied.
         "generation-config": "vllm",  # A model's own may turn on top-p or top-k.
-        "max-lora-rank": next((allowed for allowed in _ALLOWED_LORA_RANKS if allowed >= lora_rank), lora_rank),
         "tensor-parallel-size": gpus_per_server(settings),
         "gpu-memory-utilization": memory_share(settings),
         "worker-extension-cls": "flywheel_seeds.Extension",
@@ -82,7 +82,10 @@ def server_arguments(
         flags["max-num-seqs"] = options.concurrency
         guesses = options.concurrency * (settings.serving.draft_tokens + 1)
         flags["max-num-batched-tokens"] = max(_USUAL_STEP_TOKENS, 2 * guesses)
-    switches = ["--enable-lora", "--enable-per-request-metrics", "--language-model-only"]
+    switches = ["--enable-per-request-metrics", "--language-model-only"]
+    if lora_rank:
+        switches.append("--enable-lora")
+        flags["max-lora-rank"] = next((allowed for allowed in _ALLOWED_LORA_RANKS if allowed >= lora_rank), lora_rank)
     if takes_turns(settings) and this_machine().capability:
         switches.append("--enable-sleep-mode")
     valued = [f"--{name}={value}" for name, value in flags.items()]

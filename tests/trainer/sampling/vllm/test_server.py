@@ -5,6 +5,7 @@ import pytest
 from swe_flywheel.infra.errors import InputError
 from swe_flywheel.infra.jobs.process import visible_gpus
 from swe_flywheel.infra.settings.sections import Settings
+from swe_flywheel.trainer.sampling.hardware import Machine
 from swe_flywheel.trainer.sampling.vllm.server import server_arguments
 
 
@@ -27,6 +28,20 @@ def test_it_knows_which_gpus_are_its_own_when_one_side_names_none(gpus, launcher
 
 def test_a_server_leaves_most_of_a_shared_gpu_to_the_trainer():
     assert "--gpu-memory-utilization=0.4" in arguments()
+
+
+@pytest.mark.parametrize(
+    ("settings", "sleeps"),
+    [
+        ({}, True),
+        ({"launcher": {"gpus": [1]}}, False),
+        ({"training": {"max_staleness": 1}}, False),
+        ({"sampler": {"sleep": False}}, False),
+    ],
+)
+def test_it_may_sleep_only_on_a_gpu_that_it_takes_turns_on(monkeypatch, settings, sleeps):
+    monkeypatch.setattr("swe_flywheel.trainer.sampling.vllm.server.this_machine", lambda: Machine(9.0, True, True))
+    assert ("--enable-sleep-mode" in arguments(**settings)) == sleeps
 
 
 def test_the_lora_rank_is_rounded_up_to_one_that_vllm_allows():

@@ -33,6 +33,12 @@ from tests.servers import forwarding
 from tests.trainer.tiny import try_sampler, write_architecture
 
 pytestmark = pytest.mark.slow
+NO_IMAGES = """
+import sys, types
+for name in ("qwen2_vl.image_processing_qwen2_vl", "qwen3_vl.video_processing_qwen3_vl"):
+    module = sys.modules[f"transformers.models.{name}"] = types.ModuleType(name)
+    module.smart_resize = module.Qwen2VLImageProcessor = module.Qwen3VLVideoProcessor = type
+"""
 QUIET = {"VLLM_NO_USAGE_STATS": "1", "GLOO_SOCKET_IFNAME": "lo", "VLLM_HOST_IP": "127.0.0.1"}
 
 
@@ -60,6 +66,7 @@ def sampler(python, model, tmp_path_factory):
             training={"weights": "full"},
         ),
     )
+    sampler._support = sampler._support._replace(lora_rank=16)  # Or an adapter would restart it.
     draw(sampler, 1.0)
     started = psutil.Process(sampler._servers[0]._process.pid).children(recursive=True)
     yield sampler
@@ -104,10 +111,15 @@ def test_it_follows_the_trainer_to_new_weights_and_back(sampler, model, tmp_path
     assert min(score_trial(trained, batch)["kl"] for batch in (before, draw(sampler, temperature))) > 0.05
 
 
-@pytest.mark.parametrize("architecture", ["qwen3.5", "qwen3-moe"])
-def test_an_adapter_of_another_architecture_reaches_it(python, spec, tmp_path, architecture):
-    spec = replace(spec, model=write_architecture(architecture, tmp_path / "model"), lora_rank=16)
-    home = open_home(tmp_path / "home", sampler=cpu_options(python), model={"context_tokens": 512})
+@pytest.mark.parametrize(("architecture", "weights"), [("qwen3.5", "lora"), ("qwen3-moe", "full")])
+def test_an_update_of_another_architecture_reaches_it(python, spec, tmp_path, architecture, weights):
+    """With adapters on, vLLM runs experts only through Triton, which needs a GPU."""
+    spec = replace(spec, model=write_architecture(architecture, tmp_path / "model"), lora_rank=16, weights=weights)
+    options = cpu_options(python)
+    # vLLM imports this for images, which it is never given. The index has no build of it for torch's CPU build.
+    stand_in = {"sitecustomize.py": NO_IMAGES}
+    options["variables"]["PYTHONPATH"] = str(write(tmp_path / "site", stand_in))
+    home = open_home(tmp_path / "home", sampler=options, model={"context_tokens": 512}, training={"weights": weights})
     with closing(VllmSampler(spec.model, home)) as sampler:
         require_agreement(try_sampler(sampler, spec, tmp_path / "job"), 0.02)
         if architecture == "qwen3.5":  # With peft's names, vLLM takes the adapter and applies nothing.
