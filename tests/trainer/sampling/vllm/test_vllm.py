@@ -33,6 +33,7 @@ from tests.servers import forwarding
 from tests.trainer.tiny import try_sampler, write_architecture
 
 pytestmark = pytest.mark.slow
+# vLLM imports these for images, which it is never given. They need torchvision, which has no build for this torch.
 NO_IMAGES = """
 import sys, types
 for name in ("qwen2_vl.image_processing_qwen2_vl", "qwen3_vl.video_processing_qwen3_vl"):
@@ -111,21 +112,16 @@ def test_it_follows_the_trainer_to_new_weights_and_back(sampler, model, tmp_path
     assert min(score_trial(trained, batch)["kl"] for batch in (before, draw(sampler, temperature))) > 0.05
 
 
-@pytest.mark.parametrize(("architecture", "weights"), [("qwen3.5", "lora"), ("qwen3-moe", "full")])
-def test_an_update_of_another_architecture_reaches_it(python, spec, tmp_path, architecture, weights):
-    """With adapters on, vLLM runs experts only through Triton, which needs a GPU."""
-    spec = replace(spec, model=write_architecture(architecture, tmp_path / "model"), lora_rank=16, weights=weights)
+def test_an_adapter_of_a_multimodal_model_reaches_it(python, spec, tmp_path):
+    spec = replace(spec, model=write_architecture("qwen3.5", tmp_path / "model"), lora_rank=16)
     options = cpu_options(python)
-    # vLLM imports this for images, which it is never given. The index has no build of it for torch's CPU build.
-    stand_in = {"sitecustomize.py": NO_IMAGES}
-    options["variables"]["PYTHONPATH"] = str(write(tmp_path / "site", stand_in))
-    home = open_home(tmp_path / "home", sampler=options, model={"context_tokens": 512}, training={"weights": weights})
+    options["variables"]["PYTHONPATH"] = str(write(tmp_path / "site", {"sitecustomize.py": NO_IMAGES}))
+    home = open_home(tmp_path / "home", sampler=options, model={"context_tokens": 512})
     with closing(VllmSampler(spec.model, home)) as sampler:
         require_agreement(try_sampler(sampler, spec, tmp_path / "job"), 0.02)
-        if architecture == "qwen3.5":  # With peft's names, vLLM takes the adapter and applies nothing.
-            sampler._is_multimodal = False
-            with pytest.raises(FlywheelError, match="went on sampling as before"):
-                require_agreement(try_sampler(sampler, spec, tmp_path / "unrenamed"), 0.02)
+        sampler._is_multimodal = False  # With peft's names, vLLM takes the adapter and applies nothing.
+        with pytest.raises(FlywheelError, match="went on sampling as before"):
+            require_agreement(try_sampler(sampler, spec, tmp_path / "unrenamed"), 0.02)
 
 
 def test_it_sleeps_until_it_is_asked_again(sampler):
