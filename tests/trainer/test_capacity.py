@@ -28,13 +28,18 @@ def test_the_examples_fit_the_gpus_that_they_are_for(name, gpus):
 
 
 def test_full_weights_beside_a_server_are_refused_with_changes_that_are_each_enough():
-    advice = failures(Settings(training={"weights": "full"}))["training memory"]
+    advice = failures(Settings(training={"weights": "full"}, sampler={"sleep": False}))["training memory"]
     assert advice == 'set training.weights = "lora", or give launcher.gpus 2 GPUs'
     assert not failures(Settings(training={"weights": "full"}, launcher={"gpus": [0, 1]}), gpus=2)
 
 
+def test_a_sleeping_server_leaves_room_for_a_step_but_not_for_what_the_job_keeps():
+    assert failures(Settings(), gpu_gb=30).keys() == {"KV cache"}
+    assert "memory between steps" in failures(Settings(training={"weights": "full"}, model={"context_tokens": 4096}))
+
+
 def test_what_runs_elsewhere_takes_no_memory_here():
-    assert failures(Settings(), gpu_gb=30).keys() == {"training memory", "KV cache"}
+    assert failures(Settings(sampler={"sleep": False}), gpu_gb=30).keys() == {"training memory", "KV cache"}
     assert not failures(Settings(launcher={"work_pool": "gpus"}), gpu_gb=30)
     assert not failures(Settings(), gpu_gb=30, backend="url")
     assert failures(Settings(), gpu_gb=30, backend="transformers").keys() == {"training memory"}

@@ -125,12 +125,14 @@ def test_a_killed_coordinator_leaves_no_process_even_in_the_middle_of_a_command(
         wait_until(lambda: not running(marker))
 
 
-def test_a_call_after_an_interrupted_one_gets_its_own_answer(home, cluster, case, marker):
+def test_a_call_after_an_interrupted_one_gets_its_own_answer(home, cluster, case, marker, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job would ignore it.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     with Flywheel(home.path, config=cluster.config).workspace(case.task.id, as_is=True) as workspace:
         interrupt = threading.Thread(target=lambda: until(lambda: running(marker), 60) and interrupt_main())
         interrupt.start()
         with pytest.raises(KeyboardInterrupt):
-            workspace.run(f"{in_background(marker)} sleep 12; echo first")
+            workspace.run(f"{in_background(marker)} sleep 5; echo first")
         assert workspace.run("echo second")["output"] == "second\n"
 
 

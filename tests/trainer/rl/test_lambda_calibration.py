@@ -78,10 +78,10 @@ def test_a_calibrations_json_has_every_stored_field():
     assert calibration.report() == calibration.model_dump(mode="json")
 
 
-COSTS = st.floats(1e-6, 10)
+ANY_COST = st.floats(1e-6, 10)
 
 
-@given(st.lists(st.tuples(COSTS, COSTS, st.floats(0, 1)), min_size=3, max_size=3), st.booleans())
+@given(st.lists(st.tuples(ANY_COST, ANY_COST, st.floats(0, 1)), min_size=3, max_size=3), st.booleans())
 def test_under_the_fallback_quitting_beats_neither_a_solve_nor_the_policy(efforts, is_measured):
     most = {effort: cost for effort, (cost, _, _) in zip(EFFORTS, efforts, strict=True)}
     measured = {effort: CostPoint(*point) for effort, (_, *point) in zip(EFFORTS, efforts, strict=True) if is_measured}
