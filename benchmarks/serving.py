@@ -1,6 +1,6 @@
 """Measure what the prefill delayer, speculation and low precision gain, on rollouts of real tasks.
 
-Every figure is of this machine, except those marked as simulated. `--vllm` names a Python that has vLLM.
+Every figure is of this machine. `--vllm` names a Python that has vLLM.
 """
 
 import dataclasses
@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import torch
-from support.delaying import ServerSpeed, delay_policies, measure_server, simulate_server
+from support.delaying import ServerSpeed, measure_server
 from support.lab import FROM_BASE, MODEL, Lab, add_folder_option, new_lab
 from support.reporting import Target, at_least, at_most, figure, make_parser, report
 
@@ -35,7 +35,6 @@ from swe_flywheel.trainer.sampling.hardware import this_machine
 from swe_flywheel.trainer.sampling.local.sampler import Speculation, TransformersSampler
 from swe_flywheel.trainer.sampling.local.token_sampling import SampleInProgress, draw_tokens
 from swe_flywheel.trainer.sampling.protocol import Request, Sampler
-from swe_flywheel.trainer.sampling.vllm.plugin.flywheel_delayer import DelayLimits
 from swe_flywheel.trainer.sampling.vllm.sampler import VllmSampler
 from swe_flywheel.verifiers.grading.cases import active_cases
 
@@ -48,8 +47,6 @@ SAMPLES = 4
 REPLY_TOKENS = 48
 DELAY_MS = 2000
 PREFILL_INTERVAL = 4
-SIMULATED_LIMITS = DelayLimits(seconds=0.05, prompts=4)
-SIMULATED_REPEATS = 40
 UNSUPPORTED_BY_VLLM = unsupported_settings("vllm", this_machine())
 SETTINGS: dict[str, Any] = {
     "mining": {"kinds": ["mutation"]},
@@ -165,35 +162,19 @@ def delayer_targets(policy: TrainedPolicy) -> Iterator[Target]:
     unchanged = _percent_equal(undelayed, at_interval)
     yield figure("greedy replies unchanged between two servers with no delayer (%)", unchanged, digits=1)
     mean_speeds = {name: ServerSpeed(*map(fmean, zip(*turns, strict=True))) for name, turns in speeds.items()}
-    yield from _speed_targets("measured", mean_speeds)
-    lengths = [(len(prompt), len(reply)) for prompt, reply in zip(policy.prompts, undelayed, strict=True)]
-    yield from _simulated_targets(lengths * SIMULATED_REPEATS)
+    yield from _speed_targets(mean_speeds)
 
 
 def _percent_equal(replies: Sequence[list[int]], others: Sequence[list[int]]) -> float:
     return 100 * fmean(reply == other for reply, other in zip(replies, others, strict=True))
 
 
-def _simulated_targets(traffic: Sequence[tuple[int, int]]) -> Iterator[Target]:
-    """Simulate each policy on the traffic as it is, with longer replies, and with a fixed cost for reading prompts."""
-    longer_replies = [(prompt_tokens, 15 * reply_tokens) for prompt_tokens, reply_tokens in traffic]
-    scenarios = {
-        "simulated H100": (traffic, 0.0),
-        "simulated H100, replies x15": (longer_replies, 0.0),
-        "simulated H100, an assumed 10 ms a prefill step": (traffic, 0.01),
-    }
-    policies = delay_policies(SIMULATED_LIMITS, PREFILL_INTERVAL)
-    for scenario, (lengths, prefill_seconds) in scenarios.items():
-        speeds = {name: simulate_server(lengths, delays, prefill_seconds) for name, delays in policies.items()}
-        yield from _speed_targets(scenario, speeds)
-
-
-def _speed_targets(scenario: str, speeds: Mapping[str, ServerSpeed]) -> Iterator[Target]:
+def _speed_targets(speeds: Mapping[str, ServerSpeed]) -> Iterator[Target]:
     for name, speed in speeds.items():
         for field, value in speed._asdict().items():
-            yield figure(f"{scenario}, {name}: {field.replace('_', ' ')}", value, digits=3)
+            yield figure(f"{name}: {field.replace('_', ' ')}", value, digits=3)
     gain = 100 * (speeds["delayer"].tokens_per_minute / speeds["off"].tokens_per_minute - 1)
-    yield at_least(f"{scenario}: the delayer's gain in throughput (%)", gain, 10, digits=1)
+    yield at_least("the delayer's gain in throughput (%)", gain, 10, digits=1)
 
 
 def speculation_targets(policy: TrainedPolicy) -> Iterator[Target]:
