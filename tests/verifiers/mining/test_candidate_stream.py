@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
 from types import SimpleNamespace
 
@@ -39,6 +40,18 @@ def test_combined_bugs_lie_in_several_files_and_all_need_mending(tmp_path, built
     grader = Grader(built_home, case)
     for path in (path for path in files if grader.start[path] != grader.gold[path]):
         assert grader.grade(patch_of(grader.start, {path: files[path]})).verdict == "fail"
+
+
+def test_combining_gives_up_early_where_no_mutation_shows_a_call(tmp_path, built_home, monkeypatch):
+    monkeypatch.setattr("swe_flywheel.verifiers.mining.candidate_stream._MUTATIONS_PER_BUG", 2)
+    built_home = open_home(built_home.path, workers=2)
+    files = {f"m{n}.py": f"def f(x):\n    print(x * {n})\n" for n in range(2, 14)}
+    test = "def test_{0}(capsys):\n    import m{0}\n    m{0}.f(7)\n    assert '{1}\\n' == capsys.readouterr().out\n"
+    tests = "".join(test.format(n, 7 * n) for n in range(2, 14))
+    with suppress(FlywheelError):
+        mine_into(built_home, write(tmp_path / "source", files | {"test_m.py": tests}), kinds=["combined"], limit=1)
+    kinds = [task.kind for task in built_home.store.find(Task)]
+    assert set(kinds) == {"mutation"} and len(kinds) <= 2 + 2 * built_home.settings.worker_count
 
 
 def test_a_function_is_written_again_from_its_docstring(tmp_path, built_home):
