@@ -1,13 +1,13 @@
 """The lines of `flywheel doctor` that say whether the model's training and sampling fit this machine."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from swe_flywheel.infra.doctor import Check, free_disk_bytes
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.settings.sections import Settings
 from swe_flywheel.infra.text import one_line
-from swe_flywheel.trainer.memory import ModelShape, TrainingPlan, job_file_bytes, training_bytes
+from swe_flywheel.trainer.memory import ModelShape, TrainingPlan, job_file_bytes, resting_bytes, training_bytes
 from swe_flywheel.trainer.sampling import gpu_layout
 from swe_flywheel.trainer.sampling.capabilities import SamplerBackend
 from swe_flywheel.trainer.sampling.factory import choose_sampler_backend, configured_model, is_endpoint
@@ -61,7 +61,7 @@ def capacity_checks(
             taken = _PROCESS_BYTES + 2 * (model.parameters + model.cached * settings.model.longest_context)
         if job & servers and gpu_layout.takes_turns(settings):
             yield _check_job(model, plan, resources.gpu_bytes - _PROCESS_BYTES)
-            yield _check_job(model, plan._replace(tokens=0), resources.gpu_bytes - taken, "memory between steps")
+            yield _check_job(model, plan, resources.gpu_bytes - taken, "memory between steps", resting_bytes)
         else:
             yield _check_job(model, plan, resources.gpu_bytes - taken)
     if servers:
@@ -82,11 +82,17 @@ def _training_plan(settings: Settings) -> TrainingPlan:
     )
 
 
-def _check_job(model: ModelShape, plan: TrainingPlan, available: float, name: str = "training memory") -> Check:
+def _check_job(
+    model: ModelShape,
+    plan: TrainingPlan,
+    available: float,
+    name: str = "training memory",
+    estimate: Callable[[ModelShape, TrainingPlan], int] = training_bytes,
+) -> Check:
     """Check one rank's memory. If it is short, name each single change that would be enough."""
 
     def needed(plan: TrainingPlan) -> float:
-        return training_bytes(model, plan) + _PROCESS_BYTES
+        return estimate(model, plan) + _PROCESS_BYTES
 
     detail = f"about {needed(plan) / 1e9:.0f} GB on each of its GPUs, which leave it {max(0, available) / 1e9:.0f} GB"
     if needed(plan) <= available:

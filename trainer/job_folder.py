@@ -5,8 +5,8 @@ Files are written under a temporary name and then renamed, so a file that has it
 job.json          coordinator: the job's settings
 batches/N.json    coordinator: what step N trains on
 sampling/N.json   coordinator: what its sampler measured while it sampled that batch
-trial/text.json   coordinator: the tokens of a text, which ask the job for a trial when it starts
-trial/N/          job: the weights after step N with a made-up update, and last of all COMPLETE
+trial/asked.json  coordinator: asks the job for a trial when it starts
+trial/NAME/       job: its weights with a made-up update, and last of all COMPLETE
 trial/drawn.json  coordinator: samples from those weights
 calibration.json  coordinator, once: the cost weights
 curriculum.json   coordinator, once: the tasks, and how often each had been solved
@@ -21,6 +21,7 @@ The job imports this module, so it must not import pydantic or anything else of 
 
 import json
 import os
+import secrets
 import shutil
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
@@ -107,6 +108,14 @@ class Batch(TypedDict):
     """
 
 
+class Trial(TypedDict):
+    """The coordinator's request for a trial of its sampler."""
+
+    name: str
+    """A new one each time, since samplers know weights by their path."""
+    text: list[int]
+
+
 class TrialScores(TypedDict):
     """How well the trial's samples agree with the trainer's distribution. See `sampling/mismatch_check.py`."""
 
@@ -115,8 +124,8 @@ class TrialScores(TypedDict):
     """Per token, between the sampler's log-probabilities and the trainer's."""
     evidence: list[tuple[float, float]]
     """Pairs of an exponent and the log-odds that the tokens came from the trainer's distribution to that power."""
-    kl_without_update: NotRequired[float]
-    """As `kl`, for the trainer's weights without the trial's made-up update."""
+    applied: NotRequired[float]
+    """The share of the made-up update's effect that the sampler shows."""
 
 
 class LossMetrics(TypedDict):
@@ -214,19 +223,20 @@ class JobFolder:
         """Read the JSON of the job's `Calibration`, or None if it has not been measured yet."""
         return self._read("calibration.json")
 
-    def ask_for_trial(self, text: list[int]) -> None:
+    def ask_for_trial(self, text: list[int]) -> Trial:
         """Ask the job to hold a trial when it starts, and discard any earlier one."""
         (self.path / "scores.json").unlink(missing_ok=True)
         self.remove_trial()
-        self._write("trial/text.json", text)
+        self._write("trial/asked.json", trial := Trial(name=secrets.token_hex(4), text=text))
+        return trial
 
-    def pending_trial(self) -> list[int] | None:
-        """Read the trial's text, or None if none is asked for or it has been scored."""
-        return None if self.scores() else self._read("trial/text.json")
+    def pending_trial(self) -> Trial | None:
+        """Read the request for a trial, or None if there is none or it has been scored."""
+        return None if self.scores() else self._read("trial/asked.json")
 
-    def trial_weights(self) -> Path:
-        """Return the folder for the trial's weights. It differs with the step, since samplers know weights by path."""
-        return self.path / "trial" / str(self.finished_steps())
+    def trial_weights(self, trial: Trial) -> Path:
+        """Return the folder for a trial's weights."""
+        return self.path / "trial" / trial["name"]
 
     def write_trial_samples(self, samples: Batch) -> None:
         """Write what the sampler has drawn from the trial's weights."""

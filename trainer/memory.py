@@ -54,6 +54,12 @@ def training_bytes(model: ModelShape, plan: TrainingPlan) -> int:
     return weights // plan.ranks + gathered + kept + max(one_layer * 3 // 2, head)
 
 
+def resting_bytes(model: ModelShape, plan: TrainingPlan) -> int:
+    """Estimate what one rank keeps between steps: the weights and Adam's two moments."""
+    frozen = (4 if plan.ranks > 1 else 2) * model.parameters if plan.lora_rank else 0
+    return (frozen + 12 * _trained_parameters(model, plan)) // plan.ranks
+
+
 def job_file_bytes(model: ModelShape, plan: TrainingPlan, staleness: int) -> int:
     """Return the most that a job's weights and states take. Each is written before the oldest is deleted."""
     sampled, state = 4 if plan.lora_rank else 2, 12

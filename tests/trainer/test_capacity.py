@@ -35,7 +35,9 @@ def test_full_weights_beside_a_server_are_refused_with_changes_that_are_each_eno
 
 def test_a_sleeping_server_leaves_room_for_a_step_but_not_for_what_the_job_keeps():
     assert failures(Settings(), gpu_gb=30).keys() == {"KV cache"}
-    assert "memory between steps" in failures(Settings(training={"weights": "full"}, model={"context_tokens": 4096}))
+    assert "memory between steps" in failures(
+        Settings(training={"weights": "full"}, model={"context_tokens": 4096}), gpu_gb=80
+    )
 
 
 def test_what_runs_elsewhere_takes_no_memory_here():

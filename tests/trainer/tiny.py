@@ -46,12 +46,12 @@ def write_architecture(name, folder):
 def try_sampler(sampler, spec, path, load=None):
     """Hold a trial as the coordinator does, with the job on a thread. Return its scores."""
     folder = write_job(path, spec, [])
-    folder.ask_for_trial(trial_text(sampler))
+    weights = folder.trial_weights(folder.ask_for_trial(trial_text(sampler)))
     with ThreadPoolExecutor(1) as pool:
         job = pool.submit(run_job, folder)
-        until(lambda: is_complete(folder.trial_weights()) or (job.done() and job.result()))
+        until(lambda: is_complete(weights) or (job.done() and job.result()))
         try:
-            (load or sampler.load)(folder.trial_weights())
+            (load or sampler.load)(weights)
             folder.write_trial_samples(draw_trial(sampler, spec.temperature))
         except BaseException:
             folder.write_trial_samples({"groups": []})

@@ -2,7 +2,7 @@
 
 import os
 from datetime import timedelta
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -14,6 +14,7 @@ from swe_flywheel.trainer.job.torchrun import STORE_VARIABLE
 from swe_flywheel.trainer.modeling.internals.transformers_internals import decoder_layers
 from swe_flywheel.trainer.modeling.loading import default_device
 
+T = TypeVar("T")
 _LONGEST_WAIT = timedelta(hours=2)
 """For the other ranks. NCCL's own ten minutes may be too few for the first to write a large model to a slow disk."""
 
@@ -40,6 +41,13 @@ class Ranks(NamedTuple):
         if self.size > 1:
             dist.all_reduce(summed)
         return summed.tolist()
+
+    def from_first(self, value: T) -> T:
+        """Return the first rank's value. Two nodes may see a shared folder differently for a while."""
+        values = [value]
+        if self.size > 1:
+            dist.broadcast_object_list(values)
+        return values[0]
 
     def shard(self, model: Any, dtype: torch.dtype) -> None:
         """Shard the model over the ranks, in 32 bits. One layer at a time is then gathered, in `dtype`.
@@ -70,6 +78,8 @@ def join_ranks() -> Ranks:
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
     path = os.environ.get(STORE_VARIABLE)
     store = dist.FileStore(path, size) if path else None  # type: ignore[attr-defined]
+    if store:
+        store.set_timeout(_LONGEST_WAIT)
     rank = int(os.environ["RANK"])
     dist.init_process_group(
         "nccl" if on_gpu else "gloo", timeout=_LONGEST_WAIT, world_size=size, rank=rank, store=store

@@ -13,6 +13,8 @@ from swe_flywheel.trainer.modeling.loading import load_model
 from swe_flywheel.trainer.modeling.qat import round_attention, round_weights
 
 _IN_ATTENTION = re.compile(r"attn|attention")
+_FOLDED = "kv_b_proj"
+"""vLLM folds this layer of latent attention into others when it loads a model, and would ignore its adapter."""
 
 
 def load_trainable(spec: JobSpec) -> Any:
@@ -68,7 +70,9 @@ def _adapted_layers(model: Any) -> list[str]:
     names = [
         name
         for name, module in model.named_modules()
-        if module in in_decoder and isinstance(module, torch.nn.Linear | transformers.Conv1D)
+        if module in in_decoder
+        and isinstance(module, torch.nn.Linear | transformers.Conv1D)
+        and not name.endswith(_FOLDED)
     ]
     has_experts = any(".experts." in name for name, _ in model.named_parameters())
     return list(filter(_IN_ATTENTION.search, names)) if has_experts else names

@@ -17,57 +17,79 @@ from swe_flywheel.trainer.modeling.packing import pack_groups
 
 _EXPONENTS = (0.5, 0.85, 0.95, 1.05, 1.15, 1.5)
 """A trial compares the model's distribution with these powers of it. Those above 1 are sharper."""
-_NOISE_SIZES = [2 ** (step / 2) for step in range(-20, 3)]
 _UPDATE_KL = 0.15
 """Per token. It is well above rounding's, and leaves the model much as it was."""
+_FIRST_NOISE, _MOST_NOISE = 2**-6, 2**6
+"""Over a weight's own magnitude, which counts as at least `_LEAST_MAGNITUDE`."""
+_LEAST_MAGNITUDE = 0.02
 
 
 @contextmanager
 def made_up_update(learner: Learner, text: list[int]) -> Iterator[None]:
-    """Add noise to some trained weights during the block, enough to change the predictions on `text`.
-
-    It goes on all of an adapter's layers, and on the vectors of a whole model, which are cheap to copy and put back.
-    """
-    weights = learner.weights
-    chosen = [weight for name, weight in weights.items() if "lora_B" in name or weight.ndim == 1]
-    originals = [own_shard(weight).clone() for weight in chosen]
-    generator = torch.Generator().manual_seed(learner.ranks.rank)
-    noises = [torch.randn(original.shape, generator=generator).to(original) for original in originals]
+    """Add noise to every trained layer during the block, enough to change the predictions on `text`."""
+    shards = [own_shard(weight) for name, weight in learner.weights.items() if "lora_A" not in name]
+    originals = [shard.to("cpu", copy=True) for shard in shards]
+    magnitudes = [max(_LEAST_MAGNITUDE, shard.square().mean().nan_to_num().sqrt().item()) for shard in shards]
 
     def add_noise(size: float) -> None:
-        for weight, original, noise in zip(chosen, originals, noises, strict=True):
-            own_shard(weight).copy_(original + size * noise)
+        """It is the same noise each time, drawn again so that it takes no memory."""
+        generator = torch.Generator(shards[0].device).manual_seed(learner.ranks.rank)
+        for shard, magnitude in zip(shards, magnitudes, strict=True):
+            shard.add_(torch.empty_like(shard).normal_(generator=generator), alpha=size * magnitude)
 
     before = _predictions(learner, text)
     try:
-        for size in _NOISE_SIZES:
-            add_noise(size)
+        add_noise(size := _FIRST_NOISE)
+        while size < _MOST_NOISE:
             kl = torch.nn.functional.kl_div(before, _predictions(learner, text), reduction="batchmean", log_target=True)
-            if learner.ranks.sum([kl.item()])[0] >= _UPDATE_KL * learner.ranks.size:
+            reached = learner.ranks.from_first(kl.item()) / _UPDATE_KL
+            if not reached < 1:
                 break
+            more = size * (1.1 / max(reached, 0.1) ** 0.5 - 1)  # A KL grows with the square of the noise.
+            add_noise(more)
+            size += more
         yield
     finally:
-        add_noise(0)
+        for shard, original in zip(shards, originals, strict=True):
+            shard.copy_(original)
+
+
+def trainer_logprobs(learner: Learner, trial: Batch) -> torch.Tensor:
+    """Return the model's log-probabilities for a trial's tokens, [tokens], in the order of `reported_logprobs`."""
+    with learner.inference():
+        return torch.cat(
+            [
+                forward_pack(learner.model, pack).scores(learner.spec.temperature).logprobs[pack.target_indices()].cpu()
+                for pack in pack_groups(trial["groups"], learner.pack_limit)
+            ]
+        )
+
+
+def reported_logprobs(learner: Learner, trial: Batch) -> torch.Tensor:
+    """Return the sampler's log-probabilities for a trial's tokens, [tokens]."""
+    packs = pack_groups(trial["groups"], learner.pack_limit)
+    return torch.tensor([value for pack in packs for packed in pack.samples for value in packed.sample["logprobs"]])
+
+
+def applied_share(reported: torch.Tensor, updated: torch.Tensor, original: torch.Tensor) -> float:
+    """Regress the sampler's change in log-probability on the trainer's. Rounding averages out, unlike in a KL."""
+    change = updated - original
+    return float(change @ (reported - original) / (change @ change)) if change.any() else 1.0
 
 
 def score_trial(learner: Learner, trial: Batch) -> TrialScores:
     """Measure how well a sampler's tokens and log-probabilities agree with the model. Every rank scores all."""
     log_likelihoods = dict.fromkeys((1.0, *_EXPONENTS), 0.0)
-    tokens = 0
-    kl = 0.0
     with learner.inference():
         for pack in pack_groups(trial["groups"], learner.pack_limit):
             output = forward_pack(learner.model, pack)
             indices = pack.target_indices()
-            logprobs = {}
             for exponent in log_likelihoods:
-                logprobs[exponent] = output.scores(learner.spec.temperature / exponent).logprobs[indices]
-                log_likelihoods[exponent] += logprobs[exponent].sum().item()
-            reported = torch.tensor([value for packed in pack.samples for value in packed.sample["logprobs"]])
-            kl += estimate_kl(logprobs[1.0].cpu() - reported)
-            tokens += len(indices)
+                logprobs = output.scores(learner.spec.temperature / exponent).logprobs
+                log_likelihoods[exponent] += logprobs[indices].sum().item()
+    gaps = trainer_logprobs(learner, trial) - reported_logprobs(learner, trial)
     evidence = [(exponent, log_likelihoods[exponent] - log_likelihoods[1.0]) for exponent in _EXPONENTS]
-    return TrialScores(tokens=tokens, kl=kl / max(1, tokens), evidence=evidence)
+    return TrialScores(tokens=len(gaps), kl=estimate_kl(gaps) / len(gaps), evidence=evidence)
 
 
 def _predictions(learner: Learner, text: list[int]) -> torch.Tensor:

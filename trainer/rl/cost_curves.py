@@ -6,6 +6,7 @@ from statistics import fmean
 from swe_flywheel.infra.hashing import seeded
 from swe_flywheel.infra.home import Home
 from swe_flywheel.infra.parallel.fanout import Fanout
+from swe_flywheel.infra.progress import say
 from swe_flywheel.infra.settings.training import EFFORTS, Effort
 from swe_flywheel.trainer.rl.grading import GradedRollout
 from swe_flywheel.trainer.rl.lambda_calibration import (
@@ -43,7 +44,10 @@ def measure_lambdas(home: Home, fanout: Fanout, policy: Policy, cases: Sequence[
         if share == 1
     }
     most_cost = {effort: _most_cost(home, policy, cases[0], effort) for effort in EFFORTS}
-    return calibrate(curves, fallback_lambdas(options.lambdas, most_cost, measured))
+    calibration = calibrate(curves, fallback_lambdas(options.lambdas, most_cost, measured))
+    if free := [each for each, value in calibration.values().items() if not (value or options.lambdas.is_given(each))]:
+        say(f"The policy solves too little, so this job ignores cost at {', '.join(free)}; see training.lambdas.")
+    return calibration
 
 
 def _whole_curves(groups: Sequence[Sequence[GradedRollout]], levels: int) -> list[list[CostPoint]]:

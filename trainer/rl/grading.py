@@ -47,8 +47,9 @@ class Grading:
             self._running, self._waiting = in_thread(partial(self._grade, self._waiting)), []
 
     def finish(self, groups: Sequence[Sequence[Rollout]]) -> list[list[GradedRollout]]:
-        """Return the groups with their grades, grading those that have none yet."""
+        """Return the groups with their grades, grading those that have none yet, or only an early error."""
         self._collect()
+        self._grades = {rollout: grade for rollout, grade in self._grades.items() if grade.verdict != "error"}
         ungraded = [rollout for group in groups for rollout in group if rollout.id not in self._grades]
         self._note(self._grade(ungraded))
         return [[self._graded(rollout, rollout.attempt) for rollout in group if rollout.attempt] for group in groups]

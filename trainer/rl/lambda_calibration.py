@@ -88,13 +88,14 @@ def fallback_lambdas(
     """Return the configured lambdas, with the defaults lowered until giving up at once, which earns 0, cannot win.
 
     A solve that uses its whole budget, at `most_cost`, keeps half its reward. So does the mean rollout, where that was
-    `measured`.
+    `measured`. No default is above a lower effort's lambda.
     """
-    lambdas = {}
+    lambdas: dict[Effort, float] = {}
     for effort in EFFORTS:
-        points = [] if configured.is_given(effort) else [CostPoint(most_cost[effort], 1), measured.get(effort)]
+        points = CostPoint(most_cost[effort], 1), measured.get(effort)
         limits = [_LARGEST_COST_SHARE * point.solve_rate / point.cost for point in points if point and point.cost]
-        lambdas[effort] = min([getattr(configured, effort), *limits])
+        value = getattr(configured, effort)
+        lambdas[effort] = value if configured.is_given(effort) else min([value, *limits, *lambdas.values()])
     return lambdas
 
 

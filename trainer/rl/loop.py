@@ -5,10 +5,11 @@ there first, so running it again resumes it.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
+from filelock import FileLock
 from typing_extensions import TypedDict
 
 from swe_flywheel.environments.sets.membership import find_freeze
@@ -48,6 +49,8 @@ _NOT_IN_JOB_ID = {
 """These settings do not change how a batch updates the weights, so a stopped job may resume with other values."""
 
 _Groups = list[list[GradedRollout]]
+_Grade = Callable[[], _Groups]
+"""Finishes grading a step that has been sampled."""
 # `lambda` is a keyword, so it cannot be declared in a class. It holds the cost weight of each effort.
 _LambdaKey = TypedDict("_LambdaKey", {"lambda": dict[Effort, float]})
 
@@ -97,12 +100,13 @@ def train(
     job_id = _job_id(settings, start, set_name or [case.verifier.id for case in cases], steps, seed)
     folder = prepare_job(home, job_id, start, "policy", steps)
     audit = OnlineAudit(home, fanout, cases, frozen=not set_name or bool(find_freeze(home.store, set_name)))
-    if home.store.get(Checkpoint, job_id) is None:
-        # Jobs that differ only in their other settings get the same random numbers, so they can be compared in pairs.
-        sampling_seed = stable_id(start.id, seed, settings.training.seed)
-        _Coordinator(home, fanout, policy, folder, audit, start, sampling_seed).run(on_pool)
-        rewards = [record for step in range(1, steps + 1) for record in read_rewards(folder, step)]
-        store_checkpoint(home, folder, start, "rl", rewards)
+    with FileLock(folder.path / "coordinator.lock"):  # The same command, given twice, waits and finds it finished.
+        if home.store.get(Checkpoint, job_id) is None:
+            # Jobs that differ only in other settings get the same random numbers, so they can be compared in pairs.
+            sampling_seed = stable_id(start.id, seed, settings.training.seed)
+            _Coordinator(home, fanout, policy, folder, audit, start, sampling_seed).run(on_pool)
+            rewards = [record for step in range(1, steps + 1) for record in read_rewards(folder, step)]
+            store_checkpoint(home, folder, start, "rl", rewards)
 
     calibration = Calibration.model_validate(folder.calibration())
     scores = folder.scores()
@@ -137,7 +141,8 @@ def _job_id(settings: Settings, start: Checkpoint, tasks: str | list[str], steps
     if serving.speculation == "draft" and serving.draft_online:
         serving_parts.append(f"draft {serving.draft_tokens}")
     harness = settings.harness.identity if settings.model.agent == "command" else ()
-    lambdas = settings.training.lambdas  # A default is lowered, and the same number is not if it was given.
+    # A default lambda may be lowered and a given one may not, though the two look alike in `sections`.
+    lambdas = settings.training.lambdas
     fixed = [each for each in EFFORTS if lambdas.is_given(each) and getattr(lambdas, each) == getattr(Lambdas(), each)]
     return stable_id(start.id, tasks, sections, steps, seed, *serving_parts, *harness, *fixed)
 
@@ -159,13 +164,13 @@ class _Coordinator:
         self.audit.tasks_to_skip(self.audit.cases)  # Raises if none is left to train on.
         options = self.home.settings.training
         resumed_after = self.folder.finished_steps()
-        self.folder.ask_for_trial(trial_text(self.policy.sampler))
+        trial = self.folder.ask_for_trial(trial_text(self.policy.sampler))
         with (
             running_job(self.home, self.folder, on_pool) as job,
             step_reporter(self.folder, self.policy.hint) as report_step,
         ):
             self._use_weights_of(resumed_after)
-            self._try_sampler(job)
+            self._try_sampler(job, self.folder.trial_weights(trial))
             lambdas = Lambdas.model_validate(self._calibration().values())
             outcomes = self.folder.compute_once("curriculum", self._known_outcomes)
             for step in self._write_batches(Curriculum(outcomes, options.samples, self.seed), lambdas):
@@ -177,31 +182,35 @@ class _Coordinator:
     def _write_batches(self, curriculum: Curriculum, lambdas: Lambdas) -> Iterator[int]:
         """Write each step's batch, and yield each step when its weights are next needed.
 
-        With a staleness, a step is graded and examined while the next is sampled. So its rewards reach the curriculum
-        one step later, whichever ends first.
+        With a staleness, a step is *settled*, which is graded, examined and written, while the next is sampled. That
+        one's tasks are chosen before it begins, so the choice does not depend on timing.
         """
-        spec = self.folder.spec()
-        lag = min(spec.max_staleness, spec.steps)
-        settling: Future[None] | None = None
-        for step in range(1, spec.steps + lag + 1):
-            grade = None
-            if step <= spec.steps and self.folder.batch(step) is None:
-                self._use_weights_of(step - 1 - lag)
-                grade = self._sample(step, curriculum)
-            if settling:
-                settling.result()
-            if grade and lag:
-                settling = in_thread(partial(self._settle, step, grade, lambdas))
-            elif grade:
-                self._settle(step, grade, lambdas)
-            curriculum.update(read_rewards(self.folder, step - 1 if lag else step))
-            if step > lag:
-                yield step - lag
+        steps, lag = self.folder.spec().steps, self.folder.spec().max_staleness
+        unsettled: list[tuple[int, _Grade | None]] = []
 
-    def _try_sampler(self, job: RunningJob) -> None:
+        def settle() -> None:
+            while unsettled:
+                step, grade = unsettled.pop()
+                if grade:
+                    self._settle(step, grade, lambdas)
+                curriculum.update(read_rewards(self.folder, step))
+
+        for step in range(1, steps + 1):
+            if not lag:
+                settle()
+            requests = self._choose(step, curriculum) if self.folder.batch(step) is None else None
+            settling = in_thread(settle)
+            if (needed := step - 1 - lag) > 0:
+                yield needed
+            grade = self._sample(step, requests, needed) if requests is not None else None
+            settling.result()
+            unsettled.append((step, grade))
+        settle()
+        yield from range(max(1, steps - lag), steps + 1)
+
+    def _try_sampler(self, job: RunningJob, weights: Path) -> None:
         """Sample from the weights that the job writes for its trial. Raise unless it agrees with the samples."""
         folder, sampler = self.folder, self.policy.sampler
-        weights = folder.trial_weights()
         job.wait_until(lambda: is_complete(weights))
         self.policy.load_weights(weights)
         samples = draw_trial(sampler, folder.spec().temperature)
@@ -219,22 +228,26 @@ class _Coordinator:
         else:
             self.policy.use_weights(self.start.id, weights_folder(self.home, self.start))
 
-    def _sample(self, step: int, curriculum: Curriculum) -> Callable[[], _Groups]:
-        """Choose a step's tasks and sample a group for each. Return what finishes grading them."""
+    def _choose(self, step: int, curriculum: Curriculum) -> list[GroupRequest]:
+        """Choose a step's tasks and efforts."""
         options = self.home.settings.training
         self.audit.release_repaired()
         chosen = curriculum.choose(step, options.groups, self.audit.tasks_to_skip(curriculum.tasks))
-        requests = [
+        return [
             GroupRequest(self.audit.cases[task], effort, options.samples, f"{self.seed}/{step}/{index}")
             for index, (task, effort) in enumerate(chosen)
         ]
+
+    def _sample(self, step: int, requests: list[GroupRequest], weights_step: int) -> _Grade:
+        """Sample a step's groups from the weights after `weights_step`."""
+        self._use_weights_of(weights_step)
         self.policy.read_metrics()  # Resets them, so that this step's hold nothing earlier.
         grade = self.policy.sample(self.fanout, requests, f"Sampling for step {step}")
         self.folder.write_sampling(step, self.policy.read_metrics())
         rest_open_sampler()
         return grade
 
-    def _settle(self, step: int, grade: Callable[[], _Groups], lambdas: Lambdas) -> None:
+    def _settle(self, step: int, grade: _Grade, lambdas: Lambdas) -> None:
         """Grade and examine a step's groups, and write its batch."""
         groups = self._examine_if_due(step, grade())
         self.folder.write_batch(step, policy_batch(self.home, self.folder.path.name, step, groups, lambdas))

@@ -60,11 +60,11 @@ class ChatTemplate:
         return tokens[1:] if is_already_ended else tokens
 
     def completion(self, tokens: list[int], logprobs: list[float], seconds: float) -> Completion:
-        """Describe what was sampled. A thought that the template began, and the model did not end, is marked as one."""
-        text = self.decode(tokens)
-        if THOUGHT_ENDS not in text and self._begins_a_thought:
+        """Describe what was sampled. A thought that the template began, and a limit cut off, is marked as one."""
+        text, is_cut_off = self.decode(tokens), not self._end_tokens.issuperset(tokens[-1:])
+        if is_cut_off and THOUGHT_ENDS not in text and self._begins_a_thought:
             text = THOUGHT_BEGINS + text
-        return Completion(tokens, logprobs, text, seconds, is_cut_off=not self._end_tokens.issuperset(tokens[-1:]))
+        return Completion(tokens, logprobs, text, seconds, is_cut_off=is_cut_off)
 
     def decode(self, tokens: Sequence[int]) -> str:
         """Return the text of these tokens, without the special ones."""

@@ -14,6 +14,8 @@ from swe_flywheel.trainer.sampling.protocol import Request, Sampler
 
 _SAMPLES = 16
 _TOKENS = 48
+_MOST_MISSING = 0.1
+"""Of the made-up update's effect."""
 _REFUSING_ODDS = 1e7
 """By Markov's inequality, a correct sampler reaches these odds at most once in as many trials, for each exponent."""
 # It has many likely continuations, and its repetition exercises a sampler that speculates from the prompt.
@@ -36,10 +38,11 @@ def draw_trial(sampler: Sampler, temperature: float, seed: int = 0) -> Batch:
 
 def require_agreement(scores: TrialScores, max_kl: float) -> None:
     """Raise if a trial's scores show that the sampler's log-probabilities, or its tokens, are not the trainer's."""
-    if (without := scores.get("kl_without_update", math.inf)) < scores["kl"] / 2:
+    # A limit that was raised for a sampler that rounds much allows for that here too.
+    if (applied := scores.get("applied", 1)) < 1 - min(max(_MOST_MISSING, 2 * max_kl), 0.5):
         raise FlywheelError(
-            f"the sampler took new weights, and went on sampling as before (KL {scores['kl']:.3f} a token from them, "
-            f'and {without:.3f} from the old); try another training.weights, or sampler.backend = "transformers"'
+            f"the sampler took new weights, and shows only {max(applied, 0):.0%} of their effect; it may ignore some"
+            ' layers, so try another training.weights, or sampler.backend = "transformers"'
         )
     if not scores["kl"] <= max_kl:  # Written so that NaN fails too.
         raise FlywheelError(

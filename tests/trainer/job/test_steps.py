@@ -97,7 +97,7 @@ def test_between_checkpoints_only_bfloat16_is_written_and_a_resumed_job_takes_th
     assert {weight.dtype for weight in last_weights(stopped).values()} == {torch.bfloat16}
     assert not list(stopped.path.glob("weights/*/*.pt"))
     resumed = train(stopped, spec, batches, **options)
-    assert re.findall(r"step (\d) was taken again", capsys.readouterr().out) == ["3"]
+    assert re.findall(r"step (\d) was taken again", capsys.readouterr().out) == ["3"] and stopped.last_state() == 3
     assert all(torch.equal(resumed[name], weight) for name, weight in undisturbed.items())
 
 

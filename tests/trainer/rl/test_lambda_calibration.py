@@ -85,7 +85,9 @@ ANY_COST = st.floats(1e-6, 10)
 def test_under_the_fallback_quitting_beats_neither_a_solve_nor_the_policy(efforts, is_measured):
     most = {effort: cost for effort, (cost, _, _) in zip(EFFORTS, efforts, strict=True)}
     measured = {effort: CostPoint(*point) for effort, (_, *point) in zip(EFFORTS, efforts, strict=True) if is_measured}
-    for effort, weight in fallback_lambdas(Lambdas(), most, measured).items():
+    lambdas = fallback_lambdas(Lambdas(), most, measured)
+    assert lambdas["medium"] >= lambdas["high"] >= lambdas["max"]
+    for effort, weight in lambdas.items():
         assert reward(True, most[effort], weight) > reward(False, 0, weight) and 0 <= weight <= CONFIGURED[effort]
         assert not is_measured or measured[effort].solve_rate >= weight * measured[effort].cost
 

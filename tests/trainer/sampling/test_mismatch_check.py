@@ -2,14 +2,17 @@
 
 import math
 import random
+import re
+import shutil
 from dataclasses import replace
 
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
 from swe_flywheel.infra.errors import FlywheelError
 from swe_flywheel.trainer.job.learner import Learner
-from swe_flywheel.trainer.job.trial import score_trial
+from swe_flywheel.trainer.job.trial import made_up_update, score_trial
 from swe_flywheel.trainer.modeling.loading import load_model
 from swe_flywheel.trainer.sampling.local.sampler import TransformersSampler
 from swe_flywheel.trainer.sampling.mismatch_check import require_agreement, require_following
@@ -58,15 +61,31 @@ def test_a_wrong_one_is_refused_even_if_it_reports_the_right_probabilities(spec,
         require_agreement(scores, 0.05)
 
 
-@pytest.mark.parametrize("weights", ["lora", "full"])
-def test_a_sampler_that_ignores_new_weights_is_refused_before_any_step(spec, small_model, tmp_path, weights):
-    spec, sampler = replace(spec, model=small_model, weights=weights), TransformersSampler(small_model)
-    ignoring = try_sampler(sampler, spec, tmp_path / "ignoring", load=lambda _: None)
-    with pytest.raises(FlywheelError, match="went on sampling as before"):
-        require_agreement(ignoring, 10)
+@pytest.mark.parametrize(("weights", "ignored"), [("lora", "."), ("lora", "mlp"), ("full", "proj")])
+def test_a_sampler_that_ignores_some_new_weights_is_refused_before_any_step(spec, tmp_path, weights, ignored):
+    def load_partly(folder):
+        (file,) = shutil.copytree(folder, tmp_path / "partly").glob("*.safetensors")
+        tensors, old = load_file(file), load_file(f"{spec.model}/model.safetensors")
+        for name in filter(re.compile(ignored).search, tensors):
+            tensors[name] = old.get(name, 0 * tensors[name])
+        save_file(tensors, file, {"format": "pt"})
+        sampler.load(file.parent)
+
+    spec, sampler = replace(spec, weights=weights), TransformersSampler(spec.model)
+    sampler.encode_reply = lambda text: [3 + ord(letter) % 9 for letter in text[:30]]  # The model has 12 tokens.
+    with pytest.raises(FlywheelError, match=r"shows only \d+% of their effect"):
+        require_agreement(try_sampler(sampler, spec, tmp_path / "partial", load_partly), 0.05)
     following = try_sampler(sampler, spec, tmp_path / "following")
     require_agreement(following, 1e-6)
-    assert ignoring["kl_without_update"] < 1e-6 and following["kl_without_update"] > 0.1
+    assert following["applied"] == pytest.approx(1, abs=1e-3)
+
+
+def test_the_made_up_update_leaves_no_trace(spec):
+    learner = Learner(replace(spec, weights="full"))
+    before = {name: weight.clone() for name, weight in learner.weights.items()}
+    with made_up_update(learner, PROMPT):
+        assert not any(torch.equal(weight, before[name]) for name, weight in learner.weights.items())
+    assert all(torch.equal(weight, before[name]) for name, weight in learner.weights.items())
 
 
 def test_a_later_step_may_be_further_off_only_as_far_as_it_is_stale():

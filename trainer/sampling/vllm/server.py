@@ -49,7 +49,7 @@ class WeightSupport(NamedTuple):
     lora_rank: int = 16
     """0 takes no adapters, which lets vLLM use faster kernels."""
     full_weights: bool = False
-    """These are loaded through a route that lets any client run code in the server, so it is off unless needed."""
+    """These load through a route that lets a client run code in the server. It is on only for them, or to sleep."""
 
     def widened_for(self, weights: Path | None) -> "WeightSupport":
         """Return the support that covers these weights too."""

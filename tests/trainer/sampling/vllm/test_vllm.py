@@ -120,7 +120,7 @@ def test_an_adapter_of_a_multimodal_model_reaches_it(python, spec, tmp_path):
     with closing(VllmSampler(spec.model, home)) as sampler:
         require_agreement(try_sampler(sampler, spec, tmp_path / "job"), 0.02)
         sampler._is_multimodal = False  # With peft's names, vLLM takes the adapter and applies nothing.
-        with pytest.raises(FlywheelError, match="went on sampling as before"):
+        with pytest.raises(FlywheelError, match=r"shows only \d% of their effect"):
             require_agreement(try_sampler(sampler, spec, tmp_path / "unrenamed"), 0.02)
 
 
