@@ -114,7 +114,7 @@ def train(make: Callable[[JobSpec], Learner | PlainLoop], spec: JobSpec, batches
     free_memory()
     loop = make(spec)
     first_seconds = seconds_on_device(loop.accumulate, batches[0])
-    gradient = flat(weight.grad for weight in loop.weights)
+    gradient = flat(weight.grad for weight in loop.weights.values())
     loop.model.zero_grad()
     seconds = sum(seconds_on_device(loop.update, batch) for batch in batches[1:])
     return TrainingRun(gradient, first_seconds, seconds, torch.cuda.max_memory_allocated() if ON_GPU else 0)

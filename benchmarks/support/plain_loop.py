@@ -19,13 +19,13 @@ class PlainLoop:
         base.activation_checkpointing_enable({"use_reentrant": False})
         self.model: Any = peft.PeftModel.from_pretrained(base, spec.adapter, is_trainable=True)
         self.model.to(default_device()).train()
-        self.weights = [weight for weight in self.model.parameters() if weight.requires_grad]
-        self._optimiser = torch.optim.AdamW(self.weights, lr=spec.learning_rate, weight_decay=0.0)
+        self.weights = {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
+        self._optimiser = torch.optim.AdamW(self.weights.values(), lr=spec.learning_rate, weight_decay=0.0)
 
     def update(self, batch: Batch) -> None:
         """Take one optimiser step on a batch."""
         self.accumulate(batch)
-        torch.nn.utils.clip_grad_norm_(self.weights, 1.0)
+        torch.nn.utils.clip_grad_norm_(self.weights.values(), 1.0)
         self._optimiser.step()
         self._optimiser.zero_grad()
 

@@ -58,7 +58,7 @@ def cluster(home, worker_homes, tmp_path):
     config = tmp_path / "cluster.toml"
     config.write_text(
         f'cluster = {{address = "{address}", wait_seconds = 5}}\nstore.blobs = "{blobs}"\n'
-        "training.include_forgeable = true\n"
+        'training.include_forgeable = true\nsandbox.backend = "native"\n'
     )
     with ExitStack() as stack:
         stack.enter_context(servers.running([*dask, "scheduler", "--port", port, *local], port, cwd=tmp_path))
