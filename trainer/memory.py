@@ -9,6 +9,8 @@ LOGIT_ROWS = 1024
 """The most tokens whose logits the job holds at a time."""
 _TRAINED_BYTES = 16
 """A trained weight, its gradient and Adam's two moments, all in 32 bits."""
+_STATE_BYTES = 12
+"""The same without the gradient."""
 _BYTES_PER_LOGIT = 16
 
 
@@ -41,9 +43,7 @@ class TrainingPlan(NamedTuple):
 def training_bytes(model: ModelShape, plan: TrainingPlan) -> int:
     """Estimate the peak of one rank's tensors, when it computes in bfloat16."""
     is_sharded = plan.ranks > 1
-    weights = _TRAINED_BYTES * _trained_parameters(model, plan)
-    if plan.lora_rank:
-        weights += (4 if is_sharded else 2) * model.parameters
+    weights = _frozen_bytes(model, plan) + _TRAINED_BYTES * _trained_parameters(model, plan)
     embeddings = model.vocabulary * model.hidden
     # A rank gathers the embeddings, and two layers at a time.
     gathered = 2 * (embeddings + 2 * model.parameters // model.layers) if is_sharded else 0
@@ -56,14 +56,17 @@ def training_bytes(model: ModelShape, plan: TrainingPlan) -> int:
 
 def resting_bytes(model: ModelShape, plan: TrainingPlan) -> int:
     """Estimate what one rank keeps between steps: the weights and Adam's two moments."""
-    frozen = (4 if plan.ranks > 1 else 2) * model.parameters if plan.lora_rank else 0
-    return (frozen + 12 * _trained_parameters(model, plan)) // plan.ranks
+    return (_frozen_bytes(model, plan) + _STATE_BYTES * _trained_parameters(model, plan)) // plan.ranks
 
 
 def job_file_bytes(model: ModelShape, plan: TrainingPlan, staleness: int) -> int:
     """Return the most that a job's weights and states take. Each is written before the oldest is deleted."""
-    sampled, state = 4 if plan.lora_rank else 2, 12
-    return ((staleness + 2) * sampled + 2 * state) * _trained_parameters(model, plan)
+    sampled = 4 if plan.lora_rank else 2
+    return ((staleness + 2) * sampled + 2 * _STATE_BYTES) * _trained_parameters(model, plan)
+
+
+def _frozen_bytes(model: ModelShape, plan: TrainingPlan) -> int:
+    return (4 if plan.ranks > 1 else 2) * model.parameters if plan.lora_rank else 0
 
 
 def _trained_parameters(model: ModelShape, plan: TrainingPlan) -> int:

@@ -11,10 +11,10 @@ from swe_flywheel.trainer.job.distributed import SINGLE_RANK, Ranks
 from swe_flywheel.trainer.job.draft_learner import DraftLearner
 from swe_flywheel.trainer.job.learner import Learner
 from swe_flywheel.trainer.job.trial import (
+    agreement,
     applied_share,
     made_up_update,
     reported_logprobs,
-    score_trial,
     trainer_logprobs,
 )
 from swe_flywheel.trainer.job_folder import DraftFit, JobFolder, StepMetrics, Trial, is_complete, mark_complete
@@ -87,8 +87,10 @@ def _hold_trial(learner: Learner, folder: JobFolder, trial: Trial) -> None:
         if learner.ranks.is_first:
             mark_complete(weights)
         samples = _wait_for(folder.trial_samples)
-        scores, updated = score_trial(learner, samples), trainer_logprobs(learner, samples)
-    scores["applied"] = applied_share(reported_logprobs(learner, samples), updated, trainer_logprobs(learner, samples))
+        updated = trainer_logprobs(learner, samples)
+    reported, (original,) = reported_logprobs(learner, samples), trainer_logprobs(learner, samples, [1.0])
+    scores = agreement(reported, updated)
+    scores["applied"] = applied_share(reported, updated[0], original)
     _leave_gpu_to_sampler(learner.ranks)
     if learner.ranks.is_first:
         folder.write_scores(scores)

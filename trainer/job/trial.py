@@ -3,7 +3,7 @@
 A new adapter changes nothing, so a sampler that ignored it would pass a trial of the weights as they are.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
@@ -54,19 +54,19 @@ def made_up_update(learner: Learner, text: list[int]) -> Iterator[None]:
             shard.copy_(original)
 
 
-def trainer_logprobs(learner: Learner, trial: Batch) -> torch.Tensor:
-    """Return the model's log-probabilities for a trial's tokens, [tokens], in the order of `reported_logprobs`."""
+def trainer_logprobs(learner: Learner, trial: Batch, exponents: Sequence[float] = (1.0, *_EXPONENTS)) -> torch.Tensor:
+    """Score a trial's tokens under powers of the model's distribution: [exponents, tokens]. Every rank scores all."""
+    parts = []
     with learner.inference():
-        return torch.cat(
-            [
-                forward_pack(learner.model, pack).scores(learner.spec.temperature).logprobs[pack.target_indices()].cpu()
-                for pack in pack_groups(trial["groups"], learner.pack_limit)
-            ]
-        )
+        for pack in pack_groups(trial["groups"], learner.pack_limit):
+            output = forward_pack(learner.model, pack)
+            rows = [output.scores(learner.spec.temperature / exponent).logprobs for exponent in exponents]
+            parts.append(torch.stack(rows)[:, pack.target_indices()].cpu())
+    return torch.cat(parts, dim=1)
 
 
 def reported_logprobs(learner: Learner, trial: Batch) -> torch.Tensor:
-    """Return the sampler's log-probabilities for a trial's tokens, [tokens]."""
+    """Return the sampler's log-probabilities for a trial's tokens, [tokens], in the order of `trainer_logprobs`."""
     packs = pack_groups(trial["groups"], learner.pack_limit)
     return torch.tensor([value for pack in packs for packed in pack.samples for value in packed.sample["logprobs"]])
 
@@ -77,19 +77,16 @@ def applied_share(reported: torch.Tensor, updated: torch.Tensor, original: torch
     return float(change @ (reported - original) / (change @ change)) if change.any() else 1.0
 
 
+def agreement(reported: torch.Tensor, logprobs: torch.Tensor) -> TrialScores:
+    """Compare `reported_logprobs` with `trainer_logprobs`."""
+    own, *others = logprobs
+    evidence = [(exponent, (other - own).sum().item()) for exponent, other in zip(_EXPONENTS, others, strict=True)]
+    return TrialScores(tokens=len(own), kl=estimate_kl(own - reported) / len(own), evidence=evidence)
+
+
 def score_trial(learner: Learner, trial: Batch) -> TrialScores:
-    """Measure how well a sampler's tokens and log-probabilities agree with the model. Every rank scores all."""
-    log_likelihoods = dict.fromkeys((1.0, *_EXPONENTS), 0.0)
-    with learner.inference():
-        for pack in pack_groups(trial["groups"], learner.pack_limit):
-            output = forward_pack(learner.model, pack)
-            indices = pack.target_indices()
-            for exponent in log_likelihoods:
-                logprobs = output.scores(learner.spec.temperature / exponent).logprobs
-                log_likelihoods[exponent] += logprobs[indices].sum().item()
-    gaps = trainer_logprobs(learner, trial) - reported_logprobs(learner, trial)
-    evidence = [(exponent, log_likelihoods[exponent] - log_likelihoods[1.0]) for exponent in _EXPONENTS]
-    return TrialScores(tokens=len(gaps), kl=estimate_kl(gaps) / len(gaps), evidence=evidence)
+    """Measure how well a sampler's tokens and log-probabilities agree with the model as it is."""
+    return agreement(reported_logprobs(learner, trial), trainer_logprobs(learner, trial))
 
 
 def _predictions(learner: Learner, text: list[int]) -> torch.Tensor:
